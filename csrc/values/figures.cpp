@@ -1,0 +1,51 @@
+#include "values/figures.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace simple_trace::values {
+
+void Totals::add(const Totals& other) {
+  sum += other.sum;
+  squares += other.squares;
+  min = std::min(min, other.min);
+  max = std::max(max, other.max);
+  finite += other.finite;
+  nan += other.nan;
+  posinf += other.posinf;
+  neginf += other.neginf;
+  hash += other.hash;
+}
+
+void Totals::add_zeros(int64_t count) {
+  if (count > 0) add({.min = 0, .max = 0, .finite = count});
+}
+
+void Totals::repeat(int64_t times) {
+  sum *= static_cast<long double>(times);
+  squares *= static_cast<long double>(times);
+  finite *= times;
+  nan *= times;
+  posinf *= times;
+  neginf *= times;
+}
+
+Figures Totals::figures(Wanted wanted) const {
+  Figures result;
+  if (wanted.hash) result.hash = hash;
+  if (!wanted.summary) return result;
+  constexpr double kNone = std::numeric_limits<double>::quiet_NaN();
+  const bool any = finite > 0;
+  // Adding zero turns -0 into 0: which of the two a minimum keeps depends on the instruction set.
+  result.summary = {
+      .norm = static_cast<double>(std::sqrt(squares)),
+      .min = any ? min + 0.0 : kNone,
+      .max = any ? max + 0.0 : kNone,
+      .mean = any ? static_cast<double>(sum / static_cast<long double>(finite)) : kNone,
+      .nan = nan,
+      .posinf = posinf,
+      .neginf = neginf};
+  return result;
+}
+
+}  // namespace simple_trace::values

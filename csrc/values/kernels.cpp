@@ -1,0 +1,240 @@
+#include "values/kernels.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <vector>
+
+#ifdef __aarch64__
+#include <sys/auxv.h>
+#endif
+
+#include "values/float8.h"
+#include "values/hash.h"
+
+// Highway includes this file again for each instruction set.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "values/kernels.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace simple_trace::values::HWY_NAMESPACE {
+namespace hn = hwy::HWY_NAMESPACE;
+
+// Tensors made from foreign buffers need not be aligned to their element size.
+template <class T>
+HWY_INLINE T load_number(const void* data, size_t i) {
+  T number;
+  std::memcpy(&number, static_cast<const char*>(data) + i * sizeof(T), sizeof(T));
+  return number;
+}
+
+// Calls `visit` on each vector of the block, and on the last few numbers followed by `padding`.
+template <class T, class Visit>
+HWY_INLINE void for_each_vector(const T* data, size_t count, T padding, const Visit& visit) {
+  const hn::ScalableTag<T> d;
+  const size_t lanes = hn::Lanes(d);
+  size_t i = 0;
+  for (; i + lanes <= count; i += lanes) visit(hn::LoadU(d, data + i));
+  if (i == count) return;
+  HWY_ALIGN T rest[hn::MaxLanes(hn::ScalableTag<T>())];
+  hn::Store(hn::Set(d, padding), d, rest);
+  std::memcpy(rest, data + i, (count - i) * sizeof(T));
+  visit(hn::Load(d, rest));
+}
+
+// For blocks with NaN or Inf, or whose squares overflow or underflow: counts, then scaled sums.
+template <class T>
+HWY_NOINLINE void summarise_carefully(const T* data, size_t count, Totals& totals) {
+  constexpr T kInf = std::numeric_limits<T>::infinity();
+  const hn::ScalableTag<T> d;
+  const auto above = hn::Set(d, kInf);
+  const auto below = hn::Set(d, -kInf);
+  auto low = above;
+  auto high = below;
+  Totals block;
+  for_each_vector(data, count, std::numeric_limits<T>::quiet_NaN(), [&](auto v) HWY_ATTR {
+    const auto finite = hn::Lt(hn::Abs(v), above);
+    low = hn::Min(low, hn::IfThenElse(finite, v, above));
+    high = hn::Max(high, hn::IfThenElse(finite, v, below));
+    block.finite += static_cast<int64_t>(hn::CountTrue(d, finite));
+    block.posinf += static_cast<int64_t>(hn::CountTrue(d, hn::Eq(v, above)));
+    block.neginf += static_cast<int64_t>(hn::CountTrue(d, hn::Eq(v, below)));
+  });
+  block.nan = static_cast<int64_t>(count) - block.finite - block.posinf - block.neginf;
+  block.min = hn::GetLane(hn::MinOfLanes(d, low));
+  block.max = hn::GetLane(hn::MaxOfLanes(d, high));
+
+  if (const double largest = std::max(-block.min, block.max); largest > 0) {
+    constexpr int kLimit = std::numeric_limits<T>::max_exponent - 4;
+    const int exponent = std::clamp(std::ilogb(largest), -kLimit, kLimit);
+    const auto scale = hn::Set(d, std::ldexp(T{1}, -exponent));
+    // Numbers too small to affect the sums are dropped: scaled, they would be slow subnormals.
+    const auto negligible = hn::Set(d, static_cast<T>(std::ldexp(largest, -56)));
+    auto sum = hn::Zero(d);
+    auto squares = hn::Zero(d);
+    for_each_vector(data, count, T{0}, [&](auto v) HWY_ATTR {
+      const auto counts = hn::And(hn::Lt(hn::Abs(v), above), hn::Gt(hn::Abs(v), negligible));
+      const auto scaled = hn::Mul(hn::IfThenElseZero(counts, v), scale);
+      sum = hn::Add(sum, scaled);
+      squares = hn::MulAdd(scaled, scaled, squares);
+    });
+    const long double unit = std::ldexp(1.0, exponent);
+    block.sum = hn::GetLane(hn::SumOfLanes(d, sum)) * unit;
+    block.squares = hn::GetLane(hn::SumOfLanes(d, squares)) * unit * unit;
+  }
+  totals.add(block);
+}
+
+template <class T>
+void summarise_floats(const T* data, size_t count, Totals& totals) {
+  const hn::ScalableTag<T> d;
+  const size_t lanes = hn::Lanes(d);
+  const T first = load_number<T>(data, 0);
+  // Two of each accumulator, so that no addition waits for the one before.
+  auto sum0 = hn::Zero(d), sum1 = sum0, squares0 = sum0, squares1 = sum0;
+  auto low0 = hn::Set(d, first), low1 = low0, high0 = low0, high1 = low0;
+  size_t i = 0;
+  for (; i + 2 * lanes <= count; i += 2 * lanes) {
+    __builtin_prefetch(reinterpret_cast<const char*>(data + i) + 2048);
+    __builtin_prefetch(reinterpret_cast<const char*>(data + i + lanes) + 2048);
+    const auto v0 = hn::LoadU(d, data + i);
+    const auto v1 = hn::LoadU(d, data + i + lanes);
+    sum0 = hn::Add(sum0, v0);
+    sum1 = hn::Add(sum1, v1);
+    squares0 = hn::MulAdd(v0, v0, squares0);
+    squares1 = hn::MulAdd(v1, v1, squares1);
+    low0 = hn::Min(low0, v0);
+    low1 = hn::Min(low1, v1);
+    high0 = hn::Max(high0, v0);
+    high1 = hn::Max(high1, v1);
+  }
+  T sum = hn::GetLane(hn::SumOfLanes(d, hn::Add(sum0, sum1)));
+  T squares = hn::GetLane(hn::SumOfLanes(d, hn::Add(squares0, squares1)));
+  T low = hn::GetLane(hn::MinOfLanes(d, hn::Min(low0, low1)));
+  T high = hn::GetLane(hn::MaxOfLanes(d, hn::Max(high0, high1)));
+  for (; i < count; ++i) {
+    const T number = load_number<T>(data, i);
+    sum += number;
+    squares += number * number;
+    low = std::min(low, number);
+    high = std::max(high, number);
+  }
+
+  constexpr T kSmallestAccurate = std::numeric_limits<T>::min() * 0x1p32F;
+  const bool underflowed = squares < kSmallestAccurate && (low != 0 || high != 0);
+  if (!std::isfinite(squares) || underflowed) return summarise_carefully(data, count, totals);
+  totals.sum += sum;
+  totals.squares += squares;
+  totals.min = std::min<double>(totals.min, low);
+  totals.max = std::max<double>(totals.max, high);
+  totals.finite += static_cast<int64_t>(count);
+}
+
+template <class Stored, class Wide, class Widen>
+void summarise_widened(const void* data, size_t count, Totals& totals, const Widen& widen) {
+  HWY_ALIGN Wide wide[kBlockSize];
+  for (size_t i = 0; i < count; ++i) wide[i] = widen(load_number<Stored>(data, i));
+  summarise_floats(wide, count, totals);
+}
+
+template <class Stored, class Wide>
+void summarise_integers(const void* data, size_t count, Totals& totals) {
+  summarise_widened<Stored, Wide>(data, count, totals,
+                                  [](Stored n) HWY_ATTR { return static_cast<Wide>(n); });
+}
+
+// Branch-free, so that it vectorises. Highway's portable conversion does not keep NaN and Inf.
+HWY_INLINE float widen_half(uint32_t bits) {
+  const uint32_t magnitude = bits & 0x7fffU;
+  const uint32_t normal = (magnitude << 13) + (magnitude >= 0x7c00 ? 224U << 23 : 112U << 23);
+  const float small = static_cast<float>(static_cast<int32_t>(magnitude)) * 0x1p-24F;
+  const uint32_t is_small = magnitude < 0x400 ? ~0U : 0U;
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(small) & is_small) | (normal & ~is_small) |
+                              ((bits & 0x8000U) << 16));
+}
+
+void summarise(Scalar scalar, const void* data, size_t count, Totals& totals) {
+  switch (scalar) {
+    case Scalar::Float32: return summarise_floats(static_cast<const float*>(data), count, totals);
+    case Scalar::Float64: return summarise_floats(static_cast<const double*>(data), count, totals);
+    case Scalar::UInt8: return summarise_integers<uint8_t, float>(data, count, totals);
+    case Scalar::Int8: return summarise_integers<int8_t, float>(data, count, totals);
+    case Scalar::UInt16: return summarise_integers<uint16_t, double>(data, count, totals);
+    case Scalar::Int16: return summarise_integers<int16_t, double>(data, count, totals);
+    case Scalar::UInt32: return summarise_integers<uint32_t, double>(data, count, totals);
+    case Scalar::Int32: return summarise_integers<int32_t, double>(data, count, totals);
+    case Scalar::UInt64: return summarise_integers<uint64_t, double>(data, count, totals);
+    case Scalar::Int64: return summarise_integers<int64_t, double>(data, count, totals);
+    case Scalar::Bool:
+      return summarise_widened<uint8_t, float>(
+          data, count, totals, [](uint8_t b) HWY_ATTR { return b != 0 ? 1.0F : 0.0F; });
+    case Scalar::Float16:
+      return summarise_widened<uint16_t, float>(data, count, totals,
+                                                [](uint32_t b) HWY_ATTR { return widen_half(b); });
+    case Scalar::BFloat16:
+      return summarise_widened<uint16_t, float>(
+          data, count, totals, [](uint32_t b) HWY_ATTR { return std::bit_cast<float>(b << 16); });
+    default:
+      const float* table = float8_values(scalar).data();
+      return summarise_widened<uint8_t, float>(data, count, totals,
+                                               [table](uint8_t b) HWY_ATTR { return table[b]; });
+  }
+}
+
+// Left to the compiler to vectorise: Highway 1.0 has no 64-bit multiplication below AVX-512.
+template <class Bits>
+uint64_t hash_bits(const void* data, size_t count, uint64_t index, uint64_t step) {
+  uint64_t total = 0;
+  uint64_t key = position_key(index);
+  for (size_t i = 0; i < count; ++i, key += step * kPositionStep) {
+    total += mix(load_number<Bits>(data, i) ^ key);
+  }
+  return total;
+}
+
+uint64_t hash(Scalar scalar, const void* data, size_t count, uint64_t index, uint64_t step) {
+  return with_bits_type(
+      scalar, [&](auto zero) { return hash_bits<decltype(zero)>(data, count, index, step); });
+}
+
+}  // namespace simple_trace::values::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace simple_trace::values {
+
+// Highway's own run-time choice lives in its shared library, which a wheel cannot rely on.
+std::span<const Kernels> supported_kernels() {
+  static const auto* const supported = [] {
+    auto* sets = new std::vector<Kernels>;
+    const auto offer = [sets](bool runs_here, const Kernels& set) {
+      if (runs_here && set.summarise != nullptr) sets->push_back(set);
+    };
+#if defined(__x86_64__)
+    __builtin_cpu_init();
+    offer(__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
+              __builtin_cpu_supports("avx512bw"),
+          {"AVX-512", HWY_CHOOSE_AVX3(summarise), HWY_CHOOSE_AVX3(hash)});
+    offer(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+              __builtin_cpu_supports("bmi2"),
+          {"AVX2", HWY_CHOOSE_AVX2(summarise), HWY_CHOOSE_AVX2(hash)});
+    offer(__builtin_cpu_supports("sse4.2"),
+          {"SSE4", HWY_CHOOSE_SSE4(summarise), HWY_CHOOSE_SSE4(hash)});
+#elif defined(__aarch64__)
+    const uint64_t features = getauxval(AT_HWCAP);
+    offer((features & HWCAP_SVE) != 0, {"SVE", HWY_CHOOSE_SVE(summarise), HWY_CHOOSE_SVE(hash)});
+    offer((features & HWCAP_ASIMD) != 0,
+          {"NEON", HWY_CHOOSE_NEON(summarise), HWY_CHOOSE_NEON(hash)});
+#endif
+    offer(true, {"baseline", &HWY_STATIC_DISPATCH(summarise), &HWY_STATIC_DISPATCH(hash)});
+    return sets;
+  }();
+  return *supported;
+}
+
+}  // namespace simple_trace::values
+#endif
