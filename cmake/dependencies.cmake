@@ -1,0 +1,44 @@
+include(FetchContent)
+
+# Makes simple_trace_<package>, a target with only the library's headers: from the system if it has
+# them, else from a pinned tag. Nothing is linked, so a wheel needs none of them at run time.
+function(simple_trace_use_headers package)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "TARGET;REPOSITORY;TAG;INCLUDE;DEBIAN" "")
+  add_library(simple_trace_${package} INTERFACE)
+  find_package(${package} QUIET CONFIG)
+  if(TARGET ${arg_TARGET})
+    set(headers "$<TARGET_PROPERTY:${arg_TARGET},INTERFACE_INCLUDE_DIRECTORIES>")
+  else()
+    message(STATUS "Downloading ${package}. To build offline, install it (Debian: ${arg_DEBIAN}).")
+    FetchContent_Declare(${package}
+      URL https://github.com/${arg_REPOSITORY}/archive/refs/tags/${arg_TAG}.tar.gz
+      DOWNLOAD_EXTRACT_TIMESTAMP ON
+      SOURCE_SUBDIR headers-only)
+    FetchContent_MakeAvailable(${package})
+    string(TOLOWER ${package} lower)
+    set(headers "${${lower}_SOURCE_DIR}/${arg_INCLUDE}")
+  endif()
+  target_include_directories(simple_trace_${package} SYSTEM INTERFACE "${headers}")
+endfunction()
+
+simple_trace_use_headers(spdlog TARGET spdlog::spdlog
+  REPOSITORY gabime/spdlog TAG v1.15.3 INCLUDE include DEBIAN libspdlog-dev)
+target_compile_definitions(simple_trace_spdlog INTERFACE FMT_HEADER_ONLY=1)
+if(TARGET spdlog::spdlog AND TARGET fmt::fmt)
+  # A packaged spdlog may leave out its copy of fmt.
+  get_target_property(spdlog_definitions spdlog::spdlog INTERFACE_COMPILE_DEFINITIONS)
+  list(FILTER spdlog_definitions INCLUDE REGEX FMT_EXTERNAL)
+  target_compile_definitions(simple_trace_spdlog INTERFACE ${spdlog_definitions})
+  target_include_directories(simple_trace_spdlog SYSTEM INTERFACE
+    "$<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>")
+endif()
+
+simple_trace_use_headers(hwy TARGET hwy::hwy
+  REPOSITORY google/highway TAG 1.2.0 INCLUDE . DEBIAN libhwy-dev)
+# Highway's debug assertions call into its library.
+target_compile_definitions(simple_trace_hwy INTERFACE HWY_IS_DEBUG_BUILD=0)
+
+simple_trace_use_headers(nlohmann_json TARGET nlohmann_json::nlohmann_json
+  REPOSITORY nlohmann/json TAG v3.11.3 INCLUDE include DEBIAN nlohmann-json3-dev)
+
+find_package(Threads REQUIRED)

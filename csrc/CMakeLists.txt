@@ -1,0 +1,45 @@
+# The tracer is always optimised, whatever the build type of the project that includes it.
+add_compile_options(-O2 -fno-semantic-interposition)
+
+file(GLOB value_sources CONFIGURE_DEPENDS values/*.cpp)
+set_source_files_properties(${value_sources} PROPERTIES COMPILE_OPTIONS -O3)
+add_library(simple_trace_objects OBJECT ${value_sources})
+# A translation unit for each folder, since header-only libraries are most of the compile time.
+set_target_properties(simple_trace_objects PROPERTIES
+  UNITY_BUILD ${SIMPLE_TRACE_UNITY} UNITY_BUILD_MODE GROUP)
+foreach(folder trace sinks)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  target_sources(simple_trace_objects PRIVATE ${sources})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
+endforeach()
+target_include_directories(simple_trace_objects PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(simple_trace_objects PUBLIC
+  simple_trace_spdlog simple_trace_hwy simple_trace_nlohmann_json Threads::Threads)
+
+add_library(simple_trace_core SHARED)
+target_link_libraries(simple_trace_core PRIVATE simple_trace_objects)
+target_link_options(simple_trace_core PRIVATE
+  "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")
+target_include_directories(simple_trace_core PUBLIC
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:include>")
+
+if(SKBUILD OR NOT SIMPLE_TRACE_WITH_TORCH)
+  return()
+endif()
+
+# bindings/torch_simple_trace/_build.py compiles the same sources for the Python package.
+include(${PROJECT_SOURCE_DIR}/cmake/find_torch.cmake)
+file(GLOB dispatch_sources CONFIGURE_DEPENDS dispatch/*.cpp)
+add_library(simple_trace SHARED ${dispatch_sources})
+add_library(simple_trace::simple_trace ALIAS simple_trace)
+set_target_properties(simple_trace PROPERTIES
+  UNITY_BUILD ${SIMPLE_TRACE_UNITY}
+  UNITY_BUILD_BATCH_SIZE 0
+  CXX_VISIBILITY_PRESET hidden
+  INSTALL_RPATH_USE_LINK_PATH ON
+  TORCH_VERSION ${SIMPLE_TRACE_TORCH_VERSION})
+target_include_directories(simple_trace PRIVATE .)
+target_compile_definitions(simple_trace PRIVATE NDEBUG)
+target_link_libraries(simple_trace PUBLIC simple_trace_core simple_trace::torch PRIVATE ${CMAKE_DL_LIBS})
+# A program obeys SIMPLE_TRACE even if it calls nothing here, so the linker must keep the library.
+target_link_options(simple_trace INTERFACE "LINKER:--no-as-needed")

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <exception>
+
+#include "dispatch/frame.h"
+
+// The fallback and the net both report an op through these. A failure in enter() or either leave
+// stops tracing; it is not thrown.
+namespace simple_trace::dispatch {
+
+bool traces_this_thread();
+
+// Returns null if the op is not traced. Otherwise one of the two leave functions must follow.
+Frame* enter(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+             c10::ArrayRef<c10::IValue> arguments);
+// For `sync`. Throws the device's error, which belongs to this op.
+void wait_if_asked(const Frame& frame);
+void leave(Frame& frame, c10::ArrayRef<c10::IValue> results);
+// `exception` is null where it cannot be seen.
+void leave_raising(Frame& frame, const std::exception_ptr& exception);
+
+}  // namespace simple_trace::dispatch

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <unordered_map>
+
+#include "trace/event.h"
+
+namespace simple_trace::dispatch {
+
+Symbol dtype_name(c10::ScalarType dtype);
+Symbol layout_name(c10::Layout layout);
+
+// A tensor's device, without asking a subclass that overrides it.
+c10::Device own_device(const at::Tensor& tensor);
+
+// Describes any kind of tensor from its own fields: asking a subclass would run its Python.
+class TensorDescriber {
+ public:
+  void describe(const at::Tensor& tensor, TensorInfo& out);
+
+ private:
+  Symbol form_of(const at::Tensor& tensor);
+  Symbol symbol(std::string_view text);
+
+  c10::Device last_device_{c10::kCPU};
+  Symbol last_device_name_{"cpu"};
+  std::unordered_map<std::string_view, Symbol> symbols_;
+};
+
+}  // namespace simple_trace::dispatch

@@ -1,0 +1,46 @@
+#include "dispatch/fallback.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include "dispatch/calls.h"
+#include "dispatch/key.h"
+
+namespace simple_trace::dispatch {
+namespace {
+
+// The thread's key stays up during the redispatch, which is what brings nested ops here too.
+void trace_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  keys = keys & kBelowKey;
+  if (!traces_this_thread()) {
+    include_key(false);
+    return op.redispatchBoxed(keys, stack);
+  }
+  const size_t base = stack->size() - op.schema().arguments().size();
+  Frame* frame = enter(op, keys, c10::ArrayRef(*stack).slice(base));
+  if (frame == nullptr) return op.redispatchBoxed(keys, stack);
+  try {
+    op.redispatchBoxed(keys, stack);
+    wait_if_asked(*frame);
+  } catch (...) {
+    leave_raising(*frame, std::current_exception());
+    throw;
+  }
+  leave(*frame, c10::ArrayRef(*stack).slice(base));
+}
+
+}  // namespace
+
+bool register_fallback() {
+  if (c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(kKey)) return false;
+  static auto* const all_ops =
+      new torch::Library(torch::Library::IMPL, "_", kKey, __FILE__, __LINE__);
+  all_ops->fallback(torch::CppFunction::makeFromBoxedFunction<&trace_op>());
+  static auto* const aten =
+      new torch::Library(torch::Library::IMPL, "aten", kKey, __FILE__, __LINE__);
+  aten->impl(c10::str(kUnboxableOp, ".", kUnboxableOverload).c_str(),
+             torch::CppFunction::makeFallthrough());
+  return true;
+}
+
+}  // namespace simple_trace::dispatch

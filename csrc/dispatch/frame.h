@@ -1,0 +1,42 @@
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "dispatch/operators.h"
+#include "trace/lane.h"
+
+namespace simple_trace::dispatch {
+
+// An op that is running on this thread.
+struct Frame {
+  Call call;
+  std::shared_ptr<Lane> lane;  // null if the op and all inside it are kept out of the trace
+  Operator serving{};
+  Frame* parent = nullptr;
+  bool shown = false;
+  // An aten kernel called it, and may be handing it buffers that are only partly filled.
+  bool inside_kernel = false;
+  int64_t started_ns = 0;
+  uint64_t readings_before = 0;
+  std::optional<c10::Device> accelerator;
+  // The arguments that it writes to, by position. They are off the stack by the time it returns.
+  std::vector<std::pair<size_t, c10::IValue>> written;
+  std::string nested_error;
+};
+
+// Calls `visit` with each defined tensor in an argument or result.
+template <class Visit>
+void for_each_tensor(const c10::IValue& value, const Visit& visit) {
+  if (value.isTensor()) {
+    if (value.toTensor().defined()) visit(value.toTensor());
+  } else if (value.isList()) {
+    for (const c10::IValue& item : value.toListRef()) for_each_tensor(item, visit);
+  }
+}
+
+}  // namespace simple_trace::dispatch

@@ -1,0 +1,49 @@
+// Plugs this layer into the core when the library is loaded.
+
+#include <stdexcept>
+
+#include "dispatch/calls.h"
+#include "dispatch/fallback.h"
+#include "dispatch/key.h"
+#include "dispatch/net.h"
+#include "dispatch/operators.h"
+#include "dispatch/thread_mark.h"
+#include "trace/host.h"
+#include "trace/switchboard.h"
+
+namespace simple_trace::dispatch {
+namespace {
+
+bool owns_key = false;
+
+void set_active(bool active) {
+  if (!owns_key) {
+    if (!active) return;
+    throw std::runtime_error(c10::str("another library holds the dispatch key ", kKey,
+                                      "; run without it, or without a second copy of this tracer"));
+  }
+  set_net(active);
+  include_key(active && !key_held_down);
+}
+
+bool hold_key_down(bool down) {
+  if (owns_key) include_key(!down && traces_this_thread());
+  return std::exchange(key_held_down, down);
+}
+
+constexpr Capture kCapture{set_active, mark_thread, hold_key_down,
+                           [] { return c10::toString(kKey); }};
+
+[[maybe_unused]] const bool installed = [] {
+  if (capture != nullptr) return false;  // a second copy on the same core has nothing to add
+  owns_key = register_fallback();
+  watch_operator_registry();
+  capture = &kCapture;
+  // The Python package reads the environment itself, once it has prepared torch's Python side.
+  if (host != nullptr) return true;
+  if (const auto options = options_from_environment()) enable_or_report(*options);
+  return true;
+}();
+
+}  // namespace
+}  // namespace simple_trace::dispatch

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <c10/core/DispatchKeySet.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
+
+#ifndef NDEBUG
+#error "Compile with -DNDEBUG, as torch is: at::RecordFunction's layout depends on it."
+#endif
+
+namespace simple_trace::dispatch {
+
+// Code outside PyTorch cannot add a dispatch key, so the tracer takes an unused one near the top.
+inline constexpr c10::DispatchKey kKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
+inline constexpr c10::DispatchKeySet kBelowKey{c10::DispatchKeySet::FULL_AFTER, kKey};
+
+// The key's two bits on the calling thread. Ops reach the fallback only while it is up.
+struct KeyState {
+  bool included = false;
+  bool excluded = false;
+
+  static KeyState get() {
+    const auto local = c10::impl::tls_local_dispatch_key_set();
+    return {local.included_.has(kKey), local.excluded_.has(kKey)};
+  }
+  void set() const {
+    c10::impl::tls_set_dispatch_key_included(kKey, included);
+    c10::impl::tls_set_dispatch_key_excluded(kKey, excluded);
+  }
+  [[nodiscard]] bool up() const { return included && !excluded; }
+};
+
+inline void include_key(bool included) {
+  c10::impl::tls_set_dispatch_key_included(kKey, included);
+}
+
+// Dynamo's guards compare the thread's keys, so the key stays down while compiled code runs.
+inline thread_local bool key_held_down = false;
+
+}  // namespace simple_trace::dispatch

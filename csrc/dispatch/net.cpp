@@ -1,0 +1,82 @@
+#include "dispatch/net.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/record_function.h>
+
+#include <optional>
+
+#include "dispatch/calls.h"
+#include "dispatch/fallback.h"
+#include "dispatch/key.h"
+
+namespace simple_trace::dispatch {
+namespace {
+
+struct CaughtOp final : at::ObserverContext {
+  Frame* frame = nullptr;
+  int exceptions_before = std::uncaught_exceptions();
+  std::optional<KeyState> key_to_restore;
+};
+
+c10::DispatchKeySet keys_of(c10::ArrayRef<c10::IValue> arguments) {
+  const auto local = c10::impl::tls_local_dispatch_key_set();
+  c10::DispatchKeySet keys = local.included_;
+  for (const c10::IValue& argument : arguments) {
+    for_each_tensor(argument, [&](const at::Tensor& tensor) { keys = keys | tensor.key_set(); });
+  }
+  return (keys - local.excluded_) & kBelowKey;
+}
+
+bool bypasses_fallback(const at::RecordFunction& event) {
+  return event.name() == kUnboxableOp && event.overload_name() == kUnboxableOverload;
+}
+
+std::unique_ptr<at::ObserverContext> catch_op(const at::RecordFunction& event) {
+  const KeyState key = KeyState::get();
+  if ((key.up() && !bypasses_fallback(event)) || !traces_this_thread() || Lane::muted()) return {};
+  const auto name = event.operator_name();
+  const auto op = name ? c10::Dispatcher::singleton().findSchema(*name) : std::nullopt;
+  if (!op) return {};
+
+  // A boxed call shows its caller's whole stack, with the arguments last.
+  const c10::ArrayRef<c10::IValue> stack(event.inputs().data(), event.inputs().size());
+  const size_t count = std::min(stack.size(), op->schema().arguments().size());
+  const auto arguments = stack.slice(stack.size() - count);
+  auto caught = std::make_unique<CaughtOp>();
+  caught->frame = enter(*op, keys_of(arguments), arguments);
+  if (caught->frame == nullptr) return {};
+  // Nested ops take the fallback, and so do the thread's later ones unless the key must stay down.
+  if (key.excluded || key_held_down) caught->key_to_restore = key;
+  KeyState{.included = true}.set();
+  return caught;
+}
+
+void release_op(const at::RecordFunction& event, at::ObserverContext* context) {
+  if (context == nullptr) return;
+  const auto& caught = static_cast<const CaughtOp&>(*context);
+  if (caught.key_to_restore) caught.key_to_restore->set();
+  if (std::uncaught_exceptions() > caught.exceptions_before) {
+    return leave_raising(*caught.frame, nullptr);
+  }
+  try {
+    wait_if_asked(*caught.frame);
+  } catch (const std::exception&) {
+    return leave_raising(*caught.frame, std::current_exception());
+  }
+  const c10::ArrayRef<c10::IValue> stack(event.outputs());
+  leave(*caught.frame, stack.slice(stack.size() - std::min(stack.size(), event.num_outputs())));
+}
+
+}  // namespace
+
+void set_net(bool on) {
+  static at::CallbackHandle handle = at::INVALID_CALLBACK_HANDLE;
+  if (on == (handle != at::INVALID_CALLBACK_HANDLE)) return;
+  if (!on) return at::removeCallback(std::exchange(handle, at::INVALID_CALLBACK_HANDLE));
+  handle = at::addGlobalCallback(at::RecordFunctionCallback(catch_op, release_op)
+                                     .needsInputs(true)
+                                     .needsOutputs(true)
+                                     .scopes({at::RecordScope::FUNCTION}));
+}
+
+}  // namespace simple_trace::dispatch

@@ -1,0 +1,76 @@
+#include "dispatch/op_traits.h"
+
+#include <algorithm>
+#include <string_view>
+
+#include "trace/event.h"
+
+namespace simple_trace::dispatch {
+namespace {
+
+bool is_aten_op(const c10::OperatorHandle& op, std::initializer_list<std::string_view> names) {
+  constexpr std::string_view kAten = "aten::";
+  const std::string_view name = op.operator_name().name;
+  return name.starts_with(kAten) && std::ranges::count(names, name.substr(kAten.size())) > 0;
+}
+
+bool is_allocation(const c10::OperatorHandle& op) {
+  const std::string& name = op.operator_name().name;
+  return name.starts_with("aten::empty") || name.starts_with("aten::_empty") ||
+         name.starts_with("aten::new_empty") || name == "inductor::_alloc_from_pool" ||
+         is_aten_op(op, {"resize_", "resize", "resize_as_", "resize_as", "_resize_output_"});
+}
+
+bool is_view(const c10::OperatorHandle& op) {
+  // These may return their argument, but programs call them for the copy.
+  if (is_aten_op(op, {"to", "contiguous", "pin_memory"})) return false;
+  const auto& returns = op.schema().returns();
+  const c10::AliasInfo* alias = returns.empty() ? nullptr : returns.front().alias_info();
+  return (alias != nullptr && !alias->isWrite()) || op.hasTag(at::Tag::inplace_view) ||
+         is_aten_op(op, {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk",
+                         "view_as", "expand_as", "reshape_as"}) ||
+         op.operator_name().name == "inductor::_reinterpret_tensor";
+}
+
+bool is_collective(const c10::OperatorHandle& op) {
+  const std::string& name = op.operator_name().name;
+  return (name.starts_with("c10d::") || name.starts_with("_c10d_functional")) &&
+         name.find("wait_tensor") == std::string::npos && name.find("_wrap") == std::string::npos;
+}
+
+}  // namespace
+
+uint16_t traits_of(const c10::OperatorHandle& op) {
+  if (is_allocation(op)) return Op::kAllocation;
+  if (is_collective(op)) return Op::kCollective;
+  return is_view(op) ? Op::kView : 0;
+}
+
+bool writes_to(const c10::OperatorHandle& op, const c10::Argument& argument) {
+  if (argument.alias_info() != nullptr && argument.alias_info()->isWrite()) {
+    return !is_aten_op(op, {"record_stream"});
+  }
+  // These write without declaring it. A c10d op fills its first argument, send aside.
+  const std::string& name = op.operator_name().name;
+  if (name.starts_with("c10d::")) {
+    return name != "c10d::send" && &argument == op.schema().arguments().data();
+  }
+  return argument.name().starts_with("running_") &&
+         is_aten_op(op, {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm",
+                         "batch_norm_update_stats", "batch_norm_gather_stats_with_counts"});
+}
+
+// A list, since being composite proves nothing: some such kernels write through raw pointers.
+bool passes_results_on(const c10::OperatorHandle& op) {
+  // clang-format off
+  return op.operator_name().name.starts_with("aten::_foreach_") || is_aten_op(op, {
+      "linear", "matmul", "einsum", "embedding", "embedding_backward", "dropout", "relu", "relu_",
+      "conv1d", "conv2d", "conv3d", "convolution", "_convolution", "max_pool2d", "layer_norm",
+      "batch_norm", "_batch_norm_impl_index", "group_norm", "softmax", "log_softmax",
+      "scaled_dot_product_attention", "cross_entropy_loss", "nll_loss", "nll_loss_nd",
+      "to", "_to_copy", "contiguous", "clone", "zeros", "zeros_like", "new_zeros", "zero_", "ones",
+      "ones_like", "full", "full_like", "randn", "rand", "select_backward", "slice_backward"});
+  // clang-format on
+}
+
+}  // namespace simple_trace::dispatch

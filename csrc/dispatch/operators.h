@@ -1,0 +1,61 @@
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/flat_hash_map.h>
+
+#include <memory>
+#include <vector>
+
+#include "trace/event.h"
+
+namespace simple_trace::dispatch {
+
+// What the tracer needs from an operator's schema.
+struct Schema {
+  struct Argument {
+    Symbol name;
+    c10::TypeKind type;  // as declared, without "optional": tells a dtype from an integer
+    bool written;
+  };
+
+  Symbol name;
+  std::vector<Argument> arguments;
+  uint16_t traits = 0;  // of Op
+  bool is_aten = false;
+  bool writes = false;
+  bool takes_tensor_options = false;
+  // Whatever it returns or writes was last written by an op that it called.
+  bool passes_results_on = false;
+};
+
+// An operator as it is served for one set of dispatch keys.
+struct Operator {
+  const Schema* schema;
+  const Op* op;
+  c10::DispatchKeySet keys;
+  c10::DispatchKey backend;
+  bool has_backend_kernel;
+};
+
+// One thread's memory of the operators it has called.
+class Operators {
+ public:
+  Operator find(const c10::OperatorHandle& handle, c10::DispatchKeySet keys,
+                c10::ArrayRef<c10::IValue> arguments);
+  // Frees outdated schemas. Call it only while no Operator from find() is in use.
+  void release_outdated() { outdated_.clear(); }
+
+ private:
+  struct Known {
+    Schema schema;
+    std::vector<Operator> servings;
+    uint64_t deletions;  // once an operator is deleted, another may take its address
+  };
+
+  ska::flat_hash_map<size_t, std::unique_ptr<Known>> by_address_;
+  std::vector<std::unique_ptr<Known>> outdated_;
+};
+
+void watch_operator_registry();
+
+}  // namespace simple_trace::dispatch

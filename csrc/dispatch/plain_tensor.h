@@ -1,0 +1,37 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+
+#include "values/scalar.h"
+
+// Which tensors' memory may be read, and as what.
+namespace simple_trace::dispatch {
+
+// Dense, with real sizes, and no wrapper or subclass around it.
+inline bool is_plain(const at::Tensor& tensor) {
+  using enum c10::DispatchKey;
+  // A list of what is allowed, so that a key added to torch later is left alone.
+  constexpr c10::DispatchKeySet kAllowed =
+      c10::DispatchKeySet({Dense, ADInplaceOrView, AutogradFunctionality, AutogradOther, Conjugate,
+                           Negative, AutocastCPU, AutocastCUDA, AutocastXPU, AutocastMPS,
+                           AutocastMTIA, AutocastHPU, AutocastPrivateUse1}) |
+      c10::DispatchKeySet(c10::DispatchKeySet::RAW, c10::full_backend_mask);
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  return kAllowed.isSupersetOf(impl.key_set()) && impl.key_set().has(Dense) &&
+         !impl.has_symbolic_sizes_strides() && impl.dtype().isScalarType();
+}
+
+// Whether every element of a plain tensor lies inside its storage, which may have been freed or
+// shrunk, and whether there are few enough of them to visit.
+bool is_readable(const at::Tensor& tensor);
+
+struct NumberFormat {
+  values::Scalar scalar;
+  bool complex = false;
+  bool opaque = false;  // packed or raw bits, which have a hash but no summary
+};
+NumberFormat number_format(c10::ScalarType dtype);
+
+}  // namespace simple_trace::dispatch

@@ -1,0 +1,73 @@
+#include "sinks/text_format.h"
+
+#include <algorithm>
+
+#include "sinks/value_text.h"
+
+namespace simple_trace {
+namespace {
+
+constexpr size_t kIpexIdWidth = 13;
+constexpr std::string_view kCyan = "\033[36m";
+constexpr std::string_view kRed = "\033[31m";
+constexpr std::string_view kYellow = "\033[33m";
+
+void append_coloured(std::string& out, std::string_view text, std::string_view colour,
+                     const TextStyle& style) {
+  if (style.colour) out += colour;
+  append_escaped(out, text);
+  if (style.colour) out += "\033[0m";
+}
+
+void append_head(std::string& out, const Call& call, std::string_view verb,
+                 const TextStyle& style) {
+  if (call.thread.rank != process::kNoRank) {
+    out.append("[rank ").append(std::to_string(call.thread.rank)).append("] ");
+  }
+  out += '[';
+  const size_t id_start = out.size();
+  out.append(std::to_string(call.thread.pid)).append(".").append(std::to_string(call.thread.tid));
+  if (style.ipex) {
+    out.insert(id_start, kIpexIdWidth - std::min(kIpexIdWidth, out.size() - id_start), ' ');
+  }
+  out += ']';
+  out.append((style.ipex ? 2 : 1) + 2 * size_t{call.depth}, ' ');
+  out += verb;
+  append_coloured(out, call.op->name.text(), kCyan, style);
+  out += " -> ";
+  append_escaped(out, call.op->kernel.text());
+  out.append(" (#").append(std::to_string(call.index)).append(")");
+}
+
+}  // namespace
+
+void append_call_line(std::string& out, const Call& call, const TextStyle& style) {
+  append_head(out, call, style.ipex ? "Call  into  OP: " : "Call into OP: ", style);
+  if (style.details.shapes && !call.arguments.empty()) {
+    out += " | ";
+    append_values(out, call.arguments, {});
+  }
+}
+
+void append_step_out_line(std::string& out, const Call& call, const TextStyle& style) {
+  append_head(out, call, "Step out of OP: ", style);
+  if (style.details.shapes && !call.results.empty()) {
+    out += " | ";
+    append_values(out, call.results, style.details.figures);
+  }
+  if (call.fell_back_to_cpu) {
+    out += " | ";
+    append_coloured(out, "fell back to CPU", kYellow, style);
+  }
+  if (style.details.timing && call.duration_ns != kUntimed) {
+    out += " | ";
+    append_duration(out, call.duration_ns);
+  }
+  if (call.raised) {
+    out += " | ";
+    append_coloured(out, "raised: ", kRed, style);
+    append_escaped(out, call.error.empty() ? "(message not available)" : call.error);
+  }
+}
+
+}  // namespace simple_trace

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "trace/event.h"
+#include "values/figures.h"
+
+// How values read in the text trace. Each function appends to `out`.
+namespace simple_trace {
+
+// f32[8,4]@cpu norm=3.1416 min=-1 max=1 mean=0.25
+void append_tensor(std::string& out, const TensorInfo& tensor, values::Wanted shown);
+// f32[8,4]@cpu, dim=[0, 1], keepdim=False
+void append_values(std::string& out, const Values& values, values::Wanted shown);
+// 12.3us
+void append_duration(std::string& out, int64_t nanoseconds);
+// The text with control characters escaped, so that it cannot break a line or steer a terminal.
+void append_escaped(std::string& out, std::string_view text);
+
+}  // namespace simple_trace

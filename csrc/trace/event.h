@@ -1,0 +1,131 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "trace/process.h"
+#include "trace/symbol.h"
+#include "values/figures.h"
+
+// The event stream: plain descriptions of ops, with no torch type in them.
+namespace simple_trace {
+
+// An operator together with the kernel that serves it.
+struct Op {
+  enum Trait : uint16_t {
+    kView = 1 << 0,        // its result shares an argument's memory and changes no value
+    kAllocation = 1 << 1,  // its result is memory that nothing has written yet
+    kDelegates = 1 << 2,   // its kernel computes only by calling other ops
+    kCollective = 1 << 3,  // its result arrives after it returns
+  };
+
+  Symbol name;  // "aten::add.Tensor"
+  Symbol kernel;
+  uint16_t traits = 0;
+  uint32_t id = 0;  // small and dense
+
+  // The one Op with these fields. It lives until the process ends.
+  static const Op& intern(Symbol name, Symbol kernel, uint16_t traits);
+
+  [[nodiscard]] bool is(unsigned any_of_traits) const { return (traits & any_of_traits) != 0; }
+  // "aten::add"
+  [[nodiscard]] std::string_view name_without_overload() const {
+    return name.text().substr(0, name.text().find('.'));
+  }
+};
+
+inline constexpr int64_t kUnknownSize = -1;  // symbolic, or ragged in a nested tensor
+
+struct TensorInfo {
+  Symbol dtype;  // "float32"
+  Symbol device;
+  Symbol form;  // empty for a plain dense tensor, else "sparse_coo", "batched", a class name, ...
+  std::vector<int64_t> shape;
+  std::vector<int64_t> strides;  // empty if contiguous
+  values::Figures figures;
+};
+
+// An argument or a result. Only the member that `kind` names is meaningful.
+struct Value {
+  enum class Kind : uint8_t {
+    None,
+    Bool,    // integer
+    Int,     // integer
+    Float,   // real
+    Word,    // text, shown as it is: a dtype, a device, the name of a type
+    String,  // text, shown in quotes
+    Tensor,  // tensor
+    List,    // integer: how many of the following values are its items, none of them a list
+  };
+
+  Kind kind = Kind::None;
+  Symbol name;  // of the argument; empty for returned values and for list items
+  int64_t integer = 0;
+  double real = 0;
+  std::string text;
+  TensorInfo tensor;
+};
+
+// A sequence of values that keeps their buffers when cleared, so describing an op allocates
+// nothing.
+class Values {
+ public:
+  Value& add(Value::Kind kind, Symbol name = {}) {
+    if (size_ == slots_.size()) slots_.emplace_back();
+    Value& value = slots_[size_++];
+    value.kind = kind;
+    value.name = name;
+    return value;
+  }
+  void clear() { size_ = 0; }
+
+  [[nodiscard]] size_t size() const { return size_; }
+  [[nodiscard]] bool empty() const { return size_ == 0; }
+  Value& operator[](size_t i) { return slots_[i]; }
+  const Value& operator[](size_t i) const { return slots_[i]; }
+  Value* begin() { return slots_.data(); }
+  Value* end() { return slots_.data() + size_; }
+  [[nodiscard]] const Value* begin() const { return slots_.data(); }
+  [[nodiscard]] const Value* end() const { return slots_.data() + size_; }
+
+ private:
+  std::vector<Value> slots_;
+  size_t size_ = 0;
+};
+
+struct ThreadId {
+  int32_t pid = 0;
+  int32_t tid = 0;
+  int32_t rank = process::kNoRank;
+
+  auto operator<=>(const ThreadId&) const = default;
+};
+
+inline constexpr int64_t kUntimed = -1;
+
+// One call of an op. The second group of members is filled when it steps out.
+struct Call {
+  const Op* op = nullptr;
+  ThreadId thread;
+  uint64_t index = 0;
+  uint32_t depth = 0;
+  Values arguments;
+
+  Values results;  // what it returned, then the other arguments that it wrote to
+  int64_t duration_ns = kUntimed;
+  bool fell_back_to_cpu = false;
+  bool raised = false;
+  std::string error;  // the first line of the message, if that could be read
+};
+
+// Consumes the event stream. A sink is used by one thread at a time, and throws when it fails.
+class Sink {
+ public:
+  virtual ~Sink() = default;
+  virtual void call_into(const Call& call) = 0;
+  virtual void step_out(const Call& call) = 0;
+};
+
+}  // namespace simple_trace

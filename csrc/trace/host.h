@@ -1,0 +1,34 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string_view>
+
+// What the layers around the torch-free core plug into it. Each hook may be null.
+namespace simple_trace {
+
+enum class Console : uint8_t { Out = 1, Err = 2 };  // the descriptors' numbers
+
+// Set by the Python binding.
+struct Host {
+  // The descriptor to which the program's own prints go, or -1 if they go to no file.
+  int (*console_descriptor)(Console console);
+  void (*write_to_console)(Console console, std::string_view text);
+  // The class name of a Python object. Needs no interpreter lock.
+  std::string_view (*class_name)(const void* object);
+};
+extern std::atomic<const Host*> host;
+
+// Set by the dispatch layer when it is loaded.
+struct Capture {
+  // Starts or stops intercepting ops. Throws if that is impossible.
+  void (*set_active)(bool active);
+  // Marks the calling thread, and the work it launches, for `this_thread`. Returns the mark.
+  uint64_t (*mark_thread)();
+  // Keeps the dispatch key off the calling thread, or lets it back on. Returns the old setting.
+  bool (*hold_key_down)(bool down);
+  const char* (*key_name)();
+};
+extern std::atomic<const Capture*> capture;
+
+}  // namespace simple_trace

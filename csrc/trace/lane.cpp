@@ -1,0 +1,103 @@
+#include "trace/lane.h"
+
+#include <unistd.h>
+
+#include <mutex>
+#include <unordered_map>
+#include <utility>
+
+#include "trace/per_thread.h"
+#include "trace/switchboard.h"
+
+namespace simple_trace {
+namespace {
+
+thread_local int living_no_trace_guards = 0;
+
+struct ThreadLanes {
+  uint64_t generation = 0;
+  std::shared_ptr<Lane> lane;
+  uint32_t forks = 0;
+  std::unordered_map<const Destination*, std::shared_ptr<Lane::Position>> positions;
+
+  void refresh() {
+    const std::lock_guard lock(process::mutex());
+    generation = process::generation;
+    if (std::exchange(forks, process::forks) != process::forks) positions.clear();
+    std::shared_ptr<Session> session = active_session();
+    const ThreadId thread{getpid(), gettid(), process::rank()};
+    if (!session || !session->traces_rank(thread.rank)) {
+      lane = nullptr;
+    } else if (!lane || &lane->session() != session.get() || lane->thread() != thread) {
+      auto& position = positions[&session->destination];
+      if (!position) position = std::make_shared<Lane::Position>();
+      lane = std::make_shared<Lane>(std::move(session), thread, position);
+    }
+  }
+};
+
+}  // namespace
+
+NoTraceGuard::NoTraceGuard() {
+  ++living_no_trace_guards;
+}
+
+NoTraceGuard::~NoTraceGuard() {
+  --living_no_trace_guards;
+}
+
+bool Lane::muted() {
+  return living_no_trace_guards > 0;
+}
+
+const std::shared_ptr<Lane>& Lane::current() {
+  auto* lanes = per_thread<ThreadLanes>();
+  if (lanes == nullptr) [[unlikely]] {
+    static const auto& none = *new std::shared_ptr<Lane>;
+    return none;
+  }
+  if (lanes->generation != process::generation.load(std::memory_order_acquire)) lanes->refresh();
+  return lanes->lane;
+}
+
+void Lane::release_stale() {
+  auto* lanes = per_thread<ThreadLanes>();
+  if (lanes == nullptr || !lanes->lane || lanes->lane->session_ == active_session()) return;
+  lanes->lane = nullptr;
+  lanes->generation = 0;
+}
+
+Lane::Lane(std::shared_ptr<Session> session, const ThreadId& thread,
+           std::shared_ptr<Position> position)
+    : session_(std::move(session)),
+      thread_(thread),
+      position_(std::move(position)),
+      filter_(session_->options) {}
+
+bool Lane::begin(const Op& op, Call& call) {
+  if (!sink_) [[unlikely]] {
+    const std::lock_guard lock(process::mutex());
+    sink_ = session_->open_sink(thread_);
+  }
+  call.op = &op;
+  call.thread = thread_;
+  call.index = position_->next_index++;
+  call.depth = position_->depth++;
+  call.arguments.clear();
+  call.results.clear();
+  call.duration_ns = kUntimed;
+  call.fell_back_to_cpu = false;
+  call.raised = false;
+  call.error.clear();
+  return filter_.shows(call);
+}
+
+void Lane::call_into(const Call& call) {
+  if (usable()) sink_->call_into(call);
+}
+
+void Lane::step_out(const Call& call) {
+  if (usable()) sink_->step_out(call);
+}
+
+}  // namespace simple_trace

@@ -1,0 +1,233 @@
+#include "trace/options.h"
+
+#include <spdlog/fmt/fmt.h>
+#include <spdlog/fmt/ranges.h>
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <stdexcept>
+#include <variant>
+
+#include "trace/spelling.h"
+
+namespace simple_trace {
+namespace {
+
+constexpr size_t kMaxValueLength = 4096;
+
+// A reader returns the value in its one spelling, or throws what should have been given.
+using Reader = std::string (*)(std::string_view value);
+
+std::string read_switch(std::string_view value) {
+  if (const auto on = parse_switch(value)) return *on ? "1" : "0";
+  throw std::invalid_argument("use 1 or 0 (also on, off, true, false)");
+}
+
+template <int Least>
+std::string read_count(std::string_view value) {
+  const auto number = parse_integer(value);
+  if (number && *number >= Least && *number <= std::numeric_limits<int>::max()) {
+    return std::to_string(*number);
+  }
+  throw std::invalid_argument(fmt::format("use a whole number from {} up", Least));
+}
+
+std::string read_glob(std::string_view value) {
+  return std::string(trimmed(value));
+}
+
+std::string read_skip(std::string_view value) {
+  return lowercase(trimmed(value)) == "views" ? "views" : read_glob(value);
+}
+
+std::string read_word(std::string_view value, std::initializer_list<std::string_view> words) {
+  std::string word = lowercase(trimmed(value));
+  if (std::ranges::find(words, word) != words.end()) return word;
+  throw std::invalid_argument(fmt::format("did you mean '{}'? The choices are {}",
+                                          nearest(word, words), fmt::join(words, ", ")));
+}
+
+std::string read_format(std::string_view value) {
+  return read_word(value, {"default", "ipex"});
+}
+
+std::string read_output(std::string_view value) {
+  std::string lower = lowercase(trimmed(value));
+  if (lower == "stdout" || lower == "stderr") return lower;
+  if (lower.ends_with(".json") || lower.ends_with(".jsonl") || lower.ends_with(".trace")) {
+    throw std::invalid_argument("the trace is text, so name a file such as trace.txt");
+  }
+  return std::string(value);
+}
+
+struct Option {
+  std::string_view name;
+  std::string_view placeholder;  // empty if the name may stand alone
+  std::variant<bool Options::*, std::optional<bool> Options::*, int Options::*,
+               std::string Options::*, std::vector<int> Options::*,
+               std::vector<std::string> Options::*>
+      field;
+  Reader read;
+  std::string_view help;
+};
+
+// clang-format off
+constexpr Option kOptions[] = {
+  {"shapes", "", &Options::shapes, read_switch, "dtype, shape and device of tensors, and the other arguments"},
+  {"norms", "", &Options::norms, read_switch, "shapes, plus each result's norm, min, max, mean, NaN and Inf counts"},
+  {"hashes", "", &Options::hashes, read_switch, "shapes, plus a 64-bit hash of each result's values"},
+  {"timing", "", &Options::timing, read_switch, "each op's duration"},
+  {"output", "PATH", &Options::output, read_output, "stdout (the default), stderr or a text file"},
+  {"op", "GLOB", &Options::op, read_glob, "show only these ops; repeat for more"},
+  {"skip", "GLOB", &Options::skip, read_skip, "hide these ops; skip=views hides views and allocations"},
+  {"depth", "N", &Options::depth, read_count<1>, "show N levels; 1 is what the program itself called"},
+  {"rank", "N", &Options::rank, read_count<0>, "trace only this rank; repeat for more"},
+  {"this_thread", "", &Options::this_thread, read_switch, "trace only the enabling thread and the work it launches"},
+  {"sync", "", &Options::sync, read_switch, "wait for the device after each op"},
+  {"format", "NAME", &Options::format, read_format, "default, or ipex for the columns of IPEX's Simple Trace"},
+};
+// clang-format on
+
+using Texts = std::vector<std::string>;
+
+void store(bool& field, const std::string& value) {
+  field = value == "1";
+}
+void store(std::optional<bool>& field, const std::string& value) {
+  field = value == "1";
+}
+void store(int& field, const std::string& value) {
+  field = std::stoi(value);
+}
+void store(std::string& field, const std::string& value) {
+  field = value;
+}
+template <class Item>
+void store(std::vector<Item>& field, const std::string& value) {
+  store(field.emplace_back(), value);
+}
+
+Texts spell(bool field) {
+  return field ? Texts{"1"} : Texts{};
+}
+Texts spell(std::optional<bool> field) {
+  return field ? Texts{*field ? "1" : "0"} : Texts{};
+}
+Texts spell(int field) {
+  return field != 0 ? Texts{std::to_string(field)} : Texts{};
+}
+Texts spell(const std::string& field) {
+  return field.empty() ? Texts{} : Texts{field};
+}
+Texts spell(const Texts& field) {
+  return field;
+}
+Texts spell(const std::vector<int>& field) {
+  Texts texts;
+  for (const int number : field) texts.push_back(std::to_string(number));
+  return texts;
+}
+
+bool is_list(const Option& option) {
+  return std::holds_alternative<std::vector<int> Options::*>(option.field) ||
+         std::holds_alternative<Texts Options::*>(option.field);
+}
+
+const Option& find_option(std::string_view typed) {
+  const std::string name = lowercase(trimmed(typed));
+  std::vector<std::string_view> names;
+  for (const Option& option : kOptions) {
+    if (option.name == name) return option;
+    names.push_back(option.name);
+  }
+  throw std::invalid_argument(
+      fmt::format("unknown option {}; did you mean '{}'? SIMPLE_TRACE=help lists them all",
+                  quote(typed), nearest(name, names)));
+}
+
+std::string read_value(const Option& option, std::string_view value) {
+  if (trimmed(value).empty()) {
+    throw std::invalid_argument(fmt::format("option '{0}' needs a value, as in {0}={1}",
+                                            option.name,
+                                            option.placeholder.empty() ? "1" : option.placeholder));
+  }
+  try {
+    if (value.size() > kMaxValueLength || value.find('\0') != std::string_view::npos) {
+      throw std::invalid_argument(
+          fmt::format("use at most {} bytes, none of them zero", kMaxValueLength));
+    }
+    return option.read(value);
+  } catch (const std::invalid_argument& remedy) {
+    throw std::invalid_argument(
+        fmt::format("bad value {} for option '{}': {}", quote(value), option.name, remedy.what()));
+  }
+}
+
+}  // namespace
+
+Options parse_options(const OptionItems& items) {
+  Options options;
+  std::map<std::string_view, std::string> given;
+  for (const auto& [name, typed] : items) {
+    const Option& option = find_option(name);
+    const std::string value = read_value(option, typed);
+    const std::string& first = given.try_emplace(option.name, value).first->second;
+    if (first != value && !is_list(option)) {
+      throw std::invalid_argument(fmt::format("option '{}' takes one value, but got {} and {}",
+                                              option.name, quote(first), quote(value)));
+    }
+    std::visit([&](auto field) { store(options.*field, value); }, option.field);
+  }
+  return options;
+}
+
+OptionItems option_items(const Options& options) {
+  OptionItems items;
+  for (const Option& option : kOptions) {
+    const Texts texts = std::visit([&](auto field) { return spell(options.*field); }, option.field);
+    for (const std::string& text : texts) items.emplace_back(option.name, text);
+  }
+  return items;
+}
+
+Options normalised(const Options& options) {
+  return parse_options(option_items(options));
+}
+
+Request parse_request(std::string_view text) {
+  Request request;
+  OptionItems items;
+  std::optional<bool> on;
+  while (!text.empty()) {
+    const size_t comma = std::min(text.find(','), text.size());
+    const std::string_view item = trimmed(text.substr(0, comma));
+    text.remove_prefix(std::min(comma + 1, text.size()));
+    if (item.empty()) continue;
+    if (const size_t equals = item.find('='); equals != std::string_view::npos) {
+      items.emplace_back(trimmed(item.substr(0, equals)), trimmed(item.substr(equals + 1)));
+    } else if (const auto word = parse_switch(item)) {
+      on = word;
+    } else if (lowercase(item) == "help") {
+      request.help = true;
+    } else {
+      items.emplace_back(item, find_option(item).placeholder.empty() ? "1" : "");
+    }
+  }
+  if (!request.help && on.value_or(!items.empty())) request.options = parse_options(items);
+  return request;
+}
+
+std::string options_help() {
+  std::string help =
+      "SIMPLE_TRACE shows every operator that a PyTorch program runs. Set it to 1, or to options\n"
+      "separated by commas, as in SIMPLE_TRACE=norms,depth=1,output=trace.txt\n";
+  for (const Option& option : kOptions) {
+    const std::string usage = fmt::format(
+        "{}{}{}", option.name, option.placeholder.empty() ? "" : "=", option.placeholder);
+    help += fmt::format("\n  {:<13}{}", usage, option.help);
+  }
+  return help;
+}
+
+}  // namespace simple_trace

@@ -1,0 +1,128 @@
+#include "trace/switchboard.h"
+
+#include <spdlog/fmt/fmt.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <mutex>
+#include <vector>
+
+#include "sinks/messages.h"
+#include "trace/host.h"
+#include "trace/lane.h"
+#include "trace/options.h"
+#include "trace/spelling.h"
+
+namespace simple_trace {
+namespace {
+
+constexpr uint64_t kPlainSwitch = 0;  // the id that enable and disable share
+
+struct Decision {
+  uint64_t id;
+  std::shared_ptr<Session> session;  // null for "off"
+};
+
+// Oldest first. Use it under process::mutex().
+std::vector<Decision>& decisions() {
+  static auto& all = *new std::vector<Decision>;
+  return all;
+}
+
+// Drops the decision `id`, then lets `change` add one, and makes the newest take effect.
+template <class Change>
+void decide(uint64_t id, const Change& change) {
+  std::shared_ptr<Session> session;
+  std::string failure;
+  {
+    const std::lock_guard lock(process::mutex());
+    std::erase_if(decisions(), [id](const Decision& decision) { return decision.id == id; });
+    change(decisions());
+    ++process::generation;
+    session = active_session();
+    try {
+      if (const Capture* hooks = capture) hooks->set_active(session != nullptr);
+    } catch (const std::exception& error) {
+      failure = error.what();
+    }
+  }
+  if (session && !failure.empty()) stop_after_failure(*session, failure);
+  Lane::release_stale();
+}
+
+void add_decision(uint64_t id, std::shared_ptr<Session> session) {
+  decide(id, [&](auto& all) { all.push_back({id, std::move(session)}); });
+}
+
+void drop_decision(uint64_t id) {
+  decide(id, [](auto& /*all*/) {});
+}
+
+uint64_t new_decision_id() {
+  static std::atomic<uint64_t> last{kPlainSwitch};
+  return ++last;
+}
+
+}  // namespace
+
+std::shared_ptr<Session> active_session() {
+  const std::lock_guard lock(process::mutex());
+  if (decisions().empty()) return nullptr;
+  const std::shared_ptr<Session>& newest = decisions().back().session;
+  return newest && !newest->failed ? newest : nullptr;
+}
+
+void stop_after_failure(Session& session, std::string_view reason) {
+  if (session.failed.exchange(true)) return;
+  drop_decision(new_decision_id());
+  report(fmt::format("tracing stopped: {}", reason.substr(0, reason.find('\n'))));
+}
+
+void enable_simple_trace(const Options& options) {
+  add_decision(kPlainSwitch, std::make_shared<Session>(options));
+}
+
+void disable_simple_trace() {
+  add_decision(kPlainSwitch, nullptr);
+}
+
+bool using_simple_trace() {
+  return active_session() != nullptr;
+}
+
+TraceGuard::TraceGuard(const Options& options) : id_(new_decision_id()) {
+  add_decision(id_, std::make_shared<Session>(options));
+}
+
+TraceGuard::~TraceGuard() {
+  drop_decision(id_);
+}
+
+std::optional<Options> options_from_environment() {
+  static std::atomic<bool> obeyed{false};
+  if (obeyed.exchange(true)) return std::nullopt;
+  const char* text = std::getenv("SIMPLE_TRACE");
+  if (text == nullptr || trimmed(text).empty()) {
+    const char* ipex = std::getenv("IPEX_SIMPLE_TRACE");
+    const bool on = ipex != nullptr && parse_switch(ipex).value_or(false);
+    return on ? std::optional(Options{}) : std::nullopt;
+  }
+  try {
+    const Request request = parse_request(text);
+    if (request.help) report(options_help());
+    return request.options;
+  } catch (const std::exception& error) {
+    report(fmt::format("not tracing: {}", error.what()));
+    return std::nullopt;
+  }
+}
+
+void enable_or_report(const Options& options) {
+  try {
+    enable_simple_trace(options);
+  } catch (const std::exception& error) {
+    report(fmt::format("not tracing: {}", error.what()));
+  }
+}
+
+}  // namespace simple_trace

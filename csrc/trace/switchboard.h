@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "trace/session.h"
+
+// The on/off state behind the public switches.
+namespace simple_trace {
+
+// The session that decides now, or null while tracing is off.
+std::shared_ptr<Session> active_session();
+
+// Ends a session because of a failure inside the tracer, with one message however many threads
+// report it.
+void stop_after_failure(Session& session, std::string_view reason);
+
+// Obeys SIMPLE_TRACE and IPEX_SIMPLE_TRACE, the first time it is called. Returns the options to
+// enable, if any. Help and mistakes are printed, not thrown.
+std::optional<Options> options_from_environment();
+// Enables, turning an error into a message.
+void enable_or_report(const Options& options);
+
+}  // namespace simple_trace

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+// Shows every operator that a PyTorch program runs. Tracing is process-wide: the newest enable,
+// disable or living TraceGuard decides, and its options replace the others'.
+namespace simple_trace {
+
+// See docs/options.md. New fields go last, so that designated initialisers keep compiling.
+struct Options {
+  std::optional<bool> shapes{};
+  bool norms = false;
+  bool hashes = false;
+  std::optional<bool> timing{};
+  std::string output{};  // "stdout" (or empty), "stderr" or a path
+  std::vector<std::string> op{};
+  std::vector<std::string> skip{};
+  int depth = 0;  // 0 shows every level
+  std::vector<int> rank{};
+  bool this_thread = false;
+  bool sync = false;
+  std::string format{};  // "default" (or empty) or "ipex"
+};
+
+// Throws std::invalid_argument for a bad option or an unwritable path, and then changes nothing.
+void enable_simple_trace(const Options& options = {});
+void disable_simple_trace();
+bool using_simple_trace();
+
+// Traces while it lives. Guards may end in any order and on any thread.
+class TraceGuard {
+ public:
+  TraceGuard() : TraceGuard(Options{}) {}
+  explicit TraceGuard(const Options& options);
+  ~TraceGuard();
+  TraceGuard(const TraceGuard&) = delete;
+  TraceGuard& operator=(const TraceGuard&) = delete;
+
+ private:
+  uint64_t id_;
+};
+
+// Keeps this thread's ops out of the trace while it lives.
+class NoTraceGuard {
+ public:
+  NoTraceGuard();
+  ~NoTraceGuard();
+  NoTraceGuard(const NoTraceGuard&) = delete;
+  NoTraceGuard& operator=(const NoTraceGuard&) = delete;
+};
+
+}  // namespace simple_trace
