@@ -1,0 +1,15 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB native_sources CONFIGURE_DEPENDS native/*.cpp)
+nanobind_add_module(_native NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${native_sources})
+target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
+target_link_libraries(_native PRIVATE simple_trace_core)
+
+install(TARGETS _native simple_trace_core LIBRARY DESTINATION torch_simple_trace)
+install(FILES _torch_simple_trace_autoload.py DESTINATION .)
+# csrc/dispatch travels as source, with the headers it includes, to meet the user's own torch.
+set(sources torch_simple_trace/_sources)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/csrc/dispatch DESTINATION ${sources})
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/csrc/ ${PROJECT_SOURCE_DIR}/include/
+  DESTINATION ${sources} FILES_MATCHING PATTERN *.h)

@@ -1,0 +1,52 @@
+#include "interpreter.h"
+
+#include <pthread.h>
+
+#include <atomic>
+#include <chrono>
+#include <stdexcept>
+#include <thread>
+
+namespace simple_trace::python {
+namespace {
+
+namespace nb = nanobind;
+
+std::atomic<bool> shutting_down{false};
+std::atomic<int> visitors{0};
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { visitors = 0; });
+
+struct Visit {
+  Visit() { ++visitors; }
+  ~Visit() { --visitors; }
+  Visit(const Visit&) = delete;
+  Visit& operator=(const Visit&) = delete;
+};
+
+}  // namespace
+
+bool with_interpreter(const std::function<void()>& work) {
+  const Visit visit;
+  if (shutting_down) return false;
+  const nb::gil_scoped_acquire lock;
+  const nb::error_scope error_in_flight;
+  try {
+    work();
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_KeyboardInterrupt)) {
+      throw std::runtime_error(nb::repr(error.value()).c_str());
+    }
+    PyErr_SetInterrupt();
+  }
+  return true;
+}
+
+void stop_using_interpreter() {
+  shutting_down = true;
+  const nb::gil_scoped_release unlocked;
+  for (int waited_ms = 0; visitors > 0 && waited_ms < 2000; ++waited_ms) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+}  // namespace simple_trace::python

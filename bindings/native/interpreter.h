@@ -1,0 +1,17 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <functional>
+
+namespace simple_trace::python {
+
+// Runs `work` with the interpreter lock, from any thread, and returns true; or returns false if
+// Python is shutting down, when taking the lock would end the thread. A Python error in `work`
+// becomes a std::runtime_error, except Ctrl-C, which is handed back to the program.
+bool with_interpreter(const std::function<void()>& work);
+
+// For atexit. Waits for calls in progress on other threads.
+void stop_using_interpreter();
+
+}  // namespace simple_trace::python

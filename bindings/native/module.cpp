@@ -1,0 +1,104 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+#include <simple_trace/simple_trace.h>
+
+#include <cstdlib>
+#include <deque>
+#include <optional>
+
+#include "interpreter.h"
+#include "python_host.h"
+#include "sinks/messages.h"
+#include "trace/destination.h"
+#include "trace/host.h"
+#include "trace/options.h"
+#include "trace/switchboard.h"
+
+namespace nb = nanobind;
+namespace st = simple_trace;
+
+namespace {
+
+// Values cross as bytes, since a path need not be UTF-8.
+using ByteItems = std::vector<std::pair<std::string, nb::bytes>>;
+
+st::Options from_python(const ByteItems& items) {
+  st::OptionItems texts;
+  for (const auto& [name, value] : items) {
+    texts.emplace_back(name, std::string(value.c_str(), value.size()));
+  }
+  return st::parse_options(texts);
+}
+
+ByteItems to_python(const st::Options& options) {
+  ByteItems items;
+  for (const auto& [name, text] : st::option_items(options)) {
+    items.emplace_back(name, nb::bytes(text.data(), text.size()));
+  }
+  return items;
+}
+
+std::optional<ByteItems> options_from_environment() {
+  const auto options = st::options_from_environment();
+  return options ? std::optional(to_python(*options)) : std::nullopt;
+}
+
+std::optional<ByteItems> active_options() {
+  const auto session = st::active_session();
+  if (!session) return std::nullopt;
+  st::Options options = session->options;
+  if (!session->destination.console()) options.output = session->destination.path();
+  return to_python(options);
+}
+
+// Ends when told to, not when Python collects it.
+struct Guard {
+  explicit Guard(const ByteItems& items) : guard(std::in_place, from_python(items)) {}
+  std::optional<st::TraceGuard> guard;
+};
+
+thread_local std::deque<st::NoTraceGuard> no_trace_guards;
+
+void translate_error(const std::exception_ptr& exception, void* /*payload*/) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const std::invalid_argument& error) {
+    PyErr_Format(PyExc_ValueError, "%s", error.what());  // tolerates a path that is not UTF-8
+  }
+}
+
+}  // namespace
+
+NB_MODULE(_native, module) {
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate_error);
+  st::python::install_host();
+
+  module.def("check_options", [](const ByteItems& items) { from_python(items); });
+  module.def("options_from_environment", options_from_environment);
+  module.def("active_options", active_options);
+  module.def("enable", [](const ByteItems& items) { st::enable_simple_trace(from_python(items)); });
+  module.def("disable", st::disable_simple_trace);
+  module.def("enabled", st::using_simple_trace);
+  nb::class_<Guard>(module, "Guard").def(nb::init<const ByteItems&>()).def("end", [](Guard& self) {
+    self.guard.reset();
+  });
+
+  module.def("mute", [] { no_trace_guards.emplace_back(); });
+  module.def("unmute", [] {
+    if (!no_trace_guards.empty()) no_trace_guards.pop_back();
+  });
+  module.def("hold_key_down", [](bool down) { return st::capture.load()->hold_key_down(down); });
+  module.def("set_rank", st::process::set_rank);
+  module.def("report", [](const nb::bytes& text) { st::report({text.c_str(), text.size()}); });
+  module.def("stop_using_interpreter", st::python::stop_using_interpreter);
+  module.def("owners_variable", [] {
+    const char* value = std::getenv(st::Destination::kOwnersVariable);
+    return std::pair<std::string, std::string>(st::Destination::kOwnersVariable,
+                                               value != nullptr ? value : "");
+  });
+  module.def("dispatch_key_name", [] { return st::capture.load()->key_name(); });
+}

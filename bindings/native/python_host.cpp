@@ -1,0 +1,39 @@
+#include "python_host.h"
+
+#include "interpreter.h"
+#include "trace/host.h"
+
+namespace simple_trace::python {
+namespace {
+
+namespace nb = nanobind;
+
+nb::object console_function(const char* name) {
+  return nb::module_::import_("torch_simple_trace._console").attr(name);
+}
+
+int console_descriptor(Console console) {
+  int descriptor = static_cast<int>(console);
+  with_interpreter([&] { descriptor = nb::cast<int>(console_function("descriptor")(descriptor)); });
+  return descriptor;
+}
+
+void write_to_console(Console console, std::string_view text) {
+  with_interpreter([&] {
+    console_function("write")(static_cast<int>(console), nb::bytes(text.data(), text.size()));
+  });
+}
+
+std::string_view class_name(const void* object) {
+  return static_cast<const PyObject*>(object)->ob_type->tp_name;
+}
+
+constexpr Host kHost{console_descriptor, write_to_console, class_name};
+
+}  // namespace
+
+void install_host() {
+  host = &kHost;
+}
+
+}  // namespace simple_trace::python

@@ -1,0 +1,43 @@
+"""Carries tracing into child processes that do not come from a plain fork."""
+
+import multiprocessing
+import os
+from collections.abc import Callable
+
+from torch_simple_trace import _native
+
+_Items = list[tuple[str, bytes]]
+_KEY = "simple_trace"
+
+
+class _Inheritance:
+    """Enables tracing in the process that unpickles it."""
+
+    def __init__(self, items: _Items) -> None:
+        self._items = items
+
+    def __reduce__(self) -> tuple[Callable[[_Items], "_Inheritance"], tuple[_Items]]:
+        return _inherit, (self._items,)
+
+
+def _inherit(items: _Items) -> _Inheritance:
+    from torch_simple_trace import _switches
+
+    _switches.enable_or_report(items)
+    return _Inheritance(items)
+
+
+def pass_on(items: _Items | None) -> None:
+    """Make processes that `multiprocessing` spawns from now on trace with `items`."""
+    # A new Process copies this private dictionary, and "spawn" and "forkserver" pickle the copy.
+    # An environment variable would also reach subprocesses whose output the program parses.
+    inherited = vars(multiprocessing.current_process()).get("_config", {})
+    if items is None or "this_thread" in dict(items):
+        inherited.pop(_KEY, None)
+    else:
+        inherited[_KEY] = _Inheritance(items)
+
+    # os.environ is a snapshot that misses what C++ has set.
+    name, owners = _native.owners_variable()
+    if owners:
+        os.environ[name] = owners

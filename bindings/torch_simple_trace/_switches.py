@@ -1,0 +1,142 @@
+"""Turns tracing on and off."""
+
+import contextlib
+import functools
+import importlib.util
+import os
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from typing import TypeAlias
+
+from torch_simple_trace import _children, _console, _native
+
+_Scalar: TypeAlias = bool | int | str | os.PathLike[str]
+OptionValue: TypeAlias = _Scalar | Iterable[_Scalar] | None
+Items: TypeAlias = list[tuple[str, bytes]]
+
+_switching = threading.RLock()
+os.register_at_fork(
+    before=_switching.acquire, after_in_parent=_switching.release, after_in_child=_switching.release
+)
+
+
+def enable_simple_trace(**options: OptionValue) -> None:
+    """Trace the whole process from now on, with these options in place of any earlier ones.
+
+    Raises ValueError for a bad option or an unwritable path. `SIMPLE_TRACE=help` lists the options.
+    """
+    enable_items(_items(options))
+
+
+def disable_simple_trace() -> None:
+    """Stop tracing."""
+    with _switch():
+        _native.disable()
+
+
+def using_simple_trace() -> bool:
+    """Whether tracing is on."""
+    return _native.enabled()
+
+
+def simple_trace(**options: OptionValue) -> "contextlib._GeneratorContextManager[None]":
+    """Trace inside a `with` block or a decorated function, then let the switch before decide."""
+    return _guarded(_items(options))
+
+
+@contextlib.contextmanager
+def no_trace() -> Iterator[None]:
+    """Keep this thread's ops out of the trace, inside a `with` block or a decorated function."""
+    _native.mute()
+    try:
+        yield
+    finally:
+        _native.unmute()
+
+
+def enable_items(items: Items) -> None:
+    with _switch():
+        _load_tracer()
+        _native.enable(items)
+
+
+def enable_or_report(items: Items) -> None:
+    try:
+        enable_items(items)
+    except (OSError, RuntimeError, ValueError) as error:
+        _console.report(f"not tracing: {error}")
+
+
+def obey_environment() -> None:
+    items = _native.options_from_environment()
+    if items is not None:
+        enable_or_report(items)
+
+
+def meet_torch() -> None:
+    """Import torch if it is installed, and give it the names that IPEX used to."""
+    if importlib.util.find_spec("torch") is None:
+        return
+    import torch
+
+    for switch in enable_simple_trace, disable_simple_trace, using_simple_trace, simple_trace:
+        if not hasattr(torch.xpu, switch.__name__):
+            setattr(torch.xpu, switch.__name__, switch)
+    obey_environment()
+
+
+@contextlib.contextmanager
+def _guarded(items: Items) -> Iterator[None]:
+    with _switch():
+        _load_tracer()
+        guard = _native.Guard(items)
+    try:
+        yield
+    finally:
+        with _switch():
+            guard.end()
+
+
+@contextlib.contextmanager
+def _switch() -> Iterator[None]:
+    """Around any change, after which whatever follows the switch is brought up to date."""
+    with _switching:
+        yield
+        _children.pass_on(_native.active_options())
+        internals = sys.modules.get("torch_simple_trace._torch_internals")
+        if internals is not None:
+            internals.follow_switch(_native.enabled())
+
+
+@functools.cache
+def _load_tracer() -> None:
+    import ctypes
+
+    from torch_simple_trace import _build
+
+    path = _build.library()
+    try:
+        ctypes.CDLL(str(path))
+    except OSError as error:
+        raise RuntimeError(
+            f"the compiled tracer does not fit this system: delete {path.parent} to rebuild it"
+        ) from error
+
+    from torch_simple_trace import _torch_internals
+
+    _torch_internals.install()
+
+
+def _items(options: dict[str, OptionValue]) -> Items:
+    """Spell the keywords as SIMPLE_TRACE would, so that one parser checks both."""
+    items: Items = []
+    for name, given in options.items():
+        if given is None:
+            continue
+        several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+        for value in given if several else [given]:  # type: ignore[union-attr]
+            text = value if isinstance(value, bytes | os.PathLike) else str(value)
+            items.append((name, os.fsencode(text)))
+    _native.check_options(items)
+    return items

@@ -1,0 +1,143 @@
+"""Every use of a private Python API of torch.
+
+Each adapter has a test that fails when torch changes what it relies on. At run time such a change
+costs only the adapter's feature, with one message.
+"""
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch_simple_trace import _console, _native
+from torch_simple_trace._after_import import after_import
+
+# Modules are typed as Any, since nothing in them is promised.
+_Adapter = Callable[[Any], None]
+_adapters: list[tuple[str, str, _Adapter]] = []
+
+
+def _adapts(module: str, *, otherwise: str) -> Callable[[_Adapter], _Adapter]:
+    def register(adapter: _Adapter) -> _Adapter:
+        _adapters.append((module, otherwise, adapter))
+        return adapter
+
+    return register
+
+
+def install() -> None:
+    """Adapt each part of torch as it is imported; Dynamo alone takes over a second to load."""
+    for module, otherwise, adapter in _adapters:
+        after_import(module, functools.partial(_apply, adapter, otherwise))
+
+
+def _apply(adapter: _Adapter, otherwise: str, module: Any) -> None:
+    try:
+        adapter(module)
+    except (AttributeError, TypeError) as error:
+        _console.report(
+            f"torch {torch.__version__} differs from those known ({error}), so {otherwise}; "
+            "upgrade torch-simple-trace"
+        )
+
+
+@_adapts("torch._ops", otherwise="torch.cond and flex_attention may fail while tracing")
+def _let_higher_order_ops_pass(ops: Any) -> None:
+    """They dispatch in Python, where the fallback does not exist."""
+    key = torch._C._dispatch_key_parse(_native.dispatch_key_name())
+    ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(key)
+    for op in ops._higher_order_ops.values():
+        op.fallthrough(key)
+
+
+@_adapts("torch._dynamo.eval_frame", otherwise="switching the tracer may recompile graphs")
+def _hide_key_from_guards(eval_frame: Any) -> None:
+    """Dynamo's guards compare dispatch keys, so the key is down whenever Dynamo is watching."""
+    set_eval_frame = eval_frame._maybe_set_eval_frame
+
+    def set_eval_frame_and_key(callback: object) -> object:
+        _native.hold_key_down(callback is not None)
+        return set_eval_frame(callback)
+
+    eval_frame._maybe_set_eval_frame = set_eval_frame_and_key
+
+
+@_adapts("torch._dynamo.callback", otherwise="ops run by the compiler may appear in the trace")
+def _mute_compilation(callback: Any) -> None:
+    """The public compile callbacks would do, but `torch.compiler.reset()` erases them."""
+    handler = callback.CompilationCallbackHandler
+    install_callbacks = handler.install_callbacks
+
+    @contextlib.contextmanager
+    def install_callbacks_and_mute(*args: object, **kwargs: object) -> Iterator[None]:
+        _native.mute()
+        was_down = _native.hold_key_down(True)
+        try:
+            with install_callbacks(*args, **kwargs):
+                yield
+        finally:
+            _native.hold_key_down(was_down)
+            _native.unmute()
+
+    handler.install_callbacks = install_callbacks_and_mute
+
+
+@_adapts("torch.distributed.distributed_c10d", otherwise="ranks are known only from RANK")
+def _follow_process_group(c10d: Any) -> None:
+    """Jobs started by mp.spawn, Slurm or MPI have no RANK in their environment."""
+    update_default_pg = c10d._update_default_pg
+
+    def note_rank(group: Any) -> None:
+        if isinstance(group, c10d.ProcessGroup) and group.size() > 1:
+            _native.set_rank(group.rank())
+
+    def update_default_pg_and_rank(pg: object) -> None:
+        update_default_pg(pg)
+        note_rank(pg)
+
+    note_rank(c10d._world.default_pg)
+    c10d._update_default_pg = update_default_pg_and_rank
+
+
+class _CustomOpShortcuts:
+    """Some torch versions call Python custom ops by a shortcut that RecordFunction cannot see.
+
+    The net needs to see them, so the shortcut is closed while tracing is on.
+    """
+
+    def __init__(self) -> None:
+        self.overloads: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.closed = False
+        self.set_open: Callable[[Any, bool], None] = lambda overload, is_open: None
+
+    def close(self, closed: bool) -> None:
+        if closed != self.closed:
+            self.closed = closed
+            for overload in list(self.overloads):
+                self.set_open(overload, not closed)
+
+
+_shortcuts = _CustomOpShortcuts()
+
+
+@_adapts("torch._library.custom_ops", otherwise="custom ops may be missed in compiled code")
+def _watch_custom_op_shortcuts(custom_ops: Any) -> None:
+    overload_type: Any = torch._ops.OpOverload
+    if not hasattr(overload_type, "_enable_pyobj_dispatch"):
+        return
+    _shortcuts.set_open = overload_type._enable_pyobj_dispatch
+
+    def enable_unless_tracing(overload: object, enabled: bool = True) -> None:
+        (_shortcuts.overloads.add if enabled else _shortcuts.overloads.discard)(overload)
+        _shortcuts.set_open(overload, enabled and not _shortcuts.closed)
+
+    for definition in list(custom_ops.OPDEFS.values()):
+        if definition._opoverload._is_pyobj_dispatcher_enabled():
+            enable_unless_tracing(definition._opoverload)
+    overload_type._enable_pyobj_dispatch = enable_unless_tracing
+
+
+def follow_switch(tracing: bool) -> None:
+    _shortcuts.close(tracing)
