@@ -1,0 +1,33 @@
+find_package(Catch2 QUIET)
+if(NOT Catch2_FOUND)
+  FetchContent_Declare(Catch2
+    URL https://github.com/catchorg/Catch2/archive/refs/tags/v3.7.1.tar.gz
+    DOWNLOAD_EXTRACT_TIMESTAMP ON)
+  FetchContent_MakeAvailable(Catch2)
+endif()
+# The tests' own speed hardly matters, and Catch2 is slow to optimise.
+add_compile_options(-O0)
+add_library(test_main OBJECT main.cpp)
+target_link_libraries(test_main PUBLIC Catch2::Catch2)
+target_include_directories(test_main PUBLIC .)
+
+file(GLOB core_tests CONFIGURE_DEPENDS core/*.cpp)
+add_executable(core_tests ${core_tests})
+set_target_properties(core_tests PROPERTIES UNITY_BUILD ${SIMPLE_TRACE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+target_link_libraries(core_tests PRIVATE simple_trace_objects test_main)
+add_test(NAME core COMMAND core_tests)
+
+if(NOT SIMPLE_TRACE_WITH_TORCH)
+  return()
+endif()
+
+add_executable(torch_tests with_torch/tracing_test.cpp)
+target_link_libraries(torch_tests PRIVATE simple_trace::simple_trace test_main)
+add_test(NAME with_torch COMMAND torch_tests)
+
+# These two are run by the Python tests.
+add_executable(unaware_program with_torch/unaware_program.cpp)
+target_link_libraries(unaware_program PRIVATE simple_trace::simple_trace)
+add_library(late_device MODULE with_torch/late_device.cpp)
+target_link_libraries(late_device PRIVATE simple_trace::torch)
+target_compile_definitions(late_device PRIVATE NDEBUG)

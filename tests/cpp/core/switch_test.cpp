@@ -1,0 +1,108 @@
+#include <simple_trace/simple_trace.h>
+
+#include <atomic>
+#include <map>
+#include <optional>
+#include <thread>
+
+#include "catch.h"
+#include "scratch_folder.h"
+#include "trace/lane.h"
+
+namespace simple_trace {
+namespace {
+
+// Reports an op as the dispatch layer does.
+void run_op(std::string_view name, const std::function<void()>& inside = [] {}) {
+  const std::shared_ptr<Lane> lane = Lane::current();
+  if (!lane) return inside();
+  Call call;
+  const bool shown = lane->begin(Op::intern(Symbol(name), Symbol("CPU"), 0), call);
+  if (shown) lane->call_into(call);
+  inside();
+  if (shown) lane->step_out(call);
+  lane->end();
+}
+
+}  // namespace
+
+TEST_CASE("the newest switch or living guard decides") {
+  const ScratchFolder folder;
+  std::optional<TraceGuard> older(std::in_place, Options{.output = folder / "older"});
+  std::optional<TraceGuard> newer(std::in_place, Options{.output = folder / "newer"});
+  older.reset();
+  run_op("a");
+  disable_simple_trace();
+  CHECK_FALSE(using_simple_trace());
+  {
+    const TraceGuard inner{{.output = folder / "inner"}};
+    run_op("b");
+  }
+  CHECK_FALSE(using_simple_trace());
+  newer.reset();
+  CHECK_FALSE(using_simple_trace());
+  CHECK_FALSE(std::filesystem::exists(folder / "older"));
+  CHECK(read_lines(folder / "newer").size() == 2);
+  CHECK(read_lines(folder / "inner").size() == 2);
+}
+
+TEST_CASE("a refused enable changes nothing") {
+  const ScratchFolder folder;
+  const TraceGuard guard{{.output = folder / "kept"}};
+  CHECK_THROWS_AS(enable_simple_trace({.output = folder / "missing/trace.txt"}),
+                  std::invalid_argument);
+  CHECK_THROWS_AS(enable_simple_trace({.output = folder / ""}), std::invalid_argument);
+  run_op("a");
+  CHECK(read_lines(folder / "kept").size() == 2);
+}
+
+TEST_CASE("an earlier run's file is kept, and this run's is appended to") {
+  const ScratchFolder folder;
+  std::ofstream(folder / "run.txt") << "crash\n";
+  for (int i = 0; i < 2; ++i) {
+    const TraceGuard guard{{.output = folder / "run.txt"}};
+    run_op("a");
+  }
+  CHECK(read_lines(folder / "run.txt.old") == std::vector<std::string>{"crash"});
+  const auto lines = read_lines(folder / "run.txt");
+  REQUIRE(lines.size() == 4);
+  CHECK(lines.back().ends_with("(#1)"));
+}
+
+TEST_CASE("every call steps out although another thread keeps switching") {
+  const ScratchFolder folder;
+  const Options options{.output = folder / "run.txt"};
+  std::atomic<int> busy = 4;
+  {
+    const TraceGuard guard{options};
+    run_op("first");
+    std::vector<std::jthread> threads(busy);
+    for (std::jthread& thread : threads) {
+      thread = std::jthread([&] {
+        for (int i = 0; i < 1000; ++i) run_op("outer", [] { run_op("inner"); });
+        --busy;
+      });
+    }
+    while (busy > 0) {
+      disable_simple_trace();
+      enable_simple_trace(options);
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+    disable_simple_trace();
+  }
+  std::map<std::string, std::vector<std::string>> open_by_thread;
+  for (const std::string& line : read_lines(options.output)) {
+    auto& open = open_by_thread[line.substr(0, line.find(']'))];
+    const std::string call = line.substr(line.find("OP: "));
+    if (contains(line, "Call into")) {
+      open.push_back(call);
+    } else {
+      REQUIRE((!open.empty() && open.back() == call));
+      open.pop_back();
+    }
+  }
+  CHECK(open_by_thread.size() > 1);
+  for (const auto& [thread, open] : open_by_thread) CHECK(open.empty());
+}
+
+}  // namespace simple_trace

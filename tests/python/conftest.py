@@ -1,0 +1,30 @@
+import contextlib
+import itertools
+
+import pytest
+import torch_simple_trace as st
+from harness import parse
+
+
+@pytest.fixture(autouse=True)
+def own_folder_and_tracing_off(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yield
+    st.disable_simple_trace()
+
+
+@pytest.fixture
+def traced(tmp_path):
+    """`with traced(**options) as calls:` fills `calls` when the block ends."""
+    counter = itertools.count()
+
+    @contextlib.contextmanager
+    def trace(**options):
+        path = tmp_path / f"trace{next(counter)}.txt"
+        calls = []
+        with st.simple_trace(output=path, **options):
+            yield calls
+        filtered = not options.keys().isdisjoint({"op", "skip", "depth", "module", "phase"})
+        calls += parse(path.read_text(), filtered=filtered) if path.exists() else []
+
+    return trace

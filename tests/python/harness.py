@@ -1,0 +1,116 @@
+"""Runs traced programs and parses the text trace."""
+
+import dataclasses
+import os
+import re
+import subprocess
+import sys
+import textwrap
+from collections import defaultdict
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PROGRAMS = Path(__file__).parent / "programs"
+CPP_BUILD = ROOT / "build" / f"cpp-{Path(sys.prefix).name}"
+
+LINE = re.compile(
+    r"(?:\[rank (?P<rank>\d+)\] )?\[(?P<pid>\d+)\.(?P<tid>\d+)\] (?P<indent>(?:  )*)"
+    r"(?P<verb>Call into|Step out of) OP: (?P<op>\S+) -> (?P<kernel>\S+) \(#(?P<index>\d+)\)"
+    r"(?: \| (?P<details>.*))?"
+)
+
+
+@dataclasses.dataclass
+class Call:
+    op: str
+    kernel: str
+    index: int
+    depth: int
+    pid: int
+    tid: int
+    rank: int | None
+    arguments: str
+    parent: "Call | None" = dataclasses.field(repr=False)
+    results: str | None = None
+
+    def figure(self, name):
+        return re.search(rf"(?:^| ){re.escape(name)}=([^\s,\]]+)", self.results)[1]
+
+
+def parse(text, *, filtered=False, finished=True):
+    """The calls in a trace, after checking that no line is torn and all nest properly."""
+    calls = []
+    stacks = defaultdict(list)
+    next_index = defaultdict(int)
+    for line in text.splitlines():
+        if " OP: " not in line:
+            continue
+        match = LINE.fullmatch(line)
+        assert match and line.count(" OP: ") == 1, f"torn line: {line[:300]}"
+        thread = int(match["pid"]), int(match["tid"])
+        stack = stacks[thread]
+        head = match["op"], match["kernel"], int(match["index"]), len(match["indent"]) // 2
+        if match["verb"] == "Call into":
+            rank = match["rank"] and int(match["rank"])
+            call = Call(*head, *thread, rank, match["details"] or "", stack[-1] if stack else None)
+            assert filtered or (call.index, call.depth) == (next_index[thread], len(stack)), line
+            next_index[thread] = call.index + 1
+            stack.append(call)
+            calls.append(call)
+        else:
+            call = stack.pop()
+            assert (call.op, call.kernel, call.index, call.depth) == head, line
+            call.results = match["details"] or ""
+    assert not (finished and any(stacks.values())), "some calls never stepped out"
+    return calls
+
+
+def names(calls, depth=None):
+    return [call.op for call in calls if depth in (None, call.depth)]
+
+
+def find(calls, op, kernel=None):
+    found = [call for call in calls if call.op == op and kernel in (None, call.kernel)]
+    assert found, f"{op} -> {kernel} is not among {sorted({(c.op, c.kernel) for c in calls})}"
+    return found[0]
+
+
+def run(*command, trace=None, env=None, check=True, **options):
+    environment = os.environ | (env or {}) | ({} if trace is None else {"SIMPLE_TRACE": trace})
+    done = subprocess.run(
+        list(map(str, command)),
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=900,
+        **options,
+    )
+    assert not check or done.returncode == 0, done.stderr[-3000:] + done.stdout[-1000:]
+    return done
+
+
+def python(code, *arguments, **options):
+    """Runs `code` as a script in the current folder, which is the test's own."""
+    Path("script.py").write_text(textwrap.dedent(code))
+    return run(sys.executable, "script.py", *arguments, **options)
+
+
+def torchrun(script, *arguments, **options):
+    launcher = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d"
+    loopback = "--rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
+    command = sys.executable, *launcher.split(), *loopback.split(), script, *arguments
+    return run(*command, env={"GLOO_SOCKET_IFNAME": "lo"}, **options)
+
+
+def messages(done):
+    return [line for line in done.stderr.splitlines() if line.startswith("simple-trace:")]
+
+
+def python_with_late_device(code, **options):
+    """Like python(), with torch, st and the accelerator of tests/cpp/with_torch at hand."""
+    prelude = "from late_device import backend, torch; import torch_simple_trace as st\n"
+    environment = {
+        "PYTHONPATH": str(PROGRAMS),
+        "LATE_DEVICE_LIBRARY": str(CPP_BUILD / "tests/cpp/liblate_device.so"),
+    }
+    return python(prelude + textwrap.dedent(code), env=environment, **options)

@@ -1,0 +1,84 @@
+"""Tracing adds no graph break, no recompile and no compile-time noise."""
+
+import pytest
+import torch
+from harness import find, names
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch._subclasses import FakeTensorMode
+from torch_simple_trace import _torch_internals
+
+
+@torch.library.custom_op("compile_test::halve", mutates_args=())
+def halve(x: torch.Tensor) -> torch.Tensor:
+    return x / 2
+
+
+halve.register_fake(torch.empty_like)
+
+
+@pytest.fixture(autouse=True)
+def fresh_dynamo():
+    torch.compiler.reset()
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
+@pytest.mark.parametrize("traced_first", [False, True])
+def test_one_graph_serves_traced_and_untraced_calls(traced, backend, traced_first):
+    weight, x = torch.randn(8, 8, requires_grad=True), torch.randn(4, 8)
+    counter = CompileCounterWithBackend(backend)
+    compiled = torch.compile(lambda x: (x @ weight).tanh().sum(), backend=counter, fullgraph=True)
+
+    def step():
+        return torch.autograd.grad(compiled(x), weight)[0]
+
+    if not traced_first:
+        step()
+    with traced(norms=True) as calls:
+        result = step()
+    assert torch.equal(result, step())
+    assert counter.frame_count == 1
+    products = [c for c in calls if c.op.startswith("aten::mm") and c.kernel == "CPU"]
+    assert len(products) == 2 and all("norm=" in call.results for call in products)
+    assert not [c for c in calls if "Fake" in c.arguments or "@meta" in c.arguments]
+
+
+def test_ops_around_a_graph_break_and_a_custom_op_are_seen(traced):
+    @torch.compiler.disable
+    def outside(x):
+        return halve(x).cos()
+
+    counter = CompileCounterWithBackend("eager")
+    compiled = torch.compile(lambda x: halve(outside(x.sin())), backend=counter)
+    x = torch.ones(2)
+    compiled(x)
+    with traced(depth=1) as calls:
+        compiled(x)
+        x.exp()
+    assert [name.split("::")[1] for name in names(calls)] == ["sin", "halve", "cos", "halve", "exp"]
+    assert counter.frame_count == 2
+
+
+def test_the_key_is_back_after_a_compiled_call(traced):
+    x = torch.ones(2, 3)
+    with traced() as calls:
+        torch.compile(lambda t: t.sin(), backend="eager")(x)
+        with pytest.raises(RuntimeError):
+            x.mm(x)
+    assert "cannot be multiplied" in find(calls, "aten::mm").results  # only the fallback can tell
+
+
+def test_fake_ops_stay_out_and_export_is_unchanged(traced):
+    model, x = torch.nn.Linear(2, 2), torch.ones(2)
+    with traced(norms=True) as calls, FakeTensorMode():
+        torch.ones(3).sin()
+    assert calls == []
+    with traced(norms=True):
+        exported = torch.export.export(model, (x,))
+    assert str(exported.graph) == str(torch.export.export(model, (x,)).graph)
+
+
+def test_a_private_api_that_is_gone_costs_one_message(capfd):
+    for _, otherwise, adapter in _torch_internals._adapters:
+        if adapter is _torch_internals._mute_compilation:
+            _torch_internals._apply(adapter, otherwise, module=object())
+    assert capfd.readouterr().err.count("may appear in the trace") == 1

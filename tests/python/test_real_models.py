@@ -1,0 +1,22 @@
+import sys
+
+import pytest
+from harness import PROGRAMS, find, messages, parse, run
+
+
+@pytest.mark.parametrize(
+    ("model", "forward", "backward"),
+    [
+        ("distilgpt2", "aten::native_layer_norm", "aten::embedding_dense_backward"),
+        ("resnet18", "aten::native_batch_norm", "aten::convolution_backward"),
+    ],
+)
+def test_an_unedited_training_step_is_traced_and_bit_identical(model, forward, backward):
+    command = sys.executable, PROGRAMS / "real_model.py", model
+    untraced, traced = run(*command), run(*command, trace="norms")
+    assert traced.stdout.splitlines()[-1] == untraced.stdout.splitlines()[-1]
+    assert messages(traced) == []
+    calls = parse(traced.stdout)
+    assert float(find(calls, forward).figure("norm")) > 0
+    assert float(find(calls, backward).figure("norm")) > 0
+    assert not [call for call in calls if "nan=" in call.results]

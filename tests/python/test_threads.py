@@ -1,0 +1,107 @@
+"""Every thread is traced from its first op, however the switch is moved."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+import torch_simple_trace as st
+from harness import find, names, parse, python
+
+
+@torch.library.custom_op("threads_test::switch", mutates_args=())
+def switch(x: torch.Tensor, on: bool) -> torch.Tensor:
+    st.enable_simple_trace(output="t.txt") if on else st.disable_simple_trace()
+    return x.neg()
+
+
+def test_running_and_new_threads_are_traced_from_their_first_op(traced):
+    def work():
+        torch.ones(2).sum()
+        return threading.get_native_id()
+
+    with ThreadPoolExecutor(1) as running:
+        running.submit(work).result()
+        with traced(norms=True) as calls, ThreadPoolExecutor(1) as new:
+            tids = [work(), running.submit(work).result(), new.submit(work).result()]
+    main, *others = [
+        [(c.op, c.kernel, c.arguments, c.results) for c in calls if c.tid == tid] for tid in tids
+    ]
+    assert main and others == [main, main]
+
+
+def test_a_threads_first_op_may_raise(traced):
+    x = torch.ones(2, 3)
+    with traced() as calls, ThreadPoolExecutor(1) as new, pytest.raises(RuntimeError):
+        new.submit(torch.matmul, x, x).result()
+    assert "cannot be multiplied" in find(calls, "aten::matmul").results
+
+
+def test_this_thread_leaves_others_out_even_if_they_were_traced_before(traced):
+    x = torch.ones(2, requires_grad=True)
+    with ThreadPoolExecutor(1) as other:
+        with traced():
+            other.submit(x.exp).result()
+        with traced(this_thread=True) as calls:
+            other.submit(x.exp).result()
+            x.sin().sum().backward()
+    assert "aten::cos" in names(calls) and "aten::exp" not in names(calls)
+
+
+def test_switching_under_busy_threads_leaves_every_call_matched():
+    stop = threading.Event()
+
+    def work():
+        while not stop.is_set():
+            torch.nn.functional.linear(torch.ones(8, 8), torch.ones(8, 8))
+
+    with ThreadPoolExecutor(4) as pool:
+        jobs = [pool.submit(work) for _ in range(4)]
+        for _ in range(100):
+            with st.simple_trace(output="t.txt", shapes=True):
+                time.sleep(0.002)
+        stop.set()
+    assert [job.result() for job in jobs] == [None] * 4
+    assert len({call.tid for call in parse(Path("t.txt").read_text())}) == 4
+
+
+def test_switching_inside_inference_mode():
+    x = torch.ones(2)
+    with torch.inference_mode():
+        st.enable_simple_trace(output="t.txt")
+        x.sin()
+    x.cos()
+    with torch.inference_mode():
+        st.disable_simple_trace()
+        x.tan()
+    x.exp()
+    assert names(parse(Path("t.txt").read_text())) == ["aten::sin", "aten::cos"]
+
+
+def test_switching_inside_an_op():
+    x = torch.ones(2)
+    switch(x, True)
+    x.sin()
+    switch(x, False)
+    x.cos()
+    calls = parse(Path("t.txt").read_text())
+    assert names(calls) == ["aten::neg", "aten::sin", "threads_test::switch"]
+
+
+def test_exit_with_a_traced_thread_still_running():
+    done = python(
+        """
+        import threading, torch
+        done = threading.Event()
+        def work():
+            torch.ones(2)
+            done.set()
+            threading.Event().wait()
+        threading.Thread(target=work, daemon=True).start()
+        done.wait()
+        """,
+        trace="norms",
+    )
+    assert parse(done.stdout) and done.stderr == ""

@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Checks format, lint and types. Run tools/test.sh first, which sets up the environment.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+venv=${VENV:-.venv}
+bin=$PWD/$venv/bin
+
+tools/install_packages.sh clang-format-19 clang-tidy-19
+"$bin/pip" install --quiet ruff==0.17.8 mypy==2.5.0
+"$bin/ruff" check
+"$bin/ruff" format --check
+"$bin/mypy"
+git ls-files -z '*.cpp' '*.h' | xargs -0 clang-format-19 --dry-run --Werror
+
+# Folders are checked as the single translation units they are built as, which is much faster.
+tidy() {
+  grep -o '"file": "[^"]*"' "$1/compile_commands.json" | cut -d'"' -f4 | grep -E "$2" |
+    xargs -d '\n' -P "$(nproc)" -n 1 clang-tidy-19 --quiet --config-file=.clang-tidy -p "$1" 2>&1 |
+    { grep -v 'warnings\? generated' || true; }
+}
+tidy "build/cpp-$(basename "$venv")" .
+tidy "build/wheel-$(basename "$venv")" /bindings/native/

@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# Leaves the package installed in .venv/ (or $VENV), with all that the demo and the tests need.
+# PYTHON picks the interpreter for a new environment, and TORCH_VERSION a release of torch.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+venv=${VENV:-.venv}
+python=${PYTHON:-python3}
+
+tools/install_packages.sh g++ cmake ninja-build ccache git \
+  libspdlog-dev libhwy-dev nlohmann-json3-dev catch2
+if ! "$python" -c 'import ensurepip, os, sysconfig
+assert os.path.exists(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null; then
+  tools/install_packages.sh python3 python3-venv python3-dev
+fi
+
+if [ ! -x "$venv/bin/pip" ]; then
+  "$python" -m venv "$venv"
+  # Borrow a torch that is at hand, which --system-site-packages cannot do from another venv.
+  at_hand=$("$python" -c 'import importlib.metadata as m
+d = m.distribution("torch")
+assert tuple(map(int, d.version.split(".")[:2])) >= (2, 10)
+print(d.locate_file(""))' 2>/dev/null || true)
+  if [ -n "$at_hand" ] && [ -z "${TORCH_VERSION:-}" ]; then
+    site=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+    echo "$at_hand" >"$site/borrowed-torch.pth"
+  fi
+fi
+
+echo "Installing Python packages into $venv ..." >&2
+"$venv/bin/pip" install --quiet "torch${TORCH_VERSION:+==$TORCH_VERSION}" numpy \
+  scikit-build-core nanobind "$@"
+echo "Building torch-simple-trace ..." >&2
+export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
+CMAKE_CXX_COMPILER_LAUNCHER=$(command -v ccache || true) "$venv/bin/pip" install --quiet \
+  --no-build-isolation --config-settings "build-dir=build/wheel-$(basename "$venv")" .
+"$venv/bin/python" -m torch_simple_trace build >/dev/null
