@@ -20,6 +20,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 add_subdirectory(csrc)
+add_subdirectory(tools/cli)
 
 if(SKBUILD)
   add_subdirectory(bindings)

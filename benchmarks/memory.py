@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import tempfile
 from pathlib import Path
 
 import torch
@@ -17,18 +18,23 @@ def resident_megabytes() -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ops", type=int, default=10_000_000)
-    parser.add_argument("--output", default="/dev/null")
+    parser.add_argument("--text", action="store_true", help="text with norms, not a recording")
     arguments = parser.parse_args()
     x = torch.ones(4)
     torch.add(x, x)
     before = resident_megabytes()
     gained = []
-    with st.simple_trace(norms=True, output=arguments.output):
+    with tempfile.TemporaryDirectory() as folder:
+        if arguments.text:
+            st.enable_simple_trace(output=os.devnull, norms=True)
+        else:
+            st.enable_simple_trace(output=f"{folder}/run.trace")
         for _ in range(10):
             for _ in range(arguments.ops // 10):
                 torch.add(x, x)
             gained.append(round(resident_megabytes() - before, 1))
-    print(json.dumps({"ops": arguments.ops, "megabytes gained": gained}))
+        st.disable_simple_trace()
+    print(json.dumps(vars(arguments) | {"megabytes gained": gained}))
 
 
 if __name__ == "__main__":

@@ -48,6 +48,8 @@ MODES: dict[str, Mode] = {
     "off, after an enable": switched_off,
     "text to a file": traced("plain.txt"),
     "text to a file, norms": traced("norms.txt", norms=True),
+    "recording": traced("run.trace"),
+    "recording, norms": traced("norms.trace", norms=True),
     "torch.profiler, shapes": peer(functools.partial(torch.profiler.profile, record_shapes=True)),
     "Python mode, norms": peer(PythonNorms),
     "DebugMode": peer(DebugMode),

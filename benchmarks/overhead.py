@@ -8,6 +8,7 @@ import argparse
 import gc
 import json
 import random
+import re
 import statistics
 import tempfile
 import time
@@ -47,14 +48,14 @@ def compare(work: Work, modes: list[str], rounds: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=11)
-    parser.add_argument("--modes", default="", help="only those whose name contains this")
-    parser.add_argument("--workloads", default="", help="only those whose name contains this")
+    parser.add_argument("--modes", default="", help="only those that match this pattern")
+    parser.add_argument("--workloads", default="", help="only those that match this pattern")
     arguments = parser.parse_args()
-    modes = [name for name in MODES if name == "untraced" or arguments.modes in name]
+    modes = [name for name in MODES if name == "untraced" or re.search(arguments.modes, name)]
     results = {
         name: compare(make(), modes, arguments.rounds)
         for name, make in WORKLOADS.items()
-        if arguments.workloads in name
+        if re.search(arguments.workloads, name)
     }
     setting = {"torch": torch.__version__, "threads": torch.get_num_threads()}
     print(json.dumps(setting | results, indent=2))

@@ -3,11 +3,16 @@ include(FetchContent)
 # Makes simple_trace_<package>, a target with only the library's headers: from the system if it has
 # them, else from a pinned tag. Nothing is linked, so a wheel needs none of them at run time.
 function(simple_trace_use_headers package)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "TARGET;REPOSITORY;TAG;INCLUDE;DEBIAN" "")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "TARGET;HEADER;REPOSITORY;TAG;INCLUDE;DEBIAN" "")
   add_library(simple_trace_${package} INTERFACE)
   find_package(${package} QUIET CONFIG)
+  if(arg_HEADER)  # for libraries that are packaged without CMake files
+    find_path(${package}_HEADERS ${arg_HEADER})
+  endif()
   if(TARGET ${arg_TARGET})
     set(headers "$<TARGET_PROPERTY:${arg_TARGET},INTERFACE_INCLUDE_DIRECTORIES>")
+  elseif(${package}_HEADERS)
+    set(headers "${${package}_HEADERS}")
   else()
     message(STATUS "Downloading ${package}. To build offline, install it (Debian: ${arg_DEBIAN}).")
     FetchContent_Declare(${package}
@@ -40,5 +45,12 @@ target_compile_definitions(simple_trace_hwy INTERFACE HWY_IS_DEBUG_BUILD=0)
 
 simple_trace_use_headers(nlohmann_json TARGET nlohmann_json::nlohmann_json
   REPOSITORY nlohmann/json TAG v3.11.3 INCLUDE include DEBIAN nlohmann-json3-dev)
+
+simple_trace_use_headers(CLI11 TARGET CLI11::CLI11
+  REPOSITORY CLIUtils/CLI11 TAG v2.4.2 INCLUDE include DEBIAN libcli11-dev)
+
+simple_trace_use_headers(xxHash TARGET xxHash::xxhash HEADER xxhash.h
+  REPOSITORY Cyan4973/xxHash TAG v0.8.3 INCLUDE . DEBIAN libxxhash-dev)
+target_compile_definitions(simple_trace_xxHash INTERFACE XXH_INLINE_ALL)
 
 find_package(Threads REQUIRED)

@@ -7,14 +7,14 @@ add_library(simple_trace_objects OBJECT ${value_sources})
 # A translation unit for each folder, since header-only libraries are most of the compile time.
 set_target_properties(simple_trace_objects PROPERTIES
   UNITY_BUILD ${SIMPLE_TRACE_UNITY} UNITY_BUILD_MODE GROUP)
-foreach(folder trace sinks)
+foreach(folder trace sinks recording analysis)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   target_sources(simple_trace_objects PRIVATE ${sources})
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
 endforeach()
 target_include_directories(simple_trace_objects PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(simple_trace_objects PUBLIC
-  simple_trace_spdlog simple_trace_hwy simple_trace_nlohmann_json Threads::Threads)
+  simple_trace_spdlog simple_trace_hwy simple_trace_nlohmann_json simple_trace_xxHash Threads::Threads)
 
 add_library(simple_trace_core SHARED)
 target_link_libraries(simple_trace_core PRIVATE simple_trace_objects)

@@ -25,7 +25,7 @@ DTYPES = torch.float32, torch.int64, torch.complex64, torch.bfloat16
 
 
 def contents(value: object) -> object:
-    if not isinstance(value, torch.Tensor):
+    if not isinstance(value, torch.Tensor) or value.is_meta:
         return repr(value)
     dense = value.detach().to_dense().resolve_conj().resolve_neg()
     flat = torch.empty(dense.numel(), dtype=dense.dtype).copy_(dense.reshape(-1))
@@ -41,7 +41,7 @@ def tensors_in(tree: object) -> list[torch.Tensor]:
 def copy_of(tensor: torch.Tensor) -> torch.Tensor:
     """A new leaf with the same strides and surrounding memory, which as_strided samples read."""
     source = tensor.detach()
-    if source.layout != torch.strided or source.is_conj() or source.is_neg():
+    if source.layout != torch.strided or source.is_meta or source.is_conj() or source.is_neg():
         return source.clone().requires_grad_(tensor.requires_grad)
     storage = source.untyped_storage().clone()
     copy = source.new_empty(0).set_(storage, source.storage_offset(), source.shape, source.stride())

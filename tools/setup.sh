@@ -7,7 +7,7 @@ venv=${VENV:-.venv}
 python=${PYTHON:-python3}
 
 tools/install_packages.sh g++ cmake ninja-build ccache git \
-  libspdlog-dev libhwy-dev nlohmann-json3-dev catch2
+  libspdlog-dev libhwy-dev nlohmann-json3-dev libcli11-dev libxxhash-dev catch2
 if ! "$python" -c 'import ensurepip, os, sysconfig
 assert os.path.exists(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null; then
   tools/install_packages.sh python3 python3-venv python3-dev

@@ -1,5 +1,6 @@
 #include "interpreter.h"
 
+#include <frameobject.h>
 #include <pthread.h>
 
 #include <atomic>
@@ -39,6 +40,27 @@ bool with_interpreter(const std::function<void()>& work) {
     PyErr_SetInterrupt();
   }
   return true;
+}
+
+bool interpreter_is_usable() {
+  return !shutting_down.load(std::memory_order_relaxed);
+}
+
+std::string file_system_bytes(nb::handle text) {
+  const auto encoded = nb::steal<nb::bytes>(PyUnicode_EncodeFSDefault(text.ptr()));
+  if (!encoded.is_valid()) throw nb::python_error();
+  return {encoded.c_str(), encoded.size()};
+}
+
+void for_each_frame_object(const std::function<bool(PyFrameObject*)>& visit) {
+  const auto owned = [](PyFrameObject* frame) {
+    return nb::steal(reinterpret_cast<PyObject*>(frame));
+  };
+  nb::object frame = owned(PyThreadState_GetFrame(PyThreadState_Get()));
+  while (frame.is_valid()) {
+    auto* raw = reinterpret_cast<PyFrameObject*>(frame.ptr());
+    frame = visit(raw) ? owned(PyFrame_GetBack(raw)) : nb::object();
+  }
 }
 
 void stop_using_interpreter() {

@@ -3,6 +3,7 @@
 #include <nanobind/nanobind.h>
 
 #include <functional>
+#include <string>
 
 namespace simple_trace::python {
 
@@ -10,6 +11,13 @@ namespace simple_trace::python {
 // Python is shutting down, when taking the lock would end the thread. A Python error in `work`
 // becomes a std::runtime_error, except Ctrl-C, which is handed back to the program.
 bool with_interpreter(const std::function<void()>& work);
+
+bool interpreter_is_usable();
+
+// These need the lock.
+std::string file_system_bytes(nanobind::handle text);
+// Innermost first, for as long as `visit` returns true.
+void for_each_frame_object(const std::function<bool(PyFrameObject*)>& visit);
 
 // For atexit. Waits for calls in progress on other threads.
 void stop_using_interpreter();

@@ -11,7 +11,9 @@
 
 #include "interpreter.h"
 #include "python_host.h"
+#include "recordings.h"
 #include "sinks/messages.h"
+#include "torch_landmarks.h"
 #include "trace/destination.h"
 #include "trace/host.h"
 #include "trace/options.h"
@@ -60,6 +62,21 @@ struct Guard {
   std::optional<st::TraceGuard> guard;
 };
 
+void set_landmarks(const nb::dict& given) {
+  using st::python::file_system_bytes;
+  auto* landmarks = new st::python::TorchLandmarks{
+      .module_type = given["module_type"],
+      .optimizer_type = given["optimizer_type"],
+      .module_call_code = given["module_call_code"],
+      .run_backward_code = given["run_backward_code"],
+      .children_attribute = file_system_bytes(given["children_attribute"]),
+      .checkpoint_file = file_system_bytes(given["checkpoint_file"]),
+      .standard_library = file_system_bytes(given["standard_library"])};
+  for (const nb::handle part : given["hidden_files"])
+    landmarks->hidden_files.push_back(file_system_bytes(part));
+  st::python::landmarks = landmarks;
+}
+
 thread_local std::deque<st::NoTraceGuard> no_trace_guards;
 
 void translate_error(const std::exception_ptr& exception, void* /*payload*/) {
@@ -86,6 +103,11 @@ NB_MODULE(_native, module) {
   nb::class_<Guard>(module, "Guard").def(nb::init<const ByteItems&>()).def("end", [](Guard& self) {
     self.guard.reset();
   });
+
+  module.def("step", st::step);
+  module.def("flush", st::flush_active_session, nb::call_guard<nb::gil_scoped_release>());
+  module.def("set_landmarks", set_landmarks);
+  st::python::bind_recordings(module);
 
   module.def("mute", [] { no_trace_guards.emplace_back(); });
   module.def("unmute", [] {

@@ -1,6 +1,7 @@
 #include "python_host.h"
 
 #include "interpreter.h"
+#include "stack_reader.h"
 #include "trace/host.h"
 
 namespace simple_trace::python {
@@ -28,7 +29,8 @@ std::string_view class_name(const void* object) {
   return static_cast<const PyObject*>(object)->ob_type->tp_name;
 }
 
-constexpr Host kHost{console_descriptor, write_to_console, class_name};
+constexpr Host kHost{console_descriptor, write_to_console, class_name,
+                     read_stack,         mark_module_call, stepping_optimizer};
 
 }  // namespace
 

@@ -2,7 +2,7 @@
 
 namespace simple_trace::python {
 
-// Lets the core reach sys.stdout, sys.stderr and the names of tensor subclasses.
+// Lets the core reach sys.stdout, sys.stderr, class names and the stack.
 void install_host();
 
 }  // namespace simple_trace::python

@@ -1,8 +1,10 @@
 """Turns tracing on and off."""
 
+import atexit
 import contextlib
 import functools
 import importlib.util
+import operator
 import os
 import sys
 import threading
@@ -55,6 +57,11 @@ def no_trace() -> Iterator[None]:
         _native.unmute()
 
 
+def step(number: int) -> None:
+    """Set the step number by hand. From then on nothing else does."""
+    _native.step(operator.index(number))
+
+
 def enable_items(items: Items) -> None:
     with _switch():
         _load_tracer()
@@ -103,10 +110,11 @@ def _switch() -> Iterator[None]:
     """Around any change, after which whatever follows the switch is brought up to date."""
     with _switching:
         yield
-        _children.pass_on(_native.active_options())
+        active = _native.active_options()
+        _children.pass_on(active)
         internals = sys.modules.get("torch_simple_trace._torch_internals")
         if internals is not None:
-            internals.follow_switch(_native.enabled())
+            internals.follow_switch(active is not None)
 
 
 @functools.cache
@@ -126,6 +134,7 @@ def _load_tracer() -> None:
     from torch_simple_trace import _torch_internals
 
     _torch_internals.install()
+    atexit.register(_native.flush)
 
 
 def _items(options: dict[str, OptionValue]) -> Items:

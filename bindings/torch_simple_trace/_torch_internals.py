@@ -8,6 +8,7 @@ import contextlib
 import functools
 import weakref
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -99,6 +100,27 @@ def _follow_process_group(c10d: Any) -> None:
 
     note_rank(c10d._world.default_pg)
     c10d._update_default_pg = update_default_pg_and_rank
+
+
+@_adapts("torch.autograd.graph", otherwise="ops have no module or source line")
+def _describe_the_stack(graph: Any) -> None:
+    torch_folder = Path(torch.__file__).parent
+    _native.set_landmarks(
+        {
+            "module_type": torch.nn.Module,
+            "optimizer_type": torch.optim.Optimizer,
+            "module_call_code": torch.nn.Module.__call__.__code__,
+            "run_backward_code": graph._engine_run_backward.__code__,
+            "children_attribute": "_modules",
+            "checkpoint_file": str(torch_folder / "utils" / "checkpoint.py"),
+            "standard_library": f"{Path(contextlib.__file__).parent}/",
+            "hidden_files": [
+                f"{torch_folder}/",
+                f"{Path(__file__).parent}/",
+                *("<frozen ", "<eval_with_key>", "/torchinductor_"),
+            ],
+        }
+    )
 
 
 class _CustomOpShortcuts:

@@ -2,13 +2,15 @@
 
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 
-#include <chrono>
 #include <deque>
 
 #include "dispatch/accelerator.h"
 #include "dispatch/describe.h"
+#include "dispatch/input_figures.h"
+#include "dispatch/locator.h"
 #include "dispatch/result_figures.h"
 #include "dispatch/thread_mark.h"
+#include "trace/clock.h"
 #include "trace/per_thread.h"
 #include "trace/spelling.h"
 #include "trace/switchboard.h"
@@ -21,6 +23,8 @@ constexpr size_t kMaxErrorLength = 1000;
 struct ThreadCalls {
   Operators operators;
   Describer describer;
+  Locator locator;
+  InputFigures input_figures;
   ResultFigures result_figures;
   std::deque<Frame> frames;  // reused, so that their buffers are too
   size_t depth = 0;
@@ -42,10 +46,6 @@ struct ThreadCalls {
     if (--depth == 0) operators.release_outdated();
   }
 };
-
-int64_t now_ns() {
-  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
 
 bool fake_mode_is_active(c10::DispatchKeySet keys) {
   using Modes = c10::impl::TorchDispatchModeTLS;
@@ -69,12 +69,45 @@ std::string first_line_of(const std::exception_ptr& exception) {
   return std::string(prefix(message.substr(0, message.find('\n')), kMaxErrorLength));
 }
 
-void describe_call(ThreadCalls& thread, Frame& frame, c10::ArrayRef<c10::IValue> arguments) {
-  const Schema& schema = *frame.serving.schema;
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    if (frame.shown) thread.describer.add(frame.call.arguments, arguments[i], &schema.arguments[i]);
-    if (schema.arguments[i].written) frame.written.emplace_back(i, arguments[i]);
+bool is_top_level(const Frame& frame, const Lane& lane) {
+  return frame.parent == nullptr || frame.parent->lane.get() != &lane;
+}
+
+bool is_inside_kernel(const Frame* parent) {
+  return parent != nullptr &&
+         (parent->inside_kernel ||
+          (parent->serving.schema->is_aten && !parent->call.op->is(Op::kDelegates | Op::kView)));
+}
+
+// Returns false if the op is outside the steps to be traced.
+bool locate(ThreadCalls& thread, Frame& frame, const Lane& lane,
+            c10::ArrayRef<c10::IValue> arguments) {
+  const Session& session = lane.session();
+  if (!session.needs_where) {
+    frame.call.where = {};
+  } else if (is_top_level(frame, lane)) {
+    frame.call.where = thread.locator.locate(*frame.serving.schema, arguments, session.steps);
+  } else {
+    frame.call.where = frame.parent->call.where;
   }
+  return session.step_range.contains(frame.call.where.step);
+}
+
+void call_into(ThreadCalls& thread, Frame& frame, c10::ArrayRef<c10::IValue> arguments) {
+  const Details& details = frame.lane->session().details;
+  frame.inside_kernel = is_inside_kernel(frame.parent);
+  frame.accelerator = accelerator_of(frame.serving, arguments);
+  note_cpu_fallback(frame);
+  if (details.shapes) {
+    const auto& described = thread.describer.add_arguments(frame, arguments);
+    if (details.figures.any()) thread.result_figures.begin(frame);
+    if (details.figures.any() && details.for_analysis)
+      thread.input_figures.fill(frame, described, details.figures);
+  }
+  // The time that it takes to print a line is not the op's.
+  if (details.for_analysis) frame.call.time_ns = now_ns();
+  if (frame.shown) frame.lane->call_into(frame.call);
+  if (details.timing && !details.for_analysis) frame.call.time_ns = now_ns();
 }
 
 // Runs `fill` and the step-out, and pops the frame whatever happens.
@@ -83,8 +116,10 @@ void finish(Frame& frame, const Fill& fill) {
   ThreadCalls& thread = *per_thread<ThreadCalls>();
   if (frame.lane) {
     try {
-      if (frame.lane->session().details.timing)
-        frame.call.duration_ns = now_ns() - frame.started_ns;
+      Call& call = frame.call;
+      if (frame.lane->session().details.timing) call.duration_ns = now_ns() - call.time_ns;
+      if (call.where.known() && is_top_level(frame, *frame.lane))
+        thread.locator.claim_new_nodes(*call.where.site);
       fill(thread);
       if (frame.shown) frame.lane->step_out(frame.call);
     } catch (const std::exception& failure) {
@@ -115,21 +150,11 @@ Frame* enter(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   std::shared_ptr<Lane> lane = Lane::current();
   if (!lane || fake_mode_is_active(keys)) return &frame;
   try {
-    const Session& session = lane->session();
     frame.serving = thread->operators.find(op, keys, arguments);
+    if (!locate(*thread, frame, *lane, arguments)) return &frame;
     frame.shown = lane->begin(*frame.serving.op, frame.call);
     frame.lane = lane;
-    const Frame* parent = frame.parent;
-    frame.inside_kernel =
-        parent != nullptr &&
-        (parent->inside_kernel ||
-         (parent->serving.schema->is_aten && !parent->call.op->is(Op::kDelegates | Op::kView)));
-    frame.accelerator = accelerator_of(frame.serving, arguments);
-    note_cpu_fallback(frame);
-    if (session.details.shapes) describe_call(*thread, frame, arguments);
-    if (session.details.figures.any()) thread->result_figures.begin(frame);
-    if (frame.shown) lane->call_into(frame.call);
-    if (session.details.timing) frame.started_ns = now_ns();
+    call_into(*thread, frame, arguments);
     return &frame;
   } catch (const std::exception& failure) {
     thread->pop();
@@ -149,7 +174,9 @@ void leave(Frame& frame, c10::ArrayRef<c10::IValue> results) {
     const Details& details = frame.lane->session().details;
     if (!details.shapes) return;
     const auto& described = thread.describer.add_results(frame, results);
-    if (details.figures.any()) thread.result_figures.fill(frame, described, details.figures);
+    if (!details.figures.any()) return;
+    thread.result_figures.fill(frame, described, details);
+    if (details.for_analysis) thread.input_figures.note_results(frame, described);
   });
 }
 

@@ -3,6 +3,7 @@
 #include <ATen/core/class_type.h>
 
 #include <algorithm>
+#include <span>
 
 #include "dispatch/plain_tensor.h"
 #include "trace/spelling.h"
@@ -68,9 +69,19 @@ std::string word_for(const c10::IValue& value) {
 
 }  // namespace
 
-void Describer::add(Values& out, const c10::IValue& value, const Schema::Argument* declared) {
+const std::vector<DescribedTensor>& Describer::add_arguments(Frame& frame,
+                                                             c10::ArrayRef<c10::IValue> arguments) {
   tensors_.clear();
-  add_item(out, value, declared);
+  Values& out = frame.call.arguments;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const Schema::Argument& declared = frame.serving.schema->arguments[i];
+    const size_t start = out.size();
+    if (frame.shown) add_item(out, arguments[i], &declared);
+    if (!declared.written) continue;
+    frame.written.emplace_back(i, arguments[i]);
+    for (size_t item = start; item < out.size(); ++item) out[item].tensor.written = true;
+  }
+  return tensors_;
 }
 
 const std::vector<DescribedTensor>& Describer::add_results(Frame& frame,
@@ -82,11 +93,15 @@ const std::vector<DescribedTensor>& Describer::add_results(Frame& frame,
   for (const auto& [position, value] : frame.written) {
     bool is_new = false;
     for_each_tensor(value, [&](const at::Tensor& tensor) {
-      is_new =
-          is_new || std::none_of(tensors_.data(), tensors_.data() + returned_tensors,
-                                 [&](const auto& seen) { return seen.tensor->is_same(tensor); });
+      const auto returned_too = std::span(tensors_).first(returned_tensors);
+      const auto same = std::ranges::find_if(
+          returned_too, [&](const auto& seen) { return seen.tensor->is_same(tensor); });
+      if (same != returned_too.end()) out[same->position].tensor.written = true;
+      is_new |= same == returned_too.end();
     });
+    const size_t start = out.size();
     if (is_new) add_item(out, value, &frame.serving.schema->arguments[position]);
+    for (size_t item = start; item < out.size(); ++item) out[item].tensor.written = true;
   }
   return tensors_;
 }

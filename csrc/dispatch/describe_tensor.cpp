@@ -1,6 +1,7 @@
 #include "dispatch/describe_tensor.h"
 
 #include <ATen/NestedTensorImpl.h>
+#include <torch/csrc/autograd/variable.h>
 
 #include <array>
 
@@ -43,6 +44,24 @@ bool is_row_major(const TensorInfo& info) {
     expected *= info.shape[d];
   }
   return matches;
+}
+
+// Tensor::is_leaf() would bring a view's history up to date, which makes an autograd node.
+bool is_trainable(const c10::TensorImpl& impl) {
+  const auto* meta = static_cast<const torch::autograd::AutogradMeta*>(impl.autograd_meta());
+  return meta != nullptr && meta->requires_grad_ && !meta->grad_fn_;
+}
+
+void describe_plain(const c10::TensorImpl& impl, TensorInfo& out) {
+  const c10::Storage& storage = impl.unsafe_storage();
+  out.form = {};
+  out.shape.assign(impl.sizes().begin(), impl.sizes().end());
+  const bool contiguous = impl.is_contiguous();
+  if (!contiguous) out.strides.assign(impl.strides().begin(), impl.strides().end());
+  out.storage = storage_number(storage);
+  out.offset = impl.storage_offset();
+  out.fills_storage = impl.numel() * impl.itemsize() >= storage.nbytes() &&
+                      (contiguous || impl.is_non_overlapping_and_dense());
 }
 
 bool is_strided_nested(c10::DispatchKeySet keys) {
@@ -89,7 +108,16 @@ void TensorDescriber::describe(const at::Tensor& tensor, TensorInfo& out) {
   out.device = last_device_name_;
   out.figures = {};
   out.strides.clear();
-  out.form = is_plain(tensor) ? Symbol() : form_of(tensor);
+  out.late = nullptr;
+  out.trainable = is_trainable(impl);
+  out.written = false;
+  if (is_plain(tensor) && impl.unsafe_storage()) [[likely]]
+    return describe_plain(impl, out);
+
+  out.form = form_of(tensor);
+  out.storage = 0;
+  out.offset = 0;
+  out.fills_storage = false;
   if (is_strided_nested(keys) &&
       dynamic_cast<const at::native::NestedTensorImpl*>(&impl) != nullptr) {
     return copy_nested_sizes(tensor, out.shape);

@@ -8,8 +8,8 @@
 #include <limits>
 #include <vector>
 
+#include "dispatch/accelerator.h"
 #include "dispatch/own_ops.h"
-#include "dispatch/plain_tensor.h"
 #include "values/hash.h"
 
 namespace simple_trace::dispatch {
@@ -87,7 +87,7 @@ at::Tensor send_to_host(const std::vector<at::Tensor>& scalars) {
 }  // namespace
 
 DeviceTotals::DeviceTotals(const at::Tensor& tensor, values::Wanted wanted)
-    : wanted_(wanted), done_(tensor.device().type()) {
+    : wanted_(wanted), device_(tensor.device()), done_(device_.type()) {
   const OwnOps own_ops;
   std::vector<at::Tensor> reals;
   std::vector<at::Tensor> integers;
@@ -98,11 +98,15 @@ DeviceTotals::DeviceTotals(const at::Tensor& tensor, values::Wanted wanted)
   });
   if (wanted.summary) reals_ = send_to_host(reals);
   integers_ = send_to_host(integers);
-  done_.record(c10::impl::VirtualGuardImpl(tensor.device().type()).getStream(tensor.device()));
+  done_.record(c10::impl::VirtualGuardImpl(device_.type()).getStream(device_));
+}
+
+bool DeviceTotals::ready() const {
+  return !is_capturing(device_) && done_.query();  // asking would spoil a capture
 }
 
 values::Totals DeviceTotals::wait() const {
-  if (!ready()) done_.synchronize();
+  if (!done_.query()) done_.synchronize();
   const int64_t columns = (wanted_.summary ? kCountColumns : 0) + (wanted_.hash ? 1 : 0);
   values::Totals totals;
   for (int64_t row = 0; row < integers_.numel() / columns; ++row) {

@@ -13,7 +13,7 @@ class DeviceTotals {
   // Queues the work and returns. Throws if the backend lacks an op that it needs.
   DeviceTotals(const at::Tensor& tensor, values::Wanted wanted);
 
-  [[nodiscard]] bool ready() const { return done_.query(); }
+  [[nodiscard]] bool ready() const;
   [[nodiscard]] values::Totals wait() const;
 
  private:
@@ -22,6 +22,7 @@ class DeviceTotals {
   // On the host, a row for each piece of the tensor. They are filled once `done_` has passed.
   at::Tensor reals_;
   at::Tensor integers_;
+  c10::Device device_;
   c10::Event done_;
 };
 

@@ -21,7 +21,6 @@ struct Frame {
   bool shown = false;
   // An aten kernel called it, and may be handing it buffers that are only partly filled.
   bool inside_kernel = false;
-  int64_t started_ns = 0;
   uint64_t readings_before = 0;
   std::optional<c10::Device> accelerator;
   // The arguments that it writes to, by position. They are off the stack by the time it returns.

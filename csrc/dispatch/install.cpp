@@ -1,10 +1,12 @@
 // Plugs this layer into the core when the library is loaded.
 
+#include <cstdlib>
 #include <stdexcept>
 
 #include "dispatch/calls.h"
 #include "dispatch/fallback.h"
 #include "dispatch/key.h"
+#include "dispatch/labels.h"
 #include "dispatch/net.h"
 #include "dispatch/operators.h"
 #include "dispatch/thread_mark.h"
@@ -23,6 +25,7 @@ void set_active(bool active) {
                                       "; run without it, or without a second copy of this tracer"));
   }
   set_net(active);
+  follow_labels(active);
   include_key(active && !key_held_down);
 }
 
@@ -39,8 +42,9 @@ constexpr Capture kCapture{set_active, mark_thread, hold_key_down,
   owns_key = register_fallback();
   watch_operator_registry();
   capture = &kCapture;
-  // The Python package reads the environment itself, once it has prepared torch's Python side.
+  // The Python package does the rest itself, once it has prepared torch's Python side.
   if (host != nullptr) return true;
+  (void)std::atexit(flush_active_session);
   if (const auto options = options_from_environment()) enable_or_report(*options);
   return true;
 }();

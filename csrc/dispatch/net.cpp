@@ -7,6 +7,7 @@
 
 #include "dispatch/calls.h"
 #include "dispatch/fallback.h"
+#include "dispatch/global_callback.h"
 #include "dispatch/key.h"
 
 namespace simple_trace::dispatch {
@@ -70,13 +71,11 @@ void release_op(const at::RecordFunction& event, at::ObserverContext* context) {
 }  // namespace
 
 void set_net(bool on) {
-  static at::CallbackHandle handle = at::INVALID_CALLBACK_HANDLE;
-  if (on == (handle != at::INVALID_CALLBACK_HANDLE)) return;
-  if (!on) return at::removeCallback(std::exchange(handle, at::INVALID_CALLBACK_HANDLE));
-  handle = at::addGlobalCallback(at::RecordFunctionCallback(catch_op, release_op)
+  static GlobalCallback callback(at::RecordFunctionCallback(catch_op, release_op)
                                      .needsInputs(true)
                                      .needsOutputs(true)
                                      .scopes({at::RecordScope::FUNCTION}));
+  callback.set(on);
 }
 
 }  // namespace simple_trace::dispatch

@@ -38,12 +38,22 @@ bool is_collective(const c10::OperatorHandle& op) {
          name.find("wait_tensor") == std::string::npos && name.find("_wrap") == std::string::npos;
 }
 
+bool overwrites(const c10::OperatorHandle& op) {
+  const std::string& name = op.operator_name().name;
+  if (name.starts_with("c10d::"))
+    return name.find("allreduce") == std::string::npos && name != "c10d::broadcast_" &&
+           name != "c10d::reduce_";
+  return std::ranges::any_of(op.schema().arguments(), &c10::Argument::is_out) ||
+         is_aten_op(op, {"copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "random_",
+                         "exponential_", "_foreach_copy_", "_foreach_zero_"});
+}
+
 }  // namespace
 
 uint16_t traits_of(const c10::OperatorHandle& op) {
   if (is_allocation(op)) return Op::kAllocation;
-  if (is_collective(op)) return Op::kCollective;
-  return is_view(op) ? Op::kView : 0;
+  if (is_view(op)) return Op::kView;
+  return (is_collective(op) ? Op::kCollective : 0) | (overwrites(op) ? Op::kOverwrites : 0);
 }
 
 bool writes_to(const c10::OperatorHandle& op, const c10::Argument& argument) {

@@ -25,7 +25,6 @@ Schema read_schema(const c10::OperatorHandle& handle) {
       type = optional->getElementType();
     const bool written = writes_to(handle, argument);
     schema.arguments.push_back({Symbol(argument.name()), type->kind(), written});
-    schema.writes |= written;
   }
   schema.traits = traits_of(handle);
   schema.is_aten = schema.name.text().starts_with("aten::");

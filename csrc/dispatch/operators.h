@@ -22,7 +22,6 @@ struct Schema {
   std::vector<Argument> arguments;
   uint16_t traits = 0;  // of Op
   bool is_aten = false;
-  bool writes = false;
   bool takes_tensor_options = false;
   // Whatever it returns or writes was last written by an op that it called.
   bool passes_results_on = false;

@@ -107,7 +107,7 @@ bool Reading::ready() const {
   return !last.from_device || last.from_device->ready();
 }
 
-values::Figures Reading::figures() const {
+values::Figures Reading::wait() const {
   values::Totals totals = values_.wait();
   totals.add_zeros(implicit_zeros_);
   for (const Part& positions : indices_) {

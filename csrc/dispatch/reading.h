@@ -7,20 +7,20 @@
 #include <vector>
 
 #include "dispatch/device_totals.h"
-#include "values/figures.h"
+#include "trace/event.h"
 
 namespace simple_trace::dispatch {
 
 // The figures of one tensor of any kind. On an accelerator they arrive later.
-class Reading {
+class Reading final : public LateFigures {
  public:
   // Empty if the values cannot be read safely. Never waits for a device, and holds on to no part of
   // `tensor`.
   static std::optional<Reading> start(const at::Tensor& tensor, values::Wanted wanted);
 
-  // Whether figures() would return at once.
-  [[nodiscard]] bool ready() const;
-  [[nodiscard]] values::Figures figures() const;
+  [[nodiscard]] bool is_on_host() const { return !values_.from_device; }
+  [[nodiscard]] bool ready() const override;
+  [[nodiscard]] values::Figures wait() const override;
 
  private:
   // The values, or the positions of a sparse tensor's values.

@@ -1,38 +1,17 @@
 #include "dispatch/result_figures.h"
 
 #include <algorithm>
-#include <atomic>
 
+#include "dispatch/fill_figures.h"
 #include "dispatch/plain_tensor.h"
-#include "sinks/messages.h"
 
 namespace simple_trace::dispatch {
 namespace {
 
 constexpr size_t kMaxRecent = 8;
 
-bool fills_storage(const at::Tensor& tensor) {
-  return tensor.nbytes() >= tensor.storage().nbytes();
-}
-
 bool is_reusable(const at::Tensor& tensor) {
   return is_plain(tensor) && !tensor.is_conj() && !tensor.is_neg() && is_readable(tensor);
-}
-
-// A backend may lack an op, or memory, for the reductions. The rest of the trace is still of use.
-values::Figures read_or_report(const at::Tensor& tensor, values::Wanted wanted) {
-  try {
-    const auto reading = Reading::start(tensor, wanted);
-    return reading ? reading->figures() : values::Figures{};
-  } catch (const c10::Error& error) {
-    static std::atomic<bool> reported{false};
-    const std::string_view reason = error.what_without_backtrace();
-    if (!reported.exchange(true)) {
-      report(c10::str("some values on ", own_device(tensor),
-                      " cannot be read and are left out: ", reason.substr(0, reason.find('\n'))));
-    }
-    return {};
-  }
 }
 
 }  // namespace
@@ -53,7 +32,7 @@ void ResultFigures::begin(Frame& frame) {
 }
 
 void ResultFigures::fill(Frame& frame, const std::vector<DescribedTensor>& results,
-                         values::Wanted wanted) {
+                         const Details& details) {
   // A view changes nothing, but the kernel that asked for it may have written through a pointer.
   const auto only_calls_ops = [](const Frame& f) {
     return f.call.op->is(Op::kView) ||
@@ -67,41 +46,44 @@ void ResultFigures::fill(Frame& frame, const std::vector<DescribedTensor>& resul
     }
   }
   for (const auto& [tensor, position] : results) {
-    if (has_values(frame, *tensor) && frame.shown) {
-      frame.call.results[position].tensor.figures = read(*tensor, wanted, oldest_usable);
-    }
+    TensorInfo& info = frame.call.results[position].tensor;
+    if (has_values(frame, info) && frame.shown) read(*tensor, details, oldest_usable, info);
   }
 }
 
-bool ResultFigures::has_values(const Frame& frame, const at::Tensor& tensor) {
+bool ResultFigures::has_values(const Frame& frame, const TensorInfo& tensor) {
   const Op& op = *frame.call.op;
   // With deterministic algorithms on, an allocation fills its result with NaN.
   const bool unfinished = op.is(Op::kAllocation | Op::kCollective) ||
                           (frame.parent != nullptr && frame.parent->call.op->is(Op::kAllocation));
   if (op.is(Op::kView) && frame.inside_kernel) return false;
-  if (!is_plain(tensor) || !tensor.has_storage()) return !unfinished;
+  if (tensor.storage == 0) return !unfinished;
 
-  const c10::StorageImpl* storage = tensor.storage().unsafeGetStorageImpl();
-  const auto slot = std::ranges::find(unfilled_, storage);
+  const auto slot = std::ranges::find(unfilled_, tensor.storage);
   if (slot == unfilled_.end()) {
-    if (unfinished) unfilled_[next_unfilled_++ % unfilled_.size()] = storage;
+    if (unfinished) unfilled_[next_unfilled_++ % unfilled_.size()] = tensor.storage;
     return !unfinished;
   }
   // lift_fresh brings data from outside, perhaps at the address of a storage that was freed.
   if (unfinished || (op.is(Op::kView) && op.name.text() != "aten::lift_fresh")) return false;
-  if (!frame.serving.schema->writes || fills_storage(tensor)) *slot = nullptr;
+  if (!tensor.written || tensor.fills_storage) *slot = 0;
   return true;
 }
 
-values::Figures ResultFigures::read(const at::Tensor& tensor, values::Wanted wanted,
-                                    uint64_t oldest_usable) {
-  if (!is_reusable(tensor)) return read_or_report(tensor, wanted);
+void ResultFigures::read(const at::Tensor& tensor, const Details& details, uint64_t oldest_usable,
+                         TensorInfo& info) {
+  const values::Wanted wanted = details.figures;
+  const bool reusable = is_reusable(tensor);
   for (const Recent& recent : recent_) {
-    if (recent.serial >= oldest_usable && recent.wanted == wanted && recent.describes(tensor)) {
-      return recent.figures;
+    if (reusable && recent.serial >= oldest_usable && recent.wanted == wanted &&
+        recent.describes(tensor)) {
+      info.figures = recent.figures;
+      info.late = recent.late;
+      return;
     }
   }
-  const values::Figures figures = read_or_report(tensor, wanted);
+  fill_figures(tensor, wanted, /*wait=*/!details.for_analysis, info);
+  if (!reusable) return;
   if (recent_.size() == kMaxRecent) recent_.erase(recent_.begin());
   recent_.push_back({readings_++,
                      tensor.const_data_ptr(),
@@ -112,8 +94,8 @@ values::Figures ResultFigures::read(const at::Tensor& tensor, values::Wanted wan
                      tensor.is_contiguous(),
                      tensor.is_non_overlapping_and_dense(),
                      wanted,
-                     figures});
-  return figures;
+                     info.figures,
+                     info.late});
 }
 
 }  // namespace simple_trace::dispatch

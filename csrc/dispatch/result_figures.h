@@ -1,13 +1,10 @@
 #pragma once
 
-#include <c10/core/StorageImpl.h>
-
 #include <array>
 #include <vector>
 
 #include "dispatch/describe.h"
 #include "dispatch/frame.h"
-#include "dispatch/reading.h"
 
 namespace simple_trace::dispatch {
 
@@ -15,7 +12,7 @@ namespace simple_trace::dispatch {
 class ResultFigures {
  public:
   void begin(Frame& frame);
-  void fill(Frame& frame, const std::vector<DescribedTensor>& results, values::Wanted wanted);
+  void fill(Frame& frame, const std::vector<DescribedTensor>& results, const Details& details);
   // For when memory may have changed unseen.
   void forget_readings() { recent_.clear(); }
 
@@ -32,19 +29,20 @@ class ResultFigures {
     bool gapless;
     values::Wanted wanted;
     values::Figures figures;
+    std::shared_ptr<const LateFigures> late;
 
     [[nodiscard]] bool describes(const at::Tensor& tensor) const;
   };
 
   // Whether the tensor's memory holds values yet. Keeps track of that as a side effect.
-  bool has_values(const Frame& frame, const at::Tensor& tensor);
-  values::Figures read(const at::Tensor& tensor, values::Wanted wanted, uint64_t oldest_usable);
+  bool has_values(const Frame& frame, const TensorInfo& tensor);
+  void read(const at::Tensor& tensor, const Details& details, uint64_t oldest_usable,
+            TensorInfo& info);
 
   std::vector<Recent> recent_;
   uint64_t readings_ = 0;
-  // The newest storages that were allocated, or handed to a collective, and not filled since. They
-  // are only compared, never followed.
-  std::array<const c10::StorageImpl*, 32> unfilled_{};
+  // The newest storages that were allocated, or handed to a collective, and not filled since.
+  std::array<uint64_t, 32> unfilled_{};
   size_t next_unfilled_ = 0;
 };
 

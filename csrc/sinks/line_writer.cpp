@@ -14,7 +14,7 @@
 #include <new>
 #include <system_error>
 
-#include "sinks/held_signals.h"
+#include "trace/held_signals.h"
 #include "trace/spelling.h"
 
 namespace simple_trace {

@@ -2,21 +2,30 @@
 
 #include <fcntl.h>
 
+#include "recording/recording_sink.h"
 #include "sinks/line_writer.h"
 #include "sinks/text_sink.h"
+#include "trace/quantities.h"
 
 namespace simple_trace {
 
 SinkFactory open_sinks(const Options& options, Destination& destination, int console_descriptor,
                        int rank) {
+  const Details details = Details::of(options);
+  if (is_recording(options)) {
+    auto file = std::make_shared<recording::BlockFile>(destination.open(O_RDWR, rank),
+                                                       parse_size(options.keep));
+    return [file, details](const ThreadId& thread) {
+      return std::make_shared<recording::RecordingSink>(file, thread, details);
+    };
+  }
   const auto console = destination.console();
   auto writer = console ? std::make_shared<LineWriter>(*console, console_descriptor)
                         : std::make_shared<LineWriter>(destination.open(O_WRONLY | O_APPEND, rank));
-  const TextStyle style{.details = Details::of(options),
-                        .ipex = options.format == "ipex",
-                        .colour = writer->wants_colour()};
+  const TextStyle style{
+      .details = details, .ipex = options.format == "ipex", .colour = writer->wants_colour()};
   return [writer, style](const ThreadId& /*thread*/) {
-    return std::make_unique<TextSink>(writer, style);
+    return std::make_shared<TextSink>(writer, style);
   };
 }
 

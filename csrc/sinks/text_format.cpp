@@ -47,6 +47,10 @@ void append_call_line(std::string& out, const Call& call, const TextStyle& style
     out += " | ";
     append_values(out, call.arguments, {});
   }
+  if (style.details.where && call.where.known()) {
+    out += " | ";
+    append_where(out, call.where);
+  }
 }
 
 void append_step_out_line(std::string& out, const Call& call, const TextStyle& style) {
@@ -66,7 +70,7 @@ void append_step_out_line(std::string& out, const Call& call, const TextStyle& s
   if (call.raised) {
     out += " | ";
     append_coloured(out, "raised: ", kRed, style);
-    append_escaped(out, call.error.empty() ? "(message not available)" : call.error);
+    append_escaped(out, call.message());
   }
 }
 

@@ -126,6 +126,47 @@ void append_values(std::string& out, const Values& values, values::Wanted shown)
   }
 }
 
+void append_where(std::string& out, const Where& where) {
+  const auto field = [&](std::string_view name, std::string_view text) {
+    if (text.empty()) return;
+    out += name;
+    append_escaped(out, text);
+  };
+  const Site& site = *where.site;
+  out += "step=";
+  append_number(out, where.step);
+  field(" phase=", where.phase_name());
+  field(" module=", site.module.text());
+  field(" node=", where.node.text());
+  field(" label=", where.label.text());
+  field(" at=", source_line(site.file, site.line));
+  if (site.caller_file != site.file || site.caller_line != site.line) {
+    field(" caller=", source_line(site.caller_file, site.caller_line));
+  }
+}
+
+std::string values_text(const Values& values) {
+  std::string text;
+  append_values(text, values, {.summary = true, .hash = true});
+  return text;
+}
+
+std::string where_text(const Where& where) {
+  std::string text;
+  if (where.known()) append_where(text, where);
+  return text;
+}
+
+std::string escaped(std::string_view text) {
+  std::string safe;
+  append_escaped(safe, text);
+  return safe;
+}
+
+std::string source_line(Symbol file, int line) {
+  return file.empty() ? "" : std::string(file.text()) + ":" + std::to_string(line);
+}
+
 void append_duration(std::string& out, int64_t nanoseconds) {
   const auto time = static_cast<double>(nanoseconds);
   const auto [scaled, unit] = time < 1e6   ? std::pair{time / 1e3, "us"}

@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "trace/host.h"
+#include "trace/steps.h"
 
 namespace simple_trace {
 
@@ -22,6 +24,9 @@ class Destination {
 
   [[nodiscard]] std::optional<Console> console() const { return console_; }
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+  // Like indexes, step numbers go on when a file is appended to.
+  const std::shared_ptr<Steps> steps = std::make_shared<Steps>();
 
   struct File {
     int descriptor;  // the caller's to close

@@ -6,17 +6,19 @@
 
 namespace simple_trace {
 
+bool is_recording(const Options& options);
+
 // What is gathered about each call, once options that imply others are resolved.
 struct Details {
   bool shapes = false;
   values::Wanted figures;
   bool timing = false;
+  bool where = false;
+  // The events are for analyses rather than for reading at once: they have times, the figures of
+  // inputs that are new, and no wait for figures from a device.
+  bool for_analysis = false;
 
-  static Details of(const Options& options) {
-    return {.shapes = options.shapes.value_or(false) || options.norms || options.hashes,
-            .figures = {.summary = options.norms, .hash = options.hashes},
-            .timing = options.timing.value_or(false)};
-  }
+  static Details of(const Options& options);
 };
 
 }  // namespace simple_trace

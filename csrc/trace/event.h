@@ -1,12 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "trace/process.h"
 #include "trace/symbol.h"
+#include "trace/where.h"
 #include "values/figures.h"
 
 // The event stream: plain descriptions of ops, with no torch type in them.
@@ -19,6 +20,7 @@ struct Op {
     kAllocation = 1 << 1,  // its result is memory that nothing has written yet
     kDelegates = 1 << 2,   // its kernel computes only by calling other ops
     kCollective = 1 << 3,  // its result arrives after it returns
+    kOverwrites = 1 << 4,  // it does not read the arguments that it writes to
   };
 
   Symbol name;  // "aten::add.Tensor"
@@ -38,13 +40,32 @@ struct Op {
 
 inline constexpr int64_t kUnknownSize = -1;  // symbolic, or ragged in a nested tensor
 
+// Figures that a device is still computing.
+class LateFigures {
+ public:
+  virtual ~LateFigures() = default;
+  // Whether wait() would return at once.
+  [[nodiscard]] virtual bool ready() const = 0;
+  [[nodiscard]] virtual values::Figures wait() const = 0;
+};
+
 struct TensorInfo {
   Symbol dtype;  // "float32"
   Symbol device;
   Symbol form;  // empty for a plain dense tensor, else "sparse_coo", "batched", a class name, ...
   std::vector<int64_t> shape;
   std::vector<int64_t> strides;  // empty if contiguous
+  // Equal for tensors that share memory, and 0 if unknown. A freed storage's number may come back.
+  uint64_t storage = 0;
+  int64_t offset = 0;
+  bool fills_storage = false;
+  bool trainable = false;  // a leaf that requires a gradient
+  bool written = false;    // the op writes to it in place
   values::Figures figures;
+  std::shared_ptr<const LateFigures>
+      late;  // in place of `figures`, only with Details::for_analysis
+
+  [[nodiscard]] bool has_figures() const { return figures.summary || figures.hash || late; }
 };
 
 // An argument or a result. Only the member that `kind` names is meaningful.
@@ -72,6 +93,16 @@ struct Value {
 // nothing.
 class Values {
  public:
+  Values() = default;
+  Values(const Values& other) : slots_(other.begin(), other.end()), size_(other.size_) {}
+  Values& operator=(const Values& other) {
+    if (this != &other) slots_.assign(other.begin(), other.end());
+    size_ = other.size_;
+    return *this;
+  }
+  Values(Values&&) = default;
+  Values& operator=(Values&&) = default;
+
   Value& add(Value::Kind kind, Symbol name = {}) {
     if (size_ == slots_.size()) slots_.emplace_back();
     Value& value = slots_[size_++];
@@ -111,6 +142,8 @@ struct Call {
   ThreadId thread;
   uint64_t index = 0;
   uint32_t depth = 0;
+  int64_t time_ns = 0;  // since the epoch
+  Where where;
   Values arguments;
 
   Values results;  // what it returned, then the other arguments that it wrote to
@@ -118,6 +151,20 @@ struct Call {
   bool fell_back_to_cpu = false;
   bool raised = false;
   std::string error;  // the first line of the message, if that could be read
+
+  [[nodiscard]] std::string_view message() const {
+    return error.empty() ? std::string_view("(message not available)") : error;
+  }
+
+  // Forgets the details of the call that it held before.
+  void clear() {
+    arguments.clear();
+    results.clear();
+    duration_ns = kUntimed;
+    fell_back_to_cpu = false;
+    raised = false;
+    error.clear();
+  }
 };
 
 // Consumes the event stream. A sink is used by one thread at a time, and throws when it fails.
@@ -126,6 +173,8 @@ class Sink {
   virtual ~Sink() = default;
   virtual void call_into(const Call& call) = 0;
   virtual void step_out(const Call& call) = 0;
+  // Waits for any late figures. Unlike the others, it may be called from any thread at any time.
+  virtual void flush() {}
 };
 
 }  // namespace simple_trace

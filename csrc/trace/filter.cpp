@@ -1,19 +1,13 @@
 #include "trace/filter.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <array>
+#include <utility>
+
+#include "trace/spelling.h"
 
 namespace simple_trace {
 namespace {
-
-bool any_matches(const std::vector<std::string>& globs, std::string_view text) {
-  const std::string terminated(text);
-  return std::ranges::any_of(globs, [&](const std::string& glob) {
-    return fnmatch(glob.c_str(), terminated.c_str(), 0) == 0;
-  });
-}
 
 // A glob may leave out the overload, the namespace or both.
 bool any_names(const std::vector<std::string>& globs, const Op& op) {
@@ -23,26 +17,50 @@ bool any_names(const std::vector<std::string>& globs, const Op& op) {
       });
 }
 
+// A glob may name an enclosing module, and may leave out the outermost one's class.
+bool any_encloses(const std::vector<std::string>& globs, std::string_view path) {
+  for (; !path.empty(); path = path.substr(0, std::max<ptrdiff_t>(0, path.rfind('.')))) {
+    if (any_matches(globs, path) || any_matches(globs, path.substr(path.find('.') + 1)))
+      return true;
+  }
+  return false;
+}
+
+template <class Judge>
+bool remembered(std::vector<std::optional<bool>>& verdicts, size_t id, const Judge& judge) {
+  if (id >= verdicts.size()) verdicts.resize(id + 1);
+  if (!verdicts[id]) verdicts[id] = judge();
+  return *verdicts[id];
+}
+
 }  // namespace
 
 Filter::Filter(const Options& options)
-    : wanted_ops_(options.op),
-      skipped_ops_(options.skip),
-      skips_views_(std::erase(skipped_ops_, "views") > 0),
-      depth_(options.depth),
-      shows_everything_(options.op.empty() && options.skip.empty() && options.depth == 0) {}
+    : options_(options),
+      skips_views_(std::erase(options_.skip, "views") > 0),
+      shows_everything_(options.op.empty() && options.skip.empty() && options.module.empty() &&
+                        options.phase.empty() && options.depth == 0) {}
 
 bool Filter::passes(const Call& call) {
-  if (depth_ != 0 && call.depth >= depth_) return false;
-  if (call.op->id >= verdict_by_op_.size()) verdict_by_op_.resize(call.op->id + 1);
-  std::optional<bool>& verdict = verdict_by_op_[call.op->id];
-  if (!verdict) verdict = judge(*call.op);
-  return *verdict;
+  const Op& op = *call.op;
+  const Symbol module = call.where.site->module;
+  const auto judge_op = [&] {
+    return !(skips_views_ && op.is(Op::kView | Op::kAllocation)) && !any_names(options_.skip, op) &&
+           (options_.op.empty() || any_names(options_.op, op));
+  };
+  const auto judge_module = [&] {
+    return options_.module.empty() || any_encloses(options_.module, module.text());
+  };
+  const auto judge_phase = [&] {
+    return options_.phase.empty() || any_matches(options_.phase, call.where.phase_name());
+  };
+  return (options_.depth == 0 || std::cmp_less(call.depth, options_.depth)) &&
+         remembered(by_op_, op.id, judge_op) && remembered(by_module_, module.id(), judge_module) &&
+         remembered(by_phase_, static_cast<size_t>(call.where.phase), judge_phase);
 }
 
-bool Filter::judge(const Op& op) const {
-  if (skips_views_ && op.is(Op::kView | Op::kAllocation)) return false;
-  return !any_names(skipped_ops_, op) && (wanted_ops_.empty() || any_names(wanted_ops_, op));
+bool includes_rank(const Options& options, int rank) {
+  return options.rank.empty() || std::ranges::count(options.rank, std::max(rank, 0)) > 0;
 }
 
 }  // namespace simple_trace

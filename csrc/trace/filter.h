@@ -20,14 +20,15 @@ class Filter {
 
  private:
   bool passes(const Call& call);
-  [[nodiscard]] bool judge(const Op& op) const;
 
-  std::vector<std::string> wanted_ops_;
-  std::vector<std::string> skipped_ops_;
+  Options options_;
   bool skips_views_;
-  uint32_t depth_;
   bool shows_everything_;
-  std::vector<std::optional<bool>> verdict_by_op_;
+  std::vector<std::optional<bool>> by_op_;
+  std::vector<std::optional<bool>> by_module_;
+  std::vector<std::optional<bool>> by_phase_;
 };
+
+bool includes_rank(const Options& options, int rank);
 
 }  // namespace simple_trace

@@ -4,10 +4,30 @@
 #include <cstdint>
 #include <string_view>
 
+#include "trace/where.h"
+
 // What the layers around the torch-free core plug into it. Each hook may be null.
 namespace simple_trace {
 
 enum class Console : uint8_t { Out = 1, Err = 2 };  // the descriptors' numbers
+
+// A Python object that is not kept alive.
+struct Watched {
+  const std::atomic<uint64_t>* deaths = nullptr;  // of the objects that have had its address
+  uint64_t deaths_before = 0;
+
+  [[nodiscard]] bool alive() const { return deaths != nullptr && *deaths == deaths_before; }
+  bool operator==(const Watched&) const = default;
+};
+
+// What the calling thread's Python frames say, up to the start of any backward pass.
+struct PythonStack {
+  enum class ModuleCall : uint8_t { None, Unmarked, Marked };
+
+  const Site* site = &kUnknownSite;
+  bool in_checkpoint = false;
+  ModuleCall outermost_call = ModuleCall::None;
+};
 
 // Set by the Python binding.
 struct Host {
@@ -16,6 +36,12 @@ struct Host {
   void (*write_to_console)(Console console, std::string_view text);
   // The class name of a Python object. Needs no interpreter lock.
   std::string_view (*class_name)(const void* object);
+  // With `in_backward`, the outermost module gets the path that it had in the forward pass.
+  PythonStack (*read_stack)(bool in_backward);
+  // Marks the outermost module call in progress, which tells it from the next one.
+  void (*mark_module_call)();
+  // The optimizer whose step() is running on this thread.
+  Watched (*stepping_optimizer)();
 };
 extern std::atomic<const Host*> host;
 

@@ -26,7 +26,7 @@ struct ThreadLanes {
     if (std::exchange(forks, process::forks) != process::forks) positions.clear();
     std::shared_ptr<Session> session = active_session();
     const ThreadId thread{getpid(), gettid(), process::rank()};
-    if (!session || !session->traces_rank(thread.rank)) {
+    if (!session || !session->signal.on() || !includes_rank(session->options, thread.rank)) {
       lane = nullptr;
     } else if (!lane || &lane->session() != session.get() || lane->thread() != thread) {
       auto& position = positions[&session->destination];
@@ -83,12 +83,7 @@ bool Lane::begin(const Op& op, Call& call) {
   call.thread = thread_;
   call.index = position_->next_index++;
   call.depth = position_->depth++;
-  call.arguments.clear();
-  call.results.clear();
-  call.duration_ns = kUntimed;
-  call.fell_back_to_cpu = false;
-  call.raised = false;
-  call.error.clear();
+  call.clear();
   return filter_.shows(call);
 }
 

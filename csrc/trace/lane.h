@@ -34,7 +34,7 @@ class Lane {
   [[nodiscard]] const ThreadId& thread() const { return thread_; }
 
   // Starts `call` afresh as the next call of `op`, one level deeper until end(). Returns whether
-  // it is shown; only then should it be passed to call_into() and step_out().
+  // it is shown, which depends on its `where`; only then is it for call_into() and step_out().
   bool begin(const Op& op, Call& call);
   void end() { --position_->depth; }
   void call_into(const Call& call);
@@ -49,7 +49,7 @@ class Lane {
   uint32_t forks_ = process::forks;
   std::shared_ptr<Position> position_;
   Filter filter_;
-  std::unique_ptr<Sink> sink_;
+  std::shared_ptr<Sink> sink_;
 };
 
 }  // namespace simple_trace

@@ -9,7 +9,10 @@
 #include <stdexcept>
 #include <variant>
 
+#include "trace/details.h"
+#include "trace/quantities.h"
 #include "trace/spelling.h"
+#include "trace/where.h"
 
 namespace simple_trace {
 namespace {
@@ -41,7 +44,7 @@ std::string read_skip(std::string_view value) {
   return lowercase(trimmed(value)) == "views" ? "views" : read_glob(value);
 }
 
-std::string read_word(std::string_view value, std::initializer_list<std::string_view> words) {
+std::string read_word(std::string_view value, std::span<const std::string_view> words) {
   std::string word = lowercase(trimmed(value));
   if (std::ranges::find(words, word) != words.end()) return word;
   throw std::invalid_argument(fmt::format("did you mean '{}'? The choices are {}",
@@ -49,17 +52,37 @@ std::string read_word(std::string_view value, std::initializer_list<std::string_
 }
 
 std::string read_format(std::string_view value) {
-  return read_word(value, {"default", "ipex"});
+  return read_word(value, std::array<std::string_view, 2>{"default", "ipex"});
+}
+
+std::string read_phase(std::string_view value) {
+  std::string glob = lowercase(trimmed(value));
+  const auto phases = std::span(kPhaseNames).subspan(1);
+  if (std::ranges::any_of(phases, [&](auto phase) { return any_matches({glob}, phase); }))
+    return glob;
+  return read_word(value, phases);
+}
+
+template <auto Parse>
+std::string read_quantity(std::string_view value) {
+  Parse(value);
+  return std::string(trimmed(value));
 }
 
 std::string read_output(std::string_view value) {
   std::string lower = lowercase(trimmed(value));
   if (lower == "stdout" || lower == "stderr") return lower;
-  if (lower.ends_with(".json") || lower.ends_with(".jsonl") || lower.ends_with(".trace")) {
-    throw std::invalid_argument("the trace is text, so name a file such as trace.txt");
+  if (lower.ends_with(".json") || lower.ends_with(".jsonl")) {
+    throw std::invalid_argument("record to run.trace, then run: simple-trace export run.trace");
   }
   return std::string(value);
 }
+
+enum class Use : uint8_t {
+  Tracing,  // while tracing only
+  Text,     // for text, whether live or shown from a recording
+  Anywhere,
+};
 
 struct Option {
   std::string_view name;
@@ -69,23 +92,30 @@ struct Option {
                std::vector<std::string> Options::*>
       field;
   Reader read;
+  Use use;
   std::string_view help;
 };
 
 // clang-format off
 constexpr Option kOptions[] = {
-  {"shapes", "", &Options::shapes, read_switch, "dtype, shape and device of tensors, and the other arguments"},
-  {"norms", "", &Options::norms, read_switch, "shapes, plus each result's norm, min, max, mean, NaN and Inf counts"},
-  {"hashes", "", &Options::hashes, read_switch, "shapes, plus a 64-bit hash of each result's values"},
-  {"timing", "", &Options::timing, read_switch, "each op's duration"},
-  {"output", "PATH", &Options::output, read_output, "stdout (the default), stderr or a text file"},
-  {"op", "GLOB", &Options::op, read_glob, "show only these ops; repeat for more"},
-  {"skip", "GLOB", &Options::skip, read_skip, "hide these ops; skip=views hides views and allocations"},
-  {"depth", "N", &Options::depth, read_count<1>, "show N levels; 1 is what the program itself called"},
-  {"rank", "N", &Options::rank, read_count<0>, "trace only this rank; repeat for more"},
-  {"this_thread", "", &Options::this_thread, read_switch, "trace only the enabling thread and the work it launches"},
-  {"sync", "", &Options::sync, read_switch, "wait for the device after each op"},
-  {"format", "NAME", &Options::format, read_format, "default, or ipex for the columns of IPEX's Simple Trace"},
+  {"shapes", "", &Options::shapes, read_switch, Use::Anywhere, "dtype, shape and device of tensors, and the other arguments"},
+  {"norms", "", &Options::norms, read_switch, Use::Anywhere, "shapes, plus each result's norm, min, max, mean, NaN and Inf counts"},
+  {"hashes", "", &Options::hashes, read_switch, Use::Anywhere, "shapes, plus a 64-bit hash of each result's values"},
+  {"where", "", &Options::where, read_switch, Use::Anywhere, "each op's step, phase, module, label and source line"},
+  {"timing", "", &Options::timing, read_switch, Use::Anywhere, "each op's duration"},
+  {"output", "PATH", &Options::output, read_output, Use::Tracing, "stdout (the default), stderr, a text file, or a recording: *.trace"},
+  {"op", "GLOB", &Options::op, read_glob, Use::Text, "show only these ops; repeat for more"},
+  {"skip", "GLOB", &Options::skip, read_skip, Use::Text, "hide these ops; skip=views hides views and allocations"},
+  {"module", "GLOB", &Options::module, read_glob, Use::Text, "show only the ops of these modules and those inside them"},
+  {"phase", "GLOB", &Options::phase, read_phase, Use::Text, "show only forward, backward, recompute or optimizer ops"},
+  {"depth", "N", &Options::depth, read_count<1>, Use::Text, "show N levels; 1 is what the program itself called"},
+  {"rank", "N", &Options::rank, read_count<0>, Use::Anywhere, "only this rank; repeat for more"},
+  {"steps", "A-B", &Options::steps, read_quantity<parse_steps>, Use::Anywhere, "only these steps, which count from 0"},
+  {"this_thread", "", &Options::this_thread, read_switch, Use::Tracing, "only the enabling thread and the work it launches"},
+  {"signal", "USR2", &Options::signal, read_quantity<parse_signal>, Use::Tracing, "start dormant; each signal switches tracing on or off"},
+  {"keep", "SIZE", &Options::keep, read_quantity<parse_size>, Use::Tracing, "a recording keeps only its newest SIZE, such as 64MB"},
+  {"sync", "", &Options::sync, read_switch, Use::Tracing, "wait for the device after each op"},
+  {"format", "NAME", &Options::format, read_format, Use::Text, "default, or ipex for the columns of IPEX's Simple Trace"},
 };
 // clang-format on
 
@@ -179,6 +209,16 @@ Options parse_options(const OptionItems& items) {
     }
     std::visit([&](auto field) { store(options.*field, value); }, option.field);
   }
+  for (const auto& [name, value] : given) {
+    if (is_recording(options) && find_option(name).use == Use::Text) {
+      throw std::invalid_argument(fmt::format(
+          "a recording holds every op, so it takes no '{0}': use simple-trace show --{0} on it",
+          name));
+    }
+  }
+  if (!options.keep.empty() && !is_recording(options)) {
+    throw std::invalid_argument("'keep' bounds a recording: add output=run.trace");
+  }
   return options;
 }
 
@@ -216,6 +256,14 @@ Request parse_request(std::string_view text) {
   }
   if (!request.help && on.value_or(!items.empty())) request.options = parse_options(items);
   return request;
+}
+
+std::vector<ShowOption> show_options() {
+  std::vector<ShowOption> shown;
+  for (const Option& option : kOptions) {
+    if (option.use != Use::Tracing) shown.push_back({option.name, option.placeholder, option.help});
+  }
+  return shown;
 }
 
 std::string options_help() {

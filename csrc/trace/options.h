@@ -30,4 +30,12 @@ Request parse_request(std::string_view text);
 
 std::string options_help();
 
+// The options that also apply to showing a recording.
+struct ShowOption {
+  std::string_view name;
+  std::string_view placeholder;  // empty for a switch
+  std::string_view help;
+};
+std::vector<ShowOption> show_options();
+
 }  // namespace simple_trace

@@ -1,6 +1,7 @@
 #include "trace/session.h"
 
-#include <algorithm>
+#include <unistd.h>
+
 #include <mutex>
 
 #include "sinks/line_writer.h"
@@ -9,6 +10,8 @@
 
 namespace simple_trace {
 namespace {
+
+std::atomic<uint64_t> sessions_made{0};
 
 Destination& destination_of(const Options& options) {
   const std::lock_guard lock(process::mutex());
@@ -23,25 +26,41 @@ uint64_t mark_of_this_thread() {
 }  // namespace
 
 Session::Session(const Options& given)
-    : options(normalised(given)),
+    : id(++sessions_made),
+      options(normalised(given)),
       details(Details::of(options)),
       destination(destination_of(options)),
-      thread_mark(options.this_thread ? mark_of_this_thread() : 0) {
+      thread_mark(options.this_thread ? mark_of_this_thread() : 0),
+      signal(parse_signal(options.signal)),
+      step_range(parse_steps(options.steps)),
+      needs_where(details.where || !options.module.empty() || !options.phase.empty() ||
+                  !options.steps.empty()),
+      steps(destination.console() ? std::make_shared<Steps>() : destination.steps) {
   // Asked now, since Python cannot be called under the lock that open_sink() holds.
   const auto console = destination.console();
   console_descriptor_ = console ? console_descriptor(*console) : -1;
 }
 
-bool Session::traces_rank(int rank) const {
-  return options.rank.empty() || std::ranges::count(options.rank, std::max(rank, 0)) > 0;
-}
-
-std::unique_ptr<Sink> Session::open_sink(const ThreadId& thread) {
-  if (!make_sink_ || opened_by_.pid != thread.pid || opened_by_.rank != thread.rank) {
+std::shared_ptr<Sink> Session::open_sink(const ThreadId& thread) {
+  if (opened_by_.pid != thread.pid) sinks_.clear();
+  if (opened_by_.pid != thread.pid || opened_by_.rank != thread.rank) {
     make_sink_ = open_sinks(options, destination, console_descriptor_, thread.rank);
     opened_by_ = thread;
   }
-  return make_sink_(thread);
+  std::shared_ptr<Sink> sink = make_sink_(thread);
+  std::erase_if(sinks_, [](const auto& other) { return other.expired(); });
+  sinks_.push_back(sink);
+  return sink;
+}
+
+void Session::flush() {
+  std::unique_lock lock(process::mutex());
+  if (failed || opened_by_.pid != getpid()) return;
+  const auto sinks = sinks_;
+  lock.unlock();
+  for (const auto& maybe : sinks) {
+    if (const auto sink = maybe.lock()) sink->flush();
+  }
 }
 
 }  // namespace simple_trace

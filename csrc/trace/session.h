@@ -10,6 +10,9 @@
 #include "trace/destination.h"
 #include "trace/details.h"
 #include "trace/event.h"
+#include "trace/quantities.h"
+#include "trace/signal_switch.h"
+#include "trace/steps.h"
 
 namespace simple_trace {
 
@@ -19,22 +22,29 @@ class Session {
   // Throws std::invalid_argument for a bad option or an unwritable path.
   explicit Session(const Options& given);
 
+  const uint64_t id;  // never 0
   const Options options;
   const Details details;
   Destination& destination;
   const uint64_t thread_mark;  // what `this_thread` asks a thread to carry, or 0
+  const SignalSwitch signal;
+  const StepRange step_range;
+  const bool needs_where;  // to show it, or to choose ops by it
+  const std::shared_ptr<Steps> steps;
 
   std::atomic<bool> failed{false};
 
-  [[nodiscard]] bool traces_rank(int rank) const;
   // A sink for one thread. The first in each process opens the output. Call it under
   // process::mutex().
-  std::unique_ptr<Sink> open_sink(const ThreadId& thread);
+  std::shared_ptr<Sink> open_sink(const ThreadId& thread);
+  // Gives every thread's sink the figures that devices still owe it. Hold no lock.
+  void flush();
 
  private:
   int console_descriptor_;
   SinkFactory make_sink_;
   ThreadId opened_by_;
+  std::vector<std::weak_ptr<Sink>> sinks_;
 };
 
 }  // namespace simple_trace

@@ -1,5 +1,7 @@
 #include "trace/spelling.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <charconv>
 #include <numeric>
@@ -50,6 +52,13 @@ std::optional<bool> parse_switch(std::string_view text) {
   if (word == "1" || word == "on" || word == "true" || word == "yes") return true;
   if (word == "0" || word == "off" || word == "false" || word == "no") return false;
   return std::nullopt;
+}
+
+bool any_matches(const std::vector<std::string>& globs, std::string_view text) {
+  const std::string terminated(text);
+  return std::ranges::any_of(globs, [&](const std::string& glob) {
+    return fnmatch(glob.c_str(), terminated.c_str(), 0) == 0;
+  });
 }
 
 std::string_view nearest(std::string_view word, std::span<const std::string_view> candidates) {

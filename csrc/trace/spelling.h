@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 // Reading words and numbers as people type them.
 namespace simple_trace {
@@ -14,6 +15,8 @@ std::string lowercase(std::string_view text);
 std::optional<int64_t> parse_integer(std::string_view text);
 // 1, on, true, yes and their opposites, in any letter case.
 std::optional<bool> parse_switch(std::string_view text);
+// Whether any of the shell-style patterns matches the whole text.
+bool any_matches(const std::vector<std::string>& globs, std::string_view text);
 // The candidate that takes the fewest edits to reach.
 std::string_view nearest(std::string_view word, std::span<const std::string_view> candidates);
 // The user's text in quotes, on one line and cut short, for a message.

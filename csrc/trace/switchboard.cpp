@@ -51,6 +51,7 @@ void decide(uint64_t id, const Change& change) {
 }
 
 void add_decision(uint64_t id, std::shared_ptr<Session> session) {
+  flush_active_session();
   decide(id, [&](auto& all) { all.push_back({id, std::move(session)}); });
 }
 
@@ -78,6 +79,15 @@ void stop_after_failure(Session& session, std::string_view reason) {
   report(fmt::format("tracing stopped: {}", reason.substr(0, reason.find('\n'))));
 }
 
+void flush_active_session() {
+  const auto session = active_session();
+  try {
+    if (session) session->flush();
+  } catch (const std::exception& failure) {
+    stop_after_failure(*session, failure.what());
+  }
+}
+
 void enable_simple_trace(const Options& options) {
   add_decision(kPlainSwitch, std::make_shared<Session>(options));
 }
@@ -87,7 +97,8 @@ void disable_simple_trace() {
 }
 
 bool using_simple_trace() {
-  return active_session() != nullptr;
+  const auto session = active_session();
+  return session && session->signal.on();
 }
 
 TraceGuard::TraceGuard(const Options& options) : id_(new_decision_id()) {
@@ -95,6 +106,7 @@ TraceGuard::TraceGuard(const Options& options) : id_(new_decision_id()) {
 }
 
 TraceGuard::~TraceGuard() {
+  flush_active_session();
   drop_decision(id_);
 }
 

@@ -11,6 +11,9 @@ namespace simple_trace {
 // The session that decides now, or null while tracing is off.
 std::shared_ptr<Session> active_session();
 
+// See Session::flush().
+void flush_active_session();
+
 // Ends a session because of a failure inside the tracer, with one message however many threads
 // report it.
 void stop_after_failure(Session& session, std::string_view reason);

@@ -11,16 +11,22 @@ namespace simple_trace {
 
 // See docs/options.md. New fields go last, so that designated initialisers keep compiling.
 struct Options {
-  std::optional<bool> shapes{};
+  std::optional<bool> shapes{};  // this, `where` and `timing`, if unset, are on for a recording
   bool norms = false;
   bool hashes = false;
+  std::optional<bool> where{};
   std::optional<bool> timing{};
   std::string output{};  // "stdout" (or empty), "stderr" or a path
   std::vector<std::string> op{};
   std::vector<std::string> skip{};
+  std::vector<std::string> module{};
+  std::vector<std::string> phase{};
   int depth = 0;  // 0 shows every level
   std::vector<int> rank{};
+  std::string steps{};  // "3-5"
   bool this_thread = false;
+  std::string signal{};  // "USR2"
+  std::string keep{};    // "64MB"
   bool sync = false;
   std::string format{};  // "default" (or empty) or "ipex"
 };
@@ -29,6 +35,9 @@ struct Options {
 void enable_simple_trace(const Options& options = {});
 void disable_simple_trace();
 bool using_simple_trace();
+
+// Sets the step number by hand. From then on nothing else does.
+void step(int64_t number);
 
 // Traces while it lives. Guards may end in any order and on any thread.
 class TraceGuard {

@@ -15,7 +15,14 @@ file(GLOB core_tests CONFIGURE_DEPENDS core/*.cpp)
 add_executable(core_tests ${core_tests})
 set_target_properties(core_tests PROPERTIES UNITY_BUILD ${SIMPLE_TRACE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(core_tests PRIVATE simple_trace_objects test_main)
+target_compile_definitions(core_tests PRIVATE SIMPLE_TRACE_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 add_test(NAME core COMMAND core_tests)
+
+# Built by tools/fuzz.sh.
+foreach(fuzzer reader_fuzzer options_fuzzer)
+  add_executable(${fuzzer} EXCLUDE_FROM_ALL fuzz/${fuzzer}.cpp)
+  target_link_libraries(${fuzzer} PRIVATE simple_trace_objects -fsanitize=fuzzer)
+endforeach()
 
 if(NOT SIMPLE_TRACE_WITH_TORCH)
   return()

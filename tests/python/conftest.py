@@ -14,6 +14,20 @@ def own_folder_and_tracing_off(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def recorded(tmp_path):
+    """`with recorded(**options) as calls:` writes run.trace, and loads it when the block ends."""
+
+    @contextlib.contextmanager
+    def record(**options):
+        calls = []
+        with st.simple_trace(output=tmp_path / "run.trace", **options):
+            yield calls
+        calls += st.load(tmp_path / "run.trace")
+
+    return record
+
+
+@pytest.fixture
 def traced(tmp_path):
     """`with traced(**options) as calls:` fills `calls` when the block ends."""
     counter = itertools.count()

@@ -75,10 +75,10 @@ def find(calls, op, kernel=None):
     return found[0]
 
 
-def run(*command, trace=None, env=None, check=True, **options):
+def run(*words, trace=None, env=None, check=True, **options):
     environment = os.environ | (env or {}) | ({} if trace is None else {"SIMPLE_TRACE": trace})
     done = subprocess.run(
-        list(map(str, command)),
+        list(map(str, words)),
         env=environment,
         capture_output=True,
         text=True,
@@ -98,8 +98,18 @@ def python(code, *arguments, **options):
 def torchrun(script, *arguments, **options):
     launcher = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d"
     loopback = "--rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
-    command = sys.executable, *launcher.split(), *loopback.split(), script, *arguments
-    return run(*command, env={"GLOO_SOCKET_IFNAME": "lo"}, **options)
+    words = sys.executable, *launcher.split(), *loopback.split(), script, *arguments
+    return run(*words, env={"GLOO_SOCKET_IFNAME": "lo"}, **options)
+
+
+def command(*arguments, **options):
+    return run(Path(sys.prefix) / "bin" / "simple-trace", *arguments, **options)
+
+
+def line_of(text, file):
+    """The number of the first line in `file` that ends with `text`."""
+    lines = Path(file).read_text().splitlines()
+    return next(number for number, line in enumerate(lines, 1) if line.endswith(text))
 
 
 def messages(done):

@@ -73,7 +73,13 @@ def test_nothing_is_left_behind_by_a_disable():
         ({"shapes": 2}, "use 1 or 0"),
         ({"output": "no/such/folder.txt"}, "folder does not exist"),
         ({"output": "."}, "is a folder"),
-        ({"output": "trace.json"}, "'output'"),
+        ({"output": "trace.json"}, "simple-trace export"),
+        ({"output": "run.trace", "depth": 1}, "simple-trace show --depth"),
+        ({"keep": "1MB"}, "output=run.trace"),
+        ({"output": "run.trace", "keep": "1KB"}, "from 64KB up"),
+        ({"steps": "5-3"}, "a range"),
+        ({"phase": "backwards"}, "did you mean 'backward'"),
+        ({"signal": "KILL"}, "USR1 or USR2"),
     ],
 )
 def test_bad_options_raise_and_change_nothing(options, complaint):

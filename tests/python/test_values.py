@@ -100,7 +100,9 @@ def test_uninitialised_memory_is_not_summarised(traced):
             model(torch.ones(3, 2, 8)).sum().backward()
     finally:
         torch.use_deterministic_algorithms(False)
-    assert [call.op for call in calls if "nan=" in call.results] == []
+    assert [
+        call.op for call in calls if "nan=" in call.results and "nan" not in call.arguments
+    ] == []
     assert find([c for c in calls if c.depth == 0], "aten::fill_.Scalar").figure("norm") == "2"
 
 

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <Python.h>
+
+#include "interpreter.h"
+
+// Walks the calling thread's Python frames from inside an op, when the thread has usually let go of
+// the interpreter lock. Its frames stand still meanwhile, so where their layout is known they are
+// read as they lie. The public API needs the lock, and makes an object of every frame.
+
+#if PY_VERSION_HEX < 0x030b0000
+#include <frameobject.h>
+#elif PY_VERSION_HEX < 0x030e0000
+#define Py_BUILD_CORE
+#include <internal/pycore_frame.h>
+#undef Py_BUILD_CORE
+#endif
+
+namespace simple_trace::python {
+
+// A frame has a flag that only debuggers use. Cleared, it tells one call from the next, which may
+// have the same address and arguments.
+inline constexpr const char* kMarkAttribute = "f_trace_lines";
+
+#if PY_VERSION_HEX < 0x030e0000
+
+struct Frame {
+#if PY_VERSION_HEX < 0x030b0000
+  PyFrameObject* raw;
+
+  static Frame innermost(const PyThreadState& thread) { return {thread.frame}; }
+  [[nodiscard]] Frame outer() const { return {raw->f_back}; }
+  [[nodiscard]] bool runs_code() const { return true; }
+  [[nodiscard]] PyCodeObject* code() const { return raw->f_code; }
+  [[nodiscard]] int offset() const { return 2 * raw->f_lasti; }
+  [[nodiscard]] bool marked() const { return raw->f_trace_lines == 0; }
+  [[nodiscard]] PyObject* first_slot() const {
+    const Py_ssize_t* captured = code()->co_cell2arg;
+    for (Py_ssize_t i = 0; captured != nullptr && i < PyTuple_GET_SIZE(code()->co_cellvars); ++i) {
+      if (captured[i] == 0) return raw->f_localsplus[code()->co_nlocals + i];
+    }
+    return raw->f_localsplus[0];
+  }
+#else
+  _PyInterpreterFrame* raw;
+
+#if PY_VERSION_HEX < 0x030d0000
+  static Frame innermost(const PyThreadState& thread) { return {thread.cframe->current_frame}; }
+  [[nodiscard]] PyCodeObject* code() const { return raw->f_code; }
+#else
+  static Frame innermost(const PyThreadState& thread) { return {thread.current_frame}; }
+  [[nodiscard]] PyCodeObject* code() const { return _PyFrame_GetCode(raw); }
+#endif
+  [[nodiscard]] Frame outer() const { return {raw->previous}; }
+#if PY_VERSION_HEX < 0x030c0000
+  [[nodiscard]] bool runs_code() const { return true; }
+#else
+  [[nodiscard]] bool runs_code() const { return raw->owner != FRAME_OWNED_BY_CSTACK; }
+#endif
+  [[nodiscard]] int offset() const { return 2 * _PyInterpreterFrame_LASTI(raw); }
+  [[nodiscard]] bool marked() const {
+    return raw->frame_obj != nullptr && raw->frame_obj->f_trace_lines == 0;
+  }
+  [[nodiscard]] PyObject* first_slot() const { return raw->localsplus[0]; }
+#endif
+
+  // Borrowed, and null if there is none.
+  [[nodiscard]] PyObject* first_argument() const {
+    const bool takes_any = code()->co_argcount > 0 || (code()->co_flags & CO_VARARGS) != 0;
+    PyObject* first = takes_any ? first_slot() : nullptr;
+    return first != nullptr && PyCell_Check(first) ? PyCell_GET(first) : first;
+  }
+};
+
+// Innermost first, for as long as `visit` returns true.
+template <class Visit>
+void for_each_frame(const Visit& visit) {
+  const PyThreadState* thread = interpreter_is_usable() ? PyGILState_GetThisThreadState() : nullptr;
+  if (thread == nullptr) return;
+  for (Frame frame = Frame::innermost(*thread); frame.raw != nullptr; frame = frame.outer()) {
+    if (frame.runs_code() && !visit(frame)) return;
+  }
+}
+
+#else
+
+struct Frame {
+  PyFrameObject* raw;
+
+  [[nodiscard]] PyCodeObject* code() const {
+    PyCodeObject* code = PyFrame_GetCode(raw);
+    Py_DECREF(code);  // the frame keeps it
+    return code;
+  }
+  [[nodiscard]] int offset() const { return PyFrame_GetLasti(raw); }
+  [[nodiscard]] bool marked() const {
+    return !nanobind::cast<bool>(
+        nanobind::handle(reinterpret_cast<PyObject*>(raw)).attr(kMarkAttribute));
+  }
+  [[nodiscard]] PyObject* first_argument() const {
+    const auto names = nanobind::steal<nanobind::tuple>(PyCode_GetVarnames(code()));
+    PyObject* first = names.size() > 0 ? PyFrame_GetVar(raw, names[0].ptr()) : nullptr;
+    PyErr_Clear();
+    Py_XDECREF(first);  // the frame keeps it
+    return first;
+  }
+};
+
+template <class Visit>
+void for_each_frame(const Visit& visit) {
+  if (!interpreter_is_usable() || PyGILState_GetThisThreadState() == nullptr) return;
+  with_interpreter(
+      [&] { for_each_frame_object([&](PyFrameObject* frame) { return visit(Frame{frame}); }); });
+}
+
+#endif
+
+}  // namespace simple_trace::python

@@ -1,0 +1,39 @@
+#include "recordings.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include "recording/calls_in_order.h"
+#include "sinks/call_json.h"
+
+namespace simple_trace::python {
+namespace {
+
+namespace nb = nanobind;
+
+struct Calls {
+  explicit Calls(const nb::bytes& path) : reader(path.c_str()) {}
+
+  recording::Reader reader;
+  recording::CallsInOrder in_order{reader};
+};
+
+}  // namespace
+
+void bind_recordings(nb::module_& module) {
+  nb::class_<Calls>(module, "Calls")
+      .def(nb::init<const nb::bytes&>())
+      .def("next_json",
+           [](Calls& calls) {
+             const auto whole = calls.in_order.next();
+             return whole ? std::optional(call_json_text(whole->call, whole->returned))
+                          : std::nullopt;
+           })
+      .def("warnings", [](const Calls& calls) {
+        nb::list all;
+        for (const std::string& text : calls.reader.warnings()) all.append(nb::bytes(text.c_str()));
+        return all;
+      });
+}
+
+}  // namespace simple_trace::python

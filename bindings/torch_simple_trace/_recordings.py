@@ -1,0 +1,25 @@
+"""Reads recordings from Python."""
+
+import json
+import os
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from torch_simple_trace import _native
+
+
+def load(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
+    """A recording's calls in call order, as the dictionaries that `simple-trace export` writes.
+
+    Raises ValueError for a file that is no recording, and warns of any part cut off or damaged.
+    """
+    os.stat(path)  # noqa: PTH116  (for the usual FileNotFoundError)
+    return _calls(_native.Calls(os.fsencode(path)))
+
+
+def _calls(calls: _native.Calls) -> Iterator[dict[str, Any]]:
+    while (text := calls.next_json()) is not None:
+        yield json.loads(text)
+    for warning in calls.warnings():
+        warnings.warn(os.fsdecode(warning), stacklevel=2)

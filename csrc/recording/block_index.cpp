@@ -1,0 +1,142 @@
+#include "recording/block_index.h"
+
+#include <spdlog/fmt/fmt.h>
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <stdexcept>
+
+#include "trace/spelling.h"
+
+namespace simple_trace::recording {
+namespace {
+
+constexpr size_t kMaxStreams = 1 << 20;
+
+bool is_sound(const BlockHeader& header, uint64_t room) {
+  return (header.state == BlockHeader::kOpen || header.state == BlockHeader::kSealed) &&
+         header.header_checksum == header.expected_header_checksum() &&
+         sizeof(header) + header.used <= room;
+}
+
+void add_details(Details& details, uint32_t bits) {
+  details.shapes |= (bits & BlockHeader::kShapes) != 0;
+  details.figures.summary |= (bits & BlockHeader::kNorms) != 0;
+  details.figures.hash |= (bits & BlockHeader::kHashes) != 0;
+  details.timing |= (bits & BlockHeader::kTiming) != 0;
+  details.where |= (bits & BlockHeader::kWhere) != 0;
+}
+
+}  // namespace
+
+BlockIndex::BlockIndex(const std::filesystem::path& path) {
+  read_file_header(path);
+  if (size_ >= sizeof(header_)) find_blocks();
+}
+
+void BlockIndex::read_file_header(const std::filesystem::path& path) {
+  const auto refuse = [&](const std::string& reason) {
+    throw Refusal(quote(path.native()) + " " + reason);
+  };
+  std::error_code error;
+  size_ = std::filesystem::file_size(path, error);
+  if (error) refuse("cannot be read as a recording: " + error.message());
+  file_.rdbuf()->pubsetbuf(nullptr, 0);
+  file_.open(path, std::ios::binary);
+  if (!file_) refuse("cannot be opened: " + std::generic_category().message(errno));
+
+  std::string start(4096, '\0');
+  start.resize(read_at(0, start.data(), start.size()));
+  if (!std::string_view(kMagic.data(), kMagic.size()).starts_with(start.substr(0, kMagic.size()))) {
+    refuse(start.find(" OP: ") != std::string::npos
+               ? "is a text trace, not a recording: trace again with output=run.trace"
+               : "is not a recording: make one with SIMPLE_TRACE=output=run.trace");
+  }
+  cut = start.size() < sizeof(header_);
+  if (cut) return;
+  std::memcpy(static_cast<void*>(&header_), start.data(), sizeof(header_));
+  if (header_.version > kVersion) {
+    refuse(
+        fmt::format("has a newer format (version {}; this release reads up to {}): upgrade "
+                    "torch-simple-trace",
+                    header_.version, kVersion));
+  }
+  if (header_.version == 0 || !std::has_single_bit(header_.slot_size) ||
+      header_.slot_size < kMinSlotSize || header_.slot_size > kMaxSlotSize) {
+    refuse("is a recording whose header is damaged: fetch another copy");
+  }
+  // Measured again, since a running writer grows the file before it updates the header.
+  size_ = std::filesystem::file_size(path, error);
+  cut = size_ < header_.length;
+  trimmed = header_.overwritten > 0;
+}
+
+void BlockIndex::find_blocks() {
+  std::map<uint32_t, Stream> by_id;
+  const uint64_t end = std::min(size_, std::max<uint64_t>(header_.length, kMaxSlotSize));
+  for (uint64_t slot = 0; header_.slot_offset(slot) < end; ++slot) {
+    const uint64_t slot_end = header_.slot_offset(slot + 1);
+    BlockHeader header;
+    for (uint64_t at = header_.slot_offset(slot); at + sizeof(header) <= slot_end;
+         at += header.extent()) {
+      if (read_at(at, &header, sizeof(header)) < sizeof(header) || header.state == 0) break;
+      if (!is_sound(header, slot_end - at)) {
+        ++damaged;
+        break;
+      }
+      Stream& stream =
+          by_id.try_emplace(header.stream, Stream{header.stream, header.thread, {}}).first->second;
+      stream.blocks.push_back({at, header.time_ns, header.number});
+      add_details(details, header.details);
+      ++blocks;
+      if (header.state == BlockHeader::kOpen) break;
+    }
+    if (by_id.size() > kMaxStreams) throw Refusal("the recording has over 2^20 streams");
+  }
+
+  size_t missing = 0;
+  for (auto& [id, stream] : by_id) {
+    std::ranges::sort(stream.blocks, {}, &BlockPlace::number);
+    missing += std::max<size_t>(size_t{stream.blocks.back().number} + 1, stream.blocks.size()) -
+               stream.blocks.size();
+    streams.push_back(std::move(stream));
+  }
+  // A block whose header is lost shows as a gap too, so the two counts overlap.
+  if (!trimmed && !cut) damaged = std::max(damaged, missing);
+  std::ranges::stable_sort(streams, {},
+                           [](const Stream& stream) { return stream.blocks[0].time_ns; });
+}
+
+bool BlockIndex::read(const Stream& stream, const BlockPlace& place, std::string& records) {
+  BlockHeader header;
+  const auto is_still_there = [&] {
+    return read_at(place.offset, &header, sizeof(header)) == sizeof(header) &&
+           is_sound(header, header_.slot_size) && header.stream == stream.id &&
+           header.number == place.number;
+  };
+  if (is_still_there()) {
+    const BlockHeader first = header;
+    records.resize(first.used);
+    records.resize(read_at(place.offset + sizeof(header), records.data(), records.size()));
+    const bool whole = records.size() == first.used;
+    cut |= !whole;
+    if (is_still_there()) {
+      return !whole || first.state == BlockHeader::kOpen ||
+             first.checksum == XXH3_64bits(records.data(), records.size());
+    }
+  }
+  // A running writer has used the slot again.
+  trimmed = true;
+  records.clear();
+  return true;
+}
+
+size_t BlockIndex::read_at(uint64_t offset, void* data, size_t bytes) {
+  file_.clear();
+  file_.seekg(static_cast<std::streamoff>(offset));
+  file_.read(static_cast<char*>(data), static_cast<std::streamsize>(bytes));
+  return file_.gcount();
+}
+
+}  // namespace simple_trace::recording

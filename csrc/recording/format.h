@@ -1,0 +1,101 @@
+#pragma once
+
+#include <xxhash.h>
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include "trace/event.h"
+
+// The recording format, which docs/format.md specifies.
+namespace simple_trace::recording {
+
+static_assert(std::endian::native == std::endian::little);
+
+inline constexpr std::array<char, 8> kMagic = {'\x89', 'S', 'T', 'R', 'A', 'C', 'E', '\n'};
+inline constexpr uint32_t kVersion = 1;
+
+inline constexpr uint32_t kMinSlotSize = 8 << 10;
+inline constexpr uint32_t kMaxSlotSize = 256 << 10;
+inline constexpr uint32_t kMaxDepth = 1000;
+inline constexpr size_t kMaxTextLength = 1024;
+inline constexpr size_t kMaxDimensions = 255;
+
+struct FileHeader {
+  std::array<char, 8> magic = kMagic;
+  uint32_t version = kVersion;
+  uint32_t slot_size = 0;
+  uint64_t length = 0;       // of the file, which tells a reader that it was cut
+  uint64_t overwritten = 0;  // how many slots `keep` has used again
+
+  [[nodiscard]] uint64_t slot_offset(uint64_t slot) const {
+    return sizeof(*this) + slot * slot_size;
+  }
+};
+static_assert(sizeof(FileHeader) == 32);
+
+struct BlockHeader {
+  static constexpr uint32_t kOpen = 0x4e45504f;    // "OPEN"
+  static constexpr uint32_t kSealed = 0x4c414553;  // "SEAL"
+  enum Detail : uint32_t { kShapes = 1, kNorms = 2, kHashes = 4, kTiming = 8, kWhere = 16 };
+
+  uint32_t state = 0;
+  uint32_t used = 0;             // bytes of whole records after this header
+  uint64_t checksum = 0;         // of those bytes, once sealed
+  uint64_t header_checksum = 0;  // of the members below
+  int64_t time_ns = 0;
+  uint32_t stream = 0;
+  uint32_t number = 0;  // within the stream
+  ThreadId thread;
+  uint32_t details = 0;
+
+  [[nodiscard]] uint64_t expected_header_checksum() const {
+    constexpr size_t kStart = offsetof(BlockHeader, time_ns);
+    return XXH3_64bits(reinterpret_cast<const char*>(this) + kStart, sizeof(*this) - kStart);
+  }
+  // Where the slot's next block may start, from the start of this one.
+  [[nodiscard]] uint32_t extent() const { return (sizeof(*this) + used + 7) & ~7U; }
+};
+static_assert(sizeof(BlockHeader) == 56);
+
+enum class Record : uint8_t {
+  Symbol = 1,
+  Op,
+  Site,
+  Signature,
+  Where,
+  Position,
+  Call,
+  Resume,
+  StepOut,
+  Error,
+  Figures,
+  Promise,
+  Delivery,
+};
+
+enum StepOutFlag : uint8_t { kRaised = 1, kFellBack = 2 };
+
+// A block's recent storages, which its writer and reader each keep, so that most take one byte.
+class RecentStorages {
+ public:
+  uint64_t encode(uint64_t storage) {
+    uint64_t& slot = slots_[slot_of(storage)];
+    if (slot == storage) return slot_of(storage);
+    slot = storage;
+    return storage + kSlots;
+  }
+  uint64_t decode(uint64_t code) {
+    return code < kSlots ? slots_[code] : slots_[slot_of(code - kSlots)] = code - kSlots;
+  }
+
+ private:
+  static constexpr uint64_t kSlots = 127;
+  static uint64_t slot_of(uint64_t storage) { return storage % kSlots; }
+
+  std::array<uint64_t, kSlots> slots_{};
+};
+
+}  // namespace simple_trace::recording

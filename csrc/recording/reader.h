@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "recording/read_event.h"
+#include "trace/details.h"
+
+namespace simple_trace::recording {
+
+// Reads a recording's events, from all its threads, in the order they happened. Its memory does not
+// grow with their number. It throws Refusal for a file it must refuse.
+class Reader {
+ public:
+  explicit Reader(const std::filesystem::path& path, const ReadOptions& options = {});
+  ~Reader();
+  Reader(const Reader&) = delete;
+  Reader& operator=(const Reader&) = delete;
+
+  // Null at the end.
+  const ReadEvent* next();
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  // What was recorded.
+  [[nodiscard]] const Details& details() const;
+  // Whether `keep` has dropped its start.
+  [[nodiscard]] bool trimmed() const;
+  // From 0 to 1.
+  [[nodiscard]] double progress() const;
+  // What was cut off or skipped, among what has been read so far.
+  [[nodiscard]] std::vector<std::string> warnings() const;
+
+ private:
+  struct State;
+
+  std::filesystem::path path_;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace simple_trace::recording

@@ -1,0 +1,138 @@
+#include "recording/value_codec.h"
+
+#include <algorithm>
+
+#include "recording/format.h"
+
+namespace simple_trace::recording {
+namespace {
+
+using Kind = Value::Kind;
+
+constexpr uint64_t kEndOfList = 8;
+constexpr uint64_t kNamed = 16;
+static_assert(static_cast<uint64_t>(Kind::List) == 7, "the format numbers the kinds as Kind does");
+
+enum TensorFlag : uint8_t { kStrided = 1, kFillsStorage = 2, kTrainable = 4, kWritten = 8 };
+enum FiguresFlag : uint8_t { kSummary = 1, kHash = 2 };
+
+void encode_tensor(ByteWriter& out, const TensorInfo& tensor) {
+  const bool strided = !tensor.strides.empty();
+  out.number((strided ? kStrided : 0) | (tensor.fills_storage ? kFillsStorage : 0) |
+             (tensor.trainable ? kTrainable : 0) | (tensor.written ? kWritten : 0));
+  out.number(tensor.dtype.id());
+  out.number(tensor.device.id());
+  out.number(tensor.form.id());
+  out.signed_number(tensor.offset);
+  const size_t rank = std::min(tensor.shape.size(), kMaxDimensions);
+  out.number(rank);
+  for (size_t d = 0; d < rank; ++d) {
+    out.signed_number(tensor.shape[d]);
+    if (strided) out.signed_number(tensor.strides[d]);
+  }
+}
+
+void decode_tensor(ByteReader& in, const Definitions<Symbol>& symbols, TensorInfo& tensor) {
+  const uint64_t flags = in.number();
+  tensor.fills_storage = (flags & kFillsStorage) != 0;
+  tensor.trainable = (flags & kTrainable) != 0;
+  tensor.written = (flags & kWritten) != 0;
+  tensor.dtype = symbols.at(in.number());
+  tensor.device = symbols.at(in.number());
+  tensor.form = symbols.at(in.number());
+  tensor.offset = in.signed_number();
+  tensor.shape.clear();
+  tensor.strides.clear();
+  tensor.figures = {};
+  for (uint64_t rank = in.number_up_to(kMaxDimensions); rank > 0; --rank) {
+    tensor.shape.push_back(in.signed_number());
+    if ((flags & kStrided) != 0) tensor.strides.push_back(in.signed_number());
+  }
+}
+
+}  // namespace
+
+size_t encode_values(ByteWriter& out, const Values& values, size_t budget) {
+  int64_t items_left = 0;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (out.size() > budget) {
+      out.number(static_cast<uint64_t>(Kind::Word));
+      out.text("...");
+      return i;
+    }
+    const Value& value = values[i];
+    out.number(static_cast<uint64_t>(value.kind) | (value.name.empty() ? 0 : kNamed));
+    if (!value.name.empty()) out.number(value.name.id());
+    switch (value.kind) {
+      case Kind::None: break;
+      case Kind::Bool:
+      case Kind::Int: out.signed_number(value.integer); break;
+      case Kind::Float: out.real(value.real); break;
+      case Kind::Word:
+      case Kind::String: out.text(value.text); break;
+      case Kind::Tensor: encode_tensor(out, value.tensor); break;
+      case Kind::List: items_left = value.integer + 1; break;
+    }
+    if (--items_left == 0) out.number(kEndOfList);
+  }
+  return values.size();
+}
+
+void decode_values(ByteReader in, const Definitions<Symbol>& symbols,
+                   std::span<const uint64_t> storages, Values& out) {
+  constexpr size_t kNoList = SIZE_MAX;
+  size_t list = kNoList;
+  size_t tensors = 0;
+  out.clear();
+  while (!in.empty()) {
+    const uint64_t tag = in.number();
+    if (tag == kEndOfList) {
+      list = kNoList;
+      continue;
+    }
+    const auto kind = static_cast<Kind>(tag & ~kNamed);
+    if ((tag & ~kNamed) >= kEndOfList || (kind == Kind::List && list != kNoList)) throw Malformed();
+    const Symbol name = (tag & kNamed) != 0 ? symbols.at(in.number()) : Symbol();
+    if (list != kNoList) ++out[list].integer;
+    Value& value = out.add(kind, name);
+    switch (kind) {
+      case Kind::None: break;
+      case Kind::Bool:
+      case Kind::Int: value.integer = in.signed_number(); break;
+      case Kind::Float: value.real = in.real(); break;
+      case Kind::Word:
+      case Kind::String: value.text = in.bytes(in.number_up_to(kMaxTextLength)); break;
+      case Kind::Tensor:
+        decode_tensor(in, symbols, value.tensor);
+        value.tensor.storage = tensors < storages.size() ? storages[tensors++] : 0;
+        break;
+      case Kind::List:
+        value.integer = 0;
+        list = out.size() - 1;
+        break;
+    }
+  }
+}
+
+void encode_figures(ByteWriter& out, const values::Figures& figures) {
+  out.number((figures.summary ? kSummary : 0) | (figures.hash ? kHash : 0));
+  if (const auto& summary = figures.summary) {
+    for (const double real : {summary->norm, summary->min, summary->max, summary->mean})
+      out.real(real);
+    for (const int64_t count : {summary->nan, summary->posinf, summary->neginf}) out.number(count);
+  }
+  if (figures.hash) out.word(*figures.hash);
+}
+
+values::Figures decode_figures(ByteReader& in) {
+  const auto count = [&] { return static_cast<int64_t>(in.number_up_to(INT64_MAX / 4)); };
+  const uint64_t flags = in.number();
+  values::Figures figures;
+  if ((flags & kSummary) != 0) {
+    figures.summary = {in.real(), in.real(), in.real(), in.real(), count(), count(), count()};
+  }
+  if ((flags & kHash) != 0) figures.hash = in.word();
+  return figures;
+}
+
+}  // namespace simple_trace::recording

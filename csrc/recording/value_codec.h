@@ -1,0 +1,38 @@
+#pragma once
+
+#include <span>
+#include <unordered_map>
+
+#include "recording/bytes.h"
+#include "trace/event.h"
+
+// How values and figures are spelt inside records.
+namespace simple_trace::recording {
+
+// Writes all but the tensors' storages and figures, so that calls alike give the same bytes. Past
+// `budget` bytes the rest become "...". Returns how many values it wrote.
+size_t encode_values(ByteWriter& out, const Values& values, size_t budget);
+
+// What a block has defined, by the writer's ids.
+template <class Thing>
+class Definitions {
+ public:
+  void define(uint64_t id, Thing thing) { things_[id] = thing; }
+  Thing at(uint64_t id) const {
+    const auto found = things_.find(id);
+    if (found == things_.end()) throw Malformed();
+    return found->second;
+  }
+  void clear() { things_.clear(); }
+
+ private:
+  std::unordered_map<uint64_t, Thing> things_;
+};
+
+void decode_values(ByteReader in, const Definitions<Symbol>& symbols,
+                   std::span<const uint64_t> storages, Values& out);
+
+void encode_figures(ByteWriter& out, const values::Figures& figures);
+values::Figures decode_figures(ByteReader& in);
+
+}  // namespace simple_trace::recording

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+
+#include "trace/event.h"
+
+namespace simple_trace {
+
+// A call as docs/command.md describes it. Only a `returned` call has outputs.
+nlohmann::ordered_json call_json(const Call& call, bool returned);
+
+// On one line, and strictly valid even if a name is not UTF-8.
+std::string json_text(const nlohmann::ordered_json& json);
+std::string call_json_text(const Call& call, bool returned);
+
+}  // namespace simple_trace

@@ -1,0 +1,88 @@
+#include "sinks/call_report.h"
+
+#include <spdlog/fmt/fmt.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "sinks/value_text.h"
+#include "trace/spelling.h"
+
+namespace simple_trace {
+namespace {
+
+constexpr size_t kMaxTensorLines = 6;
+constexpr size_t kMaxQuotedLength = 160;
+constexpr uintmax_t kMaxSourceSize = 16 << 20;
+
+std::string text_of_line(Symbol file, int number) {
+  // A recording may name any file, such as a pipe, which has no size.
+  std::error_code error;
+  if (std::filesystem::file_size(file.text(), error) > kMaxSourceSize || error) return "";
+  std::ifstream source{std::string(file.text())};
+  std::string line;
+  while (number > 0 && std::getline(source, line)) --number;
+  return number == 0 ? std::string(prefix(trimmed(line), kMaxQuotedLength)) : "";
+}
+
+std::string source_fields(std::string_view name, Symbol file, int line) {
+  return report_field(name, source_line(file, line)) + report_field("", text_of_line(file, line));
+}
+
+}  // namespace
+
+std::string op_title(const Call& call, const std::optional<Call>& outermost) {
+  const auto title = [](const Call& one) {
+    return fmt::format("{} (#{})", escaped(one.op->name.text()), one.index);
+  };
+  return outermost ? title(call) + ", called through " + title(*outermost) : title(call);
+}
+
+std::string report_field(std::string_view name, std::string_view text) {
+  return text.empty() ? "" : fmt::format("  {:<8} {}\n", name, escaped(text));
+}
+
+std::string place_fields(const Call& call) {
+  const Where& where = call.where;
+  const Site& site = *where.site;
+  std::string fields;
+  if (call.thread.rank != process::kNoRank)
+    fields += report_field("rank", std::to_string(call.thread.rank));
+  if (!where.known()) return fields;
+  fields += report_field("when", fmt::format("step {}, {}{}{}", where.step, where.phase_name(),
+                                             where.node.empty() ? "" : ", in ", where.node.text()));
+  fields += report_field("module", site.module.text());
+  fields +=
+      source_fields(where.phase == Phase::Backward ? "forward" : "line", site.file, site.line);
+  if (site.caller_file != site.file || site.caller_line != site.line) {
+    fields += source_fields("caller", site.caller_file, site.caller_line);
+  }
+  return fields;
+}
+
+std::string input_fields(const Call& call) {
+  std::string fields;
+  Values others;
+  size_t tensors = 0;
+  const Values& arguments = call.arguments;
+  for (size_t i = 0; i < arguments.size();) {
+    const Value& head = arguments[i];
+    const size_t end = i + 1 + (head.kind == Value::Kind::List ? head.integer : 0);
+    const size_t tensors_before = tensors;
+    for (size_t item = i; item < end; ++item) {
+      if (arguments[item].kind != Value::Kind::Tensor || ++tensors > kMaxTensorLines) continue;
+      std::string text = fmt::format("{}: ", head.name.text());
+      append_tensor(text, arguments[item].tensor, {.summary = true});
+      fields += report_field(tensors == 1 ? "inputs" : "", text);
+    }
+    for (; i < end; ++i) {
+      if (tensors == tensors_before) others.add(Value::Kind::None) = arguments[i];
+    }
+  }
+  if (tensors > kMaxTensorLines)
+    fields += report_field("", fmt::format("and {} more tensors", tensors - kMaxTensorLines));
+  return fields +
+         report_field(tensors == 0 ? "inputs" : "", prefix(values_text(others), kMaxQuotedLength));
+}
+
+}  // namespace simple_trace

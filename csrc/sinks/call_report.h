@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "trace/event.h"
+
+// The pieces from which reports describe one call. Fields are indented lines, each with its
+// newline.
+namespace simple_trace {
+
+// aten::mm (#12), called through aten::matmul (#11)
+std::string op_title(const Call& call, const std::optional<Call>& outermost);
+std::string report_field(std::string_view name, std::string_view text);
+// Its rank, step, phase, module and source lines, with their text if the files can be read.
+std::string place_fields(const Call& call);
+// Its arguments, a tensor to a line, with any figures.
+std::string input_fields(const Call& call);
+
+}  // namespace simple_trace

@@ -1,0 +1,53 @@
+#include "sinks/perfetto.h"
+
+#include <nlohmann/json.hpp>
+
+#include "sinks/call_json.h"
+#include "sinks/value_text.h"
+
+namespace simple_trace {
+
+PerfettoWriter::PerfettoWriter(std::ostream& out) : out_(out) {
+  out_ << R"({"displayTimeUnit":"ns","traceEvents":[)";
+}
+
+void PerfettoWriter::add(const recording::WholeCall& whole) {
+  using Object = nlohmann::ordered_json;
+  const Call& call = whole.call;
+  const ThreadId& thread = call.thread;
+  out_ << (base_ns_ ? ",\n" : "\n");
+  // Microseconds since the epoch would leave a double no digits for the nanoseconds.
+  if (!base_ns_) base_ns_ = call.time_ns;
+  if (thread.rank != process::kNoRank && named_processes_.insert(thread.pid).second) {
+    const Object name = {{"name", "rank " + std::to_string(thread.rank)}};
+    out_ << json_text({{"name", "process_name"}, {"ph", "M"}, {"pid", thread.pid}, {"args", name}})
+         << ",\n";
+  }
+
+  Object details = {
+      {"index", call.index}, {"kernel", call.op->kernel.text()}, {"returned", whole.returned}};
+  const auto add_text = [&](const char* key, const std::string& text) {
+    if (!text.empty()) details[key] = text;
+  };
+  add_text("module", std::string(call.where.site->module.text()));
+  add_text("where", where_text(call.where));
+  add_text("inputs", values_text(call.arguments));
+  add_text("outputs", values_text(call.results));
+  if (call.raised) details["error"] = call.message();
+  const int64_t duration_ns =
+      call.duration_ns != kUntimed ? call.duration_ns : whole.end_ns - call.time_ns;
+  out_ << json_text({{"name", call.op->name.text()},
+                     {"cat", call.where.known() ? call.where.phase_name() : "op"},
+                     {"ph", "X"},
+                     {"pid", thread.pid},
+                     {"tid", thread.tid},
+                     {"ts", static_cast<double>(call.time_ns - *base_ns_) / 1e3},
+                     {"dur", static_cast<double>(duration_ns) / 1e3},
+                     {"args", std::move(details)}});
+}
+
+void PerfettoWriter::finish() {
+  out_ << "\n],\"baseTimeNanoseconds\":" << base_ns_.value_or(0) << "}\n";
+}
+
+}  // namespace simple_trace

@@ -1,0 +1,236 @@
+"""Each op's step, phase, module, label and source line."""
+
+import copy
+import os
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+import torch_simple_trace as st
+from harness import find, line_of, names, parse, python
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+
+class Cube(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.pow(3)
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad.erf()
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Linear(4, 4)
+
+    def forward(self, x):
+        return self.fc(x).sin()  # in the block
+
+
+class Net(nn.Module):
+    def __init__(self, wrap=lambda block, x: block(x)):
+        super().__init__()
+        self.h = nn.ModuleList([Block(), Block()])
+        self.wrap = wrap
+
+    def forward(self, x):
+        for block in self.h:
+            x = self.wrap(block, x)
+        return nn.Tanh()(x).sum()
+
+
+X = torch.ones(2, 4, requires_grad=True)
+
+
+def fields(calls, op, *keys):
+    return [tuple(call[key] for key in keys) for call in calls if call["op"] == op]
+
+
+def steps_of(calls, op):
+    return [call["step"] for call in calls if call["op"] == op]
+
+
+def test_forward_and_backward_ops_carry_the_forward_place(recorded):
+    model = Net()
+    with recorded() as calls, torch.profiler.record_function("träning"):
+        model(X).backward()
+    keys = "phase", "module", "file", "line", "node", "label"
+    place = __file__, line_of("# in the block", __file__)
+    assert fields(calls, "aten::sin", *keys) == [
+        ("forward", f"Net.h.{i}", *place, None, "träning") for i in (0, 1)
+    ]
+    assert fields(calls, "aten::cos", *keys) == [
+        ("backward", f"Net.h.{i}", *place, "SinBackward0", "träning") for i in (1, 0)
+    ]
+    assert fields(calls, "aten::addmm", "module") == [("Net.h.0.fc",), ("Net.h.1.fc",)]
+    assert fields(calls, "aten::tanh", "module") == [("Net.Tanh",)]
+
+
+def test_backward_on_another_thread_and_through_a_custom_function(recorded):
+    with recorded() as calls, ThreadPoolExecutor(1) as other:
+        other.submit(Cube.apply(X.exp()).sum().backward).result()
+    line = line_of("return x.pow(3)", __file__)
+    assert fields(calls, "aten::erf", "node", "line") == [("CubeBackward", line)]
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_recomputation_keeps_the_whole_module_path(recorded, reentrant):
+    model = Net(lambda block, x: checkpoint(block, x, use_reentrant=reentrant))
+    with recorded() as calls:
+        model(X).backward()
+    assert fields(calls, "aten::addmm", "phase", "module")[2:] == [
+        ("recompute", "Net.h.1.fc"),
+        ("recompute", "Net.h.0.fc"),
+    ]
+    assert fields(calls, "aten::cos", "phase", "module") == [
+        ("backward", "Net.h.1"),
+        ("backward", "Net.h.0"),
+    ]
+
+
+def test_a_gradient_taken_inside_a_module_is_no_recomputation(recorded):
+    model = Net(lambda block, x: torch.autograd.grad(block(x).sum(), x, create_graph=True)[0])
+    with recorded() as calls:
+        model(X)
+    assert set(fields(calls, "aten::cos", "phase")) == {("backward",)}
+
+
+def test_the_caller_is_outside_installed_packages(recorded, monkeypatch):
+    Path("site-packages").mkdir()
+    Path("site-packages/some_library.py").write_text("def work(x):\n    return x.neg()\n")
+    monkeypatch.syspath_prepend("site-packages")
+    from some_library import work
+
+    with recorded() as calls:
+        work(X)  # calls the library
+    assert (Path(calls[0]["file"]).name, calls[0]["line"]) == ("some_library.py", 2)
+    assert calls[0]["caller_line"] == line_of("# calls the library", __file__)
+
+
+def test_a_new_module_at_an_old_address_gets_its_own_name(recorded):
+    with recorded() as calls:
+        for kind in [nn.ReLU, nn.Tanh] * 5:
+            kind()(X)
+    assert [call["module"] for call in calls if call["depth"] == 0] == ["ReLU", "Tanh"] * 5
+
+
+def test_only_the_first_optimizer_ends_steps(recorded):
+    model = Net()
+    optimizers = [torch.optim.SGD(block.parameters(), lr=0.1) for block in model.h]
+    with recorded() as calls:
+        for _ in range(3):
+            model(X).backward()
+            for optimizer in optimizers:
+                optimizer.step()
+            with torch.no_grad():
+                model.h[0].fc(X)
+    assert steps_of(calls, "aten::tanh") == [0, 1, 2]
+    assert {call["op"] for call in calls if call["phase"] == "optimizer"} >= {"aten::add_.Tensor"}
+
+
+def test_a_closure_is_not_the_optimizers_work(recorded):
+    model = Net()
+
+    def closure():
+        loss = model(X).cosh()
+        loss.backward()
+        return loss
+
+    with recorded() as calls:
+        torch.optim.LBFGS(model.parameters(), max_iter=2).step(closure)
+    assert set(fields(calls, "aten::cosh", "phase", "step")) == {("forward", 0)}
+
+
+def test_a_step_that_the_scaler_skips_counts(recorded):
+    model = Net()
+    optimizer, scaler = torch.optim.SGD(model.parameters(), lr=0.1), torch.amp.GradScaler("cpu")
+    with recorded() as calls:
+        for factor in 1, float("inf"), float("inf"), 1, 1:
+            optimizer.zero_grad()
+            scaler.scale(model(X) * factor).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    assert steps_of(calls, "aten::tanh") == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_without_an_optimizer_each_outermost_call_is_a_step(recorded, mode):
+    model = Net()
+    with recorded() as calls:
+        model(X)
+        with mode():
+            for _ in range(3):
+                model(X)
+    assert steps_of(calls, "aten::tanh") == [0, 0, 1, 2]
+
+
+def test_a_step_set_by_hand_stays():
+    done = python(
+        """
+        import torch, torch_simple_trace as st
+        st.step(40)
+        with torch.no_grad():
+            for _ in range(2):
+                torch.nn.Tanh()(torch.empty(1))
+        st.step(7)
+        torch.empty(1)
+        """,
+        trace="where",
+    )
+    assert [call.arguments.split()[0] for call in parse(done.stdout)] == ["step=40"] * 4 + [
+        "step=7"
+    ]
+
+
+def test_text_can_be_chosen_by_step_module_and_phase(traced):
+    model = Net()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    with traced(where=True, steps="1-2", module="h.1", phase="back*") as calls:
+        for _ in range(4):
+            model(X).backward()
+            optimizer.step()
+    assert {tuple(call.arguments.split()[:3]) for call in calls} == {
+        (f"step={step}", "phase=backward", f"module=Net.h.1{inner}")
+        for step in (1, 2)
+        for inner in ("", ".fc")
+    }
+
+
+def test_a_signal_switches_tracing_on_and_off(traced):
+    with traced(signal="usr2") as calls:
+        for op in torch.sin, torch.cos, torch.tan, torch.exp:
+            assert st.using_simple_trace() == (op in (torch.cos, torch.exp))
+            op(X)
+            os.kill(os.getpid(), signal.SIGUSR2)
+    assert names(calls) == ["aten::cos", "aten::exp"]
+
+
+def test_the_model_and_its_fast_path_are_left_alone(traced):
+    model = nn.TransformerEncoderLayer(4, 2, batch_first=True).eval()
+    before, references = copy.copy(vars(model)), sys.getrefcount(model)
+    with traced(where=True) as calls, torch.no_grad():
+        model(X[None])
+    fused = find(calls, "aten::_transformer_encoder_layer_fwd")
+    assert "module=TransformerEncoderLayer " in fused.arguments
+    assert vars(model) == before and sys.getrefcount(model) == references
+
+
+def test_compiled_code_is_not_compiled_again(recorded):
+    from torch._dynamo.testing import CompileCounter
+
+    counter = CompileCounter()
+    compiled = torch.compile(Block(), backend=counter, fullgraph=True)
+    with torch.no_grad():
+        compiled(X)
+        with recorded() as calls:
+            compiled(X)
+            compiled(X)
+    assert counter.frame_count == 1
+    assert fields(calls, "aten::sin", "step", "file") == [(0, __file__), (1, __file__)]

@@ -1,0 +1,12 @@
+file(GLOB cli_sources CONFIGURE_DEPENDS *.cpp)
+add_executable(simple_trace_cli ${cli_sources})
+set_target_properties(simple_trace_cli PROPERTIES
+  OUTPUT_NAME simple-trace UNITY_BUILD ${SIMPLE_TRACE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+target_compile_definitions(simple_trace_cli PRIVATE SIMPLE_TRACE_VERSION="${PROJECT_VERSION}")
+target_compile_options(simple_trace_cli PRIVATE -O1)
+target_link_libraries(simple_trace_cli PRIVATE simple_trace_objects simple_trace_CLI11)
+if(SKBUILD)
+  install(TARGETS simple_trace_cli DESTINATION ${SKBUILD_SCRIPTS_DIR})
+else()
+  install(TARGETS simple_trace_cli)
+endif()

@@ -1,0 +1,61 @@
+#include <fstream>
+#include <memory>
+
+#include "commands.h"
+#include "progress.h"
+#include "sinks/call_json.h"
+#include "sinks/perfetto.h"
+#include "trace/spelling.h"
+
+namespace simple_trace::cli {
+namespace {
+
+struct ExportArguments {
+  std::string path;
+  std::string format = "jsonl";
+  std::string output = "-";
+};
+
+Status export_calls(const ExportArguments& arguments) {
+  recording::Reader reader(arguments.path);
+  const bool to_stdout = arguments.output == "-";
+  std::error_code absent;
+  if (std::filesystem::equivalent(arguments.path, arguments.output, absent)) {
+    throw std::runtime_error("that would overwrite the recording: give -o another name");
+  }
+  std::ofstream file;
+  if (!to_stdout) file.open(arguments.output);
+  std::ostream& out = to_stdout ? std::cout : file;
+
+  Progress progress(reader, /*prints_meanwhile=*/to_stdout);
+  recording::CallsInOrder calls(reader);
+  std::optional<PerfettoWriter> timeline;
+  if (arguments.format == "perfetto") timeline.emplace(out);
+  while (const auto whole = out ? calls.next() : std::nullopt) {
+    progress.tick();
+    if (timeline) {
+      timeline->add(*whole);
+    } else {
+      out << call_json_text(whole->call, whole->returned) << '\n';
+    }
+  }
+  if (timeline) timeline->finish();
+  if (!out.flush()) {
+    throw std::system_error(errno, std::generic_category(),
+                            "cannot write to " + quote(arguments.output));
+  }
+  return Status::NothingFound;
+}
+
+}  // namespace
+
+Action declare_export(CLI::App& command) {
+  auto arguments = std::make_shared<ExportArguments>();
+  command.add_option("FILE", arguments->path, "a recording")->required();
+  command.add_option("--format", arguments->format, "(default: jsonl)")
+      ->transform(CLI::IsMember({"jsonl", "perfetto"}, CLI::ignore_case));
+  command.add_option("-o,--output", arguments->output, "a file (default: standard output)");
+  return [arguments] { return export_calls(*arguments); };
+}
+
+}  // namespace simple_trace::cli

@@ -1,0 +1,54 @@
+#include <iostream>
+
+#include "commands.h"
+#include "sinks/messages.h"
+
+namespace simple_trace::cli {
+namespace {
+
+struct Command {
+  const char* name;
+  const char* help;
+  Action (*declare)(CLI::App&);
+};
+
+constexpr Command kCommands[] = {
+    {"show", "Print the text trace", declare_show},
+    {"summary", "Say what raised, where the time went and what waited for a device",
+     declare_summary},
+    {"export", "Write the calls as JSON Lines or as a Perfetto timeline", declare_export},
+};
+
+Status run(int argc, char** argv) {
+  CLI::App app("Reads recordings made with SIMPLE_TRACE=output=run.trace", "simple-trace");
+  app.set_version_flag("--version", SIMPLE_TRACE_VERSION);
+  app.require_subcommand(1);
+  app.ignore_case()->option_defaults()->ignore_case();
+  Status status = Status::NothingFound;
+  for (const Command& command : kCommands) {
+    CLI::App& subcommand = *app.add_subcommand(command.name, command.help);
+    subcommand.callback([&status, action = command.declare(subcommand)] { status = action(); });
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? Status::NothingFound : Status::Trouble;
+  }
+  if (!std::cout.flush())
+    throw std::system_error(errno, std::generic_category(), "cannot write to stdout");
+  return status;
+}
+
+}  // namespace
+}  // namespace simple_trace::cli
+
+int main(int argc, char** argv) {
+  std::ios::sync_with_stdio(false);
+  try {
+    return static_cast<int>(simple_trace::cli::run(argc, argv));
+  } catch (const std::exception& error) {
+    std::cout.flush();
+    simple_trace::report(error.what());
+    return static_cast<int>(simple_trace::cli::Status::Trouble);
+  }
+}

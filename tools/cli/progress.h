@@ -1,0 +1,46 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <cstdint>
+#include <iostream>
+
+#include "recording/reader.h"
+#include "sinks/messages.h"
+#include "trace/clock.h"
+
+namespace simple_trace::cli {
+
+// Accompanies the reading of a recording: shows how far it has got on a terminal, once it has taken
+// a second, and gives the reader's warnings at the end.
+class Progress {
+ public:
+  // With `prints_meanwhile`, it keeps off a terminal that stdout may be writing to.
+  explicit Progress(const recording::Reader& reader, bool prints_meanwhile = false)
+      : reader_(reader),
+        wanted_(isatty(STDERR_FILENO) == 1 &&
+                !(prints_meanwhile && lseek(STDOUT_FILENO, 0, SEEK_CUR) < 0)) {}
+  ~Progress() {
+    std::cout.flush();
+    if (shown_) std::cerr << "\r\033[K" << std::flush;
+    for (const std::string& warning : reader_.warnings()) report("warning: " + warning);
+  }
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+
+  void tick() {
+    if (!wanted_ || ++ticks_ % 4096 != 0 || now_ns() < next_ns_) return;
+    std::cerr << "\rreading: " << static_cast<int>(100 * reader_.progress()) << '%' << std::flush;
+    shown_ = true;
+    next_ns_ = now_ns() + 200'000'000;
+  }
+
+ private:
+  const recording::Reader& reader_;
+  bool wanted_;
+  bool shown_ = false;
+  uint64_t ticks_ = 0;
+  int64_t next_ns_ = now_ns() + 1'000'000'000;
+};
+
+}  // namespace simple_trace::cli

@@ -1,0 +1,141 @@
+#include <deque>
+#include <map>
+#include <memory>
+
+#include "commands.h"
+#include "progress.h"
+#include "sinks/line_writer.h"
+#include "sinks/text_format.h"
+#include "sinks/value_text.h"
+#include "trace/filter.h"
+#include "trace/options.h"
+#include "trace/quantities.h"
+
+namespace simple_trace::cli {
+namespace {
+
+using recording::ReadEvent;
+
+struct ShowArguments {
+  std::string path;
+  OptionItems items;
+  std::optional<size_t> tail;
+  bool open = false;
+};
+
+void check_recorded(const Options& options, const Details& recorded) {
+  const Details asked = Details::of(options);
+  const auto check = [](bool wanted, bool there, const std::string& option) {
+    if (wanted && !there) report("warning: this was recorded without '" + option + "'");
+  };
+  check(asked.shapes, recorded.shapes, "shapes");
+  check(options.norms, recorded.figures.summary, "norms");
+  check(options.hashes, recorded.figures.hash, "hashes");
+  check(asked.timing, recorded.timing, "timing");
+  check(asked.where || !options.module.empty() || !options.phase.empty() || !options.steps.empty(),
+        recorded.where, "where");
+}
+
+void show_lines(const ShowArguments& arguments, const Options& options, const TextStyle& style) {
+  recording::ReadOptions reading;
+  if (!style.details.shapes) reading.wants_values = [](const Op& /*op*/) { return false; };
+  recording::Reader reader(arguments.path, reading);
+  check_recorded(options, reader.details());
+  Filter filter(options);
+  const StepRange steps = parse_steps(options.steps);
+  Progress progress(reader, /*prints_meanwhile=*/!arguments.tail);
+  std::deque<std::string> tail;
+  std::string line;
+  for (const ReadEvent* event = reader.next(); event != nullptr && std::cout;
+       event = reader.next()) {
+    progress.tick();
+    const Call& call = *event->call;
+    const bool begins = event->kind == ReadEvent::Kind::CallInto;
+    if (!(begins || event->kind == ReadEvent::Kind::StepOut) || !filter.shows(call) ||
+        !steps.contains(call.where.step) || !includes_rank(options, call.thread.rank)) {
+      continue;
+    }
+    line.clear();
+    (begins ? append_call_line : append_step_out_line)(line, call, style);
+    line += '\n';
+    if (!arguments.tail) {
+      std::cout << line;
+      continue;
+    }
+    tail.push_back(line);
+    if (tail.size() > *arguments.tail) tail.pop_front();
+  }
+  for (const std::string& kept : tail) std::cout << kept;
+}
+
+void show_open(const ShowArguments& arguments, TextStyle style) {
+  struct Ending {
+    std::deque<Call> unfinished;  // outermost first
+    std::optional<Call> last;
+    int64_t last_ns = 0;
+  };
+  std::map<ThreadId, Ending> threads;
+  recording::Reader reader(arguments.path, {.only_ends = true});
+  const Progress progress(reader);
+  while (const ReadEvent* event = reader.next()) {
+    Ending& ending = threads[event->call->thread];
+    if (event->kind == ReadEvent::Kind::Unfinished) {
+      ending.unfinished.push_front(*event->call);
+    } else if (event->kind == ReadEvent::Kind::StepOut) {
+      ending.last = *event->call;
+      ending.last_ns = event->time_ns;
+    }
+  }
+
+  style.details.shapes = style.details.where = true;
+  const auto print = [&](const Call& call, const char* what, int64_t time_ns) {
+    std::string line;
+    append_call_line(line, call, style);
+    line.append(" | ").append(what).append(" ");
+    append_duration(line, std::max<int64_t>(0, now_ns() - time_ns));
+    std::cout << line << " ago\n";
+  };
+  for (const auto& [thread, ending] : threads) {
+    for (const Call& call : ending.unfinished) print(call, "unfinished, began", call.time_ns);
+    if (ending.unfinished.empty() && ending.last) {
+      print(*ending.last, ending.last->raised ? "last op, raised" : "last op, returned",
+            ending.last_ns);
+    }
+  }
+}
+
+}  // namespace
+
+Action declare_show(CLI::App& command) {
+  auto arguments = std::make_shared<ShowArguments>();
+  command.add_option("FILE", arguments->path, "a recording")->required();
+  for (const ShowOption& option : show_options()) {
+    const std::string name(option.name);
+    const auto add = [arguments, name](const std::string& value) {
+      arguments->items.emplace_back(name, value);
+    };
+    if (option.placeholder.empty()) {
+      command.add_flag_callback("--" + name, [add] { add("1"); }, std::string(option.help));
+    } else {
+      command.add_option("--" + name)
+          ->description(std::string(option.help))
+          ->type_name(std::string(option.placeholder))
+          ->take_all()
+          ->each(add);
+    }
+  }
+  auto* tail = command.add_option("--tail", arguments->tail, "only the last N lines")
+                   ->check(CLI::Range(0, 10'000'000));
+  command.add_flag("--open", arguments->open, "each thread's unfinished ops, or else its last one")
+      ->excludes(tail);
+  return [arguments] {
+    const Options options = parse_options(arguments->items);
+    const TextStyle style{.details = Details::of(options),
+                          .ipex = options.format == "ipex",
+                          .colour = LineWriter(Console::Out, STDOUT_FILENO).wants_colour()};
+    arguments->open ? show_open(*arguments, style) : show_lines(*arguments, options, style);
+    return Status::NothingFound;
+  };
+}
+
+}  // namespace simple_trace::cli
