@@ -35,6 +35,13 @@ def switched_off(folder: Path) -> Iterator[None]:
     yield
 
 
+@contextlib.contextmanager
+def profiled_to_a_file(folder: Path) -> Iterator[None]:
+    with torch.profiler.profile(record_shapes=True) as profile:
+        yield
+    profile.export_chrome_trace(str(folder / "profile.json"))
+
+
 def traced(name: str, **options: Any) -> Mode:
     return lambda folder: st.simple_trace(output=folder / name, **options)
 
@@ -51,6 +58,7 @@ MODES: dict[str, Mode] = {
     "recording": traced("run.trace"),
     "recording, norms": traced("norms.trace", norms=True),
     "torch.profiler, shapes": peer(functools.partial(torch.profiler.profile, record_shapes=True)),
+    "torch.profiler, shapes, to a file": profiled_to_a_file,
     "Python mode, norms": peer(PythonNorms),
     "DebugMode": peer(DebugMode),
 }

@@ -1,7 +1,7 @@
 """Prints, as JSON, each mode's time as a ratio to untraced.
 
-The modes take turns in a shuffled order, and each ratio is the median over the rounds. Only the
-workload is timed: what a peer does on leaving its block is not counted against it.
+The modes take turns in a shuffled order, and each ratio is the median over the rounds. A mode that
+writes a file is timed until the file is finished; the others only while the workload runs.
 """
 
 import argparse
@@ -23,12 +23,16 @@ SECONDS_PER_TURN = 0.05
 
 def seconds(work: Work, mode: Mode, repeats: int) -> float:
     gc.collect()
-    with tempfile.TemporaryDirectory() as folder, mode(Path(folder)):
-        work()  # a long run pays only once for opening a file and filling caches
-        start = time.perf_counter()
-        for _ in range(repeats):
-            work()
-        return (time.perf_counter() - start) / repeats
+    with tempfile.TemporaryDirectory() as folder:
+        with mode(Path(folder)):
+            work()  # a long run pays only once for opening a file and filling caches
+            start = time.perf_counter()
+            for _ in range(repeats):
+                work()
+            stop = time.perf_counter()
+        # Finishing also deals with the warm-up's ops.
+        finishing = time.perf_counter() - stop if any(Path(folder).iterdir()) else 0
+    return (stop - start) / repeats + finishing / (repeats + 1)
 
 
 def compare(work: Work, modes: list[str], rounds: int) -> dict[str, float]:

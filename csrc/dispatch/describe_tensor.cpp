@@ -55,9 +55,12 @@ bool is_trainable(const c10::TensorImpl& impl) {
 void describe_plain(const c10::TensorImpl& impl, TensorInfo& out) {
   const c10::Storage& storage = impl.unsafe_storage();
   out.form = {};
-  out.shape.assign(impl.sizes().begin(), impl.sizes().end());
+  // Quicker than assign(), which calls memmove for these few numbers.
+  out.shape.clear();
+  for (const int64_t size : impl.sizes()) out.shape.push_back(size);
   const bool contiguous = impl.is_contiguous();
-  if (!contiguous) out.strides.assign(impl.strides().begin(), impl.strides().end());
+  for (const int64_t stride : contiguous ? c10::IntArrayRef() : impl.strides())
+    out.strides.push_back(stride);
   out.storage = storage_number(storage);
   out.offset = impl.storage_offset();
   out.fills_storage = impl.numel() * impl.itemsize() >= storage.nbytes() &&

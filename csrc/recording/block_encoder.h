@@ -30,33 +30,32 @@ class BlockEncoder {
 
   // The records since the last take().
   std::string_view take() {
-    const std::string_view records = records_.view();
-    records_.clear();
+    const std::string_view records = out_.view();
+    out_.clear();
     return records;
   }
 
  private:
   struct KnownSignature {
     uint64_t hash;
-    uint32_t block;
     uint32_t number;
+    uint32_t values;  // how many of them fitted
   };
 
   void begin_call(Record kind, const Call& call, size_t budget);
-  // Starts the payload with the signature's number. Returns how many values it covers.
-  size_t signature(uint32_t op, const Values& values, size_t budget);
+  // `op` is null for results.
+  const KnownSignature& signature(const Op* op, const Values& values, size_t budget);
   void storages(const Values& values, size_t count);
   void define(Symbol symbol);
   void define(const Op& op);
   void define(const Site& site);
   bool is_new(std::vector<uint32_t>& defined_in, uint32_t id) const;
-  // Writes the payload as a record, and empties it.
-  void emit(Record kind);
+  template <class Write>
+  void record(Record kind, const Write& write);
+  void numbers(Record kind, std::initializer_list<uint64_t> fields);
 
   uint32_t slot_size_;
-  ByteWriter records_;
-  ByteWriter payload_;
-  ByteWriter signature_;
+  ByteWriter out_;
 
   uint32_t block_ = 0;
   // By id, the block that last defined each.

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 #include <stdexcept>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -12,11 +13,11 @@ namespace simple_trace::recording {
 
 class ByteWriter {
  public:
-  void number(uint64_t value) {
+  [[gnu::always_inline]] void number(uint64_t value) {
     char* next = room(10);
     for (; value >= 0x80; value >>= 7) *next++ = static_cast<char>(value | 0x80);
     *next++ = static_cast<char>(value);
-    size_ = next - buffer_.data();
+    next_ = next;
   }
   void signed_number(int64_t value) {
     number((static_cast<uint64_t>(value) << 1) ^ static_cast<uint64_t>(value >> 63));
@@ -25,26 +26,51 @@ class ByteWriter {
   void real(double value) { word(std::bit_cast<uint64_t>(value)); }
   void bytes(std::string_view data) {
     if (!data.empty()) std::memcpy(room(data.size()), data.data(), data.size());
-    size_ += data.size();
+    next_ += data.size();
   }
   void text(std::string_view data) {
     number(data.size());
     bytes(data);
   }
 
-  void clear() { size_ = 0; }
-  [[nodiscard]] size_t size() const { return size_; }
-  [[nodiscard]] std::string_view view() const { return {buffer_.data(), size_}; }
+  // What is written between these two is preceded by its length.
+  size_t begin_sized() {
+    number(0);
+    return size();
+  }
+  void end_sized(size_t start) {
+    if (size() - start >= 0x80) [[unlikely]]
+      return end_long(start);
+    buffer_[start - 1] = static_cast<char>(size() - start);
+  }
+
+  void clear() { next_ = buffer_.data(); }
+  [[nodiscard]] size_t size() const { return next_ - buffer_.data(); }
+  [[nodiscard]] std::string_view view() const { return {buffer_.data(), size()}; }
+
+  ByteWriter() = default;
+  ByteWriter(const ByteWriter&) = delete;
+  ByteWriter& operator=(const ByteWriter&) = delete;
 
  private:
-  char* room(size_t bytes) {
-    if (size_ + bytes > buffer_.size()) [[unlikely]]
-      buffer_.resize(2 * (size_ + bytes));
-    return buffer_.data() + size_;
+  [[gnu::always_inline]] char* room(size_t bytes) {
+    if (bytes > static_cast<size_t>(buffer_.data() + buffer_.size() - next_)) [[unlikely]]
+      grow(bytes);
+    return next_;
+  }
+  [[gnu::noinline]] void grow(size_t bytes) {
+    const size_t used = size();
+    buffer_.resize(2 * (used + bytes));
+    next_ = buffer_.data() + used;
+  }
+  [[gnu::noinline]] void end_long(size_t start) {
+    const std::string contents(view().substr(start));
+    next_ = buffer_.data() + start - 1;
+    text(contents);
   }
 
   std::vector<char> buffer_;
-  size_t size_ = 0;
+  char* next_ = nullptr;
 };
 
 // Bytes that no writer would have produced.
@@ -58,7 +84,10 @@ class ByteReader {
   ByteReader() = default;
   explicit ByteReader(std::string_view data) : rest_(data) {}
 
-  uint64_t number() {
+  [[gnu::always_inline]] uint64_t number() {
+    if (!rest_.empty() && static_cast<uint8_t>(rest_[0]) < 0x80) [[likely]] {
+      return static_cast<uint8_t>(bytes(1)[0]);
+    }
     uint64_t value = 0;
     for (size_t i = 0; i < rest_.size() && i < 10; ++i) {
       const auto byte = static_cast<uint8_t>(rest_[i]);
@@ -87,7 +116,7 @@ class ByteReader {
   double real() { return std::bit_cast<double>(word()); }
   std::string_view bytes(uint64_t count) {
     if (count > rest_.size()) throw Malformed();
-    const std::string_view data = rest_.substr(0, count);
+    const std::string_view data = {rest_.data(), count};
     rest_.remove_prefix(count);
     return data;
   }

@@ -3,6 +3,7 @@
 #include <spdlog/fmt/fmt.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "recording/stream_reader.h"
 #include "trace/spelling.h"
@@ -25,19 +26,20 @@ struct Reader::State {
            std::pair(b->event().time_ns, b->event().stream);
   }
 
-  void advance(std::unique_ptr<StreamReader> stream) {
-    if (!stream->advance()) {
-      blocks_of_closed_streams += stream->blocks_read();
-      return;
-    }
+  void wait(std::unique_ptr<StreamReader> stream) {
     waiting.push_back(std::move(stream));
     std::ranges::push_heap(waiting, is_later);
   }
 
-  [[nodiscard]] bool next_stream_is_due() const {
+  [[nodiscard]] bool next_stream_is_due(const StreamReader* earliest) const {
     return next_stream < index.streams.size() &&
-           (waiting.empty() ||
-            index.streams[next_stream].blocks.front().time_ns <= waiting.front()->event().time_ns);
+           (earliest == nullptr ||
+            index.streams[next_stream].blocks.front().time_ns <= earliest->event().time_ns);
+  }
+
+  [[nodiscard]] bool current_is_earliest() const {
+    return !next_stream_is_due(current.get()) &&
+           (waiting.empty() || !is_later(current, waiting.front()));
   }
 };
 
@@ -48,10 +50,17 @@ Reader::~Reader() = default;
 
 const ReadEvent* Reader::next() {
   State& state = *state_;
-  if (state.current) state.advance(std::move(state.current));
-  while (state.next_stream_is_due()) {
-    state.advance(std::make_unique<StreamReader>(state.index, state.next_stream++, state.options,
-                                                 state.budget));
+  if (state.current && state.current->advance()) {
+    if (state.current_is_earliest()) [[likely]]
+      return &state.current->event();
+    state.wait(std::move(state.current));
+  } else if (state.current) {
+    state.blocks_of_closed_streams += std::exchange(state.current, {})->blocks_read();
+  }
+  while (state.next_stream_is_due(state.waiting.empty() ? nullptr : state.waiting.front().get())) {
+    auto stream = std::make_unique<StreamReader>(state.index, state.next_stream++, state.options,
+                                                 state.budget);
+    if (stream->advance()) state.wait(std::move(stream));
   }
   if (state.waiting.empty()) return nullptr;
   std::ranges::pop_heap(state.waiting, State::is_later);

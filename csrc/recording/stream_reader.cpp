@@ -44,7 +44,7 @@ StreamReader::StreamReader(BlockIndex& index, uint32_t stream, const ReadOptions
 
 StreamReader::~StreamReader() {
   budget_.release(held_);
-  for (const OpenCall& open : slots_) budget_.release(open.held);
+  for (const auto& open : slots_) budget_.release(open->held);
 }
 
 bool StreamReader::advance() {
@@ -126,16 +126,18 @@ bool StreamReader::read_record() {
       break;
     case Record::Error: error_ = payload.rest().substr(0, kMaxTextLength); break;
     case Record::Figures:
-    case Record::Promise:
-      if (attachments_.size() == kMaxAttachments) break;
-      attachments_.push_back(
-          {payload.number(), kind == Record::Figures
-                                 ? decode_figures(payload)
-                                 : deliveries_.find(payload.number(), next_block_ - 1)});
-      break;
+    case Record::Promise: read_attachment(kind, payload); break;
     default: read_definition(kind, payload);
   }
   return false;
+}
+
+void StreamReader::read_attachment(Record kind, ByteReader payload) {
+  if (attachments_.size() == kMaxAttachments) return;
+  const uint64_t place = payload.number();
+  attachments_.push_back({place, kind == Record::Figures
+                                     ? decode_figures(payload)
+                                     : deliveries_.find(payload.number(), next_block_ - 1)});
 }
 
 void StreamReader::read_definition(Record kind, ByteReader payload) {
@@ -160,12 +162,12 @@ void StreamReader::read_definition(Record kind, ByteReader payload) {
 }
 
 bool StreamReader::read_call(ByteReader payload, bool resumed) {
-  const Signature signature = signature_of(payload);
+  const Signature& signature = signature_of(payload);
   if (signature.op == nullptr || next_depth_ >= kMaxDepth || confirmed_ >= kMaxDepth)
     throw Malformed();
   time_ns_ = later(time_ns_, payload.signed_number());
-  if (confirmed_ == slots_.size()) slots_.emplace_back();
-  OpenCall& open = slots_[confirmed_];
+  if (confirmed_ == slots_.size()) slots_.push_back(std::make_unique<OpenCall>());
+  OpenCall& open = *slots_[confirmed_];
   budget_.raise(open.held, sizeof(open) + 8 * payload.rest().size());
   open.signature = signature;
   read_storages(payload, open.storages);
@@ -195,7 +197,7 @@ bool StreamReader::read_step_out(ByteReader payload) {
   if (open_.empty()) throw Malformed();
   OpenCall& open = *open_.back();
   Call& call = open.call;
-  const Signature signature = signature_of(payload);
+  const Signature& signature = signature_of(payload);
   const uint64_t flags = payload.number();
   const int64_t duration_ns = static_cast<int64_t>(payload.number_up_to(kLatestTime)) - 1;
   if (duration_ns != kUntimed) time_ns_ = later(call.time_ns, duration_ns);
@@ -220,7 +222,7 @@ bool StreamReader::abandon_innermost(ReadEvent::Kind kind) {
   return produce(kind, call);
 }
 
-StreamReader::Signature StreamReader::signature_of(ByteReader& payload) const {
+const StreamReader::Signature& StreamReader::signature_of(ByteReader& payload) const {
   const uint64_t number = payload.number();
   if (number >= signatures_.size()) throw Malformed();
   return signatures_[number];

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <deque>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -32,7 +32,7 @@ class StreamReader {
   StreamReader& operator=(const StreamReader&) = delete;
 
   // Moves to the next event. Returns false at the end.
-  bool advance();
+  [[gnu::flatten]] bool advance();
   [[nodiscard]] const ReadEvent& event() const { return event_; }
   [[nodiscard]] size_t blocks_read() const { return next_block_; }
 
@@ -53,19 +53,20 @@ class StreamReader {
     values::Figures figures;
   };
 
-  bool load_block();
+  [[gnu::noinline]] bool load_block();
   // Each returns whether it produced an event.
   bool read_record();
   bool read_call(ByteReader payload, bool resumed);
   bool read_step_out(ByteReader payload);
   bool abandon_innermost(ReadEvent::Kind kind);
-  void read_definition(Record kind, ByteReader payload);
+  [[gnu::noinline]] void read_attachment(Record kind, ByteReader payload);
+  [[gnu::noinline]] void read_definition(Record kind, ByteReader payload);
 
-  Signature signature_of(ByteReader& payload) const;
+  const Signature& signature_of(ByteReader& payload) const;
   void read_storages(ByteReader payload, std::vector<uint64_t>& storages);
   void decode_arguments(OpenCall& open);
-  void decode(OpenCall& open, std::string_view values, std::span<const uint64_t> storages,
-              Values& out);
+  [[gnu::noinline]] void decode(OpenCall& open, std::string_view values,
+                                std::span<const uint64_t> storages, Values& out);
   void attach_figures(Call& call);
   bool produce(ReadEvent::Kind kind, const Call& call);
 
@@ -94,7 +95,7 @@ class StreamReader {
   uint32_t next_depth_ = 0;
   size_t confirmed_ = 0;  // how many of the open calls this block has restated or begun
 
-  std::deque<OpenCall> slots_;  // reused, so that their buffers are too
+  std::vector<std::unique_ptr<OpenCall>> slots_;  // reused, so that their buffers are too
   std::vector<OpenCall*> open_;
   std::vector<Attachment> attachments_;
   std::vector<uint64_t> result_storages_;

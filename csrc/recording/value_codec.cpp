@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "recording/format.h"
+#include "values/hash.h"
 
 namespace simple_trace::recording {
 namespace {
@@ -16,10 +17,14 @@ static_assert(static_cast<uint64_t>(Kind::List) == 7, "the format numbers the ki
 enum TensorFlag : uint8_t { kStrided = 1, kFillsStorage = 2, kTrainable = 4, kWritten = 8 };
 enum FiguresFlag : uint8_t { kSummary = 1, kHash = 2 };
 
+uint64_t flags_of(const TensorInfo& tensor) {
+  return (tensor.strides.empty() ? 0 : kStrided) | (tensor.fills_storage ? kFillsStorage : 0) |
+         (tensor.trainable ? kTrainable : 0) | (tensor.written ? kWritten : 0);
+}
+
 void encode_tensor(ByteWriter& out, const TensorInfo& tensor) {
   const bool strided = !tensor.strides.empty();
-  out.number((strided ? kStrided : 0) | (tensor.fills_storage ? kFillsStorage : 0) |
-             (tensor.trainable ? kTrainable : 0) | (tensor.written ? kWritten : 0));
+  out.number(flags_of(tensor));
   out.number(tensor.dtype.id());
   out.number(tensor.device.id());
   out.number(tensor.form.id());
@@ -76,6 +81,32 @@ size_t encode_values(ByteWriter& out, const Values& values, size_t budget) {
     if (--items_left == 0) out.number(kEndOfList);
   }
   return values.size();
+}
+
+uint64_t hash_values(const Values& values, uint64_t seed) {
+  uint64_t hash = values::mix(seed + 1);
+  const auto add = [&hash](uint64_t word) {
+    const __uint128_t product = static_cast<__uint128_t>(hash ^ word) * values::kPositionStep;
+    hash = static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
+  };
+  const auto pair = [](uint64_t high, uint64_t low) { return (high << 32) | low; };
+  for (const Value& value : values) {
+    add(pair(value.name.id(), static_cast<uint64_t>(value.kind)));
+    if (const TensorInfo& tensor = value.tensor; value.kind == Kind::Tensor) {
+      add(pair(tensor.dtype.id(), tensor.device.id()));
+      add(pair(tensor.form.id(), 16 * tensor.shape.size() + flags_of(tensor)));
+      add(tensor.offset);
+      for (const int64_t size : tensor.shape) add(size);
+      for (const int64_t stride : tensor.strides) add(stride);
+    } else if (value.kind == Kind::Float) {
+      add(std::bit_cast<uint64_t>(value.real));
+    } else if (value.kind == Kind::Word || value.kind == Kind::String) {
+      add(XXH3_64bits(value.text.data(), value.text.size()));
+    } else if (value.kind != Kind::None) {
+      add(value.integer);
+    }
+  }
+  return hash;
 }
 
 void decode_values(ByteReader in, const Definitions<Symbol>& symbols,

@@ -13,6 +13,9 @@ namespace simple_trace::recording {
 // `budget` bytes the rest become "...". Returns how many values it wrote.
 size_t encode_values(ByteWriter& out, const Values& values, size_t budget);
 
+// Stands for all that encode_values() writes, and is quicker to compute.
+uint64_t hash_values(const Values& values, uint64_t seed);
+
 // What a block has defined, by the writer's ids.
 template <class Thing>
 class Definitions {

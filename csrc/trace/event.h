@@ -104,7 +104,8 @@ class Values {
   Values& operator=(Values&&) = default;
 
   Value& add(Value::Kind kind, Symbol name = {}) {
-    if (size_ == slots_.size()) slots_.emplace_back();
+    if (end() == std::to_address(slots_.end())) [[unlikely]]
+      grow();
     Value& value = slots_[size_++];
     value.kind = kind;
     value.name = name;
@@ -122,6 +123,8 @@ class Values {
   [[nodiscard]] const Value* end() const { return slots_.data() + size_; }
 
  private:
+  [[gnu::noinline]] void grow() { slots_.emplace_back(); }
+
   std::vector<Value> slots_;
   size_t size_ = 0;
 };
