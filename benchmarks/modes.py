@@ -57,6 +57,8 @@ MODES: dict[str, Mode] = {
     "text to a file, norms": traced("norms.txt", norms=True),
     "recording": traced("run.trace"),
     "recording, norms": traced("norms.trace", norms=True),
+    "nan": peer(functools.partial(st.simple_trace, nan=True)),
+    "anomaly mode": peer(functools.partial(torch.autograd.set_detect_anomaly, True)),
     "torch.profiler, shapes": peer(functools.partial(torch.profiler.profile, record_shapes=True)),
     "torch.profiler, shapes, to a file": profiled_to_a_file,
     "Python mode, norms": peer(PythonNorms),

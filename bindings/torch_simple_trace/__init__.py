@@ -1,6 +1,7 @@
 """Shows every operator that a PyTorch program runs, nested, with shapes and norms if asked."""
 
 from torch_simple_trace import _switches
+from torch_simple_trace._errors import NonFiniteError
 from torch_simple_trace._recordings import load
 from torch_simple_trace._switches import (
     disable_simple_trace,
@@ -12,6 +13,7 @@ from torch_simple_trace._switches import (
 )
 
 __all__ = [
+    "NonFiniteError",
     "disable_simple_trace",
     "enable_simple_trace",
     "load",

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
-from torch_simple_trace import _children, _console, _native
+from torch_simple_trace import _children, _console, _errors, _native
 
 _Scalar: TypeAlias = bool | int | str | os.PathLike[str]
 OptionValue: TypeAlias = _Scalar | Iterable[_Scalar] | None
@@ -134,6 +134,7 @@ def _load_tracer() -> None:
     from torch_simple_trace import _torch_internals
 
     _torch_internals.install()
+    _errors.define_raising_op()
     atexit.register(_native.flush)
 
 

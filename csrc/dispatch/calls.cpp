@@ -4,10 +4,12 @@
 
 #include <deque>
 
+#include "analysis/nan_watch.h"
 #include "dispatch/accelerator.h"
 #include "dispatch/describe.h"
 #include "dispatch/input_figures.h"
 #include "dispatch/locator.h"
+#include "dispatch/non_finite_error.h"
 #include "dispatch/result_figures.h"
 #include "dispatch/thread_mark.h"
 #include "trace/clock.h"
@@ -24,7 +26,6 @@ struct ThreadCalls {
   Operators operators;
   Describer describer;
   Locator locator;
-  InputFigures input_figures;
   ResultFigures result_figures;
   std::deque<Frame> frames;  // reused, so that their buffers are too
   size_t depth = 0;
@@ -39,6 +40,7 @@ struct ThreadCalls {
 
   void pop() {
     top->written.clear();
+    top->unread.clear();
     top->nested_error.clear();
     if (top->lane) top->lane->end();
     top->lane = nullptr;
@@ -73,12 +75,6 @@ bool is_top_level(const Frame& frame, const Lane& lane) {
   return frame.parent == nullptr || frame.parent->lane.get() != &lane;
 }
 
-bool is_inside_kernel(const Frame* parent) {
-  return parent != nullptr &&
-         (parent->inside_kernel ||
-          (parent->serving.schema->is_aten && !parent->call.op->is(Op::kDelegates | Op::kView)));
-}
-
 // Returns false if the op is outside the steps to be traced.
 bool locate(ThreadCalls& thread, Frame& frame, const Lane& lane,
             c10::ArrayRef<c10::IValue> arguments) {
@@ -95,19 +91,25 @@ bool locate(ThreadCalls& thread, Frame& frame, const Lane& lane,
 
 void call_into(ThreadCalls& thread, Frame& frame, c10::ArrayRef<c10::IValue> arguments) {
   const Details& details = frame.lane->session().details;
-  frame.inside_kernel = is_inside_kernel(frame.parent);
+  const Frame* parent = frame.parent;
+  frame.inside_kernel =
+      parent != nullptr && (parent->inside_kernel || parent->call.op->is(Op::kTorchKernel));
+  if (details.only_for_nan && frame.inside_kernel) {
+    frame.shown = false;
+    frame.accelerator.reset();
+    return;
+  }
   frame.accelerator = accelerator_of(frame.serving, arguments);
   note_cpu_fallback(frame);
   if (details.shapes) {
     const auto& described = thread.describer.add_arguments(frame, arguments);
     if (details.figures.any()) thread.result_figures.begin(frame);
-    if (details.figures.any() && details.for_analysis)
-      thread.input_figures.fill(frame, described, details.figures);
+    if (details.figures.any() && details.for_analysis) read_new_inputs(frame, described);
   }
   // The time that it takes to print a line is not the op's.
   if (details.for_analysis) frame.call.time_ns = now_ns();
   if (frame.shown) frame.lane->call_into(frame.call);
-  if (details.timing && !details.for_analysis) frame.call.time_ns = now_ns();
+  if (details.timing && details.printed) frame.call.time_ns = now_ns();
 }
 
 // Runs `fill` and the step-out, and pops the frame whatever happens.
@@ -172,18 +174,30 @@ void wait_if_asked(const Frame& frame) {
 void leave(Frame& frame, c10::ArrayRef<c10::IValue> results) {
   finish(frame, [&](ThreadCalls& thread) {
     const Details& details = frame.lane->session().details;
-    if (!details.shapes) return;
+    if (!details.shapes || (details.only_for_nan && frame.inside_kernel)) return;
     const auto& described = thread.describer.add_results(frame, results);
     if (!details.figures.any()) return;
     thread.result_figures.fill(frame, described, details);
-    if (details.for_analysis) thread.input_figures.note_results(frame, described);
+    if (details.for_analysis) note_results(frame, described);
   });
+}
+
+void raise_if_harm_found() {
+  const Lane* lane = Lane::current().get();
+  analysis::NanWatch* watch = lane != nullptr ? lane->nan_watch() : nullptr;
+  const auto* thread = watch != nullptr ? per_thread<ThreadCalls>() : nullptr;
+  if (thread == nullptr || thread->depth > 0) return;
+  // A thread of a library's own, such as gloo's, would swallow the error.
+  const Where& last = thread->frames.front().call.where;
+  if (host != nullptr && last.site->file.empty() && last.phase != Phase::Backward) return;
+  if (const auto report = watch->take_error()) raise_non_finite(*report);
 }
 
 void leave_raising(Frame& frame, const std::exception_ptr& exception) {
   finish(frame, [&](ThreadCalls& thread) {
     thread.result_figures.forget_readings();
     frame.call.raised = true;
+    read_other_inputs(frame);
     // The net cannot see the exception, but it usually came through the fallback from a nested op.
     frame.call.error = exception ? first_line_of(exception) : frame.nested_error;
     if (frame.parent != nullptr) frame.parent->nested_error = frame.call.error;

@@ -18,6 +18,8 @@ Frame* enter(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 // For `sync`. Throws the device's error, which belongs to this op.
 void wait_if_asked(const Frame& frame);
 void leave(Frame& frame, c10::ArrayRef<c10::IValue> results);
+// For nan=raise. It throws only between top-level ops, so that no kernel is left half done.
+void raise_if_harm_found();
 // `exception` is null where it cannot be seen.
 void leave_raising(Frame& frame, const std::exception_ptr& exception);
 

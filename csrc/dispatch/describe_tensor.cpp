@@ -114,6 +114,7 @@ void TensorDescriber::describe(const at::Tensor& tensor, TensorInfo& out) {
   out.late = nullptr;
   out.trainable = is_trainable(impl);
   out.written = false;
+  out.is_new = false;
   if (is_plain(tensor) && impl.unsafe_storage()) [[likely]]
     return describe_plain(impl, out);
 

@@ -27,6 +27,7 @@ void trace_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::ji
     throw;
   }
   leave(*frame, c10::ArrayRef(*stack).slice(base));
+  raise_if_harm_found();
 }
 
 }  // namespace

@@ -19,12 +19,14 @@ struct Frame {
   Operator serving{};
   Frame* parent = nullptr;
   bool shown = false;
-  // An aten kernel called it, and may be handing it buffers that are only partly filled.
+  // One of torch's kernels called it, and may be handing it buffers that are only partly filled.
   bool inside_kernel = false;
   uint64_t readings_before = 0;
   std::optional<c10::Device> accelerator;
   // The arguments that it writes to, by position. They are off the stack by the time it returns.
   std::vector<std::pair<size_t, c10::IValue>> written;
+  // Inputs that have no figures, by the position of their value, in case a result is not finite.
+  std::vector<std::pair<size_t, at::Tensor>> unread;
   std::string nested_error;
 };
 

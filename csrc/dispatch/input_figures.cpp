@@ -1,50 +1,75 @@
 #include "dispatch/input_figures.h"
 
+#include <algorithm>
+#include <mutex>
+
 #include "dispatch/fill_figures.h"
+#include "dispatch/known_storages.h"
 
 namespace simple_trace::dispatch {
+namespace {
 
-void InputFigures::fill(Frame& frame, const std::vector<DescribedTensor>& arguments,
-                        values::Wanted wanted) {
-  const uint64_t session = frame.lane->session().id;
-  if (std::exchange(session_, session) != session) shown_.clear();
-  // A view may be of memory that is still to be filled. Kernels are given nothing new.
-  if (frame.inside_kernel || frame.call.op->is(Op::kView | Op::kAllocation)) return;
+// Sets `is_new`, and returns whether the storage's values had been shown before `shown` is applied.
+bool meet(const Frame& frame, const at::Tensor& tensor, TensorInfo& info,
+          std::optional<bool> shown) {
+  const std::lock_guard lock(process::mutex());
+  const auto [entry, is_new] = KnownStorages::of_session(frame.lane->session().id)
+                                   .meet(tensor.unsafeGetTensorImpl()->unsafe_storage());
+  info.is_new = is_new;
+  return std::exchange(entry->shown, shown.value_or(entry->shown));
+}
+
+}  // namespace
+
+void read_new_inputs(Frame& frame, const std::vector<DescribedTensor>& arguments) {
+  const Op& op = *frame.call.op;
+  const bool examines = op.is(Op::kExamines) && (frame.parent == nullptr || !op.is(Op::kView));
+  // A view may be of memory that is still to be filled, and the ops inside a composite do the
+  // reading.
+  if (frame.inside_kernel || (op.is(Op::kView | Op::kDelegates) && !examines)) return;
+  const values::Wanted wanted = frame.lane->session().details.figures;
   for (const auto& [tensor, position] : arguments) {
     TensorInfo& info = frame.call.arguments[position].tensor;
-    const bool overwritten = info.written && frame.call.op->is(Op::kOverwrites);
-    if (info.storage == 0 || overwritten || shown_.count(info.storage) > 0) continue;
-    fill_figures(*tensor, wanted, /*wait=*/false, info);
-    if (info.fills_storage) remember(*tensor);
+    if (info.storage == 0) continue;
+    const bool is_read = !op.is(Op::kAllocation) && !(info.written && op.is(Op::kOverwrites));
+    const bool shown = meet(frame, *tensor, info,
+                            is_read && info.fills_storage ? std::optional(true) : std::nullopt);
+    if (!is_read) continue;
+    if (!shown || examines || op.is(Op::kCollective)) {
+      fill_figures(*tensor, wanted, /*wait=*/false, info);
+    } else if (wanted.summary && !info.written && tensor->is_cpu()) {
+      frame.unread.emplace_back(position, *tensor);
+    }
   }
 }
 
-void InputFigures::note_results(const Frame& frame, const std::vector<DescribedTensor>& results) {
+void note_results(Frame& frame, const std::vector<DescribedTensor>& results) {
+  const Op& op = *frame.call.op;
+  if (frame.inside_kernel || (op.is(Op::kView | Op::kDelegates) && !op.is(Op::kBringsData))) return;
+  bool all_finite = true;
   for (const auto& [tensor, position] : results) {
-    const TensorInfo& info = frame.call.results[position].tensor;
-    if (info.storage == 0 || frame.call.op->is(Op::kView)) continue;
-    if (frame.call.op->is(Op::kCollective)) {
-      shown_.erase(info.storage);
-    } else if (info.fills_storage && info.has_figures()) {
-      remember(*tensor);
-    }
+    TensorInfo& info = frame.call.results[position].tensor;
+    if (info.storage == 0) continue;
+    all_finite &= !info.figures.summary || info.figures.summary->all_finite();
+    std::optional<bool> shown;
+    if (op.is(Op::kCollective) || info.fills_storage) shown = info.has_figures();
+    meet(frame, *tensor, info, shown);
   }
+  if (!all_finite) read_other_inputs(frame);
 }
 
-void InputFigures::remember(const at::Tensor& tensor) {
-  const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
-  if (shown_.count(storage_number(storage)) > 0) return;
-  if (shown_.size() >= sweep_at_) {
-    for (auto entry = shown_.begin(); entry != shown_.end();) {
-      if (entry->second.expired()) {
-        entry = shown_.erase(entry);
-      } else {
-        ++entry;
-      }
-    }
-    sweep_at_ = 2 * shown_.size() + 64;
+void read_other_inputs(Frame& frame) {
+  Values& arguments = frame.call.arguments;
+  for (const auto& [position, tensor] : frame.unread) {
+    TensorInfo& info = arguments[position].tensor;
+    const bool since_written = std::ranges::any_of(arguments, [&](const Value& other) {
+      return other.kind == Value::Kind::Tensor && other.tensor.written &&
+             other.tensor.storage == info.storage;
+    });
+    if (!since_written)
+      fill_figures(tensor, frame.lane->session().details.figures, /*wait=*/true, info);
+    frame.call.arguments_reread = true;
   }
-  shown_.emplace(storage_number(storage), storage.getWeakStorageImpl());
 }
 
 }  // namespace simple_trace::dispatch

@@ -1,30 +1,20 @@
 #pragma once
 
-#include <c10/core/StorageImpl.h>
-#include <c10/util/flat_hash_map.h>
-
 #include <vector>
 
 #include "dispatch/describe.h"
 #include "dispatch/frame.h"
 
+// What the analyses need to tell a value that arrived from one that was computed.
 namespace simple_trace::dispatch {
 
-// Reads the inputs whose values no op of this thread has shown: weights, data from numpy, and what
-// a collective wrote. The analyses need them to tell a value that arrived from one that was
-// computed.
-class InputFigures {
- public:
-  void fill(Frame& frame, const std::vector<DescribedTensor>& arguments, values::Wanted wanted);
-  void note_results(const Frame& frame, const std::vector<DescribedTensor>& results);
-
- private:
-  void remember(const at::Tensor& tensor);
-
-  uint64_t session_ = 0;
-  // The weak reference frees the data as usual, but keeps another storage from taking the address.
-  ska::flat_hash_map<uint64_t, c10::weak_intrusive_ptr<c10::StorageImpl>> shown_;
-  size_t sweep_at_ = 0;
-};
+// Marks the storages that are new, and reads the inputs whose values no op has shown: weights, data
+// from numpy, what a collective wrote.
+void read_new_inputs(Frame& frame, const std::vector<DescribedTensor>& arguments);
+// Call it once the results have their figures.
+void note_results(Frame& frame, const std::vector<DescribedTensor>& results);
+// For a call that raised or made NaN or Inf: reads the rest of its inputs, which settles whether
+// they were to blame. Only on the CPU is that known in time.
+void read_other_inputs(Frame& frame);
 
 }  // namespace simple_trace::dispatch

@@ -32,10 +32,22 @@ bool is_view(const c10::OperatorHandle& op) {
          op.operator_name().name == "inductor::_reinterpret_tensor";
 }
 
+// Its argument gets its values only now, so it counts as writing them.
+bool is_wait(const c10::OperatorHandle& op) {
+  return op.operator_name().name == "_c10d_functional::wait_tensor";
+}
+
+// Ops that hand values to the program or choose by them, and the one that starts backward().
+bool examines(const c10::OperatorHandle& op) {
+  const bool gives_indices = is_aten_op(op, {"max", "min"}) && op.schema().returns().size() == 2;
+  return gives_indices || is_aten_op(op, {"_local_scalar_dense", "resolve_neg", "argmax", "argmin",
+                                          "topk", "sort", "kthvalue", "multinomial", "ones_like"});
+}
+
 bool is_collective(const c10::OperatorHandle& op) {
   const std::string& name = op.operator_name().name;
-  return (name.starts_with("c10d::") || name.starts_with("_c10d_functional")) &&
-         name.find("wait_tensor") == std::string::npos && name.find("_wrap") == std::string::npos;
+  return (name.starts_with("c10d::") || name.starts_with("_c10d_functional")) && !is_wait(op) &&
+         name.find("_wrap") == std::string::npos;
 }
 
 bool overwrites(const c10::OperatorHandle& op) {
@@ -43,7 +55,7 @@ bool overwrites(const c10::OperatorHandle& op) {
   if (name.starts_with("c10d::"))
     return name.find("allreduce") == std::string::npos && name != "c10d::broadcast_" &&
            name != "c10d::reduce_";
-  return std::ranges::any_of(op.schema().arguments(), &c10::Argument::is_out) ||
+  return is_wait(op) || std::ranges::any_of(op.schema().arguments(), &c10::Argument::is_out) ||
          is_aten_op(op, {"copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "random_",
                          "exponential_", "_foreach_copy_", "_foreach_zero_"});
 }
@@ -52,8 +64,11 @@ bool overwrites(const c10::OperatorHandle& op) {
 
 uint16_t traits_of(const c10::OperatorHandle& op) {
   if (is_allocation(op)) return Op::kAllocation;
-  if (is_view(op)) return Op::kView;
-  return (is_collective(op) ? Op::kCollective : 0) | (overwrites(op) ? Op::kOverwrites : 0);
+  if (is_aten_op(op, {"lift_fresh"})) return Op::kView | Op::kBringsData;
+  const uint16_t examining = examines(op) ? Op::kExamines : 0;
+  if (is_view(op) && !is_wait(op)) return Op::kView | examining;
+  return (is_collective(op) ? Op::kCollective : 0) | (overwrites(op) ? Op::kOverwrites : 0) |
+         examining;
 }
 
 bool writes_to(const c10::OperatorHandle& op, const c10::Argument& argument) {
@@ -62,7 +77,7 @@ bool writes_to(const c10::OperatorHandle& op, const c10::Argument& argument) {
   }
   // These write without declaring it. A c10d op fills its first argument, send aside.
   const std::string& name = op.operator_name().name;
-  if (name.starts_with("c10d::")) {
+  if (name.starts_with("c10d::") || is_wait(op)) {
     return name != "c10d::send" && &argument == op.schema().arguments().data();
   }
   return argument.name().starts_with("running_") &&

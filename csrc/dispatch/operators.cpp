@@ -75,8 +75,11 @@ Operator Operators::find(const c10::OperatorHandle& handle, c10::DispatchKeySet 
     servings.erase(found);
   }
   const Kernel kernel = kernel_serving(handle, keys);
+  const bool torch_kernel = !kernel.delegates && (schema.traits & Op::kView) == 0 &&
+                            (schema.is_aten || schema.name.text().starts_with("c10d::"));
   const auto traits =
-      static_cast<uint16_t>(schema.traits | (kernel.delegates ? Op::kDelegates : 0));
+      static_cast<uint16_t>(schema.traits | (kernel.delegates ? Op::kDelegates : 0) |
+                            (torch_kernel ? Op::kTorchKernel : 0));
   const Op& op = Op::intern(schema.name, Symbol(c10::toString(kernel.key)), traits);
   servings.push_back({&schema, &op, keys, kernel.backend, has_own_kernel(handle, kernel.backend)});
   return servings.back();

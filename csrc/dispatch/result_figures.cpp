@@ -45,9 +45,12 @@ void ResultFigures::fill(Frame& frame, const std::vector<DescribedTensor>& resul
       oldest_usable = f->readings_before;
     }
   }
+  // The search for NaN follows storages, so it needs neither views nor what composites pass on.
+  const bool wanted = frame.shown && (!details.only_for_nan || frame.call.op->is(Op::kBringsData) ||
+                                      !frame.call.op->is(Op::kView | Op::kDelegates));
   for (const auto& [tensor, position] : results) {
     TensorInfo& info = frame.call.results[position].tensor;
-    if (has_values(frame, info) && frame.shown) read(*tensor, details, oldest_usable, info);
+    if (has_values(frame, info) && wanted) read(*tensor, details, oldest_usable, info);
   }
 }
 
@@ -64,8 +67,8 @@ bool ResultFigures::has_values(const Frame& frame, const TensorInfo& tensor) {
     if (unfinished) unfilled_[next_unfilled_++ % unfilled_.size()] = tensor.storage;
     return !unfinished;
   }
-  // lift_fresh brings data from outside, perhaps at the address of a storage that was freed.
-  if (unfinished || (op.is(Op::kView) && op.name.text() != "aten::lift_fresh")) return false;
+  // Data from outside may have the address of a storage that was freed.
+  if (unfinished || (op.is(Op::kView) && !op.is(Op::kBringsData))) return false;
   if (!tensor.written || tensor.fills_storage) *slot = 0;
   return true;
 }
@@ -82,7 +85,7 @@ void ResultFigures::read(const at::Tensor& tensor, const Details& details, uint6
       return;
     }
   }
-  fill_figures(tensor, wanted, /*wait=*/!details.for_analysis, info);
+  fill_figures(tensor, wanted, /*wait=*/details.printed, info);
   if (!reusable) return;
   if (recent_.size() == kMaxRecent) recent_.erase(recent_.begin());
   recent_.push_back({readings_++,

@@ -82,7 +82,7 @@ void BlockIndex::find_blocks() {
          at += header.extent()) {
       if (read_at(at, &header, sizeof(header)) < sizeof(header) || header.state == 0) break;
       if (!is_sound(header, slot_end - at)) {
-        ++damaged;
+        note_damage(at);
         break;
       }
       Stream& stream =
@@ -102,8 +102,7 @@ void BlockIndex::find_blocks() {
                stream.blocks.size();
     streams.push_back(std::move(stream));
   }
-  // A block whose header is lost shows as a gap too, so the two counts overlap.
-  if (!trimmed && !cut) damaged = std::max(damaged, missing);
+  if (!trimmed && !cut) missing_ = missing;
   std::ranges::stable_sort(streams, {},
                            [](const Stream& stream) { return stream.blocks[0].time_ns; });
 }

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -35,10 +37,15 @@ class BlockIndex {
   // Fills `records`, with nothing if the block has since been overwritten. False if it is damaged.
   bool read(const Stream& stream, const BlockPlace& place, std::string& records);
 
+  void note_damage(uint64_t offset) {
+    damaged_slots_.insert((offset - sizeof(header_)) / header_.slot_size);
+  }
+  // A block whose header is lost also shows as a gap in its stream, so the two counts overlap.
+  [[nodiscard]] size_t damaged() const { return std::max(damaged_slots_.size(), missing_); }
+
   std::vector<Stream> streams;  // in the order they began
   Details details;              // what any of them holds
   size_t blocks = 0;
-  size_t damaged = 0;
   bool cut = false;
   bool trimmed = false;  // `keep` has dropped its start
 
@@ -50,6 +57,8 @@ class BlockIndex {
   std::ifstream file_;
   uint64_t size_ = 0;
   FileHeader header_;
+  std::set<uint64_t> damaged_slots_;
+  size_t missing_ = 0;
 };
 
 }  // namespace simple_trace::recording

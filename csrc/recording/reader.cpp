@@ -89,9 +89,9 @@ std::vector<std::string> Reader::warnings() const {
   const std::string name = quote(path_.native());
   std::vector<std::string> warnings;
   if (index.cut) warnings.push_back(name + " is cut short; everything before the cut was read");
-  if (index.damaged > 0) {
-    warnings.push_back(fmt::format("{}: skipped {} damaged block{}", name, index.damaged,
-                                   index.damaged == 1 ? "" : "s"));
+  if (index.damaged() > 0) {
+    warnings.push_back(fmt::format("{}: skipped {} damaged block{}", name, index.damaged(),
+                                   index.damaged() == 1 ? "" : "s"));
   }
   return warnings;
 }

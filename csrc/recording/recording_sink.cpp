@@ -45,6 +45,7 @@ void RecordingSink::call_into(const Call& call) {
 
 void RecordingSink::step_out(const Call& call) {
   const auto lock = lock_if_flushable();
+  if (call.arguments_reread) write_figures(call.arguments, /*of_result=*/false);
   if (has_figures_) write_figures(call.results, /*of_result=*/true);
   write([&] { encoder_.step_out(call); });
   open_calls_.pop_back();

@@ -55,7 +55,7 @@ bool StreamReader::advance() {
       }
     } catch (const Malformed&) {
       // The record that a cut runs through is no damage.
-      if (!index_.cut) ++index_.damaged;
+      if (!index_.cut) index_.note_damage(stream_.blocks[next_block_ - 1].offset);
       unread_ = {};
       after_gap_ = true;
     }
@@ -77,7 +77,7 @@ bool StreamReader::load_block() {
     error_.clear();
   }
   after_gap_ = !index_.read(stream_, place, records_);
-  if (after_gap_) ++index_.damaged;
+  if (after_gap_) index_.note_damage(place.offset);
   // Besides the records, there are those read ahead for deliveries, and what they define.
   budget_.raise(held_, sizeof(*this) + 4 * records_.size());
   unread_ = after_gap_ ? ByteReader() : ByteReader(records_);

@@ -9,24 +9,26 @@
 
 namespace simple_trace {
 
-SinkFactory open_sinks(const Options& options, Destination& destination, int console_descriptor,
-                       int rank) {
+Output open_sinks(const Options& options, Destination& destination, int console_descriptor,
+                  int rank) {
   const Details details = Details::of(options);
+  if (details.only_for_nan) return {};
   if (is_recording(options)) {
-    auto file = std::make_shared<recording::BlockFile>(destination.open(O_RDWR, rank),
-                                                       parse_size(options.keep));
-    return [file, details](const ThreadId& thread) {
-      return std::make_shared<recording::RecordingSink>(file, thread, details);
-    };
+    const Destination::File opened = destination.open(O_RDWR, rank);
+    auto file = std::make_shared<recording::BlockFile>(opened, parse_size(options.keep));
+    return {[file, details](const ThreadId& thread) {
+              return std::make_shared<recording::RecordingSink>(file, thread, details);
+            },
+            opened.path};
   }
   const auto console = destination.console();
   auto writer = console ? std::make_shared<LineWriter>(*console, console_descriptor)
                         : std::make_shared<LineWriter>(destination.open(O_WRONLY | O_APPEND, rank));
   const TextStyle style{
       .details = details, .ipex = options.format == "ipex", .colour = writer->wants_colour()};
-  return [writer, style](const ThreadId& /*thread*/) {
+  return {[writer, style](const ThreadId& /*thread*/) {
     return std::make_shared<TextSink>(writer, style);
-  };
+  }};
 }
 
 }  // namespace simple_trace

@@ -2,6 +2,7 @@
 
 #include <simple_trace/simple_trace.h>
 
+#include <filesystem>
 #include <functional>
 #include <memory>
 
@@ -10,11 +11,14 @@
 
 namespace simple_trace {
 
-// Makes each thread's sink. They all feed one open output.
-using SinkFactory = std::function<std::shared_ptr<Sink>(const ThreadId&)>;
+struct Output {
+  // Makes each thread's sink, and is empty if the options ask for no trace.
+  std::function<std::shared_ptr<Sink>(const ThreadId&)> make_sink;
+  std::filesystem::path recording{};
+};
 
 // Opens the output that the options ask for. A new kind of sink is chosen here.
-SinkFactory open_sinks(const Options& options, Destination& destination, int console_descriptor,
-                       int rank);
+Output open_sinks(const Options& options, Destination& destination, int console_descriptor,
+                  int rank);
 
 }  // namespace simple_trace

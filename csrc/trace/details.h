@@ -7,6 +7,7 @@
 namespace simple_trace {
 
 bool is_recording(const Options& options);
+bool watches_for_nan(const Options& options);
 
 // What is gathered about each call, once options that imply others are resolved.
 struct Details {
@@ -14,9 +15,12 @@ struct Details {
   values::Wanted figures;
   bool timing = false;
   bool where = false;
-  // The events are for analyses rather than for reading at once: they have times, the figures of
-  // inputs that are new, and no wait for figures from a device.
+  // The events have times, and the figures of those inputs that an analysis needs.
   bool for_analysis = false;
+  // They are printed as they come, so figures from a device are waited for.
+  bool printed = false;
+  // Nothing sees them but the search for NaN, so what that ignores is not gathered.
+  bool only_for_nan = false;
 
   static Details of(const Options& options);
 };

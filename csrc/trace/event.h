@@ -21,6 +21,10 @@ struct Op {
     kDelegates = 1 << 2,   // its kernel computes only by calling other ops
     kCollective = 1 << 3,  // its result arrives after it returns
     kOverwrites = 1 << 4,  // it does not read the arguments that it writes to
+    kExamines = 1 << 5,    // through it, a NaN in its first argument may do harm and leave no trace
+    kTorchKernel =
+        1 << 6,  // the ops inside it are the private business of one of torch's own kernels
+    kBringsData = 1 << 7,  // a view of data from outside torch, such as a numpy array
   };
 
   Symbol name;  // "aten::add.Tensor"
@@ -61,9 +65,10 @@ struct TensorInfo {
   bool fills_storage = false;
   bool trainable = false;  // a leaf that requires a gradient
   bool written = false;    // the op writes to it in place
+  // No op has used the storage before. Known only with figures, and outside views and kernels.
+  bool is_new = false;
   values::Figures figures;
-  std::shared_ptr<const LateFigures>
-      late;  // in place of `figures`, only with Details::for_analysis
+  std::shared_ptr<const LateFigures> late;  // in place of `figures`, unless Details::printed
 
   [[nodiscard]] bool has_figures() const { return figures.summary || figures.hash || late; }
 };
@@ -149,7 +154,8 @@ struct Call {
   Where where;
   Values arguments;
 
-  Values results;  // what it returned, then the other arguments that it wrote to
+  bool arguments_reread = false;  // they got figures only now, because a result is not finite
+  Values results;                 // what it returned, then the other arguments that it wrote to
   int64_t duration_ns = kUntimed;
   bool fell_back_to_cpu = false;
   bool raised = false;
@@ -162,6 +168,7 @@ struct Call {
   // Forgets the details of the call that it held before.
   void clear() {
     arguments.clear();
+    arguments_reread = false;
     results.clear();
     duration_ns = kUntimed;
     fell_back_to_cpu = false;

@@ -17,11 +17,13 @@ bool any_names(const std::vector<std::string>& globs, const Op& op) {
       });
 }
 
-// A glob may name an enclosing module, and may leave out the outermost one's class.
+// A glob may name an enclosing module, and may leave out the start of its path.
 bool any_encloses(const std::vector<std::string>& globs, std::string_view path) {
   for (; !path.empty(); path = path.substr(0, std::max<ptrdiff_t>(0, path.rfind('.')))) {
-    if (any_matches(globs, path) || any_matches(globs, path.substr(path.find('.') + 1)))
-      return true;
+    for (size_t start = 0; start < path.size();
+         start = std::min(path.find('.', start), path.size()) + 1) {
+      if (any_matches(globs, path.substr(start))) return true;
+    }
   }
   return false;
 }

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "analysis/nan_watch.h"
 #include "trace/per_thread.h"
 #include "trace/switchboard.h"
 
@@ -75,24 +76,28 @@ Lane::Lane(std::shared_ptr<Session> session, const ThreadId& thread,
       filter_(session_->options) {}
 
 bool Lane::begin(const Op& op, Call& call) {
-  if (!sink_) [[unlikely]] {
+  if (!sinks_.output && !sinks_.nan_watch) [[unlikely]] {
     const std::lock_guard lock(process::mutex());
-    sink_ = session_->open_sink(thread_);
+    sinks_ = session_->open(thread_);
   }
   call.op = &op;
   call.thread = thread_;
   call.index = position_->next_index++;
   call.depth = position_->depth++;
   call.clear();
-  return filter_.shows(call);
+  return sinks_.nan_watch || filter_.shows(call);
 }
 
 void Lane::call_into(const Call& call) {
-  if (usable()) sink_->call_into(call);
+  if (!usable()) return;
+  if (sinks_.output && filter_.shows(call)) sinks_.output->call_into(call);
+  if (sinks_.nan_watch) sinks_.nan_watch->call_into(call);
 }
 
 void Lane::step_out(const Call& call) {
-  if (usable()) sink_->step_out(call);
+  if (!usable()) return;
+  if (sinks_.output && filter_.shows(call)) sinks_.output->step_out(call);
+  if (sinks_.nan_watch) sinks_.nan_watch->step_out(call);
 }
 
 }  // namespace simple_trace

@@ -33,8 +33,10 @@ class Lane {
   [[nodiscard]] Session& session() const { return *session_; }
   [[nodiscard]] const ThreadId& thread() const { return thread_; }
 
+  [[nodiscard]] analysis::NanWatch* nan_watch() const { return sinks_.nan_watch.get(); }
+
   // Starts `call` afresh as the next call of `op`, one level deeper until end(). Returns whether
-  // it is shown, which depends on its `where`; only then is it for call_into() and step_out().
+  // a sink wants it, which depends on its `where`; only then is it for call_into() and step_out().
   bool begin(const Op& op, Call& call);
   void end() { --position_->depth; }
   void call_into(const Call& call);
@@ -49,7 +51,7 @@ class Lane {
   uint32_t forks_ = process::forks;
   std::shared_ptr<Position> position_;
   Filter filter_;
-  std::shared_ptr<Sink> sink_;
+  Session::Sinks sinks_;
 };
 
 }  // namespace simple_trace

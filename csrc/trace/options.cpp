@@ -51,6 +51,11 @@ std::string read_word(std::string_view value, std::span<const std::string_view> 
                                           nearest(word, words), fmt::join(words, ", ")));
 }
 
+std::string read_nan(std::string_view value) {
+  if (parse_switch(value)) return read_switch(value);
+  return read_word(value, std::array<std::string_view, 3>{"raise", "on", "off"});
+}
+
 std::string read_format(std::string_view value) {
   return read_word(value, std::array<std::string_view, 2>{"default", "ipex"});
 }
@@ -103,6 +108,7 @@ constexpr Option kOptions[] = {
   {"hashes", "", &Options::hashes, read_switch, Use::Anywhere, "shapes, plus a 64-bit hash of each result's values"},
   {"where", "", &Options::where, read_switch, Use::Anywhere, "each op's step, phase, module, label and source line"},
   {"timing", "", &Options::timing, read_switch, Use::Anywhere, "each op's duration"},
+  {"nan", "", &Options::nan, read_nan, Use::Tracing, "report the origin of a NaN or Inf that does harm; nan=raise raises"},
   {"output", "PATH", &Options::output, read_output, Use::Tracing, "stdout (the default), stderr, a text file, or a recording: *.trace"},
   {"op", "GLOB", &Options::op, read_glob, Use::Text, "show only these ops; repeat for more"},
   {"skip", "GLOB", &Options::skip, read_skip, Use::Text, "hide these ops; skip=views hides views and allocations"},

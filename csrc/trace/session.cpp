@@ -4,6 +4,7 @@
 
 #include <mutex>
 
+#include "analysis/nan_watch.h"
 #include "sinks/line_writer.h"
 #include "trace/host.h"
 #include "trace/options.h"
@@ -36,21 +37,28 @@ Session::Session(const Options& given)
       needs_where(details.where || !options.module.empty() || !options.phase.empty() ||
                   !options.steps.empty()),
       steps(destination.console() ? std::make_shared<Steps>() : destination.steps) {
-  // Asked now, since Python cannot be called under the lock that open_sink() holds.
-  const auto console = destination.console();
+  // Asked now, since Python cannot be called under the lock that open() needs.
+  const auto console = details.only_for_nan ? std::nullopt : destination.console();
   console_descriptor_ = console ? console_descriptor(*console) : -1;
 }
 
-std::shared_ptr<Sink> Session::open_sink(const ThreadId& thread) {
-  if (opened_by_.pid != thread.pid) sinks_.clear();
-  if (opened_by_.pid != thread.pid || opened_by_.rank != thread.rank) {
-    make_sink_ = open_sinks(options, destination, console_descriptor_, thread.rank);
+Session::Sinks Session::open(const ThreadId& thread) {
+  const bool new_process = opened_by_.pid != thread.pid;
+  if (new_process) sinks_.clear();
+  if (new_process || opened_by_.rank != thread.rank) {
+    output_ = open_sinks(options, destination, console_descriptor_, thread.rank);
     opened_by_ = thread;
+    if (watches_for_nan(options)) {
+      nan_watch_ = std::make_shared<analysis::NanWatch>(
+          options.nan == "raise", options.keep.empty() ? "" : output_.recording);
+      sinks_.push_back(nan_watch_);
+    }
   }
-  std::shared_ptr<Sink> sink = make_sink_(thread);
+  Sinks sinks{output_.make_sink ? output_.make_sink(thread) : nullptr, nan_watch_};
   std::erase_if(sinks_, [](const auto& other) { return other.expired(); });
-  sinks_.push_back(sink);
-  return sink;
+  // Before the watch, which may copy the recording.
+  sinks_.insert(sinks_.begin(), sinks.output);
+  return sinks;
 }
 
 void Session::flush() {

@@ -16,6 +16,10 @@
 
 namespace simple_trace {
 
+namespace analysis {
+class NanWatch;
+}
+
 // One enabling of the tracer: its options and its output, shared by all threads.
 class Session {
  public:
@@ -34,15 +38,20 @@ class Session {
 
   std::atomic<bool> failed{false};
 
-  // A sink for one thread. The first in each process opens the output. Call it under
-  // process::mutex().
-  std::shared_ptr<Sink> open_sink(const ThreadId& thread);
-  // Gives every thread's sink the figures that devices still owe it. Hold no lock.
+  // Where one thread's events go. Either may be null.
+  struct Sinks {
+    std::shared_ptr<Sink> output;
+    std::shared_ptr<analysis::NanWatch> nan_watch;
+  };
+  // The first call in each process opens the output. Call it under process::mutex().
+  Sinks open(const ThreadId& thread);
+  // Collects the figures that devices still owe, and reports what is left to report. Hold no lock.
   void flush();
 
  private:
   int console_descriptor_;
-  SinkFactory make_sink_;
+  Output output_;
+  std::shared_ptr<analysis::NanWatch> nan_watch_;
   ThreadId opened_by_;
   std::vector<std::weak_ptr<Sink>> sinks_;
 };

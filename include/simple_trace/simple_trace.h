@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,7 @@ struct Options {
   bool hashes = false;
   std::optional<bool> where{};
   std::optional<bool> timing{};
+  std::string nan{};     // "1" to report, or "raise"
   std::string output{};  // "stdout" (or empty), "stderr" or a path
   std::vector<std::string> op{};
   std::vector<std::string> skip{};
@@ -38,6 +40,12 @@ bool using_simple_trace();
 
 // Sets the step number by hand. From then on nothing else does.
 void step(int64_t number);
+
+// With nan = "raise", an op throws this once a NaN or Inf has done harm. what() is the report.
+class __attribute__((visibility("default"))) NonFiniteError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
 
 // Traces while it lives. Guards may end in any order and on any thread.
 class TraceGuard {

@@ -225,6 +225,14 @@ def test_summary_leads_with_the_op_that_raised(recorded):
     assert sum(counts.values()) == len(calls) and counts["aten::addmm"] == 3
 
 
+def test_summary_says_which_table_an_index_overran():
+    script = PROGRAMS / "sentence_encoder_index_error.py"
+    assert run(sys.executable, script, trace="output=run.trace", check=False).returncode == 1
+    report = command("summary", "run.trace").stdout.split("\n\n")[0]
+    for part in "aten::embedding", "0.tables.position", f":{line_of('# raises', script)}\n":
+        assert part in report
+
+
 def test_summary_splits_total_and_self_time(recorded):
     library = torch.library.Library("recording_test", "FRAGMENT")
     library.define("nap(int levels) -> ()")

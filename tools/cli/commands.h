@@ -12,5 +12,6 @@ using Action = std::function<Status()>;
 Action declare_show(CLI::App& command);
 Action declare_summary(CLI::App& command);
 Action declare_export(CLI::App& command);
+Action declare_nan(CLI::App& command);
 
 }  // namespace simple_trace::cli

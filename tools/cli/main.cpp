@@ -17,6 +17,7 @@ constexpr Command kCommands[] = {
     {"summary", "Say what raised, where the time went and what waited for a device",
      declare_summary},
     {"export", "Write the calls as JSON Lines or as a Perfetto timeline", declare_export},
+    {"nan", "Name the op that made a NaN or Inf that did harm", declare_nan},
 };
 
 Status run(int argc, char** argv) {

@@ -2,6 +2,7 @@
 
 #include <sstream>
 
+#include "analysis/nan_report.h"
 #include "analysis/run_summary.h"
 #include "recording/calls_in_order.h"
 #include "sinks/call_json.h"
@@ -16,14 +17,21 @@ inline size_t read_everything(const std::filesystem::path& path) {
   try {
     recording::Reader reader(path);
     analysis::RunSummary summary(analysis::RunSummary::By::Module);
+    analysis::NanSearch search;
     for (; const recording::ReadEvent* event = reader.next(); ++events) {
       const TextStyle style{{true, {true, true}, true, true}};
       std::string text = input_fields(*event->call);
       append_call_line(text, *event->call, style);
       append_step_out_line(text, *event->call, style);
       summary.add(*event);
+      if (event->kind == recording::ReadEvent::Kind::CallInto) search.call_into(*event->call);
+      if (event->kind == recording::ReadEvent::Kind::StepOut) search.step_out(*event->call);
     }
     (void)summary.rows();
+    search.finish();
+    const auto harmless = search.harmless();
+    report_text({search.findings(), harmless, true});
+    report_json({search.findings(), harmless, true});
 
     recording::Reader again(path);
     recording::CallsInOrder calls(again);

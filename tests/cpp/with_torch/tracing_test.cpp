@@ -80,6 +80,12 @@ TEST_CASE("an exception steps out and reaches the caller unchanged") {
   CHECK(contains(lines[1], "| raised: select(): index 5 out of range"));
 }
 
+TEST_CASE("nan=raise throws NonFiniteError once a NaN is read") {
+  const st::TraceGuard guard{{.nan = "raise"}};
+  const at::Tensor root = at::ones({1}).neg().sqrt();
+  CHECK_THROWS_AS(root.item<float>(), st::NonFiniteError);
+}
+
 TEST_CASE("with RecordFunction off, an eager trace is the same") {
   const at::Tensor x = at::ones({2, 2}).requires_grad_();
   const auto step = [&] {

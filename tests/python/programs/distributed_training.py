@@ -28,8 +28,16 @@ else:
     for layer in layers:
         parallel.parallelize_module(layer, mesh, plan)
 
+if sys.argv[2:] == ["fault"] and dist.get_rank() == 1:
+    steps = iter(range(9))
+
+    def spoil(module, inputs, output):
+        return output / (1 - next(steps))  # the fault
+
+    layers[1].norm1.register_forward_hook(spoil)
+
 optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
-for tokens in torch.utils.data.DataLoader(torch.randint(0, 50, (8, 9)), 4, num_workers=1):
+for tokens in torch.utils.data.DataLoader(torch.randint(0, 50, (12, 9)), 4, num_workers=1):
     with torch.autocast("cpu"):
         logits = model(tokens[:, :-1])
         loss = nn.functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())

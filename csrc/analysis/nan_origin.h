@@ -1,0 +1,73 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trace/event.h"
+
+// What the search for NaN and Inf knows about where they come from.
+namespace simple_trace::analysis {
+
+enum NonFinite : uint8_t { kNan, kPosInf, kNegInf, kNonFiniteKinds };
+
+inline std::array<int64_t, kNonFiniteKinds> counts_of(const values::Summary& summary) {
+  return {summary.nan, summary.posinf, summary.neginf};
+}
+
+// Identifies a collective on every rank without a clock: the nth of its step.
+struct Exchange {
+  int64_t step = 0;
+  uint64_t ordinal = 0;
+
+  auto operator<=>(const Exchange&) const = default;
+};
+
+struct StepNorm {
+  int64_t step;
+  double norm;
+};
+
+// The op at which non-finite values came into being, or into sight.
+struct Origin {
+  enum class Kind : uint8_t { Computed, Input, Received, Uninitialised, Deliberate };
+
+  Kind kind = Kind::Computed;
+  Call call;
+  std::optional<Call> outermost;  // what the program called, if that is another op
+  std::string shown;              // the tensor that holds the values, as text
+  std::string cause;              // empty unless the figures prove one
+  std::vector<StepNorm> growth;   // this op's results in the steps before, if they grew
+  bool overflow = false;
+  bool seen_arriving = true;  // false for an input that was already there when tracing began
+  uint64_t serial = 0;
+  Exchange next_exchange;  // places it among other ranks' origins; for Received, the one it came by
+};
+
+// The way that some values have come from their origin.
+struct Trail {
+  struct Hop {
+    const Op* op;
+    Where where;
+  };
+  static constexpr size_t kFirstHops = 2;
+  static constexpr size_t kMaxHops = 4;
+
+  std::shared_ptr<const Origin> origin;
+  std::vector<Hop> hops{};  // one for each line passed: the first few and the last few
+  uint64_t hops_left_out = 0;
+  bool changed_kind = false;
+};
+using Label = std::shared_ptr<const Trail>;
+
+// An origin that did harm.
+struct Finding {
+  Label trail;
+  std::string harm;  // "reaches the loss that backward() starts from"
+  Call at;
+};
+
+}  // namespace simple_trace::analysis

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "analysis/nan_search.h"
+
+namespace simple_trace::analysis {
+
+struct NanReport {
+  std::span<const Finding> findings;
+  std::span<const NanSearch::Place* const> harmless;
+  bool lists_harmless = false;
+  bool trimmed = false;  // the events began in the middle of the run, because of `keep`
+};
+
+// One screen, with no newline at its end.
+std::string finding_text(const Finding& finding, bool trimmed = false);
+std::string report_text(const NanReport& report);
+std::string report_json(const NanReport& report);
+
+}  // namespace simple_trace::analysis

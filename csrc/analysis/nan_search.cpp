@@ -1,0 +1,227 @@
+#include "analysis/nan_search.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "analysis/nan_cause.h"
+
+namespace simple_trace::analysis {
+namespace {
+
+constexpr int kMostSkipsInARow = 16;
+constexpr size_t kMaxSentKept = 1000;
+constexpr size_t kMaxUndecided = 16;
+constexpr size_t kMaxThreadsKept = 1000;
+
+const TensorInfo* first_tensor(const Values& values) {
+  const auto found = std::ranges::find(values, Value::Kind::Tensor, &Value::kind);
+  return found != values.end() ? &found->tensor : nullptr;
+}
+
+// Masks and placeholders may be looked at, and may sit in a parameter, as long as they stay as set.
+Label unintended(StorageLabels::Labels labels) {
+  for (Label& label : labels) {
+    if (label && label->origin->kind == Origin::Kind::Deliberate && !label->changed_kind)
+      label = nullptr;
+  }
+  return StorageLabels::best(labels);
+}
+
+// Whether a smaller loss scale might have avoided it.
+bool may_come_from_scaling(const Origin& origin) {
+  const Phase phase = origin.call.where.phase;
+  const auto& results = origin.call.results;
+  const bool scales_loss = origin.overflow && plain_name(*origin.call.op) == "mul" &&
+                           !results.empty() && results[0].tensor.shape.empty();
+  return phase == Phase::Backward || origin.kind == Origin::Kind::Received || scales_loss;
+}
+
+}  // namespace
+
+NanSearch::NanSearch()
+    : labels_({.on_origin =
+                   [this](const Origin& origin) {
+                     newest_origin_ = origin.serial;
+                     Place& place = places_[key_of(origin)];
+                     if (place.times++ == 0) place.first = origin;
+                   },
+               .was_reported =
+                   [this](const Origin& origin) { return places_[key_of(origin)].harmful; }}) {}
+
+NanSearch::PlaceKey NanSearch::key_of(const Origin& origin) {
+  const Where& where = origin.call.where;
+  return {origin.call.op->name.id(), where.site->file.id(), where.site->line, where.phase};
+}
+
+StorageLabels::Context NanSearch::context_of(const Call& call) {
+  const Call& outermost = threads_[call.thread].outermost;
+  return {call, call.depth > 0 && outermost.op != nullptr ? &outermost : nullptr};
+}
+
+// Inside a kernel, half-filled buffers are no evidence: the kernel answers for its results. A
+// collective likewise answers for what its backend's own threads do, which no Python line asks for.
+bool NanSearch::is_private(const Thread& thread, const Call& call) const {
+  return (thread.kernel_depth != 0 && call.depth >= thread.kernel_depth) ||
+         (python_runs_collectives_ && call.where.phase == Phase::Forward &&
+          call.where.site->file.empty());
+}
+
+void NanSearch::call_into(const Call& call) {
+  if (threads_.size() > kMaxThreadsKept) {
+    std::erase_if(threads_, [](const auto& entry) { return entry.second.outermost.op == nullptr; });
+  }
+  Thread& thread = threads_[call.thread];
+  labels_.forget_replaced(call.arguments);
+  if (is_private(thread, call)) return;
+  thread.kernel_depth = call.op->is(Op::kTorchKernel) ? call.depth + 1 : 0;
+  if (call.depth == 0) {
+    thread.outermost.op = call.op;
+    thread.outermost.index = call.index;
+    judge_root(call);
+    if (!undecided_.empty() && undecided_.front().at.where.step != call.where.step) finish();
+  }
+  if (call.op->is(Op::kCollective) && call.op->is(Op::kTorchKernel)) {
+    python_runs_collectives_ |= !call.where.site->file.empty();
+    const Exchange exchange = labels_.next_exchange(call.where.step);
+    if (const Label label = labels_.exchange(context_of(call))) sent_[exchange] = label;
+    // The first are kept, since that is where a search across ranks ends.
+    if (sent_.size() > kMaxSentKept) sent_.erase(std::next(sent_.begin(), kMaxSentKept / 2));
+  }
+}
+
+void NanSearch::step_out(const Call& call) {
+  Thread& thread = threads_[call.thread];
+  labels_.forget_replaced(call.results);
+  if (is_private(thread, call)) return;
+  thread.kernel_depth = 0;
+  const StorageLabels::Context context = context_of(call);
+  judge_reading(context);
+  labels_.propagate(context);
+  judge_writing(call);
+  follow_scaler(call);
+  if (call.depth == 0) thread.outermost.op = nullptr;
+}
+
+// backward() begins by making ones like the loss.
+void NanSearch::judge_root(const Call& call) {
+  if (!possible_root_) return;
+  const bool in_backward =
+      call.where.phase == Phase::Backward || call.where.phase == Phase::Recompute;
+  if (!in_backward &&
+      (call.thread != possible_root_->at.thread || plain_name(*call.op) == "ones_like"))
+    return;
+  const Finding root = *std::exchange(possible_root_, {});
+  if (in_backward) harm_unless_skipped(root.trail, root.harm, root.at);
+}
+
+void NanSearch::judge_reading(const StorageLabels::Context& context) {
+  const Call& call = context.call;
+  if (call.raised && call.op->is(Op::kView | Op::kDelegates)) return;
+  if (call.raised) {
+    for (const Value& argument : call.arguments) {
+      if (argument.kind != Value::Kind::Tensor) continue;
+      if (const Label label = unintended(labels_.read(context, argument.tensor))) {
+        return harm(label, "goes into an op that raises: " + std::string(call.message()), call);
+      }
+    }
+    return;
+  }
+  const TensorInfo* input = call.op->is(Op::kExamines) ? first_tensor(call.arguments) : nullptr;
+  const std::string_view name = plain_name(*call.op);
+  // numpy() and tolist(), and so print(), end with resolve_neg.
+  if (input == nullptr || (name == "resolve_neg" && call.depth > 0)) return;
+  const StorageLabels::Labels labels = labels_.read(context, *input);
+  if (name == "ones_like") {
+    const Label label = StorageLabels::best(labels);
+    if (label && call.depth == 0)
+      possible_root_ = {label, "reaches the loss that backward() starts from", call};
+  } else if (name == "local_scalar_dense" || name == "resolve_neg") {
+    if (const Label label = unintended(labels))
+      harm_unless_skipped(label, "is read by the program", call);
+  } else if (const Label label = unintended({labels[kNan]})) {
+    harm_unless_skipped(label, "decides an order or a choice", call);
+  }
+}
+
+void NanSearch::judge_writing(const Call& call) {
+  if (call.op->is(Op::kView | Op::kAllocation | Op::kCollective | Op::kDelegates)) return;
+  for (const Value& result : call.results) {
+    const TensorInfo& tensor = result.tensor;
+    if (result.kind != Value::Kind::Tensor || !tensor.written || !tensor.figures.summary ||
+        tensor.figures.summary->all_finite()) {
+      continue;
+    }
+    const bool statistics = result.name.text().starts_with("running_");
+    const Label label = statistics || labels_.is_trainable(tensor)
+                            ? unintended(labels_.labels_of(tensor))
+                            : nullptr;
+    if (label)
+      harm(label,
+           statistics ? "reaches a norm layer's " + std::string(result.name.text())
+                      : "reaches a parameter",
+           call);
+  }
+}
+
+void NanSearch::follow_scaler(const Call& call) {
+  const std::string_view name = call.op->name_without_overload();
+  if (name == "aten::_amp_foreach_non_finite_check_and_unscale_") {
+    for (const Value& result : call.results) {
+      const Label label = result.kind == Value::Kind::Tensor
+                              ? StorageLabels::best(labels_.labels_of(result.tensor))
+                              : nullptr;
+      if (!label) continue;
+      skipped_through_ = newest_origin_;
+      if (!overflow_in_step_ || label->origin->serial < overflow_in_step_->origin->serial)
+        overflow_in_step_ = label;
+    }
+  } else if (name == "aten::_amp_update_scale_") {
+    const Label label = std::exchange(overflow_in_step_, {});
+    skips_in_a_row_ = label ? skips_in_a_row_ + 1 : 0;
+    if (skips_in_a_row_ > kMostSkipsInARow) {
+      harm(label,
+           "has made the loss scaler skip " + std::to_string(skips_in_a_row_) + " steps in a row",
+           call);
+    }
+  }
+}
+
+bool NanSearch::was_skipped(const Origin& origin) const {
+  return may_come_from_scaling(origin) && origin.serial <= skipped_through_;
+}
+
+void NanSearch::harm_unless_skipped(const Label& label, std::string what, const Call& at) {
+  if (!may_come_from_scaling(*label->origin)) return harm(label, std::move(what), at);
+  if (!was_skipped(*label->origin) && undecided_.size() < kMaxUndecided) {
+    undecided_.push_back({label, std::move(what), at});
+  }
+}
+
+void NanSearch::finish() {
+  for (Finding& finding : std::exchange(undecided_, {})) {
+    if (!was_skipped(*finding.trail->origin))
+      harm(finding.trail, std::move(finding.harm), finding.at);
+  }
+}
+
+void NanSearch::harm(const Label& label, std::string what, const Call& at) {
+  if (std::exchange(places_[key_of(*label->origin)].harmful, true)) return;
+  // Once a run has blown up everything in it overflows, and a bad loss has bad gradients.
+  const Origin& origin = *label->origin;
+  const bool follows =
+      !findings_.empty() &&
+      (origin.overflow || (origin.call.where.phase == Phase::Backward &&
+                           origin.call.where.step == findings_.back().at.where.step));
+  if (!follows) findings_.push_back({label, std::move(what), at});
+}
+
+std::vector<const NanSearch::Place*> NanSearch::harmless() const {
+  std::vector<const Place*> places;
+  for (const auto& [key, place] : places_) {
+    if (!place.harmful) places.push_back(&place);
+  }
+  std::ranges::sort(places, {}, [](const Place* place) { return place->first.serial; });
+  return places;
+}
+
+}  // namespace simple_trace::analysis

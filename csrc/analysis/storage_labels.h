@@ -1,0 +1,87 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "analysis/nan_origin.h"
+#include "analysis/norm_history.h"
+
+namespace simple_trace::analysis {
+
+// Labels each storage of one process with the origins of the NaN and Inf in it, and passes the
+// labels on from ops' inputs to their results.
+class StorageLabels {
+ public:
+  using Labels = std::array<Label, kNonFiniteKinds>;
+  // A call, and what the program called if that is another op.
+  struct Context {
+    const Call& call;
+    const Call* outermost;
+  };
+  struct Listener {
+    std::function<void(const Origin&)> on_origin;
+    std::function<bool(const Origin&)> was_reported;
+  };
+
+  explicit StorageLabels(Listener listener) : listener_(std::move(listener)) {}
+
+  // Forgets what was known of freed storages whose numbers these have taken.
+  void forget_replaced(const Values& values);
+  // What an input holds. Values that no op was seen to make get their origin here.
+  Labels read(const Context& context, const TensorInfo& tensor);
+  // Labels the results of a call that has returned.
+  void propagate(const Context& context);
+  // For a collective that is starting. Returns the label of what this rank sends, if any.
+  Label exchange(const Context& context);
+
+  [[nodiscard]] Labels labels_of(const TensorInfo& tensor) const;
+  [[nodiscard]] bool is_trainable(const TensorInfo& tensor) const;
+  [[nodiscard]] Exchange next_exchange(int64_t step) const;
+
+  // The likeliest to be a fault: not deliberate, not uninitialised, and then the oldest.
+  static Label best(const Labels& labels);
+
+ private:
+  struct Incoming {
+    Call call;
+    Exchange exchange;
+    Label own;
+    Label received;
+  };
+  struct Storage {
+    Labels labels{};
+    std::optional<values::Summary> summary{};  // of the whole of it, when last written
+    const Op* writer = nullptr;
+    int32_t written_by_thread = 0;
+    uint64_t written_at = 0;  // the index of the call
+    bool trainable = false;
+    // While parts of it may never have been written.
+    const Op* allocated_by = nullptr;
+    uint64_t allocation_index = 0;
+    Where allocated_at{};
+    bool untouched = false;
+    std::shared_ptr<Incoming> incoming{};  // the collective that fills it
+  };
+
+  void label_result(const Context& context, size_t position);
+  // The labels for a result that is not finite.
+  Labels explain(const Context& context, size_t position);
+  Label arrival(const Context& context, const TensorInfo& tensor, Storage& storage);
+  Label fresh(const Context& context, size_t position, bool inf_came_in);
+  Label allocation(const Storage& storage, const Call& user, const TensorInfo& tensor);
+  Label make(Origin::Kind kind, const Context& context, const TensorInfo& shown,
+             const std::function<void(Origin&)>& complete = {});
+  Storage& storage_of(const TensorInfo& tensor);
+
+  Listener listener_;
+  std::unordered_map<uint64_t, Storage> storages_;
+  NormHistory history_;
+  uint64_t origins_ = 0;
+  Exchange next_exchange_;
+};
+
+}  // namespace simple_trace::analysis

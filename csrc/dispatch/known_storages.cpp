@@ -1,0 +1,30 @@
+#include "dispatch/known_storages.h"
+
+#include <utility>
+
+namespace simple_trace::dispatch {
+
+KnownStorages& KnownStorages::of_session(uint64_t session) {
+  static auto& known = *new KnownStorages;
+  if (std::exchange(known.session_, session) != session) known.entries_.clear();
+  return known;
+}
+
+std::pair<KnownStorages::Entry*, bool> KnownStorages::meet(const c10::Storage& storage) {
+  const c10::StorageImpl* address = storage.unsafeGetStorageImpl();
+  if (const auto found = entries_.find(address); found != entries_.end())
+    return {&found->second, false};
+  if (entries_.size() >= sweep_at_) {
+    for (auto entry = entries_.begin(); entry != entries_.end();) {
+      if (entry->second.reference.expired()) {
+        entry = entries_.erase(entry);
+      } else {
+        ++entry;
+      }
+    }
+    sweep_at_ = 2 * entries_.size() + 64;
+  }
+  return {&entries_.emplace(address, Entry{storage.getWeakStorageImpl()}).first->second, true};
+}
+
+}  // namespace simple_trace::dispatch
