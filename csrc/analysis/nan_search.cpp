@@ -86,6 +86,8 @@ void NanSearch::call_into(const Call& call) {
     if (const Label label = labels_.exchange(context_of(call))) sent_[exchange] = label;
     // The first are kept, since that is where a search across ranks ends.
     if (sent_.size() > kMaxSentKept) sent_.erase(std::next(sent_.begin(), kMaxSentKept / 2));
+  } else {
+    labels_.prepare(context_of(call));
   }
 }
 

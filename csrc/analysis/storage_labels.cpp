@@ -157,6 +157,12 @@ Label StorageLabels::allocation(const Storage& storage, const Call& user,
   return make(OriginKind::Uninitialised, {call, nullptr}, tensor);
 }
 
+void StorageLabels::prepare(const Context& context) {
+  for (const Value& argument : context.call.arguments) {
+    if (is_read(context.call, argument) && argument.tensor.written) read(context, argument.tensor);
+  }
+}
+
 void StorageLabels::propagate(const Context& context) {
   const Call& call = context.call;
   // Every op writes to some storage, so those that are forgotten here are soon known again.
@@ -168,13 +174,16 @@ void StorageLabels::propagate(const Context& context) {
   }
   const bool arrives = call.op->is(Op::kBringsData);
   if (call.op->is(Op::kCollective | Op::kView | Op::kDelegates) && !arrives) return;
+  // These may have got their figures only now.
   for (const Value& argument : call.arguments) {
-    if (is_read(call, argument) && argument.tensor.has_figures()) read(context, argument.tensor);
+    if (is_followed(argument) && !argument.tensor.written && argument.tensor.has_figures())
+      read(context, argument.tensor);
   }
   for (size_t position = 0; position < call.results.size(); ++position) {
     if (!is_followed(call.results[position])) continue;
     const TensorInfo& result = call.results[position].tensor;
     if (arrives) {
+      storage_of(result) = {};  // torch.tensor() fills what it allocates through a pointer
       read(context, result);
     } else if (call.op->is(Op::kAllocation)) {
       if (!result.written) storage_of(result) = {.untouched = true};
@@ -268,15 +277,19 @@ Label StorageLabels::fresh(const Context& context, size_t position, bool inf_cam
   Call call = context.call;
   const std::vector<const Value*> inputs = inputs_of(call, position);
   const Op* first_maker = nullptr;
+  const TensorInfo* untouched = nullptr;
   for (const Value* input : inputs) {
     if (!is_read(call, *input)) continue;
     const Storage& storage = storage_of(input->tensor);
-    if (storage.untouched) return allocation(storage, call, input->tensor);
+    if (storage.untouched) untouched = &input->tensor;
     if (input == inputs.front()) first_maker = storage.writer;
     auto& summary = call.arguments[input - call.arguments.begin()].tensor.figures.summary;
     if (!summary && input->tensor.fills_storage) summary = storage.summary;
   }
   Cause cause = find_cause(*call.op, inputs, result, inf_came_in, first_maker);
+  // Stale memory is often finite, but huge.
+  if (cause.overflow && untouched != nullptr)
+    return allocation(storage_of(*untouched), call, *untouched);
   return make(cause.deliberate ? OriginKind::Deliberate : OriginKind::Computed,
               {call, context.outermost}, result, [&](Origin& origin) {
                 origin.cause = std::move(cause.text);

@@ -33,6 +33,8 @@ class StorageLabels {
   void forget_replaced(const Values& values);
   // What an input holds. Values that no op was seen to make get their origin here.
   Labels read(const Context& context, const TensorInfo& tensor);
+  // For a call that is starting: reads the inputs that it is about to change.
+  void prepare(const Context& context);
   // Labels the results of a call that has returned.
   void propagate(const Context& context);
   // For a collective that is starting. Returns the label of what this rank sends, if any.

@@ -151,6 +151,19 @@ def test_a_custom_op_is_looked_into(both_ways):
     assert (found["origin"]["op"], found["called_through"]) == ("aten::sqrt", "nan_test::root")
 
 
+def test_a_label_made_inside_a_custom_op_that_writes_survives_it(both_ways):
+    @torch.library.custom_op("nan_test::root_", mutates_args=["x"])
+    def root_(x: torch.Tensor) -> None:
+        x[:1].sqrt_()
+
+    def program():
+        x = torch.frombuffer(array.array("f", [-1, 1]), dtype=torch.float32)
+        root_(x)
+        x.sum().item()
+
+    assert both_ways(program)[1]["origin"]["op"] == "aten::sqrt_"
+
+
 def test_nan_with_an_output_also_traces(traced, capfd):
     with traced(nan=True, op="aten::log") as calls:
         torch.zeros(1).sqrt().div(0).log().item()
