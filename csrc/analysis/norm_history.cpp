@@ -32,7 +32,7 @@ std::vector<StepNorm> NormHistory::growth_before(const Call& call) const {
   for (size_t i = recent.count - std::min(recent.count, kSteps); i < recent.count; ++i) {
     if (recent.norms[i % kSteps].step < call.where.step) steps.push_back(recent.norms[i % kSteps]);
   }
-  const bool grew = steps.size() > 1 && steps.back().norm > kNotableGrowth * steps.front().norm;
+  const bool grew = steps.size() > 2 && steps.back().norm > kNotableGrowth * steps.front().norm;
   return grew ? steps : std::vector<StepNorm>();
 }
 

@@ -30,8 +30,8 @@ inline size_t read_everything(const std::filesystem::path& path) {
     (void)summary.rows();
     search.finish();
     const auto harmless = search.harmless();
-    report_text({search.findings(), harmless, true});
-    report_json({search.findings(), harmless, true});
+    analysis::report_text({search.findings(), harmless, true});
+    analysis::report_json({search.findings(), harmless, true});
 
     recording::Reader again(path);
     recording::CallsInOrder calls(again);
