@@ -32,7 +32,7 @@ def test_a_stream_with_no_file_behind_it_gets_the_lines():
 
     with contextlib.redirect_stdout(Notebook()) as cell, st.simple_trace():
         torch.empty(1)
-    assert names(parse(cell.getvalue())) == ["aten::empty.memory_format"]
+    assert names(parse(cell.getvalue(), filtered=True)) == ["aten::empty.memory_format"]
 
 
 def test_a_crash_leaves_the_culprit_last():
