@@ -19,4 +19,4 @@ tidy() {
     { grep -v 'warnings\? generated' || true; }
 }
 tidy "build/cpp-$(basename "$venv")" .
-tidy "build/wheel-$(basename "$venv")" /bindings/native/
+tidy "build/wheel-$(basename "$venv")" /bindings/CMakeFiles/_native

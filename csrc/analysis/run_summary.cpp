@@ -75,7 +75,7 @@ void RunSummary::end(Thread& thread, const ReadEvent& event) {
   const OpenCall ended = thread.open.back();
   thread.open.pop_back();
   const uint64_t duration_ns =
-      std::max<uint64_t>(std::max<int64_t>(call.duration_ns, 0), ended.nested_ns);
+      std::max<uint64_t>(call.duration_ns == kUntimed ? 0 : call.duration_ns, ended.nested_ns);
   Row& row = rows_[ended.row];
   row.self_ns += duration_ns - ended.nested_ns;
   // An op may nest in itself, and its time counts once.

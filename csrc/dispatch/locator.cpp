@@ -20,18 +20,20 @@ class NodeSites {
 
   void set(uint64_t thread, uint64_t sequence, const Site& site) {
     Entry& entry = entry_for(thread, sequence);
-    entry.site.store(&site, std::memory_order_relaxed);
-    entry.key.store(key_of(thread, sequence), std::memory_order_release);
+    std::atomic_ref(entry.site).store(&site, std::memory_order_relaxed);
+    std::atomic_ref(entry.key).store(key_of(thread, sequence), std::memory_order_release);
   }
   const Site& get(uint64_t thread, uint64_t sequence) {
-    const Entry& entry = entry_for(thread, sequence);
-    return entry.key == key_of(thread, sequence) ? *entry.site : kUnknownSite;
+    Entry& entry = entry_for(thread, sequence);
+    return std::atomic_ref(entry.key) == key_of(thread, sequence)
+               ? *std::atomic_ref(entry.site).load()
+               : kUnknownSite;
   }
 
  private:
   struct Entry {
-    std::atomic<uint64_t> key;
-    std::atomic<const Site*> site;
+    uint64_t key;
+    const Site* site;
   };
 
   static uint64_t key_of(uint64_t thread, uint64_t sequence) {
@@ -41,9 +43,9 @@ class NodeSites {
     return entries_[(sequence + thread * 0x9e3779b1) % kSize];
   }
 
-  std::array<Entry, kSize> entries_{};
+  std::array<Entry, kSize> entries_;  // with no initialiser, its pages cost nothing until used
 };
-constinit NodeSites node_sites;
+NodeSites node_sites;
 
 PythonStack python_stack(bool in_backward) {
   const Host* hooks = host;

@@ -10,8 +10,8 @@ void report(std::string_view message) {
   try {
     auto writer = std::make_shared<LineWriter>(Console::Err, console_descriptor(Console::Err));
     make_line_logger(std::move(writer), "%n: %v")->warn("{}", message);
-  } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): there is nowhere left to say it
+  } catch (const std::exception&) {
+    return;  // there is nowhere left to say it
   }
 }
 
