@@ -39,7 +39,7 @@ struct BlockFile::Layout {
 
 bool BlockFile::Block::append(std::string_view records) {
   if (header_ == nullptr || records.size() > capacity_ - header_->used) return false;
-  std::memcpy(reinterpret_cast<char*>(header_ + 1) + header_->used, records.data(), records.size());
+  std::ranges::copy(records, reinterpret_cast<char*>(header_ + 1) + header_->used);
   std::atomic_ref(header_->used).store(header_->used + records.size(), std::memory_order_release);
   return true;
 }
