@@ -28,7 +28,9 @@ if(NOT TARGET simple_trace::torch)
   target_include_directories(simple_trace::torch INTERFACE
     "${SIMPLE_TRACE_TORCH_ROOT}/include"
     "${SIMPLE_TRACE_TORCH_ROOT}/include/torch/csrc/api/include")
+  # libstdc++ comes first: torch 2.10 exports a copy of std::filesystem::remove_all that crashes.
   target_link_libraries(simple_trace::torch INTERFACE
+    stdc++
     "${SIMPLE_TRACE_TORCH_ROOT}/lib/libtorch.so"
     "${SIMPLE_TRACE_TORCH_ROOT}/lib/libtorch_cpu.so"
     "${SIMPLE_TRACE_TORCH_ROOT}/lib/libc10.so")
