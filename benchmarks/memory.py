@@ -1,6 +1,7 @@
 """Prints, as JSON, the memory that a long traced run has gained after each tenth of it."""
 
 import argparse
+import functools
 import json
 import os
 import tempfile
@@ -20,8 +21,8 @@ def main() -> None:
     parser.add_argument("--ops", type=int, default=10_000_000)
     parser.add_argument("--text", action="store_true", help="text with norms, not a recording")
     arguments = parser.parse_args()
-    x = torch.ones(4)
-    torch.add(x, x)
+    hundred_ops = functools.partial(torch._foreach_neg_, [torch.ones(4) for _ in range(99)])
+    hundred_ops()
     before = resident_megabytes()
     gained = []
     with tempfile.TemporaryDirectory() as folder:
@@ -30,8 +31,8 @@ def main() -> None:
         else:
             st.enable_simple_trace(output=f"{folder}/run.trace")
         for _ in range(10):
-            for _ in range(arguments.ops // 10):
-                torch.add(x, x)
+            for _ in range(arguments.ops // 1000):
+                hundred_ops()
             gained.append(round(resident_megabytes() - before, 1))
         st.disable_simple_trace()
     print(json.dumps(vars(arguments) | {"megabytes gained": gained}))

@@ -51,7 +51,7 @@ def compare(work: Work, modes: list[str], rounds: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--modes", default="", help="only those that match this pattern")
     parser.add_argument("--workloads", default="", help="only those that match this pattern")
     arguments = parser.parse_args()

@@ -39,7 +39,7 @@ def measure(steps: int, path: Path) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--steps", type=int, default=50)
     steps = parser.parse_args().steps
     with tempfile.TemporaryDirectory() as folder:
         results = [measure(n, Path(folder) / f"{n}.trace") for n in (steps, 10 * steps)]

@@ -10,5 +10,5 @@ tools/build_cpp.sh >&2
 "build/cpp-$(basename "$venv")/benchmarks/values_benchmark"
 "$venv/bin/python" benchmarks/overhead.py
 "$venv/bin/python" benchmarks/reading.py
-"$venv/bin/python" benchmarks/memory.py --text --ops 10000000
+"$venv/bin/python" benchmarks/memory.py --text --ops 2000000
 "$venv/bin/python" benchmarks/memory.py --ops 100000000
