@@ -107,7 +107,7 @@ def differences(op: Any, variant: str, sample: Any, trace: Path) -> list[str] | 
             return observe(op, variant, sample)
 
     plain, traced = run(False), run(True)
-    if op.has_nondeterministic_output:  # the values of torch.empty and its kin
+    if "empty" in op.name:  # uninitialised memory
         del plain["results"]
     changed = [aspect for aspect in plain if plain[aspect] != traced[aspect]]
     if not changed:
