@@ -215,7 +215,7 @@ TEST_CASE("random damage to blocks without a checksum never breaks a reader") {
   CHECK(events > 150 * size_t{20});
 }
 
-TEST_CASE("the inputs that fuzzing has found are read without a fault") {
+TEST_CASE("the seeds and findings of fuzzing are read without a fault") {
   size_t inputs = 0;
   for (const auto& input : std::filesystem::directory_iterator(SIMPLE_TRACE_FIXTURES "/fuzz")) {
     CHECK_NOTHROW(read_everything(input.path()));
