@@ -64,6 +64,16 @@ def _hide_key_from_guards(eval_frame: Any) -> None:
 
     eval_frame._maybe_set_eval_frame = set_eval_frame_and_key
 
+    # Some versions note the thread's keys just before that call, and force them back after it. This
+    # is the last function of the module that they call first.
+    skips_guards = eval_frame._is_skip_guard_eval_unsafe_stance
+
+    def skips_guards_with_key_down() -> object:
+        _native.hold_key_down(True)
+        return skips_guards()
+
+    eval_frame._is_skip_guard_eval_unsafe_stance = skips_guards_with_key_down
+
 
 @_adapts("torch._dynamo.callback", otherwise="ops run by the compiler may appear in the trace")
 def _mute_compilation(callback: Any) -> None:
