@@ -174,9 +174,11 @@ void StorageLabels::propagate(const Context& context) {
   }
   const bool arrives = call.op->is(Op::kBringsData);
   if (call.op->is(Op::kCollective | Op::kView | Op::kDelegates) && !arrives) return;
-  // These may have got their figures only now.
+  // These may have got their figures only now. A custom op may write to an argument without
+  // declaring it, which leaves the figures from its start out of date.
   for (const Value& argument : call.arguments) {
-    if (is_followed(argument) && !argument.tensor.written && argument.tensor.has_figures())
+    if (is_followed(argument) && !argument.tensor.written && argument.tensor.has_figures() &&
+        !storage_of(argument.tensor).was_written_inside(call))
       read(context, argument.tensor);
   }
   for (size_t position = 0; position < call.results.size(); ++position) {
@@ -203,8 +205,7 @@ void StorageLabels::label_result(const Context& context, size_t position) {
   // The result of a custom op may have been labelled by an op inside it, and that of a wait by the
   // collective it waits for.
   if (const Storage& storage = storage_of(result); !call.op->is(Op::kTorchKernel) && summary) {
-    const bool made_inside =
-        storage.written_by_thread == call.thread.tid && storage.written_at > call.index;
+    const bool made_inside = storage.was_written_inside(call);
     const bool awaited = result.written && call.op->is(Op::kOverwrites) &&
                          (storage.incoming || call.arguments.size() == 1);
     if (awaited || (made_inside && (summary->all_finite() || best(labels_of(result))))) {

@@ -67,6 +67,10 @@ class StorageLabels {
     Where allocated_at{};
     bool untouched = false;
     std::shared_ptr<Incoming> incoming{};  // the collective that fills it
+
+    [[nodiscard]] bool was_written_inside(const Call& call) const {
+      return written_by_thread == call.thread.tid && written_at > call.index;
+    }
   };
 
   void label_result(const Context& context, size_t position);

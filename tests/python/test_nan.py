@@ -291,3 +291,18 @@ def test_a_fault_deep_in_a_real_model_is_named_exactly(capfd):
     assert place == ["aten::div.Tensor", "backward", 0, module, line] and found["others"] == []
     live = capfd.readouterr().err
     assert live.count("simple-trace: ") == 1 and module in live
+
+
+def test_a_custom_op_that_fills_an_argument_without_declaring_it(both_ways):
+    def copy_in(source, buffer):
+        return buffer[:2].copy_(source)
+
+    library = torch.library.Library("nan_test", "FRAGMENT")
+    library.define("copy_in(Tensor source, Tensor buffer) -> Tensor")
+    library.impl("copy_in", copy_in, "CPU")
+
+    def program():
+        buffer = torch.frombuffer(bytearray(16), dtype=torch.float32)
+        torch.ops.nan_test.copy_in(torch.zeros(2).div(0), buffer).sum().item()
+
+    assert both_ways(program)[1]["origin"]["op"] == "aten::div.Tensor"
