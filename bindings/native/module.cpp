@@ -9,13 +9,17 @@
 #include <deque>
 #include <optional>
 
+#include "analysis/nan_report.h"
+#include "analysis/nan_watch.h"
 #include "interpreter.h"
+#include "outside_ops.h"
 #include "python_host.h"
 #include "recordings.h"
 #include "sinks/messages.h"
 #include "torch_landmarks.h"
 #include "trace/destination.h"
 #include "trace/host.h"
+#include "trace/lane.h"
 #include "trace/options.h"
 #include "trace/switchboard.h"
 
@@ -56,15 +60,21 @@ std::optional<ByteItems> active_options() {
   return to_python(options);
 }
 
-// Ends when told to, not when Python collects it.
-struct Guard {
-  explicit Guard(const ByteItems& items) : guard(std::in_place, from_python(items)) {}
-  std::optional<st::TraceGuard> guard;
-};
+// The JSON and the text of the first harm that the calling thread's `nan=raise` has found.
+std::optional<std::pair<std::string, nb::bytes>> take_nan_finding() {
+  const auto& lane = st::Lane::current();
+  st::analysis::NanWatch* watch = lane ? lane->nan_watch() : nullptr;
+  const auto finding = watch != nullptr ? watch->take_first_finding() : std::nullopt;
+  if (!finding) return std::nullopt;
+  return std::pair(st::analysis::report_json({.findings = {&*finding, 1}, .harmless = {}}),
+                   nb::bytes(st::analysis::finding_text(*finding).c_str()));
+}
 
 void set_landmarks(const nb::dict& given) {
   using st::python::file_system_bytes;
   auto* landmarks = new st::python::TorchLandmarks{
+      .tensor_type = given["tensor_type"],
+      .tensor_address = given["tensor_address"],
       .module_type = given["module_type"],
       .optimizer_type = given["optimizer_type"],
       .module_call_code = given["module_call_code"],
@@ -100,20 +110,24 @@ NB_MODULE(_native, module) {
   module.def("enable", [](const ByteItems& items) { st::enable_simple_trace(from_python(items)); });
   module.def("disable", st::disable_simple_trace);
   module.def("enabled", st::using_simple_trace);
-  nb::class_<Guard>(module, "Guard").def(nb::init<const ByteItems&>()).def("end", [](Guard& self) {
-    self.guard.reset();
+  module.def("begin_guard", [](const ByteItems& items, bool observed) {
+    return st::begin_guard(std::make_shared<st::Session>(from_python(items), observed));
   });
+  module.def("end_guard", st::end_guard);
+  module.def("take_nan_finding", take_nan_finding);
 
   module.def("step", st::step);
   module.def("flush", st::flush_active_session, nb::call_guard<nb::gil_scoped_release>());
   module.def("set_landmarks", set_landmarks);
   st::python::bind_recordings(module);
+  st::python::bind_outside_ops(module);
 
   module.def("mute", [] { no_trace_guards.emplace_back(); });
   module.def("unmute", [] {
     if (!no_trace_guards.empty()) no_trace_guards.pop_back();
   });
   module.def("hold_key_down", [](bool down) { return st::capture.load()->hold_key_down(down); });
+  module.def("rank", st::process::rank);
   module.def("set_rank", st::process::set_rank);
   module.def("report", [](const nb::bytes& text) { st::report({text.c_str(), text.size()}); });
   module.def("stop_using_interpreter", st::python::stop_using_interpreter);

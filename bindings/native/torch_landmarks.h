@@ -8,9 +8,11 @@
 
 namespace simple_trace::python {
 
-// What to look for on the Python stack. _torch_internals.py supplies it once, and it is never
+// What to look for on the Python stack. _torch_internals supplies it once, and it is never
 // freed.
 struct TorchLandmarks {
+  nanobind::object tensor_type;
+  nanobind::object tensor_address;  // the name of the attribute that gives its TensorImpl
   nanobind::object module_type;
   nanobind::object optimizer_type;
   nanobind::object module_call_code;

@@ -6,28 +6,28 @@ from collections.abc import Callable
 
 from torch_simple_trace import _native
 
-_Items = list[tuple[str, bytes]]
+Items = list[tuple[str, bytes]]
 _KEY = "simple_trace"
 
 
 class _Inheritance:
     """Enables tracing in the process that unpickles it."""
 
-    def __init__(self, items: _Items) -> None:
+    def __init__(self, items: Items) -> None:
         self._items = items
 
-    def __reduce__(self) -> tuple[Callable[[_Items], "_Inheritance"], tuple[_Items]]:
+    def __reduce__(self) -> tuple[Callable[[Items], "_Inheritance"], tuple[Items]]:
         return _inherit, (self._items,)
 
 
-def _inherit(items: _Items) -> _Inheritance:
+def _inherit(items: Items) -> _Inheritance:
     from torch_simple_trace import _switches
 
     _switches.enable_or_report(items)
     return _Inheritance(items)
 
 
-def pass_on(items: _Items | None) -> None:
+def pass_on(items: Items | None) -> None:
     """Make processes that `multiprocessing` spawns from now on trace with `items`."""
     # A new Process copies this private dictionary, and "spawn" and "forkserver" pickle the copy.
     # An environment variable would also reach subprocesses whose output the program parses.

@@ -1,6 +1,7 @@
 """Keeps the tracer's console output in order with the program's own `print`."""
 
 import atexit
+import functools
 import io
 import sys
 from typing import TextIO
@@ -36,6 +37,11 @@ def write(number: int, text: bytes) -> None:
 def report(message: str) -> None:
     """Say something on stderr, as the tracer."""
     _native.report(message.encode(errors="backslashreplace"))
+
+
+@functools.cache
+def report_once(message: str) -> None:
+    report(message)
 
 
 atexit.register(_native.stop_using_interpreter)

@@ -6,17 +6,17 @@ import functools
 import importlib.util
 import operator
 import os
-import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
 from torch_simple_trace import _children, _console, _errors, _native
+from torch_simple_trace._children import Items
 
 _Scalar: TypeAlias = bool | int | str | os.PathLike[str]
 OptionValue: TypeAlias = _Scalar | Iterable[_Scalar] | None
-Items: TypeAlias = list[tuple[str, bytes]]
 
+_followers: list[Callable[[bool], None]] = []  # each is told whether tracing is on
 _switching = threading.RLock()
 os.register_at_fork(
     before=_switching.acquire, after_in_parent=_switching.release, after_in_child=_switching.release
@@ -44,7 +44,7 @@ def using_simple_trace() -> bool:
 
 def simple_trace(**options: OptionValue) -> "contextlib._GeneratorContextManager[None]":
     """Trace inside a `with` block or a decorated function, then let the switch before decide."""
-    return _guarded(_items(options))
+    return guard(_items(options))
 
 
 @contextlib.contextmanager
@@ -81,28 +81,30 @@ def obey_environment() -> None:
         enable_or_report(items)
 
 
-def meet_torch() -> None:
+def meet_torch() -> bool:
     """Import torch if it is installed, and give it the names that IPEX used to."""
     if importlib.util.find_spec("torch") is None:
-        return
+        return False
     import torch
 
     for switch in enable_simple_trace, disable_simple_trace, using_simple_trace, simple_trace:
         if not hasattr(torch.xpu, switch.__name__):
             setattr(torch.xpu, switch.__name__, switch)
     obey_environment()
+    return True
 
 
 @contextlib.contextmanager
-def _guarded(items: Items) -> Iterator[None]:
+def guard(items: Items, *, observed: bool = False) -> Iterator[None]:
+    """With `observed`, calls go to a one-call check in place of any output."""
     with _switch():
         _load_tracer()
-        guard = _native.Guard(items)
+        number = _native.begin_guard(items, observed)
     try:
         yield
     finally:
         with _switch():
-            guard.end()
+            _native.end_guard(number)
 
 
 @contextlib.contextmanager
@@ -112,9 +114,8 @@ def _switch() -> Iterator[None]:
         yield
         active = _native.active_options()
         _children.pass_on(active)
-        internals = sys.modules.get("torch_simple_trace._torch_internals")
-        if internals is not None:
-            internals.follow_switch(active is not None)
+        for follow in _followers:
+            follow(active is not None)
 
 
 @functools.cache
@@ -131,9 +132,10 @@ def _load_tracer() -> None:
             f"the compiled tracer does not fit this system: delete {path.parent} to rebuild it"
         ) from error
 
-    from torch_simple_trace import _torch_internals
+    from torch_simple_trace._compiled import graphs
+    from torch_simple_trace._torch_internals import inductor, tracing  # noqa: F401
 
-    _torch_internals.install()
+    _followers.extend([tracing.follow_switch, graphs.follow_switch])
     _errors.define_raising_op()
     atexit.register(_native.flush)
 

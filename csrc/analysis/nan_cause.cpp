@@ -132,6 +132,11 @@ Cause find_cause(const Op& op, Inputs inputs, const TensorInfo& result, bool inf
                  const Op* input_maker) {
   const std::string_view name = plain_name(op);
   const bool inf_argument = has_argument(inputs, [](double number) { return std::isinf(number); });
+  // The figures at a fused kernel's borders prove nothing about the ops inside it.
+  if (op.is_fused_kernel()) {
+    const bool masks = inf_argument && result.figures.summary->nan == 0;
+    return masks ? Cause{.text = "an infinite constant", .deliberate = true} : Cause{};
+  }
   if (result.figures.summary->nan == 0) {
     if (inf_argument) return {.text = "an infinite argument", .deliberate = true};
     if (is_one_of(name, {"log", "log2", "log10"}) && !inputs.empty() &&

@@ -85,6 +85,15 @@ std::optional<std::string> NanWatch::take_error() {
   return has_error_.exchange(false) ? std::optional(std::move(error_)) : std::nullopt;
 }
 
+std::optional<Finding> NanWatch::take_first_finding() {
+  const std::lock_guard lock(mutex_);
+  drain(0);
+  search_.finish();
+  told_ = std::min(search_.findings().size(), kMostReports);
+  has_error_ = false;
+  return told_ > 0 ? std::optional(search_.findings().front()) : std::nullopt;
+}
+
 std::string NanWatch::set_recording_aside() {
   const std::filesystem::path recording = std::exchange(recording_, {});
   // Not NAME.nan.trace, which would be caught by the glob for a job's recordings.

@@ -26,6 +26,8 @@ class NanWatch final : public Sink {
   void flush() override;
 
   std::optional<std::string> take_error();
+  // Waits for all figures, and forgets any report that is still to be raised.
+  std::optional<Finding> take_first_finding();
 
  private:
   struct Queued {

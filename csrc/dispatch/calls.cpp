@@ -9,7 +9,7 @@
 #include "dispatch/describe.h"
 #include "dispatch/input_figures.h"
 #include "dispatch/locator.h"
-#include "dispatch/non_finite_error.h"
+#include "dispatch/python_ops.h"
 #include "dispatch/result_figures.h"
 #include "dispatch/thread_mark.h"
 #include "trace/clock.h"
@@ -67,8 +67,7 @@ std::string first_line_of(const std::exception_ptr& exception) {
   } catch (...) {
     return {};
   }
-  message = trimmed(message);
-  return std::string(prefix(message.substr(0, message.find('\n')), kMaxErrorLength));
+  return std::string(prefix(first_line(message), kMaxErrorLength));
 }
 
 bool is_top_level(const Frame& frame, const Lane& lane) {
@@ -89,7 +88,8 @@ bool locate(ThreadCalls& thread, Frame& frame, const Lane& lane,
   return session.step_range.contains(frame.call.where.step);
 }
 
-void call_into(ThreadCalls& thread, Frame& frame, c10::ArrayRef<c10::IValue> arguments) {
+void call_into(ThreadCalls& thread, Frame& frame, c10::ArrayRef<c10::IValue> arguments,
+               const OutsideOp* outside) {
   const Details& details = frame.lane->session().details;
   const Frame* parent = frame.parent;
   frame.inside_kernel =
@@ -106,10 +106,42 @@ void call_into(ThreadCalls& thread, Frame& frame, c10::ArrayRef<c10::IValue> arg
     if (details.figures.any()) thread.result_figures.begin(frame);
     if (details.figures.any() && details.for_analysis) read_new_inputs(frame, described);
   }
+  if (outside != nullptr && (details.shapes || outside->op->is(Op::kNote))) {
+    for (const Value& fact : outside->facts) frame.call.arguments.add(fact.kind) = fact;
+  }
   // The time that it takes to print a line is not the op's.
   if (details.for_analysis) frame.call.time_ns = now_ns();
   if (frame.shown) frame.lane->call_into(frame.call);
   if (details.timing && details.printed) frame.call.time_ns = now_ns();
+}
+
+template <class Find>
+Frame* begin(c10::DispatchKeySet keys, c10::ArrayRef<c10::IValue> arguments,
+             const OutsideOp* outside, const Find& find_operator) {
+  auto* thread = per_thread<ThreadCalls>();
+  if (thread == nullptr) return nullptr;
+  if (Lane::muted() || (thread->top != nullptr && !thread->top->lane)) {
+    thread->result_figures.forget_readings();
+    return nullptr;
+  }
+  Frame& frame = thread->push();
+  std::shared_ptr<Lane> lane = Lane::current();
+  if (!lane || fake_mode_is_active(keys)) return &frame;
+  try {
+    frame.serving = find_operator(*thread, frame);
+    if (!locate(*thread, frame, *lane, arguments)) return &frame;
+    if (Where& where = frame.call.where;
+        outside != nullptr && outside->site != nullptr && where.known())
+      where.site = &thread->locator.moved_to(*where.site, *outside->site);
+    frame.shown = lane->begin(*frame.serving.op, frame.call);
+    frame.lane = lane;
+    call_into(*thread, frame, arguments, outside);
+    return &frame;
+  } catch (const std::exception& failure) {
+    thread->pop();
+    stop_after_failure(lane->session(), failure.what());
+    return nullptr;
+  }
 }
 
 // Runs `fill` and the step-out, and pops the frame whatever happens.
@@ -142,27 +174,16 @@ bool traces_this_thread() {
 
 Frame* enter(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
              c10::ArrayRef<c10::IValue> arguments) {
-  auto* thread = per_thread<ThreadCalls>();
-  if (thread == nullptr) return nullptr;
-  if (Lane::muted() || (thread->top != nullptr && !thread->top->lane)) {
-    thread->result_figures.forget_readings();
-    return nullptr;
-  }
-  Frame& frame = thread->push();
-  std::shared_ptr<Lane> lane = Lane::current();
-  if (!lane || fake_mode_is_active(keys)) return &frame;
-  try {
-    frame.serving = thread->operators.find(op, keys, arguments);
-    if (!locate(*thread, frame, *lane, arguments)) return &frame;
-    frame.shown = lane->begin(*frame.serving.op, frame.call);
-    frame.lane = lane;
-    call_into(*thread, frame, arguments);
-    return &frame;
-  } catch (const std::exception& failure) {
-    thread->pop();
-    stop_after_failure(lane->session(), failure.what());
-    return nullptr;
-  }
+  return begin(keys, arguments, nullptr, [&](ThreadCalls& thread, Frame& /*frame*/) {
+    return thread.operators.find(op, keys, arguments);
+  });
+}
+
+Frame* enter(const OutsideOp& op, c10::ArrayRef<c10::IValue> arguments) {
+  const c10::DispatchKeySet keys = keys_of(arguments);
+  return begin(keys, arguments, &op, [&](ThreadCalls& /*thread*/, Frame& frame) {
+    return outside_operator(op, keys, arguments.size(), frame.outside_schema);
+  });
 }
 
 void wait_if_asked(const Frame& frame) {
@@ -176,10 +197,20 @@ void leave(Frame& frame, c10::ArrayRef<c10::IValue> results) {
     const Details& details = frame.lane->session().details;
     if (!details.shapes || (details.only_for_nan && frame.inside_kernel)) return;
     const auto& described = thread.describer.add_results(frame, results);
+    if (details.observed && is_top_level(frame, *frame.lane)) show_to_check(frame.call, described);
     if (!details.figures.any()) return;
     thread.result_figures.fill(frame, described, details);
     if (details.for_analysis) note_results(frame, described);
   });
+}
+
+void leave_after_waiting(Frame& frame, c10::ArrayRef<c10::IValue> results) {
+  try {
+    wait_if_asked(frame);
+  } catch (const std::exception&) {
+    return leave_raising(frame, std::current_exception());
+  }
+  leave(frame, results);
 }
 
 void raise_if_harm_found() {
@@ -201,6 +232,8 @@ void leave_raising(Frame& frame, const std::exception_ptr& exception) {
     // The net cannot see the exception, but it usually came through the fallback from a nested op.
     frame.call.error = exception ? first_line_of(exception) : frame.nested_error;
     if (frame.parent != nullptr) frame.parent->nested_error = frame.call.error;
+    if (frame.lane->session().details.observed && is_top_level(frame, *frame.lane))
+      show_to_check(frame.call, {});
   });
 }
 

@@ -5,6 +5,7 @@
 #include <exception>
 
 #include "dispatch/frame.h"
+#include "trace/outside_op.h"
 
 // The fallback and the net both report an op through these. A failure in enter() or either leave
 // stops tracing; it is not thrown.
@@ -15,9 +16,12 @@ bool traces_this_thread();
 // Returns null if the op is not traced. Otherwise one of the two leave functions must follow.
 Frame* enter(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
              c10::ArrayRef<c10::IValue> arguments);
+Frame* enter(const OutsideOp& op, c10::ArrayRef<c10::IValue> arguments);
 // For `sync`. Throws the device's error, which belongs to this op.
 void wait_if_asked(const Frame& frame);
 void leave(Frame& frame, c10::ArrayRef<c10::IValue> results);
+// Both of those, for a caller that cannot throw.
+void leave_after_waiting(Frame& frame, c10::ArrayRef<c10::IValue> results);
 // For nan=raise. It throws only between top-level ops, so that no kernel is left half done.
 void raise_if_harm_found();
 // `exception` is null where it cannot be seen.

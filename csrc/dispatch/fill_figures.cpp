@@ -4,6 +4,7 @@
 
 #include "dispatch/reading.h"
 #include "sinks/messages.h"
+#include "trace/spelling.h"
 
 namespace simple_trace::dispatch {
 
@@ -20,10 +21,9 @@ void fill_figures(const at::Tensor& tensor, values::Wanted wanted, bool wait, Te
     // A backend may lack an op, or memory, for the reductions. The rest of the trace is still of
     // use.
     static std::atomic<bool> reported{false};
-    const std::string_view reason = error.what_without_backtrace();
     if (!reported.exchange(true)) {
-      report(c10::str("some values on ", info.device.text(),
-                      " cannot be read and are left out: ", reason.substr(0, reason.find('\n'))));
+      report(c10::str("some values on ", info.device.text(), " cannot be read and are left out: ",
+                      first_line(error.what_without_backtrace())));
     }
   }
 }

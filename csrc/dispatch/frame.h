@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "dispatch/key.h"
 #include "dispatch/operators.h"
 #include "trace/lane.h"
 
@@ -17,6 +18,7 @@ struct Frame {
   Call call;
   std::shared_ptr<Lane> lane;  // null if the op and all inside it are kept out of the trace
   Operator serving{};
+  Schema outside_schema;  // what `serving` points to, for an OutsideOp
   Frame* parent = nullptr;
   bool shown = false;
   // One of torch's kernels called it, and may be handing it buffers that are only partly filled.
@@ -38,6 +40,16 @@ void for_each_tensor(const c10::IValue& value, const Visit& visit) {
   } else if (value.isList()) {
     for (const c10::IValue& item : value.toListRef()) for_each_tensor(item, visit);
   }
+}
+
+// The keys that the dispatcher would take from these arguments and the thread.
+inline c10::DispatchKeySet keys_of(c10::ArrayRef<c10::IValue> arguments) {
+  const auto local = c10::impl::tls_local_dispatch_key_set();
+  c10::DispatchKeySet keys = local.included_;
+  for (const c10::IValue& argument : arguments) {
+    for_each_tensor(argument, [&](const at::Tensor& tensor) { keys = keys | tensor.key_set(); });
+  }
+  return (keys - local.excluded_) & kBelowKey;
 }
 
 }  // namespace simple_trace::dispatch

@@ -9,6 +9,7 @@
 #include "dispatch/labels.h"
 #include "dispatch/net.h"
 #include "dispatch/operators.h"
+#include "dispatch/outside_calls.h"
 #include "dispatch/thread_mark.h"
 #include "trace/host.h"
 #include "trace/switchboard.h"
@@ -34,8 +35,9 @@ bool hold_key_down(bool down) {
   return std::exchange(key_held_down, down);
 }
 
-constexpr Capture kCapture{set_active, mark_thread, hold_key_down,
-                           [] { return c10::toString(kKey); }};
+constexpr Capture kCapture{
+    set_active,    mark_thread,   hold_key_down,        [] { return c10::toString(kKey); },
+    enter_outside, leave_outside, leave_outside_raising};
 
 [[maybe_unused]] const bool installed = [] {
   if (capture != nullptr) return false;  // a second copy on the same core has nothing to add

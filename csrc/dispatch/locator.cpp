@@ -124,6 +124,16 @@ void Locator::claim_new_nodes(const Site& site) {
   }
 }
 
+const Site& Locator::moved_to(const Site& site, const Site& lines) {
+  const Site*& moved = moved_sites_[(uint64_t{site.id} << 32) | lines.id];
+  if (moved == nullptr) {
+    const Site& caller = lines.caller_file.empty() ? site : lines;
+    moved = &Site::intern(
+        {site.module, lines.file, lines.line, caller.caller_file, caller.caller_line});
+  }
+  return *moved;
+}
+
 // There are no hooks on the model, so a module call is known to have returned only at the next op.
 void Locator::count_module_calls(PythonStack::ModuleCall outermost,
                                  const std::shared_ptr<Steps>& steps) {

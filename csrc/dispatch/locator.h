@@ -20,6 +20,8 @@ class Locator {
                const std::shared_ptr<Steps>& steps);
   // Call it when the located op has returned, since it may have made autograd nodes.
   void claim_new_nodes(const Site& site);
+  // `site`, with the source lines that `lines` has.
+  const Site& moved_to(const Site& site, const Site& lines);
 
  private:
   void locate_backward(Where& where);
@@ -30,6 +32,7 @@ class Locator {
   Symbol last_node_name_;
   const Site* last_node_site_ = &kUnknownSite;
   std::unordered_map<std::type_index, Symbol> node_names_;
+  std::unordered_map<uint64_t, const Site*> moved_sites_;
 
   std::shared_ptr<Steps> module_call_steps_;  // null unless an outermost module call is running
   bool module_call_used_grad_ = false;

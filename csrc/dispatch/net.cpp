@@ -19,15 +19,6 @@ struct CaughtOp final : at::ObserverContext {
   std::optional<KeyState> key_to_restore;
 };
 
-c10::DispatchKeySet keys_of(c10::ArrayRef<c10::IValue> arguments) {
-  const auto local = c10::impl::tls_local_dispatch_key_set();
-  c10::DispatchKeySet keys = local.included_;
-  for (const c10::IValue& argument : arguments) {
-    for_each_tensor(argument, [&](const at::Tensor& tensor) { keys = keys | tensor.key_set(); });
-  }
-  return (keys - local.excluded_) & kBelowKey;
-}
-
 bool bypasses_fallback(const at::RecordFunction& event) {
   return event.name() == kUnboxableOp && event.overload_name() == kUnboxableOverload;
 }
@@ -59,13 +50,9 @@ void release_op(const at::RecordFunction& event, at::ObserverContext* context) {
   if (std::uncaught_exceptions() > caught.exceptions_before) {
     return leave_raising(*caught.frame, nullptr);
   }
-  try {
-    wait_if_asked(*caught.frame);
-  } catch (const std::exception&) {
-    return leave_raising(*caught.frame, std::current_exception());
-  }
   const c10::ArrayRef<c10::IValue> stack(event.outputs());
-  leave(*caught.frame, stack.slice(stack.size() - std::min(stack.size(), event.num_outputs())));
+  leave_after_waiting(*caught.frame,
+                      stack.slice(stack.size() - std::min(stack.size(), event.num_outputs())));
 }
 
 }  // namespace

@@ -85,6 +85,17 @@ Operator Operators::find(const c10::OperatorHandle& handle, c10::DispatchKeySet 
   return servings.back();
 }
 
+Operator outside_operator(const OutsideOp& op, c10::DispatchKeySet keys, size_t arguments,
+                          Schema& schema) {
+  schema.name = op.op->name;
+  schema.arguments.clear();
+  for (size_t i = 0; i < arguments; ++i) {
+    const auto declared = i < op.arguments.size() ? op.arguments[i] : OutsideOp::Argument{};
+    schema.arguments.push_back({declared.name, c10::TypeKind::AnyType, declared.written});
+  }
+  return {&schema, op.op, keys, c10::DispatchKey::Undefined, false};
+}
+
 void watch_operator_registry() {
   [[maybe_unused]] static const auto* const registration = new c10::RegistrationHandleRAII(
       c10::Dispatcher::singleton().addRegistrationListener(std::make_unique<DeletionCounter>()));

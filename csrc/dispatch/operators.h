@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "trace/event.h"
+#include "trace/outside_op.h"
 
 namespace simple_trace::dispatch {
 
@@ -54,6 +54,10 @@ class Operators {
   ska::flat_hash_map<size_t, std::unique_ptr<Known>> by_address_;
   std::vector<std::unique_ptr<Known>> outdated_;
 };
+
+// Fills `schema`, to which the result points.
+Operator outside_operator(const OutsideOp& op, c10::DispatchKeySet keys, size_t arguments,
+                          Schema& schema);
 
 void watch_operator_registry();
 

@@ -12,6 +12,7 @@ namespace simple_trace {
 namespace {
 
 constexpr size_t kMaxTensorLines = 6;
+constexpr size_t kMaxFusedLines = 5;
 constexpr size_t kMaxQuotedLength = 160;
 constexpr uintmax_t kMaxSourceSize = 16 << 20;
 
@@ -27,6 +28,27 @@ std::string text_of_line(Symbol file, int number) {
 
 std::string source_fields(std::string_view name, Symbol file, int line) {
   return report_field(name, source_line(file, line)) + report_field("", text_of_line(file, line));
+}
+
+// A fused kernel's last arguments are its ops, and then its source lines as "file:line".
+std::string fused_fields(const Call& call) {
+  std::string ops;
+  std::string lines;
+  std::string_view list;
+  size_t count = 0;
+  for (const Value& value : call.arguments) {
+    if (value.kind == Value::Kind::List) list = value.name.text();
+    if (value.kind != Value::Kind::String) continue;
+    if (list == "ops") ops += (ops.empty() ? "" : ", ") + value.text;
+    if (list != "lines" || ++count > kMaxFusedLines) continue;
+    const size_t colon = value.text.rfind(':');
+    lines +=
+        source_fields(count == 1 ? "lines" : "", Symbol(value.text.substr(0, colon)),
+                      static_cast<int>(parse_integer(value.text.substr(colon + 1)).value_or(0)));
+  }
+  if (count > kMaxFusedLines)
+    lines += report_field("", fmt::format("and {} more", count - kMaxFusedLines));
+  return report_field("fused", ops) + lines;
 }
 
 }  // namespace
@@ -52,6 +74,7 @@ std::string place_fields(const Call& call) {
   fields += report_field("when", fmt::format("step {}, {}{}{}", where.step, where.phase_name(),
                                              where.node.empty() ? "" : ", in ", where.node.text()));
   fields += report_field("module", site.module.text());
+  if (call.op->is_fused_kernel()) return fields + fused_fields(call);
   fields +=
       source_fields(where.phase == Phase::Backward ? "forward" : "line", site.file, site.line);
   if (site.caller_file != site.file || site.caller_line != site.line) {
@@ -70,13 +93,17 @@ std::string input_fields(const Call& call) {
     const size_t end = i + 1 + (head.kind == Value::Kind::List ? head.integer : 0);
     const size_t tensors_before = tensors;
     for (size_t item = i; item < end; ++item) {
-      if (arguments[item].kind != Value::Kind::Tensor || ++tensors > kMaxTensorLines) continue;
+      const bool only_written = arguments[item].tensor.written && call.op->is_fused_kernel();
+      if (arguments[item].kind != Value::Kind::Tensor || only_written ||
+          ++tensors > kMaxTensorLines)
+        continue;
       std::string text = fmt::format("{}: ", head.name.text());
       append_tensor(text, arguments[item].tensor, {.summary = true});
       fields += report_field(tensors == 1 ? "inputs" : "", text);
     }
     for (; i < end; ++i) {
-      if (tensors == tensors_before) others.add(Value::Kind::None) = arguments[i];
+      if (tensors == tensors_before && !call.op->is_fused_kernel())
+        others.add(Value::Kind::None) = arguments[i];
     }
   }
   if (tensors > kMaxTensorLines)

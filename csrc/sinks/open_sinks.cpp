@@ -9,10 +9,9 @@
 
 namespace simple_trace {
 
-Output open_sinks(const Options& options, Destination& destination, int console_descriptor,
-                  int rank) {
-  const Details details = Details::of(options);
-  if (details.only_for_nan) return {};
+Output open_sinks(const Options& options, const Details& details, Destination& destination,
+                  int console_descriptor, int rank) {
+  if (details.only_for_nan || details.observed) return {};
   if (is_recording(options)) {
     const Destination::File opened = destination.open(O_RDWR, rank);
     auto file = std::make_shared<recording::BlockFile>(opened, parse_size(options.keep));

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "trace/destination.h"
+#include "trace/details.h"
 #include "trace/event.h"
 
 namespace simple_trace {
@@ -18,7 +19,7 @@ struct Output {
 };
 
 // Opens the output that the options ask for. A new kind of sink is chosen here.
-Output open_sinks(const Options& options, Destination& destination, int console_descriptor,
-                  int rank);
+Output open_sinks(const Options& options, const Details& details, Destination& destination,
+                  int console_descriptor, int rank);
 
 }  // namespace simple_trace

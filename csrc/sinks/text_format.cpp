@@ -43,7 +43,7 @@ void append_head(std::string& out, const Call& call, std::string_view verb,
 
 void append_call_line(std::string& out, const Call& call, const TextStyle& style) {
   append_head(out, call, style.ipex ? "Call  into  OP: " : "Call into OP: ", style);
-  if (style.details.shapes && !call.arguments.empty()) {
+  if ((style.details.shapes || call.op->is(Op::kNote)) && !call.arguments.empty()) {
     out += " | ";
     append_values(out, call.arguments, {});
   }

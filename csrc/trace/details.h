@@ -21,6 +21,8 @@ struct Details {
   bool printed = false;
   // Nothing sees them but the search for NaN, so what that ignores is not gathered.
   bool only_for_nan = false;
+  // Top-level calls are handed to a one-call check, and are written nowhere.
+  bool observed = false;
 
   static Details of(const Options& options);
 };

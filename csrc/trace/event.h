@@ -25,6 +25,8 @@ struct Op {
     kTorchKernel =
         1 << 6,  // the ops inside it are the private business of one of torch's own kernels
     kBringsData = 1 << 7,  // a view of data from outside torch, such as a numpy array
+    kCompiled = 1 << 8,    // a compiled graph or, unless it delegates, a fused kernel in one
+    kNote = 1 << 9,        // no op: its arguments are lines that a probe printed
   };
 
   Symbol name;  // "aten::add.Tensor"
@@ -36,6 +38,7 @@ struct Op {
   static const Op& intern(Symbol name, Symbol kernel, uint16_t traits);
 
   [[nodiscard]] bool is(unsigned any_of_traits) const { return (traits & any_of_traits) != 0; }
+  [[nodiscard]] bool is_fused_kernel() const { return is(kCompiled) && !is(kDelegates); }
   // "aten::add"
   [[nodiscard]] std::string_view name_without_overload() const {
     return name.text().substr(0, name.text().find('.'));

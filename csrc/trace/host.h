@@ -2,8 +2,10 @@
 
 #include <atomic>
 #include <cstdint>
+#include <span>
 #include <string_view>
 
+#include "trace/outside_op.h"
 #include "trace/where.h"
 
 // What the layers around the torch-free core plug into it. Each hook may be null.
@@ -54,6 +56,10 @@ struct Capture {
   // Keeps the dispatch key off the calling thread, or lets it back on. Returns the old setting.
   bool (*hold_key_down)(bool down);
   const char* (*key_name)();
+  // Returns null if the call is not traced, and else a frame for one of the two that follow.
+  void* (*enter_outside)(const OutsideOp& op, std::span<const OutsideValue> arguments);
+  void (*leave_outside)(void* frame, std::span<const OutsideValue> results);
+  void (*leave_outside_raising)(void* frame, std::string_view message);
 };
 extern std::atomic<const Capture*> capture;
 

@@ -76,9 +76,10 @@ Lane::Lane(std::shared_ptr<Session> session, const ThreadId& thread,
       filter_(session_->options) {}
 
 bool Lane::begin(const Op& op, Call& call) {
-  if (!sinks_.output && !sinks_.nan_watch) [[unlikely]] {
+  if (!opened_) [[unlikely]] {
     const std::lock_guard lock(process::mutex());
     sinks_ = session_->open(thread_);
+    opened_ = true;
   }
   call.op = &op;
   call.thread = thread_;

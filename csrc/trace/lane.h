@@ -51,6 +51,7 @@ class Lane {
   uint32_t forks_ = process::forks;
   std::shared_ptr<Position> position_;
   Filter filter_;
+  bool opened_ = false;
   Session::Sinks sinks_;
 };
 

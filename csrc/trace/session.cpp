@@ -12,6 +12,8 @@
 namespace simple_trace {
 namespace {
 
+constexpr Details kObserved{.shapes = true, .figures = {}, .where = true, .observed = true};
+
 std::atomic<uint64_t> sessions_made{0};
 
 Destination& destination_of(const Options& options) {
@@ -26,10 +28,10 @@ uint64_t mark_of_this_thread() {
 
 }  // namespace
 
-Session::Session(const Options& given)
+Session::Session(const Options& given, bool observed)
     : id(++sessions_made),
       options(normalised(given)),
-      details(Details::of(options)),
+      details(observed ? kObserved : Details::of(options)),
       destination(destination_of(options)),
       thread_mark(options.this_thread ? mark_of_this_thread() : 0),
       signal(parse_signal(options.signal)),
@@ -38,7 +40,7 @@ Session::Session(const Options& given)
                   !options.steps.empty()),
       steps(destination.console() ? std::make_shared<Steps>() : destination.steps) {
   // Asked now, since Python cannot be called under the lock that open() needs.
-  const auto console = details.only_for_nan ? std::nullopt : destination.console();
+  const auto console = details.printed ? destination.console() : std::nullopt;
   console_descriptor_ = console ? console_descriptor(*console) : -1;
 }
 
@@ -46,7 +48,7 @@ Session::Sinks Session::open(const ThreadId& thread) {
   const bool new_process = opened_by_.pid != thread.pid;
   if (new_process) sinks_.clear();
   if (new_process || opened_by_.rank != thread.rank) {
-    output_ = open_sinks(options, destination, console_descriptor_, thread.rank);
+    output_ = open_sinks(options, details, destination, console_descriptor_, thread.rank);
     opened_by_ = thread;
     if (watches_for_nan(options)) {
       nan_watch_ = std::make_shared<analysis::NanWatch>(

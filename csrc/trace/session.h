@@ -24,7 +24,7 @@ class NanWatch;
 class Session {
  public:
   // Throws std::invalid_argument for a bad option or an unwritable path.
-  explicit Session(const Options& given);
+  explicit Session(const Options& given, bool observed = false);
 
   const uint64_t id;  // never 0
   const Options options;

@@ -11,6 +11,7 @@
 namespace simple_trace {
 
 std::string_view trimmed(std::string_view text);
+std::string_view first_line(std::string_view text);
 std::string lowercase(std::string_view text);
 std::optional<int64_t> parse_integer(std::string_view text);
 // 1, on, true, yes and their opposites, in any letter case.

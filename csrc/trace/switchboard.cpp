@@ -76,7 +76,7 @@ std::shared_ptr<Session> active_session() {
 void stop_after_failure(Session& session, std::string_view reason) {
   if (session.failed.exchange(true)) return;
   drop_decision(new_decision_id());
-  report(fmt::format("tracing stopped: {}", reason.substr(0, reason.find('\n'))));
+  report(fmt::format("tracing stopped: {}", first_line(reason)));
 }
 
 void flush_active_session() {
@@ -101,13 +101,22 @@ bool using_simple_trace() {
   return session && session->signal.on();
 }
 
-TraceGuard::TraceGuard(const Options& options) : id_(new_decision_id()) {
-  add_decision(id_, std::make_shared<Session>(options));
+uint64_t begin_guard(std::shared_ptr<Session> session) {
+  const uint64_t id = new_decision_id();
+  add_decision(id, std::move(session));
+  return id;
 }
 
-TraceGuard::~TraceGuard() {
+void end_guard(uint64_t id) {
   flush_active_session();
-  drop_decision(id_);
+  drop_decision(id);
+}
+
+TraceGuard::TraceGuard(const Options& options)
+    : id_(begin_guard(std::make_shared<Session>(options))) {}
+
+TraceGuard::~TraceGuard() {
+  end_guard(id_);
 }
 
 std::optional<Options> options_from_environment() {

@@ -11,6 +11,10 @@ namespace simple_trace {
 // The session that decides now, or null while tracing is off.
 std::shared_ptr<Session> active_session();
 
+// What a TraceGuard does at its start and its end.
+uint64_t begin_guard(std::shared_ptr<Session> session);
+void end_guard(uint64_t id);
+
 // See Session::flush().
 void flush_active_session();
 

@@ -5,7 +5,7 @@ import torch
 from harness import find, names
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses import FakeTensorMode
-from torch_simple_trace import _torch_internals
+from torch_simple_trace._torch_internals.adapters import adapts
 
 
 @torch.library.custom_op("compile_test::halve", mutates_args=())
@@ -78,7 +78,6 @@ def test_fake_ops_stay_out_and_export_is_unchanged(traced):
 
 
 def test_a_private_api_that_is_gone_costs_one_message(capfd):
-    for _, otherwise, adapter in _torch_internals._adapters:
-        if adapter is _torch_internals._mute_compilation:
-            _torch_internals._apply(adapter, otherwise, module=object())
-    assert capfd.readouterr().err.count("may appear in the trace") == 1
+    for _ in range(2):
+        adapts("torch", otherwise="a feature is lost")(lambda module: module._no_such_thing)
+    assert capfd.readouterr().err.count("a feature is lost") == 1

@@ -38,7 +38,7 @@ void check_recorded(const Options& options, const Details& recorded) {
 
 void show_lines(const ShowArguments& arguments, const Options& options, const TextStyle& style) {
   recording::ReadOptions reading;
-  if (!style.details.shapes) reading.wants_values = [](const Op& /*op*/) { return false; };
+  if (!style.details.shapes) reading.wants_values = [](const Op& op) { return op.is(Op::kNote); };
   recording::Reader reader(arguments.path, reading);
   check_recorded(options, reader.details());
   Filter filter(options);

@@ -1,50 +1,17 @@
-"""Every use of a private Python API of torch.
-
-Each adapter has a test that fails when torch changes what it relies on. At run time such a change
-costs only the adapter's feature, with one message.
-"""
+"""Fits the tracer into torch's Python side. Importing this applies it."""
 
 import contextlib
-import functools
 import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch_simple_trace import _console, _native
-from torch_simple_trace._after_import import after_import
-
-# Modules are typed as Any, since nothing in them is promised.
-_Adapter = Callable[[Any], None]
-_adapters: list[tuple[str, str, _Adapter]] = []
+from torch_simple_trace import _native
+from torch_simple_trace._torch_internals.adapters import adapts
 
 
-def _adapts(module: str, *, otherwise: str) -> Callable[[_Adapter], _Adapter]:
-    def register(adapter: _Adapter) -> _Adapter:
-        _adapters.append((module, otherwise, adapter))
-        return adapter
-
-    return register
-
-
-def install() -> None:
-    """Adapt each part of torch as it is imported; Dynamo alone takes over a second to load."""
-    for module, otherwise, adapter in _adapters:
-        after_import(module, functools.partial(_apply, adapter, otherwise))
-
-
-def _apply(adapter: _Adapter, otherwise: str, module: Any) -> None:
-    try:
-        adapter(module)
-    except (AttributeError, TypeError) as error:
-        _console.report(
-            f"torch {torch.__version__} differs from those known ({error}), so {otherwise}; "
-            "upgrade torch-simple-trace"
-        )
-
-
-@_adapts("torch._ops", otherwise="torch.cond and flex_attention may fail while tracing")
+@adapts("torch._ops", otherwise="torch.cond and flex_attention may fail while tracing")
 def _let_higher_order_ops_pass(ops: Any) -> None:
     """They dispatch in Python, where the fallback does not exist."""
     key = torch._C._dispatch_key_parse(_native.dispatch_key_name())
@@ -53,7 +20,7 @@ def _let_higher_order_ops_pass(ops: Any) -> None:
         op.fallthrough(key)
 
 
-@_adapts("torch._dynamo.eval_frame", otherwise="switching the tracer may recompile graphs")
+@adapts("torch._dynamo.eval_frame", otherwise="switching the tracer may recompile graphs")
 def _hide_key_from_guards(eval_frame: Any) -> None:
     """Dynamo's guards compare dispatch keys, so the key is down whenever Dynamo is watching."""
     set_eval_frame = eval_frame._maybe_set_eval_frame
@@ -75,7 +42,7 @@ def _hide_key_from_guards(eval_frame: Any) -> None:
     eval_frame._is_skip_guard_eval_unsafe_stance = skips_guards_with_key_down
 
 
-@_adapts("torch._dynamo.callback", otherwise="ops run by the compiler may appear in the trace")
+@adapts("torch._dynamo.callback", otherwise="ops run by the compiler may appear in the trace")
 def _mute_compilation(callback: Any) -> None:
     """The public compile callbacks would do, but `torch.compiler.reset()` erases them."""
     handler = callback.CompilationCallbackHandler
@@ -95,7 +62,7 @@ def _mute_compilation(callback: Any) -> None:
     handler.install_callbacks = install_callbacks_and_mute
 
 
-@_adapts("torch.distributed.distributed_c10d", otherwise="ranks are known only from RANK")
+@adapts("torch.distributed.distributed_c10d", otherwise="ranks are known only from RANK")
 def _follow_process_group(c10d: Any) -> None:
     """Jobs started by mp.spawn, Slurm or MPI have no RANK in their environment."""
     update_default_pg = c10d._update_default_pg
@@ -112,11 +79,13 @@ def _follow_process_group(c10d: Any) -> None:
     c10d._update_default_pg = update_default_pg_and_rank
 
 
-@_adapts("torch.autograd.graph", otherwise="ops have no module or source line")
+@adapts("torch.autograd.graph", otherwise="ops have no module or source line")
 def _describe_the_stack(graph: Any) -> None:
     torch_folder = Path(torch.__file__).parent
     _native.set_landmarks(
         {
+            "tensor_type": torch.Tensor,
+            "tensor_address": "_cdata",
             "module_type": torch.nn.Module,
             "optimizer_type": torch.optim.Optimizer,
             "module_call_code": torch.nn.Module.__call__.__code__,
@@ -126,7 +95,7 @@ def _describe_the_stack(graph: Any) -> None:
             "standard_library": f"{Path(contextlib.__file__).parent}/",
             "hidden_files": [
                 f"{torch_folder}/",
-                f"{Path(__file__).parent}/",
+                f"{Path(__file__).parents[1]}/",
                 *("<frozen ", "<eval_with_key>", "/torchinductor_"),
             ],
         }
@@ -154,7 +123,7 @@ class _CustomOpShortcuts:
 _shortcuts = _CustomOpShortcuts()
 
 
-@_adapts("torch._library.custom_ops", otherwise="custom ops may be missed in compiled code")
+@adapts("torch._library.custom_ops", otherwise="custom ops may be missed in compiled code")
 def _watch_custom_op_shortcuts(custom_ops: Any) -> None:
     overload_type: Any = torch._ops.OpOverload
     if not hasattr(overload_type, "_enable_pyobj_dispatch"):

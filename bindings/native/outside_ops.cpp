@@ -1,0 +1,106 @@
+#include "outside_ops.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "interpreter.h"
+#include "torch_landmarks.h"
+#include "trace/host.h"
+#include "trace/spelling.h"
+
+namespace simple_trace::python {
+namespace {
+
+namespace nb = nanobind;
+
+constexpr size_t kMaxFactLength = 1000;
+
+using Arguments = std::vector<std::pair<std::string, bool>>;
+using Line = std::tuple<nb::str, int32_t, bool>;  // the last: whether it is outside any package
+
+void add_fact(Values& facts, Symbol name, nb::handle value) {
+  if (nb::isinstance<nb::list>(value)) {
+    facts.add(Value::Kind::List, name).integer = static_cast<int64_t>(nb::len(value));
+    for (const nb::handle item : value) add_fact(facts, {}, item);
+  } else if (nb::isinstance<nb::float_>(value)) {
+    facts.add(Value::Kind::Float, name).real = nb::cast<double>(value);
+  } else {
+    facts.add(Value::Kind::String, name).text = prefix(file_system_bytes(value), kMaxFactLength);
+  }
+}
+
+OutsideOp make_op(const std::string& name, const std::string& kernel, uint16_t traits,
+                  const Arguments& arguments, const nb::dict& facts,
+                  const std::optional<Line>& line) {
+  OutsideOp op;
+  op.op = &Op::intern(Symbol(name), Symbol(kernel), traits);
+  for (const auto& [argument, written] : arguments)
+    op.arguments.push_back({Symbol(argument), written});
+  for (const auto& [key, value] : facts) add_fact(op.facts, Symbol(file_system_bytes(key)), value);
+  if (line) {
+    const auto& [path, number, is_users] = *line;
+    const Symbol file(file_system_bytes(path));
+    op.site = &Site::intern({{}, file, number, is_users ? file : Symbol(), is_users ? number : 0});
+  }
+  return op;
+}
+
+// The objects must outlive what is returned.
+std::vector<OutsideValue> outside_values(nb::handle objects) {
+  const TorchLandmarks& torch = *landmarks;
+  std::vector<OutsideValue> values;
+  if (!PyList_Check(objects.ptr()) && !PyTuple_Check(objects.ptr())) return values;
+  values.reserve(nb::len(objects));
+  for (const nb::handle object : objects) {
+    int64_t integer = 0;
+    if (is_instance(object.ptr(), torch.tensor_type)) {
+      values.emplace_back(PyLong_AsVoidPtr(nb::getattr(object, torch.tensor_address).ptr()));
+    } else if (nb::try_cast(object, integer, /*convert=*/false)) {
+      values.emplace_back(integer);
+    } else if (PyFloat_Check(object.ptr())) {
+      values.emplace_back(PyFloat_AsDouble(object.ptr()));
+    } else {
+      values.emplace_back();
+    }
+  }
+  return values;
+}
+
+// Reports `work(*args, **kwargs)` as a call of `op` with the arguments `shown`.
+nb::object run(const OutsideOp& op, nb::handle shown, nb::handle work, const nb::tuple& args,
+               nb::handle kwargs) {
+  const Capture& hooks = *capture;
+  void* frame = landmarks != nullptr ? hooks.enter_outside(op, outside_values(shown)) : nullptr;
+  auto result =
+      nb::steal(PyObject_Call(work.ptr(), args.ptr(), kwargs.is_none() ? nullptr : kwargs.ptr()));
+  if (result) {
+    if (frame != nullptr) hooks.leave_outside(frame, outside_values(result));
+    return result;
+  }
+  nb::python_error error;
+  if (frame != nullptr) {
+    const auto text = nb::steal(PyObject_Str(error.value().ptr()));
+    const char* message = text ? PyUnicode_AsUTF8(text.ptr()) : nullptr;
+    PyErr_Clear();
+    hooks.leave_outside_raising(frame, message != nullptr ? message : "");
+  }
+  throw std::move(error);
+}
+
+}  // namespace
+
+void bind_outside_ops(nb::module_& module) {
+  using namespace nb::literals;
+  nb::class_<OutsideOp>(module, "OutsideOp")
+      .def(nb::new_(&make_op), "name"_a, "kernel"_a, "traits"_a, "arguments"_a, "facts"_a,
+           "line"_a.none())
+      .def("run", run, "shown"_a, "work"_a, "args"_a, "kwargs"_a.none());
+  module.attr("GRAPH") = static_cast<int>(Op::kDelegates | Op::kCompiled);
+  module.attr("KERNEL") = static_cast<int>(Op::kTorchKernel | Op::kOverwrites | Op::kCompiled);
+  module.attr("NOTE") = static_cast<int>(Op::kDelegates | Op::kNote);
+}
+
+}  // namespace simple_trace::python

@@ -1,0 +1,34 @@
+"""Changes to parts of torch, each made when that part is imported: Dynamo alone takes a second."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch_simple_trace import _console
+from torch_simple_trace._after_import import after_import
+
+# Modules are typed as Any, since nothing in them is promised.
+Adapter = Callable[[Any], None]
+
+
+def adapts(module: str, *, otherwise: str) -> Callable[[Adapter], Adapter]:
+    def register(adapter: Adapter) -> Adapter:
+        after_import(module, functools.partial(_apply, adapter, otherwise))
+        return adapter
+
+    return register
+
+
+def _apply(adapter: Adapter, otherwise: str, module: Any) -> None:
+    try:
+        adapter(module)
+    except (AttributeError, TypeError) as error:
+        report_difference(error, otherwise)
+
+
+def report_difference(error: Exception, otherwise: str) -> None:
+    _console.report_once(
+        f"torch {torch.__version__} differs from those known ({error}), so {otherwise}; "
+        "upgrade torch-simple-trace"
+    )

@@ -1,0 +1,43 @@
+"""Reaches the graphs that Inductor has compiled. Importing this applies it."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from torch_simple_trace._compiled import graphs
+from torch_simple_trace._torch_internals.adapters import adapts, report_difference
+
+_OTHERWISE = "compiled graphs and fused kernels are not traced"
+
+
+@adapts("torch._inductor.output_code", otherwise=_OTHERWISE)
+def _trace_compiled_graphs(output_code: Any) -> None:
+    call = output_code.CompiledFxGraph.__call__
+
+    def call_traced(compiled: Any, inputs: Sequence[object]) -> object:
+        try:
+            graph = graphs.traced(compiled, _describe)
+        except Exception as error:  # a failure of the tracer must not stop the program
+            report_difference(error, _OTHERWISE)
+            graph = None
+        if graph is None:
+            return call(compiled, inputs)
+        return graph.run(inputs, call, (compiled, inputs), None)
+
+    output_code.CompiledFxGraph.__call__ = call_traced
+
+
+def _describe(compiled: Any) -> graphs.Generated:
+    """All of this is in Inductor's cache too."""
+    loaded = sys.modules["torch._inductor.codecache"].PyCodeCache.modules
+    namespaces = [vars(module) for module in loaded if module.key == compiled.cache_key]
+    own = getattr(compiled.current_callable, "__globals__", {})
+    if own.get("key") == compiled.cache_key:
+        namespaces.append(own)
+    return graphs.Generated(
+        file=namespaces[0]["__file__"] if namespaces else f"{compiled.cache_key}.py",
+        source=compiled.source_code,
+        fx_graph=compiled.inductor_post_grad_graph_str,
+        is_backward=bool(compiled.fx_kwargs.get("is_backward")),
+        namespaces=namespaces,
+    )

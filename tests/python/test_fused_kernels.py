@@ -1,0 +1,138 @@
+"""Inductor's graphs and fused kernels in the trace."""
+
+import json
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import torch_simple_trace as st
+from harness import PROGRAMS, command, find, line_of, messages, parse, python, run
+from torch_simple_trace._compiled import generated_code
+
+
+@pytest.fixture(autouse=True)
+def fresh_dynamo():
+    torch.compiler.reset()
+
+
+def test_a_graph_from_the_cache_names_its_file_its_kernels_and_the_faulty_line():
+    script = Path(shutil.copy(PROGRAMS / "compiled_fault.py", "model.py")).resolve()
+    # The script's own folder goes into the cache key, so that no other run's lines are found.
+    options = {"env": {"TORCH_COMPILE_CACHE_KEY_TAG": str(script)}}
+    untraced = run(sys.executable, script, **options)
+    script.write_text("# The cached graph's line numbers are now one short.\n" + script.read_text())
+    traced = run(sys.executable, script, trace="nan,hashes,output=run.trace", **options)
+    assert traced.stdout == untraced.stdout and messages(traced) == []
+
+    calls = list(st.load("run.trace"))
+    graphs = [call for call in calls if call["kernel"] == "Inductor"]
+    assert [(g["op"].split(".")[0], g["phase"]) for g in graphs] == [
+        ("inductor::forward", "forward"),
+        ("inductor::backward", "backward"),
+    ]
+    source = Path(graphs[0]["inputs"][-1])
+    assert graphs[0]["op"].endswith(source.name)
+    inside = [c for c in calls if graphs[0]["index"] < c["index"] < graphs[1]["index"]]
+    inside = [c for c in inside if c["depth"] == 1 and re.search("fused|addmm", c["op"])]
+    assert [c["kernel"] for c in inside] == ["CPU", "InductorCpp"] * 3
+    kernels = [dict(zip(c["input_names"], c["inputs"], strict=True)) for c in inside[1::2]]
+    assert kernels[0]["ops"] == ["tanh"] and kernels[1]["ops"] == ["add", "log", "sigmoid"]
+    endings = ["# in the first kernel"], ["# the fault", "# in the second kernel"]
+    for kernel, ends in zip(kernels, endings, strict=False):
+        assert kernel["lines"] == [f"{script}:{line_of(end, script)}" for end in ends]
+    for call in inside[1::2]:
+        assert call["op"].removeprefix("inductor::") in source.read_text()
+        assert all("norm" in result and "hash" in result for result in call["outputs"])
+
+    faulty = run(sys.executable, script, "fault", trace="nan,output=run.trace", **options)
+    origin = json.loads(command("nan", "run.trace", "--json", check=False).stdout)["origin"]
+    assert (origin["op"], origin["line"]) == (inside[3]["op"], line_of("# the fault", script))
+    assert origin["op"] in messages(faulty)[0] and "torch.log(x + shift)" in faulty.stderr
+
+
+def test_a_graph_compiled_earlier_is_traced_and_then_left_as_it_was(traced):
+    compiled, x = torch.compile(lambda x: (x.sin() * 3).sum(1)), torch.ones(4, 8)
+    expected = compiled(x)
+    with traced(norms=True) as calls:
+        assert torch.equal(compiled(x), expected)
+    graph, kernel = (call for call in calls if call.op.startswith("inductor::"))
+    assert kernel.parent is graph and 'ops=["mul", "sin", "sum"]' in kernel.arguments
+    assert float(kernel.figure("norm")) == pytest.approx(expected.norm().item(), rel=1e-4)
+    module = sys.modules[f"torch._inductor.runtime.compile_tasks.{graph.op.split('.')[1]}"]
+    assert "_Kernel" not in type(vars(module)[kernel.op.removeprefix("inductor::")]).__name__
+
+
+def test_the_generated_code_is_the_same_with_tracing_on():
+    from torch._inductor.utils import run_and_get_code
+
+    def code():
+        torch.compiler.reset()
+        with torch._inductor.config.patch(fx_graph_cache=False):
+            _, (text,) = run_and_get_code(torch.compile(lambda x: (x @ x).cos()), torch.ones(4, 4))
+        return re.sub(r"# AOT ID.*", "", text)
+
+    untraced = code()
+    with st.simple_trace(norms=True, output="run.trace"):
+        assert code() == untraced
+
+
+def test_a_kernel_that_raises_steps_out(traced):
+    compiled = torch.compile(lambda x, i: x[i] + 1)
+    compiled(torch.ones(3), torch.tensor([0, 1]))
+    with traced() as calls, pytest.raises((RuntimeError, IndexError), match="out of bounds"):
+        compiled(torch.ones(3), torch.tensor([0, 7]))
+    raised = [call for call in calls if call.op.startswith("inductor::")]
+    assert len(raised) == 2 and all("out of bounds" in call.results for call in raised)
+
+
+def test_triton_launches_are_read_by_the_same_route():
+    code = generated_code.read(
+        "k = async_compile.triton('k', '''\n"
+        "def triton_poi_fused_log_0(in_out_ptr0, in_ptr0, out_ptr0, xnumel, B : tl.constexpr):\n"
+        "''')\n"
+        "def call(args):\n"
+        "    buf0 = empty_strided_cuda((4,), (1,), torch.float32)\n"
+        "    extern_kernels.mm(a, b, out=buf0)\n"
+        "    buf1 = buf0; del buf0\n"
+        "    buf2 = empty_strided_cuda((4,), (1,), torch.float32)\n"
+        "    triton_poi_fused_log_0.run(buf1, a, buf2, 4, stream=stream0)\n"
+    )
+    (kernel,) = code.kernels
+    uses = [(argument.read, argument.written) for argument in kernel.arguments]
+    assert uses == [(True, True), (True, False), (False, True), (True, False)]
+    assert (kernel.kind, kernel.buffers, code.library_ops) == ("InductorTriton", [1, 2], {0: "mm"})
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_nan_is_traced_to_its_triton_kernel():
+    compiled = torch.compile(lambda x: (x - 2).log())
+    with st.simple_trace(norms=True, output="run.trace"):
+        compiled(torch.ones(8, device="cuda")).sum().item()
+    origin = json.loads(command("nan", "run.trace", "--json", check=False).stdout)["origin"]
+    assert origin["kernel"] == "InductorTriton" and "log" in origin["op"]
+
+
+def test_a_fault_planted_in_a_compiled_distilgpt2_is_traced_to_its_kernel():
+    done = python(
+        """
+        import torch
+        from transformers import AutoModelForCausalLM
+
+        class Faulty(torch.nn.Module):
+            def forward(self, x):
+                return torch.sqrt(x)  # the fault
+
+        model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", n_layer=2).eval()
+        model.transformer.h[1].mlp.act = Faulty()
+        with torch.no_grad():
+            torch.compile(model, fullgraph=True)(torch.arange(8)[None]).logits.argmax()
+        """,
+        trace="nan,output=stdout,depth=2",
+    )
+    (heading,) = messages(done)
+    kernel = find(parse(done.stdout, filtered=True), re.search(r"inductor::\w+", heading)[0])
+    assert "sqrt" in kernel.op and "nan=" in kernel.results
+    assert re.search(r"lines +\S+:\d+\n +return torch.sqrt\(x\)  # the fault", done.stderr)
