@@ -23,5 +23,32 @@ __all__ = [
     "using_simple_trace",
 ]
 
-# Last, because importing torch may come back into this package through the entry point.
-_switches.meet_torch()
+# After the switches, because importing torch may come back for them through the entry point.
+if _switches.meet_torch():
+    from torch_simple_trace._checks.activations import Activations, capture
+    from torch_simple_trace._checks.dead_relus import DeadReluReport, dead_relu_report
+    from torch_simple_trace._checks.first_nan import NanOrigin, find_first_nan
+    from torch_simple_trace._checks.gradient_stats import GradStats, grad_stats
+    from torch_simple_trace._checks.shapes import ShapeTrace, trace_shapes
+    from torch_simple_trace._probes.debug_prints import install_debug_prints
+    from torch_simple_trace._probes.logger import get_logger
+    from torch_simple_trace._probes.statements import debug_grad_log, log_tensor, tap
+    from torch_simple_trace._probes.statements import print as print  # `import *` must not get it
+
+    __all__ += [
+        "Activations",
+        "DeadReluReport",
+        "GradStats",
+        "NanOrigin",
+        "ShapeTrace",
+        "capture",
+        "dead_relu_report",
+        "debug_grad_log",
+        "find_first_nan",
+        "get_logger",
+        "grad_stats",
+        "install_debug_prints",
+        "log_tensor",
+        "tap",
+        "trace_shapes",
+    ]

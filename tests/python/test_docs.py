@@ -21,8 +21,12 @@ def wording(text):
 
 
 @pytest.mark.parametrize("code", blocks("python"))
-def test_python_examples_trace(code):
-    assert parse(python(code).stdout, filtered=True)
+def test_python_examples_print_a_trace_or_what_they_show(code):
+    printed = python(code).stdout
+    if shown := re.findall(r"^# (.*)", code, re.MULTILINE):
+        assert wording(printed) == wording("\n".join(shown))
+    else:
+        assert parse(printed, filtered=True)
 
 
 @pytest.mark.parametrize("session", blocks("console"), ids=lambda text: text.split()[1])

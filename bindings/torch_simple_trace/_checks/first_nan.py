@@ -1,0 +1,52 @@
+"""`find_first_nan`."""
+
+import dataclasses
+import json
+
+import torch
+from torch_simple_trace import _modules, _native, _switches
+from torch_simple_trace._checks.table import PrintsAsTable
+from torch_simple_trace._checks.trial import Call, trial
+from torch_simple_trace._torch_internals import probing
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class NanOrigin(PrintsAsTable):
+    """The op that made a NaN or Inf, or through which one came in."""
+
+    op: str
+    module: str | None
+    file: str | None
+    line: int | None
+    kind: str
+    cause: str | None
+    call: Call  # as `st.load` gives it
+    report: str
+
+    def __str__(self) -> str:
+        return self.report
+
+
+def find_first_nan(
+    model: torch.nn.Module, /, *inputs: object, **keywords: object
+) -> NanOrigin | None:
+    """The origin of a NaN or Inf that reaches the output or does other harm on the way, if any."""
+    with trial(model) as plain_model, _switches.simple_trace(nan="raise", this_thread=True):
+        try:
+            for _, tensor in _modules.tensors_in(plain_model(*inputs, **keywords)):
+                # Like tolist(), this counts as reading the values.
+                probing.local_part(tensor).resolve_neg()
+        except Exception:
+            if (finding := _native.take_nan_finding()) is None:
+                raise
+        else:
+            finding = _native.take_nan_finding()
+    if finding is None:
+        return None
+    found = json.loads(finding[0])
+    call = found["origin"]
+    report = finding[1].decode(errors="backslashreplace")
+    if found["harm_at"]["op"] == "aten::resolve_neg" and found["harm_at"]["module"] is None:
+        report = report.rpartition("\n  harm ")[0] + "\n  harm     it reaches the model's output"
+    place = call["op"], call["module"], call["file"], call["line"]
+    return NanOrigin(*place, found["kind"], found["cause"], call, report)

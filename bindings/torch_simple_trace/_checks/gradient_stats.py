@@ -1,0 +1,79 @@
+"""`grad_stats`."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator
+
+import torch
+from torch_simple_trace import _modules, _switches
+from torch_simple_trace._checks.outputs import OutputHooks
+from torch_simple_trace._checks.table import PrintsAsTable, table
+from torch_simple_trace._probes.probe import wide_values
+from torch_simple_trace._torch_internals import probing
+
+
+@dataclasses.dataclass
+class GradientFigures:
+    """Over all the elements of all the gradients that came, with torch's sample `std`."""
+
+    module: str
+    of: str  # "output", or the name of a parameter
+    count: int = 0
+    mean: float = 0.0
+    std: float = 0.0
+    norm: float = 0.0
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class GradStats(PrintsAsTable):
+    """A row for each module's output and each of its parameters that got a gradient."""
+
+    rows: list[GradientFigures]
+
+    def __str__(self) -> str:
+        cells = [(row.module, row.of, row.mean, row.std, row.norm) for row in self.rows]
+        return table(["module", "gradient of", "mean", "std", "norm"], cells)
+
+
+@contextlib.contextmanager
+def grad_stats(model: torch.nn.Module, *globs: str) -> Iterator[GradStats]:
+    """Gathers figures from the forward and backward passes that run inside the block."""
+    modules = _modules.matching(model, globs or ["*"])
+    order = {path: position for position, path in enumerate(modules)}
+    stats = GradStats([])
+    rows: dict[tuple[str, str], GradientFigures] = {}
+
+    def note(path: str, gradient: torch.Tensor | None, of: str = "output") -> None:
+        if gradient is None:
+            return
+        if (path, of) not in rows:
+            rows[path, of] = GradientFigures(path, of)
+            stats.rows[:] = sorted(rows.values(), key=lambda row: (order[row.module], row.of))
+        with _switches.no_trace(), torch.no_grad():
+            _add(rows[path, of], probing.local_part(gradient))
+
+    with contextlib.ExitStack() as hooks:
+        hooks.enter_context(OutputHooks(modules, note, gradients=True))
+        for path, module in modules.items():
+            for name, parameter in module.named_parameters(recurse=False):
+                if parameter.requires_grad:
+                    hooks.enter_context(
+                        parameter.register_hook(functools.partial(note, path, of=name))
+                    )
+        yield stats
+
+
+def _add(row: GradientFigures, gradient: torch.Tensor) -> None:
+    values = wide_values(gradient.to_dense())
+    if values.numel() == 0:
+        return
+    variance, mean = (figure.item() for figure in torch.var_mean(values, correction=0))
+    count, shift = row.count + values.numel(), mean - row.mean
+    deviations = row.std * row.std * max(0, row.count - 1) + variance * values.numel()
+    deviations += shift * shift * row.count * values.numel() / count
+    row.mean += shift * values.numel() / count
+    row.std = math.sqrt(deviations / max(1, count - 1))
+    row.norm = math.hypot(row.norm, torch.linalg.vector_norm(values).item())
+    row.count = count

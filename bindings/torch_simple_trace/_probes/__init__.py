@@ -1,0 +1,1 @@
+"""Statements that show values in eager and compiled code alike."""
