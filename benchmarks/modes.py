@@ -35,11 +35,14 @@ def switched_off(folder: Path) -> Iterator[None]:
     yield
 
 
-@contextlib.contextmanager
-def profiled_to_a_file(folder: Path) -> Iterator[None]:
-    with torch.profiler.profile(record_shapes=True) as profile:
-        yield
-    profile.export_chrome_trace(str(folder / "profile.json"))
+def profiled(**options: Any) -> Mode:
+    @contextlib.contextmanager
+    def mode(folder: Path) -> Iterator[None]:
+        with torch.profiler.profile(**options) as profile:
+            yield
+        profile.export_chrome_trace(str(folder / "profile.json"))
+
+    return mode
 
 
 def traced(name: str, **options: Any) -> Mode:
@@ -53,14 +56,26 @@ def peer(make: Callable[[], Any]) -> Mode:
 MODES: dict[str, Mode] = {
     "untraced": peer(contextlib.nullcontext),
     "off, after an enable": switched_off,
-    "text to a file": traced("plain.txt"),
-    "text to a file, norms": traced("norms.txt", norms=True),
+    "outside steps=": traced("later.trace", steps="1000000-"),
+    "a rank left out": traced("other.trace", rank=1),
     "recording": traced("run.trace"),
     "recording, norms": traced("norms.trace", norms=True),
+    "recording, norms,hashes": traced("hashes.trace", norms=True, hashes=True),
     "nan": peer(functools.partial(st.simple_trace, nan=True)),
-    "anomaly mode": peer(functools.partial(torch.autograd.set_detect_anomaly, True)),
-    "torch.profiler, shapes": peer(functools.partial(torch.profiler.profile, record_shapes=True)),
-    "torch.profiler, shapes, to a file": profiled_to_a_file,
+    "text to a file": traced("plain.txt"),
+    "text to a file, norms": traced("norms.txt", norms=True),
+    "torch.profiler": profiled(),
+    "torch.profiler, shapes": profiled(record_shapes=True),
+    "torch.profiler, shapes, stacks": profiled(record_shapes=True, with_stack=True),
     "Python mode, norms": peer(PythonNorms),
     "DebugMode": peer(DebugMode),
+    "anomaly mode": peer(functools.partial(torch.autograd.set_detect_anomaly, True)),
 }
+
+
+def applies(mode: str, workload: str) -> bool:
+    """The peers watch only the thread that starts them, and some switch compilation off."""
+    is_peer = mode.startswith(("torch.profiler", "Python", "DebugMode", "anomaly"))
+    if "thread" in workload:
+        return not is_peer
+    return workload != "compiled" or not mode.startswith(("Python", "DebugMode"))

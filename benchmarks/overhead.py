@@ -1,7 +1,7 @@
 """Prints, as JSON, each mode's time as a ratio to untraced.
 
 The modes take turns in a shuffled order, and each ratio is the median over the rounds. A mode that
-writes a file is timed until the file is finished; the others only while the workload runs.
+leaves a file gets a second ratio, which counts the time that it needs to finish the file.
 """
 
 import argparse
@@ -10,18 +10,21 @@ import json
 import random
 import re
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 import torch
-from modes import MODES, Mode
+from modes import MODES, Mode, applies
 from workloads import WORKLOADS, Work
 
 SECONDS_PER_TURN = 0.05
+FEWEST_ROUNDS = 3
 
 
-def seconds(work: Work, mode: Mode, repeats: int) -> float:
+def seconds(work: Work, mode: Mode, repeats: int) -> tuple[float, float | None]:
+    """For one unit of work: while it runs, and with its share of finishing any file."""
     gc.collect()
     with tempfile.TemporaryDirectory() as folder:
         with mode(Path(folder)):
@@ -31,38 +34,46 @@ def seconds(work: Work, mode: Mode, repeats: int) -> float:
                 work()
             stop = time.perf_counter()
         # Finishing also deals with the warm-up's ops.
-        finishing = time.perf_counter() - stop if any(Path(folder).iterdir()) else 0
-    return (stop - start) / repeats + finishing / (repeats + 1)
+        finishing = (time.perf_counter() - stop) / (repeats + 1)
+        running = (stop - start) / repeats
+        return running, running + finishing if any(Path(folder).iterdir()) else None
 
 
-def compare(work: Work, modes: list[str], rounds: int) -> dict[str, float]:
-    repeats = max(1, round(SECONDS_PER_TURN / seconds(work, MODES["untraced"], 2)))
+def compare(work: Work, modes: list[str], budget: float) -> dict[str, float]:
+    work()
+    gc.freeze()  # or each collection would go through all of the model's libraries
+    repeats = max(1, round(SECONDS_PER_TURN / seconds(work, MODES["untraced"], 1)[0]))
     order = random.Random(0)
-    times: dict[str, list[float]] = {name: [] for name in modes}
-    for _ in range(rounds):
-        for name in order.sample(modes, len(modes)):
-            times[name].append(seconds(work, MODES[name], repeats))
-    untraced = times.pop("untraced")
-    return {"untraced ms": round(1e3 * statistics.median(untraced), 2)} | {
-        name: round(statistics.median(t / u for t, u in zip(turns, untraced, strict=True)), 3)
-        for name, turns in times.items()
-    }
+    untraced: list[float] = []
+    ratios: dict[str, list[float]] = {}
+    deadline = time.perf_counter() + budget
+    while len(untraced) < FEWEST_ROUNDS or time.perf_counter() < deadline:
+        turns = {
+            name: seconds(work, MODES[name], repeats) for name in order.sample(modes, len(modes))
+        }
+        untraced.append(turns["untraced"][0])
+        for name in modes[1:]:
+            for suffix, taken in zip(("", ", and its file"), turns[name], strict=True):
+                if taken is not None:
+                    ratios.setdefault(name + suffix, []).append(taken / untraced[-1])
+    setting = {"rounds": len(untraced), "untraced ms": round(1e3 * statistics.median(untraced), 2)}
+    return setting | {name: round(statistics.median(each), 3) for name, each in ratios.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=float, default=60, help="for each workload, about")
     parser.add_argument("--modes", default="", help="only those that match this pattern")
     parser.add_argument("--workloads", default="", help="only those that match this pattern")
     arguments = parser.parse_args()
-    modes = [name for name in MODES if name == "untraced" or re.search(arguments.modes, name)]
-    results = {
-        name: compare(make(), modes, arguments.rounds)
-        for name, make in WORKLOADS.items()
-        if re.search(arguments.workloads, name)
-    }
-    setting = {"torch": torch.__version__, "threads": torch.get_num_threads()}
-    print(json.dumps(setting | results, indent=2))
+    chosen = [name for name in MODES if name == "untraced" or re.search(arguments.modes, name)]
+    results: dict[str, object] = {"torch": torch.__version__, "threads": torch.get_num_threads()}
+    for name, make in WORKLOADS.items():
+        if re.search(arguments.workloads, name):
+            print(f"timing {name} ...", file=sys.stderr)
+            modes = [mode for mode in chosen if applies(mode, name)]
+            results[name] = compare(make(), modes, arguments.seconds)
+    print(json.dumps(results, indent=2))
 
 
 if __name__ == "__main__":

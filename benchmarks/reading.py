@@ -4,6 +4,7 @@ It does so for some transformer steps, and then for ten times as many.
 """
 
 import argparse
+import dataclasses
 import json
 import re
 import subprocess
@@ -16,24 +17,41 @@ import torch_simple_trace as st
 from workloads import WORKLOADS
 
 
+@dataclasses.dataclass
+class Run:
+    seconds: float
+    megabytes: float
+    output: str
+
+    def ops(self) -> int:
+        return int(re.findall(r"^(\d+) ops", self.output, re.MULTILINE)[0])
+
+
+def run_command(*words: str | Path) -> Run:
+    # GNU time, since a direct child would inherit this process's peak memory.
+    command = ["time", "-f", "%M", f"{sys.prefix}/bin/simple-trace", *map(str, words)]
+    start = time.perf_counter()
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode > 1:
+        raise RuntimeError(done.stderr)
+    return Run(
+        time.perf_counter() - start, round(int(done.stderr.split()[-1]) / 1024, 1), done.stdout
+    )
+
+
 def measure(steps: int, path: Path) -> dict[str, float]:
     work = WORKLOADS["width 32"]()
     with st.simple_trace(output=path):
         for _ in range(steps):
             work()
-    # GNU time, since a direct child would inherit this process's peak memory.
-    command = ["time", "-f", "%M", f"{sys.prefix}/bin/simple-trace", "summary", str(path)]
-    seconds = []
-    for _ in range(5):
-        start = time.perf_counter()
-        done = subprocess.run(command, capture_output=True, text=True, check=True)
-        seconds.append(time.perf_counter() - start)
-    ops = int(re.findall(r"^(\d+) ops", done.stdout, re.MULTILINE)[0])
+    median = sorted((run_command("summary", path) for _ in range(5)), key=lambda run: run.seconds)[
+        2
+    ]
     return {
-        "ops": ops,
-        "bytes per op": round(path.stat().st_size / ops, 1),
-        "summary, million ops per second": round(ops / sorted(seconds)[2] / 1e6, 2),
-        "summary, peak megabytes": round(int(done.stderr) / 1024, 1),
+        "ops": median.ops(),
+        "bytes per op": round(path.stat().st_size / median.ops(), 1),
+        "summary, million ops per second": round(median.ops() / median.seconds / 1e6, 2),
+        "summary, peak megabytes": median.megabytes,
     }
 
 

@@ -50,7 +50,7 @@ nlohmann::json measure_size(size_t bytes) {
   for (int round = 0; round < 15; ++round) {
     read.push_back(seconds_for(repeats, [&] { return read_plainly(words); }));
     norms.push_back(seconds_for(repeats, [&] { return measure(view, {.summary = true}).finite; }));
-    hashes.push_back(seconds_for(repeats, [&] { return measure(view, {true, true}).hash; }));
+    hashes.push_back(seconds_for(repeats, [&] { return measure(view, {true, true, true}).hash; }));
   }
   const double gigabytes = static_cast<double>(bytes * repeats) / 1e9;
   return {{"megabytes", static_cast<double>(bytes) / (1 << 20)},

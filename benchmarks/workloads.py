@@ -1,5 +1,7 @@
 """What is timed. Each workload is a function that does one unit of work."""
 
+import concurrent.futures
+import importlib
 from collections.abc import Callable
 
 import torch
@@ -18,28 +20,78 @@ def tiny_op() -> Work:
     return thousand_additions
 
 
-def transformer_step(width: int, batch: int, length: int) -> Work:
+def training_step(model: nn.Module, loss: Callable[[], torch.Tensor]) -> Work:
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        torch.autograd.backward(loss())
+        optimizer.step()
+
+    return step
+
+
+def transformer_step(width: int, batch: int, length: int, compiled: bool = False) -> Work:
     torch.manual_seed(0)
     layers = [
         nn.TransformerEncoderLayer(width, 4, 4 * width, dropout=0.0, batch_first=True)
         for _ in range(4)
     ]
     model = nn.Sequential(nn.Embedding(1000, width), *layers, nn.Linear(width, 1000))
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
     tokens = torch.randint(0, 1000, (batch, length + 1))
 
-    def step() -> None:
+    def loss() -> torch.Tensor:
         logits = model(tokens[:, :-1])
-        loss = nn.functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
-        optimizer.zero_grad()
-        torch.autograd.backward(loss)
-        optimizer.step()
+        return nn.functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
 
-    return step
+    return training_step(model, torch.compile(loss, fullgraph=True) if compiled else loss)
+
+
+def distilgpt2(*, generates: bool) -> Work:
+    models = importlib.import_module("transformers").AutoModelForCausalLM
+    model = models.from_pretrained("distilbert/distilgpt2").train(not generates)
+    tokens = torch.arange(1000, 1128).view(2, 64)
+    if generates:
+        options = {"min_new_tokens": 8, "max_new_tokens": 8, "pad_token_id": 0}
+        return lambda: model.generate(tokens[:1, :8], **options)
+    return training_step(model, lambda: model(tokens, labels=tokens).loss)
+
+
+def resnet18_step() -> Work:
+    model = importlib.import_module("timm").create_model("resnet18")
+    images, labels = torch.randn(4, 3, 96, 96), torch.arange(4)
+    return training_step(model, lambda: nn.functional.cross_entropy(model(images), labels))
+
+
+def on_threads(count: int) -> Work:
+    """Ops that spend their time outside Python's lock, shared out among `count` threads."""
+    tensors = [[torch.ones(4) for _ in range(99)] for _ in range(count)]
+    pool = concurrent.futures.ThreadPoolExecutor(count)
+
+    def share(own: list[torch.Tensor]) -> None:
+        for _ in range(200 // count):
+            torch._foreach_neg_(own)
+
+    return lambda: list(pool.map(share, tensors))
 
 
 WORKLOADS: dict[str, Callable[[], Work]] = {
     "tiny op": tiny_op,
     "width 32": lambda: transformer_step(32, batch=4, length=16),
     "width 256": lambda: transformer_step(256, batch=8, length=128),
+    "compiled": lambda: transformer_step(256, batch=8, length=128, compiled=True),
+    "distilgpt2": lambda: distilgpt2(generates=False),
+    "generation": lambda: distilgpt2(generates=True),
+    "ResNet-18": resnet18_step,
+    "one thread": lambda: on_threads(1),
+    "two threads": lambda: on_threads(2),
 }
+if torch.cuda.is_available():
+
+    def on_cuda(make: Callable[[], Work]) -> Work:
+        with torch.device("cuda"):
+            work = make()
+        return lambda: (work(), torch.cuda.synchronize())
+
+    WORKLOADS["width 256, CUDA"] = lambda: on_cuda(WORKLOADS["width 256"])
+    WORKLOADS["distilgpt2, CUDA"] = lambda: on_cuda(WORKLOADS["distilgpt2"])

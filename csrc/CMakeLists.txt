@@ -7,10 +7,11 @@ add_library(simple_trace_objects OBJECT ${value_sources})
 # A translation unit for each folder, since header-only libraries are most of the compile time.
 set_target_properties(simple_trace_objects PROPERTIES
   UNITY_BUILD ${SIMPLE_TRACE_UNITY} UNITY_BUILD_MODE GROUP)
-foreach(folder trace sinks recording analysis)
+foreach(folder trace sinks recording analysis analysis/diff)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   target_sources(simple_trace_objects PRIVATE ${sources})
-  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
+  get_filename_component(group ${folder} NAME)
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 target_include_directories(simple_trace_objects PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(simple_trace_objects PUBLIC

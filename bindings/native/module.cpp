@@ -81,6 +81,7 @@ void set_landmarks(const nb::dict& given) {
       .run_backward_code = given["run_backward_code"],
       .children_attribute = file_system_bytes(given["children_attribute"]),
       .checkpoint_file = file_system_bytes(given["checkpoint_file"]),
+      .printing_file = file_system_bytes(given["printing_file"]),
       .standard_library = file_system_bytes(given["standard_library"])};
   for (const nb::handle part : given["hidden_files"])
     landmarks->hidden_files.push_back(file_system_bytes(part));

@@ -21,7 +21,7 @@ constexpr size_t kMaxCodes = 100'000;
 
 struct CodeInfo {
   enum class Owner : uint8_t { Hidden, Package, User };
-  enum class Role : uint8_t { None, ModuleCall, Forward, Checkpoint, RunBackward };
+  enum class Role : uint8_t { None, ModuleCall, Forward, Checkpoint, RunBackward, Printing };
 
   Owner owner = Owner::Hidden;
   Role role = Role::None;
@@ -48,6 +48,8 @@ CodeInfo classify(PyCodeObject* code) {
     info.role = Role::RunBackward;
   } else if (file == torch.checkpoint_file) {
     info.role = Role::Checkpoint;
+  } else if (file == torch.printing_file) {
+    info.role = Role::Printing;
   } else if (PyUnicode_CompareWithASCIIString(code->co_name, "forward") == 0) {
     info.role = Role::Forward;
   }
@@ -102,6 +104,7 @@ class StackReader {
         note_module(frame, info.role == CodeInfo::Role::ModuleCall, stack);
       }
       stack.in_checkpoint |= info.role == CodeInfo::Role::Checkpoint;
+      stack.printing |= info.role == CodeInfo::Role::Printing;
       return !in_backward || info.role != CodeInfo::Role::RunBackward;
     });
     key.module = paths_.path_of(modules_, in_backward);

@@ -19,6 +19,7 @@ struct TorchLandmarks {
   nanobind::object run_backward_code;
   std::string children_attribute;
   std::string checkpoint_file;
+  std::string printing_file;
   std::string standard_library;
   // A file with one of these in its name is not the user's, nor a library's that the user calls.
   std::vector<std::string> hidden_files;

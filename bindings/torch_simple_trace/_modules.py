@@ -60,7 +60,7 @@ class _Hook:
 
 
 class Hooks:
-    """Calls `receive(path, output)` after each of the modules, until `remove()` or a block's end."""
+    """Calls `receive(path, output)` after each of the modules, until `remove()`."""
 
     def __init__(self, modules: Modules, receive: Callable[[str, object], None]) -> None:
         self._handles: list[torch.utils.hooks.RemovableHandle] = []

@@ -2,7 +2,6 @@
 
 #include <spdlog/fmt/fmt.h>
 
-#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "sinks/call_json.h"
@@ -55,20 +54,6 @@ std::string cause_of(const Origin& origin, bool trimmed) {
       return "the memory was read before anything was written to it";
     default: return origin.cause;
   }
-}
-
-// Short, since the full path is in the lines above.
-std::string place_text(const Op& op, const Where& where) {
-  const Site& site = *where.site;
-  std::string text(op.name.text());
-  if (where.known() && where.phase != Phase::Forward)
-    text += fmt::format(" ({})", where.phase_name());
-  if (!site.module.empty()) text += fmt::format(" in {}", site.module.text());
-  if (!site.file.empty()) {
-    text += fmt::format(" at {}:{}", std::filesystem::path(site.file.text()).filename().native(),
-                        site.line);
-  }
-  return text;
 }
 
 std::string growth_text(const std::vector<StepNorm>& growth) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "sinks/call_report.h"
 #include "sinks/value_text.h"
 
 namespace simple_trace::analysis {
@@ -28,6 +29,12 @@ Symbol device_at(const Call& call, size_t position) {
 }
 
 }  // namespace
+
+std::string RunSummary::Incident::text(std::string_view heading) const {
+  return fmt::format("{}: {}\n", heading, op_title(innermost, outermost)) +
+         report_field("error", innermost.raised ? innermost.message() : "") +
+         place_fields(innermost) + input_fields(innermost);
+}
 
 RunSummary::Notable RunSummary::judge(const Op& op) {
   // Ops whose result, or its size, the host must know before it can go on.

@@ -27,6 +27,8 @@ class RunSummary {
   struct Incident {
     Call innermost;
     std::optional<Call> outermost;
+
+    [[nodiscard]] std::string text(std::string_view heading) const;
   };
   // How often something happened, by source line and description.
   using ByLine = std::map<std::pair<std::string, std::string>, uint64_t>;

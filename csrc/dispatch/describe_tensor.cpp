@@ -109,7 +109,7 @@ void TensorDescriber::describe(const at::Tensor& tensor, TensorInfo& out) {
     last_device_name_ = symbol(device.str());
   }
   out.device = last_device_name_;
-  out.figures = {};
+  out.figures.clear();
   out.strides.clear();
   out.late = nullptr;
   out.trainable = is_trainable(impl);

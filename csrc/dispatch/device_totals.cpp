@@ -58,17 +58,13 @@ at::Tensor low_bits(const at::Tensor& numbers, int64_t count) {
   return count == 64 ? numbers : numbers.bitwise_and((int64_t{1} << count) - 1);
 }
 
-// values/hash.h in signed arithmetic, where a right shift needs a mask.
-at::Tensor queue_hash(const at::Tensor& piece, int64_t first_index) {
-  const int64_t width = piece.element_size();
-  const auto bits_type = width == 1   ? at::kChar
-                         : width == 2 ? at::kShort
-                         : width == 4 ? at::kInt
-                                      : at::kLong;
-  at::Tensor mixed = at::arange(first_index + 1, first_index + 1 + piece.numel(),
-                                piece.options().dtype(at::kLong));
-  mixed.mul_(static_cast<int64_t>(values::kPositionStep));
-  mixed.bitwise_xor_(low_bits(piece.view(bits_type).to(at::kLong), 8 * width));
+at::Tensor position_keys(int64_t first, int64_t count, const at::Tensor& beside) {
+  return at::arange(first + 1, first + 1 + count, beside.options().dtype(at::kLong))
+      .mul_(static_cast<int64_t>(values::kPositionStep));
+}
+
+// values::mix in place, in signed arithmetic, where a right shift needs a mask.
+at::Tensor mix(at::Tensor mixed) {
   for (size_t round = 0; round < std::size(values::kMixShifts); ++round) {
     const int shift = values::kMixShifts[round];
     mixed.bitwise_xor_(low_bits(mixed.bitwise_right_shift(shift), 64 - shift));
@@ -76,11 +72,38 @@ at::Tensor queue_hash(const at::Tensor& piece, int64_t first_index) {
       mixed.mul_(static_cast<int64_t>(values::kMixFactors[round]));
     }
   }
-  return mixed.sum();
+  return mixed;
 }
 
-at::Tensor send_to_host(const std::vector<at::Tensor>& scalars) {
-  const at::Tensor all = at::stack(scalars);
+at::Tensor queue_hash(const at::Tensor& piece, int64_t first_index) {
+  const int64_t width = piece.element_size();
+  const auto bits_type = width == 1   ? at::kChar
+                         : width == 2 ? at::kShort
+                         : width == 4 ? at::kInt
+                                      : at::kLong;
+  const at::Tensor bits = low_bits(piece.view(bits_type).to(at::kLong), 8 * width);
+  return mix(position_keys(first_index, piece.numel(), piece).bitwise_xor_(bits)).sum();
+}
+
+// See values/sketch.h.
+at::Tensor queue_sketch(const at::Tensor& piece, int64_t first_index) {
+  constexpr auto kSize = static_cast<int64_t>(values::kSketchSize);
+  const int64_t skipped = first_index % kSize;
+  const int64_t groups = (skipped + piece.numel() + kSize - 1) / kSize;
+  const at::Tensor wide = piece.to(at::kFloat);
+  const at::Tensor numbers = wide.new_zeros({groups, kSize});
+  numbers.view(-1)
+      .narrow(0, skipped, piece.numel())
+      .copy_(wide.where(wide.abs().lt(values::kLargestSketched), 0));
+  const at::Tensor keys = mix(position_keys(first_index / kSize, groups, piece)).view({groups, 1});
+  const at::Tensor places = at::arange(kSize, keys.options());
+  const at::Tensor signs = keys.bitwise_right_shift(places).bitwise_and_(1).mul_(-2).add_(1);
+  const at::Tensor sources = places.sub(keys.bitwise_right_shift(kSize)).bitwise_and_(kSize - 1);
+  return numbers.mul_(signs).gather(1, sources).sum(0);
+}
+
+at::Tensor send_to_host(const std::vector<at::Tensor>& rows) {
+  const at::Tensor all = at::stack(rows);
   return all.to(all.options().device(at::kCPU), /*non_blocking=*/true);
 }
 
@@ -91,12 +114,15 @@ DeviceTotals::DeviceTotals(const at::Tensor& tensor, values::Wanted wanted)
   const OwnOps own_ops;
   std::vector<at::Tensor> reals;
   std::vector<at::Tensor> integers;
+  std::vector<at::Tensor> sketches;
   for_each_piece(tensor, [&](const at::Tensor& piece) {
     if (wanted.summary) queue_summary(piece, reals, integers);
     if (wanted.hash) integers.push_back(queue_hash(piece, numbers_));
+    if (wanted.sketch) sketches.push_back(queue_sketch(piece, numbers_));
     numbers_ += piece.numel();
   });
   if (wanted.summary) reals_ = send_to_host(reals);
+  if (wanted.sketch) sketches_ = send_to_host(sketches);
   integers_ = send_to_host(integers);
   done_.record(c10::impl::VirtualGuardImpl(device_.type()).getStream(device_));
 }
@@ -112,6 +138,8 @@ values::Totals DeviceTotals::wait() const {
   for (int64_t row = 0; row < integers_.numel() / columns; ++row) {
     const int64_t* counts = integers_.const_data_ptr<int64_t>() + row * columns;
     if (wanted_.hash) totals.hash += static_cast<uint64_t>(counts[columns - 1]);
+    for (size_t i = 0; wanted_.sketch && i < values::kSketchSize; ++i)
+      totals.sketch[i] += sketches_.const_data_ptr<float>()[row * values::kSketchSize + i];
     if (!wanted_.summary) continue;
     const auto real = [&](RealColumn column) -> double {
       const int64_t at = row * kRealColumns + column;

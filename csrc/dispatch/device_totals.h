@@ -22,6 +22,7 @@ class DeviceTotals {
   // On the host, a row for each piece of the tensor. They are filled once `done_` has passed.
   at::Tensor reals_;
   at::Tensor integers_;
+  at::Tensor sketches_;
   c10::Device device_;
   c10::Event done_;
 };

@@ -73,6 +73,7 @@ Where Locator::locate(const Schema& schema, c10::ArrayRef<c10::IValue> arguments
   } else {
     const PythonStack stack = python_stack(/*in_backward=*/false);
     where.site = stack.site;
+    if (stack.printing) where.label = Symbol(kPrintingLabel);
     // An optimizer may run the model again through its closure.
     if (labels.in_optimizer_step && stack.site->module.empty() && !builds_graph(arguments)) {
       where.phase = Phase::Optimizer;

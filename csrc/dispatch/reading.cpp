@@ -67,7 +67,7 @@ std::optional<Reading> Reading::start(const at::Tensor& tensor, values::Wanted w
     const at::Tensor plain = plain_equivalent(tensor);
     return plain.defined() && is_plain(plain) ? start(plain, wanted) : std::nullopt;
   }
-  if (number_format(tensor.scalar_type()).opaque) wanted.summary = false;
+  if (number_format(tensor.scalar_type()).opaque) wanted = {.hash = wanted.hash};
   auto part = wanted.any() ? read_plain(tensor, wanted) : std::nullopt;
   if (!part) return std::nullopt;
   Reading reading;
@@ -89,6 +89,7 @@ std::optional<Reading> Reading::start_sparse(const at::Tensor& tensor, values::W
     stored = compressed->values();
     indices = {compressed->compressed_indices(), compressed->plain_indices()};
   }
+  wanted.sketch = false;  // the stored values are not at their logical positions
   auto reading = stored.defined() ? start(stored, wanted) : std::nullopt;
   if (!reading) return std::nullopt;
   reading->implicit_zeros_ = (tensor.numel() - stored.numel()) * (stored.is_complex() ? 2 : 1);

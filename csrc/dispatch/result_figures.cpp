@@ -48,9 +48,16 @@ void ResultFigures::fill(Frame& frame, const std::vector<DescribedTensor>& resul
   // The search for NaN follows storages, so it needs neither views nor what composites pass on.
   const bool wanted = frame.shown && (!details.only_for_nan || frame.call.op->is(Op::kBringsData) ||
                                       !frame.call.op->is(Op::kView | Op::kDelegates));
+  // A diff measures distances only between what kernels return. A kernel may pass on the result of
+  // an op inside it, and reading that again would cost more than the sketch.
+  values::Wanted figures = details.figures;
+  figures.sketch &= !frame.call.op->is(Op::kView) || frame.call.op->is(Op::kBringsData);
   for (const auto& [tensor, position] : results) {
     TensorInfo& info = frame.call.results[position].tensor;
-    if (has_values(frame, info) && wanted) read(*tensor, details, oldest_usable, info);
+    if (!has_values(frame, info) || !wanted) continue;
+    read(*tensor, figures, /*wait=*/details.printed, oldest_usable, info);
+    const bool passed_on = frame.inside_kernel || frame.call.op->is(Op::kDelegates);
+    if (!figures.sketch || passed_on) info.figures.sketch.reset();
   }
 }
 
@@ -73,19 +80,18 @@ bool ResultFigures::has_values(const Frame& frame, const TensorInfo& tensor) {
   return true;
 }
 
-void ResultFigures::read(const at::Tensor& tensor, const Details& details, uint64_t oldest_usable,
-                         TensorInfo& info) {
-  const values::Wanted wanted = details.figures;
+void ResultFigures::read(const at::Tensor& tensor, values::Wanted wanted, bool wait,
+                         uint64_t oldest_usable, TensorInfo& info) {
   const bool reusable = is_reusable(tensor);
   for (const Recent& recent : recent_) {
-    if (reusable && recent.serial >= oldest_usable && recent.wanted == wanted &&
+    if (reusable && recent.serial >= oldest_usable && recent.wanted.covers(wanted) &&
         recent.describes(tensor)) {
       info.figures = recent.figures;
       info.late = recent.late;
       return;
     }
   }
-  fill_figures(tensor, wanted, /*wait=*/details.printed, info);
+  fill_figures(tensor, wanted, wait, info);
   if (!reusable) return;
   if (recent_.size() == kMaxRecent) recent_.erase(recent_.begin());
   recent_.push_back({readings_++,

@@ -36,7 +36,7 @@ class ResultFigures {
 
   // Whether the tensor's memory holds values yet. Keeps track of that as a side effect.
   bool has_values(const Frame& frame, const TensorInfo& tensor);
-  void read(const at::Tensor& tensor, const Details& details, uint64_t oldest_usable,
+  void read(const at::Tensor& tensor, values::Wanted wanted, bool wait, uint64_t oldest_usable,
             TensorInfo& info);
 
   std::vector<Recent> recent_;

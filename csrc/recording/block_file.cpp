@@ -11,6 +11,7 @@
 #include <map>
 #include <mutex>
 #include <system_error>
+#include <utility>
 
 #include "trace/held_signals.h"
 #include "trace/spelling.h"
@@ -126,14 +127,26 @@ BlockFile::Block BlockFile::open(BlockHeader header, bool whole_slot) {
   }
   header.header_checksum = header.expected_header_checksum();
   *block.header_ = header;
+  block.identity_ = header.header_checksum;
   std::atomic_ref(block.header_->state).store(BlockHeader::kOpen, std::memory_order_release);
   return block;
+}
+
+// An idle thread closes its block long after tracing has ended, and the file may have been cut or
+// rewritten since. Touching the mapping would then raise SIGBUS, or spoil the new contents.
+bool BlockFile::still_holds(const Block& block) const {
+  const std::lock_guard lock(process::mutex());
+  const auto offset = static_cast<off_t>(layout_->header.slot_offset(block.slot_) + block.start_);
+  BlockHeader found;
+  return pread(descriptor_, &found, sizeof(found), offset) == sizeof(found) &&
+         found.header_checksum == block.identity_ &&
+         std::cmp_greater_equal(lseek(descriptor_, 0, SEEK_END), layout_->header.length);
 }
 
 void BlockFile::close(Block& block, bool last) {
   if (!block.is_open()) return;
   // In a forked child the block is still the parent's.
-  if (forks_ == process::forks) {
+  if (forks_ == process::forks && still_holds(block)) {
     BlockHeader& header = *block.header_;
     header.checksum = XXH3_64bits(&header + 1, header.used);
     std::atomic_ref(header.state).store(BlockHeader::kSealed, std::memory_order_release);

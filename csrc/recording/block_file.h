@@ -25,6 +25,7 @@ class BlockFile {
     friend BlockFile;
 
     BlockHeader* header_ = nullptr;
+    uint64_t identity_ = 0;  // the checksum of its header
     uint32_t capacity_ = 0;
     uint64_t slot_ = 0;
     uint32_t start_ = 0;  // within the slot
@@ -50,6 +51,7 @@ class BlockFile {
   struct Layout;
 
   void check(int error) const;
+  [[nodiscard]] bool still_holds(const Block& block) const;
   void reserve(uint64_t slot);
   void write_header();
 

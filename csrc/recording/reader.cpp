@@ -73,6 +73,11 @@ const Details& Reader::details() const {
   return state_->index.details;
 }
 
+int Reader::rank() const {
+  const auto& streams = state_->index.streams;
+  return streams.empty() ? process::kNoRank : streams.back().thread.rank;
+}
+
 bool Reader::trimmed() const {
   return state_->index.trimmed;
 }

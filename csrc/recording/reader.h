@@ -25,6 +25,8 @@ class Reader {
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   // What was recorded.
   [[nodiscard]] const Details& details() const;
+  // That of its newest thread, since a process may join a job after its first ops.
+  [[nodiscard]] int rank() const;
   // Whether `keep` has dropped its start.
   [[nodiscard]] bool trimmed() const;
   // From 0 to 1.

@@ -21,7 +21,7 @@ enum TensorFlag : uint8_t {
   kWritten = 8,
   kNew = 16
 };
-enum FiguresFlag : uint8_t { kSummary = 1, kHash = 2 };
+enum FiguresFlag : uint8_t { kSummary = 1, kHash = 2, kSketch = 4 };
 
 uint64_t flags_of(const TensorInfo& tensor) {
   return (tensor.strides.empty() ? 0 : kStrided) | (tensor.fills_storage ? kFillsStorage : 0) |
@@ -56,7 +56,7 @@ void decode_tensor(ByteReader& in, const Definitions<Symbol>& symbols, TensorInf
   tensor.offset = in.signed_number();
   tensor.shape.clear();
   tensor.strides.clear();
-  tensor.figures = {};
+  tensor.figures.clear();
   for (uint64_t rank = in.number_up_to(kMaxDimensions); rank > 0; --rank) {
     tensor.shape.push_back(in.signed_number());
     if ((flags & kStrided) != 0) tensor.strides.push_back(in.signed_number());
@@ -154,13 +154,16 @@ void decode_values(ByteReader in, const Definitions<Symbol>& symbols,
 }
 
 void encode_figures(ByteWriter& out, const values::Figures& figures) {
-  out.number((figures.summary ? kSummary : 0) | (figures.hash ? kHash : 0));
+  out.number((figures.summary ? kSummary : 0) | (figures.hash ? kHash : 0) |
+             (figures.sketch ? kSketch : 0));
   if (const auto& summary = figures.summary) {
     for (const double real : {summary->norm, summary->min, summary->max, summary->mean})
       out.real(real);
     for (const int64_t count : {summary->nan, summary->posinf, summary->neginf}) out.number(count);
   }
   if (figures.hash) out.word(*figures.hash);
+  if (figures.sketch)
+    out.bytes({reinterpret_cast<const char*>(figures.sketch->data()), sizeof(values::Sketch)});
 }
 
 values::Figures decode_figures(ByteReader& in) {
@@ -171,6 +174,9 @@ values::Figures decode_figures(ByteReader& in) {
     figures.summary = {in.real(), in.real(), in.real(), in.real(), count(), count(), count()};
   }
   if ((flags & kHash) != 0) figures.hash = in.word();
+  if ((flags & kSketch) != 0)
+    std::memcpy(figures.sketch.emplace().data(), in.bytes(sizeof(values::Sketch)).data(),
+                sizeof(values::Sketch));
   return figures;
 }
 

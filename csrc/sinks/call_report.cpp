@@ -60,6 +60,19 @@ std::string op_title(const Call& call, const std::optional<Call>& outermost) {
   return outermost ? title(call) + ", called through " + title(*outermost) : title(call);
 }
 
+std::string place_text(const Op& op, const Where& where) {
+  const Site& site = *where.site;
+  std::string text(op.name.text());
+  if (where.known() && where.phase != Phase::Forward)
+    text += fmt::format(" ({})", where.phase_name());
+  if (!site.module.empty()) text += fmt::format(" in {}", site.module.text());
+  if (!site.file.empty()) {
+    text += fmt::format(" at {}:{}", std::filesystem::path(site.file.text()).filename().native(),
+                        site.line);
+  }
+  return text;
+}
+
 std::string report_field(std::string_view name, std::string_view text) {
   return text.empty() ? "" : fmt::format("  {:<8} {}\n", name, escaped(text));
 }

@@ -12,6 +12,8 @@ namespace simple_trace {
 
 // aten::mm (#12), called through aten::matmul (#11)
 std::string op_title(const Call& call, const std::optional<Call>& outermost);
+// aten::mm (backward) in Net.fc at model.py:12
+std::string place_text(const Op& op, const Where& where);
 std::string report_field(std::string_view name, std::string_view text);
 // Its rank, step, phase, module and source lines, with their text if the files can be read.
 std::string place_fields(const Call& call);

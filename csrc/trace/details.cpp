@@ -18,7 +18,9 @@ Details Details::of(const Options& options) {
   const bool only_for_nan = nan && options.output.empty();
   const bool norms = options.norms || nan;
   return {.shapes = options.shapes.value_or(recording) || norms || options.hashes,
-          .figures = {.summary = norms, .hash = options.hashes && !only_for_nan},
+          .figures = {.summary = norms,
+                      .hash = options.hashes && !only_for_nan,
+                      .sketch = options.hashes && recording},
           .timing = options.timing.value_or(recording),
           .where = options.where.value_or(recording) || nan,
           .for_analysis = recording || nan,

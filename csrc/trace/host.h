@@ -28,6 +28,7 @@ struct PythonStack {
 
   const Site* site = &kUnknownSite;
   bool in_checkpoint = false;
+  bool printing = false;  // torch is turning a tensor into text
   ModuleCall outermost_call = ModuleCall::None;
 };
 

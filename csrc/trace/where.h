@@ -26,6 +26,9 @@ enum class Phase : uint8_t { Unknown, Forward, Backward, Recompute, Optimizer };
 inline constexpr std::array<std::string_view, 5> kPhaseNames = {"", "forward", "backward",
                                                                 "recompute", "optimizer"};
 
+// The label of the ops that torch runs to turn a tensor into text.
+inline constexpr std::string_view kPrintingLabel = "Tensor.__repr__";
+
 struct Where {
   Phase phase = Phase::Unknown;  // if so, nothing here is known
   int64_t step = 0;

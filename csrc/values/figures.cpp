@@ -15,6 +15,7 @@ void Totals::add(const Totals& other) {
   posinf += other.posinf;
   neginf += other.neginf;
   hash += other.hash;
+  for (size_t i = 0; i < kSketchSize; ++i) sketch[i] += other.sketch[i];
 }
 
 void Totals::add_zeros(int64_t count) {
@@ -33,6 +34,7 @@ void Totals::repeat(int64_t times) {
 Figures Totals::figures(Wanted wanted) const {
   Figures result;
   if (wanted.hash) result.hash = hash;
+  if (wanted.sketch) result.sketch = sketch;
   if (!wanted.summary) return result;
   constexpr double kNone = std::numeric_limits<double>::quiet_NaN();
   const bool any = finite > 0;

@@ -4,6 +4,8 @@
 #include <limits>
 #include <optional>
 
+#include "values/sketch.h"
+
 namespace simple_trace::values {
 
 // Norm, min, max and mean cover the finite values. With none, the last three are NaN.
@@ -23,14 +25,25 @@ struct Summary {
 struct Figures {
   std::optional<Summary> summary;
   std::optional<uint64_t> hash;
+  std::optional<Sketch> sketch;
+
+  void clear() {
+    summary.reset();
+    hash.reset();
+    sketch.reset();
+  }
 };
 
 // Which figures to compute.
 struct Wanted {
   bool summary = false;
   bool hash = false;
+  bool sketch = false;  // only together with the hash
 
   [[nodiscard]] bool any() const { return summary || hash; }
+  [[nodiscard]] bool covers(Wanted other) const {
+    return summary == other.summary && hash == other.hash && (sketch || !other.sketch);
+  }
   bool operator==(const Wanted&) const = default;
 };
 
@@ -46,6 +59,7 @@ struct Totals {
   int64_t posinf = 0;
   int64_t neginf = 0;
   uint64_t hash = 0;
+  Sketch sketch{};
 
   void add(const Totals& other);
   void add_zeros(int64_t count);

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <type_traits>
 #include <vector>
 
 #ifdef __aarch64__
@@ -134,17 +135,17 @@ void summarise_floats(const T* data, size_t count, Totals& totals) {
   totals.finite += static_cast<int64_t>(count);
 }
 
-template <class Stored, class Wide, class Widen>
-void summarise_widened(const void* data, size_t count, Totals& totals, const Widen& widen) {
+template <class Stored, class Wide, class Use, class Widen>
+HWY_INLINE void use_widened(const void* data, size_t count, const Use& use, const Widen& widen) {
   HWY_ALIGN Wide wide[kBlockSize];
   for (size_t i = 0; i < count; ++i) wide[i] = widen(load_number<Stored>(data, i));
-  summarise_floats(wide, count, totals);
+  use(static_cast<const Wide*>(wide));
 }
 
-template <class Stored, class Wide>
-void summarise_integers(const void* data, size_t count, Totals& totals) {
-  summarise_widened<Stored, Wide>(data, count, totals,
-                                  [](Stored n) HWY_ATTR { return static_cast<Wide>(n); });
+template <class Stored, class Wide, class Use>
+HWY_INLINE void use_integers(const void* data, size_t count, const Use& use) {
+  use_widened<Stored, Wide>(data, count, use,
+                            [](Stored n) HWY_ATTR { return static_cast<Wide>(n); });
 }
 
 // Branch-free, so that it vectorises. Highway's portable conversion does not keep NaN and Inf.
@@ -157,32 +158,86 @@ HWY_INLINE float widen_half(uint32_t bits) {
                               ((bits & 0x8000U) << 16));
 }
 
-void summarise(Scalar scalar, const void* data, size_t count, Totals& totals) {
+// Calls `use` with the numbers as floats or as doubles.
+template <class Use>
+HWY_INLINE void with_floats(Scalar scalar, const void* data, size_t count, const Use& use) {
   switch (scalar) {
-    case Scalar::Float32: return summarise_floats(static_cast<const float*>(data), count, totals);
-    case Scalar::Float64: return summarise_floats(static_cast<const double*>(data), count, totals);
-    case Scalar::UInt8: return summarise_integers<uint8_t, float>(data, count, totals);
-    case Scalar::Int8: return summarise_integers<int8_t, float>(data, count, totals);
-    case Scalar::UInt16: return summarise_integers<uint16_t, double>(data, count, totals);
-    case Scalar::Int16: return summarise_integers<int16_t, double>(data, count, totals);
-    case Scalar::UInt32: return summarise_integers<uint32_t, double>(data, count, totals);
-    case Scalar::Int32: return summarise_integers<int32_t, double>(data, count, totals);
-    case Scalar::UInt64: return summarise_integers<uint64_t, double>(data, count, totals);
-    case Scalar::Int64: return summarise_integers<int64_t, double>(data, count, totals);
+    case Scalar::Float32: return use(static_cast<const float*>(data));
+    case Scalar::Float64: return use(static_cast<const double*>(data));
+    case Scalar::UInt8: return use_integers<uint8_t, float>(data, count, use);
+    case Scalar::Int8: return use_integers<int8_t, float>(data, count, use);
+    case Scalar::UInt16: return use_integers<uint16_t, double>(data, count, use);
+    case Scalar::Int16: return use_integers<int16_t, double>(data, count, use);
+    case Scalar::UInt32: return use_integers<uint32_t, double>(data, count, use);
+    case Scalar::Int32: return use_integers<int32_t, double>(data, count, use);
+    case Scalar::UInt64: return use_integers<uint64_t, double>(data, count, use);
+    case Scalar::Int64: return use_integers<int64_t, double>(data, count, use);
     case Scalar::Bool:
-      return summarise_widened<uint8_t, float>(
-          data, count, totals, [](uint8_t b) HWY_ATTR { return b != 0 ? 1.0F : 0.0F; });
+      return use_widened<uint8_t, float>(data, count, use,
+                                         [](uint8_t b) HWY_ATTR { return b != 0 ? 1.0F : 0.0F; });
     case Scalar::Float16:
-      return summarise_widened<uint16_t, float>(data, count, totals,
-                                                [](uint32_t b) HWY_ATTR { return widen_half(b); });
+      return use_widened<uint16_t, float>(data, count, use,
+                                          [](uint32_t b) HWY_ATTR { return widen_half(b); });
     case Scalar::BFloat16:
-      return summarise_widened<uint16_t, float>(
-          data, count, totals, [](uint32_t b) HWY_ATTR { return std::bit_cast<float>(b << 16); });
+      return use_widened<uint16_t, float>(
+          data, count, use, [](uint32_t b) HWY_ATTR { return std::bit_cast<float>(b << 16); });
     default:
       const float* table = float8_values(scalar).data();
-      return summarise_widened<uint8_t, float>(data, count, totals,
-                                               [table](uint8_t b) HWY_ATTR { return table[b]; });
+      return use_widened<uint8_t, float>(data, count, use,
+                                         [table](uint8_t b) HWY_ATTR { return table[b]; });
   }
+}
+
+void summarise(Scalar scalar, const void* data, size_t count, Totals& totals) {
+  with_floats(scalar, data, count,
+              [&](const auto* numbers) HWY_ATTR { summarise_floats(numbers, count, totals); });
+}
+
+template <class T>
+HWY_INLINE void sketch_one(T number, uint64_t index, SketchRows& rows) {
+  const uint64_t key = group_key(index / kSketchSize);
+  const size_t place = index % kSketchSize;
+  const float kept = std::abs(number) < kLargestSketched ? static_cast<float>(number) : 0;
+  rows.by_turn[turn_of(key)][place] += std::bit_cast<float>(
+      std::bit_cast<uint32_t>(kept) ^ static_cast<uint32_t>(key >> place << 31));
+}
+
+HWY_INLINE void sketch_group(const float* numbers, uint64_t group, SketchRows& rows) {
+  alignas(64) static constexpr uint32_t kBits[kSketchSize] = {
+      1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
+  const hn::CappedTag<float, kSketchSize> d;
+  const hn::RebindToUnsigned<decltype(d)> bits;
+  const uint64_t key = group_key(group);
+  float* row = rows.by_turn[turn_of(key)].data();
+  for (size_t i = 0; i < kSketchSize; i += hn::Lanes(d)) {
+    const auto v = hn::LoadU(d, numbers + i);
+    const auto kept = hn::IfThenElseZero(hn::Lt(hn::Abs(v), hn::Set(d, kLargestSketched)), v);
+    const auto negate =
+        hn::TestBit(hn::Set(bits, static_cast<uint32_t>(key)), hn::Load(bits, kBits + i));
+    const auto with_sign = hn::IfThenElse(hn::RebindMask(d, negate), hn::Neg(kept), kept);
+    hn::Store(hn::Add(hn::Load(d, row + i), with_sign), d, row + i);
+  }
+}
+
+template <class T>
+void sketch_floats(const T* data, size_t count, uint64_t index, uint64_t step, SketchRows& rows) {
+  for (size_t i = 0; i < count;) {
+    if constexpr (std::is_same_v<T, float>) {
+      for (; step == 1 && (index + i) % kSketchSize == 0 && i + kSketchSize <= count;
+           i += kSketchSize)
+        sketch_group(data + i, (index + i) / kSketchSize, rows);
+      if (i == count) return;
+    }
+    sketch_one(load_number<T>(data, i), index + i * step, rows);
+    ++i;
+  }
+}
+
+void sketch(Scalar scalar, const void* data, size_t count, uint64_t index, uint64_t step,
+            SketchRows& rows) {
+  with_floats(scalar, data, count, [&](const auto* numbers) HWY_ATTR {
+    sketch_floats(numbers, count, index, step, rows);
+  });
 }
 
 // Left to the compiler to vectorise: Highway 1.0 has no 64-bit multiplication below AVX-512.
@@ -218,19 +273,21 @@ std::span<const Kernels> supported_kernels() {
     __builtin_cpu_init();
     offer(__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
               __builtin_cpu_supports("avx512bw"),
-          {"AVX-512", HWY_CHOOSE_AVX3(summarise), HWY_CHOOSE_AVX3(hash)});
+          {"AVX-512", HWY_CHOOSE_AVX3(summarise), HWY_CHOOSE_AVX3(hash), HWY_CHOOSE_AVX3(sketch)});
     offer(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
               __builtin_cpu_supports("bmi2"),
-          {"AVX2", HWY_CHOOSE_AVX2(summarise), HWY_CHOOSE_AVX2(hash)});
+          {"AVX2", HWY_CHOOSE_AVX2(summarise), HWY_CHOOSE_AVX2(hash), HWY_CHOOSE_AVX2(sketch)});
     offer(__builtin_cpu_supports("sse4.2"),
-          {"SSE4", HWY_CHOOSE_SSE4(summarise), HWY_CHOOSE_SSE4(hash)});
+          {"SSE4", HWY_CHOOSE_SSE4(summarise), HWY_CHOOSE_SSE4(hash), HWY_CHOOSE_SSE4(sketch)});
 #elif defined(__aarch64__)
     const uint64_t features = getauxval(AT_HWCAP);
-    offer((features & HWCAP_SVE) != 0, {"SVE", HWY_CHOOSE_SVE(summarise), HWY_CHOOSE_SVE(hash)});
+    offer((features & HWCAP_SVE) != 0,
+          {"SVE", HWY_CHOOSE_SVE(summarise), HWY_CHOOSE_SVE(hash), HWY_CHOOSE_SVE(sketch)});
     offer((features & HWCAP_ASIMD) != 0,
-          {"NEON", HWY_CHOOSE_NEON(summarise), HWY_CHOOSE_NEON(hash)});
+          {"NEON", HWY_CHOOSE_NEON(summarise), HWY_CHOOSE_NEON(hash), HWY_CHOOSE_NEON(sketch)});
 #endif
-    offer(true, {"baseline", &HWY_STATIC_DISPATCH(summarise), &HWY_STATIC_DISPATCH(hash)});
+    offer(true, {"baseline", &HWY_STATIC_DISPATCH(summarise), &HWY_STATIC_DISPATCH(hash),
+                 &HWY_STATIC_DISPATCH(sketch)});
     return sets;
   }();
   return *supported;

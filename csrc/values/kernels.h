@@ -13,13 +13,16 @@ namespace simple_trace::values {
 // accurate.
 inline constexpr size_t kBlockSize = 2048;
 
-// The inner loops, compiled once for each instruction set. Both read adjacent numbers.
+// The inner loops, compiled once for each instruction set. All read adjacent numbers.
 struct Kernels {
   const char* name;
   // Adds at most kBlockSize numbers to `totals`.
   void (*summarise)(Scalar scalar, const void* data, size_t count, Totals& totals);
   // The hash of numbers whose logical indexes are `index`, `index + step`, ...
   uint64_t (*hash)(Scalar scalar, const void* data, size_t count, uint64_t index, uint64_t step);
+  // Adds at most kBlockSize such numbers to `rows`.
+  void (*sketch)(Scalar scalar, const void* data, size_t count, uint64_t index, uint64_t step,
+                 SketchRows& rows);
 };
 
 // The sets that this processor can run, fastest first.

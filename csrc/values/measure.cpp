@@ -51,10 +51,21 @@ void gather(const Pass& pass, int64_t begin, int64_t count, Bits* buffer) {
   if (pass.negated) negate(pass.scalar, buffer, count);
 }
 
+void add_turned(const SketchRows& rows, Sketch& sketch) {
+  std::array<float, 2 * kSketchSize> unwrapped{};
+  for (size_t turn = 0; turn < kSketchSize; ++turn) {
+    for (size_t place = 0; place < kSketchSize; ++place)
+      unwrapped[turn + place] += rows.by_turn[turn][place];
+  }
+  for (size_t i = 0; i < kSketchSize; ++i) sketch[i] += unwrapped[i] + unwrapped[i + kSketchSize];
+}
+
 template <class Bits>
 Totals measure_range(const Pass& pass, int64_t begin, int64_t end) {
   Totals totals;
   alignas(64) Bits buffer[kBlockSize];
+  SketchRows rows;
+  if (pass.wanted.sketch) rows = {};
   for (; begin < end; begin += kBlock) {
     const int64_t count = std::min(kBlock, end - begin);
     const char* block = reinterpret_cast<const char*>(buffer);
@@ -66,11 +77,14 @@ Totals measure_range(const Pass& pass, int64_t begin, int64_t end) {
     if (pass.wanted.summary) pass.kernels.summarise(pass.scalar, block, count, totals);
     if (!pass.wanted.hash) continue;
     pass.walk.for_each_run(begin, count, [&](const Walk::Run& run) {
-      totals.hash += pass.kernels.hash(pass.scalar, block, run.count, pass.first_index + run.index,
-                                       run.index_step);
+      const int64_t index = pass.first_index + run.index;
+      totals.hash += pass.kernels.hash(pass.scalar, block, run.count, index, run.index_step);
+      if (pass.wanted.sketch)
+        pass.kernels.sketch(pass.scalar, block, run.count, index, run.index_step, rows);
       block += run.count * sizeof(Bits);
     });
   }
+  if (pass.wanted.sketch) add_turned(rows, totals.sketch);
   return totals;
 }
 
@@ -139,7 +153,10 @@ Totals measure(const StridedView& view, Wanted wanted, ParallelFor parallel_for,
   // A summary reads repeated numbers once, a hash every time. Apart, asking for the hash cannot
   // change the summary's rounding.
   Totals totals = measure_once(view, {.summary = true}, parallel_for, kernels);
-  totals.hash = measure_once(view, {.hash = true}, parallel_for, kernels).hash;
+  const Totals every =
+      measure_once(view, {.hash = true, .sketch = wanted.sketch}, parallel_for, kernels);
+  totals.hash = every.hash;
+  totals.sketch = every.sketch;
   return totals;
 }
 

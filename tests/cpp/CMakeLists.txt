@@ -7,6 +7,7 @@ if(NOT Catch2_FOUND)
 endif()
 # The tests' own speed hardly matters, and Catch2 is slow to optimise.
 add_compile_options(-O0)
+add_compile_definitions(SIMPLE_TRACE_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 add_library(test_main OBJECT main.cpp)
 target_link_libraries(test_main PUBLIC Catch2::Catch2)
 target_include_directories(test_main PUBLIC .)
@@ -15,7 +16,6 @@ file(GLOB core_tests CONFIGURE_DEPENDS core/*.cpp)
 add_executable(core_tests ${core_tests})
 set_target_properties(core_tests PROPERTIES UNITY_BUILD ${SIMPLE_TRACE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(core_tests PRIVATE simple_trace_objects test_main)
-target_compile_definitions(core_tests PRIVATE SIMPLE_TRACE_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 add_test(NAME core COMMAND core_tests)
 
 # Built by tools/fuzz.sh.

@@ -308,3 +308,18 @@ def test_the_first_format_still_reads():
     expected = map(json.loads, (fixtures / "version1.jsonl").read_text().splitlines())
     for call, then in zip(st.load(fixtures / "version1.trace"), expected, strict=True):
         assert {key: call[key] for key in then} == then
+
+
+def test_a_file_that_is_rewritten_after_tracing_is_left_alone():
+    python("""
+        import concurrent.futures, pathlib, torch, torch_simple_trace as st
+
+        idle = concurrent.futures.ThreadPoolExecutor(1)
+        for number, contents in enumerate([b"", b"x" * 600_000]):
+            path = pathlib.Path(f"{number}.trace")
+            with st.simple_trace(output=path):
+                idle.submit(torch.ones, 2).result()
+            path.write_bytes(contents)
+            idle.submit(torch.ones, 2).result()  # only now does the thread close its block
+            assert path.read_bytes() == contents
+    """)

@@ -13,5 +13,7 @@ Action declare_show(CLI::App& command);
 Action declare_summary(CLI::App& command);
 Action declare_export(CLI::App& command);
 Action declare_nan(CLI::App& command);
+Action declare_diff(CLI::App& command);
+Action declare_report(CLI::App& command);
 
 }  // namespace simple_trace::cli

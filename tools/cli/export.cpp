@@ -2,6 +2,7 @@
 #include <memory>
 
 #include "commands.h"
+#include "output_file.h"
 #include "progress.h"
 #include "sinks/call_json.h"
 #include "sinks/perfetto.h"
@@ -19,10 +20,7 @@ struct ExportArguments {
 Status export_calls(const ExportArguments& arguments) {
   recording::Reader reader(arguments.path);
   const bool to_stdout = arguments.output == "-";
-  std::error_code absent;
-  if (std::filesystem::equivalent(arguments.path, arguments.output, absent)) {
-    throw std::runtime_error("that would overwrite the recording: give -o another name");
-  }
+  refuse_to_overwrite_a_recording(arguments.output);
   std::ofstream file;
   if (!to_stdout) file.open(arguments.output);
   std::ostream& out = to_stdout ? std::cout : file;

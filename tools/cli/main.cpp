@@ -18,6 +18,8 @@ constexpr Command kCommands[] = {
      declare_summary},
     {"export", "Write the calls as JSON Lines or as a Perfetto timeline", declare_export},
     {"nan", "Name the op that made a NaN or Inf that did harm", declare_nan},
+    {"diff", "Name the first op at which two runs, or two ranks, part", declare_diff},
+    {"report", "Show findings, norms and times as one HTML page", declare_report},
 };
 
 Status run(int argc, char** argv) {

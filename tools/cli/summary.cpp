@@ -6,7 +6,6 @@
 #include "analysis/run_summary.h"
 #include "commands.h"
 #include "progress.h"
-#include "sinks/call_report.h"
 #include "sinks/value_text.h"
 
 namespace simple_trace::cli {
@@ -19,14 +18,6 @@ struct SummaryArguments {
   std::string by = "op";
   size_t top = 30;
 };
-
-void print_incident(std::string_view heading, const RunSummary::Incident& incident) {
-  const Call& call = incident.innermost;
-  std::string text = fmt::format("{}: {}\n", heading, op_title(call, incident.outermost));
-  if (call.raised) text += report_field("error", call.message());
-  text += place_fields(call) + input_fields(call);
-  std::cout << text << '\n';
-}
 
 void print_table(const RunSummary& summary, const SummaryArguments& arguments, bool timed) {
   const auto time = [timed](uint64_t nanoseconds) {
@@ -69,11 +60,13 @@ Status summarise(const SummaryArguments& arguments) {
     }
   }
   for (const auto& error : summary.latest_errors) {
-    print_incident(&error == &summary.latest_errors.front() ? "Raised" : "Raised earlier", error);
+    std::cout << error.text(&error == &summary.latest_errors.front() ? "Raised" : "Raised earlier")
+              << '\n';
   }
   if (summary.errors > summary.latest_errors.size())
     std::cout << summary.errors << " ops raised in all.\n\n";
-  for (const auto& incident : summary.unfinished) print_incident("Never returned", incident);
+  for (const auto& incident : summary.unfinished)
+    std::cout << incident.text("Never returned") << '\n';
 
   std::cout << summary.calls << " ops";
   if (const auto steps = summary.steps) {

@@ -92,6 +92,7 @@ def _describe_the_stack(graph: Any) -> None:
             "run_backward_code": graph._engine_run_backward.__code__,
             "children_attribute": "_modules",
             "checkpoint_file": str(torch_folder / "utils" / "checkpoint.py"),
+            "printing_file": str(torch_folder / "_tensor_str.py"),
             "standard_library": f"{Path(contextlib.__file__).parent}/",
             "hidden_files": [
                 f"{torch_folder}/",

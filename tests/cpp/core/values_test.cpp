@@ -66,8 +66,26 @@ std::vector<uint64_t> logical_bits(const StridedView& view) {
   return all;
 }
 
+void check_sketch(const StridedView& view, const Kernels& kernels,
+                  const std::vector<uint64_t>& all) {
+  std::array<double, kSketchSize> expected{};
+  double magnitude = 0;
+  for (size_t i = 0; i < all.size(); ++i) {
+    const double value = value_of(view.scalar, all[i]);
+    if (!(std::abs(value) < kLargestSketched)) continue;
+    const uint64_t key = group_key(i / kSketchSize);
+    expected[(i + turn_of(key)) % kSketchSize] +=
+        (key >> i % kSketchSize & 1) != 0 ? -value : value;
+    magnitude += std::abs(value);
+  }
+  const Sketch sketch = measure(view, {true, true, true}, nullptr, kernels).sketch;
+  for (size_t i = 0; i < kSketchSize; ++i)
+    REQUIRE(std::abs(sketch[i] - expected[i]) <= 1e-5 * magnitude + 1e-37);
+}
+
 void check_against_reference(const StridedView& view, const Kernels& kernels) {
   const std::vector<uint64_t> all = logical_bits(view);
+  check_sketch(view, kernels, all);
   Summary expected{.min = INFINITY, .max = -INFINITY};
   uint64_t hash = 0;
   std::vector<double> finite;

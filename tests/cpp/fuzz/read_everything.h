@@ -2,6 +2,8 @@
 
 #include <sstream>
 
+#include "analysis/diff/compare.h"
+#include "analysis/diff/diff_report.h"
 #include "analysis/nan_report.h"
 #include "analysis/run_summary.h"
 #include "recording/calls_in_order.h"
@@ -41,8 +43,16 @@ inline size_t read_everything(const std::filesystem::path& path) {
       call_json_text(whole->call, whole->returned);
       timeline.add(*whole);
     }
+
+    const std::filesystem::path other = SIMPLE_TRACE_FIXTURES "/version1.trace";
+    recording::Reader left(path);
+    recording::Reader right(other);
+    const analysis::diff::DiffReport report(analysis::diff::compare(left, right, 0, [] {}), path,
+                                            other, 0);
+    (void)report.text();
+    (void)report.json();
   } catch (const recording::Refusal&) {
-    return 0;
+    return events;
   }
   return events;
 }

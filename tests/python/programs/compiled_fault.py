@@ -1,4 +1,4 @@
-"""Trains a compiled model. With an argument, its second layer takes the log of a negative number."""
+"""Trains a compiled model. With an argument, it takes the log of a negative number."""
 
 import sys
 

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "analysis/diff/difference.h"
+#include "analysis/diff/tolerance.h"
+
+namespace simple_trace::analysis::diff {
+
+// What is known of a value, or else of the storage that it looks into.
+const History& history_of(const Datum& datum);
+
+// Why a pair's results differ, given that they inherit no earlier difference.
+Difference find_cause(const Node& a, const Node& b, Tolerance tolerance);
+
+// What a call that only one run made has done to the value that it was given, if anything.
+std::shared_ptr<const Change> change_by(const Node& node, const Node::Result& result,
+                                        Tolerance tolerance);
+
+}  // namespace simple_trace::analysis::diff

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "recording/excerpts.h"
+
+// A run as the diff sees it: a graph of the calls that compute, and the values between them.
+namespace simple_trace::analysis::diff {
+
+using recording::CallId;
+
+// The best that both recordings hold.
+enum class Evidence : uint8_t { Ops, Structure, Summaries, Hashes };
+
+struct Datum;
+struct Lead;
+using DatumPtr = std::shared_ptr<Datum>;
+
+// A call that only one run made, and that changed a value.
+struct Change {
+  CallId call;
+  bool in_place = false;
+  bool mild = false;  // a view or a cast, which a later change takes the blame from
+  DatumPtr before;    // the last value that the runs shared
+};
+
+// What has become known of a value, once the call that made it was compared.
+struct History {
+  std::vector<std::shared_ptr<Lead>> leads;  // the earlier differences that it stems from
+  std::shared_ptr<const Change> change;
+};
+
+// The value of a tensor or a number at one time.
+struct Datum {
+  enum class Source : uint8_t { Outside, Computed, Received };
+
+  uint64_t fingerprint = 0;
+  bool known = false;  // otherwise unequal fingerprints prove nothing
+  bool floating = false;
+  bool trainable = false;
+  bool uninitialised = false;  // in part, perhaps
+  Source source = Source::Outside;
+  int64_t size = 0;
+  // Of the counts of NaN and Inf, and of the norm, where there is a summary.
+  uint64_t non_finite = 0;
+  double norm = -1;
+  std::optional<values::Sketch> sketch;
+  DatumPtr whole;  // for a view, the storage's contents
+  History history;
+};
+
+struct Node {
+  struct Result {
+    DatumPtr datum;
+    bool in_place = false;
+    DatumPtr replaced{};  // the storage's contents before a write
+    DatumPtr contents{};  // and after it, if the write was to a part
+  };
+
+  CallId id;
+  const Op* op = nullptr;
+  const Site* site = nullptr;
+  int64_t step = 0;
+  Phase phase = Phase::Unknown;
+  bool reads = false;      // it hands values to the program, or raises
+  bool has_twin = false;   // the other run has the same op with the same results nearby
+  uint64_t name = 0;       // of the op, the same for its overloads and its in-place form
+  uint64_t arguments = 0;  // those that are no tensors
+  uint64_t shapes = 0;
+  uint64_t values = 0;
+  std::vector<DatumPtr> inputs;
+  std::vector<Result> results;
+
+  [[nodiscard]] bool is_view() const {
+    return op->is(Op::kView) && !op->is(Op::kBringsData) && !reads;
+  }
+};
+
+constexpr uint64_t combine(uint64_t hash, uint64_t word) {
+  return values::mix(hash + values::kPositionStep) ^ word;
+}
+
+}  // namespace simple_trace::analysis::diff

@@ -1,0 +1,200 @@
+#include "analysis/diff/node_stream.h"
+
+#include <algorithm>
+#include <bit>
+#include <functional>
+
+#include "analysis/nan_cause.h"
+
+namespace simple_trace::analysis::diff {
+namespace {
+
+using Kind = Value::Kind;
+using recording::ReadEvent;
+
+uint64_t hash_of(std::string_view text) {
+  return std::hash<std::string_view>{}(text);
+}
+
+uint64_t hash_of(const Value& value) {
+  switch (value.kind) {
+    case Kind::Float: return std::bit_cast<uint64_t>(value.real);
+    // 2 and 2.0 are the same argument.
+    case Kind::Int: return std::bit_cast<uint64_t>(static_cast<double>(value.integer));
+    case Kind::Bool:
+    case Kind::List: return value.integer;
+    case Kind::Word:
+    case Kind::String: return hash_of(value.text);
+    default: return static_cast<uint64_t>(value.kind);
+  }
+}
+
+DatumPtr number_datum(const Value& value) {
+  const double number = value.kind == Kind::Float ? value.real : static_cast<double>(value.integer);
+  auto datum = std::make_shared<Datum>();
+  datum->fingerprint = hash_of(value);
+  datum->known = true;
+  datum->size = 1;
+  datum->source = Datum::Source::Computed;
+  if (std::abs(number) < values::kLargestSketched) datum->sketch = {static_cast<float>(number)};
+  return datum;
+}
+
+// numpy() and tolist() end with resolve_neg.
+bool hands_values_over(const Call& call) {
+  if (!call.op->is(Op::kExamines)) return false;
+  const std::string_view name = plain_name(*call.op);
+  return name == "local_scalar_dense" || (name == "resolve_neg" && call.depth == 0);
+}
+
+void seal(Node& node) {
+  for (const Node::Result& result : node.results)
+    node.values = combine(node.values, result.datum->fingerprint);
+}
+
+}  // namespace
+
+std::optional<Node> NodeStream::next() {
+  while (const ReadEvent* event = reader_.next()) {
+    const Call& call = *event->call;
+    if (event->stream >= threads_.size()) threads_.resize(event->stream + 1);
+    Thread& thread = threads_[event->stream];
+    if (thread.kernel_depth != 0 && call.depth >= thread.kernel_depth) continue;
+    const bool begins = event->kind == ReadEvent::Kind::CallInto;
+    thread.kernel_depth = begins && call.op->is(Op::kTorchKernel) ? call.depth + 1 : 0;
+    if (event->kind != ReadEvent::Kind::StepOut || call.op->is(Op::kNote)) continue;
+    // A collective answers for what its backend's threads do, in whatever order.
+    const bool has_line = !call.where.site->file.empty();
+    python_runs_collectives_ |= has_line && call.op->is(Op::kCollective);
+    if (python_runs_collectives_ && !has_line && call.where.phase == Phase::Forward) continue;
+
+    const bool prints = call.where.label.text() == kPrintingLabel;
+    if (!prints && !thread.printed.empty()) thread.printed.clear();
+    if (std::optional<Node> node = prints ? printing(thread, call) : node_of(thread, call)) {
+      thread.newest_node = call.index;
+      seal(*node);
+      return node;
+    }
+  }
+  return std::nullopt;
+}
+
+// Which ops it takes to print a tensor depends on its values, so they count as one reading of it.
+std::optional<Node> NodeStream::printing(Thread& thread, const Call& call) {
+  if (call.depth > 0) return std::nullopt;
+  const auto* tensor = std::ranges::find(call.arguments, Kind::Tensor, &Value::kind);
+  const bool is_next =
+      tensor != call.arguments.end() && thread.printed.insert(tensor->tensor.storage).second;
+  for (const Value& result : call.results) {
+    if (result.kind == Kind::Tensor && thread.printed.insert(result.tensor.storage).second)
+      storages_.forget(result.tensor);
+  }
+  if (!is_next) return std::nullopt;
+  Node node = begin_node(call);
+  node.reads = true;
+  node.name = hash_of(kPrintingLabel);
+  node.arguments = 0;
+  node.inputs.resize(1, storages_.read(tensor->tensor));
+  node.results.push_back({std::make_shared<Datum>(*node.inputs[0])});
+  return node;
+}
+
+std::optional<Node> NodeStream::node_of(Thread& thread, const Call& call) {
+  const Op& op = *call.op;
+  const bool raises_first =
+      call.raised && (thread.newest_node <= call.index || op.is(Op::kTorchKernel));
+  if (call.raised && !raises_first) return std::nullopt;
+  const bool is_view = op.is(Op::kView) && !op.is(Op::kBringsData);
+  if (is_view && !call.arguments.empty() && call.arguments[0].kind == Kind::Tensor)
+    storages_.note_base(call.arguments[0].tensor);
+  if (!call.raised && (op.is(Op::kAllocation) || (is_view && call.depth > 0))) {
+    for (const Value& result : call.results) {
+      if (result.kind != Kind::Tensor || result.tensor.storage == 0) continue;
+      if (op.is(Op::kAllocation)) {
+        storages_.note_allocation(result.tensor);
+      } else if (evidence_ > Evidence::Structure && result.tensor.has_figures()) {
+        storages_.note_view(result.tensor, 0, /*is_node=*/false);
+      }
+    }
+    return std::nullopt;
+  }
+  if (!call.raised && !op.is(Op::kView) &&
+      (op.is(Op::kDelegates) || passes_results_on(thread, call)))
+    return std::nullopt;
+
+  Node node = begin_node(call);
+  node.reads = call.raised || hands_values_over(call);
+  if (call.raised) {
+    node.results.push_back({number_datum({.kind = Kind::Word, .text = "raised"})});
+    node.results[0].datum->sketch.reset();
+    node.results[0].datum->size = -1;
+  } else {
+    add_results(node, call);
+  }
+  if (node.results.empty() && evidence_ != Evidence::Ops) return std::nullopt;
+  return node;
+}
+
+// A custom op whose results were made by the ops inside it.
+bool NodeStream::passes_results_on(const Thread& thread, const Call& call) const {
+  return !call.op->is(Op::kTorchKernel) && thread.newest_node > call.index &&
+         std::ranges::all_of(call.results, [&](const Value& result) {
+           return result.kind != Kind::Tensor || evidence_ <= Evidence::Structure ||
+                  !result.tensor.has_figures() ||
+                  storages_.holds(result.tensor, *storages_.describe(result.tensor, 0));
+         });
+}
+
+Node NodeStream::begin_node(const Call& call) {
+  Node node;
+  node.id = CallId::of(call);
+  node.op = call.op;
+  node.site = call.where.site;
+  node.step = call.where.step;
+  node.phase = call.where.phase;
+  node.name = hash_of(plain_name(*call.op));
+  for (const Value& argument : call.arguments) {
+    const bool is_tensor = argument.kind == Kind::Tensor;
+    if (call.op->is(Op::kBringsData)) break;
+    if (is_tensor && argument.tensor.written && call.op->is(Op::kOverwrites)) {
+      if (argument.tensor.is_new) storages_.note_allocation(argument.tensor);
+      continue;
+    }
+    if (is_tensor) node.inputs.push_back(storages_.read(argument.tensor));
+    // A fused kernel's strings are its source lines.
+    if (argument.kind != Kind::String || !call.op->is(Op::kCompiled))
+      node.arguments = combine(node.arguments, hash_of(argument));
+  }
+  return node;
+}
+
+void NodeStream::add_results(Node& node, const Call& call) {
+  const Op& op = *call.op;
+  uint64_t derived = combine(node.name, node.arguments);
+  for (const DatumPtr& input : node.inputs) derived = combine(derived, input->fingerprint);
+  if (const std::string_view name = plain_name(op); name == "clone" && !node.inputs.empty())
+    derived = node.inputs[0]->fingerprint;
+
+  for (const Value& result : call.results) {
+    if (result.kind == Kind::Float || result.kind == Kind::Int || result.kind == Kind::Bool) {
+      node.results.push_back({number_datum(result)});
+    }
+    if (result.kind != Kind::Tensor) continue;
+    const TensorInfo& tensor = result.tensor;
+    for (const int64_t extent : tensor.shape) node.shapes = combine(node.shapes, extent);
+    if (op.is(Op::kView) && !op.is(Op::kBringsData)) {
+      node.results.push_back({storages_.note_view(tensor, derived, /*is_node=*/true)});
+    } else {
+      DatumPtr datum = storages_.describe(tensor, derived);
+      datum->source = op.is(Op::kBringsData)   ? Datum::Source::Outside
+                      : op.is(Op::kCollective) ? Datum::Source::Received
+                                               : Datum::Source::Computed;
+      node.results.push_back(
+          storages_.write(tensor, std::move(datum), tensor.written && !op.is(Op::kOverwrites)));
+    }
+    derived = combine(derived, 1);
+  }
+  if (evidence_ == Evidence::Ops) node.values = node.name;
+}
+
+}  // namespace simple_trace::analysis::diff

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "analysis/diff/storages.h"
+#include "recording/reader.h"
+
+namespace simple_trace::analysis::diff {
+
+// Reads a recording as nodes: kernels, top-level views, and the program's readings of values.
+// Composites are looked into, and kernels are not.
+class NodeStream {
+ public:
+  NodeStream(recording::Reader& reader, Evidence evidence)
+      : reader_(reader), evidence_(evidence), storages_(evidence) {}
+
+  std::optional<Node> next();
+
+ private:
+  struct Thread {
+    uint32_t kernel_depth = 0;  // ops this deep or deeper are a kernel's own business; 0 for none
+    uint64_t newest_node = 0;
+    std::unordered_set<uint64_t> printed;  // the storages that the current print has used
+  };
+
+  std::optional<Node> node_of(Thread& thread, const Call& call);
+  std::optional<Node> printing(Thread& thread, const Call& call);
+  Node begin_node(const Call& call);
+  void add_results(Node& node, const Call& call);
+  [[nodiscard]] bool passes_results_on(const Thread& thread, const Call& call) const;
+
+  recording::Reader& reader_;
+  Evidence evidence_;
+  Storages storages_;
+  std::vector<Thread> threads_;
+  bool python_runs_collectives_ = false;
+};
+
+}  // namespace simple_trace::analysis::diff

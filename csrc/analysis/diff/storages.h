@@ -1,0 +1,46 @@
+#pragma once
+
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "analysis/diff/node.h"
+
+namespace simple_trace::analysis::diff {
+
+// Remembers what each storage of one run holds, so that an op's inputs have values too.
+class Storages {
+ public:
+  explicit Storages(Evidence evidence) : evidence_(evidence) {}
+
+  // `derived` stands in for the values where the recordings have none.
+  [[nodiscard]] DatumPtr describe(const TensorInfo& tensor, uint64_t derived) const;
+  DatumPtr read(const TensorInfo& tensor);
+  // Returns the view's value, which is one of its own if the view is a node.
+  DatumPtr note_view(const TensorInfo& tensor, uint64_t derived, bool is_node);
+  void note_base(const TensorInfo& tensor);
+  void note_allocation(const TensorInfo& tensor);
+  // `reads_it` is false for an op that only overwrites.
+  Node::Result write(const TensorInfo& tensor, DatumPtr datum, bool reads_it);
+  [[nodiscard]] bool holds(const TensorInfo& tensor, const Datum& datum) const;
+  void forget(const TensorInfo& tensor) { storages_.erase(tensor.storage); }
+
+ private:
+  struct Storage {
+    DatumPtr contents{};
+    std::vector<std::pair<uint64_t, DatumPtr>> views{};  // by layout, since the last write
+    int64_t unwritten = 0;                               // about how many elements still are
+    bool trainable = false;
+
+    [[nodiscard]] DatumPtr find(uint64_t layout) const;
+  };
+
+  Storage& storage_of(const TensorInfo& tensor);
+  static void look_into(const Storage& storage, Datum& datum);
+  static void remember(Storage& storage, const TensorInfo& tensor, const DatumPtr& datum);
+
+  Evidence evidence_;
+  std::unordered_map<uint64_t, Storage> storages_;
+};
+
+}  // namespace simple_trace::analysis::diff

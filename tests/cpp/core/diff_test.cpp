@@ -1,0 +1,95 @@
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "analysis/diff/alignment.h"
+#include "catch.h"
+#include "values/measure.h"
+
+namespace simple_trace::analysis::diff {
+namespace {
+
+Datum datum_of(const std::vector<float>& numbers) {
+  const std::array sizes{std::ssize(numbers)};
+  const std::array strides{int64_t{1}};
+  constexpr values::Wanted kAll{true, true, true};
+  const values::Figures figures =
+      measure({numbers.data(), values::Scalar::Float32, sizes, strides}, kAll).figures(kAll);
+  Datum datum;
+  datum.fingerprint = figures.hash.value();
+  datum.known = true;
+  datum.size = sizes[0];
+  datum.norm = figures.summary.value().norm;
+  datum.sketch = figures.sketch;
+  return datum;
+}
+
+TEST_CASE("The estimated distance is within the stated error, whatever the difference looks like") {
+  // Noise, a shift of all, one column of 64, one row, a single number, and every other sign.
+  const int pattern = GENERATE(range(0, 6));
+  std::mt19937 random(pattern);
+  std::normal_distribution<float> normal;
+  std::vector<double> ratios;
+  for (int trial = 0; trial < 200; ++trial) {
+    std::vector<float> a(size_t{64} * (20 + trial));
+    std::ranges::generate(a, [&] { return normal(random); });
+    std::vector<float> b = a;
+    const size_t chosen = random() % 20;
+    double squares = 0;
+    for (size_t i = 0; i < a.size(); ++i) {
+      const std::array<bool, 6> applies{true,        true,      i % 64 == chosen, i / 64 == chosen,
+                                        i == chosen, i % 2 == 0};
+      const float change = pattern == 0 ? normal(random) / 100 : pattern == 5 ? -2 * a[i] : 0.01F;
+      b[i] += applies[pattern] ? change : 0;
+      squares += std::pow(b[i] - a[i], 2);
+    }
+    const Datum left = datum_of(a);
+    const Datum right = datum_of(b);
+    ratios.push_back(distance(left, right).value() * std::max(left.norm, right.norm) /
+                     std::sqrt(squares));
+  }
+  const auto within = [&](double low, double high) {
+    return std::ranges::count_if(ratios, [&](double ratio) { return ratio > low && ratio < high; });
+  };
+  CHECK(within(0.8, 1.2) >= 130);
+  CHECK(within(0.5, 1.6) >= 197);
+}
+
+Node node_of(uint64_t name, uint64_t values) {
+  Node node;
+  node.op = &Op::intern(Symbol("aten::op"), Symbol("CPU"), 0);
+  node.site = &kUnknownSite;
+  node.name = node.shapes = name;
+  node.values = values;
+  node.results.push_back({std::make_shared<Datum>()});
+  Datum& datum = *node.results[0].datum;
+  datum.fingerprint = values;
+  datum.known = true;
+  datum.size = static_cast<int64_t>(name);
+  return node;
+}
+
+TEST_CASE("Runs are aligned across insertions, whether or not their values still agree") {
+  const bool diverged = GENERATE(false, true);
+  std::mt19937_64 random(0);
+  Window a;
+  Window b;
+  std::vector<std::pair<size_t, size_t>> expected;
+  for (int i = 0; i < 1500; ++i) {
+    for (Window* side : {&a, &b}) {
+      const size_t extra = random() % 500 == 0 ? 300 : random() % 20 == 0 ? 2 : 0;
+      for (size_t n = 0; n < extra; ++n) side->push_back(node_of(side == &a ? 100 : 200, random()));
+    }
+    const uint64_t name = 2 + random() % 20;
+    const uint64_t values = random();
+    expected.emplace_back(a.size(), b.size());
+    a.push_back(node_of(name, values));
+    b.push_back(node_of(name, values + (diverged && i > 100 ? 1 : 0)));
+  }
+  std::vector<std::pair<size_t, size_t>> found;
+  for (const Match& match : align(a, b, {}, /*at_end=*/true)) found.emplace_back(match.a, match.b);
+  CHECK(found == expected);
+}
+
+}  // namespace
+}  // namespace simple_trace::analysis::diff
