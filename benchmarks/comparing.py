@@ -1,7 +1,7 @@
 """Prints, as JSON, how `simple-trace diff` and `report` cope with long recordings.
 
-It does so for a tenth of the ops, and then for all. The second run parts from the first at its first
-step and has extra ops in every step, so the diff must align all of it with no equal hashes to help.
+It does so for a tenth of the ops, and then for all. The second run parts from the first at once,
+and has extra ops in every step, so the diff must align all of it with no equal hashes to help.
 """
 
 import argparse

@@ -129,7 +129,10 @@ NB_MODULE(_native, module) {
   });
   module.def("hold_key_down", [](bool down) { return st::capture.load()->hold_key_down(down); });
   module.def("rank", st::process::rank);
-  module.def("set_rank", st::process::set_rank);
+  module.def("set_rank", [](int rank) {
+    st::process::set_rank(rank);
+    st::rest_or_wake();
+  });
   module.def("report", [](const nb::bytes& text) { st::report({text.c_str(), text.size()}); });
   module.def("stop_using_interpreter", st::python::stop_using_interpreter);
   module.def("owners_variable", [] {

@@ -85,6 +85,7 @@ bool locate(ThreadCalls& thread, Frame& frame, const Lane& lane,
   } else {
     frame.call.where = frame.parent->call.where;
   }
+  if (frame.call.where.step > session.step_range.last) rest_or_wake();
   return session.step_range.contains(frame.call.where.step);
 }
 

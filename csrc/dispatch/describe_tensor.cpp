@@ -106,7 +106,7 @@ void TensorDescriber::describe(const at::Tensor& tensor, TensorInfo& out) {
   out.dtype = dtype_name(dtype.isScalarType() ? dtype.toScalarType() : c10::ScalarType::Undefined);
   if (const c10::Device device = own_device(tensor); device != last_device_) {
     last_device_ = device;
-    last_device_name_ = symbol(device.str());
+    last_device_name_ = symbols_.of(device.str());
   }
   out.device = last_device_name_;
   out.figures.clear();
@@ -150,18 +150,13 @@ Symbol TensorDescriber::form_of(const at::Tensor& tensor) {
   if (impl.key_set().has(Python)) {
     const Host* hooks = host;
     const void* object = impl.pyobj_slot()->load_pyobj();
-    return symbol(hooks != nullptr && object != nullptr ? hooks->class_name(object) : "subclass");
+    return symbols_.of(hooks != nullptr && object != nullptr ? hooks->class_name(object)
+                                                             : "subclass");
   }
   for (const auto& [key, form] : kForms) {
-    if (impl.key_set().has(key)) return symbol(form);
+    if (impl.key_set().has(key)) return symbols_.of(form);
   }
   return impl.layout() == c10::kStrided ? Symbol() : layout_name(impl.layout());
-}
-
-Symbol TensorDescriber::symbol(std::string_view text) {
-  if (const auto found = symbols_.find(text); found != symbols_.end()) return found->second;
-  const Symbol made(text);
-  return symbols_[made.text()] = made;
 }
 
 }  // namespace simple_trace::dispatch

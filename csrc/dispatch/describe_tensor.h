@@ -2,8 +2,6 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <unordered_map>
-
 #include "trace/event.h"
 
 namespace simple_trace::dispatch {
@@ -25,11 +23,10 @@ class TensorDescriber {
 
  private:
   Symbol form_of(const at::Tensor& tensor);
-  Symbol symbol(std::string_view text);
 
   c10::Device last_device_{c10::kCPU};
   Symbol last_device_name_{"cpu"};
-  std::unordered_map<std::string_view, Symbol> symbols_;
+  SymbolCache symbols_;
 };
 
 }  // namespace simple_trace::dispatch

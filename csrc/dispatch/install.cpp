@@ -19,15 +19,15 @@ namespace {
 
 bool owns_key = false;
 
-void set_active(bool active) {
+void set_active(bool follows_steps, bool intercepts) {
   if (!owns_key) {
-    if (!active) return;
+    if (!follows_steps) return;
     throw std::runtime_error(c10::str("another library holds the dispatch key ", kKey,
                                       "; run without it, or without a second copy of this tracer"));
   }
-  set_net(active);
-  follow_labels(active);
-  include_key(active && !key_held_down);
+  set_net(intercepts);
+  follow_labels(follows_steps);
+  include_key(intercepts && !key_held_down);
 }
 
 bool hold_key_down(bool down) {

@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <memory>
-#include <unordered_map>
 #include <vector>
 
 #include "dispatch/global_callback.h"
@@ -23,7 +22,7 @@ struct Label {
 
 struct ThreadLabels {
   std::vector<std::shared_ptr<Label>> open;
-  std::unordered_map<std::string_view, Symbol> symbols;
+  SymbolCache symbols;
 
   Labels current() {
     while (!open.empty() && open.back()->ended) open.pop_back();
@@ -31,10 +30,8 @@ struct ThreadLabels {
   }
 
   Symbol symbol(std::string_view text) {
-    if (const auto found = symbols.find(text); found != symbols.end()) return found->second;
-    if (symbols.size() == kMaxDistinctLabels) return Symbol("(too many labels)");
-    const Symbol made(text);
-    return symbols[made.text()] = made;
+    const bool fits = symbols.size() < kMaxDistinctLabels || symbols.contains(text);
+    return symbols.of(fits ? text : "(too many labels)");
   }
 };
 

@@ -79,7 +79,10 @@ Where Locator::locate(const Schema& schema, c10::ArrayRef<c10::IValue> arguments
       where.phase = Phase::Optimizer;
     }
     if (steps->counts_module_calls()) count_module_calls(stack.outermost_call, steps);
-    if (schema.name.text() == "aten::_amp_update_scale_") steps->scaler_updated();
+    if (const std::string_view name = schema.name.text(); name.starts_with("aten::_amp_")) {
+      steps->note_scaler();
+      if (name == "aten::_amp_update_scale_") steps->scaler_updated();
+    }
   }
   where.step = steps->current();
   // A custom autograd function takes its number before its first op runs, so that op claims it too.

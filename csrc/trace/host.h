@@ -50,8 +50,8 @@ extern std::atomic<const Host*> host;
 
 // Set by the dispatch layer when it is loaded.
 struct Capture {
-  // Starts or stops intercepting ops. Throws if that is impossible.
-  void (*set_active)(bool active);
+  // Starts or stops following steps, and intercepting ops. Throws if that is impossible.
+  void (*set_active)(bool follows_steps, bool intercepts);
   // Marks the calling thread, and the work it launches, for `this_thread`. Returns the mark.
   uint64_t (*mark_thread)();
   // Keeps the dispatch key off the calling thread, or lets it back on. Returns the old setting.

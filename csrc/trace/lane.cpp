@@ -27,7 +27,8 @@ struct ThreadLanes {
     if (std::exchange(forks, process::forks) != process::forks) positions.clear();
     std::shared_ptr<Session> session = active_session();
     const ThreadId thread{getpid(), gettid(), process::rank()};
-    if (!session || !session->signal.on() || !includes_rank(session->options, thread.rank)) {
+    if (!session || !session->signal.on() || session->resting ||
+        !includes_rank(session->options, thread.rank)) {
       lane = nullptr;
     } else if (!lane || &lane->session() != session.get() || lane->thread() != thread) {
       auto& position = positions[&session->destination];

@@ -6,6 +6,7 @@
 
 #include "analysis/nan_watch.h"
 #include "sinks/line_writer.h"
+#include "trace/filter.h"
 #include "trace/host.h"
 #include "trace/options.h"
 
@@ -42,6 +43,12 @@ Session::Session(const Options& given, bool observed)
   // Asked now, since Python cannot be called under the lock that open() needs.
   const auto console = details.printed ? destination.console() : std::nullopt;
   console_descriptor_ = console ? console_descriptor(*console) : -1;
+}
+
+bool Session::may_rest() const {
+  if (!includes_rank(options, process::rank())) return true;
+  const int64_t step = steps->current();
+  return step > step_range.last || (step < step_range.first && steps->counts_without_ops());
 }
 
 Session::Sinks Session::open(const ThreadId& thread) {

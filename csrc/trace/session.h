@@ -37,6 +37,11 @@ class Session {
   const std::shared_ptr<Steps> steps;
 
   std::atomic<bool> failed{false};
+  // It intercepts no op, and so costs nothing for each. Changed under process::mutex().
+  std::atomic<bool> resting{false};
+
+  // Whether no op is wanted now, and none is needed to learn when one will be.
+  [[nodiscard]] bool may_rest() const;
 
   // Where one thread's events go. Either may be null.
   struct Sinks {

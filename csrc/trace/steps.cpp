@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "trace/process.h"
+#include "trace/switchboard.h"
 
 namespace simple_trace {
 namespace {
@@ -18,6 +19,7 @@ std::atomic<int64_t> step_set_by_hand{kNotSet};
 void step(int64_t number) {
   if (number < 0) throw std::invalid_argument("steps count from 0, so give no negative number");
   step_set_by_hand = number;
+  rest_or_wake();
 }
 
 int64_t Steps::current() const {
@@ -30,12 +32,18 @@ bool Steps::counts_module_calls() const {
          step_set_by_hand.load(std::memory_order_relaxed) == kNotSet;
 }
 
+bool Steps::counts_without_ops() const {
+  return step_set_by_hand != kNotSet || (has_optimizer_ && !has_scaler_);
+}
+
 void Steps::optimizer_stepped(const Watched& optimizer) {
   const std::lock_guard lock(process::mutex());
   if (!optimizer_.alive()) optimizer_ = optimizer;
   if (optimizer_ != optimizer) return;
+  has_optimizer_ = true;
   stepped_since_scaler_ = true;
   ++count_;
+  rest_or_wake();
 }
 
 void Steps::scaler_updated() {

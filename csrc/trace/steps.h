@@ -17,6 +17,9 @@ class Steps {
     if (!training_.load(std::memory_order_relaxed)) training_ = true;
   }
   [[nodiscard]] bool counts_module_calls() const;
+  // Whether an optimizer or the program ends the steps, with no loss scaler to skip one.
+  [[nodiscard]] bool counts_without_ops() const;
+  void note_scaler() { has_scaler_ = true; }
   void module_returned_without_grad() { ++count_; }
   // Only the first optimizer counts, for as long as it lives.
   void optimizer_stepped(const Watched& optimizer);
@@ -27,6 +30,8 @@ class Steps {
   std::atomic<int64_t> count_{0};
   std::atomic<bool> training_{false};
   std::atomic<bool> stepped_since_scaler_{false};
+  std::atomic<bool> has_optimizer_{false};
+  std::atomic<bool> has_scaler_{false};
   Watched optimizer_;
 };
 

@@ -40,8 +40,10 @@ void decide(uint64_t id, const Change& change) {
     change(decisions());
     ++process::generation;
     session = active_session();
+    if (session) session->resting = session->may_rest();
     try {
-      if (const Capture* hooks = capture) hooks->set_active(session != nullptr);
+      if (const Capture* hooks = capture)
+        hooks->set_active(session != nullptr, session && !session->resting);
     } catch (const std::exception& error) {
       failure = error.what();
     }
@@ -77,6 +79,15 @@ void stop_after_failure(Session& session, std::string_view reason) {
   if (session.failed.exchange(true)) return;
   drop_decision(new_decision_id());
   report(fmt::format("tracing stopped: {}", first_line(reason)));
+}
+
+void rest_or_wake() {
+  const std::lock_guard lock(process::mutex());
+  const auto session = active_session();
+  if (!session || session->resting == session->may_rest()) return;
+  session->resting = !session->resting;
+  ++process::generation;
+  if (const Capture* hooks = capture) hooks->set_active(true, !session->resting);
 }
 
 void flush_active_session() {

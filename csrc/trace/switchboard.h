@@ -15,6 +15,9 @@ std::shared_ptr<Session> active_session();
 uint64_t begin_guard(std::shared_ptr<Session> session);
 void end_guard(uint64_t id);
 
+// Call it when the step or the rank has changed. See Session::resting.
+void rest_or_wake();
+
 // See Session::flush().
 void flush_active_session();
 

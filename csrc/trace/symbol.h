@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 
 namespace simple_trace {
 
@@ -28,6 +29,21 @@ class Symbol {
   };
 
   const Entry* entry_ = nullptr;
+};
+
+// One thread's way to the symbols of texts that it meets again and again.
+class SymbolCache {
+ public:
+  Symbol of(std::string_view text) {
+    if (const auto found = symbols_.find(text); found != symbols_.end()) return found->second;
+    const Symbol made(text);
+    return symbols_[made.text()] = made;
+  }
+  [[nodiscard]] bool contains(std::string_view text) const { return symbols_.contains(text); }
+  [[nodiscard]] size_t size() const { return symbols_.size(); }
+
+ private:
+  std::unordered_map<std::string_view, Symbol> symbols_;
 };
 
 }  // namespace simple_trace

@@ -234,3 +234,39 @@ def test_compiled_code_is_not_compiled_again(recorded):
             compiled(X)
     assert counter.frame_count == 1
     assert fields(calls, "aten::sin", "step", "file") == [(0, __file__), (1, __file__)]
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+def test_steps_outside_the_range_are_counted_but_not_intercepted(recorded, scaled):
+    weight = nn.Parameter(torch.ones(2))
+    optimizer = torch.optim.SGD([weight], lr=0.1)
+    scaler = torch.amp.GradScaler("cpu", enabled=scaled)
+    key = torch._C._dispatch_key_parse(st._native.dispatch_key_name())
+    intercepted = []
+    with recorded(steps="3-4") as calls:
+        for step in range(7):
+            optimizer.zero_grad()
+            loss = weight.tanh().sum() * (torch.inf if step == 1 and scaled else 1)
+            intercepted.append(torch._C._dispatch_tls_is_dispatch_key_included(key))
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    assert steps_of(calls, "aten::tanh") == [3, 4]
+    assert intercepted == [True, scaled, scaled, True, True, False, False]
+
+
+def test_a_step_set_by_hand_wakes_the_tracer_and_a_rank_left_out_rests():
+    done = python("""
+        import threading, torch, torch_simple_trace as st
+
+        with st.simple_trace(rank=1):
+            key = torch._C._dispatch_key_parse(st._native.dispatch_key_name())
+            assert not torch._C._dispatch_tls_is_dispatch_key_included(key)
+        with st.simple_trace(steps=2, depth=1, shapes=True):
+            for step in 0, 2, 5, 2:
+                st.step(step)
+                thread = threading.Thread(target=torch.empty, args=[step])
+                thread.start()
+                thread.join()
+    """)
+    assert done.stdout.count("Call into") == done.stdout.count("size=[2]") == 2

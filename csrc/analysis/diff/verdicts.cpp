@@ -16,6 +16,8 @@ void keep_earliest(std::optional<Difference>& kept, const Difference& difference
   if (!kept || difference.serial < kept->serial) kept = difference;
 }
 
+}  // namespace
+
 // A difference, for as long as any value stems from it.
 struct Root {
   Root(const Difference& found, Outcomes& into) : difference(found), outcomes(into) {}
@@ -41,8 +43,6 @@ struct Root {
   bool lasts = false;
   bool may_last = false;
 };
-
-}  // namespace
 
 // A pair's differing results. If no later pair takes them up, they are final.
 struct Lead {

@@ -1,0 +1,266 @@
+"""Puts the tracer under load, and prints what held. Exits with 1 if anything did not.
+
+Each trial runs its victim in a process of its own, with a time limit, so a hang is a failure too.
+"""
+
+import argparse
+import collections
+import contextlib
+import mmap
+import os
+import random
+import re
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch_simple_trace as st
+
+SECONDS_PER_TRIAL = 900
+X = torch.ones(4)
+
+
+def check(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise RuntimeError(otherwise)
+
+
+def calls_in(path: str | Path) -> list[dict[str, Any]]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")  # a damaged block is a warning
+        return list(st.load(path))
+
+
+def in_child(work: Callable[[], object]) -> int:
+    """Returns the child's pid."""
+    if pid := os.fork():
+        return pid
+    try:
+        work()
+    except BaseException as error:
+        print(f"in a child: {error!r}", file=sys.stderr, flush=True)
+        os._exit(1)
+    os._exit(0)
+
+
+def status_of(pid: int) -> int:
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+@contextlib.contextmanager
+def busy_threads(count: int) -> Iterator[None]:
+    stop = threading.Event()
+    wrong: list[torch.Tensor] = []
+
+    def work() -> None:
+        # Without a pause they would leave the main thread almost no turn at Python's lock.
+        while not stop.wait(0.002):
+            if (total := X.relu().sum()) != 4:
+                wrong.append(total)
+
+    threads = [threading.Thread(target=work) for _ in range(count)]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join()
+    check(not wrong, "a result changed")
+
+
+def flat_memory(scale: float) -> str:
+    def resident() -> float:
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 2**20
+
+    tensors = [X.clone() for _ in range(99)]
+    sizes = []
+    with st.simple_trace(output="run.trace", keep="64MB"):
+        for _ in range(10):
+            for _ in range(int(scale * 100_000)):
+                torch._foreach_neg_(tensors)
+            sizes.append(resident())
+    shown = [f"{sys.prefix}/bin/simple-trace", "show", "run.trace", "--open"]
+    newest = int(re.findall(r"#(\d+)", subprocess.check_output(shown, text=True))[0])
+    ops = 1000 * int(scale * 100_000)
+    check(ops - 100 <= newest < ops, f"{ops} ops ran, but the last has the index {newest}")
+    growth = max(sizes) - sizes[0]
+    check(growth < 8, f"memory grew by {growth:.0f} MB")
+    check(Path("run.trace").stat().st_size <= 64 << 20, "the file outgrew keep")
+    return f"{ops:,} ops; {growth:.1f} MB gained after the first tenth"
+
+
+def switching(scale: float) -> str:
+    switches = int(scale * 10_000)
+    with busy_threads(16):
+        for _ in range(switches):
+            st.enable_simple_trace(output="run.trace", norms=True)
+            X.neg()
+            st.disable_simple_trace()
+    indexes = collections.defaultdict(list)
+    for call in calls_in("run.trace"):
+        check(call["returned"], "a call never stepped out")
+        indexes[call["tid"]].append(call["index"])
+    for each in indexes.values():
+        check(sorted(each) == list(range(len(each))), "a thread's indexes have a gap")
+    check(len(indexes[os.getpid()]) == switches, "the switching thread's ops are not all there")
+    ops = sum(map(len, indexes.values()))
+    return f"{switches:,} times on and off; {ops:,} ops on {len(indexes)} threads, all matched"
+
+
+def kills(scale: float) -> str:
+    chance = random.Random(0)
+    finished = memoryview(mmap.mmap(-1, 8)).cast("q")
+
+    def victim() -> None:
+        st.enable_simple_trace(output="run.trace", norms=True)
+        while True:
+            X.neg()
+            finished[0] += 1
+
+    count, inside = int(scale * 200), 0
+    for _ in range(count):
+        finished[0] = 0
+        pid = in_child(victim)
+        while finished[0] == 0:
+            time.sleep(0.001)
+        time.sleep(chance.uniform(0, 0.05))
+        os.kill(pid, signal.SIGKILL)
+        status_of(pid)
+        calls = calls_in("run.trace")
+        check([call["index"] for call in calls] == list(range(len(calls))), "an index is missing")
+        check(len(calls) - finished[0] in (0, 1), f"{finished[0]} ops ran, {len(calls)} were kept")
+        inside += not calls[-1]["returned"]
+    return f"{count} kills, {inside} of them inside an op; no op lost"
+
+
+def forks(scale: float) -> str:
+    count = int(scale * 200)
+    with st.simple_trace(output="run.trace", norms=True, keep="8MB"), busy_threads(4):
+        for _ in range(count):
+            pid = in_child(X.cos)
+            check(status_of(pid) == 0, "a child failed")
+            with st.no_trace():
+                ops = [call["op"] for call in calls_in(f"run.{pid}.trace")]
+            check(ops == ["aten::cos"], f"a child recorded {ops}")
+    check({call["pid"] for call in calls_in("run.trace")} == {os.getpid()}, "a child wrote here")
+    return f"{count} forks beside 4 busy threads; each child has its own whole file"
+
+
+def full_disk(scale: float) -> str:
+    """A limit on the size of files stands in for the disk, since mounting one needs root."""
+
+    def victim(name: str, limit: int) -> None:
+        os.dup2(os.open("messages", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+        st.enable_simple_trace(output=name, norms=True)
+        with busy_threads(4):
+            while st.using_simple_trace():
+                X.neg()
+            time.sleep(0.01)
+
+    chance = random.Random(0)
+    count = max(2, int(scale * 20))
+    for number in range(count):
+        name, limit = (
+            f"{number}.{('trace', 'txt')[number % 2]}",
+            chance.randrange(300_000, 3_000_000),
+        )
+        status = status_of(in_child(lambda: victim(name, limit)))  # noqa: B023
+        check(status == 0, f"the program ended with {status}")
+        check(len(Path("messages").read_text().splitlines()) == 1, "there was not just one message")
+        check(name.endswith("txt") or bool(calls_in(name)), "what was written cannot be read")
+    return f"{count} times; one message each, and the program went on"
+
+
+# The thread is stopped first, since torch aborts at exit if a daemon thread is inside an op.
+_ENDING = """
+import sys, threading, torch
+stop = threading.Event()
+def work():
+    while not stop.is_set():
+        torch.ones(4).relu()
+threading.Thread(target=work).start()
+try:
+    print(torch.ones(2).sum().item(), flush=True)
+    if sys.argv[1] == "interrupt":
+        work()
+except KeyboardInterrupt:
+    sys.exit(3)
+finally:
+    stop.set()
+"""
+
+
+def endings(scale: float) -> str:
+    chance = random.Random(0)
+    count = max(2, int(scale * 20))
+    for number in range(count):
+        how, expected = (("exit", 0), ("interrupt", 3))[number % 2]
+        environment = os.environ | {"SIMPLE_TRACE": "nan,hashes,output=run.trace"}
+        words = [sys.executable, "-c", _ENDING, how]
+        with subprocess.Popen(
+            words, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        ) as program:
+            assert program.stdout is not None
+            program.stdout.readline()
+            if how == "interrupt":
+                time.sleep(chance.uniform(0, 0.2))
+                program.send_signal(signal.SIGINT)
+            errors = program.communicate()[1]
+        check(
+            program.returncode == expected and not errors,
+            f"{how}: {program.returncode}, {errors!r}",
+        )
+        check(bool(calls_in("run.trace")), "the recording is empty")
+    return f"{count} exits and Ctrl-Cs beside a busy thread; each clean, with a readable file"
+
+
+TRIALS = {
+    trial.__name__: trial for trial in (flat_memory, switching, kills, forks, full_disk, endings)
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trials", nargs="*", help=f"of {', '.join(TRIALS)} (default: all)")
+    parser.add_argument("--scale", type=float, default=1, help="of every count, such as 0.01")
+    arguments = parser.parse_args()
+    with st.simple_trace(output=os.devnull):
+        pass  # so that the children find the tracer loaded
+
+    def run(name: str) -> None:
+        os.setpgid(0, 0)
+        signal.alarm(SECONDS_PER_TRIAL)
+        start = time.perf_counter()
+        outcome = TRIALS[name](arguments.scale)
+        print(f"{name}: {outcome} ({time.perf_counter() - start:.0f} s)", flush=True)
+
+    failed = False
+    for name in arguments.trials or TRIALS:
+        with tempfile.TemporaryDirectory() as folder:
+            os.chdir(folder)
+            pid = in_child(lambda: run(name))  # noqa: B023
+            try:
+                status = status_of(pid)
+            finally:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(pid, signal.SIGKILL)
+        if status != 0:
+            print(f"{name}: FAILED with status {status}", flush=True)
+            failed = True
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
