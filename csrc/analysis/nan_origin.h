@@ -63,6 +63,11 @@ struct Trail {
 };
 using Label = std::shared_ptr<const Trail>;
 
+// The likelier to be a fault: not deliberate, not uninitialised, and then the older.
+Label better(const Label& a, const Label& b);
+// The label for values that have passed through `call`.
+Label extended(const Label& label, const Call& call, bool changes_kind);
+
 // An origin that did harm.
 struct Finding {
   Label trail;

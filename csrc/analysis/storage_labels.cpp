@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/call_inputs.h"
 #include "analysis/nan_cause.h"
 #include "sinks/value_text.h"
 
@@ -12,65 +13,6 @@ namespace {
 using OriginKind = Origin::Kind;
 
 constexpr size_t kMaxStorages = 200'000;
-
-bool is_followed(const Value& value) {
-  return value.kind == Value::Kind::Tensor && value.tensor.storage != 0;
-}
-
-bool is_read(const Call& call, const Value& argument) {
-  return is_followed(argument) && !(argument.tensor.written && call.op->is(Op::kOverwrites));
-}
-
-bool is_among_arguments(const Call& call, uint64_t storage) {
-  return std::ranges::any_of(call.arguments, [&](const Value& argument) {
-    return is_followed(argument) && argument.tensor.storage == storage;
-  });
-}
-
-// The arguments that went into a result. A foreach or fused op treats its lists item by item.
-std::vector<const Value*> inputs_of(const Call& call, size_t result) {
-  size_t list = result;
-  while (list > 0 && call.results[list].kind != Value::Kind::List) --list;
-  const Value& head = call.results[list];
-  const std::string_view name = call.op->name.text();
-  const bool by_item =
-      head.kind == Value::Kind::List && std::cmp_less_equal(result - list, head.integer) &&
-      (name.find("_foreach_") != std::string_view::npos || name.starts_with("aten::_fused_"));
-  std::vector<const Value*> inputs;
-  for (size_t i = 0; i < call.arguments.size(); ++i) {
-    const Value& argument = call.arguments[i];
-    if (argument.kind != Value::Kind::List) {
-      inputs.push_back(&argument);
-    } else if (by_item && argument.integer == head.integer) {
-      inputs.push_back(&call.arguments[i + result - list]);
-      i += argument.integer;
-    }
-  }
-  return inputs;
-}
-
-Label better(const Label& a, const Label& b) {
-  const auto rank = [](const Label& label) {
-    const Origin& origin = *label->origin;
-    return std::tuple(origin.kind == OriginKind::Deliberate,
-                      origin.kind == OriginKind::Uninitialised, origin.serial);
-  };
-  return !a || (b && rank(b) < rank(a)) ? b : a;
-}
-
-Label extended(const Label& label, const Call& call, bool changes_kind) {
-  const Where& last = label->hops.empty() ? label->origin->call.where : label->hops.back().where;
-  const bool moves = last.site != call.where.site || last.phase != call.where.phase;
-  if (!moves && (label->changed_kind || !changes_kind)) return label;
-  Trail trail = *label;
-  trail.changed_kind |= changes_kind;
-  if (moves) trail.hops.push_back({call.op, call.where});
-  if (trail.hops.size() > Trail::kMaxHops) {
-    trail.hops.erase(trail.hops.begin() + Trail::kFirstHops);
-    ++trail.hops_left_out;
-  }
-  return std::make_shared<Trail>(std::move(trail));
-}
 
 }  // namespace
 

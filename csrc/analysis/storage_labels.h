@@ -44,7 +44,6 @@ class StorageLabels {
   [[nodiscard]] bool is_trainable(const TensorInfo& tensor) const;
   [[nodiscard]] Exchange next_exchange(int64_t step) const;
 
-  // The likeliest to be a fault: not deliberate, not uninitialised, and then the oldest.
   static Label best(const Labels& labels);
 
  private:

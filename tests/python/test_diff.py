@@ -229,13 +229,29 @@ def test_a_final_result_is_a_finding(program, expected):
     assert first() == expected
 
 
-def test_an_op_that_raises_in_one_run_is_a_finding():
+@pytest.mark.parametrize("rate", [0.1, 0.2])
+def test_a_foreach_optimizer_is_compared_with_a_loop_item_by_item(rate):
     def program(b):
-        with contextlib.suppress(IndexError, RuntimeError):
-            X.exp().index_select(0, torch.tensor([3]) * (1 + 9 * b)).sum()
+        model = nn.Sequential(nn.Linear(16, 8), nn.Linear(8, 8))
+        optimizer = torch.optim.Adam(model.parameters(), rate if b else 0.1, foreach=b)
+        for _ in range(3):
+            model(X).square().sum().backward()
+            optimizer.step()
 
     record(program)
-    assert first() == ("argument", "mul.Tensor", "mul.Tensor")
+    assert first() == (
+        None if rate == 0.1 else ("argument", "addcdiv_", "_foreach_addcdiv_.ScalarList")
+    )
+
+
+def test_an_op_that_raises_in_one_run_is_a_finding():
+    def program(b):
+        with contextlib.suppress(IndexError):
+            X.exp().cumsum(2 * b).sum()
+
+    record(program)
+    assert first() == ("argument", "cumsum", "cumsum")
+    assert "out of range" in diff()["first_difference"]["b"]["error"]
 
 
 def attention(b, fault=lambda x: x):
@@ -261,15 +277,14 @@ def test_a_tolerance_sees_what_norms_cannot(fault):
     assert kind == "other_op" and op in ("neg", "roll")
 
 
-def train(steps, fault_at=None, dtype=None, compile=lambda model: model):
+def train(steps, fault_at=None, dtype=None):
     layers = [nn.TransformerEncoderLayer(16, 2, 32, dropout=0.0) for _ in range(2)]
     model = nn.Sequential(*layers)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    run = compile(model)
     for step in range(steps):
         layers[1].norm1.eps = 0.5 if step == fault_at else 1e-5
         with torch.autocast("cpu", dtype, enabled=dtype is not None):
-            output = run(torch.randn(8, 4, 16))
+            output = model(torch.randn(8, 4, 16))
         if torch.is_grad_enabled():
             optimizer.zero_grad()
             (output.float() * X[0]).mean().backward()

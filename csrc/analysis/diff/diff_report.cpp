@@ -72,6 +72,7 @@ std::string differing_arguments(const Call& a, const Call& b) {
 }
 
 std::string input_name(const Call& call, size_t nth_read) {
+  if (call.op->name.text().starts_with("aten::_foreach_")) return "";  // it was compared by item
   Symbol name;
   for (const Value& argument : call.arguments) {
     if (!argument.name.empty()) name = argument.name;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <functional>
+#include <utility>
 
 #include "analysis/nan_cause.h"
 
@@ -47,15 +49,28 @@ bool hands_values_over(const Call& call) {
   return name == "local_scalar_dense" || (name == "resolve_neg" && call.depth == 0);
 }
 
-void seal(Node& node) {
-  for (const Node::Result& result : node.results)
-    node.values = combine(node.values, result.datum->fingerprint);
+size_t foreach_items(const Call& call) {
+  const bool by_item = call.op->name.text().starts_with("aten::_foreach_") &&
+                       !call.results.empty() && call.results[0].kind == Kind::List;
+  return by_item ? call.results[0].integer : 0;
+}
+
+// Copies the values, with only that item of each list that has `items`.
+void copy_item(const Values& values, size_t item, size_t items, Values& out) {
+  out.clear();
+  for (size_t i = 0; i < values.size(); ++i) {
+    const bool is_split = values[i].kind == Kind::List && std::cmp_equal(values[i].integer, items);
+    out.add(Kind::None) = values[is_split ? i + 1 + item : i];
+    i += is_split ? items : 0;
+  }
 }
 
 }  // namespace
 
 std::optional<Node> NodeStream::next() {
-  while (const ReadEvent* event = reader_.next()) {
+  while (ready_.empty()) {
+    const ReadEvent* event = reader_.next();
+    if (event == nullptr) return std::nullopt;
     const Call& call = *event->call;
     if (event->stream >= threads_.size()) threads_.resize(event->stream + 1);
     Thread& thread = threads_[event->stream];
@@ -70,13 +85,37 @@ std::optional<Node> NodeStream::next() {
 
     const bool prints = call.where.label.text() == kPrintingLabel;
     if (!prints && !thread.printed.empty()) thread.printed.clear();
-    if (std::optional<Node> node = prints ? printing(thread, call) : node_of(thread, call)) {
-      thread.newest_node = call.index;
-      seal(*node);
-      return node;
+    if (const size_t items = foreach_items(call); items > 0 && !prints) {
+      add_by_item(thread, call, items);
+    } else {
+      add(thread, prints ? printing(thread, call) : node_of(thread, call));
     }
   }
-  return std::nullopt;
+  Node node = std::move(ready_.front());
+  ready_.pop_front();
+  return node;
+}
+
+void NodeStream::add(Thread& thread, std::optional<Node> node) {
+  if (!node) return;
+  thread.newest_node = node->id.index;
+  for (const Node::Result& result : node->results)
+    node->values = combine(node->values, result.datum->fingerprint);
+  ready_.push_back(std::move(*node));
+}
+
+// As the loop that it stands for, which the other run may have used.
+void NodeStream::add_by_item(Thread& thread, const Call& call, size_t items) {
+  Call one{.op = call.op,
+           .thread = call.thread,
+           .index = call.index,
+           .depth = call.depth,
+           .where = call.where};
+  for (size_t item = 0; item < items; ++item) {
+    copy_item(call.arguments, item, items, one.arguments);
+    copy_item(call.results, item, items, one.results);
+    add(thread, node_of(thread, one));
+  }
 }
 
 // Which ops it takes to print a tensor depends on its values, so they count as one reading of it.

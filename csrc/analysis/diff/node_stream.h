@@ -1,7 +1,7 @@
 #pragma once
 
+#include <deque>
 #include <optional>
-#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
@@ -26,6 +26,8 @@ class NodeStream {
     std::unordered_set<uint64_t> printed;  // the storages that the current print has used
   };
 
+  void add(Thread& thread, std::optional<Node> node);
+  void add_by_item(Thread& thread, const Call& call, size_t items);
   std::optional<Node> node_of(Thread& thread, const Call& call);
   std::optional<Node> printing(Thread& thread, const Call& call);
   Node begin_node(const Call& call);
@@ -36,6 +38,7 @@ class NodeStream {
   Evidence evidence_;
   Storages storages_;
   std::vector<Thread> threads_;
+  std::deque<Node> ready_;
   bool python_runs_collectives_ = false;
 };
 

@@ -24,7 +24,8 @@ struct Root {
   Root(const Root&) = delete;
   Root& operator=(const Root&) = delete;
   ~Root() {
-    if (difference.kind == Difference::Kind::Uninitialised) return;
+    if (difference.kind == Difference::Kind::Uninitialised || (outranked && !lasts && !may_last))
+      return;
     keep_earliest(lasts      ? outcomes.lasting
                   : may_last ? outcomes.doubtful
                              : outcomes.healed,
@@ -42,6 +43,7 @@ struct Root {
   Outcomes& outcomes;
   bool lasts = false;
   bool may_last = false;
+  bool outranked = false;  // it met a likelier culprit, which was followed from there on
 };
 
 // A pair's differing results. If no later pair takes them up, they are final.
@@ -88,7 +90,9 @@ std::shared_ptr<Root> inherited_root(const Node& a, const Node& b, Tolerance tol
   std::shared_ptr<Root> best;
   const auto consider = [&](const Datum& input) {
     for (const auto& lead : history_of(input).leads) {
-      if (!best || lead->root->rank() < best->rank()) best = lead->root;
+      std::shared_ptr<Root> other = lead->root;
+      if (!best || other->rank() < best->rank()) std::swap(best, other);
+      if (other && other != best) other->outranked = true;
     }
   };
   const bool by_position = a.inputs.size() == b.inputs.size();
@@ -163,12 +167,12 @@ void Verdicts::add_differing(const Node& a, const Node& b, const std::vector<Lik
   const size_t first = std::ranges::find(results, Likeness::Different) - results.begin();
   const Datum& left = *a.results[first].datum;
   std::shared_ptr<Root> root = inherited_root(a, b, tolerance_);
-  const bool outranked = root && root->difference.kind == Difference::Kind::Uninitialised &&
+  const bool own_cause = root && root->difference.kind == Difference::Kind::Uninitialised &&
                          a.arguments != b.arguments;
-  const bool is_new = !root || outranked;
+  const bool is_new = !root || own_cause;
   if (is_new) {
     Difference difference = find_cause(a, b, tolerance_);
-    if (outranked) difference = {Difference::Kind::Argument, a.id, b.id};
+    if (own_cause) difference = {Difference::Kind::Argument, a.id, b.id};
     difference.distance = distance(left, *b.results[first].datum);
     difference.minor = difference.kind == Difference::Kind::Amplified && left.size == 1;
     difference.serial = comparison_.pairs;
