@@ -62,7 +62,7 @@ def compare(work: Work, modes: list[str], budget: float) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=60, help="for each workload, about")
+    parser.add_argument("--seconds", type=float, default=45, help="for each workload, about")
     parser.add_argument("--modes", default="", help="only those that match this pattern")
     parser.add_argument("--workloads", default="", help="only those that match this pattern")
     arguments = parser.parse_args()

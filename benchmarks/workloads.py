@@ -91,7 +91,12 @@ if torch.cuda.is_available():
     def on_cuda(make: Callable[[], Work]) -> Work:
         with torch.device("cuda"):
             work = make()
-        return lambda: (work(), torch.cuda.synchronize())
+
+        def work_and_wait() -> None:
+            work()
+            torch.cuda.synchronize()
+
+        return work_and_wait
 
     WORKLOADS["width 256, CUDA"] = lambda: on_cuda(WORKLOADS["width 256"])
     WORKLOADS["distilgpt2, CUDA"] = lambda: on_cuda(WORKLOADS["distilgpt2"])

@@ -4,11 +4,11 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 venv=${VENV:-.venv}
 
-tools/setup.sh >&2
+tools/setup.sh transformers timm >&2
 tools/install_packages.sh time
-tools/build_cpp.sh >&2
+tools/build_cpp.sh --target values_benchmark >&2
 "build/cpp-$(basename "$venv")/benchmarks/values_benchmark"
 "$venv/bin/python" benchmarks/overhead.py
 "$venv/bin/python" benchmarks/reading.py
-"$venv/bin/python" benchmarks/memory.py --text --ops 2000000
-"$venv/bin/python" benchmarks/memory.py --ops 100000000
+"$venv/bin/python" benchmarks/comparing.py
+"$venv/bin/python" benchmarks/starting.py

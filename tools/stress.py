@@ -79,25 +79,29 @@ def busy_threads(count: int) -> Iterator[None]:
     check(not wrong, "a result changed")
 
 
-def flat_memory(scale: float) -> str:
-    def resident() -> float:
-        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 2**20
-
+def megabytes_gained(ops: int, **options: Any) -> float:
+    """After the first tenth of them."""
     tensors = [X.clone() for _ in range(99)]
-    sizes = []
-    with st.simple_trace(output="run.trace", keep="64MB"):
+    pages = []
+    with st.simple_trace(**options):
         for _ in range(10):
-            for _ in range(int(scale * 100_000)):
+            for _ in range(ops // 1000):
                 torch._foreach_neg_(tensors)
-            sizes.append(resident())
+            pages.append(int(Path("/proc/self/statm").read_text().split()[1]))
+    gained = (max(pages) - pages[0]) * mmap.PAGESIZE / 2**20
+    check(gained < 8, f"memory grew by {gained:.0f} MB")
+    return gained
+
+
+def flat_memory(scale: float) -> str:
+    ops = 1000 * int(scale * 100_000)
+    recorded = megabytes_gained(ops, output="run.trace", keep="64MB")
     shown = [f"{sys.prefix}/bin/simple-trace", "show", "run.trace", "--open"]
     newest = int(re.findall(r"#(\d+)", subprocess.check_output(shown, text=True))[0])
-    ops = 1000 * int(scale * 100_000)
     check(ops - 100 <= newest < ops, f"{ops} ops ran, but the last has the index {newest}")
-    growth = max(sizes) - sizes[0]
-    check(growth < 8, f"memory grew by {growth:.0f} MB")
     check(Path("run.trace").stat().st_size <= 64 << 20, "the file outgrew keep")
-    return f"{ops:,} ops; {growth:.1f} MB gained after the first tenth"
+    printed = megabytes_gained(ops // 50, output=os.devnull, norms=True, nan=True)
+    return f"{ops:,} ops gained {recorded:.1f} MB; {ops // 50:,} as text with nan, {printed:.1f} MB"
 
 
 def switching(scale: float) -> str:

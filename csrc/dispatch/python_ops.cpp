@@ -27,6 +27,7 @@ void raise_non_finite(const std::string& report) {
 
 void show_to_check(const Call& call, const std::vector<DescribedTensor>& results) {
   std::vector<at::Tensor> tensors;
+  tensors.reserve(results.size());
   for (const DescribedTensor& result : results) tensors.push_back(*result.tensor);
   call_if_defined("simple_trace::observe", {call_json_text(call, !call.raised), tensors});
 }

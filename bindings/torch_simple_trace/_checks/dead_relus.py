@@ -45,7 +45,7 @@ def dead_relu_report(model: torch.nn.Module, batches: Iterable[object]) -> DeadR
     """Which units or channels behind each ReLU stay zero over all the batches, in eval mode."""
     counter = _Counter()
     count = 0
-    with trial(model) as plain_model:
+    with trial(model) as plain_model, torch.no_grad():
         plain_model.eval()
         for batch in [batches] if isinstance(batches, torch.Tensor | Mapping) else batches:
             inputs, keywords = _arguments(batch)

@@ -36,7 +36,6 @@ def trial(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(_one_at_a_time)
         stack.enter_context(torch.random.fork_rng(accelerators, device_type=kind))
-        stack.enter_context(torch.no_grad())
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         # The fast path of a transformer layer is one opaque op.

@@ -57,7 +57,8 @@ def of(code: Code, fx_graph: str) -> list[Fused]:
     """One for each of the code's kernel calls."""
     nodes = _read_graph(fx_graph)
     borders = _cut_into_segments(nodes, code.library_ops)
-    fused = [Fused(_ops_named_in(call.name), []) for call in code.kernels]
+    in_graph = {node.op for node in nodes}
+    fused = [Fused(_ops_named_in(call.name, in_graph), []) for call in code.kernels]
     by_segment: list[list[Fused]] = [[] for _ in range(len(borders) + 1)]
     for call, kernel in zip(code.kernels, fused, strict=True):
         for segment in {bisect.bisect(borders, buffer) for buffer in call.buffers}:
@@ -124,13 +125,16 @@ def _cut_into_segments(nodes: list[_Node], library_ops: dict[int, str]) -> list[
     return borders
 
 
-def _ops_named_in(kernel: str) -> list[str]:
+def _ops_named_in(kernel: str, in_graph: set[str]) -> list[str]:
     """`cpp_fused_add_native_layer_norm_3` names `add` and `native_layer_norm`."""
     words = kernel.partition("fused_")[2].split("_")[:-1]
     ops: list[str] = []
     while words:
         names = ("_".join(words[:count]) for count in range(len(words), 0, -1))
         op = next((name for name in names if _is_aten_op(name)), words[0])
+        # `log_sigmoid` is the name of one op, and also of two.
+        if op not in in_graph and in_graph.issuperset(op.split("_")):
+            op = words[0]
         ops += [op] * bool(op)
         del words[: op.count("_") + 1]
     return ops
