@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -30,7 +31,7 @@ class PythonNorms(TorchDispatchMode):
 
 @contextlib.contextmanager
 def switched_off(folder: Path) -> Iterator[None]:
-    with st.simple_trace(output=folder / "off.txt"):
+    with st.simple_trace(output=os.devnull):
         torch.ones(1)
     yield
 

@@ -161,7 +161,7 @@ bool Page::are_ranks() const {
 
 void Page::add_nan_findings(Findings& findings) const {
   const auto add = [&](const analysis::Finding& finding, const Run& run) {
-    findings.add("NaN", analysis::finding_text(finding, run.trimmed),
+    findings.add("Origin", analysis::finding_text(finding, run.trimmed),
                  {{&run.path, CallId::of(finding.trail->origin->call)}});
   };
   std::vector<const analysis::NanSearch*> searches;
