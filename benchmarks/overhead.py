@@ -56,6 +56,7 @@ def compare(work: Work, modes: list[str], budget: float) -> dict[str, float]:
             for suffix, taken in zip(("", ", and its file"), turns[name], strict=True):
                 if taken is not None:
                     ratios.setdefault(name + suffix, []).append(taken / untraced[-1])
+    gc.unfreeze()
     setting = {"rounds": len(untraced), "untraced ms": round(1e3 * statistics.median(untraced), 2)}
     return setting | {name: round(statistics.median(each), 3) for name, each in ratios.items()}
 
