@@ -80,6 +80,7 @@ void set_landmarks(const nb::dict& given) {
       .module_call_code = given["module_call_code"],
       .run_backward_code = given["run_backward_code"],
       .children_attribute = file_system_bytes(given["children_attribute"]),
+      .wrapper_class = file_system_bytes(given["wrapper_class"]),
       .checkpoint_file = file_system_bytes(given["checkpoint_file"]),
       .printing_file = file_system_bytes(given["printing_file"]),
       .standard_library = file_system_bytes(given["standard_library"])};

@@ -117,7 +117,9 @@ class StackReader {
     using enum PythonStack::ModuleCall;
     PyObject* self = frame.first_argument();
     if (!is_call && !is_instance(self, landmarks.load()->module_type)) return;
-    if (self != nullptr && (modules_.empty() || modules_.back() != self)) modules_.push_back(self);
+    if (self != nullptr && (modules_.empty() || modules_.back() != self) &&
+        Py_TYPE(self)->tp_name != landmarks.load()->wrapper_class)
+      modules_.push_back(self);
     stack.outermost_call = !is_call ? None : frame.marked() ? Marked : Unmarked;
   }
 

@@ -18,6 +18,7 @@ struct TorchLandmarks {
   nanobind::object module_call_code;
   nanobind::object run_backward_code;
   std::string children_attribute;
+  std::string wrapper_class;  // of what torch.compile puts around a model, which paths leave out
   std::string checkpoint_file;
   std::string printing_file;
   std::string standard_library;

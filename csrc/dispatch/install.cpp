@@ -32,6 +32,7 @@ void set_active(bool follows_steps, bool intercepts) {
 
 bool hold_key_down(bool down) {
   if (owns_key) include_key(!down && traces_this_thread());
+  if (down) compiled_call_wants_grad = c10::GradMode::is_enabled();
   return std::exchange(key_held_down, down);
 }
 

@@ -151,7 +151,8 @@ void Locator::count_module_calls(PythonStack::ModuleCall outermost,
     module_call_steps_ = steps;
     module_call_used_grad_ = false;
   }
-  module_call_used_grad_ |= c10::GradMode::is_enabled();
+  module_call_used_grad_ |=
+      std::exchange(compiled_call_wants_grad, false) || c10::GradMode::is_enabled();
 }
 
 }  // namespace simple_trace::dispatch

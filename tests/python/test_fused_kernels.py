@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import sys
 from pathlib import Path
 
@@ -19,12 +18,10 @@ def fresh_dynamo():
 
 
 def test_a_graph_from_the_cache_names_its_file_its_kernels_and_the_faulty_line():
-    script = Path(shutil.copy(PROGRAMS / "compiled_fault.py", "model.py")).resolve()
-    # The script's own folder goes into the cache key, so that no other run's lines are found.
-    options = {"env": {"TORCH_COMPILE_CACHE_KEY_TAG": str(script)}}
-    untraced = run(sys.executable, script, **options)
-    script.write_text("# The cached graph's line numbers are now one short.\n" + script.read_text())
-    traced = run(sys.executable, script, trace="nan,hashes,output=run.trace", **options)
+    original, script = PROGRAMS / "compiled_fault.py", Path("model.py").resolve()
+    untraced = run(sys.executable, original)
+    script.write_text("# The cached graph has another file and lines.\n" + original.read_text())
+    traced = run(sys.executable, script, trace="nan,hashes,output=run.trace")
     assert traced.stdout == untraced.stdout and messages(traced) == []
 
     calls = list(st.load("run.trace"))
@@ -37,7 +34,8 @@ def test_a_graph_from_the_cache_names_its_file_its_kernels_and_the_faulty_line()
     assert graphs[0]["op"].endswith(source.name)
     inside = [c for c in calls if graphs[0]["index"] < c["index"] < graphs[1]["index"]]
     inside = [c for c in inside if c["depth"] == 1 and re.search("fused|addmm", c["op"])]
-    assert [c["kernel"] for c in inside] == ["CPU", "InductorCpp"] * 3
+    assert [c["op"] for c in inside[::2]] == ["aten::addmm.out"] * 3
+    assert [c["kernel"] for c in inside[1::2]] == ["InductorCpp"] * 3
     kernels = [dict(zip(c["input_names"], c["inputs"], strict=True)) for c in inside[1::2]]
     assert kernels[0]["ops"] == ["tanh"] and kernels[1]["ops"] == ["add", "log", "sigmoid"]
     endings = ["# in the first kernel"], ["# the fault", "# in the second kernel"]
@@ -47,7 +45,7 @@ def test_a_graph_from_the_cache_names_its_file_its_kernels_and_the_faulty_line()
         assert call["op"].removeprefix("inductor::") in source.read_text()
         assert all("norm" in result and "hash" in result for result in call["outputs"])
 
-    faulty = run(sys.executable, script, "fault", trace="nan,output=run.trace", **options)
+    faulty = run(sys.executable, script, "fault", trace="nan,output=run.trace")
     origin = json.loads(command("nan", "run.trace", "--json", check=False).stdout)["origin"]
     assert (origin["op"], origin["line"]) == (inside[3]["op"], line_of("# the fault", script))
     assert origin["op"] in messages(faulty)[0] and "torch.log(x + shift)" in faulty.stderr

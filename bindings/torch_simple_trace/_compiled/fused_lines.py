@@ -6,9 +6,12 @@ the order of the graph, so library ops cut both the graph and the buffers into t
 
 import bisect
 import dataclasses
+import functools
 import linecache
 import re
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import torch
 from torch_simple_trace._compiled.generated_code import Code
@@ -85,9 +88,10 @@ def _read_graph(text: str) -> list[_Node]:
     nodes: list[_Node] = []
     by_name: dict[str, _Node] = {}
     line = None
+    current_line = functools.cache(_current_line)
     for row in text.splitlines():
         if comment := _COMMENT.match(row):
-            line = _current_line(comment[1], int(comment[2]), comment[3]) if comment[1] else None
+            line = current_line(comment[1], int(comment[2]), comment[3]) if comment[1] else None
         elif statement := _STATEMENT.match(row):
             name, op, rest = statement.groups("")
             inputs = [by_name[word] for word in re.findall(r"\b\w+", rest) if word in by_name]
@@ -97,11 +101,23 @@ def _read_graph(text: str) -> list[_Node]:
 
 
 def _current_line(file: str, number: int, code: str) -> Line:
-    """A cached graph keeps the line numbers that the file had when it was first compiled."""
-    if linecache.getline(file, number).strip() == code:
-        return Line(file, number)
-    same = [n for n, text in enumerate(linecache.getlines(file), 1) if text.strip() == code]
-    return Line(file, min(same, key=lambda n: abs(n - number), default=number))
+    """A cached graph keeps the files and line numbers of the program that first compiled it."""
+    for candidate in _files_in_place_of(file):
+        lines = enumerate(linecache.getlines(candidate), 1)
+        if same := [n for n, text in lines if code and text.strip() == code]:
+            return Line(candidate, min(same, key=lambda n: abs(n - number)))
+    return Line(file, number)
+
+
+def _files_in_place_of(file: str) -> list[str]:
+    modules = {
+        name: module for name, module in sys.modules.copy().items() if type(module) is ModuleType
+    }
+    loaded = {name: vars(module).get("__file__") or "" for name, module in modules.items()}
+    if file in loaded.values() or Line(file, 0).in_package:
+        return [file]
+    namesakes = [path for path in loaded.values() if path.endswith(f"/{Path(file).name}")]
+    return [*namesakes, loaded.get("__main__", ""), file]
 
 
 def _cut_into_segments(nodes: list[_Node], library_ops: dict[int, str]) -> list[int]:

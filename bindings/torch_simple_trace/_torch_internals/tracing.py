@@ -91,6 +91,7 @@ def _describe_the_stack(graph: Any) -> None:
             "module_call_code": torch.nn.Module.__call__.__code__,
             "run_backward_code": graph._engine_run_backward.__code__,
             "children_attribute": "_modules",
+            "wrapper_class": "OptimizedModule",
             "checkpoint_file": str(torch_folder / "utils" / "checkpoint.py"),
             "printing_file": str(torch_folder / "_tensor_str.py"),
             "standard_library": f"{Path(contextlib.__file__).parent}/",
