@@ -60,12 +60,17 @@ def test_ops_around_a_graph_break_and_a_custom_op_are_seen(traced):
 
 @pytest.mark.parametrize("trains", [False, True])
 def test_a_compiled_model_has_the_steps_and_the_name_of_an_eager_one(recorded, trains):
-    model, x = torch.compile(torch.nn.Linear(2, 2), backend="aot_eager"), torch.ones(3, 2)
+    class Net(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(x)
+
+    model, x = torch.compile(Net(2, 2), backend="aot_eager"), torch.ones(3, 2)
     with recorded() as calls, torch.set_grad_enabled(trains):
         for _ in range(3):
             model(x).cos()
-    places = [(c["module"], c["step"]) for c in calls if c["op"] == "aten::addmm"]
-    assert places == [("Linear", 0 if trains else step) for step in range(3)]
+    products = [call for call in calls if (call["op"], call["kernel"]) == ("aten::addmm", "CPU")]
+    places = [(call["module"].split(".")[0], call["step"]) for call in products]
+    assert places == [("Net", 0 if trains else step) for step in range(3)]
 
 
 def test_the_key_is_back_after_a_compiled_call(traced):
