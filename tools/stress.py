@@ -189,7 +189,8 @@ def full_disk(scale: float) -> str:
 
 # The thread is stopped first, since torch aborts at exit if a daemon thread is inside an op.
 _ENDING = """
-import sys, threading, torch
+import signal, sys, threading, torch
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 stop = threading.Event()
 def work():
     while not stop.is_set():
