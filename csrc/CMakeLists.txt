@@ -7,15 +7,24 @@ add_library(simple_trace_objects OBJECT ${value_sources})
 # A translation unit for each folder, since header-only libraries are most of the compile time.
 set_target_properties(simple_trace_objects PROPERTIES
   UNITY_BUILD ${SIMPLE_TRACE_UNITY} UNITY_BUILD_MODE GROUP)
-foreach(folder trace sinks recording analysis analysis/diff)
+foreach(folder values/cuda trace sinks recording analysis analysis/diff)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   target_sources(simple_trace_objects PRIVATE ${sources})
   get_filename_component(group ${folder} NAME)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
 endforeach()
-target_include_directories(simple_trace_objects PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+# The CUDA kernel travels as text, which NVRTC compiles on the user's machine.
+foreach(name scalar.h hash.h sketch.h float8.h cuda/launch.h cuda/kernel.cuh)
+  file(READ values/${name} text)
+  string(APPEND kernel_sources "{\"values/${name}\", R\"source(${text})source\"},\n")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS values/${name})
+endforeach()
+configure_file(values/cuda/sources.h.in values/cuda/sources.h @ONLY)
+target_include_directories(simple_trace_objects
+  PUBLIC . ${PROJECT_SOURCE_DIR}/include PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(simple_trace_objects PUBLIC
-  simple_trace_spdlog simple_trace_hwy simple_trace_nlohmann_json simple_trace_xxHash Threads::Threads)
+  simple_trace_spdlog simple_trace_hwy simple_trace_nlohmann_json simple_trace_xxHash Threads::Threads
+  ${CMAKE_DL_LIBS})
 
 add_library(simple_trace_core SHARED)
 target_link_libraries(simple_trace_core PRIVATE simple_trace_objects)

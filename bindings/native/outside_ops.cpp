@@ -100,6 +100,7 @@ void bind_outside_ops(nb::module_& module) {
       .def("run", run, "shown"_a, "work"_a, "args"_a, "kwargs"_a.none());
   module.attr("GRAPH") = static_cast<int>(Op::kDelegates | Op::kCompiled);
   module.attr("KERNEL") = static_cast<int>(Op::kTorchKernel | Op::kOverwrites | Op::kCompiled);
+  module.attr("REPLAY") = static_cast<int>(Op::kTorchKernel | Op::kReplay);
   module.attr("NOTE") = static_cast<int>(Op::kDelegates | Op::kNote);
 }
 

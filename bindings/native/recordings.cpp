@@ -32,6 +32,7 @@ void bind_recordings(nb::module_& module) {
       .def("warnings", [](const Calls& calls) {
         nb::list all;
         for (const std::string& text : calls.reader.warnings()) all.append(nb::bytes(text.c_str()));
+        for (const GapCount& gap : calls.reader.gaps()) all.append(nb::bytes(gap.text().c_str()));
         return all;
       });
 }

@@ -16,6 +16,7 @@ def take_nan_finding() -> tuple[str, bytes] | None: ...
 
 GRAPH: int
 KERNEL: int
+REPLAY: int
 NOTE: int
 
 class OutsideOp:

@@ -49,7 +49,10 @@ def simple_trace(**options: OptionValue) -> "contextlib._GeneratorContextManager
 
 @contextlib.contextmanager
 def no_trace() -> Iterator[None]:
-    """Keep this thread's ops out of the trace, inside a `with` block or a decorated function."""
+    """Keep this thread's ops out of the trace, inside a `with` block or a decorated function.
+
+    That includes the backward passes that it starts, on whichever thread they run.
+    """
     _native.mute()
     try:
         yield
@@ -133,7 +136,7 @@ def _load_tracer() -> None:
         ) from error
 
     from torch_simple_trace._compiled import graphs
-    from torch_simple_trace._torch_internals import inductor, tracing  # noqa: F401
+    from torch_simple_trace._torch_internals import inductor, launches, tracing  # noqa: F401
 
     _followers.extend([tracing.follow_switch, graphs.follow_switch])
     _errors.define_raising_op()

@@ -158,9 +158,47 @@ Cause find_cause(const Op& op, Inputs inputs, const TensorInfo& result, bool inf
   return cause.overflow && !mentions(name, {"norm", "copy"}) ? cause : Cause{};
 }
 
+bool must_stay_finite(const Op& op, Inputs inputs, const TensorInfo& result) {
+  // An upper bound for any sum of products in which each operand appears at most once.
+  double bound = 1;
+  double terms = 1;
+  for (const Value* input : inputs) {
+    const auto range = operand({&input, 1}, 0);
+    if (input->kind == Value::Kind::Tensor && (!range || !range->all_finite())) return false;
+    if (range) bound *= 1 + std::max(std::abs(range->min), std::abs(range->max));
+    if (input->kind == Value::Kind::Tensor) terms = std::max(terms, count_of(input->tensor));
+  }
+  const std::string_view dtype = result.dtype.text();
+  const double limit = dtype.starts_with("float8") ? 200 : dtype == "float16" ? 6e4 : 1e38;
+  const std::string_view name = plain_name(op);
+  const auto first = operand(inputs, 0);
+  if (!first || !std::isfinite(bound)) return false;
+  // clang-format off
+  if (is_one_of(name, {
+      "neg", "abs", "sign", "floor", "ceil", "round", "trunc", "sin", "cos", "tanh", "erf", "sigmoid",
+      "relu", "silu", "gelu", "mish", "hardswish", "hardsigmoid", "hardtanh", "threshold", "clamp",
+      "clamp_min", "clamp_max", "masked_fill", "index_fill", "index_copy", "tril", "triu"})) {
+    return true;
+  }
+  // clang-format on
+  if (is_one_of(name, {"add", "sub", "mul", "addcmul", "lerp", "leaky_relu"}))
+    return 2 * bound < limit;
+  if (is_one_of(name, {"addmm", "baddbmm", "index_add", "scatter_add", "index_put", "cumsum"}))
+    return terms * bound < limit;
+  if (is_one_of(name, {"log", "log2", "log10", "log1p"})) return first->min > 0;
+  if (name == "sqrt") return first->min >= 0;
+  if (name == "exp") return first->max < std::log(limit);
+  const auto divisor = is_one_of(name, {"reciprocal", "rsqrt"}) ? first
+                       : name == "div"                          ? operand(inputs, 1)
+                       : name == "addcdiv"                      ? operand(inputs, 2)
+                                                                : std::nullopt;
+  return divisor && bound < limit * divisor->min;
+}
+
 bool looks_deliberate(const TensorInfo& tensor) {
   const values::Summary& summary = *tensor.figures.summary;
-  return count_of(tensor) == 1 || (summary.nan == 0 && !(summary.min < summary.max));
+  return count_of(tensor) == 1 ||
+         (summary.nan == 0 && !summary.uncounted && !(summary.min < summary.max));
 }
 
 }  // namespace simple_trace::analysis

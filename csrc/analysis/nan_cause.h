@@ -26,4 +26,7 @@ Cause find_cause(const Op& op, std::span<const Value* const> inputs, const Tenso
 // Whether data that arrived with NaN or Inf in it has the look of a mask or a placeholder.
 bool looks_deliberate(const TensorInfo& tensor);
 
+// Whether the inputs' figures prove that the op could not have made a NaN or Inf from them.
+bool must_stay_finite(const Op& op, std::span<const Value* const> inputs, const TensorInfo& result);
+
 }  // namespace simple_trace::analysis

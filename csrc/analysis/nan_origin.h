@@ -18,6 +18,10 @@ inline std::array<int64_t, kNonFiniteKinds> counts_of(const values::Summary& sum
   return {summary.nan, summary.posinf, summary.neginf};
 }
 
+inline bool may_hold(const values::Summary& summary, size_t kind) {
+  return counts_of(summary)[kind] > 0 || (summary.uncounted && summary.nan > 0);
+}
+
 // Identifies a collective on every rank without a clock: the nth of its step.
 struct Exchange {
   int64_t step = 0;
@@ -43,6 +47,11 @@ struct Origin {
   std::vector<StepNorm> growth;   // this op's results in the steps before, if they grew
   bool overflow = false;
   bool seen_arriving = true;  // false for an input that was already there when tracing began
+  // For an input that was written with no op: the last op at which the tensor was without it.
+  std::optional<Call> written_after;
+  std::optional<Call> replay;  // of a graph, since the tensor was last seen
+  // It may be what an allocation held, or what code outside the dispatcher wrote there.
+  bool ambiguous = false;
   uint64_t serial = 0;
   Exchange next_exchange;  // places it among other ranks' origins; for Received, the one it came by
 };

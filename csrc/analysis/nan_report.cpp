@@ -23,13 +23,17 @@ bool lies_before_start(const Origin& origin, bool trimmed) {
 }
 
 std::string heading(const Origin& origin, bool trimmed) {
-  const bool has_nan = origin.shown.find(" nan=") != std::string::npos;
-  const bool has_inf = origin.shown.find("inf=") != std::string::npos;
+  const bool has_nan = origin.shown.find(" nan") != std::string::npos;
+  const bool has_inf = origin.shown.find("inf") != std::string::npos;
   const std::string_view what = has_inf && !has_nan ? "Inf" : "NaN";
   const std::string op = op_title(origin.call, origin.outermost);
   if (lies_before_start(origin, trimmed)) {
     return fmt::format("{} whose origin lies before the start of the recording, first seen in {}",
                        what, op);
+  }
+  if (origin.written_after) {
+    return fmt::format("{} was written by code outside the dispatcher, between {} and {}", what,
+                       op_title(*origin.written_after, std::nullopt), op);
   }
   switch (origin.kind) {
     case Origin::Kind::Input: return fmt::format("{} came in with the input of {}", what, op);
@@ -45,13 +49,25 @@ std::string heading(const Origin& origin, bool trimmed) {
 std::string cause_of(const Origin& origin, bool trimmed) {
   if (lies_before_start(origin, trimmed))
     return "unknown: raise keep, or add the option nan to catch it live";
+  if (const auto& replay = origin.replay) {
+    return fmt::format(
+        "no traced op made it, but a graph was replayed before: {}; run without CUDA graphs to see "
+        "inside it",
+        place_text(*replay->op, replay->where));
+  }
+  if (origin.written_after) {
+    return fmt::format("an extension's kernel, numpy or an untraced op wrote to the tensor{}",
+                       origin.ambiguous ? ", and may have left part of it uninitialised" : "");
+  }
   switch (origin.kind) {
     case Origin::Kind::Input:
       return "no traced op made it: look at how this data was loaded or prepared";
     case Origin::Kind::Received:
       return "see the other ranks' reports, or run: simple-trace nan run.rank*.trace";
     case Origin::Kind::Uninitialised:
-      return "the memory was read before anything was written to it";
+      return origin.ambiguous ? "no op wrote to the memory before it was read, though code outside "
+                                "the dispatcher may have"
+                              : "the memory was read before anything was written to it";
     default: return origin.cause;
   }
 }
@@ -74,6 +90,7 @@ nlohmann::ordered_json origin_json(const Origin& origin, bool trimmed) {
           {"called_through", origin.outermost ? Json(origin.outermost->op->name.text()) : Json()},
           {"kind", kind_name(origin)},
           {"cause", cause.empty() ? Json() : Json(cause)},
+          {"written_after", origin.written_after ? call_json(*origin.written_after, true) : Json()},
           {"before_start", lies_before_start(origin, trimmed)},
           {"growth", std::move(growth)}};
 }
@@ -98,6 +115,8 @@ std::string finding_text(const Finding& finding, bool trimmed) {
   const Origin& origin = *trail.origin;
   std::string text = heading(origin, trimmed) + '\n';
   text += report_field("cause", cause_of(origin, trimmed));
+  if (const auto& before = origin.written_after)
+    text += source_fields("after", before->where.site->file, before->where.site->line);
   text += place_fields(origin.call);
   if (origin.kind == Origin::Kind::Computed) text += input_fields(origin.call);
   text += report_field(origin.kind == Origin::Kind::Computed ? "result" : "values", origin.shown);
@@ -120,9 +139,15 @@ std::string finding_text(const Finding& finding, bool trimmed) {
 }
 
 std::string report_text(const NanReport& report) {
-  std::string text = report.findings.empty() ? "No NaN or Inf did harm.\n" : "";
+  std::string text;
+  if (report.findings.empty()) {
+    text = report.gaps.empty()
+               ? "No NaN or Inf did harm.\n"
+               : "Incomplete: some values are missing, and the rest show no harm.\n";
+  }
   for (const Finding& finding : report.findings)
     text += finding_text(finding, report.trimmed) + "\n\n";
+  for (const GapCount& gap : report.gaps) text += "Note: " + gap.text() + ".\n";
   if (report.harmless.empty()) return text;
   text += fmt::format("Judged harmless: {} origins at {} places{}\n", times_in(report.harmless),
                       report.harmless.size(), report.lists_harmless ? ":" : "; --all lists them.");
@@ -144,6 +169,7 @@ std::string report_json(const NanReport& report) {
   for (size_t i = 1; i < report.findings.size(); ++i) {
     json["others"].push_back(finding_json(report.findings[i], report.trimmed));
   }
+  json["no_figures"] = gaps_json(report.gaps);
   json["harmless_count"] = times_in(report.harmless);
   if (report.lists_harmless) json["harmless"] = Json::array();
   for (const NanSearch::Place* place :

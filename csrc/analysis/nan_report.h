@@ -4,6 +4,7 @@
 #include <string>
 
 #include "analysis/nan_search.h"
+#include "trace/gaps.h"
 
 namespace simple_trace::analysis {
 
@@ -12,6 +13,7 @@ struct NanReport {
   std::span<const NanSearch::Place* const> harmless;
   bool lists_harmless = false;
   bool trimmed = false;  // the events began in the middle of the run, because of `keep`
+  std::span<const GapCount> gaps{};
 };
 
 // One screen, with no newline at its end.

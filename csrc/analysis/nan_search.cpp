@@ -18,6 +18,10 @@ const TensorInfo* first_tensor(const Values& values) {
   return found != values.end() ? &found->tensor : nullptr;
 }
 
+bool is_lost_to_device_error(const Value& value) {
+  return value.kind == Value::Kind::Tensor && value.tensor.figures.gap == values::Gap::DeviceError;
+}
+
 // Masks and placeholders may be looked at, and may sit in a parameter, as long as they stay as set.
 Label unintended(StorageLabels::Labels labels) {
   for (Label& label : labels) {
@@ -94,7 +98,10 @@ void NanSearch::call_into(const Call& call) {
 void NanSearch::step_out(const Call& call) {
   Thread& thread = threads_[call.thread];
   labels_.forget_replaced(call.results);
-  if (is_private(thread, call)) return;
+  if (is_private(thread, call)) {
+    if (thread.kernel_depth == 0) labels_.lose_sight_of(call.results);
+    return;
+  }
   thread.kernel_depth = 0;
   const StorageLabels::Context context = context_of(call);
   judge_reading(context);
@@ -119,14 +126,21 @@ void NanSearch::judge_root(const Call& call) {
 void NanSearch::judge_reading(const StorageLabels::Context& context) {
   const Call& call = context.call;
   if (call.raised && call.op->is(Op::kView | Op::kDelegates)) return;
-  if (call.raised) {
+  // Of the ops whose figures a device's error has taken, the first is the one that failed.
+  const bool stops_device = !device_failed_ && !call.op->is(Op::kView | Op::kDelegates) &&
+                            std::ranges::any_of(call.results, is_lost_to_device_error);
+  device_failed_ |= stops_device;
+  if (call.raised || stops_device) {
     for (const Value& argument : call.arguments) {
       if (argument.kind != Value::Kind::Tensor) continue;
       if (const Label label = unintended(labels_.read(context, argument.tensor))) {
-        return harm(label, "goes into an op that raises: " + std::string(call.message()), call);
+        return harm(label,
+                    call.raised ? "goes into an op that raises: " + std::string(call.message())
+                                : "goes into the op at which the device failed",
+                    call);
       }
     }
-    return;
+    if (call.raised) return;
   }
   const TensorInfo* input = call.op->is(Op::kExamines) ? first_tensor(call.arguments) : nullptr;
   const std::string_view name = plain_name(*call.op);

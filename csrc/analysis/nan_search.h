@@ -60,6 +60,7 @@ class NanSearch final : public Sink {
   std::vector<Finding> findings_;
   std::map<Exchange, Label> sent_;
   bool python_runs_collectives_ = false;
+  bool device_failed_ = false;
   uint64_t newest_origin_ = 0;
 
   std::optional<Finding> possible_root_;

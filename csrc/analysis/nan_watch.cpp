@@ -21,9 +21,10 @@ bool any_late(const Call& call, bool (*test)(const LateFigures&)) {
   return std::ranges::any_of(call.arguments, matches) || std::ranges::any_of(call.results, matches);
 }
 
-void wait_for_figures(Values& values) {
+void wait_for_figures(Values& values, values::Wait how) {
   for (Value& value : values) {
-    if (const auto late = std::exchange(value.tensor.late, {})) value.tensor.figures = late->wait();
+    if (const auto late = std::exchange(value.tensor.late, {}))
+      value.tensor.figures = late->wait(how);
   }
 }
 
@@ -35,27 +36,28 @@ void NanWatch::add(const Call& call, bool begins) {
     begins ? search_.call_into(call) : search_.step_out(call);
   } else {
     queue_.push_back({call, begins});
-    drain(kMostQueued);
+    drain(values::Wait::InOp);
   }
   tell(std::move(lock));
 }
 
-void NanWatch::drain(size_t most_queued) {
+void NanWatch::drain(values::Wait how) {
+  const size_t most_queued = how == values::Wait::InOp ? kMostQueued : 0;
   for (; !queue_.empty(); queue_.pop_front()) {
     Queued& next = queue_.front();
     if (queue_.size() <= most_queued &&
         any_late(next.call, [](const LateFigures& late) { return !late.ready(); })) {
       return;
     }
-    wait_for_figures(next.call.arguments);
-    wait_for_figures(next.call.results);
+    wait_for_figures(next.call.arguments, how);
+    wait_for_figures(next.call.results, how);
     next.begins ? search_.call_into(next.call) : search_.step_out(next.call);
   }
 }
 
 void NanWatch::flush() {
   std::unique_lock lock(mutex_);
-  drain(0);
+  drain(values::Wait::AtEnd);
   search_.finish();
   tell(std::move(lock));
   if (const auto unraised = take_error()) report(*unraised);
@@ -87,7 +89,7 @@ std::optional<std::string> NanWatch::take_error() {
 
 std::optional<Finding> NanWatch::take_first_finding() {
   const std::lock_guard lock(mutex_);
-  drain(0);
+  drain(values::Wait::AtEnd);
   search_.finish();
   told_ = std::min(search_.findings().size(), kMostReports);
   has_error_ = false;

@@ -36,7 +36,8 @@ class NanWatch final : public Sink {
   };
 
   void add(const Call& call, bool begins);
-  void drain(size_t most_queued);
+  // It waits for figures at the end, or if the queue is full.
+  void drain(values::Wait how);
   // Unlocks before it prints, since printing may need Python's lock.
   void tell(std::unique_lock<std::mutex> lock);
   std::string set_recording_aside();

@@ -1,6 +1,7 @@
 #include "analysis/norm_history.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace simple_trace::analysis {
 namespace {
@@ -15,6 +16,7 @@ uint64_t place_of(const Call& call) {
 }  // namespace
 
 void NormHistory::add(const Call& call, double norm) {
+  if (std::isnan(norm)) return;
   Recent& recent = by_place_[place_of(call)];
   StepNorm& newest = recent.norms[(recent.count + kSteps - 1) % kSteps];
   if (recent.count > 0 && newest.step == call.where.step) {

@@ -7,6 +7,7 @@
 
 #include "sinks/call_report.h"
 #include "sinks/value_text.h"
+#include "trace/gaps.h"
 
 namespace simple_trace::analysis {
 namespace {
@@ -30,9 +31,10 @@ Symbol device_at(const Call& call, size_t position) {
 
 }  // namespace
 
-std::string RunSummary::Incident::text(std::string_view heading) const {
+std::string RunSummary::Incident::text(std::string_view heading, bool synced) const {
   return fmt::format("{}: {}\n", heading, op_title(innermost, outermost)) +
          report_field("error", innermost.raised ? innermost.message() : "") +
+         report_field("advice", !synced && is_device_error(innermost.error) ? kSyncAdvice : "") +
          place_fields(innermost) + input_fields(innermost);
 }
 

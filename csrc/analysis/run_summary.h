@@ -28,7 +28,8 @@ class RunSummary {
     Call innermost;
     std::optional<Call> outermost;
 
-    [[nodiscard]] std::string text(std::string_view heading) const;
+    // `synced` is whether the run had the option sync.
+    [[nodiscard]] std::string text(std::string_view heading, bool synced = false) const;
   };
   // How often something happened, by source line and description.
   using ByLine = std::map<std::pair<std::string, std::string>, uint64_t>;

@@ -14,6 +14,27 @@ using OriginKind = Origin::Kind;
 
 constexpr size_t kMaxStorages = 200'000;
 
+// Whether `now`, which is all of a tensor or a part, holds values that `before` did not.
+bool has_new_values(const values::Summary& before, const values::Summary& now, bool whole) {
+  if (now.min < before.min || now.max > before.max) return true;
+  if (whole && (now.min > before.min || now.max < before.max)) return true;
+  for (size_t kind = 0; kind < kNonFiniteKinds; ++kind) {
+    const int64_t had = counts_of(before)[kind];
+    const int64_t has = counts_of(now)[kind];
+    const bool more = before.uncounted ? has > 0 && !may_hold(before, kind) : has > had;
+    const bool fewer = now.uncounted ? had > 0 && !may_hold(now, kind) : has < had;
+    if (more || (whole && fewer)) return true;
+  }
+  return false;
+}
+
+// Its values are on their way from a device, and are those of its source.
+bool is_unfinished_copy(const Call& call, const TensorInfo& result) {
+  const std::string_view name = plain_name(*call.op);
+  return !result.figures.summary && result.device.text() == "cpu" &&
+         (name == "copy" || name == "to_copy");
+}
+
 }  // namespace
 
 Label StorageLabels::best(const Labels& labels) {
@@ -38,7 +59,7 @@ StorageLabels::Labels StorageLabels::labels_of(const TensorInfo& tensor) const {
   const auto found = storages_.find(tensor.storage);
   Labels labels = found != storages_.end() ? found->second.labels : Labels{};
   for (size_t kind = 0; kind < kNonFiniteKinds && tensor.figures.summary; ++kind) {
-    if (counts_of(*tensor.figures.summary)[kind] == 0) labels[kind] = nullptr;
+    if (!may_hold(*tensor.figures.summary, kind)) labels[kind] = nullptr;
   }
   return labels;
 }
@@ -56,16 +77,25 @@ StorageLabels::Labels StorageLabels::read(const Context& context, const TensorIn
   if (tensor.storage == 0) return {};
   if (const auto& summary = tensor.figures.summary) {
     Storage& storage = storage_of(tensor);
+    if (storage.allocated.op != nullptr && was_filled_outside(storage, tensor)) {
+      storage.allocated = {};
+      storage.untouched = false;
+    }
     Label arrived;
     for (size_t kind = 0; kind < kNonFiniteKinds; ++kind) {
-      if (counts_of(*summary)[kind] == 0) {
+      if (!may_hold(*summary, kind)) {
         if (tensor.fills_storage) storage.labels[kind] = nullptr;
+      } else if (!storage.labels[kind] && counts_of(*summary)[kind] == 0) {
+        storage.labels[kind] = storage.labels[kNan];  // hidden by the NaN, if it is there
       } else if (!storage.labels[kind]) {
         if (!arrived) arrived = arrival(context, tensor, storage);
         storage.labels[kind] = arrived;
       }
     }
-    if (tensor.fills_storage) storage.summary = summary;
+    if (tensor.fills_storage) {
+      storage.summary = summary;
+      storage.last_seen = moment_of(context.call);
+    }
   }
   return labels_of(tensor);
 }
@@ -83,20 +113,69 @@ Label StorageLabels::arrival(const Context& context, const TensorInfo& tensor, S
                               [&](Origin& origin) { origin.next_exchange = incoming->exchange; });
   }
   if (incoming) return incoming->own ? incoming->own : incoming->received;
-  if (storage.allocated_by != nullptr) return allocation(storage, context.call, tensor);
+  if (storage.allocated.op != nullptr) return allocation(storage, context.call, tensor);
+  if (storage.last_seen.op != nullptr) return written_outside(context, tensor, storage);
   return make(looks_deliberate(tensor) ? OriginKind::Deliberate : OriginKind::Input, context,
-              tensor,
-              [&](Origin& origin) { origin.seen_arriving = context.call.op->is(Op::kBringsData); });
+              tensor, [&](Origin& origin) {
+                origin.seen_arriving = context.call.op->is(Op::kBringsData);
+                if (!origin.seen_arriving) origin.replay = replay_since({}, tensor);
+              });
+}
+
+Label StorageLabels::written_outside(const Context& context, const TensorInfo& tensor,
+                                     const Storage& storage) {
+  // A single NaN that a kernel writes is a loss, not a placeholder.
+  const bool is_mask =
+      tensor.figures.summary->nan == 0 && !tensor.shape.empty() && looks_deliberate(tensor);
+  return make(
+      is_mask ? OriginKind::Deliberate : OriginKind::Input, context, tensor, [&](Origin& origin) {
+        origin.written_after = storage.last_seen.call_on(context.call.thread);
+        origin.replay = replay_since(storage.last_seen, tensor);
+        origin.ambiguous = storage.last_seen.op->is(Op::kAllocation) && storage.as_allocated &&
+                           !storage.as_allocated->figures.unwritten->all_finite();
+      });
+}
+
+bool StorageLabels::was_filled_outside(const Storage& storage, const TensorInfo& tensor) {
+  const Moment& allocated = storage.allocated;
+  const std::tuple place{allocated.op, allocated.where.site, allocated.where.phase};
+  // The allocator may hand back the block that holds the same kernel's last results.
+  if (storage.untouched && filled_outside_.contains(place)) return true;
+  if (!storage.as_allocated || storage.as_allocated->dtype != tensor.dtype) return false;
+  const values::Summary& before = *storage.as_allocated->figures.unwritten;
+  const values::Summary& now = *tensor.figures.summary;
+  if (!storage.untouched) {
+    // Ops have written parts, so only values that none of them made are evidence.
+    return storage.last_seen.op != nullptr && before.all_finite() && !now.all_finite() &&
+           !best(storage.labels);
+  }
+  if (!has_new_values(before, now, tensor.fills_storage)) return false;
+  if (!allocated.where.site->file.empty()) filled_outside_.insert(place);
+  return true;
+}
+
+std::optional<Call> StorageLabels::replay_since(const Moment& moment,
+                                                const TensorInfo& tensor) const {
+  const bool replayed = moment.replays != replays_ && tensor.device.text() != "cpu";
+  return replayed ? std::optional(last_replay_) : std::nullopt;
 }
 
 Label StorageLabels::allocation(const Storage& storage, const Call& user,
                                 const TensorInfo& tensor) {
-  Call call{.op = storage.allocated_by,
-            .thread = user.thread,
-            .index = storage.allocation_index,
-            .where = storage.allocated_at};
+  Call call = storage.allocated.call_on(user.thread);
   call.results.add(Value::Kind::Tensor).tensor = tensor;
-  return make(OriginKind::Uninitialised, {call, nullptr}, tensor);
+  return make(OriginKind::Uninitialised, {call, nullptr}, tensor, [&](Origin& origin) {
+    origin.ambiguous = !storage.as_allocated || storage.as_allocated->figures.unwritten->uncounted;
+  });
+}
+
+void StorageLabels::lose_sight_of(const Values& results) {
+  for (const Value& result : results) {
+    if (!is_followed(result) || !result.tensor.written) continue;
+    Storage& storage = storage_of(result.tensor);
+    storage.last_seen = {};
+    storage.as_allocated = nullptr;
+  }
 }
 
 void StorageLabels::prepare(const Context& context) {
@@ -113,6 +192,10 @@ void StorageLabels::propagate(const Context& context) {
       return !entry.second.trainable && !best(entry.second.labels);
     });
     if (storages_.size() > kMaxStorages / 2) storages_.clear();
+  }
+  if (call.op->is(Op::kReplay)) {
+    ++replays_;
+    last_replay_ = call.head();
   }
   const bool arrives = call.op->is(Op::kBringsData);
   if (call.op->is(Op::kCollective | Op::kView | Op::kDelegates) && !arrives) return;
@@ -132,8 +215,10 @@ void StorageLabels::propagate(const Context& context) {
     } else if (call.op->is(Op::kAllocation)) {
       if (!result.written) storage_of(result) = {.untouched = true};
       Storage& storage = storage_of(result);
-      std::tie(storage.allocated_by, storage.allocation_index, storage.allocated_at) =
-          std::tie(call.op, call.index, call.where);
+      storage.allocated = moment_of(call);
+      if (!result.written) storage.last_seen = storage.allocated;
+      storage.as_allocated =
+          result.figures.unwritten ? std::make_shared<TensorInfo>(result) : nullptr;
     } else if (result.written || !is_among_arguments(call, result.storage)) {
       label_result(context, position);
     }
@@ -146,11 +231,13 @@ void StorageLabels::label_result(const Context& context, size_t position) {
   const auto& summary = result.figures.summary;
   // The result of a custom op may have been labelled by an op inside it, and that of a wait by the
   // collective it waits for.
-  if (const Storage& storage = storage_of(result); !call.op->is(Op::kTorchKernel) && summary) {
+  if (const Storage& storage = storage_of(result); !call.op->is(Op::kTorchKernel)) {
     const bool made_inside = storage.was_written_inside(call);
+    if (!summary && (made_inside || storage.incoming)) return;  // it is still being filled
     const bool awaited = result.written && call.op->is(Op::kOverwrites) &&
                          (storage.incoming || call.arguments.size() == 1);
-    if (awaited || (made_inside && (summary->all_finite() || best(labels_of(result))))) {
+    if (summary &&
+        (awaited || (made_inside && (summary->all_finite() || best(labels_of(result)))))) {
       read(context, result);
       return;
     }
@@ -161,6 +248,9 @@ void StorageLabels::label_result(const Context& context, size_t position) {
     history_.add(call, summary->norm);
   } else if (summary) {
     labels = explain(context, position);
+  } else if (is_unfinished_copy(call, result)) {
+    labels = labels_of_inputs(call, position);
+    for (Label& label : labels) label = label ? extended(label, call, false) : nullptr;
   }
 
   Storage& storage = storage_of(result);
@@ -169,6 +259,10 @@ void StorageLabels::label_result(const Context& context, size_t position) {
   } else if (result.fills_storage) {
     storage = {.trainable = storage.trainable};
   }
+  // A captured op writes when its graph is replayed, which is then outside the dispatcher.
+  const bool accounted = (summary || result.figures.gap == values::Gap::Captured) &&
+                         (result.fills_storage || storage.last_seen.op != nullptr);
+  storage.last_seen = accounted ? moment_of(call) : Moment{};
   storage.untouched = false;
   storage.writer = call.op;
   storage.written_by_thread = call.thread.tid;
@@ -179,16 +273,22 @@ void StorageLabels::label_result(const Context& context, size_t position) {
   }
 }
 
-StorageLabels::Labels StorageLabels::explain(const Context& context, size_t position) {
-  const Call& call = context.call;
-  const auto counts = counts_of(*call.results[position].tensor.figures.summary);
+StorageLabels::Labels StorageLabels::labels_of_inputs(const Call& call, size_t result) const {
   Labels came_in;
-  for (const Value* input : inputs_of(call, position)) {
+  for (const Value* input : inputs_of(call, result)) {
     if (!is_read(call, *input)) continue;
     const Labels held = labels_of(input->tensor);
     for (size_t kind = 0; kind < kNonFiniteKinds; ++kind)
       came_in[kind] = better(came_in[kind], held[kind]);
   }
+  return came_in;
+}
+
+StorageLabels::Labels StorageLabels::explain(const Context& context, size_t position) {
+  const Call& call = context.call;
+  const values::Summary& summary = *call.results[position].tensor.figures.summary;
+  const auto counts = counts_of(summary);
+  const Labels came_in = labels_of_inputs(call, position);
   const Label inf = better(came_in[kPosInf], came_in[kNegInf]);
   const bool masked = inf && inf->origin->kind == OriginKind::Deliberate;
   // Turning a mask into NaN is a fault of its own. So is doing it in backward to an Inf that the
@@ -206,7 +306,10 @@ StorageLabels::Labels StorageLabels::explain(const Context& context, size_t posi
   Labels labels;
   Label made;
   for (size_t kind = 0; kind < kNonFiniteKinds; ++kind) {
-    if (counts[kind] == 0) continue;
+    if (counts[kind] == 0) {
+      if (may_hold(summary, kind)) labels[kind] = came_in[kind] ? came_in[kind] : labels[kNan];
+      continue;
+    }
     const Label source = source_of(kind);
     if (!source && !made) made = fresh(context, position, inf != nullptr);
     labels[kind] = source ? extended(source, call, source != came_in[kind]) : made;
@@ -219,6 +322,9 @@ Label StorageLabels::fresh(const Context& context, size_t position, bool inf_cam
   // The origin keeps each input with the best figures known for it.
   Call call = context.call;
   const std::vector<const Value*> inputs = inputs_of(call, position);
+  // What an op changes in place cannot be read again, so its figures may be out of date.
+  const bool stale = !inputs.empty() && is_read(call, *inputs[0]) && inputs[0]->tensor.written &&
+                     !inputs[0]->tensor.figures.summary;
   const Op* first_maker = nullptr;
   const TensorInfo* untouched = nullptr;
   for (const Value* input : inputs) {
@@ -228,6 +334,10 @@ Label StorageLabels::fresh(const Context& context, size_t position, bool inf_cam
     if (input == inputs.front()) first_maker = storage.writer;
     auto& summary = call.arguments[input - call.arguments.begin()].tensor.figures.summary;
     if (!summary && input->tensor.fills_storage) summary = storage.summary;
+  }
+  if (stale && !inf_came_in && must_stay_finite(*call.op, inputs, result)) {
+    const Storage& storage = storage_of(inputs[0]->tensor);
+    if (storage.last_seen.op != nullptr) return written_outside(context, result, storage);
   }
   Cause cause = find_cause(*call.op, inputs, result, inf_came_in, first_maker);
   // Stale memory is often finite, but huge.
@@ -252,20 +362,15 @@ Label StorageLabels::exchange(const Context& context) {
                      call.op->name_without_overload() == "c10d::broadcast_";
   if (stale) sent = nullptr;
   next_exchange_ = next_exchange(call.where.step);
-  const Call head{.op = call.op,
-                  .thread = call.thread,
-                  .index = call.index,
-                  .depth = call.depth,
-                  .time_ns = call.time_ns,
-                  .where = call.where};
   const auto incoming = std::make_shared<Incoming>(
-      Incoming{head, next_exchange_, sent ? extended(sent, call, false) : nullptr, nullptr});
+      Incoming{call.head(), next_exchange_, sent ? extended(sent, call, false) : nullptr, nullptr});
   ++next_exchange_.ordinal;
   for (const Value& argument : call.arguments) {
     if (!is_followed(argument) || !argument.tensor.written) continue;
     Storage& storage = storage_of(argument.tensor);
     if (argument.tensor.fills_storage) storage = {.trainable = storage.trainable};
     storage.untouched = false;
+    storage.last_seen = {};
     storage.incoming = incoming;
   }
   return sent;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -37,6 +38,8 @@ class StorageLabels {
   void prepare(const Context& context);
   // Labels the results of a call that has returned.
   void propagate(const Context& context);
+  // For a call that the search does not follow, and that no kernel around it answers for.
+  void lose_sight_of(const Values& results);
   // For a collective that is starting. Returns the label of what this rank sends, if any.
   Label exchange(const Context& context);
 
@@ -53,6 +56,16 @@ class StorageLabels {
     Label own;
     Label received;
   };
+  struct Moment {
+    const Op* op = nullptr;  // null for none
+    uint64_t index = 0;
+    Where where{};
+    uint64_t replays = 0;  // how many came before
+
+    [[nodiscard]] Call call_on(const ThreadId& thread) const {
+      return {.op = op, .thread = thread, .index = index, .where = where};
+    }
+  };
   struct Storage {
     Labels labels{};
     std::optional<values::Summary> summary{};  // of the whole of it, when last written
@@ -60,10 +73,11 @@ class StorageLabels {
     int32_t written_by_thread = 0;
     uint64_t written_at = 0;  // the index of the call
     bool trainable = false;
+    // While all its values are accounted for, so that any new one was written with no op.
+    Moment last_seen{};
     // While parts of it may never have been written.
-    const Op* allocated_by = nullptr;
-    uint64_t allocation_index = 0;
-    Where allocated_at{};
+    Moment allocated{};
+    std::shared_ptr<const TensorInfo> as_allocated{};  // if its figures were taken then
     bool untouched = false;
     std::shared_ptr<Incoming> incoming{};  // the collective that fills it
 
@@ -73,10 +87,19 @@ class StorageLabels {
   };
 
   void label_result(const Context& context, size_t position);
+  [[nodiscard]] Labels labels_of_inputs(const Call& call, size_t result) const;
   // The labels for a result that is not finite.
   Labels explain(const Context& context, size_t position);
   Label arrival(const Context& context, const TensorInfo& tensor, Storage& storage);
   Label fresh(const Context& context, size_t position, bool inf_came_in);
+  Label written_outside(const Context& context, const TensorInfo& tensor, const Storage& storage);
+  // Whether memory that an op allocated has changed with no op writing to it.
+  bool was_filled_outside(const Storage& storage, const TensorInfo& tensor);
+  [[nodiscard]] Moment moment_of(const Call& call) const {
+    return {call.op, call.index, call.where, replays_};
+  }
+  [[nodiscard]] std::optional<Call> replay_since(const Moment& moment,
+                                                 const TensorInfo& tensor) const;
   Label allocation(const Storage& storage, const Call& user, const TensorInfo& tensor);
   Label make(Origin::Kind kind, const Context& context, const TensorInfo& shown,
              const std::function<void(Origin&)>& complete = {});
@@ -87,6 +110,10 @@ class StorageLabels {
   NormHistory history_;
   uint64_t origins_ = 0;
   Exchange next_exchange_;
+  uint64_t replays_ = 0;
+  Call last_replay_;
+  // The places whose allocations have been seen to get filled with no op.
+  std::set<std::tuple<const Op*, const Site*, Phase>> filled_outside_;
 };
 
 }  // namespace simple_trace::analysis

@@ -1,43 +1,62 @@
 #include "dispatch/accelerator.h"
 
 #include <c10/core/impl/VirtualGuardImpl.h>
-#include <dlfcn.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <future>
+#include <thread>
 
 #include "dispatch/describe_tensor.h"
+#include "trace/switchboard.h"
 
 namespace simple_trace::dispatch {
 namespace {
 
-c10::Stream current_stream(c10::Device device) {
-  const c10::impl::VirtualGuardImpl backend(device.type());
-  return backend.getStream(device.has_index() ? device : backend.getDevice());
+using values::Gap;
+using values::cuda::Streams;
+
+std::atomic<bool> exiting{false};
+std::atomic<bool> device_has_failed{false};
+std::atomic<uint32_t> forks_at_last_kernel{0};
+
+struct WatchedInbox {
+  values::Inbox* inbox;
+  uint32_t forks;
+};
+// Use it under process::mutex().
+std::vector<WatchedInbox>& watched_inboxes() {
+  static auto& all = *new std::vector<WatchedInbox>;
+  return all;
 }
 
-template <class Function>
-Function* loaded_function(const char* library, const char* name) {
-  void* handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
-  return handle != nullptr ? reinterpret_cast<Function*>(dlsym(handle, name)) : nullptr;
+Gap process_obstacle() {
+  if (forks_at_last_kernel != process::forks) return Gap::Forked;
+  return device_has_failed ? Gap::DeviceError : exiting ? Gap::NeverArrived : Gap::None;
 }
 
-// For torch versions whose streams cannot be asked. Looking the functions up keeps the CUDA toolkit
-// out of the build.
-[[maybe_unused]] bool cuda_stream_is_capturing(const c10::Stream& stream) {
-  static auto* const native_handle = loaded_function<void*(const c10::Stream*)>(
-      "libc10_cuda.so", "_ZNK3c104cuda10CUDAStream6streamEv");
-  static auto* const query =
-      loaded_function<int(void*, int*)>("libcuda.so.1", "cuStreamIsCapturing");
-  int status = 0;
-  return native_handle == nullptr || query == nullptr ||
-         query(native_handle(&stream), &status) != 0 || status != 0;
-}
-
+// Older versions of torch cannot tell.
 template <class Stream>
-bool stream_is_capturing(const Stream& stream) {
+bool backend_is_capturing(const Stream& stream) {
   if constexpr (requires { stream.is_capturing(); }) {
     return stream.is_capturing();
   } else {
-    return stream.device().is_cuda() && cuda_stream_is_capturing(stream);
+    return false;
   }
+}
+
+// Some backends make progress only while they are waited for, and that wait has no time limit.
+bool finish_on_another_thread(const c10::Stream& stream) {
+  std::packaged_task<void()> task([stream] { stream.synchronize(); });
+  std::future<void> finished = task.get_future();
+  std::thread waiter(std::move(task));
+  if (finished.wait_for(values::Inbox::kPatience) != std::future_status::ready) {
+    waiter.detach();
+    return false;
+  }
+  waiter.join();
+  finished.get();
+  return true;
 }
 
 bool is_transfer(const Op& op) {
@@ -52,16 +71,91 @@ bool runs_eagerly(c10::Device device) {
          device.is_mtia() || device.is_privateuseone();
 }
 
-bool is_capturing(c10::Device device) {
-  return stream_is_capturing(current_stream(device));
+c10::Stream current_stream(c10::Device device) {
+  const c10::impl::VirtualGuardImpl backend(device.type());
+  return backend.getStream(device.has_index() ? device : backend.getDevice());
+}
+
+DeviceVisit::DeviceVisit(c10::Device device)
+    : obstacle_(runs_eagerly(device) ? process_obstacle() : Gap::Unreadable) {
+  if (obstacle_ != Gap::None) return;
+  const c10::Stream stream = current_stream(device);
+  current_.reset_device(stream.device());
+  if (!device.is_cuda()) {
+    if (backend_is_capturing(stream)) obstacle_ = Gap::Captured;
+    return;
+  }
+  const Streams* streams = Streams::get();
+  if (streams == nullptr || streams->current(stream.device_index(), &native_stream_) != 0) {
+    obstacle_ = Gap::Unreadable;
+    return;
+  }
+  int status = 0;
+  if (const int error = streams->is_capturing(native_stream_, &status); error != 0) {
+    obstacle_ = values::cuda::take_failure(error).gap;
+    if (obstacle_ == Gap::DeviceError) note_device_error();
+  } else if (status != 0) {
+    obstacle_ = Gap::Captured;
+  } else {
+    relaxed_.emplace(*streams);
+  }
 }
 
 void wait_for_stream(c10::Device device) {
-  if (runs_eagerly(device) && !is_capturing(device)) current_stream(device).synchronize();
+  const DeviceVisit visit(device);
+  if (visit.obstacle() == Gap::None) current_stream(device).synchronize();
+}
+
+bool finish_stream(const c10::Stream& stream, values::Wait how) {
+  const bool in_op = how == values::Wait::InOp;
+  try {
+    if (!stream.device().is_cuda()) {
+      if (process_obstacle() != Gap::None || backend_is_capturing(stream)) return false;
+      if (!in_op) return finish_on_another_thread(stream);
+      stream.synchronize();
+      return true;
+    }
+    // Another thread's stream may be destroyed, or start a capture, at any moment.
+    if (!in_op || current_stream(stream.device()) != stream) return false;
+    const DeviceVisit visit(stream.device());
+    if (visit.obstacle() != Gap::None) return false;
+    // Not through torch, whose sync debug mode would blame the program.
+    if (const int error = Streams::get()->synchronize(visit.native_stream()); error != 0)
+      throw values::cuda::take_failure(error);
+  } catch (const std::exception&) {
+    note_device_error();
+  }
+  return true;
+}
+
+void note_kernel_launched() {
+  if (process_obstacle() == Gap::None) [[likely]]
+    return;
+  device_has_failed = false;
+  forks_at_last_kernel = process::forks.load();
+}
+
+void note_device_error() {
+  device_has_failed = true;
+  const std::lock_guard lock(process::mutex());
+  for (const auto& [inbox, forks] : watched_inboxes()) {
+    if (forks == process::forks) inbox->device_failed();
+  }
+}
+
+void watch_inbox(values::Inbox& inbox) {
+  const std::lock_guard lock(process::mutex());
+  watched_inboxes().push_back({&inbox, process::forks});
+  // Registered after the device's own exit handlers, so it runs before them.
+  (void)std::atexit([] {
+    flush_active_session();
+    exiting = true;
+  });
 }
 
 std::optional<c10::Device> accelerator_of(const Operator& serving,
                                           c10::ArrayRef<c10::IValue> arguments) {
+  if (serving.op->is(Op::kReplay)) return c10::Device(c10::kCUDA);
   const c10::BackendComponent backend = serving.keys.highestBackendKey();
   if (backend <= c10::BackendComponent::CPUBit || backend == c10::BackendComponent::MetaBit ||
       serving.keys.has(c10::DispatchKey::Python)) {

@@ -12,7 +12,9 @@
 #include "dispatch/python_ops.h"
 #include "dispatch/result_figures.h"
 #include "dispatch/thread_mark.h"
+#include "sinks/messages.h"
 #include "trace/clock.h"
+#include "trace/gaps.h"
 #include "trace/per_thread.h"
 #include "trace/spelling.h"
 #include "trace/switchboard.h"
@@ -89,6 +91,11 @@ bool locate(ThreadCalls& thread, Frame& frame, const Lane& lane,
   return session.step_range.contains(frame.call.where.step);
 }
 
+bool is_non_blocking(const Frame& frame, c10::ArrayRef<c10::IValue> arguments) {
+  const std::optional<size_t> position = frame.serving.schema->non_blocking;
+  return position && arguments[*position].isBool() && arguments[*position].toBool();
+}
+
 void call_into(ThreadCalls& thread, Frame& frame, c10::ArrayRef<c10::IValue> arguments,
                const OutsideOp* outside) {
   const Details& details = frame.lane->session().details;
@@ -104,8 +111,11 @@ void call_into(ThreadCalls& thread, Frame& frame, c10::ArrayRef<c10::IValue> arg
   note_cpu_fallback(frame);
   if (details.shapes) {
     const auto& described = thread.describer.add_arguments(frame, arguments);
-    if (details.figures.any()) thread.result_figures.begin(frame);
-    if (details.figures.any() && details.for_analysis) read_new_inputs(frame, described);
+    if (details.figures.any()) {
+      frame.copies_late = frame.accelerator && !details.sync && is_non_blocking(frame, arguments);
+      thread.result_figures.begin(frame);
+      meet_inputs(frame, described);
+    }
   }
   if (outside != nullptr && (details.shapes || outside->op->is(Op::kNote))) {
     for (const Value& fact : outside->facts) frame.call.arguments.add(fact.kind) = fact;
@@ -121,7 +131,7 @@ Frame* begin(c10::DispatchKeySet keys, c10::ArrayRef<c10::IValue> arguments,
              const OutsideOp* outside, const Find& find_operator) {
   auto* thread = per_thread<ThreadCalls>();
   if (thread == nullptr) return nullptr;
-  if (Lane::muted() || (thread->top != nullptr && !thread->top->lane)) {
+  if (thread_is_muted() || (thread->top != nullptr && !thread->top->lane)) {
     thread->result_figures.forget_readings();
     return nullptr;
   }
@@ -162,6 +172,7 @@ void finish(Frame& frame, const Fill& fill) {
     }
   }
   thread.pop();
+  if (thread.depth == 0) report_queued();
 }
 
 }  // namespace
@@ -187,10 +198,12 @@ Frame* enter(const OutsideOp& op, c10::ArrayRef<c10::IValue> arguments) {
   });
 }
 
-void wait_if_asked(const Frame& frame) {
-  if (frame.lane && frame.lane->session().options.sync && frame.accelerator) {
-    wait_for_stream(*frame.accelerator);
-  }
+void after_launch(const Frame& frame) {
+  if (!frame.lane || !frame.accelerator) return;
+  const Op& op = *frame.call.op;
+  if (op.is(Op::kTorchKernel) && !op.is(Op::kAllocation) && !frame.serving.schema->ignores_values)
+    note_kernel_launched();
+  if (frame.lane->session().details.sync) wait_for_stream(*frame.accelerator);
 }
 
 void leave(Frame& frame, c10::ArrayRef<c10::IValue> results) {
@@ -199,15 +212,13 @@ void leave(Frame& frame, c10::ArrayRef<c10::IValue> results) {
     if (!details.shapes || (details.only_for_nan && frame.inside_kernel)) return;
     const auto& described = thread.describer.add_results(frame, results);
     if (details.observed && is_top_level(frame, *frame.lane)) show_to_check(frame.call, described);
-    if (!details.figures.any()) return;
-    thread.result_figures.fill(frame, described, details);
-    if (details.for_analysis) note_results(frame, described);
+    if (details.figures.any()) thread.result_figures.fill(frame, described, details);
   });
 }
 
 void leave_after_waiting(Frame& frame, c10::ArrayRef<c10::IValue> results) {
   try {
-    wait_if_asked(frame);
+    after_launch(frame);
   } catch (const std::exception&) {
     return leave_raising(frame, std::current_exception());
   }
@@ -229,10 +240,16 @@ void leave_raising(Frame& frame, const std::exception_ptr& exception) {
   finish(frame, [&](ThreadCalls& thread) {
     thread.result_figures.forget_readings();
     frame.call.raised = true;
-    read_other_inputs(frame);
     // The net cannot see the exception, but it usually came through the fallback from a nested op.
     frame.call.error = exception ? first_line_of(exception) : frame.nested_error;
     if (frame.parent != nullptr) frame.parent->nested_error = frame.call.error;
+    if (is_device_error(frame.call.error)) {
+      note_device_error();
+      if (!frame.lane->session().details.sync)
+        report_later(std::string(kSyncAdvice),
+                     c10::str("it was raised by ", frame.call.op->name.text()));
+    }
+    read_inputs_after_error(frame);
     if (frame.lane->session().details.observed && is_top_level(frame, *frame.lane))
       show_to_check(frame.call, {});
   });

@@ -17,8 +17,8 @@ bool traces_this_thread();
 Frame* enter(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
              c10::ArrayRef<c10::IValue> arguments);
 Frame* enter(const OutsideOp& op, c10::ArrayRef<c10::IValue> arguments);
-// For `sync`. Throws the device's error, which belongs to this op.
-void wait_if_asked(const Frame& frame);
+// Call it when the op has returned. With `sync` it throws the device's error, which is this op's.
+void after_launch(const Frame& frame);
 void leave(Frame& frame, c10::ArrayRef<c10::IValue> results);
 // Both of those, for a caller that cannot throw.
 void leave_after_waiting(Frame& frame, c10::ArrayRef<c10::IValue> results);

@@ -73,10 +73,12 @@ const std::vector<DescribedTensor>& Describer::add_arguments(Frame& frame,
                                                              c10::ArrayRef<c10::IValue> arguments) {
   tensors_.clear();
   Values& out = frame.call.arguments;
+  // Even a hidden op tells which tensors have their values.
+  const bool all = frame.shown || frame.lane->session().details.figures.any();
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Schema::Argument& declared = frame.serving.schema->arguments[i];
     const size_t start = out.size();
-    if (frame.shown) add_item(out, arguments[i], &declared);
+    if (all) add_item(out, arguments[i], &declared);
     if (!declared.written) continue;
     frame.written.emplace_back(i, arguments[i]);
     for (size_t item = start; item < out.size(); ++item) out[item].tensor.written = true;

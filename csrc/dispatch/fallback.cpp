@@ -21,7 +21,7 @@ void trace_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::ji
   if (frame == nullptr) return op.redispatchBoxed(keys, stack);
   try {
     op.redispatchBoxed(keys, stack);
-    wait_if_asked(*frame);
+    after_launch(*frame);
   } catch (...) {
     leave_raising(*frame, std::current_exception());
     throw;

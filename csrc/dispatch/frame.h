@@ -25,10 +25,16 @@ struct Frame {
   bool inside_kernel = false;
   uint64_t readings_before = 0;
   std::optional<c10::Device> accelerator;
+  bool copies_late = false;  // what it copies from the accelerator arrives after it has returned
   // The arguments that it writes to, by position. They are off the stack by the time it returns.
   std::vector<std::pair<size_t, c10::IValue>> written;
-  // Inputs that have no figures, by the position of their value, in case a result is not finite.
-  std::vector<std::pair<size_t, at::Tensor>> unread;
+  struct Unread {
+    size_t position;  // of its value
+    at::Tensor tensor;
+    values::Role role;
+  };
+  // Inputs that are read together with the results, if at all.
+  std::vector<Unread> unread;
   std::string nested_error;
 };
 

@@ -36,15 +36,21 @@ bool hold_key_down(bool down) {
   return std::exchange(key_held_down, down);
 }
 
-constexpr Capture kCapture{
-    set_active,    mark_thread,   hold_key_down,        [] { return c10::toString(kKey); },
-    enter_outside, leave_outside, leave_outside_raising};
+constexpr Capture kCapture{set_active,
+                           mark_thread,
+                           mute_launched_work,
+                           hold_key_down,
+                           [] { return c10::toString(kKey); },
+                           enter_outside,
+                           leave_outside,
+                           leave_outside_raising};
 
 [[maybe_unused]] const bool installed = [] {
   if (capture != nullptr) return false;  // a second copy on the same core has nothing to add
   owns_key = register_fallback();
   watch_operator_registry();
   capture = &kCapture;
+  mute_launched_work(Lane::muted());
   // The Python package does the rest itself, once it has prepared torch's Python side.
   if (host != nullptr) return true;
   (void)std::atexit(flush_active_session);

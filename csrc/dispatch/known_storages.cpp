@@ -2,7 +2,13 @@
 
 #include <utility>
 
+#include "dispatch/accelerator.h"
+
 namespace simple_trace::dispatch {
+
+bool KnownStorages::Entry::was_written_on_another_stream(c10::Device device) const {
+  return stream && *stream != current_stream(device).id();
+}
 
 KnownStorages& KnownStorages::of_session(uint64_t session) {
   static auto& known = *new KnownStorages;
@@ -25,6 +31,11 @@ std::pair<KnownStorages::Entry*, bool> KnownStorages::meet(const c10::Storage& s
     sweep_at_ = 2 * entries_.size() + 64;
   }
   return {&entries_.emplace(address, Entry{storage.getWeakStorageImpl()}).first->second, true};
+}
+
+KnownStorages::Entry* KnownStorages::find(const c10::Storage& storage) {
+  const auto found = entries_.find(storage.unsafeGetStorageImpl());
+  return found != entries_.end() ? &found->second : nullptr;
 }
 
 }  // namespace simple_trace::dispatch

@@ -2,6 +2,7 @@
 
 #include <ATen/SequenceNumber.h>
 #include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/graph_task.h>
 
 #include <atomic>
 
@@ -73,6 +74,8 @@ Where Locator::locate(const Schema& schema, c10::ArrayRef<c10::IValue> arguments
   } else {
     const PythonStack stack = python_stack(/*in_backward=*/false);
     where.site = stack.site;
+    // A backward pass ends with callbacks that belong to no node, such as DDP's last copy.
+    if (torch::autograd::get_current_graph_task_id() != -1) where.phase = Phase::Backward;
     if (stack.printing) where.label = Symbol(kPrintingLabel);
     // An optimizer may run the model again through its closure.
     if (labels.in_optimizer_step && stack.site->module.empty() && !builds_graph(arguments)) {

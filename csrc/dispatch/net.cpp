@@ -9,6 +9,7 @@
 #include "dispatch/fallback.h"
 #include "dispatch/global_callback.h"
 #include "dispatch/key.h"
+#include "dispatch/thread_mark.h"
 
 namespace simple_trace::dispatch {
 namespace {
@@ -25,7 +26,8 @@ bool bypasses_fallback(const at::RecordFunction& event) {
 
 std::unique_ptr<at::ObserverContext> catch_op(const at::RecordFunction& event) {
   const KeyState key = KeyState::get();
-  if ((key.up() && !bypasses_fallback(event)) || !traces_this_thread() || Lane::muted()) return {};
+  if ((key.up() && !bypasses_fallback(event)) || !traces_this_thread() || thread_is_muted())
+    return {};
   const auto name = event.operator_name();
   const auto op = name ? c10::Dispatcher::singleton().findSchema(*name) : std::nullopt;
   if (!op) return {};

@@ -32,9 +32,10 @@ bool is_view(const c10::OperatorHandle& op) {
          op.operator_name().name == "inductor::_reinterpret_tensor";
 }
 
-// Its argument gets its values only now, so it counts as writing them.
+// Its tensors get their values only now, so it counts as writing them.
 bool is_wait(const c10::OperatorHandle& op) {
-  return op.operator_name().name == "_c10d_functional::wait_tensor";
+  const std::string& name = op.operator_name().name;
+  return name == "_c10d_functional::wait_tensor" || name == "_c10d_functional::wait_tensors";
 }
 
 // Ops that hand values to the program or choose by them, and the one that starts backward().
@@ -83,6 +84,16 @@ bool writes_to(const c10::OperatorHandle& op, const c10::Argument& argument) {
   return argument.name().starts_with("running_") &&
          is_aten_op(op, {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm",
                          "batch_norm_update_stats", "batch_norm_gather_stats_with_counts"});
+}
+
+bool ignores_values(const c10::OperatorHandle& op) {
+  // clang-format off
+  return is_allocation(op) || is_aten_op(op, {
+      "zeros_like", "ones_like", "full_like", "rand_like", "randn_like", "randint_like",
+      "new_zeros", "new_ones", "new_full", "_new_zeros_with_same_feature_meta", "record_stream",
+      "is_pinned", "is_same_size", "is_set_to", "_has_same_storage_numel",
+      "_assert_tensor_metadata"});
+  // clang-format on
 }
 
 // A list, since being composite proves nothing: some such kernels write through raw pointers.

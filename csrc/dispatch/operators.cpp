@@ -23,12 +23,14 @@ Schema read_schema(const c10::OperatorHandle& handle) {
     c10::TypePtr type = argument.real_type();
     if (const auto* optional = type->castRaw<c10::OptionalType>())
       type = optional->getElementType();
+    if (argument.name() == "non_blocking") schema.non_blocking = schema.arguments.size();
     const bool written = writes_to(handle, argument);
     schema.arguments.push_back({Symbol(argument.name()), type->kind(), written});
   }
   schema.traits = traits_of(handle);
   schema.is_aten = schema.name.text().starts_with("aten::");
   schema.takes_tensor_options = handle.hasKernelForDispatchKey(c10::DispatchKey::BackendSelect);
+  schema.ignores_values = ignores_values(handle);
   schema.passes_results_on = passes_results_on(handle);
   return schema;
 }

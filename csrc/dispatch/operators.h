@@ -4,6 +4,7 @@
 #include <c10/util/flat_hash_map.h>
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "trace/outside_op.h"
@@ -23,6 +24,9 @@ struct Schema {
   uint16_t traits = 0;  // of Op
   bool is_aten = false;
   bool takes_tensor_options = false;
+  std::optional<size_t> non_blocking;  // the position of that argument
+  // It looks only at its inputs' sizes and types, so their values need not be there yet.
+  bool ignores_values = false;
   // Whatever it returns or writes was last written by an op that it called.
   bool passes_results_on = false;
 };

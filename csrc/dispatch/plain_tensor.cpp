@@ -85,4 +85,15 @@ NumberFormat number_format(c10::ScalarType dtype) {
   return formats.at(static_cast<size_t>(dtype));
 }
 
+values::StridedView strided_view(const at::Tensor& tensor) {
+  const NumberFormat format = number_format(tensor.scalar_type());
+  return {.data = tensor.const_data_ptr(),
+          .scalar = format.scalar,
+          .sizes = {tensor.sizes().data(), tensor.sizes().size()},
+          .strides = {tensor.strides().data(), tensor.strides().size()},
+          .complex = format.complex,
+          .conjugated = tensor.is_conj(),
+          .negated = tensor.is_neg()};
+}
+
 }  // namespace simple_trace::dispatch

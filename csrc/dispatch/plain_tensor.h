@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "values/scalar.h"
+#include "values/passes.h"
 
 // Which tensors' memory may be read, and as what.
 namespace simple_trace::dispatch {
@@ -33,5 +33,8 @@ struct NumberFormat {
   bool opaque = false;  // packed or raw bits, which have a hash but no summary
 };
 NumberFormat number_format(c10::ScalarType dtype);
+
+// Valid while the tensor is.
+values::StridedView strided_view(const at::Tensor& tensor);
 
 }  // namespace simple_trace::dispatch

@@ -2,16 +2,82 @@
 
 #include <algorithm>
 
-#include "dispatch/fill_figures.h"
+#include "dispatch/accelerator.h"
+#include "dispatch/input_figures.h"
+#include "dispatch/known_storages.h"
 #include "dispatch/plain_tensor.h"
+#include "dispatch/readings.h"
 
 namespace simple_trace::dispatch {
 namespace {
 
+using values::Role;
+using Awaits = KnownStorages::Awaits;
+
 constexpr size_t kMaxRecent = 8;
+// A program may reserve far more memory than it will ever touch.
+constexpr size_t kMaxUnwrittenBytesOnHost = 256 << 20;
 
 bool is_reusable(const at::Tensor& tensor) {
   return is_plain(tensor) && !tensor.is_conj() && !tensor.is_neg() && is_readable(tensor);
+}
+
+// Whether it merely hands on memory that something else has filled.
+bool passes_on(const Op& op) {
+  return op.is(Op::kView | Op::kDelegates) && !op.is(Op::kBringsData);
+}
+
+Awaits awaited_by(const Frame& frame, const at::Tensor& tensor) {
+  const Op& op = *frame.call.op;
+  // With deterministic algorithms on, an allocation fills its result with NaN.
+  if (op.is(Op::kAllocation) ||
+      (frame.parent != nullptr && frame.parent->call.op->is(Op::kAllocation))) {
+    return Awaits::FirstWrite;
+  }
+  if (op.is(Op::kCollective)) return Awaits::Collective;
+  return frame.copies_late && tensor.is_cpu() ? Awaits::CopyToHost : Awaits::Nothing;
+}
+
+// Whether a result's memory holds its values yet. Keeps track of that as a side effect.
+bool has_values(const Frame& frame, const at::Tensor& tensor, TensorInfo& info) {
+  const Op& op = *frame.call.op;
+  const Awaits awaits = awaited_by(frame, tensor);
+  if (frame.inside_kernel && op.is(Op::kView)) return false;
+  if (passes_on(op) && op.is(Op::kAllocation | Op::kCollective)) return false;
+  if (frame.inside_kernel || info.storage == 0) return awaits == Awaits::Nothing;
+
+  const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
+  const std::lock_guard lock(process::mutex());
+  KnownStorages& known = KnownStorages::of_session(frame.lane->session().id);
+  if (passes_on(op)) {
+    KnownStorages::Entry* entry = known.find(storage);
+    if (entry == nullptr) return true;
+    // A composite may have filled what it allocated through a pointer.
+    if (entry->awaits == Awaits::FirstWrite && !op.is(Op::kView)) {
+      if (!info.written || info.fills_storage) entry->awaits = Awaits::Nothing;
+      return true;
+    }
+    return entry->awaits == Awaits::Nothing &&
+           !entry->was_written_on_another_stream(tensor.device());
+  }
+  const auto [entry, is_new] = known.meet(storage);
+  info.is_new = is_new;
+  // A custom op may return what a collective or a copy inside it has yet to fill.
+  const bool custom = !op.is(Op::kTorchKernel | Op::kOverwrites);
+  if (awaits == Awaits::Nothing && custom && entry->is_in_flight()) return false;
+  if (awaits != Awaits::Nothing || !info.written || info.fills_storage) entry->awaits = awaits;
+  if (info.fills_storage || entry->is_in_flight())
+    entry->shown_in = entry->awaits == Awaits::Nothing ? known.epoch : 0;
+  if (runs_eagerly(tensor.device())) entry->stream = current_stream(tensor.device()).id();
+  return awaits == Awaits::Nothing;
+}
+
+// Memory that the program or an extension has allocated may be written with no op.
+bool may_be_written_unseen(const Frame& frame, const at::Tensor& tensor, const TensorInfo& info) {
+  return frame.call.op->is(Op::kAllocation) && !frame.inside_kernel && !info.written &&
+         (frame.parent == nullptr || !frame.parent->serving.schema->is_aten) && info.storage != 0 &&
+         (tensor.is_floating_point() || tensor.is_complex()) &&
+         (!tensor.is_cpu() || tensor.nbytes() <= kMaxUnwrittenBytesOnHost);
 }
 
 }  // namespace
@@ -33,10 +99,13 @@ void ResultFigures::begin(Frame& frame) {
 
 void ResultFigures::fill(Frame& frame, const std::vector<DescribedTensor>& results,
                          const Details& details) {
-  // A view changes nothing, but the kernel that asked for it may have written through a pointer.
+  // A view changes nothing, but the kernel that asked for it may have written through a pointer. On
+  // an accelerator no composite of torch's does.
   const auto only_calls_ops = [](const Frame& f) {
-    return f.call.op->is(Op::kView) ||
-           (f.serving.schema->passes_results_on && !f.serving.keys.has(c10::DispatchKey::Python));
+    const Schema& schema = *f.serving.schema;
+    const bool listed = schema.passes_results_on ||
+                        (f.accelerator && schema.is_aten && f.call.op->is(Op::kDelegates));
+    return f.call.op->is(Op::kView) || (listed && !f.serving.keys.has(c10::DispatchKey::Python));
   };
   if (!only_calls_ops(frame)) forget_readings();
   uint64_t oldest_usable = frame.readings_before;
@@ -45,54 +114,58 @@ void ResultFigures::fill(Frame& frame, const std::vector<DescribedTensor>& resul
       oldest_usable = f->readings_before;
     }
   }
+  const Op& op = *frame.call.op;
   // The search for NaN follows storages, so it needs neither views nor what composites pass on.
-  const bool wanted = frame.shown && (!details.only_for_nan || frame.call.op->is(Op::kBringsData) ||
-                                      !frame.call.op->is(Op::kView | Op::kDelegates));
+  if (details.only_for_nan && passes_on(op)) return;
   // A diff measures distances only between what kernels return. A kernel may pass on the result of
   // an op inside it, and reading that again would cost more than the sketch.
   values::Wanted figures = details.figures;
-  figures.sketch &= !frame.call.op->is(Op::kView) || frame.call.op->is(Op::kBringsData);
-  for (const auto& [tensor, position] : results) {
-    TensorInfo& info = frame.call.results[position].tensor;
-    if (!has_values(frame, info) || !wanted) continue;
-    read(*tensor, figures, /*wait=*/details.printed, oldest_usable, info);
-    const bool passed_on = frame.inside_kernel || frame.call.op->is(Op::kDelegates);
-    if (!figures.sketch || passed_on) info.figures.sketch.reset();
+  figures.sketch &= !op.is(Op::kView) || op.is(Op::kBringsData);
+  // On an accelerator each reading is a launch, which only text is worth for what no analysis uses.
+  const bool worth_a_launch = details.printed || !(passes_on(op) || frame.inside_kernel);
+
+  Readings readings(details);
+  c10::SmallVector<const DescribedTensor*, 8> fresh;
+  bool in_doubt = frame.copies_late && !results.empty() && results.front().tensor->is_cpu();
+  for (const DescribedTensor& result : results) {
+    const at::Tensor& tensor = *result.tensor;
+    TensorInfo& info = frame.call.results[result.position].tensor;
+    if (!has_values(frame, tensor, info)) {
+      if (details.for_analysis && figures.summary && may_be_written_unseen(frame, tensor, info))
+        readings.add(tensor, {.summary = true}, Role::Unwritten, info);
+    } else if (frame.shown && !reuse(tensor, figures, oldest_usable, info) &&
+               (worth_a_launch || own_device(tensor).is_cpu())) {
+      readings.add(tensor, figures, passes_on(op) ? Role::View : Role::Result, info);
+      fresh.push_back(&result);
+    }
+    in_doubt |= info.figures.summary && !info.figures.summary->all_finite();
   }
+  add_unread_inputs(frame, in_doubt, readings);
+  readings.send();
+
+  for (const DescribedTensor* result : fresh)
+    remember(*result->tensor, figures, frame.call.results[result->position].tensor);
+  if (figures.sketch && !frame.inside_kernel && !op.is(Op::kDelegates)) return;
+  for (const DescribedTensor& result : results)
+    frame.call.results[result.position].tensor.figures.sketch.reset();
 }
 
-bool ResultFigures::has_values(const Frame& frame, const TensorInfo& tensor) {
-  const Op& op = *frame.call.op;
-  // With deterministic algorithms on, an allocation fills its result with NaN.
-  const bool unfinished = op.is(Op::kAllocation | Op::kCollective) ||
-                          (frame.parent != nullptr && frame.parent->call.op->is(Op::kAllocation));
-  if (op.is(Op::kView) && frame.inside_kernel) return false;
-  if (tensor.storage == 0) return !unfinished;
-
-  const auto slot = std::ranges::find(unfilled_, tensor.storage);
-  if (slot == unfilled_.end()) {
-    if (unfinished) unfilled_[next_unfilled_++ % unfilled_.size()] = tensor.storage;
-    return !unfinished;
-  }
-  // Data from outside may have the address of a storage that was freed.
-  if (unfinished || (op.is(Op::kView) && !op.is(Op::kBringsData))) return false;
-  if (!tensor.written || tensor.fills_storage) *slot = 0;
+bool ResultFigures::reuse(const at::Tensor& tensor, values::Wanted wanted, uint64_t oldest_usable,
+                          TensorInfo& info) const {
+  if (recent_.empty() || !is_reusable(tensor)) return false;
+  const auto found = std::ranges::find_if(recent_, [&](const Recent& recent) {
+    return recent.serial >= oldest_usable && recent.wanted.covers(wanted) &&
+           recent.describes(tensor);
+  });
+  if (found == recent_.end()) return false;
+  info.figures = found->figures;
+  info.late = found->late;
   return true;
 }
 
-void ResultFigures::read(const at::Tensor& tensor, values::Wanted wanted, bool wait,
-                         uint64_t oldest_usable, TensorInfo& info) {
-  const bool reusable = is_reusable(tensor);
-  for (const Recent& recent : recent_) {
-    if (reusable && recent.serial >= oldest_usable && recent.wanted.covers(wanted) &&
-        recent.describes(tensor)) {
-      info.figures = recent.figures;
-      info.late = recent.late;
-      return;
-    }
-  }
-  fill_figures(tensor, wanted, wait, info);
-  if (!reusable) return;
+void ResultFigures::remember(const at::Tensor& tensor, values::Wanted wanted,
+                             const TensorInfo& info) {
+  if (!is_reusable(tensor)) return;
   if (recent_.size() == kMaxRecent) recent_.erase(recent_.begin());
   recent_.push_back({readings_++,
                      tensor.const_data_ptr(),

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <vector>
 
 #include "dispatch/describe.h"
@@ -34,16 +33,13 @@ class ResultFigures {
     [[nodiscard]] bool describes(const at::Tensor& tensor) const;
   };
 
-  // Whether the tensor's memory holds values yet. Keeps track of that as a side effect.
-  bool has_values(const Frame& frame, const TensorInfo& tensor);
-  void read(const at::Tensor& tensor, values::Wanted wanted, bool wait, uint64_t oldest_usable,
-            TensorInfo& info);
+  // Gives `info` figures that still hold, if there are any.
+  bool reuse(const at::Tensor& tensor, values::Wanted wanted, uint64_t oldest_usable,
+             TensorInfo& info) const;
+  void remember(const at::Tensor& tensor, values::Wanted wanted, const TensorInfo& info);
 
   std::vector<Recent> recent_;
   uint64_t readings_ = 0;
-  // The newest storages that were allocated, or handed to a collective, and not filled since.
-  std::array<uint64_t, 32> unfilled_{};
-  size_t next_unfilled_ = 0;
 };
 
 }  // namespace simple_trace::dispatch

@@ -25,6 +25,7 @@ void add_details(Details& details, uint32_t bits) {
   details.figures.summary |= (bits & BlockHeader::kNorms) != 0;
   details.figures.hash |= (bits & BlockHeader::kHashes) != 0;
   details.timing |= (bits & BlockHeader::kTiming) != 0;
+  details.sync |= (bits & BlockHeader::kSync) != 0;
   details.where |= (bits & BlockHeader::kWhere) != 0;
 }
 

@@ -11,6 +11,7 @@
 #include "recording/format.h"
 #include "recording/read_event.h"
 #include "trace/details.h"
+#include "trace/gaps.h"
 
 namespace simple_trace::recording {
 
@@ -45,6 +46,7 @@ class BlockIndex {
 
   std::vector<Stream> streams;  // in the order they began
   Details details;              // what any of them holds
+  std::vector<GapCount> gaps;   // among what has been read
   size_t blocks = 0;
   bool cut = false;
   bool trimmed = false;  // `keep` has dropped its start

@@ -7,10 +7,11 @@
 namespace simple_trace::recording {
 
 values::Figures Deliveries::find(uint64_t ticket, size_t block) {
+  const values::Figures never_arrived{.gap = values::Gap::NeverArrived};
   while (true) {
     if (unread_.empty()) {
       next_block_ = std::max(next_block_, block);
-      if (next_block_ == stream_.blocks.size()) return {};
+      if (next_block_ == stream_.blocks.size()) return never_arrived;
       const bool sound = index_.read(stream_, stream_.blocks[next_block_++], records_);
       unread_ = sound ? ByteReader(records_) : ByteReader();
       continue;
@@ -24,7 +25,7 @@ values::Figures Deliveries::find(uint64_t ticket, size_t block) {
       if (delivered == ticket) return decode_figures(payload);
       if (delivered < ticket) continue;
       unread_ = before;
-      return {};
+      return never_arrived;
     } catch (const Malformed&) {
       unread_ = {};
     }

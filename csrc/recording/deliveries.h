@@ -12,8 +12,7 @@ class Deliveries {
  public:
   Deliveries(BlockIndex& index, const Stream& stream) : index_(index), stream_(stream) {}
 
-  // Tickets must be asked for in rising order. `block` is where this one was promised. Empty if the
-  // figures never arrived.
+  // Tickets must be asked for in rising order. `block` is where this one was promised.
   values::Figures find(uint64_t ticket, size_t block);
 
  private:

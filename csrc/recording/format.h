@@ -39,7 +39,14 @@ static_assert(sizeof(FileHeader) == 32);
 struct BlockHeader {
   static constexpr uint32_t kOpen = 0x4e45504f;    // "OPEN"
   static constexpr uint32_t kSealed = 0x4c414553;  // "SEAL"
-  enum Detail : uint32_t { kShapes = 1, kNorms = 2, kHashes = 4, kTiming = 8, kWhere = 16 };
+  enum Detail : uint32_t {
+    kShapes = 1,
+    kNorms = 2,
+    kHashes = 4,
+    kTiming = 8,
+    kWhere = 16,
+    kSync = 32
+  };
 
   uint32_t state = 0;
   uint32_t used = 0;             // bytes of whole records after this header

@@ -89,6 +89,10 @@ double Reader::progress() const {
   return static_cast<double>(read) / static_cast<double>(std::max<size_t>(1, state_->index.blocks));
 }
 
+const std::vector<GapCount>& Reader::gaps() const {
+  return state_->index.gaps;
+}
+
 std::vector<std::string> Reader::warnings() const {
   const BlockIndex& index = state_->index;
   const std::string name = quote(path_.native());

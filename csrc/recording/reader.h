@@ -7,6 +7,7 @@
 
 #include "recording/read_event.h"
 #include "trace/details.h"
+#include "trace/gaps.h"
 
 namespace simple_trace::recording {
 
@@ -33,6 +34,8 @@ class Reader {
   [[nodiscard]] double progress() const;
   // What was cut off or skipped, among what has been read so far.
   [[nodiscard]] std::vector<std::string> warnings() const;
+  // The figures that devices did not give, among what has been read so far.
+  [[nodiscard]] const std::vector<GapCount>& gaps() const;
 
  private:
   struct State;

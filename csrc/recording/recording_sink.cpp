@@ -12,7 +12,8 @@ uint32_t detail_bits(const Details& details) {
   return (details.shapes ? BlockHeader::kShapes : 0U) |
          (details.figures.summary ? BlockHeader::kNorms : 0U) |
          (details.figures.hash ? BlockHeader::kHashes : 0U) |
-         (details.timing ? BlockHeader::kTiming : 0U) | (details.where ? BlockHeader::kWhere : 0U);
+         (details.timing ? BlockHeader::kTiming : 0U) | (details.where ? BlockHeader::kWhere : 0U) |
+         (details.sync ? BlockHeader::kSync : 0U);
 }
 
 }  // namespace
@@ -28,7 +29,7 @@ RecordingSink::RecordingSink(std::shared_ptr<BlockFile> file, const ThreadId& th
 RecordingSink::~RecordingSink() {
   try {
     open_calls_.clear();
-    if (forks_ == process::forks && block_.is_open()) collect(0);
+    if (forks_ == process::forks && block_.is_open()) collect(values::Wait::AtEnd);
     file_->close(block_, /*last=*/true);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): an open block is readable too
   }
@@ -49,11 +50,11 @@ void RecordingSink::step_out(const Call& call) {
   if (has_figures_) write_figures(call.results, /*of_result=*/true);
   write([&] { encoder_.step_out(call); });
   open_calls_.pop_back();
-  if (has_figures_) collect(kMostOwed);
+  if (has_figures_) collect(values::Wait::InOp);
 }
 
 void RecordingSink::flush() {
-  if (const auto lock = lock_if_flushable()) collect(0);
+  if (const auto lock = lock_if_flushable()) collect(values::Wait::AtEnd);
 }
 
 std::unique_lock<std::mutex> RecordingSink::lock_if_flushable() {
@@ -92,15 +93,17 @@ void RecordingSink::write_figures(const Values& values, bool of_result) {
       write([&] { encoder_.promise(of_result, position, tickets_); });
       owed_.push_back(tensor.late);
       ++tickets_;
-    } else if (tensor.has_figures()) {
+    } else if (tensor.has_figures() || tensor.figures.unwritten ||
+               tensor.figures.gap != values::Gap::None) {
       write([&] { encoder_.figures(of_result, position, tensor.figures); });
     }
   }
 }
 
-void RecordingSink::collect(size_t most_owed) {
+void RecordingSink::collect(values::Wait how) {
+  const size_t most_owed = how == values::Wait::InOp ? kMostOwed : 0;
   while (!owed_.empty() && (owed_.size() > most_owed || owed_.front()->ready())) {
-    const values::Figures figures = owed_.front()->wait();
+    const values::Figures figures = owed_.front()->wait(how);
     write([&] { encoder_.delivery(tickets_ - owed_.size(), figures); });
     owed_.pop_front();
   }

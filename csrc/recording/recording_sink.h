@@ -28,8 +28,9 @@ class RecordingSink final : public Sink {
   void write(const Encode& encode);
   bool start_block(bool whole_slot);
   void write_figures(const Values& values, bool of_result);
-  // Writes the late figures that are ready, waiting while more than `most_owed` are not.
-  void collect(size_t most_owed);
+  // Writes the late figures that are ready. It waits for the rest at the end, or if too many are
+  // owed.
+  void collect(values::Wait how);
   std::unique_lock<std::mutex> lock_if_flushable();
 
   std::shared_ptr<BlockFile> file_;

@@ -186,8 +186,10 @@ bool StreamReader::read_call(ByteReader payload, bool resumed) {
   call.depth = depth;
   call.time_ns = time_ns_;
   call.where = where_;
-  if (signature.wanted) decode_arguments(open);
+  const bool has_gap = !resumed && call.op->is(Op::kExamines) && attaches_a_gap();
+  if (signature.wanted || has_gap) decode_arguments(open);
   if (!resumed) attach_figures(call);
+  if (has_gap) count_gaps(call, call.arguments, index_.gaps);
   open_.push_back(&open);
   ++confirmed_;
   return produce(ReadEvent::Kind::CallInto, call);
@@ -203,12 +205,16 @@ bool StreamReader::read_step_out(ByteReader payload) {
   if (duration_ns != kUntimed) time_ns_ = later(call.time_ns, duration_ns);
   read_storages(payload, result_storages_);
   if ((flags & kRaised) != 0) decode_arguments(open);
-  if (open.signature.wanted) decode(open, signature.values, result_storages_, call.results);
+  const bool has_gap =
+      !call.op->is(Op::kView | Op::kDelegates | Op::kAllocation) && attaches_a_gap();
+  if (open.signature.wanted || has_gap)
+    decode(open, signature.values, result_storages_, call.results);
   call.duration_ns = duration_ns;
   call.raised = (flags & kRaised) != 0;
   call.fell_back_to_cpu = (flags & kFellBack) != 0;
   if (!error_.empty()) call.error = std::exchange(error_, {});
   attach_figures(call);
+  if (has_gap) count_gaps(call, call.results, index_.gaps);
   next_depth_ = call.depth;
   open_.pop_back();
   --confirmed_;
@@ -242,6 +248,11 @@ void StreamReader::decode(OpenCall& open, std::string_view values,
                           std::span<const uint64_t> storages, Values& out) {
   budget_.raise(open.held, 2 * sizeof(Value) * values.size());  // a value takes at least a byte
   decode_values(ByteReader(values), symbols_, storages, out);
+}
+
+bool StreamReader::attaches_a_gap() const {
+  return std::ranges::any_of(
+      attachments_, [](const Attachment& one) { return one.figures.gap != values::Gap::None; });
 }
 
 void StreamReader::attach_figures(Call& call) {

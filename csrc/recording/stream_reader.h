@@ -67,6 +67,7 @@ class StreamReader {
   void decode_arguments(OpenCall& open);
   [[gnu::noinline]] void decode(OpenCall& open, std::string_view values,
                                 std::span<const uint64_t> storages, Values& out);
+  [[nodiscard]] bool attaches_a_gap() const;
   void attach_figures(Call& call);
   bool produce(ReadEvent::Kind kind, const Call& call);
 

@@ -21,7 +21,14 @@ enum TensorFlag : uint8_t {
   kWritten = 8,
   kNew = 16
 };
-enum FiguresFlag : uint8_t { kSummary = 1, kHash = 2, kSketch = 4 };
+enum FiguresFlag : uint8_t {
+  kSummary = 1,
+  kHash = 2,
+  kSketch = 4,
+  kUncounted = 8,
+  kUnwritten = 16,
+  kGap = 32
+};
 
 uint64_t flags_of(const TensorInfo& tensor) {
   return (tensor.strides.empty() ? 0 : kStrided) | (tensor.fills_storage ? kFillsStorage : 0) |
@@ -61,6 +68,16 @@ void decode_tensor(ByteReader& in, const Definitions<Symbol>& symbols, TensorInf
     tensor.shape.push_back(in.signed_number());
     if ((flags & kStrided) != 0) tensor.strides.push_back(in.signed_number());
   }
+}
+
+void encode_summary(ByteWriter& out, const values::Summary& summary) {
+  for (const double real : {summary.norm, summary.min, summary.max, summary.mean}) out.real(real);
+  for (const int64_t count : {summary.nan, summary.posinf, summary.neginf}) out.number(count);
+}
+
+values::Summary decode_summary(ByteReader& in, bool uncounted) {
+  const auto count = [&] { return static_cast<int64_t>(in.number_up_to(INT64_MAX / 4)); };
+  return {in.real(), in.real(), in.real(), in.real(), count(), count(), count(), uncounted};
 }
 
 }  // namespace
@@ -154,29 +171,31 @@ void decode_values(ByteReader in, const Definitions<Symbol>& symbols,
 }
 
 void encode_figures(ByteWriter& out, const values::Figures& figures) {
+  const auto& either = figures.summary ? figures.summary : figures.unwritten;
   out.number((figures.summary ? kSummary : 0) | (figures.hash ? kHash : 0) |
-             (figures.sketch ? kSketch : 0));
-  if (const auto& summary = figures.summary) {
-    for (const double real : {summary->norm, summary->min, summary->max, summary->mean})
-      out.real(real);
-    for (const int64_t count : {summary->nan, summary->posinf, summary->neginf}) out.number(count);
-  }
+             (figures.sketch ? kSketch : 0) | (either && either->uncounted ? kUncounted : 0) |
+             (figures.unwritten ? kUnwritten : 0) | (figures.gap != values::Gap::None ? kGap : 0));
+  if (figures.summary) encode_summary(out, *figures.summary);
   if (figures.hash) out.word(*figures.hash);
   if (figures.sketch)
     out.bytes({reinterpret_cast<const char*>(figures.sketch->data()), sizeof(values::Sketch)});
+  if (figures.unwritten) encode_summary(out, *figures.unwritten);
+  if (figures.gap != values::Gap::None) out.number(static_cast<uint64_t>(figures.gap));
 }
 
 values::Figures decode_figures(ByteReader& in) {
-  const auto count = [&] { return static_cast<int64_t>(in.number_up_to(INT64_MAX / 4)); };
   const uint64_t flags = in.number();
   values::Figures figures;
-  if ((flags & kSummary) != 0) {
-    figures.summary = {in.real(), in.real(), in.real(), in.real(), count(), count(), count()};
-  }
+  if ((flags & kSummary) != 0) figures.summary = decode_summary(in, (flags & kUncounted) != 0);
   if ((flags & kHash) != 0) figures.hash = in.word();
   if ((flags & kSketch) != 0)
     std::memcpy(figures.sketch.emplace().data(), in.bytes(sizeof(values::Sketch)).data(),
                 sizeof(values::Sketch));
+  if ((flags & kUnwritten) != 0) figures.unwritten = decode_summary(in, (flags & kUncounted) != 0);
+  if ((flags & kGap) != 0) {
+    constexpr auto kVaguest = static_cast<uint64_t>(values::Gap::Unreadable);
+    figures.gap = static_cast<values::Gap>(std::min(in.number(), kVaguest));
+  }
   return figures;
 }
 

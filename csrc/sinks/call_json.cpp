@@ -48,6 +48,7 @@ Json tensor_json(const TensorInfo& tensor) {
     json["nan"] = summary->nan;
     json["posinf"] = summary->posinf;
     json["neginf"] = summary->neginf;
+    if (summary->uncounted) json["uncounted"] = true;
   }
   if (tensor.figures.hash) json["hash"] = fmt::format("{:016x}", *tensor.figures.hash);
   return json;
@@ -112,6 +113,18 @@ Json call_json(const Call& call, bool returned) {
   json["returned"] = returned;
   json["fell_back_to_cpu"] = call.fell_back_to_cpu;
   json["error"] = if_known(call.raised, call.message());
+  return json;
+}
+
+Json gaps_json(std::span<const GapCount> gaps) {
+  Json json = Json::array();
+  for (const GapCount& gap : gaps) {
+    json.push_back({{"device", gap.device.text()},
+                    {"reason", gap.name()},
+                    {"tensors", gap.tensors},
+                    {"first", call_json(gap.first, true)},
+                    {"message", gap.text()}});
+  }
   return json;
 }
 

@@ -26,10 +26,6 @@ std::string text_of_line(Symbol file, int number) {
   return number == 0 ? std::string(prefix(trimmed(line), kMaxQuotedLength)) : "";
 }
 
-std::string source_fields(std::string_view name, Symbol file, int line) {
-  return report_field(name, source_line(file, line)) + report_field("", text_of_line(file, line));
-}
-
 // A fused kernel's last arguments are its ops, and then its source lines as "file:line".
 std::string fused_fields(const Call& call) {
   std::string ops;
@@ -77,6 +73,10 @@ std::string report_field(std::string_view name, std::string_view text) {
   return text.empty() ? "" : fmt::format("  {:<8} {}\n", name, escaped(text));
 }
 
+std::string source_fields(std::string_view name, Symbol file, int line) {
+  return report_field(name, source_line(file, line)) + report_field("", text_of_line(file, line));
+}
+
 std::string place_fields(const Call& call) {
   const Where& where = call.where;
   const Site& site = *where.site;
@@ -87,9 +87,10 @@ std::string place_fields(const Call& call) {
   fields += report_field("when", fmt::format("step {}, {}{}{}", where.step, where.phase_name(),
                                              where.node.empty() ? "" : ", in ", where.node.text()));
   fields += report_field("module", site.module.text());
-  if (call.op->is_fused_kernel()) return fields + fused_fields(call);
-  fields +=
-      source_fields(where.phase == Phase::Backward ? "forward" : "line", site.file, site.line);
+  if (const std::string fused = call.op->is_fused_kernel() ? fused_fields(call) : "";
+      !fused.empty())
+    return fields + fused;
+  fields += source_fields(where.node.empty() ? "line" : "forward", site.file, site.line);
   if (site.caller_file != site.file || site.caller_line != site.line) {
     fields += source_fields("caller", site.caller_file, site.caller_line);
   }

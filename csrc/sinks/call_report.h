@@ -15,6 +15,8 @@ std::string op_title(const Call& call, const std::optional<Call>& outermost);
 // aten::mm (backward) in Net.fc at model.py:12
 std::string place_text(const Op& op, const Where& where);
 std::string report_field(std::string_view name, std::string_view text);
+// A source line, and its text if the file can be read.
+std::string source_fields(std::string_view name, Symbol file, int line);
 // Its rank, step, phase, module and source lines, with their text if the files can be read.
 std::string place_fields(const Call& call);
 // Its arguments, a tensor to a line, with any figures.

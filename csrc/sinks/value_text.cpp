@@ -50,16 +50,16 @@ void append_summary(std::string& out, const values::Summary& summary) {
   };
   const auto count = [&](std::string_view label, int64_t number) {
     if (number == 0) return;
-    out += label;
+    out.append(label).append(summary.uncounted ? ">=" : "=");
     append_number(out, number);
   };
   figure(" norm=", summary.norm);
   figure(" min=", summary.min);
   figure(" max=", summary.max);
   figure(" mean=", summary.mean);
-  count(" nan=", summary.nan);
-  count(" +inf=", summary.posinf);
-  count(" -inf=", summary.neginf);
+  count(" nan", summary.nan);
+  count(" +inf", summary.posinf);
+  count(" -inf", summary.neginf);
 }
 
 void append_real(std::string& out, double number) {

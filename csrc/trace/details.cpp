@@ -23,6 +23,7 @@ Details Details::of(const Options& options) {
                       .sketch = options.hashes && recording},
           .timing = options.timing.value_or(recording),
           .where = options.where.value_or(recording) || nan,
+          .sync = options.sync,
           .for_analysis = recording || nan,
           .printed = !recording && !only_for_nan,
           .only_for_nan = only_for_nan};

@@ -15,6 +15,7 @@ struct Details {
   values::Wanted figures;
   bool timing = false;
   bool where = false;
+  bool sync = false;
   // The events have times, and the figures of those inputs that an analysis needs.
   bool for_analysis = false;
   // They are printed as they come, so figures from a device are waited for.

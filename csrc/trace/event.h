@@ -27,6 +27,7 @@ struct Op {
     kBringsData = 1 << 7,  // a view of data from outside torch, such as a numpy array
     kCompiled = 1 << 8,    // a compiled graph or, unless it delegates, a fused kernel in one
     kNote = 1 << 9,        // no op: its arguments are lines that a probe printed
+    kReplay = 1 << 10,     // a device runs a captured graph, which may write to any of its memory
   };
 
   Symbol name;  // "aten::add.Tensor"
@@ -53,7 +54,8 @@ class LateFigures {
   virtual ~LateFigures() = default;
   // Whether wait() would return at once.
   [[nodiscard]] virtual bool ready() const = 0;
-  [[nodiscard]] virtual values::Figures wait() const = 0;
+  // If they never come, what it returns has a gap.
+  [[nodiscard]] virtual values::Figures wait(values::Wait how) const = 0;
 };
 
 struct TensorInfo {
@@ -157,7 +159,7 @@ struct Call {
   Where where;
   Values arguments;
 
-  bool arguments_reread = false;  // they got figures only now, because a result is not finite
+  bool arguments_reread = false;  // some got their figures only now
   Values results;                 // what it returned, then the other arguments that it wrote to
   int64_t duration_ns = kUntimed;
   bool fell_back_to_cpu = false;
@@ -167,6 +169,9 @@ struct Call {
   [[nodiscard]] std::string_view message() const {
     return error.empty() ? std::string_view("(message not available)") : error;
   }
+
+  // A copy without the arguments and the outcome.
+  [[nodiscard]] Call head() const { return {op, thread, index, depth, time_ns, where}; }
 
   // Forgets the details of the call that it held before.
   void clear() {

@@ -54,6 +54,8 @@ struct Capture {
   void (*set_active)(bool follows_steps, bool intercepts);
   // Marks the calling thread, and the work it launches, for `this_thread`. Returns the mark.
   uint64_t (*mark_thread)();
+  // Extends the calling thread's NoTraceGuard to the work that it launches, or ends that.
+  void (*mute_launched_work)(bool muted);
   // Keeps the dispatch key off the calling thread, or lets it back on. Returns the old setting.
   bool (*hold_key_down)(bool down);
   const char* (*key_name)();

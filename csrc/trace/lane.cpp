@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "analysis/nan_watch.h"
+#include "trace/host.h"
 #include "trace/per_thread.h"
 #include "trace/switchboard.h"
 
@@ -41,11 +42,13 @@ struct ThreadLanes {
 }  // namespace
 
 NoTraceGuard::NoTraceGuard() {
-  ++living_no_trace_guards;
+  if (const Capture* hooks = capture; ++living_no_trace_guards == 1 && hooks != nullptr)
+    hooks->mute_launched_work(true);
 }
 
 NoTraceGuard::~NoTraceGuard() {
-  --living_no_trace_guards;
+  if (const Capture* hooks = capture; --living_no_trace_guards == 0 && hooks != nullptr)
+    hooks->mute_launched_work(false);
 }
 
 bool Lane::muted() {

@@ -54,6 +54,7 @@ void decide(uint64_t id, const Change& change) {
 
 void add_decision(uint64_t id, std::shared_ptr<Session> session) {
   flush_active_session();
+  if (session) forget_reported();
   decide(id, [&](auto& all) { all.push_back({id, std::move(session)}); });
 }
 
@@ -97,6 +98,7 @@ void flush_active_session() {
   } catch (const std::exception& failure) {
     stop_after_failure(*session, failure.what());
   }
+  report_queued();
 }
 
 void enable_simple_trace(const Options& options) {

@@ -15,6 +15,7 @@ void Totals::add(const Totals& other) {
   posinf += other.posinf;
   neginf += other.neginf;
   hash += other.hash;
+  uncounted |= other.uncounted;
   for (size_t i = 0; i < kSketchSize; ++i) sketch[i] += other.sketch[i];
 }
 
@@ -37,16 +38,18 @@ Figures Totals::figures(Wanted wanted) const {
   if (wanted.sketch) result.sketch = sketch;
   if (!wanted.summary) return result;
   constexpr double kNone = std::numeric_limits<double>::quiet_NaN();
-  const bool any = finite > 0;
+  const bool any = finite > 0 && !uncounted;
+  const auto count = [&](int64_t found) { return uncounted ? std::min<int64_t>(found, 1) : found; };
   // Adding zero turns -0 into 0: which of the two a minimum keeps depends on the instruction set.
   result.summary = {
-      .norm = static_cast<double>(std::sqrt(squares)),
+      .norm = uncounted ? kNone : static_cast<double>(std::sqrt(squares)),
       .min = any ? min + 0.0 : kNone,
       .max = any ? max + 0.0 : kNone,
       .mean = any ? static_cast<double>(sum / static_cast<long double>(finite)) : kNone,
-      .nan = nan,
-      .posinf = posinf,
-      .neginf = neginf};
+      .nan = count(nan),
+      .posinf = count(posinf),
+      .neginf = count(neginf),
+      .uncounted = uncounted};
   return result;
 }
 

@@ -4,8 +4,6 @@
 #include <cstring>
 #include <vector>
 
-#include "values/walk.h"
-
 namespace simple_trace::values {
 namespace {
 
@@ -13,25 +11,6 @@ constexpr auto kBlock = static_cast<int64_t>(kBlockSize);
 // Tasks have a fixed size and are added up in order, so the thread count cannot affect rounding.
 constexpr int64_t kTaskSize = 16 * kBlock;
 constexpr int64_t kMaxTasks = 1024;
-
-// Numbers to be read in one walk, all with the same sign.
-struct Pass {
-  const char* data;
-  Scalar scalar;
-  bool negated;
-  int64_t first_index;
-  Wanted wanted;
-  const Walk& walk;
-  const Kernels& kernels;
-};
-
-template <class Bits>
-void negate(Scalar scalar, Bits* numbers, int64_t count) {
-  constexpr auto kSign = static_cast<Bits>(Bits{1} << (8 * sizeof(Bits) - 1));
-  for (int64_t i = 0; i < count; ++i) {
-    numbers[i] = static_cast<Bits>(is_floating(scalar) ? numbers[i] ^ kSign : 0 - numbers[i]);
-  }
-}
 
 template <class Bits>
 void gather(const Pass& pass, int64_t begin, int64_t count, Bits* buffer) {
@@ -48,7 +27,8 @@ void gather(const Pass& pass, int64_t begin, int64_t count, Bits* buffer) {
     }
     next += run.count;
   });
-  if (pass.negated) negate(pass.scalar, buffer, count);
+  for (int64_t i = 0; pass.negated && i < count; ++i)
+    buffer[i] = negated_bits(pass.scalar, buffer[i]);
 }
 
 void add_turned(const SketchRows& rows, Sketch& sketch) {
@@ -61,7 +41,7 @@ void add_turned(const SketchRows& rows, Sketch& sketch) {
 }
 
 template <class Bits>
-Totals measure_range(const Pass& pass, int64_t begin, int64_t end) {
+Totals measure_range(const Pass& pass, const Kernels& kernels, int64_t begin, int64_t end) {
   Totals totals;
   alignas(64) Bits buffer[kBlockSize];
   SketchRows rows;
@@ -74,13 +54,13 @@ Totals measure_range(const Pass& pass, int64_t begin, int64_t end) {
     } else {
       gather(pass, begin, count, buffer);
     }
-    if (pass.wanted.summary) pass.kernels.summarise(pass.scalar, block, count, totals);
+    if (pass.wanted.summary) kernels.summarise(pass.scalar, block, count, totals);
     if (!pass.wanted.hash) continue;
     pass.walk.for_each_run(begin, count, [&](const Walk::Run& run) {
       const int64_t index = pass.first_index + run.index;
-      totals.hash += pass.kernels.hash(pass.scalar, block, run.count, index, run.index_step);
+      totals.hash += kernels.hash(pass.scalar, block, run.count, index, run.index_step);
       if (pass.wanted.sketch)
-        pass.kernels.sketch(pass.scalar, block, run.count, index, run.index_step, rows);
+        kernels.sketch(pass.scalar, block, run.count, index, run.index_step, rows);
       block += run.count * sizeof(Bits);
     });
   }
@@ -88,10 +68,11 @@ Totals measure_range(const Pass& pass, int64_t begin, int64_t end) {
   return totals;
 }
 
-Totals run(const Pass& pass, ParallelFor parallel_for) {
-  const auto range = [&pass](int64_t begin, int64_t end) {
-    return with_bits_type(
-        pass.scalar, [&](auto zero) { return measure_range<decltype(zero)>(pass, begin, end); });
+Totals run(const Pass& pass, ParallelFor parallel_for, const Kernels& kernels) {
+  const auto range = [&](int64_t begin, int64_t end) {
+    return with_bits_type(pass.scalar, [&](auto zero) {
+      return measure_range<decltype(zero)>(pass, kernels, begin, end);
+    });
   };
   const int64_t count = pass.walk.count();
   if (count <= kTaskSize) return range(0, count);
@@ -112,51 +93,16 @@ Totals run(const Pass& pass, ParallelFor parallel_for) {
   return totals;
 }
 
-Totals measure_once(const StridedView& view, Wanted wanted, ParallelFor parallel_for,
-                    const Kernels& kernels) {
-  const int64_t parts = view.complex ? 2 : 1;
-  // The halves of a conjugated element differ in sign, so they take a pass each.
-  const bool split = view.complex && view.conjugated;
-  Walk walk;
-  if (view.complex && !split) walk.add({.size = 2, .stride = 1, .index_step = wanted.hash ? 1 : 0});
-  int64_t index_step = wanted.hash ? parts : 0;
-  int64_t repeats = 1;
-  for (size_t d = view.sizes.size(); d-- > 0;) {
-    if (view.strides[d] == 0 && !wanted.hash) {
-      repeats *= view.sizes[d];
-    } else {
-      walk.add({view.sizes[d], view.strides[d] * parts, index_step});
-    }
-    index_step *= view.sizes[d];
-  }
-  walk.simplify();
-
-  const auto* data = static_cast<const char*>(view.data);
-  Totals totals = run({data, view.scalar, view.negated, 0, wanted, walk, kernels}, parallel_for);
-  if (split) {
-    data += width_of(view.scalar);
-    totals.add(run({data, view.scalar, !view.negated, 1, wanted, walk, kernels}, parallel_for));
-  }
-  if (repeats > 1) totals.repeat(repeats);
-  return totals;
-}
-
 }  // namespace
 
 Totals measure(const StridedView& view, Wanted wanted, ParallelFor parallel_for,
                const Kernels& kernels) {
-  if (std::ranges::find(view.sizes, 0) != view.sizes.end()) return {};
-  const bool broadcast = std::ranges::find(view.strides, 0) != view.strides.end();
-  if (!broadcast || !wanted.summary || !wanted.hash) {
-    return measure_once(view, wanted, parallel_for, kernels);
-  }
-  // A summary reads repeated numbers once, a hash every time. Apart, asking for the hash cannot
-  // change the summary's rounding.
-  Totals totals = measure_once(view, {.summary = true}, parallel_for, kernels);
-  const Totals every =
-      measure_once(view, {.hash = true, .sketch = wanted.sketch}, parallel_for, kernels);
-  totals.hash = every.hash;
-  totals.sketch = every.sketch;
+  Totals totals;
+  for_each_pass(view, wanted, [&](const Pass& pass) {
+    Totals part = run(pass, parallel_for, kernels);
+    if (pass.repeats > 1) part.repeat(pass.repeats);
+    totals.add(part);
+  });
   return totals;
 }
 

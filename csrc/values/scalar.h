@@ -43,6 +43,13 @@ constexpr bool is_floating(Scalar scalar) {
          scalar == Scalar::Float32 || scalar == Scalar::Float64;
 }
 
+// The bits of a number's negative.
+template <class Bits>
+constexpr Bits negated_bits(Scalar scalar, Bits bits) {
+  constexpr auto kSign = static_cast<Bits>(Bits{1} << (8 * sizeof(Bits) - 1));
+  return static_cast<Bits>(is_floating(scalar) ? bits ^ kSign : 0 - bits);
+}
+
 // Calls `visit` with a zero of the unsigned integer type as wide as `scalar`.
 template <class Visit>
 decltype(auto) with_bits_type(Scalar scalar, Visit&& visit) {

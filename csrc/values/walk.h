@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 namespace simple_trace::values {
 
@@ -33,6 +34,8 @@ class Walk {
   void simplify();
 
   [[nodiscard]] int64_t count() const { return count_; }
+  // Innermost first.
+  [[nodiscard]] std::span<const Axis> axes() const { return {axes_.data(), rank_}; }
   // Whether position p of the walk is at offset p in memory.
   [[nodiscard]] bool dense() const { return dense_; }
 
@@ -69,7 +72,7 @@ class Walk {
   // Axes of size one are dropped, so more than this would overflow the count.
   static constexpr size_t kMaxAxes = 64;
 
-  std::array<Axis, kMaxAxes> axes_;  // innermost first
+  std::array<Axis, kMaxAxes> axes_;
   size_t rank_ = 0;
   int64_t count_ = 1;
   bool dense_ = true;

@@ -60,7 +60,7 @@ class TraceGuard {
   uint64_t id_;
 };
 
-// Keeps this thread's ops out of the trace while it lives.
+// Keeps this thread's ops out of the trace while it lives, and the work that torch runs for it.
 class NoTraceGuard {
  public:
   NoTraceGuard();

@@ -38,7 +38,8 @@ analysis::diff::DiffReport compare_recordings(const std::string& a, const std::s
   recording::Reader left(a);
   recording::Reader right(b);
   Progress progress(left);
-  const Progress only_warnings(right);
+  Progress only_warnings(right);
+  progress.warns_of_gaps = only_warnings.warns_of_gaps = false;
   return {analysis::diff::compare(left, right, rtol, [&] { progress.tick(); }), a, b, rtol};
 }
 

@@ -17,7 +17,8 @@ struct NanArguments {
 };
 
 // Returns whether `keep` has trimmed the recording.
-bool search_recording(const std::string& path, analysis::NanSearch& search) {
+bool search_recording(const std::string& path, analysis::NanSearch& search,
+                      std::vector<GapCount>& gaps) {
   recording::Reader reader(path);
   if (!reader.details().figures.summary) {
     throw std::runtime_error(quote(path) +
@@ -26,12 +27,14 @@ bool search_recording(const std::string& path, analysis::NanSearch& search) {
   if (!reader.details().where)
     report("warning: without 'where', a NaN that only reaches the loss is missed");
   Progress progress(reader);
+  progress.warns_of_gaps = false;
   while (const recording::ReadEvent* event = reader.next()) {
     if (event->kind == recording::ReadEvent::Kind::CallInto) search.call_into(*event->call);
     if (event->kind == recording::ReadEvent::Kind::StepOut) search.step_out(*event->call);
     progress.tick();
   }
   search.finish();
+  std::ranges::copy(reader.gaps(), std::back_inserter(gaps));
   return reader.trimmed();
 }
 
@@ -39,14 +42,15 @@ Status find_nan(const NanArguments& arguments) {
   std::deque<analysis::NanSearch> searches;
   std::vector<const analysis::NanSearch*> processes;
   std::vector<const analysis::NanSearch::Place*> harmless;
+  std::vector<GapCount> gaps;
   bool trimmed = false;
   for (const std::string& path : arguments.paths) {
-    trimmed |= search_recording(path, searches.emplace_back());
+    trimmed |= search_recording(path, searches.emplace_back(), gaps);
     processes.push_back(&searches.back());
     std::ranges::copy(searches.back().harmless(), std::back_inserter(harmless));
   }
   const std::vector<analysis::Finding> findings = analysis::findings_across_ranks(processes);
-  const analysis::NanReport report{findings, harmless, arguments.all, trimmed};
+  const analysis::NanReport report{findings, harmless, arguments.all, trimmed, gaps};
   std::cout << (arguments.json ? report_json(report) : report_text(report));
   return findings.empty() ? Status::NothingFound : Status::Finding;
 }

@@ -24,6 +24,8 @@ class Progress {
     std::cout.flush();
     if (shown_) std::cerr << "\r\033[K" << std::flush;
     for (const std::string& warning : reader_.warnings()) report("warning: " + warning);
+    if (!warns_of_gaps) return;
+    for (const GapCount& gap : reader_.gaps()) report("warning: " + gap.text());
   }
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
@@ -34,6 +36,8 @@ class Progress {
     shown_ = true;
     next_ns_ = now_ns() + 200'000'000;
   }
+
+  bool warns_of_gaps = true;  // false if the command's own report has them
 
  private:
   const recording::Reader& reader_;

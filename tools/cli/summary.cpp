@@ -54,19 +54,22 @@ Status summarise(const SummaryArguments& arguments) {
   recording::Reader reader(arguments.path, {.wants_values = RunSummary::wants_values});
   {
     Progress progress(reader);
+    progress.warns_of_gaps = false;
     while (const recording::ReadEvent* event = reader.next()) {
       summary.add(*event);
       progress.tick();
     }
   }
   for (const auto& error : summary.latest_errors) {
-    std::cout << error.text(&error == &summary.latest_errors.front() ? "Raised" : "Raised earlier")
+    std::cout << error.text(&error == &summary.latest_errors.front() ? "Raised" : "Raised earlier",
+                            reader.details().sync)
               << '\n';
   }
   if (summary.errors > summary.latest_errors.size())
     std::cout << summary.errors << " ops raised in all.\n\n";
   for (const auto& incident : summary.unfinished)
     std::cout << incident.text("Never returned") << '\n';
+  for (const GapCount& gap : reader.gaps()) std::cout << "Note: " << gap.text() << ".\n\n";
 
   std::cout << summary.calls << " ops";
   if (const auto steps = summary.steps) {

@@ -4,10 +4,11 @@ import ast
 import dataclasses
 import re
 
+from torch_simple_trace._compiled import pointer_uses
+
 _CPP_KERNEL = re.compile(
     r"^(\w+) = async_compile\.cpp_pybinding\(.*?\bkernel\((.*?)\)", re.DOTALL | re.MULTILINE
 )
-_TRITON_KERNEL = re.compile(r"^def (triton_\w+)\((.*)\):", re.MULTILINE)
 _LIBRARY_OP = re.compile(r"(?:extern_kernels|aten|torch\.ops\.\w+)\.(?:bias_)?(\w+)")
 
 
@@ -33,6 +34,13 @@ class Code:
     library_ops: dict[int, str]  # by the number of the buffer that holds the result
 
 
+@dataclasses.dataclass(frozen=True)
+class _Parameter:
+    name: str
+    written: bool
+    loaded: bool
+
+
 def read(source: str) -> Code:
     reader = _Reader(source)
     reader.visit(ast.parse(source))
@@ -50,19 +58,47 @@ def _numbers(variables: list[str]) -> list[int]:
     return [int(name[3:]) for name in variables if re.fullmatch(r"buf\d+", name)]
 
 
+def _entry(dictionary: ast.expr | None, key: str) -> ast.expr | None:
+    """Inductor's metadata also holds calls, so it cannot be evaluated whole."""
+    pairs = zip(dictionary.keys, dictionary.values, strict=True) if isinstance(dictionary, ast.Dict) else []
+    return next((v for k, v in pairs if isinstance(k, ast.Constant) and k.value == key), None)
+
+
+def _triton_parameters(name: str, source: str) -> list[_Parameter] | None:
+    """None for a kernel that the user wrote, whose launch leaves some of the arguments out.
+
+    The metadata says which parameters are pointers, and which are changed in place. It does not
+    list the plain outputs, so those come from the kernel's stores.
+    """
+    functions = {n.name: n for n in ast.parse(source).body if isinstance(n, ast.FunctionDef)}
+    heuristics = next(iter(functions[name].decorator_list), None) if name in functions else None
+    if not isinstance(heuristics, ast.Call) or "user_autotune" in ast.unparse(heuristics.func):
+        return None
+    metadata = {keyword.arg: keyword.value for keyword in heuristics.keywords}
+    signature = ast.literal_eval(_entry(metadata["triton_meta"], "signature") or "{}")
+    mutated = ast.literal_eval(_entry(metadata["inductor_meta"], "mutated_arg_names") or "[]")
+
+    def find(called: str) -> pointer_uses.Function | None:
+        return pointer_uses.Function(functions[called], find) if called in functions else None
+
+    pointers = [each for each, kind in signature.items() if kind.startswith(("*", "tensordesc"))]
+    uses = pointer_uses.of(pointer_uses.Function(functions[name], find), pointers, {})
+    written = uses.stored.union(mutated)
+    names = [parameter.arg for parameter in functions[name].args.args]
+    return [_Parameter(each, each in written, each in uses.loaded) for each in names]
+
+
 class _Reader(ast.NodeVisitor):
     def __init__(self, source: str) -> None:
         self.code = Code([], {})
-        self._parameters: dict[str, list[tuple[str, bool]]] = {}  # each name, and if it is written
+        self._parameters: dict[str, list[_Parameter] | None] = {}
         for name, text in _CPP_KERNEL.findall(source):
+            declared = [part.split() for part in text.split(",") if part.strip()]
+            written = ["*" in "".join(words) and "const" not in words for words in declared]
             self._parameters[name] = [
-                (part.split()[-1], "*" in part and "const" not in part.split())
-                for part in text.split(",")
-                if part.strip()
+                _Parameter(words[-1], writes, not writes or words[-1].startswith("in_out"))
+                for words, writes in zip(declared, written, strict=True)
             ]
-        for name, text in _TRITON_KERNEL.findall(source):
-            names = [part.split(":")[0].strip() for part in text.split(",")]
-            self._parameters[name] = [(each, "out_ptr" in each) for each in names]
         self._unwritten: set[str] = set()  # buffers that nothing has written under their own name
         self._fresh: set[str] = set()  # those of them whose memory is newly allocated
 
@@ -75,6 +111,8 @@ class _Reader(ast.NodeVisitor):
         elif isinstance(value, ast.Call) and ast.unparse(value.func).startswith("empty_strided"):
             self._unwritten.add(target)
             self._fresh.add(target)
+        elif isinstance(value, ast.Call) and ast.unparse(value.func) == "async_compile.triton":
+            self._parameters[target] = _triton_parameters(*map(ast.literal_eval, value.args[:2]))
         elif isinstance(value, ast.Call):
             self._note_library_op(value, target)
 
@@ -94,15 +132,16 @@ class _Reader(ast.NodeVisitor):
 
     def _note_kernel(self, call: ast.Call, name: str, kind: str) -> None:
         # A Triton kernel that the user wrote may change any of its arguments.
-        parameters = self._parameters.get(name, [("in_out_ptr", True)] * len(call.args))
+        unknown = [_Parameter("in_out_ptr", written=True, loaded=True)] * len(call.args)
         arguments: list[Argument] = []
         results: list[str] = []
-        for (parameter, written), given in zip(parameters, call.args, strict=False):
+        for parameter, given in zip(self._parameters.get(name) or unknown, call.args, strict=False):
             variable = _variable(given)
             # A buffer that only lends its memory is no input, whatever it holds.
-            empty = self._fresh if parameter.startswith("in_out") else self._unwritten
-            arguments.append(Argument(parameter, not written or variable not in empty, written))
-            results += [variable] * written
+            empty = self._unwritten if parameter.written and not parameter.loaded else self._fresh
+            is_read = (parameter.loaded and not parameter.written) or variable not in empty
+            arguments.append(Argument(parameter.name, is_read, parameter.written))
+            results += [variable] * parameter.written
         self._note_written(results)
         self.code.kernels.append(KernelCall(name, kind, call.lineno, arguments, _numbers(results)))
 

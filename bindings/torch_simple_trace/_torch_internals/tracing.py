@@ -98,7 +98,7 @@ def _describe_the_stack(graph: Any) -> None:
             "hidden_files": [
                 f"{torch_folder}/",
                 f"{Path(__file__).parents[1]}/",
-                *("<frozen ", "<eval_with_key>", "/torchinductor_"),
+                *("<frozen ", "<eval_with_key>", "/torchinductor_", "/triton/runtime/"),
             ],
         }
     )

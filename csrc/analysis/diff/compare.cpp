@@ -193,6 +193,12 @@ Comparison compare(recording::Reader& a, recording::Reader& b, double rtol,
                                              left.unpaired_in_a_row + right.unpaired_in_a_row));
     }
   }
+  for (const recording::Reader* reader : {&a, &b}) {
+    for (const GapCount& gap : reader->gaps()) {
+      comparison.has_gaps = true;
+      comparison.notes.push_back(fmt::format("in {}, {}", reader == &a ? 'a' : 'b', gap.text()));
+    }
+  }
   comparison.first = overall ? overall : outcomes.lasting ? outcomes.lasting : outcomes.doubtful;
   comparison.first_healed = outcomes.healed;
   comparison.healed = outcomes.healed_count;

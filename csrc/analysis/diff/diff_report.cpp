@@ -179,8 +179,11 @@ std::string DiffReport::text() const {
   const std::optional<Difference>& first = comparison.first;
   std::string text;
   if (!first) {
-    text = rtol > 0 ? fmt::format("No difference beyond a relative distance of {}.\n", rtol)
-                    : "No difference.\n";
+    text =
+        comparison.has_gaps
+            ? "Incomplete: some values are missing (see the notes), and the rest show no difference"
+            : "No difference";
+    text += rtol > 0 ? fmt::format(" beyond a relative distance of {}.\n", rtol) : ".\n";
   } else if (first->kind == Reason::Unrelated) {
     text = "No comparison: " + explanation(*first, sides) + ".\n";
   } else {

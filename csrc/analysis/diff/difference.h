@@ -58,6 +58,7 @@ struct Comparison {
   uint64_t only_b = 0;
   std::vector<Rise> growth;
   std::vector<std::string> notes;
+  bool has_gaps = false;  // a device gave no figures for some results; the notes say which
 };
 
 }  // namespace simple_trace::analysis::diff

@@ -44,6 +44,7 @@ struct Datum {
   bool uninitialised = false;  // in part, perhaps
   Source source = Source::Outside;
   int64_t size = 0;
+  uint64_t geometry = 0;  // equal for the same elements of a storage in the same order
   // Of the counts of NaN and Inf, and of the norm, where there is a summary.
   uint64_t non_finite = 0;
   double norm = -1;

@@ -16,11 +16,15 @@ int64_t size_of(const TensorInfo& tensor) {
 }
 
 // Equal for tensors that go through the same elements in the same order.
-uint64_t layout_of(const TensorInfo& tensor) {
-  uint64_t layout = combine(combine(tensor.dtype.id(), tensor.offset), size_of(tensor));
+uint64_t geometry_of(const TensorInfo& tensor) {
+  uint64_t geometry = combine(tensor.offset, size_of(tensor));
   for (size_t d = 0; d < tensor.strides.size(); ++d)
-    layout = combine(combine(layout, tensor.shape[d]), tensor.strides[d]);
-  return layout;
+    geometry = combine(combine(geometry, tensor.shape[d]), tensor.strides[d]);
+  return geometry;
+}
+
+uint64_t layout_of(const TensorInfo& tensor) {
+  return combine(geometry_of(tensor), tensor.dtype.id());
 }
 
 }  // namespace
@@ -34,7 +38,9 @@ DatumPtr Storages::describe(const TensorInfo& tensor, uint64_t derived) const {
                     tensor.dtype.text().find("complex") != std::string_view::npos;
   datum->trainable = tensor.trainable;
   datum->size = size_of(tensor);
-  if (const auto& summary = figures.summary; summary && evidence_ >= Evidence::Summaries) {
+  datum->geometry = geometry_of(tensor);
+  if (const auto& summary = figures.summary;
+      summary && !summary->uncounted && evidence_ >= Evidence::Summaries) {
     datum->norm = summary->norm;
     datum->non_finite = combine(combine(summary->nan, summary->posinf), summary->neginf);
     if (evidence_ == Evidence::Summaries) {
@@ -88,6 +94,7 @@ DatumPtr Storages::read(const TensorInfo& tensor) {
   if (seen && !tensor.has_figures()) return seen;
   DatumPtr datum =
       describe(tensor, combine(storage.contents ? storage.contents->fingerprint : 0, layout));
+  if (seen && !datum->known) return seen;
   if (seen && seen->known) {
     const bool same = seen->fingerprint == datum->fingerprint;
     if (same && (seen->sketch || !datum->sketch || storage.contents)) return seen;

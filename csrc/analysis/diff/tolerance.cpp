@@ -31,7 +31,16 @@ std::optional<double> distance(const Datum& a, const Datum& b) {
 Likeness Tolerance::compare(const Datum& a, const Datum& b) const {
   if (a.fingerprint == b.fingerprint && a.size == b.size) return Likeness::Equal;
   if (a.size != b.size) return Likeness::Different;
-  if (!a.known || !b.known) return Likeness::Unknown;
+  if (!a.known || !b.known) {
+    // An accelerator's views are not read, so they are judged by what they look into, and how.
+    if (!a.whole || !b.whole || a.whole->geometry != b.whole->geometry || a.uninitialised ||
+        b.uninitialised) {
+      return Likeness::Unknown;
+    }
+    const Likeness wholes = compare(*a.whole, *b.whole);
+    if (wholes > Likeness::Close) return Likeness::Unknown;
+    return a.geometry == b.geometry ? wholes : Likeness::Different;
+  }
   if (rtol == 0 || (a.norm >= 0 && b.norm >= 0 && a.non_finite != b.non_finite))
     return Likeness::Different;
   // Views have no sketches, and are as near as what they look into.

@@ -32,7 +32,7 @@ struct SlowFigures final : LateFigures {
   mutable int asked = 0;
 
   [[nodiscard]] bool ready() const override { return ++asked > 3; }
-  [[nodiscard]] values::Figures wait() const override { return figures; }
+  [[nodiscard]] values::Figures wait(values::Wait /*how*/) const override { return figures; }
 };
 
 // Records random trees of calls, and keeps the lines that they should read back as.

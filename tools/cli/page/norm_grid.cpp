@@ -36,6 +36,8 @@ void NormGrid::add(const Call& call) {
   while (last_step_ / stride_ - first_step_ / stride_ >= kMaxColumns) widen();
 
   const values::Summary& summary = *result->tensor.figures.summary;
+  // Some devices cannot work out every norm.
+  if (std::isnan(summary.norm) && summary.nan == 0 && summary.posinf == 0) return;
   Cell& cell = rows_[row_of_module_[module.id()]].cells[step / stride_];
   if (cell.step != step) cell = {std::max(cell.earlier, cell.norm), -1, step, cell.non_finite};
   cell.norm = keeps_last_ ? summary.norm : std::max(cell.norm, summary.norm);

@@ -125,6 +125,7 @@ void Page::add_run(recording::Reader& reader, const std::function<void()>& tick)
   run.rank = reader.rank();
   run.trimmed = reader.trimmed();
   run.warnings = reader.warnings();
+  run.gaps = reader.gaps();
 }
 
 Json Page::Run::json() const {
@@ -194,16 +195,23 @@ std::string Page::html() const {
   for (const Run& run : runs_) {
     runs.push_back(run.json());
     for (const auto& error : run.summary.latest_errors)
-      findings.add("Error", error.text("Raised"), {{&run.path, CallId::of(error.innermost)}});
+      findings.add("Error", error.text("Raised", run.details.sync),
+                   {{&run.path, CallId::of(error.innermost)}});
     for (const auto& open : run.summary.unfinished)
       findings.add("Unfinished", open.text("Never returned"),
                    {{&run.path, CallId::of(open.innermost)}});
   }
   add_nan_findings(findings);
   if (comparison_) add_difference(findings);
+  Json gaps = Json::array();
+  for (const Run& run : runs_) {
+    for (const GapCount& gap : run.gaps)
+      gaps.push_back(fmt::format("In {}, {}.", run.path.native(), gap.text()));
+  }
   const bool agree = comparison_ && !comparison_->comparison.first;
   const Json data{{"findings", findings.json()},
                   {"findings_left_out", findings.left_out()},
+                  {"gaps", std::move(gaps)},
                   {"agreement", agree ? Json(comparison_->text()) : Json()},
                   {"runs", std::move(runs)}};
   return fmt::format(fmt::runtime(kHtml), fmt::arg("style", kStyle), fmt::arg("script", kScript),

@@ -30,6 +30,7 @@ class Page {
     int rank = process::kNoRank;
     bool trimmed = false;
     std::vector<std::string> warnings;
+    std::vector<GapCount> gaps;
     std::vector<ThreadId> threads;
     analysis::RunSummary summary{analysis::RunSummary::By::Module};
     analysis::NanSearch nan_search;

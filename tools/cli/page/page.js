@@ -190,7 +190,8 @@ const data = JSON.parse(document.getElementById("data").textContent);
 document.getElementById("page").append(
   element("section", { id: "findings" },
     element("h2", {}, "Findings"),
-    data.findings.length ? data.findings.map(finding) : element("p", {}, "Nothing was found."),
+    data.findings.length ? data.findings.map(finding) : element("p", {}, data.gaps.length ? "Nothing was found in what could be read." : "Nothing was found."),
+    data.gaps.map((gap) => element("p", {}, gap)),
     data.findings_left_out ? note(`${data.findings_left_out} more findings are left out.`) : null,
     data.agreement ? element("pre", {}, data.agreement) : null),
   ...data.runs.map(run));

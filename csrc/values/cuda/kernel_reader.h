@@ -1,0 +1,64 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+
+#include "values/cuda/launch.h"
+#include "values/cuda/libraries.h"
+#include "values/inbox.h"
+#include "values/passes.h"
+
+namespace simple_trace::values::cuda {
+
+struct Request {
+  StridedView view;  // of device memory
+  Wanted wanted;
+  Role role;
+};
+
+// Launches the kernel on one GPU, which must be the calling thread's current device, under a
+// RelaxedCapture. Its memory is taken once and never freed.
+class KernelReader {
+ public:
+  static constexpr size_t kMaxRequests = 4096;
+
+  // Throws Failure, or std::runtime_error if the kernel cannot be had for this GPU.
+  explicit KernelReader(int device);
+
+  // Queues the reading of one op's tensors on `stream`, which must not be capturing. Suspects come
+  // last. Throws Failure.
+  std::shared_ptr<Parcel> read(std::span<const Request> requests, Stream stream,
+                               std::function<bool(Wait)> finish_stream);
+  Inbox& inbox() { return *inbox_; }
+
+ private:
+  static constexpr size_t kScratchAreas = 16;
+
+  // Another stream may have it once the last parcel that used it has arrived.
+  struct Area {
+    Stream stream = nullptr;
+    std::shared_ptr<Parcel> last;
+    uint64_t op = 0;
+    bool zeroed = false;
+  };
+
+  void* function_in_this_context();
+  // Null if all are busy on other streams.
+  Area* area_for(Stream stream);
+  void launch(Launch& parameters, Stream stream);
+
+  int device_;
+  std::string image_;
+  Scratch* scratch_ = nullptr;
+  std::optional<Inbox> inbox_;
+  std::mutex mutex_;
+  std::map<void*, void*> functions_;  // by context
+  std::array<Area, kScratchAreas> areas_;
+  uint64_t ops_ = 0;
+};
+
+}  // namespace simple_trace::values::cuda

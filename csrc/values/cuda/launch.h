@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstdint>
+
+#include "values/scalar.h"
+#include "values/sketch.h"
+
+// What the host and the CUDA kernel exchange. NVRTC compiles this too.
+namespace simple_trace::values::cuda {
+
+inline constexpr const char* kKernelName = "simple_trace_measure";
+inline constexpr uint32_t kThreads = 256;
+
+// Squares of doubles are summed in three ranges, so that none overflows or underflows.
+inline constexpr double kRangeLimit = 0x1p480;
+inline constexpr double kRangeScale = 0x1p600;
+
+enum Real : uint8_t { kSum, kLargeSum, kSquares, kSmallSquares, kLargeSquares, kMin, kMax, kReals };
+enum Word : uint8_t { kNans, kPosInfs, kNegInfs, kHash, kWords };
+
+// The totals of one task, or of a whole item.
+struct Sums {
+  double reals[kReals];
+  uint64_t words[kWords];
+  float sketch[kSketchSize];
+};
+
+// The most numbers that a thread loads at once.
+constexpr uint32_t vector_size(size_t width) {
+  return width == 1 ? 8 : 16 / width;
+}
+
+// One pass over one tensor. It is cut into tasks, each of which is run by one block.
+struct Item {
+  enum Flag : uint8_t {
+    kSummarised = 1,
+    kHashed = 2,
+    kSketched = 4,
+    kNegated = 8,
+    kImaginary = 16,  // its first logical index is 1
+    kVectors = 32,    // its numbers lie in aligned runs of vector_size()
+    kResult = 64,     // if it is not finite, the suspects are read
+  };
+
+  const char* data;
+  uint64_t count;
+  uint16_t first_task;
+  uint16_t tasks;
+  Scalar scalar;
+  uint8_t flags;
+  uint8_t first_axis;  // among the launch's entries
+  uint8_t rank;        // 0 if the numbers are adjacent and in logical order
+};
+
+struct Axis {
+  uint64_t size;
+  uint64_t stride;
+  uint64_t index_step;
+};
+
+// As many as fit in the 4 KB of parameters that every GPU accepts.
+inline constexpr uint32_t kMaxEntries = 168;
+// The tasks that the suspects share, and again those that the other items share.
+inline constexpr uint32_t kSharedTasks = 1024;
+inline constexpr uint32_t kMaxTasks = 2 * kSharedTasks + kMaxEntries;
+
+// Every launch leaves the counts at zero.
+struct Counters {
+  uint32_t finished_tasks[kMaxEntries];  // by item
+  uint32_t suspect_tasks_taken;
+  uint32_t finished_blocks;
+  uint64_t troubled_op;  // the newest with a result that is not finite
+};
+
+// Device memory, which one stream uses at a time.
+struct Scratch {
+  Counters counters;
+  Sums tasks[kMaxTasks];
+};
+
+// The kernel's parameter. Items fill the entries from the front, suspects last, and axes fill them
+// from the back.
+struct Launch {
+  Scratch* scratch;
+  Sums* results;    // on the host, one for each item
+  uint64_t* stamp;  // on the host; null unless this is the op's last launch
+  uint64_t stamp_value;
+  uint64_t op;
+  uint32_t items;
+  uint32_t first_suspect_task;
+  uint32_t tasks;
+  union Entry {
+    Item item;
+    Axis axis;
+  } entries[kMaxEntries];
+};
+static_assert(sizeof(Launch) <= 4096);
+
+}  // namespace simple_trace::values::cuda

@@ -1,0 +1,112 @@
+#include "values/inbox.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <thread>
+
+namespace simple_trace::values {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using namespace std::chrono_literals;
+
+constexpr size_t kAlignment = 64;  // the stamp has a cache line of its own
+
+}  // namespace
+
+std::optional<Inbox::Address> Inbox::expect(const std::shared_ptr<Parcel>& parcel, size_t bytes) {
+  parcel->size_ = kAlignment + (bytes + kAlignment - 1) / kAlignment * kAlignment;
+  std::unique_lock lock(mutex_);
+  std::optional<size_t> place;
+  while (!(place = free_place(parcel->size_)) && !in_ring_.empty()) {
+    const std::shared_ptr<Parcel> oldest = in_ring_.front();
+    lock.unlock();
+    wait(*oldest, Wait::InOp);
+    lock.lock();
+    if (!oldest->settled_) break;
+  }
+  if (!place || !is_still_mapped()) {
+    settle(*parcel, in_ring_.empty() ? Gap::Unreadable : Gap::NeverArrived);
+    return std::nullopt;
+  }
+  parcel->offset_ = *place;
+  in_ring_.push_back(parcel);
+  auto* stamp = reinterpret_cast<uint64_t*>(memory_.data() + *place);
+  *stamp = 0;
+  return Address{stamp, memory_.data() + *place + kAlignment};
+}
+
+std::optional<size_t> Inbox::free_place(size_t size) {
+  while (!in_ring_.empty() && look(*in_ring_.front())) in_ring_.pop_front();
+  if (in_ring_.empty()) return size <= memory_.size() ? std::optional<size_t>(0) : std::nullopt;
+  const size_t begin = in_ring_.front()->offset_;
+  const size_t end = in_ring_.back()->offset_ + in_ring_.back()->size_;
+  const bool wrapped = end <= begin;
+  if (end + size <= (wrapped ? begin : memory_.size())) return end;
+  return !wrapped && size <= begin ? std::optional<size_t>(0) : std::nullopt;
+}
+
+bool Inbox::ready(Parcel& parcel) {
+  if (parcel.settled_) return true;
+  const std::lock_guard lock(mutex_);
+  return look(parcel);
+}
+
+Gap Inbox::wait(Parcel& parcel, Wait how) {
+  const auto deadline = Clock::now() + patience_;
+  if (!ready(parcel) && (how == Wait::InOp || !stalled_) && parcel.finish_stream(how))
+    lose(parcel, Gap::NeverArrived);
+  while (!ready(parcel)) {
+    if (Clock::now() > deadline) stalled_ = true;
+    if (stalled_) return Gap::NeverArrived;  // its place stays taken, since it may yet be written
+    std::this_thread::sleep_for(50us);
+  }
+  return parcel.gap_;
+}
+
+void Inbox::lose(Parcel& parcel, Gap gap) {
+  const std::lock_guard lock(mutex_);
+  if (!look(parcel)) settle(parcel, gap);
+}
+
+void Inbox::device_failed() {
+  const std::lock_guard lock(mutex_);
+  for (const auto& parcel : in_ring_) {
+    if (!look(*parcel)) settle(*parcel, Gap::DeviceError);
+  }
+}
+
+bool Inbox::look(Parcel& parcel) {
+  if (parcel.settled_) return true;
+  if (!is_still_mapped()) {
+    settle(parcel, Gap::NeverArrived);
+    return true;
+  }
+  std::byte* place = memory_.data() + parcel.offset_;
+  if (std::atomic_ref(*reinterpret_cast<uint64_t*>(place)).load(std::memory_order_acquire) !=
+      kStamp)
+    return false;
+  parcel.unpack(place + kAlignment);
+  settle(parcel, Gap::None);
+  stalled_ = false;
+  return true;
+}
+
+// cudaDeviceReset() unmaps the ring. That takes far longer than the time between two checks.
+bool Inbox::is_still_mapped() {
+  const Clock::time_point now = Clock::now();
+  if (now - mapped_at_ < 1ms) return true;
+  // The kernel reads the "path" for us, and answers EFAULT where we would crash.
+  if (access(reinterpret_cast<const char*>(memory_.data()), F_OK) != 0 && errno == EFAULT)
+    return false;
+  mapped_at_ = now;
+  return true;
+}
+
+void Inbox::settle(Parcel& parcel, Gap gap) {
+  parcel.gap_ = gap;
+  parcel.settled_ = true;
+}
+
+}  // namespace simple_trace::values
