@@ -96,6 +96,10 @@ bool ignores_values(const c10::OperatorHandle& op) {
   // clang-format on
 }
 
+bool makes_zeros(const c10::OperatorHandle& op) {
+  return is_aten_op(op, {"zero_", "zeros", "zeros_like", "new_zeros", "_foreach_zero_"});
+}
+
 // A list, since being composite proves nothing: some such kernels write through raw pointers.
 bool passes_results_on(const c10::OperatorHandle& op) {
   // clang-format off

@@ -31,6 +31,7 @@ Schema read_schema(const c10::OperatorHandle& handle) {
   schema.is_aten = schema.name.text().starts_with("aten::");
   schema.takes_tensor_options = handle.hasKernelForDispatchKey(c10::DispatchKey::BackendSelect);
   schema.ignores_values = ignores_values(handle);
+  schema.makes_zeros = makes_zeros(handle);
   schema.passes_results_on = passes_results_on(handle);
   return schema;
 }

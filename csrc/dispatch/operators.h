@@ -27,6 +27,7 @@ struct Schema {
   std::optional<size_t> non_blocking;  // the position of that argument
   // It looks only at its inputs' sizes and types, so their values need not be there yet.
   bool ignores_values = false;
+  bool makes_zeros = false;  // and nothing else
   // Whatever it returns or writes was last written by an op that it called.
   bool passes_results_on = false;
 };

@@ -15,6 +15,7 @@
 #include "trace/gaps.h"
 #include "values/hash.h"
 #include "values/measure.h"
+#include "values/zeros.h"
 
 namespace simple_trace::dispatch {
 namespace {
@@ -123,6 +124,21 @@ void Readings::add(const at::Tensor& tensor, values::Wanted wanted, Role role, T
   } else if (const at::Tensor same = plain_equivalent(tensor); same.defined() && is_plain(same)) {
     add(same, wanted, role, info);
   }
+}
+
+void Readings::add_zeros(const at::Tensor& tensor, values::Wanted wanted, Role role,
+                         TensorInfo& info) {
+  std::optional<values::Totals> totals;
+  if (can_be_read(tensor) && tensor.is_cuda() && !tensor.is_conj() && !tensor.is_neg()) {
+    const NumberFormat format = number_format(tensor.scalar_type());
+    // One 8-bit format has no zero.
+    if (!format.opaque && !is_float8(format.scalar) &&
+        DeviceVisit(tensor.device()).obstacle() == Gap::None) {
+      totals = values::totals_of_zeros(tensor.numel() * (format.complex ? 2 : 1), wanted);
+    }
+  }
+  if (!totals) return add(tensor, wanted, role, info);
+  info.figures = totals->figures(wanted);
 }
 
 void Readings::add_sparse(const at::Tensor& tensor, values::Wanted wanted, Role role,

@@ -19,6 +19,9 @@ class Readings {
 
   // Does nothing if the values cannot be read safely. `info` must stay in place until send().
   void add(const at::Tensor& tensor, values::Wanted wanted, values::Role role, TensorInfo& info);
+  // For a result that an op has set to zero. CUDA does that with no kernel, and so does this.
+  void add_zeros(const at::Tensor& tensor, values::Wanted wanted, values::Role role,
+                 TensorInfo& info);
   // Whether a result has been added whose figures are not known yet.
   [[nodiscard]] bool awaits_results() const { return awaits_results_; }
   // Queues the work on the accelerators. Their figures come as `late`, unless they are printed.

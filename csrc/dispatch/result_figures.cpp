@@ -135,7 +135,12 @@ void ResultFigures::fill(Frame& frame, const std::vector<DescribedTensor>& resul
         readings.add(tensor, {.summary = true}, Role::Unwritten, info);
     } else if (frame.shown && !reuse(tensor, figures, oldest_usable, info) &&
                (worth_a_launch || own_device(tensor).is_cpu())) {
-      readings.add(tensor, figures, passes_on(op) ? Role::View : Role::Result, info);
+      const Role role = passes_on(op) ? Role::View : Role::Result;
+      if (frame.serving.schema->makes_zeros) {
+        readings.add_zeros(tensor, figures, role, info);
+      } else {
+        readings.add(tensor, figures, role, info);
+      }
       fresh.push_back(&result);
     }
     in_doubt |= info.figures.summary && !info.figures.summary->all_finite();

@@ -12,6 +12,10 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 PROGRAMS = Path(__file__).parent / "programs"
 CPP_BUILD = ROOT / "build" / f"cpp-{Path(sys.prefix).name}"
+LATE_DEVICE = {
+    "PYTHONPATH": str(PROGRAMS),
+    "LATE_DEVICE_LIBRARY": str(CPP_BUILD / "tests/cpp/liblate_device.so"),
+}
 
 LINE = re.compile(
     r"(?:\[rank (?P<rank>\d+)\] )?\[(?P<pid>\d+)\.(?P<tid>\d+)\] (?P<indent>(?:  )*)"
@@ -119,8 +123,4 @@ def messages(done):
 def python_with_late_device(code, **options):
     """Like python(), with torch, st and the accelerator of tests/cpp/with_torch at hand."""
     prelude = "from late_device import backend, torch; import torch_simple_trace as st\n"
-    environment = {
-        "PYTHONPATH": str(PROGRAMS),
-        "LATE_DEVICE_LIBRARY": str(CPP_BUILD / "tests/cpp/liblate_device.so"),
-    }
-    return python(prelude + textwrap.dedent(code), env=environment, **options)
+    return python(prelude + textwrap.dedent(code), env=LATE_DEVICE, **options)

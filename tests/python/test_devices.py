@@ -1,12 +1,14 @@
-"""Accelerators: a backend whose work completes late, and CUDA where there is a GPU."""
+"""Accelerators other than CUDA, on a backend whose work completes late."""
 
+import json
 import re
+import sys
 
 import pytest
 import torch
-from harness import PROGRAMS, find, messages, parse, python, python_with_late_device
+import torch_simple_trace as st
+from harness import LATE_DEVICE, PROGRAMS, command, messages, parse, python, python_with_late_device, run
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
 def assert_pairs_agree(done):
@@ -83,27 +85,149 @@ def test_tracing_initialises_no_device():
     )
 
 
-@needs_gpu
-def test_figures_on_cuda_equal_the_cpus():
-    code = "from device_values import *; show_on_both('cuda')"
-    assert_pairs_agree(python(code, env={"PYTHONPATH": str(PROGRAMS)}))
+def outputs(op):
+    return [c["outputs"][0] for c in st.load("run.trace") if c["op"] == op and c["depth"] == 0]
 
 
-@needs_gpu
-def test_autograds_cuda_thread_counts_as_this_threads_work(traced):
-    x = torch.ones(4, device="cuda", requires_grad=True)
-    with traced(norms=True, this_thread=True) as calls:
-        x.sin().sum().backward()
-    assert find(calls, "aten::cos", "CUDA").tid != find(calls, "aten::sin", "CUDA").tid
+def test_a_large_tensor_takes_a_few_launches_and_a_small_one_takes_one():
+    done = python_with_late_device("""
+        for size in 100, 3_000_000:
+            x = torch.ones(size).to("late")
+            for options in {"nan": True}, {"norms": True, "output": "run.trace"}:
+                with st.simple_trace(**options):
+                    x.neg()
+                    before = backend.late_kernels()
+                    x.neg()
+                    print(backend.late_kernels() - before - 1)
+    """)
+    assert done.stdout.split() == ["1", "1", "5", "5"]
+    assert outputs("aten::neg")[-1]["norm"] == pytest.approx(3e6**0.5, rel=1e-3)
 
 
-@needs_gpu
-def test_a_cuda_graph_can_be_captured_while_tracing(traced):
-    x = torch.ones(4, device="cuda")
-    graph = torch.cuda.CUDAGraph()
-    with traced(norms=True, sync=True) as calls, torch.cuda.graph(graph):
-        y = x.neg()
-    x.fill_(2)
-    graph.replay()
-    assert y.tolist() == [-2] * 4
-    assert find(calls, "aten::neg", "CUDA").results == "f32[4]@cuda:0"
+def test_integers_are_exact_and_need_no_float64():
+    python_with_late_device("""
+        backend.late_set_has_float64(False)
+        with st.simple_trace(norms=True, output="run.trace"):
+            for dtype, top in (torch.int32, 2**31 - 1), (torch.int64, 2**53), (torch.uint64, 2**63 + 2**11):
+                for size in 2, 50_000:
+                    torch.tensor([2**24 + 1, top] * size, dtype=dtype).to("late")
+    """)
+    found = [(out["min"], out["max"]) for out in outputs("aten::to.dtype_layout")]
+    assert found == [(2**24 + 1, top) for top in (2**31 - 1, 2**53, 2**63 + 2**11) for _ in "ab"]
+    assert outputs("aten::to.dtype_layout")[-1]["mean"] == pytest.approx(2.0**62, rel=1e-3)
+
+
+def test_a_float64_tensor_that_cannot_be_read_is_reported_and_the_rest_is_checked():
+    done = python_with_late_device(
+        """
+        backend.late_set_has_float64(False)
+        x = torch.zeros(50_000, dtype=torch.float64).to("late").float()
+        x.log().sum().item()
+        """,
+        trace="nan,output=run.trace",
+    )
+    gap, finding = messages(done)
+    assert "on late:0 have no figures" in gap and "fp64" in gap and "made by aten::log" in finding
+    (gap,) = json.loads(command("nan", "run.trace", "--json", check=False).stdout)["no_figures"]
+    assert (gap["device"], gap["reason"], gap["tensors"]) == ("late:0", "unreadable", 1)
+
+
+def test_a_large_tensor_that_is_not_finite_is_counted_from_the_second_time():
+    python_with_late_device("""
+        x = torch.ones(50_000)
+        x[:3] = torch.tensor([0, 0, -1])
+        x = x.to("late")
+        with st.simple_trace(norms=True, output="run.trace"):
+            for _ in range(2):
+                x.log().sum().item()
+    """)
+    first, second = outputs("aten::log")
+    assert (first["uncounted"], first["nan"], first["norm"]) == (True, 1, None)
+    assert (second["nan"], second["neginf"], second["norm"], "uncounted" in second) == (1, 2, 0, False)
+    report = command("nan", "run.trace", check=False).stdout
+    assert report.startswith("NaN was made by aten::log") and "nan>=1" in report
+
+
+def test_a_copy_to_the_host_is_not_read_before_it_arrives():
+    done = python_with_late_device(
+        """
+        y = torch.zeros(4).to("late").log().to("cpu", non_blocking=True)
+        y.view(2, 2).numpy()
+        torch.ones(1).to("late").item()
+        y.tolist()
+        """,
+        trace="nan,output=stdout",
+    )
+    assert "77" not in re.findall(r"max=(\S+)", done.stdout)  # what the buffer holds until then
+    assert len(messages(done)) == 1 and "Inf was made by aten::log" in done.stderr
+
+
+@pytest.mark.parametrize("use", ["torch.zeros_like(buffer)", "torch.ones_like(buffer)", "buffer[:]"])
+def test_a_buffer_that_a_collective_is_filling_is_not_read(use):
+    done = python_with_late_device(
+        f"""
+        library = torch.library.Library("c10d", "FRAGMENT")
+        library.define("irecv_(Tensor[] tensors) -> ()")
+        library.impl("irecv_", lambda tensors: None, "PrivateUse1")
+        buffer = torch.ones(4).to("late")
+        torch.ops.c10d.irecv_([buffer])
+        {use}
+        with st.no_trace():
+            buffer.copy_(torch.full((4,), float("nan")))
+        buffer.mul(2).sum().item()
+        """,
+        trace="nan",
+    )
+    (heading,) = messages(done)
+    assert "NaN came from another rank through c10d::irecv_" in heading
+
+
+@pytest.mark.parametrize("size", [4, 50_000])
+def test_a_write_through_a_pointer_is_not_blamed_on_an_op(size):
+    done = python_with_late_device(
+        f"""
+        import ctypes
+
+        def kernel(tensor):
+            numbers = (ctypes.c_float * len(tensor)).from_address(tensor.data_ptr() & ~(1 << 54))
+            numbers[:] = [float("nan")] + [1] * (len(tensor) - 1)
+            return tensor
+
+        x = torch.ones({size}).to("late")
+        zeros = torch.zeros({size}).to("late")
+        del zeros  # so that the next allocation is unlikely to hold a NaN
+        kernel(torch.empty_like(x)).sin().sum().item()
+        kernel(x * 2).log().sum().item()
+        """,
+        trace="nan",
+    )
+    between = r"outside the dispatcher, between (aten::\w+)\S* \S+ and (aten::\w+)"
+    found = re.findall(between, done.stderr)
+    assert found == [("aten::empty_like", "aten::sin"), ("aten::mul", "aten::log")]
+
+
+def test_ddps_last_copy_is_backward_when_it_runs_on_a_devices_thread():
+    run(sys.executable, PROGRAMS / "ddp_ending_on_a_device.py", env=LATE_DEVICE)
+    found = json.loads(command("nan", "run.rank1.trace", "--json", check=False).stdout)
+    assert (found["kind"], found["harm"]) == ("received", "reaches a parameter")
+    calls = [call for call in st.load("run.rank1.trace") if call["depth"] == 0]
+    last_copy = [call for call in calls if call["op"] == "aten::copy_"][-1]
+    assert last_copy["phase"] == "backward" and last_copy["tid"] != last_copy["pid"]
+
+
+def test_a_device_can_be_compared_with_the_cpu_although_its_views_are_not_read():
+    python_with_late_device("""
+        x = torch.randn(6, 8)
+        for name, device, first, scale in (
+            ("cpu", "cpu", 1, 2), ("same", "late", 1, 2), ("scaled", "late", 1, 3), ("cut", "late", 2, 2)
+        ):
+            y = x.to(device)
+            with st.simple_trace(hashes=True, norms=True, output=f"{name}.trace"):
+                y.neg().t()[first : first + 3].mul(scale).sum().item()
+    """)
+    assert command("diff", "cpu.trace", "same.trace").stdout.startswith("No difference.")
+    for a in "cpu", "same":
+        for b, op in ("scaled", "aten::mul.Tensor"), ("cut", "aten::slice.Tensor"):
+            done = command("diff", f"{a}.trace", f"{b}.trace", "--json", check=False)
+            first = json.loads(done.stdout)["first_difference"]
+            assert (first["kind"], first["a"]["op"], first["equal_inputs"]) == ("argument", op, True)

@@ -86,31 +86,57 @@ def test_a_kernel_that_raises_steps_out(traced):
     assert len(raised) == 2 and all("out of bounds" in call.results for call in raised)
 
 
-def test_triton_launches_are_read_by_the_same_route():
+TRITON_KERNEL = """
+@triton_heuristics.template(
+    triton_meta={'signature': {'a': '*fp32', 'b': '*fp32', 'out_ptr': '*fp32', 'arg_LSE': '*fp32',
+                               'arg_MAX': '*fp32', 'lock': '*i32', 'n': 'i32'}, 'device': Device()},
+    inductor_meta={'mutated_arg_names': ['a', 'lock']})
+@triton.jit
+def k(a, b, out_ptr, arg_LSE, arg_MAX, lock, n, B: tl.constexpr):
+    WITH_MAX: tl.constexpr = False
+    where = b + n
+    value = tl.load(where) + tl.load(out_ptr) + tl.load(a)
+    where = arg_LSE + n
+    put(where, value)
+    tl.store(a, value)
+    if WITH_MAX:
+        tl.store(arg_MAX, value)
+    triton_helpers.barrier(lock)
+
+@triton.jit
+def put(pointer, value):
+    tl.store(pointer, value)
+"""
+
+
+@pytest.mark.parametrize(
+    "kernel", [TRITON_KERNEL, f"k = async_compile.triton('k', {TRITON_KERNEL!r})\n"], ids=["code", "text"]
+)
+def test_the_roles_of_triton_arguments_do_not_come_from_their_names(kernel):
     code = generated_code.read(
-        "k = async_compile.triton('k', '''\n"
-        "def triton_poi_fused_log_0(in_out_ptr0, in_ptr0, out_ptr0, xnumel, B : tl.constexpr):\n"
-        "''')\n"
-        "def call(args):\n"
+        kernel + "def call(args):\n"
         "    buf0 = empty_strided_cuda((4,), (1,), torch.float32)\n"
         "    extern_kernels.mm(a, b, out=buf0)\n"
         "    buf1 = buf0; del buf0\n"
         "    buf2 = empty_strided_cuda((4,), (1,), torch.float32)\n"
-        "    triton_poi_fused_log_0.run(buf1, a, buf2, 4, stream=stream0)\n"
+        "    buf3 = empty_strided_cuda((4,), (1,), torch.float32)\n"
+        "    k.run(buf1, a, b, buf2, buf3, lock, 4, stream=stream0)\n"
     )
     (kernel,) = code.kernels
-    uses = [(argument.read, argument.written) for argument in kernel.arguments]
-    assert uses == [(True, True), (True, False), (False, True), (True, False)]
+    uses = ["r" * argument.read + "w" * argument.written for argument in kernel.arguments]
+    assert uses == ["rw", "r", "r", "w", "", "rw", "r"]
     assert (kernel.kind, kernel.buffers, code.library_ops) == ("InductorTriton", [1, 2], {0: "mm"})
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_nan_is_traced_to_its_triton_kernel():
-    compiled = torch.compile(lambda x: (x - 2).log())
-    with st.simple_trace(norms=True, output="run.trace"):
-        compiled(torch.ones(8, device="cuda")).sum().item()
-    origin = json.loads(command("nan", "run.trace", "--json", check=False).stdout)["origin"]
-    assert origin["kernel"] == "InductorTriton" and "log" in origin["op"]
+def test_a_nan_is_traced_to_a_hand_written_triton_kernel():
+    pytest.importorskip("triton")
+    script = PROGRAMS / "triton_kernels.py"
+    done = run(sys.executable, script, "cpu", trace="nan,output=stdout", env={"TRITON_INTERPRET": "1"})
+    (heading,) = messages(done)
+    assert "NaN was made by triton::log_and_double" in heading
+    assert f"{script}:{line_of('# the launch', script)}" in done.stderr
+    call = find(parse(done.stdout), "triton::log_and_double", "Triton")
+    assert re.findall(r"(?:max|nan)=[^\s,]+", call.results) == ["max=1.0986", "nan=1", "max=2"]
 
 
 def test_a_fault_planted_in_a_compiled_distilgpt2_is_traced_to_its_kernel():

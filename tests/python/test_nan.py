@@ -4,6 +4,7 @@ Each program in nan_cases/ is healthy, or marks its origin with a model-labelled
 """
 
 import array
+import ctypes
 import json
 import re
 import runpy
@@ -127,7 +128,55 @@ def test_a_nan_written_behind_torchs_back_is_called_an_input(both_ways):
         x.numpy()[0] = float("nan")
         x.exp().sum().item()
 
-    assert both_ways(program)[1]["kind"] == "input"
+    live, found = both_ways(program)
+    assert (found["kind"], found["written_after"]["op"]) == ("input", "aten::ones")
+    assert re.match(r"NaN was written by code outside the dispatcher, between .* and aten::exp", live)
+
+
+def write_nan(tensor):
+    """As an extension's kernel would."""
+    numbers = (ctypes.c_float * tensor.numel()).from_address(tensor.data_ptr())
+    numbers[:] = [float("nan")] + [1] * (tensor.numel() - 1)
+    return tensor
+
+
+@pytest.mark.parametrize(
+    ("make", "use"),
+    [
+        (lambda x: torch.empty(3), lambda y: y[:2].exp()),
+        (lambda x: x * 2, lambda y: y.add_(1)),
+        (lambda x: x * 2, lambda y: y.log_()),
+        (lambda x: x * 2, lambda y: y.div_(torch.ones(3))),
+        (lambda x: x * 2, lambda y: torch._foreach_mul_([torch.ones(1), y], 2)[1]),
+    ],
+)
+def test_a_write_through_a_pointer_is_placed_between_two_lines(both_ways, make, use):
+    def program():
+        torch.use_deterministic_algorithms(True)  # new memory is full of NaN
+        for _ in range(3):
+            use(write_nan(make(torch.ones(3)))).sum().item()
+
+    live, found = both_ways(program)
+    lines = found["written_after"]["line"], found["origin"]["line"]
+    assert lines == (make.__code__.co_firstlineno, use.__code__.co_firstlineno)
+    assert found["others"] == [] and "outside the dispatcher" in live and "simple-trace" not in live
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [lambda x: x.sub_(2).log_(), lambda x: x.half().mul_(7e4), lambda x: x.div_(x - 1)],
+)
+def test_an_op_in_place_that_can_have_made_it_is_still_the_origin(both_ways, fault):
+    found = both_ways(lambda: fault(torch.ones(3)).sum().item())[1]
+    assert (found["kind"], found["written_after"]) == ("computed", None)
+
+
+def test_a_nan_that_several_waits_deliver_is_traced_to_its_rank():
+    if not hasattr(torch.ops._c10d_functional, "wait_tensors"):
+        pytest.skip("this torch waits for one tensor at a time")
+    run(sys.executable, PROGRAMS / "collectives_in_flight.py", "wait", trace="norms,output=run.trace")
+    found = search("run.rank0.trace", "run.rank1.trace")
+    assert (found["origin"]["op"], found["origin"]["rank"], found["others"]) == ("aten::log", 1, [])
 
 
 def test_a_freed_storages_story_does_not_pass_to_the_next(both_ways):

@@ -23,4 +23,4 @@ target_compile_options(simulated_gpu PRIVATE -O2 -Wall -Wextra -Wno-missing-fiel
 target_link_libraries(simulated_gpu PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # A GPU stops at a misaligned load, so this must too. Fortified longjmp refuses to change stacks.
 set_source_files_properties(blocks.cpp PROPERTIES COMPILE_OPTIONS
-  "-fsanitize=alignment,bounds;-fsanitize-undefined-trap-on-error;-U_FORTIFY_SOURCE;-fno-strict-aliasing;-Wno-unknown-pragmas")
+  "-fno-tree-vectorize;-fsanitize=alignment;-fsanitize-undefined-trap-on-error;-U_FORTIFY_SOURCE;-fno-strict-aliasing;-Wno-unknown-pragmas")

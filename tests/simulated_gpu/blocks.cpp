@@ -63,13 +63,28 @@ uint32_t atomicInc(uint32_t* counter, uint32_t limit) {
 }  // namespace
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
+// The C library's are calls, which would take most of the time.
+namespace simple_trace::values::cuda {
+template <class Number>
+Number fmin(Number a, Number b) {
+  return a < b || b != b ? a : b;
+}
+template <class Number>
+Number fmax(Number a, Number b) {
+  return a > b || b != b ? a : b;
+}
+inline constexpr auto fminf = fmin<float>;
+inline constexpr auto fmaxf = fmax<float>;
+}  // namespace simple_trace::values::cuda
+
 #include "values/cuda/kernel.cuh"
 
 namespace {
 
 namespace kernel = simple_trace::values::cuda;
 
-constexpr size_t kStackBytes = 64 << 10;
+// Not a power of two, or all stacks would compete for the same lines of the cache.
+constexpr size_t kStackBytes = (32 << 10) + 576;
 
 struct Fiber {
   jmp_buf resume;
@@ -120,7 +135,8 @@ std::vector<uint32_t> shuffled(uint32_t count) {
   return order;
 }
 
-// Each thread runs alone up to the next barrier, so a barrier that is missing gives wrong figures.
+// Each thread runs alone up to the next barrier, upwards and downwards in turn, so a barrier that
+// is missing gives wrong figures.
 void run_block(std::vector<uint32_t>& order) {
   std::memset(&kernel::block, 0xff, sizeof(kernel::block));
   for (size_t waiting = order.size(); waiting > 0; std::ranges::reverse(order)) {
@@ -143,7 +159,8 @@ void simulated_gpu::run_tracers_kernel(uint32_t blocks, uint32_t threads,
   while (fibers.size() < threads) add_fiber();
   running_launch = &launch;
   gridDim.x = blocks;
-  std::vector<uint32_t> thread_order = shuffled(threads);
+  std::vector<uint32_t> thread_order(threads);
+  std::iota(thread_order.begin(), thread_order.end(), 0);
   for (const uint32_t block : shuffled(blocks)) {
     blockIdx.x = block;
     run_block(thread_order);

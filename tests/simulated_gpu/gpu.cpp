@@ -223,6 +223,7 @@ void* Gpu::allocate(size_t bytes, int device) {
                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED || bytes > kMemoryBytes) throw cudaErrorMemoryAllocation;
   madvise(memory, bytes + 1, MADV_DONTFORK);
+  madvise(memory, bytes + 1, MADV_HUGEPAGE);
   // CUDA promises no zeros. Only torch's tensors get them, since its kernels here write nothing.
   if (bytes % kTorchSegmentBytes != 0) std::memset(memory, 0xab, bytes);
   allocations[static_cast<char*>(memory)] = {bytes, device};

@@ -42,8 +42,9 @@ class _Parameter:
 
 
 def read(source: str) -> Code:
-    reader = _Reader(source)
-    reader.visit(ast.parse(source))
+    module = ast.parse(source)
+    reader = _Reader(source, _functions(module))
+    reader.visit(module)
     return reader.code
 
 
@@ -64,19 +65,24 @@ def _entry(dictionary: ast.expr | None, key: str) -> ast.expr | None:
     return next((v for k, v in pairs if isinstance(k, ast.Constant) and k.value == key), None)
 
 
-def _triton_parameters(name: str, source: str) -> list[_Parameter] | None:
+def _functions(module: ast.Module) -> dict[str, ast.FunctionDef]:
+    return {node.name: node for node in module.body if isinstance(node, ast.FunctionDef)}
+
+
+def _triton_parameters(name: str, functions: dict[str, ast.FunctionDef]) -> list[_Parameter] | None:
     """None for a kernel that the user wrote, whose launch leaves some of the arguments out.
 
     The metadata says which parameters are pointers, and which are changed in place. It does not
     list the plain outputs, so those come from the kernel's stores.
     """
-    functions = {n.name: n for n in ast.parse(source).body if isinstance(n, ast.FunctionDef)}
     heuristics = next(iter(functions[name].decorator_list), None) if name in functions else None
     if not isinstance(heuristics, ast.Call) or "user_autotune" in ast.unparse(heuristics.func):
         return None
     metadata = {keyword.arg: keyword.value for keyword in heuristics.keywords}
-    signature = ast.literal_eval(_entry(metadata["triton_meta"], "signature") or "{}")
-    mutated = ast.literal_eval(_entry(metadata["inductor_meta"], "mutated_arg_names") or "[]")
+    signature = ast.literal_eval(_entry(metadata.get("triton_meta"), "signature") or "{}")
+    mutated = ast.literal_eval(_entry(metadata.get("inductor_meta"), "mutated_arg_names") or "[]")
+    if not signature:
+        return None
 
     def find(called: str) -> pointer_uses.Function | None:
         return pointer_uses.Function(functions[called], find) if called in functions else None
@@ -89,8 +95,9 @@ def _triton_parameters(name: str, source: str) -> list[_Parameter] | None:
 
 
 class _Reader(ast.NodeVisitor):
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, functions: dict[str, ast.FunctionDef]) -> None:
         self.code = Code([], {})
+        self._functions = functions
         self._parameters: dict[str, list[_Parameter] | None] = {}
         for name, text in _CPP_KERNEL.findall(source):
             declared = [part.split() for part in text.split(",") if part.strip()]
@@ -102,6 +109,13 @@ class _Reader(ast.NodeVisitor):
         self._unwritten: set[str] = set()  # buffers that nothing has written under their own name
         self._fresh: set[str] = set()  # those of them whose memory is newly allocated
 
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> None:
+        """Newer versions of torch define Triton kernels as code, and older ones in strings."""
+        if not any(ast.unparse(each).startswith("triton") for each in node.decorator_list):
+            self.generic_visit(node)
+        elif parameters := _triton_parameters(node.name, self._functions):
+            self._parameters[node.name] = parameters
+
     def visit_Assign(self, node: ast.Assign) -> None:
         target, value = _variable(node.targets[0]), node.value
         if viewed := _variable(value):
@@ -112,7 +126,8 @@ class _Reader(ast.NodeVisitor):
             self._unwritten.add(target)
             self._fresh.add(target)
         elif isinstance(value, ast.Call) and ast.unparse(value.func) == "async_compile.triton":
-            self._parameters[target] = _triton_parameters(*map(ast.literal_eval, value.args[:2]))
+            name, text = map(ast.literal_eval, value.args[:2])
+            self._parameters[target] = _triton_parameters(name, _functions(ast.parse(text)))
         elif isinstance(value, ast.Call):
             self._note_library_op(value, target)
 

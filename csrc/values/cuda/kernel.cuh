@@ -126,8 +126,10 @@ __forceinline__ bool add_quickly(const float (&numbers)[kSize], Round& round) {
   }
   const bool accurate = own.squares > 0x1p-94F || (own.min == 0 && own.max == 0);
   if (!(accurate && own.squares < 0x1p120F)) return false;
-  round = {round.sum + own.sum, round.squares + own.squares, fminf(round.min, own.min),
-           fmaxf(round.max, own.max)};
+  round.sum += own.sum;
+  round.squares += own.squares;
+  round.min = fminf(round.min, own.min);
+  round.max = fmaxf(round.max, own.max);
   return true;
 }
 

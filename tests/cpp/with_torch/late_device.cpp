@@ -30,6 +30,7 @@ struct Queue {
   int64_t waits = 0;
   int64_t kernels = 0;
   bool capturing = false;
+  bool has_float64 = true;
 
   [[nodiscard]] uint64_t finished() const { return queued - work.size(); }
   void push(std::function<void()> job) {
@@ -176,6 +177,10 @@ void run_on_device(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
       value = tensors;
     } else if (value.isTensor()) {
       const at::Tensor tensor = value.toTensor();
+      // Intel's Arc throws an exception that is not torch's.
+      if (!queue.has_float64 && tensor.defined() && !tensor.is_cpu() &&
+          tensor.scalar_type() == at::kDouble)
+        throw std::runtime_error("Required aspect fp64 is not supported on the device");
       const bool writes =
           declared[i].alias_info() != nullptr && declared[i].alias_info()->isWrite();
       value = writes ? inside(tensor).clone() : inside(tensor);
@@ -251,6 +256,9 @@ int64_t late_waits() {
 }
 int64_t late_kernels() {
   return queue.kernels;
+}
+void late_set_has_float64(bool has) {
+  queue.has_float64 = has;
 }
 void late_set_capturing(bool capturing) {
   queue.capturing = capturing;

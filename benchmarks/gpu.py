@@ -1,0 +1,136 @@
+"""Prints, as JSON, what tracing costs on a GPU. The simulated one gives only the launches."""
+
+import argparse
+import contextlib
+import ctypes
+import json
+import random
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from modes import MODES, Mode
+from torch import nn
+from torch.nn import functional
+
+Work = Callable[[], object]
+
+CHOSEN = ["untraced", "recording", "nan", "recording, norms", "recording, norms,hashes"]
+SIMULATED_COUNT = getattr(ctypes.CDLL(None), "simulated_gpu_count", None)
+WIDTH, HEADS, LAYERS, WORDS = 768, 12, 12, 50304
+
+
+class Block(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.to_heads = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 3 * WIDTH))
+        self.from_heads = nn.Linear(WIDTH, WIDTH)
+        hidden = nn.Linear(WIDTH, 4 * WIDTH), nn.GELU(), nn.Linear(4 * WIDTH, WIDTH)
+        self.mlp = nn.Sequential(nn.LayerNorm(WIDTH), *hidden)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        parts = self.to_heads(x).chunk(3, dim=-1)
+        query, key, value = (part.unflatten(-1, (HEADS, -1)).transpose(1, 2) for part in parts)
+        mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        x = x + self.from_heads(mixed.transpose(1, 2).flatten(2))
+        result: torch.Tensor = x + self.mlp(x)
+        return result
+
+
+def gpt2_step(batch: int, length: int) -> Work:
+    with torch.device("cuda"):
+        words, places = nn.Embedding(WORDS, WIDTH), nn.Embedding(length, WIDTH)
+        body = nn.Sequential(*(Block() for _ in range(LAYERS)), nn.LayerNorm(WIDTH))
+        tokens = torch.randint(WORDS, (batch, length))
+    nn.init.normal_(words.weight, std=0.02)
+    optimizer = torch.optim.AdamW(nn.ModuleList([words, places, body]).parameters(), fused=True)
+
+    def step() -> None:
+        with torch.autocast("cuda", torch.bfloat16):
+            logits = functional.linear(body(words(tokens) + places.weight), words.weight)
+            loss = functional.cross_entropy(logits.flatten(0, 1), tokens.flatten())
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+def warmed_up(work: Work, mode: Mode) -> contextlib.ExitStack:
+    """A long run pays only once for compiling the kernel and for the first sight of each weight."""
+    stack = contextlib.ExitStack()
+    stack.enter_context(mode(Path(stack.enter_context(tempfile.TemporaryDirectory()))))
+    work()
+    torch.cuda.synchronize()
+    return stack
+
+
+def launches(work: Work, mode: Mode) -> int:
+    with warmed_up(work, mode):
+        if SIMULATED_COUNT is not None:
+            before = SIMULATED_COUNT(0)
+            work()
+            torch.cuda.synchronize()
+            return int(SIMULATED_COUNT(0) - before)
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            work()
+            torch.cuda.synchronize()
+    on_gpu = [e.name for e in profile.events() or [] if e.device_type.name == "CUDA"]
+    return sum(not name.startswith(("Memcpy", "Memset")) for name in on_gpu)
+
+
+def seconds(work: Work, mode: Mode, repeats: int) -> float:
+    with warmed_up(work, mode):
+        start = time.perf_counter()
+        for _ in range(repeats):
+            work()
+        torch.cuda.synchronize()
+        return (time.perf_counter() - start) / repeats
+
+
+def time_ratios(work: Work, rounds: int, repeats: int) -> dict[str, float]:
+    order = random.Random(0)
+    turns = [
+        {name: seconds(work, MODES[name], repeats) for name in order.sample(CHOSEN, len(CHOSEN))}
+        for _ in range(rounds)
+    ]
+    return {name: statistics.median(t[name] / t["untraced"] for t in turns) for name in CHOSEN[1:]}
+
+
+def bandwidth(size: int, dtype: torch.dtype, rounds: int, repeats: int) -> dict[str, float]:
+    """As a share of a copy's, which both reads and writes. The kernel's time is what it adds."""
+    source = torch.randn(size // dtype.itemsize, dtype=dtype, device="cuda")
+    target = torch.empty_like(source)
+    ratios = time_ratios(lambda: target.copy_(source), rounds, repeats)
+    return {name: 0.5 / (ratios[name] - 1) for name in CHOSEN[3:]}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=7)
+    rounds = parser.parse_args().rounds
+    real = SIMULATED_COUNT is None
+    # The number of launches hardly depends on the batch, and the simulation is slow.
+    step = gpt2_step(8, 1024) if real else gpt2_step(2, 128)
+    step()
+    counts = {name: launches(step, MODES[name]) for name in CHOSEN}
+    figures: dict[str, dict[str, float]] = {
+        "launches of a GPT-2 step": dict(counts),
+        "launches, as a ratio": {name: counts[name] / counts["untraced"] for name in CHOSEN[1:]},
+    }
+    if real:
+        figures["time of a GPT-2 step, as a ratio"] = time_ratios(step, rounds, 10)
+        for dtype in torch.float32, torch.bfloat16:
+            figures[f"bandwidth on 1 GB of {dtype}"] = bandwidth(1 << 30, dtype, rounds, 50)
+    else:
+        bandwidth(1 << 20, torch.bfloat16, 1, 1)  # means nothing here, but keeps that code working
+    rounded = {title: {k: round(v, 3) for k, v in row.items()} for title, row in figures.items()}
+    setting = {"torch": torch.__version__, "device": torch.cuda.get_device_name()}
+    print(json.dumps(setting | rounded, indent=2))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+"""What an op costs the GPU, as the simulated one counts it."""
+
+import contextlib
+
+import pytest
+import torch
+import torch_simple_trace as st
+from gpu import counted, only_simulated, work_waits_to_be_asked_for
+from torch import nn
+
+pytestmark = only_simulated
+
+MODES = {
+    "nan": {"nan": True},
+    "norms": {"norms": True, "output": "run.trace"},
+    "hashes": {"norms": True, "hashes": True, "output": "run.trace"},
+}
+
+
+def transformer():
+    layers = [nn.TransformerEncoderLayer(32, 2, 64, batch_first=True) for _ in range(2)]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(256, 10)), torch.ones(4, 8, 32)
+
+
+def convolutions():
+    blocks = [nn.Sequential(nn.Conv2d(4, 4, 3), nn.BatchNorm2d(4), nn.ReLU(True)) for _ in "ab"]
+    return nn.Sequential(*blocks, nn.Flatten(), nn.Linear(64, 10)), torch.ones(4, 4, 8, 8)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("make", [transformer, convolutions])
+def test_a_training_step_adds_launches_and_nothing_else(make, mode):
+    model, x = (each.cuda() for each in make())
+    labels = torch.zeros(4, dtype=torch.long).cuda()
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    def step():
+        with torch.autocast("cuda", torch.bfloat16, enabled=make is transformer):
+            nn.functional.cross_entropy(model(x), labels).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    def cost(tracing):
+        with tracing:
+            step()
+            torch.cuda.synchronize()
+            torch.cuda.reset_peak_memory_stats()
+            with work_waits_to_be_asked_for(), counted() as counts:
+                step()
+        return counts | {"peak": torch.cuda.max_memory_allocated()}
+
+    plain = cost(contextlib.nullcontext())
+    traced = cost(st.simple_trace(**MODES[mode]))
+    assert 0 < traced["own launches"] <= 1.2 * plain["launches"]
+    assert traced == plain | {
+        "launches": plain["launches"] + traced["own launches"],
+        "own launches": traced["own launches"],
+    }
+
+
+def test_a_foreach_op_is_one_launch_and_views_and_zeros_are_none():
+    tensors = [torch.ones(9).cuda() for _ in range(100)]
+    with st.simple_trace(**MODES["hashes"]):
+        torch._foreach_add_(tensors, 1)
+        with counted() as counts:
+            torch._foreach_add_(tensors, 1)
+            tensors[0].view(3, 3).t()[1].to("cuda")
+            torch.zeros_like(tensors[0])
+    assert counts["own launches"] == 1
+
+
+def test_a_plain_recording_never_touches_the_gpu():
+    x = torch.ones(4).cuda()
+    x.neg()
+    with st.simple_trace(output="run.trace"), counted() as counts:
+        x.neg()
+    assert {name for name, count in counts.items() if count} == {"launches"}
