@@ -1,10 +1,16 @@
 include(FetchContent)
 
+set(SIMPLE_TRACE_HEADERS "" CACHE PATH "A folder with all the header-only libraries, to build offline")
+
 # Makes simple_trace_<package>, a target with only the library's headers: from the system if it has
 # them, else from a pinned tag. Nothing is linked, so a wheel needs none of them at run time.
 function(simple_trace_use_headers package)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "TARGET;HEADER;REPOSITORY;TAG;INCLUDE;DEBIAN" "")
   add_library(simple_trace_${package} INTERFACE)
+  if(SIMPLE_TRACE_HEADERS)
+    target_include_directories(simple_trace_${package} SYSTEM INTERFACE "${SIMPLE_TRACE_HEADERS}")
+    return()
+  endif()
   find_package(${package} QUIET CONFIG)
   if(arg_HEADER)  # for libraries that are packaged without CMake files
     find_path(${package}_HEADERS ${arg_HEADER})

@@ -12,3 +12,8 @@ tools/build_cpp.sh --target values_benchmark >&2
 "$venv/bin/python" benchmarks/reading.py
 "$venv/bin/python" benchmarks/comparing.py
 "$venv/bin/python" benchmarks/starting.py
+if "$venv/bin/python" -c 'import torch; exit(not torch.cuda.is_available())'; then
+  "$venv/bin/python" benchmarks/gpu.py
+elif "$venv/bin/python" -c 'import torch; exit(not torch.version.cuda)'; then
+  VENV=$venv tools/simulated_gpu.sh "$venv/bin/python" benchmarks/gpu.py
+fi

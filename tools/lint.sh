@@ -10,7 +10,7 @@ tools/install_packages.sh clang-format-19 clang-tidy-19
 "$bin/ruff" check
 "$bin/ruff" format --check
 "$bin/mypy"
-git ls-files -z '*.cpp' '*.h' | xargs -0 clang-format-19 --dry-run --Werror
+git ls-files -z '*.cpp' '*.h' '*.cuh' | xargs -0 clang-format-19 --dry-run --Werror
 
 # Folders are checked as the single translation units they are built as, which is much faster.
 tidy() {
@@ -20,3 +20,8 @@ tidy() {
 }
 tidy "build/cpp-$(basename "$venv")" .
 tidy "build/wheel-$(basename "$venv")" /bindings/CMakeFiles/_native
+# The simulated GPU includes the CUDA kernel. It is built once for each CUDA build of torch.
+simulated_gpu=$(find build -path 'build/simulated-gpu/*/compile_commands.json' -printf '%h' -quit)
+if [ -n "$simulated_gpu" ]; then
+  tidy "$simulated_gpu" .
+fi

@@ -25,7 +25,7 @@ if [ ! -e "$site/torch/lib/libtorch_cuda.so" ]; then
   exit 2
 fi
 
-build=$root/build/simulated-gpu-$(cksum <<<"$site" | cut -d' ' -f1)
+build=$root/build/simulated-gpu/$(cksum <<<"$site" | cut -d' ' -f1)
 mkdir -p "$build"
 (
   flock 9

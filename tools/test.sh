@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Sets everything up and runs all tests. Arguments go to pytest.
+# Sets everything up and runs all tests. Arguments go to pytest, and leave out the simulated GPU.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 venv=${VENV:-.venv}
@@ -8,5 +8,11 @@ unset SIMPLE_TRACE IPEX_SIMPLE_TRACE
 tools/setup.sh pytest pytest-xdist expecttest hypothesis transformers timm
 tools/install_packages.sh chromium
 tools/build_cpp.sh
-ctest --test-dir "build/cpp-$(basename "$venv")" --output-on-failure
+ctest --test-dir "build/cpp-$(basename "$venv")" --parallel 2 --output-on-failure
 "$venv/bin/python" -m pytest --numprocesses 2 "$@"
+[ $# = 0 ] || exit 0
+if "$venv/bin/python" -c 'import torch; exit(not torch.version.cuda)'; then
+  VENV=$venv tools/simulated_gpu.sh "$venv/bin/python" -m pytest --numprocesses 2 tests/python/cuda
+else
+  echo "This torch is no CUDA build, so the tests on the simulated GPU are skipped." >&2
+fi

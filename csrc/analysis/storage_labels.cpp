@@ -1,6 +1,7 @@
 #include "analysis/storage_labels.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "analysis/call_inputs.h"
@@ -17,6 +18,8 @@ constexpr size_t kMaxStorages = 200'000;
 // Whether `now`, which is all of a tensor or a part, holds values that `before` did not.
 bool has_new_values(const values::Summary& before, const values::Summary& now, bool whole) {
   if (now.min < before.min || now.max > before.max) return true;
+  const bool had_no_finite = std::isnan(before.min) && !before.uncounted;
+  if (had_no_finite && !std::isnan(now.min)) return true;
   if (whole && (now.min > before.min || now.max < before.max)) return true;
   for (size_t kind = 0; kind < kNonFiniteKinds; ++kind) {
     const int64_t had = counts_of(before)[kind];

@@ -4,7 +4,6 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
-#include <ATen/ops/full.h>
 
 #include <cmath>
 
@@ -18,6 +17,7 @@ namespace simple_trace::dispatch {
 namespace {
 
 constexpr int64_t kTorchOpInboxBytes = 32 << 20;
+constexpr size_t kStampSourceBytes = 64;
 constexpr size_t kPartAlignment = 16;
 
 class TorchOpParcel final : public values::Parcel {
@@ -73,7 +73,10 @@ values::Gap gap_after(const std::exception& error) {
 
 TorchOpReader::TorchOpReader(c10::Device device)
     : memory_(host_memory(device)),
-      inbox_({static_cast<std::byte*>(memory_.mutable_data_ptr()), memory_.nbytes()}) {}
+      inbox_(std::span(static_cast<std::byte*>(memory_.mutable_data_ptr()), memory_.nbytes())
+                 .subspan(kStampSourceBytes)) {
+  *static_cast<uint64_t*>(memory_.mutable_data_ptr()) = values::Inbox::kStamp;
+}
 
 std::shared_ptr<values::Parcel> TorchOpReader::read(
     std::span<TensorRequest> requests, Symbol device_name, bool learns,
@@ -108,8 +111,8 @@ std::shared_ptr<values::Parcel> TorchOpReader::read(
   }
 
   // Made anew each time: a lasting tensor would be a leak in a CUDA graph's private memory pool.
-  const at::Tensor stamp = at::full({1}, static_cast<int64_t>(values::Inbox::kStamp),
-                                    requests.front().tensor.options().dtype(at::kLong));
+  const at::Tensor stamp = at::empty({1}, requests.front().tensor.options().dtype(at::kLong));
+  stamp.copy_(at::from_blob(memory_.mutable_data_ptr(), {1}, at::kLong), /*non_blocking=*/true);
   const auto address = inbox_.expect(parcel, bytes);
   if (!address) return parcel;
   try {

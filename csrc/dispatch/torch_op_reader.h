@@ -25,7 +25,7 @@ class TorchOpReader {
   values::Inbox& inbox() { return inbox_; }
 
  private:
-  at::Tensor memory_;
+  at::Tensor memory_;  // a stamp for the device to copy, and then the inbox
   values::Inbox inbox_;
   std::array<std::atomic<bool>, 4096> needs_care_{};  // by a hash of size and dtype
 };

@@ -22,6 +22,15 @@ struct ThreadLanes {
   uint32_t forks = 0;
   std::unordered_map<const Destination*, std::shared_ptr<Lane::Position>> positions;
 
+  // A sink's destructor would do this too, but Session::flush() could not wait for that.
+  ~ThreadLanes() {
+    try {
+      if (lane) lane->flush();
+    } catch (const std::exception& failure) {
+      stop_after_failure(lane->session(), failure.what());
+    }
+  }
+
   void refresh() {
     const std::lock_guard lock(process::mutex());
     generation = process::generation;
@@ -103,6 +112,10 @@ void Lane::step_out(const Call& call) {
   if (!usable()) return;
   if (sinks_.output && filter_.shows(call)) sinks_.output->step_out(call);
   if (sinks_.nan_watch) sinks_.nan_watch->step_out(call);
+}
+
+void Lane::flush() {
+  if (usable() && sinks_.output) sinks_.output->flush();
 }
 
 }  // namespace simple_trace

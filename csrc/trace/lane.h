@@ -41,6 +41,8 @@ class Lane {
   void end() { --position_->depth; }
   void call_into(const Call& call);
   void step_out(const Call& call);
+  // Collects the figures that devices still owe this thread's output.
+  void flush();
 
  private:
   // A forked child inherits its parent's lanes, in the middle of a call if an op forked.

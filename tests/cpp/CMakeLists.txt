@@ -32,6 +32,14 @@ add_executable(torch_tests with_torch/tracing_test.cpp)
 target_link_libraries(torch_tests PRIVATE simple_trace::simple_trace test_main)
 add_test(NAME with_torch COMMAND torch_tests)
 
+include(${PROJECT_SOURCE_DIR}/cmake/find_torch.cmake)
+if(EXISTS ${SIMPLE_TRACE_TORCH_ROOT}/lib/libtorch_cuda.so)
+  add_executable(cuda_kernel_tests with_torch/cuda_kernel_test.cpp)
+  target_include_directories(cuda_kernel_tests PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
+  target_link_libraries(cuda_kernel_tests PRIVATE simple_trace::simple_trace test_main)
+  add_test(NAME cuda_kernel COMMAND cuda_kernel_tests)
+endif()
+
 # These two are run by the Python tests.
 add_executable(unaware_program with_torch/unaware_program.cpp)
 target_link_libraries(unaware_program PRIVATE simple_trace::simple_trace)

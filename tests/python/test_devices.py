@@ -7,8 +7,16 @@ import sys
 import pytest
 import torch
 import torch_simple_trace as st
-from harness import LATE_DEVICE, PROGRAMS, command, messages, parse, python, python_with_late_device, run
-
+from harness import (
+    LATE_DEVICE,
+    PROGRAMS,
+    command,
+    messages,
+    parse,
+    python,
+    python_with_late_device,
+    run,
+)
 
 
 def assert_pairs_agree(done):
@@ -89,7 +97,7 @@ def outputs(op):
     return [c["outputs"][0] for c in st.load("run.trace") if c["op"] == op and c["depth"] == 0]
 
 
-def test_a_large_tensor_takes_a_few_launches_and_a_small_one_takes_one():
+def test_a_large_tensor_takes_a_few_launches_and_a_small_one_takes_none():
     done = python_with_late_device("""
         for size in 100, 3_000_000:
             x = torch.ones(size).to("late")
@@ -100,15 +108,16 @@ def test_a_large_tensor_takes_a_few_launches_and_a_small_one_takes_one():
                     x.neg()
                     print(backend.late_kernels() - before - 1)
     """)
-    assert done.stdout.split() == ["1", "1", "5", "5"]
+    assert done.stdout.split() == ["0", "0", "4", "4"]
     assert outputs("aten::neg")[-1]["norm"] == pytest.approx(3e6**0.5, rel=1e-3)
 
 
 def test_integers_are_exact_and_need_no_float64():
     python_with_late_device("""
         backend.late_set_has_float64(False)
+        tops = {torch.int32: 2**31 - 1, torch.int64: 2**53, torch.uint64: 2**63 + 2**11}
         with st.simple_trace(norms=True, output="run.trace"):
-            for dtype, top in (torch.int32, 2**31 - 1), (torch.int64, 2**53), (torch.uint64, 2**63 + 2**11):
+            for dtype, top in tops.items():
                 for size in 2, 50_000:
                     torch.tensor([2**24 + 1, top] * size, dtype=dtype).to("late")
     """)
@@ -143,7 +152,12 @@ def test_a_large_tensor_that_is_not_finite_is_counted_from_the_second_time():
     """)
     first, second = outputs("aten::log")
     assert (first["uncounted"], first["nan"], first["norm"]) == (True, 1, None)
-    assert (second["nan"], second["neginf"], second["norm"], "uncounted" in second) == (1, 2, 0, False)
+    assert (second["nan"], second["neginf"], second["norm"], "uncounted" in second) == (
+        1,
+        2,
+        0,
+        False,
+    )
     report = command("nan", "run.trace", check=False).stdout
     assert report.startswith("NaN was made by aten::log") and "nan>=1" in report
 
@@ -162,7 +176,9 @@ def test_a_copy_to_the_host_is_not_read_before_it_arrives():
     assert len(messages(done)) == 1 and "Inf was made by aten::log" in done.stderr
 
 
-@pytest.mark.parametrize("use", ["torch.zeros_like(buffer)", "torch.ones_like(buffer)", "buffer[:]"])
+@pytest.mark.parametrize(
+    "use", ["torch.zeros_like(buffer)", "torch.ones_like(buffer)", "buffer[:]"]
+)
 def test_a_buffer_that_a_collective_is_filling_is_not_read(use):
     done = python_with_late_device(
         f"""
@@ -219,7 +235,8 @@ def test_a_device_can_be_compared_with_the_cpu_although_its_views_are_not_read()
     python_with_late_device("""
         x = torch.randn(6, 8)
         for name, device, first, scale in (
-            ("cpu", "cpu", 1, 2), ("same", "late", 1, 2), ("scaled", "late", 1, 3), ("cut", "late", 2, 2)
+            ("cpu", "cpu", 1, 2), ("same", "late", 1, 2),
+            ("scaled", "late", 1, 3), ("cut", "late", 2, 2)
         ):
             y = x.to(device)
             with st.simple_trace(hashes=True, norms=True, output=f"{name}.trace"):
@@ -230,4 +247,8 @@ def test_a_device_can_be_compared_with_the_cpu_although_its_views_are_not_read()
         for b, op in ("scaled", "aten::mul.Tensor"), ("cut", "aten::slice.Tensor"):
             done = command("diff", f"{a}.trace", f"{b}.trace", "--json", check=False)
             first = json.loads(done.stdout)["first_difference"]
-            assert (first["kind"], first["a"]["op"], first["equal_inputs"]) == ("argument", op, True)
+            assert (first["kind"], first["a"]["op"], first["equal_inputs"]) == (
+                "argument",
+                op,
+                True,
+            )

@@ -110,7 +110,9 @@ def put(pointer, value):
 
 
 @pytest.mark.parametrize(
-    "kernel", [TRITON_KERNEL, f"k = async_compile.triton('k', {TRITON_KERNEL!r})\n"], ids=["code", "text"]
+    "kernel",
+    [TRITON_KERNEL, f"k = async_compile.triton('k', {TRITON_KERNEL!r})\n"],
+    ids=["code", "text"],
 )
 def test_the_roles_of_triton_arguments_do_not_come_from_their_names(kernel):
     code = generated_code.read(
@@ -131,7 +133,9 @@ def test_the_roles_of_triton_arguments_do_not_come_from_their_names(kernel):
 def test_a_nan_is_traced_to_a_hand_written_triton_kernel():
     pytest.importorskip("triton")
     script = PROGRAMS / "triton_kernels.py"
-    done = run(sys.executable, script, "cpu", trace="nan,output=stdout", env={"TRITON_INTERPRET": "1"})
+    done = run(
+        sys.executable, script, "cpu", trace="nan,output=stdout", env={"TRITON_INTERPRET": "1"}
+    )
     (heading,) = messages(done)
     assert "NaN was made by triton::log_and_double" in heading
     assert f"{script}:{line_of('# the launch', script)}" in done.stderr

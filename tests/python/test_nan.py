@@ -129,8 +129,10 @@ def test_a_nan_written_behind_torchs_back_is_called_an_input(both_ways):
         x.exp().sum().item()
 
     live, found = both_ways(program)
-    assert (found["kind"], found["written_after"]["op"]) == ("input", "aten::ones")
-    assert re.match(r"NaN was written by code outside the dispatcher, between .* and aten::exp", live)
+    assert (found["kind"], found["written_after"]["op"]) == ("input", "aten::resolve_neg")
+    assert re.match(
+        r"NaN was written by code outside the dispatcher, between .* and aten::exp", live
+    )
 
 
 def write_nan(tensor):
@@ -174,7 +176,12 @@ def test_an_op_in_place_that_can_have_made_it_is_still_the_origin(both_ways, fau
 def test_a_nan_that_several_waits_deliver_is_traced_to_its_rank():
     if not hasattr(torch.ops._c10d_functional, "wait_tensors"):
         pytest.skip("this torch waits for one tensor at a time")
-    run(sys.executable, PROGRAMS / "collectives_in_flight.py", "wait", trace="norms,output=run.trace")
+    run(
+        sys.executable,
+        PROGRAMS / "collectives_in_flight.py",
+        "wait",
+        trace="norms,output=run.trace",
+    )
     found = search("run.rank0.trace", "run.rank1.trace")
     assert (found["origin"]["op"], found["origin"]["rank"], found["others"]) == ("aten::log", 1, [])
 

@@ -130,6 +130,11 @@ CUresult cuPointerGetAttribute(void* value, CUpointer_attribute /*attribute*/,
   });
 }
 
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  return static_cast<CUresult>(
+      cudaStreamIsCapturing(stream, reinterpret_cast<cudaStreamCaptureStatus*>(status)));
+}
+
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   return run(__func__, Call::Submits, [&] {
     const bool has_it = searchable_part(image).find(tracer::kKernelName) != std::string_view::npos;

@@ -1,5 +1,7 @@
 #include "gpu.h"
 
+#include <dlfcn.h>
+#include <execinfo.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/mman.h>
@@ -9,6 +11,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <span>
 
 namespace simulated_gpu {
 namespace {
@@ -17,6 +20,17 @@ constexpr size_t kTorchSegmentBytes = 2 << 20;
 
 // What a kernel throws to fail its assertion.
 struct DeviceAssert {};
+
+bool is_called_by_tracer() {
+  std::array<void*, 16> frames{};
+  Dl_info own{};
+  Dl_info caller{};
+  dladdr(reinterpret_cast<void*>(is_called_by_tracer), &own);
+  for (void* frame : std::span(frames).first(backtrace(frames.data(), frames.size()))) {
+    if (dladdr(frame, &caller) != 0 && caller.dli_fbase != own.dli_fbase) break;
+  }
+  return std::strstr(caller.dli_fname, "/libsimple_trace") != nullptr;
+}
 
 }  // namespace
 
@@ -75,8 +89,10 @@ void Gpu::check(Call call) {
   if (exiting_ && (call == Call::Releases || call == Call::Asks)) throw cudaErrorCudartUnloading;
   if (exiting_) forbid("after the runtime has shut down", cudaErrorCudartUnloading);
   if (call == Call::Asks) return;
-  if (known_broken_ && (call == Call::Submits || call == Call::Allocates))
+  if (tracer_knows_of_failure_ && (call == Call::Submits || call == Call::Allocates) &&
+      (program_knows_of_failure_ || is_called_by_tracer())) {
     forbid("after the device's error was reported", cudaErrorAssert);
+  }
   fail_if_broken();
   ThreadState& thread = this_thread();
   thread.has_context = has_context[thread.device] = true;
@@ -110,7 +126,8 @@ void Gpu::count(Count what) {
 
 void Gpu::fail_if_broken() {
   if (!broken_) return;
-  known_broken_ = true;
+  tracer_knows_of_failure_ = true;  // it sees the program's exceptions
+  program_knows_of_failure_ |= !is_called_by_tracer();
   throw cudaErrorAssert;
 }
 

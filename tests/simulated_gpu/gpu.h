@@ -153,7 +153,8 @@ class Gpu {
   bool exiting_ = false;
   bool running_job_ = false;
   bool broken_ = false;
-  bool known_broken_ = false;
+  bool tracer_knows_of_failure_ = false;
+  bool program_knows_of_failure_ = false;
 };
 
 int device_attribute(int attribute);

@@ -61,7 +61,11 @@ def _numbers(variables: list[str]) -> list[int]:
 
 def _entry(dictionary: ast.expr | None, key: str) -> ast.expr | None:
     """Inductor's metadata also holds calls, so it cannot be evaluated whole."""
-    pairs = zip(dictionary.keys, dictionary.values, strict=True) if isinstance(dictionary, ast.Dict) else []
+    pairs = (
+        zip(dictionary.keys, dictionary.values, strict=True)
+        if isinstance(dictionary, ast.Dict)
+        else []
+    )
     return next((v for k, v in pairs if isinstance(k, ast.Constant) and k.value == key), None)
 
 

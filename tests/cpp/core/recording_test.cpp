@@ -8,6 +8,7 @@
 #include "catch.h"
 #include "fuzz/read_everything.h"
 #include "recording/recording_sink.h"
+#include "recording/value_codec.h"
 #include "scratch_folder.h"
 #include "sinks/text_format.h"
 
@@ -138,6 +139,24 @@ TEST_CASE("a recording reads back exactly, whenever its figures arrived") {
   CHECK(read.lines == written);
   CHECK(read.warnings.empty());
   CHECK(std::filesystem::file_size(folder / "run.trace") > 8 * uintmax_t{kMinSlotSize});
+}
+
+TEST_CASE("figures read back with what a device could not give") {
+  const values::Summary some{.norm = 2, .nan = 1, .uncounted = true};
+  for (const values::Figures& figures : {values::Figures{.summary = some, .hash = 7},
+                                         {.unwritten = some},
+                                         {.gap = values::Gap::DeviceError}}) {
+    ByteWriter out;
+    encode_figures(out, figures);
+    ByteReader in(out.view());
+    const values::Figures read = decode_figures(in);
+    CHECK((in.empty() && read.gap == figures.gap && read.hash == figures.hash));
+    for (const auto& [back, written] :
+         {std::pair{read.summary, figures.summary}, {read.unwritten, figures.unwritten}}) {
+      REQUIRE(back.has_value() == written.has_value());
+      CHECK((!back || (back->norm == 2 && back->nan == 1 && back->uncounted)));
+    }
+  }
 }
 
 TEST_CASE("a file cut at any byte gives all that came before, with a warning") {

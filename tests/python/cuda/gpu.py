@@ -64,6 +64,11 @@ def script(code, *arguments, env=None, **options):
     """Runs `code` in a process of its own, which must break none of CUDA's rules."""
     path = f"{Path(__file__).parent}:{PROGRAMS.parent}:{PROGRAMS}"
     prelude = "import gpu, torch, torch_simple_trace as st\n"
-    done = python(prelude + textwrap.dedent(code), *arguments, env={"PYTHONPATH": path} | (env or {}), **options)
+    done = python(
+        prelude + textwrap.dedent(code),
+        *arguments,
+        env={"PYTHONPATH": path} | (env or {}),
+        **options,
+    )
     assert "violation" not in done.stderr and done.returncode >= 0, done.stderr[-3000:]
     return done

@@ -106,7 +106,8 @@ def test_captures_are_not_spoilt(reader):
         with torch.cuda.stream(stream):
             x.neg()
         torch.cuda.synchronize()
-        for options, ops in ({"nan": True}, 4200), ({"norms": True, "sync": True, "output": "a.txt"}, 3):
+        waiting = {"norms": True, "sync": True, "output": "a.txt"}
+        for options, ops in ({"nan": True}, 4200), (waiting, 3):
             with st.simple_trace(**options):
                 graph = torch.cuda.CUDAGraph()
                 with torch.cuda.graph(graph, stream=stream):
@@ -185,7 +186,8 @@ def test_a_full_gpu_is_left_alone_and_every_report_says_so():
         x, y = torch.ones(1 << 20).cuda(), torch.ones(1 << 20).cuda()
         for full, name in (True, "run"), (False, "later"):
             gpu.cuda.simulated_gpu_set_out_of_memory(full)
-            with st.simple_trace(norms=True, hashes=True, output=f"{name}.trace"), gpu.counted() as counts:
+            tracing = st.simple_trace(norms=True, hashes=True, output=f"{name}.trace")
+            with tracing, gpu.counted() as counts:
                 for _ in range(5):
                     y.copy_(x)
             print(counts["allocations"])
@@ -200,7 +202,9 @@ def test_a_full_gpu_is_left_alone_and_every_report_says_so():
             report = command(*words, "run.trace", *flags).stdout
             assert gap in report and (flags or report.startswith("Incomplete"))
     assert gap in command("summary", "run.trace").stdout
-    assert gap in command("show", "run.trace").stderr and gap in command("export", "run.trace").stderr
+    assert (
+        gap in command("show", "run.trace").stderr and gap in command("export", "run.trace").stderr
+    )
     command("report", "run.trace", "-o", "page.html")
     assert gap in Path("page.html").read_text()
     with pytest.warns(match=gap):

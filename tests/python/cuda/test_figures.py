@@ -76,7 +76,8 @@ def test_each_bit_pattern_has_its_value(dtype):
 
 @pytest.mark.parametrize(
     ("dtype", "scale"),
-    [(torch.float32, s) for s in (1e-42, 1e-25, 1e25)] + [(torch.float64, s) for s in (1e-320, 1e-200, 1e200, 1e305)],
+    [(torch.float32, s) for s in (1e-42, 1e-25, 1e25)]
+    + [(torch.float64, s) for s in (1e-320, 1e-200, 1e200, 1e305)],
 )
 def test_squares_neither_overflow_nor_underflow(dtype, scale):
     torch.manual_seed(0)
@@ -115,14 +116,21 @@ def test_a_tensor_with_more_tasks_than_a_block_has_threads():
 
 def test_zeros_need_no_launch_and_have_the_cpus_figures(recorded):
     with recorded(norms=True, hashes=True) as calls:
-        for size, dtype in (5, torch.int8), (2048, torch.half), (70_001, torch.cfloat), (3000, None):
+        for size, dtype in (
+            (5, torch.int8),
+            (2048, torch.half),
+            (70_001, torch.cfloat),
+            (3000, None),
+        ):
             for device in "cpu", "cuda":
                 torch.zeros(size, dtype=dtype, device=device)
     found = [call["outputs"][0] | {"device": None} for call in calls if call["depth"] == 0]
     assert found[::2] == found[1::2] and len({each["hash"] for each in found}) == 4
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64, torch.int32], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [torch.bfloat16, torch.float32, torch.float64, torch.int32], ids=str
+)
 @pytest.mark.parametrize("view", [lambda x: x, lambda x: x.t(), lambda x: x[:, 1:]])
 def test_a_cpu_run_can_be_diffed_against_a_gpu_run(dtype, view):
     """The distance comes from the sketches, so it is the CPU's own only if they are the same."""

@@ -7,7 +7,14 @@ import sys
 import pytest
 import torch
 import torch_simple_trace as st
-from gpu import SIMULATED, counted, holding, only_simulated, work_waits_to_be_asked_for, write_through_pointer
+from gpu import (
+    SIMULATED,
+    counted,
+    holding,
+    only_simulated,
+    work_waits_to_be_asked_for,
+    write_through_pointer,
+)
 from harness import PROGRAMS, command, find, names
 
 sys.path.append(str(PROGRAMS))
@@ -31,8 +38,8 @@ def search(capfd):
 
 def test_a_cause_is_proved_from_inputs_that_the_same_launch_reads(search):
     def program():
-        x = torch.tensor([math.nan, 0, 1]).cuda()
-        torch.log(x[1:], out=holding(torch.tensor([-math.inf, 0])))[0].item()
+        x = torch.tensor([math.nan, 0, 2]).cuda()
+        torch.log(x[1:], out=holding(torch.tensor([-math.inf, 0.69])))[0].item()
 
     found = search(program)
     assert (found["origin"]["op"], found["cause"]) == ("aten::log.out", "log of 0")
@@ -77,7 +84,7 @@ def test_a_reused_host_buffer_is_not_blamed_on_the_copy(search):
         staging.numpy()[0] = math.nan
         staging.cuda()[0].item()
 
-    assert search(program)["written_after"]["op"] == "aten::ones"
+    assert search(program)["written_after"]["op"] == "aten::resolve_neg"  # by numpy()
 
 
 @only_simulated
