@@ -48,7 +48,7 @@ case ${1:-} in
   fi ;;
 esac
 
-if [ -d "$offline" ]; then
+if [ -d "$offline" ] && "$python" -c 'import torch' 2>/dev/null; then
   build_offline
 elif ! tools/setup.sh pytest pytest-xdist; then
   echo "If this machine has no network, first run '$0 --gather' on one that has." >&2

@@ -8,8 +8,10 @@ _DEEPEST_CALL = 12
 _LOADS = ("load", "gather")
 _STORES = ("store", "scatter")
 # These return a pointer to the same tensor. What any other unknown function does is unknown.
-_KEEPS_POINTER = ("block_ptr", "advance", "descriptor", "multiple_of", "max_con", "where", "cast")
-_KEEPS_POINTER += ("broadcast", "expand_dims", "reshape", "trans", "permute", "static_", "device_")
+_KEEPS_POINTER = (
+    *("block_ptr", "advance", "descriptor", "multiple_of", "max_con", "where", "cast"),
+    *("broadcast", "expand_dims", "reshape", "trans", "permute", "static_", "device_"),
+)
 
 # The kernel's parameters that a value may point into, or the truth of a constant.
 _Value = frozenset[str] | bool
