@@ -31,6 +31,7 @@ struct {
 } threadIdx, blockIdx, gridDim;
 
 using std::fabs;
+using std::isnan;
 
 void __syncthreads();
 
@@ -67,11 +68,11 @@ uint32_t atomicInc(uint32_t* counter, uint32_t limit) {
 namespace simple_trace::values::cuda {
 template <class Number>
 Number fmin(Number a, Number b) {
-  return a < b || b != b ? a : b;
+  return a < b || std::isnan(b) ? a : b;
 }
 template <class Number>
 Number fmax(Number a, Number b) {
-  return a > b || b != b ? a : b;
+  return a > b || std::isnan(b) ? a : b;
 }
 inline constexpr auto fminf = fmin<float>;
 inline constexpr auto fmaxf = fmax<float>;

@@ -165,7 +165,8 @@ void Gpu::launch(void* handle) {
   Stream& target = stream(handle);
   if (target.device != this_thread().device)
     forbid("on another device's stream", cudaErrorInvalidResourceHandle);
-  const bool fails = kernels_until_failure > 0 && --kernels_until_failure == 0;
+  const bool fails = kernels_until_failure == 1;
+  if (kernels_until_failure > 0) --kernels_until_failure;
   submit(target, [fails] {
     if (fails) throw DeviceAssert();
   });

@@ -91,7 +91,7 @@ __forceinline__ void decode(Scalar scalar, const Vector<Bits, kSize>& vector,
 template <class Number>
 __forceinline__ void add_carefully(Number given, Running& running) {
   if (!(fabs(given) < infinity())) {
-    running.nans += given != given ? 1 : 0;
+    running.nans += isnan(given) ? 1 : 0;
     running.posinfs += given > 0 ? 1 : 0;
     running.neginfs += given < 0 ? 1 : 0;
     return;
