@@ -61,11 +61,9 @@ def _numbers(variables: list[str]) -> list[int]:
 
 def _entry(dictionary: ast.expr | None, key: str) -> ast.expr | None:
     """Inductor's metadata also holds calls, so it cannot be evaluated whole."""
-    pairs = (
-        zip(dictionary.keys, dictionary.values, strict=True)
-        if isinstance(dictionary, ast.Dict)
-        else []
-    )
+    if not isinstance(dictionary, ast.Dict):
+        return None
+    pairs = zip(dictionary.keys, dictionary.values, strict=True)
     return next((v for k, v in pairs if isinstance(k, ast.Constant) and k.value == key), None)
 
 
