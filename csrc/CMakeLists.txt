@@ -7,10 +7,11 @@ add_library(simple_trace_objects OBJECT ${value_sources})
 # A translation unit for each folder, since header-only libraries are most of the compile time.
 set_target_properties(simple_trace_objects PROPERTIES
   UNITY_BUILD ${SIMPLE_TRACE_UNITY} UNITY_BUILD_MODE GROUP)
-foreach(folder values/cuda trace sinks recording analysis analysis/diff)
+foreach(folder base files values/cuda trace sinks recording analysis analysis/diff)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   target_sources(simple_trace_objects PRIVATE ${sources})
   get_filename_component(group ${folder} NAME)
+  string(REPLACE base files group ${group})  # too small for a unit of its own
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 # The CUDA kernel travels as text, which NVRTC compiles on the user's machine.
@@ -29,7 +30,8 @@ target_link_libraries(simple_trace_objects PUBLIC
 add_library(simple_trace_core SHARED)
 target_link_libraries(simple_trace_core PRIVATE simple_trace_objects)
 target_link_options(simple_trace_core PRIVATE
-  "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")
+  "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map"
+  "LINKER:-z,nodelete")  # its signal and exit handlers stay registered
 target_include_directories(simple_trace_core PUBLIC
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:include>")
 

@@ -11,6 +11,7 @@
 
 #include "analysis/nan_report.h"
 #include "analysis/nan_watch.h"
+#include "files/console.h"
 #include "interpreter.h"
 #include "outside_ops.h"
 #include "python_host.h"
@@ -56,7 +57,7 @@ std::optional<ByteItems> active_options() {
   const auto session = st::active_session();
   if (!session) return std::nullopt;
   st::Options options = session->options;
-  if (!session->destination.console()) options.output = session->destination.path();
+  if (!session->destination->console()) options.output = session->destination->path();
   return to_python(options);
 }
 
@@ -119,7 +120,13 @@ NB_MODULE(_native, module) {
   module.def("take_nan_finding", take_nan_finding);
 
   module.def("step", st::step);
-  module.def("flush", st::flush_active_session, nb::call_guard<nb::gil_scoped_release>());
+  module.def("finish", st::finish_tracing, nb::call_guard<nb::gil_scoped_release>());
+  module.def("exit_at_once", st::exit_at_once, nb::call_guard<nb::gil_scoped_release>());
+  module.def("note_exit", st::Destination::note_exit);
+  module.def("note_is_worker", st::process::note_is_worker);
+  module.def("trust_console", [](int number) {
+    st::files::trust_console(number == 1 ? st::Console::Out : st::Console::Err);
+  });
   module.def("set_landmarks", set_landmarks);
   st::python::bind_recordings(module);
   st::python::bind_outside_ops(module);
@@ -130,16 +137,13 @@ NB_MODULE(_native, module) {
   });
   module.def("hold_key_down", [](bool down) { return st::capture.load()->hold_key_down(down); });
   module.def("rank", st::process::rank);
-  module.def("set_rank", [](int rank) {
-    st::process::set_rank(rank);
-    st::rest_or_wake();
-  });
+  module.def("join_job", st::join_job);
   module.def("report", [](const nb::bytes& text) { st::report({text.c_str(), text.size()}); });
   module.def("stop_using_interpreter", st::python::stop_using_interpreter);
   module.def("owners_variable", [] {
-    const char* value = std::getenv(st::Destination::kOwnersVariable);
-    return std::pair<std::string, std::string>(st::Destination::kOwnersVariable,
-                                               value != nullptr ? value : "");
+    const char* value = std::getenv(st::files::kOwnersVariable);
+    return std::pair(nb::bytes(st::files::kOwnersVariable),
+                     nb::bytes(value != nullptr ? value : ""));
   });
   module.def("dispatch_key_name", [] { return st::capture.load()->key_name(); });
 }

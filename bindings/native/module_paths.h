@@ -5,6 +5,7 @@
 #include <span>
 #include <unordered_map>
 
+#include "base/sweep.h"
 #include "trace/host.h"
 #include "trace/symbol.h"
 
@@ -29,6 +30,7 @@ class ModulePaths {
   };
 
   std::unordered_map<Key, Known, KeyHash> known_;
+  Sweeper sweeper_;
 };
 
 }  // namespace simple_trace::python

@@ -43,7 +43,8 @@ OutsideOp make_op(const std::string& name, const std::string& kernel, uint16_t t
   if (line) {
     const auto& [path, number, is_users] = *line;
     const Symbol file(file_system_bytes(path));
-    op.site = &Site::intern({{}, file, number, is_users ? file : Symbol(), is_users ? number : 0});
+    op.site =
+        &Site::from_program({{}, file, number, is_users ? file : Symbol(), is_users ? number : 0});
   }
   return op;
 }

@@ -13,24 +13,29 @@ nb::object console_function(const char* name) {
   return nb::module_::import_("torch_simple_trace._console").attr(name);
 }
 
-int console_descriptor(Console console) {
-  int descriptor = static_cast<int>(console);
-  with_interpreter([&] { descriptor = nb::cast<int>(console_function("descriptor")(descriptor)); });
-  return descriptor;
+bool prints_to_descriptor(Console console) {
+  bool does = true;
+  with_interpreter([&] {
+    does = nb::cast<bool>(console_function("prints_to_descriptor")(static_cast<int>(console)));
+  });
+  return does;
 }
 
-void write_to_console(Console console, std::string_view text) {
+bool write_to_console(Console console, std::string_view text) {
+  bool went_somewhere = true;
   with_interpreter([&] {
-    console_function("write")(static_cast<int>(console), nb::bytes(text.data(), text.size()));
+    went_somewhere = nb::cast<bool>(
+        console_function("write")(static_cast<int>(console), nb::bytes(text.data(), text.size())));
   });
+  return went_somewhere;
 }
 
 std::string_view class_name(const void* object) {
   return static_cast<const PyObject*>(object)->ob_type->tp_name;
 }
 
-constexpr Host kHost{console_descriptor, write_to_console, class_name,
-                     read_stack,         mark_module_call, stepping_optimizer};
+constexpr Host kHost{prints_to_descriptor, write_to_console, class_name,
+                     read_stack,           mark_module_call, stepping_optimizer};
 
 }  // namespace
 

@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 
 #include "recording/calls_in_order.h"
+#include "recording/job.h"
 #include "sinks/call_json.h"
 
 namespace simple_trace::python {
@@ -12,8 +13,10 @@ namespace {
 namespace nb = nanobind;
 
 struct Calls {
-  explicit Calls(const nb::bytes& path) : reader(path.c_str()) {}
+  explicit Calls(const nb::bytes& path)
+      : job(recording::Job::at(path.c_str())), reader(job.paths()) {}
 
+  recording::Job job;
   recording::Reader reader;
   recording::CallsInOrder in_order{reader};
 };
@@ -33,6 +36,9 @@ void bind_recordings(nb::module_& module) {
         nb::list all;
         for (const std::string& text : calls.reader.warnings()) all.append(nb::bytes(text.c_str()));
         for (const GapCount& gap : calls.reader.gaps()) all.append(nb::bytes(gap.text().c_str()));
+        for (const std::string& note :
+             calls.job.from_folder ? calls.job.all_notes() : calls.job.notes)
+          all.append(nb::bytes(note.c_str()));
         return all;
       });
 }

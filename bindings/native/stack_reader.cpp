@@ -1,10 +1,13 @@
 #include "stack_reader.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <unordered_map>
 #include <vector>
 
+#include "base/sweep.h"
 #include "frames.h"
 #include "module_paths.h"
 #include "torch_landmarks.h"
@@ -16,8 +19,9 @@ namespace {
 
 namespace nb = nanobind;
 
-// Each is kept alive, and a program may make new code without end.
+// A thread's caches start afresh at these sizes.
 constexpr size_t kMaxCodes = 100'000;
+constexpr size_t kMaxSites = 500'000;
 
 struct CodeInfo {
   enum class Owner : uint8_t { Hidden, Package, User };
@@ -82,9 +86,37 @@ struct SiteKeyHash {
 
 std::pair<Symbol, int> source_of(const Instruction& at) {
   if (at.code == nullptr) return {};
-  return {Symbol(file_system_bytes(at.code->co_filename)),
-          std::max(0, PyCode_Addr2Line(at.code, at.offset))};
+  const std::string name = file_system_bytes(at.code->co_filename);
+  const auto known = Symbol::find(name);
+  // Evaluated code has a quota of its own, so that it cannot crowd out real files.
+  const Symbol file =
+      known ? *known
+            : Symbol::from_program(access(name.c_str(), F_OK) == 0 ? Symbol::Kind::File
+                                                                   : Symbol::Kind::EvaluatedCode,
+                                   name);
+  return {file, std::max(0, PyCode_Addr2Line(at.code, at.offset))};
 }
+
+// Code is not kept alive, since a program may evaluate new code without end.
+struct KnownCode {
+  Watched code;
+  CodeInfo info;
+
+  [[nodiscard]] bool is_current() const { return code.alive(); }
+};
+
+struct KnownSite {
+  const Site* site = nullptr;
+  std::array<Watched, 2> codes{};
+
+  [[nodiscard]] bool is_current() const {
+    return site != nullptr && std::ranges::all_of(codes, [](const Watched& code) {
+             return code == Watched{} || code.alive();
+           });
+  }
+};
+
+constexpr auto is_out_of_date = [](const auto& entry) { return !entry.second.is_current(); };
 
 // One thread's memory, which spares it the interpreter lock wherever it has been before.
 class StackReader {
@@ -93,6 +125,9 @@ class StackReader {
     PythonStack stack;
     SiteKey key;
     modules_.clear();
+    // A new code object may have taken the address of one that died.
+    if (const uint64_t deaths = deaths_so_far(); std::exchange(deaths_, deaths) != deaths)
+      recent_codes_.fill({});
     for_each_frame([&](const Frame& frame) {
       const CodeInfo info = info_of(frame.code());
       if (info.owner != CodeInfo::Owner::Hidden && key.caller.code == nullptr) {
@@ -127,31 +162,38 @@ class StackReader {
     auto& recent = recent_codes_[reinterpret_cast<uintptr_t>(code) / 16 % recent_codes_.size()];
     if (recent.first == code) [[likely]]
       return recent.second;
-    if (!codes_.contains(code)) {
-      const auto learn = [&] {
-        codes_[code] = classify(code);
-        Py_INCREF(code);  // for good, so that its address means no other
-      };
-      if (codes_.size() == kMaxCodes || !with_interpreter(learn)) return {};
-    }
-    recent = {code, codes_[code]};
+    code_sweeper_.make_room(codes_, is_out_of_date, kMaxCodes);
+    KnownCode& known = codes_[code];
+    if (!known.is_current() &&
+        !with_interpreter([&] { known = {watch_code(code), classify(code)}; }))
+      return {};
+    recent = {code, known.info};
     return recent.second;
   }
 
   const Site& site_of(const SiteKey& key) {
-    const Site*& site = sites_[key];
-    if (site != nullptr) return *site;
+    site_sweeper_.make_room(sites_, is_out_of_date, kMaxSites);
+    KnownSite& known = sites_[key];
+    if (known.is_current()) return *known.site;
     with_interpreter([&] {
       const auto [file, line] = source_of(key.source);
       const auto [caller_file, caller_line] = source_of(key.caller);
-      site = &Site::intern({key.module, file, line, caller_file, caller_line});
+      known = {&Site::from_program({key.module, file, line, caller_file, caller_line}),
+               {watch_code(key.source.code), watch_code(key.caller.code)}};
     });
-    return site != nullptr ? *site : kUnknownSite;
+    return known.is_current() ? *known.site : kUnknownSite;
   }
 
+  static Watched watch_code(PyCodeObject* code) {
+    return code != nullptr ? watch(reinterpret_cast<PyObject*>(code)) : Watched{};
+  }
+
+  uint64_t deaths_ = 0;
   std::array<std::pair<PyCodeObject*, CodeInfo>, 1024> recent_codes_{};
-  std::unordered_map<PyCodeObject*, CodeInfo> codes_;
-  std::unordered_map<SiteKey, const Site*, SiteKeyHash> sites_;
+  std::unordered_map<PyCodeObject*, KnownCode> codes_;
+  std::unordered_map<SiteKey, KnownSite, SiteKeyHash> sites_;
+  Sweeper code_sweeper_;
+  Sweeper site_sweeper_;
   std::vector<PyObject*> modules_;
   ModulePaths paths_;
 };

@@ -1,43 +1,60 @@
 #include "watch.h"
 
-#include <nanobind/nanobind.h>
-
-#include <unordered_map>
+#include <deque>
+#include <vector>
 
 namespace simple_trace::python {
 namespace {
 
 namespace nb = nanobind;
 
-// The objects that have had one address. Never freed, so that any thread may look without a lock.
+// One watched object after another. Never freed, so that any thread may look without a lock.
 struct Lives {
   std::atomic<uint64_t> deaths{0};
   nb::object reference;
-  Symbol name;
+  ModuleNotes notes;
 };
 
-Lives& lives_at(PyObject* object) {
-  static auto& all = *new std::unordered_map<PyObject*, Lives>;
-  Lives& lives = all[object];
-  if (!lives.reference) {
-    lives.reference = nb::weakref(object, nb::cpp_function([&lives](nb::handle /*reference*/) {
-                                    ++lives.deaths;
-                                    lives.name = {};
-                                    lives.reference.reset();
-                                  }));
-  }
-  return lives;
+struct Watchlist {
+  std::deque<Lives> all;
+  std::vector<Lives*> vacant;
+  std::unordered_map<PyObject*, Lives*> living;
+};
+
+std::atomic<uint64_t> all_deaths{0};
+
+Lives& lives_of(PyObject* object) {
+  static auto& list = *new Watchlist;
+  if (const auto found = list.living.find(object); found != list.living.end())
+    return *found->second;
+  if (list.vacant.empty()) list.vacant.push_back(&list.all.emplace_back());
+  Lives* lives = list.vacant.back();
+  list.vacant.pop_back();
+  lives->reference =
+      nb::weakref(object, nb::cpp_function([object, lives](nb::handle /*reference*/) {
+                    ++lives->deaths;
+                    ++all_deaths;
+                    list.living.erase(object);
+                    list.vacant.push_back(lives);
+                    lives->notes = ModuleNotes();
+                    lives->reference.reset();
+                  }));
+  return *(list.living[object] = lives);
 }
 
 }  // namespace
 
 Watched watch(PyObject* object) {
-  const Lives& lives = lives_at(object);
+  const Lives& lives = lives_of(object);
   return {&lives.deaths, lives.deaths};
 }
 
-Symbol& name_of_watched(PyObject* object) {
-  return lives_at(object).name;
+ModuleNotes& notes_on(PyObject* module) {
+  return lives_of(module).notes;
+}
+
+uint64_t deaths_so_far() {
+  return all_deaths.load(std::memory_order_acquire);
 }
 
 }  // namespace simple_trace::python

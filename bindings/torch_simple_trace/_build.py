@@ -3,6 +3,7 @@
 Boxed fallbacks are outside libtorch's stable ABI, so no wheel can carry this part ready-made.
 """
 
+import contextlib
 import fcntl
 import hashlib
 import importlib.util
@@ -11,6 +12,8 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from torch_simple_trace import _console, _native
@@ -18,6 +21,7 @@ from torch_simple_trace import _console, _native
 _PACKAGE = Path(_native.__file__).parent
 _SOURCES = _PACKAGE / "_sources"
 _FLAGS = ["-std=c++20", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden"]
+_CHECKSUM_SIZE = hashlib.sha256().digest_size
 _OLDEST_TORCH = (2, 10)
 _RETRY = f"then run: {shlex.quote(sys.executable)} -m torch_simple_trace build"
 
@@ -32,26 +36,64 @@ def library() -> Path:
     if tuple(int(part) for part in version.split(".")[:2]) < _OLDEST_TORCH:
         raise RuntimeError(f"torch {version} is too old: upgrade to 2.10 or newer")
     torch_root = Path(torch.__file__).parent
-    folder = _cache() / f"torch-{version}-{_fingerprint(torch_root)}"
-    built = folder / "libsimple_trace.so"
-    if built.exists():
-        return built
+    name = f"torch-{version}-{_fingerprint(torch_root)}"
+    refusals = []
+    for cache in _caches():
+        built = cache / name / "libsimple_trace.so"
+        try:
+            if not _is_whole(built):
+                _build_once(torch_root, version, built)
+            return built
+        except OSError as error:
+            refusals.append(f"{cache} ({error.strerror})")
+    raise RuntimeError(
+        f"cannot build in {' or '.join(refusals) or 'any folder'}: "
+        f"point XDG_CACHE_HOME at a writable folder, {_RETRY}"
+    )
+
+
+def _caches() -> Iterator[Path]:
+    """A container or a batch job often has a home folder that is missing or read-only."""
+    home = os.path.expanduser("~")  # noqa: PTH111  (Path.home() raises if there is none)
+    if chosen := os.environ.get("XDG_CACHE_HOME"):
+        yield Path(chosen) / "torch-simple-trace"
+    elif os.path.isdir(home):  # noqa: PTH112  (Path's raises if it may not look)
+        yield Path(home) / ".cache" / "torch-simple-trace"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with (folder / "lock").open("w") as lock:
+        private = Path(tempfile.gettempdir()) / f"torch-simple-trace-{os.getuid()}"
+        private.mkdir(mode=0o700, exist_ok=True)
+        status = private.lstat()
+    except OSError:
+        return
+    # Another user could have put a library of their own there.
+    if status.st_uid == os.getuid() and status.st_mode & 0o077 == 0:
+        yield private
+
+
+def _is_whole(built: Path) -> bool:
+    """The library ends with its own checksum, since loading one that was cut kills the process."""
+    try:
+        contents = built.read_bytes()
+    except FileNotFoundError:
+        return False
+    return contents[-_CHECKSUM_SIZE:] == hashlib.sha256(contents[:-_CHECKSUM_SIZE]).digest()
+
+
+def _build_once(torch_root: Path, version: str, built: Path) -> None:
+    built.parent.mkdir(parents=True, exist_ok=True)
+    with built.with_name("lock").open("w") as lock:
+        # The lock only saves work. It may not hold across hosts, so each build has its own folder.
+        with contextlib.suppress(OSError):
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not built.exists():
-                _compile(torch_root, version, built)
-    except OSError as error:
-        raise RuntimeError(
-            f"cannot build in {folder} ({error.strerror}): "
-            f"point XDG_CACHE_HOME at a writable folder, {_RETRY}"
-        ) from error
-    return built
-
-
-def _cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "torch-simple-trace"
+        if _is_whole(built):
+            return
+        with tempfile.TemporaryDirectory(dir=built.parent, ignore_cleanup_errors=True) as folder:
+            unfinished = Path(folder) / built.name
+            _compile(torch_root, version, unfinished, built.with_name("build.log"))
+            contents = unfinished.read_bytes()
+            unfinished.write_bytes(contents + hashlib.sha256(contents).digest())
+            if not _is_whole(built):  # another host may have loaded its own by now
+                unfinished.replace(built)
 
 
 def _fingerprint(torch_root: Path) -> str:
@@ -63,7 +105,7 @@ def _fingerprint(torch_root: Path) -> str:
     return digest.hexdigest()[:16]
 
 
-def _compile(torch_root: Path, version: str, built: Path) -> None:
+def _compile(torch_root: Path, version: str, built: Path, log: Path) -> None:
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     if shutil.which(compiler[0]) is None:
         raise RuntimeError(
@@ -76,8 +118,6 @@ def _compile(torch_root: Path, version: str, built: Path) -> None:
     unit = built.with_name("dispatch.cpp")
     names = sorted(path.name for path in (_SOURCES / "dispatch").glob("*.cpp"))
     unit.write_text("".join(f'#include "dispatch/{name}"\n' for name in names))
-    unfinished = built.with_suffix(".part")
-    log = built.with_name("build.log")
     # No run path is needed: these libraries are loaded before this one is.
     command = [
         *compiler,
@@ -86,13 +126,12 @@ def _compile(torch_root: Path, version: str, built: Path) -> None:
         *(f"-I{_SOURCES}", "-isystem", str(torch_root / "include"), str(unit)),
         *(f"-L{_PACKAGE}", f"-L{torch_root / 'lib'}"),
         *("-lsimple_trace_core", "-ltorch_cpu", "-lc10", "-ldl", "-pthread"),
-        *("-o", str(unfinished)),
+        *("-o", str(built)),
     ]
-    with log.open("w") as output:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode != 0:
+        log.write_bytes(done.stdout + done.stderr)
         raise RuntimeError(
             f"compiling the tracer for torch {version} failed (see {log}): "
             f"upgrade torch-simple-trace or set CXX to a C++20 compiler, {_RETRY}"
         )
-    unfinished.replace(built)

@@ -36,8 +36,19 @@ def pass_on(items: Items | None) -> None:
         inherited.pop(_KEY, None)
     else:
         inherited[_KEY] = _Inheritance(items)
+    pass_on_owners()
 
-    # os.environ is a snapshot that misses what C++ has set.
+
+def pass_on_owners() -> None:
+    """os.environ is a snapshot that misses what C++ has set."""
     name, owners = _native.owners_variable()
     if owners:
-        os.environ[name] = owners
+        # Assigning to os.environ itself would set it again, and the C library frees no value.
+        vars(os.environ).get("_data", os.environb)[name] = owners
+
+
+def note_if_worker() -> None:
+    # The flag is up while a spawned process imports the main module, before it knows its parent.
+    starting = getattr(multiprocessing.current_process(), "_inheriting", False)
+    if starting or multiprocessing.parent_process() is not None:
+        _native.note_is_worker()

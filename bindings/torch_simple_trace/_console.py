@@ -13,25 +13,28 @@ def _stream(number: int) -> TextIO | None:
     return sys.stdout if number == 1 else sys.stderr
 
 
-def descriptor(number: int) -> int:
-    """`number` if prints go to that descriptor, or -1 if they go elsewhere, as in a notebook."""
-    stream = _stream(number)
+def prints_to_descriptor(number: int) -> bool:
+    """Whether prints go to that descriptor, and not elsewhere, as in a notebook."""
+    stream, first = _stream(number), sys.__stdout__ if number == 1 else sys.__stderr__
     if stream is None:
-        return number
+        return first is not None  # or else the process began with the descriptor closed
     try:
         # A notebook's stream has a descriptor too, but that leads to the server's terminal.
         if isinstance(stream, io.TextIOWrapper) and stream.fileno() == number:
             stream.reconfigure(line_buffering=True)
-            return number
+            if stream is not first:
+                _native.trust_console(number)
+            return True
     except (OSError, ValueError):
         pass
-    return -1
+    return False
 
 
-def write(number: int, text: bytes) -> None:
+def write(number: int, text: bytes) -> bool:
     stream = _stream(number)
     if stream is not None:
         stream.write(text.decode(errors="backslashreplace"))
+    return stream is not None
 
 
 def report(message: str) -> None:
@@ -39,7 +42,7 @@ def report(message: str) -> None:
     _native.report(message.encode(errors="backslashreplace"))
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1000)
 def report_once(message: str) -> None:
     report(message)
 

@@ -1,6 +1,5 @@
 """Turns tracing on and off."""
 
-import atexit
 import contextlib
 import functools
 import importlib.util
@@ -10,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
-from torch_simple_trace import _children, _console, _errors, _native
+from torch_simple_trace import _children, _console, _errors, _native, _os_hooks
 from torch_simple_trace._children import Items
 
 _Scalar: TypeAlias = bool | int | str | os.PathLike[str]
@@ -114,6 +113,7 @@ def guard(items: Items, *, observed: bool = False) -> Iterator[None]:
 def _switch() -> Iterator[None]:
     """Around any change, after which whatever follows the switch is brought up to date."""
     with _switching:
+        _children.note_if_worker()
         yield
         active = _native.active_options()
         _children.pass_on(active)
@@ -140,7 +140,7 @@ def _load_tracer() -> None:
 
     _followers.extend([tracing.follow_switch, graphs.follow_switch])
     _errors.define_raising_op()
-    atexit.register(_native.flush)
+    _os_hooks.install()
 
 
 def _items(options: dict[str, OptionValue]) -> Items:

@@ -13,15 +13,29 @@ bool is_read(const Call& call, const Value& argument) {
   return is_followed(argument) && !(argument.tensor.written && call.op->is(Op::kOverwrites));
 }
 
-bool is_among_arguments(const Call& call, uint64_t storage) {
-  return std::ranges::any_of(call.arguments, [&](const Value& argument) {
+ArgumentStorages::ArgumentStorages(const Call& call) : call_(call) {
+  constexpr size_t kFewestWorthSorting = 32;
+  if (call.arguments.size() < kFewestWorthSorting) return;
+  for (const Value& argument : call.arguments) {
+    if (is_followed(argument)) sorted_.push_back(argument.tensor.storage);
+  }
+  std::ranges::sort(sorted_);
+}
+
+bool ArgumentStorages::contains(uint64_t storage) const {
+  if (!sorted_.empty()) return std::ranges::binary_search(sorted_, storage);
+  return std::ranges::any_of(call_.arguments, [&](const Value& argument) {
     return is_followed(argument) && argument.tensor.storage == storage;
   });
 }
 
 std::vector<const Value*> inputs_of(const Call& call, size_t result) {
-  size_t list = result;
-  while (list > 0 && call.results[list].kind != Value::Kind::List) --list;
+  size_t list = 0;
+  for (size_t i = 0; i <= result; ++i) {
+    if (call.results[i].kind != Value::Kind::List) continue;
+    list = i;
+    i += call.results[i].integer;
+  }
   const Value& head = call.results[list];
   const std::string_view name = call.op->name.text();
   const bool by_item =

@@ -10,7 +10,18 @@ namespace simple_trace::analysis {
 // A tensor whose storage is known.
 bool is_followed(const Value& value);
 bool is_read(const Call& call, const Value& argument);
-bool is_among_arguments(const Call& call, uint64_t storage);
+
+// The storages among a call's arguments, of which a foreach op may have thousands.
+class ArgumentStorages {
+ public:
+  explicit ArgumentStorages(const Call& call);
+  [[nodiscard]] bool contains(uint64_t storage) const;
+
+ private:
+  const Call& call_;
+  std::vector<uint64_t> sorted_;  // if there are many
+};
+
 // The arguments that went into a result. A foreach or fused op treats its lists item by item.
 std::vector<const Value*> inputs_of(const Call& call, size_t result);
 

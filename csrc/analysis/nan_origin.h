@@ -40,7 +40,9 @@ struct Origin {
   enum class Kind : uint8_t { Computed, Input, Received, Uninitialised, Deliberate };
 
   Kind kind = Kind::Computed;
-  Call call;
+  Call call;  // without its values
+  // With them. The thousand origins that one foreach op may be share it.
+  std::shared_ptr<const Call> whole_call;
   std::optional<Call> outermost;  // what the program called, if that is another op
   std::string shown;              // the tensor that holds the values, as text
   std::string cause;              // empty unless the figures prove one

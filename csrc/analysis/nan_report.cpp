@@ -86,7 +86,7 @@ nlohmann::ordered_json origin_json(const Origin& origin, bool trimmed) {
   Json growth = Json::array();
   for (const StepNorm& step : origin.growth)
     growth.push_back({{"step", step.step}, {"norm", step.norm}});
-  return {{"origin", call_json(origin.call, true)},
+  return {{"origin", call_json(*origin.whole_call, true)},
           {"called_through", origin.outermost ? Json(origin.outermost->op->name.text()) : Json()},
           {"kind", kind_name(origin)},
           {"cause", cause.empty() ? Json() : Json(cause)},
@@ -117,8 +117,8 @@ std::string finding_text(const Finding& finding, bool trimmed) {
   text += report_field("cause", cause_of(origin, trimmed));
   if (const auto& before = origin.written_after)
     text += source_fields("after", before->where.site->file, before->where.site->line);
-  text += place_fields(origin.call);
-  if (origin.kind == Origin::Kind::Computed) text += input_fields(origin.call);
+  text += place_fields(*origin.whole_call);
+  if (origin.kind == Origin::Kind::Computed) text += input_fields(*origin.whole_call);
   text += report_field(origin.kind == Origin::Kind::Computed ? "result" : "values", origin.shown);
   text += report_field("growth", growth_text(origin.growth));
   for (size_t i = 0; i < trail.hops.size(); ++i) {
@@ -141,13 +141,15 @@ std::string finding_text(const Finding& finding, bool trimmed) {
 std::string report_text(const NanReport& report) {
   std::string text;
   if (report.findings.empty()) {
-    text = report.gaps.empty()
-               ? "No NaN or Inf did harm.\n"
-               : "Incomplete: some values are missing, and the rest show no harm.\n";
+    text = !report.gaps.empty()
+               ? "Incomplete: some values are missing, and the rest show no harm.\n"
+           : report.lacks_ranks ? "Incomplete: some ranks are missing, and the rest show no harm.\n"
+                                : "No NaN or Inf did harm.\n";
   }
   for (const Finding& finding : report.findings)
     text += finding_text(finding, report.trimmed) + "\n\n";
   for (const GapCount& gap : report.gaps) text += "Note: " + gap.text() + ".\n";
+  for (const std::string& note : report.notes) text += "Note: " + note + ".\n";
   if (report.harmless.empty()) return text;
   text += fmt::format("Judged harmless: {} origins at {} places{}\n", times_in(report.harmless),
                       report.harmless.size(), report.lists_harmless ? ":" : "; --all lists them.");
@@ -170,6 +172,8 @@ std::string report_json(const NanReport& report) {
     json["others"].push_back(finding_json(report.findings[i], report.trimmed));
   }
   json["no_figures"] = gaps_json(report.gaps);
+  json["missing_ranks"] = report.missing_ranks;
+  json["notes"] = report.notes;
   json["harmless_count"] = times_in(report.harmless);
   if (report.lists_harmless) json["harmless"] = Json::array();
   for (const NanSearch::Place* place :

@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string>
+#include <vector>
 
 #include "analysis/nan_search.h"
 #include "trace/gaps.h"
@@ -14,6 +15,9 @@ struct NanReport {
   bool lists_harmless = false;
   bool trimmed = false;  // the events began in the middle of the run, because of `keep`
   std::span<const GapCount> gaps{};
+  std::vector<int> missing_ranks{};
+  bool lacks_ranks = false;  // the whole job was asked about
+  std::vector<std::string> notes{};
 };
 
 // One screen, with no newline at its end.

@@ -12,6 +12,8 @@ constexpr int kMostSkipsInARow = 16;
 constexpr size_t kMaxSentKept = 1000;
 constexpr size_t kMaxUndecided = 16;
 constexpr size_t kMaxThreadsKept = 1000;
+constexpr size_t kMaxPlaces = 1000;
+constexpr size_t kMaxFindings = 1000;
 
 const TensorInfo* first_tensor(const Values& values) {
   const auto found = std::ranges::find(values, Value::Kind::Tensor, &Value::kind);
@@ -34,7 +36,7 @@ Label unintended(StorageLabels::Labels labels) {
 // Whether a smaller loss scale might have avoided it.
 bool may_come_from_scaling(const Origin& origin) {
   const Phase phase = origin.call.where.phase;
-  const auto& results = origin.call.results;
+  const auto& results = origin.whole_call->results;
   const bool scales_loss = origin.overflow && plain_name(*origin.call.op) == "mul" &&
                            !results.empty() && results[0].tensor.shape.empty();
   return phase == Phase::Backward || origin.kind == Origin::Kind::Received || scales_loss;
@@ -46,11 +48,16 @@ NanSearch::NanSearch()
     : labels_({.on_origin =
                    [this](const Origin& origin) {
                      newest_origin_ = origin.serial;
+                     // Past the limit, an origin is still reported if it does harm.
+                     if (places_.size() >= kMaxPlaces && !places_.contains(key_of(origin))) return;
                      Place& place = places_[key_of(origin)];
                      if (place.times++ == 0) place.first = origin;
                    },
                .was_reported =
-                   [this](const Origin& origin) { return places_[key_of(origin)].harmful; }}) {}
+                   [this](const Origin& origin) {
+                     const auto place = places_.find(key_of(origin));
+                     return place != places_.end() && place->second.harmful;
+                   }}) {}
 
 NanSearch::PlaceKey NanSearch::key_of(const Origin& origin) {
   const Where& where = origin.call.where;
@@ -75,7 +82,7 @@ void NanSearch::call_into(const Call& call) {
     std::erase_if(threads_, [](const auto& entry) { return entry.second.outermost.op == nullptr; });
   }
   Thread& thread = threads_[call.thread];
-  labels_.forget_replaced(call.arguments);
+  labels_.begin_event(call.arguments);
   if (is_private(thread, call)) return;
   thread.kernel_depth = call.op->is(Op::kTorchKernel) ? call.depth + 1 : 0;
   if (call.depth == 0) {
@@ -97,7 +104,8 @@ void NanSearch::call_into(const Call& call) {
 
 void NanSearch::step_out(const Call& call) {
   Thread& thread = threads_[call.thread];
-  labels_.forget_replaced(call.results);
+  labels_.begin_event(call.results);
+  labels_.forget(call.freed);
   if (is_private(thread, call)) {
     if (thread.kernel_depth == 0) labels_.lose_sight_of(call.results);
     return;
@@ -228,7 +236,8 @@ void NanSearch::harm(const Label& label, std::string what, const Call& at) {
       !findings_.empty() &&
       (origin.overflow || (origin.call.where.phase == Phase::Backward &&
                            origin.call.where.step == findings_.back().at.where.step));
-  if (!follows) findings_.push_back({label, std::move(what), at});
+  if (!follows && findings_.size() < kMaxFindings)
+    findings_.push_back({label, std::move(what), at});
 }
 
 std::vector<const NanSearch::Place*> NanSearch::harmless() const {

@@ -32,6 +32,7 @@ class NanSearch final : public Sink {
   // In the order found. Each place is in it once.
   [[nodiscard]] const std::vector<Finding>& findings() const { return findings_; }
   [[nodiscard]] std::vector<const Place*> harmless() const;
+  [[nodiscard]] bool saw_nothing() const { return places_.empty(); }
   // The first and the newest collectives to which this rank gave NaN or Inf.
   [[nodiscard]] const std::map<Exchange, Label>& sent() const { return sent_; }
 

@@ -6,7 +6,6 @@
 #include "analysis/nan_report.h"
 #include "sinks/call_report.h"
 #include "sinks/messages.h"
-#include "trace/held_signals.h"
 
 namespace simple_trace::analysis {
 namespace {
@@ -70,7 +69,7 @@ void NanWatch::tell(std::unique_lock<std::mutex> lock) {
   std::vector<std::string> reports;
   for (; told_ < found; ++told_) {
     std::string text = finding_text(search_.findings()[told_]);
-    if (!recording_.empty()) text += "\n" + set_recording_aside();
+    if (recording_) text += "\n" + set_recording_aside();
     if (raises_ && !has_error_.exchange(true)) {
       error_ = std::move(text);
     } else {
@@ -97,16 +96,14 @@ std::optional<Finding> NanWatch::take_first_finding() {
 }
 
 std::string NanWatch::set_recording_aside() {
-  const std::filesystem::path recording = std::exchange(recording_, {});
-  // Not NAME.nan.trace, which would be caught by the glob for a job's recordings.
-  const std::filesystem::path copy =
-      recording.parent_path() / ("nan-" + recording.filename().native());
-  const HeldSignals signals;
-  std::error_code error;
-  std::filesystem::rename(copy, copy.native() + ".old", error);
-  if (!std::filesystem::copy_file(recording, copy, error)) signals.discard();
-  std::string field =
-      report_field("saved", error ? "no copy of the recording: " + error.message() : copy.native());
+  std::string saved;
+  try {
+    const std::lock_guard lock(process::mutex());
+    saved = std::exchange(recording_, {})->save_copy();
+  } catch (const std::exception& failure) {
+    saved = std::string("no copy of the recording: ") + failure.what();
+  }
+  std::string field = report_field("saved", saved);
   field.pop_back();
   return field;
 }

@@ -2,12 +2,13 @@
 
 #include <atomic>
 #include <deque>
-#include <filesystem>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 
 #include "analysis/nan_search.h"
+#include "files/claim.h"
 
 namespace simple_trace::analysis {
 
@@ -17,7 +18,7 @@ class NanWatch final : public Sink {
  public:
   // With `raises`, a report waits for take_error() instead of being printed. `recording` is one
   // that `keep` will overwrite, if there is any.
-  NanWatch(bool raises, std::filesystem::path recording)
+  NanWatch(bool raises, std::shared_ptr<files::Claim> recording)
       : raises_(raises), recording_(std::move(recording)) {}
 
   void call_into(const Call& call) override { add(call, true); }
@@ -43,7 +44,7 @@ class NanWatch final : public Sink {
   std::string set_recording_aside();
 
   bool raises_;
-  std::filesystem::path recording_;
+  std::shared_ptr<files::Claim> recording_;
   std::mutex mutex_;
   NanSearch search_;
   std::deque<Queued> queue_;

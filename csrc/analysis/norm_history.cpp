@@ -7,6 +7,7 @@ namespace simple_trace::analysis {
 namespace {
 
 constexpr double kNotableGrowth = 4;
+constexpr size_t kMaxHistories = 100'000;
 
 uint64_t place_of(const Call& call) {
   return (uint64_t{call.where.site->id} << 32) | (call.op->id << 3) |
@@ -17,6 +18,7 @@ uint64_t place_of(const Call& call) {
 
 void NormHistory::add(const Call& call, double norm) {
   if (std::isnan(norm)) return;
+  if (by_place_.size() >= kMaxHistories && !by_place_.contains(place_of(call))) return;
   Recent& recent = by_place_[place_of(call)];
   StepNorm& newest = recent.norms[(recent.count + kSteps - 1) % kSteps];
   if (recent.count > 0 && newest.step == call.where.step) {

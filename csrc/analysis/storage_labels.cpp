@@ -14,6 +14,7 @@ namespace {
 using OriginKind = Origin::Kind;
 
 constexpr size_t kMaxStorages = 200'000;
+constexpr size_t kMaxFilledPlaces = 10'000;
 
 // Whether `now`, which is all of a tensor or a part, holds values that `before` did not.
 bool has_new_values(const values::Summary& before, const values::Summary& now, bool whole) {
@@ -50,7 +51,17 @@ StorageLabels::Storage& StorageLabels::storage_of(const TensorInfo& tensor) {
   return storage;
 }
 
-void StorageLabels::forget_replaced(const Values& values) {
+const std::shared_ptr<Call>& StorageLabels::copy_of(const Call& call) {
+  if (!copy_) copy_ = std::make_shared<Call>(call);
+  return copy_;
+}
+
+void StorageLabels::forget(std::span<const uint64_t> freed) {
+  for (const uint64_t storage : freed) storages_.erase(storage);
+}
+
+void StorageLabels::begin_event(const Values& values) {
+  copy_ = nullptr;
   for (const Value& value : values) {
     if (!is_followed(value) || !value.tensor.is_new) continue;
     if (const auto found = storages_.find(value.tensor.storage); found != storages_.end())
@@ -107,9 +118,9 @@ Label StorageLabels::arrival(const Context& context, const TensorInfo& tensor, S
   std::shared_ptr<Incoming> incoming = storage.incoming;
   // A backend may receive into a buffer of its own, and copy from there to where it was asked to.
   for (const Value& argument : context.call.arguments) {
-    if (!incoming && is_followed(argument) && argument.tensor.written) {
+    if (incoming || !has_exchanged_) break;
+    if (is_followed(argument) && argument.tensor.written)
       incoming = storage_of(argument.tensor).incoming;
-    }
   }
   if (incoming && !incoming->own && !incoming->received) {
     incoming->received = make(OriginKind::Received, {incoming->call, nullptr}, tensor,
@@ -153,7 +164,8 @@ bool StorageLabels::was_filled_outside(const Storage& storage, const TensorInfo&
            !best(storage.labels);
   }
   if (!has_new_values(before, now, tensor.fills_storage)) return false;
-  if (!allocated.where.site->file.empty()) filled_outside_.insert(place);
+  if (!allocated.where.site->file.empty() && filled_outside_.size() < kMaxFilledPlaces)
+    filled_outside_.insert(place);
   return true;
 }
 
@@ -209,6 +221,7 @@ void StorageLabels::propagate(const Context& context) {
         !storage_of(argument.tensor).was_written_inside(call))
       read(context, argument.tensor);
   }
+  const ArgumentStorages arguments(call);
   for (size_t position = 0; position < call.results.size(); ++position) {
     if (!is_followed(call.results[position])) continue;
     const TensorInfo& result = call.results[position].tensor;
@@ -222,7 +235,7 @@ void StorageLabels::propagate(const Context& context) {
       if (!result.written) storage.last_seen = storage.allocated;
       storage.as_allocated =
           result.figures.unwritten ? std::make_shared<TensorInfo>(result) : nullptr;
-    } else if (result.written || !is_among_arguments(call, result.storage)) {
+    } else if (result.written || !arguments.contains(result.storage)) {
       label_result(context, position);
     }
   }
@@ -323,11 +336,12 @@ StorageLabels::Labels StorageLabels::explain(const Context& context, size_t posi
 Label StorageLabels::fresh(const Context& context, size_t position, bool inf_came_in) {
   const TensorInfo& result = context.call.results[position].tensor;
   // The origin keeps each input with the best figures known for it.
-  Call call = context.call;
+  Call& call = *copy_of(context.call);
   const std::vector<const Value*> inputs = inputs_of(call, position);
   // What an op changes in place cannot be read again, so its figures may be out of date.
-  const bool stale = !inputs.empty() && is_read(call, *inputs[0]) && inputs[0]->tensor.written &&
-                     !inputs[0]->tensor.figures.summary;
+  const bool stale =
+      !inputs.empty() && is_read(call, *inputs[0]) && inputs[0]->tensor.written &&
+      !context.call.arguments[inputs[0] - call.arguments.begin()].tensor.figures.summary;
   const Op* first_maker = nullptr;
   const TensorInfo* untouched = nullptr;
   for (const Value* input : inputs) {
@@ -356,6 +370,7 @@ Label StorageLabels::fresh(const Context& context, size_t position, bool inf_cam
 
 Label StorageLabels::exchange(const Context& context) {
   const Call& call = context.call;
+  has_exchanged_ = true;
   Label sent;
   for (const Value& argument : call.arguments) {
     if (is_read(call, argument)) sent = better(sent, best(read(context, argument.tensor)));
@@ -383,7 +398,10 @@ Label StorageLabels::make(OriginKind kind, const Context& context, const TensorI
                           const std::function<void(Origin&)>& complete) {
   auto origin = std::make_shared<Origin>();
   origin->kind = kind;
-  origin->call = context.call;
+  origin->call = context.call.head();
+  // A call with no arguments is an earlier one, of which only the place was kept.
+  origin->whole_call =
+      context.call.arguments.empty() ? std::make_shared<Call>(context.call) : copy_of(context.call);
   if (context.outermost != nullptr) origin->outermost = *context.outermost;
   append_tensor(origin->shown, shown, {.summary = true});
   origin->serial = ++origins_;

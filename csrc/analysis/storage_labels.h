@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <span>
 #include <unordered_map>
 #include <vector>
 
@@ -30,8 +31,10 @@ class StorageLabels {
 
   explicit StorageLabels(Listener listener) : listener_(std::move(listener)) {}
 
-  // Forgets what was known of freed storages whose numbers these have taken.
-  void forget_replaced(const Values& values);
+  // Call it first for each event, with the values that the event brings. It forgets what was known
+  // of freed storages whose numbers these have taken.
+  void begin_event(const Values& values);
+  void forget(std::span<const uint64_t> freed);
   // What an input holds. Values that no op was seen to make get their origin here.
   Labels read(const Context& context, const TensorInfo& tensor);
   // For a call that is starting: reads the inputs that it is about to change.
@@ -103,10 +106,14 @@ class StorageLabels {
   Label allocation(const Storage& storage, const Call& user, const TensorInfo& tensor);
   Label make(Origin::Kind kind, const Context& context, const TensorInfo& shown,
              const std::function<void(Origin&)>& complete = {});
+  // One copy for all the origins of this event.
+  const std::shared_ptr<Call>& copy_of(const Call& call);
   Storage& storage_of(const TensorInfo& tensor);
 
   Listener listener_;
   std::unordered_map<uint64_t, Storage> storages_;
+  std::shared_ptr<Call> copy_;
+  bool has_exchanged_ = false;
   NormHistory history_;
   uint64_t origins_ = 0;
   Exchange next_exchange_;

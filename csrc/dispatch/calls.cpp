@@ -43,6 +43,7 @@ struct ThreadCalls {
   void pop() {
     top->written.clear();
     top->unread.clear();
+    top->freed.clear();
     top->nested_error.clear();
     if (top->lane) top->lane->end();
     top->lane = nullptr;
@@ -88,7 +89,9 @@ bool locate(ThreadCalls& thread, Frame& frame, const Lane& lane,
     frame.call.where = frame.parent->call.where;
   }
   if (frame.call.where.step > session.step_range.last) rest_or_wake();
-  return session.step_range.contains(frame.call.where.step);
+  if (session.step_range.contains(frame.call.where.step)) return true;
+  lane.session().passed_over_steps.store(true, std::memory_order_relaxed);
+  return false;
 }
 
 bool is_non_blocking(const Frame& frame, c10::ArrayRef<c10::IValue> arguments) {

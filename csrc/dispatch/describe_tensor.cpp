@@ -61,7 +61,7 @@ void describe_plain(const c10::TensorImpl& impl, TensorInfo& out) {
   const bool contiguous = impl.is_contiguous();
   for (const int64_t stride : contiguous ? c10::IntArrayRef() : impl.strides())
     out.strides.push_back(stride);
-  out.storage = storage_number(storage);
+  out.storage = storage_number(storage.unsafeGetStorageImpl());
   out.offset = impl.storage_offset();
   out.fills_storage = impl.numel() * impl.itemsize() >= storage.nbytes() &&
                       (contiguous || impl.is_non_overlapping_and_dense());
@@ -150,8 +150,8 @@ Symbol TensorDescriber::form_of(const at::Tensor& tensor) {
   if (impl.key_set().has(Python)) {
     const Host* hooks = host;
     const void* object = impl.pyobj_slot()->load_pyobj();
-    return symbols_.of(hooks != nullptr && object != nullptr ? hooks->class_name(object)
-                                                             : "subclass");
+    return symbols_.of_class(hooks != nullptr && object != nullptr ? hooks->class_name(object)
+                                                                   : "subclass");
   }
   for (const auto& [key, form] : kForms) {
     if (impl.key_set().has(key)) return symbols_.of(form);

@@ -9,8 +9,8 @@ namespace simple_trace::dispatch {
 Symbol dtype_name(c10::ScalarType dtype);
 Symbol layout_name(c10::Layout layout);
 
-inline uint64_t storage_number(const c10::Storage& storage) {
-  return reinterpret_cast<uintptr_t>(storage.unsafeGetStorageImpl()) / 16;
+inline uint64_t storage_number(const c10::StorageImpl* storage) {
+  return reinterpret_cast<uintptr_t>(storage) / 16;
 }
 
 // A tensor's device, without asking a subclass that overrides it.

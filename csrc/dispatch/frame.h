@@ -36,6 +36,8 @@ struct Frame {
   // Inputs that are read together with the results, if at all.
   std::vector<Unread> unread;
   std::string nested_error;
+  // Those of `call.freed`, so that no new storage takes their numbers before that has been told.
+  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> freed;
 };
 
 // Calls `visit` with each defined tensor in an argument or result.

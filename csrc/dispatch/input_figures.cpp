@@ -24,11 +24,11 @@ bool may_come_too_early(const Frame& frame, const at::Tensor& tensor,
 }
 
 // Also sets `is_new`.
-Input meet(const Frame& frame, const at::Tensor& tensor, TensorInfo& info) {
+Input meet(Frame& frame, const at::Tensor& tensor, TensorInfo& info) {
   const Op& op = *frame.call.op;
   const std::lock_guard lock(process::mutex());
   KnownStorages& known = KnownStorages::of_session(frame.lane->session().id);
-  const auto [entry, is_new] = known.meet(tensor.unsafeGetTensorImpl()->unsafe_storage());
+  const auto [entry, is_new] = known.meet(tensor.unsafeGetTensorImpl()->unsafe_storage(), frame);
   info.is_new = is_new;
   if ((frame.serving.schema->ignores_values && !op.is(Op::kExamines)) ||
       (info.written && op.is(Op::kOverwrites)) || may_come_too_early(frame, tensor, *entry)) {

@@ -53,7 +53,7 @@ constexpr Capture kCapture{set_active,
   mute_launched_work(Lane::muted());
   // The Python package does the rest itself, once it has prepared torch's Python side.
   if (host != nullptr) return true;
-  (void)std::atexit(flush_active_session);
+  (void)std::atexit(finish_tracing);
   if (const auto options = options_from_environment()) enable_or_report(*options);
   return true;
 }();

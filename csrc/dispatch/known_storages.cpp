@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "dispatch/accelerator.h"
+#include "dispatch/describe_tensor.h"
 
 namespace simple_trace::dispatch {
 
@@ -16,13 +17,16 @@ KnownStorages& KnownStorages::of_session(uint64_t session) {
   return known;
 }
 
-std::pair<KnownStorages::Entry*, bool> KnownStorages::meet(const c10::Storage& storage) {
+std::pair<KnownStorages::Entry*, bool> KnownStorages::meet(const c10::Storage& storage,
+                                                           Frame& frame) {
   const c10::StorageImpl* address = storage.unsafeGetStorageImpl();
   if (const auto found = entries_.find(address); found != entries_.end())
     return {&found->second, false};
   if (entries_.size() >= sweep_at_) {
     for (auto entry = entries_.begin(); entry != entries_.end();) {
       if (entry->second.reference.expired()) {
+        frame.call.freed.push_back(storage_number(entry->first));
+        frame.freed.push_back(std::move(entry->second.reference));
         entry = entries_.erase(entry);
       } else {
         ++entry;

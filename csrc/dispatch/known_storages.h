@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "dispatch/frame.h"
+
 namespace simple_trace::dispatch {
 
 // The storages that a session's ops have used, on any thread. Use it under process::mutex().
@@ -32,8 +34,9 @@ class KnownStorages {
   // Emptied whenever the session is another than last time.
   static KnownStorages& of_session(uint64_t session);
 
-  // The entry, which is valid until the next call, and whether it was made now.
-  std::pair<Entry*, bool> meet(const c10::Storage& storage);
+  // The entry, which is valid until the next call, and whether it was made now. Any storages that
+  // it finds to have been freed are noted in `frame`.
+  std::pair<Entry*, bool> meet(const c10::Storage& storage, Frame& frame);
   // Null if it has not been met.
   Entry* find(const c10::Storage& storage);
 

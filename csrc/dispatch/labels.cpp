@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/sweep.h"
 #include "dispatch/global_callback.h"
 #include "trace/host.h"
 #include "trace/per_thread.h"
@@ -12,9 +13,6 @@
 namespace simple_trace::dispatch {
 namespace {
 
-// Symbols are never freed, and a program may put a counter in its labels.
-constexpr size_t kMaxDistinctLabels = 50'000;
-
 struct Label {
   Labels labels;
   std::atomic<bool> ended{false};  // perhaps on another thread, or before a label inside it
@@ -22,16 +20,17 @@ struct Label {
 
 struct ThreadLabels {
   std::vector<std::shared_ptr<Label>> open;
-  SymbolCache symbols;
+  Sweeper sweeper;
 
   Labels current() {
     while (!open.empty() && open.back()->ended) open.pop_back();
     return open.empty() ? Labels{} : open.back()->labels;
   }
 
-  Symbol symbol(std::string_view text) {
-    const bool fits = symbols.size() < kMaxDistinctLabels || symbols.contains(text);
-    return symbols.of(fits ? text : "(too many labels)");
+  // Coroutines end their labels in any order, so ended ones may lie under an open one.
+  void add(std::shared_ptr<Label> label) {
+    sweeper.make_room(open, [](const auto& other) { return other->ended.load(); });
+    open.push_back(std::move(label));
   }
 };
 
@@ -49,8 +48,9 @@ std::unique_ptr<at::ObserverContext> begin_label(const at::RecordFunction& event
   const bool already_stepping = thread->current().in_optimizer_step;
   const bool steps = name.starts_with("Optimizer.step#");
   auto open = std::make_unique<OpenLabel>();
-  open->label->labels = {thread->symbol(name), already_stepping || steps};
-  thread->open.push_back(open->label);
+  open->label->labels = {Symbol::from_program(Symbol::Kind::Label, name),
+                         already_stepping || steps};
+  thread->add(open->label);
 
   if (name.starts_with("Optimizer.")) session->steps->note_training();
   if (const Host* hooks = host; steps && !already_stepping && hooks != nullptr) {

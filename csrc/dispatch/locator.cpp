@@ -13,6 +13,7 @@ namespace simple_trace::dispatch {
 namespace {
 
 constexpr uint64_t kMaxNodesBetweenOps = 4;
+constexpr size_t kMaxMovedSites = 50'000;
 
 // The sites that made the newest autograd nodes. Any thread may run a node, so all share the table.
 class NodeSites {
@@ -21,14 +22,16 @@ class NodeSites {
 
   void set(uint64_t thread, uint64_t sequence, const Site& site) {
     Entry& entry = entry_for(thread, sequence);
-    std::atomic_ref(entry.site).store(&site, std::memory_order_relaxed);
+    std::atomic_ref(entry.key).store(0, std::memory_order_relaxed);
+    std::atomic_ref(entry.site).store(&site, std::memory_order_release);
     std::atomic_ref(entry.key).store(key_of(thread, sequence), std::memory_order_release);
   }
   const Site& get(uint64_t thread, uint64_t sequence) {
     Entry& entry = entry_for(thread, sequence);
-    return std::atomic_ref(entry.key) == key_of(thread, sequence)
-               ? *std::atomic_ref(entry.site).load()
-               : kUnknownSite;
+    const auto is_there = [&] { return std::atomic_ref(entry.key) == key_of(thread, sequence); };
+    // Another thread may be giving the entry to a newer node.
+    const Site* site = is_there() ? std::atomic_ref(entry.site).load() : nullptr;
+    return site != nullptr && is_there() ? *site : kUnknownSite;
   }
 
  private:
@@ -104,7 +107,7 @@ void Locator::locate_backward(Where& where) {
     const auto& running = *node;
     Symbol& name = node_names_[typeid(running)];
     if (name.empty() || std::string_view(typeid(running).name()).ends_with("PyNodeE")) {
-      name = Symbol(node->name());
+      name = Symbol::from_program(Symbol::Kind::Class, node->name());
     }
     last_node_name_ = name;
     // AccumulateGrad has no forward op. It runs straight after the node that made its gradient.
@@ -132,10 +135,11 @@ void Locator::claim_new_nodes(const Site& site) {
 }
 
 const Site& Locator::moved_to(const Site& site, const Site& lines) {
+  if (moved_sites_.size() >= kMaxMovedSites) moved_sites_.clear();
   const Site*& moved = moved_sites_[(uint64_t{site.id} << 32) | lines.id];
   if (moved == nullptr) {
     const Site& caller = lines.caller_file.empty() ? site : lines;
-    moved = &Site::intern(
+    moved = &Site::from_program(
         {site.module, lines.file, lines.line, caller.caller_file, caller.caller_line});
   }
   return *moved;

@@ -1,5 +1,7 @@
 #include "dispatch/plain_tensor.h"
 
+#include <c10/core/CPUAllocator.h>
+
 #include <array>
 #include <map>
 
@@ -85,6 +87,11 @@ NumberFormat number_format(c10::ScalarType dtype) {
   return formats.at(static_cast<size_t>(dtype));
 }
 
+bool is_torchs_memory(const at::Tensor& tensor) {
+  static const c10::DeleterFnPtr deleter = c10::GetDefaultCPUAllocator()->raw_deleter();
+  return tensor.unsafeGetTensorImpl()->unsafe_storage().data_ptr().get_deleter() == deleter;
+}
+
 values::StridedView strided_view(const at::Tensor& tensor) {
   const NumberFormat format = number_format(tensor.scalar_type());
   return {.data = tensor.const_data_ptr(),
@@ -93,7 +100,8 @@ values::StridedView strided_view(const at::Tensor& tensor) {
           .strides = {tensor.strides().data(), tensor.strides().size()},
           .complex = format.complex,
           .conjugated = tensor.is_conj(),
-          .negated = tensor.is_neg()};
+          .negated = tensor.is_neg(),
+          .may_be_gone = !is_torchs_memory(tensor)};
 }
 
 }  // namespace simple_trace::dispatch

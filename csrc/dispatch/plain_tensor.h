@@ -35,6 +35,9 @@ struct NumberFormat {
 NumberFormat number_format(c10::ScalarType dtype);
 
 // Valid while the tensor is.
+// Memory that torch allocated is there for as long as its storage is. Any other may be unmapped.
+bool is_torchs_memory(const at::Tensor& tensor);
+
 values::StridedView strided_view(const at::Tensor& tensor);
 
 }  // namespace simple_trace::dispatch

@@ -33,12 +33,29 @@ bool is_wrapper(const at::Tensor& tensor) {
                            BatchedNestedTensor, Batched, ZeroTensor, Fake}));
 }
 
+// Torch's own kernels cannot be guarded, so this goes first. Throws values::MemoryGone.
+void check_is_mapped(const at::Tensor& tensor) {
+  if (is_torchs_memory(tensor)) return;
+  const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
+  const std::array<int64_t, 1> bytes{static_cast<int64_t>(storage.nbytes())};
+  constexpr std::array<int64_t, 1> kStride{1};
+  values::measure({.data = storage.data(),
+                   .scalar = values::Scalar::UInt8,
+                   .sizes = bytes,
+                   .strides = kStride,
+                   .may_be_gone = true},
+                  {.summary = true});
+}
+
 // A plain tensor with the same values, or an undefined one.
 at::Tensor plain_equivalent(const at::Tensor& tensor) {
   const OwnOps own_ops;
   try {
     if (tensor.is_mkldnn()) return tensor.to_dense();
-    if (tensor.is_quantized() && tensor.is_cpu() && is_readable(tensor)) return tensor.dequantize();
+    if (tensor.is_quantized() && tensor.is_cpu() && is_readable(tensor)) {
+      check_is_mapped(tensor);
+      return tensor.dequantize();
+    }
     // Only then does the buffer hold each value once, and nothing else.
     if (tensor.is_nested() && tensor.is_contiguous()) {
       at::Tensor buffer = at::native::get_nested_tensor_impl(tensor)->get_buffer();
@@ -107,6 +124,14 @@ struct LateReading final : LateFigures {
 }  // namespace
 
 void Readings::add(const at::Tensor& tensor, values::Wanted wanted, Role role, TensorInfo& info) {
+  try {
+    read(tensor, wanted, role, info);
+  } catch (const values::MemoryGone&) {
+    info.figures = missing(info.device, Gap::MemoryGone, role);
+  }
+}
+
+void Readings::read(const at::Tensor& tensor, values::Wanted wanted, Role role, TensorInfo& info) {
   const bool plain = is_plain(tensor);
   if (!plain && is_wrapper(tensor)) return;
   if (const c10::Device device = own_device(tensor);

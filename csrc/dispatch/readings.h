@@ -37,6 +37,7 @@ class Readings {
     TensorInfo* info;
   };
 
+  void read(const at::Tensor& tensor, values::Wanted wanted, values::Role role, TensorInfo& info);
   void add_sparse(const at::Tensor& tensor, values::Wanted wanted, values::Role role,
                   TensorInfo& info);
   void add_parts(Queued reading);

@@ -39,7 +39,7 @@ Awaits awaited_by(const Frame& frame, const at::Tensor& tensor) {
 }
 
 // Whether a result's memory holds its values yet. Keeps track of that as a side effect.
-bool has_values(const Frame& frame, const at::Tensor& tensor, TensorInfo& info) {
+bool has_values(Frame& frame, const at::Tensor& tensor, TensorInfo& info) {
   const Op& op = *frame.call.op;
   const Awaits awaits = awaited_by(frame, tensor);
   if (frame.inside_kernel && op.is(Op::kView)) return false;
@@ -60,7 +60,7 @@ bool has_values(const Frame& frame, const at::Tensor& tensor, TensorInfo& info) 
     return entry->awaits == Awaits::Nothing &&
            !entry->was_written_on_another_stream(tensor.device());
   }
-  const auto [entry, is_new] = known.meet(storage);
+  const auto [entry, is_new] = known.meet(storage, frame);
   info.is_new = is_new;
   // A custom op may return what a collective or a copy inside it has yet to fill.
   const bool custom = !op.is(Op::kTorchKernel | Op::kOverwrites);

@@ -1,19 +1,16 @@
 #include "recording/block_file.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cstring>
-#include <deque>
-#include <map>
 #include <mutex>
 #include <system_error>
 #include <utility>
 
-#include "trace/held_signals.h"
+#include "trace/clock.h"
 #include "trace/spelling.h"
 
 namespace simple_trace::recording {
@@ -21,149 +18,158 @@ namespace {
 
 // Enough slots that idle threads, which hold one each, leave most of `keep` to the busy ones.
 constexpr uint64_t kSlotsWhenKeeping = 32;
+// A worker has only a share of `keep`.
+constexpr uint64_t kWorkersSlotsWhenKeeping = 256;
+// How often a thread checks that the program has not put its own SIGBUS handler in front.
+constexpr int64_t kRearmAfterNs = 20'000;
+// Looking through the folder for workers takes no more than one part in this many of the time.
+constexpr int64_t kRestBetweenLooks = 100;
 
-uint32_t slot_size_for(uint64_t keep) {
+uint32_t slot_size_for(uint64_t keep, bool is_worker) {
   if (keep == 0) return kMaxSlotSize;
-  return std::clamp<uint64_t>(std::bit_floor(keep / kSlotsWhenKeeping), kMinSlotSize, kMaxSlotSize);
+  const uint64_t slots = is_worker ? kWorkersSlotsWhenKeeping : kSlotsWhenKeeping;
+  return std::clamp<uint64_t>(std::bit_floor(keep / slots), kMinSlotSize, kMaxSlotSize);
+}
+
+// A reader may be looking, so the state changes only once the rest is there.
+void write_block_header(files::OwnFile& file, uint64_t offset, const BlockHeader& header) {
+  constexpr size_t kState = sizeof(header.state);
+  file.write_at(offset + kState, reinterpret_cast<const char*>(&header) + kState,
+                sizeof(header) - kState);
+  file.write_at(offset, &header.state, kState);
 }
 
 }  // namespace
 
-// Guarded by process::mutex().
-struct BlockFile::Layout {
-  FileHeader header;
-  uint64_t slots = 0;
-  uint32_t streams = 0;
-  std::deque<uint64_t> closed;         // oldest first; tracked only for `keep`
-  std::map<uint64_t, uint32_t> spare;  // closed slots with room left, and where that starts
-};
-
-bool BlockFile::Block::append(std::string_view records) {
-  if (header_ == nullptr || records.size() > capacity_ - header_->used) return false;
-  std::ranges::copy(records, reinterpret_cast<char*>(header_ + 1) + header_->used);
-  std::atomic_ref(header_->used).store(header_->used + records.size(), std::memory_order_release);
-  return true;
-}
-
-BlockFile::BlockFile(const Destination::File& file, uint64_t keep)
-    : descriptor_(file.descriptor), name_(quote(file.path.native())), keep_(keep) {
+BlockFile::BlockFile(std::shared_ptr<files::Claim> claim, uint64_t keep)
+    : claim_(std::move(claim)), keep_(keep) {
   const std::lock_guard lock(process::mutex());
-  static auto& layouts = *new std::map<std::string, std::shared_ptr<Layout>>;
-  std::shared_ptr<Layout>& layout = layouts[file.path.native()];
-  if (!layout || lseek(descriptor_, 0, SEEK_END) <= 0) {
-    layout = std::make_shared<Layout>();
-    layout->header.slot_size = slot_size_for(keep);
+  if (!claim_->layout.has_value()) {
+    claim_->layout = std::make_shared<Slots>(
+        claim_->file(), slot_size_for(keep, claim_->writer().is(files::Writer::kWorker)));
   }
-  layout_ = layout;
-}
-
-BlockFile::~BlockFile() {
-  ::close(descriptor_);
-}
-
-uint32_t BlockFile::slot_size() const {
-  return layout_->header.slot_size;
+  slots_ = std::any_cast<std::shared_ptr<Slots>>(claim_->layout);
 }
 
 uint32_t BlockFile::new_stream() {
   const std::lock_guard lock(process::mutex());
-  return layout_->streams++;
+  return slots_->header.streams++;
 }
 
-void BlockFile::check(int error) const {
-  if (error != 0)
-    throw std::system_error(error, std::generic_category(), "cannot write to " + name_);
+void BlockFile::check_intact() {
+  if (!claim_->is_intact() || claim_->file().size() < slots_->header.length) give_up();
 }
 
-// Without this, a full disk would arrive as SIGBUS in the middle of a record.
-void BlockFile::reserve(uint64_t slot) {
-  FileHeader& header = layout_->header;
-  const HeldSignals signals;
-  if (header.length == 0) {
-    header.length = sizeof(header);
-    write_header();
+void BlockFile::give_up() {
+  const std::lock_guard lock(process::mutex());
+  claim_->abandon();
+  throw std::runtime_error("cannot write to " + quote(claim_->file().path().native()) +
+                           ": it was cut or rewritten by something else, or its disk failed");
+}
+
+void BlockFile::update_limit(bool urgent) {
+  if (keep_ == 0) return;
+  // A process has at least half, so until then it does not matter whether it has workers.
+  const bool is_worker = claim_->writer().is(files::Writer::kWorker);
+  if (!is_worker && slots_->header.length + slot_size() <= keep_ / 2) {
+    limit_ = keep_ / 2;
+    next_look_ns_ = 0;
+    return;
   }
-  const int error = posix_fallocate(descriptor_, header.slot_offset(slot), header.slot_size);
-  if (error != 0) signals.discard();
-  check(error);
-  header.length = std::max(header.length, header.slot_offset(slot + 1));
-  write_header();
-}
-
-void BlockFile::write_header() {
-  check(pwrite(descriptor_, &layout_->header, sizeof(FileHeader), 0) < 0 ? errno : 0);
+  const int64_t start_ns = now_ns();
+  if (!urgent && start_ns < next_look_ns_) return;
+  limit_ = std::max<uint64_t>(1, claim_->share_of(keep_));
+  next_look_ns_ = start_ns + kRestBetweenLooks * (now_ns() - start_ns);
 }
 
 BlockFile::Block BlockFile::open(BlockHeader header, bool whole_slot) {
   const std::lock_guard lock(process::mutex());
-  Layout& layout = *layout_;
+  check_intact();
+  update_limit(/*urgent=*/false);
   Block block;
-  block.slot_ = layout.slots;
-  const bool full = keep_ != 0 && layout.header.slot_offset(layout.slots + 1) > keep_;
-  if (!whole_slot && !layout.spare.empty()) {
-    std::tie(block.slot_, block.start_) = *layout.spare.rbegin();
-  } else if (full && !layout.closed.empty()) {
-    block.slot_ = layout.closed.front();
-    ++layout.header.overwritten;
-  }
-  reserve(block.slot_);
-
-  const uint64_t offset = layout.header.slot_offset(block.slot_) + block.start_;
-  const uint64_t into_page = offset % sysconf(_SC_PAGESIZE);
-  const uint32_t size = slot_size() - block.start_;
-  block.mapped_bytes_ = into_page + size;
-  block.mapping_ = mmap(nullptr, block.mapped_bytes_, PROT_READ | PROT_WRITE, MAP_SHARED,
-                        descriptor_, static_cast<off_t>(offset - into_page));
-  check(block.mapping_ == MAP_FAILED ? errno : 0);
-  block.header_ = reinterpret_cast<BlockHeader*>(static_cast<char*>(block.mapping_) + into_page);
-  block.capacity_ = size - sizeof(BlockHeader);
-  layout.spare.erase(block.slot_);
-  std::erase(layout.closed, block.slot_);
-  if (block.slot_ == layout.slots) {
-    ++layout.slots;
-  } else if (block.start_ == 0) {
-    std::atomic_ref(block.header_->state).store(0);
-    std::memset(static_cast<void*>(block.header_), 0, size);
-  }
-  header.header_checksum = header.expected_header_checksum();
-  *block.header_ = header;
-  block.identity_ = header.header_checksum;
-  std::atomic_ref(block.header_->state).store(BlockHeader::kOpen, std::memory_order_release);
+  block.place_ = slots_->take(limit_, whole_slot);
+  block.offset_ = slots_->header.slot_offset(block.place_.slot) + block.place_.start;
+  block.capacity_ = slot_size() - block.place_.start - sizeof(BlockHeader);
+  header.state = BlockHeader::kOpen;
+  block.identity_ = header.header_checksum = header.expected_header_checksum();
+  write_block_header(claim_->file(), block.offset_, header);
+  map(block);
+  if (!block.is_shared_) *block.header_ = header;
   return block;
 }
 
-// An idle thread closes its block long after tracing has ended, and the file may have been cut or
-// rewritten since. Touching the mapping would then raise SIGBUS, or spoil the new contents.
-bool BlockFile::still_holds(const Block& block) const {
+void BlockFile::map(Block& block) {
+  constexpr int kAccess = PROT_READ | PROT_WRITE;
+  const uint64_t into_page = block.offset_ % sysconf(_SC_PAGESIZE);
+  block.mapped_bytes_ = into_page + sizeof(BlockHeader) + block.capacity_;
+  block.mapping_ = mmap(nullptr, block.mapped_bytes_, kAccess, MAP_SHARED,
+                        claim_->file().descriptor(), static_cast<off_t>(block.offset_ - into_page));
+  block.is_shared_ = block.mapping_ != MAP_FAILED;
+  if (!block.is_shared_)
+    block.mapping_ =
+        mmap(nullptr, block.mapped_bytes_, kAccess, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (block.mapping_ == MAP_FAILED)
+    throw std::system_error(errno, std::generic_category(), "no memory for the recording");
+  block.header_ = reinterpret_cast<BlockHeader*>(static_cast<char*>(block.mapping_) + into_page);
+}
+
+bool BlockFile::append(Block& block, std::string_view records, int64_t time_ns) {
+  if (!block.is_open() || records.size() > block.capacity_ - block.used_) return false;
+  if (!block.is_shared_) [[unlikely]]
+    write_through(block, records);
+  if (time_ns - block.armed_ns_ > kRearmAfterNs) {
+    block.guard_.arm({SIGBUS});
+    block.armed_ns_ = time_ns;
+  }
+  // After `cp other run.trace` the mapping shows the other file's bytes.
+  bool is_ours = false;
+  const bool survived = block.guard_.run([&] {
+    BlockHeader& header = *block.header_;
+    is_ours = header.header_checksum == block.identity_ && header.used == block.used_;
+    if (!is_ours) return;
+    std::ranges::copy(records, reinterpret_cast<char*>(&header + 1) + block.used_);
+    block.used_ += records.size();
+    std::atomic_ref(header.used).store(block.used_, std::memory_order_release);
+  });
+  if (!survived || !is_ours) [[unlikely]]
+    give_up();
+  return true;
+}
+
+// For a file system that has no shared mappings.
+void BlockFile::write_through(const Block& block, std::string_view records) {
   const std::lock_guard lock(process::mutex());
-  const auto offset = static_cast<off_t>(layout_->header.slot_offset(block.slot_) + block.start_);
-  BlockHeader found;
-  return pread(descriptor_, &found, sizeof(found), offset) == sizeof(found) &&
-         found.header_checksum == block.identity_ &&
-         std::cmp_greater_equal(lseek(descriptor_, 0, SEEK_END), layout_->header.length);
+  check_intact();
+  const uint32_t used = block.used_ + records.size();
+  claim_->file().write_at(block.offset_ + sizeof(BlockHeader) + block.used_, records.data(),
+                          records.size());
+  claim_->file().write_at(block.offset_ + offsetof(BlockHeader, used), &used, sizeof(used));
 }
 
 void BlockFile::close(Block& block, bool last) {
   if (!block.is_open()) return;
-  // In a forked child the block is still the parent's.
-  if (forks_ == process::forks && still_holds(block)) {
-    BlockHeader& header = *block.header_;
-    header.checksum = XXH3_64bits(&header + 1, header.used);
-    std::atomic_ref(header.state).store(BlockHeader::kSealed, std::memory_order_release);
+  Block closing = std::exchange(block, {});
+  const auto unmap = [&](void* mapping) { munmap(mapping, closing.mapped_bytes_); };
+  const std::unique_ptr<void, decltype(unmap)> mapping(closing.mapping_, unmap);
+  if (forks_ == process::forks) seal(closing, last);  // in a forked child it is the parent's
+}
 
-    const uint32_t end = block.start_ + header.extent();
-    const std::lock_guard lock(process::mutex());
-    Layout& layout = *layout_;
-    if (keep_ != 0) layout.closed.push_back(block.slot_);
-    if (last && end <= slot_size() / 4 * 3) layout.spare[block.slot_] = end;
-    if (last && block.slot_ + 1 == layout.slots) {
-      layout.header.length = layout.header.slot_offset(block.slot_) + end;
-      write_header();
-      check(ftruncate(descriptor_, static_cast<off_t>(layout.header.length)) != 0 ? errno : 0);
-    }
-  }
-  munmap(block.mapping_, block.mapped_bytes_);
-  block = {};
+void BlockFile::seal(Block& block, bool last) {
+  BlockHeader header;
+  block.guard_.arm({SIGBUS});
+  const bool survived = block.guard_.run([&] {
+    header = *block.header_;
+    header.checksum = XXH3_64bits(block.header_ + 1, block.used_);
+  });
+  const std::lock_guard lock(process::mutex());
+  if (!survived || header.header_checksum != block.identity_) give_up();
+  check_intact();
+  header.state = BlockHeader::kSealed;
+  write_block_header(claim_->file(), block.offset_, header);
+  slots_->give_back(block.place_.slot, block.place_.start + header.extent(), keep_ != 0, last);
+  if (!last || keep_ == 0 || claim_->writer().is(files::Writer::kWorker)) return;
+  update_limit(/*urgent=*/slots_->is_idle());
+  slots_->shrink_to(limit_);
 }
 
 }  // namespace simple_trace::recording

@@ -1,5 +1,6 @@
 #include "recording/block_index.h"
 
+#include <fcntl.h>
 #include <spdlog/fmt/fmt.h>
 
 #include <algorithm>
@@ -20,20 +21,26 @@ bool is_sound(const BlockHeader& header, uint64_t room) {
          sizeof(header) + header.used <= room;
 }
 
-void add_details(Details& details, uint32_t bits) {
-  details.shapes |= (bits & BlockHeader::kShapes) != 0;
-  details.figures.summary |= (bits & BlockHeader::kNorms) != 0;
-  details.figures.hash |= (bits & BlockHeader::kHashes) != 0;
-  details.timing |= (bits & BlockHeader::kTiming) != 0;
-  details.sync |= (bits & BlockHeader::kSync) != 0;
-  details.where |= (bits & BlockHeader::kWhere) != 0;
+// Why a file that starts like this is no recording, and what to do about it.
+std::string what_it_is_instead(std::string_view start) {
+  constexpr std::array<std::string_view, 3> kPackers[] = {{"\x1f\x8b", "gzip", "gunzip"},
+                                                          {"\x28\xb5\x2f\xfd", "zstd", "unzstd"},
+                                                          {"\xfd\x37zXZ", "xz", "unxz"},
+                                                          {"BZh", "bzip2", "bunzip2"}};
+  for (const auto& [magic, packer, unpacker] : kPackers) {
+    if (start.starts_with(magic))
+      return fmt::format("is compressed with {}: unpack it first, with {}", packer, unpacker);
+  }
+  return start.find(" OP: ") != std::string_view::npos
+             ? "is a text trace, not a recording: trace again with output=run.trace"
+             : "is not a recording: make one with SIMPLE_TRACE=output=run.trace";
 }
 
 }  // namespace
 
-BlockIndex::BlockIndex(const std::filesystem::path& path) {
+BlockIndex::BlockIndex(const std::filesystem::path& path, Extent extent) {
   read_file_header(path);
-  if (size_ >= sizeof(header_)) find_blocks();
+  if (extent == kWhole && header_.is_sound()) find_blocks();
 }
 
 void BlockIndex::read_file_header(const std::filesystem::path& path) {
@@ -43,32 +50,30 @@ void BlockIndex::read_file_header(const std::filesystem::path& path) {
   std::error_code error;
   size_ = std::filesystem::file_size(path, error);
   if (error) refuse("cannot be read as a recording: " + error.message());
-  file_.rdbuf()->pubsetbuf(nullptr, 0);
-  file_.open(path, std::ios::binary);
-  if (!file_) refuse("cannot be opened: " + std::generic_category().message(errno));
+  try {
+    file_ = std::make_unique<files::OwnFile>(path, O_RDONLY);
+  } catch (const std::system_error& failure) {
+    refuse("cannot be opened: " + failure.code().message());
+  }
 
   std::string start(4096, '\0');
   start.resize(read_at(0, start.data(), start.size()));
   if (!std::string_view(kMagic.data(), kMagic.size()).starts_with(start.substr(0, kMagic.size()))) {
-    refuse(start.find(" OP: ") != std::string::npos
-               ? "is a text trace, not a recording: trace again with output=run.trace"
-               : "is not a recording: make one with SIMPLE_TRACE=output=run.trace");
+    refuse(what_it_is_instead(start));
   }
-  cut = start.size() < sizeof(header_);
+  cut = start.size() < FileHeader::kSizeInVersion1;
   if (cut) return;
-  std::memcpy(static_cast<void*>(&header_), start.data(), sizeof(header_));
+  std::memcpy(static_cast<void*>(&header_), start.data(), FileHeader::kSizeInVersion1);
   if (header_.version > kVersion) {
     refuse(
         fmt::format("has a newer format (version {}; this release reads up to {}): upgrade "
                     "torch-simple-trace",
                     header_.version, kVersion));
   }
-  if (header_.version == 0 || !std::has_single_bit(header_.slot_size) ||
-      header_.slot_size < kMinSlotSize || header_.slot_size > kMaxSlotSize) {
-    refuse("is a recording whose header is damaged: fetch another copy");
-  }
+  if (!header_.is_sound()) refuse("is a recording whose header is damaged: fetch another copy");
+  if (header_.version > 1) writer = read_writer(*file_, files::Kept::InHeader);
   // Measured again, since a running writer grows the file before it updates the header.
-  size_ = std::filesystem::file_size(path, error);
+  size_ = file_->size();
   cut = size_ < header_.length;
   trimmed = header_.overwritten > 0;
 }
@@ -89,8 +94,9 @@ void BlockIndex::find_blocks() {
       Stream& stream =
           by_id.try_emplace(header.stream, Stream{header.stream, header.thread, {}}).first->second;
       stream.blocks.push_back({at, header.time_ns, header.number});
-      add_details(details, header.details);
+      detail_bits |= header.details;
       ++blocks;
+      stream.has_open_block |= header.state == BlockHeader::kOpen;
       if (header.state == BlockHeader::kOpen) break;
     }
     if (by_id.size() > kMaxStreams) throw Refusal("the recording has over 2^20 streams");
@@ -99,6 +105,12 @@ void BlockIndex::find_blocks() {
   size_t missing = 0;
   for (auto& [id, stream] : by_id) {
     std::ranges::sort(stream.blocks, {}, &BlockPlace::number);
+    // The writer may have died while it was moving a slot.
+    stream.blocks.erase(std::ranges::unique(stream.blocks, {}, &BlockPlace::number).begin(),
+                        stream.blocks.end());
+    // A process may learn its rank only after its first ops.
+    if (writer && writer->rank != process::kNoRank && writer->pid == stream.thread.pid)
+      stream.thread.rank = writer->rank;
     missing += std::max<size_t>(size_t{stream.blocks.back().number} + 1, stream.blocks.size()) -
                stream.blocks.size();
     streams.push_back(std::move(stream));
@@ -130,13 +142,6 @@ bool BlockIndex::read(const Stream& stream, const BlockPlace& place, std::string
   trimmed = true;
   records.clear();
   return true;
-}
-
-size_t BlockIndex::read_at(uint64_t offset, void* data, size_t bytes) {
-  file_.clear();
-  file_.seekg(static_cast<std::streamoff>(offset));
-  file_.read(static_cast<char*>(data), static_cast<std::streamsize>(bytes));
-  return file_.gcount();
 }
 
 }  // namespace simple_trace::recording

@@ -15,7 +15,7 @@ namespace simple_trace::recording {
 static_assert(std::endian::native == std::endian::little);
 
 inline constexpr std::array<char, 8> kMagic = {'\x89', 'S', 'T', 'R', 'A', 'C', 'E', '\n'};
-inline constexpr uint32_t kVersion = 1;
+inline constexpr uint32_t kVersion = 2;
 
 inline constexpr uint32_t kMinSlotSize = 8 << 10;
 inline constexpr uint32_t kMaxSlotSize = 256 << 10;
@@ -29,12 +29,21 @@ struct FileHeader {
   uint32_t slot_size = 0;
   uint64_t length = 0;       // of the file, which tells a reader that it was cut
   uint64_t overwritten = 0;  // how many slots `keep` has used again
+  // Version 1 ends here. In later ones a files::Writer follows, at its kOffset.
+  uint64_t streams = 0;
+
+  static constexpr uint64_t kSizeInVersion1 = 32;
+  static constexpr uint64_t kSizeWithWriter = 256;
 
   [[nodiscard]] uint64_t slot_offset(uint64_t slot) const {
-    return sizeof(*this) + slot * slot_size;
+    return (version == 1 ? kSizeInVersion1 : kSizeWithWriter) + slot * slot_size;
+  }
+  [[nodiscard]] bool is_sound() const {
+    return version != 0 && std::has_single_bit(slot_size) && slot_size >= kMinSlotSize &&
+           slot_size <= kMaxSlotSize;
   }
 };
-static_assert(sizeof(FileHeader) == 32);
+static_assert(offsetof(FileHeader, streams) == FileHeader::kSizeInVersion1);
 
 struct BlockHeader {
   static constexpr uint32_t kOpen = 0x4e45504f;    // "OPEN"

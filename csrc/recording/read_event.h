@@ -23,7 +23,7 @@ struct ReadEvent {
 
   Kind kind = Kind::CallInto;
   const Call* call = nullptr;  // valid until the next event is read
-  uint32_t stream = 0;         // a position in BlockIndex::streams
+  uint32_t stream = 0;         // small and dense
   int64_t time_ns = 0;
 };
 

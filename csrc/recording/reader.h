@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,7 +16,12 @@ namespace simple_trace::recording {
 // grow with their number. It throws Refusal for a file it must refuse.
 class Reader {
  public:
-  explicit Reader(const std::filesystem::path& path, const ReadOptions& options = {});
+  static constexpr size_t kMostMerged = 128;
+
+  explicit Reader(const std::filesystem::path& path, const ReadOptions& options = {})
+      : Reader(std::vector{path}, options) {}
+  // Reads several as one. To bound memory and open files, it merges kMostMerged at a time.
+  explicit Reader(const std::vector<std::filesystem::path>& paths, const ReadOptions& options = {});
   ~Reader();
   Reader(const Reader&) = delete;
   Reader& operator=(const Reader&) = delete;
@@ -23,7 +29,10 @@ class Reader {
   // Null at the end.
   const ReadEvent* next();
 
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  // The first, if there are several.
+  [[nodiscard]] const std::filesystem::path& path() const;
+  // When its earliest block begins, if it has any.
+  [[nodiscard]] std::optional<int64_t> start_ns() const;
   // What was recorded.
   [[nodiscard]] const Details& details() const;
   // That of its newest thread, since a process may join a job after its first ops.
@@ -40,7 +49,6 @@ class Reader {
  private:
   struct State;
 
-  std::filesystem::path path_;
   std::unique_ptr<State> state_;
 };
 

@@ -2,6 +2,8 @@
 
 #include <stdexcept>
 
+#include "trace/clock.h"
+
 namespace simple_trace::recording {
 namespace {
 
@@ -29,7 +31,7 @@ RecordingSink::RecordingSink(std::shared_ptr<BlockFile> file, const ThreadId& th
 RecordingSink::~RecordingSink() {
   try {
     open_calls_.clear();
-    if (forks_ == process::forks && block_.is_open()) collect(values::Wait::AtEnd);
+    if (forks_ == process::forks && block_.is_open()) flush();
     file_->close(block_, /*last=*/true);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): an open block is readable too
   }
@@ -38,7 +40,7 @@ RecordingSink::~RecordingSink() {
 void RecordingSink::call_into(const Call& call) {
   const auto lock = lock_if_flushable();
   if (call.depth >= kMaxDepth) throw std::runtime_error("ops nest more than 1000 deep");
-  last_time_ns_ = call.time_ns;
+  now_ns_ = last_time_ns_ = call.time_ns;
   if (has_figures_) write_figures(call.arguments, /*of_result=*/false);
   write([&] { encoder_.call_into(call); });
   open_calls_.push_back(&call);
@@ -46,6 +48,7 @@ void RecordingSink::call_into(const Call& call) {
 
 void RecordingSink::step_out(const Call& call) {
   const auto lock = lock_if_flushable();
+  now_ns_ = call.duration_ns != kUntimed ? call.time_ns + call.duration_ns : now_ns();
   if (call.arguments_reread) write_figures(call.arguments, /*of_result=*/false);
   if (has_figures_) write_figures(call.results, /*of_result=*/true);
   write([&] { encoder_.step_out(call); });
@@ -54,7 +57,10 @@ void RecordingSink::step_out(const Call& call) {
 }
 
 void RecordingSink::flush() {
-  if (const auto lock = lock_if_flushable()) collect(values::Wait::AtEnd);
+  const auto lock = lock_if_flushable();
+  if (!lock) return;
+  now_ns_ = now_ns();
+  collect(values::Wait::AtEnd);
 }
 
 std::unique_lock<std::mutex> RecordingSink::lock_if_flushable() {
@@ -65,7 +71,7 @@ template <class Encode>
 void RecordingSink::write(const Encode& encode) {
   const auto fits = [&] {
     encode();
-    return block_.append(encoder_.take());
+    return file_->append(block_, encoder_.take(), now_ns_);
   };
   if (block_.is_open() && fits()) [[likely]]
     return;
@@ -82,7 +88,7 @@ bool RecordingSink::start_block(bool whole_slot) {
   ++next_header_.number;
   encoder_.start_block(last_time_ns_);
   for (const Call* call : open_calls_) encoder_.resume(*call, open_calls_.size());
-  return block_.append(encoder_.take());
+  return file_->append(block_, encoder_.take(), now_ns_);
 }
 
 void RecordingSink::write_figures(const Values& values, bool of_result) {

@@ -38,7 +38,8 @@ class RecordingSink final : public Sink {
   BlockFile::Block block_;
   BlockEncoder encoder_;
   std::vector<const Call*> open_calls_;
-  int64_t last_time_ns_ = 0;
+  int64_t last_time_ns_ = 0;  // of a call
+  int64_t now_ns_ = 0;
   uint32_t forks_ = process::forks;
 
   bool has_figures_;

@@ -29,13 +29,15 @@ void MemoryBudget::raise(size_t& held, size_t bytes) {
   }
 }
 
-StreamReader::StreamReader(BlockIndex& index, uint32_t stream, const ReadOptions& options,
-                           MemoryBudget& budget)
+StreamReader::StreamReader(BlockIndex& index, const Stream& stream, uint32_t number,
+                           const ReadOptions& options, MemoryBudget& budget,
+                           std::vector<GapCount>& gaps)
     : index_(index),
-      stream_(index.streams[stream]),
+      stream_(stream),
       options_(options),
       budget_(budget),
-      event_{.stream = stream},
+      gaps_(gaps),
+      event_{.stream = number},
       deliveries_(index, stream_) {
   // The very last block may hold nothing but late figures.
   if (options.only_ends)
@@ -189,7 +191,7 @@ bool StreamReader::read_call(ByteReader payload, bool resumed) {
   const bool has_gap = !resumed && call.op->is(Op::kExamines) && attaches_a_gap();
   if (signature.wanted || has_gap) decode_arguments(open);
   if (!resumed) attach_figures(call);
-  if (has_gap) count_gaps(call, call.arguments, index_.gaps);
+  if (has_gap) count_gaps(call, call.arguments, gaps_);
   open_.push_back(&open);
   ++confirmed_;
   return produce(ReadEvent::Kind::CallInto, call);
@@ -214,7 +216,7 @@ bool StreamReader::read_step_out(ByteReader payload) {
   call.fell_back_to_cpu = (flags & kFellBack) != 0;
   if (!error_.empty()) call.error = std::exchange(error_, {});
   attach_figures(call);
-  if (has_gap) count_gaps(call, call.results, index_.gaps);
+  if (has_gap) count_gaps(call, call.results, gaps_);
   next_depth_ = call.depth;
   open_.pop_back();
   --confirmed_;

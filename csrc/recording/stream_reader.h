@@ -8,6 +8,7 @@
 #include "recording/deliveries.h"
 #include "recording/read_event.h"
 #include "recording/value_codec.h"
+#include "trace/gaps.h"
 
 namespace simple_trace::recording {
 
@@ -25,8 +26,9 @@ class MemoryBudget {
 // Turns one stream's records back into events.
 class StreamReader {
  public:
-  StreamReader(BlockIndex& index, uint32_t stream, const ReadOptions& options,
-               MemoryBudget& budget);
+  // Its events have `number` for their stream. Missing figures are counted in `gaps`.
+  StreamReader(BlockIndex& index, const Stream& stream, uint32_t number, const ReadOptions& options,
+               MemoryBudget& budget, std::vector<GapCount>& gaps);
   ~StreamReader();
   StreamReader(const StreamReader&) = delete;
   StreamReader& operator=(const StreamReader&) = delete;
@@ -75,6 +77,7 @@ class StreamReader {
   const Stream& stream_;
   const ReadOptions& options_;
   MemoryBudget& budget_;
+  std::vector<GapCount>& gaps_;
   size_t held_ = 0;
   ReadEvent event_;
 

@@ -193,8 +193,9 @@ values::Figures decode_figures(ByteReader& in) {
                 sizeof(values::Sketch));
   if ((flags & kUnwritten) != 0) figures.unwritten = decode_summary(in, (flags & kUncounted) != 0);
   if ((flags & kGap) != 0) {
-    constexpr auto kVaguest = static_cast<uint64_t>(values::Gap::Unreadable);
-    figures.gap = static_cast<values::Gap>(std::min(in.number(), kVaguest));
+    const uint64_t gap = in.number();
+    const bool is_known = gap <= static_cast<uint64_t>(values::Gap::MemoryGone);
+    figures.gap = is_known ? static_cast<values::Gap>(gap) : values::Gap::Unreadable;
   }
   return figures;
 }

@@ -14,7 +14,9 @@
 #include <new>
 #include <system_error>
 
+#include "files/console.h"
 #include "trace/held_signals.h"
+#include "trace/process.h"
 #include "trace/spelling.h"
 
 namespace simple_trace {
@@ -61,50 +63,62 @@ int write_all(int descriptor, std::string_view text) {
   return 0;
 }
 
+bool is_pipe(const struct stat& status) {
+  return S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode);
+}
+
 }  // namespace
 
-int console_descriptor(Console console) {
+bool prints_to_descriptor(Console console) {
   const Host* hooks = host;
-  return hooks != nullptr ? hooks->console_descriptor(console) : static_cast<int>(console);
+  return hooks == nullptr || hooks->prints_to_descriptor(console);
 }
 
-LineWriter::LineWriter(Console console, int descriptor)
-    : LineWriter(console, descriptor, console == Console::Out ? "stdout" : "stderr") {}
-
-LineWriter::LineWriter(const Destination::File& file)
-    : LineWriter(std::nullopt, file.descriptor, quote(file.path.native())) {}
-
-LineWriter::LineWriter(std::optional<Console> console, int descriptor, std::string name)
-    : console_(console), descriptor_(descriptor), name_(std::move(name)) {
+LineWriter::LineWriter(std::shared_ptr<files::OwnFile> file) : file_(std::move(file)) {
   struct stat status{};
-  is_pipe_ =
-      fstat(descriptor_, &status) == 0 && (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode));
-  rlimit size{};
-  may_signal_ = is_pipe_ || (getrlimit(RLIMIT_FSIZE, &size) == 0 && size.rlim_cur != RLIM_INFINITY);
+  file_is_pipe_ = fstat(file_->descriptor(), &status) == 0 && is_pipe(status);
 }
 
-LineWriter::~LineWriter() {
-  if (!console_) close(descriptor_);
+bool LineWriter::limits_file_size() {
+  rlimit size{};
+  return getrlimit(RLIMIT_FSIZE, &size) == 0 && size.rlim_cur != RLIM_INFINITY;
+}
+
+std::string LineWriter::name() const {
+  if (!file_) return console_ == Console::Out ? "stdout" : "stderr";
+  const std::lock_guard lock(process::mutex());
+  return quote(file_->path().native());
 }
 
 void LineWriter::write(std::string_view lines) const {
-  if (console_ && descriptor_ < 0) return host.load()->write_to_console(*console_, lines);
-
-  std::optional<HeldSignals> signals;
-  if (may_signal_) signals.emplace();
-  // What a C++ program has printed so far comes first.
-  if (console_ == Console::Out) (void)std::fflush(stdout);
-  std::optional<PipeTurn> turn;
-  if (is_pipe_) turn.emplace(descriptor_);
-  if (const int error = write_all(descriptor_, lines); error != 0) {
-    if (signals) signals->discard();
-    throw std::system_error(error, std::generic_category(), "cannot write to " + name_);
+  if (file_) return write_to(file_->descriptor(), file_is_pipe_, lines);
+  if (!to_descriptor_ && host.load()->write_to_console(console_, lines)) return;
+  const auto status = to_descriptor_ ? files::console_status(console_) : std::nullopt;
+  if (!status) {
+    throw std::runtime_error("cannot write to " + name() +
+                             ": the program has closed or replaced it; name a file with output=");
   }
+  write_to(static_cast<int>(console_), is_pipe(*status), lines);
+}
+
+void LineWriter::write_to(int descriptor, bool is_pipe, std::string_view lines) const {
+  std::optional<HeldSignals> signals;
+  if (is_pipe || has_size_limit_) signals.emplace();
+  // What a C++ program has printed so far comes first.
+  if (!file_ && console_ == Console::Out) (void)std::fflush(stdout);
+  std::optional<PipeTurn> turn;
+  if (is_pipe) turn.emplace(descriptor);
+  const int error = write_all(descriptor, lines);
+  if (error == 0) return;
+  if (signals) signals->discard();
+  turn.reset();
+  throw std::system_error(error, std::generic_category(), "cannot write to " + name());
 }
 
 bool LineWriter::wants_colour() const {
   const char* no_colour = std::getenv("NO_COLOR");
-  return isatty(descriptor_) == 1 && (no_colour == nullptr || *no_colour == '\0');
+  return to_descriptor_ && isatty(file_ ? file_->descriptor() : static_cast<int>(console_)) == 1 &&
+         (no_colour == nullptr || *no_colour == '\0');
 }
 
 }  // namespace simple_trace

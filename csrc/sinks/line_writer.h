@@ -1,39 +1,39 @@
 #pragma once
 
-#include <optional>
+#include <memory>
 #include <string>
 #include <string_view>
 
-#include "trace/destination.h"
+#include "files/own_file.h"
 #include "trace/host.h"
 
 namespace simple_trace {
 
-// Where the program's own prints to `console` go: a descriptor, or -1 if only the host can write
-// there, as in a notebook. May call into Python.
-int console_descriptor(Console console);
+// Whether the program's own prints to `console` go to its descriptor. If not, as in a notebook,
+// only the host can write there. May call into Python.
+bool prints_to_descriptor(Console console);
 
 // Writes whole lines from any thread, unbuffered, so that a crash loses none.
 class LineWriter {
  public:
-  LineWriter(Console console, int descriptor);
-  explicit LineWriter(const Destination::File& file);
-  ~LineWriter();
-  LineWriter(const LineWriter&) = delete;
-  LineWriter& operator=(const LineWriter&) = delete;
+  LineWriter(Console console, bool to_descriptor)
+      : console_(console), to_descriptor_(to_descriptor) {}
+  explicit LineWriter(std::shared_ptr<files::OwnFile> file);
 
-  // `lines` ends with a newline. Throws std::system_error for a closed pipe or a full disk.
+  // `lines` ends with a newline. Throws for a closed descriptor or pipe, or a full disk.
   void write(std::string_view lines) const;
   [[nodiscard]] bool wants_colour() const;
 
  private:
-  LineWriter(std::optional<Console> console, int descriptor, std::string name);
+  void write_to(int descriptor, bool is_pipe, std::string_view lines) const;
+  [[nodiscard]] std::string name() const;
+  static bool limits_file_size();
 
-  std::optional<Console> console_;
-  int descriptor_;
-  std::string name_;
-  bool is_pipe_ = false;
-  bool may_signal_ = false;
+  Console console_ = Console::Out;
+  bool to_descriptor_ = true;
+  std::shared_ptr<files::OwnFile> file_;  // in place of the console
+  bool file_is_pipe_ = false;
+  bool has_size_limit_ = limits_file_size();
 };
 
 }  // namespace simple_trace

@@ -29,7 +29,7 @@ std::atomic<bool> any_queued{false};
 
 void report(std::string_view message) {
   try {
-    auto writer = std::make_shared<LineWriter>(Console::Err, console_descriptor(Console::Err));
+    auto writer = std::make_shared<LineWriter>(Console::Err, prints_to_descriptor(Console::Err));
     make_line_logger(std::move(writer), "%n: %v")->warn("{}", message);
   } catch (const std::exception&) {
     return;  // there is nowhere left to say it

@@ -1,6 +1,6 @@
 #include "sinks/open_sinks.h"
 
-#include <fcntl.h>
+#include <stdexcept>
 
 #include "recording/recording_sink.h"
 #include "sinks/line_writer.h"
@@ -8,21 +8,32 @@
 #include "trace/quantities.h"
 
 namespace simple_trace {
+namespace {
+
+std::shared_ptr<LineWriter> text_writer(Destination& destination, bool prints_to_descriptor) {
+  if (const auto console = destination.console())
+    return std::make_shared<LineWriter>(*console, prints_to_descriptor);
+  if (destination.is_stream()) return std::make_shared<LineWriter>(destination.open_stream());
+  const auto claim = destination.open_file();
+  return std::make_shared<LineWriter>(std::shared_ptr<files::OwnFile>(claim, &claim->file()));
+}
+
+}  // namespace
 
 Output open_sinks(const Options& options, const Details& details, Destination& destination,
-                  int console_descriptor, int rank) {
+                  bool prints_to_descriptor) {
   if (details.only_for_nan || details.observed) return {};
   if (is_recording(options)) {
-    const Destination::File opened = destination.open(O_RDWR, rank);
-    auto file = std::make_shared<recording::BlockFile>(opened, parse_size(options.keep));
+    if (destination.is_stream())
+      throw std::invalid_argument("a recording needs a file, not a pipe or a device");
+    const auto claim = destination.open_file();
+    auto file = std::make_shared<recording::BlockFile>(claim, parse_size(options.keep));
     return {[file, details](const ThreadId& thread) {
               return std::make_shared<recording::RecordingSink>(file, thread, details);
             },
-            opened.path};
+            claim};
   }
-  const auto console = destination.console();
-  auto writer = console ? std::make_shared<LineWriter>(*console, console_descriptor)
-                        : std::make_shared<LineWriter>(destination.open(O_WRONLY | O_APPEND, rank));
+  const auto writer = text_writer(destination, prints_to_descriptor);
   const TextStyle style{
       .details = details, .ipex = options.format == "ipex", .colour = writer->wants_colour()};
   return {[writer, style](const ThreadId& /*thread*/) {

@@ -2,7 +2,6 @@
 
 #include <simple_trace/simple_trace.h>
 
-#include <filesystem>
 #include <functional>
 #include <memory>
 
@@ -15,11 +14,11 @@ namespace simple_trace {
 struct Output {
   // Makes each thread's sink, and is empty if the options ask for no trace.
   std::function<std::shared_ptr<Sink>(const ThreadId&)> make_sink;
-  std::filesystem::path recording{};
+  std::shared_ptr<files::Claim> recording{};
 };
 
 // Opens the output that the options ask for. A new kind of sink is chosen here.
 Output open_sinks(const Options& options, const Details& details, Destination& destination,
-                  int console_descriptor, int rank);
+                  bool prints_to_descriptor);
 
 }  // namespace simple_trace

@@ -1,28 +1,41 @@
 #include "sinks/perfetto.h"
 
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "sinks/call_json.h"
 #include "sinks/value_text.h"
 
 namespace simple_trace {
 
-PerfettoWriter::PerfettoWriter(std::ostream& out) : out_(out) {
+PerfettoWriter::PerfettoWriter(std::ostream& out, std::optional<int64_t> base_ns)
+    : out_(out), base_ns_(base_ns) {
   out_ << R"({"displayTimeUnit":"ns","traceEvents":[)";
+}
+
+int64_t PerfettoWriter::track_of(const ThreadId& thread) {
+  constexpr int64_t kMostPids = 1 << 22;
+  const auto [at, is_new] = tracks_.try_emplace({thread.pid, thread.rank}, thread.pid);
+  if (!is_new) return at->second;
+  const int64_t with_this_pid = std::distance(tracks_.lower_bound({thread.pid, INT32_MIN}),
+                                              tracks_.upper_bound({thread.pid, INT32_MAX}));
+  at->second += kMostPids * (with_this_pid - 1);
+  if (thread.rank != process::kNoRank) {
+    const nlohmann::ordered_json name = {{"name", "rank " + std::to_string(thread.rank)}};
+    out_ << json_text({{"name", "process_name"}, {"ph", "M"}, {"pid", at->second}, {"args", name}})
+         << ",\n";
+  }
+  return at->second;
 }
 
 void PerfettoWriter::add(const recording::WholeCall& whole) {
   using Object = nlohmann::ordered_json;
   const Call& call = whole.call;
   const ThreadId& thread = call.thread;
-  out_ << (base_ns_ ? ",\n" : "\n");
+  out_ << (std::exchange(is_empty_, false) ? "\n" : ",\n");
   // Microseconds since the epoch would leave a double no digits for the nanoseconds.
   if (!base_ns_) base_ns_ = call.time_ns;
-  if (thread.rank != process::kNoRank && named_processes_.insert(thread.pid).second) {
-    const Object name = {{"name", "rank " + std::to_string(thread.rank)}};
-    out_ << json_text({{"name", "process_name"}, {"ph", "M"}, {"pid", thread.pid}, {"args", name}})
-         << ",\n";
-  }
+  const int64_t track = track_of(thread);
 
   Object details = {
       {"index", call.index}, {"kernel", call.op->kernel.text()}, {"returned", whole.returned}};
@@ -39,8 +52,8 @@ void PerfettoWriter::add(const recording::WholeCall& whole) {
   out_ << json_text({{"name", call.op->name.text()},
                      {"cat", call.where.known() ? call.where.phase_name() : "op"},
                      {"ph", "X"},
-                     {"pid", thread.pid},
-                     {"tid", thread.tid},
+                     {"pid", track},
+                     {"tid", track - thread.pid + thread.tid},
                      {"ts", static_cast<double>(call.time_ns - *base_ns_) / 1e3},
                      {"dur", static_cast<double>(duration_ns) / 1e3},
                      {"args", std::move(details)}});

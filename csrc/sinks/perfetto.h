@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <ostream>
-#include <set>
 
 #include "recording/calls_in_order.h"
 
@@ -12,15 +12,20 @@ namespace simple_trace {
 // Writes calls as a timeline in the JSON format that Perfetto and chrome://tracing open.
 class PerfettoWriter {
  public:
-  explicit PerfettoWriter(std::ostream& out);
+  // Times count from `base_ns`, or else from the first call.
+  explicit PerfettoWriter(std::ostream& out, std::optional<int64_t> base_ns = {});
 
   void add(const recording::WholeCall& whole);
   void finish();
 
  private:
+  // A number for each process, since pids repeat across hosts.
+  int64_t track_of(const ThreadId& thread);
+
   std::ostream& out_;
   std::optional<int64_t> base_ns_;
-  std::set<int32_t> named_processes_;
+  bool is_empty_ = true;
+  std::map<std::pair<int32_t, int32_t>, int64_t> tracks_;  // by pid and rank
 };
 
 }  // namespace simple_trace

@@ -2,15 +2,19 @@
 
 #include <fcntl.h>
 #include <spdlog/fmt/fmt.h>
-#include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <map>
+#include <random>
 #include <stdexcept>
 #include <system_error>
 
+#include "files/console.h"
+#include "files/earlier_runs.h"
+#include "files/liveness.h"
 #include "trace/process.h"
 #include "trace/spelling.h"
 
@@ -18,26 +22,42 @@ namespace simple_trace {
 namespace {
 
 namespace fs = std::filesystem;
+using files::Writer;
 
-constexpr size_t kMaxOwnersLength = 2048;
+constexpr size_t kMaxDestinations = 1000;
 
-// A device, a pipe, or a name for a descriptor that is already open, such as /dev/stdout.
-bool is_stream(const fs::path& path) {
-  std::error_code unreadable;
+std::map<std::string, std::shared_ptr<Destination>>& destinations() {
+  static auto& all = *new std::map<std::string, std::shared_ptr<Destination>>;
+  return all;
+}
+
+bool names_descriptor(const fs::path& path) {
   const std::string& text = path.native();
-  return fs::is_other(path, unreadable) || text.starts_with("/dev/std") ||
-         text.starts_with("/dev/fd/") || text.starts_with("/proc/self/fd/");
+  return text.starts_with("/dev/std") || text.starts_with("/dev/fd/") ||
+         text.starts_with("/proc/self/fd/");
+}
+
+bool names_stream(const fs::path& path) {
+  std::error_code unreadable;
+  return fs::is_other(path, unreadable) || names_descriptor(path);
 }
 
 fs::path resolve(const std::string& output) {
-  const char* home = std::getenv("HOME");
-  // No shell expands the tilde in SIMPLE_TRACE=norms,output=~/trace.txt.
-  const fs::path path =
-      output.starts_with("~/") && home != nullptr ? home + output.substr(1) : output;
+  const fs::path path = with_home(output);
   std::error_code error;
   const fs::path resolved =
-      is_stream(path) ? path : fs::weakly_canonical(fs::absolute(path), error);
+      names_stream(path) ? path : fs::weakly_canonical(fs::absolute(path), error);
   return error ? fs::absolute(path) : resolved;
+}
+
+// With standard output closed, /dev/stdout leads to whichever file has taken its number.
+bool names_lost_console(const fs::path& path) {
+  const auto is_lost = [&](Console console, const char* name, const char* number) {
+    return (path.filename() == name || path.filename() == number) &&
+           !files::console_status(console);
+  };
+  return names_descriptor(path) &&
+         (is_lost(Console::Out, "stdout", "1") || is_lost(Console::Err, "stderr", "2"));
 }
 
 void check_writable(const fs::path& path) {
@@ -50,116 +70,162 @@ void check_writable(const fs::path& path) {
     refuse("it is a folder; name a file in it");
   }
   if (error == std::errc::filename_too_long) refuse("the name is too long; shorten it");
+  if (names_lost_console(path)) refuse("the program has closed it; name a file");
   // A trailing slash makes access() fail for a parent that is a plain file.
-  const fs::path target = is_stream(path) ? path : path.parent_path() / "";
+  const fs::path target = names_stream(path) ? path : path.parent_path() / "";
   if (access(target.c_str(), W_OK) == 0) return;
   refuse(errno == ENOENT ? "its folder does not exist; create it or choose another path"
                          : std::generic_category().message(errno) + "; choose another path");
 }
 
-// The ancestor of the same rank that named `path` first, or else this process, which then leaves
-// word for its descendants.
-int find_owner(const fs::path& path, int rank) {
-  const char* inherited = std::getenv(Destination::kOwnersVariable);
-  std::string owners = inherited != nullptr ? inherited : "";
-  // A launcher has no RANK, so even the only rank of a job owns its path.
-  const char* launched = std::getenv("RANK");
-  const std::string claim = fmt::format("{}:{}:{}", path.native(), rank, launched != nullptr);
-  const std::string key = fmt::format(" {:x}=", std::hash<std::string>{}(claim));
-  if (const size_t at = owners.find(key); at != std::string::npos) {
-    return static_cast<int>(std::strtol(owners.c_str() + at + key.size(), nullptr, 10));
+// A file that cannot be told is no reason to trouble the program.
+template <class Tell>
+void tell_file(const Tell& tell) {
+  const std::lock_guard lock(process::mutex());
+  try {
+    tell();
+  } catch (const std::exception&) {
+    return;
   }
-  owners += key + std::to_string(getpid());
-  if (owners.size() > kMaxOwnersLength) owners.erase(0, owners.find(' ', kMaxOwnersLength / 2));
-  setenv(Destination::kOwnersVariable, owners.c_str(), 1);
-  return getpid();
-}
-
-// Each writer holds a lock on its file for as long as it has it open.
-struct flock writer_lock() {
-  struct flock lock{};
-  lock.l_type = F_WRLCK;
-  lock.l_start = INT32_MAX;
-  lock.l_len = 1;
-  return lock;
-}
-
-bool has_living_writer(const fs::path& path) {
-  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return false;
-  struct flock lock = writer_lock();
-  const bool locked = fcntl(descriptor, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
-  close(descriptor);
-  return locked;
-}
-
-// Processes that start together take turns at choosing their files.
-class FolderTurn {
- public:
-  explicit FolderTurn(const fs::path& folder)
-      : descriptor_(::open(folder.c_str(), O_RDONLY | O_CLOEXEC)) {
-    // The wait is bounded, since another program may lock the folder for its own ends.
-    for (int tries = 0; tries < 200; ++tries) {
-      if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) break;
-      usleep(1000);
-    }
-  }
-  ~FolderTurn() { close(descriptor_); }
-  FolderTurn(const FolderTurn&) = delete;
-  FolderTurn& operator=(const FolderTurn&) = delete;
-
- private:
-  int descriptor_;
-};
-
-Destination::File open_file(const fs::path& path, int flags) {
-  const int descriptor = ::open(path.c_str(), flags | O_CLOEXEC, 0666);
-  if (descriptor < 0) {
-    throw std::system_error(errno, std::generic_category(), "cannot open " + quote(path.native()));
-  }
-  return {descriptor, path};
 }
 
 }  // namespace
 
-Destination& Destination::named(const std::string& output) {
-  static auto& all = *new std::map<std::string, Destination>;
-  if (output.empty() || output == "stdout") {
-    return all.try_emplace("stdout", Destination(Console::Out)).first->second;
-  }
-  if (output == "stderr") return all.try_emplace(output, Destination(Console::Err)).first->second;
-  const fs::path path = resolve(output);
-  check_writable(path);
-  return all.try_emplace(path.native(), Destination(path)).first->second;
-}
-
-Destination::Destination(fs::path path) : path_(std::move(path)), owner_rank_(process::rank()) {
-  owner_pid_ = find_owner(path_, owner_rank_);
-}
-
-fs::path Destination::path_with(const std::string& tag) const {
-  return path_.parent_path() / (path_.stem().native() + "." + tag + path_.extension().native());
-}
-
-Destination::File Destination::open(int flags, int rank) {
-  if (is_stream(path_)) return open_file(path_, flags);
-
-  const FolderTurn turn(path_.parent_path());
-  if (opened_by_pid_ != getpid() || opened_for_rank_ != rank) {
-    if (rank != owner_rank_) owner_pid_ = find_owner(path_, rank);
-    owner_rank_ = rank;
-    opened_path_ = rank == process::kNoRank ? path_ : path_with(fmt::format("rank{}", rank));
-    if (owner_pid_ != getpid() || has_living_writer(opened_path_)) {
-      opened_path_ = path_with(std::to_string(getpid()));
+std::shared_ptr<Destination> Destination::named(const std::string& output) {
+  static uint64_t namings = 0;
+  auto& all = destinations();
+  const bool is_console = output.empty() || output == "stdout" || output == "stderr";
+  const fs::path path = is_console ? fs::path(output.empty() ? "stdout" : output) : resolve(output);
+  if (!is_console) check_writable(path);
+  if (!all.contains(path)) {
+    if (all.size() >= kMaxDestinations) {
+      all.erase(std::ranges::min_element(all, {}, [](const auto& entry) {
+        return std::pair(entry.second.use_count() > 1, entry.second->last_named_);
+      }));
     }
-    if (fs::exists(opened_path_)) fs::rename(opened_path_, opened_path_.native() + ".old");
-    opened_by_pid_ = getpid();
-    opened_for_rank_ = rank;
+    auto made = is_console
+                    ? std::make_shared<Destination>(path == "stdout" ? Console::Out : Console::Err)
+                    : std::make_shared<Destination>(path);
+    all.emplace(path, std::move(made));
   }
-  File file = open_file(opened_path_, flags | O_CREAT);
-  const struct flock lock = writer_lock();
-  fcntl(file.descriptor, F_SETLK, &lock);  // a file system without locks only loses this check
-  return file;
+  const std::shared_ptr<Destination>& found = all.at(path);
+  found->last_named_ = ++namings;
+  if (found->is_stream()) found->stream_ = files::identity_of(path);
+  if (found->in_use_.expired()) found->writer_.began_ns = files::wall_time_ns();
+  return found;
+}
+
+Destination::Destination(fs::path path)
+    : path_(std::move(path)), stream_(names_stream(path_) ? files::identity_of(path_) : 0) {
+  if (is_stream()) return;
+  // glibc's is the only exit handler that is told the status.
+  [[maybe_unused]] static const int registered =
+      on_exit([](int status, void* /*argument*/) { note_exit(status); }, nullptr);
+  std::optional<files::Owner> ancestor = files::inherited_owner(path_);
+  if (ancestor && ancestor->pid == getpid()) ancestor.reset();  // this process, before an exec()
+  begin_as_child_of(ancestor);
+  identify();
+}
+
+void Destination::begin_as_child_of(std::optional<files::Owner> ancestor) {
+  forks_ = process::forks;
+  ancestor_ = ancestor;
+  claim_ = nullptr;
+  in_use_.reset();
+  std::random_device random;
+  writer_ = {.id = std::uniform_int_distribution<uint64_t>(1)(random),
+             .parent = ancestor ? ancestor->id : 0,
+             .output = files::hash_of(path_.filename().native()),
+             .began_ns = files::wall_time_ns()};
+  files::sign_as_this_process(writer_);
+  is_own_task_ = !ancestor;
+  if (!ancestor) return;
+  // What a supervisor or a launcher starts is a run of its own. They run no ops themselves.
+  const auto ancestor_writes = [&] {
+    const files::Names names(path_);
+    const auto found = read_writer(names.of_rank(ancestor->rank), writer_kept_by(names));
+    return found && found->id == ancestor->id;
+  };
+  if (process::is_worker() || ancestor_writes()) writer_.flags = Writer::kWorker;
+}
+
+bool Destination::identify() {
+  if (forks_ != process::forks) begin_as_child_of(owner_);
+  const auto place = [this] { return std::tuple(writer_.rank, writer_.ranks, writer_.flags); };
+  const auto before = place();
+  const process::Membership job = process::membership();
+  const uint64_t task = process::task_signature();
+  is_own_task_ = is_own_task_ || job.joined ||
+                 (job.rank != process::kNoRank && job.rank != ancestor_->rank &&
+                  job.rank != ancestor_->rank_from_launcher) ||
+                 (!process::is_worker() && task != ancestor_->task);
+  if (is_own_task_) writer_.flags = job.joined ? Writer::kJoined : 0;
+  const bool is_worker = writer_.is(Writer::kWorker);
+  writer_.rank = is_worker ? ancestor_->rank : job.rank;
+  writer_.ranks = job.ranks;
+  writer_.launch = process::launch_signature();
+  owner_ = is_worker ? *ancestor_
+                     : files::Owner{writer_.id, writer_.pid, writer_.rank,
+                                    process::rank_from_launcher(), task};
+  files::tell_descendants(path_, owner_);
+  return place() != before;
+}
+
+std::shared_ptr<files::OwnFile> Destination::open_stream() const {
+  if (files::identity_of(path_) != stream_ || names_lost_console(path_)) {
+    throw std::system_error(EBADF, std::generic_category(),
+                            "the program has closed " + quote(path_.native()));
+  }
+  return std::make_shared<files::OwnFile>(path_, O_WRONLY | O_APPEND);
+}
+
+std::shared_ptr<files::Claim> Destination::open_file() {
+  const bool has_moved = identify();
+  if (claim_ && !claim_->resume()) {
+    claim_ = nullptr;
+    in_use_.reset();
+  }
+  if (!claim_) {
+    const bool wants_plain_name = is_own_task_ || writer_.rank != process::kNoRank;
+    claim_ = std::make_shared<files::Claim>(files::Names(path_), writer_, wants_plain_name);
+  } else if (has_moved) {
+    claim_->become(writer_);
+  }
+  if (auto shared = in_use_.lock()) return shared;
+  ++claim_->users;
+  std::shared_ptr<files::Claim> shared(claim_.get(),
+                                       [claim = claim_, forks = forks_](files::Claim* /*same*/) {
+                                         // In a forked child the file is still the parent's.
+                                         tell_file([&] {
+                                           if (--claim->users == 0 && forks == process::forks)
+                                             claim->rest();
+                                         });
+                                       });
+  in_use_ = shared;
+  return shared;
+}
+
+void Destination::follow_rank() {
+  const std::lock_guard lock(process::mutex());
+  for (const auto& [name, destination] : destinations()) {
+    if (destination->console_ || destination->is_stream()) continue;
+    tell_file([&, &each = *destination] {
+      if (!each.identify() || !each.claim_) return;
+      each.claim_->become(each.writer_);
+      if (each.claim_->users == 0) each.claim_->file().release();
+    });
+  }
+}
+
+void Destination::note_exit(int status) {
+  const std::lock_guard lock(process::mutex());
+  for (const auto& [name, destination] : destinations()) {
+    const std::shared_ptr<files::Claim>& claim = destination->claim_;
+    if (!claim || destination->forks_ != process::forks) continue;
+    if (status == 0 && claim->writer().state == Writer::State::SwitchedOff) continue;
+    tell_file([&] { claim->note_exit(status); });
+    if (claim->users == 0) claim->file().release();
+  }
 }
 
 }  // namespace simple_trace

@@ -165,6 +165,8 @@ struct Call {
   bool fell_back_to_cpu = false;
   bool raised = false;
   std::string error;  // the first line of the message, if that could be read
+  // Storages that were found meanwhile to have been freed. Recordings do not hold them.
+  std::vector<uint64_t> freed;
 
   [[nodiscard]] std::string_view message() const {
     return error.empty() ? std::string_view("(message not available)") : error;
@@ -182,6 +184,7 @@ struct Call {
     fell_back_to_cpu = false;
     raised = false;
     error.clear();
+    freed.clear();
   }
 };
 

@@ -29,8 +29,9 @@ constexpr GapWording kGapWordings[] = {
     {"device_error", "the device failed"},
     {"no_memory", "the device had no memory left for reading them"},
     {"forked", "a forked process cannot use its parent's device"},
-    {"unreadable", "the tracer cannot read them on this device"}};
-static_assert(std::size(kGapWordings) == static_cast<size_t>(Gap::Unreadable) + 1);
+    {"unreadable", "the tracer cannot read them on this device"},
+    {"memory_gone", "their memory is no longer there, as when a mapped file has been rewritten"}};
+static_assert(std::size(kGapWordings) == static_cast<size_t>(Gap::MemoryGone) + 1);
 
 const GapWording& wording_of(Gap gap) {
   return kGapWordings[static_cast<size_t>(gap)];

@@ -34,9 +34,10 @@ struct PythonStack {
 
 // Set by the Python binding.
 struct Host {
-  // The descriptor to which the program's own prints go, or -1 if they go to no file.
-  int (*console_descriptor)(Console console);
-  void (*write_to_console)(Console console, std::string_view text);
+  // Whether the program's own prints go to the console's descriptor.
+  bool (*prints_to_descriptor)(Console console);
+  // For when they do not. Returns false if they go nowhere.
+  bool (*write_to_console)(Console console, std::string_view text);
   // The class name of a Python object. Needs no interpreter lock.
   std::string_view (*class_name)(const void* object);
   // With `in_backward`, the outermost module gets the path that it had in the forward pass.

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "analysis/nan_watch.h"
+#include "base/sweep.h"
 #include "trace/host.h"
 #include "trace/per_thread.h"
 #include "trace/switchboard.h"
@@ -20,7 +21,12 @@ struct ThreadLanes {
   uint64_t generation = 0;
   std::shared_ptr<Lane> lane;
   uint32_t forks = 0;
-  std::unordered_map<const Destination*, std::shared_ptr<Lane::Position>> positions;
+  struct Progress {
+    std::weak_ptr<Destination> in;
+    std::shared_ptr<Lane::Position> position;
+  };
+  std::unordered_map<const Destination*, Progress> positions;
+  Sweeper sweeper;
 
   // A sink's destructor would do this too, but Session::flush() could not wait for that.
   ~ThreadLanes() {
@@ -41,9 +47,11 @@ struct ThreadLanes {
         !includes_rank(session->options, thread.rank)) {
       lane = nullptr;
     } else if (!lane || &lane->session() != session.get() || lane->thread() != thread) {
-      auto& position = positions[&session->destination];
-      if (!position) position = std::make_shared<Lane::Position>();
-      lane = std::make_shared<Lane>(std::move(session), thread, position);
+      sweeper.make_room(positions, [](const auto& entry) { return entry.second.in.expired(); });
+      Progress& progress = positions[session->destination.get()];
+      if (progress.in.expired())
+        progress = {session->destination, std::make_shared<Lane::Position>()};
+      lane = std::make_shared<Lane>(std::move(session), thread, progress.position);
     }
   }
 };
@@ -76,7 +84,12 @@ const std::shared_ptr<Lane>& Lane::current() {
 
 void Lane::release_stale() {
   auto* lanes = per_thread<ThreadLanes>();
-  if (lanes == nullptr || !lanes->lane || lanes->lane->session_ == active_session()) return;
+  if (lanes != nullptr && lanes->lane && lanes->lane->session_ != active_session()) release();
+}
+
+void Lane::release() {
+  auto* lanes = per_thread<ThreadLanes>();
+  if (lanes == nullptr) return;
   lanes->lane = nullptr;
   lanes->generation = 0;
 }
@@ -86,7 +99,7 @@ Lane::Lane(std::shared_ptr<Session> session, const ThreadId& thread,
     : session_(std::move(session)),
       thread_(thread),
       position_(std::move(position)),
-      filter_(session_->options) {}
+      filter_(session_->globs) {}
 
 bool Lane::begin(const Op& op, Call& call) {
   if (!opened_) [[unlikely]] {

@@ -24,6 +24,7 @@ class Lane {
   static const std::shared_ptr<Lane>& current();
   // Lets go of the calling thread's lane if its session has ended, which closes its file.
   static void release_stale();
+  static void release();
   // Whether a NoTraceGuard lives on the calling thread.
   static bool muted();
 

@@ -4,12 +4,14 @@
 #include <spdlog/fmt/ranges.h>
 
 #include <algorithm>
+#include <cctype>
 #include <limits>
 #include <map>
 #include <stdexcept>
 #include <variant>
 
 #include "trace/details.h"
+#include "trace/option_text.h"
 #include "trace/quantities.h"
 #include "trace/spelling.h"
 #include "trace/where.h"
@@ -40,8 +42,14 @@ std::string read_glob(std::string_view value) {
   return std::string(trimmed(value));
 }
 
+std::string read_op(std::string_view value) {
+  if (trimmed(value).find_first_of(" \t;") != std::string_view::npos)
+    throw std::invalid_argument("put a comma, not a space or a semicolon, between ops and options");
+  return read_glob(value);
+}
+
 std::string read_skip(std::string_view value) {
-  return lowercase(trimmed(value)) == "views" ? "views" : read_glob(value);
+  return lowercase(trimmed(value)) == "views" ? "views" : read_op(value);
 }
 
 std::string read_word(std::string_view value, std::span<const std::string_view> words) {
@@ -110,12 +118,12 @@ constexpr Option kOptions[] = {
   {"timing", "", &Options::timing, read_switch, Use::Anywhere, "each op's duration"},
   {"nan", "", &Options::nan, read_nan, Use::Tracing, "report the origin of a NaN or Inf that does harm; nan=raise raises"},
   {"output", "PATH", &Options::output, read_output, Use::Tracing, "stdout (the default), stderr, a text file, or a recording: *.trace"},
-  {"op", "GLOB", &Options::op, read_glob, Use::Text, "show only these ops; repeat for more"},
+  {"op", "GLOB", &Options::op, read_op, Use::Text, "show only these ops, as in op=mm,add"},
   {"skip", "GLOB", &Options::skip, read_skip, Use::Text, "hide these ops; skip=views hides views and allocations"},
   {"module", "GLOB", &Options::module, read_glob, Use::Text, "show only the ops of these modules and those inside them"},
   {"phase", "GLOB", &Options::phase, read_phase, Use::Text, "show only forward, backward, recompute or optimizer ops"},
   {"depth", "N", &Options::depth, read_count<1>, Use::Text, "show N levels; 1 is what the program itself called"},
-  {"rank", "N", &Options::rank, read_count<0>, Use::Anywhere, "only this rank; repeat for more"},
+  {"rank", "N", &Options::rank, read_count<0>, Use::Anywhere, "only these ranks, as in rank=0,3 or rank=0-3"},
   {"steps", "A-B", &Options::steps, read_quantity<parse_steps>, Use::Anywhere, "only these steps, which count from 0"},
   {"this_thread", "", &Options::this_thread, read_switch, Use::Tracing, "only the enabling thread and the work it launches"},
   {"signal", "USR2", &Options::signal, read_quantity<parse_signal>, Use::Tracing, "start dormant; each signal switches tracing on or off"},
@@ -170,16 +178,18 @@ bool is_list(const Option& option) {
          std::holds_alternative<Texts Options::*>(option.field);
 }
 
+const Option* option_named(std::string_view typed) {
+  const auto* found = std::ranges::find(kOptions, lowercase(trimmed(typed)), &Option::name);
+  return found != std::end(kOptions) ? found : nullptr;
+}
+
 const Option& find_option(std::string_view typed) {
-  const std::string name = lowercase(trimmed(typed));
+  if (const Option* option = option_named(typed)) return *option;
   std::vector<std::string_view> names;
-  for (const Option& option : kOptions) {
-    if (option.name == name) return option;
-    names.push_back(option.name);
-  }
+  for (const Option& option : kOptions) names.push_back(option.name);
   throw std::invalid_argument(
       fmt::format("unknown option {}; did you mean '{}'? SIMPLE_TRACE=help lists them all",
-                  quote(typed), nearest(name, names)));
+                  quote(typed), nearest(trimmed(typed), names)));
 }
 
 std::string read_value(const Option& option, std::string_view value) {
@@ -200,6 +210,70 @@ std::string read_value(const Option& option, std::string_view value) {
   }
 }
 
+// "0-3" stands for four ranks.
+void add_ranks(Texts& values, std::string_view item) {
+  constexpr int64_t kLongestRange = 1 << 16;
+  const size_t dash = item.find('-', 1);
+  const auto first = parse_integer(item.substr(0, dash));
+  const auto last = dash != std::string_view::npos ? parse_integer(item.substr(dash + 1)) : first;
+  if (!first || !last || *first < 0 || *first > *last || *last > INT32_MAX) {
+    values.emplace_back(item);  // to be refused with its remedy
+  } else if (*last - *first + std::ssize(values) >= kLongestRange) {
+    throw std::invalid_argument("option 'rank' takes at most 65536 ranks: leave it out for all");
+  } else {
+    for (int64_t rank = *first; rank <= *last; ++rank) values.push_back(std::to_string(rank));
+  }
+}
+
+// The values in what was typed for an option, which for a list may be several.
+Texts values_in(const Option& option, std::string_view typed) {
+  if (!is_list(option) || typed.size() > kMaxValueLength) return {std::string(typed)};
+  const bool is_rank = option.name == "rank";
+  std::string_view list = trimmed(typed);
+  if (is_rank && list.starts_with('[') && list.ends_with(']'))
+    list = list.substr(1, list.size() - 2);
+  Texts values;
+  for (const std::string_view item : split_at_commas(list))
+    is_rank ? add_ranks(values, item) : (void)values.emplace_back(item);
+  if (values.empty()) values.emplace_back();
+  return values;
+}
+
+// Whether a word that stands alone is one more item of the list before it, as in op=mm,add.
+bool continues_list(const OptionItems& items, std::string_view word) {
+  const Option* before = items.empty() ? nullptr : option_named(items.back().first);
+  if (before == nullptr || option_named(word) != nullptr || lowercase(word) == "help") return false;
+  const auto is_number = [](std::string_view text) { return std::isdigit(text[0] & 0xff) != 0; };
+  const std::string& value = items.back().second;
+  const bool follows_number = is_number(word) && !value.empty() && is_number(value);
+  if (follows_number && before->name == "steps")
+    throw std::invalid_argument("option 'steps' takes one step or one range, as in steps=3-5");
+  return is_list(*before) && (follows_number || (before->name != "rank" && !parse_switch(word)));
+}
+
+// In "output=run.trace norms" the comma is probably missing, but a path may have a space in it.
+void refuse_missing_comma(std::string_view part) {
+  constexpr std::string_view kSeparators = " \t\n;";
+  const size_t value = std::min(part.find('='), part.size());
+  const std::string_view first = trimmed(part.substr(value < part.size() ? value + 1 : 0));
+  const size_t gap = first.find_last_of(kSeparators);
+  const std::string_view last = first.substr(gap + 1);
+  const std::string lower = lowercase(first);
+  const bool ends_in_option =
+      gap != std::string_view::npos && option_named(last.substr(0, last.find('='))) != nullptr;
+  const bool follows_recording = lower.find(".trace ") != std::string::npos &&
+                                 last.find_first_of("./") == std::string_view::npos;
+  const bool begins_with_option =
+      trimmed(part.substr(0, value)).find_first_of(kSeparators) != std::string_view::npos &&
+      option_named(part.substr(0, part.find_first_of(kSeparators)));
+  if (begins_with_option || (!is_quoted(first) && (ends_in_option || follows_recording))) {
+    throw std::invalid_argument(fmt::format(
+        "{} has a space or a semicolon where options need a comma; if it belongs to the value, put "
+        "that in quotes",
+        quote(part)));
+  }
+}
+
 }  // namespace
 
 Options parse_options(const OptionItems& items) {
@@ -207,13 +281,15 @@ Options parse_options(const OptionItems& items) {
   std::map<std::string_view, std::string> given;
   for (const auto& [name, typed] : items) {
     const Option& option = find_option(name);
-    const std::string value = read_value(option, typed);
-    const std::string& first = given.try_emplace(option.name, value).first->second;
-    if (first != value && !is_list(option)) {
-      throw std::invalid_argument(fmt::format("option '{}' takes one value, but got {} and {}",
-                                              option.name, quote(first), quote(value)));
+    for (const std::string& one : values_in(option, typed)) {
+      const std::string value = read_value(option, one);
+      const std::string& first = given.try_emplace(option.name, value).first->second;
+      if (first != value && !is_list(option)) {
+        throw std::invalid_argument(fmt::format("option '{}' takes one value, but got {} and {}",
+                                                option.name, quote(first), quote(value)));
+      }
+      std::visit([&](auto field) { store(options.*field, value); }, option.field);
     }
-    std::visit([&](auto field) { store(options.*field, value); }, option.field);
   }
   for (const auto& [name, value] : given) {
     if (is_recording(options) && find_option(name).use == Use::Text) {
@@ -245,17 +321,23 @@ Request parse_request(std::string_view text) {
   Request request;
   OptionItems items;
   std::optional<bool> on;
-  while (!text.empty()) {
-    const size_t comma = std::min(text.find(','), text.size());
-    const std::string_view item = trimmed(text.substr(0, comma));
-    text.remove_prefix(std::min(comma + 1, text.size()));
-    if (item.empty()) continue;
+  // Docker's and systemd's files of variables leave the quotes in.
+  for (const std::string_view item : split_at_commas(unquoted(trimmed(text)))) {
+    refuse_missing_comma(item);
     if (const size_t equals = item.find('='); equals != std::string_view::npos) {
-      items.emplace_back(trimmed(item.substr(0, equals)), trimmed(item.substr(equals + 1)));
+      items.emplace_back(trimmed(item.substr(0, equals)),
+                         unquoted(trimmed(item.substr(equals + 1))));
+    } else if (continues_list(items, item)) {
+      items.emplace_back(std::string(items.back().first), unquoted(item));
     } else if (const auto word = parse_switch(item)) {
       on = word;
     } else if (lowercase(item) == "help") {
       request.help = true;
+    } else if (!items.empty() && lowercase(items.back().first) == "output" &&
+               item.find_first_of("./") != std::string_view::npos) {
+      throw std::invalid_argument(fmt::format(
+          "{} is no option; if the comma before it belongs to the path, put the path in quotes",
+          quote(item)));
     } else {
       items.emplace_back(item, find_option(item).placeholder.empty() ? "1" : "");
     }

@@ -19,8 +19,28 @@ extern std::atomic<uint64_t> generation;
 // How many forks lie between the process that loaded the tracer and this one.
 extern std::atomic<uint32_t> forks;
 
-// The rank in a job of several processes: as set_rank() gave it, or else from RANK and WORLD_SIZE.
-int rank();
-void set_rank(int rank);
+// Its place in a job of several processes: as join() gave it, or else as its launcher's variables
+// do.
+struct Membership {
+  int rank = kNoRank;
+  int ranks = 0;
+  bool joined = false;  // this very process is in a process group
+};
+Membership membership();
+inline int rank() {
+  return membership().rank;
+}
+void join(int rank, int ranks);
+// What the launcher's variables say, which a process group may number otherwise.
+int rank_from_launcher();
+
+// The same for all the ranks that a launcher starts together.
+uint64_t launch_signature();
+// Changes from a launcher to its tasks, but not from a task to its subprocesses.
+uint64_t task_signature();
+
+// Whether it was forked, or started by Python's multiprocessing, to work for its parent.
+bool is_worker();
+void note_is_worker();
 
 }  // namespace simple_trace::process

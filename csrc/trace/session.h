@@ -10,6 +10,7 @@
 #include "trace/destination.h"
 #include "trace/details.h"
 #include "trace/event.h"
+#include "trace/filter.h"
 #include "trace/quantities.h"
 #include "trace/signal_switch.h"
 #include "trace/steps.h"
@@ -29,13 +30,15 @@ class Session {
   const uint64_t id;  // never 0
   const Options options;
   const Details details;
-  Destination& destination;
+  const std::shared_ptr<Destination> destination;
   const uint64_t thread_mark;  // what `this_thread` asks a thread to carry, or 0
   const SignalSwitch signal;
   const StepRange step_range;
   const bool needs_where;  // to show it, or to choose ops by it
   const std::shared_ptr<Steps> steps;
 
+  Globs globs;
+  std::atomic<bool> passed_over_steps{false};  // an op was outside `step_range`
   std::atomic<bool> failed{false};
   // It intercepts no op, and so costs nothing for each. Changed under process::mutex().
   std::atomic<bool> resting{false};
@@ -52,12 +55,18 @@ class Session {
   Sinks open(const ThreadId& thread);
   // Collects the figures that devices still owe, and reports what is left to report. Hold no lock.
   void flush();
+  // For when it ends: says which of its options chose nothing. Hold no lock.
+  void report_unmatched() const;
 
  private:
-  int console_descriptor_;
+  [[nodiscard]] std::vector<std::string> unmatched_ranks() const;
+
+  bool prints_to_descriptor_ = false;
+  int64_t childrens_work_before_;
   Output output_;
   std::shared_ptr<analysis::NanWatch> nan_watch_;
-  ThreadId opened_by_;
+  int32_t opened_by_pid_ = 0;
+  int32_t opened_for_rank_ = process::kNoRank;
   std::vector<std::weak_ptr<Sink>> sinks_;
 };
 

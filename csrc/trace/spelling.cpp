@@ -1,6 +1,7 @@
 #include "trace/spelling.h"
 
 #include <fnmatch.h>
+#include <glob.h>
 
 #include <algorithm>
 #include <charconv>
@@ -70,6 +71,18 @@ std::string_view nearest(std::string_view word, std::span<const std::string_view
   const std::string start = lowercase(word.substr(0, 64));
   return *std::ranges::min_element(
       candidates, {}, [&](std::string_view candidate) { return edit_distance(start, candidate); });
+}
+
+std::string with_home(const std::string& path) {
+  if (!path.starts_with('~')) return path;
+  const size_t slash = std::min(path.find('/'), path.size());
+  glob_t found{};
+  const bool is_home =
+      glob(path.substr(0, slash).c_str(), GLOB_TILDE_CHECK | GLOB_NOMAGIC, nullptr, &found) == 0 &&
+      found.gl_pathv[0][0] == '/';
+  std::string expanded = is_home ? found.gl_pathv[0] + path.substr(slash) : path;
+  globfree(&found);
+  return expanded;
 }
 
 std::string quote(std::string_view text) {

@@ -20,6 +20,8 @@ std::optional<bool> parse_switch(std::string_view text);
 bool any_matches(const std::vector<std::string>& globs, std::string_view text);
 // The candidate that takes the fewest edits to reach.
 std::string_view nearest(std::string_view word, std::span<const std::string_view> candidates);
+// "~/x" and "~user/x" spelt out, since no shell does that in SIMPLE_TRACE=norms,output=~/x.
+std::string with_home(const std::string& path);
 // The user's text in quotes, on one line and cut short, for a message.
 std::string quote(std::string_view text);
 // At most `limit` bytes of `text`, not ending inside a UTF-8 character.

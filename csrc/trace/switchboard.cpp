@@ -33,10 +33,15 @@ std::vector<Decision>& decisions() {
 template <class Change>
 void decide(uint64_t id, const Change& change) {
   std::shared_ptr<Session> session;
+  std::shared_ptr<Session> ended;
   std::string failure;
   {
     const std::lock_guard lock(process::mutex());
-    std::erase_if(decisions(), [id](const Decision& decision) { return decision.id == id; });
+    if (const auto old = std::ranges::find(decisions(), id, &Decision::id);
+        old != decisions().end()) {
+      ended = std::move(old->session);
+      decisions().erase(old);
+    }
     change(decisions());
     ++process::generation;
     session = active_session();
@@ -50,6 +55,7 @@ void decide(uint64_t id, const Change& change) {
   }
   if (session && !failure.empty()) stop_after_failure(*session, failure);
   Lane::release_stale();
+  if (ended) ended->report_unmatched();
 }
 
 void add_decision(uint64_t id, std::shared_ptr<Session> session) {
@@ -99,6 +105,31 @@ void flush_active_session() {
     stop_after_failure(*session, failure.what());
   }
   report_queued();
+}
+
+void finish_tracing() {
+  flush_active_session();
+  std::unique_lock lock(process::mutex());
+  const std::vector<Decision> all = decisions();
+  lock.unlock();
+  for (const Decision& decision : all) {
+    if (decision.session) decision.session->report_unmatched();
+  }
+}
+
+void exit_at_once(int status) {
+  // A watchdog that exits because a device hangs must not wait for that device.
+  if (status == 0) {
+    finish_tracing();
+    Lane::release();
+  }
+  Destination::note_exit(status);
+}
+
+void join_job(int rank, int ranks) {
+  process::join(rank, ranks);
+  Destination::follow_rank();
+  rest_or_wake();
 }
 
 void enable_simple_trace(const Options& options) {

@@ -21,6 +21,14 @@ void rest_or_wake();
 // See Session::flush().
 void flush_active_session();
 
+// Call it when the process is about to exit normally.
+void finish_tracing();
+// For an exit that runs no handlers, such as a forked worker's.
+void exit_at_once(int status);
+
+// The process has joined a process group.
+void join_job(int rank, int ranks);
+
 // Ends a session because of a failure inside the tracer, with one message however many threads
 // report it.
 void stop_after_failure(Session& session, std::string_view reason);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -14,9 +15,14 @@ class Symbol {
   Symbol() = default;
   explicit Symbol(std::string_view text);
 
-  [[nodiscard]] std::string_view text() const {
-    return entry_ != nullptr ? std::string_view(entry_->text) : "";
-  }
+  // Names that a program can make up without end. Each kind has a quota, which docs/limits.md
+  // states. Past it, new names share one that says so.
+  enum class Kind : uint8_t { Label, Class, ModulePath, File, EvaluatedCode };
+  static Symbol from_program(Kind kind, std::string_view text);
+  // Only if it has been made before.
+  static std::optional<Symbol> find(std::string_view text);
+
+  [[nodiscard]] std::string_view text() const { return entry_ != nullptr ? entry_->text : ""; }
   // Small and dense; 0 is the empty string.
   [[nodiscard]] uint32_t id() const { return entry_ != nullptr ? entry_->id : 0; }
   [[nodiscard]] bool empty() const { return entry_ == nullptr; }
@@ -24,9 +30,12 @@ class Symbol {
 
  private:
   struct Entry {
-    std::string text;
+    std::string_view text;
     uint32_t id;
+
+    bool operator==(const Entry& other) const { return text == other.text; }
   };
+  struct Table;
 
   const Entry* entry_ = nullptr;
 };
@@ -39,8 +48,10 @@ class SymbolCache {
     const Symbol made(text);
     return symbols_[made.text()] = made;
   }
-  [[nodiscard]] bool contains(std::string_view text) const { return symbols_.contains(text); }
-  [[nodiscard]] size_t size() const { return symbols_.size(); }
+  Symbol of_class(std::string_view name) {
+    if (const auto found = symbols_.find(name); found != symbols_.end()) return found->second;
+    return of(Symbol::from_program(Symbol::Kind::Class, name).text());
+  }
 
  private:
   std::unordered_map<std::string_view, Symbol> symbols_;

@@ -19,6 +19,8 @@ struct Site {
 
   // The one Site with these fields. It lives until the process ends.
   static const Site& intern(const Site& fields);
+  // As that, for the running program, whose sites are unknown once it has had too many.
+  static const Site& from_program(const Site& fields);
 };
 inline constexpr Site kUnknownSite{};
 

@@ -32,7 +32,8 @@ enum class Gap : uint8_t {
   DeviceError,
   NoMemory,
   Forked,
-  Unreadable
+  Unreadable,
+  MemoryGone
 };
 
 // What is known of a tensor's values.

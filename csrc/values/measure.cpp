@@ -1,8 +1,11 @@
 #include "values/measure.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <vector>
+
+#include "base/fault_guard.h"
 
 namespace simple_trace::values {
 namespace {
@@ -68,11 +71,21 @@ Totals measure_range(const Pass& pass, const Kernels& kernels, int64_t begin, in
   return totals;
 }
 
-Totals run(const Pass& pass, ParallelFor parallel_for, const Kernels& kernels) {
-  const auto range = [&](int64_t begin, int64_t end) {
+// `faulted` is null for memory that needs no guard.
+Totals run(const Pass& pass, ParallelFor parallel_for, const Kernels& kernels,
+           std::atomic<bool>* faulted) {
+  const auto unguarded = [&](int64_t begin, int64_t end) {
     return with_bits_type(pass.scalar, [&](auto zero) {
       return measure_range<decltype(zero)>(pass, kernels, begin, end);
     });
+  };
+  const auto range = [&](int64_t begin, int64_t end) {
+    if (faulted == nullptr) return unguarded(begin, end);
+    Totals totals;
+    FaultGuard guard;
+    guard.arm({SIGBUS, SIGSEGV});
+    if (!*faulted && !guard.run([&] { totals = unguarded(begin, end); })) *faulted = true;
+    return totals;
   };
   const int64_t count = pass.walk.count();
   if (count <= kTaskSize) return range(0, count);
@@ -98,8 +111,10 @@ Totals run(const Pass& pass, ParallelFor parallel_for, const Kernels& kernels) {
 Totals measure(const StridedView& view, Wanted wanted, ParallelFor parallel_for,
                const Kernels& kernels) {
   Totals totals;
+  std::atomic<bool> faulted{false};
   for_each_pass(view, wanted, [&](const Pass& pass) {
-    Totals part = run(pass, parallel_for, kernels);
+    Totals part = run(pass, parallel_for, kernels, view.may_be_gone ? &faulted : nullptr);
+    if (faulted) throw MemoryGone();
     if (pass.repeats > 1) part.repeat(pass.repeats);
     totals.add(part);
   });

@@ -20,6 +20,7 @@ struct StridedView {
   bool complex = false;  // each element is a real and an imaginary number, and counts as both
   bool conjugated = false;
   bool negated = false;
+  bool may_be_gone = false;  // its memory is not torch's own: a mapped file's, or numpy's
 };
 
 // Numbers to be read in one walk, all with the same sign.

@@ -1,13 +1,21 @@
 #include "diff.h"
 
+#include <spdlog/fmt/fmt.h>
+
 #include <memory>
 
+#include "analysis/diff/collectives.h"
 #include "analysis/diff/compare.h"
 #include "commands.h"
 #include "progress.h"
 
 namespace simple_trace::cli {
 namespace {
+
+using analysis::diff::Comparison;
+using analysis::diff::Difference;
+using analysis::diff::DiffReport;
+using recording::Job;
 
 struct DiffArguments {
   std::string a;
@@ -16,8 +24,40 @@ struct DiffArguments {
   bool json = false;
 };
 
+DiffReport compare_recordings(const std::filesystem::path& a, const std::filesystem::path& b,
+                              double rtol) {
+  recording::Reader left(a);
+  recording::Reader right(b);
+  Progress progress(left);
+  Progress only_warnings(right);
+  progress.warns_of_gaps = only_warnings.warns_of_gaps = false;
+  return {analysis::diff::compare(left, right, rtol, [&] { progress.tick(); }), a, b, rtol};
+}
+
+// A rank that only received other values did not part first, whenever that was.
+auto lateness_of(const DiffReport& report) {
+  const std::optional<Difference>& first = report.comparison.first;
+  if (!first) return std::tuple(true, !report.comparison.has_gaps, int64_t{0}, uint64_t{0});
+  const Call& call = report.sides[0].whole.call;
+  return std::tuple(false, first->kind == Difference::Kind::Received, call.where.step, call.index);
+}
+
+void add_notes(const Job& job, std::string_view lead, Comparison& comparison) {
+  if (!job.from_folder) return;
+  for (const std::string& note : job.all_notes())
+    comparison.notes.push_back(std::string(lead) + note);
+  comparison.has_gaps |= !job.missing_ranks.empty();
+  if (const size_t helpers = job.members.size() - job.mains().size(); helpers > 0) {
+    comparison.notes.push_back(
+        fmt::format("{}{} recording(s) of workers were not compared", lead, helpers));
+  }
+}
+
 Status print_diff(const DiffArguments& arguments) {
-  const auto report = compare_recordings(arguments.a, arguments.b, arguments.rtol);
+  const Job a = Job::at(arguments.a);
+  const DiffReport report = arguments.b.empty()
+                                ? compare_ranks(a)
+                                : compare_jobs(a, Job::at(arguments.b), arguments.rtol);
   std::cout << (arguments.json ? report.json() : report.text());
   return report.comparison.first ? Status::Finding : Status::NothingFound;
 }
@@ -33,20 +73,57 @@ void declare_rtol(CLI::App& command, double& rtol) {
       ->check(check);
 }
 
-analysis::diff::DiffReport compare_recordings(const std::string& a, const std::string& b,
-                                              double rtol) {
-  recording::Reader left(a);
-  recording::Reader right(b);
-  Progress progress(left);
-  Progress only_warnings(right);
-  progress.warns_of_gaps = only_warnings.warns_of_gaps = false;
-  return {analysis::diff::compare(left, right, rtol, [&] { progress.tick(); }), a, b, rtol};
+DiffReport compare_jobs(const Job& a, const Job& b, double rtol) {
+  const auto left = a.mains();
+  const auto right = b.mains();
+  const bool is_one_pair = left.size() == 1 && right.size() == 1;
+  std::optional<DiffReport> earliest;
+  size_t pairs = 0;
+  for (const Job::Member& member : left) {
+    const auto other =
+        is_one_pair ? right.begin() : std::ranges::find(right, member.rank, &Job::Member::rank);
+    if (other == right.end()) continue;
+    ++pairs;
+    DiffReport report = compare_recordings(member.path, other->path, rtol);
+    if (!earliest || lateness_of(report) < lateness_of(*earliest)) earliest = std::move(report);
+  }
+  if (!earliest) {
+    throw std::runtime_error(
+        "the two runs have no rank or main process in common: name the two recordings to compare");
+  }
+  Comparison& comparison = earliest->comparison;
+  if (!is_one_pair) {
+    comparison.notes.push_back(
+        fmt::format("{} rank(s) compared, of {} in a and {} in b; the counts above are one rank's",
+                    pairs, left.size(), right.size()));
+    comparison.has_gaps |=
+        a.from_folder && b.from_folder && pairs < std::max(left.size(), right.size());
+  }
+  add_notes(a, "in a, ", comparison);
+  add_notes(b, "in b, ", comparison);
+  return *std::move(earliest);
+}
+
+DiffReport compare_ranks(const Job& job) {
+  const auto ranks = job.mains();
+  if (ranks.size() < 2)
+    throw std::runtime_error("give two runs to compare, or the folder of a job with several ranks");
+  Comparison comparison;
+  size_t other = 0;
+  while (!comparison.first && ++other < ranks.size()) {
+    comparison.notes.clear();
+    compare_collectives(ranks[0].path, ranks[other].path, comparison);
+  }
+  comparison.ranks_compared = ranks.size();
+  add_notes(job, "", comparison);
+  return {comparison, ranks[0].path, ranks[std::min(other, ranks.size() - 1)].path, 0};
 }
 
 Action declare_diff(CLI::App& command) {
   auto arguments = std::make_shared<DiffArguments>();
-  command.add_option("A", arguments->a, "a recording with hashes")->required();
-  command.add_option("B", arguments->b, "another run's, or another rank's")->required();
+  command.add_option("A", arguments->a, "a recording with hashes, or a folder")->required();
+  command.add_option("B", arguments->b,
+                     "another run's or rank's; without it, A's ranks are compared");
   declare_rtol(command, arguments->rtol);
   command.add_flag("--json", arguments->json, "print JSON");
   return [arguments] { return print_diff(*arguments); };

@@ -1,15 +1,19 @@
 #pragma once
 
 #include <CLI/CLI.hpp>
-#include <string>
 
 #include "analysis/diff/diff_report.h"
+#include "recording/job.h"
 
 // What `report` shares with `diff`.
 namespace simple_trace::cli {
 
 void declare_rtol(CLI::App& command, double& rtol);
-analysis::diff::DiffReport compare_recordings(const std::string& a, const std::string& b,
-                                              double rtol);
+// Compares each rank of one run with the same rank of the other, and reports the one that parts
+// first. Two single recordings are compared whatever their ranks.
+analysis::diff::DiffReport compare_jobs(const recording::Job& a, const recording::Job& b,
+                                        double rtol);
+// Looks for a collective on which a job's ranks disagree. Throws unless it has two ranks or more.
+analysis::diff::DiffReport compare_ranks(const recording::Job& job);
 
 }  // namespace simple_trace::cli

@@ -18,30 +18,35 @@ struct ExportArguments {
 };
 
 Status export_calls(const ExportArguments& arguments) {
-  recording::Reader reader(arguments.path);
+  const auto job = recording::Job::at(arguments.path);
+  recording::Reader reader(job.paths());
+  report_notes(job);
   const bool to_stdout = arguments.output == "-";
   refuse_to_overwrite_a_recording(arguments.output);
   std::ofstream file;
-  if (!to_stdout) file.open(arguments.output);
+  if (!to_stdout) file.open(with_home(arguments.output));
   std::ostream& out = to_stdout ? std::cout : file;
+  const std::string name = to_stdout ? "stdout" : arguments.output;
+  check_written(out, name);
 
   Progress progress(reader, /*prints_meanwhile=*/to_stdout);
   recording::CallsInOrder calls(reader);
   std::optional<PerfettoWriter> timeline;
-  if (arguments.format == "perfetto") timeline.emplace(out);
-  while (const auto whole = out ? calls.next() : std::nullopt) {
+  if (arguments.format == "perfetto")
+    timeline.emplace(out, job.from_folder ? reader.start_ns() : std::nullopt);
+  while (const auto whole = calls.next()) {
     progress.tick();
     if (timeline) {
       timeline->add(*whole);
     } else {
       out << call_json_text(whole->call, whole->returned) << '\n';
     }
+    check_written(out, name);
   }
   if (timeline) timeline->finish();
-  if (!out.flush()) {
-    throw std::system_error(errno, std::generic_category(),
-                            "cannot write to " + quote(arguments.output));
-  }
+  // A network file system may report a full disk only when the file is closed.
+  to_stdout ? (void)out.flush() : file.close();
+  check_written(out, name);
   return Status::NothingFound;
 }
 
@@ -49,7 +54,7 @@ Status export_calls(const ExportArguments& arguments) {
 
 Action declare_export(CLI::App& command) {
   auto arguments = std::make_shared<ExportArguments>();
-  command.add_option("FILE", arguments->path, "a recording")->required();
+  command.add_option("FILE", arguments->path, "a recording, or a folder")->required();
   command.add_option("--format", arguments->format, "(default: jsonl)")
       ->transform(CLI::IsMember({"jsonl", "perfetto"}, CLI::ignore_case));
   command.add_option("-o,--output", arguments->output, "a file (default: standard output)");

@@ -1,3 +1,4 @@
+#include <csignal>
 #include <iostream>
 
 #include "commands.h"
@@ -47,6 +48,7 @@ Status run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   std::ios::sync_with_stdio(false);
+  (void)std::signal(SIGXFSZ, SIG_IGN);  // so that it is an error like any other
   try {
     return static_cast<int>(simple_trace::cli::run(argc, argv));
   } catch (const std::exception& error) {

@@ -3,6 +3,7 @@
 
 #include "analysis/nan_ranks.h"
 #include "analysis/nan_report.h"
+#include "analysis/process_searches.h"
 #include "commands.h"
 #include "progress.h"
 #include "trace/spelling.h"
@@ -17,11 +18,12 @@ struct NanArguments {
 };
 
 // Returns whether `keep` has trimmed the recording.
-bool search_recording(const std::string& path, analysis::NanSearch& search,
-                      std::vector<GapCount>& gaps) {
+bool search_recording(const std::filesystem::path& path, analysis::ProcessSearches& search,
+                      std::vector<GapCount>& gaps, bool may_be_empty) {
   recording::Reader reader(path);
+  if (!reader.start_ns() && may_be_empty) return false;
   if (!reader.details().figures.summary) {
-    throw std::runtime_error(quote(path) +
+    throw std::runtime_error(quote(path.native()) +
                              " holds no values: record with SIMPLE_TRACE=norms,output=run.trace");
   }
   if (!reader.details().where)
@@ -29,8 +31,7 @@ bool search_recording(const std::string& path, analysis::NanSearch& search,
   Progress progress(reader);
   progress.warns_of_gaps = false;
   while (const recording::ReadEvent* event = reader.next()) {
-    if (event->kind == recording::ReadEvent::Kind::CallInto) search.call_into(*event->call);
-    if (event->kind == recording::ReadEvent::Kind::StepOut) search.step_out(*event->call);
+    search.add(*event);
     progress.tick();
   }
   search.finish();
@@ -39,18 +40,28 @@ bool search_recording(const std::string& path, analysis::NanSearch& search,
 }
 
 Status find_nan(const NanArguments& arguments) {
-  std::deque<analysis::NanSearch> searches;
+  const auto job = recording::Job::at(arguments.paths);
+  std::deque<analysis::ProcessSearches> searches;
   std::vector<const analysis::NanSearch*> processes;
   std::vector<const analysis::NanSearch::Place*> harmless;
   std::vector<GapCount> gaps;
   bool trimmed = false;
-  for (const std::string& path : arguments.paths) {
-    trimmed |= search_recording(path, searches.emplace_back(), gaps);
-    processes.push_back(&searches.back());
-    std::ranges::copy(searches.back().harmless(), std::back_inserter(harmless));
+  for (const recording::Job::Member& member : job.members) {
+    trimmed |= search_recording(member.path, searches.emplace_back(), gaps, member.is_helper);
+    for (const analysis::NanSearch& search : searches.back().all()) {
+      processes.push_back(&search);
+      std::ranges::copy(search.harmless(), std::back_inserter(harmless));
+    }
   }
   const std::vector<analysis::Finding> findings = analysis::findings_across_ranks(processes);
-  const analysis::NanReport report{findings, harmless, arguments.all, trimmed, gaps};
+  const analysis::NanReport report{findings,
+                                   harmless,
+                                   arguments.all,
+                                   trimmed,
+                                   gaps,
+                                   job.missing_ranks,
+                                   job.is_meant_whole() && !job.missing_ranks.empty(),
+                                   job.all_notes()};
   std::cout << (arguments.json ? report_json(report) : report_text(report));
   return findings.empty() ? Status::NothingFound : Status::Finding;
 }
@@ -59,7 +70,9 @@ Status find_nan(const NanArguments& arguments) {
 
 Action declare_nan(CLI::App& command) {
   auto arguments = std::make_shared<NanArguments>();
-  command.add_option("FILE", arguments->paths, "a recording with norms, or one for each rank")
+  command
+      .add_option("FILE", arguments->paths,
+                  "a recording with norms, one for each rank, or a folder")
       ->required();
   command.add_flag("--all", arguments->all, "also list the origins that were judged harmless");
   command.add_flag("--json", arguments->json, "print JSON");

@@ -6,17 +6,24 @@
 #include <stdexcept>
 
 #include "recording/format.h"
+#include "trace/spelling.h"
 
 namespace simple_trace::cli {
 
 // A shell glob after -o easily names one.
-inline void refuse_to_overwrite_a_recording(const std::filesystem::path& output) {
+inline void refuse_to_overwrite_a_recording(const std::string& output) {
   std::error_code absent;
   std::array<char, recording::kMagic.size()> start{};
-  if (std::filesystem::is_regular_file(output, absent))
-    std::ifstream(output, std::ios::binary).read(start.data(), start.size());
+  if (std::filesystem::is_regular_file(with_home(output), absent))
+    std::ifstream(with_home(output), std::ios::binary).read(start.data(), start.size());
   if (start == recording::kMagic)
     throw std::runtime_error("that would overwrite the recording: give -o another name");
+}
+
+// Call it straight after writing, while errno still has the reason.
+inline void check_written(const std::ostream& out, const std::string& name) {
+  if (!out)
+    throw std::system_error(errno, std::generic_category(), "cannot write to " + quote(name));
 }
 
 }  // namespace simple_trace::cli

@@ -5,11 +5,18 @@
 #include <cstdint>
 #include <iostream>
 
+#include "recording/job.h"
 #include "recording/reader.h"
 #include "sinks/messages.h"
 #include "trace/clock.h"
 
 namespace simple_trace::cli {
+
+// For a command whose output has no place for them.
+inline void report_notes(const recording::Job& job) {
+  for (const std::string& note : job.is_meant_whole() ? job.all_notes() : job.notes)
+    report("note: " + note);
+}
 
 // Accompanies the reading of a recording: shows how far it has got on a terminal, once it has taken
 // a second, and gives the reader's warnings at the end.

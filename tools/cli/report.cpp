@@ -17,21 +17,41 @@ struct ReportArguments {
   double rtol = 0;
 };
 
+bool share_a_rank(const recording::Job& a, const recording::Job& b) {
+  return std::ranges::any_of(a.mains(), [&](const recording::Job::Member& member) {
+    return std::ranges::count(b.mains(), member.rank, &recording::Job::Member::rank) > 0;
+  });
+}
+
 Status write_report(const ReportArguments& arguments) {
   refuse_to_overwrite_a_recording(arguments.output);
+  const std::vector<std::string>& paths = arguments.paths;
+  // Two runs are told from two parts of one job by their ranks.
+  std::vector<recording::Job> jobs{recording::Job::at(paths)};
+  std::vector<recording::Job> sides;
+  if (paths.size() == 2) sides = {recording::Job::at(paths[0]), recording::Job::at(paths[1])};
+  const bool are_two_runs = !sides.empty() && share_a_rank(sides[0], sides[1]);
+  if (are_two_runs) jobs = sides;
+
   page::Page page;
-  for (const std::string& path : arguments.paths) {
-    recording::Reader reader(path);
-    Progress progress(reader);
-    page.add_run(reader, [&] { progress.tick(); });
+  for (const recording::Job& job : jobs) {
+    page.begin_job(job);
+    for (const std::filesystem::path& path : job.paths()) {
+      recording::Reader reader(path);
+      Progress progress(reader);
+      page.add_recording(reader, [&] { progress.tick(); });
+    }
   }
-  if (page.has_two_runs()) {
-    page.add_comparison(compare_recordings(arguments.paths[0], arguments.paths[1], arguments.rtol));
+  if (are_two_runs || (!sides.empty() && !jobs[0].from_folder)) {
+    page.add_comparison(compare_jobs(sides[0], sides[1], arguments.rtol));
+  } else if (jobs[0].from_folder && jobs[0].mains().size() > 1) {
+    page.add_comparison(compare_ranks(jobs[0]));
   }
   const std::string html = page.html();
-  if (!(std::ofstream(arguments.output, std::ios::binary) << html).flush())
-    throw std::system_error(errno, std::generic_category(),
-                            "cannot write " + quote(arguments.output));
+  std::ofstream file(with_home(arguments.output), std::ios::binary);
+  check_written(file << html, arguments.output);
+  file.close();
+  check_written(file, arguments.output);
   return Status::NothingFound;
 }
 
@@ -39,7 +59,9 @@ Status write_report(const ReportArguments& arguments) {
 
 Action declare_report(CLI::App& command) {
   auto arguments = std::make_shared<ReportArguments>();
-  command.add_option("FILE", arguments->paths, "a recording, two runs, or the ranks of a job")
+  command
+      .add_option("FILE", arguments->paths,
+                  "a recording or a folder, two runs, or the ranks of a job")
       ->required();
   command.add_option("-o,--output", arguments->output, "the HTML file to write")->required();
   declare_rtol(command, arguments->rtol);

@@ -36,12 +36,15 @@ void check_recorded(const Options& options, const Details& recorded) {
         recorded.where, "where");
 }
 
-void show_lines(const ShowArguments& arguments, const Options& options, const TextStyle& style) {
+void show_lines(const recording::Job& job, const ShowArguments& arguments, const Options& options,
+                const TextStyle& style) {
   recording::ReadOptions reading;
   if (!style.details.shapes) reading.wants_values = [](const Op& op) { return op.is(Op::kNote); };
-  recording::Reader reader(arguments.path, reading);
+  recording::Reader reader(job.paths(), reading);
   check_recorded(options, reader.details());
-  Filter filter(options);
+  Globs globs(options);
+  Filter filter(globs);
+  bool any_in_range = false;
   const StepRange steps = parse_steps(options.steps);
   Progress progress(reader, /*prints_meanwhile=*/!arguments.tail);
   std::deque<std::string> tail;
@@ -51,10 +54,12 @@ void show_lines(const ShowArguments& arguments, const Options& options, const Te
     progress.tick();
     const Call& call = *event->call;
     const bool begins = event->kind == ReadEvent::Kind::CallInto;
-    if (!(begins || event->kind == ReadEvent::Kind::StepOut) || !filter.shows(call) ||
-        !steps.contains(call.where.step) || !includes_rank(options, call.thread.rank)) {
+    if (!(begins || event->kind == ReadEvent::Kind::StepOut) || !steps.contains(call.where.step) ||
+        !includes_rank(options, call.thread.rank)) {
       continue;
     }
+    any_in_range = true;
+    if (!filter.shows(call)) continue;
     line.clear();
     (begins ? append_call_line : append_step_out_line)(line, call, style);
     line += '\n';
@@ -66,16 +71,20 @@ void show_lines(const ShowArguments& arguments, const Options& options, const Te
     if (tail.size() > *arguments.tail) tail.pop_front();
   }
   for (const std::string& kept : tail) std::cout << kept;
+  if (!std::cout.flush()) return;
+  for (const std::string& complaint : globs.complaints("among the recorded ops")) report(complaint);
+  if (!any_in_range && !(options.steps.empty() && options.rank.empty()))
+    report("--steps and --rank matched nothing among the recorded ops");
 }
 
-void show_open(const ShowArguments& arguments, TextStyle style) {
+void show_open(const recording::Job& job, TextStyle style) {
   struct Ending {
     std::deque<Call> unfinished;  // outermost first
     std::optional<Call> last;
     int64_t last_ns = 0;
   };
   std::map<ThreadId, Ending> threads;
-  recording::Reader reader(arguments.path, {.only_ends = true});
+  recording::Reader reader(job.paths(), {.only_ends = true});
   const Progress progress(reader);
   while (const ReadEvent* event = reader.next()) {
     Ending& ending = threads[event->call->thread];
@@ -108,7 +117,7 @@ void show_open(const ShowArguments& arguments, TextStyle style) {
 
 Action declare_show(CLI::App& command) {
   auto arguments = std::make_shared<ShowArguments>();
-  command.add_option("FILE", arguments->path, "a recording")->required();
+  command.add_option("FILE", arguments->path, "a recording, or a folder")->required();
   for (const ShowOption& option : show_options()) {
     const std::string name(option.name);
     const auto add = [arguments, name](const std::string& value) {
@@ -132,8 +141,11 @@ Action declare_show(CLI::App& command) {
     const Options options = parse_options(arguments->items);
     const TextStyle style{.details = Details::of(options),
                           .ipex = options.format == "ipex",
-                          .colour = LineWriter(Console::Out, STDOUT_FILENO).wants_colour()};
-    arguments->open ? show_open(*arguments, style) : show_lines(*arguments, options, style);
+                          .colour = LineWriter(Console::Out, true).wants_colour()};
+    const auto job = recording::Job::at(arguments->path);
+    arguments->open ? show_open(job, style) : show_lines(job, *arguments, options, style);
+    std::cout.flush();
+    report_notes(job);
     return Status::NothingFound;
   };
 }

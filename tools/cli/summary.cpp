@@ -51,7 +51,8 @@ Status summarise(const SummaryArguments& arguments) {
   RunSummary summary(arguments.by == "op"       ? RunSummary::By::Op
                      : arguments.by == "module" ? RunSummary::By::Module
                                                 : RunSummary::By::Kernel);
-  recording::Reader reader(arguments.path, {.wants_values = RunSummary::wants_values});
+  const auto job = recording::Job::at(arguments.path);
+  recording::Reader reader(job.paths(), {.wants_values = RunSummary::wants_values});
   {
     Progress progress(reader);
     progress.warns_of_gaps = false;
@@ -70,6 +71,9 @@ Status summarise(const SummaryArguments& arguments) {
   for (const auto& incident : summary.unfinished)
     std::cout << incident.text("Never returned") << '\n';
   for (const GapCount& gap : reader.gaps()) std::cout << "Note: " << gap.text() << ".\n\n";
+  const auto notes = job.is_meant_whole() ? job.all_notes() : job.notes;
+  for (const std::string& note : notes) std::cout << "Note: " << note << ".\n";
+  if (!notes.empty()) std::cout << '\n';
 
   std::cout << summary.calls << " ops";
   if (const auto steps = summary.steps) {
@@ -77,6 +81,7 @@ Status summarise(const SummaryArguments& arguments) {
                       ? fmt::format(" in step {}", steps->first)
                       : fmt::format(" in steps {}-{}", steps->first, steps->second));
   }
+  if (job.members.size() > 1) std::cout << ", from " << job.members.size() << " recordings";
   std::cout << (reader.trimmed() ? "; keep dropped the earlier ones\n" : "\n");
   print_table(summary, arguments, reader.details().timing);
   print_by_line("Syncs (.item() and the like, which wait for an accelerator)", summary.syncs());
@@ -89,7 +94,7 @@ Status summarise(const SummaryArguments& arguments) {
 
 Action declare_summary(CLI::App& command) {
   auto arguments = std::make_shared<SummaryArguments>();
-  command.add_option("FILE", arguments->path, "a recording")->required();
+  command.add_option("FILE", arguments->path, "a recording, or a folder")->required();
   command.add_option("--by", arguments->by, "what a row is (default: op)")
       ->transform(CLI::IsMember({"op", "module", "kernel"}, CLI::ignore_case));
   command.add_option("--top", arguments->top, "how many rows, or 0 for all (default: 30)");

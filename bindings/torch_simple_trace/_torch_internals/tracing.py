@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch_simple_trace import _native
+from torch_simple_trace import _children, _native
 from torch_simple_trace._torch_internals.adapters import adapts
 
 
@@ -62,14 +62,15 @@ def _mute_compilation(callback: Any) -> None:
     handler.install_callbacks = install_callbacks_and_mute
 
 
-@adapts("torch.distributed.distributed_c10d", otherwise="ranks are known only from RANK")
+@adapts("torch.distributed.distributed_c10d", otherwise="ranks are known only from the environment")
 def _follow_process_group(c10d: Any) -> None:
-    """Jobs started by mp.spawn, Slurm or MPI have no RANK in their environment."""
+    """Jobs started by mp.spawn or Lightning have no rank in their environment."""
     update_default_pg = c10d._update_default_pg
 
     def note_rank(group: Any) -> None:
         if isinstance(group, c10d.ProcessGroup) and group.size() > 1:
-            _native.set_rank(group.rank())
+            _native.join_job(group.rank(), group.size())
+            _children.pass_on_owners()
 
     def update_default_pg_and_rank(pg: object) -> None:
         update_default_pg(pg)

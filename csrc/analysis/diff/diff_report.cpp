@@ -178,7 +178,12 @@ DiffReport::DiffReport(Comparison found, const std::filesystem::path& a,
 std::string DiffReport::text() const {
   const std::optional<Difference>& first = comparison.first;
   std::string text;
-  if (!first) {
+  if (!first && comparison.ranks_compared > 0) {
+    text = fmt::format(
+        "{} {} ranks agree on their collectives. Their values were not compared.\n",
+        comparison.has_gaps ? "Incomplete: some ranks are missing, and the other" : "The",
+        comparison.ranks_compared);
+  } else if (!first) {
     text =
         comparison.has_gaps
             ? "Incomplete: some values are missing (see the notes), and the rest show no difference"
@@ -197,7 +202,7 @@ std::string DiffReport::text() const {
     text += side_text('a', paths[0], sides[0]) + side_text('b', paths[1], sides[1]);
   }
   if (rtol > 0) text += growth_text(comparison.growth);
-  if (!first || first->kind != Reason::Collective)
+  if (first ? first->kind != Reason::Collective : comparison.ranks_compared == 0)
     text += fmt::format("\n{} pairs of ops compared; {} ops only in a, {} only in b.\n",
                         comparison.pairs, comparison.only_a, comparison.only_b);
   if (!first && comparison.first_healed) {

@@ -58,7 +58,8 @@ struct Comparison {
   uint64_t only_b = 0;
   std::vector<Rise> growth;
   std::vector<std::string> notes;
-  bool has_gaps = false;  // a device gave no figures for some results; the notes say which
+  bool has_gaps = false;  // some results have no figures, or a rank is missing; the notes say which
+  size_t ranks_compared = 0;  // if only the collectives of one job's ranks were
 };
 
 }  // namespace simple_trace::analysis::diff

@@ -23,7 +23,8 @@ Options options_of(std::string_view request) {
 bool passes_filter(std::string_view request, std::string_view name, uint16_t traits = 0) {
   Call call;
   call.op = &Op::intern(Symbol(name), Symbol("CPU"), traits);
-  return Filter(options_of(request)).shows(call);
+  Globs globs(options_of(request));
+  return Filter(globs).shows(call);
 }
 
 }  // namespace

@@ -1,5 +1,3 @@
-#include <fcntl.h>
-
 #include <cstring>
 #include <random>
 #include <set>
@@ -11,6 +9,7 @@
 #include "recording/value_codec.h"
 #include "scratch_folder.h"
 #include "sinks/text_format.h"
+#include "trace/destination.h"
 
 namespace simple_trace::recording {
 namespace {
@@ -40,9 +39,8 @@ struct SlowFigures final : LateFigures {
 class RandomProgram {
  public:
   RandomProgram(const std::string& path, uint64_t keep, bool late)
-      : sink_(std::make_shared<BlockFile>(
-                  Destination::File{::open(path.c_str(), O_RDWR | O_CREAT, 0600), path}, keep),
-              {1, 2}, kEverything),
+      : sink_(std::make_shared<BlockFile>(Destination::named(path)->open_file(), keep), {1, 2},
+              kEverything),
         late_(late) {}
 
   void run_op(uint32_t depth = 0) {
@@ -167,7 +165,7 @@ TEST_CASE("a file cut at any byte gives all that came before, with a warning") {
   REQUIRE(std::filesystem::file_size(path) > kMinSlotSize);
   for (size_t size = std::filesystem::file_size(path); size-- > 0;) {
     // Every byte around the headers, and a sample between them.
-    if ((size + 200) % kMinSlotSize > 400 && size % 13 != 0) continue;
+    if ((size + 100) % kMinSlotSize > 500 && size % 13 != 0) continue;
     std::filesystem::resize_file(path, size);
     const ReadBack read = read_back(path);
     CAPTURE(size);
@@ -184,7 +182,7 @@ TEST_CASE("a damaged block is skipped and counted, and the rest is right") {
   const ScratchFolder folder;
   const Lines written = record(folder / "run.trace", 150, 256 << 10);
   std::string bytes = contents_of(folder / "run.trace");
-  bytes[sizeof(FileHeader) + 2 * size_t{kMinSlotSize} + into_block] ^= 0x10;
+  bytes[FileHeader::kSizeWithWriter + 2 * size_t{kMinSlotSize} + into_block] ^= 0x10;
   std::ofstream(folder / "damaged") << bytes;
 
   const ReadBack read = read_back(folder / "damaged");
@@ -207,10 +205,8 @@ TEST_CASE("a call too large for a block loses only the end of its list") {
   for (uint64_t i = 0; i < 100'000; ++i)
     call.arguments.add(Value::Kind::Tensor).tensor.storage = i << 40;
   {
-    RecordingSink sink(
-        std::make_shared<BlockFile>(
-            Destination::File{::open(path.c_str(), O_RDWR | O_CREAT, 0600), path}, 0),
-        {}, kEverything);
+    RecordingSink sink(std::make_shared<BlockFile>(Destination::named(path)->open_file(), 0), {},
+                       kEverything);
     sink.call_into(call);
     sink.step_out(call);
   }
@@ -222,12 +218,13 @@ TEST_CASE("random damage to blocks without a checksum never breaks a reader") {
   const ScratchFolder folder;
   record(folder / "run.trace", 20, 0, /*late=*/true);
   std::string sound = contents_of(folder / "run.trace");
-  std::memcpy(&sound[sizeof(FileHeader)], &BlockHeader::kOpen, sizeof(BlockHeader::kOpen));
+  std::memcpy(&sound[FileHeader::kSizeWithWriter], &BlockHeader::kOpen, sizeof(BlockHeader::kOpen));
   std::mt19937_64 random(5);
   size_t events = 0;
   for (int round = 0; round < 150; ++round) {
     std::string bytes = sound;
-    bytes[88 + random() % (bytes.size() - 88)] = static_cast<char>(random());
+    constexpr size_t kRecords = FileHeader::kSizeWithWriter + sizeof(BlockHeader);
+    bytes[kRecords + random() % (bytes.size() - kRecords)] = static_cast<char>(random());
     std::ofstream(folder / "damaged") << bytes;
     events += read_everything(folder / "damaged");
   }

@@ -22,6 +22,7 @@ using recording::CallId;
 using recording::ReadEvent;
 
 constexpr size_t kMaxFindings = 12;
+constexpr size_t kMaxRecordingsShown = 32;
 constexpr size_t kMaxTimeRows = 25;
 constexpr size_t kMaxValuesLength = 300;
 
@@ -102,27 +103,35 @@ class Page::Findings {
   size_t count_ = 0;
 };
 
-void Page::add_run(recording::Reader& reader, const std::function<void()>& tick) {
+void Page::begin_job(const recording::Job& job) {
+  std::set<int> ranks;
+  for (const recording::Job::Member& member : job.members) ranks.insert(member.rank);
+  is_one_job_ =
+      job.from_folder || (ranks.size() == job.members.size() && !ranks.contains(process::kNoRank));
+  if (is_one_job_) groups_.emplace_back();
+  for (const std::string& note : job.is_meant_whole() ? job.all_notes() : job.notes)
+    job_notes_.push_back("Note: " + note + ".");
+}
+
+void Page::add_recording(recording::Reader& reader, const std::function<void()>& tick) {
   Run& run = runs_.emplace_back();
+  (is_one_job_ ? groups_.back() : groups_.emplace_back()).push_back(&run);
   const bool has_norms = reader.details().figures.summary;
   while (const ReadEvent* event = reader.next()) {
     tick();
     const Call& call = *event->call;
-    if (event->stream >= run.threads.size()) run.threads.resize(event->stream + 1);
-    run.threads[event->stream] = call.thread;
+    run.threads.insert(call.thread);
     run.summary.add(*event);
-    if (has_norms && event->kind == ReadEvent::Kind::CallInto) run.nan_search.call_into(call);
+    if (has_norms) run.nan_searches.add(*event);
     if (!has_norms || event->kind != ReadEvent::Kind::StepOut) continue;
-    run.nan_search.step_out(call);
     if (call.depth > 0 || call.op->is(Op::kView | Op::kAllocation)) continue;
     if (call.where.phase == Phase::Backward) run.gradients.add(call);
     if (call.where.phase == Phase::Forward && !call.where.site->module.empty())
       run.activations.add(call);
   }
-  run.nan_search.finish();
+  run.nan_searches.finish();
   run.path = reader.path();
   run.details = reader.details();
-  run.rank = reader.rank();
   run.trimmed = reader.trimmed();
   run.warnings = reader.warnings();
   run.gaps = reader.gaps();
@@ -154,46 +163,34 @@ Json Page::Run::json() const {
           {"times", std::move(times)}};
 }
 
-bool Page::are_ranks() const {
-  std::set<int> ranks;
-  for (const Run& run : runs_) ranks.insert(run.rank);
-  return ranks.size() == runs_.size() && !ranks.contains(process::kNoRank);
-}
-
-void Page::add_nan_findings(Findings& findings) const {
-  const auto add = [&](const analysis::Finding& finding, const Run& run) {
-    findings.add("Origin", analysis::finding_text(finding, run.trimmed),
-                 {{&run.path, CallId::of(finding.trail->origin->call)}});
-  };
+void Page::add_nan_findings(const Group& group, Findings& findings) {
   std::vector<const analysis::NanSearch*> searches;
-  for (const Run& run : runs_) {
-    searches.push_back(&run.nan_search);
-    if (are_ranks()) continue;
-    for (const analysis::Finding& finding : run.nan_search.findings()) add(finding, run);
+  for (const Run* run : group) {
+    for (const analysis::NanSearch& search : run->nan_searches.all()) searches.push_back(&search);
   }
-  if (!are_ranks()) return;
   for (const analysis::Finding& finding : analysis::findings_across_ranks(searches)) {
-    for (const Run& run : runs_) {
-      if (std::ranges::count(run.threads, finding.trail->origin->call.thread) > 0)
-        add(finding, run);
-    }
+    const Call& origin = finding.trail->origin->call;
+    const Run* run = *std::ranges::find_if(
+        group, [&](const Run* each) { return each->threads.contains(origin.thread); });
+    findings.add("Origin", analysis::finding_text(finding, run->trimmed),
+                 {{&run->path, CallId::of(origin)}});
   }
 }
 
 void Page::add_difference(Findings& findings) const {
   const auto& first = comparison_->comparison.first;
   // Ranks are meant to have different data.
-  if (!first || (are_ranks() && first->kind != analysis::diff::Difference::Kind::Collective))
-    return;
+  const bool are_ranks = groups_.size() == 1;
+  if (!first || (are_ranks && first->kind != analysis::diff::Difference::Kind::Collective)) return;
   findings.add("Difference", comparison_->text(),
-               {{&runs_[0].path, first->a}, {&runs_[1].path, first->b}});
+               {{&comparison_->paths.front(), first->a}, {&comparison_->paths.back(), first->b}});
 }
 
 std::string Page::html() const {
   Findings findings;
   Json runs = Json::array();
   for (const Run& run : runs_) {
-    runs.push_back(run.json());
+    if (runs.size() < kMaxRecordingsShown) runs.push_back(run.json());
     for (const auto& error : run.summary.latest_errors)
       findings.add("Error", error.text("Raised", run.details.sync),
                    {{&run.path, CallId::of(error.innermost)}});
@@ -201,9 +198,9 @@ std::string Page::html() const {
       findings.add("Unfinished", open.text("Never returned"),
                    {{&run.path, CallId::of(open.innermost)}});
   }
-  add_nan_findings(findings);
+  for (const Group& group : groups_) add_nan_findings(group, findings);
   if (comparison_) add_difference(findings);
-  Json gaps = Json::array();
+  Json gaps = job_notes_;
   for (const Run& run : runs_) {
     for (const GapCount& gap : run.gaps)
       gaps.push_back(fmt::format("In {}, {}.", run.path.native(), gap.text()));
@@ -213,6 +210,7 @@ std::string Page::html() const {
                   {"findings_left_out", findings.left_out()},
                   {"gaps", std::move(gaps)},
                   {"agreement", agree ? Json(comparison_->text()) : Json()},
+                  {"runs_left_out", runs_.size() - runs.size()},
                   {"runs", std::move(runs)}};
   return fmt::format(fmt::runtime(kHtml), fmt::arg("style", kStyle), fmt::arg("script", kScript),
                      fmt::arg("data", script_text(data)));

@@ -3,12 +3,14 @@
 #include <deque>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "analysis/diff/diff_report.h"
-#include "analysis/nan_search.h"
+#include "analysis/process_searches.h"
 #include "analysis/run_summary.h"
 #include "page/norm_grid.h"
+#include "recording/job.h"
 #include "recording/reader.h"
 
 namespace simple_trace::page {
@@ -16,9 +18,9 @@ namespace simple_trace::page {
 // Gathers what `simple-trace report` shows. The page gets it as JSON, and lays it out itself.
 class Page {
  public:
-  void add_run(recording::Reader& reader, const std::function<void()>& tick);
-  // Rather than one, or more than two ranks or processes of a job.
-  [[nodiscard]] bool has_two_runs() const { return runs_.size() == 2; }
+  // Its recordings follow.
+  void begin_job(const recording::Job& job);
+  void add_recording(recording::Reader& reader, const std::function<void()>& tick);
   void add_comparison(analysis::diff::DiffReport report) { comparison_.emplace(std::move(report)); }
 
   [[nodiscard]] std::string html() const;
@@ -27,13 +29,12 @@ class Page {
   struct Run {
     std::filesystem::path path;
     Details details;
-    int rank = process::kNoRank;
     bool trimmed = false;
     std::vector<std::string> warnings;
     std::vector<GapCount> gaps;
-    std::vector<ThreadId> threads;
+    std::set<ThreadId> threads;
     analysis::RunSummary summary{analysis::RunSummary::By::Module};
-    analysis::NanSearch nan_search;
+    analysis::ProcessSearches nan_searches;
     NormGrid activations{/*keeps_last=*/true};
     NormGrid gradients{/*keeps_last=*/false};
 
@@ -41,10 +42,15 @@ class Page {
   };
   class Findings;
 
-  void add_nan_findings(Findings& findings) const;
-  void add_difference(Findings& findings) const;
-  [[nodiscard]] bool are_ranks() const;
+  // Recordings whose processes may have passed values to each other.
+  using Group = std::vector<const Run*>;
 
+  static void add_nan_findings(const Group& group, Findings& findings);
+  void add_difference(Findings& findings) const;
+
+  std::vector<Group> groups_;
+  bool is_one_job_ = false;  // the recordings being added are one group
+  std::vector<std::string> job_notes_;
   std::deque<Run> runs_;
   std::optional<analysis::diff::DiffReport> comparison_;
 };

@@ -194,4 +194,5 @@ document.getElementById("page").append(
     data.gaps.map((gap) => element("p", {}, gap)),
     data.findings_left_out ? note(`${data.findings_left_out} more findings are left out.`) : null,
     data.agreement ? element("pre", {}, data.agreement) : null),
-  ...data.runs.map(run));
+  ...data.runs.map(run),
+  ...(data.runs_left_out ? [note(`${data.runs_left_out} more recordings were searched, but are not shown.`)] : []));

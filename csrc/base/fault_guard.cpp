@@ -1,0 +1,143 @@
+#include "base/fault_guard.h"
+
+#include <pthread.h>
+#include <ucontext.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <csetjmp>
+#include <stdexcept>
+#include <utility>
+
+#ifdef __x86_64__
+#include <fpu_control.h>
+#include <xmmintrin.h>
+#endif
+
+namespace simple_trace {
+namespace {
+
+using Handler = void (*)(int, siginfo_t*, void*);
+
+// A handler that the program sets remembers ours, and ours then goes in front of it again. Each
+// such layer is a function of its own, so that a fault passes down them rather than round a circle.
+constexpr size_t kMaxLayers = 32;
+std::array<struct sigaction, kMaxLayers> below_layer{};
+std::array<std::atomic<bool>, kMaxLayers> layer_is_ready{};
+std::atomic<size_t> layers_taken{0};
+
+// Where the calling thread goes on after a fault. A thread_local of a loaded library may allocate
+// when it is first read, which a signal handler must not do.
+pthread_key_t way_out() {
+  static const pthread_key_t key = [] {
+    pthread_key_t made{};
+    if (pthread_key_create(&made, nullptr) != 0) throw std::runtime_error("no thread key is left");
+    return made;
+  }();
+  return key;
+}
+
+// Returning from the handler would do this, but jumping out of it does not.
+void restore_thread(const ucontext_t& context) {
+#ifdef __x86_64__
+  if (const auto* registers = context.uc_mcontext.fpregs) {
+    _mm_setcsr(registers->mxcsr);  // it holds torch.set_flush_denormal()
+    _FPU_SETCW(registers->cwd);
+  }
+#endif
+  pthread_sigmask(SIG_SETMASK, &context.uc_sigmask, nullptr);
+}
+
+void pass_down(const struct sigaction& below, int signal, siginfo_t* info, void* context) {
+  const bool was_sent = info->si_code <= 0;
+  if (below.sa_handler == SIG_IGN && was_sent) return;
+  const bool is_handled = below.sa_handler != SIG_DFL && below.sa_handler != SIG_IGN;
+  if (!is_handled || (below.sa_flags & SA_RESETHAND) != 0) (void)std::signal(signal, SIG_DFL);
+  if (!is_handled) {
+    if (was_sent) (void)raise(signal);  // a real fault happens again by itself
+  } else if ((below.sa_flags & SA_SIGINFO) != 0) {
+    below.sa_sigaction(signal, info, context);
+  } else {
+    below.sa_handler(signal);
+  }
+}
+
+template <size_t Layer>
+void on_fault(int signal, siginfo_t* info, void* context) {
+  auto* landing = static_cast<sigjmp_buf*>(pthread_getspecific(way_out()));
+  if (landing == nullptr || info->si_code <= 0)
+    return pass_down(below_layer[Layer], signal, info, context);
+  restore_thread(*static_cast<const ucontext_t*>(context));
+  siglongjmp(*landing, 1);
+}
+
+constexpr auto kLayers = []<size_t... Layer>(std::index_sequence<Layer...>) {
+  return std::array<Handler, kMaxLayers>{on_fault<Layer>...};
+}(std::make_index_sequence<kMaxLayers>());
+
+Handler layer_above(const struct sigaction& below) {
+  for (size_t i = 0; i < kMaxLayers; ++i) {
+    if (layer_is_ready[i] && below_layer[i].sa_handler == below.sa_handler &&
+        below_layer[i].sa_flags == below.sa_flags) {
+      return kLayers[i];
+    }
+  }
+  const size_t layer = layers_taken++;
+  if (layer >= kMaxLayers)
+    throw std::runtime_error("the program has set over 32 different handlers for memory faults");
+  below_layer[layer] = below;
+  layer_is_ready[layer] = true;
+  return kLayers[layer];
+}
+
+void go_in_front(int signal) {
+  struct sigaction current{};
+  sigaction(signal, nullptr, &current);
+  while (std::ranges::find(kLayers, current.sa_sigaction) == kLayers.end()) {
+    // With the same mask and stack, the handler below runs as it would have.
+    struct sigaction ours = current;
+    ours.sa_sigaction = layer_above(current);
+    ours.sa_flags = (current.sa_flags | SA_SIGINFO) & ~static_cast<int>(SA_RESETHAND);
+    const struct sigaction seen = current;
+    sigaction(signal, &ours, &current);
+    if (current.sa_handler == seen.sa_handler) return;  // or else another thread came between
+  }
+}
+
+}  // namespace
+
+void FaultGuard::arm(std::initializer_list<int> signals) {
+  way_out();
+  sigset_t blocked;
+  pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+  blocked_ = false;
+  for (const int signal : signals) {
+    go_in_front(signal);
+    blocked_ |= sigismember(&blocked, signal) == 1;
+  }
+}
+
+bool FaultGuard::run(void (*access)(const void*), const void* argument) const {
+  sigset_t before;
+  if (blocked_) [[unlikely]] {
+    sigset_t faults;
+    sigemptyset(&faults);
+    sigaddset(&faults, SIGBUS);
+    sigaddset(&faults, SIGSEGV);
+    pthread_sigmask(SIG_UNBLOCK, &faults, &before);
+  }
+  sigjmp_buf landing;
+  volatile bool survived = false;
+  if (sigsetjmp(landing, 0) == 0) {
+    pthread_setspecific(way_out(), &landing);
+    access(argument);
+    survived = true;
+  }
+  pthread_setspecific(way_out(), nullptr);
+  if (blocked_) [[unlikely]]
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return survived;
+}
+
+}  // namespace simple_trace

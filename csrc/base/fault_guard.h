@@ -1,0 +1,29 @@
+#pragma once
+
+#include <csignal>
+#include <initializer_list>
+
+namespace simple_trace {
+
+// Lets one thread touch memory that may no longer be there, such as the pages of a mapped file that
+// has been cut. Any other fault goes on to the handler that the program had set.
+class FaultGuard {
+ public:
+  // Puts the tracer's handler in front of whichever the program has set since the last time. It
+  // costs a few system calls. Throws std::runtime_error if the thread cannot be protected.
+  void arm(std::initializer_list<int> signals);
+
+  // Returns false if `access` faulted. It is abandoned at that point, so it must own nothing that
+  // needs destroying.
+  template <class Access>
+  [[nodiscard]] bool run(const Access& access) const {
+    return run([](const void* erased) { (*static_cast<const Access*>(erased))(); }, &access);
+  }
+
+ private:
+  bool run(void (*access)(const void*), const void* argument) const;
+
+  bool blocked_ = false;  // the kernel kills a thread that faults with the signal blocked
+};
+
+}  // namespace simple_trace

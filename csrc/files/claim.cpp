@@ -1,0 +1,181 @@
+#include "files/claim.h"
+
+#include <fcntl.h>
+#include <spdlog/fmt/fmt.h>
+
+#include <algorithm>
+#include <system_error>
+
+#include "files/earlier_runs.h"
+#include "files/turn.h"
+#include "files/workers.h"
+#include "sinks/messages.h"
+#include "trace/spelling.h"
+
+namespace simple_trace::files {
+
+namespace fs = std::filesystem;
+
+Claim::Claim(Names names, const Writer& writer, bool wants_plain_name)
+    : names_(std::move(names)), kept_(writer_kept_by(names_)), writer_(writer) {
+  if (writer_.is(Writer::kWorker)) {
+    const Workers siblings(names_, writer_.parent, writer_.rank, {});
+    // Their parent may run no op, and then has no occasion to do this.
+    if (siblings.empty() && writer_.rank == process::kNoRank) delete_surplus_runs(names_);
+    const fs::path path = reserve_name_with_pid(writer_.pid, writer_.rank);
+    (void)siblings.take_over_one(path);
+    open_as(path);
+    return;
+  }
+  const fs::path plain = names_.of_rank(writer_.rank);
+  if (!wants_plain_name || fs::exists(plain)) delete_surplus_runs(names_);
+  if (wants_plain_name) {
+    const Turn turn(plain);
+    has_plain_name_ = turn && free_plain_name(plain);
+    if (has_plain_name_) {
+      OwnFile(plain, O_WRONLY | O_CREAT | O_EXCL).release();
+      open_as(plain);
+      return;
+    }
+  }
+  open_as(reserve_name_with_pid(writer_.pid, writer_.rank));
+}
+
+void Claim::open_as(const fs::path& path) {
+  file_ = std::make_unique<OwnFile>(path, kept_ == Kept::InHeader ? O_RDWR : O_RDWR | O_APPEND);
+  if (file_->lock()) writer_.flags |= Writer::kLocks;
+  writer_.name = hash_of(path.filename().native());
+  write_writer(*file_, kept_, writer_);
+}
+
+// Creating a file that must not exist is atomic on every host, whatever their pids.
+fs::path Claim::reserve_name_with_pid(int pid, int rank) const {
+  for (int attempt = 1;; ++attempt) {
+    try {
+      return OwnFile(names_.of_process(pid, rank, attempt), O_WRONLY | O_CREAT | O_EXCL).path();
+    } catch (const std::system_error& error) {
+      if (error.code() != std::errc::file_exists) throw;
+    }
+  }
+}
+
+bool Claim::free_plain_name(const fs::path& path) {
+  if (!fs::exists(fs::symlink_status(path))) return true;
+  std::optional<Writer> holder = read_writer(path, kept_);
+  const Life life = life_of(path, holder);
+  const bool joined = writer_.is(Writer::kJoined);
+  if (holder && joined && holder->id == writer_.parent && !holder->is(Writer::kJoined)) {
+    // It launched this process, and only its environment says that it has this rank.
+    const fs::path launchers = reserve_name_with_pid(holder->pid, process::kNoRank);
+    fs::rename(path, launchers);
+    holder->name = hash_of(launchers.filename().native());
+    OwnFile moved(launchers, O_RDWR);
+    write_writer(moved, kept_, *holder);
+    return true;
+  }
+  if (life == Life::Unknown) {
+    report_later(fmt::format(
+        "{} may still be written on {}, whose locks do not show here, so this run's file has its "
+        "pid in its name; to read it, give simple-trace the folder",
+        quote(path.native()), quote(holder->host_name())));
+  }
+  // A process that began after this one is no earlier run, even if it was quicker.
+  const bool is_peer = holder && holder->began_ns >= writer_.began_ns && !joined;
+  if (life != Life::Gone || is_peer) return false;
+  if (holder && !WrittenFile(path, *holder).failed()) writer_.flags |= Writer::kAfterCleanRun;
+  set_aside(path, kept_);
+  return true;
+}
+
+bool Claim::is_intact() {
+  if (abandoned_) return false;
+  const auto found = read_writer(*file_, kept_);
+  // A rank that this process launched may have renamed the file.
+  if (found && found->id == writer_.id) writer_.name = found->name;
+  return found ? found->id == writer_.id : kept_ == Kept::InAttribute;
+}
+
+void Claim::abandon() {
+  abandoned_ = true;
+  file_->unlock();
+}
+
+void Claim::update() {
+  if (is_intact()) write_writer(*file_, kept_, writer_);
+}
+
+void Claim::rest() {
+  if (writer_.state == Writer::State::Tracing) writer_.state = Writer::State::SwitchedOff;
+  update();
+  size_at_rest_ = file_->size();
+  file_->unlock();
+  file_->release();
+}
+
+bool Claim::resume() {
+  if (identity_of(file_->path()) != file_->identity() || !is_intact()) return false;
+  if (writer_.state != Writer::State::SwitchedOff) return true;
+  if (kept_ == Kept::InHeader && file_->size() != size_at_rest_) return false;
+  file_->lock();
+  writer_.state = Writer::State::Tracing;
+  write_writer(*file_, kept_, writer_);
+  return true;
+}
+
+void Claim::note_exit(int status) {
+  writer_.state = Writer::State::Exited;
+  writer_.status = static_cast<uint8_t>(status);
+  writer_.exited_ns = wall_time_ns();
+  update();
+}
+
+void Claim::become(const Writer& writer) {
+  const bool keeps_name = has_plain_name_ && writer.rank == writer_.rank;
+  constexpr uint8_t kOfTheFile = Writer::kLocks | Writer::kAfterCleanRun;
+  std::tie(writer_.rank, writer_.ranks, writer_.launch) =
+      std::tie(writer.rank, writer.ranks, writer.launch);
+  writer_.flags = (writer_.flags & kOfTheFile) | writer.flags;
+  const fs::path from = file_->path();
+  if (!is_intact()) return;
+  if (!keeps_name && identity_of(from) == file_->identity()) {
+    const fs::path plain = names_.of_rank(writer_.rank);
+    if (fs::exists(plain)) delete_surplus_runs(names_);
+    const Turn turn(plain);
+    has_plain_name_ = turn && free_plain_name(plain);
+    const fs::path to = has_plain_name_ ? plain : reserve_name_with_pid(writer_.pid, writer_.rank);
+    fs::rename(from, to);
+    file_->moved_to(to);
+    writer_.name = hash_of(to.filename().native());
+  }
+  write_writer(*file_, kept_, writer_);
+}
+
+fs::path Claim::save_copy() {
+  // Not NAME.nan.trace, which would be caught by the glob for a job's recordings.
+  const auto copy_of = [](const fs::path& path) {
+    return path.parent_path() / ("nan-" + path.filename().native());
+  };
+  if (writer_.is(Writer::kWorker) &&
+      std::ranges::count(Names(copy_of(names_.output())).list(), true, &Names::Found::has_pid) >=
+          std::ptrdiff_t{Workers::kMostFinished}) {
+    throw std::runtime_error("the folder has many workers' copies already");
+  }
+  const fs::path path = copy_of(file_->path());
+  const Turn turn(path);
+  if (turn && fs::exists(path)) set_aside(path, kept_);
+  OwnFile copy(path, O_WRONLY | O_CREAT | O_EXCL);
+  std::string bytes(1 << 20, '\0');
+  uint64_t done = 0;
+  for (; const size_t count = file_->read_at(done, bytes.data(), bytes.size()); done += count)
+    copy.write_at(done, bytes.data(), count);
+  return path;
+}
+
+uint64_t Claim::share_of(uint64_t keep) {
+  if (writer_.is(Writer::kWorker))
+    return Workers(names_, writer_.parent, writer_.rank, file_->path()).make_room(keep);
+  has_workers_ = has_workers_ || !Workers(names_, writer_.id, writer_.rank, file_->path()).empty();
+  return has_workers_ ? keep / 2 : keep;
+}
+
+}  // namespace simple_trace::files

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace simple_trace::files {
+
+// The names of the files that one `output=` gives rise to, as docs/files.md lists them.
+class Names {
+ public:
+  explicit Names(std::filesystem::path output) : output_(std::move(output)) {}
+
+  [[nodiscard]] const std::filesystem::path& output() const { return output_; }
+  [[nodiscard]] bool are_recordings() const;
+  // run.trace or run.rank3.trace
+  [[nodiscard]] std::filesystem::path of_rank(int rank) const;
+  // run.PID.trace or run.PID.rank3.trace, and from the second attempt run.PID-2.trace
+  [[nodiscard]] std::filesystem::path of_process(int pid, int rank, int attempt) const;
+
+  struct Found {
+    std::filesystem::path path;
+    int rank;
+    bool has_pid;
+    bool is_old;
+  };
+  // The files in the folder that have such names, or had them before they were set aside.
+  [[nodiscard]] std::vector<Found> list() const;
+
+ private:
+  [[nodiscard]] std::filesystem::path tagged(const std::string& tag, int rank) const;
+
+  std::filesystem::path output_;
+};
+
+// "run.trace" for run.trace, run.trace.old and run.trace.20260131-235959.old
+std::string original_name(const std::filesystem::path& path);
+// The last of those, for a file that was last written at `time_ns`. No file has the name yet.
+std::filesystem::path dated_name(const std::filesystem::path& original, int64_t time_ns);
+
+}  // namespace simple_trace::files

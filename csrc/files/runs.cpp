@@ -1,0 +1,182 @@
+#include "files/runs.h"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+#include <set>
+
+namespace simple_trace::files {
+namespace {
+
+bool claims_a_rank(const Writer& writer) {
+  return writer.rank != process::kNoRank && !writer.is(Writer::kWorker);
+}
+
+// A launcher may have a rank in its environment, and a rank's subprocess inherits one.
+std::set<uint64_t> find_false_ranks(const std::vector<WrittenFile>& files) {
+  std::map<uint64_t, const Writer*> ranks;
+  for (const WrittenFile& file : files) {
+    if (claims_a_rank(file.writer)) ranks[file.writer.id] = &file.writer;
+  }
+  std::set<uint64_t> false_ranks;
+  for (const auto& [id, child] : ranks) {
+    const auto found = ranks.find(child->parent);
+    if (found == ranks.end()) continue;
+    const Writer& parent = *found->second;
+    if (!parent.is(Writer::kJoined) && (child->is(Writer::kJoined) || child->rank == parent.rank)) {
+      false_ranks.insert(parent.id);
+    } else if (!child->is(Writer::kJoined) && child->rank == parent.rank) {
+      false_ranks.insert(id);
+    }
+  }
+  return false_ranks;
+}
+
+// Ranks that were started together.
+struct Launch {
+  std::pair<uint64_t, int32_t> kind;
+  std::map<int32_t, WrittenFile> ranks{};
+  int64_t last_sign_ns = 0;
+
+  static std::pair<uint64_t, int32_t> kind_of(const Writer& writer) {
+    return {writer.launch, writer.ranks};
+  }
+};
+
+// Nothing names a launch for certain, so its ranks are those that ran at the same time. A rank that
+// died before the others began, or began after they ended, joins the launch that lacks it.
+std::vector<Launch> find_launches(const std::vector<WrittenFile>& ranks) {
+  std::vector<Launch> overlapping;
+  for (const WrittenFile& file : ranks) {
+    const auto kind = Launch::kind_of(file.writer);
+    auto launch = std::ranges::find(overlapping | std::views::reverse, kind, &Launch::kind);
+    if (launch == overlapping.rend() || launch->ranks.contains(file.writer.rank) ||
+        launch->last_sign_ns < file.writer.began_ns) {
+      overlapping.push_back({kind});
+      launch = overlapping.rbegin();
+    }
+    launch->ranks.emplace(file.writer.rank, file);
+    launch->last_sign_ns = std::max(launch->last_sign_ns, file.last_sign_ns);
+  }
+  std::vector<Launch> launches;
+  for (Launch& part : overlapping) {
+    const auto before = std::ranges::find(launches | std::views::reverse, part.kind, &Launch::kind);
+    const auto is_taken = [&](const auto& rank) { return before->ranks.contains(rank.first); };
+    if (before == launches.rend() || std::ranges::any_of(part.ranks, is_taken)) {
+      launches.push_back(std::move(part));
+    } else {
+      before->ranks.merge(part.ranks);
+    }
+  }
+  return launches;
+}
+
+class RunSorter {
+ public:
+  void add(Launch& launch) {
+    runs.emplace_back();
+    for (auto& [rank, file] : launch.ranks) {
+      children_in_[file.writer.parent].push_back(runs.size() - 1);
+      join(runs.size() - 1, std::move(file), &Run::mains);
+    }
+  }
+
+  // Give it ancestors before their descendants.
+  void add(WrittenFile file) {
+    const Writer& writer = file.writer;
+    const bool is_worker = writer.is(Writer::kWorker);
+    if (const auto parent = run_of_.find(writer.parent); parent != run_of_.end())
+      return join(parent->second, std::move(file), &Run::helpers);
+    // A launcher goes with its last ranks, and a child that got no rank with its siblings that did.
+    const auto kin = children_in_.find(is_worker ? writer.parent : writer.id);
+    if (kin != children_in_.end()) {
+      size_t run = kin->second.front();
+      for (const size_t later : kin->second) {
+        if (!is_worker || runs[later].began_ns <= file.last_sign_ns) run = later;
+      }
+      return join(run, std::move(file), &Run::helpers);
+    }
+    runs.emplace_back();
+    // Workers are one run even if their parent ran no op.
+    if (is_worker) run_of_[writer.parent] = runs.size() - 1;
+    join(runs.size() - 1, std::move(file), is_worker ? &Run::helpers : &Run::mains);
+  }
+
+  std::vector<Run> runs;
+
+ private:
+  void join(size_t run, WrittenFile file, std::vector<WrittenFile> Run::* role) {
+    if (role == &Run::mains || runs[run].mains.empty())
+      runs[run].began_ns = std::min(runs[run].began_ns, file.writer.began_ns);
+    // A launcher's other children are no part of its last ranks' run.
+    if (!children_in_.contains(file.writer.id) || role == &Run::mains)
+      run_of_[file.writer.id] = run;
+    (runs[run].*role).push_back(std::move(file));
+  }
+
+  std::map<uint64_t, size_t> run_of_;                    // by a writer's id
+  std::map<uint64_t, std::vector<size_t>> children_in_;  // by the id of the ranks' parent
+};
+
+}  // namespace
+
+WrittenFile::WrittenFile(std::filesystem::path file, const Writer& by)
+    : path(std::move(file)),
+      writer(by),
+      life(life_of(path, by)),
+      last_sign_ns(life == Life::Alive                 ? INT64_MAX
+                   : by.state == Writer::State::Exited ? by.exited_ns
+                                                       : modified_ns(path)) {}
+
+bool WrittenFile::failed() const {
+  return writer.state == Writer::State::Exited
+             ? writer.status != 0
+             : writer.state == Writer::State::Tracing && life == Life::Gone;
+}
+
+std::vector<const WrittenFile*> Run::files() const {
+  std::vector<const WrittenFile*> all;
+  for (const auto* group : {&mains, &helpers}) {
+    for (const WrittenFile& file : *group) all.push_back(&file);
+  }
+  return all;
+}
+
+const WrittenFile* Run::failure() const {
+  const WrittenFile* first = nullptr;
+  // Healthy programs kill their workers too.
+  for (const WrittenFile& file : mains.empty() ? helpers : mains) {
+    if (file.failed() && (first == nullptr || file.last_sign_ns < first->last_sign_ns))
+      first = &file;
+  }
+  return first;
+}
+
+const WrittenFile* Run::unfinished() const {
+  const auto& deciding = mains.empty() ? helpers : mains;
+  const auto found = std::ranges::find_if(deciding, [](const WrittenFile& file) {
+    return file.life != Life::Gone && file.writer.state == Writer::State::Tracing;
+  });
+  return found != deciding.end() ? &*found : nullptr;
+}
+
+std::vector<Run> sort_into_runs(std::vector<WrittenFile> files) {
+  std::ranges::stable_sort(files, {}, [](const WrittenFile& file) { return file.writer.began_ns; });
+  const std::set<uint64_t> false_ranks = find_false_ranks(files);
+  std::vector<WrittenFile> ranks;
+  std::vector<WrittenFile> others;
+  for (WrittenFile& file : files) {
+    const bool is_rank = claims_a_rank(file.writer) && !false_ranks.contains(file.writer.id);
+    (is_rank ? ranks : others).push_back(std::move(file));
+  }
+  // A process that names its output again begins anew, so a worker may seem older than its parent.
+  std::ranges::stable_partition(
+      others, [](const WrittenFile& file) { return !file.writer.is(Writer::kWorker); });
+  RunSorter sorter;
+  for (Launch& launch : find_launches(ranks)) sorter.add(launch);
+  for (WrittenFile& file : others) sorter.add(std::move(file));
+  std::ranges::stable_sort(sorter.runs, {}, &Run::began_ns);
+  return std::move(sorter.runs);
+}
+
+}  // namespace simple_trace::files

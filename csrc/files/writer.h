@@ -1,0 +1,63 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string_view>
+
+#include "files/own_file.h"
+#include "trace/process.h"
+
+namespace simple_trace::files {
+
+// Who wrote a file, and how that process ended. A recording has it in its header, and a text trace
+// in an extended attribute. docs/format.md specifies it.
+struct Writer {
+  static constexpr uint64_t kOffset = 64;  // in a recording
+  enum class State : uint8_t { Tracing, SwitchedOff, Exited };
+  enum Flag : uint8_t {
+    kWorker = 1,
+    kJoined = 2,         // its rank is that of a process group, not only of its environment
+    kLocks = 4,          // it locks the file while it traces
+    kAfterCleanRun = 8,  // the file that had this name before was of a run that ended well
+  };
+
+  uint64_t checksum = 0;  // of the members below
+  uint64_t id = 0;
+  uint64_t parent = 0;  // the id of the ancestor that named the same output, or 0
+  uint64_t output = 0;  // a hash of the name that `output=` gave
+  uint64_t name = 0;    // a hash of the name that the tracer gave this file
+  uint64_t launch = 0;  // the same for all ranks that a launcher started together
+  int64_t began_ns = 0;
+  int64_t exited_ns = 0;
+  uint64_t boot = 0;           // tells one running kernel from another
+  uint64_t process_table = 0;  // tells one view of /proc from another
+  uint64_t start_ticks = 0;    // tells a process from a later one with its pid
+  int32_t pid_in_table = 0;
+  int32_t pid = 0;
+  int32_t rank = process::kNoRank;
+  int32_t ranks = 0;
+  State state = State::Tracing;
+  uint8_t status = 0;  // of its exit
+  uint8_t flags = 0;
+  std::array<char, 85> host{};
+
+  [[nodiscard]] bool is(Flag flag) const { return (flags & flag) != 0; }
+  [[nodiscard]] std::string_view host_name() const;
+  // Whether the tracer gave the file this name. If not, it is a copy that someone wants to keep.
+  [[nodiscard]] bool named(const std::filesystem::path& path) const;
+};
+static_assert(sizeof(Writer) == 192);
+
+uint64_t hash_of(std::string_view text);
+
+// Where a file keeps its Writer.
+enum class Kept : uint8_t { InHeader, InAttribute };
+
+// Nothing for a file that has none, or a damaged one.
+std::optional<Writer> read_writer(OwnFile& file, Kept kept);
+std::optional<Writer> read_writer(const std::filesystem::path& path, Kept kept);
+void write_writer(OwnFile& file, Kept kept, Writer writer);
+
+}  // namespace simple_trace::files
