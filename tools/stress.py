@@ -6,10 +6,10 @@ Each trial runs its victim in a process of its own, with a time limit, so a hang
 import argparse
 import collections
 import contextlib
+import faulthandler
 import mmap
 import os
 import random
-import re
 import resource
 import signal
 import subprocess
@@ -17,43 +17,15 @@ import sys
 import tempfile
 import threading
 import time
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
+import stress_memory
 import torch
 import torch_simple_trace as st
+from stress_checks import X, calls_in, check, in_child, status_of
 
 SECONDS_PER_TRIAL = 900
-X = torch.ones(4)
-
-
-def check(holds: bool, otherwise: str) -> None:
-    if not holds:
-        raise RuntimeError(otherwise)
-
-
-def calls_in(path: str | Path) -> list[dict[str, Any]]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")  # a damaged block is a warning
-        return list(st.load(path))
-
-
-def in_child(work: Callable[[], object]) -> int:
-    """Returns the child's pid."""
-    if pid := os.fork():
-        return pid
-    try:
-        work()
-    except BaseException as error:
-        print(f"in a child: {error!r}", file=sys.stderr, flush=True)
-        os._exit(1)
-    os._exit(0)
-
-
-def status_of(pid: int) -> int:
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
 @contextlib.contextmanager
@@ -77,31 +49,6 @@ def busy_threads(count: int) -> Iterator[None]:
         for thread in threads:
             thread.join()
     check(not wrong, "a result changed")
-
-
-def megabytes_gained(ops: int, **options: Any) -> float:
-    """After the first tenth of them."""
-    tensors = [X.clone() for _ in range(99)]
-    pages = []
-    with st.simple_trace(**options):
-        for _ in range(10):
-            for _ in range(ops // 1000):
-                torch._foreach_neg_(tensors)
-            pages.append(int(Path("/proc/self/statm").read_text().split()[1]))
-    gained = (max(pages) - pages[0]) * mmap.PAGESIZE / 2**20
-    check(gained < 8, f"memory grew by {gained:.0f} MB")
-    return gained
-
-
-def flat_memory(scale: float) -> str:
-    ops = 1000 * int(scale * 100_000)
-    recorded = megabytes_gained(ops, output="run.trace", keep="64MB")
-    shown = [f"{sys.prefix}/bin/simple-trace", "show", "run.trace", "--open"]
-    newest = int(re.findall(r"#(\d+)", subprocess.check_output(shown, text=True))[0])
-    check(ops - 100 <= newest < ops, f"{ops} ops ran, but the last has the index {newest}")
-    check(Path("run.trace").stat().st_size <= 64 << 20, "the file outgrew keep")
-    printed = megabytes_gained(ops // 50, output=os.devnull, norms=True, nan=True)
-    return f"{ops:,} ops gained {recorded:.1f} MB; {ops // 50:,} as text with nan, {printed:.1f} MB"
 
 
 def switching(scale: float) -> str:
@@ -132,7 +79,7 @@ def kills(scale: float) -> str:
             X.neg()
             finished[0] += 1
 
-    count, inside = int(scale * 200), 0
+    count, inside, first = int(scale * 200), 0, None
     for _ in range(count):
         finished[0] = 0
         pid = in_child(victim)
@@ -145,7 +92,10 @@ def kills(scale: float) -> str:
         check([call["index"] for call in calls] == list(range(len(calls))), "an index is missing")
         check(len(calls) - finished[0] in (0, 1), f"{finished[0]} ops ran, {len(calls)} were kept")
         inside += not calls[-1]["returned"]
-    return f"{count} kills, {inside} of them inside an op; no op lost"
+        first = first or calls[0]["pid"]
+    kept = {calls_in(path)[0]["pid"] for path in Path().iterdir()}
+    check(first in kept and len(kept) <= 6, "the wrong runs were kept")
+    return f"{count} kills, {inside} inside an op; no op lost; the first run is among {len(kept)}"
 
 
 def forks(scale: float) -> str:
@@ -155,10 +105,47 @@ def forks(scale: float) -> str:
             pid = in_child(X.cos)
             check(status_of(pid) == 0, "a child failed")
             with st.no_trace():
-                ops = [call["op"] for call in calls_in(f"run.{pid}.trace")]
+                ops = [call["op"] for call in calls_in(f"run.{pid}.trace") if call["pid"] == pid]
             check(ops == ["aten::cos"], f"a child recorded {ops}")
     check({call["pid"] for call in calls_in("run.trace")} == {os.getpid()}, "a child wrote here")
-    return f"{count} forks beside 4 busy threads; each child has its own whole file"
+    files = list(Path().iterdir())
+    check(len(files) <= 10, f"there are {len(files)} files")
+    check(sum(file.stat().st_size for file in files) <= 8 << 20, "the files outgrew keep")
+    return f"{count} forks beside 4 busy threads; each child's ops are whole, in {len(files)} files"
+
+
+def cuts(scale: float) -> str:
+    """Another thread cuts the recording, or closes every descriptor, at a random moment."""
+
+    def victim(seed: int) -> None:
+        chance = random.Random(seed)
+        os.dup2(os.open("messages", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
+        st.enable_simple_trace(output=f"{seed}.trace", norms=True, keep="256KB")
+        X.neg()
+        faulthandler.enable(2)
+
+        def harm() -> None:
+            os.closerange(3, 4096)
+            with Path("checkpoint").open("wb", buffering=0) as checkpoint:
+                checkpoint.write(b"weights")
+                time.sleep(chance.uniform(0, 0.02))
+                os.truncate(f"{seed}.trace", chance.choice([0, 100, 5000]))
+                time.sleep(0.01)
+
+        timer = threading.Timer(chance.uniform(0, 0.02), harm)
+        with busy_threads(4):
+            timer.start()
+            while st.using_simple_trace():
+                X.neg()
+            timer.join()
+
+    count = max(2, int(scale * 200))
+    for seed in range(count):
+        status = status_of(in_child(lambda: victim(seed)))  # noqa: B023
+        check(status == 0, f"the program ended with {status}")
+        check(len(Path("messages").read_text().splitlines()) == 1, "there was not just one message")
+        check(Path("checkpoint").read_bytes() == b"weights", "the program's file was written to")
+    return f"{count} times; one message each, and the program and its file were unharmed"
 
 
 def full_disk(scale: float) -> str:
@@ -232,7 +219,8 @@ def endings(scale: float) -> str:
 
 
 TRIALS = {
-    trial.__name__: trial for trial in (flat_memory, switching, kills, forks, full_disk, endings)
+    trial.__name__: trial
+    for trial in (*stress_memory.TRIALS, switching, kills, forks, cuts, full_disk, endings)
 }
 
 

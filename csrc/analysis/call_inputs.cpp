@@ -4,6 +4,22 @@
 #include <utility>
 
 namespace simple_trace::analysis {
+namespace {
+
+// The position of the list that a result is in, if the op treats its lists item by item.
+std::optional<size_t> list_by_item(const Call& call, size_t result) {
+  const std::string_view name = call.op->name.text();
+  if (name.find("_foreach_") == std::string_view::npos && !name.starts_with("aten::_fused_"))
+    return std::nullopt;
+  for (size_t i = 0; i < result; ++i) {
+    if (call.results[i].kind != Value::Kind::List) continue;
+    if (std::cmp_less_equal(result - i, call.results[i].integer)) return i;
+    i += call.results[i].integer;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 bool is_followed(const Value& value) {
   return value.kind == Value::Kind::Tensor && value.tensor.storage != 0;
@@ -30,28 +46,43 @@ bool ArgumentStorages::contains(uint64_t storage) const {
 }
 
 std::vector<const Value*> inputs_of(const Call& call, size_t result) {
-  size_t list = 0;
-  for (size_t i = 0; i <= result; ++i) {
-    if (call.results[i].kind != Value::Kind::List) continue;
-    list = i;
-    i += call.results[i].integer;
-  }
-  const Value& head = call.results[list];
-  const std::string_view name = call.op->name.text();
-  const bool by_item =
-      head.kind == Value::Kind::List && std::cmp_less_equal(result - list, head.integer) &&
-      (name.find("_foreach_") != std::string_view::npos || name.starts_with("aten::_fused_"));
+  const std::optional<size_t> list = list_by_item(call, result);
   std::vector<const Value*> inputs;
   for (size_t i = 0; i < call.arguments.size(); ++i) {
     const Value& argument = call.arguments[i];
     if (argument.kind != Value::Kind::List) {
       inputs.push_back(&argument);
-    } else if (by_item && argument.integer == head.integer) {
-      inputs.push_back(&call.arguments[i + result - list]);
+    } else if (list && argument.integer == call.results[*list].integer) {
+      inputs.push_back(&call.arguments[i + result - *list]);
       i += argument.integer;
     }
   }
   return inputs;
+}
+
+std::optional<Call> item_of(const Call& call, size_t result) {
+  const std::optional<size_t> list = list_by_item(call, result);
+  if (!list) return std::nullopt;
+  const auto add_item = [&](Values& to, const Value& head) {
+    to.add(Value::Kind::List, head.name).integer = 1;
+    to.add(Value::Kind::None) = (&head)[std::min<size_t>(result - *list, head.integer)];
+  };
+  Call item = call.head();
+  item.duration_ns = call.duration_ns;
+  add_item(item.results, call.results[*list]);
+  for (size_t i = 0; i < call.arguments.size(); ++i) {
+    const Value& argument = call.arguments[i];
+    // A long list of numbers was cut short, and ends with "...".
+    if (argument.kind == Value::Kind::List &&
+        (argument.integer == call.results[*list].integer ||
+         (&argument)[argument.integer].kind == Value::Kind::Word)) {
+      add_item(item.arguments, argument);
+      i += argument.integer;
+    } else {
+      item.arguments.add(Value::Kind::None) = argument;
+    }
+  }
+  return item;
 }
 
 }  // namespace simple_trace::analysis

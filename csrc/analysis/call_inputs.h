@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "trace/event.h"
@@ -24,5 +25,7 @@ class ArgumentStorages {
 
 // The arguments that went into a result. A foreach or fused op treats its lists item by item.
 std::vector<const Value*> inputs_of(const Call& call, size_t result);
+// For such an op, the call as it would be for that result alone, whose position is then 1.
+std::optional<Call> item_of(const Call& call, size_t result);
 
 }  // namespace simple_trace::analysis

@@ -41,7 +41,7 @@ struct Origin {
 
   Kind kind = Kind::Computed;
   Call call;  // without its values
-  // With them. The thousand origins that one foreach op may be share it.
+  // With them; of long lists, with only the items that concern this origin.
   std::shared_ptr<const Call> whole_call;
   std::optional<Call> outermost;  // what the program called, if that is another op
   std::string shown;              // the tensor that holds the values, as text

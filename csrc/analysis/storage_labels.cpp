@@ -16,6 +16,11 @@ using OriginKind = Origin::Kind;
 constexpr size_t kMaxStorages = 200'000;
 constexpr size_t kMaxFilledPlaces = 10'000;
 
+bool is_long(const Call& call) {
+  constexpr size_t kMostValuesCopied = 100;
+  return call.arguments.size() > kMostValuesCopied;
+}
+
 // Whether `now`, which is all of a tensor or a part, holds values that `before` did not.
 bool has_new_values(const values::Summary& before, const values::Summary& now, bool whole) {
   if (now.min < before.min || now.max > before.max) return true;
@@ -51,7 +56,8 @@ StorageLabels::Storage& StorageLabels::storage_of(const TensorInfo& tensor) {
   return storage;
 }
 
-const std::shared_ptr<Call>& StorageLabels::copy_of(const Call& call) {
+std::shared_ptr<Call> StorageLabels::copy_of(const Call& call) {
+  if (!is_long(call)) return std::make_shared<Call>(call);
   if (!copy_) copy_ = std::make_shared<Call>(call);
   return copy_;
 }
@@ -334,9 +340,15 @@ StorageLabels::Labels StorageLabels::explain(const Context& context, size_t posi
 }
 
 Label StorageLabels::fresh(const Context& context, size_t position, bool inf_came_in) {
+  // If each of a thousand parameters' origins kept the whole call, memory would grow as the square.
+  if (is_long(context.call)) {
+    if (const auto item = item_of(context.call, position); item && !is_long(*item))
+      return fresh({*item, context.outermost}, 1, inf_came_in);
+  }
   const TensorInfo& result = context.call.results[position].tensor;
   // The origin keeps each input with the best figures known for it.
-  Call& call = *copy_of(context.call);
+  const std::shared_ptr<Call> copy = copy_of(context.call);
+  Call& call = *copy;
   const std::vector<const Value*> inputs = inputs_of(call, position);
   // What an op changes in place cannot be read again, so its figures may be out of date.
   const bool stale =
@@ -362,6 +374,7 @@ Label StorageLabels::fresh(const Context& context, size_t position, bool inf_cam
     return allocation(storage_of(*untouched), call, *untouched);
   return make(cause.deliberate ? OriginKind::Deliberate : OriginKind::Computed,
               {call, context.outermost}, result, [&](Origin& origin) {
+                origin.whole_call = copy;
                 origin.cause = std::move(cause.text);
                 origin.overflow = cause.overflow;
                 origin.growth = history_.growth_before(call);
@@ -399,14 +412,16 @@ Label StorageLabels::make(OriginKind kind, const Context& context, const TensorI
   auto origin = std::make_shared<Origin>();
   origin->kind = kind;
   origin->call = context.call.head();
-  // A call with no arguments is an earlier one, of which only the place was kept.
-  origin->whole_call =
-      context.call.arguments.empty() ? std::make_shared<Call>(context.call) : copy_of(context.call);
   if (context.outermost != nullptr) origin->outermost = *context.outermost;
   append_tensor(origin->shown, shown, {.summary = true});
   origin->serial = ++origins_;
   origin->next_exchange = next_exchange(context.call.where.step);
   if (complete) complete(*origin);
+  if (!origin->whole_call) {
+    auto call = std::make_shared<Call>(is_long(context.call) ? origin->call : context.call);
+    if (is_long(context.call)) call->arguments.add(Value::Kind::Tensor).tensor = shown;
+    origin->whole_call = std::move(call);
+  }
   listener_.on_origin(*origin);
   return std::make_shared<Trail>(Trail{std::move(origin)});
 }

@@ -106,8 +106,8 @@ class StorageLabels {
   Label allocation(const Storage& storage, const Call& user, const TensorInfo& tensor);
   Label make(Origin::Kind kind, const Context& context, const TensorInfo& shown,
              const std::function<void(Origin&)>& complete = {});
-  // One copy for all the origins of this event.
-  const std::shared_ptr<Call>& copy_of(const Call& call);
+  // Of a long call, all the origins of one event share a copy.
+  std::shared_ptr<Call> copy_of(const Call& call);
   Storage& storage_of(const TensorInfo& tensor);
 
   Listener listener_;

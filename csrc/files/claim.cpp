@@ -21,14 +21,14 @@ Claim::Claim(Names names, const Writer& writer, bool wants_plain_name)
   if (writer_.is(Writer::kWorker)) {
     const Workers siblings(names_, writer_.parent, writer_.rank, {});
     // Their parent may run no op, and then has no occasion to do this.
-    if (siblings.empty() && writer_.rank == process::kNoRank) delete_surplus_runs(names_);
+    if (siblings.empty() && writer_.rank == process::kNoRank) delete_surplus_runs(names_, writer_);
     const fs::path path = reserve_name_with_pid(writer_.pid, writer_.rank);
     (void)siblings.take_over_one(path);
     open_as(path);
     return;
   }
   const fs::path plain = names_.of_rank(writer_.rank);
-  if (!wants_plain_name || fs::exists(plain)) delete_surplus_runs(names_);
+  if (!wants_plain_name || fs::exists(plain)) delete_surplus_runs(names_, writer_);
   if (wants_plain_name) {
     const Turn turn(plain);
     has_plain_name_ = turn && free_plain_name(plain);
@@ -139,7 +139,7 @@ void Claim::become(const Writer& writer) {
   if (!is_intact()) return;
   if (!keeps_name && identity_of(from) == file_->identity()) {
     const fs::path plain = names_.of_rank(writer_.rank);
-    if (fs::exists(plain)) delete_surplus_runs(names_);
+    if (fs::exists(plain)) delete_surplus_runs(names_, writer_);
     const Turn turn(plain);
     has_plain_name_ = turn && free_plain_name(plain);
     const fs::path to = has_plain_name_ ? plain : reserve_name_with_pid(writer_.pid, writer_.rank);

@@ -72,7 +72,7 @@ void set_aside(const fs::path& path, Kept kept) {
   if (displaces_unknown) delete_surplus_of_unknown_runs(path, kept);
 }
 
-void delete_surplus_runs(const Names& names) {
+void delete_surplus_runs(const Names& names, const Writer& caller) {
   // Of many ranks that start together, one does this for all.
   const Turn turn(names.output().native() + ".runs", std::chrono::milliseconds(0));
   if (!turn) return;
@@ -85,6 +85,9 @@ void delete_surplus_runs(const Names& names) {
       files.emplace_back(found.path, *writer);
     }
   }
+  // So that its own run is no earlier one, even if the ranks that came before it have ended.
+  WrittenFile& own = files.emplace_back(fs::path(), caller);
+  std::tie(own.life, own.last_sign_ns) = std::pair(Life::Alive, INT64_MAX);
   const std::vector<Run> runs = sort_into_runs(std::move(files));
   std::vector<const Run*> ended;
   for (const Run& run : runs) {

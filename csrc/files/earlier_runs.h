@@ -19,6 +19,6 @@ inline Kept writer_kept_by(const Names& names) {
 void set_aside(const std::filesystem::path& path, Kept kept);
 
 // Deletes whole runs that have ended, except those that docs/files.md says are kept.
-void delete_surplus_runs(const Names& names);
+void delete_surplus_runs(const Names& names, const Writer& caller);
 
 }  // namespace simple_trace::files

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <ranges>
 #include <set>
 
@@ -96,6 +97,8 @@ class RunSorter {
       }
       return join(run, std::move(file), &Run::helpers);
     }
+    if (const auto run = is_worker ? run_lacking_rank_of(file) : std::nullopt)
+      return join(*run, std::move(file), &Run::helpers);
     runs.emplace_back();
     // Workers are one run even if their parent ran no op.
     if (is_worker) run_of_[writer.parent] = runs.size() - 1;
@@ -105,6 +108,25 @@ class RunSorter {
   std::vector<Run> runs;
 
  private:
+  // For a worker whose rank has left no file of its own.
+  [[nodiscard]] std::optional<size_t> run_lacking_rank_of(const WrittenFile& worker) const {
+    const Writer& writer = worker.writer;
+    if (writer.rank == process::kNoRank) return std::nullopt;
+    for (size_t run = runs.size(); run-- > 0;) {
+      const std::vector<WrittenFile>& mains = runs[run].mains;
+      if (mains.empty() || mains.front().writer.rank == process::kNoRank ||
+          mains.front().writer.launch != writer.launch ||
+          runs[run].began_ns > worker.last_sign_ns) {
+        continue;
+      }
+      const auto is_its_rank = [&](const WrittenFile& main) {
+        return main.writer.rank == writer.rank;
+      };
+      return std::ranges::none_of(mains, is_its_rank) ? std::optional(run) : std::nullopt;
+    }
+    return std::nullopt;
+  }
+
   void join(size_t run, WrittenFile file, std::vector<WrittenFile> Run::* role) {
     if (role == &Run::mains || runs[run].mains.empty())
       runs[run].began_ns = std::min(runs[run].began_ns, file.writer.began_ns);

@@ -136,10 +136,10 @@ std::vector<int> ranks_missing_from(const std::vector<files::Run>& runs) {
   std::set<int> present;
   int ranks = 0;
   for (const files::Run& run : runs) {
-    for (const WrittenFile& file : run.mains) {
-      present.insert(file.writer.rank);
+    for (const WrittenFile& file : run.mains) present.insert(file.writer.rank);
+    // A launcher's own variables may describe another job than its ranks'.
+    for (const WrittenFile& file : run.mains.empty() ? run.helpers : run.mains)
       ranks = std::max({ranks, file.writer.ranks, file.writer.rank});
-    }
   }
   std::vector<int> missing;
   for (int rank = 0; rank < std::min(ranks, kMostRanks); ++rank) {

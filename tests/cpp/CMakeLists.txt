@@ -40,7 +40,8 @@ if(EXISTS ${SIMPLE_TRACE_TORCH_ROOT}/lib/libtorch_cuda.so)
   add_test(NAME cuda_kernel COMMAND cuda_kernel_tests)
 endif()
 
-# These two are run by the Python tests.
+# These are used by the Python tests.
+add_library(poor_file_system MODULE poor_file_system.cpp)
 add_executable(unaware_program with_torch/unaware_program.cpp)
 target_link_libraries(unaware_program PRIVATE simple_trace::simple_trace)
 add_library(late_device MODULE with_torch/late_device.cpp)

@@ -99,11 +99,11 @@ def python(code, *arguments, **options):
     return run(sys.executable, "script.py", *arguments, **options)
 
 
-def torchrun(script, *arguments, **options):
+def torchrun(script, *arguments, env=None, **options):
     launcher = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d"
     loopback = "--rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
     words = sys.executable, *launcher.split(), *loopback.split(), script, *arguments
-    return run(*words, env={"GLOO_SOCKET_IFNAME": "lo"}, **options)
+    return run(*words, env={"GLOO_SOCKET_IFNAME": "lo"} | (env or {}), **options)
 
 
 def command(*arguments, **options):

@@ -1,12 +1,16 @@
 """The package builds itself for the torch at hand, and C++ projects can use the library."""
 
+import fcntl
 import importlib.metadata
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 import torch
 from harness import CPP_BUILD, ROOT, messages, parse, python, run
 from torch_simple_trace import _build
@@ -38,6 +42,52 @@ def test_without_a_compiler_one_line_says_what_to_run(tmp_path):
     done = python("import torch; print(torch.ones(1))", trace="1", env=environment)
     assert done.stdout == "tensor([1.])\n"
     assert len(messages(done)) == 1 and done.stderr.endswith("-m torch_simple_trace build\n")
+
+
+@pytest.fixture
+def copying_compiler(tmp_path, monkeypatch):
+    """It copies the real library, and waits until $TOGETHER builds have begun."""
+    real = _build.library()
+    compiler = tmp_path / "copying-c++"
+    compiler.write_text(f"""#!/bin/sh
+        touch began.$$; while [ $(ls began.* | wc -l) -lt ${{TOGETHER:-1}} ]; do sleep 0.01; done
+        for last; do :; done; cp "{real}" "$last"
+    """)
+    compiler.chmod(0o755)
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))
+    monkeypatch.setenv("CXX", str(compiler))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return real.read_bytes()
+
+
+def test_a_cut_or_damaged_library_is_built_again(copying_compiler):
+    built = _build.library()
+    whole = built.read_bytes()
+    for spoilt in b"", whole[:5000], whole[:9000] + bytes([whole[9000] ^ 1]) + whole[9001:]:
+        built.write_bytes(spoilt)
+        assert _build.library().read_bytes() == whole
+    assert _build.library() == built and len(list(Path().glob("began.*"))) == 4
+
+
+def test_two_hosts_whose_locks_do_not_meet_both_get_a_library(copying_compiler, monkeypatch):
+    monkeypatch.setattr(fcntl, "flock", lambda *arguments: None)
+    monkeypatch.setenv("TOGETHER", "2")
+    with ThreadPoolExecutor(2) as hosts:
+        first, second = hosts.map(lambda _: _build.library(), range(2))
+    assert first == second and first.read_bytes().startswith(copying_compiler)
+    assert sorted(path.name for path in first.parent.iterdir()) == [first.name, "lock"]
+
+
+@pytest.mark.parametrize("home", ["missing", "/proc"])  # not even root can write to /proc
+def test_a_missing_or_read_only_home_still_works(copying_compiler, monkeypatch, tmp_path, home):
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.setenv("HOME", str(tmp_path / home))
+    built = _build.library()
+    assert built.is_relative_to(tmp_path / "temporary") and not (tmp_path / "missing").exists()
+    built.parents[1].chmod(0o777)
+    with pytest.raises(RuntimeError, match="XDG_CACHE_HOME"):
+        _build.library()
 
 
 def test_another_build_of_torch_gets_another_library(tmp_path):

@@ -303,10 +303,11 @@ def test_other_files_are_called_what_they_are(recorded):
         assert len(list(st.load("cut"))) == 3
 
 
-def test_the_first_format_still_reads():
+@pytest.mark.parametrize("version", ["version1", "version2"])
+def test_every_released_format_still_reads(version):
     fixtures = ROOT / "tests/fixtures"
-    expected = map(json.loads, (fixtures / "version1.jsonl").read_text().splitlines())
-    for call, then in zip(st.load(fixtures / "version1.trace"), expected, strict=True):
+    expected = map(json.loads, (fixtures / f"{version}.jsonl").read_text().splitlines())
+    for call, then in zip(st.load(fixtures / f"{version}.trace"), expected, strict=True):
         assert {key: call[key] for key in then} == then
 
 

@@ -6,25 +6,10 @@
 #include <thread>
 
 #include "catch.h"
+#include "pretend_program.h"
 #include "scratch_folder.h"
-#include "trace/lane.h"
 
 namespace simple_trace {
-namespace {
-
-// Reports an op as the dispatch layer does.
-void run_op(std::string_view name, const std::function<void()>& inside = [] {}) {
-  const std::shared_ptr<Lane> lane = Lane::current();
-  if (!lane) return inside();
-  Call call;
-  const bool shown = lane->begin(Op::intern(Symbol(name), Symbol("CPU"), 0), call);
-  if (shown) lane->call_into(call);
-  inside();
-  if (shown) lane->step_out(call);
-  lane->end();
-}
-
-}  // namespace
 
 TEST_CASE("the newest switch or living guard decides") {
   const ScratchFolder folder;
