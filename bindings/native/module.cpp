@@ -123,6 +123,7 @@ NB_MODULE(_native, module) {
   module.def("finish", st::finish_tracing, nb::call_guard<nb::gil_scoped_release>());
   module.def("exit_at_once", st::exit_at_once, nb::call_guard<nb::gil_scoped_release>());
   module.def("note_exit", st::Destination::note_exit);
+  module.def("note_exec", st::Destination::note_exec);
   module.def("note_is_worker", st::process::note_is_worker);
   module.def("trust_console", [](int number) {
     st::files::trust_console(number == 1 ? st::Console::Out : st::Console::Err);

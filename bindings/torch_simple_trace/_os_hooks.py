@@ -1,9 +1,11 @@
 """Follows the things that a program does which leave the tracer no other sign."""
 
 import atexit
+import functools
 import os
 import signal
 import sys
+from collections.abc import Callable
 from typing import NoReturn
 
 from torch_simple_trace import _native
@@ -27,6 +29,22 @@ def dup2(fd: int, fd2: int, inheritable: bool = True) -> int:
     return result
 
 
+def _noting_exec(real: Callable[..., NoReturn]) -> Callable[..., NoReturn]:
+    """A process that becomes another program runs no exit handler, yet has not crashed."""
+
+    @functools.wraps(real)
+    def hook(*args: object, **kwargs: object) -> NoReturn:
+        _native.note_exec(True)
+        try:
+            real(*args, **kwargs)
+        finally:
+            _native.note_exec(False)
+
+    if real in os.supports_fd:
+        os.supports_fd.add(hook)
+    return hook
+
+
 def _at_exit() -> None:
     _native.finish()
     # After Ctrl-C, Python ends by the signal, so no exit handler learns a status.
@@ -37,7 +55,7 @@ def _at_exit() -> None:
 def install() -> None:
     global _real_exit, _real_dup2
     _real_exit, _real_dup2 = os._exit, os.dup2
-    for hook in _exit, dup2:
+    for hook in _exit, dup2, _noting_exec(os.execv), _noting_exec(os.execve):
         hook.__module__ = "os"  # so that it pickles as the original does
         setattr(os, hook.__name__, hook)
     atexit.register(_at_exit)

@@ -31,6 +31,7 @@ std::string heading(const Origin& origin, bool trimmed) {
     return fmt::format("{} whose origin lies before the start of the recording, first seen in {}",
                        what, op);
   }
+  if (origin.may_be_forgotten) return fmt::format("{} of unknown origin was found by {}", what, op);
   if (origin.written_after) {
     return fmt::format("{} was written by code outside the dispatcher, between {} and {}", what,
                        op_title(*origin.written_after, std::nullopt), op);
@@ -49,6 +50,8 @@ std::string heading(const Origin& origin, bool trimmed) {
 std::string cause_of(const Origin& origin, bool trimmed) {
   if (lies_before_start(origin, trimmed))
     return "unknown: raise keep, or add the option nan to catch it live";
+  if (origin.may_be_forgotten)
+    return "unknown: the program has more tensors than the search can follow at once";
   if (const auto& replay = origin.replay) {
     return fmt::format(
         "no traced op made it, but a graph was replayed before: {}; run without CUDA graphs to see "
@@ -63,7 +66,7 @@ std::string cause_of(const Origin& origin, bool trimmed) {
     case Origin::Kind::Input:
       return "no traced op made it: look at how this data was loaded or prepared";
     case Origin::Kind::Received:
-      return "see the other ranks' reports, or run: simple-trace nan run.rank*.trace";
+      return "see the other ranks' reports, or run simple-trace nan on their recordings' folder";
     case Origin::Kind::Uninitialised:
       return origin.ambiguous ? "no op wrote to the memory before it was read, though code outside "
                                 "the dispatcher may have"

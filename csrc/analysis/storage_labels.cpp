@@ -138,6 +138,7 @@ Label StorageLabels::arrival(const Context& context, const TensorInfo& tensor, S
   return make(looks_deliberate(tensor) ? OriginKind::Deliberate : OriginKind::Input, context,
               tensor, [&](Origin& origin) {
                 origin.seen_arriving = context.call.op->is(Op::kBringsData);
+                origin.may_be_forgotten = has_forgotten_ && !origin.seen_arriving;
                 if (!origin.seen_arriving) origin.replay = replay_since({}, tensor);
               });
 }
@@ -209,6 +210,7 @@ void StorageLabels::propagate(const Context& context) {
   const Call& call = context.call;
   // Every op writes to some storage, so those that are forgotten here are soon known again.
   if (storages_.size() > kMaxStorages) {
+    has_forgotten_ = true;
     std::erase_if(storages_, [](const auto& entry) {
       return !entry.second.trainable && !best(entry.second.labels);
     });

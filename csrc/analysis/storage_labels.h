@@ -114,6 +114,7 @@ class StorageLabels {
   std::unordered_map<uint64_t, Storage> storages_;
   std::shared_ptr<Call> copy_;
   bool has_exchanged_ = false;
+  bool has_forgotten_ = false;
   NormHistory history_;
   uint64_t origins_ = 0;
   Exchange next_exchange_;

@@ -82,6 +82,11 @@ bool Claim::free_plain_name(const fs::path& path) {
   // A process that began after this one is no earlier run, even if it was quicker.
   const bool is_peer = holder && holder->began_ns >= writer_.began_ns && !joined;
   if (life != Life::Gone || is_peer) return false;
+  if (holder && holder->state == Writer::State::Tracing && is_same_process(*holder, writer_)) {
+    holder->state = Writer::State::SwitchedOff;  // it did not crash, but became this program
+    OwnFile before_exec(path, O_RDWR);
+    write_writer(before_exec, kept_, *holder);
+  }
   if (holder && !WrittenFile(path, *holder).failed()) writer_.flags |= Writer::kAfterCleanRun;
   set_aside(path, kept_);
   return true;
@@ -129,6 +134,12 @@ void Claim::note_exit(int status) {
   update();
 }
 
+void Claim::note_exec(bool is_under_way) {
+  if (writer_.state == Writer::State::Exited) return;
+  writer_.state = is_under_way ? Writer::State::SwitchedOff : Writer::State::Tracing;
+  update();
+}
+
 void Claim::become(const Writer& writer) {
   const bool keeps_name = has_plain_name_ && writer.rank == writer_.rank;
   constexpr uint8_t kOfTheFile = Writer::kLocks | Writer::kAfterCleanRun;
@@ -168,6 +179,10 @@ fs::path Claim::save_copy() {
   uint64_t done = 0;
   for (; const size_t count = file_->read_at(done, bytes.data(), bytes.size()); done += count)
     copy.write_at(done, bytes.data(), count);
+  // Nobody will tell the copy how the run ended, and it must not pass for a crash.
+  Writer finished = writer_;
+  finished.state = Writer::State::SwitchedOff;
+  write_writer(copy, kept_, finished);
   return path;
 }
 

@@ -29,6 +29,8 @@ class Claim {
   void rest();
   bool resume();
   void note_exit(int status);
+  // Before the process replaces itself with another program, and if that fails.
+  void note_exec(bool is_under_way);
   // Renames the file, once the process knows its rank.
   void become(const Writer& writer);
 

@@ -93,6 +93,13 @@ void sign_as_this_process(Writer& writer) {
   writer.start_ticks = self.start_ticks;
 }
 
+bool is_same_process(const Writer& one, const Writer& other) {
+  const auto process_of = [](const Writer& writer) {
+    return std::tie(writer.boot, writer.process_table, writer.pid_in_table, writer.start_ticks);
+  };
+  return one.pid_in_table != 0 && process_of(one) == process_of(other);
+}
+
 bool locks_span_hosts(std::string_view type, std::string_view options) {
   const auto has = [all = fmt::format(",{},", options)](std::string_view option) {
     return all.find(fmt::format(",{},", option)) != std::string::npos;

@@ -11,6 +11,7 @@ namespace simple_trace::files {
 
 // Fills in the members that say which process, on which host, is the calling one.
 void sign_as_this_process(Writer& writer);
+bool is_same_process(const Writer& one, const Writer& other);
 
 enum class Life : uint8_t {
   Gone,

@@ -29,6 +29,7 @@ WrittenFile with_writer(const fs::path& path) {
   if (const auto writer = BlockIndex(path, BlockIndex::kOnlyHeader).writer) return {path, *writer};
   const BlockIndex index(path);
   Writer writer{.id = files::hash_of(path.native()),
+                .name = files::hash_of(path.filename().native()),
                 .began_ns = files::modified_ns(path),
                 .state = Writer::State::SwitchedOff};
   for (const Stream& stream : index.streams) {
@@ -104,8 +105,9 @@ std::string trouble_of(const files::Run& run) {
   const Writer& writer = file->writer;
   const std::string fate =
       writer.state == Writer::State::Exited ? fmt::format("exited with status {}", writer.status)
-      : file->life == files::Life::Gone     ? "crashed, or hung and was killed"
       : file->life == files::Life::Alive    ? "is still running, or hangs"
+      : !writer.named(file->path)           ? "had not ended when this file was copied or renamed"
+      : file->life == files::Life::Gone     ? "crashed, or hung and was killed"
                                             : "has not ended on " + quote(writer.host_name()) +
                                                ", so it crashed, hangs or still runs";
   const size_t others = run.files().size() - 1;

@@ -228,4 +228,13 @@ void Destination::note_exit(int status) {
   }
 }
 
+void Destination::note_exec(bool is_under_way) {
+  const std::lock_guard lock(process::mutex());
+  for (const auto& [name, destination] : destinations()) {
+    const std::shared_ptr<files::Claim>& claim = destination->claim_;
+    if (claim && claim->users > 0 && destination->forks_ == process::forks)
+      tell_file([&] { claim->note_exec(is_under_way); });
+  }
+}
+
 }  // namespace simple_trace

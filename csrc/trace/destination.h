@@ -21,9 +21,10 @@ class Destination {
   // std::invalid_argument if the path cannot be written. Creates no file.
   static std::shared_ptr<Destination> named(const std::string& output);
 
-  // These two tell every file that this process has written, and take the lock themselves.
+  // These three tell every file that this process has written, and take the lock themselves.
   static void follow_rank();
   static void note_exit(int status);
+  static void note_exec(bool is_under_way);
 
   explicit Destination(Console console) : console_(console) {}
   explicit Destination(std::filesystem::path path);

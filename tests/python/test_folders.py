@@ -123,3 +123,38 @@ def test_ctrl_c_inside_a_block_is_no_clean_ending():
     )
     assert done.returncode == -signal.SIGINT
     assert "this run exited with status 130" in command("summary", ".").stdout
+
+
+def test_becoming_another_program_is_no_crash_but_a_crash_after_a_failed_attempt_is():
+    program = str(CPP_BUILD / "tests/cpp/unaware_program").encode()
+    done = python(
+        f"""
+        import ctypes, os, torch, torch_simple_trace as st
+
+        def ends(folder, ending):
+            os.mkdir(folder)
+            if os.fork() == 0:
+                st.enable_simple_trace(output=f"{{folder}}/run.trace")
+                torch.ones(1)
+                try:
+                    ending()
+                finally:
+                    os.kill(os.getpid(), 9)
+            print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+
+        def go_on_in_cpp():
+            os.environ["SIMPLE_TRACE"] = "output=traced/run.trace"
+            ctypes.CDLL(None).execl({program}, {program}, None)
+
+        with st.simple_trace(output=os.devnull):
+            assert os.execve in os.supports_fd
+        ends("plain", lambda: os.execlp("true", "true"))
+        ends("traced", go_on_in_cpp)
+        ends("failed", lambda: os.execve("/no/such/program", ["program"], {{}}))
+        """
+    )
+    assert done.stdout.split()[-2:] == ["0", "-9"]
+    assert "crashed" not in command("summary", "plain").stdout
+    said = command("summary", "traced").stdout
+    assert "newest of 2 runs" in said and "crashed" not in said
+    assert "this run crashed" in command("summary", "failed").stdout

@@ -167,6 +167,18 @@ def test_a_module_that_moves_or_arrives_late_gets_its_present_path(recorded):
     assert (paths["aten::sigmoid"], paths["aten::silu"]) == ("Sequential.0.1", "Sequential.0.2")
 
 
+@pytest.mark.parametrize(
+    ("filler", "heading"), [("1", "made by aten::div"), ("nan", "of unknown origin")]
+)
+def test_a_search_with_too_many_tensors_blames_no_wrong_line(filler, heading, capfd):
+    zero, many = torch.zeros(1), [torch.ones(1)] * 100
+    with st.simple_trace(nan=True):
+        bad = zero / zero
+        kept = [torch._foreach_add(many, float(filler)) for _ in range(2100)]
+        (bad + 1).item()
+    assert len(kept) == 2100 and heading in capfd.readouterr().err
+
+
 def test_a_sample_of_the_stress_trials():
     trials = [
         "evaluated_code",
@@ -174,7 +186,6 @@ def test_a_sample_of_the_stress_trials():
         "new_masks",
         "many_parameters",
         "wide_module",
-        "kills",
         "forks",
         "cuts",
     ]

@@ -9,6 +9,7 @@
 #include "files/liveness.h"
 #include "pretend_program.h"
 #include "scratch_folder.h"
+#include "trace/destination.h"
 
 namespace simple_trace {
 namespace {
@@ -113,6 +114,25 @@ TEST_CASE("copies, and other outputs with similar names, are never deleted") {
   for (int i = 0; i < 12; ++i) run_once(folder / "run.trace", "later");
   CHECK(ops_in(folder / "run.1.trace").contains("experiment"));
   CHECK(ops_in(folder / "run.2.trace").contains("saved"));
+}
+
+TEST_CASE("a copy of a live recording does not pass for a crash") {
+  const ScratchFolder folder;
+  REQUIRE(run_process([&] {
+            enable_simple_trace({.output = folder / "run.trace"});
+            run_op("healthy");
+            fs::copy_file(folder / "run.trace", folder / "backup.trace");
+            const std::lock_guard lock(process::mutex());
+            Destination::named(folder / "run.trace")->open_file()->save_copy();
+          }) == 0);
+  for (int i = 0; i < 8; ++i) run_once(folder / "run.trace", "later");
+  REQUIRE(ops_kept_in(folder / "").count("healthy") == 2);
+  CHECK_FALSE(any_note(Job::at(folder / ""), "crashed"));
+  fs::rename(folder / "nan-run.trace", folder / "hidden");
+  CHECK(any_note(Job::at(folder / ""), "had not ended when this file was copied"));
+  fs::rename(folder / "hidden", folder / "nan-run.trace");
+  fs::remove(folder / "backup.trace");
+  CHECK_FALSE(any_note(Job::at(folder / ""), "an earlier run"));
 }
 
 TEST_CASE("a recording in format 1 is kept as one that may have crashed") {

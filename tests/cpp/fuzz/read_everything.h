@@ -7,6 +7,7 @@
 #include "analysis/nan_report.h"
 #include "analysis/run_summary.h"
 #include "recording/calls_in_order.h"
+#include "recording/job.h"
 #include "sinks/call_json.h"
 #include "sinks/call_report.h"
 #include "sinks/perfetto.h"
@@ -17,6 +18,7 @@ inline size_t read_everything(const std::filesystem::path& path) {
   using namespace simple_trace;
   size_t events = 0;
   try {
+    (void)recording::Job::at(path.native()).all_notes();
     recording::Reader reader(path);
     analysis::RunSummary summary(analysis::RunSummary::By::Module);
     analysis::NanSearch search;
