@@ -48,7 +48,7 @@ struct Origin {
   std::string cause;              // empty unless the figures prove one
   std::vector<StepNorm> growth;   // this op's results in the steps before, if they grew
   bool overflow = false;
-  bool seen_arriving = true;  // false for an input that was already there when tracing began
+  bool seen_arriving = true;      // false for an input that was already there when tracing began
   bool may_be_forgotten = false;  // the search had lost track of some storages by then
   // For an input that was written with no op: the last op at which the tensor was without it.
   std::optional<Call> written_after;

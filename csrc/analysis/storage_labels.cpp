@@ -66,6 +66,23 @@ void StorageLabels::forget(std::span<const uint64_t> freed) {
   for (const uint64_t storage : freed) storages_.erase(storage);
 }
 
+void StorageLabels::forget_least_telling() {
+  has_forgotten_ = true;
+  // Every op writes to some storage, so the finite ones are soon known again.
+  std::erase_if(storages_, [](const auto& entry) {
+    return !entry.second.trainable && !best(entry.second.labels);
+  });
+  constexpr size_t kKept = kMaxStorages / 2;
+  if (storages_.size() <= kKept) return;
+  std::vector<std::pair<Label, uint64_t>> labelled;
+  labelled.reserve(storages_.size());
+  for (const auto& [id, storage] : storages_) labelled.emplace_back(best(storage.labels), id);
+  std::ranges::nth_element(labelled, labelled.begin() + kKept, [](const auto& a, const auto& b) {
+    return a.first && better(b.first, a.first) != b.first;
+  });
+  for (const auto& [label, id] : std::span(labelled).subspan(kKept)) storages_.erase(id);
+}
+
 void StorageLabels::begin_event(const Values& values) {
   copy_ = nullptr;
   for (const Value& value : values) {
@@ -208,14 +225,7 @@ void StorageLabels::prepare(const Context& context) {
 
 void StorageLabels::propagate(const Context& context) {
   const Call& call = context.call;
-  // Every op writes to some storage, so those that are forgotten here are soon known again.
-  if (storages_.size() > kMaxStorages) {
-    has_forgotten_ = true;
-    std::erase_if(storages_, [](const auto& entry) {
-      return !entry.second.trainable && !best(entry.second.labels);
-    });
-    if (storages_.size() > kMaxStorages / 2) storages_.clear();
-  }
+  if (storages_.size() > kMaxStorages) forget_least_telling();
   if (call.op->is(Op::kReplay)) {
     ++replays_;
     last_replay_ = call.head();

@@ -89,6 +89,7 @@ class StorageLabels {
     }
   };
 
+  void forget_least_telling();
   void label_result(const Context& context, size_t position);
   [[nodiscard]] Labels labels_of_inputs(const Call& call, size_t result) const;
   // The labels for a result that is not finite.

@@ -109,7 +109,7 @@ std::string trouble_of(const files::Run& run) {
       : !writer.named(file->path)           ? "had not ended when this file was copied or renamed"
       : file->life == files::Life::Gone     ? "crashed, or hung and was killed"
                                             : "has not ended on " + quote(writer.host_name()) +
-                                               ", so it crashed, hangs or still runs";
+                                              ", so it crashed, hangs or still runs";
   const size_t others = run.files().size() - 1;
   return fmt::format(
       "{}: {}{}, begun {:%Y-%m-%d %H:%M:%S} UTC", fate, quote(file->path.native()),

@@ -167,16 +167,25 @@ def test_a_module_that_moves_or_arrives_late_gets_its_present_path(recorded):
     assert (paths["aten::sigmoid"], paths["aten::silu"]) == ("Sequential.0.1", "Sequential.0.2")
 
 
-@pytest.mark.parametrize(
-    ("filler", "heading"), [("1", "made by aten::div"), ("nan", "of unknown origin")]
-)
-def test_a_search_with_too_many_tensors_blames_no_wrong_line(filler, heading, capfd):
+def test_a_search_with_too_many_tensors_blames_no_wrong_line(capfd):
+    many = [torch.zeros(2)] * 100
+    with st.simple_trace(nan=True):
+        oldest = many[0] / 0
+        kept = [torch._foreach_log([oldest] * 100) for _ in range(1100)]
+        forgotten = (many[0] - 1).sqrt()
+        kept += [torch._foreach_log(many) for _ in range(1000)]
+        forgotten.sum().item()
+    said = capfd.readouterr().err
+    assert "NaN of unknown origin was found by aten::sum" in said and "loaded" not in said
+
+
+def test_a_search_with_too_many_tensors_keeps_the_oldest_origin(capfd):
     zero, many = torch.zeros(1), [torch.ones(1)] * 100
     with st.simple_trace(nan=True):
         bad = zero / zero
-        kept = [torch._foreach_add(many, float(filler)) for _ in range(2100)]
+        kept = [torch._foreach_add(many, float("nan")) for _ in range(2100)]
         (bad + 1).item()
-    assert len(kept) == 2100 and heading in capfd.readouterr().err
+    assert len(kept) == 2100 and "made by aten::div" in capfd.readouterr().err
 
 
 def test_a_sample_of_the_stress_trials():
