@@ -79,7 +79,7 @@ def kills(scale: float) -> str:
             X.neg()
             finished[0] += 1
 
-    count, inside, first = int(scale * 200), 0, None
+    count, inside, first = max(2, int(scale * 200)), 0, None
     for _ in range(count):
         finished[0] = 0
         pid = in_child(victim)
@@ -99,7 +99,7 @@ def kills(scale: float) -> str:
 
 
 def forks(scale: float) -> str:
-    count = int(scale * 200)
+    count = max(2, int(scale * 200))
     with st.simple_trace(output="run.trace", norms=True, keep="8MB"), busy_threads(4):
         for _ in range(count):
             pid = in_child(X.cos)

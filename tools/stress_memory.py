@@ -92,6 +92,7 @@ def labels(scale: float) -> str:
 
 
 def new_masks(scale: float) -> str:
+    torch.set_num_threads(1)  # on a busy machine, waiting for the other threads takes minutes
     layer = torch.nn.TransformerEncoderLayer(8, 1, 8, batch_first=True, dropout=0).eval()
     tokens = torch.randn(1, 4, 8)
 

@@ -177,8 +177,12 @@ fs::path Claim::save_copy() {
   OwnFile copy(path, O_WRONLY | O_CREAT | O_EXCL);
   std::string bytes(1 << 20, '\0');
   uint64_t done = 0;
-  for (; const size_t count = file_->read_at(done, bytes.data(), bytes.size()); done += count)
+  while (true) {
+    const size_t count = file_->read_at(done, bytes.data(), bytes.size());
+    if (count == 0) break;
     copy.write_at(done, bytes.data(), count);
+    done += count;
+  }
   // Nobody will tell the copy how the run ended, and it must not pass for a crash.
   Writer finished = writer_;
   finished.state = Writer::State::SwitchedOff;

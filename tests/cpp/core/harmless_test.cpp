@@ -159,40 +159,42 @@ TEST_CASE("the program's own faults go to its own handlers, in their order") {
 TEST_CASE("measuring memory that is gone throws, and leaves the thread as it was") {
   const ScratchFolder folder;
   const bool is_unmapped = GENERATE(false, true);
-  CHECK(run_process([&] {
-          constexpr int64_t kBytes = 1 << 20;
-          char* memory = cut_mapping(folder / "data", kBytes);
-          if (is_unmapped) mprotect(memory, kBytes, PROT_NONE);
-          const std::array sizes{kBytes};
-          const std::array strides{int64_t{1}};
-          std::fesetround(FE_UPWARD);
-          int faults = 0;
-          for (int i = 0; i < 2; ++i) {
-            try {
-              values::measure({.data = memory,
-                               .scalar = values::Scalar::UInt8,
-                               .sizes = sizes,
-                               .strides = strides,
-                               .may_be_gone = true},
-                              {true, true});
-            } catch (const values::MemoryGone&) {
-              ++faults;
-            }
-          }
-          const volatile float one = 1;
-          must(faults == 2 && std::fegetround() == FE_UPWARD && one + 1e-20F > 1);
-        }) == 0);
+  const int status = run_process([&] {
+    constexpr int64_t kBytes = 1 << 20;
+    char* memory = cut_mapping(folder / "data", kBytes);
+    if (is_unmapped) mprotect(memory, kBytes, PROT_NONE);
+    const std::array sizes{kBytes};
+    const std::array strides{int64_t{1}};
+    std::fesetround(FE_UPWARD);
+    int faults = 0;
+    for (int i = 0; i < 2; ++i) {
+      try {
+        values::measure({.data = memory,
+                         .scalar = values::Scalar::UInt8,
+                         .sizes = sizes,
+                         .strides = strides,
+                         .may_be_gone = true},
+                        {true, true});
+      } catch (const values::MemoryGone&) {
+        ++faults;
+      }
+    }
+    const volatile float one = 1;
+    must(faults == 2 && std::fegetround() == FE_UPWARD && one + 1e-20F > 1);
+  });
+  CHECK(status == 0);
 }
 
 TEST_CASE("past its quota a name is replaced by one that says so, and known names stay") {
-  CHECK(run_process([] {
-          const auto label = [](int number) {
-            return Symbol::from_program(Symbol::Kind::Label, "request " + std::to_string(number));
-          };
-          for (int i = 0; i < 50'000; ++i) label(i);
-          must(label(50'000).text() == "(too many labels)" && label(7).text() == "request 7");
-          must(Symbol::from_program(Symbol::Kind::File, "late.py").text() == "late.py");
-        }) == 0);
+  const int status = run_process([] {
+    const auto label = [](int number) {
+      return Symbol::from_program(Symbol::Kind::Label, "request " + std::to_string(number));
+    };
+    for (int i = 0; i < 50'000; ++i) label(i);
+    must(label(50'000).text() == "(too many labels)" && label(7).text() == "request 7");
+    must(Symbol::from_program(Symbol::Kind::File, "late.py").text() == "late.py");
+  });
+  CHECK(status == 0);
 }
 
 }  // namespace simple_trace
