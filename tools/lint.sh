@@ -13,15 +13,11 @@ tools/install_packages.sh clang-format-19 clang-tidy-19
 git ls-files -z '*.cpp' '*.h' '*.cuh' | xargs -0 clang-format-19 --dry-run --Werror
 
 # Folders are checked as the single translation units they are built as, which is much faster.
-tidy() {
-  grep -o '"file": "[^"]*"' "$1/compile_commands.json" | cut -d'"' -f4 | grep -E "$2" |
-    xargs -d '\n' -P "$(nproc)" -n 1 clang-tidy-19 --quiet --config-file=.clang-tidy -p "$1" 2>&1 |
-    { grep -v 'warnings\? generated' || true; }
-}
-tidy "build/cpp-$(basename "$venv")" .
+tidy() { "$bin/python" tools/tidy.py "$@"; }
+tidy "build/cpp-$(basename "$venv")"
 tidy "build/wheel-$(basename "$venv")" /bindings/CMakeFiles/_native
 # The simulated GPU includes the CUDA kernel. It is built once for each CUDA build of torch.
 simulated_gpu=$(find build -path 'build/simulated-gpu/*/compile_commands.json' -printf '%h' -quit)
 if [ -n "$simulated_gpu" ]; then
-  tidy "$simulated_gpu" .
+  tidy "$simulated_gpu"
 fi
