@@ -7,8 +7,6 @@
 #include <atomic>
 #include <filesystem>
 
-#include "files/own_file.h"
-
 namespace simple_trace::files {
 namespace {
 
@@ -18,8 +16,7 @@ bool may_be_redirection(Console console) {
 }
 
 uint64_t identity_behind(Console console) {
-  struct stat status{};
-  return fstat(static_cast<int>(console), &status) == 0 ? identity_of(status) : 0;
+  return target_of(static_cast<int>(console)).identity;
 }
 
 struct KnownConsole {
@@ -52,22 +49,22 @@ bool has_twin(Console console, uint64_t identity) {
 
 }  // namespace
 
-std::optional<struct stat> console_status(Console console) {
+std::optional<Target> console_target(Console console) {
   KnownConsole& state = known(console);
-  struct stat status{};
-  if (fstat(static_cast<int>(console), &status) != 0) {
+  const Target target = target_of(static_cast<int>(console));
+  const uint64_t identity = target.identity;
+  if (identity == 0) {
     state.was_closed = true;
     return std::nullopt;
   }
-  const uint64_t identity = identity_of(status);
   if (identity == state.trusted) [[likely]]
-    return status;
+    return target;
   const bool is_redirection = may_be_redirection(console) &&
                               (identity == state.at_start || identity == identity_of("/dev/null") ||
                                has_twin(console, identity));
   if (!is_redirection) return std::nullopt;
   state.trusted = identity;
-  return status;
+  return target;
 }
 
 void trust_console(Console console) {

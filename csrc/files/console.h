@@ -1,9 +1,8 @@
 #pragma once
 
-#include <sys/stat.h>
-
 #include <optional>
 
+#include "files/own_file.h"
 #include "trace/host.h"
 
 // Once a program has closed its standard output, the next file that it opens gets the same number.
@@ -11,7 +10,7 @@
 namespace simple_trace::files {
 
 // What the descriptor leads to, if that is provably still where the program prints.
-std::optional<struct stat> console_status(Console console);
+std::optional<Target> console_target(Console console);
 
 // The program is known to print to whatever the descriptor now leads to.
 void trust_console(Console console);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <mntent.h>
 #include <spdlog/fmt/fmt.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <ctime>

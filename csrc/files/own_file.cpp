@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,6 +19,15 @@
 
 namespace simple_trace::files {
 namespace {
+
+// No signal is ever sent. Setting one for a descriptor tells it from any that the program has.
+constexpr int kMark = SIGURG;
+// Goes up just before a descriptor is marked.
+std::atomic<uint64_t> openings{0};
+
+uint64_t identity_from(dev_t device, uint64_t inode) {
+  return values::mix(values::mix(device + 1) + inode);
+}
 
 // The kernel hands out the lowest free number, so a program that closes this one is unlikely to get
 // it back even between a check and the write that follows.
@@ -47,21 +58,25 @@ bool set_lock(int descriptor, short type) {
 
 }  // namespace
 
-uint64_t identity_of(const struct stat& status) {
-  return values::mix(values::mix(status.st_dev + 1) + status.st_ino);
+Target target_of(int descriptor) {
+  // fstat() asks for the file's times too, for which NFS first sends all that has been written.
+  struct statx status{};
+  if (statx(descriptor, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO, &status) !=
+      0)
+    return {};
+  return {identity_from(makedev(status.stx_dev_major, status.stx_dev_minor), status.stx_ino),
+          S_ISFIFO(status.stx_mode) || S_ISSOCK(status.stx_mode)};
 }
 
 uint64_t identity_of(const std::filesystem::path& path) {
   struct stat status{};
-  return stat(path.c_str(), &status) == 0 ? identity_of(status) : 0;
+  return stat(path.c_str(), &status) == 0 ? identity_from(status.st_dev, status.st_ino) : 0;
 }
 
 OwnFile::OwnFile(std::filesystem::path path, int flags)
     : path_(std::move(path)), flags_(flags & ~(O_CREAT | O_EXCL)) {
   const int opened = open_with(flags);
-  struct stat status{};
-  fstat(opened, &status);
-  identity_ = identity_of(status);
+  identity_ = target_of(opened).identity;
   mark_ = fcntl(opened, F_GETSIG);
   descriptor_ = opened;
 }
@@ -70,20 +85,26 @@ int OwnFile::open_with(int flags) {
   const int low = ::open(path_.c_str(), flags | O_CLOEXEC | O_NOCTTY, 0666);
   const int opened = low < 0 ? low : moved_high(low);
   check(opened < 0 ? errno : 0, "cannot open ");
-  // No signal is ever sent. It tells this from a descriptor that the program has for the same file.
-  fcntl(opened, F_SETSIG, SIGURG);
+  ++openings;
+  fcntl(opened, F_SETSIG, kMark);
   return opened;
 }
 
 bool OwnFile::is_mine(int descriptor) const {
-  struct stat status{};
   return descriptor >= 0 && fcntl(descriptor, F_GETSIG) == mark_ &&
-         fstat(descriptor, &status) == 0 && identity_of(status) == identity_;
+         target_of(descriptor).identity == identity_;
 }
 
 int OwnFile::descriptor() {
-  if (const int held = descriptor_; is_mine(held)) [[likely]]
+  // The mark is proof enough unless another file of the tracer's may have taken the number since.
+  const uint64_t checked = openings_when_checked_;
+  const int held = descriptor_;
+  if (fcntl(held, F_GETSIG) == kMark && openings == checked) [[likely]]
     return held;
+  if (const uint64_t now = openings; is_mine(held)) {
+    openings_when_checked_ = now;
+    return held;
+  }
   const std::lock_guard lock(process::mutex());
   if (is_mine(descriptor_)) return descriptor_;
   // A pipe whose reader has left would otherwise keep the program waiting.

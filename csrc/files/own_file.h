@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/stat.h>
-
 #include <atomic>
 #include <cstdint>
 #include <filesystem>
@@ -9,8 +7,13 @@
 
 namespace simple_trace::files {
 
-// Which file a descriptor or a path leads to. Zero for none.
-uint64_t identity_of(const struct stat& status);
+// What a descriptor leads to.
+struct Target {
+  uint64_t identity = 0;  // zero if it is closed
+  bool is_pipe = false;   // or a socket
+};
+Target target_of(int descriptor);
+// Zero if there is no such file.
 uint64_t identity_of(const std::filesystem::path& path);
 
 // A file that the tracer has open. The program may close the descriptor and get its number back for
@@ -58,6 +61,7 @@ class OwnFile {
   int mark_ = 0;
   bool locked_ = false;
   std::atomic<int> descriptor_{-1};
+  std::atomic<uint64_t> openings_when_checked_{0};
 };
 
 }  // namespace simple_trace::files

@@ -20,8 +20,10 @@ namespace {
 constexpr uint64_t kSlotsWhenKeeping = 32;
 // A worker has only a share of `keep`.
 constexpr uint64_t kWorkersSlotsWhenKeeping = 256;
-// How often a thread checks that the program has not put its own SIGBUS handler in front.
-constexpr int64_t kRearmAfterNs = 20'000;
+// A thread checks that the program has not put its own SIGBUS handler in front: after any pause
+// that is long enough for it to have cut the file, and now and then in case something else does.
+constexpr int64_t kRearmAfterPauseNs = 15'000;
+constexpr int64_t kRearmEveryNs = 1'000'000;
 // Looking through the folder for workers takes no more than one part in this many of the time.
 constexpr int64_t kRestBetweenLooks = 100;
 
@@ -117,7 +119,8 @@ bool BlockFile::append(Block& block, std::string_view records, int64_t time_ns) 
   if (!block.is_open() || records.size() > block.capacity_ - block.used_) return false;
   if (!block.is_shared_) [[unlikely]]
     write_through(block, records);
-  if (time_ns - block.armed_ns_ > kRearmAfterNs) {
+  const int64_t pause_ns = time_ns - std::exchange(block.appended_ns_, time_ns);
+  if (pause_ns > kRearmAfterPauseNs || time_ns - block.armed_ns_ > kRearmEveryNs) {
     block.guard_.arm({SIGBUS});
     block.armed_ns_ = time_ns;
   }

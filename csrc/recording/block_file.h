@@ -36,6 +36,7 @@ class BlockFile {
     bool is_shared_ = true;  // or else the memory is only a copy of what is in the file
     FaultGuard guard_;
     int64_t armed_ns_ = 0;
+    int64_t appended_ns_ = 0;
   };
 
   // Goes on from the end of what the file holds. A `keep` of 0 lets it grow without bound.

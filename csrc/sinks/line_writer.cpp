@@ -4,7 +4,6 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -63,10 +62,6 @@ int write_all(int descriptor, std::string_view text) {
   return 0;
 }
 
-bool is_pipe(const struct stat& status) {
-  return S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode);
-}
-
 }  // namespace
 
 bool prints_to_descriptor(Console console) {
@@ -75,8 +70,7 @@ bool prints_to_descriptor(Console console) {
 }
 
 LineWriter::LineWriter(std::shared_ptr<files::OwnFile> file) : file_(std::move(file)) {
-  struct stat status{};
-  file_is_pipe_ = fstat(file_->descriptor(), &status) == 0 && is_pipe(status);
+  file_is_pipe_ = files::target_of(file_->descriptor()).is_pipe;
 }
 
 bool LineWriter::limits_file_size() {
@@ -93,12 +87,12 @@ std::string LineWriter::name() const {
 void LineWriter::write(std::string_view lines) const {
   if (file_) return write_to(file_->descriptor(), file_is_pipe_, lines);
   if (!to_descriptor_ && host.load()->write_to_console(console_, lines)) return;
-  const auto status = to_descriptor_ ? files::console_status(console_) : std::nullopt;
-  if (!status) {
+  const auto target = to_descriptor_ ? files::console_target(console_) : std::nullopt;
+  if (!target) {
     throw std::runtime_error("cannot write to " + name() +
                              ": the program has closed or replaced it; name a file with output=");
   }
-  write_to(static_cast<int>(console_), is_pipe(*status), lines);
+  write_to(static_cast<int>(console_), target->is_pipe, lines);
 }
 
 void LineWriter::write_to(int descriptor, bool is_pipe, std::string_view lines) const {

@@ -54,7 +54,7 @@ fs::path resolve(const std::string& output) {
 bool names_lost_console(const fs::path& path) {
   const auto is_lost = [&](Console console, const char* name, const char* number) {
     return (path.filename() == name || path.filename() == number) &&
-           !files::console_status(console);
+           !files::console_target(console);
   };
   return names_descriptor(path) &&
          (is_lost(Console::Out, "stdout", "1") || is_lost(Console::Err, "stderr", "2"));

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "catch.h"
+#include "files/own_file.h"
 #include "pretend_program.h"
 #include "scratch_folder.h"
 #include "values/measure.h"
@@ -66,6 +67,18 @@ TEST_CASE("a file that takes the tracer's descriptor is neither written nor clos
   CHECK(read_lines(folder / "checkpoint") == std::vector<std::string>{"weights"});
   CHECK((output.ends_with("txt") ? read_lines(output).size() / 2 : ops_in(output).at("op")) ==
         40'001);
+}
+
+TEST_CASE("one of the tracer's files is not taken for another that had its number") {
+  const ScratchFolder folder;
+  files::OwnFile first(folder / "first", O_WRONLY | O_CREAT);
+  const int number = first.descriptor();
+  close(number);
+  files::OwnFile second(folder / "second", O_WRONLY | O_CREAT);
+  REQUIRE(second.descriptor() == number);
+  first.write_at(0, "one\n", 4);
+  CHECK(first.size() == 4);
+  CHECK(second.size() == 0);
 }
 
 TEST_CASE("the tracer holds none of the standard descriptors") {
