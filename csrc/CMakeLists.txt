@@ -7,18 +7,18 @@ add_library(simple_trace_objects OBJECT ${value_sources})
 # A translation unit for each folder, since header-only libraries are most of the compile time.
 set_target_properties(simple_trace_objects PROPERTIES
   UNITY_BUILD ${SIMPLE_TRACE_UNITY} UNITY_BUILD_MODE GROUP)
-foreach(folder base files values/cuda trace sinks recording analysis analysis/diff)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+foreach(folder base values/cuda files event format recording analysis session)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   target_sources(simple_trace_objects PRIVATE ${sources})
   get_filename_component(group ${folder} NAME)
-  string(REPLACE base files group ${group})  # too small for a unit of its own
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 # The CUDA kernel travels as text, which NVRTC compiles on the user's machine.
-foreach(name scalar.h hash.h sketch.h float8.h cuda/launch.h cuda/kernel.cuh)
-  file(READ values/${name} text)
-  string(APPEND kernel_sources "{\"values/${name}\", R\"source(${text})source\"},\n")
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS values/${name})
+foreach(name base/mix.h values/scalar.h values/hash.h values/sketch.h values/float8.h
+    values/cuda/launch.h values/cuda/kernel.cuh)
+  file(READ ${name} text)
+  string(APPEND kernel_sources "{\"${name}\", R\"source(${text})source\"},\n")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${name})
 endforeach()
 configure_file(values/cuda/sources.h.in values/cuda/sources.h @ONLY)
 target_include_directories(simple_trace_objects
@@ -41,7 +41,7 @@ endif()
 
 # bindings/torch_simple_trace/_build.py compiles the same sources for the Python package.
 include(${PROJECT_SOURCE_DIR}/cmake/find_torch.cmake)
-file(GLOB dispatch_sources CONFIGURE_DEPENDS dispatch/*.cpp)
+file(GLOB_RECURSE dispatch_sources CONFIGURE_DEPENDS dispatch/*.cpp)
 add_library(simple_trace SHARED ${dispatch_sources})
 add_library(simple_trace::simple_trace ALIAS simple_trace)
 set_target_properties(simple_trace PROPERTIES

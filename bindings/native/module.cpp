@@ -9,20 +9,20 @@
 #include <deque>
 #include <optional>
 
-#include "analysis/nan_report.h"
-#include "analysis/nan_watch.h"
-#include "files/console.h"
+#include "analysis/live.h"
+#include "analysis/nan/report.h"
+#include "base/console.h"
+#include "base/messages.h"
 #include "interpreter.h"
 #include "outside_ops.h"
 #include "python_host.h"
 #include "recordings.h"
-#include "sinks/messages.h"
+#include "session/destination.h"
+#include "session/hooks.h"
+#include "session/options.h"
+#include "session/switches.h"
+#include "session/thread_state.h"
 #include "torch_landmarks.h"
-#include "trace/destination.h"
-#include "trace/host.h"
-#include "trace/lane.h"
-#include "trace/options.h"
-#include "trace/switchboard.h"
 
 namespace nb = nanobind;
 namespace st = simple_trace;
@@ -126,7 +126,7 @@ NB_MODULE(_native, module) {
   module.def("note_exec", st::Destination::note_exec);
   module.def("note_is_worker", st::process::note_is_worker);
   module.def("trust_console", [](int number) {
-    st::files::trust_console(number == 1 ? st::Console::Out : st::Console::Err);
+    st::trust_console(number == 1 ? st::Console::Out : st::Console::Err);
   });
   module.def("set_landmarks", set_landmarks);
   st::python::bind_recordings(module);

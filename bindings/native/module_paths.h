@@ -6,8 +6,8 @@
 #include <unordered_map>
 
 #include "base/sweep.h"
-#include "trace/host.h"
-#include "trace/symbol.h"
+#include "base/symbol.h"
+#include "session/hooks.h"
 
 namespace simple_trace::python {
 

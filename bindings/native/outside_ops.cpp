@@ -6,10 +6,10 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/text.h"
 #include "interpreter.h"
+#include "session/hooks.h"
 #include "torch_landmarks.h"
-#include "trace/host.h"
-#include "trace/spelling.h"
 
 namespace simple_trace::python {
 namespace {

@@ -1,8 +1,9 @@
 #include "python_host.h"
 
+#include "base/console.h"
 #include "interpreter.h"
+#include "session/hooks.h"
 #include "stack_reader.h"
-#include "trace/host.h"
 
 namespace simple_trace::python {
 namespace {
@@ -34,12 +35,13 @@ std::string_view class_name(const void* object) {
   return static_cast<const PyObject*>(object)->ob_type->tp_name;
 }
 
-constexpr Host kHost{prints_to_descriptor, write_to_console, class_name,
-                     read_stack,           mark_module_call, stepping_optimizer};
+constexpr PythonConsole kConsole{prints_to_descriptor, write_to_console};
+constexpr Host kHost{class_name, read_stack, mark_module_call, stepping_optimizer};
 
 }  // namespace
 
 void install_host() {
+  python_console = &kConsole;
   host = &kHost;
 }
 

@@ -3,9 +3,10 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
-#include "recording/calls_in_order.h"
-#include "recording/job.h"
-#include "sinks/call_json.h"
+#include "format/json.h"
+#include "format/report.h"
+#include "recording/read/job.h"
+#include "recording/read/whole_calls.h"
 
 namespace simple_trace::python {
 namespace {
@@ -35,7 +36,8 @@ void bind_recordings(nb::module_& module) {
       .def("warnings", [](const Calls& calls) {
         nb::list all;
         for (const std::string& text : calls.reader.warnings()) all.append(nb::bytes(text.c_str()));
-        for (const GapCount& gap : calls.reader.gaps()) all.append(nb::bytes(gap.text().c_str()));
+        for (const GapCount& gap : calls.reader.gaps())
+          all.append(nb::bytes(gap_text(gap).c_str()));
         for (const std::string& note :
              calls.job.from_folder ? calls.job.all_notes() : calls.job.notes)
           all.append(nb::bytes(note.c_str()));

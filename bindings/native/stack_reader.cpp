@@ -10,8 +10,8 @@
 #include "base/sweep.h"
 #include "frames.h"
 #include "module_paths.h"
+#include "session/thread_state.h"
 #include "torch_landmarks.h"
-#include "trace/per_thread.h"
 #include "watch.h"
 
 namespace simple_trace::python {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "trace/host.h"
+#include "session/hooks.h"
 
 // The parts of Host that look at Python's frames. They put no hook on any model.
 namespace simple_trace::python {

@@ -5,8 +5,8 @@
 
 #include <unordered_map>
 
-#include "trace/host.h"
-#include "trace/symbol.h"
+#include "base/symbol.h"
+#include "session/hooks.h"
 
 namespace simple_trace::python {
 

@@ -116,8 +116,8 @@ def _compile(torch_root: Path, version: str, built: Path, log: Path) -> None:
         _console.report(f"compiling for torch {version}, once only; this takes under a minute")
     # One translation unit, since parsing torch's headers is most of the work.
     unit = built.with_name("dispatch.cpp")
-    names = sorted(path.name for path in (_SOURCES / "dispatch").glob("*.cpp"))
-    unit.write_text("".join(f'#include "dispatch/{name}"\n' for name in names))
+    names = sorted(path.relative_to(_SOURCES) for path in _SOURCES.glob("dispatch/**/*.cpp"))
+    unit.write_text("".join(f'#include "{name}"\n' for name in names))
     # No run path is needed: these libraries are loaded before this one is.
     command = [
         *compiler,

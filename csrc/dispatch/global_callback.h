@@ -4,6 +4,10 @@
 
 #include <utility>
 
+#ifndef NDEBUG
+#error "Compile with -DNDEBUG, as torch is: at::RecordFunction's layout depends on it."
+#endif
+
 namespace simple_trace::dispatch {
 
 // A process-wide RecordFunction callback that is registered only while it is on.

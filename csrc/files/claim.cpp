@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <system_error>
 
+#include "base/messages.h"
+#include "base/text.h"
 #include "files/earlier_runs.h"
 #include "files/turn.h"
 #include "files/workers.h"
-#include "sinks/messages.h"
-#include "trace/spelling.h"
 
 namespace simple_trace::files {
 

@@ -3,8 +3,8 @@
 #include <any>
 #include <memory>
 
+#include "base/own_file.h"
 #include "files/names.h"
-#include "files/own_file.h"
 #include "files/writer.h"
 
 namespace simple_trace::files {

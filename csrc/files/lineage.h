@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "trace/process.h"
+#include "base/process.h"
 
 // How a process tells its descendants that it has named an output.
 namespace simple_trace::files {

@@ -10,7 +10,7 @@
 #include <sstream>
 #include <system_error>
 
-#include "trace/spelling.h"
+#include "base/text.h"
 
 namespace simple_trace::files {
 namespace {

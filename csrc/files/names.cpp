@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "trace/process.h"
-#include "trace/spelling.h"
+#include "base/process.h"
+#include "base/text.h"
 
 namespace simple_trace::files {
 namespace {

@@ -6,8 +6,8 @@
 #include <optional>
 #include <string_view>
 
-#include "files/own_file.h"
-#include "trace/process.h"
+#include "base/own_file.h"
+#include "base/process.h"
 
 namespace simple_trace::files {
 

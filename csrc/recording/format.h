@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "trace/event.h"
+#include "event/call.h"
 
 // The recording format, which docs/format.md specifies.
 namespace simple_trace::recording {

@@ -109,7 +109,7 @@ size_t encode_values(ByteWriter& out, const Values& values, size_t budget) {
 }
 
 uint64_t hash_values(const Values& values, uint64_t seed) {
-  uint64_t hash = values::mix(seed + 1);
+  uint64_t hash = mix(seed + 1);
   const auto add = [&hash](uint64_t word) {
     const __uint128_t product = static_cast<__uint128_t>(hash ^ word) * values::kPositionStep;
     hash = static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);

@@ -3,8 +3,8 @@
 #include <span>
 #include <unordered_map>
 
+#include "event/call.h"
 #include "recording/bytes.h"
-#include "trace/event.h"
 
 // How values and figures are spelt inside records.
 namespace simple_trace::recording {

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "base/mix.h"
+
 // A tensor's hash is the sum, modulo 2^64, of mix(bits ^ position_key(index)) over its numbers in
 // logical order. Being a sum, it is the same for any strides, thread split or device. Recordings
 // hold these hashes, so the definition must never change.
@@ -9,18 +11,8 @@ namespace simple_trace::values {
 
 inline constexpr uint64_t kPositionStep = 0x9e3779b97f4a7c15;
 
-// The SplitMix64 finaliser.
-inline constexpr int kMixShifts[] = {30, 27, 31};
-inline constexpr uint64_t kMixFactors[] = {0xbf58476d1ce4e5b9, 0x94d049bb133111eb};
-
 constexpr uint64_t position_key(uint64_t index) {
   return (index + 1) * kPositionStep;
-}
-
-[[gnu::always_inline]] constexpr uint64_t mix(uint64_t x) {
-  x = (x ^ (x >> kMixShifts[0])) * kMixFactors[0];
-  x = (x ^ (x >> kMixShifts[1])) * kMixFactors[1];
-  return x ^ (x >> kMixShifts[2]);
 }
 
 }  // namespace simple_trace::values

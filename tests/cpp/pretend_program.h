@@ -11,11 +11,11 @@
 #include <map>
 #include <set>
 
-#include "recording/job.h"
-#include "recording/reader.h"
-#include "trace/clock.h"
-#include "trace/lane.h"
-#include "trace/switchboard.h"
+#include "base/clock.h"
+#include "recording/read/job.h"
+#include "recording/read/reader.h"
+#include "session/switches.h"
+#include "session/thread_state.h"
 
 // Programs without torch, in real processes.
 namespace simple_trace {

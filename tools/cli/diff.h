@@ -2,8 +2,8 @@
 
 #include <CLI/CLI.hpp>
 
-#include "analysis/diff/diff_report.h"
-#include "recording/job.h"
+#include "analysis/diff/report.h"
+#include "recording/read/job.h"
 
 // What `report` shares with `diff`.
 namespace simple_trace::cli {

@@ -1,12 +1,12 @@
 #include <fstream>
 #include <memory>
 
+#include "base/text.h"
 #include "commands.h"
+#include "format/json.h"
+#include "format/perfetto.h"
 #include "output_file.h"
 #include "progress.h"
-#include "sinks/call_json.h"
-#include "sinks/perfetto.h"
-#include "trace/spelling.h"
 
 namespace simple_trace::cli {
 namespace {

@@ -1,8 +1,8 @@
 #include <csignal>
 #include <iostream>
 
+#include "base/messages.h"
 #include "commands.h"
-#include "sinks/messages.h"
 
 namespace simple_trace::cli {
 namespace {

@@ -1,12 +1,11 @@
 #include <deque>
 #include <memory>
 
-#include "analysis/nan_ranks.h"
-#include "analysis/nan_report.h"
-#include "analysis/process_searches.h"
+#include "analysis/nan/nan.h"
+#include "analysis/nan/report.h"
+#include "base/text.h"
 #include "commands.h"
 #include "progress.h"
-#include "trace/spelling.h"
 
 namespace simple_trace::cli {
 namespace {
@@ -43,7 +42,7 @@ Status find_nan(const NanArguments& arguments) {
   const auto job = recording::Job::at(arguments.paths);
   std::deque<analysis::ProcessSearches> searches;
   std::vector<const analysis::NanSearch*> processes;
-  std::vector<const analysis::NanSearch::Place*> harmless;
+  std::vector<const analysis::NanSearch::OriginSite*> harmless;
   std::vector<GapCount> gaps;
   bool trimmed = false;
   for (const recording::Job::Member& member : job.members) {
@@ -53,7 +52,7 @@ Status find_nan(const NanArguments& arguments) {
       std::ranges::copy(search.harmless(), std::back_inserter(harmless));
     }
   }
-  const std::vector<analysis::Finding> findings = analysis::findings_across_ranks(processes);
+  const std::vector<analysis::Harm> findings = analysis::findings_across_ranks(processes);
   const analysis::NanReport report{findings,
                                    harmless,
                                    arguments.all,

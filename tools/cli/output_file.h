@@ -5,8 +5,8 @@
 #include <fstream>
 #include <stdexcept>
 
+#include "base/text.h"
 #include "recording/format.h"
-#include "trace/spelling.h"
 
 namespace simple_trace::cli {
 

@@ -5,10 +5,11 @@
 #include <cstdint>
 #include <iostream>
 
-#include "recording/job.h"
-#include "recording/reader.h"
-#include "sinks/messages.h"
-#include "trace/clock.h"
+#include "base/clock.h"
+#include "base/messages.h"
+#include "format/report.h"
+#include "recording/read/job.h"
+#include "recording/read/reader.h"
 
 namespace simple_trace::cli {
 
@@ -32,7 +33,7 @@ class Progress {
     if (shown_) std::cerr << "\r\033[K" << std::flush;
     for (const std::string& warning : reader_.warnings()) report("warning: " + warning);
     if (!warns_of_gaps) return;
-    for (const GapCount& gap : reader_.gaps()) report("warning: " + gap.text());
+    for (const GapCount& gap : reader_.gaps()) report("warning: " + gap_text(gap));
   }
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;

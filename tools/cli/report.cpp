@@ -1,12 +1,12 @@
 #include <fstream>
 #include <memory>
 
+#include "base/text.h"
 #include "commands.h"
 #include "diff.h"
 #include "output_file.h"
 #include "page/page.h"
 #include "progress.h"
-#include "trace/spelling.h"
 
 namespace simple_trace::cli {
 namespace {

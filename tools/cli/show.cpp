@@ -2,14 +2,14 @@
 #include <map>
 #include <memory>
 
+#include "base/line_writer.h"
 #include "commands.h"
+#include "format/text_trace.h"
+#include "format/value_text.h"
 #include "progress.h"
-#include "sinks/line_writer.h"
-#include "sinks/text_format.h"
-#include "sinks/value_text.h"
-#include "trace/filter.h"
-#include "trace/options.h"
-#include "trace/quantities.h"
+#include "session/filter.h"
+#include "session/option_syntax.h"
+#include "session/options.h"
 
 namespace simple_trace::cli {
 namespace {

@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <memory>
 
-#include "analysis/run_summary.h"
+#include "analysis/summary/summary.h"
 #include "commands.h"
+#include "format/report.h"
+#include "format/value_text.h"
 #include "progress.h"
-#include "sinks/value_text.h"
 
 namespace simple_trace::cli {
 namespace {
@@ -70,7 +71,7 @@ Status summarise(const SummaryArguments& arguments) {
     std::cout << summary.errors << " ops raised in all.\n\n";
   for (const auto& incident : summary.unfinished)
     std::cout << incident.text("Never returned") << '\n';
-  for (const GapCount& gap : reader.gaps()) std::cout << "Note: " << gap.text() << ".\n\n";
+  for (const GapCount& gap : reader.gaps()) std::cout << "Note: " << gap_text(gap) << ".\n\n";
   const auto notes = job.is_meant_whole() ? job.all_notes() : job.notes;
   for (const std::string& note : notes) std::cout << "Note: " << note << ".\n";
   if (!notes.empty()) std::cout << '\n';

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analysis/diff/affinity.h"
+#include "analysis/diff/similarity.h"
 
 namespace simple_trace::analysis::diff {
 namespace {
@@ -68,7 +68,7 @@ class Aligner {
     if (gap.pairs() <= kMaxWeighedPairs) return weigh(gap, gap.a_end);
     if (splits > kMaxSplits) return walk(gap);
     std::vector<Match> anchors = anchors_by(phase_and_values, gap, /*only_unique=*/true);
-    if (anchors.empty() && has_same_places(gap)) return walk(gap);
+    if (anchors.empty() && has_same_sites(gap)) return walk(gap);
     for (const Key key : {step_and_module, module_and_op, op_and_shapes}) {
       if (anchors.empty()) anchors = anchors_by(key, gap, /*only_unique=*/false);
     }
@@ -86,8 +86,8 @@ class Aligner {
 
  private:
   // Whether one side is the start of the other, line for line.
-  [[nodiscard]] bool has_same_places(Gap gap) const {
-    while (gap.pairs() > 0 && are_same_place(a_[gap.a], b_[gap.b])) ++gap.a, ++gap.b;
+  [[nodiscard]] bool has_same_sites(Gap gap) const {
+    while (gap.pairs() > 0 && are_same_site(a_[gap.a], b_[gap.b])) ++gap.a, ++gap.b;
     return gap.pairs() == 0;
   }
 
@@ -122,7 +122,7 @@ class Aligner {
   // For a long gap with no anchors: in step while the places agree, and block by block elsewhere.
   void walk(Gap gap) {
     while (gap.pairs() > 0) {
-      if (are_same_place(a_[gap.a], b_[gap.b])) {
+      if (are_same_site(a_[gap.a], b_[gap.b])) {
         matches.push_back({gap.a++, gap.b++});
         continue;
       }

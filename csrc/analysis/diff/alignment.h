@@ -3,7 +3,7 @@
 #include <deque>
 #include <vector>
 
-#include "analysis/diff/tolerance.h"
+#include "analysis/diff/similarity.h"
 
 namespace simple_trace::analysis::diff {
 

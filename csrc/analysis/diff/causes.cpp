@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analysis/nan_cause.h"
+#include "analysis/nan/cause.h"
 
 namespace simple_trace::analysis::diff {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "analysis/diff/difference.h"
-#include "analysis/diff/tolerance.h"
+#include "analysis/diff/graph.h"
+#include "analysis/diff/similarity.h"
 
 namespace simple_trace::analysis::diff {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "analysis/diff/difference.h"
-#include "recording/reader.h"
+#include "analysis/diff/graph.h"
+#include "recording/read/reader.h"
 
 namespace simple_trace::analysis::diff {
 

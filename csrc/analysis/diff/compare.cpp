@@ -8,6 +8,7 @@
 #include "analysis/diff/collectives.h"
 #include "analysis/diff/node_stream.h"
 #include "analysis/diff/verdicts.h"
+#include "format/report.h"
 
 namespace simple_trace::analysis::diff {
 namespace {
@@ -196,7 +197,7 @@ Comparison compare(recording::Reader& a, recording::Reader& b, double rtol,
   for (const recording::Reader* reader : {&a, &b}) {
     for (const GapCount& gap : reader->gaps()) {
       comparison.has_gaps = true;
-      comparison.notes.push_back(fmt::format("in {}, {}", reader == &a ? 'a' : 'b', gap.text()));
+      comparison.notes.push_back(fmt::format("in {}, {}", reader == &a ? 'a' : 'b', gap_text(gap)));
     }
   }
   comparison.first = overall ? overall : outcomes.lasting ? outcomes.lasting : outcomes.doubtful;

@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "analysis/diff/difference.h"
-#include "recording/reader.h"
+#include "analysis/diff/graph.h"
+#include "recording/read/reader.h"
 
 // Finds where two runs part. docs/diff.md gives the rules.
 namespace simple_trace::analysis::diff {

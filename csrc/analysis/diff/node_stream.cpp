@@ -6,7 +6,7 @@
 #include <functional>
 #include <utility>
 
-#include "analysis/nan_cause.h"
+#include "analysis/nan/cause.h"
 
 namespace simple_trace::analysis::diff {
 namespace {

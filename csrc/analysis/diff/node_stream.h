@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "analysis/diff/storages.h"
-#include "recording/reader.h"
+#include "recording/read/reader.h"
 
 namespace simple_trace::analysis::diff {
 

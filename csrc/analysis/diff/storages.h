@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "analysis/diff/node.h"
+#include "analysis/diff/graph.h"
 
 namespace simple_trace::analysis::diff {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "analysis/diff/affinity.h"
 #include "analysis/diff/causes.h"
+#include "analysis/diff/similarity.h"
 
 namespace simple_trace::analysis::diff {
 namespace {

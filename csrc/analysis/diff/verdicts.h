@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "analysis/diff/difference.h"
-#include "analysis/diff/tolerance.h"
+#include "analysis/diff/graph.h"
+#include "analysis/diff/similarity.h"
 
 namespace simple_trace::analysis::diff {
 

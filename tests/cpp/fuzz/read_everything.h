@@ -3,15 +3,15 @@
 #include <sstream>
 
 #include "analysis/diff/compare.h"
-#include "analysis/diff/diff_report.h"
-#include "analysis/nan_report.h"
-#include "analysis/run_summary.h"
-#include "recording/calls_in_order.h"
-#include "recording/job.h"
-#include "sinks/call_json.h"
-#include "sinks/call_report.h"
-#include "sinks/perfetto.h"
-#include "sinks/text_format.h"
+#include "analysis/diff/report.h"
+#include "analysis/nan/report.h"
+#include "analysis/summary/summary.h"
+#include "format/json.h"
+#include "format/perfetto.h"
+#include "format/report.h"
+#include "format/text_trace.h"
+#include "recording/read/job.h"
+#include "recording/read/whole_calls.h"
 
 // Passes a file through every consumer of recordings. Returns how many events it held.
 inline size_t read_everything(const std::filesystem::path& path) {

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "trace/event.h"
+#include "event/call.h"
 
 namespace simple_trace::page {
 

@@ -6,19 +6,18 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "analysis/nan_ranks.h"
-#include "analysis/nan_report.h"
+#include "analysis/nan/nan.h"
+#include "analysis/nan/report.h"
+#include "base/text.h"
+#include "format/json.h"
+#include "format/report.h"
+#include "format/value_text.h"
 #include "page/assets.h"
-#include "sinks/call_json.h"
-#include "sinks/call_report.h"
-#include "sinks/value_text.h"
-#include "trace/spelling.h"
 
 namespace simple_trace::page {
 namespace {
 
 using Json = nlohmann::ordered_json;
-using recording::CallId;
 using recording::ReadEvent;
 
 constexpr size_t kMaxFindings = 12;
@@ -28,7 +27,7 @@ constexpr size_t kMaxValuesLength = 300;
 
 Json ops_json(const recording::Excerpt& excerpt) {
   Json ops = Json::array();
-  for (const recording::WholeCall& whole : excerpt.around) {
+  for (const WholeCall& whole : excerpt.around) {
     const Call& call = whole.call;
     const Site& site = *call.where.site;
     const std::string outcome = call.raised      ? "raised: " + std::string(call.message())
@@ -77,7 +76,7 @@ class Page::Findings {
     }
     std::map<std::filesystem::path, std::deque<recording::Excerpt>> read;
     for (const auto& [path, calls] : wanted)
-      std::ranges::move(read_excerpts(path, calls), std::back_inserter(read[path]));
+      std::ranges::move(recording::read_excerpts(path, calls), std::back_inserter(read[path]));
     Json json = Json::array();
     for (const Finding& finding : all_) {
       Json around = Json::array();
@@ -168,7 +167,7 @@ void Page::add_nan_findings(const Group& group, Findings& findings) {
   for (const Run* run : group) {
     for (const analysis::NanSearch& search : run->nan_searches.all()) searches.push_back(&search);
   }
-  for (const analysis::Finding& finding : analysis::findings_across_ranks(searches)) {
+  for (const analysis::Harm& finding : analysis::findings_across_ranks(searches)) {
     const Call& origin = finding.trail->origin->call;
     const Run* run = *std::ranges::find_if(
         group, [&](const Run* each) { return each->threads.contains(origin.thread); });
@@ -203,7 +202,7 @@ std::string Page::html() const {
   Json gaps = job_notes_;
   for (const Run& run : runs_) {
     for (const GapCount& gap : run.gaps)
-      gaps.push_back(fmt::format("In {}, {}.", run.path.native(), gap.text()));
+      gaps.push_back(fmt::format("In {}, {}.", run.path.native(), gap_text(gap)));
   }
   const bool agree = comparison_ && !comparison_->comparison.first;
   const Json data{{"findings", findings.json()},

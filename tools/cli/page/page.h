@@ -6,12 +6,12 @@
 #include <set>
 #include <string>
 
-#include "analysis/diff/diff_report.h"
-#include "analysis/process_searches.h"
-#include "analysis/run_summary.h"
+#include "analysis/diff/report.h"
+#include "analysis/nan/nan.h"
+#include "analysis/summary/summary.h"
 #include "page/norm_grid.h"
-#include "recording/job.h"
-#include "recording/reader.h"
+#include "recording/read/job.h"
+#include "recording/read/reader.h"
 
 namespace simple_trace::page {
 

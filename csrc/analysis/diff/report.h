@@ -1,0 +1,28 @@
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "analysis/diff/graph.h"
+#include "recording/read/whole_calls.h"
+
+namespace simple_trace::analysis::diff {
+
+// A comparison, with the calls that it names read in full.
+struct DiffReport {
+  DiffReport(Comparison found, const std::filesystem::path& a, const std::filesystem::path& b,
+             double tolerance);
+
+  [[nodiscard]] std::string text() const;
+  [[nodiscard]] std::string json() const;
+
+  Comparison comparison;
+  double rtol;
+  std::array<std::filesystem::path, 2> paths;
+  // The calls of the first difference or, failing that, of the first that healed. Else empty.
+  std::vector<recording::Excerpt> sides;
+};
+
+}  // namespace simple_trace::analysis::diff

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+
+#include "analysis/diff/graph.h"
+
+namespace simple_trace::analysis::diff {
+
+// |a - b| / max(|a|, |b|), estimated from the sketches. Empty where those cannot tell.
+std::optional<double> distance(const Datum& a, const Datum& b);
+
+enum class Likeness : uint8_t { Equal, Close, Unknown, Different };
+
+// Judges whether two values count as the same.
+struct Tolerance {
+  double rtol = 0;
+
+  [[nodiscard]] Likeness compare(const Datum& a, const Datum& b) const;
+  [[nodiscard]] bool accepts(const Datum& a, const Datum& b) const {
+    return compare(a, b) <= Likeness::Close;
+  }
+};
+
+// Whether a node of one run and a node of the other stand for the same work.
+
+// The same op with the same shapes, from the same line.
+bool are_same_site(const Node& a, const Node& b);
+// Whether two nodes with the same op and shapes may be paired without weighing others.
+bool may_anchor(const Node& a, const Node& b);
+// 0 if they cannot be paired. `last` says that each is the last of its run.
+int affinity(const Node& a, const Node& b, Tolerance tolerance, bool last);
+// Whether any result of one is as good as any of the other, which is all a fused kernel can offer.
+bool share_a_result(const Node& a, const Node& b, Tolerance tolerance);
+
+}  // namespace simple_trace::analysis::diff

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "event/call.h"
+
+// What the figures prove about why an op made NaN or Inf.
+namespace simple_trace::analysis {
+
+// "addcdiv" for aten::_foreach_addcdiv_.ScalarList
+std::string_view plain_name(const Op& op);
+
+struct Cause {
+  std::string text;
+  bool overflow = false;
+  bool deliberate = false;
+};
+
+// `inputs` are the arguments that went into `result`. None of them held NaN, and any Inf among them
+// is `inf_came_in`. `input_maker` computed the first, if that is known.
+Cause find_cause(const Op& op, std::span<const Value* const> inputs, const TensorInfo& result,
+                 bool inf_came_in, const Op* input_maker);
+
+// Whether data that arrived with NaN or Inf in it has the look of a mask or a placeholder.
+bool looks_deliberate(const TensorInfo& tensor);
+
+// Whether the inputs' figures prove that the op could not have made a NaN or Inf from them.
+bool must_stay_finite(const Op& op, std::span<const Value* const> inputs, const TensorInfo& result);
+
+}  // namespace simple_trace::analysis

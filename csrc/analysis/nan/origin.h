@@ -1,0 +1,108 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "event/call.h"
+
+// What the search for NaN and Inf knows about where they come from.
+namespace simple_trace::analysis {
+
+enum NonFinite : uint8_t { kNan, kPosInf, kNegInf, kNonFiniteKinds };
+
+inline std::array<int64_t, kNonFiniteKinds> counts_of(const values::Summary& summary) {
+  return {summary.nan, summary.posinf, summary.neginf};
+}
+
+inline bool may_hold(const values::Summary& summary, size_t kind) {
+  return counts_of(summary)[kind] > 0 || (summary.uncounted && summary.nan > 0);
+}
+
+// Identifies a collective on every rank without a clock: the nth of its step.
+struct Exchange {
+  int64_t step = 0;
+  uint64_t ordinal = 0;
+
+  auto operator<=>(const Exchange&) const = default;
+};
+
+struct StepNorm {
+  int64_t step;
+  double norm;
+};
+
+// The op at which non-finite values came into being, or into sight.
+struct Origin {
+  enum class Kind : uint8_t { Computed, Input, Received, Uninitialised, Deliberate };
+
+  Kind kind = Kind::Computed;
+  Call call;  // without its values
+  // With them; of long lists, with only the items that concern this origin.
+  std::shared_ptr<const Call> whole_call;
+  std::optional<Call> outermost;  // what the program called, if that is another op
+  std::string tensor_text;        // the tensor that holds the values, as text
+  std::string cause;              // empty unless the figures prove one
+  std::vector<StepNorm> growth;   // this op's results in the steps before, if they grew
+  bool overflow = false;
+  bool seen_arriving = true;      // false for an input that was already there when tracing began
+  bool may_be_forgotten = false;  // the search had lost track of some storages by then
+  // For an input that was written with no op: the last op at which the tensor was without it.
+  std::optional<Call> written_after;
+  std::optional<Call> replay;  // of a graph, since the tensor was last seen
+  // It may be what an allocation held, or what code outside the dispatcher wrote there.
+  bool ambiguous = false;
+  uint64_t serial = 0;
+  Exchange next_exchange;  // places it among other ranks' origins; for Received, the one it came by
+};
+
+// The way that some values have come from their origin.
+struct Trail {
+  struct Hop {
+    const Op* op;
+    Where where;
+  };
+  static constexpr size_t kFirstHops = 2;
+  static constexpr size_t kMaxHops = 4;
+
+  std::shared_ptr<const Origin> origin;
+  std::vector<Hop> hops{};  // one for each line passed: the first few and the last few
+  uint64_t hops_left_out = 0;
+  bool changed_kind = false;
+};
+using Taint = std::shared_ptr<const Trail>;
+
+// The likelier to be a fault: not deliberate, not uninitialised, and then the older.
+Taint better(const Taint& a, const Taint& b);
+// The taint for values that have passed through `call`.
+Taint extended(const Taint& taint, const Call& call, bool changes_kind);
+
+// An origin that did harm.
+struct Harm {
+  Taint trail;
+  std::string harm;  // "reaches the loss that backward() starts from"
+  Call at;
+};
+
+// The largest norm that each op of the program gave in each of its last few steps.
+class NormHistory {
+ public:
+  void add(const Call& call, double norm);
+  // The steps before the call's own, if the norm grew over them.
+  [[nodiscard]] std::vector<StepNorm> growth_before(const Call& call) const;
+
+ private:
+  static constexpr size_t kSteps = 7;
+  struct Recent {
+    std::array<StepNorm, kSteps> norms{};
+    size_t count = 0;
+  };
+
+  std::unordered_map<uint64_t, Recent> by_site_;
+};
+
+}  // namespace simple_trace::analysis

@@ -1,0 +1,192 @@
+#include "analysis/nan/report.h"
+
+#include <spdlog/fmt/fmt.h>
+
+#include <nlohmann/json.hpp>
+
+#include "format/json.h"
+#include "format/report.h"
+#include "format/value_text.h"
+
+namespace simple_trace::analysis {
+namespace {
+
+constexpr std::string_view kKindNames[] = {"computed", "input", "received", "uninitialised",
+                                           "deliberate"};
+
+std::string_view kind_name(const Origin& origin) {
+  return kKindNames[static_cast<size_t>(origin.kind)];
+}
+
+bool lies_before_start(const Origin& origin, bool trimmed) {
+  return trimmed && !origin.seen_arriving;
+}
+
+std::string heading(const Origin& origin, bool trimmed) {
+  const bool has_nan = origin.tensor_text.find(" nan") != std::string::npos;
+  const bool has_inf = origin.tensor_text.find("inf") != std::string::npos;
+  const std::string_view what = has_inf && !has_nan ? "Inf" : "NaN";
+  const std::string op = op_title(origin.call, origin.outermost);
+  if (lies_before_start(origin, trimmed)) {
+    return fmt::format("{} whose origin lies before the start of the recording, first seen in {}",
+                       what, op);
+  }
+  if (origin.may_be_forgotten) return fmt::format("{} of unknown origin was found by {}", what, op);
+  if (origin.written_after) {
+    return fmt::format("{} was written by code outside the dispatcher, between {} and {}", what,
+                       op_title(*origin.written_after, std::nullopt), op);
+  }
+  switch (origin.kind) {
+    case Origin::Kind::Input: return fmt::format("{} came in with the input of {}", what, op);
+    case Origin::Kind::Received:
+      return fmt::format("{} came from another rank through {}", what, op);
+    case Origin::Kind::Uninitialised:
+      return fmt::format("{} came from uninitialised memory, allocated by {}", what, op);
+    case Origin::Kind::Deliberate: return fmt::format("{} was put in by {}", what, op);
+    default: return fmt::format("{} was made by {}", what, op);
+  }
+}
+
+std::string cause_of(const Origin& origin, bool trimmed) {
+  if (lies_before_start(origin, trimmed))
+    return "unknown: raise keep, or add the option nan to catch it live";
+  if (origin.may_be_forgotten)
+    return "unknown: the program has more tensors than the search can follow at once";
+  if (const auto& replay = origin.replay) {
+    return fmt::format(
+        "no traced op made it, but a graph was replayed before: {}; run without CUDA graphs to see "
+        "inside it",
+        location_text(*replay->op, replay->where));
+  }
+  if (origin.written_after) {
+    return fmt::format("an extension's kernel, numpy or an untraced op wrote to the tensor{}",
+                       origin.ambiguous ? ", and may have left part of it uninitialised" : "");
+  }
+  switch (origin.kind) {
+    case Origin::Kind::Input:
+      return "no traced op made it: look at how this data was loaded or prepared";
+    case Origin::Kind::Received:
+      return "see the other ranks' reports, or run simple-trace nan on their recordings' folder";
+    case Origin::Kind::Uninitialised:
+      return origin.ambiguous ? "no op wrote to the memory before it was read, though code outside "
+                                "the dispatcher may have"
+                              : "the memory was read before anything was written to it";
+    default: return origin.cause;
+  }
+}
+
+std::string growth_text(const std::vector<StepNorm>& growth) {
+  if (growth.empty()) return "";
+  std::string text =
+      fmt::format("its norm in steps {} to {}:", growth.front().step, growth.back().step);
+  for (const StepNorm& step : growth) text += fmt::format(" {:.3g}", step.norm);
+  return text;
+}
+
+nlohmann::ordered_json origin_json(const Origin& origin, bool trimmed) {
+  using Json = nlohmann::ordered_json;
+  const std::string cause = cause_of(origin, trimmed);
+  Json growth = Json::array();
+  for (const StepNorm& step : origin.growth)
+    growth.push_back({{"step", step.step}, {"norm", step.norm}});
+  return {{"origin", call_json(*origin.whole_call, true)},
+          {"called_through", origin.outermost ? Json(origin.outermost->op->name.text()) : Json()},
+          {"kind", kind_name(origin)},
+          {"cause", cause.empty() ? Json() : Json(cause)},
+          {"written_after", origin.written_after ? call_json(*origin.written_after, true) : Json()},
+          {"before_start", lies_before_start(origin, trimmed)},
+          {"growth", std::move(growth)}};
+}
+
+nlohmann::ordered_json finding_json(const Harm& finding, bool trimmed) {
+  auto json = origin_json(*finding.trail->origin, trimmed);
+  json["harm"] = finding.harm;
+  json["harm_at"] = call_json(finding.at, !finding.at.raised);
+  return json;
+}
+
+uint64_t times_in(std::span<const NanSearch::OriginSite* const> places) {
+  uint64_t times = 0;
+  for (const NanSearch::OriginSite* place : places) times += place->times;
+  return times;
+}
+
+}  // namespace
+
+std::string finding_text(const Harm& finding, bool trimmed) {
+  const Trail& trail = *finding.trail;
+  const Origin& origin = *trail.origin;
+  std::string text = heading(origin, trimmed) + '\n';
+  text += report_field("cause", cause_of(origin, trimmed));
+  if (const auto& before = origin.written_after)
+    text += source_fields("after", before->where.site->file, before->where.site->line);
+  text += location_fields(*origin.whole_call);
+  if (origin.kind == Origin::Kind::Computed) text += input_fields(*origin.whole_call);
+  text +=
+      report_field(origin.kind == Origin::Kind::Computed ? "result" : "values", origin.tensor_text);
+  text += report_field("growth", growth_text(origin.growth));
+  for (size_t i = 0; i < trail.hops.size(); ++i) {
+    if (i == Trail::kFirstHops && trail.hops_left_out > 0) {
+      text += report_field("", fmt::format("... {} more places ...", trail.hops_left_out));
+    }
+    text +=
+        report_field(i == 0 ? "then" : "", location_text(*trail.hops[i].op, trail.hops[i].where));
+  }
+  const Call& at = finding.at;
+  text += report_field("harm", "it " + finding.harm);
+  const bool elsewhere = at.thread.rank != origin.call.thread.rank;
+  text += report_field(
+      "", fmt::format("{}{}{}", elsewhere ? fmt::format("rank {}, ", at.thread.rank) : "",
+                      at.where.known() ? fmt::format("step {}: ", at.where.step) : "",
+                      location_text(*at.op, at.where)));
+  text.pop_back();
+  return text;
+}
+
+std::string report_text(const NanReport& report) {
+  std::string text;
+  if (report.findings.empty()) {
+    text = !report.gaps.empty()
+               ? "Incomplete: some values are missing, and the rest show no harm.\n"
+           : report.lacks_ranks ? "Incomplete: some ranks are missing, and the rest show no harm.\n"
+                                : "No NaN or Inf did harm.\n";
+  }
+  for (const Harm& finding : report.findings)
+    text += finding_text(finding, report.trimmed) + "\n\n";
+  for (const GapCount& gap : report.gaps) text += "Note: " + gap_text(gap) + ".\n";
+  for (const std::string& note : report.notes) text += "Note: " + note + ".\n";
+  if (report.harmless.empty()) return text;
+  text += fmt::format("Judged harmless: {} origins at {} places{}\n", times_in(report.harmless),
+                      report.harmless.size(), report.lists_harmless ? ":" : "; --all lists them.");
+  for (const NanSearch::OriginSite* place :
+       report.lists_harmless ? report.harmless : report.harmless.first(0)) {
+    const Origin& origin = place->first;
+    text += fmt::format("{:>8}  {:<14}{}{}{}\n", place->times, kind_name(origin),
+                        escaped(location_text(*origin.call.op, origin.call.where)),
+                        origin.cause.empty() ? "" : ": ", escaped(origin.cause));
+  }
+  return text;
+}
+
+std::string report_json(const NanReport& report) {
+  using Json = nlohmann::ordered_json;
+  Json json = report.findings.empty() ? Json{{"origin", nullptr}}
+                                      : finding_json(report.findings[0], report.trimmed);
+  json["others"] = Json::array();
+  for (size_t i = 1; i < report.findings.size(); ++i) {
+    json["others"].push_back(finding_json(report.findings[i], report.trimmed));
+  }
+  json["no_figures"] = gaps_json(report.gaps);
+  json["missing_ranks"] = report.missing_ranks;
+  json["notes"] = report.notes;
+  json["harmless_count"] = times_in(report.harmless);
+  if (report.lists_harmless) json["harmless"] = Json::array();
+  for (const NanSearch::OriginSite* place :
+       report.lists_harmless ? report.harmless : report.harmless.first(0)) {
+    json["harmless"].push_back(origin_json(place->first, report.trimmed));
+    json["harmless"].back()["times"] = place->times;
+  }
+  return json_text(json) + '\n';
+}
+
+}  // namespace simple_trace::analysis

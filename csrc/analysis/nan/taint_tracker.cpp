@@ -1,0 +1,440 @@
+#include "analysis/nan/taint_tracker.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "analysis/flow/operands.h"
+#include "analysis/nan/cause.h"
+#include "format/value_text.h"
+
+namespace simple_trace::analysis {
+namespace {
+
+using OriginKind = Origin::Kind;
+
+constexpr size_t kMaxStorages = 200'000;
+constexpr size_t kMaxFilledSites = 10'000;
+
+bool is_long(const Call& call) {
+  constexpr size_t kMostValuesCopied = 100;
+  return call.arguments.size() > kMostValuesCopied;
+}
+
+// Whether `now`, which is all of a tensor or a part, holds values that `before` did not.
+bool has_new_values(const values::Summary& before, const values::Summary& now, bool whole) {
+  if (now.min < before.min || now.max > before.max) return true;
+  const bool had_no_finite = std::isnan(before.min) && !before.uncounted;
+  if (had_no_finite && !std::isnan(now.min)) return true;
+  if (whole && (now.min > before.min || now.max < before.max)) return true;
+  for (size_t kind = 0; kind < kNonFiniteKinds; ++kind) {
+    const int64_t had = counts_of(before)[kind];
+    const int64_t has = counts_of(now)[kind];
+    const bool more = before.uncounted ? has > 0 && !may_hold(before, kind) : has > had;
+    const bool fewer = now.uncounted ? had > 0 && !may_hold(now, kind) : has < had;
+    if (more || (whole && fewer)) return true;
+  }
+  return false;
+}
+
+// Its values are on their way from a device, and are those of its source.
+bool is_unfinished_copy(const Call& call, const TensorInfo& result) {
+  const std::string_view name = plain_name(*call.op);
+  return !result.figures.summary && result.device.text() == "cpu" &&
+         (name == "copy" || name == "to_copy");
+}
+
+}  // namespace
+
+Taint TaintTracker::best(const Taints& taints) {
+  return better(better(taints[kNan], taints[kPosInf]), taints[kNegInf]);
+}
+
+TaintTracker::Storage& TaintTracker::storage_of(const TensorInfo& tensor) {
+  Storage& storage = storages_[tensor.storage];
+  storage.trainable |= tensor.trainable;
+  return storage;
+}
+
+std::shared_ptr<Call> TaintTracker::copy_of(const Call& call) {
+  if (!is_long(call)) return std::make_shared<Call>(call);
+  if (!copy_) copy_ = std::make_shared<Call>(call);
+  return copy_;
+}
+
+void TaintTracker::forget(std::span<const uint64_t> freed) {
+  for (const uint64_t storage : freed) storages_.erase(storage);
+}
+
+void TaintTracker::forget_least_telling() {
+  has_forgotten_ = true;
+  // Every op writes to some storage, so the finite ones are soon known again.
+  std::erase_if(storages_, [](const auto& entry) {
+    return !entry.second.trainable && !best(entry.second.taints);
+  });
+  constexpr size_t kKept = kMaxStorages / 2;
+  if (storages_.size() <= kKept) return;
+  std::vector<std::pair<Taint, uint64_t>> tainted;
+  tainted.reserve(storages_.size());
+  for (const auto& [id, storage] : storages_) tainted.emplace_back(best(storage.taints), id);
+  std::ranges::nth_element(tainted, tainted.begin() + kKept, [](const auto& a, const auto& b) {
+    return a.first && better(b.first, a.first) != b.first;
+  });
+  for (const auto& [taint, id] : std::span(tainted).subspan(kKept)) storages_.erase(id);
+}
+
+void TaintTracker::begin_event(const Values& values) {
+  copy_ = nullptr;
+  for (const Value& value : values) {
+    if (!is_followed(value) || !value.tensor.is_new) continue;
+    if (const auto found = storages_.find(value.tensor.storage); found != storages_.end())
+      found->second = {};
+  }
+}
+
+TaintTracker::Taints TaintTracker::taints_of(const TensorInfo& tensor) const {
+  const auto found = storages_.find(tensor.storage);
+  Taints taints = found != storages_.end() ? found->second.taints : Taints{};
+  for (size_t kind = 0; kind < kNonFiniteKinds && tensor.figures.summary; ++kind) {
+    if (!may_hold(*tensor.figures.summary, kind)) taints[kind] = nullptr;
+  }
+  return taints;
+}
+
+bool TaintTracker::is_trainable(const TensorInfo& tensor) const {
+  const auto found = storages_.find(tensor.storage);
+  return found != storages_.end() && found->second.trainable;
+}
+
+Exchange TaintTracker::next_exchange(int64_t step) const {
+  return step == next_exchange_.step ? next_exchange_ : Exchange{step, 0};
+}
+
+TaintTracker::Taints TaintTracker::read(const Context& context, const TensorInfo& tensor) {
+  if (tensor.storage == 0) return {};
+  if (const auto& summary = tensor.figures.summary) {
+    Storage& storage = storage_of(tensor);
+    if (storage.allocated.op != nullptr && was_filled_outside(storage, tensor)) {
+      storage.allocated = {};
+      storage.untouched = false;
+    }
+    Taint arrived;
+    for (size_t kind = 0; kind < kNonFiniteKinds; ++kind) {
+      if (!may_hold(*summary, kind)) {
+        if (tensor.fills_storage) storage.taints[kind] = nullptr;
+      } else if (!storage.taints[kind] && counts_of(*summary)[kind] == 0) {
+        storage.taints[kind] = storage.taints[kNan];  // hidden by the NaN, if it is there
+      } else if (!storage.taints[kind]) {
+        if (!arrived) arrived = arrival(context, tensor, storage);
+        storage.taints[kind] = arrived;
+      }
+    }
+    if (tensor.fills_storage) {
+      storage.summary = summary;
+      storage.last_seen = moment_of(context.call);
+    }
+  }
+  return taints_of(tensor);
+}
+
+Taint TaintTracker::arrival(const Context& context, const TensorInfo& tensor, Storage& storage) {
+  std::shared_ptr<Incoming> incoming = storage.incoming;
+  // A backend may receive into a buffer of its own, and copy from there to where it was asked to.
+  for (const Value& argument : context.call.arguments) {
+    if (incoming || !has_exchanged_) break;
+    if (is_followed(argument) && argument.tensor.written)
+      incoming = storage_of(argument.tensor).incoming;
+  }
+  if (incoming && !incoming->own && !incoming->received) {
+    incoming->received = make(OriginKind::Received, {incoming->call, nullptr}, tensor,
+                              [&](Origin& origin) { origin.next_exchange = incoming->exchange; });
+  }
+  if (incoming) return incoming->own ? incoming->own : incoming->received;
+  if (storage.allocated.op != nullptr) return allocation(storage, context.call, tensor);
+  if (storage.last_seen.op != nullptr) return written_outside(context, tensor, storage);
+  return make(looks_deliberate(tensor) ? OriginKind::Deliberate : OriginKind::Input, context,
+              tensor, [&](Origin& origin) {
+                origin.seen_arriving = context.call.op->is(Op::kBringsData);
+                origin.may_be_forgotten = has_forgotten_ && !origin.seen_arriving;
+                if (!origin.seen_arriving) origin.replay = replay_since({}, tensor);
+              });
+}
+
+Taint TaintTracker::written_outside(const Context& context, const TensorInfo& tensor,
+                                    const Storage& storage) {
+  // A single NaN that a kernel writes is a loss, not a placeholder.
+  const bool is_mask =
+      tensor.figures.summary->nan == 0 && !tensor.shape.empty() && looks_deliberate(tensor);
+  return make(
+      is_mask ? OriginKind::Deliberate : OriginKind::Input, context, tensor, [&](Origin& origin) {
+        origin.written_after = storage.last_seen.call_on(context.call.thread);
+        origin.replay = replay_since(storage.last_seen, tensor);
+        origin.ambiguous = storage.last_seen.op->is(Op::kAllocation) && storage.as_allocated &&
+                           !storage.as_allocated->figures.unwritten->all_finite();
+      });
+}
+
+bool TaintTracker::was_filled_outside(const Storage& storage, const TensorInfo& tensor) {
+  const Moment& allocated = storage.allocated;
+  const std::tuple place{allocated.op, allocated.where.site, allocated.where.phase};
+  // The allocator may hand back the block that holds the same kernel's last results.
+  if (storage.untouched && filled_outside_.contains(place)) return true;
+  if (!storage.as_allocated || storage.as_allocated->dtype != tensor.dtype) return false;
+  const values::Summary& before = *storage.as_allocated->figures.unwritten;
+  const values::Summary& now = *tensor.figures.summary;
+  if (!storage.untouched) {
+    // Ops have written parts, so only values that none of them made are evidence.
+    return storage.last_seen.op != nullptr && before.all_finite() && !now.all_finite() &&
+           !best(storage.taints);
+  }
+  if (!has_new_values(before, now, tensor.fills_storage)) return false;
+  if (!allocated.where.site->file.empty() && filled_outside_.size() < kMaxFilledSites)
+    filled_outside_.insert(place);
+  return true;
+}
+
+std::optional<Call> TaintTracker::replay_since(const Moment& moment,
+                                               const TensorInfo& tensor) const {
+  const bool replayed = moment.replays != replays_ && tensor.device.text() != "cpu";
+  return replayed ? std::optional(last_replay_) : std::nullopt;
+}
+
+Taint TaintTracker::allocation(const Storage& storage, const Call& user, const TensorInfo& tensor) {
+  Call call = storage.allocated.call_on(user.thread);
+  call.results.add(Value::Kind::Tensor).tensor = tensor;
+  return make(OriginKind::Uninitialised, {call, nullptr}, tensor, [&](Origin& origin) {
+    origin.ambiguous = !storage.as_allocated || storage.as_allocated->figures.unwritten->uncounted;
+  });
+}
+
+void TaintTracker::lose_sight_of(const Values& results) {
+  for (const Value& result : results) {
+    if (!is_followed(result) || !result.tensor.written) continue;
+    Storage& storage = storage_of(result.tensor);
+    storage.last_seen = {};
+    storage.as_allocated = nullptr;
+  }
+}
+
+void TaintTracker::prepare(const Context& context) {
+  for (const Value& argument : context.call.arguments) {
+    if (is_read(context.call, argument) && argument.tensor.written) read(context, argument.tensor);
+  }
+}
+
+void TaintTracker::propagate(const Context& context) {
+  const Call& call = context.call;
+  if (storages_.size() > kMaxStorages) forget_least_telling();
+  if (call.op->is(Op::kReplay)) {
+    ++replays_;
+    last_replay_ = call.head();
+  }
+  const bool arrives = call.op->is(Op::kBringsData);
+  if (call.op->is(Op::kCollective | Op::kView | Op::kDelegates) && !arrives) return;
+  // These may have got their figures only now. A custom op may write to an argument without
+  // declaring it, which leaves the figures from its start out of date.
+  for (const Value& argument : call.arguments) {
+    if (is_followed(argument) && !argument.tensor.written && argument.tensor.has_figures() &&
+        !storage_of(argument.tensor).was_written_inside(call))
+      read(context, argument.tensor);
+  }
+  const ArgumentStorages arguments(call);
+  for (size_t position = 0; position < call.results.size(); ++position) {
+    if (!is_followed(call.results[position])) continue;
+    const TensorInfo& result = call.results[position].tensor;
+    if (arrives) {
+      storage_of(result) = {};  // torch.tensor() fills what it allocates through a pointer
+      read(context, result);
+    } else if (call.op->is(Op::kAllocation)) {
+      if (!result.written) storage_of(result) = {.untouched = true};
+      Storage& storage = storage_of(result);
+      storage.allocated = moment_of(call);
+      if (!result.written) storage.last_seen = storage.allocated;
+      storage.as_allocated =
+          result.figures.unwritten ? std::make_shared<TensorInfo>(result) : nullptr;
+    } else if (result.written || !arguments.contains(result.storage)) {
+      taint_result(context, position);
+    }
+  }
+}
+
+void TaintTracker::taint_result(const Context& context, size_t position) {
+  const Call& call = context.call;
+  const TensorInfo& result = call.results[position].tensor;
+  const auto& summary = result.figures.summary;
+  // The result of a custom op may have been tainted by an op inside it, and that of a wait by the
+  // collective it waits for.
+  if (const Storage& storage = storage_of(result); !call.op->is(Op::kTorchKernel)) {
+    const bool made_inside = storage.was_written_inside(call);
+    if (!summary && (made_inside || storage.incoming)) return;  // it is still being filled
+    const bool awaited = result.written && call.op->is(Op::kOverwrites) &&
+                         (storage.incoming || call.arguments.size() == 1);
+    if (summary &&
+        (awaited || (made_inside && (summary->all_finite() || best(taints_of(result)))))) {
+      read(context, result);
+      return;
+    }
+  }
+
+  Taints taints;
+  if (summary && summary->all_finite()) {
+    history_.add(call, summary->norm);
+  } else if (summary) {
+    taints = explain(context, position);
+  } else if (is_unfinished_copy(call, result)) {
+    taints = taints_of_inputs(call, position);
+    for (Taint& taint : taints) taint = taint ? extended(taint, call, false) : nullptr;
+  }
+
+  Storage& storage = storage_of(result);
+  if (!result.written) {
+    storage = {.trainable = result.trainable};
+  } else if (result.fills_storage) {
+    storage = {.trainable = storage.trainable};
+  }
+  // A captured op writes when its graph is replayed, which is then outside the dispatcher.
+  const bool accounted = (summary || result.figures.gap == values::Gap::Captured) &&
+                         (result.fills_storage || storage.last_seen.op != nullptr);
+  storage.last_seen = accounted ? moment_of(call) : Moment{};
+  storage.untouched = false;
+  storage.writer = call.op;
+  storage.written_by_thread = call.thread.tid;
+  storage.written_at = call.index;
+  storage.summary = result.fills_storage ? summary : std::nullopt;
+  for (size_t kind = 0; kind < kNonFiniteKinds; ++kind) {
+    storage.taints[kind] = better(storage.taints[kind], taints[kind]);
+  }
+}
+
+TaintTracker::Taints TaintTracker::taints_of_inputs(const Call& call, size_t result) const {
+  Taints came_in;
+  for (const Value* input : inputs_of(call, result)) {
+    if (!is_read(call, *input)) continue;
+    const Taints held = taints_of(input->tensor);
+    for (size_t kind = 0; kind < kNonFiniteKinds; ++kind)
+      came_in[kind] = better(came_in[kind], held[kind]);
+  }
+  return came_in;
+}
+
+TaintTracker::Taints TaintTracker::explain(const Context& context, size_t position) {
+  const Call& call = context.call;
+  const values::Summary& summary = *call.results[position].tensor.figures.summary;
+  const auto counts = counts_of(summary);
+  const Taints came_in = taints_of_inputs(call, position);
+  const Taint inf = better(came_in[kPosInf], came_in[kNegInf]);
+  const bool masked = inf && inf->origin->kind == OriginKind::Deliberate;
+  // Turning a mask into NaN is a fault of its own. So is doing it in backward to an Inf that the
+  // forward pass got away with.
+  const bool nan_is_new = masked || (inf && call.where.phase == Phase::Backward &&
+                                     inf->origin->call.where.phase != Phase::Backward &&
+                                     !listener_.was_reported(*inf->origin));
+  const auto source_of = [&](size_t kind) -> Taint {
+    if (kind == kNan) return came_in[kNan] || nan_is_new ? came_in[kNan] : inf;
+    // A mask that kept its sign does not explain the other sign beside it.
+    if (masked && !came_in[kind] && counts[kPosInf] > 0 && counts[kNegInf] > 0) return nullptr;
+    return inf ? better(came_in[kind], inf) : came_in[kNan];
+  };
+
+  Taints taints;
+  Taint made;
+  for (size_t kind = 0; kind < kNonFiniteKinds; ++kind) {
+    if (counts[kind] == 0) {
+      if (may_hold(summary, kind)) taints[kind] = came_in[kind] ? came_in[kind] : taints[kNan];
+      continue;
+    }
+    const Taint source = source_of(kind);
+    if (!source && !made) made = fresh(context, position, inf != nullptr);
+    taints[kind] = source ? extended(source, call, source != came_in[kind]) : made;
+  }
+  return taints;
+}
+
+Taint TaintTracker::fresh(const Context& context, size_t position, bool inf_came_in) {
+  // If each of a thousand parameters' origins kept the whole call, memory would grow as the square.
+  if (is_long(context.call)) {
+    if (const auto item = item_of(context.call, position); item && !is_long(*item))
+      return fresh({*item, context.outermost}, 1, inf_came_in);
+  }
+  const TensorInfo& result = context.call.results[position].tensor;
+  // The origin keeps each input with the best figures known for it.
+  const std::shared_ptr<Call> copy = copy_of(context.call);
+  Call& call = *copy;
+  const std::vector<const Value*> inputs = inputs_of(call, position);
+  // What an op changes in place cannot be read again, so its figures may be out of date.
+  const bool stale =
+      !inputs.empty() && is_read(call, *inputs[0]) && inputs[0]->tensor.written &&
+      !context.call.arguments[inputs[0] - call.arguments.begin()].tensor.figures.summary;
+  const Op* first_maker = nullptr;
+  const TensorInfo* untouched = nullptr;
+  for (const Value* input : inputs) {
+    if (!is_read(call, *input)) continue;
+    const Storage& storage = storage_of(input->tensor);
+    if (storage.untouched) untouched = &input->tensor;
+    if (input == inputs.front()) first_maker = storage.writer;
+    auto& summary = call.arguments[input - call.arguments.begin()].tensor.figures.summary;
+    if (!summary && input->tensor.fills_storage) summary = storage.summary;
+  }
+  if (stale && !inf_came_in && must_stay_finite(*call.op, inputs, result)) {
+    const Storage& storage = storage_of(inputs[0]->tensor);
+    if (storage.last_seen.op != nullptr) return written_outside(context, result, storage);
+  }
+  Cause cause = find_cause(*call.op, inputs, result, inf_came_in, first_maker);
+  // Stale memory is often finite, but huge.
+  if (cause.overflow && untouched != nullptr)
+    return allocation(storage_of(*untouched), call, *untouched);
+  return make(cause.deliberate ? OriginKind::Deliberate : OriginKind::Computed,
+              {call, context.outermost}, result, [&](Origin& origin) {
+                origin.whole_call = copy;
+                origin.cause = std::move(cause.text);
+                origin.overflow = cause.overflow;
+                origin.growth = history_.growth_before(call);
+              });
+}
+
+Taint TaintTracker::exchange(const Context& context) {
+  const Call& call = context.call;
+  has_exchanged_ = true;
+  Taint sent;
+  for (const Value& argument : call.arguments) {
+    if (is_read(call, argument)) sent = better(sent, best(read(context, argument.tensor)));
+  }
+  // Ranks that only receive a broadcast pass whatever their buffer held.
+  const bool stale = sent && sent->origin->kind == OriginKind::Uninitialised &&
+                     call.op->name_without_overload() == "c10d::broadcast_";
+  if (stale) sent = nullptr;
+  next_exchange_ = next_exchange(call.where.step);
+  const auto incoming = std::make_shared<Incoming>(
+      Incoming{call.head(), next_exchange_, sent ? extended(sent, call, false) : nullptr, nullptr});
+  ++next_exchange_.ordinal;
+  for (const Value& argument : call.arguments) {
+    if (!is_followed(argument) || !argument.tensor.written) continue;
+    Storage& storage = storage_of(argument.tensor);
+    if (argument.tensor.fills_storage) storage = {.trainable = storage.trainable};
+    storage.untouched = false;
+    storage.last_seen = {};
+    storage.incoming = incoming;
+  }
+  return sent;
+}
+
+Taint TaintTracker::make(OriginKind kind, const Context& context, const TensorInfo& tensor,
+                         const std::function<void(Origin&)>& complete) {
+  auto origin = std::make_shared<Origin>();
+  origin->kind = kind;
+  origin->call = context.call.head();
+  if (context.outermost != nullptr) origin->outermost = *context.outermost;
+  append_tensor(origin->tensor_text, tensor, {.summary = true});
+  origin->serial = ++origins_;
+  origin->next_exchange = next_exchange(context.call.where.step);
+  if (complete) complete(*origin);
+  if (!origin->whole_call) {
+    auto call = std::make_shared<Call>(is_long(context.call) ? origin->call : context.call);
+    if (is_long(context.call)) call->arguments.add(Value::Kind::Tensor).tensor = tensor;
+    origin->whole_call = std::move(call);
+  }
+  listener_.on_origin(*origin);
+  return std::make_shared<Trail>(Trail{std::move(origin)});
+}
+
+}  // namespace simple_trace::analysis

@@ -1,0 +1,127 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <set>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "analysis/nan/origin.h"
+
+namespace simple_trace::analysis {
+
+// Taints each storage of one process with the origins of the NaN and Inf in it, and passes the
+// taints on from ops' inputs to their results.
+class TaintTracker {
+ public:
+  using Taints = std::array<Taint, kNonFiniteKinds>;
+  // A call, and what the program called if that is another op.
+  struct Context {
+    const Call& call;
+    const Call* outermost;
+  };
+  struct Listener {
+    std::function<void(const Origin&)> on_origin;
+    std::function<bool(const Origin&)> was_reported;
+  };
+
+  explicit TaintTracker(Listener listener) : listener_(std::move(listener)) {}
+
+  // Call it first for each event, with the values that the event brings. It forgets what was known
+  // of freed storages whose numbers these have taken.
+  void begin_event(const Values& values);
+  void forget(std::span<const uint64_t> freed);
+  // What an input holds. Values that no op was seen to make get their origin here.
+  Taints read(const Context& context, const TensorInfo& tensor);
+  // For a call that is starting: reads the inputs that it is about to change.
+  void prepare(const Context& context);
+  // Taints the results of a call that has returned.
+  void propagate(const Context& context);
+  // For a call that the search does not follow, and that no kernel around it answers for.
+  void lose_sight_of(const Values& results);
+  // For a collective that is starting. Returns the taint of what this rank sends, if any.
+  Taint exchange(const Context& context);
+
+  [[nodiscard]] Taints taints_of(const TensorInfo& tensor) const;
+  [[nodiscard]] bool is_trainable(const TensorInfo& tensor) const;
+  [[nodiscard]] Exchange next_exchange(int64_t step) const;
+
+  static Taint best(const Taints& taints);
+
+ private:
+  struct Incoming {
+    Call call;
+    Exchange exchange;
+    Taint own;
+    Taint received;
+  };
+  struct Moment {
+    const Op* op = nullptr;  // null for none
+    uint64_t index = 0;
+    Where where{};
+    uint64_t replays = 0;  // how many came before
+
+    [[nodiscard]] Call call_on(const ThreadId& thread) const {
+      return {.op = op, .thread = thread, .index = index, .where = where};
+    }
+  };
+  struct Storage {
+    Taints taints{};
+    std::optional<values::Summary> summary{};  // of the whole of it, when last written
+    const Op* writer = nullptr;
+    int32_t written_by_thread = 0;
+    uint64_t written_at = 0;  // the index of the call
+    bool trainable = false;
+    // While all its values are accounted for, so that any new one was written with no op.
+    Moment last_seen{};
+    // While parts of it may never have been written.
+    Moment allocated{};
+    std::shared_ptr<const TensorInfo> as_allocated{};  // if its figures were taken then
+    bool untouched = false;
+    std::shared_ptr<Incoming> incoming{};  // the collective that fills it
+
+    [[nodiscard]] bool was_written_inside(const Call& call) const {
+      return written_by_thread == call.thread.tid && written_at > call.index;
+    }
+  };
+
+  void forget_least_telling();
+  void taint_result(const Context& context, size_t position);
+  [[nodiscard]] Taints taints_of_inputs(const Call& call, size_t result) const;
+  // The taints for a result that is not finite.
+  Taints explain(const Context& context, size_t position);
+  Taint arrival(const Context& context, const TensorInfo& tensor, Storage& storage);
+  Taint fresh(const Context& context, size_t position, bool inf_came_in);
+  Taint written_outside(const Context& context, const TensorInfo& tensor, const Storage& storage);
+  // Whether memory that an op allocated has changed with no op writing to it.
+  bool was_filled_outside(const Storage& storage, const TensorInfo& tensor);
+  [[nodiscard]] Moment moment_of(const Call& call) const {
+    return {call.op, call.index, call.where, replays_};
+  }
+  [[nodiscard]] std::optional<Call> replay_since(const Moment& moment,
+                                                 const TensorInfo& tensor) const;
+  Taint allocation(const Storage& storage, const Call& user, const TensorInfo& tensor);
+  Taint make(Origin::Kind kind, const Context& context, const TensorInfo& tensor,
+             const std::function<void(Origin&)>& complete = {});
+  // Of a long call, all the origins of one event share a copy.
+  std::shared_ptr<Call> copy_of(const Call& call);
+  Storage& storage_of(const TensorInfo& tensor);
+
+  Listener listener_;
+  std::unordered_map<uint64_t, Storage> storages_;
+  std::shared_ptr<Call> copy_;
+  bool has_exchanged_ = false;
+  bool has_forgotten_ = false;
+  NormHistory history_;
+  uint64_t origins_ = 0;
+  Exchange next_exchange_;
+  uint64_t replays_ = 0;
+  Call last_replay_;
+  // The places whose allocations have been seen to get filled with no op.
+  std::set<std::tuple<const Op*, const Site*, Phase>> filled_outside_;
+};
+
+}  // namespace simple_trace::analysis

@@ -1,0 +1,172 @@
+#include "analysis/summary/summary.h"
+
+#include <spdlog/fmt/fmt.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "event/gaps.h"
+#include "format/report.h"
+#include "format/value_text.h"
+
+namespace simple_trace::analysis {
+namespace {
+
+using recording::ReadEvent;
+
+constexpr size_t kErrorsKept = 3;
+constexpr size_t kUnfinishedKept = 64;
+
+template <class Item>
+Item& grown_to(std::vector<Item>& items, size_t position) {
+  if (position >= items.size()) items.resize(position + 1);
+  return items[position];
+}
+
+Symbol device_at(const Call& call, size_t position) {
+  const bool is_tensor =
+      position < call.arguments.size() && call.arguments[position].kind == Value::Kind::Tensor;
+  return is_tensor ? call.arguments[position].tensor.device : Symbol();
+}
+
+}  // namespace
+
+std::string RunSummary::Incident::text(std::string_view heading, bool synced) const {
+  return fmt::format("{}: {}\n", heading, op_title(innermost, outermost)) +
+         report_field("error", innermost.raised ? innermost.message() : "") +
+         report_field("advice", !synced && is_device_error(innermost.error) ? kSyncAdvice : "") +
+         location_fields(innermost) + input_fields(innermost);
+}
+
+RunSummary::Notable RunSummary::judge(const Op& op) {
+  // Ops whose result, or its size, the host must know before it can go on.
+  constexpr std::string_view kSyncs[] = {
+      "aten::item",     "aten::_local_scalar_dense", "aten::is_nonzero", "aten::nonzero",
+      "aten::equal",    "aten::masked_select",       "aten::_unique2",   "aten::unique_dim",
+      "aten::allclose", "aten::unique_consecutive"};
+  const std::string_view name = op.name_without_overload();
+  if (name == "aten::copy_") return Notable::Copy;
+  return std::ranges::count(kSyncs, name) > 0 ? Notable::Sync : Notable::No;
+}
+
+bool RunSummary::wants_values(const Op& op) {
+  return judge(op) != Notable::No;
+}
+
+void RunSummary::add(const ReadEvent& event) {
+  Thread& thread = grown_to(threads_, event.stream);
+  if (event.kind == ReadEvent::Kind::CallInto) return begin(thread, *event.call);
+  end(thread, event);
+}
+
+void RunSummary::begin(Thread& thread, const Call& call) {
+  const Symbol name = by_ == By::Op       ? call.op->name
+                      : by_ == By::Kernel ? call.op->kernel
+                                          : call.where.site->module;
+  Row& row = grown_to(rows_, name.id());
+  row.name = name;
+  ++row.calls;
+  ++calls;
+  if (thread.open.empty()) {
+    thread.counted_sync = false;
+    const int64_t step = call.where.step;
+    if (call.where.known()) {
+      steps = steps ? std::pair(std::min(steps->first, step), std::max(steps->second, step))
+                    : std::pair(step, step);
+    }
+  }
+  thread.open.push_back({name.id(), 0});
+  note_device_traffic(thread, call);
+}
+
+void RunSummary::end(Thread& thread, const ReadEvent& event) {
+  const Call& call = *event.call;
+  const OpenCall ended = thread.open.back();
+  thread.open.pop_back();
+  const uint64_t duration_ns =
+      std::max<uint64_t>(call.duration_ns == kUntimed ? 0 : call.duration_ns, ended.nested_ns);
+  Row& row = rows_[ended.row];
+  row.self_ns += duration_ns - ended.nested_ns;
+  // An op may nest in itself, and its time counts once.
+  if (std::ranges::count(thread.open, ended.row, &OpenCall::row) == 0) row.total_ns += duration_ns;
+  if (!thread.open.empty()) thread.open.back().nested_ns += duration_ns;
+
+  if (call.fell_back_to_cpu) {
+    Count& count = fallbacks_[{call.where.site, call.op->name.id(), 0}];
+    if (count.times++ == 0) count.description = call.op->name.text();
+  }
+  if (call.raised || event.kind == ReadEvent::Kind::Unfinished) {
+    follow_incident(thread, event);
+  } else {
+    thread.innermost.reset();  // a kernel caught the error
+  }
+}
+
+void RunSummary::follow_incident(Thread& thread, const ReadEvent& event) {
+  const bool is_innermost = !thread.innermost || thread.innermost->raised != event.call->raised;
+  if (is_innermost) thread.innermost = *event.call;
+  if (!thread.open.empty()) return;
+  Incident incident{*std::exchange(thread.innermost, {}), {}};
+  if (!is_innermost) incident.outermost = *event.call;
+  if (event.call->raised) {
+    ++errors;
+    latest_errors.push_front(std::move(incident));
+    if (latest_errors.size() > kErrorsKept) latest_errors.pop_back();
+  } else if (unfinished.size() < kUnfinishedKept) {
+    unfinished.push_back(std::move(incident));
+  }
+}
+
+void RunSummary::note_device_traffic(Thread& thread, const Call& call) {
+  Notable& notable = grown_to(notable_, call.op->id);
+  if (notable == Notable::Unjudged) notable = judge(*call.op);
+  if (notable == Notable::No) return;
+  const Symbol first = device_at(call, 0);
+  if (notable == Notable::Copy) {
+    const Symbol source = device_at(call, 1);
+    if (source.empty() || source == first) return;
+    Count& count = copies_[{call.where.site, source.id(), first.id()}];
+    if (count.times++ == 0)
+      count.description = fmt::format("{} -> {}", source.text(), first.text());
+  } else if (!thread.counted_sync &&
+             (call.depth == 0 || (!first.empty() && first.text() != "cpu"))) {
+    // On the CPU only the program's own calls are listed: they would wait on an accelerator.
+    thread.counted_sync = true;
+    Count& count = syncs_[{call.where.site, call.op->name.id(), first.id()}];
+    if (count.times++ == 0) {
+      count.description =
+          fmt::format("{}{}{}", call.op->name.text(), first.empty() ? "" : " on ", first.text());
+    }
+  }
+}
+
+std::vector<RunSummary::Row> RunSummary::rows() const {
+  std::vector<Row> used;
+  std::ranges::copy_if(rows_, std::back_inserter(used),
+                       [](const Row& row) { return row.calls > 0; });
+  if (by_ == By::Module) {
+    std::unordered_map<std::string_view, uint64_t> with_inner_ns;
+    for (const Row& row : used) {
+      const std::string_view path = row.name.text();
+      for (size_t end = 0; end <= path.size(); ++end) {
+        if (end == path.size() || path[end] == '.')
+          with_inner_ns[path.substr(0, end)] += row.self_ns;
+      }
+    }
+    for (Row& row : used) row.total_ns = with_inner_ns[row.name.text()];
+  }
+  std::ranges::stable_sort(used, std::greater(),
+                           [](const Row& row) { return std::pair(row.self_ns, row.calls); });
+  return used;
+}
+
+RunSummary::ByLine RunSummary::by_line(const BySite& counts) {
+  ByLine lines;
+  for (const auto& [key, count] : counts) {
+    const Site& site = *std::get<0>(key);
+    lines[{source_line(site.file, site.line), count.description}] += count.times;
+  }
+  return lines;
+}
+
+}  // namespace simple_trace::analysis

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "recording/read/reader.h"
+
+namespace simple_trace::analysis {
+
+// Where a run's time went, and what in it deserves a look.
+class RunSummary {
+ public:
+  enum class By : uint8_t { Op, Module, Kernel };
+
+  struct Row {
+    Symbol name;
+    uint64_t calls = 0;
+    uint64_t total_ns = 0;  // includes nested ops and, for a module, those inside it
+    uint64_t self_ns = 0;
+  };
+  // An op that raised or never returned, and the one the program called that led to it.
+  struct Incident {
+    Call innermost;
+    std::optional<Call> outermost;
+
+    // `synced` is whether the run had the option sync.
+    [[nodiscard]] std::string text(std::string_view heading, bool synced = false) const;
+  };
+  // How often something happened, by source line and description.
+  using ByLine = std::map<std::pair<std::string, std::string>, uint64_t>;
+
+  explicit RunSummary(By by) : by_(by) {}
+
+  // For ReadOptions.
+  static bool wants_values(const Op& op);
+  void add(const recording::ReadEvent& event);
+
+  // Most self time first.
+  [[nodiscard]] std::vector<Row> rows() const;
+  [[nodiscard]] ByLine syncs() const { return by_line(syncs_); }
+  [[nodiscard]] ByLine copies() const { return by_line(copies_); }
+  [[nodiscard]] ByLine fallbacks() const { return by_line(fallbacks_); }
+
+  uint64_t calls = 0;
+  uint64_t errors = 0;
+  std::deque<Incident> latest_errors;  // newest first
+  std::vector<Incident> unfinished;
+  std::optional<std::pair<int64_t, int64_t>> steps;
+
+ private:
+  enum class Notable : uint8_t { Unjudged, No, Sync, Copy };
+  struct OpenCall {
+    uint32_t row;
+    uint64_t nested_ns;
+  };
+  struct Thread {
+    std::vector<OpenCall> open;
+    std::optional<Call> innermost;  // of the incident that is unwinding
+    bool counted_sync = false;      // within the current top-level op
+  };
+  struct Count {
+    uint64_t times = 0;
+    std::string description;
+  };
+  using BySite = std::map<std::tuple<const Site*, uint32_t, uint32_t>, Count>;
+
+  static Notable judge(const Op& op);
+  static ByLine by_line(const BySite& counts);
+  void begin(Thread& thread, const Call& call);
+  void end(Thread& thread, const recording::ReadEvent& event);
+  void follow_incident(Thread& thread, const recording::ReadEvent& event);
+  void note_device_traffic(Thread& thread, const Call& call);
+
+  By by_;
+  std::vector<Row> rows_;  // by the id of their name
+  std::vector<Notable> notable_;
+  std::vector<Thread> threads_;
+  BySite syncs_;
+  BySite copies_;
+  BySite fallbacks_;
+};
+
+}  // namespace simple_trace::analysis

@@ -1,0 +1,82 @@
+#include "base/console.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <filesystem>
+
+namespace simple_trace {
+namespace {
+
+// A descriptor that was inherited, or made by dup2(), stays open across exec.
+bool may_be_redirection(Console console) {
+  return fcntl(static_cast<int>(console), F_GETFD) == 0;
+}
+
+uint64_t identity_behind(Console console) {
+  return target_of(static_cast<int>(console)).identity;
+}
+
+struct KnownConsole {
+  explicit KnownConsole(Console console)
+      : at_start(may_be_redirection(console) ? identity_behind(console) : 0),
+        trusted(at_start),
+        was_closed(at_start == 0) {}
+
+  const uint64_t at_start;
+  std::atomic<uint64_t> trusted;
+  std::atomic<bool> was_closed;
+};
+
+KnownConsole& known(Console console) {
+  static std::array both{KnownConsole(Console::Out), KnownConsole(Console::Err)};
+  return both[console == Console::Out ? 0 : 1];
+}
+[[maybe_unused]] const KnownConsole& noted_on_loading = known(Console::Out);
+
+// dup2() leaves its source open, while a file that merely took the number has no twin.
+bool has_twin(Console console, uint64_t identity) {
+  std::error_code error;
+  const std::string own_number = std::to_string(static_cast<int>(console));
+  return std::ranges::any_of(std::filesystem::directory_iterator("/proc/self/fd", error),
+                             [&](const std::filesystem::path& entry) {
+                               return entry.filename() != own_number &&
+                                      identity_of(entry) == identity;
+                             });
+}
+
+}  // namespace
+
+std::atomic<const PythonConsole*> python_console{nullptr};
+
+std::optional<Target> console_target(Console console) {
+  KnownConsole& state = known(console);
+  const Target target = target_of(static_cast<int>(console));
+  const uint64_t identity = target.identity;
+  if (identity == 0) {
+    state.was_closed = true;
+    return std::nullopt;
+  }
+  if (identity == state.trusted) [[likely]]
+    return target;
+  const bool is_redirection = may_be_redirection(console) &&
+                              (identity == state.at_start || identity == identity_of("/dev/null") ||
+                               has_twin(console, identity));
+  if (!is_redirection) return std::nullopt;
+  state.trusted = identity;
+  return target;
+}
+
+void trust_console(Console console) {
+  known(console).trusted = identity_behind(console);
+}
+
+void trust_redirections() {
+  for (const Console console : {Console::Out, Console::Err}) {
+    if (may_be_redirection(console) && !known(console).was_closed) trust_console(console);
+  }
+}
+
+}  // namespace simple_trace

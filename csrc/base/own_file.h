@@ -1,0 +1,67 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+namespace simple_trace {
+
+// What a descriptor leads to.
+struct Target {
+  uint64_t identity = 0;  // zero if it is closed
+  bool is_pipe = false;   // or a socket
+};
+Target target_of(int descriptor);
+// Zero if there is no such file.
+uint64_t identity_of(const std::filesystem::path& path);
+
+// A file that the tracer has open. The program may close the descriptor and get its number back for
+// a file of its own, so each use checks the descriptor, and opens the file again if need be.
+// Everything here throws std::system_error.
+class OwnFile {
+ public:
+  OwnFile(std::filesystem::path path, int flags);
+  ~OwnFile() { release(); }
+  OwnFile(const OwnFile&) = delete;
+  OwnFile& operator=(const OwnFile&) = delete;
+
+  // Never 0, 1 or 2. Use it at once, and do not keep it.
+  int descriptor();
+  // Closes the descriptor until it is next needed.
+  void release();
+
+  // Call these two under process::mutex() if other threads use the file.
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  void moved_to(std::filesystem::path path) { path_ = std::move(path); }
+  [[nodiscard]] uint64_t identity() const { return identity_; }
+
+  uint64_t size();
+  // Returns how many bytes there were.
+  size_t read_at(uint64_t offset, void* data, size_t bytes);
+  void write_at(uint64_t offset, const void* data, size_t bytes);
+  // Makes the file reach at least to the end of this range, on disk if the file system can.
+  void reserve(uint64_t offset, uint64_t bytes);
+  void resize(uint64_t bytes);
+
+  // Shows other processes that the file is being written, until unlock() or this process's death.
+  // Returns whether the file system really keeps the lock.
+  bool lock();
+  void unlock();
+  static bool is_locked(const std::filesystem::path& path);
+
+ private:
+  int open_with(int flags);
+  [[nodiscard]] bool is_mine(int descriptor) const;
+  void check(int error, const char* doing) const;
+
+  std::filesystem::path path_;
+  int flags_;
+  uint64_t identity_ = 0;
+  int mark_ = 0;
+  bool locked_ = false;
+  std::atomic<int> descriptor_{-1};
+  std::atomic<uint64_t> openings_when_checked_{0};
+};
+
+}  // namespace simple_trace

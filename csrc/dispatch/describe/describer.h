@@ -1,0 +1,61 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
+
+#include <vector>
+
+#include "dispatch/describe/running_call.h"
+#include "event/call.h"
+
+namespace simple_trace::dispatch {
+
+Symbol dtype_name(c10::ScalarType dtype);
+Symbol layout_name(c10::Layout layout);
+
+inline uint64_t storage_number(const c10::StorageImpl* storage) {
+  return reinterpret_cast<uintptr_t>(storage) / 16;
+}
+
+// A tensor's device, without asking a subclass that overrides it.
+c10::Device own_device(const at::Tensor& tensor);
+
+// Describes any kind of tensor from its own fields: asking a subclass would run its Python.
+class TensorDescriber {
+ public:
+  void describe(const at::Tensor& tensor, TensorInfo& out);
+
+ private:
+  Symbol form_of(const at::Tensor& tensor);
+
+  c10::Device last_device_{c10::kCPU};
+  Symbol last_device_name_{"cpu"};
+  SymbolCache symbols_;
+};
+
+// A tensor, and the position of the value that describes it.
+struct DescribedTensor {
+  const at::Tensor* tensor;
+  size_t position;
+};
+
+// Turns one thread's arguments and results into plain descriptions. It runs no op and no Python.
+class Describer {
+ public:
+  // These fill in the running's call. What they return is valid until the next use of this object.
+  const std::vector<DescribedTensor>& add_arguments(RunningCall& running,
+                                                    c10::ArrayRef<c10::IValue> arguments);
+  const std::vector<DescribedTensor>& add_results(RunningCall& running,
+                                                  c10::ArrayRef<c10::IValue> returned);
+
+ private:
+  // `declared` is null for a returned value or an item of a list.
+  void add_item(Values& out, const c10::IValue& value, const Schema::Argument* declared);
+  void add_items(Values& out, c10::ArrayRef<c10::IValue> items);
+  void add_tensor(Values& out, const at::Tensor& tensor, Symbol name);
+
+  TensorDescriber tensor_describer_;
+  std::vector<DescribedTensor> tensors_;
+};
+
+}  // namespace simple_trace::dispatch

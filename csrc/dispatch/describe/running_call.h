@@ -1,0 +1,52 @@
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "dispatch/describe/operators.h"
+#include "session/thread_state.h"
+
+namespace simple_trace::dispatch {
+
+// An op that is running on this thread.
+struct RunningCall {
+  Call call;
+  std::shared_ptr<Lane> lane;  // null if the op and all inside it are kept out of the trace
+  Operator serving{};
+  Schema outside_schema;  // what `serving` points to, for an OutsideOp
+  RunningCall* parent = nullptr;
+  bool shown = false;
+  // One of torch's kernels called it, and may be handing it buffers that are only partly filled.
+  bool inside_kernel = false;
+  uint64_t readings_before = 0;
+  std::optional<c10::Device> accelerator;
+  bool copies_late = false;  // what it copies from the accelerator arrives after it has returned
+  // The arguments that it writes to, by position. They are off the stack by the time it returns.
+  std::vector<std::pair<size_t, c10::IValue>> written;
+  struct Unread {
+    size_t position;  // of its value
+    at::Tensor tensor;
+    values::Role role;
+  };
+  // Inputs that are read together with the results, if at all.
+  std::vector<Unread> unread;
+  std::string nested_error;
+  // Those of `call.freed`, so that no new storage takes their numbers before that has been told.
+  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> freed;
+};
+
+// Calls `visit` with each defined tensor in an argument or result.
+template <class Visit>
+void for_each_tensor(const c10::IValue& value, const Visit& visit) {
+  if (value.isTensor()) {
+    if (value.toTensor().defined()) visit(value.toTensor());
+  } else if (value.isList()) {
+    for (const c10::IValue& item : value.toListRef()) for_each_tensor(item, visit);
+  }
+}
+
+}  // namespace simple_trace::dispatch

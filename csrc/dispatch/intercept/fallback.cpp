@@ -1,0 +1,47 @@
+#include "dispatch/intercept/fallback.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include "dispatch/intercept/calls.h"
+#include "dispatch/intercept/key.h"
+
+namespace simple_trace::dispatch {
+namespace {
+
+// The thread's key stays up during the redispatch, which is what brings nested ops here too.
+void trace_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  keys = keys & kBelowKey;
+  if (!traces_this_thread()) {
+    include_key(false);
+    return op.redispatchBoxed(keys, stack);
+  }
+  const size_t base = stack->size() - op.schema().arguments().size();
+  RunningCall* running = enter(op, keys, c10::ArrayRef(*stack).slice(base));
+  if (running == nullptr) return op.redispatchBoxed(keys, stack);
+  try {
+    op.redispatchBoxed(keys, stack);
+    after_launch(*running);
+  } catch (...) {
+    leave_raising(*running, std::current_exception());
+    throw;
+  }
+  leave(*running, c10::ArrayRef(*stack).slice(base));
+  raise_if_harm_found();
+}
+
+}  // namespace
+
+bool register_fallback() {
+  if (c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(kKey)) return false;
+  static auto* const all_ops =
+      new torch::Library(torch::Library::IMPL, "_", kKey, __FILE__, __LINE__);
+  all_ops->fallback(torch::CppFunction::makeFromBoxedFunction<&trace_op>());
+  static auto* const aten =
+      new torch::Library(torch::Library::IMPL, "aten", kKey, __FILE__, __LINE__);
+  aten->impl(c10::str(kUnboxableOp, ".", kUnboxableOverload).c_str(),
+             torch::CppFunction::makeFallthrough());
+  return true;
+}
+
+}  // namespace simple_trace::dispatch

@@ -1,0 +1,62 @@
+// Plugs this layer into the core when the library is loaded.
+
+#include <cstdlib>
+#include <stdexcept>
+
+#include "dispatch/describe/operators.h"
+#include "dispatch/intercept/calls.h"
+#include "dispatch/intercept/fallback.h"
+#include "dispatch/intercept/key.h"
+#include "dispatch/intercept/net.h"
+#include "dispatch/intercept/python_bridge.h"
+#include "dispatch/intercept/thread_marks.h"
+#include "dispatch/locate/labels.h"
+#include "session/hooks.h"
+#include "session/switches.h"
+
+namespace simple_trace::dispatch {
+namespace {
+
+bool owns_key = false;
+
+void set_active(bool follows_steps, bool intercepts) {
+  if (!owns_key) {
+    if (!follows_steps) return;
+    throw std::runtime_error(c10::str("another library holds the dispatch key ", kKey,
+                                      "; run without it, or without a second copy of this tracer"));
+  }
+  set_net(intercepts);
+  follow_labels(follows_steps);
+  include_key(intercepts && !key_held_down);
+}
+
+bool hold_key_down(bool down) {
+  if (owns_key) include_key(!down && traces_this_thread());
+  if (down) compiled_call_wants_grad = c10::GradMode::is_enabled();
+  return std::exchange(key_held_down, down);
+}
+
+constexpr Capture kCapture{set_active,
+                           mark_thread,
+                           mute_launched_work,
+                           hold_key_down,
+                           [] { return c10::toString(kKey); },
+                           enter_outside,
+                           leave_outside,
+                           leave_outside_raising};
+
+[[maybe_unused]] const bool installed = [] {
+  if (capture != nullptr) return false;  // a second copy on the same core has nothing to add
+  owns_key = register_fallback();
+  watch_operator_registry();
+  capture = &kCapture;
+  mute_launched_work(Lane::muted());
+  // The Python package does the rest itself, once it has prepared torch's Python side.
+  if (host != nullptr) return true;
+  (void)std::atexit(finish_tracing);
+  if (const auto options = options_from_environment()) enable_or_report(*options);
+  return true;
+}();
+
+}  // namespace
+}  // namespace simple_trace::dispatch

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <c10/core/DispatchKeySet.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
+
+#include "dispatch/describe/running_call.h"
+
+namespace simple_trace::dispatch {
+
+// Code outside PyTorch cannot add a dispatch key, so the tracer takes an unused one near the top.
+inline constexpr c10::DispatchKey kKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
+inline constexpr c10::DispatchKeySet kBelowKey{c10::DispatchKeySet::FULL_AFTER, kKey};
+
+// The key's two bits on the calling thread. Ops reach the fallback only while it is up.
+struct KeyState {
+  bool included = false;
+  bool excluded = false;
+
+  static KeyState get() {
+    const auto local = c10::impl::tls_local_dispatch_key_set();
+    return {local.included_.has(kKey), local.excluded_.has(kKey)};
+  }
+  void set() const {
+    c10::impl::tls_set_dispatch_key_included(kKey, included);
+    c10::impl::tls_set_dispatch_key_excluded(kKey, excluded);
+  }
+  [[nodiscard]] bool up() const { return included && !excluded; }
+};
+
+// The keys that the dispatcher would take from these arguments and the thread.
+inline c10::DispatchKeySet keys_of(c10::ArrayRef<c10::IValue> arguments) {
+  const auto local = c10::impl::tls_local_dispatch_key_set();
+  c10::DispatchKeySet keys = local.included_;
+  for (const c10::IValue& argument : arguments) {
+    for_each_tensor(argument, [&](const at::Tensor& tensor) { keys = keys | tensor.key_set(); });
+  }
+  return (keys - local.excluded_) & kBelowKey;
+}
+
+inline void include_key(bool included) {
+  c10::impl::tls_set_dispatch_key_included(kKey, included);
+}
+
+// Dynamo's guards compare the thread's keys, so the key stays down while compiled code runs.
+inline thread_local bool key_held_down = false;
+// A graph that is being trained runs its own ops with gradients off, like one that is not.
+inline thread_local bool compiled_call_wants_grad = false;
+
+}  // namespace simple_trace::dispatch

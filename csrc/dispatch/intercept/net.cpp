@@ -1,0 +1,70 @@
+#include "dispatch/intercept/net.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/record_function.h>
+
+#include <optional>
+
+#include "dispatch/global_callback.h"
+#include "dispatch/intercept/calls.h"
+#include "dispatch/intercept/fallback.h"
+#include "dispatch/intercept/key.h"
+#include "dispatch/intercept/thread_marks.h"
+
+namespace simple_trace::dispatch {
+namespace {
+
+struct CaughtOp final : at::ObserverContext {
+  RunningCall* running = nullptr;
+  int exceptions_before = std::uncaught_exceptions();
+  std::optional<KeyState> key_to_restore;
+};
+
+bool bypasses_fallback(const at::RecordFunction& event) {
+  return event.name() == kUnboxableOp && event.overload_name() == kUnboxableOverload;
+}
+
+std::unique_ptr<at::ObserverContext> catch_op(const at::RecordFunction& event) {
+  const KeyState key = KeyState::get();
+  if ((key.up() && !bypasses_fallback(event)) || !traces_this_thread() || thread_is_muted())
+    return {};
+  const auto name = event.operator_name();
+  const auto op = name ? c10::Dispatcher::singleton().findSchema(*name) : std::nullopt;
+  if (!op) return {};
+
+  // A boxed call shows its caller's whole stack, with the arguments last.
+  const c10::ArrayRef<c10::IValue> stack(event.inputs().data(), event.inputs().size());
+  const size_t count = std::min(stack.size(), op->schema().arguments().size());
+  const auto arguments = stack.slice(stack.size() - count);
+  auto caught = std::make_unique<CaughtOp>();
+  caught->running = enter(*op, keys_of(arguments), arguments);
+  if (caught->running == nullptr) return {};
+  // Nested ops take the fallback, and so do the thread's later ones unless the key must stay down.
+  if (key.excluded || key_held_down) caught->key_to_restore = key;
+  KeyState{.included = true}.set();
+  return caught;
+}
+
+void release_op(const at::RecordFunction& event, at::ObserverContext* context) {
+  if (context == nullptr) return;
+  const auto& caught = static_cast<const CaughtOp&>(*context);
+  if (caught.key_to_restore) caught.key_to_restore->set();
+  if (std::uncaught_exceptions() > caught.exceptions_before) {
+    return leave_raising(*caught.running, nullptr);
+  }
+  const c10::ArrayRef<c10::IValue> stack(event.outputs());
+  leave_after_waiting(*caught.running,
+                      stack.slice(stack.size() - std::min(stack.size(), event.num_outputs())));
+}
+
+}  // namespace
+
+void set_net(bool on) {
+  static GlobalCallback callback(at::RecordFunctionCallback(catch_op, release_op)
+                                     .needsInputs(true)
+                                     .needsOutputs(true)
+                                     .scopes({at::RecordScope::FUNCTION}));
+  callback.set(on);
+}
+
+}  // namespace simple_trace::dispatch

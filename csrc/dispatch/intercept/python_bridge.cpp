@@ -1,0 +1,71 @@
+#include "dispatch/intercept/python_bridge.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <stdexcept>
+
+#include "dispatch/intercept/calls.h"
+#include "dispatch/measure/own_ops.h"
+#include "format/json.h"
+
+namespace simple_trace::dispatch {
+namespace {
+
+struct ToIValue {
+  c10::IValue operator()(std::monostate /*none*/) const { return {}; }
+  c10::IValue operator()(int64_t number) const { return number; }
+  c10::IValue operator()(double number) const { return number; }
+  c10::IValue operator()(void* impl) const {
+    using Pointer = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+    return at::Tensor(Pointer::reclaim_copy(static_cast<c10::TensorImpl*>(impl)));
+  }
+};
+
+c10::SmallVector<c10::IValue, 16> boxed(std::span<const OutsideValue> values) {
+  c10::SmallVector<c10::IValue, 16> stack;
+  for (const OutsideValue& value : values) stack.push_back(std::visit(ToIValue{}, value));
+  return stack;
+}
+
+}  // namespace
+
+void* enter_outside(const OutsideOp& op, std::span<const OutsideValue> arguments) {
+  return traces_this_thread() ? enter(op, boxed(arguments)) : nullptr;
+}
+
+void leave_outside(void* running, std::span<const OutsideValue> results) {
+  leave_after_waiting(*static_cast<RunningCall*>(running), boxed(results));
+}
+
+void leave_outside_raising(void* running, std::string_view message) {
+  leave_raising(*static_cast<RunningCall*>(running),
+                std::make_exception_ptr(std::runtime_error(std::string(message))));
+}
+
+namespace {
+
+void call_if_defined(const char* name, torch::jit::Stack stack) {
+  if (const auto op = c10::Dispatcher::singleton().findSchema({name, ""})) {
+    const OwnOps own_ops;
+    op->callBoxed(stack);
+  }
+}
+
+}  // namespace
+
+// torch turns any C++ exception into a RuntimeError, but carries one from a Python kernel through
+// unchanged, even out of autograd's threads.
+void raise_non_finite(const std::string& report) {
+  call_if_defined("simple_trace::raise_non_finite",
+                  {std::vector<int64_t>(report.begin(), report.end())});
+  throw NonFiniteError(report);
+}
+
+void show_to_check(const Call& call, const std::vector<DescribedTensor>& results) {
+  std::vector<at::Tensor> tensors;
+  tensors.reserve(results.size());
+  for (const DescribedTensor& result : results) tensors.push_back(*result.tensor);
+  call_if_defined("simple_trace::observe", {call_json_text(call, !call.raised), tensors});
+}
+
+}  // namespace simple_trace::dispatch

@@ -1,0 +1,48 @@
+#include "dispatch/intercept/thread_marks.h"
+
+#include <ATen/record_function.h>
+
+#include <algorithm>
+
+#include "session/thread_state.h"
+
+namespace simple_trace::dispatch {
+namespace {
+
+// Its address tells the marks of all muted threads from other callbacks.
+std::unique_ptr<at::ObserverContext> mute_mark(const at::RecordFunction& /*event*/) {
+  return {};
+}
+
+}  // namespace
+
+uint64_t mark_thread() {
+  static thread_local at::CallbackHandle mark = at::INVALID_CALLBACK_HANDLE;
+  if (!thread_has_mark(mark)) {
+    mark = at::addThreadLocalCallback(
+        at::RecordFunctionCallback(nullptr).scopes({at::RecordScope::BUILD_FEATURE}));
+  }
+  return mark;
+}
+
+bool thread_has_mark(uint64_t mark) {
+  return std::ranges::any_of(at::get_record_function_tls_().sorted_tls_callbacks_,
+                             [mark](const auto& entry) { return entry.handle_ == mark; });
+}
+
+void mute_launched_work(bool muted) {
+  static thread_local at::CallbackHandle mark = at::INVALID_CALLBACK_HANDLE;
+  if (thread_has_mark(mark) == muted) return;
+  if (!muted) return at::removeCallback(mark);
+  mark = at::addThreadLocalCallback(
+      at::RecordFunctionCallback(mute_mark).scopes({at::RecordScope::BUILD_FEATURE}));
+}
+
+bool thread_is_muted() {
+  return Lane::muted() || std::ranges::any_of(at::get_record_function_tls_().sorted_tls_callbacks_,
+                                              [](const auto& entry) {
+                                                return entry.callback_.start() == mute_mark;
+                                              });
+}
+
+}  // namespace simple_trace::dispatch

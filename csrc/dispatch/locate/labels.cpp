@@ -1,0 +1,83 @@
+#include "dispatch/locate/labels.h"
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "base/sweep.h"
+#include "dispatch/global_callback.h"
+#include "session/hooks.h"
+#include "session/switches.h"
+#include "session/thread_state.h"
+
+namespace simple_trace::dispatch {
+namespace {
+
+struct Label {
+  Labels labels;
+  std::atomic<bool> ended{false};  // perhaps on another thread, or before a label inside it
+};
+
+struct ThreadLabels {
+  std::vector<std::shared_ptr<Label>> open;
+  Sweeper sweeper;
+
+  Labels current() {
+    while (!open.empty() && open.back()->ended) open.pop_back();
+    return open.empty() ? Labels{} : open.back()->labels;
+  }
+
+  // Coroutines end their labels in any order, so ended ones may lie under an open one.
+  void add(std::shared_ptr<Label> label) {
+    sweeper.make_room(open, [](const auto& other) { return other->ended.load(); });
+    open.push_back(std::move(label));
+  }
+};
+
+struct OpenLabel final : at::ObserverContext {
+  std::shared_ptr<Label> label = std::make_shared<Label>();
+  std::shared_ptr<Steps> steps;  // if its end is the end of an optimizer's step
+  Watched optimizer;
+};
+
+std::unique_ptr<at::ObserverContext> begin_label(const at::RecordFunction& event) {
+  auto* thread = per_thread<ThreadLabels>();
+  const auto session = active_session();
+  if (thread == nullptr || !session || !session->needs_where) return {};
+  const std::string_view name = event.name();
+  const bool already_stepping = thread->current().in_optimizer_step;
+  const bool steps = name.starts_with("Optimizer.step#");
+  auto open = std::make_unique<OpenLabel>();
+  open->label->labels = {Symbol::from_program(Symbol::Kind::Label, name),
+                         already_stepping || steps};
+  thread->add(open->label);
+
+  if (name.starts_with("Optimizer.")) session->steps->note_training();
+  if (const Host* hooks = host; steps && !already_stepping && hooks != nullptr) {
+    open->steps = session->steps;
+    open->optimizer = hooks->stepping_optimizer();
+  }
+  return open;
+}
+
+void end_label(const at::RecordFunction& /*event*/, at::ObserverContext* context) {
+  if (context == nullptr) return;
+  const auto& open = static_cast<const OpenLabel&>(*context);
+  open.label->ended = true;
+  if (open.steps) open.steps->optimizer_stepped(open.optimizer);
+}
+
+}  // namespace
+
+void follow_labels(bool on) {
+  static GlobalCallback callback(
+      at::RecordFunctionCallback(begin_label, end_label).scopes({at::RecordScope::USER_SCOPE}));
+  callback.set(on);
+}
+
+Labels current_labels() {
+  auto* thread = per_thread<ThreadLabels>();
+  return thread != nullptr ? thread->current() : Labels{};
+}
+
+}  // namespace simple_trace::dispatch

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "base/symbol.h"
+
+// Follows torch.profiler.record_function, which is also how an optimizer announces its steps.
+namespace simple_trace::dispatch {
+
+// Call it under process::mutex().
+void follow_labels(bool on);
+
+struct Labels {
+  Symbol innermost;
+  bool in_optimizer_step = false;
+};
+Labels current_labels();
+
+}  // namespace simple_trace::dispatch

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <cstdint>
+#include <memory>
+#include <typeindex>
+#include <unordered_map>
+
+#include "dispatch/describe/operators.h"
+#include "session/hooks.h"
+#include "session/steps.h"
+
+namespace simple_trace::dispatch {
+
+// Works out where one thread's top-level ops come from. Nested ops share the answer.
+class Locator {
+ public:
+  Where locate(const Schema& schema, c10::ArrayRef<c10::IValue> arguments,
+               const std::shared_ptr<Steps>& steps);
+  // Call it when the located op has returned, since it may have made autograd nodes.
+  void claim_new_nodes(const Site& site);
+  // `site`, with the source lines that `lines` has.
+  const Site& moved_to(const Site& site, const Site& lines);
+
+ private:
+  void locate_backward(Where& where);
+  void count_module_calls(PythonStack::ModuleCall outermost, const std::shared_ptr<Steps>& steps);
+
+  uint64_t unclaimed_node_ = 0;  // autograd's sequence number
+  std::pair<const void*, uint64_t> last_node_;
+  Symbol last_node_name_;
+  const Site* last_node_site_ = &kUnknownSite;
+  std::unordered_map<std::type_index, Symbol> node_names_;
+  std::unordered_map<uint64_t, const Site*> moved_sites_;
+
+  std::shared_ptr<Steps> module_call_steps_;  // null unless an outermost module call is running
+  bool module_call_used_grad_ = false;
+};
+
+}  // namespace simple_trace::dispatch

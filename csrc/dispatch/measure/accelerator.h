@@ -1,0 +1,56 @@
+#pragma once
+
+#include <ATen/core/ivalue.h>
+#include <c10/core/DeviceGuard.h>
+
+#include <optional>
+
+#include "dispatch/describe/running_call.h"
+#include "values/cuda/libraries.h"
+#include "values/inbox.h"
+
+// When the tracer may touch a device other than the CPU, and how. It touches only a device that an
+// op has just used, so it never initialises one.
+namespace simple_trace::dispatch {
+
+// False for meta tensors, and for backends such as XLA on which reading a value cuts a graph.
+bool runs_eagerly(c10::Device device);
+c10::Stream current_stream(c10::Device device);
+
+// Makes the device current and keeps calls to it from spoiling other threads' captures, unless
+// this is a moment at which it must not be called at all.
+class DeviceVisit {
+ public:
+  explicit DeviceVisit(c10::Device device);
+
+  // Gap::None if the device may be used.
+  [[nodiscard]] values::Gap obstacle() const { return obstacle_; }
+  // CUDA's or ROCm's own handle for the current stream.
+  [[nodiscard]] values::cuda::Stream native_stream() const { return native_stream_; }
+
+ private:
+  values::Gap obstacle_;
+  values::cuda::Stream native_stream_ = nullptr;
+  c10::OptionalDeviceGuard current_;
+  std::optional<values::cuda::RelaxedCapture> relaxed_;
+};
+
+// For `sync`. Throws the device's error, and does nothing at a bad moment.
+void wait_for_stream(c10::Device device);
+// See Parcel::finish_stream.
+bool finish_stream(const c10::Stream& stream, values::Wait how);
+
+// From a device's error or a fork until one of the program's own kernels has been launched without
+// an error, the tracer leaves all devices alone.
+void note_kernel_launched();
+void note_device_error();
+// Hears of every device error from now on, and is emptied before the process exits.
+void watch_inbox(values::Inbox& inbox);
+
+// The accelerator that a call names, by a tensor or as an argument.
+std::optional<c10::Device> accelerator_of(const Operator& serving,
+                                          c10::ArrayRef<c10::IValue> arguments);
+// Marks the running's parent as having fallen back to the CPU, if this op shows that it has.
+void note_cpu_fallback(const RunningCall& running);
+
+}  // namespace simple_trace::dispatch

@@ -1,0 +1,98 @@
+#include "dispatch/measure/device_reader.h"
+
+#include <ATen/detail/CUDAHooksInterface.h>
+
+#include <map>
+#include <mutex>
+
+#include "base/messages.h"
+#include "base/text.h"
+#include "dispatch/describe/tensor_memory.h"
+#include "dispatch/measure/accelerator.h"
+#include "dispatch/measure/torch_op_reader.h"
+#include "event/gaps.h"
+#include "values/cuda/kernel_reader.h"
+
+namespace simple_trace::dispatch {
+namespace {
+
+using values::Gap;
+namespace cuda = values::cuda;
+
+// One device's way of reading, which is chosen at its first tensor. It is never destroyed.
+class DeviceReader {
+ public:
+  static DeviceReader& of(Symbol device_name) {
+    const std::lock_guard lock(process::mutex());
+    // A forked child starts afresh, and leaves alone what it has inherited.
+    static auto& all = *new std::map<std::pair<uint32_t, uint32_t>, DeviceReader>;
+    return all[{process::forks, device_name.id()}];
+  }
+
+  Sent read(std::span<TensorRequest> requests, Symbol name, const DeviceVisit& visit,
+            const Details& details) {
+    const c10::Stream stream = current_stream(requests.front().tensor.device());
+    const auto finish = [stream](values::Wait how) { return finish_stream(stream, how); };
+    const std::lock_guard lock(mutex_);
+    if (!kernel_ && !torch_ops_) choose(stream.device(), name);
+    if (torch_ops_) {
+      return {&torch_ops_->inbox(),
+              torch_ops_->read(requests, name, /*learns=*/!details.only_for_nan, finish)};
+    }
+    c10::SmallVector<cuda::Request, 8> views;
+    for (TensorRequest& request : requests) {
+      const values::StridedView view = strided_view(request.tensor);
+      // A GPU would stop with an error.
+      if (reinterpret_cast<uintptr_t>(view.data) % width_of(view.scalar) != 0)
+        throw cuda::Failure(Gap::Unreadable, "a tensor is not aligned");
+      views.push_back({view, request.wanted, request.role});
+    }
+    return {&kernel_->inbox(), kernel_->read(views, visit.native_stream(), finish)};
+  }
+
+  // After running out of memory, a device is left alone until tracing is next switched.
+  std::atomic<uint64_t> short_of_memory_in{0};
+
+ private:
+  void choose(c10::Device device, Symbol name) {
+    if (device.is_cuda() && !at::detail::getCUDAHooks().hasROCM()) {
+      try {
+        return watch_inbox(kernel_.emplace(device.index()).inbox());
+      } catch (const std::runtime_error& error) {
+        const auto* failure = dynamic_cast<const cuda::Failure*>(&error);
+        if (failure != nullptr && failure->gap != Gap::Unreadable) throw;
+        report_later(c10::str("the fused kernel cannot run on ", name.text(),
+                              ", so figures come from torch's own ops, which is much slower"),
+                     first_line(error.what()));
+      }
+    }
+    watch_inbox(torch_ops_.emplace(device).inbox());
+  }
+
+  std::mutex mutex_;
+  std::optional<cuda::KernelReader> kernel_;
+  std::optional<TorchOpReader> torch_ops_;
+};
+
+}  // namespace
+
+Sent read_on_device(std::span<TensorRequest> requests, Symbol device_name, const Details& details) {
+  DeviceReader& reader = DeviceReader::of(device_name);
+  Gap gap = Gap::NoMemory;
+  try {
+    if (reader.short_of_memory_in != process::generation) {
+      const DeviceVisit visit(requests.front().tensor.device());
+      gap = visit.obstacle();
+      if (gap == Gap::None) return reader.read(requests, device_name, visit, details);
+    }
+  } catch (const std::exception& error) {
+    gap = gap_after(error);
+    report_gap(device_name, gap, error.what());
+    if (gap == Gap::NoMemory) reader.short_of_memory_in = process::generation.load();
+    if (gap == Gap::DeviceError) note_device_error();
+  }
+  for (TensorRequest& request : requests) request.gap = gap;
+  return {};
+}
+
+}  // namespace simple_trace::dispatch

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <memory>
+#include <span>
+
+#include "base/symbol.h"
+#include "event/consumer.h"
+#include "values/inbox.h"
+
+namespace simple_trace::dispatch {
+
+// A plain, readable tensor on an accelerator.
+struct TensorRequest {
+  at::Tensor tensor;
+  values::Wanted wanted;  // a reader may cut this down for a suspect
+  values::Role role;
+  values::Gap gap = values::Gap::None;  // set if it will not be read
+};
+
+// The parcel has totals for each request, and is null if none is read.
+struct Sent {
+  values::Inbox* inbox = nullptr;
+  std::shared_ptr<values::Parcel> parcel;
+};
+
+// Queues the reading of tensors of one device, suspects last, on its current stream: by the fused
+// kernel where that can be had, and otherwise by torch's own ops.
+Sent read_on_device(std::span<TensorRequest> requests, Symbol device_name, const Details& details);
+
+}  // namespace simple_trace::dispatch

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <c10/core/Storage.h>
+#include <c10/core/Stream.h>
+#include <c10/util/flat_hash_map.h>
+
+#include <cstdint>
+#include <optional>
+
+#include "dispatch/describe/running_call.h"
+
+namespace simple_trace::dispatch {
+
+// The storages that a session's ops have used, on any thread. Use it under process::mutex().
+class KnownStorages {
+ public:
+  // Why a storage's values are not there yet.
+  enum class Awaits : uint8_t { Nothing, FirstWrite, Collective, CopyToHost };
+
+  struct Entry {
+    // It lets the data be freed as usual, but keeps another storage from taking the address.
+    c10::weak_intrusive_ptr<c10::StorageImpl> reference;
+    uint64_t read_in = 0;  // the epoch in which all its values had their figures, or 0
+    Awaits awaits = Awaits::Nothing;
+    std::optional<c10::StreamId> stream{};  // that last wrote to it
+
+    [[nodiscard]] bool is_in_flight() const {
+      return awaits == Awaits::Collective || awaits == Awaits::CopyToHost;
+    }
+    // Then reading it on the current stream may come too early.
+    [[nodiscard]] bool was_written_on_another_stream(c10::Device device) const;
+  };
+
+  // Emptied whenever the session is another than last time.
+  static KnownStorages& of_session(uint64_t session);
+
+  // The entry, which is valid until the next call, and whether it was made now. Any storages that
+  // it finds to have been freed are noted in `running`.
+  std::pair<Entry*, bool> meet(const c10::Storage& storage, RunningCall& running);
+  // Null if it has not been met.
+  Entry* find(const c10::Storage& storage);
+
+  // A new one begins with each graph replay, which may change anything on a device.
+  uint64_t epoch = 1;
+
+ private:
+  uint64_t session_ = 0;
+  ska::flat_hash_map<const c10::StorageImpl*, Entry> entries_;
+  size_t sweep_at_ = 0;
+};
+
+}  // namespace simple_trace::dispatch

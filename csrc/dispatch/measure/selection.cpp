@@ -1,0 +1,289 @@
+#include "dispatch/measure/selection.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "dispatch/describe/tensor_memory.h"
+#include "dispatch/measure/accelerator.h"
+#include "dispatch/measure/known_storages.h"
+#include "dispatch/measure/tensor_reader.h"
+
+namespace simple_trace::dispatch {
+namespace {
+
+using values::Role;
+
+enum class Input : uint8_t { Unused, Shown, Unshown };
+
+// An op that computes with a tensor shows that the program has waited for it. These do not.
+bool may_come_too_early(const RunningCall& running, const at::Tensor& tensor,
+                        const KnownStorages::Entry& entry) {
+  const Op& op = *running.call.op;
+  if (running.serving.schema->ignores_values)
+    return entry.is_in_flight() || entry.was_written_on_another_stream(tensor.device());
+  // numpy() only lends the memory. A device's collectives queue up behind each other.
+  if (op.is(Op::kView)) return entry.awaits == KnownStorages::Awaits::CopyToHost;
+  return op.is(Op::kCollective) && entry.is_in_flight() && !tensor.is_cpu();
+}
+
+// Also sets `is_new`.
+Input meet(RunningCall& running, const at::Tensor& tensor, TensorInfo& info) {
+  const Op& op = *running.call.op;
+  const std::lock_guard lock(process::mutex());
+  KnownStorages& known = KnownStorages::of_session(running.lane->session().id);
+  const auto [entry, is_new] = known.meet(tensor.unsafeGetTensorImpl()->unsafe_storage(), running);
+  info.is_new = is_new;
+  if ((running.serving.schema->ignores_values && !op.is(Op::kExamines)) ||
+      (info.written && op.is(Op::kOverwrites)) || may_come_too_early(running, tensor, *entry)) {
+    return Input::Unused;
+  }
+  const bool shown = tensor.is_cpu() ? entry->read_in != 0 : entry->read_in == known.epoch;
+  if (info.fills_storage) {
+    entry->read_in = known.epoch;
+    entry->awaits = KnownStorages::Awaits::Nothing;
+  }
+  return shown ? Input::Shown : Input::Unshown;
+}
+
+c10::SmallVector<uint64_t, 8> sorted_written_storages(const RunningCall& running) {
+  c10::SmallVector<uint64_t, 8> storages;
+  if (running.written.empty()) return storages;
+  for (const Value& value : running.call.arguments) {
+    if (value.kind == Value::Kind::Tensor && value.tensor.written)
+      storages.push_back(value.tensor.storage);
+  }
+  std::ranges::sort(storages);
+  return storages;
+}
+
+}  // namespace
+
+void meet_inputs(RunningCall& running, const std::vector<DescribedTensor>& arguments) {
+  const Op& op = *running.call.op;
+  const Session& session = running.lane->session();
+  if (op.is(Op::kReplay)) {
+    const std::lock_guard lock(process::mutex());
+    ++KnownStorages::of_session(session.id).epoch;
+  }
+  const bool examines = op.is(Op::kExamines) && (running.parent == nullptr || !op.is(Op::kView));
+  // A view may be of memory that is still to be filled, and the ops inside a composite do the
+  // reading.
+  if (running.inside_kernel || (op.is(Op::kView | Op::kDelegates) && !examines)) return;
+  const Details& details = session.details;
+  const auto written = sorted_written_storages(running);
+  Readings readings(details);
+  for (const auto& [tensor, position] : arguments) {
+    TensorInfo& info = running.call.arguments[position].tensor;
+    const Input input = info.storage != 0 ? meet(running, *tensor, info) : Input::Unused;
+    if (input == Input::Unused || !details.for_analysis) continue;
+    const bool lasts = !std::ranges::binary_search(written, info.storage);
+    // On an accelerator, one launch then serves the whole op. A custom op may write to anything.
+    const bool can_wait = lasts && !tensor->is_cpu() && op.is(Op::kTorchKernel);
+    if (examines || op.is(Op::kCollective) || (input == Input::Unshown && !can_wait)) {
+      readings.add(*tensor, details.figures, Role::Input, info);
+    } else if (input == Input::Unshown) {
+      running.unread.push_back({position, *tensor, Role::Input});
+    } else if (details.figures.summary && lasts) {
+      running.unread.push_back({position, *tensor, Role::Suspect});
+    }
+  }
+  readings.send();
+}
+
+void add_unread_inputs(RunningCall& running, bool in_doubt, Readings& readings) {
+  const bool too_early_to_tell = readings.awaits_results();
+  for (const auto& [position, tensor, role] : running.unread) {
+    if (role == Role::Suspect && !in_doubt && !too_early_to_tell) continue;
+    readings.add(tensor, running.lane->session().details.figures,
+                 in_doubt || tensor.is_cpu() ? Role::Input : role,
+                 running.call.arguments[position].tensor);
+    running.call.arguments_reread = true;
+  }
+}
+
+void read_inputs_after_error(RunningCall& running) {
+  // Reading with torch's ops takes memory, which would change what the program makes of the error.
+  if (running.accelerator && running.call.error.find("out of memory") != std::string::npos) return;
+  Readings readings(running.lane->session().details);
+  add_unread_inputs(running, /*in_doubt=*/true, readings);
+  readings.send();
+}
+
+namespace {
+
+using values::Role;
+using Awaits = KnownStorages::Awaits;
+
+constexpr size_t kMaxRecent = 8;
+// A program may reserve far more memory than it will ever touch.
+constexpr size_t kMaxUnwrittenBytesOnHost = 256 << 20;
+
+bool is_reusable(const at::Tensor& tensor) {
+  return is_plain(tensor) && !tensor.is_conj() && !tensor.is_neg() && is_readable(tensor);
+}
+
+// Whether it merely hands on memory that something else has filled.
+bool passes_on(const Op& op) {
+  return op.is(Op::kView | Op::kDelegates) && !op.is(Op::kBringsData);
+}
+
+Awaits awaited_by(const RunningCall& running, const at::Tensor& tensor) {
+  const Op& op = *running.call.op;
+  // With deterministic algorithms on, an allocation fills its result with NaN.
+  if (op.is(Op::kAllocation) ||
+      (running.parent != nullptr && running.parent->call.op->is(Op::kAllocation))) {
+    return Awaits::FirstWrite;
+  }
+  if (op.is(Op::kCollective)) return Awaits::Collective;
+  return running.copies_late && tensor.is_cpu() ? Awaits::CopyToHost : Awaits::Nothing;
+}
+
+// Whether a result's memory holds its values yet. Keeps track of that as a side effect.
+bool has_values(RunningCall& running, const at::Tensor& tensor, TensorInfo& info) {
+  const Op& op = *running.call.op;
+  const Awaits awaits = awaited_by(running, tensor);
+  if (running.inside_kernel && op.is(Op::kView)) return false;
+  if (passes_on(op) && op.is(Op::kAllocation | Op::kCollective)) return false;
+  if (running.inside_kernel || info.storage == 0) return awaits == Awaits::Nothing;
+
+  const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
+  const std::lock_guard lock(process::mutex());
+  KnownStorages& known = KnownStorages::of_session(running.lane->session().id);
+  if (passes_on(op)) {
+    KnownStorages::Entry* entry = known.find(storage);
+    if (entry == nullptr) return true;
+    // A composite may have filled what it allocated through a pointer.
+    if (entry->awaits == Awaits::FirstWrite && !op.is(Op::kView)) {
+      if (!info.written || info.fills_storage) entry->awaits = Awaits::Nothing;
+      return true;
+    }
+    return entry->awaits == Awaits::Nothing &&
+           !entry->was_written_on_another_stream(tensor.device());
+  }
+  const auto [entry, is_new] = known.meet(storage, running);
+  info.is_new = is_new;
+  // A custom op may return what a collective or a copy inside it has yet to fill.
+  const bool custom = !op.is(Op::kTorchKernel | Op::kOverwrites);
+  if (awaits == Awaits::Nothing && custom && entry->is_in_flight()) return false;
+  if (awaits != Awaits::Nothing || !info.written || info.fills_storage) entry->awaits = awaits;
+  if (info.fills_storage || entry->is_in_flight())
+    entry->read_in = entry->awaits == Awaits::Nothing ? known.epoch : 0;
+  if (runs_eagerly(tensor.device())) entry->stream = current_stream(tensor.device()).id();
+  return awaits == Awaits::Nothing;
+}
+
+// Memory that the program or an extension has allocated may be written with no op.
+bool may_be_written_unseen(const RunningCall& running, const at::Tensor& tensor,
+                           const TensorInfo& info) {
+  return running.call.op->is(Op::kAllocation) && !running.inside_kernel && !info.written &&
+         (running.parent == nullptr || !running.parent->serving.schema->is_aten) &&
+         info.storage != 0 && (tensor.is_floating_point() || tensor.is_complex()) &&
+         (!tensor.is_cpu() || tensor.nbytes() <= kMaxUnwrittenBytesOnHost);
+}
+
+}  // namespace
+
+bool ResultFigures::Recent::describes(const at::Tensor& tensor) const {
+  if (data != tensor.const_data_ptr() || dtype != tensor.scalar_type() || numel != tensor.numel()) {
+    return false;
+  }
+  // A summary does not depend on the order of the values.
+  return (contiguous && tensor.is_contiguous()) ||
+         (gapless && !wanted.hash && tensor.is_non_overlapping_and_dense()) ||
+         (tensor.sizes().equals(sizes) && tensor.strides().equals(strides));
+}
+
+void ResultFigures::begin(RunningCall& running) {
+  if (running.parent == nullptr) forget_readings();
+  running.readings_before = readings_;
+}
+
+void ResultFigures::fill(RunningCall& running, const std::vector<DescribedTensor>& results,
+                         const Details& details) {
+  // A view changes nothing, but the kernel that asked for it may have written through a pointer. On
+  // an accelerator no composite of torch's does.
+  const auto only_calls_ops = [](const RunningCall& f) {
+    const Schema& schema = *f.serving.schema;
+    const bool listed = schema.passes_results_on ||
+                        (f.accelerator && schema.is_aten && f.call.op->is(Op::kDelegates));
+    return f.call.op->is(Op::kView) || (listed && !f.serving.keys.has(c10::DispatchKey::Python));
+  };
+  if (!only_calls_ops(running)) forget_readings();
+  uint64_t oldest_usable = running.readings_before;
+  if (running.call.op->is(Op::kView)) {
+    for (const RunningCall* f = running.parent; f != nullptr && only_calls_ops(*f); f = f->parent) {
+      oldest_usable = f->readings_before;
+    }
+  }
+  const Op& op = *running.call.op;
+  // The search for NaN follows storages, so it needs neither views nor what composites pass on.
+  if (details.only_for_nan && passes_on(op)) return;
+  // A diff measures distances only between what kernels return. A kernel may pass on the result of
+  // an op inside it, and reading that again would cost more than the sketch.
+  values::Wanted figures = details.figures;
+  figures.sketch &= !op.is(Op::kView) || op.is(Op::kBringsData);
+  // On an accelerator each reading is a launch, which only text is worth for what no analysis uses.
+  const bool worth_a_launch = details.printed || !(passes_on(op) || running.inside_kernel);
+
+  Readings readings(details);
+  c10::SmallVector<const DescribedTensor*, 8> fresh;
+  bool in_doubt = running.copies_late && !results.empty() && results.front().tensor->is_cpu();
+  for (const DescribedTensor& result : results) {
+    const at::Tensor& tensor = *result.tensor;
+    TensorInfo& info = running.call.results[result.position].tensor;
+    if (!has_values(running, tensor, info)) {
+      if (details.for_analysis && figures.summary && may_be_written_unseen(running, tensor, info))
+        readings.add(tensor, {.summary = true}, Role::Unwritten, info);
+    } else if (running.shown && !reuse(tensor, figures, oldest_usable, info) &&
+               (worth_a_launch || own_device(tensor).is_cpu())) {
+      const Role role = passes_on(op) ? Role::View : Role::Result;
+      if (running.serving.schema->makes_zeros) {
+        readings.add_zeros(tensor, figures, role, info);
+      } else {
+        readings.add(tensor, figures, role, info);
+      }
+      fresh.push_back(&result);
+    }
+    in_doubt |= info.figures.summary && !info.figures.summary->all_finite();
+  }
+  add_unread_inputs(running, in_doubt, readings);
+  readings.send();
+
+  for (const DescribedTensor* result : fresh)
+    remember(*result->tensor, figures, running.call.results[result->position].tensor);
+  if (figures.sketch && !running.inside_kernel && !op.is(Op::kDelegates)) return;
+  for (const DescribedTensor& result : results)
+    running.call.results[result.position].tensor.figures.sketch.reset();
+}
+
+bool ResultFigures::reuse(const at::Tensor& tensor, values::Wanted wanted, uint64_t oldest_usable,
+                          TensorInfo& info) const {
+  if (recent_.empty() || !is_reusable(tensor)) return false;
+  const auto found = std::ranges::find_if(recent_, [&](const Recent& recent) {
+    return recent.serial >= oldest_usable && recent.wanted.covers(wanted) &&
+           recent.describes(tensor);
+  });
+  if (found == recent_.end()) return false;
+  info.figures = found->figures;
+  info.late = found->late;
+  return true;
+}
+
+void ResultFigures::remember(const at::Tensor& tensor, values::Wanted wanted,
+                             const TensorInfo& info) {
+  if (!is_reusable(tensor)) return;
+  if (recent_.size() == kMaxRecent) recent_.erase(recent_.begin());
+  recent_.push_back({readings_++,
+                     tensor.const_data_ptr(),
+                     tensor.scalar_type(),
+                     {tensor.sizes().begin(), tensor.sizes().end()},
+                     {tensor.strides().begin(), tensor.strides().end()},
+                     tensor.numel(),
+                     tensor.is_contiguous(),
+                     tensor.is_non_overlapping_and_dense(),
+                     wanted,
+                     info.figures,
+                     info.late});
+}
+
+}  // namespace simple_trace::dispatch

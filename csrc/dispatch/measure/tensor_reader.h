@@ -1,0 +1,58 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "dispatch/measure/device_reader.h"
+#include "event/call.h"
+#include "event/consumer.h"
+
+namespace simple_trace::dispatch {
+
+// A values::ParallelFor on torch's own intra-op threads.
+void run_on_torch_threads(int64_t count, const std::function<void(int64_t)>& task);
+
+// Gives one op's tensors their figures, whatever their layout and device: those on the CPU at
+// once, and those on each accelerator together.
+class Readings {
+ public:
+  explicit Readings(const Details& details) : details_(details) {}
+
+  // Does nothing if the values cannot be read safely. `info` must stay in place until send().
+  void add(const at::Tensor& tensor, values::Wanted wanted, values::Role role, TensorInfo& info);
+  // For a result that an op has set to zero. CUDA does that with no kernel, and so does this.
+  void add_zeros(const at::Tensor& tensor, values::Wanted wanted, values::Role role,
+                 TensorInfo& info);
+  // Whether a result has been added whose figures are not known yet.
+  [[nodiscard]] bool awaits_results() const { return awaits_results_; }
+  // Queues the work on the accelerators. Their figures come as `late`, unless they are printed.
+  void send() {
+    if (!queued_.empty()) send_queued();
+  }
+
+ private:
+  struct Queued {
+    // Its values, and for a sparse tensor then their positions.
+    c10::SmallVector<TensorRequest, 1> parts;
+    int64_t implicit_zeros;
+    TensorInfo* info;
+  };
+
+  void read(const at::Tensor& tensor, values::Wanted wanted, values::Role role, TensorInfo& info);
+  void add_sparse(const at::Tensor& tensor, values::Wanted wanted, values::Role role,
+                  TensorInfo& info);
+  void add_parts(Queued reading);
+  void send_queued();
+  // All on one device. Returns false if asking again would give more exact figures.
+  bool send_group(std::span<Queued> group);
+
+  const Details& details_;
+  std::vector<Queued> queued_;
+  bool awaits_results_ = false;
+};
+
+}  // namespace simple_trace::dispatch

@@ -1,0 +1,207 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/process.h"
+#include "base/symbol.h"
+#include "event/where.h"
+#include "values/figures.h"
+
+// The event stream: plain descriptions of ops, with no torch type in them.
+namespace simple_trace {
+
+// An operator together with the kernel that serves it.
+struct Op {
+  enum Trait : uint16_t {
+    kView = 1 << 0,        // its result shares an argument's memory and changes no value
+    kAllocation = 1 << 1,  // its result is memory that nothing has written yet
+    kDelegates = 1 << 2,   // its kernel computes only by calling other ops
+    kCollective = 1 << 3,  // its result arrives after it returns
+    kOverwrites = 1 << 4,  // it does not read the arguments that it writes to
+    kExamines = 1 << 5,    // through it, a NaN in its first argument may do harm and leave no trace
+    kTorchKernel =
+        1 << 6,  // the ops inside it are the private business of one of torch's own kernels
+    kBringsData = 1 << 7,  // a view of data from outside torch, such as a numpy array
+    kCompiled = 1 << 8,    // a compiled graph or, unless it delegates, a fused kernel in one
+    kNote = 1 << 9,        // no op: its arguments are lines that a probe printed
+    kReplay = 1 << 10,     // a device runs a captured graph, which may write to any of its memory
+  };
+
+  Symbol name;  // "aten::add.Tensor"
+  Symbol kernel;
+  uint16_t traits = 0;
+  uint32_t id = 0;  // small and dense
+
+  // The one Op with these fields. It lives until the process ends.
+  static const Op& intern(Symbol name, Symbol kernel, uint16_t traits);
+
+  [[nodiscard]] bool is(unsigned any_of_traits) const { return (traits & any_of_traits) != 0; }
+  [[nodiscard]] bool is_fused_kernel() const { return is(kCompiled) && !is(kDelegates); }
+  // "aten::add"
+  [[nodiscard]] std::string_view name_without_overload() const {
+    return name.text().substr(0, name.text().find('.'));
+  }
+};
+
+inline constexpr int64_t kUnknownSize = -1;  // symbolic, or ragged in a nested tensor
+
+// Figures that a device is still computing.
+class LateFigures {
+ public:
+  virtual ~LateFigures() = default;
+  // Whether wait() would return at once.
+  [[nodiscard]] virtual bool ready() const = 0;
+  // If they never come, what it returns has a gap.
+  [[nodiscard]] virtual values::Figures wait(values::Wait how) const = 0;
+};
+
+struct TensorInfo {
+  Symbol dtype;  // "float32"
+  Symbol device;
+  Symbol form;  // empty for a plain dense tensor, else "sparse_coo", "batched", a class name, ...
+  std::vector<int64_t> shape;
+  std::vector<int64_t> strides;  // empty if contiguous
+  // Equal for tensors that share memory, and 0 if unknown. A freed storage's number may come back.
+  uint64_t storage = 0;
+  int64_t offset = 0;
+  bool fills_storage = false;
+  bool trainable = false;  // a leaf that requires a gradient
+  bool written = false;    // the op writes to it in place
+  // No op has used the storage before. Known only with figures, and outside views and kernels.
+  bool is_new = false;
+  values::Figures figures;
+  std::shared_ptr<const LateFigures> late;  // in place of `figures`, unless Details::printed
+
+  [[nodiscard]] bool has_figures() const { return figures.summary || figures.hash || late; }
+};
+
+// An argument or a result. Only the member that `kind` names is meaningful.
+struct Value {
+  enum class Kind : uint8_t {
+    None,
+    Bool,    // integer
+    Int,     // integer
+    Float,   // real
+    Word,    // text, shown as it is: a dtype, a device, the name of a type
+    String,  // text, shown in quotes
+    Tensor,  // tensor
+    List,    // integer: how many of the following values are its items, none of them a list
+  };
+
+  Kind kind = Kind::None;
+  Symbol name;  // of the argument; empty for returned values and for list items
+  int64_t integer = 0;
+  double real = 0;
+  std::string text;
+  TensorInfo tensor;
+};
+
+// A sequence of values that keeps their buffers when cleared, so describing an op allocates
+// nothing.
+class Values {
+ public:
+  Values() = default;
+  Values(const Values& other) : slots_(other.begin(), other.end()), size_(other.size_) {}
+  Values& operator=(const Values& other) {
+    if (this != &other) slots_.assign(other.begin(), other.end());
+    size_ = other.size_;
+    return *this;
+  }
+  Values(Values&&) = default;
+  Values& operator=(Values&&) = default;
+
+  Value& add(Value::Kind kind, Symbol name = {}) {
+    if (end() == std::to_address(slots_.end())) [[unlikely]]
+      grow();
+    Value& value = slots_[size_++];
+    value.kind = kind;
+    value.name = name;
+    return value;
+  }
+  void clear() { size_ = 0; }
+
+  [[nodiscard]] size_t size() const { return size_; }
+  [[nodiscard]] bool empty() const { return size_ == 0; }
+  Value& operator[](size_t i) { return slots_[i]; }
+  const Value& operator[](size_t i) const { return slots_[i]; }
+  Value* begin() { return slots_.data(); }
+  Value* end() { return slots_.data() + size_; }
+  [[nodiscard]] const Value* begin() const { return slots_.data(); }
+  [[nodiscard]] const Value* end() const { return slots_.data() + size_; }
+
+ private:
+  [[gnu::noinline]] void grow() { slots_.emplace_back(); }
+
+  std::vector<Value> slots_;
+  size_t size_ = 0;
+};
+
+struct ThreadId {
+  int32_t pid = 0;
+  int32_t tid = 0;
+  int32_t rank = process::kNoRank;
+
+  auto operator<=>(const ThreadId&) const = default;
+};
+
+inline constexpr int64_t kUntimed = -1;
+
+// One call of an op. The second group of members is filled when it steps out.
+struct Call {
+  const Op* op = nullptr;
+  ThreadId thread;
+  uint64_t index = 0;
+  uint32_t depth = 0;
+  int64_t time_ns = 0;  // since the epoch
+  Where where;
+  Values arguments;
+
+  bool arguments_reread = false;  // some got their figures only now
+  Values results;                 // what it returned, then the other arguments that it wrote to
+  int64_t duration_ns = kUntimed;
+  bool fell_back_to_cpu = false;
+  bool raised = false;
+  std::string error;  // the first line of the message, if that could be read
+  // Storages that were found meanwhile to have been freed. Recordings do not hold them.
+  std::vector<uint64_t> freed;
+
+  [[nodiscard]] std::string_view message() const {
+    return error.empty() ? std::string_view("(message not available)") : error;
+  }
+
+  // A copy without the arguments and the outcome.
+  [[nodiscard]] Call head() const { return {op, thread, index, depth, time_ns, where}; }
+
+  // Forgets the details of the call that it held before.
+  void clear() {
+    arguments.clear();
+    arguments_reread = false;
+    results.clear();
+    duration_ns = kUntimed;
+    fell_back_to_cpu = false;
+    raised = false;
+    error.clear();
+    freed.clear();
+  }
+};
+
+// Identifies a call within its recording.
+struct CallId {
+  ThreadId thread;
+  uint64_t index = 0;
+
+  static CallId of(const Call& call) { return {call.thread, call.index}; }
+  bool operator==(const CallId&) const = default;
+};
+
+// A call together with how it ended.
+struct WholeCall {
+  Call call;
+  bool returned = false;
+  int64_t end_ns = 0;  // its last sign of life, if it is untimed or never returned
+};
+
+}  // namespace simple_trace

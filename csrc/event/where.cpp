@@ -1,0 +1,45 @@
+#include "event/where.h"
+
+#include <map>
+#include <mutex>
+#include <tuple>
+
+#include "base/messages.h"
+#include "base/process.h"
+
+namespace simple_trace {
+namespace {
+
+constexpr size_t kMostSitesFromProgram = 500'000;
+
+// Null if it is new and `may_add` is false. Call it under process::mutex().
+std::pair<const Site*, bool> find_or_add(const Site& fields, bool may_add) {
+  const std::tuple key{fields.module.id(), fields.file.id(), fields.line, fields.caller_file.id(),
+                       fields.caller_line};
+  static auto& sites = *new std::map<std::remove_const_t<decltype(key)>, Site>;
+  if (!may_add && !sites.contains(key)) return {nullptr, false};
+  const auto [at, added] = sites.try_emplace(key, fields);
+  if (added) at->second.id = static_cast<uint32_t>(sites.size());
+  return {&at->second, added};
+}
+
+}  // namespace
+
+const Site& Site::intern(const Site& fields) {
+  const std::lock_guard lock(process::mutex());
+  return *find_or_add(fields, true).first;
+}
+
+const Site& Site::from_program(const Site& fields) {
+  const std::lock_guard lock(process::mutex());
+  static size_t count = 0;
+  const auto [site, added] = find_or_add(fields, count < kMostSitesFromProgram);
+  count += added ? 1 : 0;
+  if (site != nullptr) return *site;
+  report_later(
+      "the program has more places than the tracer keeps; the rest have no module or line");
+  // It has a file, so that nothing takes it for an op that no Python line asked for.
+  return intern({.module = {}, .file = Symbol("(too many places)"), .caller_file = {}});
+}
+
+}  // namespace simple_trace

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#include "base/symbol.h"
+
+namespace simple_trace {
+
+// The place in the program that asked for an op. Empty names are unknown.
+struct Site {
+  Symbol module;  // "GPT2Model.h.3.attn"
+  Symbol file;    // the innermost source outside torch
+  int32_t line = 0;
+  Symbol caller_file;  // the innermost source outside any installed package
+  int32_t caller_line = 0;
+  uint32_t id = 0;  // small and dense; 0 for a site of which nothing is known
+
+  // The one Site with these fields. It lives until the process ends.
+  static const Site& intern(const Site& fields);
+  // As that, for the running program, whose sites are unknown once it has had too many.
+  static const Site& from_program(const Site& fields);
+};
+inline constexpr Site kUnknownSite{};
+
+enum class Phase : uint8_t { Unknown, Forward, Backward, Recompute, Optimizer };
+inline constexpr std::array<std::string_view, 5> kPhaseNames = {"", "forward", "backward",
+                                                                "recompute", "optimizer"};
+
+// The label of the ops that torch runs to turn a tensor into text.
+inline constexpr std::string_view kPrintingLabel = "Tensor.__repr__";
+
+struct Where {
+  Phase phase = Phase::Unknown;  // if so, nothing here is known
+  int64_t step = 0;
+  const Site* site = &kUnknownSite;  // for a backward op, that of its forward op
+  Symbol label;                      // of the innermost record_function
+  Symbol node;                       // of autograd: "AddmmBackward0"
+
+  [[nodiscard]] bool known() const { return phase != Phase::Unknown; }
+  [[nodiscard]] std::string_view phase_name() const {
+    return kPhaseNames[static_cast<size_t>(phase)];
+  }
+  bool operator==(const Where&) const = default;
+};
+
+}  // namespace simple_trace

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "event/call.h"
+#include "values/figures.h"
+
+// How values read in the text trace.
+namespace simple_trace {
+
+// f32[8,4]@cpu norm=3.1416 min=-1 max=1 mean=0.25
+void append_tensor(std::string& out, const TensorInfo& tensor, values::Wanted shown);
+// f32[8,4]@cpu, dim=[0, 1], keepdim=False
+void append_values(std::string& out, const Values& values, values::Wanted shown);
+// step=0 phase=forward module=Net.fc at=model.py:12 caller=train.py:40
+void append_where(std::string& out, const Where& where);
+// 12.3us
+void append_duration(std::string& out, int64_t nanoseconds);
+// The text with control characters escaped, so that it cannot break a line or steer a terminal.
+void append_escaped(std::string& out, std::string_view text);
+
+// The same as strings of their own, with all figures.
+std::string values_text(const Values& values);
+std::string where_text(const Where& where);
+std::string escaped(std::string_view text);
+// model.py:12
+std::string source_line(Symbol file, int line);
+
+}  // namespace simple_trace

@@ -1,0 +1,147 @@
+#include "recording/read/block_index.h"
+
+#include <fcntl.h>
+#include <spdlog/fmt/fmt.h>
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <stdexcept>
+
+#include "base/text.h"
+
+namespace simple_trace::recording {
+namespace {
+
+constexpr size_t kMaxStreams = 1 << 20;
+
+bool is_sound(const BlockHeader& header, uint64_t room) {
+  return (header.state == BlockHeader::kOpen || header.state == BlockHeader::kSealed) &&
+         header.header_checksum == header.expected_header_checksum() &&
+         sizeof(header) + header.used <= room;
+}
+
+// Why a file that starts like this is no recording, and what to do about it.
+std::string what_it_is_instead(std::string_view start) {
+  constexpr std::array<std::string_view, 3> kPackers[] = {{"\x1f\x8b", "gzip", "gunzip"},
+                                                          {"\x28\xb5\x2f\xfd", "zstd", "unzstd"},
+                                                          {"\xfd\x37zXZ", "xz", "unxz"},
+                                                          {"BZh", "bzip2", "bunzip2"}};
+  for (const auto& [magic, packer, unpacker] : kPackers) {
+    if (start.starts_with(magic))
+      return fmt::format("is compressed with {}: unpack it first, with {}", packer, unpacker);
+  }
+  return start.find(" OP: ") != std::string_view::npos
+             ? "is a text trace, not a recording: trace again with output=run.trace"
+             : "is not a recording: make one with SIMPLE_TRACE=output=run.trace";
+}
+
+}  // namespace
+
+BlockIndex::BlockIndex(const std::filesystem::path& path, Extent extent) {
+  read_file_header(path);
+  if (extent == kWhole && header_.is_sound()) find_blocks();
+}
+
+void BlockIndex::read_file_header(const std::filesystem::path& path) {
+  const auto refuse = [&](const std::string& reason) {
+    throw Refusal(quote(path.native()) + " " + reason);
+  };
+  std::error_code error;
+  size_ = std::filesystem::file_size(path, error);
+  if (error) refuse("cannot be read as a recording: " + error.message());
+  try {
+    file_ = std::make_unique<OwnFile>(path, O_RDONLY);
+  } catch (const std::system_error& failure) {
+    refuse("cannot be opened: " + failure.code().message());
+  }
+
+  std::string start(4096, '\0');
+  start.resize(read_at(0, start.data(), start.size()));
+  if (!std::string_view(kMagic.data(), kMagic.size()).starts_with(start.substr(0, kMagic.size()))) {
+    refuse(what_it_is_instead(start));
+  }
+  cut = start.size() < FileHeader::kSizeInVersion1;
+  if (cut) return;
+  std::memcpy(static_cast<void*>(&header_), start.data(), FileHeader::kSizeInVersion1);
+  if (header_.version > kVersion) {
+    refuse(
+        fmt::format("has a newer format (version {}; this release reads up to {}): upgrade "
+                    "torch-simple-trace",
+                    header_.version, kVersion));
+  }
+  if (!header_.is_sound()) refuse("is a recording whose header is damaged: fetch another copy");
+  if (header_.version > 1) writer = read_writer(*file_, files::Kept::InHeader);
+  // Measured again, since a running writer grows the file before it updates the header.
+  size_ = file_->size();
+  cut = size_ < header_.length;
+  trimmed = header_.overwritten > 0;
+}
+
+void BlockIndex::find_blocks() {
+  std::map<uint32_t, Stream> by_id;
+  const uint64_t end = std::min(size_, std::max<uint64_t>(header_.length, kMaxSlotSize));
+  for (uint64_t slot = 0; header_.slot_offset(slot) < end; ++slot) {
+    const uint64_t slot_end = header_.slot_offset(slot + 1);
+    BlockHeader header;
+    for (uint64_t at = header_.slot_offset(slot); at + sizeof(header) <= slot_end;
+         at += header.extent()) {
+      if (read_at(at, &header, sizeof(header)) < sizeof(header) || header.state == 0) break;
+      if (!is_sound(header, slot_end - at)) {
+        note_damage(at);
+        break;
+      }
+      Stream& stream =
+          by_id.try_emplace(header.stream, Stream{header.stream, header.thread, {}}).first->second;
+      stream.blocks.push_back({at, header.time_ns, header.number});
+      detail_bits |= header.details;
+      ++blocks;
+      stream.has_open_block |= header.state == BlockHeader::kOpen;
+      if (header.state == BlockHeader::kOpen) break;
+    }
+    if (by_id.size() > kMaxStreams) throw Refusal("the recording has over 2^20 streams");
+  }
+
+  size_t missing = 0;
+  for (auto& [id, stream] : by_id) {
+    std::ranges::sort(stream.blocks, {}, &BlockEntry::number);
+    // The writer may have died while it was moving a slot.
+    stream.blocks.erase(std::ranges::unique(stream.blocks, {}, &BlockEntry::number).begin(),
+                        stream.blocks.end());
+    // A process may learn its rank only after its first ops.
+    if (writer && writer->rank != process::kNoRank && writer->pid == stream.thread.pid)
+      stream.thread.rank = writer->rank;
+    missing += std::max<size_t>(size_t{stream.blocks.back().number} + 1, stream.blocks.size()) -
+               stream.blocks.size();
+    streams.push_back(std::move(stream));
+  }
+  if (!trimmed && !cut) missing_ = missing;
+  std::ranges::stable_sort(streams, {},
+                           [](const Stream& stream) { return stream.blocks[0].time_ns; });
+}
+
+bool BlockIndex::read(const Stream& stream, const BlockEntry& place, std::string& records) {
+  BlockHeader header;
+  const auto is_still_there = [&] {
+    return read_at(place.offset, &header, sizeof(header)) == sizeof(header) &&
+           is_sound(header, header_.slot_size) && header.stream == stream.id &&
+           header.number == place.number;
+  };
+  if (is_still_there()) {
+    const BlockHeader first = header;
+    records.resize(first.used);
+    records.resize(read_at(place.offset + sizeof(header), records.data(), records.size()));
+    const bool whole = records.size() == first.used;
+    cut |= !whole;
+    if (is_still_there()) {
+      return !whole || first.state == BlockHeader::kOpen ||
+             first.checksum == XXH3_64bits(records.data(), records.size());
+    }
+  }
+  // A running writer has used the slot again.
+  trimmed = true;
+  records.clear();
+  return true;
+}
+
+}  // namespace simple_trace::recording

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "files/writer.h"
+#include "recording/format.h"
+#include "recording/read/reader.h"
+
+namespace simple_trace::recording {
+
+struct BlockEntry {
+  uint64_t offset;
+  int64_t time_ns;
+  uint32_t number;
+};
+
+// The blocks that one thread wrote under one enabling, in order. Some may be missing.
+struct Stream {
+  uint32_t id = 0;
+  ThreadId thread;
+  std::vector<BlockEntry> blocks;
+  bool has_open_block = false;
+};
+
+// A recording open for reading: where its blocks are, and what is wrong with it. The writer may
+// still be running.
+class BlockIndex {
+ public:
+  enum Extent : uint8_t { kWhole, kOnlyHeader };
+
+  // Throws Refusal, saying what the file is instead.
+  explicit BlockIndex(const std::filesystem::path& path, Extent extent = kWhole);
+
+  [[nodiscard]] const std::filesystem::path& path() const { return file_->path(); }
+  // Closes the file until it is next read.
+  void rest() { file_->release(); }
+
+  // Fills `records`, with nothing if the block has since been overwritten. False if it is damaged.
+  bool read(const Stream& stream, const BlockEntry& place, std::string& records);
+
+  void note_damage(uint64_t offset) {
+    damaged_slots_.insert((offset - header_.slot_offset(0)) / header_.slot_size);
+  }
+  // A block whose header is lost also shows as a gap in its stream, so the two counts overlap.
+  [[nodiscard]] size_t damaged() const { return std::max(damaged_slots_.size(), missing_); }
+
+  std::vector<Stream> streams;  // in the order they began
+  uint32_t detail_bits = 0;     // what any of them holds
+  std::optional<files::Writer> writer;
+  size_t blocks = 0;
+  bool cut = false;
+  bool trimmed = false;  // `keep` has dropped its start
+
+ private:
+  void read_file_header(const std::filesystem::path& path);
+  void find_blocks();
+  size_t read_at(uint64_t offset, void* data, size_t bytes) {
+    return file_->read_at(offset, data, bytes);
+  }
+
+  std::unique_ptr<OwnFile> file_;
+  uint64_t size_ = 0;
+  FileHeader header_;
+  std::set<uint64_t> damaged_slots_;
+  size_t missing_ = 0;
+};
+
+}  // namespace simple_trace::recording

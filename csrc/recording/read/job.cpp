@@ -1,0 +1,231 @@
+#include "recording/read/job.h"
+
+#include <spdlog/fmt/chrono.h>
+#include <spdlog/fmt/fmt.h>
+#include <spdlog/fmt/ranges.h>
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+
+#include "base/text.h"
+#include "files/names.h"
+#include "files/runs.h"
+#include "format/value_text.h"
+#include "recording/read/block_index.h"
+
+namespace simple_trace::recording {
+namespace {
+
+namespace fs = std::filesystem;
+using files::Writer;
+using files::WrittenFile;
+
+constexpr size_t kMostRunsNamed = 10;
+constexpr int kMostRanks = 1 << 20;
+
+// Format 1 does not say who wrote a file, but its blocks tell most of it. Throws Refusal.
+WrittenFile with_writer(const fs::path& path) {
+  if (const auto writer = BlockIndex(path, BlockIndex::kOnlyHeader).writer) return {path, *writer};
+  const BlockIndex index(path);
+  Writer writer{.id = files::hash_of(path.native()),
+                .name = files::hash_of(path.filename().native()),
+                .began_ns = files::modified_ns(path),
+                .state = Writer::State::SwitchedOff};
+  for (const Stream& stream : index.streams) {
+    writer.began_ns = std::min(writer.began_ns, stream.blocks.front().time_ns);
+    std::tie(writer.pid, writer.rank) = std::tie(stream.thread.pid, stream.thread.rank);
+    // Exiting seals the main thread's last block.
+    if (stream.thread.tid == stream.thread.pid && stream.has_open_block)
+      writer.state = Writer::State::Tracing;
+  }
+  if (fs::path(files::original_name(path)).stem().extension() == fmt::format(".{}", writer.pid))
+    writer.flags = Writer::kWorker;
+  WrittenFile file(path, writer);
+  file.life = files::life_of(path, std::nullopt);
+  return file;
+}
+
+// Those workers belong to the last process of their rank that began before them.
+void find_parents_in_format_1(std::vector<WrittenFile>& found) {
+  std::ranges::stable_sort(found, {}, [](const WrittenFile& file) { return file.writer.began_ns; });
+  std::map<int, uint64_t> latest;
+  for (WrittenFile& file : found) {
+    Writer& writer = file.writer;
+    if (!writer.is(Writer::kWorker)) {
+      latest[writer.rank] = writer.id;
+    } else if (writer.parent == 0) {
+      writer.parent = latest.try_emplace(writer.rank, 1).first->second;
+    }
+  }
+}
+
+void add_recordings_in(const fs::path& folder, std::vector<WrittenFile>& found, Job& job) {
+  const size_t before = found.size();
+  std::error_code error;
+  std::set<fs::path> paths;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    std::error_code vanished;
+    if (files::Names(files::original_name(entry)).are_recordings() &&
+        entry.is_regular_file(vanished))
+      paths.insert(entry.path().lexically_normal());
+  }
+  if (error) throw Refusal(quote(folder.native()) + " cannot be read: " + error.message());
+  for (const fs::path& path : paths) {
+    try {
+      found.push_back(with_writer(path));
+    } catch (const Refusal& refusal) {
+      job.notes.push_back(fmt::format("a file was passed over: {}", refusal.what()));
+    }
+  }
+  if (found.size() > before) return;
+  const bool is_packed = std::ranges::any_of(
+      fs::directory_iterator(folder, error),
+      [](const fs::path& path) { return files::Names(path.stem()).are_recordings(); });
+  throw Refusal(quote(folder.native()) + " holds no recording: " +
+                (!job.notes.empty() ? job.notes.back()
+                 : is_packed        ? "unpack the compressed ones in it, as with gunzip"
+                                    : "make one with SIMPLE_TRACE=output=run.trace"));
+}
+
+// Of a recording and its copies, such as nan-run.trace, the one with its first name is read.
+void drop_copies(std::vector<WrittenFile>& found) {
+  std::ranges::stable_partition(
+      found, [](const WrittenFile& file) { return file.writer.named(file.path); });
+  std::set<std::pair<uint64_t, int64_t>> seen;
+  std::erase_if(found, [&](const WrittenFile& file) {
+    return !seen.emplace(file.writer.id, file.writer.began_ns).second;
+  });
+}
+
+// "crashed or was killed: 'run.trace.old', begun ...", or nothing for a run that ended well.
+std::string trouble_of(const files::Run& run) {
+  const WrittenFile* file = run.failure() != nullptr ? run.failure() : run.unfinished();
+  if (file == nullptr) return {};
+  const Writer& writer = file->writer;
+  const std::string fate =
+      writer.state == Writer::State::Exited ? fmt::format("exited with status {}", writer.status)
+      : file->life == files::Life::Alive    ? "is still running, or hangs"
+      : !writer.named(file->path)           ? "had not ended when this file was copied or renamed"
+      : file->life == files::Life::Gone     ? "crashed, or hung and was killed"
+                                            : "has not ended on " + quote(writer.host_name()) +
+                                              ", so it crashed, hangs or still runs";
+  const size_t others = run.files().size() - 1;
+  return fmt::format(
+      "{}: {}{}, begun {:%Y-%m-%d %H:%M:%S} UTC", fate, quote(file->path.native()),
+      others > 0 ? fmt::format(" and {} more", others) : "",
+      fmt::gmtime(std::time_t{std::clamp<int64_t>(run.began_ns, 0, INT64_MAX) / 1'000'000'000}));
+}
+
+void note_runs(const std::vector<files::Run>& runs, Job& job) {
+  if (const std::string trouble = trouble_of(runs.back()); !trouble.empty()) {
+    job.notes.push_back("this run " + trouble);
+  } else if (runs.size() > 1) {
+    job.notes.push_back(fmt::format("this is the newest of {} runs, that of {}", runs.size(),
+                                    quote(runs.back().files().front()->path.native())));
+  }
+  size_t troubled = 0;
+  for (const files::Run& run : std::span(runs).first(runs.size() - 1)) {
+    const std::string trouble = trouble_of(run);
+    if (!trouble.empty() && ++troubled <= kMostRunsNamed)
+      job.notes.push_back("an earlier run " + trouble);
+  }
+  if (troubled > kMostRunsNamed)
+    job.notes.push_back(fmt::format("so did {} more", troubled - kMostRunsNamed));
+}
+
+std::vector<int> ranks_missing_from(const std::vector<files::Run>& runs) {
+  std::set<int> present;
+  int ranks = 0;
+  for (const files::Run& run : runs) {
+    for (const WrittenFile& file : run.mains) present.insert(file.writer.rank);
+    // A launcher's own variables may describe another job than its ranks'.
+    for (const WrittenFile& file : run.mains.empty() ? run.helpers : run.mains)
+      ranks = std::max({ranks, file.writer.ranks, file.writer.rank});
+  }
+  std::vector<int> missing;
+  for (int rank = 0; rank < std::min(ranks, kMostRanks); ++rank) {
+    if (!present.contains(rank)) missing.push_back(rank);
+  }
+  return missing;
+}
+
+// "0, 2-5, 7"
+std::string ranges_text(const std::vector<int>& numbers) {
+  constexpr size_t kMostRanges = 12;
+  std::vector<std::string> ranges;
+  for (size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
+    while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) ++last;
+    ranges.push_back(first == last ? std::to_string(numbers[first])
+                                   : fmt::format("{}-{}", numbers[first], numbers[last]));
+  }
+  if (ranges.size() > kMostRanges) {
+    ranges.resize(kMostRanges);
+    ranges.push_back(fmt::format("... ({} in all)", numbers.size()));
+  }
+  return fmt::to_string(fmt::join(ranges, ", "));
+}
+
+}  // namespace
+
+Job Job::at(std::span<const std::string> paths) {
+  Job job;
+  std::vector<WrittenFile> given;
+  std::vector<WrittenFile> in_folders;
+  for (const std::string& typed : paths) {
+    const fs::path path = with_home(typed);
+    std::error_code unreadable;
+    if (fs::is_directory(path, unreadable)) {
+      add_recordings_in(path, in_folders, job);
+    } else {
+      given.push_back(with_writer(path));
+      job.members.push_back({path, given.back().writer.rank});
+    }
+  }
+  std::vector<files::Run> read = sort_into_runs(std::move(given));
+  const auto is_ranked = [](const files::Run& run) {
+    return !run.mains.empty() && run.mains.front().writer.ranks > 1;
+  };
+  if (std::ranges::count_if(read, is_ranked) > 1)
+    job.notes.emplace_back(
+        "these recordings are of different runs; a folder gives the newest alone");
+
+  job.from_folder = !in_folders.empty();
+  if (job.from_folder) {
+    drop_copies(in_folders);
+    find_parents_in_format_1(in_folders);
+    const std::vector<files::Run> runs = sort_into_runs(std::move(in_folders));
+    note_runs(runs, job);
+    const files::Run& newest = read.emplace_back(runs.back());
+    for (const WrittenFile& file : newest.mains)
+      job.members.push_back({file.path, file.writer.rank});
+    for (const WrittenFile& file : newest.helpers)
+      job.members.push_back({file.path, file.writer.rank, true});
+  }
+  job.missing_ranks = ranks_missing_from(read);
+  for (std::string& note : job.notes) note = escaped(note);
+  return job;
+}
+
+std::vector<fs::path> Job::paths() const {
+  std::vector<fs::path> all;
+  all.reserve(members.size());
+  for (const Member& member : members) all.push_back(member.path);
+  return all;
+}
+
+std::span<const Job::Member> Job::mains() const {
+  return {members.begin(), std::ranges::find(members, true, &Member::is_helper)};
+}
+
+std::vector<std::string> Job::all_notes() const {
+  std::vector<std::string> all = notes;
+  if (missing_ranks.empty()) return all;
+  all.insert(all.begin(), fmt::format(fmt::runtime(missing_ranks.size() == 1
+                                                       ? "the recording of rank {} is missing"
+                                                       : "the recordings of ranks {} are missing"),
+                                      ranges_text(missing_ranks)));
+  return all;
+}
+
+}  // namespace simple_trace::recording

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/process.h"
+
+namespace simple_trace::recording {
+
+// The recordings that a command was pointed at.
+struct Job {
+  struct Member {
+    std::filesystem::path path;
+    int rank = process::kNoRank;
+    bool is_helper = false;  // a worker, a subprocess or a launcher
+  };
+
+  // Each path is a recording or a folder. Of all that is in the folders, it takes the newest run.
+  // Throws Refusal if a folder has no recording.
+  static Job at(std::span<const std::string> paths);
+  static Job at(const std::string& path) { return at({&path, 1}); }
+
+  [[nodiscard]] std::vector<std::filesystem::path> paths() const;
+  // The members that are no helpers.
+  [[nodiscard]] std::span<const Member> mains() const;
+  // The notes, led by the one on missing ranks if there are any.
+  [[nodiscard]] std::vector<std::string> all_notes() const;
+  // Unless it is one rank's file, given by name, to be read by itself.
+  [[nodiscard]] bool is_meant_whole() const { return from_folder || members.size() > 1; }
+
+  std::vector<Member> members;  // helpers last
+  bool from_folder = false;
+  std::vector<int> missing_ranks;
+  std::vector<std::string> notes;  // on earlier runs, and on files that were passed over
+};
+
+}  // namespace simple_trace::recording

@@ -1,0 +1,167 @@
+#include "recording/read/reader.h"
+
+#include <spdlog/fmt/fmt.h>
+
+#include <algorithm>
+#include <deque>
+#include <utility>
+
+#include "base/text.h"
+#include "recording/read/stream_reader.h"
+
+namespace simple_trace::recording {
+namespace {
+
+Details details_in(uint32_t bits) {
+  const auto has = [bits](BlockHeader::Detail detail) { return (bits & detail) != 0; };
+  return {.shapes = has(BlockHeader::kShapes),
+          .figures = {.summary = has(BlockHeader::kNorms), .hash = has(BlockHeader::kHashes)},
+          .timing = has(BlockHeader::kTiming),
+          .where = has(BlockHeader::kWhere),
+          .sync = has(BlockHeader::kSync)};
+}
+
+}  // namespace
+
+struct Reader::State {
+  struct Unread {
+    size_t group;  // of the files that are merged together
+    int64_t start_ns;
+    BlockIndex* index;
+    const Stream* stream;
+  };
+
+  ReadOptions options;
+  std::deque<BlockIndex> indexes{};
+  std::vector<Unread> streams{};
+  Details details{};
+  std::vector<GapCount> gaps{};
+  MemoryBudget budget{};
+  // Streams are opened only when their time comes, and closed at their end.
+  uint32_t next_stream = 0;
+  size_t blocks_of_closed_streams = 0;
+  std::unique_ptr<StreamReader> current{};
+  std::vector<std::unique_ptr<StreamReader>> waiting{};  // a heap, earliest first
+
+  static bool is_later(const std::unique_ptr<StreamReader>& a,
+                       const std::unique_ptr<StreamReader>& b) {
+    return std::pair(a->event().time_ns, a->event().stream) >
+           std::pair(b->event().time_ns, b->event().stream);
+  }
+
+  void wait(std::unique_ptr<StreamReader> stream) {
+    waiting.push_back(std::move(stream));
+    std::ranges::push_heap(waiting, is_later);
+  }
+
+  [[nodiscard]] bool next_stream_is_due(const StreamReader* earliest) const {
+    if (next_stream == streams.size()) return false;
+    const Unread& next = streams[next_stream];
+    return earliest == nullptr || (next.start_ns <= earliest->event().time_ns &&
+                                   next.group == streams[earliest->event().stream].group);
+  }
+
+  std::unique_ptr<StreamReader> open_next_stream() {
+    const Unread& next = streams[next_stream];
+    if (next_stream > 0 && streams[next_stream - 1].group != next.group) {
+      for (BlockIndex& index : indexes) index.rest();
+    }
+    return std::make_unique<StreamReader>(*next.index, *next.stream, next_stream++, options, budget,
+                                          gaps);
+  }
+
+  [[nodiscard]] bool current_is_earliest() const {
+    return !next_stream_is_due(current.get()) &&
+           (waiting.empty() || !is_later(current, waiting.front()));
+  }
+};
+
+Reader::Reader(const std::vector<std::filesystem::path>& paths, const ReadOptions& options)
+    : state_(new State{options}) {
+  State& state = *state_;
+  uint32_t details = 0;
+  for (const std::filesystem::path& path : paths) {
+    const size_t group = state.indexes.size() / kMostMerged;
+    BlockIndex& index = state.indexes.emplace_back(path);
+    if (group > 0) index.rest();
+    for (const Stream& stream : index.streams)
+      state.streams.push_back({group, stream.blocks.front().time_ns, &index, &stream});
+    details |= index.detail_bits;
+  }
+  state.details = details_in(details);
+  std::ranges::stable_sort(state.streams, {}, [](const State::Unread& unread) {
+    return std::pair(unread.group, unread.start_ns);
+  });
+}
+
+Reader::~Reader() = default;
+
+const ReadEvent* Reader::next() {
+  State& state = *state_;
+  if (state.current && state.current->advance()) {
+    if (state.current_is_earliest()) [[likely]]
+      return &state.current->event();
+    state.wait(std::move(state.current));
+  } else if (state.current) {
+    state.blocks_of_closed_streams += std::exchange(state.current, {})->blocks_read();
+  }
+  while (state.next_stream_is_due(state.waiting.empty() ? nullptr : state.waiting.front().get())) {
+    auto stream = state.open_next_stream();
+    if (stream->advance()) state.wait(std::move(stream));
+  }
+  if (state.waiting.empty()) return nullptr;
+  std::ranges::pop_heap(state.waiting, State::is_later);
+  state.current = std::move(state.waiting.back());
+  state.waiting.pop_back();
+  return &state.current->event();
+}
+
+const std::filesystem::path& Reader::path() const {
+  return state_->indexes.front().path();
+}
+
+std::optional<int64_t> Reader::start_ns() const {
+  if (state_->streams.empty()) return std::nullopt;
+  return std::ranges::min(state_->streams, {}, &State::Unread::start_ns).start_ns;
+}
+
+const Details& Reader::details() const {
+  return state_->details;
+}
+
+int Reader::rank() const {
+  const auto& streams = state_->indexes.front().streams;
+  return streams.empty() ? process::kNoRank : streams.back().thread.rank;
+}
+
+bool Reader::trimmed() const {
+  return std::ranges::any_of(state_->indexes, &BlockIndex::trimmed);
+}
+
+double Reader::progress() const {
+  size_t read =
+      state_->blocks_of_closed_streams + (state_->current ? state_->current->blocks_read() : 0);
+  for (const auto& stream : state_->waiting) read += stream->blocks_read();
+  size_t blocks = 0;
+  for (const BlockIndex& index : state_->indexes) blocks += index.blocks;
+  return static_cast<double>(read) / static_cast<double>(std::max<size_t>(1, blocks));
+}
+
+const std::vector<GapCount>& Reader::gaps() const {
+  return state_->gaps;
+}
+
+std::vector<std::string> Reader::warnings() const {
+  std::vector<std::string> warnings;
+  for (const BlockIndex& index : state_->indexes) {
+    const std::string name = quote(index.path().native());
+    if (index.cut) warnings.push_back(name + " is cut short; everything before the cut was read");
+    if (index.damaged() > 0) {
+      warnings.push_back(fmt::format("{}: skipped {} damaged block{}", name, index.damaged(),
+                                     index.damaged() == 1 ? "" : "s"));
+    }
+  }
+  return warnings;
+}
+
+}  // namespace simple_trace::recording

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "event/call.h"
+#include "event/consumer.h"
+#include "event/gaps.h"
+
+namespace simple_trace::recording {
+
+// A file that is no recording, or is past the reader's limits.
+struct Refusal : std::invalid_argument {
+  using std::invalid_argument::invalid_argument;
+};
+
+// Each CallInto is matched by one event of another kind, innermost first within its stream.
+struct ReadEvent {
+  enum class Kind : uint8_t {
+    CallInto,
+    StepOut,
+    Unfinished,  // the recording ends inside the call
+    Lost,        // its step-out was in a block that is gone
+  };
+
+  Kind kind = Kind::CallInto;
+  const Call* call = nullptr;  // valid until the next event is read
+  uint32_t stream = 0;         // small and dense
+  int64_t time_ns = 0;
+};
+
+struct ReadOptions {
+  // Whether an op's arguments and results are wanted; null for every op. Those of a call that
+  // raised or is unfinished come regardless, with its last event.
+  bool (*wants_values)(const Op& op) = nullptr;
+  // Reads only enough of each stream to see how it ends.
+  bool only_ends = false;
+};
+
+// Reads a recording's events, from all its threads, in the order they happened. Its memory does not
+// grow with their number. It throws Refusal for a file it must refuse.
+class Reader {
+ public:
+  static constexpr size_t kMostMerged = 128;
+
+  explicit Reader(const std::filesystem::path& path, const ReadOptions& options = {})
+      : Reader(std::vector{path}, options) {}
+  // Reads several as one. To bound memory and open files, it merges kMostMerged at a time.
+  explicit Reader(const std::vector<std::filesystem::path>& paths, const ReadOptions& options = {});
+  ~Reader();
+  Reader(const Reader&) = delete;
+  Reader& operator=(const Reader&) = delete;
+
+  // Null at the end.
+  const ReadEvent* next();
+
+  // The first, if there are several.
+  [[nodiscard]] const std::filesystem::path& path() const;
+  // When its earliest block begins, if it has any.
+  [[nodiscard]] std::optional<int64_t> start_ns() const;
+  // What was recorded.
+  [[nodiscard]] const Details& details() const;
+  // That of its newest thread, since a process may join a job after its first ops.
+  [[nodiscard]] int rank() const;
+  // Whether `keep` has dropped its start.
+  [[nodiscard]] bool trimmed() const;
+  // From 0 to 1.
+  [[nodiscard]] double progress() const;
+  // What was cut off or skipped, among what has been read so far.
+  [[nodiscard]] std::vector<std::string> warnings() const;
+  // The figures that devices did not give, among what has been read so far.
+  [[nodiscard]] const std::vector<GapCount>& gaps() const;
+
+ private:
+  struct State;
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace simple_trace::recording

@@ -1,0 +1,304 @@
+#include "recording/read/stream_reader.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "recording/value_codec.h"
+
+namespace simple_trace::recording {
+
+values::Figures Deliveries::find(uint64_t ticket, size_t block) {
+  const values::Figures never_arrived{.gap = values::Gap::NeverArrived};
+  while (true) {
+    if (unread_.empty()) {
+      next_block_ = std::max(next_block_, block);
+      if (next_block_ == stream_.blocks.size()) return never_arrived;
+      const bool sound = index_.read(stream_, stream_.blocks[next_block_++], records_);
+      unread_ = sound ? ByteReader(records_) : ByteReader();
+      continue;
+    }
+    try {
+      const ByteReader before = unread_;
+      const uint64_t kind = unread_.number();
+      ByteReader payload(unread_.text());
+      if (kind != static_cast<uint64_t>(Record::Delivery)) continue;
+      const uint64_t delivered = payload.number();
+      if (delivered == ticket) return decode_figures(payload);
+      if (delivered < ticket) continue;
+      unread_ = before;
+      return never_arrived;
+    } catch (const Malformed&) {
+      unread_ = {};
+    }
+  }
+}
+
+namespace {
+
+constexpr size_t kMaxHeldBytes = size_t{512} << 20;
+constexpr size_t kMaxAttachments = 1 << 17;
+// Keeps all arithmetic on times, even when damaged, far from overflow. It is in the year 2116.
+constexpr int64_t kLatestTime = int64_t{1} << 62;
+
+int64_t later(int64_t time_ns, int64_t by) {
+  if (by <= -kLatestTime || by >= kLatestTime || time_ns + by < 0 || time_ns + by >= kLatestTime) {
+    throw Malformed();
+  }
+  return time_ns + by;
+}
+
+}  // namespace
+
+void MemoryBudget::raise(size_t& held, size_t bytes) {
+  if (bytes <= held) return;
+  total_ += bytes - held;
+  held = bytes;
+  if (total_ > kMaxHeldBytes) {
+    throw Refusal("the recording has more threads and open ops at once than 512 MB hold");
+  }
+}
+
+StreamReader::StreamReader(BlockIndex& index, const Stream& stream, uint32_t number,
+                           const ReadOptions& options, MemoryBudget& budget,
+                           std::vector<GapCount>& gaps)
+    : index_(index),
+      stream_(stream),
+      options_(options),
+      budget_(budget),
+      gaps_(gaps),
+      event_{.stream = number},
+      deliveries_(index, stream_) {
+  // The very last block may hold nothing but late figures.
+  if (options.only_ends)
+    next_block_ = stream_.blocks.size() - std::min<size_t>(2, stream_.blocks.size());
+}
+
+StreamReader::~StreamReader() {
+  budget_.release(held_);
+  for (const auto& open : slots_) budget_.release(open->held);
+}
+
+bool StreamReader::advance() {
+  do {
+    try {
+      while (!unread_.empty()) {
+        if (read_record()) return true;
+      }
+    } catch (const Malformed&) {
+      // The record that a cut runs through is no damage.
+      if (!index_.cut) index_.note_damage(stream_.blocks[next_block_ - 1].offset);
+      unread_ = {};
+      after_gap_ = true;
+    }
+  } while (load_block());
+  if (open_.empty()) return false;
+  try {
+    if (open_.size() <= confirmed_) decode_arguments(*open_.back());
+  } catch (const Malformed&) {
+    open_.back()->call.arguments.clear();
+  }
+  return abandon_innermost(ReadEvent::Kind::Unfinished);
+}
+
+bool StreamReader::load_block() {
+  if (next_block_ == stream_.blocks.size()) return false;
+  const BlockEntry& place = stream_.blocks[next_block_++];
+  if (after_gap_ || place.number != stream_.blocks[next_block_ - 2].number + 1) {
+    attachments_.clear();
+    error_.clear();
+  }
+  after_gap_ = !index_.read(stream_, place, records_);
+  if (after_gap_) index_.note_damage(place.offset);
+  // Besides the records, there are those read ahead for deliveries, and what they define.
+  budget_.raise(held_, sizeof(*this) + 4 * records_.size());
+  unread_ = after_gap_ ? ByteReader() : ByteReader(records_);
+  after_gap_ = unread_.empty();
+
+  symbols_.clear();
+  symbols_.define(0, {});
+  ops_.clear();
+  ops_.define(0, nullptr);
+  sites_.clear();
+  sites_.define(0, &kUnknownSite);
+  signatures_.clear();
+  recent_storages_ = {};
+  where_ = {};
+  time_ns_ = std::clamp<int64_t>(place.time_ns, 0, kLatestTime - 1);
+  next_index_ = 0;
+  next_depth_ = 0;
+  confirmed_ = 0;
+  return true;
+}
+
+bool StreamReader::read_record() {
+  const ByteReader before = unread_;
+  const auto kind = static_cast<Record>(std::min<uint64_t>(unread_.number(), UINT8_MAX));
+  ByteReader payload(unread_.text());
+  if (kind == Record::Call || kind == Record::StepOut || kind == Record::Resume) {
+    // After a gap, calls that this block does not restate have ended unseen.
+    const bool stale = confirmed_ < open_.size() &&
+                       (kind != Record::Resume || open_[confirmed_]->call.index != next_index_);
+    if (stale) {
+      unread_ = before;
+      return abandon_innermost(ReadEvent::Kind::Lost);
+    }
+    return kind == Record::StepOut ? read_step_out(payload)
+                                   : read_call(payload, kind == Record::Resume);
+  }
+  switch (kind) {
+    case Record::Where:
+      where_ = {static_cast<Phase>(payload.number_up_to(kPhaseNames.size() - 1)),
+                static_cast<int64_t>(payload.number_up_to(INT64_MAX)), sites_.at(payload.number()),
+                symbols_.at(payload.number()), symbols_.at(payload.number())};
+      break;
+    case Record::Position:
+      next_index_ = payload.number();
+      next_depth_ = payload.number_up_to(kMaxDepth);
+      break;
+    case Record::Error: error_ = payload.rest().substr(0, kMaxTextLength); break;
+    case Record::Figures:
+    case Record::Promise: read_attachment(kind, payload); break;
+    default: read_definition(kind, payload);
+  }
+  return false;
+}
+
+void StreamReader::read_attachment(Record kind, ByteReader payload) {
+  if (attachments_.size() == kMaxAttachments) return;
+  const uint64_t place = payload.number();
+  attachments_.push_back({place, kind == Record::Figures
+                                     ? decode_figures(payload)
+                                     : deliveries_.find(payload.number(), next_block_ - 1)});
+}
+
+void StreamReader::read_definition(Record kind, ByteReader payload) {
+  const auto symbol = [&] { return symbols_.at(payload.number()); };
+  const auto line = [&] { return static_cast<int32_t>(payload.number_up_to(INT32_MAX)); };
+  if (kind == Record::Signature) {
+    const Op* op = ops_.at(payload.number());
+    const bool wanted =
+        op != nullptr && (options_.wants_values == nullptr || options_.wants_values(*op));
+    signatures_.push_back({op, payload.rest(), wanted});
+  } else if (kind == Record::Symbol) {
+    const uint64_t id = payload.number();
+    symbols_.define(id, Symbol(payload.rest().substr(0, kMaxTextLength)));
+  } else if (kind == Record::Op) {
+    const uint64_t id = payload.number();
+    const Op op{symbol(), symbol(), static_cast<uint16_t>(payload.number())};
+    ops_.define(id, &Op::intern(op.name, op.kernel, op.traits));
+  } else if (kind == Record::Site) {
+    const uint64_t id = payload.number();
+    sites_.define(id, &Site::intern({symbol(), symbol(), line(), symbol(), line()}));
+  }
+}
+
+bool StreamReader::read_call(ByteReader payload, bool resumed) {
+  const Signature& signature = signature_of(payload);
+  if (signature.op == nullptr || next_depth_ >= kMaxDepth || confirmed_ >= kMaxDepth)
+    throw Malformed();
+  time_ns_ = later(time_ns_, payload.signed_number());
+  if (confirmed_ == slots_.size()) slots_.push_back(std::make_unique<OpenCall>());
+  OpenCall& open = *slots_[confirmed_];
+  budget_.raise(open.held, sizeof(open) + 8 * payload.rest().size());
+  open.signature = signature;
+  read_storages(payload, open.storages);
+  const uint64_t index = next_index_++;
+  const uint32_t depth = next_depth_++;
+  if (confirmed_ < open_.size()) {
+    ++confirmed_;
+    return false;
+  }
+
+  Call& call = open.call;
+  call.clear();
+  call.op = signature.op;
+  call.thread = stream_.thread;
+  call.index = index;
+  call.depth = depth;
+  call.time_ns = time_ns_;
+  call.where = where_;
+  const bool has_gap = !resumed && call.op->is(Op::kExamines) && attaches_a_gap();
+  if (signature.wanted || has_gap) decode_arguments(open);
+  if (!resumed) attach_figures(call);
+  if (has_gap) count_gaps(call, call.arguments, gaps_);
+  open_.push_back(&open);
+  ++confirmed_;
+  return produce(ReadEvent::Kind::CallInto, call);
+}
+
+bool StreamReader::read_step_out(ByteReader payload) {
+  if (open_.empty()) throw Malformed();
+  OpenCall& open = *open_.back();
+  Call& call = open.call;
+  const Signature& signature = signature_of(payload);
+  const uint64_t flags = payload.number();
+  const int64_t duration_ns = static_cast<int64_t>(payload.number_up_to(kLatestTime)) - 1;
+  if (duration_ns != kUntimed) time_ns_ = later(call.time_ns, duration_ns);
+  read_storages(payload, result_storages_);
+  if ((flags & kRaised) != 0) decode_arguments(open);
+  const bool has_gap =
+      !call.op->is(Op::kView | Op::kDelegates | Op::kAllocation) && attaches_a_gap();
+  if (open.signature.wanted || has_gap)
+    decode(open, signature.values, result_storages_, call.results);
+  call.duration_ns = duration_ns;
+  call.raised = (flags & kRaised) != 0;
+  call.fell_back_to_cpu = (flags & kFellBack) != 0;
+  if (!error_.empty()) call.error = std::exchange(error_, {});
+  attach_figures(call);
+  if (has_gap) count_gaps(call, call.results, gaps_);
+  next_depth_ = call.depth;
+  open_.pop_back();
+  --confirmed_;
+  return produce(ReadEvent::Kind::StepOut, call);
+}
+
+bool StreamReader::abandon_innermost(ReadEvent::Kind kind) {
+  Call& call = open_.back()->call;
+  call.results.clear();
+  open_.pop_back();
+  return produce(kind, call);
+}
+
+const StreamReader::Signature& StreamReader::signature_of(ByteReader& payload) const {
+  const uint64_t number = payload.number();
+  if (number >= signatures_.size()) throw Malformed();
+  return signatures_[number];
+}
+
+void StreamReader::read_storages(ByteReader payload, std::vector<uint64_t>& storages) {
+  storages.clear();
+  while (!payload.empty()) storages.push_back(recent_storages_.decode(payload.number()));
+}
+
+void StreamReader::decode_arguments(OpenCall& open) {
+  if (open.call.arguments.empty())
+    decode(open, open.signature.values, open.storages, open.call.arguments);
+}
+
+void StreamReader::decode(OpenCall& open, std::string_view values,
+                          std::span<const uint64_t> storages, Values& out) {
+  budget_.raise(open.held, 2 * sizeof(Value) * values.size());  // a value takes at least a byte
+  decode_values(ByteReader(values), symbols_, storages, out);
+}
+
+bool StreamReader::attaches_a_gap() const {
+  return std::ranges::any_of(
+      attachments_, [](const Attachment& one) { return one.figures.gap != values::Gap::None; });
+}
+
+void StreamReader::attach_figures(Call& call) {
+  for (const auto& [place, figures] : attachments_) {
+    Values& values = place % 2 == 1 ? call.results : call.arguments;
+    if (place / 2 < values.size()) values[place / 2].tensor.figures = figures;
+  }
+  attachments_.clear();
+}
+
+bool StreamReader::produce(ReadEvent::Kind kind, const Call& call) {
+  event_.kind = kind;
+  event_.call = &call;
+  event_.time_ns = std::max(event_.time_ns, time_ns_);
+  return true;
+}
+
+}  // namespace simple_trace::recording

@@ -1,0 +1,125 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "event/gaps.h"
+#include "recording/bytes.h"
+#include "recording/read/block_index.h"
+#include "recording/read/reader.h"
+#include "recording/value_codec.h"
+
+namespace simple_trace::recording {
+
+// Runs ahead in a stream to find the figures that a device delivered after their op had returned.
+class Deliveries {
+ public:
+  Deliveries(BlockIndex& index, const Stream& stream) : index_(index), stream_(stream) {}
+
+  // Tickets must be asked for in rising order. `block` is where this one was promised.
+  values::Figures find(uint64_t ticket, size_t block);
+
+ private:
+  BlockIndex& index_;
+  const Stream& stream_;
+  size_t next_block_ = 0;
+  std::string records_;
+  ByteReader unread_;
+};
+
+// Bounds the memory that the streams being read hold between them.
+class MemoryBudget {
+ public:
+  // Makes `held` at least `bytes`. Throws Refusal past the limit.
+  void raise(size_t& held, size_t bytes);
+  void release(size_t held) { total_ -= held; }
+
+ private:
+  size_t total_ = 0;
+};
+
+// Turns one stream's records back into events.
+class StreamReader {
+ public:
+  // Its events have `number` for their stream. Missing figures are counted in `gaps`.
+  StreamReader(BlockIndex& index, const Stream& stream, uint32_t number, const ReadOptions& options,
+               MemoryBudget& budget, std::vector<GapCount>& gaps);
+  ~StreamReader();
+  StreamReader(const StreamReader&) = delete;
+  StreamReader& operator=(const StreamReader&) = delete;
+
+  // Moves to the next event. Returns false at the end.
+  [[gnu::flatten]] bool advance();
+  [[nodiscard]] const ReadEvent& event() const { return event_; }
+  [[nodiscard]] size_t blocks_read() const { return next_block_; }
+
+ private:
+  struct Signature {
+    const Op* op;  // null for results
+    std::string_view values;
+    bool wanted;
+  };
+  struct OpenCall {
+    Call call;
+    Signature signature{};
+    std::vector<uint64_t> storages;
+    size_t held = 0;
+  };
+  struct Attachment {
+    uint64_t place;
+    values::Figures figures;
+  };
+
+  [[gnu::noinline]] bool load_block();
+  // Each returns whether it produced an event.
+  bool read_record();
+  bool read_call(ByteReader payload, bool resumed);
+  bool read_step_out(ByteReader payload);
+  bool abandon_innermost(ReadEvent::Kind kind);
+  [[gnu::noinline]] void read_attachment(Record kind, ByteReader payload);
+  [[gnu::noinline]] void read_definition(Record kind, ByteReader payload);
+
+  const Signature& signature_of(ByteReader& payload) const;
+  void read_storages(ByteReader payload, std::vector<uint64_t>& storages);
+  void decode_arguments(OpenCall& open);
+  [[gnu::noinline]] void decode(OpenCall& open, std::string_view values,
+                                std::span<const uint64_t> storages, Values& out);
+  [[nodiscard]] bool attaches_a_gap() const;
+  void attach_figures(Call& call);
+  bool produce(ReadEvent::Kind kind, const Call& call);
+
+  BlockIndex& index_;
+  const Stream& stream_;
+  const ReadOptions& options_;
+  MemoryBudget& budget_;
+  std::vector<GapCount>& gaps_;
+  size_t held_ = 0;
+  ReadEvent event_;
+
+  size_t next_block_ = 0;
+  std::string records_;
+  ByteReader unread_;
+  bool after_gap_ = true;
+  Deliveries deliveries_;
+
+  // The state that each block starts afresh.
+  Definitions<Symbol> symbols_;
+  Definitions<const Op*> ops_;
+  Definitions<const Site*> sites_;
+  std::vector<Signature> signatures_;
+  RecentStorages recent_storages_;
+  Where where_;
+  int64_t time_ns_ = 0;
+  uint64_t next_index_ = 0;
+  uint32_t next_depth_ = 0;
+  size_t confirmed_ = 0;  // how many of the open calls this block has restated or begun
+
+  std::vector<std::unique_ptr<OpenCall>> slots_;  // reused, so that their buffers are too
+  std::vector<OpenCall*> open_;
+  std::vector<Attachment> attachments_;
+  std::vector<uint64_t> result_storages_;
+  std::string error_;
+};
+
+}  // namespace simple_trace::recording

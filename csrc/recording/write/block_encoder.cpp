@@ -1,0 +1,160 @@
+#include "recording/write/block_encoder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.h"
+#include "recording/value_codec.h"
+
+namespace simple_trace::recording {
+
+void BlockEncoder::start_block(int64_t time_ns) {
+  ++block_;
+  signatures_.fill({});
+  signature_count_ = 0;
+  storages_ = {};
+  where_ = {};
+  time_ns_ = time_ns;
+  next_index_ = 0;
+  next_depth_ = 0;
+}
+
+template <class Write>
+void BlockEncoder::record(Record kind, const Write& write) {
+  out_.number(static_cast<uint64_t>(kind));
+  const size_t start = out_.begin_sized();
+  write();
+  out_.end_sized(start);
+}
+
+void BlockEncoder::numbers(Record kind, std::initializer_list<uint64_t> fields) {
+  record(kind, [&] {
+    for (const uint64_t field : fields) out_.number(field);
+  });
+}
+
+void BlockEncoder::call_into(const Call& call) {
+  begin_call(Record::Call, call, slot_size_ / 3);
+}
+
+void BlockEncoder::resume(const Call& call, size_t open_calls) {
+  begin_call(Record::Resume, call, slot_size_ / 16 / open_calls);
+}
+
+void BlockEncoder::begin_call(Record kind, const Call& call, size_t budget) {
+  if (const Where& where = call.where; where != where_) {
+    define(*where.site);
+    define(where.label);
+    define(where.node);
+    numbers(Record::Where, {static_cast<uint64_t>(where.phase), static_cast<uint64_t>(where.step),
+                            where.site->id, where.label.id(), where.node.id()});
+    where_ = where;
+  }
+  if (call.index != next_index_ || call.depth != next_depth_) {
+    numbers(Record::Position, {call.index, call.depth});
+  }
+  next_index_ = call.index + 1;
+  next_depth_ = call.depth + 1;
+
+  const KnownSignature& known = signature(call.op, call.arguments, budget);
+  record(kind, [&] {
+    out_.number(known.number);
+    out_.signed_number(call.time_ns - time_ns_);
+    storages(call.arguments, known.values);
+  });
+  time_ns_ = call.time_ns;
+}
+
+void BlockEncoder::step_out(const Call& call) {
+  if (!call.error.empty())
+    record(Record::Error, [&] { out_.bytes(prefix(call.error, kMaxTextLength)); });
+  const KnownSignature& known = signature(nullptr, call.results, slot_size_ / 3);
+  record(Record::StepOut, [&] {
+    out_.number(known.number);
+    out_.number((call.raised ? kRaised : 0) | (call.fell_back_to_cpu ? kFellBack : 0));
+    out_.number(call.duration_ns + 1);
+    storages(call.results, known.values);
+  });
+  if (call.duration_ns != kUntimed) time_ns_ = call.time_ns + call.duration_ns;
+  next_depth_ = call.depth;
+}
+
+void BlockEncoder::figures(bool of_result, size_t position, const values::Figures& figures) {
+  record(Record::Figures, [&] {
+    out_.number(2 * position + (of_result ? 1 : 0));
+    encode_figures(out_, figures);
+  });
+}
+
+void BlockEncoder::promise(bool of_result, size_t position, uint64_t ticket) {
+  numbers(Record::Promise, {2 * position + (of_result ? 1 : 0), ticket});
+}
+
+void BlockEncoder::delivery(uint64_t ticket, const values::Figures& figures) {
+  record(Record::Delivery, [&] {
+    out_.number(ticket);
+    encode_figures(out_, figures);
+  });
+}
+
+const BlockEncoder::KnownSignature& BlockEncoder::signature(const Op* op, const Values& values,
+                                                            size_t budget) {
+  const uint32_t op_id = op != nullptr ? op->id + 1 : 0;
+  const uint64_t hash = hash_values(values, (uint64_t{op_id} << 32) | budget);
+  // Of two that share a place, the loser is only defined again.
+  KnownSignature& known = signatures_[hash % signatures_.size()];
+  if (known.hash == hash) [[likely]]
+    return known;
+
+  ByteWriter spelt;
+  known = {hash, signature_count_++, static_cast<uint32_t>(encode_values(spelt, values, budget))};
+  if (op != nullptr) define(*op);
+  for (size_t i = 0; i < known.values; ++i) {
+    const TensorInfo& tensor = values[i].tensor;
+    define(values[i].name);
+    if (values[i].kind != Value::Kind::Tensor) continue;
+    for (const Symbol symbol : {tensor.dtype, tensor.device, tensor.form}) define(symbol);
+  }
+  record(Record::Signature, [&] {
+    out_.number(op_id);
+    out_.bytes(spelt.view());
+  });
+  return known;
+}
+
+void BlockEncoder::storages(const Values& values, size_t count) {
+  for (size_t i = 0; i < count; ++i) {
+    if (values[i].kind == Value::Kind::Tensor)
+      out_.number(storages_.encode(values[i].tensor.storage));
+  }
+}
+
+void BlockEncoder::define(Symbol symbol) {
+  if (symbol.empty() || !is_new(symbols_, symbol.id())) return;
+  record(Record::Symbol, [&] {
+    out_.number(symbol.id());
+    out_.bytes(prefix(symbol.text(), std::min<size_t>(kMaxTextLength, slot_size_ / 32)));
+  });
+}
+
+void BlockEncoder::define(const Op& op) {
+  if (!is_new(ops_, op.id)) return;
+  define(op.name);
+  define(op.kernel);
+  numbers(Record::Op, {op.id + 1, op.name.id(), op.kernel.id(), op.traits});
+}
+
+void BlockEncoder::define(const Site& site) {
+  if (site.id == 0 || !is_new(sites_, site.id)) return;
+  for (const Symbol symbol : {site.module, site.file, site.caller_file}) define(symbol);
+  numbers(Record::Site,
+          {site.id, site.module.id(), site.file.id(), static_cast<uint64_t>(site.line),
+           site.caller_file.id(), static_cast<uint64_t>(site.caller_line)});
+}
+
+bool BlockEncoder::is_new(std::vector<uint32_t>& defined_in, uint32_t id) const {
+  if (id >= defined_in.size()) defined_in.resize(2 * size_t{id} + 1);
+  return std::exchange(defined_in[id], block_) != block_;
+}
+
+}  // namespace simple_trace::recording

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "event/call.h"
+#include "recording/bytes.h"
+#include "recording/format.h"
+
+namespace simple_trace::recording {
+
+// Turns one stream's events into records, preceded by whatever they use that the current block has
+// not defined. So each block can be read alone.
+class BlockEncoder {
+ public:
+  explicit BlockEncoder(uint32_t slot_size) : slot_size_(slot_size) {}
+
+  // Forgets all that was defined.
+  void start_block(int64_t time_ns);
+
+  void call_into(const Call& call);
+  // Restates a call that began in an earlier block, as one of `open_calls`.
+  void resume(const Call& call, size_t open_calls);
+  void step_out(const Call& call);
+  void figures(bool of_result, size_t position, const values::Figures& figures);
+  void promise(bool of_result, size_t position, uint64_t ticket);
+  void delivery(uint64_t ticket, const values::Figures& figures);
+
+  // The records since the last take().
+  std::string_view take() {
+    const std::string_view records = out_.view();
+    out_.clear();
+    return records;
+  }
+
+ private:
+  struct KnownSignature {
+    uint64_t hash;
+    uint32_t number;
+    uint32_t values;  // how many of them fitted
+  };
+
+  void begin_call(Record kind, const Call& call, size_t budget);
+  // `op` is null for results.
+  const KnownSignature& signature(const Op* op, const Values& values, size_t budget);
+  void storages(const Values& values, size_t count);
+  void define(Symbol symbol);
+  void define(const Op& op);
+  void define(const Site& site);
+  bool is_new(std::vector<uint32_t>& defined_in, uint32_t id) const;
+  template <class Write>
+  void record(Record kind, const Write& write);
+  void numbers(Record kind, std::initializer_list<uint64_t> fields);
+
+  uint32_t slot_size_;
+  ByteWriter out_;
+
+  uint32_t block_ = 0;
+  // By id, the block that last defined each.
+  std::vector<uint32_t> symbols_;
+  std::vector<uint32_t> ops_;
+  std::vector<uint32_t> sites_;
+  std::array<KnownSignature, 4096> signatures_{};
+  uint32_t signature_count_ = 0;
+  RecentStorages storages_;
+  Where where_;
+  int64_t time_ns_ = 0;
+  uint64_t next_index_ = 0;
+  uint32_t next_depth_ = 0;
+};
+
+}  // namespace simple_trace::recording

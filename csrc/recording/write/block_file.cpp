@@ -1,0 +1,178 @@
+#include "recording/write/block_file.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <mutex>
+#include <system_error>
+#include <utility>
+
+#include "base/clock.h"
+#include "base/text.h"
+
+namespace simple_trace::recording {
+namespace {
+
+// Enough slots that idle threads, which hold one each, leave most of `keep` to the busy ones.
+constexpr uint64_t kSlotsWhenKeeping = 32;
+// A worker has only a share of `keep`.
+constexpr uint64_t kWorkersSlotsWhenKeeping = 256;
+// A thread checks that the program has not put its own SIGBUS handler in front: after any pause
+// that is long enough for it to have cut the file, and now and then in case something else does.
+constexpr int64_t kRearmAfterPauseNs = 15'000;
+constexpr int64_t kRearmEveryNs = 1'000'000;
+// Looking through the folder for workers takes no more than one part in this many of the time.
+constexpr int64_t kRestBetweenLooks = 100;
+
+uint32_t slot_size_for(uint64_t keep, bool is_worker) {
+  if (keep == 0) return kMaxSlotSize;
+  const uint64_t slots = is_worker ? kWorkersSlotsWhenKeeping : kSlotsWhenKeeping;
+  return std::clamp<uint64_t>(std::bit_floor(keep / slots), kMinSlotSize, kMaxSlotSize);
+}
+
+// A reader may be looking, so the state changes only once the rest is there.
+void write_block_header(OwnFile& file, uint64_t offset, const BlockHeader& header) {
+  constexpr size_t kState = sizeof(header.state);
+  file.write_at(offset + kState, reinterpret_cast<const char*>(&header) + kState,
+                sizeof(header) - kState);
+  file.write_at(offset, &header.state, kState);
+}
+
+}  // namespace
+
+BlockFile::BlockFile(std::shared_ptr<files::Claim> claim, uint64_t keep)
+    : claim_(std::move(claim)), keep_(keep) {
+  const std::lock_guard lock(process::mutex());
+  if (!claim_->layout.has_value()) {
+    claim_->layout = std::make_shared<Slots>(
+        claim_->file(), slot_size_for(keep, claim_->writer().is(files::Writer::kWorker)));
+  }
+  slots_ = std::any_cast<std::shared_ptr<Slots>>(claim_->layout);
+}
+
+uint32_t BlockFile::new_stream() {
+  const std::lock_guard lock(process::mutex());
+  return slots_->header.streams++;
+}
+
+void BlockFile::check_intact() {
+  if (!claim_->is_intact() || claim_->file().size() < slots_->header.length) give_up();
+}
+
+void BlockFile::give_up() {
+  const std::lock_guard lock(process::mutex());
+  claim_->abandon();
+  throw std::runtime_error("cannot write to " + quote(claim_->file().path().native()) +
+                           ": it was cut or rewritten by something else, or its disk failed");
+}
+
+void BlockFile::update_limit(bool urgent) {
+  if (keep_ == 0) return;
+  // A process has at least half, so until then it does not matter whether it has workers.
+  const bool is_worker = claim_->writer().is(files::Writer::kWorker);
+  if (!is_worker && slots_->header.length + slot_size() <= keep_ / 2) {
+    limit_ = keep_ / 2;
+    next_look_ns_ = 0;
+    return;
+  }
+  const int64_t start_ns = now_ns();
+  if (!urgent && start_ns < next_look_ns_) return;
+  limit_ = std::max<uint64_t>(1, claim_->share_of(keep_));
+  next_look_ns_ = start_ns + kRestBetweenLooks * (now_ns() - start_ns);
+}
+
+BlockFile::Block BlockFile::open(BlockHeader header, bool whole_slot) {
+  const std::lock_guard lock(process::mutex());
+  check_intact();
+  update_limit(/*urgent=*/false);
+  Block block;
+  block.place_ = slots_->take(limit_, whole_slot);
+  block.offset_ = slots_->header.slot_offset(block.place_.slot) + block.place_.start;
+  block.capacity_ = slot_size() - block.place_.start - sizeof(BlockHeader);
+  header.state = BlockHeader::kOpen;
+  block.identity_ = header.header_checksum = header.expected_header_checksum();
+  write_block_header(claim_->file(), block.offset_, header);
+  map(block);
+  if (!block.is_shared_) *block.header_ = header;
+  return block;
+}
+
+void BlockFile::map(Block& block) {
+  constexpr int kAccess = PROT_READ | PROT_WRITE;
+  const uint64_t into_page = block.offset_ % sysconf(_SC_PAGESIZE);
+  block.mapped_bytes_ = into_page + sizeof(BlockHeader) + block.capacity_;
+  block.mapping_ = mmap(nullptr, block.mapped_bytes_, kAccess, MAP_SHARED,
+                        claim_->file().descriptor(), static_cast<off_t>(block.offset_ - into_page));
+  block.is_shared_ = block.mapping_ != MAP_FAILED;
+  if (!block.is_shared_)
+    block.mapping_ =
+        mmap(nullptr, block.mapped_bytes_, kAccess, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (block.mapping_ == MAP_FAILED)
+    throw std::system_error(errno, std::generic_category(), "no memory for the recording");
+  block.header_ = reinterpret_cast<BlockHeader*>(static_cast<char*>(block.mapping_) + into_page);
+}
+
+bool BlockFile::append(Block& block, std::string_view records, int64_t time_ns) {
+  if (!block.is_open() || records.size() > block.capacity_ - block.used_) return false;
+  if (!block.is_shared_) [[unlikely]]
+    write_through(block, records);
+  const int64_t pause_ns = time_ns - std::exchange(block.appended_ns_, time_ns);
+  if (pause_ns > kRearmAfterPauseNs || time_ns - block.armed_ns_ > kRearmEveryNs) {
+    block.guard_.arm({SIGBUS});
+    block.armed_ns_ = time_ns;
+  }
+  // After `cp other run.trace` the mapping shows the other file's bytes.
+  bool is_ours = false;
+  const bool survived = block.guard_.run([&] {
+    BlockHeader& header = *block.header_;
+    is_ours = header.header_checksum == block.identity_ && header.used == block.used_;
+    if (!is_ours) return;
+    std::ranges::copy(records, reinterpret_cast<char*>(&header + 1) + block.used_);
+    block.used_ += records.size();
+    std::atomic_ref(header.used).store(block.used_, std::memory_order_release);
+  });
+  if (!survived || !is_ours) [[unlikely]]
+    give_up();
+  return true;
+}
+
+// For a file system that has no shared mappings.
+void BlockFile::write_through(const Block& block, std::string_view records) {
+  const std::lock_guard lock(process::mutex());
+  check_intact();
+  const uint32_t used = block.used_ + records.size();
+  claim_->file().write_at(block.offset_ + sizeof(BlockHeader) + block.used_, records.data(),
+                          records.size());
+  claim_->file().write_at(block.offset_ + offsetof(BlockHeader, used), &used, sizeof(used));
+}
+
+void BlockFile::close(Block& block, bool last) {
+  if (!block.is_open()) return;
+  Block closing = std::exchange(block, {});
+  const auto unmap = [&](void* mapping) { munmap(mapping, closing.mapped_bytes_); };
+  const std::unique_ptr<void, decltype(unmap)> mapping(closing.mapping_, unmap);
+  if (forks_ == process::forks) seal(closing, last);  // in a forked child it is the parent's
+}
+
+void BlockFile::seal(Block& block, bool last) {
+  BlockHeader header;
+  block.guard_.arm({SIGBUS});
+  const bool survived = block.guard_.run([&] {
+    header = *block.header_;
+    header.checksum = XXH3_64bits(block.header_ + 1, block.used_);
+  });
+  const std::lock_guard lock(process::mutex());
+  if (!survived || header.header_checksum != block.identity_) give_up();
+  check_intact();
+  header.state = BlockHeader::kSealed;
+  write_block_header(claim_->file(), block.offset_, header);
+  slots_->give_back(block.place_.slot, block.place_.start + header.extent(), keep_ != 0, last);
+  if (!last || keep_ == 0 || claim_->writer().is(files::Writer::kWorker)) return;
+  update_limit(/*urgent=*/slots_->is_idle());
+  slots_->shrink_to(limit_);
+}
+
+}  // namespace simple_trace::recording

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/fault_guard.h"
+#include "files/claim.h"
+#include "recording/format.h"
+#include "recording/write/slots.h"
+
+namespace simple_trace::recording {
+
+// A recording open for writing. It lends its threads blocks of memory mapped from the file, so
+// whatever they have appended survives the death of the process. Everything here throws if the file
+// cannot be written, or if something else has cut or rewritten it.
+class BlockFile {
+ public:
+  // Part of the file that one thread is filling.
+  class Block {
+   public:
+    [[nodiscard]] bool is_open() const { return header_ != nullptr; }
+
+   private:
+    friend BlockFile;
+
+    BlockHeader* header_ = nullptr;
+    uint64_t identity_ = 0;  // the checksum of its header
+    uint32_t used_ = 0;
+    uint32_t capacity_ = 0;
+    Slots::Place place_;
+    uint64_t offset_ = 0;
+    void* mapping_ = nullptr;
+    size_t mapped_bytes_ = 0;
+    bool is_shared_ = true;  // or else the memory is only a copy of what is in the file
+    FaultGuard guard_;
+    int64_t armed_ns_ = 0;
+    int64_t appended_ns_ = 0;
+  };
+
+  // Goes on from the end of what the file holds. A `keep` of 0 lets it grow without bound.
+  BlockFile(std::shared_ptr<files::Claim> claim, uint64_t keep);
+
+  [[nodiscard]] uint32_t slot_size() const { return slots_->header.slot_size; }
+  uint32_t new_stream();
+  // Unless `whole_slot`, the block may be what an ended thread left of its slot.
+  Block open(BlockHeader header, bool whole_slot);
+  // Whether the records fitted. Either all of them are in the file afterwards, or none.
+  bool append(Block& block, std::string_view records, int64_t time_ns);
+  // Seals the block and leaves it closed. With `last`, the file is also trimmed if it can be.
+  void close(Block& block, bool last);
+
+ private:
+  void map(Block& block);
+  void write_through(const Block& block, std::string_view records);
+  void seal(Block& block, bool last);
+  // Looks at how much of `keep` is this file's, if that is `urgent` or has not been done lately.
+  void update_limit(bool urgent);
+  void check_intact();
+  [[noreturn]] void give_up();
+
+  std::shared_ptr<files::Claim> claim_;
+  uint64_t keep_;
+  uint32_t forks_ = process::forks;
+  std::shared_ptr<Slots> slots_;
+  uint64_t limit_ = 0;
+  int64_t next_look_ns_ = 0;
+};
+
+}  // namespace simple_trace::recording

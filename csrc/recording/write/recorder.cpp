@@ -1,0 +1,117 @@
+#include "recording/write/recorder.h"
+
+#include <stdexcept>
+
+#include "base/clock.h"
+
+namespace simple_trace::recording {
+namespace {
+
+// Only a device that is this many results behind makes the program wait.
+constexpr size_t kMostOwed = 16384;
+
+uint32_t detail_bits(const Details& details) {
+  return (details.shapes ? BlockHeader::kShapes : 0U) |
+         (details.figures.summary ? BlockHeader::kNorms : 0U) |
+         (details.figures.hash ? BlockHeader::kHashes : 0U) |
+         (details.timing ? BlockHeader::kTiming : 0U) | (details.where ? BlockHeader::kWhere : 0U) |
+         (details.sync ? BlockHeader::kSync : 0U);
+}
+
+}  // namespace
+
+Recorder::Recorder(std::shared_ptr<BlockFile> file, const ThreadId& thread, const Details& details)
+    : file_(std::move(file)),
+      next_header_{
+          .stream = file_->new_stream(), .thread = thread, .details = detail_bits(details)},
+      encoder_(file_->slot_size()),
+      has_figures_(details.figures.any()) {}
+
+Recorder::~Recorder() {
+  try {
+    open_calls_.clear();
+    if (forks_ == process::forks && block_.is_open()) flush();
+    file_->close(block_, /*last=*/true);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): an open block is readable too
+  }
+}
+
+void Recorder::call_into(const Call& call) {
+  const auto lock = lock_if_flushable();
+  if (call.depth >= kMaxDepth) throw std::runtime_error("ops nest more than 1000 deep");
+  now_ns_ = last_time_ns_ = call.time_ns;
+  if (has_figures_) write_figures(call.arguments, /*of_result=*/false);
+  write([&] { encoder_.call_into(call); });
+  open_calls_.push_back(&call);
+}
+
+void Recorder::step_out(const Call& call) {
+  const auto lock = lock_if_flushable();
+  now_ns_ = call.duration_ns != kUntimed ? call.time_ns + call.duration_ns : now_ns();
+  if (call.arguments_reread) write_figures(call.arguments, /*of_result=*/false);
+  if (has_figures_) write_figures(call.results, /*of_result=*/true);
+  write([&] { encoder_.step_out(call); });
+  open_calls_.pop_back();
+  if (has_figures_) collect(values::Wait::InOp);
+}
+
+void Recorder::flush() {
+  const auto lock = lock_if_flushable();
+  if (!lock) return;
+  now_ns_ = now_ns();
+  collect(values::Wait::AtEnd);
+}
+
+std::unique_lock<std::mutex> Recorder::lock_if_flushable() {
+  return has_figures_ ? std::unique_lock(mutex_) : std::unique_lock<std::mutex>();
+}
+
+template <class Encode>
+void Recorder::write(const Encode& encode) {
+  const auto fits = [&] {
+    encode();
+    return file_->append(block_, encoder_.take(), now_ns_);
+  };
+  if (block_.is_open() && fits()) [[likely]]
+    return;
+  for (const bool whole_slot : {false, true}) {
+    if (start_block(whole_slot) && fits()) return;
+  }
+  throw std::runtime_error("the open ops do not fit in a block of the recording; raise keep");
+}
+
+bool Recorder::start_block(bool whole_slot) {
+  file_->close(block_, /*last=*/false);
+  next_header_.time_ns = last_time_ns_;
+  block_ = file_->open(next_header_, whole_slot);
+  ++next_header_.number;
+  encoder_.start_block(last_time_ns_);
+  for (const Call* call : open_calls_) encoder_.resume(*call, open_calls_.size());
+  return file_->append(block_, encoder_.take(), now_ns_);
+}
+
+void Recorder::write_figures(const Values& values, bool of_result) {
+  for (size_t position = 0; position < values.size(); ++position) {
+    if (values[position].kind != Value::Kind::Tensor) continue;
+    const TensorInfo& tensor = values[position].tensor;
+    if (tensor.late) {
+      write([&] { encoder_.promise(of_result, position, tickets_); });
+      owed_.push_back(tensor.late);
+      ++tickets_;
+    } else if (tensor.has_figures() || tensor.figures.unwritten ||
+               tensor.figures.gap != values::Gap::None) {
+      write([&] { encoder_.figures(of_result, position, tensor.figures); });
+    }
+  }
+}
+
+void Recorder::collect(values::Wait how) {
+  const size_t most_owed = how == values::Wait::InOp ? kMostOwed : 0;
+  while (!owed_.empty() && (owed_.size() > most_owed || owed_.front()->ready())) {
+    const values::Figures figures = owed_.front()->wait(how);
+    write([&] { encoder_.delivery(tickets_ - owed_.size(), figures); });
+    owed_.pop_front();
+  }
+}
+
+}  // namespace simple_trace::recording

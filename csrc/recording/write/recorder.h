@@ -1,0 +1,51 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "event/call.h"
+#include "event/consumer.h"
+#include "recording/write/block_encoder.h"
+#include "recording/write/block_file.h"
+
+namespace simple_trace::recording {
+
+// Writes one thread's events as a stream of blocks. A call must stay in place until it steps out.
+class Recorder final : public Consumer {
+ public:
+  Recorder(std::shared_ptr<BlockFile> file, const ThreadId& thread, const Details& details);
+  ~Recorder() override;
+
+  void call_into(const Call& call) override;
+  void step_out(const Call& call) override;
+  void flush() override;
+
+ private:
+  // Appends what `encode` produces, running it again in a new block if this one is full.
+  template <class Encode>
+  void write(const Encode& encode);
+  bool start_block(bool whole_slot);
+  void write_figures(const Values& values, bool of_result);
+  // Writes the late figures that are ready. It waits for the rest at the end, or if too many are
+  // owed.
+  void collect(values::Wait how);
+  std::unique_lock<std::mutex> lock_if_flushable();
+
+  std::shared_ptr<BlockFile> file_;
+  BlockHeader next_header_;
+  BlockFile::Block block_;
+  BlockEncoder encoder_;
+  std::vector<const Call*> open_calls_;
+  int64_t last_time_ns_ = 0;  // of a call
+  int64_t now_ns_ = 0;
+  uint32_t forks_ = process::forks;
+
+  bool has_figures_;
+  std::mutex mutex_;
+  std::deque<std::shared_ptr<const LateFigures>> owed_;
+  uint64_t tickets_ = 0;
+};
+
+}  // namespace simple_trace::recording

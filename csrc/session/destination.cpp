@@ -1,0 +1,239 @@
+#include "session/destination.h"
+
+#include <fcntl.h>
+#include <spdlog/fmt/fmt.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <map>
+#include <random>
+#include <stdexcept>
+#include <system_error>
+
+#include "base/console.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "files/earlier_runs.h"
+#include "files/liveness.h"
+
+namespace simple_trace {
+namespace {
+
+namespace fs = std::filesystem;
+using files::Writer;
+
+constexpr size_t kMaxDestinations = 1000;
+
+std::map<std::string, std::shared_ptr<Destination>>& destinations() {
+  static auto& all = *new std::map<std::string, std::shared_ptr<Destination>>;
+  return all;
+}
+
+bool names_descriptor(const fs::path& path) {
+  const std::string& text = path.native();
+  return text.starts_with("/dev/std") || text.starts_with("/dev/fd/") ||
+         text.starts_with("/proc/self/fd/");
+}
+
+bool names_stream(const fs::path& path) {
+  std::error_code unreadable;
+  return fs::is_other(path, unreadable) || names_descriptor(path);
+}
+
+fs::path resolve(const std::string& output) {
+  const fs::path path = with_home(output);
+  std::error_code error;
+  const fs::path resolved =
+      names_stream(path) ? path : fs::weakly_canonical(fs::absolute(path), error);
+  return error ? fs::absolute(path) : resolved;
+}
+
+// With standard output closed, /dev/stdout leads to whichever file has taken its number.
+bool names_lost_console(const fs::path& path) {
+  const auto is_lost = [&](Console console, const char* name, const char* number) {
+    return (path.filename() == name || path.filename() == number) && !console_target(console);
+  };
+  return names_descriptor(path) &&
+         (is_lost(Console::Out, "stdout", "1") || is_lost(Console::Err, "stderr", "2"));
+}
+
+void check_writable(const fs::path& path) {
+  const auto refuse = [&](const std::string& reason) {
+    throw std::invalid_argument(
+        fmt::format("cannot write the trace to {}: {}", quote(path.native()), reason));
+  };
+  std::error_code error;
+  if (fs::is_directory(path, error) || !path.has_filename()) {
+    refuse("it is a folder; name a file in it");
+  }
+  if (error == std::errc::filename_too_long) refuse("the name is too long; shorten it");
+  if (names_lost_console(path)) refuse("the program has closed it; name a file");
+  // A trailing slash makes access() fail for a parent that is a plain file.
+  const fs::path target = names_stream(path) ? path : path.parent_path() / "";
+  if (access(target.c_str(), W_OK) == 0) return;
+  refuse(errno == ENOENT ? "its folder does not exist; create it or choose another path"
+                         : std::generic_category().message(errno) + "; choose another path");
+}
+
+// A file that cannot be told is no reason to trouble the program.
+template <class Tell>
+void tell_file(const Tell& tell) {
+  const std::lock_guard lock(process::mutex());
+  try {
+    tell();
+  } catch (const std::exception&) {
+    return;
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<Destination> Destination::named(const std::string& output) {
+  static uint64_t namings = 0;
+  auto& all = destinations();
+  const bool is_console = output.empty() || output == "stdout" || output == "stderr";
+  const fs::path path = is_console ? fs::path(output.empty() ? "stdout" : output) : resolve(output);
+  if (!is_console) check_writable(path);
+  if (!all.contains(path)) {
+    if (all.size() >= kMaxDestinations) {
+      all.erase(std::ranges::min_element(all, {}, [](const auto& entry) {
+        return std::pair(entry.second.use_count() > 1, entry.second->last_named_);
+      }));
+    }
+    auto made = is_console
+                    ? std::make_shared<Destination>(path == "stdout" ? Console::Out : Console::Err)
+                    : std::make_shared<Destination>(path);
+    all.emplace(path, std::move(made));
+  }
+  const std::shared_ptr<Destination>& found = all.at(path);
+  found->last_named_ = ++namings;
+  if (found->is_stream()) found->stream_ = identity_of(path);
+  if (found->in_use_.expired()) found->writer_.began_ns = files::wall_time_ns();
+  return found;
+}
+
+Destination::Destination(fs::path path)
+    : path_(std::move(path)), stream_(names_stream(path_) ? identity_of(path_) : 0) {
+  if (is_stream()) return;
+  // glibc's is the only exit handler that is told the status.
+  [[maybe_unused]] static const int registered =
+      on_exit([](int status, void* /*argument*/) { note_exit(status); }, nullptr);
+  std::optional<files::Owner> ancestor = files::inherited_owner(path_);
+  if (ancestor && ancestor->pid == getpid()) ancestor.reset();  // this process, before an exec()
+  begin_as_child_of(ancestor);
+  identify();
+}
+
+void Destination::begin_as_child_of(std::optional<files::Owner> ancestor) {
+  forks_ = process::forks;
+  ancestor_ = ancestor;
+  claim_ = nullptr;
+  in_use_.reset();
+  std::random_device random;
+  writer_ = {.id = std::uniform_int_distribution<uint64_t>(1)(random),
+             .parent = ancestor ? ancestor->id : 0,
+             .output = files::hash_of(path_.filename().native()),
+             .began_ns = files::wall_time_ns()};
+  files::sign_as_this_process(writer_);
+  is_own_task_ = !ancestor;
+  if (!ancestor) return;
+  // What a supervisor or a launcher starts is a run of its own. They run no ops themselves.
+  const auto ancestor_writes = [&] {
+    const files::Names names(path_);
+    const auto found = read_writer(names.of_rank(ancestor->rank), writer_kept_by(names));
+    return found && found->id == ancestor->id;
+  };
+  if (process::is_worker() || ancestor_writes()) writer_.flags = Writer::kWorker;
+}
+
+bool Destination::identify() {
+  if (forks_ != process::forks) begin_as_child_of(owner_);
+  const auto place = [this] { return std::tuple(writer_.rank, writer_.ranks, writer_.flags); };
+  const auto before = place();
+  const process::Membership job = process::membership();
+  const uint64_t task = process::task_signature();
+  is_own_task_ = is_own_task_ || job.joined ||
+                 (job.rank != process::kNoRank && job.rank != ancestor_->rank &&
+                  job.rank != ancestor_->rank_from_launcher) ||
+                 (!process::is_worker() && task != ancestor_->task);
+  if (is_own_task_) writer_.flags = job.joined ? Writer::kJoined : 0;
+  const bool is_worker = writer_.is(Writer::kWorker);
+  writer_.rank = is_worker ? ancestor_->rank : job.rank;
+  writer_.ranks = job.ranks;
+  writer_.launch = process::launch_signature();
+  owner_ = is_worker ? *ancestor_
+                     : files::Owner{writer_.id, writer_.pid, writer_.rank,
+                                    process::rank_from_launcher(), task};
+  files::tell_descendants(path_, owner_);
+  return place() != before;
+}
+
+std::shared_ptr<OwnFile> Destination::open_stream() const {
+  if (identity_of(path_) != stream_ || names_lost_console(path_)) {
+    throw std::system_error(EBADF, std::generic_category(),
+                            "the program has closed " + quote(path_.native()));
+  }
+  return std::make_shared<OwnFile>(path_, O_WRONLY | O_APPEND);
+}
+
+std::shared_ptr<files::Claim> Destination::open_file() {
+  const bool has_moved = identify();
+  if (claim_ && !claim_->resume()) {
+    claim_ = nullptr;
+    in_use_.reset();
+  }
+  if (!claim_) {
+    const bool wants_plain_name = is_own_task_ || writer_.rank != process::kNoRank;
+    claim_ = std::make_shared<files::Claim>(files::Names(path_), writer_, wants_plain_name);
+  } else if (has_moved) {
+    claim_->become(writer_);
+  }
+  if (auto shared = in_use_.lock()) return shared;
+  ++claim_->users;
+  std::shared_ptr<files::Claim> shared(claim_.get(),
+                                       [claim = claim_, forks = forks_](files::Claim* /*same*/) {
+                                         // In a forked child the file is still the parent's.
+                                         tell_file([&] {
+                                           if (--claim->users == 0 && forks == process::forks)
+                                             claim->rest();
+                                         });
+                                       });
+  in_use_ = shared;
+  return shared;
+}
+
+void Destination::follow_rank() {
+  const std::lock_guard lock(process::mutex());
+  for (const auto& [name, destination] : destinations()) {
+    if (destination->console_ || destination->is_stream()) continue;
+    tell_file([&, &each = *destination] {
+      if (!each.identify() || !each.claim_) return;
+      each.claim_->become(each.writer_);
+      if (each.claim_->users == 0) each.claim_->file().release();
+    });
+  }
+}
+
+void Destination::note_exit(int status) {
+  const std::lock_guard lock(process::mutex());
+  for (const auto& [name, destination] : destinations()) {
+    const std::shared_ptr<files::Claim>& claim = destination->claim_;
+    if (!claim || destination->forks_ != process::forks) continue;
+    if (status == 0 && claim->writer().state == Writer::State::SwitchedOff) continue;
+    tell_file([&] { claim->note_exit(status); });
+    if (claim->users == 0) claim->file().release();
+  }
+}
+
+void Destination::note_exec(bool is_under_way) {
+  const std::lock_guard lock(process::mutex());
+  for (const auto& [name, destination] : destinations()) {
+    const std::shared_ptr<files::Claim>& claim = destination->claim_;
+    if (claim && claim->users > 0 && destination->forks_ == process::forks)
+      tell_file([&] { claim->note_exec(is_under_way); });
+  }
+}
+
+}  // namespace simple_trace

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/console.h"
+#include "files/claim.h"
+#include "files/lineage.h"
+#include "session/hooks.h"
+#include "session/steps.h"
+
+namespace simple_trace {
+
+// What `output=` names: a console, a stream or a file. For a file it works out whether this process
+// writes on its own account, as a rank or as another's worker. Use it under process::mutex().
+class Destination {
+ public:
+  // The same one each time, for the last 1,000 outputs that were named. Throws
+  // std::invalid_argument if the path cannot be written. Creates no file.
+  static std::shared_ptr<Destination> named(const std::string& output);
+
+  // These three tell every file that this process has written, and take the lock themselves.
+  static void follow_rank();
+  static void note_exit(int status);
+  static void note_exec(bool is_under_way);
+
+  explicit Destination(Console console) : console_(console) {}
+  explicit Destination(std::filesystem::path path);
+
+  [[nodiscard]] std::optional<Console> console() const { return console_; }
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  // A device, a pipe, or a name for a descriptor that is already open, such as /dev/stdout.
+  [[nodiscard]] bool is_stream() const { return stream_ != 0; }
+  // Whether an ancestor of this process named it too.
+  [[nodiscard]] bool is_inherited() const { return ancestor_.has_value(); }
+
+  // Like indexes, step numbers go on when a file is appended to.
+  const std::shared_ptr<Steps> steps = std::make_shared<Steps>();
+
+  // Both throw std::system_error.
+  [[nodiscard]] std::shared_ptr<OwnFile> open_stream() const;
+  // Others see the file as in use for as long as a copy of the pointer lives.
+  std::shared_ptr<files::Claim> open_file();
+
+ private:
+  void begin_as_child_of(std::optional<files::Owner> ancestor);
+  // Brings `writer_` up to date. Returns whether the process's place in its job has changed.
+  bool identify();
+
+  std::optional<Console> console_;
+  std::filesystem::path path_;
+  uint64_t stream_ = 0;  // its identity when it was named
+  uint64_t last_named_ = 0;
+
+  uint32_t forks_ = process::forks;
+  std::optional<files::Owner> ancestor_;
+  files::Owner owner_;  // what a forked child has for its ancestor
+  files::Writer writer_;
+  bool is_own_task_ = true;  // and not merely started by another
+  std::shared_ptr<files::Claim> claim_;
+  std::weak_ptr<files::Claim> in_use_;
+};
+
+}  // namespace simple_trace

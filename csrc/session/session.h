@@ -1,0 +1,73 @@
+#pragma once
+
+#include <simple_trace/simple_trace.h>
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+
+#include "base/signals.h"
+#include "event/call.h"
+#include "event/consumer.h"
+#include "session/consumers.h"
+#include "session/destination.h"
+#include "session/filter.h"
+#include "session/option_syntax.h"
+#include "session/steps.h"
+
+namespace simple_trace {
+
+namespace analysis {
+class NanWatch;
+}
+
+// One enabling of the tracer: its options and its output, shared by all threads.
+class Session {
+ public:
+  // Throws std::invalid_argument for a bad option or an unwritable path.
+  explicit Session(const Options& given, bool observed = false);
+
+  const uint64_t id;  // never 0
+  const Options options;
+  const Details details;
+  const std::shared_ptr<Destination> destination;
+  const uint64_t thread_mark;  // what `this_thread` asks a thread to carry, or 0
+  const SignalSwitch signal;
+  const StepRange step_range;
+  const bool needs_where;  // to show it, or to choose ops by it
+  const std::shared_ptr<Steps> steps;
+
+  Globs globs;
+  std::atomic<bool> passed_over_steps{false};  // an op was outside `step_range`
+  std::atomic<bool> failed{false};
+  // It intercepts no op, and so costs nothing for each. Changed under process::mutex().
+  std::atomic<bool> resting{false};
+
+  // Whether no op is wanted now, and none is needed to learn when one will be.
+  [[nodiscard]] bool may_rest() const;
+
+  // Where one thread's events go. Either may be null.
+  struct Sinks {
+    std::shared_ptr<Consumer> output;
+    std::shared_ptr<analysis::NanWatch> nan_watch;
+  };
+  // The first call in each process opens the output. Call it under process::mutex().
+  Sinks open(const ThreadId& thread);
+  // Collects the figures that devices still owe, and reports what is left to report. Hold no lock.
+  void flush();
+  // For when it ends: says which of its options chose nothing. Hold no lock.
+  void report_unmatched() const;
+
+ private:
+  [[nodiscard]] std::vector<std::string> unmatched_ranks() const;
+
+  bool prints_to_descriptor_ = false;
+  int64_t childrens_work_before_;
+  Output output_;
+  std::shared_ptr<analysis::NanWatch> nan_watch_;
+  int32_t opened_by_pid_ = 0;
+  int32_t opened_for_rank_ = process::kNoRank;
+  std::vector<std::weak_ptr<Consumer>> sinks_;
+};
+
+}  // namespace simple_trace

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "session/session.h"
+
+// The on/off state behind the public switches.
+namespace simple_trace {
+
+// The session that decides now, or null while tracing is off.
+std::shared_ptr<Session> active_session();
+
+// What a TraceGuard does at its start and its end.
+uint64_t begin_guard(std::shared_ptr<Session> session);
+void end_guard(uint64_t id);
+
+// Call it when the step or the rank has changed. See Session::resting.
+void rest_or_wake();
+
+// See Session::flush().
+void flush_active_session();
+
+// Call it when the process is about to exit normally.
+void finish_tracing();
+// For an exit that runs no handlers, such as a forked worker's.
+void exit_at_once(int status);
+
+// The process has joined a process group.
+void join_job(int rank, int ranks);
+
+// Ends a session because of a failure inside the tracer, with one message however many threads
+// report it.
+void stop_after_failure(Session& session, std::string_view reason);
+
+// Obeys SIMPLE_TRACE and IPEX_SIMPLE_TRACE, the first time it is called. Returns the options to
+// enable, if any. Help and mistakes are printed, not thrown.
+std::optional<Options> options_from_environment();
+// Enables, turning an error into a message.
+void enable_or_report(const Options& options);
+
+}  // namespace simple_trace

@@ -1,0 +1,243 @@
+#include <cstring>
+#include <random>
+#include <set>
+#include <sstream>
+
+#include "catch.h"
+#include "format/text_trace.h"
+#include "fuzz/read_everything.h"
+#include "recording/value_codec.h"
+#include "recording/write/recorder.h"
+#include "scratch_folder.h"
+#include "session/destination.h"
+
+namespace simple_trace::recording {
+namespace {
+
+constexpr Details kEverything{true, {true, true}, true, true, true};
+using Lines = std::vector<std::string>;
+
+std::string event_line(const Call& call, bool begins) {
+  std::string line = std::to_string(call.time_ns);
+  (begins ? append_call_line : append_step_out_line)(line, call, {kEverything});
+  for (const Value& value : begins ? call.arguments : call.results) {
+    if (value.kind == Value::Kind::Tensor) line += " " + std::to_string(value.tensor.storage);
+  }
+  return line;
+}
+
+// Ready only once it has been asked a few times.
+struct SlowFigures final : LateFigures {
+  values::Figures figures;
+  mutable int asked = 0;
+
+  [[nodiscard]] bool ready() const override { return ++asked > 3; }
+  [[nodiscard]] values::Figures wait(values::Wait /*how*/) const override { return figures; }
+};
+
+// Records random trees of calls, and keeps the lines that they should read back as.
+class RandomProgram {
+ public:
+  RandomProgram(const std::string& path, uint64_t keep, bool late)
+      : sink_(std::make_shared<BlockFile>(Destination::named(path)->open_file(), keep), {1, 2},
+              kEverything),
+        late_(late) {}
+
+  void run_op(uint32_t depth = 0) {
+    Call call;
+    call.op = &Op::intern(name("op"), Symbol("CPU"), 0);
+    call.thread = {1, 2};
+    call.index = calls_++;
+    call.depth = depth;
+    call.time_ns = clock_ += pick(1000);
+    call.where = {Phase::Backward, pick(3), &Site::intern({name("Net."), name("ü.py"), 7}),
+                  name("label")};
+    add_values(call.arguments, false);
+    lines.push_back(event_line(call, true));
+    sink_.call_into(call);
+    while (depth < 4 && pick(5) < 2) run_op(depth + 1);
+    add_values(call.results, true);
+    call.duration_ns = (clock_ += pick(1000)) - call.time_ns;
+    call.raised = pick(20) == 0;
+    call.error = call.raised ? "it broke" : "";
+    lines.push_back(event_line(call, false));
+    sink_.step_out(call);
+  }
+
+  Lines lines;
+
+ private:
+  int64_t pick(uint64_t below) { return static_cast<int64_t>(random_() % below); }
+  Symbol name(const std::string& stem) { return Symbol(stem + std::to_string(pick(4))); }
+
+  void add_values(Values& values, bool with_figures) {
+    if (pick(2) == 0)
+      values.add(Value::Kind::Float, name("eps")).real = pick(2) == 0 ? -INFINITY : 1e-5;
+    if (pick(4) == 0) values.add(Value::Kind::String, name("mode")).text = "mean";
+    values.add(Value::Kind::List, name("size")).integer = pick(3);
+    for (int64_t i = values[values.size() - 1].integer; i > 0; --i) {
+      values.add(Value::Kind::Int).integer = pick(2) == 0 ? INT64_MIN : -1;
+    }
+    TensorInfo& tensor = values.add(Value::Kind::Tensor).tensor;
+    tensor = {.dtype = name("float"),
+              .device = name("cuda:"),
+              .shape = {pick(3), kUnknownSize},
+              .storage = static_cast<uint64_t>(pick(300))};
+    if (!with_figures) return;
+    tensor.figures = {values::Summary{.norm = static_cast<double>(pick(99)), .nan = pick(2)},
+                      random_()};
+    if (!late_) return;
+    auto slow = std::make_shared<SlowFigures>();
+    slow->figures = tensor.figures;
+    tensor.late = slow;
+  }
+
+  Recorder sink_;
+  bool late_;
+  std::mt19937_64 random_{4};
+  uint64_t calls_ = 0;
+  int64_t clock_ = 1'700'000'000'000'000'000;
+};
+
+// A `keep` that is never reached makes the blocks small.
+Lines record(const std::string& path, int ops, uint64_t keep, bool late = false) {
+  RandomProgram program(path, keep, late);
+  for (int i = 0; i < ops; ++i) program.run_op();
+  return program.lines;
+}
+
+struct ReadBack {
+  Lines lines;
+  Lines warnings;
+};
+
+ReadBack read_back(const std::string& path) {
+  Reader reader(path);
+  ReadBack read;
+  while (const ReadEvent* event = reader.next()) {
+    const bool begins = event->kind == ReadEvent::Kind::CallInto;
+    if (begins || event->kind == ReadEvent::Kind::StepOut)
+      read.lines.push_back(event_line(*event->call, begins));
+  }
+  read.warnings = reader.warnings();
+  return read;
+}
+
+std::string contents_of(const std::string& path) {
+  return (std::ostringstream() << std::ifstream(path).rdbuf()).str();
+}
+
+}  // namespace
+
+TEST_CASE("a recording reads back exactly, whenever its figures arrived") {
+  const bool late = GENERATE(false, true);
+  const ScratchFolder folder;
+  const Lines written = record(folder / "run.trace", 400, 480 << 10, late);
+  const ReadBack read = read_back(folder / "run.trace");
+  CHECK(read.lines == written);
+  CHECK(read.warnings.empty());
+  CHECK(std::filesystem::file_size(folder / "run.trace") > 8 * uintmax_t{kMinSlotSize});
+}
+
+TEST_CASE("figures read back with what a device could not give") {
+  const values::Summary some{.norm = 2, .nan = 1, .uncounted = true};
+  for (const values::Figures& figures : {values::Figures{.summary = some, .hash = 7},
+                                         {.unwritten = some},
+                                         {.gap = values::Gap::DeviceError}}) {
+    ByteWriter out;
+    encode_figures(out, figures);
+    ByteReader in(out.view());
+    const values::Figures read = decode_figures(in);
+    CHECK((in.empty() && read.gap == figures.gap && read.hash == figures.hash));
+    for (const auto& [back, written] :
+         {std::pair{read.summary, figures.summary}, {read.unwritten, figures.unwritten}}) {
+      REQUIRE(back.has_value() == written.has_value());
+      CHECK((!back || (back->norm == 2 && back->nan == 1 && back->uncounted)));
+    }
+  }
+}
+
+TEST_CASE("a file cut at any byte gives all that came before, with a warning") {
+  const ScratchFolder folder;
+  const std::string path = folder / "run.trace";
+  const Lines written = record(path, 30, 256 << 10);
+  size_t before = written.size();
+  REQUIRE(std::filesystem::file_size(path) > kMinSlotSize);
+  for (size_t size = std::filesystem::file_size(path); size-- > 0;) {
+    // Every byte around the headers, and a sample between them.
+    if ((size + 100) % kMinSlotSize > 500 && size % 13 != 0) continue;
+    std::filesystem::resize_file(path, size);
+    const ReadBack read = read_back(path);
+    CAPTURE(size);
+    REQUIRE((read.lines.size() <= before && read.lines.size() + 1 >= before));
+    REQUIRE(std::equal(read.lines.begin(), read.lines.end(), written.begin()));
+    REQUIRE((read.warnings.size() == 1 && contains(read.warnings[0], "cut short")));
+    before = read.lines.size();
+  }
+  CHECK(before == 0);
+}
+
+TEST_CASE("a damaged block is skipped and counted, and the rest is right") {
+  const size_t into_block = GENERATE(0, 5, 30, 2000);
+  const ScratchFolder folder;
+  const Lines written = record(folder / "run.trace", 150, 256 << 10);
+  std::string bytes = contents_of(folder / "run.trace");
+  bytes[FileHeader::kSizeWithWriter + 2 * size_t{kMinSlotSize} + into_block] ^= 0x10;
+  std::ofstream(folder / "damaged") << bytes;
+
+  const ReadBack read = read_back(folder / "damaged");
+  CHECK((read.warnings.size() == 1 && read.warnings[0].ends_with("skipped 1 damaged block")));
+  CHECK(read.lines.size() < written.size());
+  CHECK(read.lines.size() > written.size() * 2 / 3);
+  CHECK(read.lines.back() == written.back());
+  const std::set<std::string> real(written.begin(), written.end());
+  // The figures of the first step-out after the gap may have gone with the block.
+  CHECK(std::ranges::count_if(read.lines, [&](const auto& line) { return !real.contains(line); }) <=
+        1);
+}
+
+TEST_CASE("a call too large for a block loses only the end of its list") {
+  const ScratchFolder folder;
+  const std::string path = folder / "run.trace";
+  Call call;
+  call.op = &Op::intern(Symbol("aten::cat"), Symbol("CPU"), 0);
+  call.arguments.add(Value::Kind::List).integer = 100'000;
+  for (uint64_t i = 0; i < 100'000; ++i)
+    call.arguments.add(Value::Kind::Tensor).tensor.storage = i << 40;
+  {
+    Recorder sink(std::make_shared<BlockFile>(Destination::named(path)->open_file(), 0), {},
+                  kEverything);
+    sink.call_into(call);
+    sink.step_out(call);
+  }
+  const Lines lines = read_back(path).lines;
+  CHECK((lines.size() == 2 && contains(lines[0], "[]@, ...]")));
+}
+
+TEST_CASE("random damage to blocks without a checksum never breaks a reader") {
+  const ScratchFolder folder;
+  record(folder / "run.trace", 20, 0, /*late=*/true);
+  std::string sound = contents_of(folder / "run.trace");
+  std::memcpy(&sound[FileHeader::kSizeWithWriter], &BlockHeader::kOpen, sizeof(BlockHeader::kOpen));
+  std::mt19937_64 random(5);
+  size_t events = 0;
+  for (int round = 0; round < 150; ++round) {
+    std::string bytes = sound;
+    constexpr size_t kRecords = FileHeader::kSizeWithWriter + sizeof(BlockHeader);
+    bytes[kRecords + random() % (bytes.size() - kRecords)] = static_cast<char>(random());
+    std::ofstream(folder / "damaged") << bytes;
+    events += read_everything(folder / "damaged");
+  }
+  CHECK(events > 150 * size_t{20});
+}
+
+TEST_CASE("the seeds and findings of fuzzing are read without a fault") {
+  size_t inputs = 0;
+  for (const auto& input : std::filesystem::directory_iterator(SIMPLE_TRACE_FIXTURES "/fuzz")) {
+    CHECK_NOTHROW(read_everything(input.path()));
+    ++inputs;
+  }
+  CHECK(inputs > 0);
+}
+
+}  // namespace simple_trace::recording
