@@ -5,7 +5,7 @@ file(GLOB native_sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(_native NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${native_sources})
 set_target_properties(_native PROPERTIES UNITY_BUILD ${SIMPLE_TRACE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
-target_link_libraries(_native PRIVATE simple_trace_core)
+target_link_libraries(_native PRIVATE simple_trace_core simple_trace_nlohmann_json)
 
 install(TARGETS _native simple_trace_core LIBRARY DESTINATION torch_simple_trace)
 install(FILES _torch_simple_trace_autoload.py DESTINATION .)

@@ -55,3 +55,5 @@ target_compile_definitions(simple_trace PRIVATE NDEBUG)
 target_link_libraries(simple_trace PUBLIC simple_trace_core simple_trace::torch PRIVATE ${CMAKE_DL_LIBS})
 # A program obeys SIMPLE_TRACE even if it calls nothing here, so the linker must keep the library.
 target_link_options(simple_trace INTERFACE "LINKER:--no-as-needed")
+# The dispatcher and each thread's state keep pointers into the library.
+target_link_options(simple_trace PRIVATE "LINKER:-z,nodelete")

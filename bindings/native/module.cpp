@@ -6,13 +6,13 @@
 #include <simple_trace/simple_trace.h>
 
 #include <cstdlib>
-#include <deque>
 #include <optional>
 
 #include "analysis/live.h"
-#include "analysis/nan/report.h"
 #include "base/console.h"
 #include "base/messages.h"
+#include "event/op_facts.h"
+#include "format/json.h"
 #include "interpreter.h"
 #include "outside_ops.h"
 #include "python_host.h"
@@ -32,7 +32,7 @@ namespace {
 // Values cross as bytes, since a path need not be UTF-8.
 using ByteItems = std::vector<std::pair<std::string, nb::bytes>>;
 
-st::Options from_python(const ByteItems& items) {
+st::Settings from_python(const ByteItems& items) {
   st::OptionItems texts;
   for (const auto& [name, value] : items) {
     texts.emplace_back(name, std::string(value.c_str(), value.size()));
@@ -40,7 +40,7 @@ st::Options from_python(const ByteItems& items) {
   return st::parse_options(texts);
 }
 
-ByteItems to_python(const st::Options& options) {
+ByteItems to_python(const st::Settings& options) {
   ByteItems items;
   for (const auto& [name, text] : st::option_items(options)) {
     items.emplace_back(name, nb::bytes(text.data(), text.size()));
@@ -56,19 +56,39 @@ std::optional<ByteItems> options_from_environment() {
 std::optional<ByteItems> active_options() {
   const auto session = st::active_session();
   if (!session) return std::nullopt;
-  st::Options options = session->options;
+  st::Settings options = session->options;
   if (!session->destination->console()) options.output = session->destination->path();
   return to_python(options);
 }
 
-// The JSON and the text of the first harm that the calling thread's `nan=raise` has found.
-std::optional<std::pair<std::string, nb::bytes>> take_nan_finding() {
-  const auto& lane = st::Lane::current();
-  st::analysis::NanWatch* watch = lane ? lane->nan_watch() : nullptr;
-  const auto finding = watch != nullptr ? watch->take_first_finding() : std::nullopt;
-  if (!finding) return std::nullopt;
-  return std::pair(st::analysis::report_json({.findings = {&*finding, 1}, .harmless = {}}),
-                   nb::bytes(st::analysis::finding_text(*finding).c_str()));
+// The JSON and the text of the first finding of the analysis that gets the calling thread's calls.
+std::optional<std::pair<std::string, nb::bytes>> take_first_finding() {
+  const auto& lane = st::ThreadState::current()->lane();
+  if (!lane) return std::nullopt;
+  for (const st::Session::Receiver& receiver : lane->receivers()) {
+    auto* live = dynamic_cast<st::analysis::LiveAnalysis*>(receiver.consumer.get());
+    if (const auto finding = live != nullptr ? live->take_first_finding() : std::nullopt) {
+      const std::string text = st::finding_text(*finding);
+      return std::pair(st::json_text(st::finding_json(*finding)),
+                       nb::bytes(text.data(), text.size() - 1));
+    }
+  }
+  return std::nullopt;
+}
+
+// Only the facts that the Python package asks about.
+void bind_op_facts(nb::module_& module) {
+  nb::enum_<st::Fact>(module, "Fact")
+      .value("CHANNELS_FIRST", st::Fact::ChannelsFirst)
+      .value("CLAMPS_BELOW", st::Fact::ClampsBelow)
+      .value("CONVOLUTION", st::Fact::Convolution)
+      .value("ENDS_CONVERSION", st::Fact::EndsConversion)
+      .value("RELU", st::Fact::Relu)
+      .value("THRESHOLD", st::Fact::Threshold)
+      .value("UNITS_LAST", st::Fact::UnitsLast);
+  module.def("op_has",
+             [](const std::string& op, st::Fact fact) { return st::Facts::of(op).has(fact); });
+  module.def("names_with_facts", st::names_with_facts);
 }
 
 void set_landmarks(const nb::dict& given) {
@@ -90,8 +110,6 @@ void set_landmarks(const nb::dict& given) {
   st::python::landmarks = landmarks;
 }
 
-thread_local std::deque<st::NoTraceGuard> no_trace_guards;
-
 void translate_error(const std::exception_ptr& exception, void* /*payload*/) {
   try {
     std::rethrow_exception(exception);
@@ -110,14 +128,16 @@ NB_MODULE(_native, module) {
   module.def("check_options", [](const ByteItems& items) { from_python(items); });
   module.def("options_from_environment", options_from_environment);
   module.def("active_options", active_options);
-  module.def("enable", [](const ByteItems& items) { st::enable_simple_trace(from_python(items)); });
+  module.def("enable", [](const ByteItems& items) { st::enable(from_python(items)); });
   module.def("disable", st::disable_simple_trace);
   module.def("enabled", st::using_simple_trace);
   module.def("begin_guard", [](const ByteItems& items, bool observed) {
-    return st::begin_guard(std::make_shared<st::Session>(from_python(items), observed));
+    st::Settings options = from_python(items);
+    options.observed = observed;
+    return st::begin_guard(std::make_shared<st::Session>(options));
   });
   module.def("end_guard", st::end_guard);
-  module.def("take_nan_finding", take_nan_finding);
+  module.def("take_first_finding", take_first_finding);
 
   module.def("step", st::step);
   module.def("finish", st::finish_tracing, nb::call_guard<nb::gil_scoped_release>());
@@ -129,12 +149,15 @@ NB_MODULE(_native, module) {
     st::trust_console(number == 1 ? st::Console::Out : st::Console::Err);
   });
   module.def("set_landmarks", set_landmarks);
+  bind_op_facts(module);
   st::python::bind_recordings(module);
   st::python::bind_outside_ops(module);
 
-  module.def("mute", [] { no_trace_guards.emplace_back(); });
+  module.def("mute", [] {
+    if (auto* thread = st::ThreadState::current()) thread->mute();
+  });
   module.def("unmute", [] {
-    if (!no_trace_guards.empty()) no_trace_guards.pop_back();
+    if (auto* thread = st::ThreadState::current()) thread->unmute();
   });
   module.def("hold_key_down", [](bool down) { return st::capture.load()->hold_key_down(down); });
   module.def("rank", st::process::rank);

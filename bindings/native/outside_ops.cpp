@@ -74,19 +74,19 @@ std::vector<OutsideValue> outside_values(nb::handle objects) {
 nb::object run(const OutsideOp& op, nb::handle shown, nb::handle work, const nb::tuple& args,
                nb::handle kwargs) {
   const Capture& hooks = *capture;
-  void* frame = landmarks != nullptr ? hooks.enter_outside(op, outside_values(shown)) : nullptr;
+  void* running = landmarks != nullptr ? hooks.enter_outside(op, outside_values(shown)) : nullptr;
   auto result =
       nb::steal(PyObject_Call(work.ptr(), args.ptr(), kwargs.is_none() ? nullptr : kwargs.ptr()));
   if (result) {
-    if (frame != nullptr) hooks.leave_outside(frame, outside_values(result));
+    if (running != nullptr) hooks.leave_outside(running, outside_values(result));
     return result;
   }
   nb::python_error error;
-  if (frame != nullptr) {
+  if (running != nullptr) {
     const auto text = nb::steal(PyObject_Str(error.value().ptr()));
     const char* message = text ? PyUnicode_AsUTF8(text.ptr()) : nullptr;
     PyErr_Clear();
-    hooks.leave_outside_raising(frame, message != nullptr ? message : "");
+    hooks.leave_outside_raising(running, message != nullptr ? message : "");
   }
   throw std::move(error);
 }

@@ -119,8 +119,10 @@ struct KnownSite {
 constexpr auto is_out_of_date = [](const auto& entry) { return !entry.second.is_current(); };
 
 // One thread's memory, which spares it the interpreter lock wherever it has been before.
-class StackReader {
+class StackReader final : public ThreadState::Part {
  public:
+  static constexpr auto kSlot = ThreadState::kPythonStack;
+
   PythonStack read(bool in_backward) {
     PythonStack stack;
     SiteKey key;
@@ -201,11 +203,11 @@ class StackReader {
 }  // namespace
 
 PythonStack read_stack(bool in_backward) {
-  auto* reader = per_thread<StackReader>();
+  ThreadState* thread = ThreadState::current();
   // A thread that Python has never seen must not wait for the interpreter.
-  const bool readable = reader != nullptr && landmarks != nullptr && interpreter_is_usable() &&
+  const bool readable = thread != nullptr && landmarks != nullptr && interpreter_is_usable() &&
                         PyGILState_GetThisThreadState() != nullptr;
-  return readable ? reader->read(in_backward) : PythonStack{};
+  return readable ? thread->part<StackReader>().read(in_backward) : PythonStack{};
 }
 
 void mark_module_call() {

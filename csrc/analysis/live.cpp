@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "analysis/nan/report.h"
 #include "base/messages.h"
 #include "format/report.h"
 
@@ -29,18 +28,24 @@ void wait_for_figures(Values& values, values::Wait how) {
 
 }  // namespace
 
-void NanWatch::add(const Call& call, bool begins) {
+LiveAnalysis::LiveAnalysis(std::unique_ptr<Analysis> analysis, bool raises,
+                           std::weak_ptr<files::Claim> recording)
+    : analysis_(std::move(analysis)), raises_(raises), recording_(std::move(recording)) {
+  analysis_->is_live_ = true;
+}
+
+void LiveAnalysis::add(const Call& call, bool begins) {
   std::unique_lock lock(mutex_);
   if (queue_.empty() && !any_late(call, [](const LateFigures& /*late*/) { return true; })) {
-    begins ? search_.call_into(call) : search_.step_out(call);
+    begins ? analysis_->call_into(call) : analysis_->step_out(call);
   } else {
     queue_.push_back({call, begins});
     drain(values::Wait::InOp);
   }
-  tell(std::move(lock));
+  report_findings(std::move(lock));
 }
 
-void NanWatch::drain(values::Wait how) {
+void LiveAnalysis::drain(values::Wait how) {
   const size_t most_queued = how == values::Wait::InOp ? kMostQueued : 0;
   for (; !queue_.empty(); queue_.pop_front()) {
     Queued& next = queue_.front();
@@ -50,27 +55,35 @@ void NanWatch::drain(values::Wait how) {
     }
     wait_for_figures(next.call.arguments, how);
     wait_for_figures(next.call.results, how);
-    next.begins ? search_.call_into(next.call) : search_.step_out(next.call);
+    next.begins ? analysis_->call_into(next.call) : analysis_->step_out(next.call);
   }
 }
 
-void NanWatch::flush() {
+void LiveAnalysis::flush() {
   std::unique_lock lock(mutex_);
   drain(values::Wait::AtEnd);
-  search_.finish();
-  tell(std::move(lock));
+  analysis_->finish();
+  report_findings(std::move(lock));
   if (const auto unraised = take_error()) report(*unraised);
 }
 
-void NanWatch::tell(std::unique_lock<std::mutex> lock) {
-  const size_t found = std::min(search_.findings().size(), kMostReports);
-  if (told_ == found) [[likely]]
+std::vector<Finding> LiveAnalysis::findings_to_report() {
+  std::vector<Finding> findings = analysis_->take_findings();
+  if (!first_ && !findings.empty()) first_ = findings.front();
+  findings.resize(std::min(findings.size(), kMostReports - reported_));
+  reported_ += findings.size();
+  return findings;
+}
+
+void LiveAnalysis::report_findings(std::unique_lock<std::mutex> lock) {
+  if (!analysis_->has_findings()) [[likely]]
     return;
   std::vector<std::string> reports;
-  for (; told_ < found; ++told_) {
-    std::string text = finding_text(search_.findings()[told_]);
-    if (recording_) text += "\n" + set_recording_aside();
-    if (raises_ && !has_error_.exchange(true)) {
+  for (Finding& finding : findings_to_report()) {
+    save_recording(finding);
+    std::string text = finding_text(finding);
+    text.pop_back();
+    if (raises_ && finding.certain && !has_error_.exchange(true)) {
       error_ = std::move(text);
     } else {
       reports.push_back(std::move(text));
@@ -80,32 +93,29 @@ void NanWatch::tell(std::unique_lock<std::mutex> lock) {
   for (const std::string& text : reports) report(text);
 }
 
-std::optional<std::string> NanWatch::take_error() {
+std::optional<std::string> LiveAnalysis::take_error() {
   if (!has_error_.load(std::memory_order_relaxed)) return std::nullopt;
   const std::lock_guard lock(mutex_);
   return has_error_.exchange(false) ? std::optional(std::move(error_)) : std::nullopt;
 }
 
-std::optional<Harm> NanWatch::take_first_finding() {
+std::optional<Finding> LiveAnalysis::take_first_finding() {
   const std::lock_guard lock(mutex_);
   drain(values::Wait::AtEnd);
-  search_.finish();
-  told_ = std::min(search_.findings().size(), kMostReports);
+  analysis_->finish();
+  findings_to_report();
   has_error_ = false;
-  return told_ > 0 ? std::optional(search_.findings().front()) : std::nullopt;
+  return first_;
 }
 
-std::string NanWatch::set_recording_aside() {
-  std::string saved;
+void LiveAnalysis::save_recording(Finding& finding) {
   try {
     const std::lock_guard lock(process::mutex());
-    saved = std::exchange(recording_, {})->save_copy();
+    if (const auto claim = std::exchange(recording_, {}).lock())
+      finding.add("saved", claim->save_copy().native());
   } catch (const std::exception& failure) {
-    saved = std::string("no copy of the recording: ") + failure.what();
+    finding.add("saved", std::string("no copy of the recording: ") + failure.what());
   }
-  std::string field = report_field("saved", saved);
-  field.pop_back();
-  return field;
 }
 
 }  // namespace simple_trace::analysis

@@ -2,33 +2,30 @@
 
 #include <atomic>
 #include <deque>
-#include <memory>
 #include <mutex>
-#include <optional>
-#include <string>
 
-#include "analysis/nan/search.h"
+#include "analysis/analysis.h"
+#include "event/consumer.h"
 #include "files/claim.h"
 
 namespace simple_trace::analysis {
 
-// The search for NaN, run live on the events of all of a process's threads. It never waits for a
-// device: events queue up behind figures that are still to come.
-class NanWatch final : public Consumer {
+// Runs an analysis on the calls of all of a process's threads, and prints or raises what it finds.
+// It does not make the program wait for a device: calls queue up until their figures have come.
+class LiveAnalysis final : public Consumer {
  public:
-  // With `raises`, a report waits for take_error() instead of being printed. `recording` is one
-  // that `keep` will overwrite, if there is any.
-  NanWatch(bool raises, std::shared_ptr<files::Claim> recording)
-      : raises_(raises), recording_(std::move(recording)) {}
+  // With `raises`, a certain finding waits for take_error() and is not printed. If `keep` is going
+  // to overwrite a `recording`, the first finding saves a copy of it.
+  LiveAnalysis(std::unique_ptr<Analysis> analysis, bool raises,
+               std::weak_ptr<files::Claim> recording);
 
   void call_into(const Call& call) override { add(call, true); }
   void step_out(const Call& call) override { add(call, false); }
-  // Also prints a report that no op is left to raise.
+  // It also prints a finding that no op is left to raise.
   void flush() override;
-
-  std::optional<std::string> take_error();
-  // Waits for all figures, and forgets any report that is still to be raised.
-  std::optional<Harm> take_first_finding();
+  std::optional<std::string> take_error() override;
+  // Waits for all figures. No finding so far will then be printed or raised.
+  std::optional<Finding> take_first_finding();
 
  private:
   struct Queued {
@@ -37,18 +34,20 @@ class NanWatch final : public Consumer {
   };
 
   void add(const Call& call, bool begins);
-  // It waits for figures at the end, or if the queue is full.
+  // It waits for figures only at the end, or if the queue is full.
   void drain(values::Wait how);
-  // Unlocks before it prints, since printing may need Python's lock.
-  void tell(std::unique_lock<std::mutex> lock);
-  std::string set_recording_aside();
+  // It unlocks before it prints, because printing may need Python's lock.
+  void report_findings(std::unique_lock<std::mutex> lock);
+  std::vector<Finding> findings_to_report();
+  void save_recording(Finding& finding);
 
+  std::unique_ptr<Analysis> analysis_;
   bool raises_;
-  std::shared_ptr<files::Claim> recording_;
+  std::weak_ptr<files::Claim> recording_;
   std::mutex mutex_;
-  NanSearch search_;
   std::deque<Queued> queue_;
-  size_t told_ = 0;
+  std::optional<Finding> first_;
+  size_t reported_ = 0;
   std::atomic<bool> has_error_{false};
   std::string error_;
 };

@@ -1,44 +1,53 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "base/process.h"
 #include "base/symbol.h"
+#include "event/op_facts.h"
 #include "event/where.h"
 #include "values/figures.h"
 
-// The event stream: plain descriptions of ops, with no torch type in them.
+// Plain descriptions of ops and their calls, with no torch type in them.
 namespace simple_trace {
 
 // An operator together with the kernel that serves it.
 struct Op {
+  // What only the running torch can tell about the op. Recordings hold these numbers.
   enum Trait : uint16_t {
     kView = 1 << 0,        // its result shares an argument's memory and changes no value
     kAllocation = 1 << 1,  // its result is memory that nothing has written yet
     kDelegates = 1 << 2,   // its kernel computes only by calling other ops
     kCollective = 1 << 3,  // its result arrives after it returns
     kOverwrites = 1 << 4,  // it does not read the arguments that it writes to
-    kExamines = 1 << 5,    // through it, a NaN in its first argument may do harm and leave no trace
-    kTorchKernel =
-        1 << 6,  // the ops inside it are the private business of one of torch's own kernels
-    kBringsData = 1 << 7,  // a view of data from outside torch, such as a numpy array
-    kCompiled = 1 << 8,    // a compiled graph or, unless it delegates, a fused kernel in one
-    kNote = 1 << 9,        // no op: its arguments are lines that a probe printed
-    kReplay = 1 << 10,     // a device runs a captured graph, which may write to any of its memory
+    kExamines = 1 << 5,  // it hands its first argument's values to the program, or chooses by them
+    kTorchKernel = 1 << 6,  // one of torch's own kernels, whose nested ops work on scratch buffers
+    kBringsData = 1 << 7,   // a view of data from outside torch, such as a numpy array
+    kCompiled = 1 << 8,     // a compiled graph or, unless it delegates, a fused kernel in one
+    kNote = 1 << 9,         // not an op: its arguments are lines that a probe printed
+    kReplay = 1 << 10,      // a device runs a captured graph, which may write to any of its memory
+    kRandom = 1 << 11,      // torch tags it nondeterministic_seeded
+    kSyncs = 1 << 12,       // torch tags it data_dependent_output
   };
 
   Symbol name;  // "aten::add.Tensor"
   Symbol kernel;
   uint16_t traits = 0;
   uint32_t id = 0;  // small and dense
+  Facts facts{};    // looked up by its name, so older recordings get them too
 
   // The one Op with these fields. It lives until the process ends.
   static const Op& intern(Symbol name, Symbol kernel, uint16_t traits);
 
   [[nodiscard]] bool is(unsigned any_of_traits) const { return (traits & any_of_traits) != 0; }
+  [[nodiscard]] bool has(std::same_as<Fact> auto... any_of_facts) const {
+    return facts.has(any_of_facts...);
+  }
   [[nodiscard]] bool is_fused_kernel() const { return is(kCompiled) && !is(kDelegates); }
   // "aten::add"
   [[nodiscard]] std::string_view name_without_overload() const {
@@ -73,7 +82,8 @@ struct TensorInfo {
   // No op has used the storage before. Known only with figures, and outside views and kernels.
   bool is_new = false;
   values::Figures figures;
-  std::shared_ptr<const LateFigures> late;  // in place of `figures`, unless Details::printed
+  std::shared_ptr<const LateFigures>
+      late;  // in place of `figures`, unless Needs::waits_for_devices
 
   [[nodiscard]] bool has_figures() const { return figures.summary || figures.hash || late; }
 };
@@ -167,6 +177,8 @@ struct Call {
   std::string error;  // the first line of the message, if that could be read
   // Storages that were found meanwhile to have been freed. Recordings do not hold them.
   std::vector<uint64_t> freed;
+  // The TensorImpl of each tensor among the results. They are valid only during step_out().
+  std::vector<void*> live_results;
 
   [[nodiscard]] std::string_view message() const {
     return error.empty() ? std::string_view("(message not available)") : error;
@@ -185,6 +197,7 @@ struct Call {
     raised = false;
     error.clear();
     freed.clear();
+    live_results.clear();
   }
 };
 

@@ -1,32 +1,29 @@
 #include "event/consumer.h"
 
-#include "base/text.h"
-
 namespace simple_trace {
 
-bool is_recording(const Options& options) {
-  return lowercase(trimmed(options.output)).ends_with(".trace");
-}
-
-bool watches_for_nan(const Options& options) {
-  return !options.nan.empty() && options.nan != "0";
-}
-
 Details Details::of(const Options& options) {
-  const bool recording = is_recording(options);
-  const bool nan = watches_for_nan(options);
-  const bool only_for_nan = nan && options.output.empty();
-  const bool norms = options.norms || nan;
-  return {.shapes = options.shapes.value_or(recording) || norms || options.hashes,
-          .figures = {.summary = norms,
-                      .hash = options.hashes && !only_for_nan,
-                      .sketch = options.hashes && recording},
-          .timing = options.timing.value_or(recording),
-          .where = options.where.value_or(recording) || nan,
-          .sync = options.sync,
-          .for_analysis = recording || nan,
-          .printed = !recording && !only_for_nan,
-          .only_for_nan = only_for_nan};
+  return {.shapes = options.shapes.value_or(false) || options.norms || options.hashes,
+          .figures = {.summary = options.norms, .hash = options.hashes},
+          .timing = options.timing.value_or(false),
+          .where = options.where.value_or(false),
+          .sync = options.sync};
+}
+
+Needs& Needs::operator|=(const Needs& other) {
+  for (const auto flag : {&Details::shapes, &Details::timing, &Details::where, &Details::sync})
+    details.*flag |= other.details.*flag;
+  using values::Wanted;
+  for (const auto flag : {&Wanted::summary, &Wanted::hash, &Wanted::sketch})
+    details.figures.*flag |= other.details.figures.*flag;
+  for (const auto flag : {&Needs::start_times, &Needs::input_figures, &Needs::view_figures,
+                          &Needs::kernel_insides, &Needs::exact_figures, &Needs::waits_for_devices,
+                          &Needs::live_results, &Needs::may_raise}) {
+    this->*flag |= other.*flag;
+  }
+  // Figures belong to the descriptions of tensors.
+  details.shapes |= details.figures.any();
+  return *this;
 }
 
 }  // namespace simple_trace

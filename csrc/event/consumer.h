@@ -2,41 +2,57 @@
 
 #include <simple_trace/simple_trace.h>
 
+#include <optional>
+#include <string>
+
 #include "event/call.h"
 #include "values/figures.h"
 
 namespace simple_trace {
 
-bool is_recording(const Options& options);
-bool watches_for_nan(const Options& options);
-
-// What is gathered about each call, once options that imply others are resolved.
+// Which details of each call are gathered, were recorded, or are to be printed.
 struct Details {
   bool shapes = false;
-  values::Wanted figures;
+  values::Wanted figures{};
   bool timing = false;
   bool where = false;
   bool sync = false;
-  // The events have times, and the figures of those inputs that an analysis needs.
-  bool for_analysis = false;
-  // They are printed as they come, so figures from a device are waited for.
-  bool printed = false;
-  // Nothing sees them but the search for NaN, so what that ignores is not gathered.
-  bool only_for_nan = false;
-  // Top-level calls are handed to a one-call check, and are written nowhere.
-  bool observed = false;
 
+  // Those that the options ask for by name. Figures imply shapes.
   static Details of(const Options& options);
 };
 
-// Consumes the event stream. A sink is used by one thread at a time, and throws when it fails.
+// What a consumer needs from the dispatch layer. That layer gathers what any consumer needs, and
+// never learns who asked for it.
+struct Needs {
+  Details details{};
+  bool start_times = false;
+  // Figures of the inputs that no op has made, and of all the inputs of an op that goes wrong.
+  bool input_figures = false;
+  bool view_figures = false;    // of views too, and of the results that composite ops pass on
+  bool kernel_insides = false;  // the calls that torch's kernels make internally
+  bool exact_figures = false;   // even if they cost a device without the CUDA kernel extra work
+  // Each call must be complete when it is handed over, so the program waits for figures from
+  // devices.
+  bool waits_for_devices = false;
+  bool live_results = false;  // see Call::live_results
+  bool may_raise = false;     // see Consumer::take_error()
+
+  Needs& operator|=(const Needs& other);
+};
+
+// Receives calls as they begin and end. Its functions throw if it fails, which stops the tracing.
 class Consumer {
  public:
   virtual ~Consumer() = default;
   virtual void call_into(const Call& call) = 0;
   virtual void step_out(const Call& call) = 0;
-  // Waits for any late figures. Unlike the others, it may be called from any thread at any time.
+  // Waits for the figures that devices still owe. Any thread may call it at any time.
   virtual void flush() {}
+  // A thread will give it no more calls.
+  virtual void end_thread() {}
+  // A message to raise in the program. It is asked for between top-level ops.
+  virtual std::optional<std::string> take_error() { return std::nullopt; }
 };
 
 }  // namespace simple_trace

@@ -10,14 +10,8 @@
 namespace simple_trace {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 Json if_known(bool known, auto value) {
   return known ? Json(value) : Json();
-}
-
-Json name_json(Symbol symbol) {
-  return if_known(!symbol.empty(), symbol.text());
 }
 
 // JSON has no words for these, and null means unknown.
@@ -85,6 +79,10 @@ std::pair<Json, Json> values_json(const Values& values) {
 
 }  // namespace
 
+Json name_json(Symbol name) {
+  return if_known(!name.empty(), name.text());
+}
+
 Json call_json(const Call& call, bool returned) {
   const Where& where = call.where;
   const Site& site = *where.site;
@@ -118,16 +116,32 @@ Json call_json(const Call& call, bool returned) {
   return json;
 }
 
-Json gaps_json(std::span<const GapCount> gaps) {
-  Json json = Json::array();
-  for (const GapCount& gap : gaps) {
-    json.push_back({{"device", gap.device.text()},
-                    {"reason", gap.name()},
-                    {"tensors", gap.tensors},
-                    {"first", call_json(gap.first, true)},
-                    {"message", gap_text(gap)}});
+Json finding_json(const Finding& finding) {
+  Json json{{"rule", finding.rule},
+            {"certain", finding.certain},
+            {"message", finding.message},
+            {"at", nullptr},
+            {"related", Json::array()}};
+  for (const Finding::Mention& mention : finding.calls) {
+    const bool is_first = &mention == &finding.calls.front();
+    (is_first ? json["at"] : json["related"].emplace_back()) =
+        call_json(mention.call, mention.returned);
   }
+  json.update(finding.extra_json);
   return json;
+}
+
+void add_blind_spots(Json& json, const Report& report) {
+  json["no_figures"] = Json::array();
+  for (const GapCount& gap : report.gaps) {
+    json["no_figures"].push_back({{"device", gap.device.text()},
+                                  {"reason", gap.name()},
+                                  {"tensors", gap.tensors},
+                                  {"first", call_json(gap.first, true)},
+                                  {"message", gap_text(gap)}});
+  }
+  json["missing_ranks"] = report.missing_ranks;
+  json["notes"] = report.notes;
 }
 
 std::string json_text(const Json& json) {

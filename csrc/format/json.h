@@ -1,21 +1,24 @@
 #pragma once
 
-#include <nlohmann/json_fwd.hpp>
-#include <span>
+#include <nlohmann/json.hpp>
 #include <string>
 
-#include "event/call.h"
-#include "event/gaps.h"
+#include "format/report.h"
 
 namespace simple_trace {
 
-// A call as docs/command.md describes it. Only a `returned` call has outputs.
-nlohmann::ordered_json call_json(const Call& call, bool returned);
+using Json = nlohmann::ordered_json;
 
-nlohmann::ordered_json gaps_json(std::span<const GapCount> gaps);
+// Null for the empty name, which means that it is unknown.
+Json name_json(Symbol name);
+// A call as docs/command.md describes it. Only a call that `returned` has outputs.
+Json call_json(const Call& call, bool returned);
+Json finding_json(const Finding& finding);
+// Adds what the report could not see: "no_figures", "missing_ranks" and "notes".
+void add_blind_spots(Json& json, const Report& report);
 
 // On one line, and strictly valid even if a name is not UTF-8.
-std::string json_text(const nlohmann::ordered_json& json);
+std::string json_text(const Json& json);
 std::string call_json_text(const Call& call, bool returned);
 
 }  // namespace simple_trace

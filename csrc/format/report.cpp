@@ -27,24 +27,24 @@ std::string text_of_line(Symbol file, int number) {
 }
 
 // A fused kernel's last arguments are its ops, and then its source lines as "file:line".
-std::string fused_fields(const Call& call) {
+void add_fused_ops(Finding& finding, const Call& call) {
   std::string ops;
-  std::string lines;
+  std::vector<std::string> lines;
   std::string_view list;
-  size_t count = 0;
   for (const Value& value : call.arguments) {
     if (value.kind == Value::Kind::List) list = value.name.text();
     if (value.kind != Value::Kind::String) continue;
     if (list == "ops") ops += (ops.empty() ? "" : ", ") + value.text;
-    if (list != "lines" || ++count > kMaxFusedLines) continue;
-    const size_t colon = value.text.rfind(':');
-    lines +=
-        source_fields(count == 1 ? "lines" : "", Symbol(value.text.substr(0, colon)),
-                      static_cast<int>(parse_integer(value.text.substr(colon + 1)).value_or(0)));
+    if (list == "lines") lines.push_back(value.text);
   }
-  if (count > kMaxFusedLines)
-    lines += report_field("", fmt::format("and {} more", count - kMaxFusedLines));
-  return report_field("fused", ops) + lines;
+  finding.add("fused", ops);
+  for (size_t i = 0; i < std::min(lines.size(), kMaxFusedLines); ++i) {
+    const size_t colon = lines[i].rfind(':');
+    add_source(finding, i == 0 ? "lines" : "", Symbol(lines[i].substr(0, colon)),
+               static_cast<int>(parse_integer(lines[i].substr(colon + 1)).value_or(0)));
+  }
+  if (lines.size() > kMaxFusedLines)
+    finding.add("", fmt::format("and {} more", lines.size() - kMaxFusedLines));
 }
 
 }  // namespace
@@ -77,36 +77,29 @@ std::string gap_text(const GapCount& gap) {
                              location_text(*gap.first.op, gap.first.where)));
 }
 
-std::string report_field(std::string_view name, std::string_view text) {
-  return text.empty() ? "" : fmt::format("  {:<8} {}\n", name, escaped(text));
+void add_source(Finding& finding, std::string_view name, Symbol file, int line) {
+  finding.add(name, source_line(file, line));
+  finding.add("", text_of_line(file, line));
 }
 
-std::string source_fields(std::string_view name, Symbol file, int line) {
-  return report_field(name, source_line(file, line)) + report_field("", text_of_line(file, line));
-}
-
-std::string location_fields(const Call& call) {
+void add_location(Finding& finding, const Call& call) {
   const Where& where = call.where;
   const Site& site = *where.site;
-  std::string fields;
-  if (call.thread.rank != process::kNoRank)
-    fields += report_field("rank", std::to_string(call.thread.rank));
-  if (!where.known()) return fields;
-  fields += report_field("when", fmt::format("step {}, {}{}{}", where.step, where.phase_name(),
-                                             where.node.empty() ? "" : ", in ", where.node.text()));
-  fields += report_field("module", site.module.text());
-  if (const std::string fused = call.op->is_fused_kernel() ? fused_fields(call) : "";
-      !fused.empty())
-    return fields + fused;
-  fields += source_fields(where.node.empty() ? "line" : "forward", site.file, site.line);
+  if (call.thread.rank != process::kNoRank) finding.add("rank", std::to_string(call.thread.rank));
+  if (!where.known()) return;
+  finding.add("when", fmt::format("step {}, {}{}{}", where.step, where.phase_name(),
+                                  where.node.empty() ? "" : ", in ", where.node.text()));
+  finding.add("module", site.module.text());
+  const size_t before = finding.fields.size();
+  if (call.op->is_fused_kernel()) add_fused_ops(finding, call);
+  if (finding.fields.size() > before) return;
+  add_source(finding, where.node.empty() ? "line" : "forward", site.file, site.line);
   if (site.caller_file != site.file || site.caller_line != site.line) {
-    fields += source_fields("caller", site.caller_file, site.caller_line);
+    add_source(finding, "caller", site.caller_file, site.caller_line);
   }
-  return fields;
 }
 
-std::string input_fields(const Call& call) {
-  std::string fields;
+void add_inputs(Finding& finding, const Call& call) {
   Values others;
   size_t tensors = 0;
   const Values& arguments = call.arguments;
@@ -121,7 +114,7 @@ std::string input_fields(const Call& call) {
         continue;
       std::string text = fmt::format("{}: ", head.name.text());
       append_tensor(text, arguments[item].tensor, {.summary = true});
-      fields += report_field(tensors == 1 ? "inputs" : "", text);
+      finding.add(tensors == 1 ? "inputs" : "", text);
     }
     for (; i < end; ++i) {
       if (tensors == tensors_before && !call.op->is_fused_kernel())
@@ -129,9 +122,31 @@ std::string input_fields(const Call& call) {
     }
   }
   if (tensors > kMaxTensorLines)
-    fields += report_field("", fmt::format("and {} more tensors", tensors - kMaxTensorLines));
-  return fields +
-         report_field(tensors == 0 ? "inputs" : "", prefix(values_text(others), kMaxQuotedLength));
+    finding.add("", fmt::format("and {} more tensors", tensors - kMaxTensorLines));
+  finding.add(tensors == 0 ? "inputs" : "", prefix(values_text(others), kMaxQuotedLength));
+}
+
+std::string finding_text(const Finding& finding) {
+  std::string text = (finding.certain ? "" : "Hint: ") + escaped(finding.message) + '\n';
+  for (const Finding::Field& field : finding.fields) {
+    if (!field.is_heading) text += fmt::format("  {:<8} ", field.name);
+    text += escaped(field.text) + '\n';
+  }
+  return text;
+}
+
+std::string report_text(const Report& report, std::string_view all_clear) {
+  std::string text;
+  if (report.findings.empty() && (!report.gaps.empty() || report.lacks_ranks)) {
+    text = fmt::format("Incomplete: some {} are missing, and the rest show no harm.\n",
+                       report.gaps.empty() ? "ranks" : "values");
+  } else if (report.findings.empty()) {
+    text = fmt::format("{}\n", all_clear);
+  }
+  for (const Finding& finding : report.findings) text += finding_text(finding) + '\n';
+  for (const GapCount& gap : report.gaps) text += "Note: " + gap_text(gap) + ".\n";
+  for (const std::string& note : report.notes) text += "Note: " + note + ".\n";
+  return text;
 }
 
 }  // namespace simple_trace

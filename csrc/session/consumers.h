@@ -1,24 +1,43 @@
 #pragma once
 
-#include <simple_trace/simple_trace.h>
-
 #include <functional>
-#include <memory>
+#include <optional>
+#include <vector>
 
-#include "event/call.h"
+#include "analysis/analysis.h"
 #include "event/consumer.h"
 #include "session/destination.h"
+#include "session/options.h"
 
+// The table of everything that can receive calls.
 namespace simple_trace {
 
-struct Output {
-  // Makes each thread's sink, and is empty if the options ask for no trace.
-  std::function<std::shared_ptr<Consumer>(const ThreadId&)> make_sink;
-  std::shared_ptr<files::Claim> recording{};
+// What a consumer is given when a process runs its first traced op.
+struct Opening {
+  const Settings& options;
+  const Details& gathered;
+  Destination& destination;
+  bool prints_to_descriptor;
+  // The recording's row sets it for the rows below, if `keep` will overwrite the file.
+  std::weak_ptr<files::Claim> bounded_recording{};
 };
 
-// Opens the output that the options ask for. A new kind of sink is chosen here.
-Output open_sinks(const Options& options, const Details& details, Destination& destination,
-                  bool prints_to_descriptor);
+// Returns the consumer for a thread, which may be the same one for all threads.
+using ConsumerForThread = std::function<std::shared_ptr<Consumer>(const ThreadId&)>;
+
+struct ConsumerRow {
+  std::function<std::optional<Needs>(const Settings&)> needs;  // empty if it is not asked for
+  std::function<ConsumerForThread(Opening&)> open;
+  bool is_filtered = false;  // it gets only the calls that pass op=, skip= and the other filters
+  const analysis::Kind* analysis = nullptr;
+};
+
+ConsumerRow row_for(const analysis::Kind& kind);
+// Consumers get each call in this order. Only tests change the table.
+std::vector<ConsumerRow>& consumer_table();
+std::vector<const analysis::Kind*> analysis_kinds();
+
+// The union of what the consumers that these options ask for need.
+Needs needs_of(const Settings& options);
 
 }  // namespace simple_trace

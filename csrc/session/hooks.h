@@ -74,10 +74,12 @@ struct Capture {
   // Keeps the dispatch key off the calling thread, or lets it back on. Returns the old setting.
   bool (*hold_key_down)(bool down);
   const char* (*key_name)();
-  // Returns null if the call is not traced, and else a frame for one of the two that follow.
+  // Returns null if the call is not traced, and otherwise a handle for one of the two that follow.
   void* (*enter_outside)(const OutsideOp& op, std::span<const OutsideValue> arguments);
-  void (*leave_outside)(void* frame, std::span<const OutsideValue> results);
-  void (*leave_outside_raising)(void* frame, std::string_view message);
+  void (*leave_outside)(void* running, std::span<const OutsideValue> results);
+  void (*leave_outside_raising)(void* running, std::string_view message);
+  // Gives a call, as JSON, and its live results to the Python check that is running.
+  void (*observe)(const std::string& call, std::span<void* const> results);
 };
 extern std::atomic<const Capture*> capture;
 

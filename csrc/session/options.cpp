@@ -11,8 +11,8 @@
 #include <variant>
 
 #include "base/text.h"
-#include "event/consumer.h"
 #include "event/where.h"
+#include "session/consumers.h"
 #include "session/option_syntax.h"
 
 namespace simple_trace {
@@ -58,7 +58,7 @@ std::string read_word(std::string_view value, std::span<const std::string_view> 
                                           nearest(word, words), fmt::join(words, ", ")));
 }
 
-std::string read_nan(std::string_view value) {
+std::string read_mode(std::string_view value) {
   if (parse_switch(value)) return read_switch(value);
   return read_word(value, std::array<std::string_view, 3>{"raise", "on", "off"});
 }
@@ -96,13 +96,14 @@ enum class Use : uint8_t {
   Anywhere,
 };
 
+using Field = std::variant<bool Options::*, std::optional<bool> Options::*, int Options::*,
+                           std::string Options::*, std::vector<int> Options::*,
+                           std::vector<std::string> Options::*>;
+
 struct Option {
   std::string_view name;
   std::string_view placeholder;  // empty if the name may stand alone
-  std::variant<bool Options::*, std::optional<bool> Options::*, int Options::*,
-               std::string Options::*, std::vector<int> Options::*,
-               std::vector<std::string> Options::*>
-      field;
+  std::optional<Field> field;    // empty if its value goes to Settings::analyses
   Reader read;
   Use use;
   std::string_view help;
@@ -115,7 +116,7 @@ constexpr Option kOptions[] = {
   {"hashes", "", &Options::hashes, read_switch, Use::Anywhere, "shapes, plus a 64-bit hash of each result's values"},
   {"where", "", &Options::where, read_switch, Use::Anywhere, "each op's step, phase, module, label and source line"},
   {"timing", "", &Options::timing, read_switch, Use::Anywhere, "each op's duration"},
-  {"nan", "", &Options::nan, read_nan, Use::Tracing, "report the origin of a NaN or Inf that does harm; nan=raise raises"},
+  {"nan", "", &Options::nan, read_mode, Use::Tracing, "report the origin of a NaN or Inf that does harm; nan=raise raises"},
   {"output", "PATH", &Options::output, read_output, Use::Tracing, "stdout (the default), stderr, a text file, or a recording: *.trace"},
   {"op", "GLOB", &Options::op, read_op, Use::Text, "show only these ops, as in op=mm,add"},
   {"skip", "GLOB", &Options::skip, read_skip, Use::Text, "hide these ops; skip=views hides views and allocations"},
@@ -172,20 +173,41 @@ Texts spell(const std::vector<int>& field) {
   return texts;
 }
 
+Texts spelt(const Settings& options, const Option& option) {
+  if (option.field)
+    return std::visit([&](auto field) { return spell(options.*field); }, *option.field);
+  const auto found = options.analyses.find(option.name);
+  return found != options.analyses.end() ? Texts{found->second} : Texts{};
+}
+
 bool is_list(const Option& option) {
-  return std::holds_alternative<std::vector<int> Options::*>(option.field) ||
-         std::holds_alternative<Texts Options::*>(option.field);
+  return option.field && (std::holds_alternative<std::vector<int> Options::*>(*option.field) ||
+                          std::holds_alternative<Texts Options::*>(*option.field));
+}
+
+// The table above, and an option for each analysis that is not in it.
+const std::vector<Option>& all_options() {
+  static const std::vector<Option>& all = *[] {
+    auto* options = new std::vector<Option>(std::begin(kOptions), std::end(kOptions));
+    for (const analysis::Kind* kind : analysis_kinds()) {
+      if (kind->help.empty() || std::ranges::count(kOptions, kind->name, &Option::name) > 0)
+        continue;
+      options->push_back({kind->name, "", std::nullopt, read_mode, Use::Tracing, kind->help});
+    }
+    return options;
+  }();
+  return all;
 }
 
 const Option* option_named(std::string_view typed) {
-  const auto* found = std::ranges::find(kOptions, lowercase(trimmed(typed)), &Option::name);
-  return found != std::end(kOptions) ? found : nullptr;
+  const auto found = std::ranges::find(all_options(), lowercase(trimmed(typed)), &Option::name);
+  return found != all_options().end() ? &*found : nullptr;
 }
 
 const Option& find_option(std::string_view typed) {
   if (const Option* option = option_named(typed)) return *option;
   std::vector<std::string_view> names;
-  for (const Option& option : kOptions) names.push_back(option.name);
+  for (const Option& option : all_options()) names.push_back(option.name);
   throw std::invalid_argument(
       fmt::format("unknown option {}; did you mean '{}'? SIMPLE_TRACE=help lists them all",
                   quote(typed), nearest(trimmed(typed), names)));
@@ -275,8 +297,19 @@ void refuse_missing_comma(std::string_view part) {
 
 }  // namespace
 
-Options parse_options(const OptionItems& items) {
-  Options options;
+bool is_recording(const Options& options) {
+  return lowercase(trimmed(options.output)).ends_with(".trace");
+}
+
+Mode mode_of(const Settings& options, std::string_view analysis) {
+  const Option* option = option_named(analysis);
+  const Texts values = option != nullptr ? spelt(options, *option) : Texts();
+  if (values.empty() || values[0] == "0") return Mode::Off;
+  return values[0] == "raise" ? Mode::Raise : Mode::Report;
+}
+
+Settings parse_options(const OptionItems& items) {
+  Settings options;
   std::map<std::string_view, std::string> given;
   for (const auto& [name, typed] : items) {
     const Option& option = find_option(name);
@@ -287,7 +320,11 @@ Options parse_options(const OptionItems& items) {
         throw std::invalid_argument(fmt::format("option '{}' takes one value, but got {} and {}",
                                                 option.name, quote(first), quote(value)));
       }
-      std::visit([&](auto field) { store(options.*field, value); }, option.field);
+      if (option.field) {
+        std::visit([&](auto field) { store(options.*field, value); }, *option.field);
+      } else {
+        options.analyses[std::string(option.name)] = value;
+      }
     }
   }
   for (const auto& [name, value] : given) {
@@ -303,17 +340,18 @@ Options parse_options(const OptionItems& items) {
   return options;
 }
 
-OptionItems option_items(const Options& options) {
+OptionItems option_items(const Settings& options) {
   OptionItems items;
-  for (const Option& option : kOptions) {
-    const Texts texts = std::visit([&](auto field) { return spell(options.*field); }, option.field);
-    for (const std::string& text : texts) items.emplace_back(option.name, text);
+  for (const Option& option : all_options()) {
+    for (const std::string& text : spelt(options, option)) items.emplace_back(option.name, text);
   }
   return items;
 }
 
-Options normalised(const Options& options) {
-  return parse_options(option_items(options));
+Settings normalised(const Settings& options) {
+  Settings checked = parse_options(option_items(options));
+  checked.observed = options.observed;
+  return checked;
 }
 
 Request parse_request(std::string_view text) {
@@ -357,7 +395,7 @@ std::string options_help() {
   std::string help =
       "SIMPLE_TRACE shows every operator that a PyTorch program runs. Set it to 1, or to options\n"
       "separated by commas, as in SIMPLE_TRACE=norms,depth=1,output=trace.txt\n";
-  for (const Option& option : kOptions) {
+  for (const Option& option : all_options()) {
     const std::string usage = fmt::format(
         "{}{}{}", option.name, option.placeholder.empty() ? "" : "=", option.placeholder);
     help += fmt::format("\n  {:<13}{}", usage, option.help);

@@ -2,6 +2,8 @@
 
 #include <simple_trace/simple_trace.h>
 
+#include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,19 +14,34 @@
 // Every function here throws std::invalid_argument for bad input, naming the remedy.
 namespace simple_trace {
 
+// The public options, and those that have no field there.
+struct Settings : Options {
+  Settings(Options given = {}) : Options(std::move(given)) {}
+
+  // An analysis with no field in Options gets an option of its own name. These are their values.
+  std::map<std::string, std::string, std::less<>> analyses;
+  bool observed = false;  // the calls go to one of the Python package's checks, and to no output
+};
+
+bool is_recording(const Options& options);
+
+enum class Mode : uint8_t { Off, Report, Raise };
+// How the options ask for the analysis with this name to run live.
+Mode mode_of(const Settings& options, std::string_view analysis);
+
 // Names and values as typed. A list option appears once for each item.
 using OptionItems = std::vector<std::pair<std::string, std::string>>;
 
-Options parse_options(const OptionItems& items);
+Settings parse_options(const OptionItems& items);
 // The items that parse_options() turns back into `options`.
-OptionItems option_items(const Options& options);
+OptionItems option_items(const Settings& options);
 // Checks options that were set as fields, and gives each word its one spelling.
-Options normalised(const Options& options);
+Settings normalised(const Settings& options);
 
 // What a value of SIMPLE_TRACE asks for.
 struct Request {
   bool help = false;
-  std::optional<Options> options;  // none for "off"
+  std::optional<Settings> options;  // none for "off"
 };
 Request parse_request(std::string_view text);
 

@@ -7,18 +7,17 @@
 #include <mutex>
 #include <set>
 
-#include "analysis/live.h"
 #include "base/console.h"
 #include "base/line_writer.h"
 #include "base/messages.h"
+#include "session/consumers.h"
+#include "session/destination.h"
 #include "session/filter.h"
 #include "session/hooks.h"
 #include "session/options.h"
 
 namespace simple_trace {
 namespace {
-
-constexpr Details kObserved{.shapes = true, .figures = {}, .where = true, .observed = true};
 
 std::atomic<uint64_t> sessions_made{0};
 
@@ -50,21 +49,21 @@ bool is_news(const std::string& complaint) {
 
 }  // namespace
 
-Session::Session(const Options& given, bool observed)
+Session::Session(const Settings& given)
     : id(++sessions_made),
       options(normalised(given)),
-      details(observed ? kObserved : Details::of(options)),
+      needs(needs_of(options)),
       destination(destination_of(options)),
       thread_mark(options.this_thread ? mark_of_this_thread() : 0),
       signal(parse_signal(options.signal)),
       step_range(parse_steps(options.steps)),
-      needs_where(details.where || !options.module.empty() || !options.phase.empty() ||
+      needs_where(needs.details.where || !options.module.empty() || !options.phase.empty() ||
                   !options.steps.empty()),
       steps(destination->console() ? std::make_shared<Steps>() : destination->steps),
       globs(options),
       childrens_work_before_(childrens_work()) {
   // Asked now, since Python cannot be called under the lock that open() needs.
-  const auto console = details.printed ? destination->console() : std::nullopt;
+  const auto console = needs.waits_for_devices ? destination->console() : std::nullopt;
   prints_to_descriptor_ = console && prints_to_descriptor(*console);
 }
 
@@ -74,34 +73,40 @@ bool Session::may_rest() const {
   return step > step_range.last || (step < step_range.first && steps->counts_without_ops());
 }
 
-Session::Sinks Session::open(const ThreadId& thread) {
+std::vector<Session::Receiver> Session::open(const ThreadId& thread) {
   if (opened_by_pid_ != thread.pid) {
-    sinks_.clear();
-    output_ = open_sinks(options, details, *destination, prints_to_descriptor_);
-    opened_by_pid_ = thread.pid;
-    if (watches_for_nan(options)) {
-      nan_watch_ = std::make_shared<analysis::NanWatch>(
-          options.nan == "raise", options.keep.empty() ? nullptr : output_.recording);
-      sinks_.push_back(nan_watch_);
+    Opening opening{options, needs.details, *destination, prints_to_descriptor_};
+    std::vector<OpenRow> rows;
+    for (const ConsumerRow& row : consumer_table()) {
+      if (row.needs(options)) rows.push_back({row.open(opening), row.is_filtered});
     }
+    rows_ = std::move(rows);
+    opened_by_pid_ = thread.pid;
   } else if (opened_for_rank_ != thread.rank) {
     Destination::follow_rank();  // the program has set RANK itself
   }
   opened_for_rank_ = thread.rank;
-  Sinks sinks{output_.make_sink ? output_.make_sink(thread) : nullptr, nan_watch_};
-  std::erase_if(sinks_, [](const auto& other) { return other.expired(); });
-  // Before the watch, which may copy the recording.
-  sinks_.insert(sinks_.begin(), sinks.output);
-  return sinks;
+  std::vector<Receiver> receivers;
+  for (OpenRow& row : rows_) {
+    const std::shared_ptr<Consumer> consumer = row.consumer_for(thread);
+    std::erase_if(row.consumers, [](const auto& other) { return other.expired(); });
+    const bool is_shared = !row.consumers.empty() && row.consumers.back().lock() == consumer;
+    if (!is_shared) row.consumers.push_back(consumer);
+    receivers.push_back({consumer, row.is_filtered});
+  }
+  return receivers;
 }
 
 void Session::flush() {
   std::unique_lock lock(process::mutex());
   if (failed || opened_by_pid_ != getpid()) return;
-  const auto sinks = sinks_;
+  // In the table's order, so that a recording is complete before an analysis copies it.
+  std::vector<std::weak_ptr<Consumer>> all;
+  for (const OpenRow& row : rows_)
+    all.insert(all.end(), row.consumers.begin(), row.consumers.end());
   lock.unlock();
-  for (const auto& maybe : sinks) {
-    if (const auto sink = maybe.lock()) sink->flush();
+  for (const auto& maybe : all) {
+    if (const auto consumer = maybe.lock()) consumer->flush();
   }
 }
 

@@ -4,32 +4,30 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "base/signals.h"
 #include "event/call.h"
 #include "event/consumer.h"
-#include "session/consumers.h"
-#include "session/destination.h"
 #include "session/filter.h"
 #include "session/option_syntax.h"
+#include "session/options.h"
 #include "session/steps.h"
 
 namespace simple_trace {
 
-namespace analysis {
-class NanWatch;
-}
+class Destination;
 
 // One enabling of the tracer: its options and its output, shared by all threads.
 class Session {
  public:
   // Throws std::invalid_argument for a bad option or an unwritable path.
-  explicit Session(const Options& given, bool observed = false);
+  explicit Session(const Settings& given);
 
   const uint64_t id;  // never 0
-  const Options options;
-  const Details details;
+  const Settings options;
+  const Needs needs;
   const std::shared_ptr<Destination> destination;
   const uint64_t thread_mark;  // what `this_thread` asks a thread to carry, or 0
   const SignalSwitch signal;
@@ -46,28 +44,32 @@ class Session {
   // Whether no op is wanted now, and none is needed to learn when one will be.
   [[nodiscard]] bool may_rest() const;
 
-  // Where one thread's events go. Either may be null.
-  struct Sinks {
-    std::shared_ptr<Consumer> output;
-    std::shared_ptr<analysis::NanWatch> nan_watch;
+  struct Receiver {
+    std::shared_ptr<Consumer> consumer;
+    bool is_filtered;
   };
-  // The first call in each process opens the output. Call it under process::mutex().
-  Sinks open(const ThreadId& thread);
+  // The consumers of one thread's calls. The first call in each process opens the output. Call it
+  // under process::mutex().
+  std::vector<Receiver> open(const ThreadId& thread);
   // Collects the figures that devices still owe, and reports what is left to report. Hold no lock.
   void flush();
   // For when it ends: says which of its options chose nothing. Hold no lock.
   void report_unmatched() const;
 
  private:
+  struct OpenRow {
+    std::function<std::shared_ptr<Consumer>(const ThreadId&)> consumer_for;
+    bool is_filtered;
+    std::vector<std::weak_ptr<Consumer>> consumers{};
+  };
+
   [[nodiscard]] std::vector<std::string> unmatched_ranks() const;
 
   bool prints_to_descriptor_ = false;
   int64_t childrens_work_before_;
-  Output output_;
-  std::shared_ptr<analysis::NanWatch> nan_watch_;
+  std::vector<OpenRow> rows_;
   int32_t opened_by_pid_ = 0;
   int32_t opened_for_rank_ = process::kNoRank;
-  std::vector<std::weak_ptr<Consumer>> sinks_;
 };
 
 }  // namespace simple_trace

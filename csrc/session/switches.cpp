@@ -9,6 +9,7 @@
 
 #include "base/messages.h"
 #include "base/text.h"
+#include "session/destination.h"
 #include "session/hooks.h"
 #include "session/options.h"
 #include "session/thread_state.h"
@@ -54,7 +55,7 @@ void decide(uint64_t id, const Change& change) {
     }
   }
   if (session && !failure.empty()) stop_after_failure(*session, failure);
-  Lane::release_stale();
+  if (ThreadState* thread = ThreadState::current()) thread->drop_lane_of_ended_session();
   if (ended) ended->report_unmatched();
 }
 
@@ -121,7 +122,7 @@ void exit_at_once(int status) {
   // A watchdog that exits because a device hangs must not wait for that device.
   if (status == 0) {
     finish_tracing();
-    Lane::release();
+    if (ThreadState* thread = ThreadState::current()) thread->drop_lane();
   }
   Destination::note_exit(status);
 }
@@ -133,6 +134,10 @@ void join_job(int rank, int ranks) {
 }
 
 void enable_simple_trace(const Options& options) {
+  enable(options);
+}
+
+void enable(const Settings& options) {
   add_decision(kPlainSwitch, std::make_shared<Session>(options));
 }
 
@@ -163,14 +168,14 @@ TraceGuard::~TraceGuard() {
   end_guard(id_);
 }
 
-std::optional<Options> options_from_environment() {
+std::optional<Settings> options_from_environment() {
   static std::atomic<bool> obeyed{false};
   if (obeyed.exchange(true)) return std::nullopt;
   const char* text = std::getenv("SIMPLE_TRACE");
   if (text == nullptr || trimmed(text).empty()) {
     const char* ipex = std::getenv("IPEX_SIMPLE_TRACE");
     const bool on = ipex != nullptr && parse_switch(ipex).value_or(false);
-    return on ? std::optional(Options{}) : std::nullopt;
+    return on ? std::optional(Settings{}) : std::nullopt;
   }
   try {
     const Request request = parse_request(text);
@@ -182,9 +187,9 @@ std::optional<Options> options_from_environment() {
   }
 }
 
-void enable_or_report(const Options& options) {
+void enable_or_report(const Settings& options) {
   try {
-    enable_simple_trace(options);
+    enable(options);
   } catch (const std::exception& error) {
     report(fmt::format("not tracing: {}", error.what()));
   }

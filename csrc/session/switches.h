@@ -35,8 +35,10 @@ void stop_after_failure(Session& session, std::string_view reason);
 
 // Obeys SIMPLE_TRACE and IPEX_SIMPLE_TRACE, the first time it is called. Returns the options to
 // enable, if any. Help and mistakes are printed, not thrown.
-std::optional<Options> options_from_environment();
-// Enables, turning an error into a message.
-void enable_or_report(const Options& options);
+std::optional<Settings> options_from_environment();
+// The same as enable_simple_trace().
+void enable(const Settings& options);
+// It prints any error in place of throwing it.
+void enable_or_report(const Settings& options);
 
 }  // namespace simple_trace

@@ -2,96 +2,13 @@
 
 #include <unistd.h>
 
-#include <mutex>
-#include <unordered_map>
-#include <utility>
+#include <algorithm>
 
-#include "analysis/live.h"
-#include "base/sweep.h"
+#include "base/messages.h"
 #include "session/hooks.h"
 #include "session/switches.h"
 
 namespace simple_trace {
-namespace {
-
-thread_local int living_no_trace_guards = 0;
-
-struct ThreadLanes {
-  uint64_t generation = 0;
-  std::shared_ptr<Lane> lane;
-  uint32_t forks = 0;
-  struct Progress {
-    std::weak_ptr<Destination> in;
-    std::shared_ptr<Lane::Position> position;
-  };
-  std::unordered_map<const Destination*, Progress> positions;
-  Sweeper sweeper;
-
-  // A sink's destructor would do this too, but Session::flush() could not wait for that.
-  ~ThreadLanes() {
-    try {
-      if (lane) lane->flush();
-    } catch (const std::exception& failure) {
-      stop_after_failure(lane->session(), failure.what());
-    }
-  }
-
-  void refresh() {
-    const std::lock_guard lock(process::mutex());
-    generation = process::generation;
-    if (std::exchange(forks, process::forks) != process::forks) positions.clear();
-    std::shared_ptr<Session> session = active_session();
-    const ThreadId thread{getpid(), gettid(), process::rank()};
-    if (!session || !session->signal.on() || session->resting ||
-        !includes_rank(session->options, thread.rank)) {
-      lane = nullptr;
-    } else if (!lane || &lane->session() != session.get() || lane->thread() != thread) {
-      sweeper.make_room(positions, [](const auto& entry) { return entry.second.in.expired(); });
-      Progress& progress = positions[session->destination.get()];
-      if (progress.in.expired())
-        progress = {session->destination, std::make_shared<Lane::Position>()};
-      lane = std::make_shared<Lane>(std::move(session), thread, progress.position);
-    }
-  }
-};
-
-}  // namespace
-
-NoTraceGuard::NoTraceGuard() {
-  if (const Capture* hooks = capture; ++living_no_trace_guards == 1 && hooks != nullptr)
-    hooks->mute_launched_work(true);
-}
-
-NoTraceGuard::~NoTraceGuard() {
-  if (const Capture* hooks = capture; --living_no_trace_guards == 0 && hooks != nullptr)
-    hooks->mute_launched_work(false);
-}
-
-bool Lane::muted() {
-  return living_no_trace_guards > 0;
-}
-
-const std::shared_ptr<Lane>& Lane::current() {
-  auto* lanes = per_thread<ThreadLanes>();
-  if (lanes == nullptr) [[unlikely]] {
-    static const auto& none = *new std::shared_ptr<Lane>;
-    return none;
-  }
-  if (lanes->generation != process::generation.load(std::memory_order_acquire)) lanes->refresh();
-  return lanes->lane;
-}
-
-void Lane::release_stale() {
-  auto* lanes = per_thread<ThreadLanes>();
-  if (lanes != nullptr && lanes->lane && lanes->lane->session_ != active_session()) release();
-}
-
-void Lane::release() {
-  auto* lanes = per_thread<ThreadLanes>();
-  if (lanes == nullptr) return;
-  lanes->lane = nullptr;
-  lanes->generation = 0;
-}
 
 Lane::Lane(std::shared_ptr<Session> session, const ThreadId& thread,
            std::shared_ptr<Position> position)
@@ -100,10 +17,24 @@ Lane::Lane(std::shared_ptr<Session> session, const ThreadId& thread,
       position_(std::move(position)),
       filter_(session_->globs) {}
 
+// A consumer's own destructor would be too late, because Session::flush() cannot wait for that.
+Lane::~Lane() {
+  for (const Session::Receiver& receiver : receivers_) {
+    try {
+      receiver.consumer->end_thread();
+    } catch (const std::exception& failure) {
+      // The caller may hold a lock, and a session that has failed has already said so.
+      if (!session_->failed)
+        report_later("a thread's last figures could not be written", failure.what());
+    }
+  }
+}
+
 bool Lane::begin(const Op& op, Call& call) {
   if (!opened_) [[unlikely]] {
     const std::lock_guard lock(process::mutex());
-    sinks_ = session_->open(thread_);
+    receivers_ = session_->open(thread_);
+    wants_every_call_ = !std::ranges::all_of(receivers_, &Session::Receiver::is_filtered);
     opened_ = true;
   }
   call.op = &op;
@@ -111,23 +42,91 @@ bool Lane::begin(const Op& op, Call& call) {
   call.index = position_->next_index++;
   call.depth = position_->depth++;
   call.clear();
-  return sinks_.nan_watch || filter_.shows(call);
+  return wants_every_call_ || filter_.shows(call);
 }
 
 void Lane::call_into(const Call& call) {
   if (!usable()) return;
-  if (sinks_.output && filter_.shows(call)) sinks_.output->call_into(call);
-  if (sinks_.nan_watch) sinks_.nan_watch->call_into(call);
+  for (const auto& [consumer, is_filtered] : receivers_) {
+    if (!is_filtered || filter_.shows(call)) consumer->call_into(call);
+  }
 }
 
 void Lane::step_out(const Call& call) {
   if (!usable()) return;
-  if (sinks_.output && filter_.shows(call)) sinks_.output->step_out(call);
-  if (sinks_.nan_watch) sinks_.nan_watch->step_out(call);
+  for (const auto& [consumer, is_filtered] : receivers_) {
+    if (!is_filtered || filter_.shows(call)) consumer->step_out(call);
+  }
 }
 
-void Lane::flush() {
-  if (usable() && sinks_.output) sinks_.output->flush();
+std::optional<std::string> Lane::take_error() {
+  for (const Session::Receiver& receiver : receivers_) {
+    if (auto error = receiver.consumer->take_error()) return error;
+  }
+  return std::nullopt;
+}
+
+ThreadState* ThreadState::current() {
+  // This has no destructor, so it is quick to reach and can still be read after `owner` is gone.
+  static thread_local struct {
+    ThreadState* state;
+    bool was_made;
+  } local;
+  if (!local.was_made) [[unlikely]] {
+    static thread_local struct Owner {
+      ThreadState state;
+      ~Owner() { local.state = nullptr; }
+    } owner;
+    local = {&owner.state, true};
+  }
+  return local.state;
+}
+
+void ThreadState::refresh() {
+  const std::lock_guard lock(process::mutex());
+  generation_ = process::generation;
+  if (std::exchange(forks_, process::forks) != process::forks) positions_.clear();
+  std::shared_ptr<Session> session = active_session();
+  const ThreadId thread{getpid(), gettid(), process::rank()};
+  if (!session || !session->signal.on() || session->resting ||
+      !includes_rank(session->options, thread.rank)) {
+    lane_ = nullptr;
+  } else if (!lane_ || &lane_->session() != session.get() || lane_->thread() != thread) {
+    sweeper_.make_room(positions_, [](const auto& entry) { return entry.second.in.expired(); });
+    Progress& progress = positions_[session->destination.get()];
+    if (progress.in.expired())
+      progress = {session->destination, std::make_shared<Lane::Position>()};
+    lane_ = std::make_shared<Lane>(std::move(session), thread, progress.position);
+  }
+}
+
+void ThreadState::drop_lane() {
+  lane_ = nullptr;
+  generation_ = 0;
+}
+
+void ThreadState::drop_lane_of_ended_session() {
+  if (lane_ && &lane_->session() != active_session().get()) drop_lane();
+}
+
+void ThreadState::mute() {
+  if (const Capture* hooks = capture; ++mutes_ == 1 && hooks != nullptr)
+    hooks->mute_launched_work(true);
+}
+
+void ThreadState::unmute() {
+  // A Python generator may end its no_trace() block on another thread than the one it began on.
+  if (mutes_ == 0) return;
+  if (const Capture* hooks = capture; --mutes_ == 0 && hooks != nullptr)
+    hooks->mute_launched_work(false);
+}
+
+NoTraceGuard::NoTraceGuard() {
+  if (ThreadState* thread = ThreadState::current()) thread->mute();
+}
+
+NoTraceGuard::~NoTraceGuard() {
+  if (ThreadState* thread = ThreadState::current()) thread->unmute();
 }
 
 }  // namespace simple_trace

@@ -1,72 +1,49 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
+#include <unordered_map>
 
+#include "base/sweep.h"
 #include "event/call.h"
 #include "session/filter.h"
 #include "session/session.h"
 
 namespace simple_trace {
 
-// The calling thread's T, or null once that has been destroyed: destructors of other thread-locals
-// and of statics still run ops after it.
-template <class T>
-T* per_thread() {
-  static thread_local T* instance = nullptr;
-  static thread_local bool ended = false;
-  if (instance == nullptr && !ended) [[unlikely]] {
-    struct Holder {
-      T value;
-      ~Holder() {
-        instance = nullptr;
-        ended = true;
-      }
-    };
-    static thread_local Holder holder;
-    instance = &holder.value;
-  }
-  return instance;
-}
-
-// One thread's part in one session: it numbers, nests and filters that thread's calls and passes
-// them to its sink. A call keeps the lane it began in, so it steps out whatever was switched since.
+// Connects one thread to one session. It numbers, nests and filters the thread's calls, and passes
+// them to the consumers. A call keeps the lane that it began in, so its step-out goes to the same
+// consumers even if tracing was switched in between.
 class Lane {
  public:
-  // Where a thread has got to in one output, which outlasts sessions.
+  // How far a thread has got in one output. It carries over to later sessions with that output.
   struct Position {
     uint64_t next_index = 0;
     uint32_t depth = 0;
   };
 
-  // The calling thread's lane, or null if tracing is off for this process. Takes no lock unless a
-  // switch was touched.
-  static const std::shared_ptr<Lane>& current();
-  // Lets go of the calling thread's lane if its session has ended, which closes its file.
-  static void release_stale();
-  static void release();
-  // Whether a NoTraceGuard lives on the calling thread.
-  static bool muted();
-
   Lane(std::shared_ptr<Session> session, const ThreadId& thread,
        std::shared_ptr<Position> position);
+  ~Lane();
+  Lane(const Lane&) = delete;
+  Lane& operator=(const Lane&) = delete;
 
   [[nodiscard]] Session& session() const { return *session_; }
   [[nodiscard]] const ThreadId& thread() const { return thread_; }
+  [[nodiscard]] std::span<const Session::Receiver> receivers() const { return receivers_; }
 
-  [[nodiscard]] analysis::NanWatch* nan_watch() const { return sinks_.nan_watch.get(); }
-
-  // Starts `call` afresh as the next call of `op`, one level deeper until end(). Returns whether
-  // a sink wants it, which depends on its `where`; only then is it for call_into() and step_out().
+  // Makes `call`, whose `where` is already set, the thread's next call of `op`. Later calls are one
+  // level deeper until end(). Returns whether any consumer wants call_into() and step_out() for it.
   bool begin(const Op& op, Call& call);
   void end() { --position_->depth; }
   void call_into(const Call& call);
   void step_out(const Call& call);
-  // Collects the figures that devices still owe this thread's output.
-  void flush();
+  // See Consumer::take_error().
+  std::optional<std::string> take_error();
 
  private:
-  // A forked child inherits its parent's lanes, in the middle of a call if an op forked.
+  // A forked child inherits its parent's lanes, and is in the middle of a call if an op forked.
   [[nodiscard]] bool usable() const { return !session_->failed && forks_ == process::forks; }
 
   std::shared_ptr<Session> session_;
@@ -75,7 +52,76 @@ class Lane {
   std::shared_ptr<Position> position_;
   Filter filter_;
   bool opened_ = false;
-  Session::Sinks sinks_;
+  bool wants_every_call_ = false;
+  std::vector<Session::Receiver> receivers_;
+};
+
+// Owns everything that the tracer keeps for one thread. Nothing else is thread-local.
+class ThreadState {
+ public:
+  // The dispatch layer and the Python binding are built separately, so their state is kept in parts
+  // that this class knows only by slot. A part derives from Part, and names its slot as kSlot.
+  struct Part {
+    virtual ~Part() = default;
+  };
+  enum Slot : uint8_t { kRunningCalls, kLabels, kPythonStack, kSlots };
+
+  // Null once the state has been destroyed, after which other destructors may still run ops.
+  static ThreadState* current();
+
+  ThreadState() = default;
+  ThreadState(const ThreadState&) = delete;
+  ThreadState& operator=(const ThreadState&) = delete;
+
+  // The way to the session that this thread reports to, or null if it reports to none. It takes a
+  // lock only after a switch has been touched.
+  const std::shared_ptr<Lane>& lane() {
+    if (generation_ != process::generation.load(std::memory_order_acquire)) [[unlikely]]
+      refresh();
+    return lane_;
+  }
+  // Dropping the lane lets its files be closed. The next op takes a new one if need be.
+  void drop_lane();
+  void drop_lane_of_ended_session();
+
+  template <class Derived>
+  Derived& part() {
+    std::unique_ptr<Part>& part = parts_[Derived::kSlot];
+    if (!part) [[unlikely]]
+      part = std::make_unique<Derived>();
+    return static_cast<Derived&>(*part);
+  }
+
+  // What a NoTraceGuard does. The calls nest.
+  void mute();
+  void unmute();
+  [[nodiscard]] bool is_muted() const { return mutes_ > 0; }
+
+  // Dynamo's guards compare the thread's dispatch keys, so the key stays off while compiled code
+  // runs.
+  bool key_held_down = false;
+  // Whether gradients were on when compiled code was entered. It runs its own ops with them off.
+  bool compiled_call_wants_grad = false;
+  bool used_thread_pool = false;
+  // Handles of torch's callbacks: see dispatch/intercept/thread_marks.h.
+  uint64_t this_thread_mark = 0;
+  uint64_t mute_mark = 0;
+
+ private:
+  struct Progress {
+    std::weak_ptr<Destination> in;
+    std::shared_ptr<Lane::Position> position;
+  };
+
+  void refresh();
+
+  uint64_t generation_ = 0;
+  std::shared_ptr<Lane> lane_;
+  int mutes_ = 0;
+  uint32_t forks_ = 0;
+  std::unordered_map<const Destination*, Progress> positions_;
+  Sweeper sweeper_;
+  std::array<std::unique_ptr<Part>, kSlots> parts_;
 };
 
 }  // namespace simple_trace

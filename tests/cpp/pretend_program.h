@@ -22,7 +22,7 @@ namespace simple_trace {
 
 // Reports an op as the dispatch layer does.
 inline void run_op(std::string_view name, const std::function<void()>& inside = [] {}) {
-  const std::shared_ptr<Lane> lane = Lane::current();
+  const std::shared_ptr<Lane> lane = ThreadState::current()->lane();
   if (!lane) return inside();
   try {
     Call call;

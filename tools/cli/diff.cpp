@@ -58,7 +58,7 @@ Status print_diff(const DiffArguments& arguments) {
   const DiffReport report = arguments.b.empty()
                                 ? compare_ranks(a)
                                 : compare_jobs(a, Job::at(arguments.b), arguments.rtol);
-  std::cout << (arguments.json ? report.json() : report.text());
+  std::cout << (arguments.json ? report.json() : finding_text(report.finding()));
   return report.comparison.first ? Status::Finding : Status::NothingFound;
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/messages.h"
 #include "commands.h"
+#include "session/consumers.h"
 
 namespace simple_trace::cli {
 namespace {
@@ -18,7 +19,6 @@ constexpr Command kCommands[] = {
     {"summary", "Say what raised, where the time went and what waited for a device",
      declare_summary},
     {"export", "Write the calls as JSON Lines or as a Perfetto timeline", declare_export},
-    {"nan", "Name the op that made a NaN or Inf that did harm", declare_nan},
     {"diff", "Name the first op at which two runs, or two ranks, part", declare_diff},
     {"report", "Show findings, norms and times as one HTML page", declare_report},
 };
@@ -29,9 +29,15 @@ Status run(int argc, char** argv) {
   app.require_subcommand(1);
   app.ignore_case()->option_defaults()->ignore_case();
   Status status = Status::NothingFound;
-  for (const Command& command : kCommands) {
-    CLI::App& subcommand = *app.add_subcommand(command.name, command.help);
-    subcommand.callback([&status, action = command.declare(subcommand)] { status = action(); });
+  const auto add = [&](std::string_view name, std::string_view help, const auto& declare) {
+    CLI::App& subcommand = *app.add_subcommand(std::string(name), std::string(help));
+    subcommand.callback([&status, action = declare(subcommand)] { status = action(); });
+  };
+  for (const Command& command : kCommands) add(command.name, command.help, command.declare);
+  for (const analysis::Kind* kind : analysis_kinds()) {
+    if (kind->help.empty()) continue;
+    add(kind->name, kind->help,
+        [kind](CLI::App& command) { return declare_analysis(command, *kind); });
   }
   try {
     app.parse(argc, argv);

@@ -15,8 +15,7 @@ namespace simple_trace::cli {
 
 // For a command whose output has no place for them.
 inline void report_notes(const recording::Job& job) {
-  for (const std::string& note : job.is_meant_whole() ? job.all_notes() : job.notes)
-    report("note: " + note);
+  for (const std::string& note : job.notes_to_print()) report("note: " + note);
 }
 
 // Accompanies the reading of a recording: shows how far it has got on a terminal, once it has taken

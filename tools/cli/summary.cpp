@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "analysis/errors/errors.h"
 #include "analysis/summary/summary.h"
 #include "commands.h"
 #include "format/report.h"
@@ -48,10 +49,22 @@ void print_by_line(std::string_view heading, const RunSummary::ByLine& lines) {
   }
 }
 
+void print_errors(analysis::Errors& errors) {
+  const std::vector<Finding> findings = errors.take_findings();
+  const auto unfinished = std::ranges::find(findings, "unfinished", &Finding::rule);
+  const std::span raised(findings.begin(), unfinished);
+  for (const Finding& finding : raised) std::cout << finding_text(finding) << '\n';
+  if (errors.times_raised() > raised.size())
+    std::cout << errors.times_raised() << " ops raised in all.\n\n";
+  for (const Finding& finding : std::span(unfinished, findings.end()))
+    std::cout << finding_text(finding) << '\n';
+}
+
 Status summarise(const SummaryArguments& arguments) {
   RunSummary summary(arguments.by == "op"       ? RunSummary::By::Op
                      : arguments.by == "module" ? RunSummary::By::Module
                                                 : RunSummary::By::Kernel);
+  analysis::Errors errors;
   const auto job = recording::Job::at(arguments.path);
   recording::Reader reader(job.paths(), {.wants_values = RunSummary::wants_values});
   {
@@ -59,20 +72,14 @@ Status summarise(const SummaryArguments& arguments) {
     progress.warns_of_gaps = false;
     while (const recording::ReadEvent* event = reader.next()) {
       summary.add(*event);
+      errors.add(*event);
       progress.tick();
     }
   }
-  for (const auto& error : summary.latest_errors) {
-    std::cout << error.text(&error == &summary.latest_errors.front() ? "Raised" : "Raised earlier",
-                            reader.details().sync)
-              << '\n';
-  }
-  if (summary.errors > summary.latest_errors.size())
-    std::cout << summary.errors << " ops raised in all.\n\n";
-  for (const auto& incident : summary.unfinished)
-    std::cout << incident.text("Never returned") << '\n';
+  errors.end_recording(reader);
+  print_errors(errors);
   for (const GapCount& gap : reader.gaps()) std::cout << "Note: " << gap_text(gap) << ".\n\n";
-  const auto notes = job.is_meant_whole() ? job.all_notes() : job.notes;
+  const auto notes = job.notes_to_print();
   for (const std::string& note : notes) std::cout << "Note: " << note << ".\n";
   if (!notes.empty()) std::cout << '\n';
 

@@ -2,15 +2,12 @@
 
 import collections
 import dataclasses
-import re
 from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 from torch_simple_trace._checks.table import PrintsAsTable, table
 from torch_simple_trace._checks.trial import Call, observed, place_of, trial
-
-_CHANNELS_FIRST = re.compile(r"aten::(_?conv\w*|(batch|group|instance)_norm)(\..*)?")
-_UNITS_LAST = re.compile(r"aten::(linear|bilinear|addmm|matmul|embedding|(layer|rms)_norm)(\..*)?")
+from torch_simple_trace._native import Fact, op_has
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,10 +86,11 @@ class _Counter:
         if not results or results[0].dim() == 0:
             return
         result = results[0]
-        if _UNITS_LAST.fullmatch(call["op"]):
+        convolves = op_has(call["op"], Fact.CONVOLUTION)
+        if op_has(call["op"], Fact.UNITS_LAST):
             self._layers.appendleft((result.dim(), result.dim() - 1, result.shape[-1]))
-        elif _CHANNELS_FIRST.fullmatch(call["op"]):
-            unbatched = "conv" in call["op"] and result.dim() < len(call["inputs"][1]["shape"])
+        elif convolves or op_has(call["op"], Fact.CHANNELS_FIRST):
+            unbatched = convolves and result.dim() < len(call["inputs"][1]["shape"])
             axis = 0 if unbatched else 1
             self._layers.appendleft((result.dim(), axis, result.shape[axis]))
         elif _is_relu(call):
@@ -111,9 +109,8 @@ class _Counter:
 
 
 def _is_relu(call: Call) -> bool:
-    name = call["op"].partition(".")[0].removeprefix("aten::").rstrip("_")
-    if name == "threshold":
+    if op_has(call["op"], Fact.THRESHOLD):
         return bool(call["inputs"][1:] == [0, 0])
-    if name in ("hardtanh", "clamp", "clamp_min", "clip"):
+    if op_has(call["op"], Fact.CLAMPS_BELOW):
         return bool(call["inputs"][1] == 0)
-    return name in ("relu", "relu6")
+    return op_has(call["op"], Fact.RELU)

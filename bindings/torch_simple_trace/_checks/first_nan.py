@@ -37,16 +37,17 @@ def find_first_nan(
                 # Like tolist(), this counts as reading the values.
                 probing.local_part(tensor).resolve_neg()
         except Exception:
-            if (finding := _native.take_nan_finding()) is None:
+            if (finding := _native.take_first_finding()) is None:
                 raise
         else:
-            finding = _native.take_nan_finding()
+            finding = _native.take_first_finding()
     if finding is None:
         return None
     found = json.loads(finding[0])
     call = found["origin"]
     report = finding[1].decode(errors="backslashreplace")
-    if found["harm_at"]["op"] == "aten::resolve_neg" and found["harm_at"]["module"] is None:
+    harm_at = found["harm_at"]
+    if _native.op_has(harm_at["op"], _native.Fact.ENDS_CONVERSION) and harm_at["module"] is None:
         report = report.rpartition("\n  harm ")[0] + "\n  harm     it reaches the model's output"
     place = call["op"], call["module"], call["file"], call["line"]
     return NanOrigin(*place, found["kind"], found["cause"], call, report)

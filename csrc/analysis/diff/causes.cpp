@@ -2,23 +2,10 @@
 
 #include <algorithm>
 
-#include "analysis/nan/cause.h"
-
 namespace simple_trace::analysis::diff {
 namespace {
 
 using Cause = Difference::Kind;
-
-bool draws_random_numbers(const Op& op) {
-  const std::string_view name = plain_name(op);
-  return std::ranges::any_of(
-      std::initializer_list<std::string_view>{
-          "rand", "normal", "uniform", "bernoulli", "dropout", "multinomial", "exponential",
-          "poisson", "cauchy", "geometric", "standard_gamma", "dirichlet", "binomial", "rrelu"},
-      [&](std::string_view part) {
-        return name.find(part) != std::string_view::npos && !name.ends_with("backward");
-      });
-}
 
 Cause cause_of_input(const Datum& a, const Datum& b) {
   using enum Datum::Source;
@@ -93,7 +80,7 @@ Difference find_cause(const Node& a, const Node& b, Tolerance tolerance) {
       blame_changes(*a.inputs[0], *b.inputs[0], tolerance, difference);
   } else if (!same_call) {
     difference.kind = Cause::Argument;
-  } else if (draws_random_numbers(*a.op)) {
+  } else if (a.draws_random_numbers) {
     difference.kind = Cause::Random;
   } else if (uninitialised) {
     difference.kind = Cause::Uninitialised;
@@ -119,13 +106,13 @@ std::shared_ptr<const Change> change_by(const Node& node, const Node::Result& re
                    : node.inputs.empty()          ? nullptr
                                                   : node.inputs[0];
   const bool in_place = result.in_place || result.replaced;
-  if (in_place && result.replaced && !result.contents) given = result.replaced;
+  if (result.replaced && !result.contents) given = result.replaced;
   std::shared_ptr<const Change> earlier = given ? history_of(*given).change : nullptr;
   const DatumPtr before = earlier && earlier->before ? earlier->before : given;
   const bool to_part = result.contents && !result.in_place;
   if (before && !to_part && !node.is_view() && tolerance.accepts(*before, datum)) return nullptr;
   if (given && !to_part && given->fingerprint == datum.fingerprint) return earlier;
-  const bool mild = node.is_view() || plain_name(*node.op) == "to_copy";
+  const bool mild = node.is_view() || node.op->has(Fact::Casts);
   if (earlier && (mild || !earlier->mild)) return earlier;
   // A copy without a history, or each change would keep all earlier ones alive.
   DatumPtr shared = before ? std::make_shared<Datum>(*before) : nullptr;

@@ -7,15 +7,10 @@
 namespace simple_trace::analysis::diff {
 namespace {
 
-bool is_among(std::string_view name, std::initializer_list<std::string_view> starts) {
-  return std::ranges::any_of(starts,
-                             [&](std::string_view start) { return name.starts_with(start); });
-}
-
 // Sending and receiving in pairs is not the same on both ranks.
 bool is_for_all_ranks(const Op& op) {
-  return op.is(Op::kCollective) && op.name.text().starts_with("c10d::") &&
-         !is_among(op.name.text(), {"c10d::send", "c10d::recv"});
+  return op.is(Op::kCollective) && op.has(Fact::ProcessGroupOp) &&
+         !op.has(Fact::Sends, Fact::Receives);
 }
 
 struct Collective {
@@ -27,10 +22,7 @@ struct Collective {
 
 Collective collective_of(const Call& call) {
   Collective collective{CallId::of(call), call.where.step, call.op};
-  // With these, ranks may rightly give tensors of different sizes, or none.
-  const bool uneven = is_among(
-      call.op->name.text(),
-      {"c10d::gather", "c10d::scatter", "c10d::alltoall", "c10d::barrier", "c10d::monitored"});
+  const bool uneven = call.op->has(Fact::UnevenAcrossRanks);
   for (const Value& argument : call.arguments) {
     uint64_t& signature = collective.signature;
     if (argument.name.text() == "root_rank") signature = combine(signature, argument.integer);

@@ -163,36 +163,34 @@ Comparison compare(recording::Reader& a, recording::Reader& b, double rtol,
   const Evidence evidence = std::min(evidence_in(a.details()), evidence_in(b.details()));
   note_evidence(evidence, rtol, comparison);
 
-  Outcomes outcomes;
+  Side left(a, evidence, tick);
+  Side right(b, evidence, tick);
+  if (a.trimmed() || b.trimmed()) start_at_a_common_step(left, right, comparison);
+  if (!left.fill(1) || !right.fill(1))
+    throw recording::Refusal(
+        "the recordings have no ops to compare: record the same steps of both runs");
+  Verdicts verdicts({rtol}, comparison);
+  Walk(left, right, {rtol}, verdicts).run();
+  const Outcomes outcomes = verdicts.finish();
   std::optional<Difference> overall;
-  {
-    Side left(a, evidence, tick);
-    Side right(b, evidence, tick);
-    if (a.trimmed() || b.trimmed()) start_at_a_common_step(left, right, comparison);
-    if (!left.fill(1) || !right.fill(1))
-      throw recording::Refusal(
-          "the recordings have no ops to compare: record the same steps of both runs");
-    Verdicts verdicts({rtol}, comparison, outcomes);
-    Walk(left, right, {rtol}, verdicts).run();
-    comparison.only_a = left.unpaired;
-    comparison.only_b = right.unpaired;
+  comparison.only_a = left.unpaired;
+  comparison.only_b = right.unpaired;
 
-    const uint64_t shorter = comparison.pairs + std::min(left.unpaired, right.unpaired);
-    if (shorter >= kFewestToJudge &&
-        static_cast<double>(comparison.alike) < kLeastShareAlike * static_cast<double>(shorter)) {
-      overall = {Difference::Kind::Unrelated, *left.first, *right.first};
-    } else if (evidence == Evidence::Ops && left.first_unpaired && right.first_unpaired) {
-      overall = {.kind = Difference::Kind::OtherOp,
-                 .a = *left.first_unpaired,
-                 .b = *right.first_unpaired,
-                 .only_a = true,
-                 .only_b = true};
-    } else if ((left.unpaired_in_a_row == 0) != (right.unpaired_in_a_row == 0)) {
-      const bool a_goes_on = left.unpaired_in_a_row > 0;
-      comparison.notes.push_back(fmt::format("compared as far as {} goes; {} has {} more ops",
-                                             a_goes_on ? 'b' : 'a', a_goes_on ? 'a' : 'b',
-                                             left.unpaired_in_a_row + right.unpaired_in_a_row));
-    }
+  const uint64_t shorter = comparison.pairs + std::min(left.unpaired, right.unpaired);
+  if (shorter >= kFewestToJudge &&
+      static_cast<double>(comparison.alike) < kLeastShareAlike * static_cast<double>(shorter)) {
+    overall = {Difference::Kind::Unrelated, *left.first, *right.first};
+  } else if (evidence == Evidence::Ops && left.first_unpaired && right.first_unpaired) {
+    overall = {.kind = Difference::Kind::OtherOp,
+               .a = *left.first_unpaired,
+               .b = *right.first_unpaired,
+               .only_a = true,
+               .only_b = true};
+  } else if ((left.unpaired_in_a_row == 0) != (right.unpaired_in_a_row == 0)) {
+    const bool a_goes_on = left.unpaired_in_a_row > 0;
+    comparison.notes.push_back(fmt::format("compared as far as {} goes; {} has {} more ops",
+                                           a_goes_on ? 'b' : 'a', a_goes_on ? 'a' : 'b',
+                                           left.unpaired_in_a_row + right.unpaired_in_a_row));
   }
   for (const recording::Reader* reader : {&a, &b}) {
     for (const GapCount& gap : reader->gaps()) {

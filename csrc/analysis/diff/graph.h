@@ -65,7 +65,8 @@ struct Node {
   const Site* site = nullptr;
   int64_t step = 0;
   Phase phase = Phase::Unknown;
-  bool reads = false;      // it hands values to the program, or raises
+  bool reads = false;  // it hands values to the program, or raises
+  bool draws_random_numbers = false;
   bool has_twin = false;   // the other run has the same op with the same results nearby
   uint64_t name = 0;       // of the op, the same for its overloads and its in-place form
   uint64_t arguments = 0;  // those that are no tensors

@@ -6,7 +6,7 @@
 #include <functional>
 #include <utility>
 
-#include "analysis/nan/cause.h"
+#include "analysis/flow/operands.h"
 
 namespace simple_trace::analysis::diff {
 namespace {
@@ -42,29 +42,6 @@ DatumPtr number_datum(const Value& value) {
   return datum;
 }
 
-// numpy() and tolist() end with resolve_neg.
-bool hands_values_over(const Call& call) {
-  if (!call.op->is(Op::kExamines)) return false;
-  const std::string_view name = plain_name(*call.op);
-  return name == "local_scalar_dense" || (name == "resolve_neg" && call.depth == 0);
-}
-
-size_t foreach_items(const Call& call) {
-  const bool by_item = call.op->name.text().starts_with("aten::_foreach_") &&
-                       !call.results.empty() && call.results[0].kind == Kind::List;
-  return by_item ? call.results[0].integer : 0;
-}
-
-// Copies the values, with only that item of each list that has `items`.
-void copy_item(const Values& values, size_t item, size_t items, Values& out) {
-  out.clear();
-  for (size_t i = 0; i < values.size(); ++i) {
-    const bool is_split = values[i].kind == Kind::List && std::cmp_equal(values[i].integer, items);
-    out.add(Kind::None) = values[is_split ? i + 1 + item : i];
-    i += is_split ? items : 0;
-  }
-}
-
 }  // namespace
 
 std::optional<Node> NodeStream::next() {
@@ -72,24 +49,17 @@ std::optional<Node> NodeStream::next() {
     const ReadEvent* event = reader_.next();
     if (event == nullptr) return std::nullopt;
     const Call& call = *event->call;
-    if (event->stream >= threads_.size()) threads_.resize(event->stream + 1);
-    Thread& thread = threads_[event->stream];
-    if (thread.kernel_depth != 0 && call.depth >= thread.kernel_depth) continue;
-    const bool begins = event->kind == ReadEvent::Kind::CallInto;
-    thread.kernel_depth = begins && call.op->is(Op::kTorchKernel) ? call.depth + 1 : 0;
-    if (event->kind != ReadEvent::Kind::StepOut || call.op->is(Op::kNote)) continue;
-    // A collective answers for what its backend's threads do, in whatever order.
-    const bool has_line = !call.where.site->file.empty();
-    python_runs_collectives_ |= has_line && call.op->is(Op::kCollective);
-    if (python_runs_collectives_ && !has_line && call.where.phase == Phase::Forward) continue;
-
-    const bool prints = call.where.label.text() == kPrintingLabel;
-    if (!prints && !thread.printed.empty()) thread.printed.clear();
-    if (const size_t items = foreach_items(call); items > 0 && !prints) {
-      add_by_item(thread, call, items);
-    } else {
-      add(thread, prints ? printing(thread, call) : node_of(thread, call));
+    if (event->kind == ReadEvent::Kind::CallInto) {
+      storages_.begin(call);
+      nesting_.begin(call);
+      continue;
     }
+    storages_.end(call);
+    const bool is_the_programs = nesting_.end(call) == flow::Owner::Program;
+    if (!is_the_programs || event->kind != ReadEvent::Kind::StepOut || call.op->is(Op::kNote))
+      continue;
+    if (event->stream >= threads_.size()) threads_.resize(event->stream + 1);
+    add_call(threads_[event->stream], call);
   }
   Node node = std::move(ready_.front());
   ready_.pop_front();
@@ -104,17 +74,16 @@ void NodeStream::add(Thread& thread, std::optional<Node> node) {
   ready_.push_back(std::move(*node));
 }
 
-// As the loop that it stands for, which the other run may have used.
-void NodeStream::add_by_item(Thread& thread, const Call& call, size_t items) {
-  Call one{.op = call.op,
-           .thread = call.thread,
-           .index = call.index,
-           .depth = call.depth,
-           .where = call.where};
-  for (size_t item = 0; item < items; ++item) {
-    copy_item(call.arguments, item, items, one.arguments);
-    copy_item(call.results, item, items, one.results);
-    add(thread, node_of(thread, one));
+void NodeStream::add_call(Thread& thread, const Call& call) {
+  if (call.where.label.text() == kPrintingLabel) return add(thread, printing(thread, call));
+  if (!thread.printed.empty()) thread.printed.clear();
+  const int64_t items = flow::count_items(call);
+  if (items == 0) return add(thread, node_of(thread, call));
+  // Each item becomes a node, because the other run may have used a loop or another order.
+  Call alone;
+  for (int64_t index = 0; index < items; ++index) {
+    flow::select_item(call, {index, items}, alone);
+    add(thread, node_of(thread, alone));
   }
 }
 
@@ -162,7 +131,7 @@ std::optional<Node> NodeStream::node_of(Thread& thread, const Call& call) {
     return std::nullopt;
 
   Node node = begin_node(call);
-  node.reads = call.raised || hands_values_over(call);
+  node.reads = call.raised || flow::hands_values_to_program(call);
   if (call.raised) {
     node.results.push_back({number_datum({.kind = Kind::Word, .text = "raised"})});
     node.results[0].datum->sketch.reset();
@@ -191,17 +160,20 @@ Node NodeStream::begin_node(const Call& call) {
   node.site = call.where.site;
   node.step = call.where.step;
   node.phase = call.where.phase;
-  node.name = hash_of(plain_name(*call.op));
+  node.name = hash_of(plain_name(call.op->name.text()));
+  node.draws_random_numbers = flow::draws_random_numbers(call);
   for (const Value& argument : call.arguments) {
     const bool is_tensor = argument.kind == Kind::Tensor;
     if (call.op->is(Op::kBringsData)) break;
-    if (is_tensor && argument.tensor.written && call.op->is(Op::kOverwrites)) {
+    if (is_tensor && !flow::is_input(call, argument)) {
       if (argument.tensor.is_new) storages_.note_allocation(argument.tensor);
       continue;
     }
     if (is_tensor) node.inputs.push_back(storages_.read(argument.tensor));
-    // A fused kernel's strings are its source lines.
-    if (argument.kind != Kind::String || !call.op->is(Op::kCompiled))
+    const bool is_source_line = argument.kind == Kind::String && call.op->is(Op::kCompiled);
+    // An item's arguments must equal those of the op in a loop, which has no lists.
+    const bool is_item_list = argument.kind == Kind::List && call.op->has(Fact::ByItem);
+    if (!is_source_line && !is_item_list)
       node.arguments = combine(node.arguments, hash_of(argument));
   }
   return node;
@@ -211,8 +183,7 @@ void NodeStream::add_results(Node& node, const Call& call) {
   const Op& op = *call.op;
   uint64_t derived = combine(node.name, node.arguments);
   for (const DatumPtr& input : node.inputs) derived = combine(derived, input->fingerprint);
-  if (const std::string_view name = plain_name(op); name == "clone" && !node.inputs.empty())
-    derived = node.inputs[0]->fingerprint;
+  if (op.has(Fact::Clones) && !node.inputs.empty()) derived = node.inputs[0]->fingerprint;
 
   for (const Value& result : call.results) {
     if (result.kind == Kind::Float || result.kind == Kind::Int || result.kind == Kind::Bool) {

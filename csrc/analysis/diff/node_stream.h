@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "analysis/diff/storages.h"
+#include "analysis/flow/nesting.h"
 #include "recording/read/reader.h"
 
 namespace simple_trace::analysis::diff {
@@ -21,13 +22,12 @@ class NodeStream {
 
  private:
   struct Thread {
-    uint32_t kernel_depth = 0;  // ops this deep or deeper are a kernel's own business; 0 for none
     uint64_t newest_node = 0;
     std::unordered_set<uint64_t> printed;  // the storages that the current print has used
   };
 
   void add(Thread& thread, std::optional<Node> node);
-  void add_by_item(Thread& thread, const Call& call, size_t items);
+  void add_call(Thread& thread, const Call& call);
   std::optional<Node> node_of(Thread& thread, const Call& call);
   std::optional<Node> printing(Thread& thread, const Call& call);
   Node begin_node(const Call& call);
@@ -36,10 +36,10 @@ class NodeStream {
 
   recording::Reader& reader_;
   Evidence evidence_;
+  flow::Nesting nesting_;
   Storages storages_;
   std::vector<Thread> threads_;
   std::deque<Node> ready_;
-  bool python_runs_collectives_ = false;
 };
 
 }  // namespace simple_trace::analysis::diff

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "analysis/flow/operands.h"
 #include "base/text.h"
 #include "format/json.h"
 #include "format/report.h"
@@ -13,7 +14,6 @@
 namespace simple_trace::analysis::diff {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using Reason = Difference::Kind;
 using Sides = std::span<const recording::Excerpt>;
 
@@ -71,14 +71,14 @@ std::string differing_arguments(const Call& a, const Call& b) {
   return text;
 }
 
-std::string input_name(const Call& call, size_t nth_read) {
-  if (call.op->name.text().starts_with("aten::_foreach_")) return "";  // it was compared by item
+std::string input_name(Call call, size_t nth_input) {
+  if (const int64_t items = flow::count_items(call); items > 0)
+    flow::select_item(Call(call), {0, items}, call);
   Symbol name;
   for (const Value& argument : call.arguments) {
     if (!argument.name.empty()) name = argument.name;
-    const bool is_read = argument.kind == Value::Kind::Tensor &&
-                         !(argument.tensor.written && call.op->is(Op::kOverwrites));
-    if (is_read && nth_read-- == 0) return fmt::format(", in the argument '{}'", name.text());
+    if (flow::is_input(call, argument) && nth_input-- == 0)
+      return fmt::format(", in the argument '{}'", name.text());
   }
   return "";
 }
@@ -103,15 +103,15 @@ std::string explanation(const Difference& difference, Sides sides) {
   return difference.input && !difference.only_a ? text + input_name(a, *difference.input) : text;
 }
 
-std::string side_text(char side, const std::filesystem::path& path,
-                      const recording::Excerpt& excerpt) {
+void add_side(Finding& finding, char side, const std::filesystem::path& path,
+              const recording::Excerpt& excerpt) {
   const Call& call = excerpt.whole.call;
-  const std::string results = values_text(call.results);
-  return fmt::format("{}: {}, in {}\n", side, op_title(call, excerpt.outermost),
-                     escaped(path.native())) +
-         location_fields(call) + input_fields(call) +
-         (call.raised ? report_field("error", call.message())
-                      : report_field("results", prefix(results, kMaxResultsLength)));
+  finding.add_heading(
+      fmt::format("{}: {}, in {}", side, op_title(call, excerpt.outermost), path.native()));
+  add_location(finding, call);
+  add_inputs(finding, call);
+  if (call.raised) return finding.add("error", call.message());
+  finding.add("results", prefix(values_text(call.results), kMaxResultsLength));
 }
 
 // The first rise is from nothing, so it is the jump only if there is no other.
@@ -124,29 +124,40 @@ size_t largest_jump(const std::vector<Rise>& growth) {
   return jump;
 }
 
-std::string growth_text(const std::vector<Rise>& growth) {
-  if (growth.empty()) return "";
+void add_growth(Finding& finding, const std::vector<Rise>& growth) {
+  if (growth.empty()) return;
   const size_t jump = largest_jump(growth);
   const size_t stride = (growth.size() + kMaxRisesShown - 1) / kMaxRisesShown;
-  std::string text = "\nHow the relative distance grows (estimated, to about 20%):\n";
+  finding.add_heading("");
+  finding.add_heading("How the relative distance grows (estimated, to about 20%):");
   for (size_t i = 0; i < growth.size(); ++i) {
     if (i % stride != 0 && i != jump && i + 1 != jump && i + 1 != growth.size()) continue;
     const Rise& rise = growth[i];
     const Where where{
         .phase = rise.phase, .step = rise.step, .site = rise.site, .label = {}, .node = {}};
-    text += fmt::format("  {:<9.2g}step {}: {}{}\n", rise.distance, rise.step,
-                        escaped(location_text(*rise.op, where)),
-                        i == jump && i > 0 ? "  <- the largest jump" : "");
+    finding.add(fmt::format("{:.2g}", rise.distance),
+                fmt::format("step {}: {}{}", rise.step, location_text(*rise.op, where),
+                            i == jump && i > 0 ? "  <- the largest jump" : ""));
   }
-  return text;
+}
+
+std::string agreement_text(const Comparison& comparison, double rtol) {
+  if (comparison.ranks_compared > 0) {
+    return fmt::format(
+        "{} {} ranks agree on their collectives. Their values were not compared.",
+        comparison.has_gaps ? "Incomplete: some ranks are missing, and the other" : "The",
+        comparison.ranks_compared);
+  }
+  return fmt::format(
+      "{}{}.",
+      comparison.has_gaps
+          ? "Incomplete: some values are missing (see the notes), and the rest show no difference"
+          : "No difference",
+      rtol > 0 ? fmt::format(" beyond a relative distance of {}", rtol) : "");
 }
 
 Json optional_json(const auto& value) {
   return value ? Json(*value) : Json();
-}
-
-Json symbol_json(Symbol symbol) {
-  return symbol.empty() ? Json() : Json(symbol.text());
 }
 
 Json difference_json(const Difference& difference, Sides sides) {
@@ -158,8 +169,7 @@ Json difference_json(const Difference& difference, Sides sides) {
   json["equal_inputs"] = optional_json(difference.equal_inputs);
   json["distance"] = optional_json(difference.distance);
   for (const recording::Excerpt& side : sides)
-    json["called_through"].push_back(side.outermost ? symbol_json(side.outermost->op->name)
-                                                    : Json());
+    json["called_through"].push_back(side.outermost ? name_json(side.outermost->op->name) : Json());
   return json;
 }
 
@@ -175,43 +185,39 @@ DiffReport::DiffReport(Comparison found, const std::filesystem::path& a,
   sides.push_back(recording::read_excerpts(b, {&shown->b, 1})[0]);
 }
 
-std::string DiffReport::text() const {
+Finding DiffReport::finding() const {
   const std::optional<Difference>& first = comparison.first;
-  std::string text;
-  if (!first && comparison.ranks_compared > 0) {
-    text = fmt::format(
-        "{} {} ranks agree on their collectives. Their values were not compared.\n",
-        comparison.has_gaps ? "Incomplete: some ranks are missing, and the other" : "The",
-        comparison.ranks_compared);
-  } else if (!first) {
-    text =
-        comparison.has_gaps
-            ? "Incomplete: some values are missing (see the notes), and the rest show no difference"
-            : "No difference";
-    text += rtol > 0 ? fmt::format(" beyond a relative distance of {}.\n", rtol) : ".\n";
+  Finding finding{.rule = "difference", .title = "Difference", .message = {}};
+  for (size_t i = 0; first && i < sides.size(); ++i)
+    finding.calls.push_back({sides[i].whole.call, sides[i].whole.returned, paths[i]});
+  if (!first) {
+    finding.message = agreement_text(comparison, rtol);
   } else if (first->kind == Reason::Unrelated) {
-    text = "No comparison: " + explanation(*first, sides) + ".\n";
+    finding.message = "No comparison: " + explanation(*first, sides) + ".";
   } else {
-    text = "First difference: " + escaped(explanation(*first, sides)) + "\n";
+    finding.message = "First difference: " + explanation(*first, sides);
     if (first->equal_inputs)
-      text += report_field("inputs", !*first->equal_inputs ? "not equal"
-                                     : rtol > 0            ? "equal within the tolerance"
-                                                           : "equal");
+      finding.add("inputs", !*first->equal_inputs ? "not equal"
+                            : rtol > 0            ? "equal within the tolerance"
+                                                  : "equal");
     if (first->distance)
-      text += report_field("distance", fmt::format("about {:.2g}, relative", *first->distance));
-    text += side_text('a', paths[0], sides[0]) + side_text('b', paths[1], sides[1]);
+      finding.add("distance", fmt::format("about {:.2g}, relative", *first->distance));
+    add_side(finding, 'a', paths[0], sides[0]);
+    add_side(finding, 'b', paths[1], sides[1]);
   }
-  if (rtol > 0) text += growth_text(comparison.growth);
-  if (first ? first->kind != Reason::Collective : comparison.ranks_compared == 0)
-    text += fmt::format("\n{} pairs of ops compared; {} ops only in a, {} only in b.\n",
-                        comparison.pairs, comparison.only_a, comparison.only_b);
+  if (rtol > 0) add_growth(finding, comparison.growth);
+  if (first ? first->kind != Reason::Collective : comparison.ranks_compared == 0) {
+    finding.add_heading("");
+    finding.add_heading(fmt::format("{} pairs of ops compared; {} ops only in a, {} only in b.",
+                                    comparison.pairs, comparison.only_a, comparison.only_b));
+  }
   if (!first && comparison.first_healed) {
     const Call& call = sides[0].whole.call;
-    text += fmt::format("{} difference(s) healed, the first at {}.\n", comparison.healed,
-                        escaped(location_text(*call.op, call.where)));
+    finding.add_heading(fmt::format("{} difference(s) healed, the first at {}.", comparison.healed,
+                                    location_text(*call.op, call.where)));
   }
-  for (const std::string& note : comparison.notes) text += "Note: " + note + ".\n";
-  return text;
+  for (const std::string& note : comparison.notes) finding.add_heading("Note: " + note + ".");
+  return finding;
 }
 
 std::string DiffReport::json() const {
@@ -222,8 +228,8 @@ std::string DiffReport::json() const {
     growth.push_back({{"distance", rise.distance},
                       {"step", rise.step},
                       {"op", rise.op->name.text()},
-                      {"module", symbol_json(rise.site->module)},
-                      {"file", symbol_json(rise.site->file)},
+                      {"module", name_json(rise.site->module)},
+                      {"file", name_json(rise.site->file)},
                       {"line", rise.site->file.empty() ? Json() : Json(rise.site->line)},
                       {"largest_jump", growth.size() == jump}});
   }

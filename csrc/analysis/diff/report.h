@@ -6,6 +6,7 @@
 #include <string>
 
 #include "analysis/diff/graph.h"
+#include "event/finding.h"
 #include "recording/read/whole_calls.h"
 
 namespace simple_trace::analysis::diff {
@@ -15,7 +16,8 @@ struct DiffReport {
   DiffReport(Comparison found, const std::filesystem::path& a, const std::filesystem::path& b,
              double tolerance);
 
-  [[nodiscard]] std::string text() const;
+  // It has calls only if there is a first difference. Otherwise it says how far the runs agree.
+  [[nodiscard]] Finding finding() const;
   [[nodiscard]] std::string json() const;
 
   Comparison comparison;

@@ -34,8 +34,7 @@ DatumPtr Storages::describe(const TensorInfo& tensor, uint64_t derived) const {
   auto datum = std::make_shared<Datum>();
   datum->fingerprint = derived;
   datum->known = evidence_ <= Evidence::Structure;
-  datum->floating = tensor.dtype.text().find("float") != std::string_view::npos ||
-                    tensor.dtype.text().find("complex") != std::string_view::npos;
+  datum->floating = flow::is_floating_point(tensor);
   datum->trainable = tensor.trainable;
   datum->size = size_of(tensor);
   datum->geometry = geometry_of(tensor);
@@ -60,12 +59,8 @@ DatumPtr Storages::describe(const TensorInfo& tensor, uint64_t derived) const {
 }
 
 Storages::Storage& Storages::storage_of(const TensorInfo& tensor) {
-  if (storages_.size() > kMaxStorages) storages_.clear();
-  Storage& storage = storages_[tensor.storage];
-  // A view of a parameter comes before the first op that finds its storage new.
-  if (tensor.is_new || tensor.storage == 0)
-    storage = {.trainable = storage.trainable && !storage.contents};
-  return storage;
+  if (storages_.all().size() > kMaxStorages) storages_.all().clear();
+  return storages_[tensor];
 }
 
 void Storages::remember(Storage& storage, const TensorInfo& tensor, const DatumPtr& datum) {
@@ -124,7 +119,7 @@ DatumPtr Storages::note_view(const TensorInfo& tensor, uint64_t derived, bool is
 }
 
 void Storages::note_base(const TensorInfo& tensor) {
-  if (tensor.trainable) storages_[tensor.storage].trainable = true;
+  if (tensor.trainable) storages_[tensor].trainable = true;
 }
 
 void Storages::note_allocation(const TensorInfo& tensor) {
@@ -154,9 +149,8 @@ Node::Result Storages::write(const TensorInfo& tensor, DatumPtr datum, bool read
 }
 
 bool Storages::holds(const TensorInfo& tensor, const Datum& datum) const {
-  const auto found = storages_.find(tensor.storage);
-  return found != storages_.end() &&
-         std::ranges::any_of(found->second.views, [&](const auto& view) {
+  const Storage* storage = storages_.find(tensor);
+  return storage != nullptr && std::ranges::any_of(storage->views, [&](const auto& view) {
            return view.second->source == Datum::Source::Computed &&
                   view.second->fingerprint == datum.fingerprint;
          });

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "analysis/diff/graph.h"
+#include "analysis/flow/storage_table.h"
 
 namespace simple_trace::analysis::diff {
 
@@ -12,6 +13,10 @@ namespace simple_trace::analysis::diff {
 class Storages {
  public:
   explicit Storages(Evidence evidence) : evidence_(evidence) {}
+
+  // Call these first, for every call that begins or ends.
+  void begin(const Call& call) { storages_.begin(call); }
+  void end(const Call& call) { storages_.end(call); }
 
   // `derived` stands in for the values where the recordings have none.
   [[nodiscard]] DatumPtr describe(const TensorInfo& tensor, uint64_t derived) const;
@@ -23,7 +28,7 @@ class Storages {
   // `reads_it` is false for an op that only overwrites.
   Node::Result write(const TensorInfo& tensor, DatumPtr datum, bool reads_it);
   [[nodiscard]] bool holds(const TensorInfo& tensor, const Datum& datum) const;
-  void forget(const TensorInfo& tensor) { storages_.erase(tensor.storage); }
+  void forget(const TensorInfo& tensor) { storages_.all().erase(tensor.storage); }
 
  private:
   struct Storage {
@@ -32,6 +37,8 @@ class Storages {
     int64_t unwritten = 0;                               // about how many elements still are
     bool trainable = false;
 
+    // A view of a parameter can mark its storage before any op has found that storage to be new.
+    void renew() { *this = {.trainable = trainable && !contents}; }
     [[nodiscard]] DatumPtr find(uint64_t layout) const;
   };
 
@@ -40,7 +47,7 @@ class Storages {
   static void remember(Storage& storage, const TensorInfo& tensor, const DatumPtr& datum);
 
   Evidence evidence_;
-  std::unordered_map<uint64_t, Storage> storages_;
+  flow::StorageTable<Storage> storages_;
 };
 
 }  // namespace simple_trace::analysis::diff

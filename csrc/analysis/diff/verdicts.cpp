@@ -18,42 +18,29 @@ void keep_earliest(std::optional<Difference>& kept, const Difference& difference
 
 }  // namespace
 
-// A difference, for as long as any value stems from it.
+// A place where the runs part, together with what has come of it so far.
 struct Root {
-  Root(const Difference& found, Outcomes& into) : difference(found), outcomes(into) {}
-  Root(const Root&) = delete;
-  Root& operator=(const Root&) = delete;
-  ~Root() {
-    if (difference.kind == Difference::Kind::Uninitialised || (outranked && !lasts && !may_last))
-      return;
-    keep_earliest(lasts      ? outcomes.lasting
-                  : may_last ? outcomes.doubtful
-                             : outcomes.healed,
-                  difference);
-    outcomes.healed_count += lasts || may_last ? 0 : 1;
-  }
+  Difference difference;
+  // Its leads that no later pair has used or overwritten. Any that remain are final results.
+  uint64_t open_weighty_leads = 0;
+  uint64_t open_light_leads = 0;
+  bool outranked = false;  // it met a likelier culprit, which was followed from there on
 
   // Lower for the likelier culprit.
   [[nodiscard]] auto rank() const {
     return std::tuple(difference.kind == Difference::Kind::Uninitialised, difference.minor,
                       difference.serial);
   }
-
-  Difference difference;
-  Outcomes& outcomes;
-  bool lasts = false;
-  bool may_last = false;
-  bool outranked = false;  // it met a likelier culprit, which was followed from there on
 };
 
-// A pair's differing results. If no later pair takes them up, they are final.
+// The results of one pair that differ because of a root. A light lead is weak evidence.
 struct Lead {
-  Lead(std::shared_ptr<Root> from, bool is_weighty) : root(std::move(from)), weighty(is_weighty) {}
-  Lead(const Lead&) = delete;
-  Lead& operator=(const Lead&) = delete;
-  ~Lead() {
-    if (!taken_up) (weighty ? root->lasts : root->may_last) = true;
+  Lead(std::shared_ptr<Root> from, bool is_weighty) : root(std::move(from)), weighty(is_weighty) {
+    ++open_leads();
   }
+
+  void take_up() { open_leads() -= std::exchange(taken_up, true) ? 0 : 1; }
+  uint64_t& open_leads() { return weighty ? root->open_weighty_leads : root->open_light_leads; }
 
   std::shared_ptr<Root> root;
   bool weighty;
@@ -70,7 +57,7 @@ void inherit_leads(History& history, const History& from) {
 }
 
 void take_up(const Datum& datum) {
-  for (const auto& lead : datum.history.leads) lead->taken_up = true;
+  for (const auto& lead : datum.history.leads) lead->take_up();
   if (datum.whole) take_up(*datum.whole);
 }
 
@@ -105,6 +92,35 @@ std::shared_ptr<Root> inherited_root(const Node& a, const Node& b, Tolerance tol
 }
 
 }  // namespace
+
+void Verdicts::settle(const Root& root) {
+  if (root.difference.kind == Difference::Kind::Uninitialised) return;
+  if (root.open_weighty_leads > 0) {
+    keep_earliest(outcomes_.lasting, root.difference);
+  } else if (root.open_light_leads > 0) {
+    keep_earliest(outcomes_.doubtful, root.difference);
+  } else if (!root.outranked) {
+    keep_earliest(outcomes_.healed, root.difference);
+    ++outcomes_.healed_count;
+  }
+}
+
+Outcomes Verdicts::finish() {
+  for (const auto& root : std::exchange(unsettled_, {})) settle(*root);
+  return outcomes_;
+}
+
+std::shared_ptr<Root> Verdicts::add_root(const Difference& difference) {
+  // A root that no lead refers to cannot change any more. Settling it early only saves memory.
+  if (unsettled_.size() >= settle_at_) {
+    const auto unreachable =
+        std::ranges::partition(unsettled_, [](const auto& root) { return root.use_count() > 1; });
+    for (const auto& root : unreachable) settle(*root);
+    unsettled_.erase(unreachable.begin(), unreachable.end());
+    settle_at_ = 2 * unsettled_.size() + 64;
+  }
+  return unsettled_.emplace_back(std::make_shared<Root>(Root{difference}));
+}
 
 void Verdicts::add_unpaired(const Node& node) {
   for (const Node::Result& result : node.results) {
@@ -176,7 +192,7 @@ void Verdicts::add_differing(const Node& a, const Node& b, const std::vector<Lik
     difference.distance = distance(left, *b.results[first].datum);
     difference.minor = difference.kind == Difference::Kind::Amplified && left.size == 1;
     difference.serial = comparison_.pairs;
-    root = std::make_shared<Root>(difference, outcomes_);
+    root = add_root(difference);
   }
   const bool weighty = !root->difference.minor || left.size > 1;
   const bool carried = !is_new || a.reads || b.reads || root->difference.input;

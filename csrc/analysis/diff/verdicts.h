@@ -7,35 +7,41 @@
 
 namespace simple_trace::analysis::diff {
 
-// The first differences that were found to last, and to heal.
+// The earliest difference with each outcome.
 struct Outcomes {
   std::optional<Difference> lasting;
-  // Lasting, but perhaps only because nothing needed it: never read, or a minor one.
+  // It lasted too, but perhaps only because nothing used it, or else it is a minor one.
   std::optional<Difference> doubtful;
   std::optional<Difference> healed;
   uint64_t healed_count = 0;
 };
 
+struct Root;
+
 // Follows each difference through the pairs that come after it, to learn whether it heals or lasts.
-// That is known when the last value that stems from it is gone, so `outcomes` must outlive the
-// nodes.
 class Verdicts {
  public:
-  Verdicts(Tolerance tolerance, Comparison& comparison, Outcomes& outcomes)
-      : tolerance_(tolerance), comparison_(comparison), outcomes_(outcomes) {}
+  Verdicts(Tolerance tolerance, Comparison& comparison)
+      : tolerance_(tolerance), comparison_(comparison) {}
 
   // Each node must be given once, in its run's order.
   void add_pair(const Node& a, const Node& b);
   void add_unpaired(const Node& node);
+  // Call it after the last node.
+  Outcomes finish();
 
  private:
   void add_differing(const Node& a, const Node& b, const std::vector<Likeness>& results);
   [[nodiscard]] std::vector<Likeness> compare_results(const Node& a, const Node& b) const;
+  std::shared_ptr<Root> add_root(const Difference& difference);
+  void settle(const Root& root);
   void note_distance(const Node& a, const Node& b);
 
   Tolerance tolerance_;
   Comparison& comparison_;
-  Outcomes& outcomes_;
+  Outcomes outcomes_;
+  std::vector<std::shared_ptr<Root>> unsettled_;
+  size_t settle_at_ = 0;
 };
 
 }  // namespace simple_trace::analysis::diff

@@ -5,12 +5,32 @@
 
 #include "event/call.h"
 
-// Which of a call's arguments flow into its results.
-namespace simple_trace::analysis {
+// What a call reads and writes, and which of its arguments go into which of its results.
+namespace simple_trace::analysis::flow {
 
-// A tensor whose storage is known.
-bool is_followed(const Value& value);
-bool is_read(const Call& call, const Value& argument);
+// Whether it is a tensor whose storage is known, so that its values can be followed between ops.
+inline bool has_storage(const Value& value) {
+  return value.kind == Value::Kind::Tensor && value.tensor.storage != 0;
+}
+
+// Whether it is a tensor whose values the call uses, rather than one that it only overwrites.
+inline bool is_input(const Call& call, const Value& argument) {
+  return argument.kind == Value::Kind::Tensor &&
+         !(argument.tensor.written && call.op->is(Op::kOverwrites));
+}
+
+inline bool is_input_with_storage(const Call& call, const Value& argument) {
+  return has_storage(argument) && is_input(call, argument);
+}
+
+// True for complex numbers too.
+bool is_floating_point(const TensorInfo& tensor);
+
+// Whether the program gets the values of the first argument, as from item(), tolist() or numpy().
+bool hands_values_to_program(const Call& call);
+
+// False for an op that could draw some, but whose dropout is switched off.
+bool draws_random_numbers(const Call& call);
 
 // The storages among a call's arguments, of which a foreach op may have thousands.
 class ArgumentStorages {
@@ -20,12 +40,23 @@ class ArgumentStorages {
 
  private:
   const Call& call_;
-  std::vector<uint64_t> sorted_;  // if there are many
+  std::vector<uint64_t> sorted_;  // empty if there are only a few
 };
 
-// The arguments that went into a result. A foreach or fused op treats its lists item by item.
-std::vector<const Value*> inputs_of(const Call& call, size_t result);
-// For such an op, the call as it would be for that result alone, whose position is then 1.
-std::optional<Call> item_of(const Call& call, size_t result);
+// A foreach op or a fused optimizer does the work of a loop. This is one turn of that loop.
+struct Item {
+  int64_t index;
+  int64_t count;
+};
 
-}  // namespace simple_trace::analysis
+// The item that the result at this position belongs to, if the op works item by item.
+std::optional<Item> item_of(const Call& call, size_t result);
+// How many items the call has if every result belongs to one, and otherwise 0.
+int64_t count_items(const Call& call);
+// Makes `out` the call as it would be for that item alone, with lists of length one.
+void select_item(const Call& call, Item item, Call& out);
+
+// The arguments that went into the result at this position, without the heads of lists.
+std::vector<const Value*> inputs_of(const Call& call, size_t result);
+
+}  // namespace simple_trace::analysis::flow

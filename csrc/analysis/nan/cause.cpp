@@ -8,17 +8,7 @@
 namespace simple_trace::analysis {
 namespace {
 
-using Names = std::initializer_list<std::string_view>;
 using Inputs = std::span<const Value* const>;
-
-bool is_one_of(std::string_view name, Names names) {
-  return std::ranges::count(names, name) > 0;
-}
-
-bool mentions(std::string_view name, Names parts) {
-  return std::ranges::any_of(parts,
-                             [&](auto part) { return name.find(part) != std::string_view::npos; });
-}
 
 double count_of(const TensorInfo& tensor) {
   double count = 1;
@@ -49,88 +39,73 @@ bool is_mask(const Value& value, const Op* maker) {
   if (value.kind != Value::Kind::Tensor || !summary || summary->min != 0 || summary->max > 1)
     return false;
   // Probabilities that have saturated look the same, but nobody meant them to.
-  if (maker != nullptr &&
-      mentions(plain_name(*maker), {"softmax", "sigmoid", "exp", "relu", "clamp"}))
-    return false;
+  if (maker != nullptr && maker->has(Fact::Saturates)) return false;
   const double ones = summary->mean * count_of(value.tensor);
   return summary->max == 1 && std::abs(summary->norm * summary->norm - ones) <= 1e-6 * ones;
 }
 
 bool has_argument(Inputs inputs, bool (*test)(double)) {
   return std::ranges::any_of(inputs, [&](const Value* value) {
-    // As the order of a norm or a bound, infinity is not a value that gets into the result.
-    return value->kind == Value::Kind::Float && test(value->real) &&
-           !is_one_of(value->name.text(), {"p", "ord", "min", "max"});
+    // As the order of a norm or as a bound, infinity is not a value that gets into the result.
+    const std::string_view name = value->name.text();
+    const bool is_setting = name == "p" || name == "ord" || name == "min" || name == "max";
+    return value->kind == Value::Kind::Float && test(value->real) && !is_setting;
   });
 }
 
-std::string nan_from_inf(std::string_view name) {
-  if (mentions(name, {"softmax", "attention", "logsumexp"})) return "a row that is all -inf";
-  if (is_one_of(name, {"mul", "mm", "bmm", "addmm", "baddbmm", "mv", "dot"})) {
-    return name == "mul" ? "0 * inf" : "0 * inf, or inf - inf";
-  }
-  if (is_one_of(name, {"add", "sub", "rsub", "sum", "mean"})) return "inf - inf";
-  return name == "div" ? "inf / inf" : "";
+std::string nan_from_inf(const Op& op) {
+  if (op.has(Fact::NormalisesRows)) return "a row that is all -inf";
+  if (op.has(Fact::Mul)) return "0 * inf";
+  if (op.has(Fact::AddsProducts)) return "0 * inf, or inf - inf";
+  if (op.has(Fact::Adds)) return "inf - inf";
+  return op.has(Fact::Div) ? "inf / inf" : "";
 }
 
-std::string nan_from_finite(std::string_view name, Inputs inputs) {
-  if (is_one_of(name, {"log", "log2", "log10", "log1p"})) return "log of a negative number";
-  if (is_one_of(name, {"sqrt", "rsqrt"})) return "square root of a negative number";
-  if (is_one_of(name, {"div", "addcdiv"})) return "0/0";
-  if (is_one_of(name, {"remainder", "fmod"})) return "remainder of a division by zero";
-  if (name == "pow") return "a negative number to a fractional power";
-  if (is_one_of(name, {"acos", "asin", "atanh", "erfinv"})) return "an input outside [-1, 1]";
-  if (name == "acosh") return "an input below 1";
+std::string nan_from_finite(const Op& op, Inputs inputs) {
+  if (op.has(Fact::Logarithm, Fact::Log1p)) return "log of a negative number";
+  if (op.has(Fact::Sqrt, Fact::Rsqrt)) return "square root of a negative number";
+  if (op.has(Fact::Div, Fact::Addcdiv)) return "0/0";
+  if (op.has(Fact::Remainder)) return "remainder of a division by zero";
+  if (op.has(Fact::Pow)) return "a negative number to a fractional power";
+  if (op.has(Fact::NeedsUnitRange)) return "an input outside [-1, 1]";
+  if (op.has(Fact::Acosh)) return "an input below 1";
   const bool empty =
       !inputs.empty() && inputs[0]->kind == Value::Kind::Tensor && count_of(inputs[0]->tensor) == 0;
-  if (empty && mentions(name, {"mean", "loss", "var", "std", "entropy"}))
-    return "0/0: a mean of no elements";
-  if (is_one_of(name, {"var", "std", "var_mean", "std_mean"}))
-    return "0/0: the variance of too few elements";
-  if (name.starts_with("nll_loss") && name.ends_with("forward")) {
-    return "0/0: every target is ignored or has weight 0";
-  }
-  return "";
+  if (empty && op.has(Fact::Averages)) return "0/0: a mean of no elements";
+  if (op.has(Fact::Variance)) return "0/0: the variance of too few elements";
+  return op.has(Fact::NllLoss) ? "0/0: every target is ignored or has weight 0" : "";
 }
 
-Cause inf_from_finite(std::string_view name, Inputs inputs, const TensorInfo& result) {
-  if (is_one_of(name, {"log", "log2", "log10"})) return {"log of 0"};
-  if (name == "log1p") return {"log of 0, from an input of -1"};
-  if (is_one_of(name, {"atanh", "erfinv", "logit"}))
-    return {"an input at the very end of its range"};
-  if (name == "ctc_loss") return {"an input too short for its target"};
+// The position of the operand that the op divides by, if it divides.
+std::optional<size_t> divisor_position(const Op& op) {
+  if (op.has(Fact::Reciprocal, Fact::Rsqrt)) return 0;
+  if (op.has(Fact::Div)) return 1;
+  return op.has(Fact::Addcdiv) ? std::optional<size_t>(2) : std::nullopt;
+}
+
+Cause inf_from_finite(const Op& op, Inputs inputs, const TensorInfo& result) {
+  if (op.has(Fact::Logarithm)) return {"log of 0"};
+  if (op.has(Fact::Log1p)) return {"log of 0, from an input of -1"};
+  if (op.has(Fact::InfiniteAtRangeEnd)) return {"an input at the very end of its range"};
+  if (op.has(Fact::CtcLoss)) return {"an input too short for its target"};
   const auto exponent = operand(inputs, 1);
-  const bool inverts = is_one_of(name, {"reciprocal", "rsqrt"}) ||
-                       (name == "pow" && (!exponent || exponent->min < 0));
-  if (inverts || name == "div" || name == "addcdiv") {
-    const auto divisor = operand(inputs, inverts ? 0 : name == "div" ? 1 : 2);
+  const bool inverts = op.has(Fact::Pow) && (!exponent || exponent->min < 0);
+  if (const auto position = inverts ? 0 : divisor_position(op)) {
+    const auto divisor = operand(inputs, *position);
     if (touches_zero(divisor)) return {"division by zero"};
     if (!divisor || (divisor->min < 0 && divisor->max > 0))
       return {"division by zero, or by nearly zero"};
-  } else if (!name.ends_with("mm") &&
-             !mentions(name, {"mv",       "dot",     "add",  "sub",  "mul",  "exp",   "pow",
-                              "sum",      "prod",    "mean", "var",  "norm", "conv",  "copy",
-                              "mse_loss", "l1_loss", "lerp", "cosh", "sinh", "linear"})) {
+  } else if (!op.has(Fact::OverflowsBothWays, Fact::OverflowsToInf)) {
     return {};
   }
-  // These ops have no pole, or kept clear of it.
+  // The op did not divide by zero, so its result was simply too large.
   return {fmt::format("{} overflow", result.dtype.text()), true};
 }
 
 }  // namespace
 
-std::string_view plain_name(const Op& op) {
-  std::string_view name = op.name_without_overload();
-  if (!name.starts_with("aten::")) return name;
-  for (const std::string_view start : {"aten::", "_foreach", "_"}) {
-    if (name.starts_with(start)) name.remove_prefix(start.size());
-  }
-  return name.substr(0, name.find_last_not_of('_') + 1);
-}
-
 Cause find_cause(const Op& op, Inputs inputs, const TensorInfo& result, bool inf_came_in,
                  const Op* input_maker) {
-  const std::string_view name = plain_name(op);
   const bool inf_argument = has_argument(inputs, [](double number) { return std::isinf(number); });
   // The figures at a fused kernel's borders prove nothing about the ops inside it.
   if (op.is_fused_kernel()) {
@@ -139,23 +114,20 @@ Cause find_cause(const Op& op, Inputs inputs, const TensorInfo& result, bool inf
   }
   if (result.figures.summary->nan == 0) {
     if (inf_argument) return {.text = "an infinite argument", .deliberate = true};
-    if (is_one_of(name, {"log", "log2", "log10"}) && !inputs.empty() &&
-        is_mask(*inputs[0], input_maker)) {
+    if (op.has(Fact::Logarithm) && !inputs.empty() && is_mask(*inputs[0], input_maker)) {
       return {.text = "log of a mask of zeros and ones", .deliberate = true};
     }
-    const Cause cause = inf_from_finite(name, inputs, result);
+    const Cause cause = inf_from_finite(op, inputs, result);
     return cause.overflow && inf_came_in ? Cause{} : cause;
   }
   if (has_argument(inputs, [](double number) { return std::isnan(number); })) {
-    const bool writes_it =
-        mentions(name, {"fill", "full", "where", "pad", "scalar_tensor", "scatter", "put", "copy"});
-    return {.text = "a NaN argument", .deliberate = writes_it};
+    return {.text = "a NaN argument", .deliberate = op.has(Fact::FillsWithArgument)};
   }
-  if (inf_came_in || inf_argument) return {nan_from_inf(name)};
-  if (std::string text = nan_from_finite(name, inputs); !text.empty()) return {std::move(text)};
+  if (inf_came_in || inf_argument) return {nan_from_inf(op)};
+  if (std::string text = nan_from_finite(op, inputs); !text.empty()) return {std::move(text)};
   // A sum of products overflows in both directions.
-  const Cause cause = inf_from_finite(name, inputs, result);
-  return cause.overflow && !mentions(name, {"norm", "copy"}) ? cause : Cause{};
+  const Cause cause = inf_from_finite(op, inputs, result);
+  return cause.overflow && !op.has(Fact::OverflowsToInf) ? cause : Cause{};
 }
 
 bool must_stay_finite(const Op& op, Inputs inputs, const TensorInfo& result) {
@@ -170,28 +142,16 @@ bool must_stay_finite(const Op& op, Inputs inputs, const TensorInfo& result) {
   }
   const std::string_view dtype = result.dtype.text();
   const double limit = dtype.starts_with("float8") ? 200 : dtype == "float16" ? 6e4 : 1e38;
-  const std::string_view name = plain_name(op);
   const auto first = operand(inputs, 0);
   if (!first || !std::isfinite(bound)) return false;
-  // clang-format off
-  if (is_one_of(name, {
-      "neg", "abs", "sign", "floor", "ceil", "round", "trunc", "sin", "cos", "tanh", "erf", "sigmoid",
-      "relu", "silu", "gelu", "mish", "hardswish", "hardsigmoid", "hardtanh", "threshold", "clamp",
-      "clamp_min", "clamp_max", "masked_fill", "index_fill", "index_copy", "tril", "triu"})) {
-    return true;
-  }
-  // clang-format on
-  if (is_one_of(name, {"add", "sub", "mul", "addcmul", "lerp", "leaky_relu"}))
-    return 2 * bound < limit;
-  if (is_one_of(name, {"addmm", "baddbmm", "index_add", "scatter_add", "index_put", "cumsum"}))
-    return terms * bound < limit;
-  if (is_one_of(name, {"log", "log2", "log10", "log1p"})) return first->min > 0;
-  if (name == "sqrt") return first->min >= 0;
-  if (name == "exp") return first->max < std::log(limit);
-  const auto divisor = is_one_of(name, {"reciprocal", "rsqrt"}) ? first
-                       : name == "div"                          ? operand(inputs, 1)
-                       : name == "addcdiv"                      ? operand(inputs, 2)
-                                                                : std::nullopt;
+  if (op.has(Fact::KeepsFinite)) return true;
+  if (op.has(Fact::BoundedByProduct)) return 2 * bound < limit;
+  if (op.has(Fact::BoundedBySum)) return terms * bound < limit;
+  if (op.has(Fact::Logarithm, Fact::Log1p)) return first->min > 0;
+  if (op.has(Fact::Sqrt)) return first->min >= 0;
+  if (op.has(Fact::Exp)) return first->max < std::log(limit);
+  const auto position = divisor_position(op);
+  const auto divisor = position ? operand(inputs, *position) : std::nullopt;
   return divisor && bound < limit * divisor->min;
 }
 

@@ -9,9 +9,6 @@
 // What the figures prove about why an op made NaN or Inf.
 namespace simple_trace::analysis {
 
-// "addcdiv" for aten::_foreach_addcdiv_.ScalarList
-std::string_view plain_name(const Op& op);
-
 struct Cause {
   std::string text;
   bool overflow = false;

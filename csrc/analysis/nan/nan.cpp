@@ -1,30 +1,13 @@
 #include "analysis/nan/nan.h"
 
 #include <algorithm>
+#include <deque>
 #include <set>
-#include <utility>
+
+#include "analysis/nan/report.h"
+#include "analysis/nan/search.h"
 
 namespace simple_trace::analysis {
-
-void ProcessSearches::add(const recording::ReadEvent& event) {
-  const Call& call = *event.call;
-  if (event.kind == recording::ReadEvent::Kind::CallInto) {
-    // The processes of one file never overlap in time.
-    if (std::exchange(pid_, call.thread.pid) != call.thread.pid || searches_.empty()) {
-      finish();
-      if (!searches_.empty() && searches_.back().saw_nothing()) searches_.pop_back();
-      searches_.emplace_back();
-    }
-    searches_.back().call_into(call);
-  } else if (event.kind == recording::ReadEvent::Kind::StepOut) {
-    searches_.back().step_out(call);
-  }
-}
-
-void ProcessSearches::finish() {
-  if (!searches_.empty()) searches_.back().finish();
-}
-
 namespace {
 
 bool was_received(const Taint& taint) {
@@ -62,27 +45,119 @@ Taint traced_back(Taint taint, std::span<const NanSearch* const> processes) {
   return taint;
 }
 
-}  // namespace
-
-std::vector<Harm> findings_across_ranks(std::span<const NanSearch* const> processes) {
-  if (processes.size() == 1) return processes[0]->findings();
-  std::vector<Harm> findings;
+// The harms in all the processes of a job, earliest first. Values that a rank received are traced
+// to the rank that sent them. Collectives are matched by their order, not by clocks.
+std::vector<Harm> harms_across_ranks(std::span<const NanSearch* const> processes) {
+  if (processes.size() == 1) return processes[0]->harms();
+  std::vector<Harm> harms;
   for (const NanSearch* process : processes) {
-    for (const Harm& finding : process->findings()) {
-      findings.push_back({traced_back(finding.trail, processes), finding.harm, finding.at});
+    for (const Harm& harm : process->harms()) {
+      harms.push_back({traced_back(harm.trail, processes), harm.what, harm.at});
     }
   }
-  std::ranges::stable_sort(findings, {}, [](const Harm& finding) {
-    const Origin& origin = *finding.trail->origin;
-    return std::tuple(was_received(finding.trail), origin.next_exchange,
-                      finding.at.thread.rank != origin.call.thread.rank);
+  std::ranges::stable_sort(harms, {}, [](const Harm& harm) {
+    const Origin& origin = *harm.trail->origin;
+    return std::tuple(was_received(harm.trail), origin.next_exchange,
+                      harm.at.thread.rank != origin.call.thread.rank);
   });
   std::set<std::tuple<int32_t, uint32_t, const Site*>> seen;
-  std::erase_if(findings, [&](const Harm& finding) {
-    const Call& call = finding.trail->origin->call;
+  std::erase_if(harms, [&](const Harm& harm) {
+    const Call& call = harm.trail->origin->call;
     return !seen.emplace(call.thread.rank, call.op->name.id(), call.where.site).second;
   });
-  return findings;
+  return harms;
 }
+
+// Runs a search for each process, because one process's storages mean nothing in another.
+class NanAnalysis final : public Analysis {
+ public:
+  void call_into(const Call& call) override {
+    // Workers take over each other's files, but the processes of one file never overlap in time.
+    const std::pair process(call.thread.pid, call.thread.rank);
+    if (current_ == nullptr || process.first != last_process_.first) begin_process();
+    if (std::exchange(last_process_, process) != process) in_recording_.insert(process);
+    current_->call_into(call);
+    if (is_live()) publish_new_harms();
+  }
+
+  void step_out(const Call& call) override {
+    current_->step_out(call);
+    if (is_live()) publish_new_harms();
+  }
+
+  void finish() override {
+    if (current_ != nullptr) current_->finish();
+    if (is_live()) return publish_new_harms();
+    std::vector<const NanSearch*> processes;
+    for (const NanSearch& search : searches_) processes.push_back(&search);
+    for (const Harm& harm : harms_across_ranks(processes)) {
+      const ThreadId& thread = harm.trail->origin->call.thread;
+      const Source& source = sources_[{thread.pid, thread.rank}];
+      Finding finding = finding_for(harm, source.trimmed);
+      finding.calls.front().recording = source.path;
+      found(std::move(finding));
+    }
+  }
+
+  [[nodiscard]] std::string text(const Report& report, bool all) const override {
+    return report_text(report, "No NaN or Inf did harm.") + harmless_text(harmless(), all);
+  }
+
+  [[nodiscard]] Json json(const Report& report, bool all) const override {
+    return nan_report_json(report, harmless(), all);
+  }
+
+ private:
+  using Process = std::pair<int32_t, int32_t>;  // its pid and rank
+  struct Source {
+    std::filesystem::path path;
+    bool trimmed = false;
+  };
+  static constexpr Process kNoProcess{-1, process::kNoRank};
+
+  void begin_process() {
+    if (current_ != nullptr) current_->finish();
+    if (!searches_.empty() && searches_.back().saw_nothing()) searches_.pop_back();
+    current_ = &searches_.emplace_back();
+  }
+
+  void recording_ended(const recording::Reader& reader) override {
+    if (current_ != nullptr) std::exchange(current_, nullptr)->finish();
+    for (const Process& process : std::exchange(in_recording_, {}))
+      sources_.try_emplace(process, reader.path(), reader.trimmed());
+    last_process_ = kNoProcess;
+  }
+
+  void publish_new_harms() {
+    while (current_ != nullptr && published_ < current_->harms().size())
+      found(finding_for(current_->harms()[published_++], /*trimmed=*/false));
+  }
+
+  [[nodiscard]] std::vector<const NanSearch::OriginSite*> harmless() const {
+    std::vector<const NanSearch::OriginSite*> all;
+    for (const NanSearch& search : searches_)
+      std::ranges::copy(search.harmless(), std::back_inserter(all));
+    return all;
+  }
+
+  std::deque<NanSearch> searches_;  // those that met any NaN or Inf, and the last
+  NanSearch* current_ = nullptr;
+  Process last_process_ = kNoProcess;
+  std::set<Process> in_recording_;
+  std::map<Process, Source> sources_;
+  size_t published_ = 0;
+};
+
+}  // namespace
+
+constexpr Kind kNanSearch{.name = "nan",
+                          .title = "search for NaN",
+                          .help = "Name the op that made a NaN or Inf that did harm",
+                          .needs = {.details = {.figures = {.summary = true}, .where = true},
+                                    .start_times = true,
+                                    .input_figures = true},
+                          .make = make<NanAnalysis>,
+                          .without_where = "a NaN that only reaches the loss is missed",
+                          .all_help = "also list the origins that were judged harmless"};
 
 }  // namespace simple_trace::analysis

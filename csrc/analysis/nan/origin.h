@@ -84,7 +84,7 @@ Taint extended(const Taint& taint, const Call& call, bool changes_kind);
 // An origin that did harm.
 struct Harm {
   Taint trail;
-  std::string harm;  // "reaches the loss that backward() starts from"
+  std::string what;  // "reaches the loss that backward() starts from"
   Call at;
 };
 

@@ -34,7 +34,7 @@ std::string heading(const Origin& origin, bool trimmed) {
   if (origin.may_be_forgotten) return fmt::format("{} of unknown origin was found by {}", what, op);
   if (origin.written_after) {
     return fmt::format("{} was written by code outside the dispatcher, between {} and {}", what,
-                       op_title(*origin.written_after, std::nullopt), op);
+                       op_title(*origin.written_after), op);
   }
   switch (origin.kind) {
     case Origin::Kind::Input: return fmt::format("{} came in with the input of {}", what, op);
@@ -83,8 +83,7 @@ std::string growth_text(const std::vector<StepNorm>& growth) {
   return text;
 }
 
-nlohmann::ordered_json origin_json(const Origin& origin, bool trimmed) {
-  using Json = nlohmann::ordered_json;
+Json origin_json(const Origin& origin, bool trimmed) {
   const std::string cause = cause_of(origin, trimmed);
   Json growth = Json::array();
   for (const StepNorm& step : origin.growth)
@@ -98,95 +97,71 @@ nlohmann::ordered_json origin_json(const Origin& origin, bool trimmed) {
           {"growth", std::move(growth)}};
 }
 
-nlohmann::ordered_json finding_json(const Harm& finding, bool trimmed) {
-  auto json = origin_json(*finding.trail->origin, trimmed);
-  json["harm"] = finding.harm;
-  json["harm_at"] = call_json(finding.at, !finding.at.raised);
-  return json;
-}
-
-uint64_t times_in(std::span<const NanSearch::OriginSite* const> places) {
+uint64_t times_at(Harmless sites) {
   uint64_t times = 0;
-  for (const NanSearch::OriginSite* place : places) times += place->times;
+  for (const NanSearch::OriginSite* site : sites) times += site->times;
   return times;
 }
 
 }  // namespace
 
-std::string finding_text(const Harm& finding, bool trimmed) {
-  const Trail& trail = *finding.trail;
+Finding finding_for(const Harm& harm, bool trimmed) {
+  const Trail& trail = *harm.trail;
   const Origin& origin = *trail.origin;
-  std::string text = heading(origin, trimmed) + '\n';
-  text += report_field("cause", cause_of(origin, trimmed));
+  Finding finding{.rule = "nan",
+                  .title = "Origin",
+                  .message = heading(origin, trimmed),
+                  .calls = {{*origin.whole_call}}};
+  finding.add("cause", cause_of(origin, trimmed));
   if (const auto& before = origin.written_after)
-    text += source_fields("after", before->where.site->file, before->where.site->line);
-  text += location_fields(*origin.whole_call);
-  if (origin.kind == Origin::Kind::Computed) text += input_fields(*origin.whole_call);
-  text +=
-      report_field(origin.kind == Origin::Kind::Computed ? "result" : "values", origin.tensor_text);
-  text += report_field("growth", growth_text(origin.growth));
+    add_source(finding, "after", before->where.site->file, before->where.site->line);
+  add_location(finding, *origin.whole_call);
+  if (origin.kind == Origin::Kind::Computed) add_inputs(finding, *origin.whole_call);
+  finding.add(origin.kind == Origin::Kind::Computed ? "result" : "values", origin.tensor_text);
+  finding.add("growth", growth_text(origin.growth));
   for (size_t i = 0; i < trail.hops.size(); ++i) {
-    if (i == Trail::kFirstHops && trail.hops_left_out > 0) {
-      text += report_field("", fmt::format("... {} more places ...", trail.hops_left_out));
-    }
-    text +=
-        report_field(i == 0 ? "then" : "", location_text(*trail.hops[i].op, trail.hops[i].where));
+    if (i == Trail::kFirstHops && trail.hops_left_out > 0)
+      finding.add("", fmt::format("... {} more places ...", trail.hops_left_out));
+    finding.add(i == 0 ? "then" : "", location_text(*trail.hops[i].op, trail.hops[i].where));
   }
-  const Call& at = finding.at;
-  text += report_field("harm", "it " + finding.harm);
+  const Call& at = harm.at;
+  finding.add("harm", "it " + harm.what);
   const bool elsewhere = at.thread.rank != origin.call.thread.rank;
-  text += report_field(
-      "", fmt::format("{}{}{}", elsewhere ? fmt::format("rank {}, ", at.thread.rank) : "",
-                      at.where.known() ? fmt::format("step {}: ", at.where.step) : "",
-                      location_text(*at.op, at.where)));
-  text.pop_back();
-  return text;
+  finding.add("", fmt::format("{}{}{}", elsewhere ? fmt::format("rank {}, ", at.thread.rank) : "",
+                              at.where.known() ? fmt::format("step {}: ", at.where.step) : "",
+                              location_text(*at.op, at.where)));
+  finding.extra_json = origin_json(origin, trimmed);
+  finding.extra_json["harm"] = harm.what;
+  finding.extra_json["harm_at"] = call_json(at, !at.raised);
+  return finding;
 }
 
-std::string report_text(const NanReport& report) {
-  std::string text;
-  if (report.findings.empty()) {
-    text = !report.gaps.empty()
-               ? "Incomplete: some values are missing, and the rest show no harm.\n"
-           : report.lacks_ranks ? "Incomplete: some ranks are missing, and the rest show no harm.\n"
-                                : "No NaN or Inf did harm.\n";
-  }
-  for (const Harm& finding : report.findings)
-    text += finding_text(finding, report.trimmed) + "\n\n";
-  for (const GapCount& gap : report.gaps) text += "Note: " + gap_text(gap) + ".\n";
-  for (const std::string& note : report.notes) text += "Note: " + note + ".\n";
-  if (report.harmless.empty()) return text;
-  text += fmt::format("Judged harmless: {} origins at {} places{}\n", times_in(report.harmless),
-                      report.harmless.size(), report.lists_harmless ? ":" : "; --all lists them.");
-  for (const NanSearch::OriginSite* place :
-       report.lists_harmless ? report.harmless : report.harmless.first(0)) {
-    const Origin& origin = place->first;
-    text += fmt::format("{:>8}  {:<14}{}{}{}\n", place->times, kind_name(origin),
+std::string harmless_text(Harmless sites, bool all) {
+  if (sites.empty()) return "";
+  std::string text = fmt::format("Judged harmless: {} origins at {} places{}\n", times_at(sites),
+                                 sites.size(), all ? ":" : "; --all lists them.");
+  for (const NanSearch::OriginSite* site : all ? sites : Harmless()) {
+    const Origin& origin = site->first;
+    text += fmt::format("{:>8}  {:<14}{}{}{}\n", site->times, kind_name(origin),
                         escaped(location_text(*origin.call.op, origin.call.where)),
                         origin.cause.empty() ? "" : ": ", escaped(origin.cause));
   }
   return text;
 }
 
-std::string report_json(const NanReport& report) {
-  using Json = nlohmann::ordered_json;
-  Json json = report.findings.empty() ? Json{{"origin", nullptr}}
-                                      : finding_json(report.findings[0], report.trimmed);
+Json nan_report_json(const Report& report, Harmless sites, bool all) {
+  Json json = report.findings.empty() ? Json{{"origin", nullptr}} : report.findings[0].extra_json;
   json["others"] = Json::array();
-  for (size_t i = 1; i < report.findings.size(); ++i) {
-    json["others"].push_back(finding_json(report.findings[i], report.trimmed));
+  for (size_t i = 1; i < report.findings.size(); ++i)
+    json["others"].push_back(report.findings[i].extra_json);
+  add_blind_spots(json, report);
+  json["harmless_count"] = times_at(sites);
+  if (all) json["harmless"] = Json::array();
+  for (const NanSearch::OriginSite* site : all ? sites : Harmless()) {
+    json["harmless"].push_back(origin_json(site->first, report.trimmed));
+    json["harmless"].back()["times"] = site->times;
   }
-  json["no_figures"] = gaps_json(report.gaps);
-  json["missing_ranks"] = report.missing_ranks;
-  json["notes"] = report.notes;
-  json["harmless_count"] = times_in(report.harmless);
-  if (report.lists_harmless) json["harmless"] = Json::array();
-  for (const NanSearch::OriginSite* place :
-       report.lists_harmless ? report.harmless : report.harmless.first(0)) {
-    json["harmless"].push_back(origin_json(place->first, report.trimmed));
-    json["harmless"].back()["times"] = place->times;
-  }
-  return json_text(json) + '\n';
+  return json;
 }
 
 }  // namespace simple_trace::analysis

@@ -2,27 +2,20 @@
 
 #include <span>
 #include <string>
-#include <vector>
 
 #include "analysis/nan/search.h"
-#include "event/gaps.h"
+#include "format/json.h"
+#include "format/report.h"
 
+// Puts the results of the NaN search into words, and into the JSON that docs/nan.md describes.
 namespace simple_trace::analysis {
 
-struct NanReport {
-  std::span<const Harm> findings;
-  std::span<const NanSearch::OriginSite* const> harmless;
-  bool lists_harmless = false;
-  bool trimmed = false;  // the events began in the middle of the run, because of `keep`
-  std::span<const GapCount> gaps{};
-  std::vector<int> missing_ranks{};
-  bool lacks_ranks = false;  // the whole job was asked about
-  std::vector<std::string> notes{};
-};
+using Harmless = std::span<const NanSearch::OriginSite* const>;
 
-// One screen, with no newline at its end.
-std::string finding_text(const Harm& finding, bool trimmed = false);
-std::string report_text(const NanReport& report);
-std::string report_json(const NanReport& report);
+// `trimmed` is whether `keep` has dropped the start of the origin's recording.
+Finding finding_for(const Harm& harm, bool trimmed);
+// Without `all`, harmless origins are only counted.
+std::string harmless_text(Harmless sites, bool all);
+Json nan_report_json(const Report& report, Harmless sites, bool all);
 
 }  // namespace simple_trace::analysis

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "analysis/nan/cause.h"
+#include "analysis/flow/operands.h"
 
 namespace simple_trace::analysis {
 namespace {
@@ -11,9 +11,8 @@ namespace {
 constexpr int kMostSkipsInARow = 16;
 constexpr size_t kMaxSentKept = 1000;
 constexpr size_t kMaxUndecided = 16;
-constexpr size_t kMaxThreadsKept = 1000;
 constexpr size_t kMaxOriginSites = 1000;
-constexpr size_t kMaxFindings = 1000;
+constexpr size_t kMaxHarms = 1000;
 
 const TensorInfo* first_tensor(const Values& values) {
   const auto found = std::ranges::find(values, Value::Kind::Tensor, &Value::kind);
@@ -37,8 +36,8 @@ Taint unintended(TaintTracker::Taints taints) {
 bool may_come_from_scaling(const Origin& origin) {
   const Phase phase = origin.call.where.phase;
   const auto& results = origin.whole_call->results;
-  const bool scales_loss = origin.overflow && plain_name(*origin.call.op) == "mul" &&
-                           !results.empty() && results[0].tensor.shape.empty();
+  const bool scales_loss = origin.overflow && origin.call.op->has(Fact::Mul) && !results.empty() &&
+                           results[0].tensor.shape.empty();
   return phase == Phase::Backward || origin.kind == Origin::Kind::Received || scales_loss;
 }
 
@@ -52,13 +51,13 @@ NanSearch::NanSearch()
                       if (origin_sites_.size() >= kMaxOriginSites &&
                           !origin_sites_.contains(key_of(origin)))
                         return;
-                      OriginSite& place = origin_sites_[key_of(origin)];
-                      if (place.times++ == 0) place.first = origin;
+                      OriginSite& site = origin_sites_[key_of(origin)];
+                      if (site.times++ == 0) site.first = origin;
                     },
                 .was_reported =
                     [this](const Origin& origin) {
-                      const auto place = origin_sites_.find(key_of(origin));
-                      return place != origin_sites_.end() && place->second.harmful;
+                      const auto site = origin_sites_.find(key_of(origin));
+                      return site != origin_sites_.end() && site->second.harmful;
                     }}) {}
 
 NanSearch::SiteKey NanSearch::key_of(const Origin& origin) {
@@ -67,34 +66,17 @@ NanSearch::SiteKey NanSearch::key_of(const Origin& origin) {
 }
 
 TaintTracker::Context NanSearch::context_of(const Call& call) {
-  const Call& outermost = threads_[call.thread].outermost;
-  return {call, call.depth > 0 && outermost.op != nullptr ? &outermost : nullptr};
-}
-
-// Inside a kernel, half-filled buffers are no evidence: the kernel answers for its results. A
-// collective likewise answers for what its backend's own threads do, which no Python line asks for.
-bool NanSearch::is_private(const Thread& thread, const Call& call) const {
-  return (thread.kernel_depth != 0 && call.depth >= thread.kernel_depth) ||
-         (python_runs_collectives_ && call.where.phase == Phase::Forward &&
-          call.where.site->file.empty());
+  return {call, nesting_.outermost(call)};
 }
 
 void NanSearch::call_into(const Call& call) {
-  if (threads_.size() > kMaxThreadsKept) {
-    std::erase_if(threads_, [](const auto& entry) { return entry.second.outermost.op == nullptr; });
-  }
-  Thread& thread = threads_[call.thread];
-  tracker_.begin_event(call.arguments);
-  if (is_private(thread, call)) return;
-  thread.kernel_depth = call.op->is(Op::kTorchKernel) ? call.depth + 1 : 0;
+  tracker_.begin(call);
+  if (nesting_.begin(call) != flow::Owner::Program) return;
   if (call.depth == 0) {
-    thread.outermost.op = call.op;
-    thread.outermost.index = call.index;
     judge_root(call);
     if (!undecided_.empty() && undecided_.front().at.where.step != call.where.step) finish();
   }
   if (call.op->is(Op::kCollective) && call.op->is(Op::kTorchKernel)) {
-    python_runs_collectives_ |= !call.where.site->file.empty();
     const Exchange exchange = tracker_.next_exchange(call.where.step);
     if (const Taint taint = tracker_.exchange(context_of(call))) sent_[exchange] = taint;
     // The first are kept, since that is where a search across ranks ends.
@@ -105,20 +87,15 @@ void NanSearch::call_into(const Call& call) {
 }
 
 void NanSearch::step_out(const Call& call) {
-  Thread& thread = threads_[call.thread];
-  tracker_.begin_event(call.results);
-  tracker_.forget(call.freed);
-  if (is_private(thread, call)) {
-    if (thread.kernel_depth == 0) tracker_.lose_sight_of(call.results);
-    return;
-  }
-  thread.kernel_depth = 0;
+  tracker_.end(call);
+  const flow::Owner owner = nesting_.end(call);
+  if (owner == flow::Owner::Backend) tracker_.lose_sight_of(call.results);
+  if (owner != flow::Owner::Program) return;
   const TaintTracker::Context context = context_of(call);
   judge_reading(context);
   tracker_.propagate(context);
   judge_writing(call);
   follow_scaler(call);
-  if (call.depth == 0) thread.outermost.op = nullptr;
 }
 
 // backward() begins by making ones like the loss.
@@ -127,10 +104,10 @@ void NanSearch::judge_root(const Call& call) {
   const bool in_backward =
       call.where.phase == Phase::Backward || call.where.phase == Phase::Recompute;
   if (!in_backward &&
-      (call.thread != possible_root_->at.thread || plain_name(*call.op) == "ones_like"))
+      (call.thread != possible_root_->at.thread || call.op->has(Fact::StartsBackward)))
     return;
   const Harm root = *std::exchange(possible_root_, {});
-  if (in_backward) harm_unless_skipped(root.trail, root.harm, root.at);
+  if (in_backward) harm_unless_skipped(root.trail, root.what, root.at);
 }
 
 void NanSearch::judge_reading(const TaintTracker::Context& context) {
@@ -144,24 +121,23 @@ void NanSearch::judge_reading(const TaintTracker::Context& context) {
     for (const Value& argument : call.arguments) {
       if (argument.kind != Value::Kind::Tensor) continue;
       if (const Taint taint = unintended(tracker_.read(context, argument.tensor))) {
-        return harm(taint,
-                    call.raised ? "goes into an op that raises: " + std::string(call.message())
-                                : "goes into the op at which the device failed",
-                    call);
+        return note_harm(taint,
+                         call.raised ? "goes into an op that raises: " + std::string(call.message())
+                                     : "goes into the op at which the device failed",
+                         call);
       }
     }
     if (call.raised) return;
   }
   const TensorInfo* input = call.op->is(Op::kExamines) ? first_tensor(call.arguments) : nullptr;
-  const std::string_view name = plain_name(*call.op);
-  // numpy() and tolist(), and so print(), end with resolve_neg.
-  if (input == nullptr || (name == "resolve_neg" && call.depth > 0)) return;
+  const bool is_read = flow::hands_values_to_program(call);
+  if (input == nullptr || (call.op->has(Fact::EndsConversion) && !is_read)) return;
   const TaintTracker::Taints taints = tracker_.read(context, *input);
-  if (name == "ones_like") {
+  if (call.op->has(Fact::StartsBackward)) {
     const Taint taint = TaintTracker::best(taints);
     if (taint && call.depth == 0)
       possible_root_ = {taint, "reaches the loss that backward() starts from", call};
-  } else if (name == "local_scalar_dense" || name == "resolve_neg") {
+  } else if (is_read) {
     if (const Taint taint = unintended(taints))
       harm_unless_skipped(taint, "is read by the program", call);
   } else if (const Taint taint = unintended({taints[kNan]})) {
@@ -182,16 +158,15 @@ void NanSearch::judge_writing(const Call& call) {
                             ? unintended(tracker_.taints_of(tensor))
                             : nullptr;
     if (taint)
-      harm(taint,
-           statistics ? "reaches a norm layer's " + std::string(result.name.text())
-                      : "reaches a parameter",
-           call);
+      note_harm(taint,
+                statistics ? "reaches a norm layer's " + std::string(result.name.text())
+                           : "reaches a parameter",
+                call);
   }
 }
 
 void NanSearch::follow_scaler(const Call& call) {
-  const std::string_view name = call.op->name_without_overload();
-  if (name == "aten::_amp_foreach_non_finite_check_and_unscale_") {
+  if (call.op->has(Fact::ChecksScaledGradients)) {
     for (const Value& result : call.results) {
       const Taint taint = result.kind == Value::Kind::Tensor
                               ? TaintTracker::best(tracker_.taints_of(result.tensor))
@@ -201,13 +176,14 @@ void NanSearch::follow_scaler(const Call& call) {
       if (!overflow_in_step_ || taint->origin->serial < overflow_in_step_->origin->serial)
         overflow_in_step_ = taint;
     }
-  } else if (name == "aten::_amp_update_scale_") {
+  } else if (call.op->has(Fact::UpdatesLossScale)) {
     const Taint taint = std::exchange(overflow_in_step_, {});
     skips_in_a_row_ = taint ? skips_in_a_row_ + 1 : 0;
     if (skips_in_a_row_ > kMostSkipsInARow) {
-      harm(taint,
-           "has made the loss scaler skip " + std::to_string(skips_in_a_row_) + " steps in a row",
-           call);
+      note_harm(
+          taint,
+          "has made the loss scaler skip " + std::to_string(skips_in_a_row_) + " steps in a row",
+          call);
     }
   }
 }
@@ -217,38 +193,35 @@ bool NanSearch::was_skipped(const Origin& origin) const {
 }
 
 void NanSearch::harm_unless_skipped(const Taint& taint, std::string what, const Call& at) {
-  if (!may_come_from_scaling(*taint->origin)) return harm(taint, std::move(what), at);
+  if (!may_come_from_scaling(*taint->origin)) return note_harm(taint, std::move(what), at);
   if (!was_skipped(*taint->origin) && undecided_.size() < kMaxUndecided) {
     undecided_.push_back({taint, std::move(what), at});
   }
 }
 
 void NanSearch::finish() {
-  for (Harm& finding : std::exchange(undecided_, {})) {
-    if (!was_skipped(*finding.trail->origin))
-      harm(finding.trail, std::move(finding.harm), finding.at);
+  for (Harm& harm : std::exchange(undecided_, {})) {
+    if (!was_skipped(*harm.trail->origin)) note_harm(harm.trail, std::move(harm.what), harm.at);
   }
 }
 
-void NanSearch::harm(const Taint& taint, std::string what, const Call& at) {
+void NanSearch::note_harm(const Taint& taint, std::string what, const Call& at) {
   if (std::exchange(origin_sites_[key_of(*taint->origin)].harmful, true)) return;
   // Once a run has blown up everything in it overflows, and a bad loss has bad gradients.
   const Origin& origin = *taint->origin;
-  const bool follows =
-      !findings_.empty() &&
-      (origin.overflow || (origin.call.where.phase == Phase::Backward &&
-                           origin.call.where.step == findings_.back().at.where.step));
-  if (!follows && findings_.size() < kMaxFindings)
-    findings_.push_back({taint, std::move(what), at});
+  const bool follows = !harms_.empty() &&
+                       (origin.overflow || (origin.call.where.phase == Phase::Backward &&
+                                            origin.call.where.step == harms_.back().at.where.step));
+  if (!follows && harms_.size() < kMaxHarms) harms_.push_back({taint, std::move(what), at});
 }
 
 std::vector<const NanSearch::OriginSite*> NanSearch::harmless() const {
-  std::vector<const OriginSite*> places;
-  for (const auto& [key, place] : origin_sites_) {
-    if (!place.harmful) places.push_back(&place);
+  std::vector<const OriginSite*> sites;
+  for (const auto& [key, site] : origin_sites_) {
+    if (!site.harmful) sites.push_back(&site);
   }
-  std::ranges::sort(places, {}, [](const OriginSite* place) { return place->first.serial; });
-  return places;
+  std::ranges::sort(sites, {}, [](const OriginSite* site) { return site->first.serial; });
+  return sites;
 }
 
 }  // namespace simple_trace::analysis

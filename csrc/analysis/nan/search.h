@@ -5,14 +5,14 @@
 #include <tuple>
 #include <vector>
 
+#include "analysis/flow/nesting.h"
 #include "analysis/nan/taint_tracker.h"
-#include "event/consumer.h"
 
 namespace simple_trace::analysis {
 
 // Finds the origins of NaN and Inf that do harm in one process, from its events, live or recorded.
 // docs/nan.md gives the rules.
-class NanSearch final : public Consumer {
+class NanSearch {
  public:
   // All the times that one op of the program was an origin.
   struct OriginSite {
@@ -25,43 +25,37 @@ class NanSearch final : public Consumer {
   NanSearch(const NanSearch&) = delete;
   NanSearch& operator=(const NanSearch&) = delete;
 
-  void call_into(const Call& call) override;
-  void step_out(const Call& call) override;
+  void call_into(const Call& call);
+  void step_out(const Call& call);
   // Passes judgement on what was waiting for the end of its step.
   void finish();
 
   // In the order found. Each place is in it once.
-  [[nodiscard]] const std::vector<Harm>& findings() const { return findings_; }
+  [[nodiscard]] const std::vector<Harm>& harms() const { return harms_; }
   [[nodiscard]] std::vector<const OriginSite*> harmless() const;
   [[nodiscard]] bool saw_nothing() const { return origin_sites_.empty(); }
   // The first and the newest collectives to which this rank gave NaN or Inf.
   [[nodiscard]] const std::map<Exchange, Taint>& sent() const { return sent_; }
 
  private:
-  struct Thread {
-    Call outermost;             // only its op and index
-    uint32_t kernel_depth = 0;  // ops this deep or deeper are a kernel's own business; 0 for none
-  };
   using SiteKey = std::tuple<uint32_t, uint32_t, int32_t, Phase>;
 
   static SiteKey key_of(const Origin& origin);
-  [[nodiscard]] bool is_private(const Thread& thread, const Call& call) const;
   TaintTracker::Context context_of(const Call& call);
   void judge_root(const Call& call);
   void judge_reading(const TaintTracker::Context& context);
   void judge_writing(const Call& call);
   void follow_scaler(const Call& call);
-  void harm(const Taint& taint, std::string what, const Call& at);
+  void note_harm(const Taint& taint, std::string what, const Call& at);
   // For harm that a loss scaler may yet explain.
   void harm_unless_skipped(const Taint& taint, std::string what, const Call& at);
   [[nodiscard]] bool was_skipped(const Origin& origin) const;
 
   TaintTracker tracker_;
-  std::map<ThreadId, Thread> threads_;
+  flow::Nesting nesting_;
   std::map<SiteKey, OriginSite> origin_sites_;
-  std::vector<Harm> findings_;
+  std::vector<Harm> harms_;
   std::map<Exchange, Taint> sent_;
-  bool python_runs_collectives_ = false;
   bool device_failed_ = false;
   uint64_t newest_origin_ = 0;
 

@@ -39,9 +39,7 @@ bool has_new_values(const values::Summary& before, const values::Summary& now, b
 
 // Its values are on their way from a device, and are those of its source.
 bool is_unfinished_copy(const Call& call, const TensorInfo& result) {
-  const std::string_view name = plain_name(*call.op);
-  return !result.figures.summary && result.device.text() == "cpu" &&
-         (name == "copy" || name == "to_copy");
+  return !result.figures.summary && result.device.text() == "cpu" && call.op->has(Fact::Copies);
 }
 
 }  // namespace
@@ -51,7 +49,7 @@ Taint TaintTracker::best(const Taints& taints) {
 }
 
 TaintTracker::Storage& TaintTracker::storage_of(const TensorInfo& tensor) {
-  Storage& storage = storages_[tensor.storage];
+  Storage& storage = storages_[tensor];
   storage.trainable |= tensor.trainable;
   return storage;
 }
@@ -62,39 +60,36 @@ std::shared_ptr<Call> TaintTracker::copy_of(const Call& call) {
   return copy_;
 }
 
-void TaintTracker::forget(std::span<const uint64_t> freed) {
-  for (const uint64_t storage : freed) storages_.erase(storage);
-}
-
 void TaintTracker::forget_least_telling() {
   has_forgotten_ = true;
+  auto& all = storages_.all();
   // Every op writes to some storage, so the finite ones are soon known again.
-  std::erase_if(storages_, [](const auto& entry) {
-    return !entry.second.trainable && !best(entry.second.taints);
-  });
+  std::erase_if(
+      all, [](const auto& entry) { return !entry.second.trainable && !best(entry.second.taints); });
   constexpr size_t kKept = kMaxStorages / 2;
-  if (storages_.size() <= kKept) return;
+  if (all.size() <= kKept) return;
   std::vector<std::pair<Taint, uint64_t>> tainted;
-  tainted.reserve(storages_.size());
-  for (const auto& [id, storage] : storages_) tainted.emplace_back(best(storage.taints), id);
+  tainted.reserve(all.size());
+  for (const auto& [id, storage] : all) tainted.emplace_back(best(storage.taints), id);
   std::ranges::nth_element(tainted, tainted.begin() + kKept, [](const auto& a, const auto& b) {
     return a.first && better(b.first, a.first) != b.first;
   });
-  for (const auto& [taint, id] : std::span(tainted).subspan(kKept)) storages_.erase(id);
+  for (const auto& [taint, id] : std::span(tainted).subspan(kKept)) all.erase(id);
 }
 
-void TaintTracker::begin_event(const Values& values) {
+void TaintTracker::begin(const Call& call) {
   copy_ = nullptr;
-  for (const Value& value : values) {
-    if (!is_followed(value) || !value.tensor.is_new) continue;
-    if (const auto found = storages_.find(value.tensor.storage); found != storages_.end())
-      found->second = {};
-  }
+  storages_.begin(call);
+}
+
+void TaintTracker::end(const Call& call) {
+  copy_ = nullptr;
+  storages_.end(call);
 }
 
 TaintTracker::Taints TaintTracker::taints_of(const TensorInfo& tensor) const {
-  const auto found = storages_.find(tensor.storage);
-  Taints taints = found != storages_.end() ? found->second.taints : Taints{};
+  const Storage* storage = storages_.find(tensor);
+  Taints taints = storage != nullptr ? storage->taints : Taints{};
   for (size_t kind = 0; kind < kNonFiniteKinds && tensor.figures.summary; ++kind) {
     if (!may_hold(*tensor.figures.summary, kind)) taints[kind] = nullptr;
   }
@@ -102,8 +97,8 @@ TaintTracker::Taints TaintTracker::taints_of(const TensorInfo& tensor) const {
 }
 
 bool TaintTracker::is_trainable(const TensorInfo& tensor) const {
-  const auto found = storages_.find(tensor.storage);
-  return found != storages_.end() && found->second.trainable;
+  const Storage* storage = storages_.find(tensor);
+  return storage != nullptr && storage->trainable;
 }
 
 Exchange TaintTracker::next_exchange(int64_t step) const {
@@ -142,7 +137,7 @@ Taint TaintTracker::arrival(const Context& context, const TensorInfo& tensor, St
   // A backend may receive into a buffer of its own, and copy from there to where it was asked to.
   for (const Value& argument : context.call.arguments) {
     if (incoming || !has_exchanged_) break;
-    if (is_followed(argument) && argument.tensor.written)
+    if (flow::has_storage(argument) && argument.tensor.written)
       incoming = storage_of(argument.tensor).incoming;
   }
   if (incoming && !incoming->own && !incoming->received) {
@@ -176,9 +171,9 @@ Taint TaintTracker::written_outside(const Context& context, const TensorInfo& te
 
 bool TaintTracker::was_filled_outside(const Storage& storage, const TensorInfo& tensor) {
   const Moment& allocated = storage.allocated;
-  const std::tuple place{allocated.op, allocated.where.site, allocated.where.phase};
+  const std::tuple site{allocated.op, allocated.where.site, allocated.where.phase};
   // The allocator may hand back the block that holds the same kernel's last results.
-  if (storage.untouched && filled_outside_.contains(place)) return true;
+  if (storage.untouched && filled_outside_.contains(site)) return true;
   if (!storage.as_allocated || storage.as_allocated->dtype != tensor.dtype) return false;
   const values::Summary& before = *storage.as_allocated->figures.unwritten;
   const values::Summary& now = *tensor.figures.summary;
@@ -189,7 +184,7 @@ bool TaintTracker::was_filled_outside(const Storage& storage, const TensorInfo& 
   }
   if (!has_new_values(before, now, tensor.fills_storage)) return false;
   if (!allocated.where.site->file.empty() && filled_outside_.size() < kMaxFilledSites)
-    filled_outside_.insert(place);
+    filled_outside_.insert(site);
   return true;
 }
 
@@ -209,7 +204,7 @@ Taint TaintTracker::allocation(const Storage& storage, const Call& user, const T
 
 void TaintTracker::lose_sight_of(const Values& results) {
   for (const Value& result : results) {
-    if (!is_followed(result) || !result.tensor.written) continue;
+    if (!flow::has_storage(result) || !result.tensor.written) continue;
     Storage& storage = storage_of(result.tensor);
     storage.last_seen = {};
     storage.as_allocated = nullptr;
@@ -218,13 +213,14 @@ void TaintTracker::lose_sight_of(const Values& results) {
 
 void TaintTracker::prepare(const Context& context) {
   for (const Value& argument : context.call.arguments) {
-    if (is_read(context.call, argument) && argument.tensor.written) read(context, argument.tensor);
+    if (flow::is_input_with_storage(context.call, argument) && argument.tensor.written)
+      read(context, argument.tensor);
   }
 }
 
 void TaintTracker::propagate(const Context& context) {
   const Call& call = context.call;
-  if (storages_.size() > kMaxStorages) forget_least_telling();
+  if (storages_.all().size() > kMaxStorages) forget_least_telling();
   if (call.op->is(Op::kReplay)) {
     ++replays_;
     last_replay_ = call.head();
@@ -234,13 +230,13 @@ void TaintTracker::propagate(const Context& context) {
   // These may have got their figures only now. A custom op may write to an argument without
   // declaring it, which leaves the figures from its start out of date.
   for (const Value& argument : call.arguments) {
-    if (is_followed(argument) && !argument.tensor.written && argument.tensor.has_figures() &&
+    if (flow::has_storage(argument) && !argument.tensor.written && argument.tensor.has_figures() &&
         !storage_of(argument.tensor).was_written_inside(call))
       read(context, argument.tensor);
   }
-  const ArgumentStorages arguments(call);
+  const flow::ArgumentStorages arguments(call);
   for (size_t position = 0; position < call.results.size(); ++position) {
-    if (!is_followed(call.results[position])) continue;
+    if (!flow::has_storage(call.results[position])) continue;
     const TensorInfo& result = call.results[position].tensor;
     if (arrives) {
       storage_of(result) = {};  // torch.tensor() fills what it allocates through a pointer
@@ -308,8 +304,8 @@ void TaintTracker::taint_result(const Context& context, size_t position) {
 
 TaintTracker::Taints TaintTracker::taints_of_inputs(const Call& call, size_t result) const {
   Taints came_in;
-  for (const Value* input : inputs_of(call, result)) {
-    if (!is_read(call, *input)) continue;
+  for (const Value* input : flow::inputs_of(call, result)) {
+    if (!flow::is_input_with_storage(call, *input)) continue;
     const Taints held = taints_of(input->tensor);
     for (size_t kind = 0; kind < kNonFiniteKinds; ++kind)
       came_in[kind] = better(came_in[kind], held[kind]);
@@ -351,24 +347,32 @@ TaintTracker::Taints TaintTracker::explain(const Context& context, size_t positi
 }
 
 Taint TaintTracker::fresh(const Context& context, size_t position, bool inf_came_in) {
-  // If each of a thousand parameters' origins kept the whole call, memory would grow as the square.
-  if (is_long(context.call)) {
-    if (const auto item = item_of(context.call, position); item && !is_long(*item))
-      return fresh({*item, context.outermost}, 1, inf_came_in);
+  // If the origins in a thousand parameters each kept the whole call, memory would grow
+  // quadratically.
+  if (const auto item =
+          is_long(context.call) ? flow::item_of(context.call, position) : std::nullopt) {
+    Call alone;
+    flow::select_item(context.call, *item, alone);
+    alone.results.clear();
+    alone.results.add(Value::Kind::List, context.call.results[position - item->index - 1].name)
+        .integer = 1;
+    alone.results.add(Value::Kind::None) = context.call.results[position];
+    if (!is_long(alone)) return fresh({alone, context.outermost}, 1, inf_came_in);
   }
   const TensorInfo& result = context.call.results[position].tensor;
   // The origin keeps each input with the best figures known for it.
   const std::shared_ptr<Call> copy = copy_of(context.call);
   Call& call = *copy;
-  const std::vector<const Value*> inputs = inputs_of(call, position);
-  // What an op changes in place cannot be read again, so its figures may be out of date.
+  const std::vector<const Value*> inputs = flow::inputs_of(call, position);
+  // What an op changes in site cannot be read again, so its figures may be out of date.
   const bool stale =
-      !inputs.empty() && is_read(call, *inputs[0]) && inputs[0]->tensor.written &&
+      !inputs.empty() && flow::is_input_with_storage(call, *inputs[0]) &&
+      inputs[0]->tensor.written &&
       !context.call.arguments[inputs[0] - call.arguments.begin()].tensor.figures.summary;
   const Op* first_maker = nullptr;
   const TensorInfo* untouched = nullptr;
   for (const Value* input : inputs) {
-    if (!is_read(call, *input)) continue;
+    if (!flow::is_input_with_storage(call, *input)) continue;
     const Storage& storage = storage_of(input->tensor);
     if (storage.untouched) untouched = &input->tensor;
     if (input == inputs.front()) first_maker = storage.writer;
@@ -397,18 +401,19 @@ Taint TaintTracker::exchange(const Context& context) {
   has_exchanged_ = true;
   Taint sent;
   for (const Value& argument : call.arguments) {
-    if (is_read(call, argument)) sent = better(sent, best(read(context, argument.tensor)));
+    if (flow::is_input_with_storage(call, argument))
+      sent = better(sent, best(read(context, argument.tensor)));
   }
   // Ranks that only receive a broadcast pass whatever their buffer held.
-  const bool stale = sent && sent->origin->kind == OriginKind::Uninitialised &&
-                     call.op->name_without_overload() == "c10d::broadcast_";
+  const bool stale =
+      sent && sent->origin->kind == OriginKind::Uninitialised && call.op->has(Fact::Broadcasts);
   if (stale) sent = nullptr;
   next_exchange_ = next_exchange(call.where.step);
   const auto incoming = std::make_shared<Incoming>(
       Incoming{call.head(), next_exchange_, sent ? extended(sent, call, false) : nullptr, nullptr});
   ++next_exchange_.ordinal;
   for (const Value& argument : call.arguments) {
-    if (!is_followed(argument) || !argument.tensor.written) continue;
+    if (!flow::has_storage(argument) || !argument.tensor.written) continue;
     Storage& storage = storage_of(argument.tensor);
     if (argument.tensor.fills_storage) storage = {.trainable = storage.trainable};
     storage.untouched = false;

@@ -9,6 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "analysis/flow/storage_table.h"
 #include "analysis/nan/origin.h"
 
 namespace simple_trace::analysis {
@@ -30,10 +31,10 @@ class TaintTracker {
 
   explicit TaintTracker(Listener listener) : listener_(std::move(listener)) {}
 
-  // Call it first for each event, with the values that the event brings. It forgets what was known
-  // of freed storages whose numbers these have taken.
-  void begin_event(const Values& values);
-  void forget(std::span<const uint64_t> freed);
+  // Call these first, for every call that begins or returns.
+  void begin(const Call& call);
+  void end(const Call& call);
+
   // What an input holds. Values that no op was seen to make get their origin here.
   Taints read(const Context& context, const TensorInfo& tensor);
   // For a call that is starting: reads the inputs that it is about to change.
@@ -83,6 +84,7 @@ class TaintTracker {
     bool untouched = false;
     std::shared_ptr<Incoming> incoming{};  // the collective that fills it
 
+    void renew() { *this = {}; }
     [[nodiscard]] bool was_written_inside(const Call& call) const {
       return written_by_thread == call.thread.tid && written_at > call.index;
     }
@@ -111,7 +113,7 @@ class TaintTracker {
   Storage& storage_of(const TensorInfo& tensor);
 
   Listener listener_;
-  std::unordered_map<uint64_t, Storage> storages_;
+  flow::StorageTable<Storage> storages_;
   std::shared_ptr<Call> copy_;
   bool has_exchanged_ = false;
   bool has_forgotten_ = false;

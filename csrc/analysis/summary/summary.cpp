@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "event/gaps.h"
-#include "format/report.h"
 #include "format/value_text.h"
 
 namespace simple_trace::analysis {
@@ -14,13 +12,14 @@ namespace {
 
 using recording::ReadEvent;
 
-constexpr size_t kErrorsKept = 3;
-constexpr size_t kUnfinishedKept = 64;
-
 template <class Item>
 Item& grown_to(std::vector<Item>& items, size_t position) {
   if (position >= items.size()) items.resize(position + 1);
   return items[position];
+}
+
+bool is_single_copy(const Op& op) {
+  return op.has(Fact::CopiesInto) && !op.has(Fact::ByItem);
 }
 
 Symbol device_at(const Call& call, size_t position) {
@@ -31,32 +30,14 @@ Symbol device_at(const Call& call, size_t position) {
 
 }  // namespace
 
-std::string RunSummary::Incident::text(std::string_view heading, bool synced) const {
-  return fmt::format("{}: {}\n", heading, op_title(innermost, outermost)) +
-         report_field("error", innermost.raised ? innermost.message() : "") +
-         report_field("advice", !synced && is_device_error(innermost.error) ? kSyncAdvice : "") +
-         location_fields(innermost) + input_fields(innermost);
-}
-
-RunSummary::Notable RunSummary::judge(const Op& op) {
-  // Ops whose result, or its size, the host must know before it can go on.
-  constexpr std::string_view kSyncs[] = {
-      "aten::item",     "aten::_local_scalar_dense", "aten::is_nonzero", "aten::nonzero",
-      "aten::equal",    "aten::masked_select",       "aten::_unique2",   "aten::unique_dim",
-      "aten::allclose", "aten::unique_consecutive"};
-  const std::string_view name = op.name_without_overload();
-  if (name == "aten::copy_") return Notable::Copy;
-  return std::ranges::count(kSyncs, name) > 0 ? Notable::Sync : Notable::No;
-}
-
 bool RunSummary::wants_values(const Op& op) {
-  return judge(op) != Notable::No;
+  return is_single_copy(op) || op.has(Fact::Syncs) || op.is(Op::kSyncs);
 }
 
 void RunSummary::add(const ReadEvent& event) {
   Thread& thread = grown_to(threads_, event.stream);
   if (event.kind == ReadEvent::Kind::CallInto) return begin(thread, *event.call);
-  end(thread, event);
+  end(thread, *event.call);
 }
 
 void RunSummary::begin(Thread& thread, const Call& call) {
@@ -79,8 +60,7 @@ void RunSummary::begin(Thread& thread, const Call& call) {
   note_device_traffic(thread, call);
 }
 
-void RunSummary::end(Thread& thread, const ReadEvent& event) {
-  const Call& call = *event.call;
+void RunSummary::end(Thread& thread, const Call& call) {
   const OpenCall ended = thread.open.back();
   thread.open.pop_back();
   const uint64_t duration_ns =
@@ -95,34 +75,12 @@ void RunSummary::end(Thread& thread, const ReadEvent& event) {
     Count& count = fallbacks_[{call.where.site, call.op->name.id(), 0}];
     if (count.times++ == 0) count.description = call.op->name.text();
   }
-  if (call.raised || event.kind == ReadEvent::Kind::Unfinished) {
-    follow_incident(thread, event);
-  } else {
-    thread.innermost.reset();  // a kernel caught the error
-  }
-}
-
-void RunSummary::follow_incident(Thread& thread, const ReadEvent& event) {
-  const bool is_innermost = !thread.innermost || thread.innermost->raised != event.call->raised;
-  if (is_innermost) thread.innermost = *event.call;
-  if (!thread.open.empty()) return;
-  Incident incident{*std::exchange(thread.innermost, {}), {}};
-  if (!is_innermost) incident.outermost = *event.call;
-  if (event.call->raised) {
-    ++errors;
-    latest_errors.push_front(std::move(incident));
-    if (latest_errors.size() > kErrorsKept) latest_errors.pop_back();
-  } else if (unfinished.size() < kUnfinishedKept) {
-    unfinished.push_back(std::move(incident));
-  }
 }
 
 void RunSummary::note_device_traffic(Thread& thread, const Call& call) {
-  Notable& notable = grown_to(notable_, call.op->id);
-  if (notable == Notable::Unjudged) notable = judge(*call.op);
-  if (notable == Notable::No) return;
+  if (!wants_values(*call.op)) return;
   const Symbol first = device_at(call, 0);
-  if (notable == Notable::Copy) {
+  if (is_single_copy(*call.op)) {
     const Symbol source = device_at(call, 1);
     if (source.empty() || source == first) return;
     Count& count = copies_[{call.where.site, source.id(), first.id()}];

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <map>
 #include <optional>
 #include <string>
@@ -12,7 +11,7 @@
 
 namespace simple_trace::analysis {
 
-// Where a run's time went, and what in it deserves a look.
+// Where a run's time went, and which lines made the host and a device wait for each other.
 class RunSummary {
  public:
   enum class By : uint8_t { Op, Module, Kernel };
@@ -22,14 +21,6 @@ class RunSummary {
     uint64_t calls = 0;
     uint64_t total_ns = 0;  // includes nested ops and, for a module, those inside it
     uint64_t self_ns = 0;
-  };
-  // An op that raised or never returned, and the one the program called that led to it.
-  struct Incident {
-    Call innermost;
-    std::optional<Call> outermost;
-
-    // `synced` is whether the run had the option sync.
-    [[nodiscard]] std::string text(std::string_view heading, bool synced = false) const;
   };
   // How often something happened, by source line and description.
   using ByLine = std::map<std::pair<std::string, std::string>, uint64_t>;
@@ -47,21 +38,16 @@ class RunSummary {
   [[nodiscard]] ByLine fallbacks() const { return by_line(fallbacks_); }
 
   uint64_t calls = 0;
-  uint64_t errors = 0;
-  std::deque<Incident> latest_errors;  // newest first
-  std::vector<Incident> unfinished;
   std::optional<std::pair<int64_t, int64_t>> steps;
 
  private:
-  enum class Notable : uint8_t { Unjudged, No, Sync, Copy };
   struct OpenCall {
     uint32_t row;
     uint64_t nested_ns;
   };
   struct Thread {
     std::vector<OpenCall> open;
-    std::optional<Call> innermost;  // of the incident that is unwinding
-    bool counted_sync = false;      // within the current top-level op
+    bool counted_sync = false;  // within the current top-level op
   };
   struct Count {
     uint64_t times = 0;
@@ -69,16 +55,13 @@ class RunSummary {
   };
   using BySite = std::map<std::tuple<const Site*, uint32_t, uint32_t>, Count>;
 
-  static Notable judge(const Op& op);
   static ByLine by_line(const BySite& counts);
   void begin(Thread& thread, const Call& call);
-  void end(Thread& thread, const recording::ReadEvent& event);
-  void follow_incident(Thread& thread, const recording::ReadEvent& event);
+  void end(Thread& thread, const Call& call);
   void note_device_traffic(Thread& thread, const Call& call);
 
   By by_;
   std::vector<Row> rows_;  // by the id of their name
-  std::vector<Notable> notable_;
   std::vector<Thread> threads_;
   BySite syncs_;
   BySite copies_;

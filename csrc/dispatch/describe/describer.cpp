@@ -228,7 +228,7 @@ const std::vector<DescribedTensor>& Describer::add_arguments(RunningCall& runnin
   tensors_.clear();
   Values& out = running.call.arguments;
   // Even a hidden op tells which tensors have their values.
-  const bool all = running.shown || running.lane->session().details.figures.any();
+  const bool all = running.wanted || running.lane->session().needs.details.figures.any();
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Schema::Argument& declared = running.serving.schema->arguments[i];
     const size_t start = out.size();

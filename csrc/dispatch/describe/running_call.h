@@ -18,8 +18,9 @@ struct RunningCall {
   std::shared_ptr<Lane> lane;  // null if the op and all inside it are kept out of the trace
   Operator serving{};
   Schema outside_schema;  // what `serving` points to, for an OutsideOp
+  ThreadState* thread = nullptr;
   RunningCall* parent = nullptr;
-  bool shown = false;
+  bool wanted = false;  // by any consumer
   // One of torch's kernels called it, and may be handing it buffers that are only partly filled.
   bool inside_kernel = false;
   uint64_t readings_before = 0;

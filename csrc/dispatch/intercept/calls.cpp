@@ -4,13 +4,11 @@
 
 #include <deque>
 
-#include "analysis/live.h"
 #include "base/clock.h"
 #include "base/messages.h"
 #include "base/text.h"
 #include "dispatch/describe/describer.h"
 #include "dispatch/intercept/key.h"
-#include "dispatch/intercept/python_bridge.h"
 #include "dispatch/intercept/thread_marks.h"
 #include "dispatch/locate/locator.h"
 #include "dispatch/measure/accelerator.h"
@@ -24,7 +22,10 @@ namespace {
 
 constexpr size_t kMaxErrorLength = 1000;
 
-struct ThreadCalls {
+// The ops that are running on one thread, and the caches that serve them.
+struct ThreadCalls final : ThreadState::Part {
+  static constexpr auto kSlot = ThreadState::kRunningCalls;
+
   Operators operators;
   Describer describer;
   Locator locator;
@@ -78,13 +79,14 @@ bool is_top_level(const RunningCall& running, const Lane& lane) {
 }
 
 // Returns false if the op is outside the steps to be traced.
-bool locate(ThreadCalls& thread, RunningCall& running, const Lane& lane,
+bool locate(ThreadCalls& calls, RunningCall& running, const Lane& lane,
             c10::ArrayRef<c10::IValue> arguments) {
   const Session& session = lane.session();
   if (!session.needs_where) {
     running.call.where = {};
   } else if (is_top_level(running, lane)) {
-    running.call.where = thread.locator.locate(*running.serving.schema, arguments, session.steps);
+    running.call.where =
+        calls.locator.locate(*running.thread, *running.serving.op, arguments, session.steps);
   } else {
     running.call.where = running.parent->call.where;
   }
@@ -99,105 +101,110 @@ bool is_non_blocking(const RunningCall& running, c10::ArrayRef<c10::IValue> argu
   return position && arguments[*position].isBool() && arguments[*position].toBool();
 }
 
-void call_into(ThreadCalls& thread, RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
+void call_into(ThreadCalls& calls, RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
                const OutsideOp* outside) {
-  const Details& details = running.lane->session().details;
+  const Needs& needs = running.lane->session().needs;
+  const Details& details = needs.details;
   const RunningCall* parent = running.parent;
   running.inside_kernel =
       parent != nullptr && (parent->inside_kernel || parent->call.op->is(Op::kTorchKernel));
-  if (details.only_for_nan && running.inside_kernel) {
-    running.shown = false;
+  if (running.inside_kernel && !needs.kernel_insides) {
+    running.wanted = false;
     running.accelerator.reset();
     return;
   }
   running.accelerator = accelerator_of(running.serving, arguments);
   note_cpu_fallback(running);
   if (details.shapes) {
-    const auto& described = thread.describer.add_arguments(running, arguments);
+    const auto& described = calls.describer.add_arguments(running, arguments);
     if (details.figures.any()) {
       running.copies_late =
           running.accelerator && !details.sync && is_non_blocking(running, arguments);
-      thread.result_figures.begin(running);
+      calls.result_figures.begin(running);
       meet_inputs(running, described);
     }
   }
   if (outside != nullptr && (details.shapes || outside->op->is(Op::kNote))) {
     for (const Value& fact : outside->facts) running.call.arguments.add(fact.kind) = fact;
   }
-  // The time that it takes to print a line is not the op's.
-  if (details.for_analysis) running.call.time_ns = now_ns();
-  if (running.shown) running.lane->call_into(running.call);
-  if (details.timing && details.printed) running.call.time_ns = now_ns();
+  // The clock is read last if the consumers allow it, so that printing a line is not the op's time.
+  const bool reads_clock_last = details.timing && (needs.waits_for_devices || !needs.start_times);
+  if (needs.start_times) running.call.time_ns = now_ns();
+  if (running.wanted) running.lane->call_into(running.call);
+  if (reads_clock_last) running.call.time_ns = now_ns();
 }
 
 template <class Find>
-RunningCall* begin(c10::DispatchKeySet keys, c10::ArrayRef<c10::IValue> arguments,
-                   const OutsideOp* outside, const Find& find_operator) {
-  auto* thread = per_thread<ThreadCalls>();
-  if (thread == nullptr) return nullptr;
-  if (thread_is_muted() || (thread->top != nullptr && !thread->top->lane)) {
-    thread->result_figures.forget_readings();
+RunningCall* begin(ThreadState& thread, c10::DispatchKeySet keys,
+                   c10::ArrayRef<c10::IValue> arguments, const OutsideOp* outside,
+                   const Find& find_operator) {
+  auto& calls = thread.part<ThreadCalls>();
+  if (is_muted(thread) || (calls.top != nullptr && !calls.top->lane)) {
+    calls.result_figures.forget_readings();
     return nullptr;
   }
-  RunningCall& running = thread->push();
-  std::shared_ptr<Lane> lane = Lane::current();
+  RunningCall& running = calls.push();
+  running.thread = &thread;
+  std::shared_ptr<Lane> lane = thread.lane();
   if (!lane || fake_mode_is_active(keys)) return &running;
   try {
-    running.serving = find_operator(*thread, running);
-    if (!locate(*thread, running, *lane, arguments)) return &running;
+    running.serving = find_operator(calls, running);
+    if (!locate(calls, running, *lane, arguments)) return &running;
     if (Where& where = running.call.where;
         outside != nullptr && outside->site != nullptr && where.known())
-      where.site = &thread->locator.moved_to(*where.site, *outside->site);
-    running.shown = lane->begin(*running.serving.op, running.call);
+      where.site = &calls.locator.moved_to(*where.site, *outside->site);
+    running.wanted = lane->begin(*running.serving.op, running.call);
     running.lane = lane;
-    call_into(*thread, running, arguments, outside);
+    call_into(calls, running, arguments, outside);
     return &running;
   } catch (const std::exception& failure) {
-    thread->pop();
+    calls.pop();
     stop_after_failure(lane->session(), failure.what());
     return nullptr;
   }
 }
 
-// Runs `fill` and the step-out, and pops the running whatever happens.
+// Runs `fill` and steps out. Whatever happens, the call is no longer running afterwards.
 template <class Fill>
 void finish(RunningCall& running, const Fill& fill) {
-  ThreadCalls& thread = *per_thread<ThreadCalls>();
+  auto& calls = running.thread->part<ThreadCalls>();
   if (running.lane) {
     try {
       Call& call = running.call;
-      if (running.lane->session().details.timing) call.duration_ns = now_ns() - call.time_ns;
+      const Needs& needs = running.lane->session().needs;
+      if (needs.details.timing) call.duration_ns = now_ns() - call.time_ns;
       if (call.where.known() && is_top_level(running, *running.lane))
-        thread.locator.claim_new_nodes(*call.where.site);
-      fill(thread);
-      if (running.shown) running.lane->step_out(running.call);
+        calls.locator.claim_new_nodes(*call.where.site);
+      fill(calls, needs);
+      if (running.wanted) running.lane->step_out(call);
     } catch (const std::exception& failure) {
       stop_after_failure(running.lane->session(), failure.what());
     }
   }
-  thread.pop();
-  if (thread.depth == 0) report_queued();
+  calls.pop();
+  if (calls.depth == 0) report_queued();
 }
 
 }  // namespace
 
-bool traces_this_thread() {
-  const Lane* lane = Lane::current().get();
-  if (lane == nullptr) return false;
+ThreadState* traced_thread() {
+  ThreadState* thread = ThreadState::current();
+  const Lane* lane = thread != nullptr ? thread->lane().get() : nullptr;
+  if (lane == nullptr) return nullptr;
   const uint64_t mark = lane->session().thread_mark;
-  return mark == 0 || thread_has_mark(mark);
+  return mark == 0 || thread_has_mark(mark) ? thread : nullptr;
 }
 
-RunningCall* enter(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+RunningCall* enter(ThreadState& thread, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                    c10::ArrayRef<c10::IValue> arguments) {
-  return begin(keys, arguments, nullptr, [&](ThreadCalls& thread, RunningCall& /*running*/) {
-    return thread.operators.find(op, keys, arguments);
+  return begin(thread, keys, arguments, nullptr, [&](ThreadCalls& calls, RunningCall& /*running*/) {
+    return calls.operators.find(op, keys, arguments);
   });
 }
 
-RunningCall* enter(const OutsideOp& op, c10::ArrayRef<c10::IValue> arguments) {
+RunningCall* enter(ThreadState& thread, const OutsideOp& op, c10::ArrayRef<c10::IValue> arguments) {
   const c10::DispatchKeySet keys = keys_of(arguments);
-  return begin(keys, arguments, &op, [&](ThreadCalls& /*thread*/, RunningCall& running) {
+  return begin(thread, keys, arguments, &op, [&](ThreadCalls& /*calls*/, RunningCall& running) {
     return outside_operator(op, keys, arguments.size(), running.outside_schema);
   });
 }
@@ -205,19 +212,17 @@ RunningCall* enter(const OutsideOp& op, c10::ArrayRef<c10::IValue> arguments) {
 void after_launch(const RunningCall& running) {
   if (!running.lane || !running.accelerator) return;
   const Op& op = *running.call.op;
-  if (op.is(Op::kTorchKernel) && !op.is(Op::kAllocation) && !running.serving.schema->ignores_values)
-    note_kernel_launched();
-  if (running.lane->session().details.sync) wait_for_stream(*running.accelerator);
+  if (op.is(Op::kTorchKernel) && !ignores_values(op)) note_kernel_launched();
+  if (running.lane->session().needs.details.sync) wait_for_stream(*running.accelerator);
 }
 
 void leave(RunningCall& running, c10::ArrayRef<c10::IValue> results) {
-  finish(running, [&](ThreadCalls& thread) {
-    const Details& details = running.lane->session().details;
-    if (!details.shapes || (details.only_for_nan && running.inside_kernel)) return;
-    const auto& described = thread.describer.add_results(running, results);
-    if (details.observed && is_top_level(running, *running.lane))
-      show_to_check(running.call, described);
-    if (details.figures.any()) thread.result_figures.fill(running, described, details);
+  finish(running, [&](ThreadCalls& calls, const Needs& needs) {
+    if (!needs.details.shapes || (running.inside_kernel && !needs.kernel_insides)) return;
+    const auto& described = calls.describer.add_results(running, results);
+    for (size_t i = 0; needs.live_results && i < described.size(); ++i)
+      running.call.live_results.push_back(described[i].tensor->unsafeGetTensorImpl());
+    if (needs.details.figures.any()) calls.result_figures.fill(running, described, needs);
   });
 }
 
@@ -230,34 +235,34 @@ void leave_after_waiting(RunningCall& running, c10::ArrayRef<c10::IValue> result
   leave(running, results);
 }
 
-void raise_if_harm_found() {
-  const Lane* lane = Lane::current().get();
-  analysis::NanWatch* watch = lane != nullptr ? lane->nan_watch() : nullptr;
-  const auto* thread = watch != nullptr ? per_thread<ThreadCalls>() : nullptr;
-  if (thread == nullptr || thread->depth > 0) return;
-  // A thread of a library's own, such as gloo's, would swallow the error.
-  const Where& last = thread->stack.front().call.where;
-  if (host != nullptr && last.site->file.empty() && last.phase != Phase::Backward) return;
-  if (const auto report = watch->take_error()) raise_non_finite(*report);
-}
-
 void leave_raising(RunningCall& running, const std::exception_ptr& exception) {
-  finish(running, [&](ThreadCalls& thread) {
-    thread.result_figures.forget_readings();
+  finish(running, [&](ThreadCalls& calls, const Needs& needs) {
+    calls.result_figures.forget_readings();
     running.call.raised = true;
     // The net cannot see the exception, but it usually came through the fallback from a nested op.
     running.call.error = exception ? first_line_of(exception) : running.nested_error;
     if (running.parent != nullptr) running.parent->nested_error = running.call.error;
     if (is_device_error(running.call.error)) {
       note_device_error();
-      if (!running.lane->session().details.sync)
+      if (!needs.details.sync)
         report_later(std::string(kSyncAdvice),
                      c10::str("it was raised by ", running.call.op->name.text()));
     }
     read_inputs_after_error(running);
-    if (running.lane->session().details.observed && is_top_level(running, *running.lane))
-      show_to_check(running.call, {});
   });
+}
+
+std::optional<std::string> take_error(ThreadState& thread) {
+  Lane* lane = thread.lane().get();
+  if (lane == nullptr || !lane->session().needs.may_raise) [[likely]]
+    return std::nullopt;
+  const auto& calls = thread.part<ThreadCalls>();
+  if (calls.depth > 0) return std::nullopt;
+  // A library's own thread, such as gloo's, would swallow the error. Its ops have no Python line.
+  const Where& last = calls.stack.front().call.where;
+  if (host != nullptr && last.site->file.empty() && last.phase != Phase::Backward)
+    return std::nullopt;
+  return lane->take_error();
 }
 
 }  // namespace simple_trace::dispatch

@@ -7,24 +7,28 @@
 #include "dispatch/describe/running_call.h"
 #include "session/hooks.h"
 
-// The fallback and the net both report an op through these. A failure in enter() or either leave
-// stops tracing; it is not thrown.
+// The fallback and the net both report ops through these functions. If entering or leaving fails,
+// tracing stops, and nothing is thrown.
 namespace simple_trace::dispatch {
 
-bool traces_this_thread();
+// The calling thread's state if its ops are traced, and otherwise null.
+ThreadState* traced_thread();
 
-// Returns null if the op is not traced. Otherwise one of the two leave functions must follow.
-RunningCall* enter(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+// Returns null if the op is not traced. Otherwise one of the leave functions must follow.
+RunningCall* enter(ThreadState& thread, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                    c10::ArrayRef<c10::IValue> arguments);
-RunningCall* enter(const OutsideOp& op, c10::ArrayRef<c10::IValue> arguments);
-// Call it when the op has returned. With `sync` it throws the device's error, which is this op's.
+RunningCall* enter(ThreadState& thread, const OutsideOp& op, c10::ArrayRef<c10::IValue> arguments);
+// Call it when the op has returned. With `sync` it waits for the device, and throws the device's
+// error.
 void after_launch(const RunningCall& running);
 void leave(RunningCall& running, c10::ArrayRef<c10::IValue> results);
-// Both of those, for a caller that cannot throw.
+// Does both of those, for a caller that cannot throw.
 void leave_after_waiting(RunningCall& running, c10::ArrayRef<c10::IValue> results);
-// For nan=raise. It throws only between top-level ops, so that no kernel is left half done.
-void raise_if_harm_found();
-// `exception` is null where it cannot be seen.
+// `exception` is null if the caller cannot see it.
 void leave_raising(RunningCall& running, const std::exception_ptr& exception);
+
+// A message that a consumer wants raised. There is one only between top-level ops, so that no
+// kernel is left half done.
+std::optional<std::string> take_error(ThreadState& thread);
 
 }  // namespace simple_trace::dispatch

@@ -5,6 +5,7 @@
 
 #include "dispatch/intercept/calls.h"
 #include "dispatch/intercept/key.h"
+#include "dispatch/intercept/python_bridge.h"
 
 namespace simple_trace::dispatch {
 namespace {
@@ -12,12 +13,13 @@ namespace {
 // The thread's key stays up during the redispatch, which is what brings nested ops here too.
 void trace_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
   keys = keys & kBelowKey;
-  if (!traces_this_thread()) {
+  ThreadState* thread = traced_thread();
+  if (thread == nullptr) {
     include_key(false);
     return op.redispatchBoxed(keys, stack);
   }
   const size_t base = stack->size() - op.schema().arguments().size();
-  RunningCall* running = enter(op, keys, c10::ArrayRef(*stack).slice(base));
+  RunningCall* running = enter(*thread, op, keys, c10::ArrayRef(*stack).slice(base));
   if (running == nullptr) return op.redispatchBoxed(keys, stack);
   try {
     op.redispatchBoxed(keys, stack);
@@ -27,7 +29,7 @@ void trace_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::ji
     throw;
   }
   leave(*running, c10::ArrayRef(*stack).slice(base));
-  raise_if_harm_found();
+  if (const auto error = take_error(*thread)) raise_in_program(*error);
 }
 
 }  // namespace
@@ -37,6 +39,7 @@ bool register_fallback() {
   static auto* const all_ops =
       new torch::Library(torch::Library::IMPL, "_", kKey, __FILE__, __LINE__);
   all_ops->fallback(torch::CppFunction::makeFromBoxedFunction<&trace_op>());
+  // This op passes the fallback by, and the net traces it.
   static auto* const aten =
       new torch::Library(torch::Library::IMPL, "aten", kKey, __FILE__, __LINE__);
   aten->impl(c10::str(kUnboxableOp, ".", kUnboxableOverload).c_str(),

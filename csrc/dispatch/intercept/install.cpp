@@ -27,13 +27,16 @@ void set_active(bool follows_steps, bool intercepts) {
   }
   set_net(intercepts);
   follow_labels(follows_steps);
-  include_key(intercepts && !key_held_down);
+  const ThreadState* thread = ThreadState::current();
+  include_key(intercepts && thread != nullptr && !thread->key_held_down);
 }
 
 bool hold_key_down(bool down) {
-  if (owns_key) include_key(!down && traces_this_thread());
-  if (down) compiled_call_wants_grad = c10::GradMode::is_enabled();
-  return std::exchange(key_held_down, down);
+  ThreadState* thread = ThreadState::current();
+  if (thread == nullptr) return false;
+  if (owns_key) include_key(!down && traced_thread() != nullptr);
+  if (down) thread->compiled_call_wants_grad = c10::GradMode::is_enabled();
+  return std::exchange(thread->key_held_down, down);
 }
 
 constexpr Capture kCapture{set_active,
@@ -43,14 +46,15 @@ constexpr Capture kCapture{set_active,
                            [] { return c10::toString(kKey); },
                            enter_outside,
                            leave_outside,
-                           leave_outside_raising};
+                           leave_outside_raising,
+                           observe};
 
 [[maybe_unused]] const bool installed = [] {
   if (capture != nullptr) return false;  // a second copy on the same core has nothing to add
   owns_key = register_fallback();
   watch_operator_registry();
   capture = &kCapture;
-  mute_launched_work(Lane::muted());
+  if (const ThreadState* thread = ThreadState::current()) mute_launched_work(thread->is_muted());
   // The Python package does the rest itself, once it has prepared torch's Python side.
   if (host != nullptr) return true;
   (void)std::atexit(finish_tracing);

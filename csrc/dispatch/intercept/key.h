@@ -41,9 +41,4 @@ inline void include_key(bool included) {
   c10::impl::tls_set_dispatch_key_included(kKey, included);
 }
 
-// Dynamo's guards compare the thread's keys, so the key stays down while compiled code runs.
-inline thread_local bool key_held_down = false;
-// A graph that is being trained runs its own ops with gradients off, like one that is not.
-inline thread_local bool compiled_call_wants_grad = false;
-
 }  // namespace simple_trace::dispatch

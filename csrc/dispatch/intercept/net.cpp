@@ -26,8 +26,9 @@ bool bypasses_fallback(const at::RecordFunction& event) {
 
 std::unique_ptr<at::ObserverContext> catch_op(const at::RecordFunction& event) {
   const KeyState key = KeyState::get();
-  if ((key.up() && !bypasses_fallback(event)) || !traces_this_thread() || thread_is_muted())
-    return {};
+  if (key.up() && !bypasses_fallback(event)) return {};
+  ThreadState* thread = traced_thread();
+  if (thread == nullptr || is_muted(*thread)) return {};
   const auto name = event.operator_name();
   const auto op = name ? c10::Dispatcher::singleton().findSchema(*name) : std::nullopt;
   if (!op) return {};
@@ -37,10 +38,10 @@ std::unique_ptr<at::ObserverContext> catch_op(const at::RecordFunction& event) {
   const size_t count = std::min(stack.size(), op->schema().arguments().size());
   const auto arguments = stack.slice(stack.size() - count);
   auto caught = std::make_unique<CaughtOp>();
-  caught->running = enter(*op, keys_of(arguments), arguments);
+  caught->running = enter(*thread, *op, keys_of(arguments), arguments);
   if (caught->running == nullptr) return {};
   // Nested ops take the fallback, and so do the thread's later ones unless the key must stay down.
-  if (key.excluded || key_held_down) caught->key_to_restore = key;
+  if (key.excluded || thread->key_held_down) caught->key_to_restore = key;
   KeyState{.included = true}.set();
   return caught;
 }

@@ -6,7 +6,6 @@
 
 #include "dispatch/intercept/calls.h"
 #include "dispatch/measure/own_ops.h"
-#include "format/json.h"
 
 namespace simple_trace::dispatch {
 namespace {
@@ -27,10 +26,18 @@ c10::SmallVector<c10::IValue, 16> boxed(std::span<const OutsideValue> values) {
   return stack;
 }
 
+void call_if_defined(const char* name, torch::jit::Stack stack) {
+  if (const auto op = c10::Dispatcher::singleton().findSchema({name, ""})) {
+    const OwnOps own_ops;
+    op->callBoxed(stack);
+  }
+}
+
 }  // namespace
 
 void* enter_outside(const OutsideOp& op, std::span<const OutsideValue> arguments) {
-  return traces_this_thread() ? enter(op, boxed(arguments)) : nullptr;
+  ThreadState* thread = traced_thread();
+  return thread != nullptr ? enter(*thread, op, boxed(arguments)) : nullptr;
 }
 
 void leave_outside(void* running, std::span<const OutsideValue> results) {
@@ -42,30 +49,18 @@ void leave_outside_raising(void* running, std::string_view message) {
                 std::make_exception_ptr(std::runtime_error(std::string(message))));
 }
 
-namespace {
-
-void call_if_defined(const char* name, torch::jit::Stack stack) {
-  if (const auto op = c10::Dispatcher::singleton().findSchema({name, ""})) {
-    const OwnOps own_ops;
-    op->callBoxed(stack);
-  }
-}
-
-}  // namespace
-
 // torch turns any C++ exception into a RuntimeError, but carries one from a Python kernel through
 // unchanged, even out of autograd's threads.
-void raise_non_finite(const std::string& report) {
+void raise_in_program(const std::string& message) {
   call_if_defined("simple_trace::raise_non_finite",
-                  {std::vector<int64_t>(report.begin(), report.end())});
-  throw NonFiniteError(report);
+                  {std::vector<int64_t>(message.begin(), message.end())});
+  throw NonFiniteError(message);
 }
 
-void show_to_check(const Call& call, const std::vector<DescribedTensor>& results) {
-  std::vector<at::Tensor> tensors;
-  tensors.reserve(results.size());
-  for (const DescribedTensor& result : results) tensors.push_back(*result.tensor);
-  call_if_defined("simple_trace::observe", {call_json_text(call, !call.raised), tensors});
+void observe(const std::string& call, std::span<void* const> results) {
+  c10::List<at::Tensor> tensors;
+  for (void* impl : results) tensors.push_back(ToIValue{}(impl).toTensor());
+  call_if_defined("simple_trace::observe", {call, tensors});
 }
 
 }  // namespace simple_trace::dispatch

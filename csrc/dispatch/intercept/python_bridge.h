@@ -3,25 +3,20 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "dispatch/describe/describer.h"
 #include "session/hooks.h"
 
-// Calls that bypass the dispatcher, reported by whoever makes them. See Capture.
+// This layer is built without Python. The package reaches it through Capture, and it reaches the
+// package by calling ops that the package defines.
 namespace simple_trace::dispatch {
 
+// See the members of Capture with these names.
 void* enter_outside(const OutsideOp& op, std::span<const OutsideValue> arguments);
 void leave_outside(void* running, std::span<const OutsideValue> results);
 void leave_outside_raising(void* running, std::string_view message);
+void observe(const std::string& call, std::span<void* const> results);
 
-// This layer is built without Python, so it reaches the Python package through ops that the package
-// defines.
-
-// Raises the package's NonFiniteError if it is loaded, and else throws the C++ one.
-[[noreturn]] void raise_non_finite(const std::string& report);
-
-// Hands a finished call and its results to the one-call check that is running.
-void show_to_check(const Call& call, const std::vector<DescribedTensor>& results);
+// Raises the package's NonFiniteError if the package is loaded, and otherwise throws the C++ one.
+[[noreturn]] void raise_in_program(const std::string& message);
 
 }  // namespace simple_trace::dispatch

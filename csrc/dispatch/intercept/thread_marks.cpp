@@ -4,10 +4,11 @@
 
 #include <algorithm>
 
-#include "session/thread_state.h"
-
 namespace simple_trace::dispatch {
 namespace {
+
+static_assert(at::INVALID_CALLBACK_HANDLE == 0, "ThreadState starts its marks at 0");
+constexpr uint64_t kMarkOfNoThread = UINT64_MAX;
 
 // Its address tells the marks of all muted threads from other callbacks.
 std::unique_ptr<at::ObserverContext> mute_mark(const at::RecordFunction& /*event*/) {
@@ -17,7 +18,9 @@ std::unique_ptr<at::ObserverContext> mute_mark(const at::RecordFunction& /*event
 }  // namespace
 
 uint64_t mark_thread() {
-  static thread_local at::CallbackHandle mark = at::INVALID_CALLBACK_HANDLE;
+  ThreadState* thread = ThreadState::current();
+  if (thread == nullptr) return kMarkOfNoThread;
+  at::CallbackHandle& mark = thread->this_thread_mark;
   if (!thread_has_mark(mark)) {
     mark = at::addThreadLocalCallback(
         at::RecordFunctionCallback(nullptr).scopes({at::RecordScope::BUILD_FEATURE}));
@@ -31,18 +34,20 @@ bool thread_has_mark(uint64_t mark) {
 }
 
 void mute_launched_work(bool muted) {
-  static thread_local at::CallbackHandle mark = at::INVALID_CALLBACK_HANDLE;
+  ThreadState* thread = ThreadState::current();
+  if (thread == nullptr) return;
+  at::CallbackHandle& mark = thread->mute_mark;
   if (thread_has_mark(mark) == muted) return;
   if (!muted) return at::removeCallback(mark);
   mark = at::addThreadLocalCallback(
       at::RecordFunctionCallback(mute_mark).scopes({at::RecordScope::BUILD_FEATURE}));
 }
 
-bool thread_is_muted() {
-  return Lane::muted() || std::ranges::any_of(at::get_record_function_tls_().sorted_tls_callbacks_,
-                                              [](const auto& entry) {
-                                                return entry.callback_.start() == mute_mark;
-                                              });
+bool is_muted(const ThreadState& thread) {
+  return thread.is_muted() ||
+         std::ranges::any_of(
+             at::get_record_function_tls_().sorted_tls_callbacks_,
+             [](const auto& entry) { return entry.callback_.start() == mute_mark; });
 }
 
 }  // namespace simple_trace::dispatch

@@ -2,9 +2,11 @@
 
 #include <cstdint>
 
-// `this_thread` and NoTraceGuard follow a thread into the work it launches: autograd's threads,
-// at::launch and torch.jit.fork. Those inherit its thread-local RecordFunction callbacks, so each
-// mark is one that never fires.
+#include "session/thread_state.h"
+
+// `this_thread` and NoTraceGuard must follow a thread into the work that it launches, on autograd's
+// threads or through at::launch and torch.jit.fork. torch copies thread-local RecordFunction
+// callbacks to such work, so a mark is a callback that never fires.
 namespace simple_trace::dispatch {
 
 uint64_t mark_thread();
@@ -12,6 +14,6 @@ bool thread_has_mark(uint64_t mark);
 
 void mute_launched_work(bool muted);
 // By a NoTraceGuard on this thread, or on the one that it is working for.
-bool thread_is_muted();
+bool is_muted(const ThreadState& thread);
 
 }  // namespace simple_trace::dispatch

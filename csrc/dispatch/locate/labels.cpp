@@ -18,7 +18,9 @@ struct Label {
   std::atomic<bool> ended{false};  // perhaps on another thread, or before a label inside it
 };
 
-struct ThreadLabels {
+struct ThreadLabels final : ThreadState::Part {
+  static constexpr auto kSlot = ThreadState::kLabels;
+
   std::vector<std::shared_ptr<Label>> open;
   Sweeper sweeper;
 
@@ -41,16 +43,16 @@ struct OpenLabel final : at::ObserverContext {
 };
 
 std::unique_ptr<at::ObserverContext> begin_label(const at::RecordFunction& event) {
-  auto* thread = per_thread<ThreadLabels>();
+  ThreadState* thread = ThreadState::current();
   const auto session = active_session();
   if (thread == nullptr || !session || !session->needs_where) return {};
   const std::string_view name = event.name();
-  const bool already_stepping = thread->current().in_optimizer_step;
+  const bool already_stepping = current_labels(*thread).in_optimizer_step;
   const bool steps = name.starts_with("Optimizer.step#");
   auto open = std::make_unique<OpenLabel>();
   open->label->labels = {Symbol::from_program(Symbol::Kind::Label, name),
                          already_stepping || steps};
-  thread->add(open->label);
+  thread->part<ThreadLabels>().add(open->label);
 
   if (name.starts_with("Optimizer.")) session->steps->note_training();
   if (const Host* hooks = host; steps && !already_stepping && hooks != nullptr) {
@@ -75,9 +77,8 @@ void follow_labels(bool on) {
   callback.set(on);
 }
 
-Labels current_labels() {
-  auto* thread = per_thread<ThreadLabels>();
-  return thread != nullptr ? thread->current() : Labels{};
+Labels current_labels(ThreadState& thread) {
+  return thread.part<ThreadLabels>().current();
 }
 
 }  // namespace simple_trace::dispatch

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/symbol.h"
+#include "session/thread_state.h"
 
 // Follows torch.profiler.record_function, which is also how an optimizer announces its steps.
 namespace simple_trace::dispatch {
@@ -12,6 +13,6 @@ struct Labels {
   Symbol innermost;
   bool in_optimizer_step = false;
 };
-Labels current_labels();
+Labels current_labels(ThreadState& thread);
 
 }  // namespace simple_trace::dispatch

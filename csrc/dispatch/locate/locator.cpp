@@ -67,9 +67,9 @@ bool builds_graph(c10::ArrayRef<c10::IValue> arguments) {
 
 }  // namespace
 
-Where Locator::locate(const Schema& schema, c10::ArrayRef<c10::IValue> arguments,
+Where Locator::locate(ThreadState& thread, const Op& op, c10::ArrayRef<c10::IValue> arguments,
                       const std::shared_ptr<Steps>& steps) {
-  const Labels labels = current_labels();
+  const Labels labels = current_labels(thread);
   Where where{.phase = Phase::Forward, .label = labels.innermost};
   if (torch::autograd::get_current_node()) {
     steps->note_training();
@@ -79,16 +79,17 @@ Where Locator::locate(const Schema& schema, c10::ArrayRef<c10::IValue> arguments
     where.site = stack.site;
     // A backward pass ends with callbacks that belong to no node, such as DDP's last copy.
     if (torch::autograd::get_current_graph_task_id() != -1) where.phase = Phase::Backward;
-    if (stack.printing) where.label = Symbol(kPrintingLabel);
+    if (stack.printing) {
+      static const Symbol printing(kPrintingLabel);
+      where.label = printing;
+    }
     // An optimizer may run the model again through its closure.
     if (labels.in_optimizer_step && stack.site->module.empty() && !builds_graph(arguments)) {
       where.phase = Phase::Optimizer;
     }
-    if (steps->counts_module_calls()) count_module_calls(stack.outermost_call, steps);
-    if (const std::string_view name = schema.name.text(); name.starts_with("aten::_amp_")) {
-      steps->note_scaler();
-      if (name == "aten::_amp_update_scale_") steps->scaler_updated();
-    }
+    if (steps->counts_module_calls()) count_module_calls(thread, stack.outermost_call, steps);
+    if (op.has(Fact::ChecksScaledGradients, Fact::UpdatesLossScale)) steps->note_scaler();
+    if (op.has(Fact::UpdatesLossScale)) steps->scaler_updated();
   }
   where.step = steps->current();
   // A custom autograd function takes its number before its first op runs, so that op claims it too.
@@ -146,7 +147,7 @@ const Site& Locator::moved_to(const Site& site, const Site& lines) {
 }
 
 // There are no hooks on the model, so a module call is known to have returned only at the next op.
-void Locator::count_module_calls(PythonStack::ModuleCall outermost,
+void Locator::count_module_calls(ThreadState& thread, PythonStack::ModuleCall outermost,
                                  const std::shared_ptr<Steps>& steps) {
   using enum PythonStack::ModuleCall;
   if (outermost != Marked && module_call_steps_) {
@@ -159,7 +160,7 @@ void Locator::count_module_calls(PythonStack::ModuleCall outermost,
     module_call_used_grad_ = false;
   }
   module_call_used_grad_ |=
-      std::exchange(compiled_call_wants_grad, false) || c10::GradMode::is_enabled();
+      std::exchange(thread.compiled_call_wants_grad, false) || c10::GradMode::is_enabled();
 }
 
 }  // namespace simple_trace::dispatch

@@ -10,13 +10,14 @@
 #include "dispatch/describe/operators.h"
 #include "session/hooks.h"
 #include "session/steps.h"
+#include "session/thread_state.h"
 
 namespace simple_trace::dispatch {
 
 // Works out where one thread's top-level ops come from. Nested ops share the answer.
 class Locator {
  public:
-  Where locate(const Schema& schema, c10::ArrayRef<c10::IValue> arguments,
+  Where locate(ThreadState& thread, const Op& op, c10::ArrayRef<c10::IValue> arguments,
                const std::shared_ptr<Steps>& steps);
   // Call it when the located op has returned, since it may have made autograd nodes.
   void claim_new_nodes(const Site& site);
@@ -25,7 +26,8 @@ class Locator {
 
  private:
   void locate_backward(Where& where);
-  void count_module_calls(PythonStack::ModuleCall outermost, const std::shared_ptr<Steps>& steps);
+  void count_module_calls(ThreadState& thread, PythonStack::ModuleCall outermost,
+                          const std::shared_ptr<Steps>& steps);
 
   uint64_t unclaimed_node_ = 0;  // autograd's sequence number
   std::pair<const void*, uint64_t> last_node_;

@@ -59,11 +59,6 @@ bool finish_on_another_thread(const c10::Stream& stream) {
   return true;
 }
 
-bool is_transfer(const Op& op) {
-  const std::string_view name = op.name_without_overload();
-  return name == "aten::to" || name.find("copy") != std::string_view::npos;
-}
-
 }  // namespace
 
 bool runs_eagerly(c10::Device device) {
@@ -181,8 +176,8 @@ void note_cpu_fallback(const RunningCall& running) {
   const Op& outer = *parent->call.op;
   const bool again_on_cpu = running.serving.backend == c10::DispatchKey::CPU &&
                             inner.name_without_overload() == outer.name_without_overload() &&
-                            !outer.is(Op::kAllocation | Op::kView) && !is_transfer(outer);
-  if (again_on_cpu || inner.name.text() == "aten::_to_cpu") parent->call.fell_back_to_cpu = true;
+                            !outer.is(Op::kAllocation | Op::kView) && !outer.has(Fact::Copies);
+  if (again_on_cpu || inner.has(Fact::BeginsCpuFallback)) parent->call.fell_back_to_cpu = true;
 }
 
 }  // namespace simple_trace::dispatch

@@ -30,14 +30,14 @@ class DeviceReader {
   }
 
   Sent read(std::span<TensorRequest> requests, Symbol name, const DeviceVisit& visit,
-            const Details& details) {
+            const Needs& needs) {
     const c10::Stream stream = current_stream(requests.front().tensor.device());
     const auto finish = [stream](values::Wait how) { return finish_stream(stream, how); };
     const std::lock_guard lock(mutex_);
     if (!kernel_ && !torch_ops_) choose(stream.device(), name);
     if (torch_ops_) {
       return {&torch_ops_->inbox(),
-              torch_ops_->read(requests, name, /*learns=*/!details.only_for_nan, finish)};
+              torch_ops_->read(requests, name, /*learns=*/needs.exact_figures, finish)};
     }
     c10::SmallVector<cuda::Request, 8> views;
     for (TensorRequest& request : requests) {
@@ -76,14 +76,14 @@ class DeviceReader {
 
 }  // namespace
 
-Sent read_on_device(std::span<TensorRequest> requests, Symbol device_name, const Details& details) {
+Sent read_on_device(std::span<TensorRequest> requests, Symbol device_name, const Needs& needs) {
   DeviceReader& reader = DeviceReader::of(device_name);
   Gap gap = Gap::NoMemory;
   try {
     if (reader.short_of_memory_in != process::generation) {
       const DeviceVisit visit(requests.front().tensor.device());
       gap = visit.obstacle();
-      if (gap == Gap::None) return reader.read(requests, device_name, visit, details);
+      if (gap == Gap::None) return reader.read(requests, device_name, visit, needs);
     }
   } catch (const std::exception& error) {
     gap = gap_after(error);

@@ -27,6 +27,6 @@ struct Sent {
 
 // Queues the reading of tensors of one device, suspects last, on its current stream: by the fused
 // kernel where that can be had, and otherwise by torch's own ops.
-Sent read_on_device(std::span<TensorRequest> requests, Symbol device_name, const Details& details);
+Sent read_on_device(std::span<TensorRequest> requests, Symbol device_name, const Needs& needs);
 
 }  // namespace simple_trace::dispatch

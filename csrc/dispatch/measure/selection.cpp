@@ -13,13 +13,13 @@ namespace {
 
 using values::Role;
 
-enum class Input : uint8_t { Unused, Shown, Unshown };
+enum class Input : uint8_t { Unused, Known, Unknown };
 
 // An op that computes with a tensor shows that the program has waited for it. These do not.
 bool may_come_too_early(const RunningCall& running, const at::Tensor& tensor,
                         const KnownStorages::Entry& entry) {
   const Op& op = *running.call.op;
-  if (running.serving.schema->ignores_values)
+  if (ignores_values(op))
     return entry.is_in_flight() || entry.was_written_on_another_stream(tensor.device());
   // numpy() only lends the memory. A device's collectives queue up behind each other.
   if (op.is(Op::kView)) return entry.awaits == KnownStorages::Awaits::CopyToHost;
@@ -33,16 +33,16 @@ Input meet(RunningCall& running, const at::Tensor& tensor, TensorInfo& info) {
   KnownStorages& known = KnownStorages::of_session(running.lane->session().id);
   const auto [entry, is_new] = known.meet(tensor.unsafeGetTensorImpl()->unsafe_storage(), running);
   info.is_new = is_new;
-  if ((running.serving.schema->ignores_values && !op.is(Op::kExamines)) ||
-      (info.written && op.is(Op::kOverwrites)) || may_come_too_early(running, tensor, *entry)) {
+  if ((ignores_values(op) && !op.is(Op::kExamines)) || (info.written && op.is(Op::kOverwrites)) ||
+      may_come_too_early(running, tensor, *entry)) {
     return Input::Unused;
   }
-  const bool shown = tensor.is_cpu() ? entry->read_in != 0 : entry->read_in == known.epoch;
+  const bool is_known = tensor.is_cpu() ? entry->read_in != 0 : entry->read_in == known.epoch;
   if (info.fills_storage) {
     entry->read_in = known.epoch;
     entry->awaits = KnownStorages::Awaits::Nothing;
   }
-  return shown ? Input::Shown : Input::Unshown;
+  return is_known ? Input::Known : Input::Unknown;
 }
 
 c10::SmallVector<uint64_t, 8> sorted_written_storages(const RunningCall& running) {
@@ -69,34 +69,35 @@ void meet_inputs(RunningCall& running, const std::vector<DescribedTensor>& argum
   // A view may be of memory that is still to be filled, and the ops inside a composite do the
   // reading.
   if (running.inside_kernel || (op.is(Op::kView | Op::kDelegates) && !examines)) return;
-  const Details& details = session.details;
+  const Needs& needs = session.needs;
+  const Details& details = needs.details;
   const auto written = sorted_written_storages(running);
-  Readings readings(details);
+  TensorReader reader(needs);
   for (const auto& [tensor, position] : arguments) {
     TensorInfo& info = running.call.arguments[position].tensor;
     const Input input = info.storage != 0 ? meet(running, *tensor, info) : Input::Unused;
-    if (input == Input::Unused || !details.for_analysis) continue;
+    if (input == Input::Unused || !needs.input_figures) continue;
     const bool lasts = !std::ranges::binary_search(written, info.storage);
     // On an accelerator, one launch then serves the whole op. A custom op may write to anything.
     const bool can_wait = lasts && !tensor->is_cpu() && op.is(Op::kTorchKernel);
-    if (examines || op.is(Op::kCollective) || (input == Input::Unshown && !can_wait)) {
-      readings.add(*tensor, details.figures, Role::Input, info);
-    } else if (input == Input::Unshown) {
+    if (examines || op.is(Op::kCollective) || (input == Input::Unknown && !can_wait)) {
+      reader.add(*tensor, details.figures, Role::Input, info);
+    } else if (input == Input::Unknown) {
       running.unread.push_back({position, *tensor, Role::Input});
     } else if (details.figures.summary && lasts) {
       running.unread.push_back({position, *tensor, Role::Suspect});
     }
   }
-  readings.send();
+  reader.send();
 }
 
-void add_unread_inputs(RunningCall& running, bool in_doubt, Readings& readings) {
-  const bool too_early_to_tell = readings.awaits_results();
+void add_unread_inputs(RunningCall& running, bool in_doubt, TensorReader& reader) {
+  const bool too_early_to_tell = reader.awaits_results();
   for (const auto& [position, tensor, role] : running.unread) {
     if (role == Role::Suspect && !in_doubt && !too_early_to_tell) continue;
-    readings.add(tensor, running.lane->session().details.figures,
-                 in_doubt || tensor.is_cpu() ? Role::Input : role,
-                 running.call.arguments[position].tensor);
+    reader.add(tensor, running.lane->session().needs.details.figures,
+               in_doubt || tensor.is_cpu() ? Role::Input : role,
+               running.call.arguments[position].tensor);
     running.call.arguments_reread = true;
   }
 }
@@ -104,9 +105,9 @@ void add_unread_inputs(RunningCall& running, bool in_doubt, Readings& readings) 
 void read_inputs_after_error(RunningCall& running) {
   // Reading with torch's ops takes memory, which would change what the program makes of the error.
   if (running.accelerator && running.call.error.find("out of memory") != std::string::npos) return;
-  Readings readings(running.lane->session().details);
-  add_unread_inputs(running, /*in_doubt=*/true, readings);
-  readings.send();
+  TensorReader reader(running.lane->session().needs);
+  add_unread_inputs(running, /*in_doubt=*/true, reader);
+  reader.send();
 }
 
 namespace {
@@ -172,11 +173,20 @@ bool has_values(RunningCall& running, const at::Tensor& tensor, TensorInfo& info
   return awaits == Awaits::Nothing;
 }
 
+// Whether figures taken inside the call still hold when it returns. They may not if its kernel
+// writes through a pointer, which none of torch's composites does on an accelerator.
+bool only_calls_ops(const RunningCall& running) {
+  const Op& op = *running.call.op;
+  const bool is_known_to = op.has(Fact::PassesResultsOn) ||
+                           (running.accelerator && op.has(Fact::Aten) && op.is(Op::kDelegates));
+  return op.is(Op::kView) || (is_known_to && !running.serving.keys.has(c10::DispatchKey::Python));
+}
+
 // Memory that the program or an extension has allocated may be written with no op.
 bool may_be_written_unseen(const RunningCall& running, const at::Tensor& tensor,
                            const TensorInfo& info) {
   return running.call.op->is(Op::kAllocation) && !running.inside_kernel && !info.written &&
-         (running.parent == nullptr || !running.parent->serving.schema->is_aten) &&
+         (running.parent == nullptr || !running.parent->call.op->has(Fact::Aten)) &&
          info.storage != 0 && (tensor.is_floating_point() || tensor.is_complex()) &&
          (!tensor.is_cpu() || tensor.nbytes() <= kMaxUnwrittenBytesOnHost);
 }
@@ -199,15 +209,7 @@ void ResultFigures::begin(RunningCall& running) {
 }
 
 void ResultFigures::fill(RunningCall& running, const std::vector<DescribedTensor>& results,
-                         const Details& details) {
-  // A view changes nothing, but the kernel that asked for it may have written through a pointer. On
-  // an accelerator no composite of torch's does.
-  const auto only_calls_ops = [](const RunningCall& f) {
-    const Schema& schema = *f.serving.schema;
-    const bool listed = schema.passes_results_on ||
-                        (f.accelerator && schema.is_aten && f.call.op->is(Op::kDelegates));
-    return f.call.op->is(Op::kView) || (listed && !f.serving.keys.has(c10::DispatchKey::Python));
-  };
+                         const Needs& needs) {
   if (!only_calls_ops(running)) forget_readings();
   uint64_t oldest_usable = running.readings_before;
   if (running.call.op->is(Op::kView)) {
@@ -216,38 +218,37 @@ void ResultFigures::fill(RunningCall& running, const std::vector<DescribedTensor
     }
   }
   const Op& op = *running.call.op;
-  // The search for NaN follows storages, so it needs neither views nor what composites pass on.
-  if (details.only_for_nan && passes_on(op)) return;
+  if (!needs.view_figures && passes_on(op)) return;
   // A diff measures distances only between what kernels return. A kernel may pass on the result of
   // an op inside it, and reading that again would cost more than the sketch.
-  values::Wanted figures = details.figures;
+  values::Wanted figures = needs.details.figures;
   figures.sketch &= !op.is(Op::kView) || op.is(Op::kBringsData);
   // On an accelerator each reading is a launch, which only text is worth for what no analysis uses.
-  const bool worth_a_launch = details.printed || !(passes_on(op) || running.inside_kernel);
+  const bool worth_a_launch = needs.waits_for_devices || !(passes_on(op) || running.inside_kernel);
 
-  Readings readings(details);
+  TensorReader reader(needs);
   c10::SmallVector<const DescribedTensor*, 8> fresh;
   bool in_doubt = running.copies_late && !results.empty() && results.front().tensor->is_cpu();
   for (const DescribedTensor& result : results) {
     const at::Tensor& tensor = *result.tensor;
     TensorInfo& info = running.call.results[result.position].tensor;
     if (!has_values(running, tensor, info)) {
-      if (details.for_analysis && figures.summary && may_be_written_unseen(running, tensor, info))
-        readings.add(tensor, {.summary = true}, Role::Unwritten, info);
-    } else if (running.shown && !reuse(tensor, figures, oldest_usable, info) &&
+      if (needs.input_figures && figures.summary && may_be_written_unseen(running, tensor, info))
+        reader.add(tensor, {.summary = true}, Role::Unwritten, info);
+    } else if (running.wanted && !reuse(tensor, figures, oldest_usable, info) &&
                (worth_a_launch || own_device(tensor).is_cpu())) {
       const Role role = passes_on(op) ? Role::View : Role::Result;
-      if (running.serving.schema->makes_zeros) {
-        readings.add_zeros(tensor, figures, role, info);
+      if (op.has(Fact::MakesZeros)) {
+        reader.add_zeros(tensor, figures, role, info);
       } else {
-        readings.add(tensor, figures, role, info);
+        reader.add(tensor, figures, role, info);
       }
       fresh.push_back(&result);
     }
     in_doubt |= info.figures.summary && !info.figures.summary->all_finite();
   }
-  add_unread_inputs(running, in_doubt, readings);
-  readings.send();
+  add_unread_inputs(running, in_doubt, reader);
+  reader.send();
 
   for (const DescribedTensor* result : fresh)
     remember(*result->tensor, figures, running.call.results[result->position].tensor);

@@ -14,15 +14,14 @@ namespace simple_trace::dispatch {
 void meet_inputs(RunningCall& running, const std::vector<DescribedTensor>& arguments);
 // Call it after adding the results. Inputs that were shown before are read again only if a result
 // is not finite, which settles whether they were to blame, or if the call is `in_doubt` already.
-void add_unread_inputs(RunningCall& running, bool in_doubt, Readings& readings);
+void add_unread_inputs(RunningCall& running, bool in_doubt, TensorReader& reader);
 void read_inputs_after_error(RunningCall& running);
 
 // Decides which of one thread's results are read, and avoids reading the same bytes twice.
 class ResultFigures {
  public:
   void begin(RunningCall& running);
-  void fill(RunningCall& running, const std::vector<DescribedTensor>& results,
-            const Details& details);
+  void fill(RunningCall& running, const std::vector<DescribedTensor>& results, const Needs& needs);
   // For when memory may have changed unseen.
   void forget_readings() { recent_.clear(); }
 

@@ -18,6 +18,7 @@
 #include "dispatch/measure/accelerator.h"
 #include "dispatch/measure/own_ops.h"
 #include "event/gaps.h"
+#include "session/thread_state.h"
 #include "values/hash.h"
 #include "values/measure.h"
 #include "values/zeros.h"
@@ -27,13 +28,12 @@ namespace {
 
 constexpr int64_t kFewestTasksWorthSharing = 4;
 
-thread_local bool used_thread_pool = false;
-
 // GNU OpenMP hangs in a child whose parent had started its pool. The program itself may never have
 // started it, so the tracer shuts it down before a fork; it restarts when next needed.
 void stop_thread_pool() {
   constexpr int kSoftPause = 1;
-  if (!std::exchange(used_thread_pool, false)) return;
+  ThreadState* thread = ThreadState::current();
+  if (thread == nullptr || !std::exchange(thread->used_thread_pool, false)) return;
   // Found through torch's own dependencies, which Python loads privately.
   void* torch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
   if (torch == nullptr) return;
@@ -45,16 +45,16 @@ void stop_thread_pool() {
 
 [[maybe_unused]] const int pool_fork_handler = pthread_atfork(stop_thread_pool, nullptr, nullptr);
 
-}  // namespace
-
 // at::parallel_for is inline OpenMP code, which would tie this library to torch's compiler.
 // TensorIterator's loop is compiled into torch, so one runs over a byte for each task.
 void run_on_torch_threads(int64_t count, const std::function<void(int64_t)>& task) {
-  if (count < kFewestTasksWorthSharing || process::forks > 0) {
+  const bool is_worth_sharing = count >= kFewestTasksWorthSharing && process::forks == 0;
+  ThreadState* thread = is_worth_sharing ? ThreadState::current() : nullptr;
+  if (thread == nullptr) {
     for (int64_t i = 0; i < count; ++i) task(i);
     return;
   }
-  used_thread_pool = true;
+  thread->used_thread_pool = true;
   std::vector<char> tasks(count);
   const at::Tensor bytes = at::from_blob(tasks.data(), {count}, at::kByte);
   at::TensorIteratorConfig().add_const_input(bytes).build().for_each(
@@ -63,8 +63,6 @@ void run_on_torch_threads(int64_t count, const std::function<void(int64_t)>& tas
       },
       /*grain_size=*/2);
 }
-
-namespace {
 
 using values::Gap;
 using values::Role;
@@ -169,7 +167,8 @@ struct LateReading final : LateFigures {
 
 }  // namespace
 
-void Readings::add(const at::Tensor& tensor, values::Wanted wanted, Role role, TensorInfo& info) {
+void TensorReader::add(const at::Tensor& tensor, values::Wanted wanted, Role role,
+                       TensorInfo& info) {
   try {
     read(tensor, wanted, role, info);
   } catch (const values::MemoryGone&) {
@@ -177,7 +176,8 @@ void Readings::add(const at::Tensor& tensor, values::Wanted wanted, Role role, T
   }
 }
 
-void Readings::read(const at::Tensor& tensor, values::Wanted wanted, Role role, TensorInfo& info) {
+void TensorReader::read(const at::Tensor& tensor, values::Wanted wanted, Role role,
+                        TensorInfo& info) {
   const bool plain = is_plain(tensor);
   if (!plain && is_wrapper(tensor)) return;
   if (const c10::Device device = own_device(tensor);
@@ -197,8 +197,8 @@ void Readings::read(const at::Tensor& tensor, values::Wanted wanted, Role role, 
   }
 }
 
-void Readings::add_zeros(const at::Tensor& tensor, values::Wanted wanted, Role role,
-                         TensorInfo& info) {
+void TensorReader::add_zeros(const at::Tensor& tensor, values::Wanted wanted, Role role,
+                             TensorInfo& info) {
   std::optional<values::Totals> totals;
   if (can_be_read(tensor) && tensor.is_cuda() && !tensor.is_conj() && !tensor.is_neg()) {
     const NumberFormat format = number_format(tensor.scalar_type());
@@ -212,8 +212,8 @@ void Readings::add_zeros(const at::Tensor& tensor, values::Wanted wanted, Role r
   info.figures = totals->figures(wanted);
 }
 
-void Readings::add_sparse(const at::Tensor& tensor, values::Wanted wanted, Role role,
-                          TensorInfo& info) {
+void TensorReader::add_sparse(const at::Tensor& tensor, values::Wanted wanted, Role role,
+                              TensorInfo& info) {
   const c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
   at::Tensor stored;
   std::vector<at::Tensor> indices;
@@ -239,7 +239,7 @@ void Readings::add_sparse(const at::Tensor& tensor, values::Wanted wanted, Role 
   if (wanted.any()) add_parts(std::move(reading));
 }
 
-void Readings::add_parts(Queued reading) {
+void TensorReader::add_parts(Queued reading) {
   const auto needs_device = [](const TensorRequest& part) {
     return !part.tensor.is_cpu() && part.tensor.numel() > 0;
   };
@@ -254,7 +254,7 @@ void Readings::add_parts(Queued reading) {
   reading.info->figures = figures_from(totals, reading.implicit_zeros, first.wanted, first.role);
 }
 
-void Readings::send_queued() {
+void TensorReader::send_queued() {
   const auto order = [](const Queued& reading) {
     return std::pair(reading.info->device.id(), reading.parts.front().role == Role::Suspect);
   };
@@ -271,7 +271,7 @@ void Readings::send_queued() {
   queued_.clear();
 }
 
-bool Readings::send_group(std::span<Queued> group) {
+bool TensorReader::send_group(std::span<Queued> group) {
   std::vector<TensorRequest> requests;
   requests.reserve(group.size());
   bool has_results = false;
@@ -283,7 +283,7 @@ bool Readings::send_group(std::span<Queued> group) {
       requests.push_back(std::move(part));
     }
   }
-  const Sent sent = read_on_device(requests, group.front().info->device, details_);
+  const Sent sent = read_on_device(requests, group.front().info->device, needs_);
 
   bool exact = true;
   size_t next = 0;
@@ -300,7 +300,7 @@ bool Readings::send_group(std::span<Queued> group) {
         std::tuple(sent, first, parts.size(), reading.implicit_zeros);
     std::tie(late->wanted, late->role, late->device) =
         std::tie(parts[0].wanted, parts[0].role, info.device);
-    if (!details_.printed) {
+    if (!needs_.waits_for_devices) {
       info.late = late;
       continue;
     }

@@ -13,14 +13,11 @@
 
 namespace simple_trace::dispatch {
 
-// A values::ParallelFor on torch's own intra-op threads.
-void run_on_torch_threads(int64_t count, const std::function<void(int64_t)>& task);
-
 // Gives one op's tensors their figures, whatever their layout and device: those on the CPU at
 // once, and those on each accelerator together.
-class Readings {
+class TensorReader {
  public:
-  explicit Readings(const Details& details) : details_(details) {}
+  explicit TensorReader(const Needs& needs) : needs_(needs) {}
 
   // Does nothing if the values cannot be read safely. `info` must stay in place until send().
   void add(const at::Tensor& tensor, values::Wanted wanted, values::Role role, TensorInfo& info);
@@ -50,7 +47,7 @@ class Readings {
   // All on one device. Returns false if asking again would give more exact figures.
   bool send_group(std::span<Queued> group);
 
-  const Details& details_;
+  const Needs& needs_;
   std::vector<Queued> queued_;
   bool awaits_results_ = false;
 };

@@ -332,15 +332,15 @@ std::shared_ptr<values::Parcel> TorchOpReader::read(
     auto& [tensor, wanted, role, gap] = requests[i];
     const uint64_t kind = mix(tensor.numel()) + static_cast<uint64_t>(tensor.scalar_type());
     std::atomic<bool>& needs_care = needs_care_[kind % needs_care_.size()];
-    const bool is_shown = role != values::Role::Suspect && role != values::Role::Unwritten;
-    const Effort effort = !is_shown                               ? Effort::Extremes
+    const bool is_reported = role != values::Role::Suspect && role != values::Role::Unwritten;
+    const Effort effort = !is_reported                            ? Effort::Extremes
                           : wanted.hash || (learns && needs_care) ? Effort::Exact
                                                                   : Effort::Quick;
-    if (!is_shown) wanted = {.summary = wanted.summary};
+    if (!is_reported) wanted = {.summary = wanted.summary};
     try {
       for (Outcome& outcome : queue_totals(tensor, wanted, effort)) {
         parcel->parts.push_back(
-            {i, role, bytes, std::move(outcome.add), is_shown ? &needs_care : nullptr});
+            {i, role, bytes, std::move(outcome.add), is_reported ? &needs_care : nullptr});
         bytes += (outcome.tensor.nbytes() + kPartAlignment - 1) / kPartAlignment * kPartAlignment;
         to_send.push_back(std::move(outcome.tensor));
       }
@@ -348,7 +348,7 @@ std::shared_ptr<values::Parcel> TorchOpReader::read(
       // A backend may lack an op or a dtype, which leaves its other tensors readable.
       if (gap_after(error) != values::Gap::Unreadable) throw;
       gap = values::Gap::Unreadable;
-      if (is_shown) report_gap(device_name, gap, error.what());
+      if (is_reported) report_gap(device_name, gap, error.what());
     }
   }
 

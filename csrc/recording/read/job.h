@@ -27,6 +27,10 @@ struct Job {
   [[nodiscard]] std::span<const Member> mains() const;
   // The notes, led by the one on missing ranks if there are any.
   [[nodiscard]] std::vector<std::string> all_notes() const;
+  // The notes that a command prints. Other ranks are not missing if only one was asked about.
+  [[nodiscard]] std::vector<std::string> notes_to_print() const {
+    return is_meant_whole() ? all_notes() : notes;
+  }
   // Unless it is one rank's file, given by name, to be read by itself.
   [[nodiscard]] bool is_meant_whole() const { return from_folder || members.size() > 1; }
 

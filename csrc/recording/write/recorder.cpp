@@ -29,8 +29,6 @@ Recorder::Recorder(std::shared_ptr<BlockFile> file, const ThreadId& thread, cons
 
 Recorder::~Recorder() {
   try {
-    open_calls_.clear();
-    if (forks_ == process::forks && block_.is_open()) flush();
     file_->close(block_, /*last=*/true);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): an open block is readable too
   }
@@ -60,6 +58,14 @@ void Recorder::flush() {
   if (!lock) return;
   now_ns_ = now_ns();
   collect(values::Wait::AtEnd);
+}
+
+void Recorder::end_thread() {
+  if (forks_ != process::forks) return;
+  const auto lock = lock_if_flushable();
+  open_calls_.clear();  // a thread that exits inside an op has already destroyed them
+  now_ns_ = now_ns();
+  if (block_.is_open()) collect(values::Wait::AtEnd);
 }
 
 std::unique_lock<std::mutex> Recorder::lock_if_flushable() {

@@ -21,6 +21,7 @@ class Recorder final : public Consumer {
   void call_into(const Call& call) override;
   void step_out(const Call& call) override;
   void flush() override;
+  void end_thread() override;
 
  private:
   // Appends what `encode` produces, running it again in a new block if this one is full.

@@ -4,7 +4,6 @@
 
 #include "analysis/diff/compare.h"
 #include "analysis/diff/report.h"
-#include "analysis/nan/report.h"
 #include "analysis/summary/summary.h"
 #include "format/json.h"
 #include "format/perfetto.h"
@@ -12,6 +11,7 @@
 #include "format/text_trace.h"
 #include "recording/read/job.h"
 #include "recording/read/whole_calls.h"
+#include "session/consumers.h"
 
 // Passes a file through every consumer of recordings. Returns how many events it held.
 inline size_t read_everything(const std::filesystem::path& path) {
@@ -21,21 +21,26 @@ inline size_t read_everything(const std::filesystem::path& path) {
     (void)recording::Job::at(path.native()).all_notes();
     recording::Reader reader(path);
     analysis::RunSummary summary(analysis::RunSummary::By::Module);
-    analysis::NanSearch search;
+    std::vector<std::unique_ptr<analysis::Analysis>> analyses;
+    for (const analysis::Kind* kind : analysis_kinds()) analyses.push_back(kind->make());
     for (; const recording::ReadEvent* event = reader.next(); ++events) {
       const TextStyle style{{true, {true, true}, true, true}};
-      std::string text = input_fields(*event->call);
+      Finding finding;
+      add_inputs(finding, *event->call);
+      std::string text = finding_text(finding);
       append_call_line(text, *event->call, style);
       append_step_out_line(text, *event->call, style);
       summary.add(*event);
-      if (event->kind == recording::ReadEvent::Kind::CallInto) search.call_into(*event->call);
-      if (event->kind == recording::ReadEvent::Kind::StepOut) search.step_out(*event->call);
+      for (const auto& analysis : analyses) analysis->add(*event);
     }
     (void)summary.rows();
-    search.finish();
-    const auto harmless = search.harmless();
-    analysis::report_text({search.findings(), harmless, true});
-    analysis::report_json({search.findings(), harmless, true});
+    for (const auto& analysis : analyses) {
+      analysis->end_recording(reader);
+      analysis->finish();
+      const Report report{analysis->take_findings()};
+      (void)analysis->text(report, /*all=*/true);
+      json_text(analysis->json(report, /*all=*/true));
+    }
 
     recording::Reader again(path);
     recording::CallsInOrder calls(again);
@@ -51,7 +56,7 @@ inline size_t read_everything(const std::filesystem::path& path) {
     recording::Reader right(other);
     const analysis::diff::DiffReport report(analysis::diff::compare(left, right, 0, [] {}), path,
                                             other, 0);
-    (void)report.text();
+    finding_text(report.finding());
     (void)report.json();
   } catch (const recording::Refusal&) {
     return events;

@@ -39,9 +39,13 @@ struct SlowFigures final : LateFigures {
 class RandomProgram {
  public:
   RandomProgram(const std::string& path, uint64_t keep, bool late)
-      : sink_(std::make_shared<BlockFile>(Destination::named(path)->open_file(), keep), {1, 2},
-              kEverything),
+      : recorder_(std::make_shared<BlockFile>(Destination::named(path)->open_file(), keep), {1, 2},
+                  kEverything),
         late_(late) {}
+
+  ~RandomProgram() { recorder_.end_thread(); }
+  RandomProgram(const RandomProgram&) = delete;
+  RandomProgram& operator=(const RandomProgram&) = delete;
 
   void run_op(uint32_t depth = 0) {
     Call call;
@@ -54,14 +58,14 @@ class RandomProgram {
                   name("label")};
     add_values(call.arguments, false);
     lines.push_back(event_line(call, true));
-    sink_.call_into(call);
+    recorder_.call_into(call);
     while (depth < 4 && pick(5) < 2) run_op(depth + 1);
     add_values(call.results, true);
     call.duration_ns = (clock_ += pick(1000)) - call.time_ns;
     call.raised = pick(20) == 0;
     call.error = call.raised ? "it broke" : "";
     lines.push_back(event_line(call, false));
-    sink_.step_out(call);
+    recorder_.step_out(call);
   }
 
   Lines lines;
@@ -92,7 +96,7 @@ class RandomProgram {
     tensor.late = slow;
   }
 
-  Recorder sink_;
+  Recorder recorder_;
   bool late_;
   std::mt19937_64 random_{4};
   uint64_t calls_ = 0;
@@ -205,10 +209,10 @@ TEST_CASE("a call too large for a block loses only the end of its list") {
   for (uint64_t i = 0; i < 100'000; ++i)
     call.arguments.add(Value::Kind::Tensor).tensor.storage = i << 40;
   {
-    Recorder sink(std::make_shared<BlockFile>(Destination::named(path)->open_file(), 0), {},
-                  kEverything);
-    sink.call_into(call);
-    sink.step_out(call);
+    Recorder recorder(std::make_shared<BlockFile>(Destination::named(path)->open_file(), 0), {},
+                      kEverything);
+    recorder.call_into(call);
+    recorder.step_out(call);
   }
   const Lines lines = read_back(path).lines;
   CHECK((lines.size() == 2 && contains(lines[0], "[]@, ...]")));

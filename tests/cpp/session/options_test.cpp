@@ -61,7 +61,7 @@ TEST_CASE("a mistake is named together with its remedy") {
   CHECK(contains(complaint_about("depth=1,depth=2"), "takes one value"));
   CHECK(contains(complaint_about("output=a.JSON"), "'output'"));
   CHECK(complaint_about("op=" + std::string(1 << 20, 'x')).size() < 500);
-  CHECK_THROWS_AS(normalised({.depth = -1}), std::invalid_argument);
+  CHECK_THROWS_AS(normalised(Options{.depth = -1}), std::invalid_argument);
 }
 
 TEST_CASE("lists, quotes and Python's names for ops mean what the clean form does") {
@@ -88,7 +88,7 @@ TEST_CASE("a path or a glob keeps its own punctuation") {
   CHECK(options_of("output = 'a, b norms' ,norms").output == "a, b norms");
   CHECK(options_of("output=Ann's runs/lr=1 b.txt,norms").output == "Ann's runs/lr=1 b.txt");
   CHECK(options_of("module=h.[0,1]").module == std::vector<std::string>{"h.[0,1]"});
-  CHECK(normalised({.op = {"mm,add"}}).op == std::vector<std::string>{"mm", "add"});
+  CHECK(normalised(Options{.op = {"mm,add"}}).op == std::vector<std::string>{"mm", "add"});
 }
 
 TEST_CASE("what is ambiguous is refused with its cause") {

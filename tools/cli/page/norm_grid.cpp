@@ -4,6 +4,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "analysis/flow/operands.h"
+
 namespace simple_trace::page {
 namespace {
 
@@ -22,7 +24,7 @@ void NormGrid::add(const Call& call) {
   const Symbol module = call.where.site->module;
   const auto* result = std::ranges::find_if(call.results, [](const Value& value) {
     return value.kind == Value::Kind::Tensor && value.tensor.figures.summary &&
-           value.tensor.dtype.text().find("float") != std::string_view::npos;
+           analysis::flow::is_floating_point(value.tensor);
   });
   if (result == call.results.end()) return;
   if (!row_of_module_.contains(module.id())) {

@@ -6,18 +6,16 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "analysis/nan/nan.h"
-#include "analysis/nan/report.h"
 #include "base/text.h"
 #include "format/json.h"
 #include "format/report.h"
 #include "format/value_text.h"
 #include "page/assets.h"
+#include "session/consumers.h"
 
 namespace simple_trace::page {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using recording::ReadEvent;
 
 constexpr size_t kMaxFindings = 12;
@@ -53,82 +51,88 @@ std::string script_text(const Json& json) {
   return safe;
 }
 
+// The ops around the findings' calls are read in one pass over each recording.
+Json findings_json(std::span<const Finding> findings) {
+  std::map<std::filesystem::path, std::vector<CallId>> wanted;
+  for (const Finding& finding : findings) {
+    for (const Finding::Mention& mention : finding.calls) {
+      if (!mention.recording.empty()) wanted[mention.recording].push_back(CallId::of(mention.call));
+    }
+  }
+  std::map<std::filesystem::path, std::deque<recording::Excerpt>> read;
+  for (const auto& [path, calls] : wanted)
+    std::ranges::move(recording::read_excerpts(path, calls), std::back_inserter(read[path]));
+  Json json = Json::array();
+  for (const Finding& finding : findings) {
+    Json around = Json::array();
+    for (const Finding::Mention& mention : finding.calls) {
+      if (mention.recording.empty()) continue;
+      auto& excerpts = read[mention.recording];
+      around.push_back({{"file", mention.recording.native()}, {"ops", ops_json(excerpts.front())}});
+      excerpts.pop_front();
+    }
+    json.push_back(
+        {{"kind", finding.title}, {"text", finding_text(finding)}, {"around", std::move(around)}});
+  }
+  return json;
+}
+
+// For each option that a recording lacks, what the page must do without.
+std::vector<std::string> notes_on_missing(const Details& details) {
+  std::map<std::string_view, std::string> missing;
+  if (!details.figures.summary) missing["norms"] = "are no plots";
+  if (!details.where) missing["where"] = "are no modules or steps";
+  for (const analysis::Kind* kind : analysis_kinds()) {
+    const std::string_view option = missing_option(*kind, details);
+    if (option.empty()) continue;
+    std::string& text = missing[option];
+    text += fmt::format("{} no {}", text.empty() ? "is" : " and", kind->title);
+  }
+  std::vector<std::string> notes;
+  notes.reserve(missing.size());
+  for (const auto& [option, text] : missing)
+    notes.push_back(fmt::format("Recorded without {}, so there {}.", option, text));
+  return notes;
+}
+
 }  // namespace
 
-// Findings in the order added, whose surroundings are read in one pass over each file.
-class Page::Findings {
- public:
-  struct Place {
-    const std::filesystem::path* path;
-    CallId call;
-  };
-
-  void add(std::string_view kind, std::string text, std::vector<Place> places) {
-    if (++count_ <= kMaxFindings) all_.push_back({kind, std::move(text), std::move(places)});
-  }
-
-  [[nodiscard]] size_t left_out() const { return count_ - all_.size(); }
-
-  [[nodiscard]] Json json() const {
-    std::map<std::filesystem::path, std::vector<CallId>> wanted;
-    for (const Finding& finding : all_) {
-      for (const Place& place : finding.places) wanted[*place.path].push_back(place.call);
-    }
-    std::map<std::filesystem::path, std::deque<recording::Excerpt>> read;
-    for (const auto& [path, calls] : wanted)
-      std::ranges::move(recording::read_excerpts(path, calls), std::back_inserter(read[path]));
-    Json json = Json::array();
-    for (const Finding& finding : all_) {
-      Json around = Json::array();
-      for (const Place& place : finding.places) {
-        auto& excerpts = read[*place.path];
-        around.push_back({{"file", place.path->native()}, {"ops", ops_json(excerpts.front())}});
-        excerpts.pop_front();
-      }
-      json.push_back(
-          {{"kind", finding.kind}, {"text", finding.text}, {"around", std::move(around)}});
-    }
-    return json;
-  }
-
- private:
-  struct Finding {
-    std::string_view kind;
-    std::string text;
-    std::vector<Place> places;
-  };
-
-  std::vector<Finding> all_;
-  size_t count_ = 0;
-};
+void Page::begin_group() {
+  Group& group = groups_.emplace_back();
+  for (const analysis::Kind* kind : analysis_kinds()) group.push_back(kind->make());
+}
 
 void Page::begin_job(const recording::Job& job) {
   std::set<int> ranks;
   for (const recording::Job::Member& member : job.members) ranks.insert(member.rank);
   is_one_job_ =
       job.from_folder || (ranks.size() == job.members.size() && !ranks.contains(process::kNoRank));
-  if (is_one_job_) groups_.emplace_back();
-  for (const std::string& note : job.is_meant_whole() ? job.all_notes() : job.notes)
-    job_notes_.push_back("Note: " + note + ".");
+  if (is_one_job_) begin_group();
+  for (const std::string& note : job.notes_to_print()) job_notes_.push_back("Note: " + note + ".");
 }
 
 void Page::add_recording(recording::Reader& reader, const std::function<void()>& tick) {
   Run& run = runs_.emplace_back();
-  (is_one_job_ ? groups_.back() : groups_.emplace_back()).push_back(&run);
+  if (!is_one_job_) begin_group();
+  std::vector<analysis::Analysis*> analyses;
+  for (size_t i = 0; const analysis::Kind* kind : analysis_kinds()) {
+    if (missing_option(*kind, reader.details()).empty())
+      analyses.push_back(groups_.back()[i].get());
+    ++i;
+  }
   const bool has_norms = reader.details().figures.summary;
   while (const ReadEvent* event = reader.next()) {
     tick();
     const Call& call = *event->call;
-    run.threads.insert(call.thread);
     run.summary.add(*event);
-    if (has_norms) run.nan_searches.add(*event);
+    for (analysis::Analysis* analysis : analyses) analysis->add(*event);
     if (!has_norms || event->kind != ReadEvent::Kind::StepOut) continue;
     if (call.depth > 0 || call.op->is(Op::kView | Op::kAllocation)) continue;
     if (call.where.phase == Phase::Backward) run.gradients.add(call);
     if (call.where.phase == Phase::Forward && !call.where.site->module.empty())
       run.activations.add(call);
   }
-  run.nan_searches.finish();
+  for (analysis::Analysis* analysis : analyses) analysis->end_recording(reader);
   run.path = reader.path();
   run.details = reader.details();
   run.trimmed = reader.trimmed();
@@ -139,10 +143,7 @@ void Page::add_recording(recording::Reader& reader, const std::function<void()>&
 Json Page::Run::json() const {
   std::vector<std::string> notes = warnings;
   if (trimmed) notes.emplace_back("keep dropped the earlier ops.");
-  if (!details.figures.summary)
-    notes.emplace_back("Recorded without norms, so there are no plots and no search for NaN.");
-  if (!details.where)
-    notes.emplace_back("Recorded without where, so there are no modules or steps.");
+  std::ranges::move(notes_on_missing(details), std::back_inserter(notes));
   const std::vector<analysis::RunSummary::Row> rows = summary.rows();
   Json times = Json::array();
   for (const auto& row :
@@ -162,53 +163,43 @@ Json Page::Run::json() const {
           {"times", std::move(times)}};
 }
 
-void Page::add_nan_findings(const Group& group, Findings& findings) {
-  std::vector<const analysis::NanSearch*> searches;
-  for (const Run* run : group) {
-    for (const analysis::NanSearch& search : run->nan_searches.all()) searches.push_back(&search);
+std::vector<Finding> Page::take_findings() {
+  std::vector<Finding> findings;
+  for (size_t kind = 0; kind < analysis_kinds().size(); ++kind) {
+    for (const Group& group : groups_) {
+      group[kind]->finish();
+      std::ranges::move(group[kind]->take_findings(), std::back_inserter(findings));
+    }
   }
-  for (const analysis::Harm& finding : analysis::findings_across_ranks(searches)) {
-    const Call& origin = finding.trail->origin->call;
-    const Run* run = *std::ranges::find_if(
-        group, [&](const Run* each) { return each->threads.contains(origin.thread); });
-    findings.add("Origin", analysis::finding_text(finding, run->trimmed),
-                 {{&run->path, CallId::of(origin)}});
+  if (const auto* first = comparison_ && comparison_->comparison.first
+                              ? &*comparison_->comparison.first
+                              : nullptr) {
+    // Ranks are meant to have different data.
+    const bool are_ranks = groups_.size() == 1;
+    if (!are_ranks || first->kind == analysis::diff::Difference::Kind::Collective)
+      findings.push_back(comparison_->finding());
   }
+  std::ranges::stable_partition(findings, &Finding::certain);
+  return findings;
 }
 
-void Page::add_difference(Findings& findings) const {
-  const auto& first = comparison_->comparison.first;
-  // Ranks are meant to have different data.
-  const bool are_ranks = groups_.size() == 1;
-  if (!first || (are_ranks && first->kind != analysis::diff::Difference::Kind::Collective)) return;
-  findings.add("Difference", comparison_->text(),
-               {{&comparison_->paths.front(), first->a}, {&comparison_->paths.back(), first->b}});
-}
-
-std::string Page::html() const {
-  Findings findings;
+std::string Page::html() {
+  const std::vector<Finding> findings = take_findings();
+  const size_t findings_shown = std::min(findings.size(), kMaxFindings);
   Json runs = Json::array();
   for (const Run& run : runs_) {
     if (runs.size() < kMaxRecordingsShown) runs.push_back(run.json());
-    for (const auto& error : run.summary.latest_errors)
-      findings.add("Error", error.text("Raised", run.details.sync),
-                   {{&run.path, CallId::of(error.innermost)}});
-    for (const auto& open : run.summary.unfinished)
-      findings.add("Unfinished", open.text("Never returned"),
-                   {{&run.path, CallId::of(open.innermost)}});
   }
-  for (const Group& group : groups_) add_nan_findings(group, findings);
-  if (comparison_) add_difference(findings);
   Json gaps = job_notes_;
   for (const Run& run : runs_) {
     for (const GapCount& gap : run.gaps)
       gaps.push_back(fmt::format("In {}, {}.", run.path.native(), gap_text(gap)));
   }
   const bool agree = comparison_ && !comparison_->comparison.first;
-  const Json data{{"findings", findings.json()},
-                  {"findings_left_out", findings.left_out()},
+  const Json data{{"findings", findings_json(std::span(findings).first(findings_shown))},
+                  {"findings_left_out", findings.size() - findings_shown},
                   {"gaps", std::move(gaps)},
-                  {"agreement", agree ? Json(comparison_->text()) : Json()},
+                  {"agreement", agree ? Json(finding_text(comparison_->finding())) : Json()},
                   {"runs_left_out", runs_.size() - runs.size()},
                   {"runs", std::move(runs)}};
   return fmt::format(fmt::runtime(kHtml), fmt::arg("style", kStyle), fmt::arg("script", kScript),

@@ -3,11 +3,10 @@
 #include <deque>
 #include <functional>
 #include <optional>
-#include <set>
 #include <string>
 
+#include "analysis/analysis.h"
 #include "analysis/diff/report.h"
-#include "analysis/nan/nan.h"
 #include "analysis/summary/summary.h"
 #include "page/norm_grid.h"
 #include "recording/read/job.h"
@@ -23,7 +22,7 @@ class Page {
   void add_recording(recording::Reader& reader, const std::function<void()>& tick);
   void add_comparison(analysis::diff::DiffReport report) { comparison_.emplace(std::move(report)); }
 
-  [[nodiscard]] std::string html() const;
+  [[nodiscard]] std::string html();  // call it once, at the end
 
  private:
   struct Run {
@@ -32,21 +31,17 @@ class Page {
     bool trimmed = false;
     std::vector<std::string> warnings;
     std::vector<GapCount> gaps;
-    std::set<ThreadId> threads;
     analysis::RunSummary summary{analysis::RunSummary::By::Module};
-    analysis::ProcessSearches nan_searches;
     NormGrid activations{/*keeps_last=*/true};
     NormGrid gradients{/*keeps_last=*/false};
 
     [[nodiscard]] nlohmann::ordered_json json() const;
   };
-  class Findings;
+  // Each analysis, for recordings whose processes may have passed values to each other.
+  using Group = std::vector<std::unique_ptr<analysis::Analysis>>;
 
-  // Recordings whose processes may have passed values to each other.
-  using Group = std::vector<const Run*>;
-
-  static void add_nan_findings(const Group& group, Findings& findings);
-  void add_difference(Findings& findings) const;
+  void begin_group();
+  std::vector<Finding> take_findings();
 
   std::vector<Group> groups_;
   bool is_one_job_ = false;  // the recordings being added are one group

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "event/call.h"
+
+namespace simple_trace {
+
+// Something that an analysis has to tell the user. format/ turns any finding into text or JSON, and
+// the page lays it out, so an analysis only says what it found.
+struct Finding {
+  // An indented line such as "  module   Net.fc". One without a name continues the line above.
+  struct Field {
+    std::string name;
+    std::string text;
+    bool is_heading = false;  // then only its text is printed, with no indent
+  };
+  struct Mention {
+    Call call;
+    bool returned = true;
+    std::filesystem::path recording{};  // filled in if the call was read from one
+  };
+
+  std::string rule;     // "nan"
+  std::string title;    // a word or two that the page puts before the message
+  std::string message;  // one line
+  bool certain = true;  // otherwise it is a hint, which is never raised and never fails a command
+  std::vector<Mention> calls{};  // the one at fault comes first; the page shows the ops around each
+  std::vector<Field> fields{};
+  nlohmann::ordered_json extra_json = nlohmann::ordered_json::object();
+
+  // Adds nothing if the text is empty.
+  void add(std::string_view name, std::string_view text) {
+    if (!text.empty()) fields.push_back({std::string(name), std::string(text)});
+  }
+  void add_heading(std::string text) { fields.push_back({{}, std::move(text), true}); }
+};
+
+}  // namespace simple_trace

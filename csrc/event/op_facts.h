@@ -1,0 +1,127 @@
+#pragma once
+
+#include <bitset>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// Everything that the tracer knows about particular ops by name. No other file compares op names.
+namespace simple_trace {
+
+enum class Fact : uint8_t {
+  // Who defines the op.
+  Aten,
+  ProcessGroupOp,  // a collective of c10d, which fills its first argument without declaring so
+
+  // What it does with memory, where its schema does not say so or says otherwise.
+  Allocates,
+  BringsData,  // it wraps data from outside torch, such as a numpy array
+  UndeclaredView,
+  CopiesIfNeeded,  // it may return its argument, but programs call it for the copy
+  Overwrites,      // it does not read the arguments that it writes to
+  WritesNothing,
+  UpdatesRunningStatistics,
+  IgnoresValues,  // it looks only at the sizes and types of its inputs
+  MakesZeros,
+  PassesResultsOn,  // whatever it returns or writes was last written by an op that it called
+  ByItem,           // the nth items of its lists go together, and do not affect the other items
+
+  // Copies.
+  Copies,  // possibly to another device
+  CopiesInto,
+  Casts,
+  Clones,
+  BeginsCpuFallback,
+
+  // How values reach the program.
+  GivesNumber,     // item() ends with it
+  EndsConversion,  // numpy(), tolist() and print() end with it
+  Chooses,         // it orders values or picks among them
+  ChoosesIfItGivesIndices,
+  Syncs,  // the host needs its result, or the size of it, before it can go on
+
+  // Training.
+  StartsBackward,  // backward() calls it first, with the loss
+  ChecksScaledGradients,
+  UpdatesLossScale,
+  Random,
+  OnlyTaggedRandom,  // torch tags it as random, but it draws nothing
+
+  // Collectives.
+  Collective,
+  Local,  // it shares a namespace with collectives, but involves no other rank
+  Waits,  // its tensors get their values only now
+  ReadsItsOutput,
+  Sends,
+  Receives,
+  Broadcasts,
+  UnevenAcrossRanks,  // ranks may rightly give it tensors of different sizes, or none
+
+  // Arithmetic, from which the NaN search works out causes.
+  Logarithm,
+  Log1p,
+  Sqrt,
+  Rsqrt,
+  Reciprocal,
+  Div,
+  Addcdiv,
+  Remainder,
+  Pow,
+  Exp,
+  Mul,
+  Acosh,
+  CtcLoss,
+  NllLoss,
+  Variance,
+  Averages,
+  Adds,
+  AddsProducts,
+  NormalisesRows,
+  NeedsUnitRange,      // it is defined only from -1 to 1
+  InfiniteAtRangeEnd,  // and finite everywhere between
+  Saturates,           // its results can be exactly 0 or 1 by accident
+  FillsWithArgument,
+  OverflowsBothWays,  // so +Inf and -Inf can meet inside it, and give NaN
+  OverflowsToInf,
+  KeepsFinite,
+  BoundedByProduct,  // a result is at most twice the product of the operands' bounds
+  BoundedBySum,      // or at most that product for each element of the inputs
+
+  // Layers, for dead_relu_report.
+  Convolution,
+  ChannelsFirst,
+  UnitsLast,
+  Relu,
+  Threshold,
+  ClampsBelow,  // at its second argument
+
+  kCount
+};
+
+class Facts {
+ public:
+  // `name` is like "aten::add" or "aten::add.Tensor".
+  static Facts of(std::string_view name);
+
+  template <class... More>
+  [[nodiscard]] bool has(Fact fact, More... or_else) const {
+    return (bits_[static_cast<size_t>(fact)] || ... || has(or_else));
+  }
+
+ private:
+  std::bitset<static_cast<size_t>(Fact::kCount)> bits_;
+};
+
+// The names in the table, so that a test can look each one up in torch.
+std::vector<std::string> names_with_facts();
+
+// The name that an op shares with its other forms: "addcdiv" for
+// aten::_foreach_addcdiv_.ScalarList.
+std::string_view plain_name(std::string_view name);
+
+// Boxing would change what this op does, because its kernel compares its arguments' addresses.
+inline constexpr std::string_view kUnboxableOp = "aten::addr";
+inline constexpr std::string_view kUnboxableOverload = "out";
+
+}  // namespace simple_trace

@@ -1,0 +1,101 @@
+"""Checks that the folders of csrc/ include each other in one direction only."""
+
+import argparse
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+# A folder may include only itself and those before it. The folders that match a * come in no order,
+# so none of them may include another.
+LAYERS = [
+    "base",
+    "values",
+    "values/cuda",
+    "files",
+    "event",
+    "format",
+    "recording",
+    "recording/write",
+    "recording/read",
+    "analysis",
+    "analysis/flow",
+    "analysis/*",
+    "session",
+    "dispatch",
+    "dispatch/describe",
+    "dispatch/locate",
+    "dispatch/measure",
+    "dispatch/intercept",
+]
+HIDDEN_FROM_DISPATCH = {"files", "format", "recording", "analysis"}
+TORCH_FOLDERS = {"ATen", "c10", "torch"}
+INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
+
+Includes = dict[Path, list[Path]]  # all paths are relative to csrc/
+
+
+def read_includes(root: Path) -> Includes:
+    includes: Includes = {}
+    for source in sorted(root.rglob("*")):
+        if source.suffix not in (".h", ".cpp", ".cuh"):
+            continue
+        names = INCLUDE.findall(source.read_text())
+        includes[source.relative_to(root)] = [
+            beside.resolve().relative_to(root)
+            if (beside := source.parent / name).is_file()
+            else Path(name)
+            for name in names
+        ]
+    return includes
+
+
+def layer_of(file: Path) -> int | None:
+    for name in file.parent.as_posix(), (file.parent.parent / "*").as_posix():
+        if name in LAYERS:
+            return LAYERS.index(name)
+    return None
+
+
+def reachable_from(file: Path, includes: Includes) -> set[Path]:
+    seen: set[Path] = set()
+    pending = [file]
+    while pending:
+        new = set(includes.get(pending.pop(), [])) - seen
+        seen |= new
+        pending += new
+    return seen & includes.keys()
+
+
+def violations(includes: Includes) -> Iterator[str]:
+    for file, included in includes.items():
+        layer = layer_of(file)
+        if layer is None:
+            yield f"{file} is in no layer: add its folder to LAYERS"
+            continue
+        in_dispatch = file.parts[0] == "dispatch"
+        for other in included:
+            if other.parts[0] in TORCH_FOLDERS and not in_dispatch:
+                yield f"{file} includes {other}, but only dispatch/ may use torch's headers"
+            if other in includes and other.parent != file.parent:
+                other_layer = layer_of(other)
+                if other_layer is not None and other_layer >= layer:
+                    yield f"{file} includes {other}, whose folder does not come before its own"
+        for other in sorted(reachable_from(file, includes)) if in_dispatch else []:
+            if other.parts[0] in HIDDEN_FROM_DISPATCH:
+                yield f"{file} reaches {other}, but dispatch/ must know no analysis or file format"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("csrc", type=Path, nargs="?", default=Path(__file__).parent.parent / "csrc")
+    includes = read_includes(parser.parse_args().csrc.resolve())
+    if not includes:
+        parser.error("that folder has no C++ sources")
+    found = list(violations(includes))
+    print(*found, f"layers: {len(found)} violations in {len(includes)} files", sep="\n")
+    return int(bool(found))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
