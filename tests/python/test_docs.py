@@ -1,43 +1,177 @@
-"""The examples in the README and the docs run."""
+"""The examples in the README and the manual print what the pages say, and the links work."""
 
+import os
 import re
+import runpy
+import signal
+import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import pytest
-from harness import ROOT, parse, python, run
+import torch_simple_trace as st
+from harness import ROOT, parse
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TIMEOUT_SECONDS = 600
+
+# What may change with the run, the CPU or the version of torch. All other text must match exactly,
+# including op names, source lines, steps, shapes and ranks.
+VARYING = {
+    r"[^\s=]*/(?=examples/)": "",
+    r"\[\d+\.\d+\]": "[PID.TID]",
+    r"\(#\d+\)": "(#INDEX)",
+    r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d": "DATE",
+    r" +[\d.]+(ns|us|ms|s)\b": " DURATION",
+    r"\b(norm|min|max|mean|inf)=[-\d.e+]+": r"\1=FIGURE",
+    r"(its norm in steps \d+ to \d+:).*": r"\1 FIGURES",
+    r"(?<![\w.])\d+\.\d+(e[-+]\d+)?": "DECIMAL",
+    r"addmm: (?=mat1 and mat2)": "",
+}
 
 
-def blocks(language):
-    pattern = re.compile(rf"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
-    return [block for page in PAGES for block in pattern.findall(page.read_text())]
+def examples(language):
+    """One test case for each section that has such blocks, since they may build on each other."""
+    block = re.compile(rf"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
+    return [
+        pytest.param("".join(blocks), id=f"{page.stem}-{anchor(section.splitlines()[0])}")
+        for page in PAGES
+        for section in page.read_text().split("\n## ")
+        if (blocks := block.findall(section))
+    ]
 
 
-def wording(text):
-    """Without the numbers and folders that differ from one machine to the next."""
-    return re.sub(r"-?\d[\d.e+-]*|\S*examples/", "", text).split()
+def anchor(heading):
+    return re.sub(r"[^\w -]", "", heading.lower()).strip().replace(" ", "-")
 
 
-@pytest.mark.parametrize("code", blocks("python"))
-def test_python_examples_print_a_trace_or_what_they_show(code):
-    printed = python(code).stdout
-    if shown := re.findall(r"^# (.*)", code, re.MULTILINE):
-        assert wording(printed) == wording("\n".join(shown))
+def without_varying_text(text):
+    for pattern, placeholder in VARYING.items():
+        text = re.sub(pattern, placeholder, text)
+    return text
+
+
+def matches(printed, documented):
+    """In the documented text, `…` stands for part of a line, or alone for several lines."""
+    pattern = "".join(
+        r"(?:.*\n)+" if line == "…\n" else ".+".join(map(re.escape, line.split("…")))
+        for line in without_varying_text(documented).splitlines(keepends=True)
+    )
+    return re.fullmatch(pattern, without_varying_text(printed)) is not None
+
+
+class Shell:
+    """One bash process, so that a command can refer to a job that an earlier one started."""
+
+    END = "end of the command's output\n"
+
+    def __init__(self):
+        # The environment has no torchrun of its own if it borrows torch from another.
+        Path("torchrun").write_text('#!/bin/sh\nexec python -m torch.distributed.run "$@"\n')
+        Path("torchrun").chmod(0o755)
+        Path("examples").symlink_to(ROOT / "examples")
+        environment = {
+            "PATH": f"{Path.cwd()}:{sys.prefix}/bin:{os.environ['PATH']}",
+            "GLOO_SOCKET_IFNAME": "lo",
+            "PET_RDZV_BACKEND": "c10d",  # torchrun reads its options from these variables too
+            "PET_RDZV_ENDPOINT": "127.0.0.1:0",
+            "PET_LOCAL_ADDR": "127.0.0.1",
+        }
+        self.bash = subprocess.Popen(
+            ["bash"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            env=os.environ | environment,
+            start_new_session=True,
+        )
+        self.watchdog = threading.Timer(TIMEOUT_SECONDS, os.killpg, [self.bash.pid, signal.SIGTERM])
+        self.watchdog.start()
+        # torchrun stops its ranks when it gets SIGTERM.
+        self.run("trap 'kill $(jobs -p) 2>/dev/null; wait' EXIT")
+
+    def run(self, command):
+        print(f'{{ {command}\n}} </dev/null; printf "{self.END}"', file=self.bash.stdin, flush=True)
+        printed = ""
+        while not printed.endswith(self.END):
+            line = self.bash.stdout.readline()
+            assert line, f"the shell timed out or exited during `{command}`:\n{printed}"
+            printed += line
+        return printed.removesuffix(self.END)
+
+    def close(self):
+        self.bash.communicate()
+        self.watchdog.cancel()
+
+
+@pytest.fixture
+def shell():
+    with st.simple_trace(output=os.devnull):
+        pass  # the first use compiles the tracer, and the examples should not wait for that
+    opened = Shell()
+    yield opened
+    opened.close()
+
+
+@pytest.mark.parametrize("transcript", examples("console"))
+def test_console_examples_print_what_the_page_says(transcript, shell):
+    for command, documented in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", transcript, re.M):
+        printed = shell.run(command)
+        # A job in the background may need more time to reach the state that the page describes.
+        deadline = time.monotonic() + TIMEOUT_SECONDS / 2
+        while not matches(printed, documented) and time.monotonic() < deadline:
+            if not shell.run("jobs -pr"):
+                break
+            time.sleep(0.5)
+            printed = shell.run(command)
+        assert matches(printed, documented), f"$ {command}\n{printed}\nis not\n\n{documented}"
+
+
+@pytest.mark.parametrize("code", examples("python"))
+def test_python_examples_print_a_trace_or_their_comments(code, capfd):
+    Path("script.py").write_text(code)
+    runpy.run_path(str(Path("script.py").resolve()))
+    printed = capfd.readouterr().out
+    if documented := re.findall(r"^# (.*\n)", code, re.MULTILINE):
+        assert printed == "".join(documented)
     else:
         assert parse(printed, filtered=True)
 
 
-@pytest.mark.parametrize("session", blocks("console"), ids=lambda text: text.split()[1])
-def test_console_examples_print_what_they_show(session):
-    Path("examples").symlink_to(ROOT / "examples")
-    for typed, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", session, re.MULTILINE):
-        done = run("bash", "-c", f'PATH="{sys.prefix}/bin:$PATH"; {typed} 2>&1')
-        assert not shown or wording(done.stdout) == wording(shown)
+REPORT = "aten::log (#154) at examples/a.py:14\n  step 2 of rank 0\n  f32[16,4] norm=90.283\n"
 
 
-def test_links_lead_somewhere():
-    for page in PAGES:
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+@pytest.mark.parametrize(
+    ("old", "new", "accepted"),
+    [
+        ("#154", "#7", True),
+        ("90.283", "90", True),
+        ("examples/", "/home/me/examples/", True),
+        ("aten::log", "aten::log2", False),
+        ("a.py:14", "a.py:15", False),
+        ("step 2", "step 3", False),
+        ("rank 0", "rank 1", False),
+        ("[16,4]", "[16,8]", False),
+        ("283\n", "283\nTraceback\n", False),
+    ],
+)
+def test_the_comparison_ignores_only_what_varies(old, new, accepted):
+    assert matches(REPORT.replace(old, new), REPORT) == accepted
+
+
+def test_links_lead_to_files_and_headings():
+    broken = []
+    for page in {*PAGES, *ROOT.glob("*.md")}:
+        for path, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (heading and heading not in anchors_in(target)):
+                broken.append(f"{page.name}: {path}#{heading}")
+    assert not broken
+
+
+def anchors_in(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+    return [anchor(heading) for heading in re.findall(r"^#+ (.*)", prose, re.MULTILINE)]
