@@ -1,6 +1,6 @@
 """The `torch.backends` entry point, which every `import torch` runs.
 
-It is a module of its own so that a program that asks for no trace loads nothing more.
+It is separate from the package so that a program that asks for no trace imports nothing else.
 """
 
 import os

@@ -23,7 +23,7 @@ __all__ = [
     "using_simple_trace",
 ]
 
-# After the switches, because importing torch may come back for them through the entry point.
+# The switches are imported first, because importing torch runs our entry point, which needs them.
 if _switches.meet_torch():
     from torch_simple_trace._checks.activations import Activations, capture
     from torch_simple_trace._checks.dead_relus import DeadReluReport, dead_relu_report

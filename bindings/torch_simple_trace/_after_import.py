@@ -23,7 +23,7 @@ class _Watcher(importlib.abc.MetaPathFinder):
         try:
             spec = importlib.util.find_spec(fullname)
         finally:
-            # A search is not always followed by an import.
+            # Keep waiting, because a caller may look for a module without then importing it.
             self.waiting[fullname] = actions
         if spec is None or spec.loader is None:
             return spec

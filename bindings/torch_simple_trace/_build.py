@@ -1,6 +1,6 @@
 """Compiles the dispatch layer against the installed torch, once for each build of torch.
 
-Boxed fallbacks are outside libtorch's stable ABI, so no wheel can carry this part ready-made.
+Boxed fallbacks are not part of libtorch's stable ABI, so a wheel cannot ship this part compiled.
 """
 
 import contextlib
@@ -53,7 +53,7 @@ def library() -> Path:
 
 
 def _caches() -> Iterator[Path]:
-    """A container or a batch job often has a home folder that is missing or read-only."""
+    """The folders to try, in order. A container or batch job often has no writable home folder."""
     home = os.path.expanduser("~")  # noqa: PTH111  (Path.home() raises if there is none)
     if chosen := os.environ.get("XDG_CACHE_HOME"):
         yield Path(chosen) / "torch-simple-trace"
@@ -71,7 +71,7 @@ def _caches() -> Iterator[Path]:
 
 
 def _is_whole(built: Path) -> bool:
-    """The library ends with its own checksum, since loading one that was cut kills the process."""
+    """Checks the checksum at the library's end, since loading a truncated one would crash."""
     try:
         contents = built.read_bytes()
     except FileNotFoundError:
@@ -82,7 +82,8 @@ def _is_whole(built: Path) -> bool:
 def _build_once(torch_root: Path, version: str, built: Path) -> None:
     built.parent.mkdir(parents=True, exist_ok=True)
     with built.with_name("lock").open("w") as lock:
-        # The lock only saves work. It may not hold across hosts, so each build has its own folder.
+        # The lock only avoids duplicate builds. It may not work across hosts, so each build also
+        # uses its own temporary folder.
         with contextlib.suppress(OSError):
             fcntl.flock(lock, fcntl.LOCK_EX)
         if _is_whole(built):
@@ -92,12 +93,12 @@ def _build_once(torch_root: Path, version: str, built: Path) -> None:
             _compile(torch_root, version, unfinished, built.with_name("build.log"))
             contents = unfinished.read_bytes()
             unfinished.write_bytes(contents + hashlib.sha256(contents).digest())
-            if not _is_whole(built):  # another host may have loaded its own by now
+            if not _is_whole(built):  # another host may have finished, and be using its copy
                 unfinished.replace(built)
 
 
 def _fingerprint(torch_root: Path) -> str:
-    """Changes with torch's build and with anything here that is compiled."""
+    """A hash that changes whenever torch's build, our flags or our sources change."""
     size = (torch_root / "lib" / "libtorch_cpu.so").stat().st_size
     digest = hashlib.sha256(f"{os.uname().machine} {size} {_FLAGS}".encode())
     for path in [torch_root / "version.py", *sorted(_SOURCES.rglob("*.*"))]:

@@ -1,4 +1,4 @@
-"""Carries tracing into child processes that do not come from a plain fork."""
+"""Continues tracing in the child processes that `multiprocessing` starts without a plain fork."""
 
 import multiprocessing
 import os
@@ -29,8 +29,9 @@ def _inherit(items: Items) -> _Inheritance:
 
 def pass_on(items: Items | None) -> None:
     """Make processes that `multiprocessing` spawns from now on trace with `items`."""
-    # A new Process copies this private dictionary, and "spawn" and "forkserver" pickle the copy.
-    # An environment variable would also reach subprocesses whose output the program parses.
+    # A new Process copies this private dictionary, and "spawn" and "forkserver" pickle the copy. An
+    # environment variable is not used, because it would also make unrelated subprocesses print a
+    # trace, and the program may be parsing their output.
     inherited = vars(multiprocessing.current_process()).get("_config", {})
     if items is None or "this_thread" in dict(items):
         inherited.pop(_KEY, None)
@@ -40,15 +41,16 @@ def pass_on(items: Items | None) -> None:
 
 
 def pass_on_owners() -> None:
-    """os.environ is a snapshot that misses what C++ has set."""
+    """Copies SIMPLE_TRACE_OWNERS into os.environ, which does not see variables that C++ sets."""
     name, owners = _native.owners_variable()
     if owners:
-        # Assigning to os.environ itself would set it again, and the C library frees no value.
+        # Assigning to os.environ directly would call setenv(), which leaks every value.
         vars(os.environ).get("_data", os.environb)[name] = owners
 
 
 def note_if_worker() -> None:
-    # The flag is up while a spawned process imports the main module, before it knows its parent.
+    # A spawned process imports the main module before it knows its parent. During that time,
+    # `_inheriting` is the only sign that it is a worker.
     starting = getattr(multiprocessing.current_process(), "_inheriting", False)
     if starting or multiprocessing.parent_process() is not None:
         _native.note_is_worker()

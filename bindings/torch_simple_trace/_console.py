@@ -14,10 +14,10 @@ def _stream(number: int) -> TextIO | None:
 
 
 def prints_to_descriptor(number: int) -> bool:
-    """Whether prints go to that descriptor, and not elsewhere, as in a notebook."""
+    """Whether `print` writes to that descriptor. In a notebook, for example, it does not."""
     stream, first = _stream(number), sys.__stdout__ if number == 1 else sys.__stderr__
     if stream is None:
-        return first is not None  # or else the process began with the descriptor closed
+        return first is not None  # None if the descriptor was closed at startup
     try:
         # A notebook's stream has a descriptor too, but that leads to the server's terminal.
         if isinstance(stream, io.TextIOWrapper) and stream.fileno() == number:
@@ -38,7 +38,7 @@ def write(number: int, text: bytes) -> bool:
 
 
 def report(message: str) -> None:
-    """Say something on stderr, as the tracer."""
+    """Prints one of the tracer's own messages on stderr."""
     _native.report(message.encode(errors="backslashreplace"))
 
 

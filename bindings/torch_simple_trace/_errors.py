@@ -10,13 +10,13 @@ class NonFiniteError(FloatingPointError):
 
 
 def _raise(report: list[int]) -> None:
-    # It comes as bytes, since a path in it need not be UTF-8.
+    # The report arrives as bytes, because a path in it may not be valid UTF-8.
     raise NonFiniteError(bytes(byte % 256 for byte in report).decode(errors="backslashreplace"))
 
 
 @functools.cache
 def define_raising_op() -> object:
-    """Define the op through which C++ raises it. The cache keeps the definition alive."""
+    """Defines the op that C++ calls to raise NonFiniteError. The cache keeps the op registered."""
     import torch
 
     library = torch.library.Library("simple_trace", "FRAGMENT")

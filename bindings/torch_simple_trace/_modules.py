@@ -12,7 +12,7 @@ Modules = dict[str, torch.nn.Module]
 
 
 def by_path(model: torch.nn.Module) -> Modules:
-    """The paths are those of the trace, led by the model's class."""
+    """Maps paths to modules. As in the trace, each path starts with the model's class name."""
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
     model = probing.uncompiled(model)
@@ -20,7 +20,10 @@ def by_path(model: torch.nn.Module) -> Modules:
 
 
 def matching(model: torch.nn.Module, globs: Sequence[str]) -> Modules:
-    """A glob may leave out the model's class, or failing that any start of the path."""
+    """The modules that match any of the globs.
+
+    A glob is tried as a full path, then as a path below the model, and then as the end of a path.
+    """
     modules = by_path(model)
     chosen: set[str] = set()
     for glob in map(str.strip, globs):
@@ -37,7 +40,7 @@ def matching(model: torch.nn.Module, globs: Sequence[str]) -> Modules:
 
 
 def tensors_in(value: object, place: str = "") -> list[tuple[str, torch.Tensor]]:
-    """Each with its place, such as `[0][logits]`."""
+    """Finds the tensors in a nested value, each with its subscripts, such as `[0][logits]`."""
     if isinstance(value, torch.Tensor):
         return [(place, value)]
     items: list[tuple[object, object]] = []

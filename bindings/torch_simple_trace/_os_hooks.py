@@ -1,4 +1,4 @@
-"""Follows the things that a program does which leave the tracer no other sign."""
+"""Wraps the functions of `os` whose effects the tracer could not otherwise detect."""
 
 import atexit
 import functools
@@ -15,14 +15,18 @@ _real_dup2 = os.dup2
 
 
 def _exit(status: int) -> NoReturn:
-    """Forked workers end with this. Without it they could not be told from ones that crashed."""
+    """Records the exit, so that a forked worker that ends this way does not look like a crash."""
     if isinstance(status, int):
         _native.exit_at_once(status & 0xFF)
     _real_exit(status)
 
 
 def dup2(fd: int, fd2: int, inheritable: bool = True) -> int:
-    """A redirection looks just like a file that took the number of a closed standard output."""
+    """Tells the tracer that standard output or error was redirected on purpose.
+
+    Otherwise it could not tell a redirection from a file that was given descriptor 1 or 2 only
+    because that had been closed.
+    """
     result = _real_dup2(fd, fd2, inheritable)
     if result in (1, 2):
         _native.trust_console(result)
@@ -30,7 +34,7 @@ def dup2(fd: int, fd2: int, inheritable: bool = True) -> int:
 
 
 def _noting_exec(real: Callable[..., NoReturn]) -> Callable[..., NoReturn]:
-    """A process that becomes another program runs no exit handler, yet has not crashed."""
+    """Wraps an exec function, which skips the exit handlers and so would look like a crash."""
 
     @functools.wraps(real)
     def hook(*args: object, **kwargs: object) -> NoReturn:
@@ -47,7 +51,7 @@ def _noting_exec(real: Callable[..., NoReturn]) -> Callable[..., NoReturn]:
 
 def _at_exit() -> None:
     _native.finish()
-    # After Ctrl-C, Python ends by the signal, so no exit handler learns a status.
+    # After Ctrl-C, Python kills itself with SIGINT, so no exit handler would see a status.
     if getattr(sys, "last_type", None) is KeyboardInterrupt:
         _native.note_exit(128 + signal.SIGINT)
 

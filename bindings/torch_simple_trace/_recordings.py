@@ -10,11 +10,11 @@ from torch_simple_trace import _native
 
 
 def load(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
-    """A recording's calls in call order, as the dictionaries that `simple-trace export` writes.
+    """Yields a recording's calls in order, as the dictionaries that `simple-trace export` writes.
 
     Given a folder, it reads the newest run there, with all its ranks and workers.
 
-    Raises ValueError for a file that is no recording, and warns of any part cut off or damaged.
+    It raises ValueError if the file is not a recording, and warns if it is truncated or damaged.
     """
     path = os.path.expanduser(path)  # noqa: PTH111  (Path's raises for a name such as ~a.trace)
     os.stat(path)  # noqa: PTH116  (for the usual FileNotFoundError)

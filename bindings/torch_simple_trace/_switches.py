@@ -42,7 +42,7 @@ def using_simple_trace() -> bool:
 
 
 def simple_trace(**options: OptionValue) -> "contextlib._GeneratorContextManager[None]":
-    """Trace inside a `with` block or a decorated function, then let the switch before decide."""
+    """Trace inside a `with` block or a decorated function, then restore the previous setting."""
     return guard(_items(options))
 
 
@@ -60,7 +60,7 @@ def no_trace() -> Iterator[None]:
 
 
 def step(number: int) -> None:
-    """Set the step number by hand. From then on nothing else does."""
+    """Set the step number. This turns off the automatic counting of steps."""
     _native.step(operator.index(number))
 
 
@@ -84,7 +84,7 @@ def obey_environment() -> None:
 
 
 def meet_torch() -> bool:
-    """Import torch if it is installed, and give it the names that IPEX used to."""
+    """Imports torch if it is installed, and adds the switches to `torch.xpu`, as IPEX did."""
     if importlib.util.find_spec("torch") is None:
         return False
     import torch
@@ -98,7 +98,7 @@ def meet_torch() -> bool:
 
 @contextlib.contextmanager
 def guard(items: Items, *, observed: bool = False) -> Iterator[None]:
-    """With `observed`, calls go to a one-call check in place of any output."""
+    """Traces while the block runs. With `observed`, calls go to a check instead of any output."""
     with _switch():
         _load_tracer()
         number = _native.begin_guard(items, observed)
@@ -111,7 +111,7 @@ def guard(items: Items, *, observed: bool = False) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _switch() -> Iterator[None]:
-    """Around any change, after which whatever follows the switch is brought up to date."""
+    """Wraps a change of the tracing state, and afterwards tells the children and `_followers`."""
     with _switching:
         _children.note_if_worker()
         yield
@@ -144,7 +144,7 @@ def _load_tracer() -> None:
 
 
 def _items(options: dict[str, OptionValue]) -> Items:
-    """Spell the keywords as SIMPLE_TRACE would, so that one parser checks both."""
+    """Converts keywords to the text form of SIMPLE_TRACE, so that one parser can check both."""
     items: Items = []
     for name, given in options.items():
         if given is None:

@@ -6,13 +6,15 @@
 #include <string>
 #include <vector>
 
-// Shows every operator that a PyTorch program runs. Tracing is process-wide: the newest enable,
-// disable or living TraceGuard decides, and its options replace the others'.
+// Shows every operator that a PyTorch program runs. Tracing applies to the whole process. The most
+// recent enable, disable or living TraceGuard decides whether it is on, and its options replace all
+// earlier ones.
 namespace simple_trace {
 
 // See docs/options.md. New fields go last, so that designated initialisers keep compiling.
 struct Options {
-  std::optional<bool> shapes{};  // this, `where` and `timing`, if unset, are on for a recording
+  // If `shapes`, `where` or `timing` is left unset, it is on for a recording and off for text.
+  std::optional<bool> shapes{};
   bool norms = false;
   bool hashes = false;
   std::optional<bool> where{};
@@ -38,7 +40,7 @@ void enable_simple_trace(const Options& options = {});
 void disable_simple_trace();
 bool using_simple_trace();
 
-// Sets the step number by hand. From then on nothing else does.
+// Sets the step number. This turns off the automatic counting of steps.
 void step(int64_t number);
 
 // With nan = "raise", an op throws this once a NaN or Inf has done harm. what() is the report.
@@ -47,7 +49,7 @@ class __attribute__((visibility("default"))) NonFiniteError : public std::runtim
   using std::runtime_error::runtime_error;
 };
 
-// Traces while it lives. Guards may end in any order and on any thread.
+// Traces for as long as it exists. Guards may be destroyed in any order and on any thread.
 class TraceGuard {
  public:
   TraceGuard() : TraceGuard(Options{}) {}
@@ -60,7 +62,8 @@ class TraceGuard {
   uint64_t id_;
 };
 
-// Keeps this thread's ops out of the trace while it lives, and the work that torch runs for it.
+// For as long as it exists, hides this thread's calls and those that torch makes for it on other
+// threads.
 class NoTraceGuard {
  public:
   NoTraceGuard();

@@ -1,1 +1,1 @@
-"""Questions about a model that take one call."""
+"""The one-call checks, each of which answers one question about a model."""

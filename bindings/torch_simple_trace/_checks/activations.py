@@ -1,4 +1,4 @@
-"""`capture`."""
+"""`capture`, which keeps copies of the outputs of modules."""
 
 import contextlib
 import dataclasses
@@ -18,7 +18,7 @@ class Activations(PrintsAsTable, Mapping[str, Any]):
     """Maps a module's name, as `named_modules` gives it, to a copy of its newest output."""
 
     calls: dict[str, list[Any]]  # every output, in order
-    model: str  # the class, with which a name may also begin
+    model: str  # the model's class name, which is accepted as a prefix of any name
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.calls and name.partition(".")[0] == self.model:

@@ -1,4 +1,4 @@
-"""`dead_relu_report`."""
+"""`dead_relu_report`, which finds the units that a ReLU always sets to zero."""
 
 import collections
 import dataclasses
@@ -42,7 +42,7 @@ class DeadReluReport(PrintsAsTable):
 
 
 def dead_relu_report(model: torch.nn.Module, batches: Iterable[object]) -> DeadReluReport:
-    """Which units or channels behind each ReLU stay zero over all the batches, in eval mode."""
+    """Finds the units or channels of each ReLU that are zero for all the batches, in eval mode."""
     counter = _Counter()
     count = 0
     with trial(model) as plain_model, torch.no_grad():
@@ -82,7 +82,8 @@ class _Counter:
     def __init__(self) -> None:
         self.fired: dict[tuple[str | None, str, str | None, int, int], torch.Tensor] = {}
         self.uses: collections.Counter[_Place] = collections.Counter()  # in the current batch
-        # The newest layers: the number of dimensions of the result, its axis of units, their count.
+        # For each of the most recent layers, this holds the number of dimensions of its result, the
+        # axis that holds its units, and the number of units.
         self._layers: collections.deque[tuple[int, int, int]] = collections.deque(maxlen=8)
 
     def note(self, call: Call, results: Sequence[torch.Tensor]) -> None:

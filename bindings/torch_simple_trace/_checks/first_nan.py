@@ -1,4 +1,4 @@
-"""`find_first_nan`."""
+"""`find_first_nan`, which runs a model under the search for NaN."""
 
 import dataclasses
 import json
@@ -30,11 +30,11 @@ class NanOrigin(PrintsAsTable):
 def find_first_nan(
     model: torch.nn.Module, /, *inputs: object, **keywords: object
 ) -> NanOrigin | None:
-    """The origin of a NaN or Inf that reaches the output or does other harm on the way, if any."""
+    """Returns the origin of a NaN or Inf that reaches the output or does other harm, or None."""
     with trial(model) as plain_model, _switches.simple_trace(nan="raise", this_thread=True):
         try:
             for _, tensor in _modules.tensors_in(plain_model(*inputs, **keywords)):
-                # Like tolist(), this counts as reading the values.
+                # The search counts this op as reading the values, because tolist() calls it.
                 probing.local_part(tensor).resolve_neg()
         except Exception:
             if (finding := _native.take_nan_finding()) is None:

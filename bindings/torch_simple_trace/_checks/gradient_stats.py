@@ -1,4 +1,4 @@
-"""`grad_stats`."""
+"""`grad_stats`, which collects statistics of the gradients of modules and parameters."""
 
 import contextlib
 import dataclasses
@@ -16,7 +16,7 @@ from torch_simple_trace._torch_internals import probing
 
 @dataclasses.dataclass
 class GradientFigures:
-    """Over all the elements of all the gradients that came, with torch's sample `std`."""
+    """Statistics over every element of every gradient received. `std` is the sample deviation."""
 
     module: str
     of: str  # "output", or the name of a parameter

@@ -1,4 +1,4 @@
-"""Shows a check the outputs of modules, in eager and compiled code alike."""
+"""Passes the outputs of modules to a check, in both eager and compiled code."""
 
 import functools
 import itertools
@@ -17,7 +17,7 @@ _numbers = itertools.count()
 
 
 class OutputHooks(_modules.Hooks):
-    """Gives `receive` each module's path with its output, or with the gradients of that."""
+    """Calls `receive` with each module's path and its output, or that output's gradients."""
 
     def __init__(self, modules: _modules.Modules, receive: Receiver, *, gradients: bool) -> None:
         self._name = str(next(_numbers))
@@ -38,7 +38,7 @@ def _fire(receiver: str, gradients: bool, path: str, output: object) -> None:
 
 
 def _plain(value: object) -> object:
-    """As tuples, lists and dicts, with None for whatever else is no tensor or number."""
+    """Converts to plain tuples, lists and dicts, with None for anything but a tensor or number."""
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, (tuple, list)):

@@ -1,4 +1,4 @@
-"""`trace_shapes`."""
+"""`trace_shapes`, which lists the shapes in a model's forward pass."""
 
 import dataclasses
 from typing import Any
@@ -44,7 +44,7 @@ class ShapeTrace(PrintsAsTable):
 
 
 def trace_shapes(model: torch.nn.Module, /, *inputs: object, **keywords: object) -> ShapeTrace:
-    """The shapes that go into and out of each op. If the model raises, prints those so far."""
+    """Returns each op's input and output shapes. If the model raises, prints the rows so far."""
     trace = ShapeTrace([])
 
     def note(call: Call, results: object) -> None:

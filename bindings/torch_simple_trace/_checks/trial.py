@@ -15,13 +15,13 @@ Call = dict[str, Any]
 Observer = Callable[[Call, Sequence[torch.Tensor]], None]
 
 _observers: list[Observer] = []
-# The newest switch decides for the whole process, so two checks would hide each other.
+# Tracing is process-wide and the latest setting wins, so two checks cannot run at the same time.
 _one_at_a_time = threading.RLock()
 
 
 @contextlib.contextmanager
 def trial(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
-    """Yields the model to call. Its ops run one by one, and what they change is put back."""
+    """Yields the model, set up to run op by op, and afterwards restores any state it changed."""
     modules = list(_modules.by_path(model).values())
     flags = [(module, module.training) for module in modules]
     buffers = [
@@ -38,7 +38,7 @@ def trial(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
         stack.enter_context(torch.random.fork_rng(accelerators, device_type=kind))
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
-        # The fast path of a transformer layer is one opaque op.
+        # The fast path would run a whole transformer layer as one op, which hides its submodules.
         fast_path = torch.backends.mha.get_fastpath_enabled()
         stack.callback(torch.backends.mha.set_fastpath_enabled, fast_path)
         torch.backends.mha.set_fastpath_enabled(False)
@@ -53,7 +53,7 @@ def trial(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
 
 
 def _put_back(buffer: torch.Tensor, saved: torch.Tensor) -> None:
-    """Through `.data`, so that a graph which is waiting for its backward pass stays valid."""
+    """Restores through `.data`, so that a graph that still awaits its backward pass stays valid."""
     if buffer.layout != torch.strided or 0 in buffer.stride() or buffer.shape != saved.shape:
         buffer.data = saved
     else:
@@ -63,7 +63,7 @@ def _put_back(buffer: torch.Tensor, saved: torch.Tensor) -> None:
 
 @contextlib.contextmanager
 def observed(observer: Observer) -> Iterator[None]:
-    """Gives `observer` each op that the model itself calls, with its results."""
+    """Calls `observer` with each top-level call and its results."""
     _observers.append(observer)
     try:
         with _switches.guard([("this_thread", b"1")], observed=True):

@@ -1,7 +1,9 @@
 """Works out which ops and source lines were fused into each kernel.
 
-Inductor keeps that only under an option that changes the generated code. But it numbers buffers in
-the order of the graph, so library ops cut both the graph and the buffers into the same segments.
+Inductor records this only under an option that changes the generated code, so it is inferred here.
+Inductor numbers its buffers in the order of the graph. The library ops therefore split the graph's
+nodes and the buffers into matching segments, and a kernel belongs to the segments whose buffers it
+writes.
 """
 
 import bisect
@@ -42,7 +44,7 @@ class Line:
 class Fused:
     ops: list[str]
     lines: list[Line]  # the likeliest to make a NaN first
-    infinity: float | None = None  # a constant in one of the ops, as masks have
+    infinity: float | None = None  # an infinite constant in one of the ops, as in a mask
 
 
 @dataclasses.dataclass
@@ -57,7 +59,7 @@ class _Node:
 
 
 def of(code: Code, fx_graph: str) -> list[Fused]:
-    """One for each of the code's kernel calls."""
+    """Returns the ops and source lines of each kernel call in `code`, in the same order."""
     nodes = _read_graph(fx_graph)
     borders = _cut_into_segments(nodes, code.library_ops)
     in_graph = {node.op for node in nodes}
@@ -70,7 +72,7 @@ def of(code: Code, fx_graph: str) -> list[Fused]:
     for node in sorted(nodes, key=lambda node: not _RISKY.fullmatch(node.op)):
         if not node.op or node.is_library_op or _VIEWS.fullmatch(node.op):
             continue
-        # A cheap op is put off until its result is needed, and may be repeated there.
+        # Inductor delays a cheap op until its result is needed, and may compute it more than once.
         last = len(borders) if node.needed_in is None else node.needed_in
         reachable = [kernels for kernels in by_segment[node.segment : last + 1] if kernels]
         naming = ([kernel for kernel in kernels if node.op in kernel.ops] for kernels in reachable)
@@ -101,7 +103,7 @@ def _read_graph(text: str) -> list[_Node]:
 
 
 def _current_line(file: str, number: int, code: str) -> Line:
-    """A cached graph keeps the files and line numbers of the program that first compiled it."""
+    """Finds a line by its text, as a cached graph has the lines of the program that compiled it."""
     for candidate in _files_in_place_of(file):
         lines = enumerate(linecache.getlines(candidate), 1)
         if same := [n for n, text in lines if code and text.strip() == code]:
@@ -148,7 +150,7 @@ def _ops_named_in(kernel: str, in_graph: set[str]) -> list[str]:
     while words:
         names = ("_".join(words[:count]) for count in range(len(words), 0, -1))
         op = next((name for name in names if _is_aten_op(name)), words[0])
-        # `log_sigmoid` is the name of one op, and also of two.
+        # `log_sigmoid` could mean one op, or `log` and `sigmoid`. The graph tells us which.
         if op not in in_graph and in_graph.issuperset(op.split("_")):
             op = words[0]
         ops += [op] * bool(op)

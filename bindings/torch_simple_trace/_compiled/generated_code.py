@@ -25,7 +25,7 @@ class KernelCall:
     kind: str
     line: int
     arguments: list[Argument]
-    buffers: list[int]  # the numbers of those that it writes, which follow the order of the graph
+    buffers: list[int]  # the numbers of the buffers that it writes, assigned in graph order
 
 
 @dataclasses.dataclass
@@ -60,7 +60,7 @@ def _numbers(variables: list[str]) -> list[int]:
 
 
 def _entry(dictionary: ast.expr | None, key: str) -> ast.expr | None:
-    """Inductor's metadata also holds calls, so it cannot be evaluated whole."""
+    """Looks up one key in the syntax tree. The dict contains calls, so it cannot be evaluated."""
     if not isinstance(dictionary, ast.Dict):
         return None
     pairs = zip(dictionary.keys, dictionary.values, strict=True)
@@ -72,7 +72,10 @@ def _functions(module: ast.Module) -> dict[str, ast.FunctionDef]:
 
 
 def _triton_parameters(name: str, functions: dict[str, ast.FunctionDef]) -> list[_Parameter] | None:
-    """None for a kernel that the user wrote, whose launch leaves some of the arguments out.
+    """Returns the kernel's parameters, or None for a hand-written kernel.
+
+    The launch of a hand-written kernel omits some arguments, so they cannot be matched to
+    parameters.
 
     The metadata says which parameters are pointers, and which are changed in place. It does not
     list the plain outputs, so those come from the kernel's stores.
@@ -108,8 +111,8 @@ class _Reader(ast.NodeVisitor):
                 _Parameter(words[-1], writes, not writes or words[-1].startswith("in_out"))
                 for words, writes in zip(declared, written, strict=True)
             ]
-        self._unwritten: set[str] = set()  # buffers that nothing has written under their own name
-        self._fresh: set[str] = set()  # those of them whose memory is newly allocated
+        self._unwritten: set[str] = set()  # buffers not yet written under their current name
+        self._fresh: set[str] = set()  # the unwritten buffers whose memory is newly allocated
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> None:
         """Newer versions of torch define Triton kernels as code, and older ones in strings."""
@@ -154,7 +157,7 @@ class _Reader(ast.NodeVisitor):
         results: list[str] = []
         for parameter, given in zip(self._parameters.get(name) or unknown, call.args, strict=False):
             variable = _variable(given)
-            # A buffer that only lends its memory is no input, whatever it holds.
+            # A buffer that is reused only for its memory is not an input, whatever it contains.
             empty = self._unwritten if parameter.written and not parameter.loaded else self._fresh
             is_read = (parameter.loaded and not parameter.written) or variable not in empty
             arguments.append(Argument(parameter.name, is_read, parameter.written))

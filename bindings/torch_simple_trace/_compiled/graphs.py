@@ -1,4 +1,4 @@
-"""Stands in for the kernels of a generated module while tracing is on. Its code is not changed."""
+"""Wraps the kernels of a generated module while tracing is on, without changing its code."""
 
 import dataclasses
 import sys
@@ -22,23 +22,24 @@ class Generated:
 
 @dataclasses.dataclass(frozen=True)
 class _Site:
-    """One call of a kernel in the generated code, which may use the kernel for several."""
+    """One line of the generated code that calls a kernel. Several may call the same kernel."""
 
     op: _native.OutsideOp
-    shown: list[int]  # positions of arguments; one that is both read and written comes twice
+    # The positions of the arguments to trace. One that is both read and written is listed twice.
+    shown: list[int]
 
 
 class _Kernel:
     def __init__(self, kernel: Any, by_line: dict[int, _Site]) -> None:
         self.kernel = kernel
         self._by_line = by_line
-        self._by_offset: dict[tuple[int, int], _Site | None] = {}  # finding a frame's line is slow
+        self._by_offset: dict[tuple[int, int], _Site | None] = {}  # cached, as f_lineno is slow
 
     def __call__(self, *args: object) -> object:
         return self._launch(self.kernel, args, None)
 
     def run(self, *args: object, **kwargs: object) -> object:
-        """How a Triton kernel is launched."""
+        """Generated code calls this method to launch a Triton kernel."""
         return self._launch(self.kernel.run, args, kwargs)
 
     def __getattr__(self, name: str) -> object:
@@ -95,7 +96,7 @@ def follow_switch(tracing: bool) -> None:
 
 
 def traced(compiled: object, describe: Callable[[Any], Generated]) -> _native.OutsideOp | None:
-    """The op to run a compiled graph as, or None if it is not traced."""
+    """Returns the op that represents a compiled graph in the trace, or None if it is not traced."""
     if not _tracing:
         return None
     if id(compiled) not in _graphs:

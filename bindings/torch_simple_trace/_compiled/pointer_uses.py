@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Mapping
 _DEEPEST_CALL = 12
 _LOADS = ("load", "gather")
 _STORES = ("store", "scatter")
-# These return a pointer to the same tensor. What any other unknown function does is unknown.
+# These functions return a pointer into the same tensor. If a pointer is passed to any other
+# function whose source is not available, it counts as having escaped.
 _KEEPS_POINTER = (
     *("block_ptr", "advance", "descriptor", "multiple_of", "max_con", "where", "cast"),
     *("broadcast", "expand_dims", "reshape", "trans", "permute", "static_", "device_"),
 )
 
-# The kernel's parameters that a value may point into, or the truth of a constant.
+# A value is either the set of kernel parameters that it may point into, or a boolean constant.
 _Value = frozenset[str] | bool
 _Scope = dict[str, _Value]
 _NOTHING: frozenset[str] = frozenset()
@@ -22,18 +23,18 @@ _NOTHING: frozenset[str] = frozenset()
 @dataclasses.dataclass(frozen=True)
 class Function:
     definition: ast.FunctionDef
-    find: Callable[[str], "Function | None"]  # a function that it calls, by its dotted name
+    find: Callable[[str], "Function | None"]  # looks up a function that it calls, by dotted name
 
 
 @dataclasses.dataclass
 class Uses:
     loaded: set[str] = dataclasses.field(default_factory=set)
     stored: set[str] = dataclasses.field(default_factory=set)
-    escaped: set[str] = dataclasses.field(default_factory=set)  # into code that cannot be followed
+    escaped: set[str] = dataclasses.field(default_factory=set)  # passed to unknown code
 
 
 def of(kernel: Function, pointers: Iterable[str], switches: Mapping[str, bool]) -> Uses:
-    """`switches` are the parameters that are constants, so that their dead branches are skipped."""
+    """Finds how `pointers` are used. Branches that the constant `switches` rule out are skipped."""
     uses = Uses()
     scope: _Scope = {name: frozenset([name]) for name in pointers}
     _Walk(kernel, uses, 0).block(kernel.definition.body, scope | dict(switches))
@@ -81,7 +82,7 @@ class _Walk:
                 self.block(orelse, other)
                 _merge(scope, other)
             case ast.For(iter=head, body=body) | ast.While(test=head, body=body):
-                for _ in range(2):  # the second time with what the first has assigned
+                for _ in range(2):  # the second pass sees what the first one assigned
                     self._value(head, scope)
                     before = dict(scope)
                     self.block(body, scope)

@@ -15,7 +15,7 @@ from torch_simple_trace._compiled import pointer_uses
 def describe(
     kernel: Any, args: tuple[object, ...], kwargs: Mapping[str, object]
 ) -> tuple[_native.OutsideOp, list[object]]:
-    """The op to run a launch as, and the arguments to show."""
+    """Returns the op that represents a launch in the trace, and the arguments to trace."""
     given = dict(zip(kernel.arg_names, args, strict=False))
     given |= {name: kwargs[name] for name in kernel.arg_names if name in kwargs}
     # A tensor descriptor, or a tensor that Triton reinterprets, holds the tensor as its base.
@@ -46,7 +46,7 @@ def _op(
 
 
 def _parsed(function: Any, source: str | None) -> pointer_uses.Function:
-    """Only Triton's interpreter keeps no `source`."""
+    """Parses a kernel. `source` is None only under Triton's interpreter, which does not keep it."""
     definition = ast.parse(source or textwrap.dedent(inspect.getsource(function))).body[0]
     assert isinstance(definition, ast.FunctionDef)
     scope = function.__globals__ | inspect.getclosurevars(function).nonlocals

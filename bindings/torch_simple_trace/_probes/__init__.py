@@ -1,1 +1,1 @@
-"""Statements that show values in eager and compiled code alike."""
+"""Probes: statements that print or log values in both eager and compiled code."""

@@ -15,8 +15,9 @@ def install_debug_prints(model: torch.nn.Module, *, rank: Ranks = None) -> _modu
 
 def _log_outputs(rank: Ranks, path: str, output: object) -> None:
     found = _modules.tensors_in(output)
-    # torch.compile leaves the outermost module's hooks outside the graph, where no gradient passes
-    # from a loss to the logits beside it. The layer that made those has shown their gradient.
+    # torch.compile runs the outermost module's hooks outside the graph. The gradient from a loss to
+    # the logits that are returned with it flows inside the graph, so a hook here would miss it. The
+    # layer that made the logits has already logged their gradient.
     returns_loss = "." not in path and any(tensor.dim() == 0 for _, tensor in found)
     for place, tensor in found:
         shown = tensor.detach() if returns_loss and tensor.dim() > 0 else tensor

@@ -1,7 +1,8 @@
-"""The one mechanism under all probes: how a probe gets from the program to its real tensors.
+"""Delivers real tensors to probes. Every kind of probe goes through this module.
 
-Eager code calls the probe at once. Compiled code calls it through an op that the compiler must keep
-in order, and that carries the tensors, the sizes and a key to all that is constant.
+Eager code calls the probe directly. Compiled code calls it through an op that the compiler must
+keep in order. That op carries the tensors, the sizes, and a key under which the probe and its
+constant values are stored.
 """
 
 import dataclasses
@@ -33,7 +34,7 @@ def fire(
     values: tuple[object, ...],
     watched: Tensors = (),
 ) -> None:
-    """Gives `values` to `kind(*settings)` now, and the gradients of `watched` when they come."""
+    """Calls the probe `kind(*settings)` with `values` now, and with `watched`'s gradients later."""
     if torch.compiler.is_dynamo_compiling():
         tensors: list[torch.Tensor] = []
         sizes: list[int] = []
@@ -78,7 +79,7 @@ def _fire_in_graph(key: str, tensors: Tensors, sizes: Sequence[int], watched: Te
         _ops.probe_forward(key, local, sizes)
     for position, tensor in _differentiable(probe, watched):
         if probing.is_graph_input(tensor) and probing.local_part(tensor) is tensor:
-            # The graph may hold only some of its uses, so the real tensor is watched.
+            # The input may also be used outside the graph, so hook the real tensor at run time.
             with torch.no_grad():
                 _ops.probe_watch(key, position, tensor)
             continue
@@ -104,7 +105,9 @@ def _fire_now(probe: Probe, values: tuple[object, ...], watched: Tensors) -> Non
     recomputation = probing.recomputation()
     if recomputation is None:
         _run(probe, probe.forward, values)
-    # The first pass of a reentrant checkpoint builds no graph, and of the other kind it does.
+    # A reentrant checkpoint builds its autograd graph only when it recomputes, so the hooks are
+    # added then. A non-reentrant ("plain") one built its graph, and got its hooks, in the first
+    # pass.
     if recomputation != "plain":
         for position, tensor in _differentiable(probe, watched):
             _watch(probe, position, tensor, partial=recomputation is not None and tensor.is_leaf)
@@ -145,7 +148,7 @@ def _found(key: str) -> _Compiled:
 
 
 def _kept(probe: Probe, tensor: torch.Tensor) -> torch.Tensor:
-    """Inductor uses its buffers again."""
+    """Copies the tensor if the probe may keep it, because Inductor reuses its buffers."""
     with _switches.no_trace():
         return tensor.clone() if probe.keeps_tensors else tensor
 

@@ -6,14 +6,14 @@ import torch
 from torch.utils.weak import WeakTensorKeyDictionary
 from torch_simple_trace._torch_internals import probing
 
-# It gets the gradient, and whether that may be only a part.
+# A receiver is called with the gradient, and with whether that gradient may be partial.
 Receiver = Callable[[torch.Tensor | None, bool], None]
 
 _waiting_leaves = WeakTensorKeyDictionary()
 
 
 def watch(tensor: torch.Tensor, key: Hashable, receive: Receiver, partial: bool = False) -> None:
-    """Until its next gradient comes, a leaf keeps only the newest receiver for each key."""
+    """Passes the tensor's next gradient to `receive`. A leaf keeps one receiver for each key."""
     if probing.is_compiled_output(tensor):
         return _watch_compiled_output(tensor, receive)
     if not tensor.is_leaf:
@@ -28,7 +28,8 @@ def watch_in_graph(tensor: torch.Tensor, receive: Receiver, partial: bool) -> No
     if base is None or base.is_leaf or probing.local_part(tensor) is not tensor:
         tensor.register_hook(lambda gradient: receive(gradient, partial))
         return
-    # Once a view is changed in place, autograd passes it by. Its gradient is then in its base's.
+    # If a view is modified in place, autograd bypasses the view's hook. Its gradient must then be
+    # taken from the gradient of its base.
     counter, version = tensor.detach(), probing.version_of(tensor)
     geometry = tensor.shape, tensor.stride(), tensor.storage_offset() - base.storage_offset()
     base_strides = base.stride()
@@ -47,7 +48,11 @@ def watch_in_graph(tensor: torch.Tensor, receive: Receiver, partial: bool) -> No
 
 
 def _watch_compiled_output(tensor: torch.Tensor, receive: Receiver) -> None:
-    """If the graph made another output from this one, that share of the gradient stays inside."""
+    """Watches an output of a compiled graph, whose gradient may be partial.
+
+    If the graph computed another output from this one, that part of the gradient flows inside the
+    graph, where no hook can see it.
+    """
     position = tensor.output_nr
 
     def from_node(gradients: tuple[torch.Tensor | None, ...]) -> None:
@@ -59,7 +64,7 @@ def _watch_compiled_output(tensor: torch.Tensor, receive: Receiver) -> None:
 
 
 class _LeafHook:
-    """It is on the leaf only while a receiver waits."""
+    """A hook that stays registered on a leaf only while some receiver is waiting for a gradient."""
 
     def __init__(self) -> None:
         self._receivers: dict[Hashable, Callable[[torch.Tensor | None], None]] = {}

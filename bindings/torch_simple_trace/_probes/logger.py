@@ -12,14 +12,15 @@ from torch_simple_trace._probes.probe import Probe, Ranks, rank_prefix
 from torch_simple_trace._torch_internals import probing
 
 _Caller = tuple[str, int, str]
-# By name. Dynamo guards on what it reads through this, so a change of level recompiles.
+# The loggers, by name. Dynamo guards on the attributes that it reads through this object, so
+# changing a logger's level causes a recompilation.
 _loggers = types.SimpleNamespace()
 
 
 class Logger:
-    """The logging methods of a `logging.Logger`, as probes. Configure the real one, `logger`."""
+    """Offers the methods of a `logging.Logger` as probes. The real logger is in `logger`."""
 
-    # It is no subclass of logging.Logger, since Dynamo breaks the graph at any call on one.
+    # This is not a subclass of logging.Logger, because Dynamo breaks the graph at calls on those.
     def __init__(self, name: str) -> None:
         self.logger = logging.getLogger(name)
         self._name = name
@@ -63,7 +64,7 @@ class Logger:
         return True
 
     def __getattr__(self, name: str) -> Any:
-        """`setLevel`, `addHandler` and the rest are the real logger's."""
+        """Forwards `setLevel`, `addHandler` and all other attributes to the real logger."""
         return getattr(object.__getattribute__(self, "logger"), name)
 
 

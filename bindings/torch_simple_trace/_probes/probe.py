@@ -1,4 +1,4 @@
-"""What every kind of probe has in common, and how it speaks."""
+"""The base class of all probes, and the helpers that format their output."""
 
 import sys
 from collections.abc import Hashable
@@ -13,12 +13,12 @@ Ranks = int | tuple[int, ...] | list[int] | None
 
 
 class Probe:
-    """Its methods always get real tensors, with the tracer muted."""
+    """The base class. Its methods always get real tensors, and the ops they run are not traced."""
 
-    # Probes with equal keys do the same, so a parameter needs a hook for only one of them.
+    # Probes with equal keys behave the same, so a parameter needs a hook for only one of them.
     key: Hashable = None
     name = "a probe"
-    needs_gradients = False  # it would say nothing without them
+    needs_gradients = False  # true if the probe has nothing to report without gradients
     keeps_tensors = False
 
     def __init__(self, rank: Ranks) -> None:
@@ -29,13 +29,13 @@ class Probe:
         pass
 
     def backward(self, position: int, gradient: torch.Tensor | None, partial: bool) -> None:
-        """`position` is among the tensors that the probe watches."""
+        """Receives the gradient of the watched tensor whose index is `position`."""
 
     def is_for_this_rank(self) -> bool:
         return self._ranks is None or (rank() or 0) in self._ranks
 
     def say(self, text: str) -> None:
-        # One write, so that ranks do not tear each other's lines.
+        # Use a single write, so that lines from different ranks are not mixed up.
         sys.stdout.write("".join(f"{rank_prefix()}{line}\n" for line in text.split("\n")))
         sys.stdout.flush()
         self.said.append(text)

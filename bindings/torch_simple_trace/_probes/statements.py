@@ -40,7 +40,7 @@ def tap(
     *,
     rank: Ranks = None,
 ) -> None:
-    """Call `forward` with the tensor now, and `backward` with its gradient. They must not write."""
+    """Call `forward` with the tensor, and `backward` with its gradient. Neither may modify it."""
     if not _accepts("st.tap", "a tensor", isinstance(tensor, torch.Tensor), tensor):
         return
     watched = [] if backward is None else [tensor]
@@ -51,7 +51,7 @@ def tap(
 
 
 def _accepts(probe: str, wanted: str, is_right: bool, given: object) -> bool:
-    """Refuses through a probe, since Dynamo turns an exception that it traces into its own."""
+    """Raises TypeError from a probe, because Dynamo would replace an exception that it traced."""
     if not is_right:
         firing.fire(_Refusal, (f"{probe} needs {wanted}, but got {type(given).__name__}",), ())
     return is_right
@@ -127,7 +127,7 @@ class _GradLog(Probe):
             self._say_oldest()
 
     def _finish_lines(self) -> None:
-        """A tensor that the loss does not depend on gets no gradient."""
+        """Prints the incomplete lines, which wait for tensors that the loss does not depend on."""
         while self._lines:
             self._say_oldest()
         self.pass_words_to_trace()
@@ -167,7 +167,10 @@ _traced_callbacks: list[tuple[Callback | None, Callback | None]] = []
 
 
 def _find_callbacks() -> int:
-    """Runs while Dynamo traces `tap`. Passing it the functions would copy their closures."""
+    """Reads the callbacks from the frame of `tap` while Dynamo is tracing it.
+
+    They are not passed as arguments, because Dynamo would then copy their closures.
+    """
     try:
         _traced_callbacks.append(
             (probing.traced_local("forward"), probing.traced_local("backward"))

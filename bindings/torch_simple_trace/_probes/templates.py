@@ -5,12 +5,17 @@ from typing import Any
 
 import torch
 
-# A word for the kind of value, and then its position, its items or the value itself.
+# A template names the kind of value. Depending on the kind, its second part is an index into the
+# tensors or sizes, the templates of the items, or the constant itself.
 Template = tuple[str, Any]
 
 
 def take_apart(value: object, tensors: list[torch.Tensor], sizes: list[int]) -> Template:
-    """Dynamo traces this. Numbers are passed at run time, since it would recompile for each."""
+    """Moves a value's tensors and numbers into the lists, and returns a template for the rest.
+
+    Dynamo traces this function. Numbers are passed at run time because, as constants, each new one
+    would cause a recompilation.
+    """
     if isinstance(value, torch.Tensor):
         tensors.append(value)
         return "tensor", len(tensors) - 1

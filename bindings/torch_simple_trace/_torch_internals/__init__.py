@@ -1,5 +1,5 @@
 """Every use of a private Python API of torch.
 
-Each has a test that fails when torch changes what it relies on. At run time such a change costs
-only its feature, with one message.
+Each use has a test that fails if torch changes that API. At run time, such a change disables only
+the affected feature, and prints one message.
 """

@@ -1,4 +1,4 @@
-"""Changes to parts of torch, each made when that part is imported: Dynamo alone takes a second."""
+"""Patches a module of torch only once it is imported, as importing Dynamo alone takes a second."""
 
 import functools
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import torch
 from torch_simple_trace import _console
 from torch_simple_trace._after_import import after_import
 
-# Modules are typed as Any, since nothing in them is promised.
+# Modules are typed as Any, because their private contents may change in any release.
 Adapter = Callable[[Any], None]
 
 

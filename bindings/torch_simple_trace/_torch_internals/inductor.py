@@ -1,4 +1,4 @@
-"""Reaches the graphs that Inductor has compiled. Importing this applies it."""
+"""Patches Inductor so that its compiled graphs are traced. Importing this applies the patch."""
 
 import sys
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ def _trace_compiled_graphs(output_code: Any) -> None:
 
 
 def _describe(compiled: Any) -> graphs.Generated:
-    """All of this is in Inductor's cache too."""
+    """Uses only information that is also available for a graph loaded from Inductor's cache."""
     loaded = sys.modules["torch._inductor.codecache"].PyCodeCache.modules
     namespaces = [vars(module) for module in loaded if module.key == compiled.cache_key]
     own = getattr(compiled.current_callable, "__globals__", {})

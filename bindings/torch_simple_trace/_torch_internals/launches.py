@@ -1,4 +1,4 @@
-"""Reaches the GPU work that eager code starts outside the dispatcher. Importing this applies it."""
+"""Patches Triton launches and CUDA graph replays to be traced. Importing this applies it."""
 
 import functools
 from collections.abc import Callable
@@ -14,7 +14,7 @@ _NO_TRITON = "Triton kernels have no lines of their own"
 
 
 def _replace(owner: Any, name: str, wrapper: Callable[..., object]) -> None:
-    """Dynamo leaves torch's and Triton's own frames alone, and must do the same with this one."""
+    """Installs a wrapper, and tells Dynamo to skip it as it skips torch's and Triton's own code."""
     frames: Any = torch._C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
     frames.set_code_exec_strategy(wrapper.__code__, frames._FrameExecStrategy(skip, skip))
@@ -62,7 +62,7 @@ def _trace_interpreted_kernels(interpreter: Any) -> None:
 
 @adapts("triton.runtime.autotuner", otherwise="Triton's autotuning appears in the trace")
 def _mute_autotuning(autotuner: Any) -> None:
-    """Traced, the trial launches would take longer, and another configuration might win."""
+    """Hides autotuning, because tracing would slow its launches and might change which one wins."""
     bench = autotuner.Autotuner._bench
 
     def bench_quietly(*args: object, **kwargs: object) -> object:

@@ -31,7 +31,7 @@ def goes_into_the_graph(function: Callable[..., object]) -> None:
 
 
 def forget_compiled_code() -> None:
-    """Dynamo does not notice that a module's hooks have changed."""
+    """Clears Dynamo's compiled code, because it does not notice when a module's hooks change."""
     if "torch._dynamo" in sys.modules:
         torch._dynamo.reset_code_caches()
 
@@ -42,7 +42,7 @@ def uncompiled(model: torch.nn.Module) -> torch.nn.Module:
 
 
 def local_part(tensor: torch.Tensor) -> torch.Tensor:
-    """A DTensor's own shard, which takes no collective."""
+    """Returns a DTensor's local shard, which needs no collective, or any other tensor as it is."""
     return getattr(tensor, "_local_tensor", tensor)
 
 
@@ -51,7 +51,7 @@ def is_partial_sum(tensor: torch.Tensor) -> bool:
 
 
 def is_being_compiled() -> bool:
-    """Whether the tensors at hand are stand-ins, with which a compiler traces."""
+    """Whether a compiler is tracing, so that tensors are placeholders without values."""
     kinds = torch._C._TorchDispatchModeKey
     modes = map(torch._C._get_dispatch_mode, (kinds.FAKE, kinds.PROXY, kinds.FUNCTIONAL))
     return any(mode is not None for mode in modes)
@@ -66,7 +66,10 @@ def is_compiled_output(tensor: torch.Tensor) -> bool:
 
 
 def graph_returns_views() -> bool:
-    """Such outputs are made again outside the graph, so their gradients pass the views in it by."""
+    """Whether the graph that AOTAutograd is tracing returns any views.
+
+    Torch recreates such outputs outside the graph, so their gradients bypass the views inside it.
+    """
     for frame, _ in traceback.walk_stack(None):
         if frame.f_code.co_name == "aot_dispatch_autograd_graph":
             outputs = frame.f_locals["fw_metadata"].output_info
@@ -132,7 +135,11 @@ def _translator() -> Any:
 
 
 def _real_object(variable: Any, output: Any) -> Any:
-    """Guards on identity alone, so that a list which the function appends to may grow."""
+    """Returns the object behind a Dynamo variable.
+
+    It guards only on the object's identity, so that a callback can append to a list without causing
+    a recompilation.
+    """
     dynamo: Any = torch._dynamo
     lazy = isinstance(variable, dynamo.variables.LazyVariableTracker) and not variable.is_realized()
     source = variable.source

@@ -1,4 +1,4 @@
-"""Fits the tracer into torch's Python side. Importing this applies it."""
+"""Patches torch's Python code to work with the tracer. Importing this applies the patches."""
 
 import contextlib
 import weakref
@@ -13,7 +13,7 @@ from torch_simple_trace._torch_internals.adapters import adapts
 
 @adapts("torch._ops", otherwise="torch.cond and flex_attention may fail while tracing")
 def _let_higher_order_ops_pass(ops: Any) -> None:
-    """They dispatch in Python, where the fallback does not exist."""
+    """Makes higher-order ops skip our key: they dispatch in Python, where it has no fallback."""
     key = torch._C._dispatch_key_parse(_native.dispatch_key_name())
     ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(key)
     for op in ops._higher_order_ops.values():
@@ -22,7 +22,7 @@ def _let_higher_order_ops_pass(ops: Any) -> None:
 
 @adapts("torch._dynamo.eval_frame", otherwise="switching the tracer may recompile graphs")
 def _hide_key_from_guards(eval_frame: Any) -> None:
-    """Dynamo's guards compare dispatch keys, so the key is down whenever Dynamo is watching."""
+    """Turns our dispatch key off while Dynamo is active, because its guards compare the keys."""
     set_eval_frame = eval_frame._maybe_set_eval_frame
 
     def set_eval_frame_and_key(callback: object) -> object:
@@ -31,8 +31,9 @@ def _hide_key_from_guards(eval_frame: Any) -> None:
 
     eval_frame._maybe_set_eval_frame = set_eval_frame_and_key
 
-    # Some versions note the thread's keys just before that call, and force them back after it. This
-    # is the last function of the module that they call first.
+    # Some versions of torch save the thread's dispatch keys just before that call, and restore them
+    # after it. Our key must already be off when they are saved, so we also patch the last function
+    # of this module that runs before then.
     skips_guards = eval_frame._is_skip_guard_eval_unsafe_stance
 
     def skips_guards_with_key_down() -> object:
@@ -44,7 +45,10 @@ def _hide_key_from_guards(eval_frame: Any) -> None:
 
 @adapts("torch._dynamo.callback", otherwise="ops run by the compiler may appear in the trace")
 def _mute_compilation(callback: Any) -> None:
-    """The public compile callbacks would do, but `torch.compiler.reset()` erases them."""
+    """Hides the ops that the compiler runs.
+
+    The public compile callbacks are not used, because `torch.compiler.reset()` erases them.
+    """
     handler = callback.CompilationCallbackHandler
     install_callbacks = handler.install_callbacks
 
@@ -64,7 +68,7 @@ def _mute_compilation(callback: Any) -> None:
 
 @adapts("torch.distributed.distributed_c10d", otherwise="ranks are known only from the environment")
 def _follow_process_group(c10d: Any) -> None:
-    """Jobs started by mp.spawn or Lightning have no rank in their environment."""
+    """Takes the rank from the process group, as mp.spawn and Lightning set no variable for it."""
     update_default_pg = c10d._update_default_pg
 
     def note_rank(group: Any) -> None:
@@ -108,7 +112,8 @@ def _describe_the_stack(graph: Any) -> None:
 class _CustomOpShortcuts:
     """Some torch versions call Python custom ops by a shortcut that RecordFunction cannot see.
 
-    The net needs to see them, so the shortcut is closed while tracing is on.
+    The tracer's RecordFunction callback must see those calls, so the shortcut is disabled while
+    tracing is on.
     """
 
     def __init__(self) -> None:
