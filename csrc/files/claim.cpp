@@ -20,7 +20,7 @@ Claim::Claim(Names names, const Writer& writer, bool wants_plain_name)
     : names_(std::move(names)), kept_(writer_kept_by(names_)), writer_(writer) {
   if (writer_.is(Writer::kWorker)) {
     const Workers siblings(names_, writer_.parent, writer_.rank, {});
-    // Their parent may run no op, and then has no occasion to do this.
+    // The first worker cleans up, because a parent that runs no op never gets the chance.
     if (siblings.empty() && writer_.rank == process::kNoRank) delete_surplus_runs(names_, writer_);
     const fs::path path = reserve_name_with_pid(writer_.pid, writer_.rank);
     (void)siblings.take_over_one(path);
@@ -48,7 +48,8 @@ void Claim::open_as(const fs::path& path) {
   write_writer(*file_, kept_, writer_);
 }
 
-// Creating a file that must not exist is atomic on every host, whatever their pids.
+// Exclusive creation is atomic across hosts, so two processes with the same pid get different
+// names.
 fs::path Claim::reserve_name_with_pid(int pid, int rank) const {
   for (int attempt = 1;; ++attempt) {
     try {
@@ -65,7 +66,7 @@ bool Claim::free_plain_name(const fs::path& path) {
   const Life life = life_of(path, holder);
   const bool joined = writer_.is(Writer::kJoined);
   if (holder && joined && holder->id == writer_.parent && !holder->is(Writer::kJoined)) {
-    // It launched this process, and only its environment says that it has this rank.
+    // The file belongs to our launcher, which had this rank only in its environment. Move it aside.
     const fs::path launchers = reserve_name_with_pid(holder->pid, process::kNoRank);
     fs::rename(path, launchers);
     holder->name = hash_of(launchers.filename().native());
@@ -79,11 +80,11 @@ bool Claim::free_plain_name(const fs::path& path) {
         "pid in its name; to read it, give simple-trace the folder",
         quote(path.native()), quote(holder->host_name())));
   }
-  // A process that began after this one is no earlier run, even if it was quicker.
+  // A process that started after this one is not an earlier run, even if it has already finished.
   const bool is_peer = holder && holder->began_ns >= writer_.began_ns && !joined;
   if (life != Life::Gone || is_peer) return false;
   if (holder && holder->state == Writer::State::Tracing && is_same_process(*holder, writer_)) {
-    holder->state = Writer::State::SwitchedOff;  // it did not crash, but became this program
+    holder->state = Writer::State::SwitchedOff;  // it did not crash, but called exec()
     OwnFile before_exec(path, O_RDWR);
     write_writer(before_exec, kept_, *holder);
   }
@@ -162,7 +163,8 @@ void Claim::become(const Writer& writer) {
 }
 
 fs::path Claim::save_copy() {
-  // Not NAME.nan.trace, which would be caught by the glob for a job's recordings.
+  // The copy is not called NAME.nan.trace, because a glob for the job's recordings would match
+  // that.
   const auto copy_of = [](const fs::path& path) {
     return path.parent_path() / ("nan-" + path.filename().native());
   };
@@ -183,7 +185,7 @@ fs::path Claim::save_copy() {
     copy.write_at(done, bytes.data(), count);
     done += count;
   }
-  // Nobody will tell the copy how the run ended, and it must not pass for a crash.
+  // The copy's header is never updated, so mark it as finished now or it would look like a crash.
   Writer finished = writer_;
   finished.state = Writer::State::SwitchedOff;
   write_writer(copy, kept_, finished);

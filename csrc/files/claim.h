@@ -9,11 +9,13 @@
 
 namespace simple_trace::files {
 
-// The file that this process writes for one output. Taking it overwrites nothing, and moves nothing
-// that a living process writes. Use it under process::mutex(). It throws std::system_error.
+// The file that this process writes for one output. Claiming a file never overwrites anything, and
+// never moves a file that a living process is writing. Use it under process::mutex(). Its methods
+// throw std::system_error.
 class Claim {
  public:
-  // Unless `wants_plain_name`, the file's name has the pid in it. So it has if the name is in use.
+  // The file's name includes the pid if `wants_plain_name` is false, or if the plain name is in
+  // use.
   Claim(Names names, const Writer& writer, bool wants_plain_name);
 
   [[nodiscard]] OwnFile& file() { return *file_; }
@@ -21,15 +23,16 @@ class Claim {
 
   // Whether the file still has this process's Writer in it, so that it may be written.
   bool is_intact();
-  // Call it once the file has been cut or rewritten. It is not touched again.
+  // Call this when the file has been truncated or overwritten. The tracer then never touches it
+  // again.
   void abandon();
 
-  // When tracing is switched off, and on again. The second is false if the file has since been
-  // moved or changed.
+  // Call rest() when tracing is switched off, and resume() when it is switched on again. resume()
+  // returns false if the file has been moved or changed in between.
   void rest();
   bool resume();
   void note_exit(int status);
-  // Before the process replaces itself with another program, and if that fails.
+  // Call this with true before exec(), and with false if exec() fails.
   void note_exec(bool is_under_way);
   // Renames the file, once the process knows its rank.
   void become(const Writer& writer);
@@ -37,10 +40,10 @@ class Claim {
   // Copies the recording to nan-NAME, which `keep` leaves alone, and returns that path.
   std::filesystem::path save_copy();
 
-  // How much of `keep` this file may take, with a process and its workers sharing it.
+  // How much of `keep` this file may use, given that a process shares the limit with its workers.
   uint64_t share_of(uint64_t keep);
 
-  std::any layout;  // what its writer must remember between enablings
+  std::any layout;  // state that the file's sink keeps while tracing is off
   int users = 0;
 
  private:

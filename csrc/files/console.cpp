@@ -10,7 +10,7 @@
 namespace simple_trace::files {
 namespace {
 
-// A descriptor that was inherited, or made by dup2(), stays open across exec.
+// A descriptor that was inherited or made by dup2() does not have the close-on-exec flag.
 bool may_be_redirection(Console console) {
   return fcntl(static_cast<int>(console), F_GETFD) == 0;
 }
@@ -36,7 +36,8 @@ KnownConsole& known(Console console) {
 }
 [[maybe_unused]] const KnownConsole& noted_on_loading = known(Console::Out);
 
-// dup2() leaves its source open, while a file that merely took the number has no twin.
+// Whether another descriptor refers to the same file. That suggests dup2(), which leaves its source
+// open, rather than a file that merely got the free number.
 bool has_twin(Console console, uint64_t identity) {
   std::error_code error;
   const std::string own_number = std::to_string(static_cast<int>(console));

@@ -5,16 +5,19 @@
 #include "files/own_file.h"
 #include "trace/host.h"
 
-// Once a program has closed its standard output, the next file that it opens gets the same number.
-// These tell such a file from one that the program has redirected its output to.
+// If a program closes its standard output, the next file that it opens gets the same descriptor.
+// These functions distinguish such a file, which the tracer must not write to, from a deliberate
+// redirection.
 namespace simple_trace::files {
 
-// What the descriptor leads to, if that is provably still where the program prints.
+// Returns what the descriptor refers to, but only if that is certainly still where the program
+// prints.
 std::optional<Target> console_target(Console console);
 
-// The program is known to print to whatever the descriptor now leads to.
+// Records that the program really prints to whatever the descriptor now refers to.
 void trust_console(Console console);
-// The program asks for a trace, so any redirection that it has made by now was meant.
+// Call this when tracing is enabled. Any redirection that was made before then counts as
+// deliberate.
 void trust_redirections();
 
 }  // namespace simple_trace::files

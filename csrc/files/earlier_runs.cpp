@@ -16,7 +16,8 @@ bool says_who_wrote_it(const fs::path& path, Kept kept) {
   return writer && writer->named(path);
 }
 
-// Any of these may be of a crash, so the oldest stays, and the newest few.
+// These files do not say how their runs ended. Any may hold a crash, so keep the oldest and the
+// newest few.
 void delete_surplus_of_unknown_runs(const fs::path& original, Kept kept) {
   std::vector<std::pair<int64_t, fs::path>> files;
   for (const Names::Found& found : Names(original).list()) {
@@ -30,7 +31,7 @@ void delete_surplus_of_unknown_runs(const fs::path& original, Kept kept) {
   for (size_t i = 1; i + kEarlierRunsKept < files.size(); ++i) fs::remove(files[i].second, ignored);
 }
 
-// Most worth keeping first. `runs` are oldest first.
+// Sorts the runs so that those most worth keeping come first. `runs` must be oldest first.
 std::vector<const Run*> by_worth(const std::vector<const Run*>& runs) {
   std::vector<const Run*> ranked;
   const auto add = [&](const Run* run) {
@@ -38,7 +39,7 @@ std::vector<const Run*> by_worth(const std::vector<const Run*>& runs) {
   };
   const auto newest_first = runs | std::views::reverse;
   add(runs.back());
-  // The crash that began a crash loop says more than those that followed from it.
+  // The crash that began a crash loop is more informative than those that followed it.
   const auto began_a_loop = std::ranges::find_if(newest_first, [](const Run* run) {
     return run->failure() != nullptr && run->failure()->writer.is(Writer::kAfterCleanRun);
   });
@@ -73,7 +74,7 @@ void set_aside(const fs::path& path, Kept kept) {
 }
 
 void delete_surplus_runs(const Names& names, const Writer& caller) {
-  // Of many ranks that start together, one does this for all.
+  // When many ranks start together, only the one that gets the turn cleans up.
   const Turn turn(names.output().native() + ".runs", std::chrono::milliseconds(0));
   if (!turn) return;
   const Kept kept = writer_kept_by(names);
@@ -85,7 +86,8 @@ void delete_surplus_runs(const Names& names, const Writer& caller) {
       files.emplace_back(found.path, *writer);
     }
   }
-  // So that its own run is no earlier one, even if the ranks that came before it have ended.
+  // Add the caller as a living member, so that its run does not count as ended even if all the
+  // ranks that started before it have exited.
   WrittenFile& own = files.emplace_back(fs::path(), caller);
   std::tie(own.life, own.last_sign_ns) = std::pair(Life::Alive, INT64_MAX);
   const std::vector<Run> runs = sort_into_runs(std::move(files));

@@ -8,14 +8,15 @@
 // What becomes of the files that earlier runs have left.
 namespace simple_trace::files {
 
-// Beside the first run that failed.
+// The first run that failed is kept in addition to these.
 inline constexpr size_t kEarlierRunsKept = 4;
 
 inline Kept writer_kept_by(const Names& names) {
   return names.are_recordings() ? Kept::InHeader : Kept::InAttribute;
 }
 
-// Renames the file to NAME.old, and gives the one that had that name a date. Hold the name's Turn.
+// Renames the file to NAME.old, after adding a date to the name of any existing NAME.old. The
+// caller must hold the name's Turn.
 void set_aside(const std::filesystem::path& path, Kept kept);
 
 // Deletes whole runs that have ended, except those that docs/files.md says are kept.

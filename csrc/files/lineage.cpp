@@ -45,7 +45,7 @@ void tell_descendants(const std::filesystem::path& output, const Owner& owner) {
                         owner.rank_from_launcher, owner.task);
   if (owners.size() > kMaxOwnersLength)
     owners.erase(0, owners.find('[', owners.size() - kMaxOwnersLength));
-  // setenv() never frees a value, and a program may name a new output for each request.
+  // Use putenv() with one buffer: setenv() leaks, and a program may name a new output per request.
   static std::array<char, kMaxOwnersLength + 64> entry;
   *fmt::format_to(entry.data(), "{}={}", kOwnersVariable, owners) = '\0';
   putenv(entry.data());

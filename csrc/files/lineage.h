@@ -6,7 +6,7 @@
 
 #include "trace/process.h"
 
-// How a process tells its descendants that it has named an output.
+// An environment variable through which a process tells its descendants which outputs it owns.
 namespace simple_trace::files {
 
 inline constexpr const char* kOwnersVariable = "SIMPLE_TRACE_OWNERS";
@@ -19,7 +19,8 @@ struct Owner {
   uint64_t task = 0;  // see process::task_signature()
 };
 
-// The nearest ancestor that owns the output. Call both under process::mutex().
+// inherited_owner() returns the nearest ancestor that owns the output. Call both functions under
+// process::mutex().
 std::optional<Owner> inherited_owner(const std::filesystem::path& output);
 void tell_descendants(const std::filesystem::path& output, const Owner& owner);
 

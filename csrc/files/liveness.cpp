@@ -47,7 +47,7 @@ struct RunningProcess {
 RunningProcess look_up(const std::string& pid_or_self) {
   constexpr int kFieldsFromStateToStart = 19;
   const std::string text = start_of("/proc/" + pid_or_self + "/stat");
-  // The command's name, in brackets, may hold anything.
+  // Skip the command's name, which is in brackets and may contain any character.
   std::istringstream fields(text.substr(text.rfind(')') + 1));
   std::string field;
   if (!(fields >> field) || field == "Z" || field == "X") return {};
@@ -60,7 +60,7 @@ Writer this_host() {
   Writer here;
   const std::string boot = start_of("/proc/sys/kernel/random/boot_id");
   here.boot = boot.empty() ? 0 : hash_of(boot);
-  // A mount of /proc may hide other users' processes.
+  // The uid is included because a mount of /proc may hide other users' processes.
   here.process_table = identity_of("/proc") + getuid();
   gethostname(here.host.data(), here.host.size() - 1);
   return here;

@@ -37,7 +37,7 @@ class Names {
 
 // "run.trace" for run.trace, run.trace.old and run.trace.20260131-235959.old
 std::string original_name(const std::filesystem::path& path);
-// The last of those, for a file that was last written at `time_ns`. No file has the name yet.
+// An unused name such as run.trace.20260131-235959.old, for a file last written at `time_ns`.
 std::filesystem::path dated_name(const std::filesystem::path& original, int64_t time_ns);
 
 }  // namespace simple_trace::files

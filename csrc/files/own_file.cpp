@@ -20,17 +20,19 @@
 namespace simple_trace::files {
 namespace {
 
-// No signal is ever sent. Setting one for a descriptor tells it from any that the program has.
+// We mark our descriptors by setting this signal with F_SETSIG, which distinguishes them from the
+// program's. No signal is ever sent.
 constexpr int kMark = SIGURG;
-// Goes up just before a descriptor is marked.
+// This is incremented just before a descriptor is marked.
 std::atomic<uint64_t> openings{0};
 
 uint64_t identity_from(dev_t device, uint64_t inode) {
   return values::mix(values::mix(device + 1) + inode);
 }
 
-// The kernel hands out the lowest free number, so a program that closes this one is unlikely to get
-// it back even between a check and the write that follows.
+// Moves a descriptor to a high number. Linux hands out the lowest free number, so if the program
+// closes ours between a check and the following write, it is unlikely to get that number for its
+// own file.
 int moved_high(int descriptor) {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
@@ -42,7 +44,8 @@ int moved_high(int descriptor) {
   return high;
 }
 
-// It belongs to the open file rather than the process, so closing another descriptor keeps it.
+// We use open file description (OFD) locks. They belong to the open file rather than to the
+// process, so closing another descriptor for the same file does not release them.
 struct flock lock_of_type(short type) {
   struct flock lock{};
   lock.l_type = type;
@@ -59,7 +62,7 @@ bool set_lock(int descriptor, short type) {
 }  // namespace
 
 Target target_of(int descriptor) {
-  // fstat() asks for the file's times too, for which NFS first sends all that has been written.
+  // fstat() would also ask for the file's times, which makes NFS flush all pending writes first.
   struct statx status{};
   if (statx(descriptor, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO, &status) !=
       0)
@@ -96,7 +99,7 @@ bool OwnFile::is_mine(int descriptor) const {
 }
 
 int OwnFile::descriptor() {
-  // The mark is proof enough unless another file of the tracer's may have taken the number since.
+  // The mark alone is enough, unless the tracer has since opened a file that may have this number.
   const uint64_t checked = openings_when_checked_;
   const int held = descriptor_;
   if (fcntl(held, F_GETSIG) == kMark && openings == checked) [[likely]]
@@ -107,7 +110,7 @@ int OwnFile::descriptor() {
   }
   const std::lock_guard lock(process::mutex());
   if (is_mine(descriptor_)) return descriptor_;
-  // A pipe whose reader has left would otherwise keep the program waiting.
+  // Without O_NONBLOCK, opening a pipe whose reader has gone would block the program.
   const int opened = identity_of(path_) == identity_ ? open_with(flags_ | O_NONBLOCK) : -1;
   if (!is_mine(opened)) {
     if (opened >= 0) close(opened);
@@ -161,7 +164,7 @@ void OwnFile::reserve(uint64_t offset, uint64_t bytes) {
   if (fallocate(descriptor(), 0, static_cast<off_t>(offset), static_cast<off_t>(bytes)) == 0)
     return;
   signals.discard();
-  // If the disk is full rather than the call unknown, this says so.
+  // Write zeros instead. If fallocate() failed because the disk is full, this throws that error.
   const uint64_t end = std::max(size(), offset);
   const std::string zeros(offset + bytes - std::min(end, offset + bytes), '\0');
   write_at(end, zeros.data(), zeros.size());
@@ -186,7 +189,7 @@ bool OwnFile::is_locked(const std::filesystem::path& path) {
     return fcntl(OwnFile(path, O_RDONLY | O_NONBLOCK).descriptor(), F_OFD_GETLK, &lock) == 0 &&
            lock.l_type != F_UNLCK;
   } catch (const std::system_error&) {
-    return false;  // it is gone, or another user's
+    return false;  // the file no longer exists, or belongs to another user
   }
 }
 

@@ -7,7 +7,7 @@
 
 namespace simple_trace::files {
 
-// What a descriptor leads to.
+// The file, pipe or device that a descriptor refers to.
 struct Target {
   uint64_t identity = 0;  // zero if it is closed
   bool is_pipe = false;   // or a socket
@@ -16,9 +16,9 @@ Target target_of(int descriptor);
 // Zero if there is no such file.
 uint64_t identity_of(const std::filesystem::path& path);
 
-// A file that the tracer has open. The program may close the descriptor and get its number back for
-// a file of its own, so each use checks the descriptor, and opens the file again if need be.
-// Everything here throws std::system_error.
+// A file that the tracer has open. The program may close our descriptor and then get the same
+// number for a file of its own. Each use therefore checks the descriptor, and reopens the file if
+// necessary. The methods throw std::system_error.
 class OwnFile {
  public:
   OwnFile(std::filesystem::path path, int flags);
@@ -26,7 +26,7 @@ class OwnFile {
   OwnFile(const OwnFile&) = delete;
   OwnFile& operator=(const OwnFile&) = delete;
 
-  // Never 0, 1 or 2. Use it at once, and do not keep it.
+  // The descriptor, which is never 0, 1 or 2. Use it immediately, and do not store it.
   int descriptor();
   // Closes the descriptor until it is next needed.
   void release();
@@ -37,10 +37,10 @@ class OwnFile {
   [[nodiscard]] uint64_t identity() const { return identity_; }
 
   uint64_t size();
-  // Returns how many bytes there were.
+  // Returns the number of bytes read, which is less than `bytes` at the end of the file.
   size_t read_at(uint64_t offset, void* data, size_t bytes);
   void write_at(uint64_t offset, const void* data, size_t bytes);
-  // Makes the file reach at least to the end of this range, on disk if the file system can.
+  // Extends the file to cover this range, and allocates the disk space if the file system can.
   void reserve(uint64_t offset, uint64_t bytes);
   void resize(uint64_t bytes);
 

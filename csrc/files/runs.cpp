@@ -13,7 +13,8 @@ bool claims_a_rank(const Writer& writer) {
   return writer.rank != process::kNoRank && !writer.is(Writer::kWorker);
 }
 
-// A launcher may have a rank in its environment, and a rank's subprocess inherits one.
+// Finds processes that claim a rank without being one. A launcher may have a rank in its
+// environment, and a rank's subprocess inherits that rank's variables.
 std::set<uint64_t> find_false_ranks(const std::vector<WrittenFile>& files) {
   std::map<uint64_t, const Writer*> ranks;
   for (const WrittenFile& file : files) {
@@ -44,8 +45,9 @@ struct Launch {
   }
 };
 
-// Nothing names a launch for certain, so its ranks are those that ran at the same time. A rank that
-// died before the others began, or began after they ended, joins the launch that lacks it.
+// No identifier is unique to a launch, so ranks are grouped by whether they ran at the same time. A
+// rank that died before the others began, or began after they ended, joins the launch that lacks
+// it.
 std::vector<Launch> find_launches(const std::vector<WrittenFile>& ranks) {
   std::vector<Launch> overlapping;
   for (const WrittenFile& file : ranks) {
@@ -82,13 +84,14 @@ class RunSorter {
     }
   }
 
-  // Give it ancestors before their descendants.
+  // Ancestors must be added before their descendants.
   void add(WrittenFile file) {
     const Writer& writer = file.writer;
     const bool is_worker = writer.is(Writer::kWorker);
     if (const auto parent = run_of_.find(writer.parent); parent != run_of_.end())
       return join(parent->second, std::move(file), &Run::helpers);
-    // A launcher goes with its last ranks, and a child that got no rank with its siblings that did.
+    // A launcher joins the run of the last ranks that it started. A child without a rank joins the
+    // run of its siblings that have one.
     const auto kin = children_in_.find(is_worker ? writer.parent : writer.id);
     if (kin != children_in_.end()) {
       size_t run = kin->second.front();
@@ -100,7 +103,7 @@ class RunSorter {
     if (const auto run = is_worker ? run_lacking_rank_of(file) : std::nullopt)
       return join(*run, std::move(file), &Run::helpers);
     runs.emplace_back();
-    // Workers are one run even if their parent ran no op.
+    // Workers of the same parent form one run, even if the parent ran no op and so has no file.
     if (is_worker) run_of_[writer.parent] = runs.size() - 1;
     join(runs.size() - 1, std::move(file), is_worker ? &Run::helpers : &Run::mains);
   }
@@ -108,7 +111,7 @@ class RunSorter {
   std::vector<Run> runs;
 
  private:
-  // For a worker whose rank has left no file of its own.
+  // Finds the run of a worker whose parent rank left no file of its own.
   [[nodiscard]] std::optional<size_t> run_lacking_rank_of(const WrittenFile& worker) const {
     const Writer& writer = worker.writer;
     if (writer.rank == process::kNoRank) return std::nullopt;
@@ -130,7 +133,7 @@ class RunSorter {
   void join(size_t run, WrittenFile file, std::vector<WrittenFile> Run::* role) {
     if (role == &Run::mains || runs[run].mains.empty())
       runs[run].began_ns = std::min(runs[run].began_ns, file.writer.began_ns);
-    // A launcher's other children are no part of its last ranks' run.
+    // A launcher's other children do not belong to the run of its last ranks.
     if (!children_in_.contains(file.writer.id) || role == &Run::mains)
       run_of_[file.writer.id] = run;
     (runs[run].*role).push_back(std::move(file));
@@ -191,7 +194,8 @@ std::vector<Run> sort_into_runs(std::vector<WrittenFile> files) {
     const bool is_rank = claims_a_rank(file.writer) && !false_ranks.contains(file.writer.id);
     (is_rank ? ranks : others).push_back(std::move(file));
   }
-  // A process that names its output again begins anew, so a worker may seem older than its parent.
+  // Workers go last, because a parent that enabled its output again has a new start time, and may
+  // then seem younger than its workers.
   std::ranges::stable_partition(
       others, [](const WrittenFile& file) { return !file.writer.is(Writer::kWorker); });
   RunSorter sorter;

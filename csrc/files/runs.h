@@ -15,9 +15,9 @@ struct WrittenFile {
   std::filesystem::path path;
   Writer writer;
   Life life;
-  int64_t last_sign_ns;  // of life
+  int64_t last_sign_ns;  // when the writer was last known to be alive
 
-  // It exited with an error, or was gone before it could say how it ended.
+  // Whether the writer exited with an error, or died before it could record how it ended.
   [[nodiscard]] bool failed() const;
 };
 
@@ -30,11 +30,11 @@ struct Run {
   [[nodiscard]] std::vector<const WrittenFile*> files() const;
   // The file that best shows that the run went wrong, or null.
   [[nodiscard]] const WrittenFile* failure() const;
-  // One whose writer may still be running, or null.
+  // A file whose writer may still be running, or null.
   [[nodiscard]] const WrittenFile* unfinished() const;
 };
 
-// Oldest first.
+// Returns the runs, oldest first.
 std::vector<Run> sort_into_runs(std::vector<WrittenFile> files);
 
 }  // namespace simple_trace::files

@@ -21,7 +21,7 @@ Turn::Turn(const std::filesystem::path& name, std::chrono::milliseconds patience
     : marker_(name.parent_path() /
               fmt::format(".simple-trace-{:x}", hash_of(name.filename().native()))) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
-  // After any other error, what the caller does next fails too, and with a better message.
+  // Other errors are ignored, because the caller's next step will fail with a better message.
   while (mkdir(marker_.c_str(), 0777) != 0 && errno == EEXIST) {
     const int64_t made_ns = modified_ns(marker_);
     if (made_ns != 0 && wall_time_ns() - made_ns > kAbandonedAfterNs && rmdir(marker_.c_str()) == 0)

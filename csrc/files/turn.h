@@ -5,8 +5,9 @@
 
 namespace simple_trace::files {
 
-// While it lives, no other process, on any host, renames or deletes the file that has this name. It
-// is a hidden folder beside the file, since making one is atomic even where locks are not.
+// A lock on a file name. While it is held, no other traced process on any host renames or deletes
+// that file. The lock is a hidden folder next to the file, because creating a folder is atomic even
+// where file locks do not work.
 class Turn {
  public:
   explicit Turn(const std::filesystem::path& name,
@@ -15,7 +16,7 @@ class Turn {
   Turn(const Turn&) = delete;
   Turn& operator=(const Turn&) = delete;
 
-  // False if another process kept it for too long.
+  // False if another process held the lock for longer than `patience`.
   explicit operator bool() const { return has_come_; }
 
  private:

@@ -58,7 +58,8 @@ bool Workers::take_over_one(const std::filesystem::path& path) const {
 }
 
 uint64_t Workers::make_room(uint64_t keep) const {
-  // The workers have half, in equal shares: the others', the caller's and one for all the finished.
+  // The workers get half of `keep`, in equal shares. There is one share for each running worker,
+  // one for the caller, and one for all the finished workers together.
   const uint64_t share = keep / 2 / (running_.size() + 2);
   const uint64_t for_workers = std::min(keep / 2, keep - std::min(keep, parents_bytes_));
   uint64_t taken = share;

@@ -11,7 +11,7 @@ namespace simple_trace::files {
 // The files that one process's workers have at this moment.
 class Workers {
  public:
-  // A new worker takes over a finished one's file once there are this many.
+  // Once this many workers have finished, a new worker takes over the file of one of them.
   static constexpr size_t kMostFinished = 8;
 
   // `except` is the caller's own file.
@@ -22,14 +22,14 @@ class Workers {
   // Moves a finished worker's file to `path`, if there are too many. Returns whether it did.
   [[nodiscard]] bool take_over_one(const std::filesystem::path& path) const;
 
-  // How large the caller's file may be, if it is one more worker and all of them stay within `keep`
-  // together with their parent. It deletes finished workers' files to make that room.
+  // Returns how large the caller's file may grow, as one more worker, so that the workers and their
+  // parent together stay within `keep`. It deletes the files of finished workers to make room.
   [[nodiscard]] uint64_t make_room(uint64_t keep) const;
 
  private:
   std::vector<WrittenFile> running_;
   std::vector<WrittenFile> finished_;  // least worth keeping first
-  size_t expendable_ = 0;              // how many of those are not the first that failed
+  size_t expendable_ = 0;  // how many may be reused or deleted: all but the first failure
   uint64_t parents_bytes_ = 0;
 };
 

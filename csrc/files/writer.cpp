@@ -53,7 +53,7 @@ std::optional<Writer> read_writer(const std::filesystem::path& path, Kept kept) 
 void write_writer(OwnFile& file, Kept kept, Writer writer) {
   writer.checksum = checksum_of(writer);
   if (kept == Kept::InHeader) return file.write_at(Writer::kOffset, &writer, sizeof(writer));
-  // Where that fails, the lock alone shows that the file is in use.
+  // A failure is ignored, because the lock still shows that the file is in use.
   fsetxattr(file.descriptor(), kAttribute, &writer, sizeof(writer), 0);
 }
 

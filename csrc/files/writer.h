@@ -18,9 +18,9 @@ struct Writer {
   enum class State : uint8_t { Tracing, SwitchedOff, Exited };
   enum Flag : uint8_t {
     kWorker = 1,
-    kJoined = 2,         // its rank is that of a process group, not only of its environment
+    kJoined = 2,         // its rank comes from a process group, not just from the environment
     kLocks = 4,          // it locks the file while it traces
-    kAfterCleanRun = 8,  // the file that had this name before was of a run that ended well
+    kAfterCleanRun = 8,  // the previous file with this name came from a successful run
   };
 
   uint64_t checksum = 0;  // of the members below
@@ -39,7 +39,7 @@ struct Writer {
   int32_t rank = process::kNoRank;
   int32_t ranks = 0;
   State state = State::Tracing;
-  uint8_t status = 0;  // of its exit
+  uint8_t status = 0;  // the exit status
   uint8_t flags = 0;
   std::array<char, 85> host{};
 
@@ -55,7 +55,7 @@ uint64_t hash_of(std::string_view text);
 // Where a file keeps its Writer.
 enum class Kept : uint8_t { InHeader, InAttribute };
 
-// Nothing for a file that has none, or a damaged one.
+// Returns nothing if the file has no Writer, or a damaged one.
 std::optional<Writer> read_writer(OwnFile& file, Kept kept);
 std::optional<Writer> read_writer(const std::filesystem::path& path, Kept kept);
 void write_writer(OwnFile& file, Kept kept, Writer writer);

@@ -8,8 +8,9 @@
 
 namespace simple_trace::values {
 
-// Norm, min, max and mean cover the finite values. With none, the last three are NaN, and so is any
-// of the four that a device without the CUDA kernel could not work out.
+// The norm, min, max and mean cover only the finite values. If there are none, the min, max and
+// mean are NaN. On a device without the CUDA kernel, any of the four is NaN if it could not be
+// computed.
 struct Summary {
   double norm = 0;
   double min = 0;
@@ -18,13 +19,15 @@ struct Summary {
   int64_t nan = 0;
   int64_t posinf = 0;
   int64_t neginf = 0;
-  // The tensor is not finite and was not counted: 1 means some, and a NaN hides any Inf.
+  // True if the non-finite values were detected but not counted. A count of 1 then means "at least
+  // one", and if there is a NaN, any Inf may have gone unnoticed.
   bool uncounted = false;
 
   [[nodiscard]] bool all_finite() const { return nan == 0 && posinf == 0 && neginf == 0; }
 };
 
-// Why a device gave no figures for a tensor that should have had some. Recordings hold the numbers.
+// Why a tensor that should have figures has none. Recordings store these numbers, so keep their
+// order.
 enum class Gap : uint8_t {
   None,
   Captured,
@@ -41,7 +44,8 @@ struct Figures {
   std::optional<Summary> summary;
   std::optional<uint64_t> hash;
   std::optional<Sketch> sketch;
-  // What newly allocated memory happened to hold. If that changes with no op, other code wrote it.
+  // The contents of newly allocated, uninitialised memory. If they change although no op wrote to
+  // the memory, then code outside the dispatcher did.
   std::optional<Summary> unwritten;
   Gap gap = Gap::None;
 
@@ -70,20 +74,20 @@ struct Wanted {
 // Why a tensor is read.
 enum class Role : uint8_t {
   Result,
-  View,  // as a result, but the op computed nothing
+  View,  // the result of an op that computed nothing
   Input,
   Suspect,    // an input that matters only if one of the same op's results is not finite
   Unwritten,  // see Figures::unwritten
 };
 
-// When figures that a device still owes are waited for.
+// The situation in which we wait for figures that a device has not delivered yet.
 enum class Wait : uint8_t {
-  InOp,   // the program is running an op, so the device may be asked
+  InOp,   // the program is running an op, so it is safe to synchronise with the device
   AtEnd,  // tracing or a thread is ending, so the wait is bounded and makes no call to CUDA
 };
 
-// Running totals over part of a tensor. The sums are long double for its range: the square of any
-// double fits.
+// Running totals over part of a tensor. The sums are long double because its range can hold the
+// square of any double.
 struct Totals {
   long double sum = 0;
   long double squares = 0;

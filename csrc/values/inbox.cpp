@@ -59,7 +59,7 @@ Gap Inbox::wait(Parcel& parcel, Wait how) {
     lose(parcel, Gap::NeverArrived);
   while (!ready(parcel)) {
     if (Clock::now() > deadline) stalled_ = true;
-    if (stalled_) return Gap::NeverArrived;  // its place stays taken, since it may yet be written
+    if (stalled_) return Gap::NeverArrived;  // its space stays reserved, as it may still arrive
     std::this_thread::sleep_for(50us);
   }
   return parcel.gap_;
@@ -93,11 +93,12 @@ bool Inbox::look(Parcel& parcel) {
   return true;
 }
 
-// cudaDeviceReset() unmaps the ring. That takes far longer than the time between two checks.
+// cudaDeviceReset() unmaps the ring. A reset takes far longer than a millisecond, so it is enough
+// to check that often.
 bool Inbox::is_still_mapped() {
   const Clock::time_point now = Clock::now();
   if (now - mapped_at_ < 1ms) return true;
-  // The kernel reads the "path" for us, and answers EFAULT where we would crash.
+  // access() makes Linux read the memory as a path. If it is unmapped, we get EFAULT, not a crash.
   if (access(reinterpret_cast<const char*>(memory_.data()), F_OK) != 0 && errno == EFAULT)
     return false;
   mapped_at_ = now;

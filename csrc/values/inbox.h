@@ -15,18 +15,20 @@
 
 namespace simple_trace::values {
 
-// The totals of one op's tensors, which a device writes to host memory, followed by a stamp. It
-// holds nothing of the device's, so it may be dropped at any moment.
+// The totals of one call's tensors, on their way from a device. The device writes them to host
+// memory, and then writes a stamp to mark them complete. A parcel owns no device resources, so it
+// can be destroyed at any time.
 class Parcel {
  public:
   explicit Parcel(size_t tensors) : totals(tensors) {}
   virtual ~Parcel() = default;
 
-  // These are valid once Inbox::wait() has found no gap.
+  // These two are valid once Inbox::wait() has returned Gap::None.
   std::vector<Totals> totals;
-  bool troubled = false;  // a result is not finite, so the suspects have their totals too
+  bool troubled = false;  // a result is not finite, so the Role::Suspect inputs were read too
 
-  // Waits until the stream that sends it is idle. Returns false if it must not ask the device now.
+  // Waits until the stream that sends this parcel is idle. Returns false without waiting if it is
+  // not safe to use the device now.
   std::function<bool(Wait)> finish_stream;
 
  private:
@@ -40,12 +42,13 @@ class Parcel {
   std::atomic<bool> settled_{false};  // it has arrived, or never will
 };
 
-// A fixed ring of host memory that a device writes parcels into. The host learns of them only by
-// reading it, which is safe during a capture, after a device error and at exit.
+// A fixed ring buffer in host memory, into which a device writes parcels. The host detects their
+// arrival just by reading that memory, which is safe during a graph capture, after a device error
+// and at exit.
 class Inbox {
  public:
   static constexpr uint64_t kStamp = 0x5354414d50454421;
-  // How long to wait for a device that cannot be asked and sends nothing.
+  // How long to poll for a parcel when it is not safe to synchronise with the device.
   static constexpr std::chrono::milliseconds kPatience{5000};
 
   // Where the device must write a parcel. It writes kStamp last.
@@ -57,18 +60,19 @@ class Inbox {
   explicit Inbox(std::span<std::byte> memory, std::chrono::milliseconds patience = kPatience)
       : memory_(memory), patience_(patience) {}
 
-  // Makes room, waiting if the ring is full. Returns no address if the parcel is lost instead.
+  // Reserves space for a parcel, and waits if the ring is full. If there is still no space, it
+  // marks the parcel as lost and returns no address.
   std::optional<Address> expect(const std::shared_ptr<Parcel>& parcel, size_t bytes);
   // Whether wait() would return at once.
   bool ready(Parcel& parcel);
   Gap wait(Parcel& parcel, Wait how);
-  // For a parcel that will not be sent after all.
+  // Marks a parcel as lost, because it will not be sent after all.
   void lose(Parcel& parcel, Gap gap);
   // Keeps what has arrived, and gives up on the rest.
   void device_failed();
 
  private:
-  // These need the lock.
+  // Hold mutex_ when calling these.
   bool look(Parcel& parcel);
   bool is_still_mapped();
   std::optional<size_t> free_place(size_t size);
@@ -79,7 +83,7 @@ class Inbox {
   std::mutex mutex_;
   std::deque<std::shared_ptr<Parcel>> in_ring_;  // oldest first
   std::chrono::steady_clock::time_point mapped_at_;
-  std::atomic<bool> stalled_{false};  // a wait has run out, and nothing has arrived since
+  std::atomic<bool> stalled_{false};  // a wait has timed out, and nothing has arrived since
 };
 
 }  // namespace simple_trace::values

@@ -47,7 +47,8 @@ HWY_INLINE void for_each_vector(const T* data, size_t count, T padding, const Vi
   visit(hn::Load(d, rest));
 }
 
-// For blocks with NaN or Inf, or whose squares overflow or underflow: counts, then scaled sums.
+// The slow path, for blocks that hold NaN or Inf, or whose squares overflow or underflow. It counts
+// in one pass, and then sums the scaled finite values in a second.
 template <class T>
 HWY_NOINLINE void summarise_carefully(const T* data, size_t count, Totals& totals) {
   constexpr T kInf = std::numeric_limits<T>::infinity();
@@ -73,7 +74,7 @@ HWY_NOINLINE void summarise_carefully(const T* data, size_t count, Totals& total
     constexpr int kLimit = std::numeric_limits<T>::max_exponent - 4;
     const int exponent = std::clamp(std::ilogb(largest), -kLimit, kLimit);
     const auto scale = hn::Set(d, std::ldexp(T{1}, -exponent));
-    // Numbers too small to affect the sums are dropped: scaled, they would be slow subnormals.
+    // Numbers too small to affect the sums are dropped, as scaling would make them slow subnormals.
     const auto negligible = hn::Set(d, static_cast<T>(std::ldexp(largest, -56)));
     auto sum = hn::Zero(d);
     auto squares = hn::Zero(d);
@@ -262,7 +263,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace simple_trace::values {
 
-// Highway's own run-time choice lives in its shared library, which a wheel cannot rely on.
+// We choose the instruction set ourselves, because Highway's dynamic dispatch needs its shared
+// library, which may not be installed where the wheel is used.
 std::span<const Kernels> supported_kernels() {
   static const auto* const supported = [] {
     auto* sets = new std::vector<Kernels>;

@@ -13,7 +13,7 @@ namespace simple_trace::values {
 // Runs task(0) to task(count - 1), in any order and on any threads.
 using ParallelFor = void (*)(int64_t count, const std::function<void(int64_t)>& task);
 
-// Thrown for a view that `may_be_gone`, and is.
+// Thrown if a view is marked `may_be_gone` and reading its memory faults.
 struct MemoryGone : std::exception {};
 
 // Reads the tensor once, without copying it. The result does not depend on `parallel_for`, which

@@ -8,7 +8,7 @@
 #include "values/scalar.h"
 #include "values/walk.h"
 
-// How a tensor is cut into walks over its memory, for the CPU and for the CUDA kernel alike.
+// Splits a tensor into passes over its memory. The CPU code and the CUDA kernel both use this.
 namespace simple_trace::values {
 
 // Raw memory seen as a tensor. Strides count elements and are never negative.
@@ -20,7 +20,7 @@ struct StridedView {
   bool complex = false;  // each element is a real and an imaginary number, and counts as both
   bool conjugated = false;
   bool negated = false;
-  bool may_be_gone = false;  // its memory is not torch's own: a mapped file's, or numpy's
+  bool may_be_gone = false;  // torch did not allocate it, so it may have been unmapped or truncated
 };
 
 // Numbers to be read in one walk, all with the same sign.
@@ -37,7 +37,7 @@ struct Pass {
 template <class Visit>
 void for_each_sign(const StridedView& view, Wanted wanted, const Visit& visit) {
   const int64_t parts = view.complex ? 2 : 1;
-  // The halves of a conjugated element differ in sign, so they take a pass each.
+  // Conjugation negates only the imaginary parts, so the real and imaginary parts get a pass each.
   const bool split = view.complex && view.conjugated;
   Walk walk;
   if (view.complex && !split) walk.add({.size = 2, .stride = 1, .index_step = wanted.hash ? 1 : 0});
@@ -65,8 +65,9 @@ void for_each_pass(const StridedView& view, Wanted wanted, const Visit& visit) {
   if (std::ranges::find(view.sizes, 0) != view.sizes.end()) return;
   const bool broadcast = std::ranges::find(view.strides, 0) != view.strides.end();
   if (!broadcast || !wanted.summary || !wanted.hash) return for_each_sign(view, wanted, visit);
-  // A summary reads repeated numbers once, a hash every time. Apart, asking for the hash cannot
-  // change the summary's rounding.
+  // In a broadcast tensor, the summary reads each stored number once, but the hash must visit every
+  // repetition. They get separate passes so that asking for the hash cannot change the rounding of
+  // the summary.
   for_each_sign(view, {.summary = true}, visit);
   for_each_sign(view, {.hash = true, .sketch = wanted.sketch}, visit);
 }

@@ -43,7 +43,7 @@ constexpr bool is_floating(Scalar scalar) {
          scalar == Scalar::Float32 || scalar == Scalar::Float64;
 }
 
-// The bits of a number's negative.
+// Returns the bits of the negated number.
 template <class Bits>
 constexpr Bits negated_bits(Scalar scalar, Bits bits) {
   constexpr auto kSign = static_cast<Bits>(Bits{1} << (8 * sizeof(Bits) - 1));

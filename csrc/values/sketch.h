@@ -7,13 +7,15 @@
 #include "values/hash.h"
 
 // A sketch is sixteen signed sums of a tensor's numbers. It is linear, so the distance between two
-// sketches estimates the distance between their tensors. Numbers go by groups of sixteen in logical
-// order; a group's key gives each a sign, and a turn that spreads them over the sums. Recordings
-// hold sketches, so the definition must never change.
+// sketches estimates the distance between their tensors. The numbers are taken in groups of
+// sixteen, in logical order. Each group has a pseudo-random key. The key gives each number a sign,
+// and gives the group a rotation (its "turn"), which decides the sum that each number is added to.
+// Recordings hold sketches, so the definition must never change.
 namespace simple_trace::values {
 
 inline constexpr size_t kSketchSize = 16;
-// Larger numbers are left out, like NaN and Inf: they are masks, and their sums would overflow.
+// Larger numbers are left out, as are NaN and Inf. They are usually masks, and their sums would
+// overflow.
 inline constexpr float kLargestSketched = 1e30F;
 
 using Sketch = std::array<float, kSketchSize>;
@@ -26,7 +28,8 @@ constexpr size_t turn_of(uint64_t key) {
   return (key >> kSketchSize) % kSketchSize;
 }
 
-// Sums by turn and by place in the group, which spares the inner loop any shuffling.
+// Partial sums, indexed by turn and by position in the group. The rotation is applied once at the
+// end, so the inner loop needs no shuffles.
 struct alignas(64) SketchRows {
   std::array<Sketch, kSketchSize> by_turn;
 };

@@ -4,7 +4,7 @@ namespace simple_trace::values {
 
 void Walk::add(const Axis& axis) {
   if (axis.size == 1) return;
-  // Repeating axes go outermost, so that inner runs stay long.
+  // Sort by stride, but put broadcast axes (stride 0) outermost, so that the inner runs stay long.
   const auto place = [](const Axis& a) { return static_cast<uint64_t>(a.stride) - 1; };
   size_t at = rank_++;
   for (; at > 0 && place(axes_[at - 1]) > place(axis); --at) axes_[at] = axes_[at - 1];

@@ -8,7 +8,7 @@
 
 namespace simple_trace::values {
 
-// An order in which to visit a strided tensor's numbers: the order they have in memory.
+// Visits the numbers of a strided tensor in the order in which they lie in memory.
 class Walk {
  public:
   struct Axis {
@@ -30,7 +30,7 @@ class Walk {
 
   // The sizes' product must fit an int64_t, as a tensor's does.
   void add(const Axis& axis);
-  // Joins axes that continue each other. Call it once, after the last add().
+  // Merges neighbouring axes that can be walked as one. Call it once, after the last add().
   void simplify();
 
   [[nodiscard]] int64_t count() const { return count_; }
@@ -69,7 +69,7 @@ class Walk {
   }
 
  private:
-  // Axes of size one are dropped, so more than this would overflow the count.
+  // Axes of size one are dropped, so a tensor with more axes than this would overflow the count.
   static constexpr size_t kMaxAxes = 64;
 
   std::array<Axis, kMaxAxes> axes_;

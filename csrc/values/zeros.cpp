@@ -17,7 +17,7 @@ uint64_t hash_of_zeros(size_t block, size_t count) {
                                           1);
 }
 
-// Threads that extend the table together write the same numbers.
+// This needs no lock, because threads that extend the table at the same time write the same values.
 uint64_t hash_of_whole_blocks(size_t blocks) {
   static std::array<std::atomic<uint64_t>, kMostBlocks> hashes;
   static std::atomic<size_t> last_known{0};

@@ -7,8 +7,8 @@
 
 namespace simple_trace::values {
 
-// The totals of that many numbers whose bits are all zero, without reading any. Empty if their hash
-// is wanted and they are so many that reading them on their device is quicker.
+// The totals of `count` zeros, computed without reading any memory. Returns nothing if the hash is
+// wanted and there are so many that reading them on their device would be quicker.
 std::optional<Totals> totals_of_zeros(int64_t count, Wanted wanted);
 
 }  // namespace simple_trace::values

@@ -4,20 +4,21 @@
 #include "values/float8.h"
 #include "values/hash.h"
 
-// The kernel that gives all the figures of one op's tensors. NVRTC compiles it for the GPU, and the
-// simulated GPU of the tests compiles it for the host. No block ever waits for another.
+// The kernel that computes all the figures of one call's tensors. NVRTC compiles it for the GPU,
+// and the tests' simulated GPU compiles it for the host. No block ever waits for another.
 namespace simple_trace::values::cuda {
 
-// Loads that a thread has in flight, which is what fills the memory's bandwidth.
+// The number of loads that each thread has in flight. It takes several to use the full bandwidth.
 inline constexpr uint32_t kLoads = 4;
-// The threads that add up each row of a block's totals.
+// The number of threads that add up each row of a block's totals.
 inline constexpr uint32_t kLanes = 8;
 
 __forceinline__ float infinity() {
   return __uint_as_float(0x7f800000);
 }
 
-// Each thread has a column. The padding keeps neighbouring rows out of each other's banks.
+// A block's shared memory, in which each thread has one column. The padding avoids bank conflicts
+// between neighbouring rows.
 struct Block {
   double reals[kReals][kThreads + kLanes];
   uint64_t words[kWords][kThreads + kLanes];
@@ -28,7 +29,8 @@ struct Block {
 static_assert(kThreads == 256, "each thread works out one of the byte values");
 __shared__ Block block;
 
-// One thread's totals, in registers. Those of the sketch are indexed by a key, so are in `block`.
+// One thread's totals, in registers. The sketch's sums are in `block` instead, because they are
+// indexed at run time.
 struct Running {
   double reals[kReals] = {0, 0, 0, 0, 0, infinity(), -infinity()};
   uint32_t nans = 0;
@@ -37,7 +39,7 @@ struct Running {
   uint64_t hash = 0;
 };
 
-// The same in floats, for one round of loads: most GPUs are slow at doubles.
+// The totals of one round of loads. They are floats because most GPUs are slow at doubles.
 struct Round {
   float sum = 0;
   float squares = 0;
@@ -61,7 +63,7 @@ __forceinline__ float byte_value(Scalar scalar, uint8_t bits) {
   return scalar == Scalar::UInt8 ? bits : decode_float8(scalar, bits);
 }
 
-// The choice of format is made once for the whole vector.
+// Converts a vector's bits to numbers. It branches on the format once for the whole vector.
 template <class Number, class Bits, uint32_t kSize>
 __forceinline__ void decode(Scalar scalar, const Vector<Bits, kSize>& vector,
                             Number (&numbers)[kSize]) {
@@ -162,7 +164,7 @@ __forceinline__ void add_vector(const Item& item, Vector<Bits, kSize> vector, ui
   uint32_t key = 0;
 #pragma unroll
   for (uint32_t i = 0; i < kSize; ++i, index += index_step) {
-    // A vector in logical order lies within one group.
+    // If the vector is in logical order, it lies within one group and so needs only one key.
     if (i == 0 || index_step != 1) key = group_key(index / kSketchSize);
     add_to_sketch(numbers[i], index % kSketchSize, key);
   }
@@ -200,7 +202,7 @@ __forceinline__ void add_range(const Launch& launch, const Item& item, uint64_t 
     uint64_t indexes[kAtOnce];
 #pragma unroll
     for (uint32_t i = 0; i < kAtOnce; ++i) {
-      // Past the end it loads the first again, so that no branch stands between the loads.
+      // Past the end, load the first vector again, so that there is no branch between the loads.
       const Place place =
           locate(launch, item, first + i * kApart < end ? first + i * kApart : first);
       vectors[i] =
@@ -240,7 +242,7 @@ __forceinline__ double combine(uint32_t row, double a, double b) {
   return row == kMin ? fmin(a, b) : row == kMax ? fmax(a, b) : a + b;
 }
 
-// Leaves this thread's totals of one task in its column.
+// Computes this thread's totals for one task, and stores them in its column.
 __forceinline__ void fill_column(const Launch& launch, const Item& item, uint32_t part) {
   const size_t width = width_of(item.scalar);
   if (width == 1) {
@@ -273,7 +275,7 @@ __forceinline__ void fill_column(const Launch& launch, const Item& item, uint32_
   }
 }
 
-// Leaves in this thread's column its share of the totals that other blocks have written.
+// Adds up this thread's share of the totals that other blocks have written, into its column.
 __forceinline__ void gather_column(const volatile Sums* tasks, uint32_t count) {
   const uint32_t column = threadIdx.x;
 #pragma unroll 1
@@ -290,8 +292,8 @@ __forceinline__ void gather_column(const volatile Sums* tasks, uint32_t count) {
   }
 }
 
-// Adds columns `first`, `first + step`, ... of this thread's row into column `first`. Each kind of
-// row has warps of its own.
+// Adds columns `first`, `first + step`, ... of this thread's row into column `first`. The reals,
+// the words and the sketch's sums are each handled by separate warps.
 __forceinline__ void fold_row(uint32_t first, uint32_t step, uint32_t end, Sums* out) {
   constexpr uint32_t kFirstWord = 8;
   constexpr uint32_t kFirstSketch = 16;
@@ -329,7 +331,7 @@ __forceinline__ void write_totals(uint64_t columns, Sums& out, bool to_host) {
   __syncthreads();
 }
 
-// Gives all threads the number that the first works out.
+// Runs `work` on the block's first thread, and returns its result to all threads.
 template <class Work>
 __forceinline__ uint32_t ask_once(const Work& work) {
   if (threadIdx.x == 0) block.shared_number = work();
@@ -339,7 +341,8 @@ __forceinline__ uint32_t ask_once(const Work& work) {
   return number;
 }
 
-// Counts one more of `count`. For the last, what the others wrote is visible, and the counter is 0.
+// Increments the counter, and returns true for the last of `count` callers. That caller can see
+// what the others wrote, and the counter wraps back to 0.
 __forceinline__ bool is_last(uint32_t& counter, uint32_t count) {
   __threadfence();
   const bool last = atomicInc(&counter, count - 1) == count - 1;
@@ -364,8 +367,9 @@ __forceinline__ void run_task(const Launch& launch, uint32_t task) {
   write_totals(item.tasks > 1 ? item.tasks : item.count, launch.results[at], /*to_host=*/true);
 }
 
-// A block that sees trouble takes suspects' tasks until none is left. The block that found the
-// trouble is sure to see it, so none is left out.
+// The suspects (the op's inputs) are read only if a result is not finite. Any block that sees this
+// flag takes their tasks until none is left. The block that set the flag is sure to see it, so all
+// the tasks get done.
 __forceinline__ uint32_t take_suspect_task(const Launch& launch) {
   if (launch.first_suspect_task == launch.tasks) return launch.tasks;
   Counters& counters = launch.scratch->counters;

@@ -113,7 +113,7 @@ Compiled compile_kernel(int architecture, const std::vector<std::string>& more_o
   const bool exact = newer[-1] == architecture;
   const std::string target = fmt::format("-arch={}_{}", exact ? "sm" : "compute", newer[-1]);
   std::vector<const char*> options{"-std=c++20", "-default-device", "-w", target.c_str()};
-  // Newer versions would call into the driver for a cache of their own.
+  // Newer versions of NVRTC would otherwise call the driver to use a cache of their own.
   if (nvrtc_version() >= std::pair(12, 9)) options.push_back("--no-cache");
   for (const std::string& option : more_options) options.push_back(option.c_str());
 
@@ -141,7 +141,7 @@ std::string cached_kernel(int architecture) {
   const std::filesystem::path path = cache_file(architecture);
   std::ostringstream file;
   file << std::ifstream(path, std::ios::binary).rdbuf();
-  // The driver is given no length, so it would read past the end of a file that was cut.
+  // Verify the checksum, because the driver takes no length and would overrun a truncated image.
   std::string image = file.str().erase(0, kChecksumLength);
   if (file.view().starts_with(checksum(image))) return image;
   image = compile_kernel(architecture).image;

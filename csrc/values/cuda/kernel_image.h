@@ -7,7 +7,7 @@
 // this throws std::runtime_error if NVRTC is missing or fails.
 namespace simple_trace::values::cuda {
 
-// In rising order.
+// The architectures that NVRTC can compile for, in ascending order.
 std::vector<int> supported_architectures();
 
 struct Compiled {
@@ -16,7 +16,7 @@ struct Compiled {
 };
 Compiled compile_kernel(int architecture, const std::vector<std::string>& more_options = {});
 
-// The image, from the user's cache folder if an earlier process has left it there.
+// Returns the compiled kernel, from the user's cache folder if an earlier process has stored it.
 std::string cached_kernel(int architecture);
 
 }  // namespace simple_trace::values::cuda

@@ -11,7 +11,7 @@ constexpr size_t kInboxBytes = 4 << 20;
 constexpr uint64_t kSmallestTaskBytes = 32 << 10;
 constexpr uint32_t kBlocksForSuspects = 256;
 
-// CUDA's own numbers.
+// These values come from CUDA's headers, which we do not include.
 constexpr int kComputeCapabilityMajor = 75;
 constexpr int kComputeCapabilityMinor = 76;
 constexpr unsigned kPortableAndMapped = 3;
@@ -117,7 +117,7 @@ class Plan {
     return true;
   }
 
-  // The split depends on the sizes alone, and not on the GPU, so figures repeat.
+  // The split depends only on the sizes, so the figures are the same on every GPU.
   void split_into_tasks() {
     const std::span items(launch_.entries, launch_.items);
     const size_t others = std::min(first_suspect_, launch_.items);
@@ -158,7 +158,8 @@ KernelReader::KernelReader(int device) : device_(device) {
   image_ = cached_kernel(10 * major + minor);
   function_in_this_context();
 
-  // Not from torch's allocators, whose statistics and reuse of blocks the program may rely on.
+  // Avoid torch's allocators, as the program may rely on their statistics and their reuse of
+  // blocks.
   void* memory = nullptr;
   check(runtime().allocate(&memory, kScratchAreas * sizeof(Scratch)));
   scratch_ = static_cast<Scratch*>(memory);

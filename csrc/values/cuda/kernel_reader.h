@@ -20,17 +20,17 @@ struct Request {
   Role role;
 };
 
-// Launches the kernel on one GPU, which must be the calling thread's current device, under a
-// RelaxedCapture. Its memory is taken once and never freed.
+// Launches the kernel on one GPU. That GPU must be the calling thread's current device, and the
+// caller must hold a RelaxedCapture. The reader allocates its memory once and never frees it.
 class KernelReader {
  public:
   static constexpr size_t kMaxRequests = 4096;
 
-  // Throws Failure, or std::runtime_error if the kernel cannot be had for this GPU.
+  // Throws Failure, or std::runtime_error if the kernel cannot be compiled for this GPU.
   explicit KernelReader(int device);
 
-  // Queues the reading of one op's tensors on `stream`, which must not be capturing. Suspects come
-  // last. Throws Failure.
+  // Queues the reading of one call's tensors on `stream`, which must not be capturing. Requests
+  // with Role::Suspect must come last. Throws Failure.
   std::shared_ptr<Parcel> read(std::span<const Request> requests, Stream stream,
                                std::function<bool(Wait)> finish_stream);
   Inbox& inbox() { return *inbox_; }
@@ -38,7 +38,8 @@ class KernelReader {
  private:
   static constexpr size_t kScratchAreas = 16;
 
-  // Another stream may have it once the last parcel that used it has arrived.
+  // One scratch area. Another stream may take it over once the last parcel that used it has
+  // arrived.
   struct Area {
     Stream stream = nullptr;
     std::shared_ptr<Parcel> last;
@@ -47,7 +48,7 @@ class KernelReader {
   };
 
   void* function_in_this_context();
-  // Null if all are busy on other streams.
+  // Returns null if all the areas are in use by other streams.
   Area* area_for(Stream stream);
   void launch(Launch& parameters, Stream stream);
 

@@ -37,7 +37,7 @@ struct Item {
     kHashed = 2,
     kSketched = 4,
     kNegated = 8,
-    kImaginary = 16,  // its first logical index is 1
+    kImaginary = 16,  // it covers imaginary parts, so its first logical index is 1
     kVectors = 32,    // its numbers lie in aligned runs of vector_size()
     kResult = 64,     // if it is not finite, the suspects are read
   };
@@ -48,7 +48,7 @@ struct Item {
   uint16_t tasks;
   Scalar scalar;
   uint8_t flags;
-  uint8_t first_axis;  // among the launch's entries
+  uint8_t first_axis;  // an index into Launch::entries
   uint8_t rank;        // 0 if the numbers are adjacent and in logical order
 };
 
@@ -58,9 +58,9 @@ struct Axis {
   uint64_t index_step;
 };
 
-// As many as fit in the 4 KB of parameters that every GPU accepts.
+// This many entries fit in the 4 KB of kernel parameters that every GPU accepts.
 inline constexpr uint32_t kMaxEntries = 168;
-// The tasks that the suspects share, and again those that the other items share.
+// The suspects are split into about this many tasks at most, and so are the other items.
 inline constexpr uint32_t kSharedTasks = 1024;
 inline constexpr uint32_t kMaxTasks = 2 * kSharedTasks + kMaxEntries;
 
@@ -69,7 +69,7 @@ struct Counters {
   uint32_t finished_tasks[kMaxEntries];  // by item
   uint32_t suspect_tasks_taken;
   uint32_t finished_blocks;
-  uint64_t troubled_op;  // the newest with a result that is not finite
+  uint64_t troubled_op;  // the latest call that had a non-finite result
 };
 
 // Device memory, which one stream uses at a time.

@@ -13,7 +13,8 @@ void* loaded(const char* name) {
   return dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
 }
 
-// Finds each function as the dynamic linker would for `library`, so torch and the tracer agree.
+// Looks up each function as the dynamic linker would for `library`, so that the tracer and torch
+// use the same copy.
 class Finder {
  public:
   explicit Finder(void* library) : library_(library), complete_(library != nullptr) {}

@@ -7,15 +7,15 @@
 #include "values/figures.h"
 
 // The few functions that the tracer needs from the CUDA libraries that torch has loaded. They are
-// looked up at run time, so that neither building nor running needs a toolkit. All return 0 for
-// success, and each table is null if one of its functions is missing.
+// looked up at run time, so that neither building nor running needs a toolkit. They all return 0
+// for success. Each table's get() returns null if one of its functions is missing.
 namespace simple_trace::values::cuda {
 
 using Stream = void*;
 
-// ROCm has these too.
+// These functions exist on ROCm as well as on CUDA.
 struct Streams {
-  int (*current)(int device, Stream* stream);  // torch's
+  int (*current)(int device, Stream* stream);  // gives torch's current stream
   int (*is_capturing)(Stream stream, int* status);
   int (*exchange_capture_mode)(int* mode);
   int (*synchronize)(Stream stream);
@@ -64,11 +64,11 @@ struct Failure : std::runtime_error {
 
   Gap gap;
 };
-// Also clears the error, or torch would raise it at the program's next op. One that has left the
-// device unusable stays regardless.
+// Converts a CUDA error to a Failure, and clears it so that torch does not raise it at the
+// program's next op. A sticky error, which leaves the device unusable, cannot be cleared.
 Failure take_failure(int error);
 
-// While it lives, this thread's calls cannot spoil a graph capture on another stream.
+// While this exists, this thread's use of CUDA cannot invalidate a graph capture on another stream.
 class RelaxedCapture {
  public:
   explicit RelaxedCapture(const Streams& streams) : streams_(streams) {
