@@ -1,7 +1,8 @@
-"""Prints, as JSON, how `simple-trace diff` and `report` cope with long recordings.
+"""Prints, as JSON, the time and memory that `simple-trace diff` and `report` need for long runs.
 
-It does so for a tenth of the ops, and then for all. The second run parts from the first at once,
-and has extra ops in every step, so the diff must align all of it with no equal hashes to help.
+It measures a tenth of the requested calls first, and then all of them. The second run differs from
+the first from the start and has extra ops in every step. This is the hard case for the diff, which
+must align the runs without any equal hashes to guide it.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Prints, as JSON, what tracing costs on a GPU. The simulated one gives only the launches."""
+"""Prints, as JSON, what tracing costs on a GPU. On the simulated GPU it only counts launches."""
 
 import argparse
 import contextlib
@@ -60,7 +60,7 @@ def gpt2_step(batch: int, length: int) -> Work:
 
 
 def warmed_up(work: Work, mode: Mode) -> contextlib.ExitStack:
-    """A long run pays only once for compiling the kernel and for the first sight of each weight."""
+    """Enters the mode and runs once, to exclude compiling the kernel and first reading weights."""
     stack = contextlib.ExitStack()
     stack.enter_context(mode(Path(stack.enter_context(tempfile.TemporaryDirectory()))))
     work()
@@ -101,7 +101,11 @@ def time_ratios(work: Work, rounds: int, repeats: int) -> dict[str, float]:
 
 
 def bandwidth(size: int, dtype: torch.dtype, rounds: int, repeats: int) -> dict[str, float]:
-    """As a share of a copy's, which both reads and writes. The kernel's time is what it adds."""
+    """The bandwidth of the tracer's kernel, as a fraction of the bandwidth of a copy.
+
+    The kernel's time is taken to be the time that tracing adds to the copy. The copy moves twice as
+    many bytes, because it both reads and writes.
+    """
     source = torch.randn(size // dtype.itemsize, dtype=dtype, device="cuda")
     target = torch.empty_like(source)
     ratios = time_ratios(lambda: target.copy_(source), rounds, repeats)
@@ -126,7 +130,8 @@ def main() -> None:
         for dtype in torch.float32, torch.bfloat16:
             figures[f"bandwidth on 1 GB of {dtype}"] = bandwidth(1 << 30, dtype, rounds, 50)
     else:
-        bandwidth(1 << 20, torch.bfloat16, 1, 1)  # means nothing here, but keeps that code working
+        # The result is meaningless in the simulation, but running it keeps this code tested.
+        bandwidth(1 << 20, torch.bfloat16, 1, 1)
     rounded = {title: {k: round(v, 3) for k, v in row.items()} for title, row in figures.items()}
     setting = {"torch": torch.__version__, "device": torch.cuda.get_device_name()}
     print(json.dumps(setting | rounded, indent=2))

@@ -1,4 +1,4 @@
-"""The ways of watching a workload: ours, and the tools that a user might pick instead."""
+"""The modes to time: the tracer's own, and the other tools that a user might pick instead."""
 
 import contextlib
 import functools
@@ -14,7 +14,7 @@ from torch.utils._debug_mode import DebugMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-# Takes a scratch folder.
+# A mode is given a scratch folder for its output, and is active inside the context that it returns.
 Mode = Callable[[Path], AbstractContextManager[object]]
 
 
@@ -75,7 +75,7 @@ MODES: dict[str, Mode] = {
 
 
 def applies(mode: str, workload: str) -> bool:
-    """The peers watch only the thread that starts them, and some switch compilation off."""
+    """The other tools see only the thread that starts them, and some disable compilation."""
     is_peer = mode.startswith(("torch.profiler", "Python", "DebugMode", "anomaly"))
     if "thread" in workload:
         return not is_peer

@@ -24,16 +24,16 @@ FEWEST_ROUNDS = 3
 
 
 def seconds(work: Work, mode: Mode, repeats: int) -> tuple[float, float | None]:
-    """For one unit of work: while it runs, and with its share of finishing any file."""
+    """Times one unit of work, without and with its share of the time to finish any output file."""
     gc.collect()
     with tempfile.TemporaryDirectory() as folder:
         with mode(Path(folder)):
-            work()  # a long run pays only once for opening a file and filling caches
+            work()  # warm up, since opening a file and filling caches are one-time costs
             start = time.perf_counter()
             for _ in range(repeats):
                 work()
             stop = time.perf_counter()
-        # Finishing also deals with the warm-up's ops.
+        # The file also holds the calls of the warm-up, so that counts as one more repeat.
         finishing = (time.perf_counter() - stop) / (repeats + 1)
         running = (stop - start) / repeats
         return running, running + finishing if any(Path(folder).iterdir()) else None
@@ -41,7 +41,7 @@ def seconds(work: Work, mode: Mode, repeats: int) -> tuple[float, float | None]:
 
 def compare(work: Work, modes: list[str], budget: float) -> dict[str, float]:
     work()
-    gc.freeze()  # or each collection would go through all of the model's libraries
+    gc.freeze()  # otherwise every collection would scan the objects of all imported libraries
     repeats = max(1, round(SECONDS_PER_TURN / seconds(work, MODES["untraced"], 1)[0]))
     order = random.Random(0)
     untraced: list[float] = []

@@ -1,6 +1,6 @@
-"""Prints, as JSON, the size of a recording and how `simple-trace summary` copes with it.
+"""Prints, as JSON, the size of a recording and the speed and memory use of `simple-trace summary`.
 
-It does so for some transformer steps, and then for ten times as many.
+It measures a number of transformer steps first, and then ten times as many.
 """
 
 import argparse
@@ -28,7 +28,7 @@ class Run:
 
 
 def run_command(*words: str | Path) -> Run:
-    # GNU time, since a direct child would inherit this process's peak memory.
+    # Use GNU time, because a direct child would inherit this process's peak memory.
     command = ["time", "-f", "%M", f"{sys.prefix}/bin/simple-trace", *map(str, words)]
     start = time.perf_counter()
     done = subprocess.run(command, capture_output=True, text=True)

@@ -1,6 +1,6 @@
 """Prints, as JSON, what the installed package adds to `import torch` when no trace is asked for.
 
-That is far less than the import varies by, so the entry point is loaded and timed on its own.
+That is far less than the noise in the import's time, so the entry point is timed on its own.
 """
 
 import json

@@ -1,5 +1,6 @@
-// Prints, as JSON, how fast values are summarised and hashed on one thread, against a plain read of
-// the same memory. The three take turns, so that each sees the same machine.
+// Prints, as JSON, how fast values are summarised and hashed on one thread, compared with just
+// reading the same memory. The three take turns, so that a change in the machine's load affects
+// them equally.
 
 #include <algorithm>
 #include <bit>

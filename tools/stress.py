@@ -1,6 +1,6 @@
-"""Puts the tracer under load, and prints what held. Exits with 1 if anything did not.
+"""Runs the stress tests and prints their results. Exits with 1 if any of them fails.
 
-Each trial runs its victim in a process of its own, with a time limit, so a hang is a failure too.
+Each test runs in its own process with a time limit, so a hang also counts as a failure.
 """
 
 import argparse
@@ -34,7 +34,7 @@ def busy_threads(count: int) -> Iterator[None]:
     wrong: list[torch.Tensor] = []
 
     def work() -> None:
-        # Without a pause they would leave the main thread almost no turn at Python's lock.
+        # Without a pause, these threads would hardly ever let the main thread have the GIL.
         while not stop.wait(0.002):
             if (total := X.relu().sum()) != 4:
                 wrong.append(total)
@@ -115,7 +115,7 @@ def forks(scale: float) -> str:
 
 
 def cuts(scale: float) -> str:
-    """Another thread cuts the recording, or closes every descriptor, at a random moment."""
+    """Another thread closes all descriptors and then truncates the recording, at random times."""
 
     def victim(seed: int) -> None:
         chance = random.Random(seed)
@@ -149,7 +149,7 @@ def cuts(scale: float) -> str:
 
 
 def full_disk(scale: float) -> str:
-    """A limit on the size of files stands in for the disk, since mounting one needs root."""
+    """Imitates a full disk with a limit on file size, because mounting a small disk needs root."""
 
     def victim(name: str, limit: int) -> None:
         os.dup2(os.open("messages", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)

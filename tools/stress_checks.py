@@ -1,4 +1,4 @@
-"""What the stress trials have in common."""
+"""Helpers that the stress tests share."""
 
 import os
 import sys
@@ -20,12 +20,12 @@ def check(holds: bool, otherwise: str) -> None:
 
 def calls_in(path: str | Path) -> list[dict[str, Any]]:
     with warnings.catch_warnings():
-        warnings.simplefilter("error")  # a damaged block is a warning
+        warnings.simplefilter("error")  # st.load only warns about a damaged block
         return list(st.load(path))
 
 
 def in_child(work: Callable[[], object]) -> int:
-    """Returns the child's pid."""
+    """Runs `work` in a forked child, and returns the child's pid."""
     if pid := os.fork():
         return pid
     try:

@@ -1,4 +1,4 @@
-"""Trials of programs that could make the tracer's memory or time grow without bound."""
+"""Stress tests with programs that could make the tracer's memory or time grow without bound."""
 
 import contextlib
 import io
@@ -23,13 +23,13 @@ RECORDED: dict[str, Any] = {"output": "run.trace", "keep": "1MB", "nan": True}
 
 
 def megabytes_held() -> float:
-    """Without the pages of files, which the kernel can take back."""
+    """The resident memory, not counting file-backed pages, which the kernel can reclaim."""
     resident, of_files = map(int, Path("/proc/self/statm").read_text().split()[1:3])
     return (resident - of_files) * mmap.PAGESIZE / 2**20
 
 
 def megabytes_gained(work: Callable[[int], object], times: int, **options: Any) -> float:
-    """After the first tenth of the times."""
+    """Runs `work` many times, and returns how much memory grew after the first tenth of them."""
     held = []
     with st.simple_trace(**options):
         for tenth in range(10):

@@ -16,7 +16,7 @@
 #include <utility>
 #include <vector>
 
-// As much of CUDA C++ as the kernel uses.
+// The parts of CUDA C++ that the kernel uses.
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 #define __global__
 #define __shared__ static
@@ -64,7 +64,7 @@ uint32_t atomicInc(uint32_t* counter, uint32_t limit) {
 }  // namespace
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
-// The C library's are calls, which would take most of the time.
+// The C library's fmin and fmax are not inlined, and calling them would take most of the time.
 namespace simple_trace::values::cuda {
 template <class Number>
 Number fmin(Number a, Number b) {
@@ -136,8 +136,8 @@ std::vector<uint32_t> shuffled(uint32_t count) {
   return order;
 }
 
-// Each thread runs alone up to the next barrier, upwards and downwards in turn, so a barrier that
-// is missing gives wrong figures.
+// Each thread runs alone until its next barrier. The order of the threads is reversed after each
+// barrier, so that a missing barrier in the kernel gives wrong figures.
 void run_block(std::vector<uint32_t>& order) {
   std::memset(&kernel::block, 0xff, sizeof(kernel::block));
   for (size_t waiting = order.size(); waiting > 0; std::ranges::reverse(order)) {

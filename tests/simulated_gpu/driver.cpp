@@ -1,5 +1,5 @@
-// The functions of CUDA's driver that torch, Triton and the tracer call. The driver's error numbers
-// and attributes are the runtime's.
+// The functions of CUDA's driver that torch, Triton and the tracer call. The driver uses the same
+// error numbers and attribute numbers as the runtime.
 
 #include <cuda.h>
 #include <elf.h>
@@ -41,7 +41,8 @@ CUresult run(const char* name, Call call, const std::function<void()>& body = []
   }));
 }
 
-// A cubin's names come before its table of sections, and PTX is text.
+// The part of an image that holds its kernel names. In a cubin they come before the section table,
+// and PTX is all text.
 std::string_view searchable_part(const void* image) {
   const auto* bytes = static_cast<const char*>(image);
   if (std::strncmp(bytes, ELFMAG, SELFMAG) != 0) return bytes;
@@ -56,7 +57,8 @@ void require_memory(const void* address, int device) {
 
 void launch_tracers_kernel(unsigned blocks, unsigned threads, CUstream handle,
                            const tracer::Launch& launch) {
-  // CUDA would allow a capture, but the program's graph is not the tracer's to change.
+  // CUDA would allow this launch during a capture, but the tracer must not add to the program's
+  // graph.
   Stream& stream = gpu().running_stream(handle);
   if (stream.device != this_thread().device)
     gpu().forbid("on another device's stream", cudaErrorInvalidResourceHandle);

@@ -72,7 +72,8 @@ Gpu::Gpu() {
 
 cudaError_t Gpu::enter(const char* name, Call call, const std::function<void()>& body) {
   try {
-    // The lock may be held by a thread that the child does not have.
+    // A forked child must not take the lock, which a thread of its parent may have held at the
+    // fork.
     std::unique_lock lock(mutex_, std::defer_lock);
     if (!forked_) lock.lock();
     calling_ = name;
@@ -126,7 +127,7 @@ void Gpu::count(Count what) {
 
 void Gpu::fail_if_broken() {
   if (!broken_) return;
-  tracer_knows_of_failure_ = true;  // it sees the program's exceptions
+  tracer_knows_of_failure_ = true;  // the tracer also sees the errors that the program gets
   program_knows_of_failure_ |= !is_called_by_tracer();
   throw cudaErrorAssert;
 }
@@ -242,7 +243,8 @@ void* Gpu::allocate(size_t bytes, int device) {
   if (memory == MAP_FAILED || bytes > kMemoryBytes) throw cudaErrorMemoryAllocation;
   madvise(memory, bytes + 1, MADV_DONTFORK);
   madvise(memory, bytes + 1, MADV_HUGEPAGE);
-  // CUDA promises no zeros. Only torch's tensors get them, since its kernels here write nothing.
+  // CUDA does not zero new memory, so fill it with garbage. The exception is torch's own segments,
+  // which stay zero because its simulated kernels never write to them.
   if (bytes % kTorchSegmentBytes != 0) std::memset(memory, 0xab, bytes);
   allocations[static_cast<char*>(memory)] = {bytes, device};
   return memory;

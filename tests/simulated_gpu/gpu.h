@@ -15,8 +15,9 @@
 #include <thread>
 #include <vector>
 
-// Two GPUs whose work completes late and in stream order, and the rules of CUDA's documentation for
-// when each call is allowed. runtime.cpp and driver.cpp give it CUDA's names.
+// Simulates two GPUs whose work completes asynchronously and in stream order. It enforces the rules
+// in CUDA's documentation for when each function may be called. runtime.cpp and driver.cpp
+// implement CUDA's API on top of it.
 namespace simulated_gpu {
 
 inline constexpr int kDevices = 2;
@@ -53,7 +54,7 @@ struct Stream {
   int device = 0;
   std::deque<Job> jobs{};  // the first stays here while it runs
   uint64_t finished = 0;
-  uint64_t urgent = 0;  // someone waits for this many, so they skip their delay
+  uint64_t urgent = 0;  // a thread is waiting for this many jobs, so they skip their delay
   std::shared_ptr<Capture> capture{};
 
   Mark end() { return {this, finished + jobs.size()}; }
@@ -61,7 +62,7 @@ struct Stream {
 
 struct Event {
   Mark mark;
-  std::shared_ptr<Capture> capture;  // that it was last recorded in
+  std::shared_ptr<Capture> capture;  // the capture in which the event was last recorded
 };
 
 struct Allocation {
@@ -70,13 +71,13 @@ struct Allocation {
   bool owned = true;
 };
 
-// What a call does, which decides when it is allowed.
+// What a CUDA function does, which decides when it is allowed.
 enum class Call : uint8_t {
   Asks,       // needs no context
-  Uses,       // needs the current device's context, and makes it if need be
-  Submits,    // also forbidden once the device's failure is known
-  Blocks,     // as Uses, and forbidden during most captures
-  Allocates,  // both of those
+  Uses,       // needs the current device's context, and creates it if necessary
+  Submits,    // like Uses, but forbidden once the device's failure is known
+  Blocks,     // like Uses, but forbidden during most captures
+  Allocates,  // has the restrictions of both Submits and Blocks
   Releases,   // allowed at exit
 };
 
@@ -103,19 +104,21 @@ class Gpu {
  public:
   static Gpu& get();
 
-  // Runs `body` under the lock if the call is allowed. It fails by throwing a cudaError_t.
+  // Runs `body` under the lock if the call is allowed. `body` fails by throwing a cudaError_t.
   cudaError_t enter(const char* name, Call call, const std::function<void()>& body);
 
-  // All the rest is for such a body.
+  // The remaining methods may be called only from such a `body`.
   [[noreturn]] void forbid(const std::string& why, cudaError_t error);
   void count(Count what);
 
   Stream& stream(void* handle);
-  // Also refuses, and spoils, a stream that is capturing.
+  // Like stream(), but if the stream is capturing, this is a violation that invalidates the
+  // capture.
   Stream& running_stream(void* handle);
   Stream* new_stream();
   void submit(Stream& stream, Work work, Mark after = {});
-  // One of torch's or Triton's kernels, which does nothing unless it has been told to fail.
+  // Launches one of torch's or Triton's kernels. It does nothing, unless a test has told it to
+  // fail.
   void launch(void* handle);
   void wait(Mark mark);
   void wait_for_device();
@@ -148,7 +151,7 @@ class Gpu {
   std::condition_variable_any changed_;
   std::array<Stream, kDevices> default_streams_;
   const char* calling_ = "";
-  int64_t* all_counts_ = nullptr;  // of every process that the command has started
+  int64_t* all_counts_ = nullptr;  // shared by all the processes that the command has started
   bool forked_ = false;
   bool exiting_ = false;
   bool running_job_ = false;

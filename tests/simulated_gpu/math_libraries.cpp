@@ -1,5 +1,5 @@
-// cuBLAS and cuDNN, whose every computation is one launch that does nothing. Their functions are
-// declared without their headers, with only the leading parameters that are used.
+// Stand-ins for cuBLAS and cuDNN, in which each computation is one launch that does nothing. The
+// functions are declared without their headers, and with only the leading parameters that are used.
 
 #include <cstring>
 
@@ -36,7 +36,7 @@ int no_workspace(size_t* bytes) {
   return 0;
 }
 
-// All zeros is the first algorithm, which succeeds and needs no workspace.
+// A result that is all zeros means the first algorithm, with success and no need for a workspace.
 int first_algorithm(int* count, void* algorithms) {
   constexpr size_t kPerformanceBytes = 48;
   std::memset(algorithms, 0, kPerformanceBytes);

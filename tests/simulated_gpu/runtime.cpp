@@ -34,7 +34,7 @@ Mark mark_of(cudaEvent_t handle) {
   gpu().forbid("with an event that was recorded in a capture", cudaErrorCapturedEvent);
 }
 
-// Ordinary host memory is read at once, and a copy into it makes the host wait.
+// A copy from pageable host memory reads it immediately, and a copy to it makes the host wait.
 void copy(void* to, const void* from, size_t bytes, cudaStream_t handle) {
   gpu().count(kCopies);
   Stream& stream = gpu().stream(handle);
@@ -206,7 +206,7 @@ cudaError_t cudaMemsetAsync(void* memory, int byte, size_t bytes, cudaStream_t s
   });
 }
 
-// Streams, which like all of torch's never wait for the default stream
+// Streams. They never wait for the default stream, because torch creates only non-blocking ones.
 
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned /*flags*/,
                                          int /*priority*/) {
