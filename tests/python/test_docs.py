@@ -74,6 +74,7 @@ class Shell:
         Path("examples").symlink_to(ROOT / "examples")
         environment = {
             "PATH": f"{Path.cwd()}:{sys.prefix}/bin:{os.environ['PATH']}",
+            "OMP_NUM_THREADS": "1",  # on such small tensors, more threads only spin
             "GLOO_SOCKET_IFNAME": "lo",
             "PET_RDZV_BACKEND": "c10d",  # torchrun reads its options from these variables too
             "PET_RDZV_ENDPOINT": "127.0.0.1:0",
