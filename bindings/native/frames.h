@@ -4,9 +4,9 @@
 
 #include "interpreter.h"
 
-// Walks the calling thread's Python frames from inside an op, when the thread has usually let go of
-// the interpreter lock. Its frames stand still meanwhile, so where their layout is known they are
-// read as they lie. The public API needs the lock, and makes an object of every frame.
+// Walks the calling thread's Python frames from inside an op, when the thread has usually released
+// the interpreter lock. The frames cannot change meanwhile, so we read them directly where their
+// layout is known. The public API would need the lock, and would create an object for every frame.
 
 #if PY_VERSION_HEX < 0x030b0000
 #include <frameobject.h>
@@ -18,8 +18,8 @@
 
 namespace simple_trace::python {
 
-// A frame has a flag that only debuggers use. Cleared, it tells one call from the next, which may
-// have the same address and arguments.
+// We mark a frame by clearing this flag, which only debuggers use. That distinguishes one call from
+// the next, which may have the same address and arguments.
 inline constexpr const char* kMarkAttribute = "f_trace_lines";
 
 #if PY_VERSION_HEX < 0x030e0000

@@ -28,7 +28,7 @@ nb::dict children_of(PyObject* module) {
                                                        : nb::dict();
 }
 
-// Each by the shortest way.
+// The search is breadth first, so that a shared submodule gets its shortest path.
 void list_descendants(PyObject* outer) {
   auto& descendants = notes_on(outer).descendants;
   descendants.clear();
@@ -42,7 +42,7 @@ void list_descendants(PyObject* outer) {
   }
 }
 
-// ".h.3", if that is where `inner` was when last listed, and still is.
+// Returns a path such as ".h.3" if `inner` was there when last listed, and still is.
 std::optional<std::string> listed_path(PyObject* outer, PyObject* inner) {
   const auto& descendants = notes_on(outer).descendants;
   std::vector<nb::object> keys;

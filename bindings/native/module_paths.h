@@ -11,7 +11,7 @@
 
 namespace simple_trace::python {
 
-// One thread's memory of module paths. Only a path it has not seen takes the interpreter lock.
+// One thread's cache of module paths. It takes the interpreter lock only for a new path.
 class ModulePaths {
  public:
   // The path of the first of `running`, which lists the modules being called, innermost first.

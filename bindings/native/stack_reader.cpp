@@ -118,7 +118,8 @@ struct KnownSite {
 
 constexpr auto is_out_of_date = [](const auto& entry) { return !entry.second.is_current(); };
 
-// One thread's memory, which spares it the interpreter lock wherever it has been before.
+// It caches what it learns, so that a thread takes the interpreter lock only on a line that is new
+// to it.
 class StackReader final : public ThreadState::Part {
  public:
   static constexpr auto kSlot = ThreadState::kPythonStack;

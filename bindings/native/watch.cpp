@@ -8,7 +8,8 @@ namespace {
 
 namespace nb = nanobind;
 
-// One watched object after another. Never freed, so that any thread may look without a lock.
+// A slot that serves one watched object after another. It is never freed, so any thread may read it
+// without a lock.
 struct Lives {
   std::atomic<uint64_t> deaths{0};
   nb::object reference;

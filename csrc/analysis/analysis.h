@@ -23,7 +23,8 @@ class Analysis {
 
   virtual void call_into(const Call& /*call*/) {}
   virtual void step_out(const Call& /*call*/) {}
-  // No more calls may follow, so it must decide now. In live tracing more can follow all the same.
+  // Decides whatever is still open, because this may be the end. In live tracing more calls can
+  // follow.
   virtual void finish() {}
 
   // The subcommand's output. `all` is whether --all was given.

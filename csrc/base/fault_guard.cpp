@@ -20,8 +20,9 @@ namespace {
 
 using Handler = void (*)(int, siginfo_t*, void*);
 
-// A handler that the program sets remembers ours, and ours then goes in front of it again. Each
-// such layer is a function of its own, so that a fault passes down them rather than round a circle.
+// When the program sets a handler, that one may remember ours, and we then install ours in front
+// again. Each installation uses a different function, so that a fault passes down the chain and
+// cannot loop.
 constexpr size_t kMaxLayers = 32;
 std::array<struct sigaction, kMaxLayers> below_layer{};
 std::array<std::atomic<bool>, kMaxLayers> layer_is_ready{};

@@ -26,7 +26,8 @@ namespace simple_trace {
 namespace {
 
 std::mutex pipe_mutex;
-// Its holder may be waiting for a slow reader, so a fork does not wait for it.
+// The mutex's holder may be waiting for a slow reader, so a fork resets the mutex instead of taking
+// it.
 [[maybe_unused]] const int fork_handler =
     pthread_atfork(nullptr, nullptr, [] { new (&pipe_mutex) std::mutex; });
 

@@ -19,8 +19,7 @@ extern std::atomic<uint64_t> generation;
 // How many forks lie between the process that loaded the tracer and this one.
 extern std::atomic<uint32_t> forks;
 
-// Its place in a job of several processes: as join() gave it, or else as its launcher's variables
-// do.
+// The process's rank in a job, as given to join() or else by its launcher's environment variables.
 struct Membership {
   int rank = kNoRank;
   int ranks = 0;
@@ -31,7 +30,7 @@ inline int rank() {
   return membership().rank;
 }
 void join(int rank, int ranks);
-// What the launcher's variables say, which a process group may number otherwise.
+// The rank in the launcher's variables, which may differ from the rank in a process group.
 int rank_from_launcher();
 
 // The same for all the ranks that a launcher starts together.

@@ -8,8 +8,8 @@
 
 namespace simple_trace {
 
-// While it lives, a closed pipe or a file size limit fails this thread's write instead of killing
-// the program.
+// While this object lives, a closed pipe or a file size limit makes this thread's write fail
+// instead of killing the program.
 class HeldSignals {
  public:
   HeldSignals() {

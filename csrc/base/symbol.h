@@ -15,11 +15,11 @@ class Symbol {
   Symbol() = default;
   explicit Symbol(std::string_view text);
 
-  // Names that a program can make up without end. Each kind has a quota, which docs/limits.md
-  // states. Past it, new names share one that says so.
+  // The kinds of name of which a program can create any number. Each has a quota, which
+  // docs/limits.md states. Beyond it, all new names are replaced by one that says so.
   enum class Kind : uint8_t { Label, Class, ModulePath, File, EvaluatedCode };
   static Symbol from_program(Kind kind, std::string_view text);
-  // Only if it has been made before.
+  // Returns the symbol only if it already exists.
   static std::optional<Symbol> find(std::string_view text);
 
   [[nodiscard]] std::string_view text() const { return entry_ != nullptr ? entry_->text : ""; }
@@ -40,7 +40,7 @@ class Symbol {
   const Entry* entry_ = nullptr;
 };
 
-// One thread's way to the symbols of texts that it meets again and again.
+// Lets one thread look up the symbols that it uses repeatedly without taking the lock.
 class SymbolCache {
  public:
   Symbol of(std::string_view text) {

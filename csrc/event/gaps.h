@@ -7,7 +7,8 @@
 
 #include "event/call.h"
 
-// Tells the user what a device kept from the trace, since silence would read as "healthy".
+// A gap is a tensor whose figures could not be read. Gaps are always reported, because silence
+// would suggest that the tensor was healthy.
 namespace simple_trace {
 
 // For the live trace. It is said once for each device and reason; see report_later().

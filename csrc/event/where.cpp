@@ -38,7 +38,7 @@ const Site& Site::from_program(const Site& fields) {
   if (site != nullptr) return *site;
   report_later(
       "the program has more places than the tracer keeps; the rest have no module or line");
-  // It has a file, so that nothing takes it for an op that no Python line asked for.
+  // It needs a file name, because an op without one counts as run by a library's own thread.
   return intern({.module = {}, .file = Symbol("(too many places)"), .caller_file = {}});
 }
 

@@ -8,7 +8,7 @@
 
 namespace simple_trace {
 
-// The place in the program that asked for an op. Empty names are unknown.
+// The module and source lines that asked for an op. Empty names are unknown.
 struct Site {
   Symbol module;  // "GPT2Model.h.3.attn"
   Symbol file;    // the innermost source outside torch
@@ -19,7 +19,7 @@ struct Site {
 
   // The one Site with these fields. It lives until the process ends.
   static const Site& intern(const Site& fields);
-  // As that, for the running program, whose sites are unknown once it has had too many.
+  // Like intern(), but with a quota, because a running program can create any number of sites.
   static const Site& from_program(const Site& fields);
 };
 inline constexpr Site kUnknownSite{};

@@ -9,11 +9,11 @@
 // How values and figures are spelt inside records.
 namespace simple_trace::recording {
 
-// Writes all but the tensors' storages and figures, so that calls alike give the same bytes. Past
-// `budget` bytes the rest become "...". Returns how many values it wrote.
+// Writes everything except the tensors' storages and figures, so that similar calls give the same
+// bytes. Beyond `budget` bytes, the rest are replaced by "...". Returns how many values it wrote.
 size_t encode_values(ByteWriter& out, const Values& values, size_t budget);
 
-// Stands for all that encode_values() writes, and is quicker to compute.
+// A hash of all that encode_values() writes, which is quicker to compute than the encoding.
 uint64_t hash_values(const Values& values, uint64_t seed);
 
 // What a block has defined, by the writer's ids.

@@ -77,7 +77,7 @@ void check_writable(const fs::path& path) {
                          : std::generic_category().message(errno) + "; choose another path");
 }
 
-// A file that cannot be told is no reason to trouble the program.
+// Runs an update of a file's header. If that fails, the program must carry on all the same.
 template <class Tell>
 void tell_file(const Tell& tell) {
   const std::lock_guard lock(process::mutex());
@@ -139,7 +139,8 @@ void Destination::begin_as_child_of(std::optional<files::Owner> ancestor) {
   files::sign_as_this_process(writer_);
   is_own_task_ = !ancestor;
   if (!ancestor) return;
-  // What a supervisor or a launcher starts is a run of its own. They run no ops themselves.
+  // A process that a supervisor or launcher starts is a run of its own, not a worker. Such parents
+  // are recognised by having written no trace themselves.
   const auto ancestor_writes = [&] {
     const files::Names names(path_);
     const auto found = read_writer(names.of_rank(ancestor->rank), writer_kept_by(names));

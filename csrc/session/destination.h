@@ -14,15 +14,15 @@
 
 namespace simple_trace {
 
-// What `output=` names: a console, a stream or a file. For a file it works out whether this process
-// writes on its own account, as a rank or as another's worker. Use it under process::mutex().
+// What `output=` names: a console, a stream or a file. For a file, it works out whether this
+// process writes as a single program, as a rank or as a worker. Use it under process::mutex().
 class Destination {
  public:
-  // The same one each time, for the last 1,000 outputs that were named. Throws
-  // std::invalid_argument if the path cannot be written. Creates no file.
+  // Returns the same object for the same output, among the last 1,000 that were named. It creates
+  // no file, and throws std::invalid_argument if the path cannot be written.
   static std::shared_ptr<Destination> named(const std::string& output);
 
-  // These three tell every file that this process has written, and take the lock themselves.
+  // These three update every file that this process has written. They take the lock themselves.
   static void follow_rank();
   static void note_exit(int status);
   static void note_exec(bool is_under_way);
@@ -37,7 +37,7 @@ class Destination {
   // Whether an ancestor of this process named it too.
   [[nodiscard]] bool is_inherited() const { return ancestor_.has_value(); }
 
-  // Like indexes, step numbers go on when a file is appended to.
+  // Step numbers, like call indexes, carry on when a later session appends to the same file.
   const std::shared_ptr<Steps> steps = std::make_shared<Steps>();
 
   // Both throw std::system_error.
@@ -47,7 +47,7 @@ class Destination {
 
  private:
   void begin_as_child_of(std::optional<files::Owner> ancestor);
-  // Brings `writer_` up to date. Returns whether the process's place in its job has changed.
+  // Brings `writer_` up to date. Returns whether the process's rank or role has changed.
   bool identify();
 
   std::optional<Console> console_;

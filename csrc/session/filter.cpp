@@ -47,7 +47,7 @@ bool encloses(const std::string& glob, std::string_view path) {
   return false;
 }
 
-// It tries them all, so that each that matches is known to have.
+// It does not stop at the first match, so that every glob that matches is marked.
 template <class Matches>
 bool any_of(std::deque<Globs::Glob>& globs, const Matches& matches) {
   bool any = false;

@@ -13,7 +13,7 @@
 
 namespace simple_trace {
 
-// The options that choose ops, and which of them have matched any, on whichever thread.
+// The options that filter ops, and a record of which of them have matched on any thread.
 class Globs {
  public:
   struct Glob {
@@ -24,8 +24,8 @@ class Globs {
 
   explicit Globs(const Options& options);
 
-  // A sentence for each that matched none of the ops seen, or for all together. `among` says which
-  // ops those were.
+  // Returns a sentence for each glob that matched no op, or one if they matched none together.
+  // `among` ends the sentences, and says which ops were seen.
   [[nodiscard]] std::vector<std::string> complaints(std::string_view among) const;
 
  private:
@@ -41,7 +41,7 @@ class Globs {
   std::atomic<bool> any_shown_{false};
 };
 
-// Decides which calls are shown. It remembers its verdicts, so each thread needs its own.
+// Decides which calls pass the filters. It caches its answers, so each thread needs its own.
 class Filter {
  public:
   explicit Filter(Globs& globs);

@@ -29,9 +29,9 @@ struct OutsideOp {
 // A tensor is given as the address of its TensorImpl.
 using OutsideValue = std::variant<std::monostate, int64_t, double, void*>;
 
-// What the layers around the torch-free core plug into it. Each hook may be null.
+// The core is built without torch and Python, so those layers plug in through the hooks below.
 
-// A Python object that is not kept alive.
+// Tells whether a Python object is still alive, without keeping it alive.
 struct Watched {
   const std::atomic<uint64_t>* deaths = nullptr;  // of the objects that have had its address
   uint64_t deaths_before = 0;
@@ -56,7 +56,7 @@ struct Host {
   std::string_view (*class_name)(const void* object);
   // With `in_backward`, the outermost module gets the path that it had in the forward pass.
   PythonStack (*read_stack)(bool in_backward);
-  // Marks the outermost module call in progress, which tells it from the next one.
+  // Marks the frame of the outermost module call, so that the next such call can be told from it.
   void (*mark_module_call)();
   // The optimizer whose step() is running on this thread.
   Watched (*stepping_optimizer)();

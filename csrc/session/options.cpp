@@ -20,7 +20,7 @@ namespace {
 
 constexpr size_t kMaxValueLength = 4096;
 
-// A reader returns the value in its one spelling, or throws what should have been given.
+// A reader returns the value in its canonical spelling, or throws a description of a valid value.
 using Reader = std::string (*)(std::string_view value);
 
 std::string read_switch(std::string_view value) {
@@ -246,7 +246,7 @@ void add_ranks(Texts& values, std::string_view item) {
   }
 }
 
-// The values in what was typed for an option, which for a list may be several.
+// Splits what was typed for an option into values. Only a list option has more than one.
 Texts values_in(const Option& option, std::string_view typed) {
   if (!is_list(option) || typed.size() > kMaxValueLength) return {std::string(typed)};
   const bool is_rank = option.name == "rank";

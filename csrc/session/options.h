@@ -35,7 +35,7 @@ using OptionItems = std::vector<std::pair<std::string, std::string>>;
 Settings parse_options(const OptionItems& items);
 // The items that parse_options() turns back into `options`.
 OptionItems option_items(const Settings& options);
-// Checks options that were set as fields, and gives each word its one spelling.
+// Checks options that were set as fields, and gives each value its canonical spelling.
 Settings normalised(const Settings& options);
 
 // What a value of SIMPLE_TRACE asks for.

@@ -32,14 +32,14 @@ uint64_t mark_of_this_thread() {
   return hooks != nullptr ? hooks->mark_thread() : 0;
 }
 
-// It grows when a child process has ended.
+// This number grows whenever a child process ends, which shows that the process had children.
 int64_t childrens_work() {
   rusage usage{};
   getrusage(RUSAGE_CHILDREN, &usage);
   return usage.ru_minflt;
 }
 
-// A guard around each request would otherwise say the same each time.
+// Without this, a guard around each request would repeat the same complaint every time.
 bool is_news(const std::string& complaint) {
   constexpr size_t kMostComplaints = 100;
   const std::lock_guard lock(process::mutex());
@@ -62,7 +62,7 @@ Session::Session(const Settings& given)
       steps(destination->console() ? std::make_shared<Steps>() : destination->steps),
       globs(options),
       childrens_work_before_(childrens_work()) {
-  // Asked now, since Python cannot be called under the lock that open() needs.
+  // Ask now, because Python cannot be called under the lock that open() needs.
   const auto console = needs.waits_for_devices ? destination->console() : std::nullopt;
   prints_to_descriptor_ = console && prints_to_descriptor(*console);
 }

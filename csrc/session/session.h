@@ -19,7 +19,7 @@ namespace simple_trace {
 
 class Destination;
 
-// One enabling of the tracer: its options and its output, shared by all threads.
+// The options and the output of one call of enable or one guard. All threads share it.
 class Session {
  public:
   // Throws std::invalid_argument for a bad option or an unwritable path.
@@ -38,10 +38,11 @@ class Session {
   Globs globs;
   std::atomic<bool> passed_over_steps{false};  // an op was outside `step_range`
   std::atomic<bool> failed{false};
-  // It intercepts no op, and so costs nothing for each. Changed under process::mutex().
+  // While it rests, no op is intercepted, so ops cost nothing extra. Change it under
+  // process::mutex().
   std::atomic<bool> resting{false};
 
-  // Whether no op is wanted now, and none is needed to learn when one will be.
+  // Whether no op is wanted now, and none is needed to find out when the range of steps begins.
   [[nodiscard]] bool may_rest() const;
 
   struct Receiver {
@@ -53,7 +54,7 @@ class Session {
   std::vector<Receiver> open(const ThreadId& thread);
   // Collects the figures that devices still owe, and reports what is left to report. Hold no lock.
   void flush();
-  // For when it ends: says which of its options chose nothing. Hold no lock.
+  // Call it when the session ends, with no lock held. It reports the options that matched nothing.
   void report_unmatched() const;
 
  private:

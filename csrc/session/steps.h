@@ -17,7 +17,8 @@ class Steps {
     if (!training_.load(std::memory_order_relaxed)) training_ = true;
   }
   [[nodiscard]] bool counts_module_calls() const;
-  // Whether an optimizer or the program ends the steps, with no loss scaler to skip one.
+  // Whether steps can be counted without seeing ops, because an optimizer or the program ends them
+  // and no loss scaler can skip one.
   [[nodiscard]] bool counts_without_ops() const;
   void note_scaler() { has_scaler_ = true; }
   void module_returned_without_grad() { ++count_; }

@@ -8,7 +8,7 @@
 // The on/off state behind the public switches.
 namespace simple_trace {
 
-// The session that decides now, or null while tracing is off.
+// The session of the newest switch or guard, or null while tracing is off.
 std::shared_ptr<Session> active_session();
 
 // What a TraceGuard does at its start and its end.
@@ -38,7 +38,7 @@ void stop_after_failure(Session& session, std::string_view reason);
 std::optional<Settings> options_from_environment();
 // The same as enable_simple_trace().
 void enable(const Settings& options);
-// It prints any error in place of throwing it.
+// Like enable(), but it prints any error instead of throwing it.
 void enable_or_report(const Settings& options);
 
 }  // namespace simple_trace

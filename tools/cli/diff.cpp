@@ -34,7 +34,8 @@ DiffReport compare_recordings(const std::filesystem::path& a, const std::filesys
   return {analysis::diff::compare(left, right, rtol, [&] { progress.tick(); }), a, b, rtol};
 }
 
-// A rank that only received other values did not part first, whenever that was.
+// A sort key. A rank that only received different values was not the first to part, whatever its
+// step.
 auto lateness_of(const DiffReport& report) {
   const std::optional<Difference>& first = report.comparison.first;
   if (!first) return std::tuple(true, !report.comparison.has_gaps, int64_t{0}, uint64_t{0});

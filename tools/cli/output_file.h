@@ -10,7 +10,7 @@
 
 namespace simple_trace::cli {
 
-// A shell glob after -o easily names one.
+// A shell glob after -o can easily expand to the name of a recording.
 inline void refuse_to_overwrite_a_recording(const std::string& output) {
   std::error_code absent;
   std::array<char, recording::kMagic.size()> start{};

@@ -13,7 +13,7 @@
 
 namespace simple_trace::cli {
 
-// For a command whose output has no place for them.
+// Prints the job's notes on stderr, for a command whose own output cannot include them.
 inline void report_notes(const recording::Job& job) {
   for (const std::string& note : job.notes_to_print()) report("note: " + note);
 }
@@ -22,7 +22,7 @@ inline void report_notes(const recording::Job& job) {
 // a second, and gives the reader's warnings at the end.
 class Progress {
  public:
-  // With `prints_meanwhile`, it keeps off a terminal that stdout may be writing to.
+  // With `prints_meanwhile`, it shows no progress if stdout may be going to the same terminal.
   explicit Progress(const recording::Reader& reader, bool prints_meanwhile = false)
       : reader_(reader),
         wanted_(isatty(STDERR_FILENO) == 1 &&

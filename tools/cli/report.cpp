@@ -26,7 +26,7 @@ bool share_a_rank(const recording::Job& a, const recording::Job& b) {
 Status write_report(const ReportArguments& arguments) {
   refuse_to_overwrite_a_recording(arguments.output);
   const std::vector<std::string>& paths = arguments.paths;
-  // Two runs are told from two parts of one job by their ranks.
+  // Two paths that share a rank are two runs. Otherwise they are two parts of one job.
   std::vector<recording::Job> jobs{recording::Job::at(paths)};
   std::vector<recording::Job> sides;
   if (paths.size() == 2) sides = {recording::Job::at(paths[0]), recording::Job::at(paths[1])};

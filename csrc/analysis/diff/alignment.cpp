@@ -36,7 +36,7 @@ uint64_t step_and_module(const Node& node) {
   return combine(module_and_op(node), node.step);
 }
 
-// The longest chain that rises in `b` too, among matches that rise in `a`.
+// Given matches in rising order of `a`, returns the longest subsequence that also rises in `b`.
 std::vector<Match> longest_chain(const std::vector<Match>& matches) {
   std::vector<size_t> ends;  // for each length, the chain that ends lowest
   std::vector<size_t> previous(matches.size());
@@ -119,7 +119,8 @@ class Aligner {
     return longest_chain(found);
   }
 
-  // For a long gap with no anchors: in step while the places agree, and block by block elsewhere.
+  // For a long gap with no anchors. It pairs nodes one by one while their ops and lines agree, and
+  // weighs them block by block elsewhere.
   void walk(Gap gap) {
     while (gap.pairs() > 0) {
       if (are_same_site(a_[gap.a], b_[gap.b])) {

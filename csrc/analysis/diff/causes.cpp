@@ -18,7 +18,7 @@ Cause cause_of_input(const Datum& a, const Datum& b) {
 bool blame_changes(const Datum& a, const Datum& b, Tolerance tolerance, Difference& difference) {
   const auto* in_a = history_of(a).change.get();
   const auto* in_b = history_of(b).change.get();
-  // A harmless view or cast in one run is no partner for a real change in the other.
+  // If one run only added a view or a cast and the other made a real change, blame the real change.
   if (in_a != nullptr && in_b != nullptr && in_a->mild != in_b->mild)
     (in_a->mild ? in_a : in_b) = nullptr;
   if (in_a == nullptr && in_b == nullptr) return false;
@@ -85,7 +85,7 @@ Difference find_cause(const Node& a, const Node& b, Tolerance tolerance) {
   } else if (uninitialised) {
     difference.kind = Cause::Uninitialised;
   } else if (a.op->is(Op::kBringsData) || (a.is_view() && inputs > 0 && !a.inputs[0]->known)) {
-    // A view computes nothing, so it is the first sight of what it looks into.
+    // A view computes nothing, so the difference must already have been in its base.
     difference.kind = cause_of_input(*a.results[0].datum, *b.results[0].datum);
     if (inputs > 0 && a.inputs[0]->trainable) difference.kind = Cause::Weights;
     difference.equal_inputs = false;
@@ -114,7 +114,7 @@ std::shared_ptr<const Change> change_by(const Node& node, const Node::Result& re
   if (given && !to_part && given->fingerprint == datum.fingerprint) return earlier;
   const bool mild = node.is_view() || node.op->has(Fact::Casts);
   if (earlier && (mild || !earlier->mild)) return earlier;
-  // A copy without a history, or each change would keep all earlier ones alive.
+  // Copy it without its history, or each change would keep all the earlier ones alive.
   DatumPtr shared = before ? std::make_shared<Datum>(*before) : nullptr;
   if (shared) shared->history = {}, shared->whole = nullptr;
   return std::make_shared<Change>(Change{node.id, in_place, mild, std::move(shared)});

@@ -5,7 +5,7 @@
 
 namespace simple_trace::analysis::diff {
 
-// What is known of a value, or else of the storage that it looks into.
+// The value's own history or, for a view that has none, that of its storage.
 const History& history_of(const Datum& datum);
 
 // Why a pair's results differ, given that they inherit no earlier difference.

@@ -7,7 +7,7 @@
 namespace simple_trace::analysis::diff {
 namespace {
 
-// Sending and receiving in pairs is not the same on both ranks.
+// Sends and receives are left out, because the two ranks rightly call different ops.
 bool is_for_all_ranks(const Op& op) {
   return op.is(Op::kCollective) && op.has(Fact::ProcessGroupOp) &&
          !op.has(Fact::Sends, Fact::Receives);

@@ -13,7 +13,7 @@
 namespace simple_trace::analysis::diff {
 namespace {
 
-// How far the alignment looks ahead. A longer stretch that only one run has makes it lose its way.
+// How far the alignment looks ahead. It can fail if only one run has a stretch longer than this.
 constexpr size_t kWindowNodes = 100'000;
 constexpr size_t kWindowValues = 600'000;
 constexpr uint64_t kFewestToJudge = 3;
@@ -115,7 +115,7 @@ class Walk {
       pair();
       next = {match.a + 1, match.b + 1};
     }
-    // A run that has ended waits, since the other may yet come to its last nodes.
+    // If only one run has ended, keep its last nodes, because the other run may still reach them.
     if (!a_.ended || b_.ended) skip(a_, limit.a - std::min(limit.a, next.a));
     if (!b_.ended || a_.ended) skip(b_, limit.b - std::min(limit.b, next.b));
   }

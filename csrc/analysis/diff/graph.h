@@ -11,7 +11,7 @@
 // A run as the diff sees it: a graph of the calls that compute, and the values between them.
 namespace simple_trace::analysis::diff {
 
-// The best that both recordings hold.
+// The most telling kind of data that both recordings hold.
 enum class Evidence : uint8_t { Ops, Structure, Summaries, Hashes };
 
 struct Datum;
@@ -44,7 +44,7 @@ struct Datum {
   Source source = Source::Outside;
   int64_t size = 0;
   uint64_t geometry = 0;  // equal for the same elements of a storage in the same order
-  // Of the counts of NaN and Inf, and of the norm, where there is a summary.
+  // A hash of the counts of NaN and Inf, and the norm. Both are known only if there is a summary.
   uint64_t non_finite = 0;
   double norm = -1;
   std::optional<values::Sketch> sketch;
@@ -84,7 +84,8 @@ constexpr uint64_t combine(uint64_t hash, uint64_t word) {
   return mix(hash + values::kPositionStep) ^ word;
 }
 
-// A place where the runs part, and not merely one that inherits from such a place.
+// A pair of calls whose results differ for a reason of their own, and not because of an earlier
+// one.
 struct Difference {
   enum class Kind : uint8_t {
     Data,  // an input that no op made
@@ -115,7 +116,7 @@ struct Difference {
   uint64_t serial = 0;
 };
 
-// A pair of results further apart than all before.
+// A pair of results that are further apart than any pair before them.
 struct Rise {
   const Op* op;
   const Site* site;

@@ -87,7 +87,7 @@ void NodeStream::add_call(Thread& thread, const Call& call) {
   }
 }
 
-// Which ops it takes to print a tensor depends on its values, so they count as one reading of it.
+// The ops that print a tensor depend on its values, so together they count as one reading of it.
 std::optional<Node> NodeStream::printing(Thread& thread, const Call& call) {
   if (call.depth > 0) return std::nullopt;
   const auto* tensor = std::ranges::find(call.arguments, Kind::Tensor, &Value::kind);

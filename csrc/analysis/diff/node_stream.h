@@ -11,8 +11,8 @@
 
 namespace simple_trace::analysis::diff {
 
-// Reads a recording as nodes: kernels, top-level views, and the program's readings of values.
-// Composites are looked into, and kernels are not.
+// Reads a recording as nodes, which are kernels, top-level views, and the ops by which the program
+// reads values. A composite op is replaced by the ops inside it.
 class NodeStream {
  public:
   NodeStream(recording::Reader& reader, Evidence evidence)

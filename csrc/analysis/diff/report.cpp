@@ -114,7 +114,7 @@ void add_side(Finding& finding, char side, const std::filesystem::path& path,
   finding.add("results", prefix(values_text(call.results), kMaxResultsLength));
 }
 
-// The first rise is from nothing, so it is the jump only if there is no other.
+// The first rise starts from zero, so it counts as the largest jump only if there is no other.
 size_t largest_jump(const std::vector<Rise>& growth) {
   size_t jump = 0;
   const auto factor = [&](size_t i) {

@@ -23,7 +23,8 @@ struct DiffReport {
   Comparison comparison;
   double rtol;
   std::array<std::filesystem::path, 2> paths;
-  // The calls of the first difference or, failing that, of the first that healed. Else empty.
+  // The calls of the first difference or, if there is none, of the first that healed. It may be
+  // empty.
   std::vector<recording::Excerpt> sides;
 };
 

@@ -32,7 +32,8 @@ Likeness Tolerance::compare(const Datum& a, const Datum& b) const {
   if (a.fingerprint == b.fingerprint && a.size == b.size) return Likeness::Equal;
   if (a.size != b.size) return Likeness::Different;
   if (!a.known || !b.known) {
-    // An accelerator's views are not read, so they are judged by what they look into, and how.
+    // Views on an accelerator have no figures, so they are compared by their bases and their
+    // geometry.
     if (!a.whole || !b.whole || a.whole->geometry != b.whole->geometry || a.uninitialised ||
         b.uninitialised) {
       return Likeness::Unknown;
@@ -43,14 +44,14 @@ Likeness Tolerance::compare(const Datum& a, const Datum& b) const {
   }
   if (rtol == 0 || (a.norm >= 0 && b.norm >= 0 && a.non_finite != b.non_finite))
     return Likeness::Different;
-  // Views have no sketches, and are as near as what they look into.
+  // Views have no sketches, so the distance between their bases is used.
   const Datum& left = a.sketch || !a.whole ? a : *a.whole;
   const Datum& right = b.sketch || !b.whole ? b : *b.whole;
   const bool direct = &left == &a && &right == &b;
   const auto apart = distance(left, right);
   if (!apart) return Likeness::Unknown;
   if (*apart > rtol) return direct ? Likeness::Different : Likeness::Unknown;
-  // If that is the same bit for bit, then they look into it in different ways.
+  // If the bases are identical, the views can differ only because they select different elements.
   return direct || left.fingerprint != right.fingerprint ? Likeness::Close : Likeness::Different;
 }
 
@@ -76,7 +77,8 @@ bool are_same_site(const Node& a, const Node& b) {
          a.site->module == b.site->module && are_same_line(*a.site, *b.site) && may_anchor(a, b);
 }
 
-// Twins are work that was only done in another order, as by two threads.
+// If both nodes have an exact twin in the other run, the work was only reordered, as by two
+// threads.
 bool may_anchor(const Node& a, const Node& b) {
   return a.values == b.values || !(a.has_twin && b.has_twin);
 }
@@ -105,7 +107,7 @@ int affinity(const Node& a, const Node& b, Tolerance tolerance, bool last) {
   if ((!same_op && !same_size && !fused) ||
       (a.phase != Phase::Unknown && b.phase != Phase::Unknown && is_backward(a) != is_backward(b)))
     return 0;
-  // A view is paired with no op of another kind, and is worth less than one that computes.
+  // A view or a reading is never paired with a different op that computes.
   if (a.is_view() != b.is_view() || a.reads != b.reads) {
     if (!same_op) return 0;
   }

@@ -21,15 +21,16 @@ struct Tolerance {
   }
 };
 
-// Whether a node of one run and a node of the other stand for the same work.
+// The rest judges whether a node of one run and a node of the other do the same work.
 
 // The same op with the same shapes, from the same line.
 bool are_same_site(const Node& a, const Node& b);
 // Whether two nodes with the same op and shapes may be paired without weighing others.
 bool may_anchor(const Node& a, const Node& b);
-// 0 if they cannot be paired. `last` says that each is the last of its run.
+// How well two nodes match, or 0 if they cannot be paired. `last` says that both end their runs.
 int affinity(const Node& a, const Node& b, Tolerance tolerance, bool last);
-// Whether any result of one is as good as any of the other, which is all a fused kernel can offer.
+// Whether any result of one matches any result of the other. A fused kernel's results have no fixed
+// order, so this is all that can be asked of it.
 bool share_a_result(const Node& a, const Node& b, Tolerance tolerance);
 
 }  // namespace simple_trace::analysis::diff

@@ -107,7 +107,7 @@ DatumPtr Storages::note_view(const TensorInfo& tensor, uint64_t derived, bool is
   if (seen && !is_node && seen->fingerprint == tensor.figures.hash) return seen;
   DatumPtr datum = describe(tensor, derived);
   look_into(storage, *datum);
-  // One in the same order as its base has the base's figures, with the sketch.
+  // A view with the same layout as its base takes the base's figures, which include the sketch.
   if (seen && (evidence_ <= Evidence::Structure || !datum->known ||
                seen->fingerprint == datum->fingerprint)) {
     if (!is_node) return seen;

@@ -21,7 +21,7 @@ class Storages {
   // `derived` stands in for the values where the recordings have none.
   [[nodiscard]] DatumPtr describe(const TensorInfo& tensor, uint64_t derived) const;
   DatumPtr read(const TensorInfo& tensor);
-  // Returns the view's value, which is one of its own if the view is a node.
+  // Returns the view's value. If the view is a node, that is always a new Datum.
   DatumPtr note_view(const TensorInfo& tensor, uint64_t derived, bool is_node);
   void note_base(const TensorInfo& tensor);
   void note_allocation(const TensorInfo& tensor);

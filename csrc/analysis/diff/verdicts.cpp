@@ -18,10 +18,11 @@ void keep_earliest(std::optional<Difference>& kept, const Difference& difference
 
 }  // namespace
 
-// A place where the runs part, together with what has come of it so far.
+// A difference, together with what has come of it so far.
 struct Root {
   Difference difference;
-  // Its leads that no later pair has used or overwritten. Any that remain are final results.
+  // How many of its leads no later pair has used or overwritten. Those that remain are final
+  // results.
   uint64_t open_weighty_leads = 0;
   uint64_t open_light_leads = 0;
   bool outranked = false;  // it met a likelier culprit, which was followed from there on
@@ -33,7 +34,9 @@ struct Root {
   }
 };
 
-// The results of one pair that differ because of a root. A light lead is weak evidence.
+// The results of one pair that differ because of a root. A lead is "taken up" when a later pair
+// uses or overwrites them. One that is not `weighty` is only weak evidence that the difference
+// matters.
 struct Lead {
   Lead(std::shared_ptr<Root> from, bool is_weighty) : root(std::move(from)), weighty(is_weighty) {
     ++open_leads();
@@ -196,8 +199,9 @@ void Verdicts::add_differing(const Node& a, const Node& b, const std::vector<Lik
   }
   const bool weighty = !root->difference.minor || left.size > 1;
   const bool carried = !is_new || a.reads || b.reads || root->difference.input;
-  // Reading one of an op's results takes up the others, which are often only kept for backward.
-  // What it writes in place is the program's own, and stands alone.
+  // An op's results share one lead, because its extra results are often only kept for backward and
+  // never read. A result that was written in place belongs to the program, so it gets a lead of its
+  // own.
   std::shared_ptr<Lead> shared;
   for (size_t i = 0; i < results.size(); ++i) {
     if (a.results[i].in_place || results[i] != Likeness::Different || shared) continue;

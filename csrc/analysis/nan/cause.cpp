@@ -33,12 +33,13 @@ bool touches_zero(const std::optional<values::Summary>& range) {
   return range && (range->min == 0 || range->max == 0);
 }
 
-// Between 0 and 1, only those two equal their squares.
+// Whether the tensor holds only zeros and ones. Between 0 and 1, only those equal their squares, so
+// it does if its sum equals its sum of squares.
 bool is_mask(const Value& value, const Op* maker) {
   const auto& summary = value.tensor.figures.summary;
   if (value.kind != Value::Kind::Tensor || !summary || summary->min != 0 || summary->max > 1)
     return false;
-  // Probabilities that have saturated look the same, but nobody meant them to.
+  // Saturated probabilities look the same, but their zeros are an accident.
   if (maker != nullptr && maker->has(Fact::Saturates)) return false;
   const double ones = summary->mean * count_of(value.tensor);
   return summary->max == 1 && std::abs(summary->norm * summary->norm - ones) <= 1e-6 * ones;
@@ -107,7 +108,7 @@ Cause inf_from_finite(const Op& op, Inputs inputs, const TensorInfo& result) {
 Cause find_cause(const Op& op, Inputs inputs, const TensorInfo& result, bool inf_came_in,
                  const Op* input_maker) {
   const bool inf_argument = has_argument(inputs, [](double number) { return std::isinf(number); });
-  // The figures at a fused kernel's borders prove nothing about the ops inside it.
+  // The figures of a fused kernel's inputs and results prove nothing about the ops inside it.
   if (op.is_fused_kernel()) {
     const bool masks = inf_argument && result.figures.summary->nan == 0;
     return masks ? Cause{.text = "an infinite constant", .deliberate = true} : Cause{};
@@ -125,7 +126,7 @@ Cause find_cause(const Op& op, Inputs inputs, const TensorInfo& result, bool inf
   }
   if (inf_came_in || inf_argument) return {nan_from_inf(op)};
   if (std::string text = nan_from_finite(op, inputs); !text.empty()) return {std::move(text)};
-  // A sum of products overflows in both directions.
+  // A sum of products can overflow in both directions, and inf - inf then gives NaN.
   const Cause cause = inf_from_finite(op, inputs, result);
   return cause.overflow && !op.has(Fact::OverflowsToInf) ? cause : Cause{};
 }

@@ -15,8 +15,8 @@ struct Cause {
   bool deliberate = false;
 };
 
-// `inputs` are the arguments that went into `result`. None of them held NaN, and any Inf among them
-// is `inf_came_in`. `input_maker` computed the first, if that is known.
+// `inputs` are the arguments that went into `result`. None of them held NaN, and `inf_came_in` says
+// whether any held Inf. `input_maker` is the op that computed the first input, if that is known.
 Cause find_cause(const Op& op, std::span<const Value* const> inputs, const TensorInfo& result,
                  bool inf_came_in, const Op* input_maker);
 

@@ -14,8 +14,9 @@ bool was_received(const Taint& taint) {
   return taint->origin->kind == Origin::Kind::Received;
 }
 
-// What another rank gave to the same collective. Ranks that send and receive in pairs, or belong to
-// other groups, count differently, so failing that it is the nearest one up to that step.
+// The taint that another rank gave to the same collective. Ranks that use send and recv, or other
+// process groups, number their collectives differently. Then it takes the nearest one up to that
+// step.
 Taint sender_of(const Origin& received, std::span<const NanSearch* const> processes) {
   Taint nearest;
   std::tuple<bool, int64_t, bool, int64_t> best;

@@ -36,13 +36,13 @@ struct StepNorm {
   double norm;
 };
 
-// The op at which non-finite values came into being, or into sight.
+// The op that made some non-finite values, or at which they were first seen.
 struct Origin {
   enum class Kind : uint8_t { Computed, Input, Received, Uninitialised, Deliberate };
 
   Kind kind = Kind::Computed;
   Call call;  // without its values
-  // With them; of long lists, with only the items that concern this origin.
+  // The call with its values. Of long lists, it has only the items that concern this origin.
   std::shared_ptr<const Call> whole_call;
   std::optional<Call> outermost;  // what the program called, if that is another op
   std::string tensor_text;        // the tensor that holds the values, as text
@@ -51,16 +51,17 @@ struct Origin {
   bool overflow = false;
   bool seen_arriving = true;      // false for an input that was already there when tracing began
   bool may_be_forgotten = false;  // the search had lost track of some storages by then
-  // For an input that was written with no op: the last op at which the tensor was without it.
+  // For values that were written without an op, the last op at which the tensor did not have them.
   std::optional<Call> written_after;
   std::optional<Call> replay;  // of a graph, since the tensor was last seen
-  // It may be what an allocation held, or what code outside the dispatcher wrote there.
+  // The values may be left over from an allocation, or code outside the dispatcher may have written
+  // them.
   bool ambiguous = false;
   uint64_t serial = 0;
   Exchange next_exchange;  // places it among other ranks' origins; for Received, the one it came by
 };
 
-// The way that some values have come from their origin.
+// The path that some values have taken from their origin. A Taint attaches one to a storage.
 struct Trail {
   struct Hop {
     const Op* op;
@@ -76,7 +77,8 @@ struct Trail {
 };
 using Taint = std::shared_ptr<const Trail>;
 
-// The likelier to be a fault: not deliberate, not uninitialised, and then the older.
+// Returns the one that is likelier to be a fault: not deliberate, then not uninitialised, then
+// older.
 Taint better(const Taint& a, const Taint& b);
 // The taint for values that have passed through `call`.
 Taint extended(const Taint& taint, const Call& call, bool changes_kind);

@@ -23,7 +23,8 @@ bool is_lost_to_device_error(const Value& value) {
   return value.kind == Value::Kind::Tensor && value.tensor.figures.gap == values::Gap::DeviceError;
 }
 
-// Masks and placeholders may be looked at, and may sit in a parameter, as long as they stay as set.
+// The program may read a mask or a placeholder, or keep one in a parameter, as long as no op has
+// turned it into another kind of non-finite value.
 Taint unintended(TaintTracker::Taints taints) {
   for (Taint& taint : taints) {
     if (taint && taint->origin->kind == Origin::Kind::Deliberate && !taint->changed_kind)
@@ -79,7 +80,7 @@ void NanSearch::call_into(const Call& call) {
   if (call.op->is(Op::kCollective) && call.op->is(Op::kTorchKernel)) {
     const Exchange exchange = tracker_.next_exchange(call.where.step);
     if (const Taint taint = tracker_.exchange(context_of(call))) sent_[exchange] = taint;
-    // The first are kept, since that is where a search across ranks ends.
+    // Drop one from the middle. The earliest are needed, because a search across ranks ends there.
     if (sent_.size() > kMaxSentKept) sent_.erase(std::next(sent_.begin(), kMaxSentKept / 2));
   } else {
     tracker_.prepare(context_of(call));
@@ -98,7 +99,8 @@ void NanSearch::step_out(const Call& call) {
   follow_scaler(call);
 }
 
-// backward() begins by making ones like the loss.
+// backward() first calls ones_like on the loss. That call counts as harm only if a backward op
+// follows.
 void NanSearch::judge_root(const Call& call) {
   if (!possible_root_) return;
   const bool in_backward =
@@ -113,7 +115,8 @@ void NanSearch::judge_root(const Call& call) {
 void NanSearch::judge_reading(const TaintTracker::Context& context) {
   const Call& call = context.call;
   if (call.raised && call.op->is(Op::kView | Op::kDelegates)) return;
-  // Of the ops whose figures a device's error has taken, the first is the one that failed.
+  // A device error loses the figures of every op from the failing one on, so the first such op
+  // failed.
   const bool stops_device = !device_failed_ && !call.op->is(Op::kView | Op::kDelegates) &&
                             std::ranges::any_of(call.results, is_lost_to_device_error);
   device_failed_ |= stops_device;
@@ -207,7 +210,8 @@ void NanSearch::finish() {
 
 void NanSearch::note_harm(const Taint& taint, std::string what, const Call& at) {
   if (std::exchange(origin_sites_[key_of(*taint->origin)].harmful, true)) return;
-  // Once a run has blown up everything in it overflows, and a bad loss has bad gradients.
+  // Leave out mere consequences: once a run has blown up everything in it overflows, and a bad loss
+  // gives bad gradients.
   const Origin& origin = *taint->origin;
   const bool follows = !harms_.empty() &&
                        (origin.overflow || (origin.call.where.phase == Phase::Backward &&

@@ -14,7 +14,7 @@ namespace simple_trace::analysis {
 // docs/nan.md gives the rules.
 class NanSearch {
  public:
-  // All the times that one op of the program was an origin.
+  // One op at one source line, and how often it was an origin.
   struct OriginSite {
     Origin first;
     uint64_t times = 0;
@@ -27,10 +27,11 @@ class NanSearch {
 
   void call_into(const Call& call);
   void step_out(const Call& call);
-  // Passes judgement on what was waiting for the end of its step.
+  // Decides the cases that were waiting for the end of their step, in case a loss scaler skipped
+  // it.
   void finish();
 
-  // In the order found. Each place is in it once.
+  // In the order in which they were found, with at most one for each OriginSite.
   [[nodiscard]] const std::vector<Harm>& harms() const { return harms_; }
   [[nodiscard]] std::vector<const OriginSite*> harmless() const;
   [[nodiscard]] bool saw_nothing() const { return origin_sites_.empty(); }

@@ -37,7 +37,7 @@ bool has_new_values(const values::Summary& before, const values::Summary& now, b
   return false;
 }
 
-// Its values are on their way from a device, and are those of its source.
+// Whether it is a copy from a device that has not arrived yet. It will have its source's values.
 bool is_unfinished_copy(const Call& call, const TensorInfo& result) {
   return !result.figures.summary && result.device.text() == "cpu" && call.op->has(Fact::Copies);
 }
@@ -172,7 +172,8 @@ Taint TaintTracker::written_outside(const Context& context, const TensorInfo& te
 bool TaintTracker::was_filled_outside(const Storage& storage, const TensorInfo& tensor) {
   const Moment& allocated = storage.allocated;
   const std::tuple site{allocated.op, allocated.where.site, allocated.where.phase};
-  // The allocator may hand back the block that holds the same kernel's last results.
+  // The allocator may return the block that still holds the same kernel's last results, in which
+  // case the new write changes nothing that we can see.
   if (storage.untouched && filled_outside_.contains(site)) return true;
   if (!storage.as_allocated || storage.as_allocated->dtype != tensor.dtype) return false;
   const values::Summary& before = *storage.as_allocated->figures.unwritten;
@@ -227,8 +228,8 @@ void TaintTracker::propagate(const Context& context) {
   }
   const bool arrives = call.op->is(Op::kBringsData);
   if (call.op->is(Op::kCollective | Op::kView | Op::kDelegates) && !arrives) return;
-  // These may have got their figures only now. A custom op may write to an argument without
-  // declaring it, which leaves the figures from its start out of date.
+  // The inputs may have got their figures only now. Skip those that a custom op has written to
+  // without declaring it, because their figures from its start are out of date.
   for (const Value& argument : call.arguments) {
     if (flow::has_storage(argument) && !argument.tensor.written && argument.tensor.has_figures() &&
         !storage_of(argument.tensor).was_written_inside(call))
@@ -258,8 +259,8 @@ void TaintTracker::taint_result(const Context& context, size_t position) {
   const Call& call = context.call;
   const TensorInfo& result = call.results[position].tensor;
   const auto& summary = result.figures.summary;
-  // The result of a custom op may have been tainted by an op inside it, and that of a wait by the
-  // collective it waits for.
+  // A custom op's result may already be tainted by an op inside it, and a wait's result by its
+  // collective.
   if (const Storage& storage = storage_of(result); !call.op->is(Op::kTorchKernel)) {
     const bool made_inside = storage.was_written_inside(call);
     if (!summary && (made_inside || storage.incoming)) return;  // it is still being filled
@@ -320,14 +321,14 @@ TaintTracker::Taints TaintTracker::explain(const Context& context, size_t positi
   const Taints came_in = taints_of_inputs(call, position);
   const Taint inf = better(came_in[kPosInf], came_in[kNegInf]);
   const bool masked = inf && inf->origin->kind == OriginKind::Deliberate;
-  // Turning a mask into NaN is a fault of its own. So is doing it in backward to an Inf that the
-  // forward pass got away with.
+  // A NaN that is computed from a mask has this op as its origin. So does a NaN that backward
+  // computes from an Inf that did no harm in the forward pass.
   const bool nan_is_new = masked || (inf && call.where.phase == Phase::Backward &&
                                      inf->origin->call.where.phase != Phase::Backward &&
                                      !listener_.was_reported(*inf->origin));
   const auto source_of = [&](size_t kind) -> Taint {
     if (kind == kNan) return came_in[kNan] || nan_is_new ? came_in[kNan] : inf;
-    // A mask that kept its sign does not explain the other sign beside it.
+    // If the result has both signs of Inf, a mask explains only its own sign.
     if (masked && !came_in[kind] && counts[kPosInf] > 0 && counts[kNegInf] > 0) return nullptr;
     return inf ? better(came_in[kind], inf) : came_in[kNan];
   };
@@ -364,7 +365,7 @@ Taint TaintTracker::fresh(const Context& context, size_t position, bool inf_came
   const std::shared_ptr<Call> copy = copy_of(context.call);
   Call& call = *copy;
   const std::vector<const Value*> inputs = flow::inputs_of(call, position);
-  // What an op changes in site cannot be read again, so its figures may be out of date.
+  // An input that the op changed in place cannot be read again, so its figures may be out of date.
   const bool stale =
       !inputs.empty() && flow::is_input_with_storage(call, *inputs[0]) &&
       inputs[0]->tensor.written &&
@@ -384,7 +385,7 @@ Taint TaintTracker::fresh(const Context& context, size_t position, bool inf_came
     if (storage.last_seen.op != nullptr) return written_outside(context, result, storage);
   }
   Cause cause = find_cause(*call.op, inputs, result, inf_came_in, first_maker);
-  // Stale memory is often finite, but huge.
+  // Uninitialised memory is often finite but huge, so it is the likely cause of an overflow.
   if (cause.overflow && untouched != nullptr)
     return allocation(storage_of(*untouched), call, *untouched);
   return make(cause.deliberate ? OriginKind::Deliberate : OriginKind::Computed,
@@ -404,7 +405,8 @@ Taint TaintTracker::exchange(const Context& context) {
     if (flow::is_input_with_storage(call, argument))
       sent = better(sent, best(read(context, argument.tensor)));
   }
-  // Ranks that only receive a broadcast pass whatever their buffer held.
+  // A rank that only receives a broadcast passes in a buffer with any contents, which it does not
+  // send.
   const bool stale =
       sent && sent->origin->kind == OriginKind::Uninitialised && call.op->has(Fact::Broadcasts);
   if (stale) sent = nullptr;

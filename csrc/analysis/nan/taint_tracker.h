@@ -14,8 +14,8 @@
 
 namespace simple_trace::analysis {
 
-// Taints each storage of one process with the origins of the NaN and Inf in it, and passes the
-// taints on from ops' inputs to their results.
+// Marks each storage of one process with the origins of the NaN and Inf in it. Ops pass these
+// taints on from their inputs to their results.
 class TaintTracker {
  public:
   using Taints = std::array<Taint, kNonFiniteKinds>;
@@ -35,13 +35,14 @@ class TaintTracker {
   void begin(const Call& call);
   void end(const Call& call);
 
-  // What an input holds. Values that no op was seen to make get their origin here.
+  // Returns an input's taints. Values that no op was seen to make get their origin here.
   Taints read(const Context& context, const TensorInfo& tensor);
   // For a call that is starting: reads the inputs that it is about to change.
   void prepare(const Context& context);
   // Taints the results of a call that has returned.
   void propagate(const Context& context);
-  // For a call that the search does not follow, and that no kernel around it answers for.
+  // For a call that the search ignores. What it wrote must not be blamed on code outside the
+  // dispatcher.
   void lose_sight_of(const Values& results);
   // For a collective that is starting. Returns the taint of what this rank sends, if any.
   Taint exchange(const Context& context);
@@ -76,9 +77,10 @@ class TaintTracker {
     int32_t written_by_thread = 0;
     uint64_t written_at = 0;  // the index of the call
     bool trainable = false;
-    // While all its values are accounted for, so that any new one was written with no op.
+    // Set while we can account for all its values, so that any new one must have been written
+    // without an op.
     Moment last_seen{};
-    // While parts of it may never have been written.
+    // Set while parts of it may never have been written.
     Moment allocated{};
     std::shared_ptr<const TensorInfo> as_allocated{};  // if its figures were taken then
     bool untouched = false;
@@ -108,7 +110,7 @@ class TaintTracker {
   Taint allocation(const Storage& storage, const Call& user, const TensorInfo& tensor);
   Taint make(Origin::Kind kind, const Context& context, const TensorInfo& tensor,
              const std::function<void(Origin&)>& complete = {});
-  // Of a long call, all the origins of one event share a copy.
+  // All the origins in one long call share a copy of it.
   std::shared_ptr<Call> copy_of(const Call& call);
   Storage& storage_of(const TensorInfo& tensor);
 
@@ -122,7 +124,7 @@ class TaintTracker {
   Exchange next_exchange_;
   uint64_t replays_ = 0;
   Call last_replay_;
-  // The places whose allocations have been seen to get filled with no op.
+  // The sites whose allocations have been seen to get filled without an op.
   std::set<std::tuple<const Op*, const Site*, Phase>> filled_outside_;
 };
 

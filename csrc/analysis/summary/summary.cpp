@@ -88,7 +88,7 @@ void RunSummary::note_device_traffic(Thread& thread, const Call& call) {
       count.description = fmt::format("{} -> {}", source.text(), first.text());
   } else if (!thread.counted_sync &&
              (call.depth == 0 || (!first.empty() && first.text() != "cpu"))) {
-    // On the CPU only the program's own calls are listed: they would wait on an accelerator.
+    // On the CPU, list only the program's own calls, which would have to wait on an accelerator.
     thread.counted_sync = true;
     Count& count = syncs_[{call.where.site, call.op->name.id(), first.id()}];
     if (count.times++ == 0) {

@@ -227,7 +227,7 @@ const std::vector<DescribedTensor>& Describer::add_arguments(RunningCall& runnin
                                                              c10::ArrayRef<c10::IValue> arguments) {
   tensors_.clear();
   Values& out = running.call.arguments;
-  // Even a hidden op tells which tensors have their values.
+  // With figures, even a filtered-out op is described, to keep track of which tensors hold values.
   const bool all = running.wanted || running.lane->session().needs.details.figures.any();
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Schema::Argument& declared = running.serving.schema->arguments[i];

@@ -20,7 +20,7 @@ inline uint64_t storage_number(const c10::StorageImpl* storage) {
 // A tensor's device, without asking a subclass that overrides it.
 c10::Device own_device(const at::Tensor& tensor);
 
-// Describes any kind of tensor from its own fields: asking a subclass would run its Python.
+// Describes any kind of tensor from its own fields, because asking a subclass would run its Python.
 class TensorDescriber {
  public:
   void describe(const at::Tensor& tensor, TensorInfo& out);
@@ -42,7 +42,7 @@ struct DescribedTensor {
 // Turns one thread's arguments and results into plain descriptions. It runs no op and no Python.
 class Describer {
  public:
-  // These fill in the running's call. What they return is valid until the next use of this object.
+  // These fill in `running.call`. What they return is valid until the next use of this object.
   const std::vector<DescribedTensor>& add_arguments(RunningCall& running,
                                                     c10::ArrayRef<c10::IValue> arguments);
   const std::vector<DescribedTensor>& add_results(RunningCall& running,

@@ -182,7 +182,8 @@ Operator Operators::find(const c10::OperatorHandle& handle, c10::DispatchKeySet 
   auto& servings = known->servings;
   if (const auto found = std::ranges::find(servings, keys, &Operator::keys);
       found != servings.end()) {
-    // Kernels come and go unannounced, so look again unless this is one of torch's own.
+    // torch does not announce new or removed kernels, so check again unless this is an aten op on
+    // the CPU.
     const bool settled = schema.facts.has(Fact::Aten) && found->backend == c10::DispatchKey::CPU;
     if (settled || found->has_backend_kernel == has_own_kernel(handle, found->backend))
       return *found;

@@ -37,7 +37,7 @@ struct Operator {
   bool has_backend_kernel;
 };
 
-// Then its inputs' values need not be there yet.
+// Such an op may be given tensors whose values have not been written yet.
 inline bool ignores_values(const Op& op) {
   return op.has(Fact::IgnoresValues, Fact::Allocates);
 }

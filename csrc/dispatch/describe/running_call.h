@@ -36,7 +36,7 @@ struct RunningCall {
   // Inputs that are read together with the results, if at all.
   std::vector<Unread> unread;
   std::string nested_error;
-  // Those of `call.freed`, so that no new storage takes their numbers before that has been told.
+  // These keep the numbers in `call.freed` from being reused before the consumers have seen them.
   std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> freed;
 };
 

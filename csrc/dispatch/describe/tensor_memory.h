@@ -6,7 +6,7 @@
 
 #include "values/passes.h"
 
-// Which tensors' memory may be read, and as what.
+// Decides whether a tensor's memory may be read, and how its bytes are to be interpreted.
 namespace simple_trace::dispatch {
 
 // Dense, with real sizes, and no wrapper or subclass around it.
@@ -34,8 +34,7 @@ struct NumberFormat {
 };
 NumberFormat number_format(c10::ScalarType dtype);
 
-// Valid while the tensor is.
-// Memory that torch allocated is there for as long as its storage is. Any other may be unmapped.
+// Memory that torch allocated exists for as long as its storage does. Any other may be unmapped.
 bool is_torchs_memory(const at::Tensor& tensor);
 
 values::StridedView strided_view(const at::Tensor& tensor);

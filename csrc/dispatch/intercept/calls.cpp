@@ -127,7 +127,8 @@ void call_into(ThreadCalls& calls, RunningCall& running, c10::ArrayRef<c10::IVal
   if (outside != nullptr && (details.shapes || outside->op->is(Op::kNote))) {
     for (const Value& fact : outside->facts) running.call.arguments.add(fact.kind) = fact;
   }
-  // The clock is read last if the consumers allow it, so that printing a line is not the op's time.
+  // If the consumers allow it, read the clock last, so that the time to print a line is not
+  // counted.
   const bool reads_clock_last = details.timing && (needs.waits_for_devices || !needs.start_times);
   if (needs.start_times) running.call.time_ns = now_ns();
   if (running.wanted) running.lane->call_into(running.call);

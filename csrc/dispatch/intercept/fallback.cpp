@@ -10,7 +10,7 @@
 namespace simple_trace::dispatch {
 namespace {
 
-// The thread's key stays up during the redispatch, which is what brings nested ops here too.
+// The key stays set on the thread during the redispatch, so nested ops come here too.
 void trace_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
   keys = keys & kBelowKey;
   ThreadState* thread = traced_thread();
@@ -39,7 +39,7 @@ bool register_fallback() {
   static auto* const all_ops =
       new torch::Library(torch::Library::IMPL, "_", kKey, __FILE__, __LINE__);
   all_ops->fallback(torch::CppFunction::makeFromBoxedFunction<&trace_op>());
-  // This op passes the fallback by, and the net traces it.
+  // This op skips the fallback, and the net traces it instead.
   static auto* const aten =
       new torch::Library(torch::Library::IMPL, "aten", kKey, __FILE__, __LINE__);
   aten->impl(c10::str(kUnboxableOp, ".", kUnboxableOverload).c_str(),

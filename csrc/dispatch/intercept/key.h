@@ -11,7 +11,8 @@ namespace simple_trace::dispatch {
 inline constexpr c10::DispatchKey kKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
 inline constexpr c10::DispatchKeySet kBelowKey{c10::DispatchKeySet::FULL_AFTER, kKey};
 
-// The key's two bits on the calling thread. Ops reach the fallback only while it is up.
+// Whether the calling thread includes or excludes the key. Ops reach the fallback only while the
+// key is "up", which means included and not excluded.
 struct KeyState {
   bool included = false;
   bool excluded = false;

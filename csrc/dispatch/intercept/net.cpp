@@ -40,7 +40,8 @@ std::unique_ptr<at::ObserverContext> catch_op(const at::RecordFunction& event) {
   auto caught = std::make_unique<CaughtOp>();
   caught->running = enter(*thread, *op, keys_of(arguments), arguments);
   if (caught->running == nullptr) return {};
-  // Nested ops take the fallback, and so do the thread's later ones unless the key must stay down.
+  // Raise the key so that nested ops take the fallback. It stays up afterwards, unless it is held
+  // down.
   if (key.excluded || thread->key_held_down) caught->key_to_restore = key;
   KeyState{.included = true}.set();
   return caught;

@@ -10,7 +10,7 @@ namespace {
 static_assert(at::INVALID_CALLBACK_HANDLE == 0, "ThreadState starts its marks at 0");
 constexpr uint64_t kMarkOfNoThread = UINT64_MAX;
 
-// Its address tells the marks of all muted threads from other callbacks.
+// It is never called. Its address distinguishes the mute marks from all other callbacks.
 std::unique_ptr<at::ObserverContext> mute_mark(const at::RecordFunction& /*event*/) {
   return {};
 }

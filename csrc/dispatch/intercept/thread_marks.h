@@ -13,7 +13,7 @@ uint64_t mark_thread();
 bool thread_has_mark(uint64_t mark);
 
 void mute_launched_work(bool muted);
-// By a NoTraceGuard on this thread, or on the one that it is working for.
+// Whether a NoTraceGuard lives on this thread, or on the thread that launched its current work.
 bool is_muted(const ThreadState& thread);
 
 }  // namespace simple_trace::dispatch

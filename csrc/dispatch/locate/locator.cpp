@@ -92,8 +92,8 @@ Where Locator::locate(ThreadState& thread, const Op& op, c10::ArrayRef<c10::IVal
     if (op.has(Fact::UpdatesLossScale)) steps->scaler_updated();
   }
   where.step = steps->current();
-  // A custom autograd function takes its number before its first op runs, so that op claims it too.
-  // Numbers from further back were taken while nothing was traced.
+  // A custom autograd function takes its sequence number before its first op runs, so that op
+  // claims the number too. Numbers from further back were taken while nothing was traced.
   const uint64_t next_node = at::sequence_number::peek();
   if (next_node - unclaimed_node_ > kMaxNodesBetweenOps) unclaimed_node_ = next_node - 1;
   return where;

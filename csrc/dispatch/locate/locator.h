@@ -21,7 +21,7 @@ class Locator {
                const std::shared_ptr<Steps>& steps);
   // Call it when the located op has returned, since it may have made autograd nodes.
   void claim_new_nodes(const Site& site);
-  // `site`, with the source lines that `lines` has.
+  // Returns `site` with its source lines replaced by those of `lines`.
   const Site& moved_to(const Site& site, const Site& lines);
 
  private:

@@ -114,7 +114,7 @@ bool finish_stream(const c10::Stream& stream, values::Wait how) {
     if (!in_op || current_stream(stream.device()) != stream) return false;
     const DeviceVisit visit(stream.device());
     if (visit.obstacle() != Gap::None) return false;
-    // Not through torch, whose sync debug mode would blame the program.
+    // This bypasses torch, whose sync debug mode would blame the program for the wait.
     if (const int error = Streams::get()->synchronize(visit.native_stream()); error != 0)
       throw values::cuda::take_failure(error);
   } catch (const std::exception&) {
@@ -167,8 +167,7 @@ std::optional<c10::Device> accelerator_of(const Operator& serving,
   return found;
 }
 
-// torch's cpu_fallback begins with aten::_to_cpu. A fallback written by hand calls the same op
-// anew.
+// torch's cpu_fallback begins with aten::_to_cpu. A hand-written fallback calls the same op again.
 void note_cpu_fallback(const RunningCall& running) {
   RunningCall* parent = running.parent;
   if (parent == nullptr || !parent->accelerator) return;

@@ -17,8 +17,9 @@ namespace simple_trace::dispatch {
 bool runs_eagerly(c10::Device device);
 c10::Stream current_stream(c10::Device device);
 
-// Makes the device current and keeps calls to it from spoiling other threads' captures, unless
-// this is a moment at which it must not be called at all.
+// The only way to use a device. It makes the device current, and keeps our calls from spoiling
+// other threads' graph captures. It refuses in a forked child, at exit, during a capture and after
+// an error.
 class DeviceVisit {
  public:
   explicit DeviceVisit(c10::Device device);
@@ -35,22 +36,22 @@ class DeviceVisit {
   std::optional<values::cuda::RelaxedCapture> relaxed_;
 };
 
-// For `sync`. Throws the device's error, and does nothing at a bad moment.
+// For `sync`. Throws the device's error, and does nothing if a DeviceVisit would refuse.
 void wait_for_stream(c10::Device device);
 // See Parcel::finish_stream.
 bool finish_stream(const c10::Stream& stream, values::Wait how);
 
-// From a device's error or a fork until one of the program's own kernels has been launched without
-// an error, the tracer leaves all devices alone.
+// After a device error or a fork, the tracer leaves all devices alone until the program has
+// launched a kernel of its own without an error.
 void note_kernel_launched();
 void note_device_error();
-// Hears of every device error from now on, and is emptied before the process exits.
+// From now on the inbox is told of every device error, and is emptied before the process exits.
 void watch_inbox(values::Inbox& inbox);
 
 // The accelerator that a call names, by a tensor or as an argument.
 std::optional<c10::Device> accelerator_of(const Operator& serving,
                                           c10::ArrayRef<c10::IValue> arguments);
-// Marks the running's parent as having fallen back to the CPU, if this op shows that it has.
+// Marks the parent call as having fallen back to the CPU, if this op shows that it has.
 void note_cpu_fallback(const RunningCall& running);
 
 }  // namespace simple_trace::dispatch

@@ -19,7 +19,7 @@ namespace {
 using values::Gap;
 namespace cuda = values::cuda;
 
-// One device's way of reading, which is chosen at its first tensor. It is never destroyed.
+// How one device is read, which is decided at its first tensor. It is never destroyed.
 class DeviceReader {
  public:
   static DeviceReader& of(Symbol device_name) {
@@ -42,7 +42,7 @@ class DeviceReader {
     c10::SmallVector<cuda::Request, 8> views;
     for (TensorRequest& request : requests) {
       const values::StridedView view = strided_view(request.tensor);
-      // A GPU would stop with an error.
+      // A misaligned load would stop the GPU with an error.
       if (reinterpret_cast<uintptr_t>(view.data) % width_of(view.scalar) != 0)
         throw cuda::Failure(Gap::Unreadable, "a tensor is not aligned");
       views.push_back({view, request.wanted, request.role});

@@ -25,8 +25,8 @@ struct Sent {
   std::shared_ptr<values::Parcel> parcel;
 };
 
-// Queues the reading of tensors of one device, suspects last, on its current stream: by the fused
-// kernel where that can be had, and otherwise by torch's own ops.
+// Queues the reading of tensors on one device's current stream. Any with Role::Suspect must come
+// last. It uses the tracer's CUDA kernel if it can, and otherwise torch's own ops.
 Sent read_on_device(std::span<TensorRequest> requests, Symbol device_name, const Needs& needs);
 
 }  // namespace simple_trace::dispatch

@@ -27,20 +27,20 @@ class KnownStorages {
     [[nodiscard]] bool is_in_flight() const {
       return awaits == Awaits::Collective || awaits == Awaits::CopyToHost;
     }
-    // Then reading it on the current stream may come too early.
+    // If so, the write may not have happened yet when the current stream reads it.
     [[nodiscard]] bool was_written_on_another_stream(c10::Device device) const;
   };
 
-  // Emptied whenever the session is another than last time.
+  // The table is emptied whenever the session differs from that of the last call.
   static KnownStorages& of_session(uint64_t session);
 
-  // The entry, which is valid until the next call, and whether it was made now. Any storages that
+  // Returns the entry, which is valid until the next call, and whether it is new. Any storages that
   // it finds to have been freed are noted in `running`.
   std::pair<Entry*, bool> meet(const c10::Storage& storage, RunningCall& running);
-  // Null if it has not been met.
+  // Null if no op has used the storage.
   Entry* find(const c10::Storage& storage);
 
-  // A new one begins with each graph replay, which may change anything on a device.
+  // A new epoch begins with each graph replay, because a replay may change anything on a device.
   uint64_t epoch = 1;
 
  private:

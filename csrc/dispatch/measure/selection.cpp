@@ -15,18 +15,19 @@ using values::Role;
 
 enum class Input : uint8_t { Unused, Known, Unknown };
 
-// An op that computes with a tensor shows that the program has waited for it. These do not.
+// If an op computes with a tensor, the program must have waited for its values. The ops here prove
+// no such thing, so their inputs may still be on their way.
 bool may_come_too_early(const RunningCall& running, const at::Tensor& tensor,
                         const KnownStorages::Entry& entry) {
   const Op& op = *running.call.op;
   if (ignores_values(op))
     return entry.is_in_flight() || entry.was_written_on_another_stream(tensor.device());
-  // numpy() only lends the memory. A device's collectives queue up behind each other.
+  // numpy() only shares the memory, and a device runs its collectives in order without a wait.
   if (op.is(Op::kView)) return entry.awaits == KnownStorages::Awaits::CopyToHost;
   return op.is(Op::kCollective) && entry.is_in_flight() && !tensor.is_cpu();
 }
 
-// Also sets `is_new`.
+// Records that the op uses this tensor, and sets `info.is_new`.
 Input meet(RunningCall& running, const at::Tensor& tensor, TensorInfo& info) {
   const Op& op = *running.call.op;
   const std::lock_guard lock(process::mutex());
@@ -66,8 +67,8 @@ void meet_inputs(RunningCall& running, const std::vector<DescribedTensor>& argum
     ++KnownStorages::of_session(session.id).epoch;
   }
   const bool examines = op.is(Op::kExamines) && (running.parent == nullptr || !op.is(Op::kView));
-  // A view may be of memory that is still to be filled, and the ops inside a composite do the
-  // reading.
+  // A view's input may not have been filled yet, and a composite's inputs are read by its nested
+  // ops.
   if (running.inside_kernel || (op.is(Op::kView | Op::kDelegates) && !examines)) return;
   const Needs& needs = session.needs;
   const Details& details = needs.details;
@@ -78,7 +79,8 @@ void meet_inputs(RunningCall& running, const std::vector<DescribedTensor>& argum
     const Input input = info.storage != 0 ? meet(running, *tensor, info) : Input::Unused;
     if (input == Input::Unused || !needs.input_figures) continue;
     const bool lasts = !std::ranges::binary_search(written, info.storage);
-    // On an accelerator, one launch then serves the whole op. A custom op may write to anything.
+    // On an accelerator, reading inputs together with the results takes only one launch. That is
+    // not safe for a custom op, which may write to any argument.
     const bool can_wait = lasts && !tensor->is_cpu() && op.is(Op::kTorchKernel);
     if (examines || op.is(Op::kCollective) || (input == Input::Unknown && !can_wait)) {
       reader.add(*tensor, details.figures, Role::Input, info);
@@ -103,7 +105,7 @@ void add_unread_inputs(RunningCall& running, bool in_doubt, TensorReader& reader
 }
 
 void read_inputs_after_error(RunningCall& running) {
-  // Reading with torch's ops takes memory, which would change what the program makes of the error.
+  // Reading with torch's ops takes memory, which could spoil the program's recovery from the error.
   if (running.accelerator && running.call.error.find("out of memory") != std::string::npos) return;
   TensorReader reader(running.lane->session().needs);
   add_unread_inputs(running, /*in_doubt=*/true, reader);
@@ -219,11 +221,12 @@ void ResultFigures::fill(RunningCall& running, const std::vector<DescribedTensor
   }
   const Op& op = *running.call.op;
   if (!needs.view_figures && passes_on(op)) return;
-  // A diff measures distances only between what kernels return. A kernel may pass on the result of
-  // an op inside it, and reading that again would cost more than the sketch.
+  // The diff needs sketches only of kernels' results. Nested ops get one too, because a kernel may
+  // return a nested op's result, and reading that again would cost more than the sketch.
   values::Wanted figures = needs.details.figures;
   figures.sketch &= !op.is(Op::kView) || op.is(Op::kBringsData);
-  // On an accelerator each reading is a launch, which only text is worth for what no analysis uses.
+  // On an accelerator each reading costs a launch. Analyses use neither views nor the insides of
+  // kernels, so those are read only for a consumer that prints each call.
   const bool worth_a_launch = needs.waits_for_devices || !(passes_on(op) || running.inside_kernel);
 
   TensorReader reader(needs);

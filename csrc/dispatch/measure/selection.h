@@ -6,14 +6,16 @@
 #include "dispatch/describe/running_call.h"
 #include "dispatch/measure/tensor_reader.h"
 
-// What the analyses need to tell a value that arrived from one that was computed.
+// Decides which of a call's tensors are read for their figures, and when.
 namespace simple_trace::dispatch {
 
-// Marks the storages that are new, and reads the inputs whose values no op has shown: weights, data
-// from numpy, what a collective wrote. Those that can wait for the op's end go to `running.unread`.
+// Marks the storages that are new, and reads the inputs that have no figures from an earlier op,
+// such as weights, data from numpy and what a collective wrote. That lets an analysis tell a value
+// that arrived from one that was computed. Inputs that can wait for the op's end go to
+// `running.unread`.
 void meet_inputs(RunningCall& running, const std::vector<DescribedTensor>& arguments);
-// Call it after adding the results. Inputs that were shown before are read again only if a result
-// is not finite, which settles whether they were to blame, or if the call is `in_doubt` already.
+// Call it after adding the results. Inputs that already have figures are read again only if the
+// call is `in_doubt` or a result is not finite, to settle whether they were to blame.
 void add_unread_inputs(RunningCall& running, bool in_doubt, TensorReader& reader);
 void read_inputs_after_error(RunningCall& running);
 
@@ -22,11 +24,11 @@ class ResultFigures {
  public:
   void begin(RunningCall& running);
   void fill(RunningCall& running, const std::vector<DescribedTensor>& results, const Needs& needs);
-  // For when memory may have changed unseen.
+  // Call it when memory may have changed without the tracer seeing it.
   void forget_readings() { recent_.clear(); }
 
  private:
-  // Figures that still hold: no kernel has run since, and the program has not had control.
+  // Figures that are still valid, because neither a kernel nor the program has run since.
   struct Recent {
     uint64_t serial;
     const void* data;

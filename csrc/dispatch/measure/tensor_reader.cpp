@@ -46,7 +46,7 @@ void stop_thread_pool() {
 [[maybe_unused]] const int pool_fork_handler = pthread_atfork(stop_thread_pool, nullptr, nullptr);
 
 // at::parallel_for is inline OpenMP code, which would tie this library to torch's compiler.
-// TensorIterator's loop is compiled into torch, so one runs over a byte for each task.
+// TensorIterator's loop is compiled into torch, so we run that over a dummy byte for each task.
 void run_on_torch_threads(int64_t count, const std::function<void(int64_t)>& task) {
   const bool is_worth_sharing = count >= kFewestTasksWorthSharing && process::forks == 0;
   ThreadState* thread = is_worth_sharing ? ThreadState::current() : nullptr;
@@ -67,7 +67,7 @@ void run_on_torch_threads(int64_t count, const std::function<void(int64_t)>& tas
 using values::Gap;
 using values::Role;
 
-// So that what a device sends for them fits in its inbox.
+// This keeps the totals of one group small enough for the device's inbox.
 constexpr size_t kMaxTensorsInGroup = 1024;
 
 bool is_wrapper(const at::Tensor& tensor) {
@@ -77,7 +77,7 @@ bool is_wrapper(const at::Tensor& tensor) {
                            BatchedNestedTensor, Batched, ZeroTensor, Fake}));
 }
 
-// Torch's own kernels cannot be guarded, so this goes first. Throws values::MemoryGone.
+// A FaultGuard cannot protect torch's kernels, so call this before them. Throws values::MemoryGone.
 void check_is_mapped(const at::Tensor& tensor) {
   if (is_torchs_memory(tensor)) return;
   const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
@@ -158,7 +158,7 @@ struct LateReading final : LateFigures {
     if (const Gap gap = sent.inbox->wait(*sent.parcel, how); gap != Gap::None)
       return missing(device, gap, role);
     const auto totals = std::span(sent.parcel->totals).subspan(first_part, parts);
-    // A suspect that was only checked, and is finite, has better figures from before.
+    // If a suspect was only checked for NaN and has none, its earlier figures are the better ones.
     const bool only_checked = std::isnan(totals[0].squares) && totals[0].all_finite();
     if (role == Role::Suspect && (!sent.parcel->troubled || only_checked)) return {};
     return figures_from(totals, implicit_zeros, wanted, role);
@@ -202,7 +202,7 @@ void TensorReader::add_zeros(const at::Tensor& tensor, values::Wanted wanted, Ro
   std::optional<values::Totals> totals;
   if (can_be_read(tensor) && tensor.is_cuda() && !tensor.is_conj() && !tensor.is_neg()) {
     const NumberFormat format = number_format(tensor.scalar_type());
-    // One 8-bit format has no zero.
+    // float8_e8m0fnu has no zero, so the 8-bit floats are simply read.
     if (!format.opaque && !is_float8(format.scalar) &&
         DeviceVisit(tensor.device()).obstacle() == Gap::None) {
       totals = values::totals_of_zeros(tensor.numel() * (format.complex ? 2 : 1), wanted);
@@ -278,7 +278,7 @@ bool TensorReader::send_group(std::span<Queued> group) {
   for (const Queued& reading : group) {
     for (TensorRequest part : reading.parts) {
       has_results |= part.role == Role::Result;
-      // Its op's results are elsewhere, so this device cannot tell whether it matters.
+      // The op's results are on another device, so this one cannot tell whether the input matters.
       if (part.role == Role::Suspect && !has_results) part.role = Role::Input;
       requests.push_back(std::move(part));
     }

@@ -21,19 +21,20 @@ class TensorReader {
 
   // Does nothing if the values cannot be read safely. `info` must stay in place until send().
   void add(const at::Tensor& tensor, values::Wanted wanted, values::Role role, TensorInfo& info);
-  // For a result that an op has set to zero. CUDA does that with no kernel, and so does this.
+  // For a result that an op has set to zero. CUDA launches no kernel for that, so neither do we.
   void add_zeros(const at::Tensor& tensor, values::Wanted wanted, values::Role role,
                  TensorInfo& info);
   // Whether a result has been added whose figures are not known yet.
   [[nodiscard]] bool awaits_results() const { return awaits_results_; }
-  // Queues the work on the accelerators. Their figures come as `late`, unless they are printed.
+  // Queues the work on the accelerators. Their figures come as `late`, unless a consumer waits for
+  // them.
   void send() {
     if (!queued_.empty()) send_queued();
   }
 
  private:
   struct Queued {
-    // Its values, and for a sparse tensor then their positions.
+    // The tensor's values and, if it is sparse, their positions.
     c10::SmallVector<TensorRequest, 1> parts;
     int64_t implicit_zeros;
     TensorInfo* info;
@@ -44,7 +45,7 @@ class TensorReader {
                   TensorInfo& info);
   void add_parts(Queued reading);
   void send_queued();
-  // All on one device. Returns false if asking again would give more exact figures.
+  // The tensors must be on one device. Returns false if a second try would give more exact figures.
   bool send_group(std::span<Queued> group);
 
   const Needs& needs_;

@@ -109,7 +109,7 @@ Outcome queue_quick_summary(const at::Tensor& piece, bool with_sums) {
   at::aminmax_out(low, high, ordered);
 
   const bool is_double = piece.scalar_type() == at::kDouble;
-  // Scaled, no integer's square overflows a float.
+  // Scaling keeps the squares of 64-bit integers from overflowing a float.
   const double scale = !piece.is_floating_point() && piece.itemsize() == 8 ? 0x1p32 : 1;
   if (with_sums) {
     at::Tensor reals = is_usual_float(ordered) ? ordered : piece.to(at::kFloat);
@@ -149,7 +149,7 @@ void queue_exact_summary(const at::Tensor& piece, std::vector<Outcome>& outcomes
   const at::Tensor wide = is_double ? piece : piece.to(at::kFloat);
   const at::Tensor finite = wide.abs().lt(kInfinity);
   const at::Tensor clean = wide.where(finite, 0);
-  // Scaled, the squares neither overflow nor underflow.
+  // Scaling keeps the squares from overflowing or underflowing.
   const at::Tensor scale = clean.abs().max().clamp_min(
       is_double ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min());
   const at::Tensor scaled = clean.div(scale);

@@ -10,7 +10,7 @@
 #include "dispatch/measure/device_reader.h"
 #include "values/figures.h"
 
-// Totals by ordinary torch ops, none of which needs float64 unless the tensor has it.
+// Computes totals with ordinary torch ops, none of which needs float64 unless the tensor has it.
 namespace simple_trace::dispatch {
 
 // How much work a summary is worth. A small tensor is sent whole, and so is always exact.
@@ -31,7 +31,7 @@ struct Outcome {
 // Queues the ops on the current stream. Call it under OwnOps.
 std::vector<Outcome> queue_totals(const at::Tensor& tensor, values::Wanted wanted, Effort effort);
 
-// What an exception from a reader means for its tensors.
+// The reason to give for the figures that are missing because a reader threw this error.
 values::Gap gap_after(const std::exception& error);
 
 // Reads tensors on any accelerator with ordinary torch ops. It is used by one thread at a time.
@@ -39,8 +39,8 @@ class TorchOpReader {
  public:
   explicit TorchOpReader(c10::Device device);
 
-  // Queues the work on the current stream. If it `learns`, then tensors like one
-  // that the quick way could not summarise get the slow, exact way from then on.
+  // Queues the work on the current stream. With `learns`, once Effort::Quick has failed for a
+  // tensor, later tensors of that size and dtype get Effort::Exact.
   std::shared_ptr<values::Parcel> read(std::span<TensorRequest> requests, Symbol device_name,
                                        bool learns,
                                        std::function<bool(values::Wait)> finish_stream);

@@ -21,7 +21,7 @@ struct BlockEntry {
   uint32_t number;
 };
 
-// The blocks that one thread wrote under one enabling, in order. Some may be missing.
+// The blocks that one thread wrote in one session, in order. Some may be missing.
 struct Stream {
   uint32_t id = 0;
   ThreadId thread;
@@ -42,7 +42,8 @@ class BlockIndex {
   // Closes the file until it is next read.
   void rest() { file_->release(); }
 
-  // Fills `records`, with nothing if the block has since been overwritten. False if it is damaged.
+  // Fills `records`, or empties it if the block has been overwritten. Returns false if it is
+  // damaged.
   bool read(const Stream& stream, const BlockEntry& place, std::string& records);
 
   void note_damage(uint64_t offset) {

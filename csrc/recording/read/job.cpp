@@ -46,7 +46,8 @@ WrittenFile with_writer(const fs::path& path) {
   return file;
 }
 
-// Those workers belong to the last process of their rank that began before them.
+// Format 1 names no parents, so a worker is given to the last process of its rank that began before
+// it.
 void find_parents_in_format_1(std::vector<WrittenFile>& found) {
   std::ranges::stable_sort(found, {}, [](const WrittenFile& file) { return file.writer.began_ns; });
   std::map<int, uint64_t> latest;
@@ -88,7 +89,8 @@ void add_recordings_in(const fs::path& folder, std::vector<WrittenFile>& found, 
                                     : "make one with SIMPLE_TRACE=output=run.trace"));
 }
 
-// Of a recording and its copies, such as nan-run.trace, the one with its first name is read.
+// Of a recording and its copies, such as nan-run.trace, only the one with the original name is
+// read.
 void drop_copies(std::vector<WrittenFile>& found) {
   std::ranges::stable_partition(
       found, [](const WrittenFile& file) { return file.writer.named(file.path); });

@@ -23,7 +23,7 @@ struct Job {
   static Job at(const std::string& path) { return at({&path, 1}); }
 
   [[nodiscard]] std::vector<std::filesystem::path> paths() const;
-  // The members that are no helpers.
+  // The members that are not helpers.
   [[nodiscard]] std::span<const Member> mains() const;
   // The notes, led by the one on missing ranks if there are any.
   [[nodiscard]] std::vector<std::string> all_notes() const;
@@ -31,7 +31,7 @@ struct Job {
   [[nodiscard]] std::vector<std::string> notes_to_print() const {
     return is_meant_whole() ? all_notes() : notes;
   }
-  // Unless it is one rank's file, given by name, to be read by itself.
+  // False if the user named a single file, which is then read without the other ranks.
   [[nodiscard]] bool is_meant_whole() const { return from_folder || members.size() > 1; }
 
   std::vector<Member> members;  // helpers last

@@ -65,7 +65,7 @@ class Reader {
   [[nodiscard]] std::optional<int64_t> start_ns() const;
   // What was recorded.
   [[nodiscard]] const Details& details() const;
-  // That of its newest thread, since a process may join a job after its first ops.
+  // The rank of its newest thread, because a process may join a job after its first ops.
   [[nodiscard]] int rank() const;
   // Whether `keep` has dropped its start.
   [[nodiscard]] bool trimmed() const;

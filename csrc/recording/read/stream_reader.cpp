@@ -85,7 +85,7 @@ bool StreamReader::advance() {
         if (read_record()) return true;
       }
     } catch (const Malformed&) {
-      // The record that a cut runs through is no damage.
+      // A record that the end of a truncated file runs through does not count as damage.
       if (!index_.cut) index_.note_damage(stream_.blocks[next_block_ - 1].offset);
       unread_ = {};
       after_gap_ = true;
@@ -109,7 +109,8 @@ bool StreamReader::load_block() {
   }
   after_gap_ = !index_.read(stream_, place, records_);
   if (after_gap_) index_.note_damage(place.offset);
-  // Besides the records, there are those read ahead for deliveries, and what they define.
+  // The factor allows for the records that are read ahead for deliveries, and for their
+  // definitions.
   budget_.raise(held_, sizeof(*this) + 4 * records_.size());
   unread_ = after_gap_ ? ByteReader() : ByteReader(records_);
   after_gap_ = unread_.empty();

@@ -11,8 +11,8 @@
 
 namespace simple_trace::recording {
 
-// A recording's calls, each with its outcome, in the order they began. To bound memory, a call that
-// stays open while very many later ones end is overtaken by them.
+// Yields a recording's calls, each with its outcome, in the order they began. To bound memory, a
+// call that stays open while very many later ones end is yielded after them.
 class CallsInOrder {
  public:
   explicit CallsInOrder(Reader& reader) : reader_(reader) {}

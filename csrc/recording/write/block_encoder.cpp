@@ -101,7 +101,8 @@ const BlockEncoder::KnownSignature& BlockEncoder::signature(const Op* op, const 
                                                             size_t budget) {
   const uint32_t op_id = op != nullptr ? op->id + 1 : 0;
   const uint64_t hash = hash_values(values, (uint64_t{op_id} << 32) | budget);
-  // Of two that share a place, the loser is only defined again.
+  // If two signatures collide in this table, the evicted one is simply defined again when it
+  // recurs.
   KnownSignature& known = signatures_[hash % signatures_.size()];
   if (known.hash == hash) [[likely]]
     return known;

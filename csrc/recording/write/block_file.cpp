@@ -20,11 +20,11 @@ namespace {
 constexpr uint64_t kSlotsWhenKeeping = 32;
 // A worker has only a share of `keep`.
 constexpr uint64_t kWorkersSlotsWhenKeeping = 256;
-// A thread checks that the program has not put its own SIGBUS handler in front: after any pause
-// that is long enough for it to have cut the file, and now and then in case something else does.
+// A thread checks that the program has not replaced our SIGBUS handler. It does so after any pause
+// in which the program could have truncated the file, and regularly in case another process does.
 constexpr int64_t kRearmAfterPauseNs = 15'000;
 constexpr int64_t kRearmEveryNs = 1'000'000;
-// Looking through the folder for workers takes no more than one part in this many of the time.
+// Scanning the folder for workers' files may take at most one part in this many of the time.
 constexpr int64_t kRestBetweenLooks = 100;
 
 uint32_t slot_size_for(uint64_t keep, bool is_worker) {
@@ -71,7 +71,7 @@ void BlockFile::give_up() {
 
 void BlockFile::update_limit(bool urgent) {
   if (keep_ == 0) return;
-  // A process has at least half, so until then it does not matter whether it has workers.
+  // A process always gets at least half of `keep`, so below that its workers do not matter.
   const bool is_worker = claim_->writer().is(files::Writer::kWorker);
   if (!is_worker && slots_->header.length + slot_size() <= keep_ / 2) {
     limit_ = keep_ / 2;

@@ -44,7 +44,7 @@ class BlockFile {
 
   [[nodiscard]] uint32_t slot_size() const { return slots_->header.slot_size; }
   uint32_t new_stream();
-  // Unless `whole_slot`, the block may be what an ended thread left of its slot.
+  // Unless `whole_slot` is set, the block may be the rest of a slot whose thread has ended.
   Block open(BlockHeader header, bool whole_slot);
   // Whether the records fitted. Either all of them are in the file afterwards, or none.
   bool append(Block& block, std::string_view records, int64_t time_ns);
@@ -55,7 +55,7 @@ class BlockFile {
   void map(Block& block);
   void write_through(const Block& block, std::string_view records);
   void seal(Block& block, bool last);
-  // Looks at how much of `keep` is this file's, if that is `urgent` or has not been done lately.
+  // Works out this file's share of `keep` again, if that is `urgent` or has not been done lately.
   void update_limit(bool urgent);
   void check_intact();
   [[noreturn]] void give_up();

@@ -7,7 +7,7 @@
 namespace simple_trace::recording {
 namespace {
 
-// Only a device that is this many results behind makes the program wait.
+// The program waits for a device only if that owes the figures of this many tensors.
 constexpr size_t kMostOwed = 16384;
 
 uint32_t detail_bits(const Details& details) {

@@ -9,7 +9,7 @@
 namespace simple_trace::recording {
 namespace {
 
-// With one, a thread that starts a new block would have no history left.
+// With a single slot, starting a new block would erase all of the earlier calls.
 constexpr uint64_t kFewestSlots = 2;
 
 }  // namespace

@@ -22,7 +22,7 @@ class Slots {
   // The file is new, or else a finished worker's. `slot_size` is for a new one.
   Slots(OwnFile& file, uint32_t slot_size);
 
-  // The place is zeroed and has room on disk. A `limit` of 0 is none.
+  // Returns space that is zeroed and allocated on disk. A `limit` of 0 means no limit.
   Place take(uint64_t limit, bool whole_slot);
   // The slot is in use up to `end`. If its thread is `done`, the rest may go to another.
   void give_back(uint64_t slot, uint32_t end, bool may_be_reused, bool done);
