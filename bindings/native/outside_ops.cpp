@@ -1,5 +1,3 @@
-#include "outside_ops.h"
-
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -7,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "base/text.h"
+#include "bindings.h"
 #include "interpreter.h"
 #include "session/hooks.h"
 #include "torch_landmarks.h"

@@ -1,6 +1,5 @@
-#include "python_host.h"
-
 #include "base/console.h"
+#include "bindings.h"
 #include "interpreter.h"
 #include "session/hooks.h"
 #include "stack_reader.h"

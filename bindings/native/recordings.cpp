@@ -1,8 +1,7 @@
-#include "recordings.h"
-
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include "bindings.h"
 #include "format/json.h"
 #include "format/report.h"
 #include "recording/read/job.h"

@@ -9,7 +9,7 @@
 #include "base/messages.h"
 #include "base/text.h"
 #include "files/earlier_runs.h"
-#include "files/turn.h"
+#include "files/names.h"
 #include "files/workers.h"
 
 namespace simple_trace::files {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "files/names.h"
 #include "files/runs.h"
-#include "files/turn.h"
 
 namespace simple_trace::files {
 namespace {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -39,5 +40,24 @@ class Names {
 std::string original_name(const std::filesystem::path& path);
 // An unused name such as run.trace.20260131-235959.old, for a file last written at `time_ns`.
 std::filesystem::path dated_name(const std::filesystem::path& original, int64_t time_ns);
+
+// A lock on a file name. While it is held, no other traced process on any host renames or deletes
+// that file. The lock is a hidden folder next to the file, because creating a folder is atomic even
+// where file locks do not work.
+class Turn {
+ public:
+  explicit Turn(const std::filesystem::path& name,
+                std::chrono::milliseconds patience = std::chrono::seconds(2));
+  ~Turn();
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+
+  // False if another process held the lock for longer than `patience`.
+  explicit operator bool() const { return has_come_; }
+
+ private:
+  std::filesystem::path marker_;
+  bool has_come_ = false;
+};
 
 }  // namespace simple_trace::files

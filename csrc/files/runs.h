@@ -3,7 +3,6 @@
 #include <filesystem>
 #include <vector>
 
-#include "files/liveness.h"
 #include "files/writer.h"
 
 // Sorts the files of a folder into the runs that wrote them.

@@ -16,7 +16,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "files/earlier_runs.h"
-#include "files/liveness.h"
+#include "files/writer.h"
 
 namespace simple_trace {
 namespace {

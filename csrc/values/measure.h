@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <optional>
 
 #include "values/figures.h"
 #include "values/kernels.h"
@@ -20,5 +21,9 @@ struct MemoryGone : std::exception {};
 // may be null.
 Totals measure(const StridedView& view, Wanted wanted, ParallelFor parallel_for = nullptr,
                const Kernels& kernels = supported_kernels().front());
+
+// The totals of `count` zeros, computed without reading any memory. Returns nothing if the hash is
+// wanted and there are so many that reading them on their device would be quicker.
+std::optional<Totals> totals_of_zeros(int64_t count, Wanted wanted);
 
 }  // namespace simple_trace::values

@@ -37,6 +37,7 @@ NumberFormat number_format(c10::ScalarType dtype);
 // Memory that torch allocated exists for as long as its storage does. Any other may be unmapped.
 bool is_torchs_memory(const at::Tensor& tensor);
 
+// The view is valid for as long as the tensor is.
 values::StridedView strided_view(const at::Tensor& tensor);
 
 }  // namespace simple_trace::dispatch

@@ -1,5 +1,3 @@
-#include "dispatch/intercept/fallback.h"
-
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 

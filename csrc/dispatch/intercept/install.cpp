@@ -5,9 +5,7 @@
 
 #include "dispatch/describe/operators.h"
 #include "dispatch/intercept/calls.h"
-#include "dispatch/intercept/fallback.h"
 #include "dispatch/intercept/key.h"
-#include "dispatch/intercept/net.h"
 #include "dispatch/intercept/python_bridge.h"
 #include "dispatch/intercept/thread_marks.h"
 #include "dispatch/locate/labels.h"

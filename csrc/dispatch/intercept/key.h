@@ -5,6 +5,7 @@
 
 #include "dispatch/describe/running_call.h"
 
+// Ops are intercepted by a fallback on a dispatch key, and by a "net" for those that miss it.
 namespace simple_trace::dispatch {
 
 // Code outside PyTorch cannot add a dispatch key, so the tracer takes an unused one near the top.
@@ -41,5 +42,12 @@ inline c10::DispatchKeySet keys_of(c10::ArrayRef<c10::IValue> arguments) {
 inline void include_key(bool included) {
   c10::impl::tls_set_dispatch_key_included(kKey, included);
 }
+
+// Registers the fallback permanently, because dispatch tables cannot be changed safely while ops
+// run. Returns false if another library holds the key.
+bool register_fallback();
+// The net is a RecordFunction callback for ops that arrive without the key: on threads that never
+// raised it, under __torch_dispatch__, and in compiled code. Call this under process::mutex().
+void set_net(bool on);
 
 }  // namespace simple_trace::dispatch

@@ -1,5 +1,3 @@
-#include "dispatch/intercept/net.h"
-
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/record_function.h>
 
@@ -7,7 +5,6 @@
 
 #include "dispatch/global_callback.h"
 #include "dispatch/intercept/calls.h"
-#include "dispatch/intercept/fallback.h"
 #include "dispatch/intercept/key.h"
 #include "dispatch/intercept/thread_marks.h"
 

@@ -21,7 +21,6 @@
 #include "session/thread_state.h"
 #include "values/hash.h"
 #include "values/measure.h"
-#include "values/zeros.h"
 
 namespace simple_trace::dispatch {
 namespace {

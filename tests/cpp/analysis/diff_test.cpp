@@ -3,6 +3,7 @@
 #include <random>
 
 #include "analysis/diff/alignment.h"
+#include "analysis/diff/verdicts.h"
 #include "catch.h"
 #include "values/measure.h"
 
@@ -89,6 +90,31 @@ TEST_CASE("Runs are aligned across insertions, whether or not their values still
   std::vector<std::pair<size_t, size_t>> found;
   for (const Match& match : align(a, b, {}, /*at_end=*/true)) found.emplace_back(match.a, match.b);
   CHECK(found == expected);
+}
+
+TEST_CASE("The verdict is the same whether or not the nodes are still alive") {
+  const bool keeps_nodes = GENERATE(false, true);
+  const bool last_one_heals = GENERATE(false, true);
+  constexpr uint64_t kDifferences = 500;
+  Comparison comparison;
+  Verdicts verdicts({}, comparison);
+  Window kept;
+  for (uint64_t i = 1; i <= kDifferences; ++i) {
+    std::array differing{node_of(2, 2 * i), node_of(2, 2 * i + 1)};
+    std::array equal{node_of(3, 0), node_of(3, 0)};
+    for (const size_t side : {0, 1}) {
+      differing[side].id.index = i;
+      differing[side].results[0].in_place = true;
+      equal[side].inputs = {differing[side].results[0].datum};
+    }
+    verdicts.add_pair(differing[0], differing[1]);
+    if (i < kDifferences || last_one_heals) verdicts.add_pair(equal[0], equal[1]);
+    if (keeps_nodes) kept.insert(kept.end(), differing.begin(), differing.end());
+  }
+  const Outcomes outcomes = verdicts.finish();
+  CHECK(outcomes.healed.value().a.index == 1);
+  CHECK(outcomes.healed_count == kDifferences - (last_one_heals ? 0 : 1));
+  CHECK((outcomes.lasting ? outcomes.lasting->a.index : 0) == (last_one_heals ? 0 : kDifferences));
 }
 
 }  // namespace

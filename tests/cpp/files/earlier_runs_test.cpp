@@ -7,7 +7,7 @@
 #include <random>
 
 #include "catch.h"
-#include "files/liveness.h"
+#include "files/writer.h"
 #include "pretend_program.h"
 #include "scratch_folder.h"
 #include "session/destination.h"

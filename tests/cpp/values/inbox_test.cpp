@@ -5,7 +5,6 @@
 
 #include "catch.h"
 #include "values/measure.h"
-#include "values/zeros.h"
 
 namespace simple_trace::values {
 namespace {

@@ -1,9 +1,0 @@
-#pragma once
-
-#include <nanobind/nanobind.h>
-
-namespace simple_trace::python {
-
-void bind_recordings(nanobind::module_& module);
-
-}  // namespace simple_trace::python
