@@ -15,30 +15,31 @@ namespace {
 
 namespace nb = nanobind;
 
-constexpr size_t kMaxFactLength = 1000;
+constexpr size_t kMaxExtraLength = 1000;
 
 using Arguments = std::vector<std::pair<std::string, bool>>;
 using Line = std::tuple<nb::str, int32_t, bool>;  // the last: whether it is outside any package
 
-void add_fact(Values& facts, Symbol name, nb::handle value) {
+void add_extra(Values& extras, Symbol name, nb::handle value) {
   if (nb::isinstance<nb::list>(value)) {
-    facts.add(Value::Kind::List, name).integer = static_cast<int64_t>(nb::len(value));
-    for (const nb::handle item : value) add_fact(facts, {}, item);
+    extras.add(Value::Kind::List, name).integer = static_cast<int64_t>(nb::len(value));
+    for (const nb::handle item : value) add_extra(extras, {}, item);
   } else if (nb::isinstance<nb::float_>(value)) {
-    facts.add(Value::Kind::Float, name).real = nb::cast<double>(value);
+    extras.add(Value::Kind::Float, name).real = nb::cast<double>(value);
   } else {
-    facts.add(Value::Kind::String, name).text = prefix(file_system_bytes(value), kMaxFactLength);
+    extras.add(Value::Kind::String, name).text = prefix(file_system_bytes(value), kMaxExtraLength);
   }
 }
 
 OutsideOp make_op(const std::string& name, const std::string& kernel, uint16_t traits,
-                  const Arguments& arguments, const nb::dict& facts,
+                  const Arguments& arguments, const nb::dict& extras,
                   const std::optional<Line>& line) {
   OutsideOp op;
   op.op = &Op::intern(Symbol(name), Symbol(kernel), traits);
   for (const auto& [argument, written] : arguments)
     op.arguments.push_back({Symbol(argument), written});
-  for (const auto& [key, value] : facts) add_fact(op.facts, Symbol(file_system_bytes(key)), value);
+  for (const auto& [key, value] : extras)
+    add_extra(op.extras, Symbol(file_system_bytes(key)), value);
   if (line) {
     const auto& [path, number, is_users] = *line;
     const Symbol file(file_system_bytes(path));
@@ -95,7 +96,7 @@ nb::object run(const OutsideOp& op, nb::handle shown, nb::handle work, const nb:
 void bind_outside_ops(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<OutsideOp>(module, "OutsideOp")
-      .def(nb::new_(&make_op), "name"_a, "kernel"_a, "traits"_a, "arguments"_a, "facts"_a,
+      .def(nb::new_(&make_op), "name"_a, "kernel"_a, "traits"_a, "arguments"_a, "extras"_a,
            "line"_a.none())
       .def("run", run, "shown"_a, "work"_a, "args"_a, "kwargs"_a.none());
   module.attr("GRAPH") = static_cast<int>(Op::kDelegates | Op::kCompiled);

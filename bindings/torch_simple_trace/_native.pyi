@@ -39,7 +39,7 @@ class OutsideOp:
         kernel: str,
         traits: int,
         arguments: Sequence[tuple[str, bool]],
-        facts: Mapping[str, str | float | list[str]],
+        extras: Mapping[str, str | float | list[str]],
         line: tuple[str, int, bool] | None,
     ) -> None: ...
     def run(

@@ -67,6 +67,23 @@ int write_all(int descriptor, std::string_view text) {
   return 0;
 }
 
+// spdlog's own sinks write through stdio, which splits long lines and repeats its buffer at a fork.
+class WholeLineSink final : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
+ public:
+  explicit WholeLineSink(std::shared_ptr<const LineWriter> writer) : writer_(std::move(writer)) {}
+
+ private:
+  void sink_it_(const spdlog::details::log_msg& message) override {
+    line_.clear();
+    formatter_->format(message, line_);
+    writer_->write({line_.data(), line_.size()});
+  }
+  void flush_() override {}
+
+  std::shared_ptr<const LineWriter> writer_;
+  spdlog::memory_buf_t line_;
+};
+
 }  // namespace
 
 bool prints_to_descriptor(Console console) {
@@ -119,27 +136,6 @@ bool LineWriter::wants_colour() const {
   return to_descriptor_ && isatty(file_ ? file_->descriptor() : static_cast<int>(console_)) == 1 &&
          (no_colour == nullptr || *no_colour == '\0');
 }
-
-namespace {
-
-// spdlog's own sinks write through stdio, which splits long lines and repeats its buffer at a fork.
-class WholeLineSink final : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
- public:
-  explicit WholeLineSink(std::shared_ptr<const LineWriter> writer) : writer_(std::move(writer)) {}
-
- private:
-  void sink_it_(const spdlog::details::log_msg& message) override {
-    line_.clear();
-    formatter_->format(message, line_);
-    writer_->write({line_.data(), line_.size()});
-  }
-  void flush_() override {}
-
-  std::shared_ptr<const LineWriter> writer_;
-  spdlog::memory_buf_t line_;
-};
-
-}  // namespace
 
 std::shared_ptr<spdlog::logger> make_line_logger(std::shared_ptr<const LineWriter> writer,
                                                  const std::string& pattern) {

@@ -117,10 +117,12 @@ constexpr Row kTable[] = {
     "softmax _softmax _safe_softmax _masked_softmax _sparse_softmax log_softmax _log_softmax "
     "_sparse_log_softmax logsumexp _softmax_backward_data _log_softmax_backward_data "
     "_masked_softmax_backward _sparse_softmax_backward_data _sparse_log_softmax_backward_data "
-    "_nested_tensor_softmax_with_shape _flash_attention_forward _flash_attention_backward "
-    "_efficient_attention_forward _efficient_attention_backward _cudnn_attention_forward "
-    "_cudnn_attention_backward _scaled_dot_product_flash_attention "
-    "_scaled_dot_product_flash_attention_backward _scaled_dot_product_flash_attention_for_cpu "
+    "_nested_tensor_softmax_with_shape"},
+  {Fact::Attention,
+    "_flash_attention_forward _flash_attention_backward _efficient_attention_forward "
+    "_efficient_attention_backward _cudnn_attention_forward _cudnn_attention_backward "
+    "_scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_backward "
+    "_scaled_dot_product_flash_attention_for_cpu "
     "_scaled_dot_product_flash_attention_for_cpu_backward _scaled_dot_product_efficient_attention "
     "_scaled_dot_product_efficient_attention_backward _scaled_dot_product_cudnn_attention "
     "_scaled_dot_product_cudnn_attention_backward "
@@ -152,16 +154,7 @@ constexpr Row kTable[] = {
     "miopen_convolution miopen_convolution_transpose miopen_depthwise_convolution "
     "_mps_convolution _slow_conv2d_forward _slow_conv2d_backward slow_conv3d_forward "
     "slow_conv_dilated2d slow_conv_dilated3d slow_conv_transpose2d slow_conv_transpose3d "
-    "upsample_linear1d_backward upsample_bilinear2d_backward upsample_trilinear3d_backward "
-    "_scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_backward "
-    "_scaled_dot_product_flash_attention_for_cpu "
-    "_scaled_dot_product_flash_attention_for_cpu_backward _scaled_dot_product_efficient_attention "
-    "_scaled_dot_product_efficient_attention_backward _scaled_dot_product_cudnn_attention "
-    "_scaled_dot_product_cudnn_attention_backward "
-    "_scaled_dot_product_fused_attention_overrideable "
-    "_scaled_dot_product_fused_attention_overrideable_backward "
-    "_scaled_dot_product_attention_math_for_mps scaled_dot_product_attention "
-    "_native_multi_head_attention"},
+    "upsample_linear1d_backward upsample_bilinear2d_backward upsample_trilinear3d_backward"},
   {Fact::OverflowsToInf,
     "copy _to_copy _copy_from norm native_norm linalg_vector_norm linalg__powsum powsum renorm "
     "embedding_renorm layer_norm native_layer_norm native_layer_norm_backward group_norm "

@@ -78,6 +78,7 @@ enum class Fact : uint8_t {
   Adds,
   AddsProducts,
   NormalisesRows,
+  Attention,
   NeedsUnitRange,      // it is defined only from -1 to 1
   InfiniteAtRangeEnd,  // and finite everywhere between
   Saturates,           // its results can be exactly 0 or 1 by accident

@@ -16,6 +16,9 @@
 namespace simple_trace::files {
 namespace {
 
+// A marker this old was left by a process that was killed during its turn.
+constexpr int64_t kAbandonedAfterNs = 30'000'000'000;
+
 namespace fs = std::filesystem;
 
 // Removes ".WORD123" or ".WORD123-4" from the end, and returns the numbers.
@@ -87,13 +90,6 @@ fs::path dated_name(const fs::path& original, int64_t time_ns) {
     name = fmt::format("{}-{}.old", dated, attempt);
   return name;
 }
-
-namespace {
-
-// A marker this old was left by a process that was killed during its turn.
-constexpr int64_t kAbandonedAfterNs = 30'000'000'000;
-
-}  // namespace
 
 Turn::Turn(const std::filesystem::path& name, std::chrono::milliseconds patience)
     : marker_(name.parent_path() /

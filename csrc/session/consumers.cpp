@@ -118,12 +118,12 @@ ConsumerRow row_for(const analysis::Kind& kind) {
   const auto open = [&kind](Opening& opening) -> ConsumerForThread {
     const bool raises = mode_of(opening.options, kind.name) == Mode::Raise;
     // A forked child leaks its parent's analysis, which another thread may have been changing.
-    const std::shared_ptr<Consumer> live(
+    std::shared_ptr<Consumer> live(
         new analysis::LiveAnalysis(kind.make(), raises, opening.bounded_recording),
         [forks = process::forks.load()](const Consumer* done) {
           if (forks == process::forks) delete done;
         });
-    return [live](const ThreadId& /*thread*/) { return live; };
+    return [live = std::move(live)](const ThreadId& /*thread*/) { return live; };
   };
   return {.needs = needs, .open = open, .analysis = &kind};
 }

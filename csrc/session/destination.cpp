@@ -151,8 +151,8 @@ void Destination::begin_as_child_of(std::optional<files::Owner> ancestor) {
 
 bool Destination::identify() {
   if (forks_ != process::forks) begin_as_child_of(owner_);
-  const auto place = [this] { return std::tuple(writer_.rank, writer_.ranks, writer_.flags); };
-  const auto before = place();
+  const auto role = [this] { return std::tuple(writer_.rank, writer_.ranks, writer_.flags); };
+  const auto before = role();
   const process::Membership job = process::membership();
   const uint64_t task = process::task_signature();
   is_own_task_ = is_own_task_ || job.joined ||
@@ -168,7 +168,7 @@ bool Destination::identify() {
                      : files::Owner{writer_.id, writer_.pid, writer_.rank,
                                     process::rank_from_launcher(), task};
   files::tell_descendants(path_, owner_);
-  return place() != before;
+  return role() != before;
 }
 
 std::shared_ptr<OwnFile> Destination::open_stream() const {

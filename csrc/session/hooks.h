@@ -22,7 +22,7 @@ struct OutsideOp {
 
   const Op* op = nullptr;
   std::vector<Argument> arguments;  // any further ones have no name, and are only read
-  Values facts;                     // shown after the arguments
+  Values extras;                    // shown after the arguments
   const Site* site = nullptr;       // its own source lines, if it has any
 };
 

@@ -17,6 +17,8 @@ constexpr auto kBlock = static_cast<int64_t>(kBlockSize);
 constexpr int64_t kTaskSize = 16 * kBlock;
 constexpr int64_t kMaxTasks = 1024;
 
+constexpr size_t kMostBlocks = 1 << 15;
+
 template <class Bits>
 void gather(const Pass& pass, int64_t begin, int64_t count, Bits* buffer) {
   constexpr auto kWidth = static_cast<int64_t>(sizeof(Bits));
@@ -108,25 +110,6 @@ Totals run(const Pass& pass, ParallelFor parallel_for, const Kernels& kernels,
   return totals;
 }
 
-}  // namespace
-
-Totals measure(const StridedView& view, Wanted wanted, ParallelFor parallel_for,
-               const Kernels& kernels) {
-  Totals totals;
-  std::atomic<bool> faulted{false};
-  for_each_pass(view, wanted, [&](const Pass& pass) {
-    Totals part = run(pass, parallel_for, kernels, view.may_be_gone ? &faulted : nullptr);
-    if (faulted) throw MemoryGone();
-    if (pass.repeats > 1) part.repeat(pass.repeats);
-    totals.add(part);
-  });
-  return totals;
-}
-
-namespace {
-
-constexpr size_t kMostBlocks = 1 << 15;
-
 // Zero has the same bits, and so the same hash, in every dtype.
 uint64_t hash_of_zeros(size_t block, size_t count) {
   static constexpr std::array<uint8_t, kBlockSize> kZeros{};
@@ -144,6 +127,19 @@ uint64_t hash_of_whole_blocks(size_t blocks) {
 }
 
 }  // namespace
+
+Totals measure(const StridedView& view, Wanted wanted, ParallelFor parallel_for,
+               const Kernels& kernels) {
+  Totals totals;
+  std::atomic<bool> faulted{false};
+  for_each_pass(view, wanted, [&](const Pass& pass) {
+    Totals part = run(pass, parallel_for, kernels, view.may_be_gone ? &faulted : nullptr);
+    if (faulted) throw MemoryGone();
+    if (pass.repeats > 1) part.repeat(pass.repeats);
+    totals.add(part);
+  });
+  return totals;
+}
 
 std::optional<Totals> totals_of_zeros(int64_t count, Wanted wanted) {
   const size_t blocks = count / kBlockSize;

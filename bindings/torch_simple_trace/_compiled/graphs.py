@@ -65,8 +65,8 @@ class _Graph:
     def __init__(self, generated: Generated) -> None:
         direction = "backward" if generated.is_backward else "forward"
         name = f"inductor::{direction}.{Path(generated.file).name}"
-        facts = {"source": generated.file}
-        self.op = _native.OutsideOp(name, "Inductor", _native.GRAPH, [], facts, None)
+        extras = {"source": generated.file}
+        self.op = _native.OutsideOp(name, "Inductor", _native.GRAPH, [], extras, None)
         self.namespaces = generated.namespaces
         self.sites: dict[str, dict[int, _Site]] = {}
         self.stands_in = False
@@ -116,13 +116,15 @@ def _site(call: generated_code.KernelCall, fused: fused_lines.Fused) -> _Site:
         for written in [False] * argument.read + [True] * argument.written:
             shown.append(position)
             arguments.append((argument.name, written))
-    facts: dict[str, str | float | list[str]] = {
+    extras: dict[str, str | float | list[str]] = {
         "ops": fused.ops,
         "lines": [f"{line.file}:{line.number}" for line in fused.lines],
     }
     if fused.infinity is not None:
-        facts["constant"] = fused.infinity
+        extras["constant"] = fused.infinity
     lead = fused.lines[0] if fused.lines and not fused.lines[0].in_torch else None
     place = (lead.file, lead.number, not lead.in_package) if lead else None
     name = f"inductor::{call.name}"
-    return _Site(_native.OutsideOp(name, call.kind, _native.KERNEL, arguments, facts, place), shown)
+    return _Site(
+        _native.OutsideOp(name, call.kind, _native.KERNEL, arguments, extras, place), shown
+    )

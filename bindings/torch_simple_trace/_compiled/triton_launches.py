@@ -39,9 +39,9 @@ def _op(
     arguments = [(name, False) for name in tensors if name in uses.loaded | uses.escaped]
     arguments += [(name, True) for name in tensors if name in uses.stored | uses.escaped]
     arguments += [(name, False) for name in numbers]
-    facts = {"source": f"{function.__code__.co_filename}:{function.__code__.co_firstlineno}"}
+    extras = {"source": f"{function.__code__.co_filename}:{function.__code__.co_firstlineno}"}
     name = f"triton::{function.__name__}"
-    op = _native.OutsideOp(name, "Triton", _native.KERNEL, arguments, facts, None)
+    op = _native.OutsideOp(name, "Triton", _native.KERNEL, arguments, extras, None)
     return op, [name for name, _ in arguments]
 
 

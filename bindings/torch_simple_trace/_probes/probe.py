@@ -45,8 +45,8 @@ class Probe:
             lines = self.said.pop(0).split("\n")
             if _native.enabled():
                 lines[_MAX_LINES_IN_TRACE:] = ["..."] * (len(lines) > _MAX_LINES_IN_TRACE)
-                name, facts = "simple_trace::printed", {"text": lines}
-                note = _native.OutsideOp(name, "Python", _native.NOTE, [], facts, None)
+                name, extras = "simple_trace::printed", {"text": lines}
+                note = _native.OutsideOp(name, "Python", _native.NOTE, [], extras, None)
                 note.run((), tuple, (), None)
 
 

@@ -55,7 +55,7 @@ bool has_argument(Inputs inputs, bool (*test)(double)) {
 }
 
 std::string nan_from_inf(const Op& op) {
-  if (op.has(Fact::NormalisesRows)) return "a row that is all -inf";
+  if (op.has(Fact::NormalisesRows, Fact::Attention)) return "a row that is all -inf";
   if (op.has(Fact::Mul)) return "0 * inf";
   if (op.has(Fact::AddsProducts)) return "0 * inf, or inf - inf";
   if (op.has(Fact::Adds)) return "inf - inf";
@@ -96,7 +96,7 @@ Cause inf_from_finite(const Op& op, Inputs inputs, const TensorInfo& result) {
     if (touches_zero(divisor)) return {"division by zero"};
     if (!divisor || (divisor->min < 0 && divisor->max > 0))
       return {"division by zero, or by nearly zero"};
-  } else if (!op.has(Fact::OverflowsBothWays, Fact::OverflowsToInf)) {
+  } else if (!op.has(Fact::OverflowsBothWays, Fact::OverflowsToInf, Fact::Attention)) {
     return {};
   }
   // The op did not divide by zero, so its result was simply too large.

@@ -90,6 +90,7 @@ class NanAnalysis final : public Analysis {
     if (current_ != nullptr) current_->finish();
     if (is_live()) return publish_new_harms();
     std::vector<const NanSearch*> processes;
+    processes.reserve(searches_.size());
     for (const NanSearch& search : searches_) processes.push_back(&search);
     for (const Harm& harm : harms_across_ranks(processes)) {
       const ThreadId& thread = harm.trail->origin->call.thread;

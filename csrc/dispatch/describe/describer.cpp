@@ -15,6 +15,11 @@
 namespace simple_trace::dispatch {
 namespace {
 
+using Kind = Value::Kind;
+
+constexpr size_t kMaxStringLength = 200;
+constexpr size_t kMaxPlainItems = 256;  // lists of tensors are never cut
+
 // Reaches a protected member of TensorImpl.
 struct OwnDevice : c10::TensorImpl {
   static c10::Device of(const c10::TensorImpl& impl) {
@@ -73,6 +78,57 @@ void describe_plain(const c10::TensorImpl& impl, TensorInfo& out) {
 
 bool is_strided_nested(c10::DispatchKeySet keys) {
   return keys.has(c10::DispatchKey::NestedTensor) && !keys.has(c10::DispatchKey::Python);
+}
+
+void add_word(Values& out, Symbol name, std::string_view word) {
+  out.add(Kind::Word, name).text = word;
+}
+
+// The schema's dtypes, layouts and memory formats arrive as integers.
+void add_integer(Values& out, const c10::IValue& value, const Schema::Argument* declared) {
+  const Symbol name = declared != nullptr ? declared->name : Symbol();
+  const int64_t number = value.toInt();
+  const auto is = [&](c10::TypeKind type, auto end) {
+    return declared != nullptr && declared->type == type && number >= 0 &&
+           number < static_cast<int64_t>(end);
+  };
+  if (is(c10::TypeKind::ScalarTypeType, c10::ScalarType::Undefined)) {
+    add_word(out, name, dtype_name(value.toScalarType()).text());
+  } else if (is(c10::TypeKind::LayoutType, c10::Layout::NumOptions)) {
+    add_word(out, name, layout_name(value.toLayout()).text());
+  } else if (is(c10::TypeKind::MemoryFormatType, c10::MemoryFormat::NumOptions)) {
+    constexpr std::string_view kFormats[] = {"contiguous_format", "preserve_format",
+                                             "channels_last", "channels_last_3d"};
+    add_word(out, name, number < std::ssize(kFormats) ? kFormats[number] : "memory_format");
+  } else {
+    out.add(Kind::Int, name).integer = number;
+  }
+}
+
+// In `x + 2` the 2 arrives as a tensor.
+bool add_wrapped_number(Values& out, const at::Tensor& tensor, Symbol name) {
+  if (!tensor.unsafeGetTensorImpl()->is_wrapped_number() || !is_plain(tensor) || !tensor.is_cpu()) {
+    return false;
+  }
+  switch (tensor.scalar_type()) {
+    case at::kDouble: out.add(Kind::Float, name).real = *tensor.const_data_ptr<double>(); break;
+    case at::kLong: out.add(Kind::Int, name).integer = *tensor.const_data_ptr<int64_t>(); break;
+    case at::kBool:
+      out.add(Kind::Bool, name).integer = *tensor.const_data_ptr<bool>() ? 1 : 0;
+      break;
+    default: return false;
+  }
+  return true;
+}
+
+std::string word_for(const c10::IValue& value) {
+  if (value.isDevice()) return value.toDevice().str();
+  if (value.isComplexDouble()) return c10::str(value);
+  if (value.isObject()) {
+    const auto& name = value.toObjectRef().type()->name();
+    if (name) return name->name();
+  }
+  return value.tagKind();
 }
 
 }  // namespace
@@ -162,66 +218,6 @@ Symbol TensorDescriber::form_of(const at::Tensor& tensor) {
   }
   return impl.layout() == c10::kStrided ? Symbol() : layout_name(impl.layout());
 }
-
-namespace {
-
-using Kind = Value::Kind;
-
-constexpr size_t kMaxStringLength = 200;
-constexpr size_t kMaxPlainItems = 256;  // lists of tensors are never cut
-
-void add_word(Values& out, Symbol name, std::string_view word) {
-  out.add(Kind::Word, name).text = word;
-}
-
-// The schema's dtypes, layouts and memory formats arrive as integers.
-void add_integer(Values& out, const c10::IValue& value, const Schema::Argument* declared) {
-  const Symbol name = declared != nullptr ? declared->name : Symbol();
-  const int64_t number = value.toInt();
-  const auto is = [&](c10::TypeKind type, auto end) {
-    return declared != nullptr && declared->type == type && number >= 0 &&
-           number < static_cast<int64_t>(end);
-  };
-  if (is(c10::TypeKind::ScalarTypeType, c10::ScalarType::Undefined)) {
-    add_word(out, name, dtype_name(value.toScalarType()).text());
-  } else if (is(c10::TypeKind::LayoutType, c10::Layout::NumOptions)) {
-    add_word(out, name, layout_name(value.toLayout()).text());
-  } else if (is(c10::TypeKind::MemoryFormatType, c10::MemoryFormat::NumOptions)) {
-    constexpr std::string_view kFormats[] = {"contiguous_format", "preserve_format",
-                                             "channels_last", "channels_last_3d"};
-    add_word(out, name, number < std::ssize(kFormats) ? kFormats[number] : "memory_format");
-  } else {
-    out.add(Kind::Int, name).integer = number;
-  }
-}
-
-// In `x + 2` the 2 arrives as a tensor.
-bool add_wrapped_number(Values& out, const at::Tensor& tensor, Symbol name) {
-  if (!tensor.unsafeGetTensorImpl()->is_wrapped_number() || !is_plain(tensor) || !tensor.is_cpu()) {
-    return false;
-  }
-  switch (tensor.scalar_type()) {
-    case at::kDouble: out.add(Kind::Float, name).real = *tensor.const_data_ptr<double>(); break;
-    case at::kLong: out.add(Kind::Int, name).integer = *tensor.const_data_ptr<int64_t>(); break;
-    case at::kBool:
-      out.add(Kind::Bool, name).integer = *tensor.const_data_ptr<bool>() ? 1 : 0;
-      break;
-    default: return false;
-  }
-  return true;
-}
-
-std::string word_for(const c10::IValue& value) {
-  if (value.isDevice()) return value.toDevice().str();
-  if (value.isComplexDouble()) return c10::str(value);
-  if (value.isObject()) {
-    const auto& name = value.toObjectRef().type()->name();
-    if (name) return name->name();
-  }
-  return value.tagKind();
-}
-
-}  // namespace
 
 const std::vector<DescribedTensor>& Describer::add_arguments(RunningCall& running,
                                                              c10::ArrayRef<c10::IValue> arguments) {

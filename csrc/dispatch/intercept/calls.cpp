@@ -125,7 +125,7 @@ void call_into(ThreadCalls& calls, RunningCall& running, c10::ArrayRef<c10::IVal
     }
   }
   if (outside != nullptr && (details.shapes || outside->op->is(Op::kNote))) {
-    for (const Value& fact : outside->facts) running.call.arguments.add(fact.kind) = fact;
+    for (const Value& extra : outside->extras) running.call.arguments.add(extra.kind) = extra;
   }
   // If the consumers allow it, read the clock last, so that the time to print a line is not
   // counted.

@@ -13,6 +13,12 @@ namespace {
 
 using values::Role;
 
+using Awaits = KnownStorages::Awaits;
+
+constexpr size_t kMaxRecent = 8;
+// A program may reserve far more memory than it will ever touch.
+constexpr size_t kMaxUnwrittenBytesOnHost = 256 << 20;
+
 enum class Input : uint8_t { Unused, Known, Unknown };
 
 // If an op computes with a tensor, the program must have waited for its values. The ops here prove
@@ -56,70 +62,6 @@ c10::SmallVector<uint64_t, 8> sorted_written_storages(const RunningCall& running
   std::ranges::sort(storages);
   return storages;
 }
-
-}  // namespace
-
-void meet_inputs(RunningCall& running, const std::vector<DescribedTensor>& arguments) {
-  const Op& op = *running.call.op;
-  const Session& session = running.lane->session();
-  if (op.is(Op::kReplay)) {
-    const std::lock_guard lock(process::mutex());
-    ++KnownStorages::of_session(session.id).epoch;
-  }
-  const bool examines = op.is(Op::kExamines) && (running.parent == nullptr || !op.is(Op::kView));
-  // A view's input may not have been filled yet, and a composite's inputs are read by its nested
-  // ops.
-  if (running.inside_kernel || (op.is(Op::kView | Op::kDelegates) && !examines)) return;
-  const Needs& needs = session.needs;
-  const Details& details = needs.details;
-  const auto written = sorted_written_storages(running);
-  TensorReader reader(needs);
-  for (const auto& [tensor, position] : arguments) {
-    TensorInfo& info = running.call.arguments[position].tensor;
-    const Input input = info.storage != 0 ? meet(running, *tensor, info) : Input::Unused;
-    if (input == Input::Unused || !needs.input_figures) continue;
-    const bool lasts = !std::ranges::binary_search(written, info.storage);
-    // On an accelerator, reading inputs together with the results takes only one launch. That is
-    // not safe for a custom op, which may write to any argument.
-    const bool can_wait = lasts && !tensor->is_cpu() && op.is(Op::kTorchKernel);
-    if (examines || op.is(Op::kCollective) || (input == Input::Unknown && !can_wait)) {
-      reader.add(*tensor, details.figures, Role::Input, info);
-    } else if (input == Input::Unknown) {
-      running.unread.push_back({position, *tensor, Role::Input});
-    } else if (details.figures.summary && lasts) {
-      running.unread.push_back({position, *tensor, Role::Suspect});
-    }
-  }
-  reader.send();
-}
-
-void add_unread_inputs(RunningCall& running, bool in_doubt, TensorReader& reader) {
-  const bool too_early_to_tell = reader.awaits_results();
-  for (const auto& [position, tensor, role] : running.unread) {
-    if (role == Role::Suspect && !in_doubt && !too_early_to_tell) continue;
-    reader.add(tensor, running.lane->session().needs.details.figures,
-               in_doubt || tensor.is_cpu() ? Role::Input : role,
-               running.call.arguments[position].tensor);
-    running.call.arguments_reread = true;
-  }
-}
-
-void read_inputs_after_error(RunningCall& running) {
-  // Reading with torch's ops takes memory, which could spoil the program's recovery from the error.
-  if (running.accelerator && running.call.error.find("out of memory") != std::string::npos) return;
-  TensorReader reader(running.lane->session().needs);
-  add_unread_inputs(running, /*in_doubt=*/true, reader);
-  reader.send();
-}
-
-namespace {
-
-using values::Role;
-using Awaits = KnownStorages::Awaits;
-
-constexpr size_t kMaxRecent = 8;
-// A program may reserve far more memory than it will ever touch.
-constexpr size_t kMaxUnwrittenBytesOnHost = 256 << 20;
 
 bool is_reusable(const at::Tensor& tensor) {
   return is_plain(tensor) && !tensor.is_conj() && !tensor.is_neg() && is_readable(tensor);
@@ -194,6 +136,59 @@ bool may_be_written_unseen(const RunningCall& running, const at::Tensor& tensor,
 }
 
 }  // namespace
+
+void meet_inputs(RunningCall& running, const std::vector<DescribedTensor>& arguments) {
+  const Op& op = *running.call.op;
+  const Session& session = running.lane->session();
+  if (op.is(Op::kReplay)) {
+    const std::lock_guard lock(process::mutex());
+    ++KnownStorages::of_session(session.id).epoch;
+  }
+  const bool examines = op.is(Op::kExamines) && (running.parent == nullptr || !op.is(Op::kView));
+  // A view's input may not have been filled yet, and a composite's inputs are read by its nested
+  // ops.
+  if (running.inside_kernel || (op.is(Op::kView | Op::kDelegates) && !examines)) return;
+  const Needs& needs = session.needs;
+  const Details& details = needs.details;
+  const auto written = sorted_written_storages(running);
+  TensorReader reader(needs);
+  for (const auto& [tensor, position] : arguments) {
+    TensorInfo& info = running.call.arguments[position].tensor;
+    const Input input = info.storage != 0 ? meet(running, *tensor, info) : Input::Unused;
+    if (input == Input::Unused || !needs.input_figures) continue;
+    const bool lasts = !std::ranges::binary_search(written, info.storage);
+    // On an accelerator, reading inputs together with the results takes only one launch. That is
+    // not safe for a custom op, which may write to any argument.
+    const bool can_wait = lasts && !tensor->is_cpu() && op.is(Op::kTorchKernel);
+    if (examines || op.is(Op::kCollective) || (input == Input::Unknown && !can_wait)) {
+      reader.add(*tensor, details.figures, Role::Input, info);
+    } else if (input == Input::Unknown) {
+      running.unread.push_back({position, *tensor, Role::Input});
+    } else if (details.figures.summary && lasts) {
+      running.unread.push_back({position, *tensor, Role::Suspect});
+    }
+  }
+  reader.send();
+}
+
+void add_unread_inputs(RunningCall& running, bool in_doubt, TensorReader& reader) {
+  const bool too_early_to_tell = reader.awaits_results();
+  for (const auto& [position, tensor, role] : running.unread) {
+    if (role == Role::Suspect && !in_doubt && !too_early_to_tell) continue;
+    reader.add(tensor, running.lane->session().needs.details.figures,
+               in_doubt || tensor.is_cpu() ? Role::Input : role,
+               running.call.arguments[position].tensor);
+    running.call.arguments_reread = true;
+  }
+}
+
+void read_inputs_after_error(RunningCall& running) {
+  // Reading with torch's ops takes memory, which could spoil the program's recovery from the error.
+  if (running.accelerator && running.call.error.find("out of memory") != std::string::npos) return;
+  TensorReader reader(running.lane->session().needs);
+  add_unread_inputs(running, /*in_doubt=*/true, reader);
+  reader.send();
+}
 
 bool ResultFigures::Recent::describes(const at::Tensor& tensor) const {
   if (data != tensor.const_data_ptr() || dtype != tensor.scalar_type() || numel != tensor.numel()) {

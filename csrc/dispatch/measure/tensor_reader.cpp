@@ -25,6 +25,11 @@
 namespace simple_trace::dispatch {
 namespace {
 
+using values::Gap;
+using values::Role;
+
+// This keeps the totals of one group small enough for the device's inbox.
+constexpr size_t kMaxTensorsInGroup = 1024;
 constexpr int64_t kFewestTasksWorthSharing = 4;
 
 // GNU OpenMP hangs in a child whose parent had started its pool. The program itself may never have
@@ -62,12 +67,6 @@ void run_on_torch_threads(int64_t count, const std::function<void(int64_t)>& tas
       },
       /*grain_size=*/2);
 }
-
-using values::Gap;
-using values::Role;
-
-// This keeps the totals of one group small enough for the device's inbox.
-constexpr size_t kMaxTensorsInGroup = 1024;
 
 bool is_wrapper(const at::Tensor& tensor) {
   using enum c10::DispatchKey;

@@ -34,6 +34,10 @@ constexpr int64_t kMaxPieceSize = int64_t{1} << 20;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr long double kUnknown = std::numeric_limits<long double>::quiet_NaN();
 
+constexpr int64_t kTorchOpInboxBytes = 32 << 20;
+constexpr size_t kStampSourceBytes = 64;
+constexpr size_t kPartAlignment = 16;
+
 template <class Number>
 Number number_at(const std::byte* bytes, size_t position) {
   Number number;
@@ -231,37 +235,6 @@ void add_sketch(const std::byte* bytes, Totals& totals) {
   totals.add({.sketch = number_at<values::Sketch>(bytes, 0)});
 }
 
-}  // namespace
-
-std::vector<Outcome> queue_totals(const at::Tensor& tensor, values::Wanted wanted, Effort effort) {
-  if (tensor.numel() == 0) return {};
-  if (std::cmp_less_equal(tensor.nbytes(), kMaxBytesSentWhole)) return {send_whole(tensor, wanted)};
-  const bool with_sums = effort != Effort::Extremes;
-  if (effort != Effort::Exact && is_usual_float(tensor) && !tensor.is_neg() &&
-      tensor.is_non_overlapping_and_dense()) {
-    return {queue_quick_summary(stored_span(tensor), with_sums)};
-  }
-  std::vector<Outcome> outcomes;
-  int64_t numbers = 0;
-  for_each_piece(tensor, [&](const at::Tensor& piece) {
-    if (wanted.summary && effort == Effort::Exact && piece.is_floating_point()) {
-      queue_exact_summary(piece, outcomes);
-    } else if (wanted.summary) {
-      outcomes.push_back(queue_quick_summary(piece, with_sums));
-    }
-    if (wanted.hash) outcomes.push_back({queue_hash(piece, numbers), add_hash});
-    if (wanted.sketch) outcomes.push_back({queue_sketch(piece, numbers), add_sketch});
-    numbers += piece.numel();
-  });
-  return outcomes;
-}
-
-namespace {
-
-constexpr int64_t kTorchOpInboxBytes = 32 << 20;
-constexpr size_t kStampSourceBytes = 64;
-constexpr size_t kPartAlignment = 16;
-
 class TorchOpParcel final : public values::Parcel {
  public:
   struct Part {
@@ -306,6 +279,29 @@ void copy_to_host(const at::Tensor& from, void* to) {
 }
 
 }  // namespace
+
+std::vector<Outcome> queue_totals(const at::Tensor& tensor, values::Wanted wanted, Effort effort) {
+  if (tensor.numel() == 0) return {};
+  if (std::cmp_less_equal(tensor.nbytes(), kMaxBytesSentWhole)) return {send_whole(tensor, wanted)};
+  const bool with_sums = effort != Effort::Extremes;
+  if (effort != Effort::Exact && is_usual_float(tensor) && !tensor.is_neg() &&
+      tensor.is_non_overlapping_and_dense()) {
+    return {queue_quick_summary(stored_span(tensor), with_sums)};
+  }
+  std::vector<Outcome> outcomes;
+  int64_t numbers = 0;
+  for_each_piece(tensor, [&](const at::Tensor& piece) {
+    if (wanted.summary && effort == Effort::Exact && piece.is_floating_point()) {
+      queue_exact_summary(piece, outcomes);
+    } else if (wanted.summary) {
+      outcomes.push_back(queue_quick_summary(piece, with_sums));
+    }
+    if (wanted.hash) outcomes.push_back({queue_hash(piece, numbers), add_hash});
+    if (wanted.sketch) outcomes.push_back({queue_sketch(piece, numbers), add_sketch});
+    numbers += piece.numel();
+  });
+  return outcomes;
+}
 
 values::Gap gap_after(const std::exception& error) {
   if (const auto* failure = dynamic_cast<const values::cuda::Failure*>(&error)) return failure->gap;

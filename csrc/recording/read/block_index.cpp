@@ -120,17 +120,17 @@ void BlockIndex::find_blocks() {
                            [](const Stream& stream) { return stream.blocks[0].time_ns; });
 }
 
-bool BlockIndex::read(const Stream& stream, const BlockEntry& place, std::string& records) {
+bool BlockIndex::read(const Stream& stream, const BlockEntry& entry, std::string& records) {
   BlockHeader header;
   const auto is_still_there = [&] {
-    return read_at(place.offset, &header, sizeof(header)) == sizeof(header) &&
+    return read_at(entry.offset, &header, sizeof(header)) == sizeof(header) &&
            is_sound(header, header_.slot_size) && header.stream == stream.id &&
-           header.number == place.number;
+           header.number == entry.number;
   };
   if (is_still_there()) {
     const BlockHeader first = header;
     records.resize(first.used);
-    records.resize(read_at(place.offset + sizeof(header), records.data(), records.size()));
+    records.resize(read_at(entry.offset + sizeof(header), records.data(), records.size()));
     const bool whole = records.size() == first.used;
     cut |= !whole;
     if (is_still_there()) {

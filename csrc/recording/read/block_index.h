@@ -44,7 +44,7 @@ class BlockIndex {
 
   // Fills `records`, or empties it if the block has been overwritten. Returns false if it is
   // damaged.
-  bool read(const Stream& stream, const BlockEntry& place, std::string& records);
+  bool read(const Stream& stream, const BlockEntry& entry, std::string& records);
 
   void note_damage(uint64_t offset) {
     damaged_slots_.insert((offset - header_.slot_offset(0)) / header_.slot_size);

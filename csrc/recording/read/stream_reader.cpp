@@ -102,13 +102,13 @@ bool StreamReader::advance() {
 
 bool StreamReader::load_block() {
   if (next_block_ == stream_.blocks.size()) return false;
-  const BlockEntry& place = stream_.blocks[next_block_++];
-  if (after_gap_ || place.number != stream_.blocks[next_block_ - 2].number + 1) {
+  const BlockEntry& entry = stream_.blocks[next_block_++];
+  if (after_gap_ || entry.number != stream_.blocks[next_block_ - 2].number + 1) {
     attachments_.clear();
     error_.clear();
   }
-  after_gap_ = !index_.read(stream_, place, records_);
-  if (after_gap_) index_.note_damage(place.offset);
+  after_gap_ = !index_.read(stream_, entry, records_);
+  if (after_gap_) index_.note_damage(entry.offset);
   // The factor allows for the records that are read ahead for deliveries, and for their
   // definitions.
   budget_.raise(held_, sizeof(*this) + 4 * records_.size());
@@ -124,7 +124,7 @@ bool StreamReader::load_block() {
   signatures_.clear();
   recent_storages_ = {};
   where_ = {};
-  time_ns_ = std::clamp<int64_t>(place.time_ns, 0, kLatestTime - 1);
+  time_ns_ = std::clamp<int64_t>(entry.time_ns, 0, kLatestTime - 1);
   next_index_ = 0;
   next_depth_ = 0;
   confirmed_ = 0;
@@ -166,10 +166,10 @@ bool StreamReader::read_record() {
 
 void StreamReader::read_attachment(Record kind, ByteReader payload) {
   if (attachments_.size() == kMaxAttachments) return;
-  const uint64_t place = payload.number();
-  attachments_.push_back({place, kind == Record::Figures
-                                     ? decode_figures(payload)
-                                     : deliveries_.find(payload.number(), next_block_ - 1)});
+  const uint64_t target = payload.number();
+  attachments_.push_back({target, kind == Record::Figures
+                                      ? decode_figures(payload)
+                                      : deliveries_.find(payload.number(), next_block_ - 1)});
 }
 
 void StreamReader::read_definition(Record kind, ByteReader payload) {
@@ -288,9 +288,9 @@ bool StreamReader::attaches_a_gap() const {
 }
 
 void StreamReader::attach_figures(Call& call) {
-  for (const auto& [place, figures] : attachments_) {
-    Values& values = place % 2 == 1 ? call.results : call.arguments;
-    if (place / 2 < values.size()) values[place / 2].tensor.figures = figures;
+  for (const auto& [target, figures] : attachments_) {
+    Values& values = target % 2 == 1 ? call.results : call.arguments;
+    if (target / 2 < values.size()) values[target / 2].tensor.figures = figures;
   }
   attachments_.clear();
 }

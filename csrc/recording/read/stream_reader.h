@@ -67,7 +67,7 @@ class StreamReader {
     size_t held = 0;
   };
   struct Attachment {
-    uint64_t place;
+    uint64_t target;
     values::Figures figures;
   };
 

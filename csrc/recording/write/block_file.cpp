@@ -89,9 +89,9 @@ BlockFile::Block BlockFile::open(BlockHeader header, bool whole_slot) {
   check_intact();
   update_limit(/*urgent=*/false);
   Block block;
-  block.place_ = slots_->take(limit_, whole_slot);
-  block.offset_ = slots_->header.slot_offset(block.place_.slot) + block.place_.start;
-  block.capacity_ = slot_size() - block.place_.start - sizeof(BlockHeader);
+  block.space_ = slots_->take(limit_, whole_slot);
+  block.offset_ = slots_->header.slot_offset(block.space_.slot) + block.space_.start;
+  block.capacity_ = slot_size() - block.space_.start - sizeof(BlockHeader);
   header.state = BlockHeader::kOpen;
   block.identity_ = header.header_checksum = header.expected_header_checksum();
   write_block_header(claim_->file(), block.offset_, header);
@@ -169,7 +169,7 @@ void BlockFile::seal(Block& block, bool last) {
   check_intact();
   header.state = BlockHeader::kSealed;
   write_block_header(claim_->file(), block.offset_, header);
-  slots_->give_back(block.place_.slot, block.place_.start + header.extent(), keep_ != 0, last);
+  slots_->give_back(block.space_.slot, block.space_.start + header.extent(), keep_ != 0, last);
   if (!last || keep_ == 0 || claim_->writer().is(files::Writer::kWorker)) return;
   update_limit(/*urgent=*/slots_->is_idle());
   slots_->shrink_to(limit_);

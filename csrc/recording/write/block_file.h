@@ -29,7 +29,7 @@ class BlockFile {
     uint64_t identity_ = 0;  // the checksum of its header
     uint32_t used_ = 0;
     uint32_t capacity_ = 0;
-    Slots::Place place_;
+    Slots::Space space_;
     uint64_t offset_ = 0;
     void* mapping_ = nullptr;
     size_t mapped_bytes_ = 0;

@@ -48,27 +48,27 @@ void Slots::find_age_of_inherited() {
   inherited_ = 0;
 }
 
-Slots::Place Slots::take(uint64_t limit, bool whole_slot) {
+Slots::Space Slots::take(uint64_t limit, bool whole_slot) {
   if (limit != 0 && count_ == inherited_ && taken_ == 0) find_age_of_inherited();
   shrink_to(limit);
-  Place place{count_};
+  Space space{count_};
   if (!whole_slot && !spare_.empty()) {
-    std::tie(place.slot, place.start) = *spare_.rbegin();
-    spare_.erase(place.slot);
-    const auto closed = std::ranges::find(closed_ | std::views::reverse, place.slot);
+    std::tie(space.slot, space.start) = *spare_.rbegin();
+    spare_.erase(space.slot);
+    const auto closed = std::ranges::find(closed_ | std::views::reverse, space.slot);
     if (closed != closed_.rend()) closed_.erase(std::prev(closed.base()));
   } else if (in_use() >= slots_within(limit) && !closed_.empty()) {
-    place.slot = drop_oldest();
+    space.slot = drop_oldest();
   } else if (!free_.empty()) {
-    place.slot = free_.extract(free_.begin()).value();
+    space.slot = free_.extract(free_.begin()).value();
   }
   // Otherwise a full disk would be found only in the middle of a record.
-  file_.reserve(header.slot_offset(place.slot), header.slot_size);
-  count_ = std::max(count_, place.slot + 1);
-  header.length = std::max(header.length, header.slot_offset(place.slot + 1));
+  file_.reserve(header.slot_offset(space.slot), header.slot_size);
+  count_ = std::max(count_, space.slot + 1);
+  header.length = std::max(header.length, header.slot_offset(space.slot + 1));
   write_header();
   ++taken_;
-  return place;
+  return space;
 }
 
 void Slots::give_back(uint64_t slot, uint32_t end, bool may_be_reused, bool done) {

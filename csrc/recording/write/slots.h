@@ -14,7 +14,7 @@ namespace simple_trace::recording {
 // oldest slots again. Use it under process::mutex().
 class Slots {
  public:
-  struct Place {
+  struct Space {
     uint64_t slot = 0;
     uint32_t start = 0;  // within the slot
   };
@@ -23,7 +23,7 @@ class Slots {
   Slots(OwnFile& file, uint32_t slot_size);
 
   // Returns space that is zeroed and allocated on disk. A `limit` of 0 means no limit.
-  Place take(uint64_t limit, bool whole_slot);
+  Space take(uint64_t limit, bool whole_slot);
   // The slot is in use up to `end`. If its thread is `done`, the rest may go to another.
   void give_back(uint64_t slot, uint32_t end, bool may_be_reused, bool done);
   void shrink_to(uint64_t limit);
