@@ -1,6 +1,7 @@
 """Runs clang-tidy on a build's translation units, except those that have passed as they are now."""
 
 import argparse
+import contextlib
 import functools
 import hashlib
 import json
@@ -9,6 +10,7 @@ import re
 import shlex
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,12 +19,13 @@ CONFIG = ROOT / ".clang-tidy"
 TIDY = ["clang-tidy-19", "--quiet", f"--config-file={CONFIG}"]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 PASSED = CACHE / "torch-simple-trace-tidy"
+STAMP_LIFETIME_SECONDS = 30 * 24 * 3600
 
 Unit = dict[str, str]  # an entry of compile_commands.json
 
 
 def digest(content: bytes) -> str:
-    """Without the checkout's path, so that clones share their results."""
+    """Leaves the checkout's path out of the hash, so that clones share their results."""
     return hashlib.sha256(content.replace(bytes(ROOT), b"")).hexdigest()
 
 
@@ -41,14 +44,20 @@ def files_read_by(unit: Unit) -> list[Path]:
 def passes(unit: Unit, build: Path, version: str) -> bool:
     files = [f"{path} {digest_of_file(path)}" for path in (CONFIG, *files_read_by(unit))]
     stamp = PASSED / digest(os.fsencode("\n".join([version, *TIDY, unit["command"], *files])))
-    if stamp.exists():
-        return True
-    checked = subprocess.run([*TIDY, "-p", build, unit["file"]], capture_output=True, text=True)
-    if checked.returncode != 0:
-        print(checked.stdout + checked.stderr, flush=True)
-        return False
-    stamp.touch()
+    if not stamp.exists():
+        checked = subprocess.run([*TIDY, "-p", build, unit["file"]], capture_output=True, text=True)
+        if checked.returncode != 0:
+            print(checked.stdout + checked.stderr, flush=True)
+            return False
+    stamp.touch()  # its time says when it was last used
     return True
+
+
+def drop_unused_stamps() -> None:
+    for stamp in PASSED.iterdir():
+        with contextlib.suppress(FileNotFoundError):  # a run in another clone has just dropped it
+            if time.time() - stamp.stat().st_mtime > STAMP_LIFETIME_SECONDS:
+                stamp.unlink()
 
 
 def main() -> int:
@@ -64,6 +73,7 @@ def main() -> int:
     PASSED.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         passed = sum(pool.map(lambda unit: passes(unit, arguments.build, version), units))
+    drop_unused_stamps()
     print(f"clang-tidy: {passed} of {len(units)} translation units pass in {arguments.build}")
     return int(passed < len(units))
 
