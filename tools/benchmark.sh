@@ -2,6 +2,7 @@
 # Sets everything up and prints the figures of docs/performance.md, as JSON.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source tools/common.sh
 venv=${VENV:-.venv}
 
 tools/setup.sh transformers timm >&2
@@ -14,6 +15,6 @@ tools/build_cpp.sh --target values_benchmark >&2
 "$venv/bin/python" benchmarks/starting.py
 if "$venv/bin/python" -c 'import torch; exit(not torch.cuda.is_available())'; then
   "$venv/bin/python" benchmarks/gpu.py
-elif "$venv/bin/python" -c 'import torch; exit(not torch.version.cuda)'; then
+elif torch_is_cuda_build "$venv/bin/python"; then
   VENV=$venv tools/simulated_gpu.sh "$venv/bin/python" benchmarks/gpu.py
 fi

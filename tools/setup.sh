@@ -3,11 +3,11 @@
 # PYTHON picks the interpreter for a new environment, and TORCH_VERSION a release of torch.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source tools/common.sh
 venv=${VENV:-.venv}
 python=${PYTHON:-python3}
 
-tools/install_packages.sh g++ cmake ninja-build ccache git \
-  libspdlog-dev libhwy-dev nlohmann-json3-dev libcli11-dev libxxhash-dev catch2
+tools/install_packages.sh g++ cmake ninja-build ccache git catch2 "${header_packages[@]}"
 if ! "$python" -c 'import ensurepip, os, sysconfig
 assert os.path.exists(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null; then
   tools/install_packages.sh python3 python3-venv python3-dev
@@ -15,7 +15,8 @@ fi
 
 if [ ! -x "$venv/bin/pip" ]; then
   "$python" -m venv "$venv"
-  # Borrow a torch that is at hand, which --system-site-packages cannot do from another venv.
+  # If $python already has a recent torch, use that one instead of downloading another. A .pth file
+  # does this, because --system-site-packages would not help when $python is itself in a venv.
   at_hand=$("$python" -c 'import importlib.metadata as m
 d = m.distribution("torch")
 assert tuple(map(int, d.version.split(".")[:2])) >= (2, 10)

@@ -4,23 +4,22 @@
 # Usage: tools/simulated_gpu.sh COMMAND [ARGUMENTS]
 set -euo pipefail
 root=$(dirname "$(dirname "$(readlink -f "$0")")")
+source "$root/tools/common.sh"
 if [ $# = 0 ]; then
   echo "Name a command, such as: $0 python train.py" >&2
   exit 2
 fi
 
-# Prints the folder that holds torch, without importing it.
-site_packages() {
+python_is_set_up() {
   python3 -c 'from importlib import metadata
-metadata.distribution("torch-simple-trace")
-print(metadata.distribution("torch").locate_file(""))' 2>/dev/null
+metadata.distribution("torch-simple-trace"), metadata.distribution("torch")' 2>/dev/null
 }
-if [ -n "${VENV:-}" ] || ! site=$(site_packages); then
+if [ -n "${VENV:-}" ] || ! python_is_set_up; then
   PATH=$(cd "$root" && realpath -m "${VENV:-.venv}")/bin:$PATH
-  site_packages >/dev/null || (unset SIMPLE_TRACE && "$root/tools/setup.sh" >&2)
-  site=$(site_packages)
+  python_is_set_up || (unset SIMPLE_TRACE && "$root/tools/setup.sh" >&2)
 fi
-if [ ! -e "$site/torch/lib/libtorch_cuda.so" ]; then
+site=$(folder_holding_torch python3)
+if ! torch_is_cuda_build python3; then
   echo "The torch in $site is no CUDA build. Install one, or name another environment in VENV." >&2
   exit 2
 fi
@@ -39,7 +38,8 @@ mkdir -p "$build"
 }
 rm "$build/log.$$"
 
-# Every process that the command starts adds to the counts. LD_PRELOAD takes no path with a space.
+# Every process that the command starts adds to one file of counts. The library is linked into the
+# same temporary folder, because LD_PRELOAD cannot take a path that has a space in it.
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 truncate --size 4096 "$scratch/counts"

@@ -5,22 +5,23 @@
 # For a machine with no network, --gather first fills build/offline/, to be copied with the checkout.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source tools/common.sh
 python=${PYTHON:-python3}
 offline=$PWD/build/offline
 unset SIMPLE_TRACE IPEX_SIMPLE_TRACE
 
 gather() {
-  tools/install_packages.sh libspdlog-dev libhwy-dev nlohmann-json3-dev libcli11-dev libxxhash-dev
+  tools/install_packages.sh "${header_packages[@]}"
   rm -rf "$offline.part" && mkdir -p "$offline.part/include"
   cp -rL /usr/include/{spdlog,fmt,hwy,nlohmann,CLI,xxhash.h} "$offline.part/include"
-  # These run on any Python. The last two are for 3.10.
+  # These packages are pure Python, so they suit the other machine's version. 3.10 needs the last two.
   "$python" -m pip install --quiet --no-compile --target "$offline.part/python" \
     pip scikit-build-core nanobind pytest pytest-xdist exceptiongroup tomli
   rm -rf "$offline" && mv "$offline.part" "$offline"
   echo "Copy the checkout, with build/offline/, and run tools/test_cuda.sh there." >&2
 }
 
-# The environment sees the packages of $python, and then the gathered ones.
+# Builds in a new environment that finds packages first in $python, and then in build/offline/.
 build_offline() {
   export VENV=${VENV:-.venv-offline}
   "$python" -m venv --clear --without-pip "$VENV"
@@ -56,7 +57,7 @@ elif ! tools/setup.sh pytest pytest-xdist; then
 fi
 export VENV=${VENV:-.venv}
 
-# A GPU may be at hand only briefly, so a failed test does not cost the benchmark.
+# The benchmark runs even if a test fails, since the GPU may be available only briefly.
 status=0
 "${on_gpu[@]}" "$VENV/bin/python" -m pytest --numprocesses auto --maxprocesses 4 \
   tests/python/cuda "$@" || status=$?

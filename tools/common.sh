@@ -1,0 +1,14 @@
+# What several scripts share. Source it.
+
+# The header-only libraries of cmake/dependencies.cmake, as Debian names them.
+header_packages=(libspdlog-dev libhwy-dev nlohmann-json3-dev libcli11-dev libxxhash-dev)
+
+# Prints the folder that holds the given Python's torch. Importing torch would take seconds.
+folder_holding_torch() {
+  "$1" -c 'from importlib import metadata; print(metadata.distribution("torch").locate_file(""))'
+}
+
+# Succeeds if the given Python's torch is built for CUDA, whether or not there is a GPU.
+torch_is_cuda_build() {
+  [ -e "$(folder_holding_torch "$1")/torch/lib/libtorch_cuda.so" ]
+}
