@@ -1,9 +1,15 @@
 import contextlib
 import itertools
+import os
 
 import pytest
 import torch_simple_trace as st
 from harness import parse
+
+
+def pytest_configure():
+    # Tests run side by side, so an idle OpenMP thread that spins takes a core from another test.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 @pytest.fixture(autouse=True)

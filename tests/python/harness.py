@@ -9,6 +9,8 @@ import textwrap
 from collections import defaultdict
 from pathlib import Path
 
+from warm import warm_python
+
 ROOT = Path(__file__).parents[2]
 PROGRAMS = Path(__file__).parent / "programs"
 CPP_BUILD = ROOT / "build" / f"cpp-{Path(sys.prefix).name}"
@@ -93,17 +95,27 @@ def run(*words, trace=None, env=None, check=True, **options):
     return done
 
 
+def interpreter(warm):
+    """The real Python, or with a key of warm.PRELOADED, one that skips those imports."""
+    return str(warm_python(warm)) if warm else sys.executable
+
+
+def python_file(script, *arguments, warm=None, **options):
+    return run(interpreter(warm), script, *arguments, **options)
+
+
 def python(code, *arguments, **options):
     """Runs `code` as a script in the current folder, which is the test's own."""
     Path("script.py").write_text(textwrap.dedent(code))
-    return run(sys.executable, "script.py", *arguments, **options)
+    return python_file("script.py", *arguments, **options)
 
 
-def torchrun(script, *arguments, env=None, **options):
+def torchrun(script, *arguments, env=None, warm=None, **options):
     launcher = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d"
     loopback = "--rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
-    words = sys.executable, *launcher.split(), *loopback.split(), script, *arguments
-    return run(*words, env={"GLOO_SOCKET_IFNAME": "lo"} | (env or {}), **options)
+    words = interpreter(warm), *launcher.split(), *loopback.split(), script, *arguments
+    for_ranks = {"GLOO_SOCKET_IFNAME": "lo", "PYTHON_EXEC": interpreter(warm)}
+    return run(*words, env=for_ranks | (env or {}), **options)
 
 
 def command(*arguments, **options):
@@ -120,7 +132,7 @@ def messages(done):
     return [line for line in done.stderr.splitlines() if line.startswith("simple-trace:")]
 
 
-def python_with_late_device(code, **options):
+def python_with_late_device(code, warm="torch", **options):
     """Like python(), with torch, st and the accelerator of tests/cpp/with_torch at hand."""
     prelude = "from late_device import backend, torch; import torch_simple_trace as st\n"
-    return python(prelude + textwrap.dedent(code), env=LATE_DEVICE, **options)
+    return python(prelude + textwrap.dedent(code), env=LATE_DEVICE, warm=warm, **options)

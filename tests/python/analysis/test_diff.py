@@ -367,7 +367,7 @@ def test_a_bad_tolerance_is_refused(rtol):
 
 
 def test_ranks_that_disagree_on_a_collective():
-    torchrun(PROGRAMS / "mismatched_collectives.py")
+    torchrun(PROGRAMS / "mismatched_collectives.py", warm="compiler")
 
     def ranks(name):
         return {"paths": (f"{name}.rank0.trace", f"{name}.rank1.trace")}

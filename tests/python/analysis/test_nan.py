@@ -8,7 +8,6 @@ import ctypes
 import json
 import re
 import runpy
-import sys
 from pathlib import Path
 
 import pytest
@@ -20,8 +19,8 @@ from harness import (
     line_of,
     messages,
     python,
+    python_file,
     python_with_late_device,
-    run,
     torchrun,
 )
 from torch import nn
@@ -95,7 +94,7 @@ def test_a_cause_is_given_where_the_figures_prove_it(both_ways, compute, cause):
 
 
 def test_the_report_of_an_unedited_script():
-    done = run(sys.executable, CASES[0].parent / "left_padded_attention.py", trace="nan")
+    done = python_file(CASES[0].parent / "left_padded_attention.py", trace="nan", warm="compiler")
     assert len(messages(done)) == 1 and " OP: " not in done.stdout
     expected = [
         r"NaN was made by aten::_softmax \(#\d+\), called through aten::softmax.int",
@@ -176,12 +175,8 @@ def test_an_op_in_place_that_can_have_made_it_is_still_the_origin(both_ways, fau
 def test_a_nan_that_several_waits_deliver_is_traced_to_its_rank():
     if not hasattr(torch.ops._c10d_functional, "wait_tensors"):
         pytest.skip("this torch waits for one tensor at a time")
-    run(
-        sys.executable,
-        PROGRAMS / "collectives_in_flight.py",
-        "wait",
-        trace="norms,output=run.trace",
-    )
+    script = PROGRAMS / "collectives_in_flight.py"
+    python_file(script, "wait", trace="norms,output=run.trace", warm="torch")
     found = search("run.rank0.trace", "run.rank1.trace")
     assert (found["origin"]["op"], found["origin"]["rank"], found["others"]) == ("aten::log", 1, [])
 
@@ -276,7 +271,7 @@ def test_on_a_device_the_search_waits_for_nothing():
 @pytest.mark.parametrize("strategy", ["ddp", "fsdp", "tensor"])
 def test_the_rank_where_it_began_is_named(strategy):
     script = PROGRAMS / "distributed_training.py"
-    done = torchrun(script, strategy, "fault", trace="nan,output=run.trace")
+    done = torchrun(script, strategy, "fault", trace="nan,output=run.trace", warm="compiler")
     assert "came from another rank" in done.stderr and "made by aten::div" in done.stderr
     assert search("run.rank0.trace")["kind"] == "received"
     found = search("run.rank0.trace", "run.rank1.trace")

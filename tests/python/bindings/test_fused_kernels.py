@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch_simple_trace as st
-from harness import PROGRAMS, command, find, line_of, messages, parse, python, run
+from harness import PROGRAMS, command, find, line_of, messages, parse, python, python_file
 from torch_simple_trace._compiled import generated_code
 
 
@@ -19,9 +19,9 @@ def fresh_dynamo():
 
 def test_a_graph_from_the_cache_names_its_file_its_kernels_and_the_faulty_line():
     original, script = PROGRAMS / "compiled_fault.py", Path("model.py").resolve()
-    untraced = run(sys.executable, original)
+    untraced = python_file(original, warm="compiler")
     script.write_text("# The cached graph has another file and lines.\n" + original.read_text())
-    traced = run(sys.executable, script, trace="nan,hashes,output=run.trace")
+    traced = python_file(script, trace="nan,hashes,output=run.trace", warm="compiler")
     assert traced.stdout == untraced.stdout and messages(traced) == []
 
     calls = list(st.load("run.trace"))
@@ -45,7 +45,8 @@ def test_a_graph_from_the_cache_names_its_file_its_kernels_and_the_faulty_line()
         assert call["op"].removeprefix("inductor::") in source.read_text()
         assert all("norm" in result and "hash" in result for result in call["outputs"])
 
-    faulty = run(sys.executable, script, "fault", trace="nan,output=run.trace")
+    # Not warm, so that one run imports the compiler after tracing has begun.
+    faulty = python_file(script, "fault", trace="nan,output=run.trace")
     origin = json.loads(command("nan", "run.trace", "--json", check=False).stdout)["origin"]
     assert (origin["op"], origin["line"]) == (inside[3]["op"], line_of("# the fault", script))
     assert origin["op"] in messages(faulty)[0] and "torch.log(x + shift)" in faulty.stderr
@@ -133,9 +134,7 @@ def test_the_roles_of_triton_arguments_do_not_come_from_their_names(kernel):
 def test_a_nan_is_traced_to_a_hand_written_triton_kernel():
     pytest.importorskip("triton")
     script = PROGRAMS / "triton_kernels.py"
-    done = run(
-        sys.executable, script, "cpu", trace="nan,output=stdout", env={"TRITON_INTERPRET": "1"}
-    )
+    done = python_file(script, "cpu", trace="nan,output=stdout", env={"TRITON_INTERPRET": "1"})
     (heading,) = messages(done)
     assert "NaN was made by triton::log_and_double" in heading
     assert f"{script}:{line_of('# the launch', script)}" in done.stderr
@@ -159,6 +158,7 @@ def test_a_fault_planted_in_a_compiled_distilgpt2_is_traced_to_its_kernel():
             torch.compile(model, fullgraph=True)(torch.arange(8)[None]).logits.argmax()
         """,
         trace="nan,output=stdout,depth=2",
+        warm="models",
     )
     (heading,) = messages(done)
     kernel = find(parse(done.stdout, filtered=True), re.search(r"inductor::\w+", heading)[0])

@@ -309,7 +309,7 @@ def test_debug_prints_follow_install_and_remove_on_a_model_that_is_compiled_alre
 
 
 def test_two_ranks_show_their_own_shards_and_start_no_collective():
-    lines = torchrun(PROGRAMS / "distributed_probes.py").stdout.splitlines()
+    lines = torchrun(PROGRAMS / "distributed_probes.py", warm="compiler").stdout.splitlines()
     for backend in BACKENDS:
         tag = re.compile(rf"\b{backend}/")
         assert sorted(tag.sub("", line) for line in lines if tag.search(line)) == [
@@ -323,7 +323,8 @@ def test_two_ranks_show_their_own_shards_and_start_no_collective():
 
 
 def test_every_layer_of_a_compiled_distilgpt2_reports_what_eager_mode_does():
-    done = python("""
+    done = python(
+        """
         import torch, torch_simple_trace as st
         from transformers import AutoModelForCausalLM
 
@@ -334,7 +335,9 @@ def test_every_layer_of_a_compiled_distilgpt2_reports_what_eager_mode_does():
         for run in model, torch.compile(model, fullgraph=True):
             print("next")
             run(tokens, labels=tokens, use_cache=False).loss.backward()
-    """)
+    """,
+        warm="models",
+    )
     pattern = re.compile(r"^(\S+) .*norm=(\S+)$", re.MULTILINE)
     eager, inductor = (sorted(pattern.findall(text)) for text in done.stdout.split("next")[1:])
     assert len(eager) > 60 and "[GPT2LMHeadModel.transformer.h.1.mlp.act][bwd]" in dict(eager)

@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 
 import pytest
 import torch
@@ -14,8 +13,8 @@ from harness import (
     messages,
     parse,
     python,
+    python_file,
     python_with_late_device,
-    run,
 )
 
 
@@ -223,7 +222,7 @@ def test_a_write_through_a_pointer_is_not_blamed_on_an_op(size):
 
 
 def test_ddps_last_copy_is_backward_when_it_runs_on_a_devices_thread():
-    run(sys.executable, PROGRAMS / "ddp_ending_on_a_device.py", env=LATE_DEVICE)
+    python_file(PROGRAMS / "ddp_ending_on_a_device.py", env=LATE_DEVICE, warm="compiler")
     found = json.loads(command("nan", "run.rank1.trace", "--json", check=False).stdout)
     assert (found["kind"], found["harm"]) == ("received", "reaches a parameter")
     calls = [call for call in st.load("run.rank1.trace") if call["depth"] == 0]

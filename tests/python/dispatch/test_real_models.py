@@ -1,7 +1,5 @@
-import sys
-
 import pytest
-from harness import PROGRAMS, find, messages, parse, run
+from harness import PROGRAMS, find, messages, parse, python_file
 
 
 @pytest.mark.parametrize(
@@ -12,8 +10,8 @@ from harness import PROGRAMS, find, messages, parse, run
     ],
 )
 def test_an_unedited_training_step_is_traced_and_bit_identical(model, forward, backward):
-    command = sys.executable, PROGRAMS / "real_model.py", model
-    untraced, traced = run(*command), run(*command, trace="norms")
+    untraced = python_file(PROGRAMS / "real_model.py", model, warm="models")
+    traced = python_file(PROGRAMS / "real_model.py", model, trace="norms", warm="models")
     assert traced.stdout.splitlines()[-1] == untraced.stdout.splitlines()[-1]
     assert messages(traced) == []
     calls = parse(traced.stdout)

@@ -183,6 +183,7 @@ def test_a_step_set_by_hand_stays():
         torch.empty(1)
         """,
         trace="where",
+        warm="torch",
     )
     assert [call.arguments.split()[0] for call in parse(done.stdout)] == ["step=40"] * 4 + [
         "step=7"
@@ -256,7 +257,8 @@ def test_steps_outside_the_range_are_counted_but_not_intercepted(recorded, scale
 
 
 def test_a_step_set_by_hand_wakes_the_tracer_and_a_rank_left_out_rests():
-    done = python("""
+    done = python(
+        """
         import threading, torch, torch_simple_trace as st
 
         with st.simple_trace(rank=1):
@@ -268,5 +270,7 @@ def test_a_step_set_by_hand_wakes_the_tracer_and_a_rank_left_out_rests():
                 thread = threading.Thread(target=torch.empty, args=[step])
                 thread.start()
                 thread.join()
-    """)
+    """,
+        warm="torch",
+    )
     assert done.stdout.count("Call into") == done.stdout.count("size=[2]") == 2

@@ -39,7 +39,7 @@ LATE_RANKS = """
 
 
 def test_every_command_reads_ranks_that_were_known_late_and_their_workers():
-    live = python(LATE_RANKS, env={"GLOO_SOCKET_IFNAME": "lo"})
+    live = python(LATE_RANKS, env={"GLOO_SOCKET_IFNAME": "lo"}, warm="torch")
     origin = line_of("# the origin", "script.py")
     assert "Inf was made by aten::log" in live.stderr
     assert len(list(Path("bad").iterdir())) <= 2 * 11 and not Path("bad/run.trace").exists()

@@ -22,6 +22,7 @@ from harness import (
     messages,
     parse,
     python,
+    python_file,
     python_with_late_device,
     run,
 )
@@ -83,7 +84,7 @@ def test_every_op_entered_survives_the_process(death):
 
 
 def test_a_hung_process_can_be_read():
-    python(DYING, "pass")
+    python(DYING, "pass", warm="torch")
     environment = os.environ | {"SIMPLE_TRACE": "output=run.trace,keep=64KB"}
     hang = [sys.executable, "script.py", "print(flush=True); time.sleep(600)"]
     with subprocess.Popen(hang, env=environment, stdout=subprocess.PIPE) as process:
@@ -227,7 +228,7 @@ def test_summary_leads_with_the_op_that_raised(recorded):
 
 def test_summary_says_which_table_an_index_overran():
     script = PROGRAMS / "sentence_encoder_index_error.py"
-    assert run(sys.executable, script, trace="output=run.trace", check=False).returncode == 1
+    assert python_file(script, trace="output=run.trace", check=False, warm="torch").returncode == 1
     report = command("summary", "run.trace").stdout.split("\n\n")[0]
     for part in "aten::embedding", "0.tables.position", f":{line_of('# raises', script)}\n":
         assert part in report
@@ -312,7 +313,8 @@ def test_every_released_format_still_reads(version):
 
 
 def test_a_file_that_is_rewritten_after_tracing_is_left_alone():
-    python("""
+    python(
+        """
         import concurrent.futures, pathlib, torch, torch_simple_trace as st
 
         idle = concurrent.futures.ThreadPoolExecutor(1)
@@ -323,4 +325,6 @@ def test_a_file_that_is_rewritten_after_tracing_is_left_alone():
             path.write_bytes(contents)
             idle.submit(torch.ones, 2).result()  # only now does the thread close its block
             assert path.read_bytes() == contents
-    """)
+    """,
+        warm="torch",
+    )

@@ -99,8 +99,8 @@ def digests(done):
 )
 def test_two_ranks_are_traced_and_reach_the_same_weights(strategy, collective):
     script = PROGRAMS / "distributed_training.py"
-    untraced = torchrun(script, strategy)
-    traced = torchrun(script, strategy, trace="norms,hashes,output=run.txt")
+    untraced = torchrun(script, strategy, warm="compiler")
+    traced = torchrun(script, strategy, trace="norms,hashes,output=run.txt", warm="compiler")
     assert len(digests(traced)) == 2 and digests(traced) == digests(untraced)
     assert messages(traced) == [] and not Path("run.txt").exists()
     assert len(list(Path().glob("run.[0-9]*.txt"))) == 2  # a loader worker for each rank

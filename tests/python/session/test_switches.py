@@ -1,13 +1,12 @@
 """Turning the tracer on and off, from Python and from the environment."""
 
 import re
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 import torch_simple_trace as st
-from harness import CPP_BUILD, ROOT, messages, names, parse, python, run
+from harness import CPP_BUILD, ROOT, messages, names, parse, python, python_file, run
 
 UNEDITED = "import torch; torch.ones(2); print('finished')"
 
@@ -140,14 +139,17 @@ def test_the_ipex_names_and_columns():
 
 
 def test_a_key_held_by_another_library_is_left_alone():
-    done = python("""
+    done = python(
+        """
         import torch, torch_simple_trace as st
         library = torch.library.Library("_", "IMPL")
         library.fallback(torch.library.fallthrough_kernel, "TESTING_ONLY_GenericMode")
         st.enable_simple_trace()
         torch.ones(1)
         print(st.using_simple_trace())
-    """)
+    """,
+        warm="torch",
+    )
     assert done.stdout == "False\n"
     assert len(messages(done)) == 1 and "another library holds" in done.stderr
 
@@ -166,5 +168,5 @@ def test_the_cpp_example_keeps_order_with_its_own_output():
 
 
 def test_the_python_example_runs():
-    done = run(sys.executable, ROOT / "examples/train_step.py", trace="norms")
+    done = python_file(ROOT / "examples/train_step.py", trace="norms", warm="compiler")
     assert "aten::embedding_dense_backward" in names(parse(done.stdout))

@@ -1,12 +1,11 @@
 """Norms and hashes, on every kind of tensor."""
 
 import math
-import sys
 
 import numpy as np
 import pytest
 import torch
-from harness import PROGRAMS, find, parse, run
+from harness import PROGRAMS, find, parse, python_file
 
 FLOAT8 = [dtype for name, dtype in vars(torch).items() if name.startswith("float8_")]
 INTEGERS = [getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -161,6 +160,6 @@ def test_values_that_cannot_be_read_are_left_out(shown):
 
 def test_a_buffer_in_flight_is_not_read_until_the_program_uses_it():
     script = PROGRAMS / "collectives_in_flight.py"
-    done = run(sys.executable, script, "view", trace="norms,op=view,rank=0,depth=1")
+    done = python_file(script, "view", trace="norms,op=view,rank=0,depth=1", warm="torch")
     results = [call.results for call in parse(done.stdout, filtered=True)]
     assert results == ["f32[2,2]@cpu", "f32[4,1]@cpu norm=2 min=1 max=1 mean=1"]
