@@ -55,6 +55,7 @@ def test_sync_lands_an_asynchronous_error_on_its_op():
         torch.ops.late.fail_later(x.neg())
         """,
         check=False,
+        warm=None,
     )
     last = parse(done.stdout)[-1]
     assert (last.op, last.results) == ("late::fail_later", "raised: device-side assert triggered")

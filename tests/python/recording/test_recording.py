@@ -254,7 +254,8 @@ def test_summary_splits_total_and_self_time(recorded):
 
 
 def test_on_a_device_figures_come_late_and_traffic_is_listed():
-    python_with_late_device("""
+    python_with_late_device(
+        """
         x = torch.ones(2, 2).to("late")
         with st.simple_trace(output="run.trace", norms=True):
             for _ in range(500):
@@ -263,7 +264,9 @@ def test_on_a_device_figures_come_late_and_traffic_is_listed():
             x.trace()
             x.sum().item()
             x.neg()
-    """)
+    """,
+        warm=None,
+    )  # so that a process that has used a device exits in the ordinary way
     calls = [call for call in st.load("run.trace") if call["depth"] == 0]
     assert [call["outputs"][0]["max"] for call in calls[:500]] == list(range(2, 502))
     assert (calls[0]["inputs"][0]["norm"], calls[-1]["outputs"][0]["min"]) == (2, -501)

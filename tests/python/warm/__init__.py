@@ -3,7 +3,8 @@
 The script gets a real process, forked from a server. The tracer is loaded only after that fork, so
 it takes the process for one that has never forked. What was settled before the fork stays: output
 is unbuffered, and variables that are read at start-up, such as LD_PRELOAD or TORCH_LOGS, have no
-effect. A test of how a process starts, forks, crashes or exits must use the real `python`.
+effect. At the end Python's exit handlers run, but no destructors do. So a test of how a process
+starts, forks, crashes or exits must use the real `python`.
 """
 
 import atexit
@@ -18,7 +19,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 
 # What each server imports. Optimizers and much of torch.distributed need "compiler" too.
-_COMPILER = ["torch._inductor.compile_fx", "torch.distributed.fsdp", "torch.distributed.run"]
+_COMPILER = ["torch._inductor.compile_fx", "torch.distributed.fsdp", "torch.distributed.launcher"]
 PRELOADED = {
     "torch": ["torch"],
     "compiler": _COMPILER,

@@ -3,6 +3,7 @@
 Usage: server.py SOCKET MODULES. It ends when its standard input is closed.
 """
 
+import atexit
 import contextlib
 import gc
 import importlib
@@ -14,6 +15,7 @@ import signal
 import socket
 import sys
 import threading
+import traceback
 import types
 from pathlib import Path
 
@@ -97,6 +99,27 @@ def run(arguments):
             exec(compile(path.read_bytes(), path, "exec"), vars(main))
 
 
+def status_after_running(arguments):
+    try:
+        run(arguments)
+    except SystemExit as request:
+        if isinstance(request.code, int | None):
+            return request.code or 0
+        print(request.code, file=sys.stderr)
+        return 1
+    except BaseException:
+        traceback.print_exc()
+        return 1
+    return 0
+
+
+def end(status):
+    """Ends as Python does, but without taking torch apart, which would take a second."""
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    os._exit(status)
+
+
 if __name__ == "__main__":
     gc.disable()
     for name in sys.argv[2:]:
@@ -106,4 +129,4 @@ if __name__ == "__main__":
     gc.enable()
     given = take_the_place_of(serve(sys.argv[1]))
     obey_environment()
-    run(given)
+    end(status_after_running(given))
