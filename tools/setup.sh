@@ -27,9 +27,13 @@ print(d.locate_file(""))' 2>/dev/null || true)
   fi
 fi
 
-echo "Installing Python packages into $venv ..." >&2
-"$venv/bin/pip" install --quiet "torch${TORCH_VERSION:+==$TORCH_VERSION}" numpy \
-  scikit-build-core nanobind "$@"
+# pip takes seconds to find that it has nothing to do. A name with a version always goes to pip.
+packages=("torch${TORCH_VERSION:+==$TORCH_VERSION}" numpy scikit-build-core nanobind "$@")
+if ! "$venv/bin/python" -c 'import importlib.metadata, sys
+for name in sys.argv[1:]: importlib.metadata.distribution(name)' "${packages[@]}" 2>/dev/null; then
+  echo "Installing Python packages into $venv ..." >&2
+  "$venv/bin/pip" install --quiet "${packages[@]}"
+fi
 echo "Building torch-simple-trace ..." >&2
 export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
 CMAKE_CXX_COMPILER_LAUNCHER=$(command -v ccache || true) "$venv/bin/pip" install --quiet \
