@@ -201,12 +201,12 @@ def test_the_compiled_kernel_is_cached_and_a_damaged_copy_is_replaced(tmp_path):
             os.environ["XDG_CACHE_HOME"] = {str(cache.parent)!r}
             torch.ones(4).cuda()
     """
-    script(code)
+    script(code, warm="torch")
     (file,) = cache.iterdir()
     whole, written = file.read_bytes(), file.stat().st_mtime_ns
-    script(code)
+    script(code, warm="torch")
     assert file.stat().st_mtime_ns == written
     file.write_bytes(whole[:999])
-    done = script(code)
+    done = script(code, warm="torch")
     assert "@cuda:0 norm=2" in done.stdout and messages(done) == []
     assert file.stat().st_size == len(whole)
