@@ -1,19 +1,29 @@
 #!/usr/bin/env bash
-# Sets everything up and runs all tests. Arguments go to pytest, and leave out the simulated GPU.
+# Sets everything up and runs all tests, or with --quick a few of each feature.
+# Usage: tools/test.sh [--quick] [pytest arguments]
+# With any argument, the tests on the simulated GPU are left out.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source tools/common.sh
 venv=${VENV:-.venv}
 unset SIMPLE_TRACE IPEX_SIMPLE_TRACE
 
+# Tests are handed out one at a time, so that no worker is left with a queue of slow ones.
+pytest=("$venv/bin/python" -m pytest --numprocesses 2 --maxschedchunk 1)
+ctest=(ctest --test-dir "build/cpp-$(basename "$venv")" --parallel 2 --output-on-failure)
+if [ "${1:-}" = --quick ]; then
+  set -- -m quick "${@:2}"
+  ctest+=(--exclude-regex cuda_kernel) # it compiles the kernel for several GPUs
+fi
+
 tools/setup.sh pytest pytest-xdist expecttest hypothesis transformers timm
 tools/install_packages.sh chromium
 tools/build_cpp.sh
-ctest --test-dir "build/cpp-$(basename "$venv")" --parallel 2 --output-on-failure
-"$venv/bin/python" -m pytest --numprocesses 2 "$@"
+"${ctest[@]}"
+"${pytest[@]}" "$@"
 [ $# = 0 ] || exit 0
 if torch_is_cuda_build "$venv/bin/python"; then
-  VENV=$venv tools/simulated_gpu.sh "$venv/bin/python" -m pytest --numprocesses 2 tests/python/cuda
+  VENV=$venv tools/simulated_gpu.sh "${pytest[@]}" tests/python/cuda
 else
   echo "This torch is no CUDA build, so the tests on the simulated GPU are skipped." >&2
 fi

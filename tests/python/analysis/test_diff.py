@@ -48,6 +48,7 @@ def harmless(x):
     return x.t().contiguous().t().contiguous().clone().double().float().view(-1).view(x.shape)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("case", "flags", "kind", "op", "text"),
     [
@@ -134,6 +135,7 @@ CHANGES = [
 ]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(("change", "expected"), CHANGES, ids=["-".join(e) for _, e in CHANGES])
 @pytest.mark.parametrize("noisy", [False, True])
 def test_kinds_are_told_apart(change, expected, noisy):
@@ -183,6 +185,7 @@ def recomputes(x, b):
     return weight.grad
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "change",
     [
@@ -209,6 +212,7 @@ def test_what_is_harmless_or_heals_is_no_finding(change, then_differs):
     assert first() == (("argument", "leaky_relu", "leaky_relu") if then_differs else None)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("program", "expected"),
     [
@@ -270,6 +274,7 @@ def test_fused_and_written_out_attention_agree_within_rounding():
     assert first()[0] == "other_op"
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("fault", [torch.neg, lambda x: x.roll(1)], ids=["neg", "roll"])
 def test_a_tolerance_sees_what_norms_cannot(fault):
     record(lambda b: attention(b, fault if b else lambda x: x))
@@ -331,6 +336,7 @@ def test_recordings_that_keep_has_trimmed_are_compared_from_a_common_step():
     assert first()[1] == "native_layer_norm"
 
 
+@pytest.mark.quick
 def test_a_cut_recording_is_compared_as_far_as_it_goes():
     record(lambda b: train(3, fault_at=2 if b else None))
     whole = Path("b.trace").read_bytes()
@@ -360,12 +366,14 @@ def test_unrelated_runs_are_called_so():
     assert "unrelated" in command("diff", "a.trace", "b.trace", check=False).stdout
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("rtol", ["-1", "nan", "much"])
 def test_a_bad_tolerance_is_refused(rtol):
     done = command("diff", "a.trace", "b.trace", f"--rtol={rtol}", check=False)
     assert done.returncode == 2 and "--rtol" in done.stderr
 
 
+@pytest.mark.quick
 def test_ranks_that_disagree_on_a_collective():
     torchrun(PROGRAMS / "mismatched_collectives.py", warm="compiler")
 

@@ -55,6 +55,7 @@ def both_ways(capfd):
     return run_twice
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("case", CASES, ids=lambda path: path.stem)
 def test_case(both_ways, case):
     live, found = both_ways(lambda: runpy.run_path(str(case)))
@@ -71,6 +72,7 @@ def test_case(both_ways, case):
     assert len(live.splitlines()) <= 24
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("compute", "cause"),
     [
@@ -93,6 +95,7 @@ def test_a_cause_is_given_where_the_figures_prove_it(both_ways, compute, cause):
     assert re.findall(r"cause +(.*)", live) == [cause] * (cause is not None)
 
 
+@pytest.mark.quick
 def test_the_report_of_an_unedited_script():
     done = python_file(CASES[0].parent / "left_padded_attention.py", trace="nan", warm="compiler")
     assert len(messages(done)) == 1 and " OP: " not in done.stdout
@@ -141,6 +144,7 @@ def write_nan(tensor):
     return tensor
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("make", "use"),
     [
@@ -222,6 +226,7 @@ def test_nan_with_an_output_also_traces(traced, capfd):
     assert "made by aten::div" in capfd.readouterr().err
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("harm", [torch.Tensor.backward, torch.Tensor.item, torch.Tensor.tolist])
 def test_raise_stops_before_the_weights_are_spoilt(harm, capfd):
     weight = nn.Parameter(-torch.ones(2))
@@ -236,6 +241,7 @@ def test_raise_from_the_environment():
     assert done.stdout == "" and "NonFiniteError: NaN was made by aten::div" in done.stderr
 
 
+@pytest.mark.quick
 def test_the_evidence_is_set_aside_before_keep_overwrites_it(capfd):
     with st.simple_trace(nan=True, output="run.trace", keep="64KB"):
         x = torch.zeros(2).div(0)
@@ -254,6 +260,7 @@ def test_a_recording_without_values_is_refused(recorded):
     assert done.returncode == 2 and "SIMPLE_TRACE=norms" in done.stderr
 
 
+@pytest.mark.quick
 def test_on_a_device_the_search_waits_for_nothing():
     done = python_with_late_device("""
         x = torch.zeros(2).to("late")

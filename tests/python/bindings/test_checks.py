@@ -37,6 +37,7 @@ def model():
 X = torch.randn(6, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 
 
+@pytest.mark.quick
 def test_shapes_include_functional_calls(model):
     trace = st.trace_shapes(model, X, shift=1.0)
     rows = [(row.module, row.op, row.inputs[0], row.outputs) for row in trace.rows]
@@ -55,6 +56,7 @@ def test_shapes_are_printed_as_far_as_they_got(model, capsys):
     assert "raised" in last
 
 
+@pytest.mark.quick
 def test_the_first_nan_is_named_and_a_healthy_model_has_none(model, capfd):
     assert st.find_first_nan(model, X) is None
     found = st.find_first_nan(torch.compile(model), X, shift=-99.0)
@@ -75,6 +77,7 @@ def test_a_mask_is_no_finding_and_another_error_passes_through():
         st.find_first_nan(Masked(), "text")
 
 
+@pytest.mark.quick
 def test_dead_channels_and_units_are_counted_over_all_batches(model):
     with torch.no_grad():
         model.norm.bias[1] = -99
@@ -95,6 +98,7 @@ def test_the_units_of_a_transformer_are_its_last_axis():
     assert (row.units, row.dead) == (16, [0, 1, 2, 3])
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("backend", [None, "aot_eager"])
 def test_captured_outputs_are_safe_from_later_in_place_ops(model, backend):
     expected = copy.deepcopy(model).norm(model.conv(X))
@@ -107,6 +111,7 @@ def test_captured_outputs_are_safe_from_later_in_place_ops(model, backend):
     assert "Net[both][1]" in str(activations)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("backend", [None, "aot_eager"])
 def test_gradient_figures_are_torchs(model, backend):
     outputs = []
@@ -129,6 +134,7 @@ def test_gradient_figures_are_torchs(model, backend):
     assert str(stats).splitlines()[0].split()[-3:] == ["mean", "std", "norm"]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("fails", [False, True])
 @pytest.mark.parametrize(
     "check", [st.trace_shapes, st.find_first_nan, lambda m, x: st.dead_relu_report(m, [x])]
@@ -165,6 +171,7 @@ def test_a_trace_goes_on_after_a_check(model, traced):
     assert names(calls)[-1] == "aten::cos" and "aten::conv2d" not in names(calls)
 
 
+@pytest.mark.quick
 def test_bad_input_is_refused(model):
     with pytest.raises(ValueError, match="no module matches 'haed'; the nearest are head"):
         st.capture(model, "haed").__enter__()

@@ -42,6 +42,7 @@ def test_one_graph_serves_traced_and_untraced_calls(traced, backend, traced_firs
     assert not [c for c in calls if "Fake" in c.arguments or "@meta" in c.arguments]
 
 
+@pytest.mark.quick
 def test_ops_around_a_graph_break_and_a_custom_op_are_seen(traced):
     @torch.compiler.disable
     def outside(x):
@@ -58,6 +59,7 @@ def test_ops_around_a_graph_break_and_a_custom_op_are_seen(traced):
     assert counter.frame_count == 2
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("trains", [False, True])
 def test_a_compiled_model_has_the_steps_and_the_name_of_an_eager_one(recorded, trains):
     class Net(torch.nn.Linear):
@@ -73,6 +75,7 @@ def test_a_compiled_model_has_the_steps_and_the_name_of_an_eager_one(recorded, t
     assert places == [("Net", 0 if trains else step) for step in range(3)]
 
 
+@pytest.mark.quick
 def test_the_key_is_back_after_a_compiled_call(traced):
     x = torch.ones(2, 3)
     with traced() as calls:
@@ -82,6 +85,7 @@ def test_the_key_is_back_after_a_compiled_call(traced):
     assert "cannot be multiplied" in find(calls, "aten::mm").results  # only the fallback can tell
 
 
+@pytest.mark.quick
 def test_fake_ops_stay_out_and_export_is_unchanged(traced):
     model, x = torch.nn.Linear(2, 2), torch.ones(2)
     with traced(norms=True) as calls, FakeTensorMode():

@@ -52,6 +52,7 @@ def test_a_graph_from_the_cache_names_its_file_its_kernels_and_the_faulty_line()
     assert origin["op"] in messages(faulty)[0] and "torch.log(x + shift)" in faulty.stderr
 
 
+@pytest.mark.quick
 def test_a_graph_compiled_earlier_is_traced_and_then_left_as_it_was(traced):
     compiled, x = torch.compile(lambda x: (x.sin() * 3).sum(1)), torch.ones(4, 8)
     expected = compiled(x)
@@ -110,6 +111,7 @@ def put(pointer, value):
 """
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "kernel",
     [TRITON_KERNEL, f"k = async_compile.triton('k', {TRITON_KERNEL!r})\n"],

@@ -103,6 +103,7 @@ def test_a_checkpoint_does_not_repeat_a_probe(printed, backend, reentrant):
     assert printed() == ["[y][fwd] shape=(4,), norm=2.0000", "[y][bwd] grad_norm=4.0000"]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("backend", WITHOUT_INDUCTOR)
 def test_a_view_that_is_changed_in_place_later_has_its_gradient(printed, backend):
     def model(x):
@@ -139,6 +140,7 @@ def test_an_output_that_a_graph_also_uses_has_a_partial_gradient_outside(printed
         assert printed()[1:] == [f"[y][bwd] grad_norm=2.0000{mark}"]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("backend", WITHOUT_INDUCTOR)
 def test_a_tensor_without_a_gradient_is_not_passed_over_in_silence(printed, backend):
     def model(x):
@@ -165,6 +167,7 @@ def test_numbers_that_change_do_not_recompile_each_time(printed, backend):
     assert compilations(model) <= 2
 
 
+@pytest.mark.quick
 def test_tap_calls_the_very_function_that_it_was_given():
     class Keeper:
         def __init__(self):
@@ -208,6 +211,7 @@ def test_a_logger_makes_real_records_and_follows_its_level(caplog, backend):
     ] * 2
 
 
+@pytest.mark.quick
 def test_a_logger_call_below_its_level_adds_nothing_to_the_graph():
     logger = st.get_logger("probes.quiet")
     logger.setLevel(logging.INFO)
@@ -276,6 +280,7 @@ def test_probes_see_through_vmap_and_grad(printed):
     assert printed() == ["[y][fwd] shape=(4, 1), norm=4.0000", "[y][bwd] grad_norm=2.0000"]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("backend", [None, "aot_eager"])
 def test_what_a_probe_prints_is_in_the_trace_and_its_own_ops_are_not(traced, recorded, backend):
     def model(x):
@@ -294,6 +299,7 @@ def test_what_a_probe_prints_is_in_the_trace_and_its_own_ops_are_not(traced, rec
     assert not [call for call in calls if "norm" in call["op"]]
 
 
+@pytest.mark.quick
 def test_debug_prints_follow_install_and_remove_on_a_model_that_is_compiled_already(printed):
     layers = collections.OrderedDict(up=nn.Linear(2, 2), act=nn.ReLU(inplace=True))
     model, x = torch.compile(nn.Sequential(layers), backend="aot_eager"), torch.ones(1, 3, 2)

@@ -32,6 +32,7 @@ def rendered(*arguments):
     return main, html.unescape(re.sub(r"<[^>]*>", " ", main))
 
 
+@pytest.mark.quick
 def test_findings_come_first_with_the_ops_around_them_and_then_plots_and_times():
     with st.simple_trace(norms=True, output="run.trace"):
         runpy.run_path(str(ROOT / "examples" / "exploding_layers.py"))
@@ -67,6 +68,7 @@ def test_a_long_run_is_summarised_and_says_what_was_left_out():
     assert Path("page.html").stat().st_size < 1_000_000
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

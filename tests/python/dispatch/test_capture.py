@@ -10,6 +10,8 @@ import torch
 from harness import find, names
 from torch import nn
 
+pytestmark = pytest.mark.quick
+
 
 @torch.library.custom_op("capture_test::double", mutates_args=())
 def double(x: torch.Tensor) -> torch.Tensor:

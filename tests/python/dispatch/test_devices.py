@@ -31,10 +31,12 @@ def assert_pairs_agree(done):
                 assert actual[name] == value
 
 
+@pytest.mark.quick
 def test_figures_on_a_device_equal_the_cpus():
     assert_pairs_agree(python_with_late_device("from device_values import *; show_on_both('late')"))
 
 
+@pytest.mark.quick
 def test_only_values_and_sync_wait_for_the_device():
     done = python_with_late_device("""
         x = torch.ones(4).to("late")
@@ -62,6 +64,7 @@ def test_sync_lands_an_asynchronous_error_on_its_op():
     assert "RuntimeError: device-side assert triggered" in done.stderr
 
 
+@pytest.mark.quick
 def test_a_fallback_to_the_cpu_is_marked():
     done = python_with_late_device("""
         x = torch.ones(2, 2).to("late")
@@ -97,6 +100,7 @@ def outputs(op):
     return [c["outputs"][0] for c in st.load("run.trace") if c["op"] == op and c["depth"] == 0]
 
 
+@pytest.mark.quick
 def test_a_large_tensor_takes_a_few_launches_and_a_small_one_takes_none():
     done = python_with_late_device("""
         for size in 100, 3_000_000:
@@ -162,6 +166,7 @@ def test_a_large_tensor_that_is_not_finite_is_counted_from_the_second_time():
     assert report.startswith("NaN was made by aten::log") and "nan>=1" in report
 
 
+@pytest.mark.quick
 def test_a_copy_to_the_host_is_not_read_before_it_arrives():
     done = python_with_late_device(
         """

@@ -10,6 +10,8 @@ import torch
 import torch_simple_trace as st
 from harness import find, names, parse, python
 
+pytestmark = pytest.mark.quick
+
 
 @torch.library.custom_op("threads_test::switch", mutates_args=())
 def switch(x: torch.Tensor, on: bool) -> torch.Tensor:

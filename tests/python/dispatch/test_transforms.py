@@ -52,6 +52,7 @@ def attended():
     return flex_attention(heads, heads, heads, score_mod=lambda score, *_: score.sin())
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("program", "op", "outer_kernel"),
     [
@@ -83,6 +84,7 @@ def test_the_real_kernel_is_seen_and_the_result_is_the_same(traced, program, op,
     assert outer_kernel in (None, find(calls, op).kernel)
 
 
+@pytest.mark.quick
 def test_wrapped_tensors_are_called_what_they_are(traced):
     with traced(norms=True) as calls:
         func.vmap(torch.sin)(X)
@@ -93,6 +95,7 @@ def test_wrapped_tensors_are_called_what_they_are(traced):
     assert find(calls, "aten::exp").results == "f32[4,4]@cpu TwoTensor"
 
 
+@pytest.mark.quick
 def test_a_dispatch_mode_sees_the_same_ops_and_is_seen_through(traced):
     def program():
         with Log() as log:
@@ -114,6 +117,7 @@ def test_the_op_that_cannot_be_boxed_is_traced_and_still_raises(traced):
     assert names(calls).count("aten::addr.out") == 2
 
 
+@pytest.mark.quick
 def test_no_tensor_is_kept_alive(traced):
     with traced(norms=True, hashes=True):
         gc.disable()

@@ -14,6 +14,8 @@ from harness import find, line_of, names, parse, python
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+pytestmark = pytest.mark.quick
+
 
 class Cube(torch.autograd.Function):
     @staticmethod

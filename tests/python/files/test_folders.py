@@ -38,6 +38,7 @@ LATE_RANKS = """
 """
 
 
+@pytest.mark.quick
 def test_every_command_reads_ranks_that_were_known_late_and_their_workers():
     live = python(LATE_RANKS, env={"GLOO_SOCKET_IFNAME": "lo"}, warm="torch")
     origin = line_of("# the origin", "script.py")

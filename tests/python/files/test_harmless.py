@@ -27,6 +27,7 @@ torch.ones(2).sum()
     assert len(messages(done)) == 1 and "closed" in done.stderr
 
 
+@pytest.mark.quick
 def test_a_redirection_is_followed_but_a_file_that_took_the_number_is_not():
     done = python(
         """
@@ -120,6 +121,7 @@ def test_without_mappings_or_locks_a_living_writer_is_spared_and_a_kill_loses_no
     assert len(list(Path().glob("run.[0-9]*.trace"))) == 1
 
 
+@pytest.mark.quick
 def test_a_failed_export_names_its_cause_and_exits_with_2():
     recording = ROOT / "tests/fixtures/version1.trace"
     for words in ("export",), ("export", "--format=perfetto"), ("report",):
@@ -131,6 +133,7 @@ def test_a_failed_export_names_its_cause_and_exits_with_2():
         assert run("bash", "-c", line, check=False).returncode == 2
 
 
+@pytest.mark.quick
 def test_a_compressed_recording_is_called_that():
     run("bash", "-c", f'gzip -c "{ROOT}/tests/fixtures/version1.trace" > run.trace.gz')
     for path in "run.trace.gz", ".":
@@ -153,6 +156,7 @@ def test_a_filter_that_matched_nothing_says_so_at_exit():
     assert "op='mm' matched" in command("show", "a, b.trace", "--op", "neg,mm").stderr
 
 
+@pytest.mark.quick
 def test_a_module_that_moves_or_arrives_late_gets_its_present_path(recorded):
     model = nn.Sequential(nn.ModuleList([nn.ReLU(), nn.Tanh(), nn.Sigmoid()]))
     layers = model[0]

@@ -25,6 +25,7 @@ def test_lines_keep_their_order_with_print():
     assert [line[0] for line in done.stdout.splitlines()] == list("a[[b")
 
 
+@pytest.mark.quick
 def test_a_stream_with_no_file_behind_it_gets_the_lines():
     class Notebook(io.StringIO):
         def fileno(self):
@@ -51,6 +52,7 @@ def test_a_crash_leaves_the_culprit_last():
     assert "Call into OP: test::crash -> CPU" in done.stderr.splitlines()[-1]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_colour_on_a_terminal_unless_refused(no_color):
     reader, terminal = pty.openpty()
@@ -74,6 +76,7 @@ def test_a_full_disk_ends_only_the_tracing():
     assert len(messages(done)) == 1 and done.stderr.endswith("File too large\nfinished\n")
 
 
+@pytest.mark.quick
 def test_an_earlier_file_survives_and_odd_names_work():
     path = Path("Läufe 追跡/Run 1.txt")
     path.parent.mkdir()
@@ -83,12 +86,14 @@ def test_an_earlier_file_survives_and_odd_names_work():
     assert parse(path.read_text())
 
 
+@pytest.mark.quick
 def test_a_process_without_ops_leaves_no_file():
     with st.simple_trace(output="t.txt"):
         pass
     assert list(Path().iterdir()) == []
 
 
+@pytest.mark.quick
 def test_an_unrelated_process_leaves_a_living_ones_file_alone():
     with st.simple_trace(output="t.txt"):
         torch.ones(1)

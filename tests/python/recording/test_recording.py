@@ -53,6 +53,7 @@ def strict_json(text):
     return json.loads(text, parse_constant=pytest.fail)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "options",
     [
@@ -83,6 +84,7 @@ def test_every_op_entered_survives_the_process(death):
     assert calls[-1].results is None and done.stderr == ""
 
 
+@pytest.mark.quick
 def test_a_hung_process_can_be_read():
     python(DYING, "pass", warm="torch")
     environment = os.environ | {"SIMPLE_TRACE": "output=run.trace,keep=64KB"}
@@ -137,6 +139,7 @@ def assert_nests(timeline):
     assert open_until
 
 
+@pytest.mark.quick
 def test_keep_bounds_the_file_and_keeps_the_newest_ops_whole(recorded):
     model, x = nn.Sequential(nn.Tanh()), torch.ones(2)
     with recorded(keep="128 kb") as calls, ThreadPoolExecutor(1) as idle:
@@ -184,6 +187,7 @@ def test_a_forked_child_has_its_own_recording():
     assert (child[0]["op"], child[0]["index"], child[-1]["op"]) == ("aten::ones", 0, "aten::cos")
 
 
+@pytest.mark.quick
 def test_json_lines_have_the_documented_fields(recorded):
     name = 'Ünï"code\\\n</script>'
     weight = torch.tensor([3.0, 4.0])
@@ -205,6 +209,7 @@ def test_json_lines_have_the_documented_fields(recorded):
     ]
 
 
+@pytest.mark.quick
 def test_the_timeline_has_every_call_properly_nested(recorded):
     with recorded() as calls:
         training_step()
@@ -214,6 +219,7 @@ def test_the_timeline_has_every_call_properly_nested(recorded):
     assert_nests(timeline)
 
 
+@pytest.mark.quick
 def test_summary_leads_with_the_op_that_raised(recorded):
     with recorded() as calls:
         training_step()
@@ -285,6 +291,7 @@ def test_a_full_disk_leaves_what_was_written():
     )
 
 
+@pytest.mark.quick
 def test_other_files_are_called_what_they_are(recorded):
     with st.simple_trace(output="text.txt"):
         torch.ones(1)
@@ -307,6 +314,7 @@ def test_other_files_are_called_what_they_are(recorded):
         assert len(list(st.load("cut"))) == 3
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("version", ["version1", "version2"])
 def test_every_released_format_still_reads(version):
     fixtures = ROOT / "tests/fixtures"

@@ -69,6 +69,7 @@ def test_forks_under_load_neither_hang_nor_tear_long_lines():
     assert len(children) == 30 and set(children.values()) == {1}
 
 
+@pytest.mark.quick
 def test_reading_values_does_not_spoil_a_childs_thread_pool():
     python(
         """
@@ -92,7 +93,7 @@ def digests(done):
 @pytest.mark.parametrize(
     ("strategy", "collective"),
     [
-        ("ddp", "c10d::allreduce_"),
+        pytest.param("ddp", "c10d::allreduce_", marks=pytest.mark.quick),
         ("fsdp", "c10d::_reduce_scatter_base_"),
         ("tensor", "_c10d_functional::all_reduce"),
     ],

@@ -15,6 +15,7 @@ def top_level(path):
     return names(parse(Path(path).read_text(), filtered=True), depth=0)
 
 
+@pytest.mark.quick
 def test_switching_twice_is_harmless_and_indexes_go_on():
     for _ in range(2):
         st.enable_simple_trace(output="t.txt")
@@ -28,6 +29,7 @@ def test_switching_twice_is_harmless_and_indexes_go_on():
     assert names(parse(Path("t.txt").read_text()), depth=0) == ["aten::ones"] * 2
 
 
+@pytest.mark.quick
 def test_an_inner_block_replaces_the_options_until_it_raises():
     with st.simple_trace(output="outer.txt", norms=True):
         with pytest.raises(ZeroDivisionError), st.simple_trace(output="inner.txt"):
@@ -39,6 +41,7 @@ def test_an_inner_block_replaces_the_options_until_it_raises():
     assert "norm=" not in Path("inner.txt").read_text()
 
 
+@pytest.mark.quick
 def test_decorators_nest_and_recurse():
     @st.no_trace()
     def quiet():
@@ -56,6 +59,7 @@ def test_decorators_nest_and_recurse():
     assert not st.using_simple_trace()
 
 
+@pytest.mark.quick
 def test_nothing_is_left_behind_by_a_disable():
     before = torch._C._dispatch_tls_local_include_set()
     with st.simple_trace(output="t.txt"):
@@ -63,6 +67,7 @@ def test_nothing_is_left_behind_by_a_disable():
     assert torch._C._dispatch_tls_local_include_set() == before
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
@@ -87,6 +92,7 @@ def test_bad_options_raise_and_change_nothing(options, complaint):
     assert not st.using_simple_trace()
 
 
+@pytest.mark.quick
 def test_the_environment_traces_an_unedited_script():
     done = python(UNEDITED, trace=" Norms , DEPTH=1 ")
     assert [call.results for call in parse(done.stdout, filtered=True)] == [
@@ -154,6 +160,7 @@ def test_a_key_held_by_another_library_is_left_alone():
     assert len(messages(done)) == 1 and "another library holds" in done.stderr
 
 
+@pytest.mark.quick
 def test_a_cpp_program_obeys_the_environment_without_calling_anything():
     program = CPP_BUILD / "tests/cpp/unaware_program"
     assert names(parse(run(program, trace="1").stdout), depth=0) == ["aten::ones", "aten::neg"]
@@ -161,6 +168,7 @@ def test_a_cpp_program_obeys_the_environment_without_calling_anything():
     assert "did you mean 'depth'" in run(program, trace="dept=1").stderr
 
 
+@pytest.mark.quick
 def test_the_cpp_example_keeps_order_with_its_own_output():
     first, call, step_out, last = run(CPP_BUILD / "examples/cpp/guard_example").stdout.splitlines()
     assert (first, last) == ("traced:", "sum 64")

@@ -7,6 +7,8 @@ import pytest
 import torch
 from harness import PROGRAMS, find, parse, python_file
 
+pytestmark = pytest.mark.quick
+
 FLOAT8 = [dtype for name, dtype in vars(torch).items() if name.startswith("float8_")]
 INTEGERS = [getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]

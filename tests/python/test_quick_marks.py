@@ -1,0 +1,22 @@
+"""`tools/test.sh --quick` leaves no file of tests out by accident."""
+
+from pathlib import Path
+
+import pytest
+
+TESTS = Path(__file__).parent
+NOT_QUICK = {
+    "cuda/*": "needs a GPU, or the simulated one",
+    "dispatch/test_opinfo.py": "importing torch's op samples alone takes many seconds",
+    "dispatch/test_real_models.py": "downloads and trains pretrained models",
+    "test_docs.py": "each example starts Python afresh",
+}
+
+
+@pytest.mark.quick
+def test_every_file_has_a_quick_test_or_a_reason():
+    files = set(TESTS.rglob("test_*.py"))
+    excused = {file for pattern in NOT_QUICK for file in TESTS.glob(pattern)}
+    marked = {file for file in files if "pytest.mark.quick" in file.read_text()}
+    assert files - marked - excused == set()
+    assert [pattern for pattern in NOT_QUICK if not any(TESTS.glob(pattern))] == []
