@@ -18,6 +18,7 @@ from torch_simple_trace import _build
 TORCH_PREFIX = torch.utils.cmake_prefix_path
 
 
+@pytest.mark.quick
 def test_pip_is_never_asked_for_torch():
     assert not importlib.metadata.requires("torch-simple-trace")
 
@@ -61,6 +62,7 @@ def copying_compiler(tmp_path, monkeypatch):
     return real.read_bytes()
 
 
+@pytest.mark.quick
 def test_a_cut_or_damaged_library_is_built_again(copying_compiler):
     built = _build.library()
     whole = built.read_bytes()
@@ -70,6 +72,7 @@ def test_a_cut_or_damaged_library_is_built_again(copying_compiler):
     assert _build.library() == built and len(list(Path().glob("began.*"))) == 4
 
 
+@pytest.mark.quick
 def test_two_hosts_whose_locks_do_not_meet_both_get_a_library(copying_compiler, monkeypatch):
     monkeypatch.setattr(fcntl, "flock", lambda *arguments: None)
     monkeypatch.setenv("TOGETHER", "2")
@@ -79,6 +82,7 @@ def test_two_hosts_whose_locks_do_not_meet_both_get_a_library(copying_compiler, 
     assert sorted(path.name for path in first.parent.iterdir()) == [first.name, "lock"]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("home", ["missing", "/proc"])  # not even root can write to /proc
 def test_a_missing_or_read_only_home_still_works(copying_compiler, monkeypatch, tmp_path, home):
     monkeypatch.delenv("XDG_CACHE_HOME")
@@ -90,6 +94,7 @@ def test_a_missing_or_read_only_home_still_works(copying_compiler, monkeypatch, 
         _build.library()
 
 
+@pytest.mark.quick
 def test_another_build_of_torch_gets_another_library(tmp_path):
     real = Path(torch.__file__).parent
     (tmp_path / "lib").symlink_to(real / "lib")
@@ -99,7 +104,22 @@ def test_another_build_of_torch_gets_another_library(tmp_path):
     assert _build._fingerprint(tmp_path) != _build._fingerprint(real)
 
 
-def test_find_package_after_install(tmp_path):
+def cache_compilations_under(folder, monkeypatch):
+    """With ccache, only what has changed is compiled again, wherever `folder` is this time."""
+    monkeypatch.setenv("CMAKE_CXX_COMPILER_LAUNCHER", shutil.which("ccache") or "")
+    monkeypatch.setenv("CCACHE_BASEDIR", str(folder))
+
+
+@pytest.fixture
+def build_in_checkout(monkeypatch):
+    """An empty build folder from which the sources always have the same relative paths."""
+    cache_compilations_under(ROOT, monkeypatch)
+    with tempfile.TemporaryDirectory(prefix="subdirectory-", dir=ROOT / "build") as folder:
+        yield Path(folder)
+
+
+def test_find_package_after_install(tmp_path, monkeypatch):
+    cache_compilations_under(tmp_path, monkeypatch)
     run("cmake", "--install", CPP_BUILD, "--prefix", "prefix")
     configure = "cmake", "-S", ROOT / "examples/cpp", "-B"
     run(*configure, "build", f"-DCMAKE_PREFIX_PATH={tmp_path / 'prefix'};{TORCH_PREFIX}")
@@ -114,7 +134,8 @@ def test_find_package_after_install(tmp_path):
     assert done.returncode != 0 and "was built for torch" in done.stderr
 
 
-def test_add_subdirectory():
+def test_add_subdirectory(build_in_checkout):
+    build = build_in_checkout
     Path("CMakeLists.txt").write_text(f"""
         cmake_minimum_required(VERSION 3.25)
         project(user CXX)
@@ -122,6 +143,6 @@ def test_add_subdirectory():
         add_executable(user "{ROOT}/tests/cpp/with_torch/unaware_program.cpp")
         target_link_libraries(user PRIVATE simple_trace::simple_trace)
     """)
-    run("cmake", "-S", ".", "-B", "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={TORCH_PREFIX}")
-    run("cmake", "--build", "build", "--target", "user", "--parallel", "2")
-    assert parse(run("build/user", trace="1").stdout)[0].op == "aten::ones"
+    run("cmake", "-S", ".", "-B", build, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={TORCH_PREFIX}")
+    run("cmake", "--build", build, "--target", "user", "--parallel", "2")
+    assert parse(run(build / "user", trace="1").stdout)[0].op == "aten::ones"
