@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import itertools
 import os
 
@@ -10,6 +11,8 @@ from harness import parse
 def pytest_configure():
     # Tests run side by side, so an idle OpenMP thread that spins takes a core from another test.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # The default makes Python search the huge heaps of torch and transformers for cycles too often.
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)
