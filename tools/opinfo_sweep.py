@@ -39,7 +39,7 @@ def tensors_in(tree: object) -> list[torch.Tensor]:
 
 
 def copy_of(tensor: torch.Tensor) -> torch.Tensor:
-    """A new leaf with the same strides and surrounding memory, which as_strided samples read."""
+    """A new leaf with the same strides. The whole storage is copied, since as_strided reads it."""
     source = tensor.detach()
     if source.layout != torch.strided or source.is_meta or source.is_conj() or source.is_neg():
         return source.clone().requires_grad_(tensor.requires_grad)

@@ -43,7 +43,7 @@ def first(*flags, **options):
 
 
 def harmless(x):
-    """What a port or a debugging session adds."""
+    """Ops that change no value, such as porting or debugging a model adds."""
     print(x.abs().mean().item(), x.std())
     return x.t().contiguous().t().contiguous().clone().double().float().view(-1).view(x.shape)
 

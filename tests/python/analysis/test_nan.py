@@ -138,7 +138,7 @@ def test_a_nan_written_behind_torchs_back_is_called_an_input(both_ways):
 
 
 def write_nan(tensor):
-    """As an extension's kernel would."""
+    """Writes through the tensor's pointer, with no op, as an extension's kernel would."""
     numbers = (ctypes.c_float * tensor.numel()).from_address(tensor.data_ptr())
     numbers[:] = [float("nan")] + [1] * (tensor.numel() - 1)
     return tensor

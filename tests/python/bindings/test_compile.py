@@ -82,7 +82,8 @@ def test_the_key_is_back_after_a_compiled_call(traced):
         torch.compile(lambda t: t.sin(), backend="eager")(x)
         with pytest.raises(RuntimeError):
             x.mm(x)
-    assert "cannot be multiplied" in find(calls, "aten::mm").results  # only the fallback can tell
+    # Only the fallback can read an error's message, so this shows that the op went through it.
+    assert "cannot be multiplied" in find(calls, "aten::mm").results
 
 
 @pytest.mark.quick

@@ -47,7 +47,7 @@ def test_without_a_compiler_one_line_says_what_to_run(tmp_path):
 
 @pytest.fixture
 def copying_compiler(tmp_path, monkeypatch):
-    """It copies the real library, and waits until $TOGETHER builds have begun."""
+    """CXX becomes a script that waits for $TOGETHER builds to begin, then copies the library."""
     real = _build.library()
     compiler = tmp_path / "copying-c++"
     compiler.write_text(f"""#!/bin/sh

@@ -38,7 +38,7 @@ def work_waits_to_be_asked_for():
 
 
 def write_through_pointer(tensor, numbers):
-    """As an extension's kernel would: on the current stream, and with no op."""
+    """Writes on the current stream, with no op, as an extension's kernel would."""
     source = (ctypes.c_float * len(numbers))(*numbers)
     stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
     size, host_to_device = ctypes.c_size_t(ctypes.sizeof(source)), 1
@@ -48,7 +48,7 @@ def write_through_pointer(tensor, numbers):
 
 
 def holding(answer):
-    """An `out=` that already holds its op's answer, since simulated kernels do nothing."""
+    """Simulated kernels compute nothing, so this makes an `out=` that holds the answer already."""
     with st.no_trace():
         return answer.cuda()
 

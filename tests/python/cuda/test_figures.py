@@ -23,7 +23,7 @@ library.impl("show", lambda tensors: None, "CompositeExplicitAutograd")
 
 
 def figures(tensors, name="run.trace", hashes=True):
-    """As a recording has them when one op claims to have written to all the tensors."""
+    """The figures that are recorded for an op which claims to write to all the tensors."""
     with st.simple_trace(norms=True, hashes=hashes, output=name):
         torch.ops.cuda_test.show(tensors)
     return list(st.load(name))[-1]["outputs"][0]
@@ -133,7 +133,7 @@ def test_zeros_need_no_launch_and_have_the_cpus_figures(recorded):
 )
 @pytest.mark.parametrize("view", [lambda x: x, lambda x: x.t(), lambda x: x[:, 1:]])
 def test_a_cpu_run_can_be_diffed_against_a_gpu_run(dtype, view):
-    """The distance comes from the sketches, so it is the CPU's own only if they are the same."""
+    """The distance is computed from sketches, so it matches only if the GPU's equal the CPU's."""
     torch.manual_seed(0)
     x = torch.randn(96, 200) * 100
     near = (x + torch.randn_like(x)).to(dtype)

@@ -22,7 +22,7 @@ sys.path.append(str(PROGRAMS))
 
 @pytest.fixture
 def search(capfd):
-    """Runs `program` live and recorded, and returns what both agree on."""
+    """Runs `program`, checks that the live and recorded searches agree, and returns the finding."""
 
     def run(program):
         with st.simple_trace(nan=True, output="run.trace"):

@@ -177,7 +177,8 @@ def test_a_copy_to_the_host_is_not_read_before_it_arrives():
         """,
         trace="nan,output=stdout",
     )
-    assert "77" not in re.findall(r"max=(\S+)", done.stdout)  # what the buffer holds until then
+    # The test backend fills the buffer with 77 until the copy arrives.
+    assert "77" not in re.findall(r"max=(\S+)", done.stdout)
     assert len(messages(done)) == 1 and "Inf was made by aten::log" in done.stderr
 
 
