@@ -3,11 +3,11 @@
 # PYTHON picks the interpreter for a new environment, and TORCH_VERSION a release of torch.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source tools/common.sh
 venv=${VENV:-.venv}
 python=${PYTHON:-python3}
 
-tools/install_packages.sh g++ cmake ninja-build ccache git \
-  libspdlog-dev libhwy-dev nlohmann-json3-dev libcli11-dev libxxhash-dev catch2
+tools/install_packages.sh g++ cmake ninja-build ccache git catch2 "${header_packages[@]}"
 if ! "$python" -c 'import ensurepip, os, sysconfig
 assert os.path.exists(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null; then
   tools/install_packages.sh python3 python3-venv python3-dev
@@ -15,7 +15,8 @@ fi
 
 if [ ! -x "$venv/bin/pip" ]; then
   "$python" -m venv "$venv"
-  # Borrow a torch that is at hand, which --system-site-packages cannot do from another venv.
+  # If $python already has a recent torch, use that one instead of downloading another. A .pth file
+  # does this, because --system-site-packages would not help when $python is itself in a venv.
   at_hand=$("$python" -c 'import importlib.metadata as m
 d = m.distribution("torch")
 assert tuple(map(int, d.version.split(".")[:2])) >= (2, 10)
@@ -26,9 +27,13 @@ print(d.locate_file(""))' 2>/dev/null || true)
   fi
 fi
 
-echo "Installing Python packages into $venv ..." >&2
-"$venv/bin/pip" install --quiet "torch${TORCH_VERSION:+==$TORCH_VERSION}" numpy \
-  scikit-build-core nanobind "$@"
+# pip takes seconds to find that it has nothing to do. A name with a version always goes to pip.
+packages=("torch${TORCH_VERSION:+==$TORCH_VERSION}" numpy scikit-build-core nanobind "$@")
+if ! "$venv/bin/python" -c 'import importlib.metadata, sys
+for name in sys.argv[1:]: importlib.metadata.distribution(name)' "${packages[@]}" 2>/dev/null; then
+  echo "Installing Python packages into $venv ..." >&2
+  "$venv/bin/pip" install --quiet "${packages[@]}"
+fi
 echo "Building torch-simple-trace ..." >&2
 export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
 CMAKE_CXX_COMPILER_LAUNCHER=$(command -v ccache || true) "$venv/bin/pip" install --quiet \

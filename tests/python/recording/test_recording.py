@@ -22,6 +22,7 @@ from harness import (
     messages,
     parse,
     python,
+    python_file,
     python_with_late_device,
     run,
 )
@@ -52,6 +53,7 @@ def strict_json(text):
     return json.loads(text, parse_constant=pytest.fail)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "options",
     [
@@ -82,8 +84,9 @@ def test_every_op_entered_survives_the_process(death):
     assert calls[-1].results is None and done.stderr == ""
 
 
+@pytest.mark.quick
 def test_a_hung_process_can_be_read():
-    python(DYING, "pass")
+    python(DYING, "pass", warm="torch")
     environment = os.environ | {"SIMPLE_TRACE": "output=run.trace,keep=64KB"}
     hang = [sys.executable, "script.py", "print(flush=True); time.sleep(600)"]
     with subprocess.Popen(hang, env=environment, stdout=subprocess.PIPE) as process:
@@ -136,6 +139,7 @@ def assert_nests(timeline):
     assert open_until
 
 
+@pytest.mark.quick
 def test_keep_bounds_the_file_and_keeps_the_newest_ops_whole(recorded):
     model, x = nn.Sequential(nn.Tanh()), torch.ones(2)
     with recorded(keep="128 kb") as calls, ThreadPoolExecutor(1) as idle:
@@ -183,6 +187,7 @@ def test_a_forked_child_has_its_own_recording():
     assert (child[0]["op"], child[0]["index"], child[-1]["op"]) == ("aten::ones", 0, "aten::cos")
 
 
+@pytest.mark.quick
 def test_json_lines_have_the_documented_fields(recorded):
     name = 'Ünï"code\\\n</script>'
     weight = torch.tensor([3.0, 4.0])
@@ -204,6 +209,7 @@ def test_json_lines_have_the_documented_fields(recorded):
     ]
 
 
+@pytest.mark.quick
 def test_the_timeline_has_every_call_properly_nested(recorded):
     with recorded() as calls:
         training_step()
@@ -213,6 +219,7 @@ def test_the_timeline_has_every_call_properly_nested(recorded):
     assert_nests(timeline)
 
 
+@pytest.mark.quick
 def test_summary_leads_with_the_op_that_raised(recorded):
     with recorded() as calls:
         training_step()
@@ -227,7 +234,7 @@ def test_summary_leads_with_the_op_that_raised(recorded):
 
 def test_summary_says_which_table_an_index_overran():
     script = PROGRAMS / "sentence_encoder_index_error.py"
-    assert run(sys.executable, script, trace="output=run.trace", check=False).returncode == 1
+    assert python_file(script, trace="output=run.trace", check=False, warm="torch").returncode == 1
     report = command("summary", "run.trace").stdout.split("\n\n")[0]
     for part in "aten::embedding", "0.tables.position", f":{line_of('# raises', script)}\n":
         assert part in report
@@ -253,7 +260,8 @@ def test_summary_splits_total_and_self_time(recorded):
 
 
 def test_on_a_device_figures_come_late_and_traffic_is_listed():
-    python_with_late_device("""
+    python_with_late_device(
+        """
         x = torch.ones(2, 2).to("late")
         with st.simple_trace(output="run.trace", norms=True):
             for _ in range(500):
@@ -262,7 +270,9 @@ def test_on_a_device_figures_come_late_and_traffic_is_listed():
             x.trace()
             x.sum().item()
             x.neg()
-    """)
+    """,
+        warm=None,
+    )  # so that a process that has used a device exits in the ordinary way
     calls = [call for call in st.load("run.trace") if call["depth"] == 0]
     assert [call["outputs"][0]["max"] for call in calls[:500]] == list(range(2, 502))
     assert (calls[0]["inputs"][0]["norm"], calls[-1]["outputs"][0]["min"]) == (2, -501)
@@ -281,6 +291,7 @@ def test_a_full_disk_leaves_what_was_written():
     )
 
 
+@pytest.mark.quick
 def test_other_files_are_called_what_they_are(recorded):
     with st.simple_trace(output="text.txt"):
         torch.ones(1)
@@ -303,6 +314,7 @@ def test_other_files_are_called_what_they_are(recorded):
         assert len(list(st.load("cut"))) == 3
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("version", ["version1", "version2"])
 def test_every_released_format_still_reads(version):
     fixtures = ROOT / "tests/fixtures"
@@ -312,7 +324,8 @@ def test_every_released_format_still_reads(version):
 
 
 def test_a_file_that_is_rewritten_after_tracing_is_left_alone():
-    python("""
+    python(
+        """
         import concurrent.futures, pathlib, torch, torch_simple_trace as st
 
         idle = concurrent.futures.ThreadPoolExecutor(1)
@@ -323,4 +336,6 @@ def test_a_file_that_is_rewritten_after_tracing_is_left_alone():
             path.write_bytes(contents)
             idle.submit(torch.ones, 2).result()  # only now does the thread close its block
             assert path.read_bytes() == contents
-    """)
+    """,
+        warm="torch",
+    )

@@ -8,7 +8,6 @@ import ctypes
 import json
 import re
 import runpy
-import sys
 from pathlib import Path
 
 import pytest
@@ -20,8 +19,8 @@ from harness import (
     line_of,
     messages,
     python,
+    python_file,
     python_with_late_device,
-    run,
     torchrun,
 )
 from torch import nn
@@ -56,6 +55,7 @@ def both_ways(capfd):
     return run_twice
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("case", CASES, ids=lambda path: path.stem)
 def test_case(both_ways, case):
     live, found = both_ways(lambda: runpy.run_path(str(case)))
@@ -72,6 +72,7 @@ def test_case(both_ways, case):
     assert len(live.splitlines()) <= 24
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("compute", "cause"),
     [
@@ -94,8 +95,9 @@ def test_a_cause_is_given_where_the_figures_prove_it(both_ways, compute, cause):
     assert re.findall(r"cause +(.*)", live) == [cause] * (cause is not None)
 
 
+@pytest.mark.quick
 def test_the_report_of_an_unedited_script():
-    done = run(sys.executable, CASES[0].parent / "left_padded_attention.py", trace="nan")
+    done = python_file(CASES[0].parent / "left_padded_attention.py", trace="nan", warm="compiler")
     assert len(messages(done)) == 1 and " OP: " not in done.stdout
     expected = [
         r"NaN was made by aten::_softmax \(#\d+\), called through aten::softmax.int",
@@ -136,12 +138,13 @@ def test_a_nan_written_behind_torchs_back_is_called_an_input(both_ways):
 
 
 def write_nan(tensor):
-    """As an extension's kernel would."""
+    """Writes through the tensor's pointer, with no op, as an extension's kernel would."""
     numbers = (ctypes.c_float * tensor.numel()).from_address(tensor.data_ptr())
     numbers[:] = [float("nan")] + [1] * (tensor.numel() - 1)
     return tensor
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("make", "use"),
     [
@@ -176,12 +179,8 @@ def test_an_op_in_place_that_can_have_made_it_is_still_the_origin(both_ways, fau
 def test_a_nan_that_several_waits_deliver_is_traced_to_its_rank():
     if not hasattr(torch.ops._c10d_functional, "wait_tensors"):
         pytest.skip("this torch waits for one tensor at a time")
-    run(
-        sys.executable,
-        PROGRAMS / "collectives_in_flight.py",
-        "wait",
-        trace="norms,output=run.trace",
-    )
+    script = PROGRAMS / "collectives_in_flight.py"
+    python_file(script, "wait", trace="norms,output=run.trace", warm="torch")
     found = search("run.rank0.trace", "run.rank1.trace")
     assert (found["origin"]["op"], found["origin"]["rank"], found["others"]) == ("aten::log", 1, [])
 
@@ -227,6 +226,7 @@ def test_nan_with_an_output_also_traces(traced, capfd):
     assert "made by aten::div" in capfd.readouterr().err
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("harm", [torch.Tensor.backward, torch.Tensor.item, torch.Tensor.tolist])
 def test_raise_stops_before_the_weights_are_spoilt(harm, capfd):
     weight = nn.Parameter(-torch.ones(2))
@@ -241,6 +241,7 @@ def test_raise_from_the_environment():
     assert done.stdout == "" and "NonFiniteError: NaN was made by aten::div" in done.stderr
 
 
+@pytest.mark.quick
 def test_the_evidence_is_set_aside_before_keep_overwrites_it(capfd):
     with st.simple_trace(nan=True, output="run.trace", keep="64KB"):
         x = torch.zeros(2).div(0)
@@ -259,6 +260,7 @@ def test_a_recording_without_values_is_refused(recorded):
     assert done.returncode == 2 and "SIMPLE_TRACE=norms" in done.stderr
 
 
+@pytest.mark.quick
 def test_on_a_device_the_search_waits_for_nothing():
     done = python_with_late_device("""
         x = torch.zeros(2).to("late")
@@ -276,7 +278,7 @@ def test_on_a_device_the_search_waits_for_nothing():
 @pytest.mark.parametrize("strategy", ["ddp", "fsdp", "tensor"])
 def test_the_rank_where_it_began_is_named(strategy):
     script = PROGRAMS / "distributed_training.py"
-    done = torchrun(script, strategy, "fault", trace="nan,output=run.trace")
+    done = torchrun(script, strategy, "fault", trace="nan,output=run.trace", warm="compiler")
     assert "came from another rank" in done.stderr and "made by aten::div" in done.stderr
     assert search("run.rank0.trace")["kind"] == "received"
     found = search("run.rank0.trace", "run.rank1.trace")

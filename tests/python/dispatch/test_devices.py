@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 
 import pytest
 import torch
@@ -14,8 +13,8 @@ from harness import (
     messages,
     parse,
     python,
+    python_file,
     python_with_late_device,
-    run,
 )
 
 
@@ -32,10 +31,12 @@ def assert_pairs_agree(done):
                 assert actual[name] == value
 
 
+@pytest.mark.quick
 def test_figures_on_a_device_equal_the_cpus():
     assert_pairs_agree(python_with_late_device("from device_values import *; show_on_both('late')"))
 
 
+@pytest.mark.quick
 def test_only_values_and_sync_wait_for_the_device():
     done = python_with_late_device("""
         x = torch.ones(4).to("late")
@@ -56,12 +57,14 @@ def test_sync_lands_an_asynchronous_error_on_its_op():
         torch.ops.late.fail_later(x.neg())
         """,
         check=False,
+        warm=None,
     )
     last = parse(done.stdout)[-1]
     assert (last.op, last.results) == ("late::fail_later", "raised: device-side assert triggered")
     assert "RuntimeError: device-side assert triggered" in done.stderr
 
 
+@pytest.mark.quick
 def test_a_fallback_to_the_cpu_is_marked():
     done = python_with_late_device("""
         x = torch.ones(2, 2).to("late")
@@ -97,6 +100,7 @@ def outputs(op):
     return [c["outputs"][0] for c in st.load("run.trace") if c["op"] == op and c["depth"] == 0]
 
 
+@pytest.mark.quick
 def test_a_large_tensor_takes_a_few_launches_and_a_small_one_takes_none():
     done = python_with_late_device("""
         for size in 100, 3_000_000:
@@ -162,6 +166,7 @@ def test_a_large_tensor_that_is_not_finite_is_counted_from_the_second_time():
     assert report.startswith("NaN was made by aten::log") and "nan>=1" in report
 
 
+@pytest.mark.quick
 def test_a_copy_to_the_host_is_not_read_before_it_arrives():
     done = python_with_late_device(
         """
@@ -172,7 +177,8 @@ def test_a_copy_to_the_host_is_not_read_before_it_arrives():
         """,
         trace="nan,output=stdout",
     )
-    assert "77" not in re.findall(r"max=(\S+)", done.stdout)  # what the buffer holds until then
+    # The test backend fills the buffer with 77 until the copy arrives.
+    assert "77" not in re.findall(r"max=(\S+)", done.stdout)
     assert len(messages(done)) == 1 and "Inf was made by aten::log" in done.stderr
 
 
@@ -223,7 +229,7 @@ def test_a_write_through_a_pointer_is_not_blamed_on_an_op(size):
 
 
 def test_ddps_last_copy_is_backward_when_it_runs_on_a_devices_thread():
-    run(sys.executable, PROGRAMS / "ddp_ending_on_a_device.py", env=LATE_DEVICE)
+    python_file(PROGRAMS / "ddp_ending_on_a_device.py", env=LATE_DEVICE, warm="compiler")
     found = json.loads(command("nan", "run.rank1.trace", "--json", check=False).stdout)
     assert (found["kind"], found["harm"]) == ("received", "reaches a parameter")
     calls = [call for call in st.load("run.rank1.trace") if call["depth"] == 0]

@@ -69,6 +69,7 @@ def test_forks_under_load_neither_hang_nor_tear_long_lines():
     assert len(children) == 30 and set(children.values()) == {1}
 
 
+@pytest.mark.quick
 def test_reading_values_does_not_spoil_a_childs_thread_pool():
     python(
         """
@@ -92,15 +93,15 @@ def digests(done):
 @pytest.mark.parametrize(
     ("strategy", "collective"),
     [
-        ("ddp", "c10d::allreduce_"),
+        pytest.param("ddp", "c10d::allreduce_", marks=pytest.mark.quick),
         ("fsdp", "c10d::_reduce_scatter_base_"),
         ("tensor", "_c10d_functional::all_reduce"),
     ],
 )
 def test_two_ranks_are_traced_and_reach_the_same_weights(strategy, collective):
     script = PROGRAMS / "distributed_training.py"
-    untraced = torchrun(script, strategy)
-    traced = torchrun(script, strategy, trace="norms,hashes,output=run.txt")
+    untraced = torchrun(script, strategy, warm="compiler")
+    traced = torchrun(script, strategy, trace="norms,hashes,output=run.txt", warm="compiler")
     assert len(digests(traced)) == 2 and digests(traced) == digests(untraced)
     assert messages(traced) == [] and not Path("run.txt").exists()
     assert len(list(Path().glob("run.[0-9]*.txt"))) == 2  # a loader worker for each rank
