@@ -140,7 +140,7 @@ def test_add_subdirectory(build_in_checkout):
         cmake_minimum_required(VERSION 3.25)
         project(user CXX)
         add_subdirectory("{ROOT}" simple_trace)
-        add_executable(user "{ROOT}/tests/cpp/with_torch/unaware_program.cpp")
+        add_executable(user "{ROOT}/tests/cpp/programs/unaware_program.cpp")
         target_link_libraries(user PRIVATE simple_trace::simple_trace)
     """)
     run("cmake", "-S", ".", "-B", build, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={TORCH_PREFIX}")
