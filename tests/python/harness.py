@@ -133,6 +133,6 @@ def messages(done):
 
 
 def python_with_late_device(code, warm="torch", **options):
-    """Like python(), but imports torch, st and the test accelerator of tests/cpp/with_torch."""
+    """Like python(), but imports torch, st and the test accelerator of tests/cpp/programs."""
     prelude = "from late_device import backend, torch; import torch_simple_trace as st\n"
     return python(prelude + textwrap.dedent(code), env=LATE_DEVICE, warm=warm, **options)
