@@ -21,7 +21,18 @@ constexpr size_t kTorchSegmentBytes = 2 << 20;
 // What a kernel throws to fail its assertion.
 struct DeviceAssert {};
 
+// The tracer also reaches CUDA through torch's ops. It hides those from the profiler, which tells
+// them apart from the program's.
+bool is_in_tracers_own_op() {
+  void* torch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+  if (torch == nullptr) return false;
+  void* is_record_function_enabled = dlsym(torch, "_ZN2at23isRecordFunctionEnabledEv");
+  dlclose(torch);
+  return !reinterpret_cast<bool (*)()>(is_record_function_enabled)();
+}
+
 bool is_called_by_tracer() {
+  if (is_in_tracers_own_op()) return true;
   std::array<void*, 16> frames{};
   Dl_info own{};
   Dl_info caller{};

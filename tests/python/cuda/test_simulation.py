@@ -68,3 +68,29 @@ def test_work_is_late_and_in_order_and_each_forbidden_call_is_counted():
         "after the device's error was reported",
     ]
     assert done.stderr.endswith("simulated GPU: 2 launches, 5 violations\n")
+
+
+HIDDEN_OPS_PROGRAM = """
+import contextlib, ctypes, os, sys, torch
+
+def attempt(work, profiled):
+    torch.autograd._enable_record_function(profiled)
+    with contextlib.suppress(RuntimeError):
+        work()
+
+y = torch.zeros(1).cuda()
+ctypes.CDLL(None).simulated_gpu_fail_kernel(1)
+y.neg()
+attempt(torch.cuda.synchronize, profiled=False)
+attempt(y.neg, profiled=False)
+print("the program goes on", file=sys.stderr)
+attempt(y.neg, profiled=True)
+os._exit(0)
+"""
+
+
+def test_an_error_that_only_the_tracers_ops_have_met_is_not_held_against_the_program():
+    done = run(ROOT / "tools/simulated_gpu.sh", "python3", "-c", HIDDEN_OPS_PROGRAM)
+    by_tracer, by_program = done.stderr.split("the program goes on")
+    assert "after the device's error was reported" in by_tracer
+    assert by_program.strip() == "simulated GPU: 1 launches, 1 violations"
