@@ -23,6 +23,18 @@ def own_folder_and_tracing_off(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def op_library():
+    """Makes libraries of custom ops that last until the test ends.
+
+    A library that is merely dropped leaves its names in torch.ops, where Inductor trips over them.
+    """
+    import torch  # not before pytest_configure has set OpenMP's policy
+
+    with contextlib.ExitStack() as stack:
+        yield lambda name: stack.enter_context(torch.library._scoped_library(name, "FRAGMENT"))
+
+
+@pytest.fixture
 def recorded(tmp_path):
     """`with recorded(**options) as calls:` writes run.trace, and loads it when the block ends."""
 

@@ -102,10 +102,10 @@ def same_call(x, b):
         with st.no_trace():
             return result.copy_(x + b)
 
-    library = torch.library.Library("diff_test", "FRAGMENT")
-    library.define("kernel(Tensor x) -> Tensor")
-    library.impl("kernel", fill, "CPU")
-    return torch.ops.diff_test.kernel(x)
+    with torch.library._scoped_library("diff_test", "FRAGMENT") as library:
+        library.define("kernel(Tensor x) -> Tensor")
+        library.impl("kernel", fill, "CPU")
+        return torch.ops.diff_test.kernel(x)
 
 
 def untraced(make):

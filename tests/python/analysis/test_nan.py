@@ -351,11 +351,11 @@ def test_a_fault_deep_in_a_real_model_is_named_exactly(capfd):
     assert live.count("simple-trace: ") == 1 and module in live
 
 
-def test_a_custom_op_that_fills_an_argument_without_declaring_it(both_ways):
+def test_a_custom_op_that_fills_an_argument_without_declaring_it(both_ways, op_library):
     def copy_in(source, buffer):
         return buffer[:2].copy_(source)
 
-    library = torch.library.Library("nan_test", "FRAGMENT")
+    library = op_library("nan_test")
     library.define("copy_in(Tensor source, Tensor buffer) -> Tensor")
     library.impl("copy_in", copy_in, "CPU")
 

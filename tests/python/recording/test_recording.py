@@ -240,8 +240,8 @@ def test_summary_says_which_table_an_index_overran():
         assert part in report
 
 
-def test_summary_splits_total_and_self_time(recorded):
-    library = torch.library.Library("recording_test", "FRAGMENT")
+def test_summary_splits_total_and_self_time(recorded, op_library):
+    library = op_library("recording_test")
     library.define("nap(int levels) -> ()")
 
     def nap(levels):
