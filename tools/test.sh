@@ -11,18 +11,17 @@ unset SIMPLE_TRACE IPEX_SIMPLE_TRACE
 # Tests are handed out one at a time, so that no worker is left with a queue of slow ones.
 pytest=("$venv/bin/python" -m pytest --numprocesses 2 --maxschedchunk 1)
 ctest=(ctest --test-dir "build/cpp-$(basename "$venv")" --parallel 2 --output-on-failure)
-if [ "${1:-}" = --quick ]; then
-  set -- -m quick "${@:2}"
-  ctest+=(--exclude-regex cuda_kernel) # it compiles the kernel for several GPUs
-fi
+[ "${1:-}" != --quick ] || set -- -m quick "${@:2}"
 
 tools/setup.sh pytest pytest-xdist expecttest hypothesis transformers timm
 tools/install_packages.sh chromium
 tools/build_cpp.sh
-"${ctest[@]}"
+"${ctest[@]}" --exclude-regex cuda_kernel
 "${pytest[@]}" "$@"
 [ $# = 0 ] || exit 0
 if torch_is_cuda_build "$venv/bin/python"; then
+  # Older versions of torch load NVRTC only if there is a driver, so this test needs one too.
+  VENV=$venv tools/simulated_gpu.sh "${ctest[@]}" --tests-regex cuda_kernel
   VENV=$venv tools/simulated_gpu.sh "${pytest[@]}" tests/python/cuda
 else
   echo "This torch is no CUDA build, so the tests on the simulated GPU are skipped." >&2
