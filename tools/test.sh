@@ -20,9 +20,9 @@ tools/build_cpp.sh
 "${pytest[@]}" "$@"
 [ $# = 0 ] || exit 0
 if torch_is_cuda_build "$venv/bin/python"; then
+  VENV=$venv tools/simulated_gpu.sh "${pytest[@]}" tests/python/cuda
   # Older versions of torch load NVRTC only if there is a driver, so this test needs one too.
   VENV=$venv tools/simulated_gpu.sh "${ctest[@]}" --tests-regex cuda_kernel
-  VENV=$venv tools/simulated_gpu.sh "${pytest[@]}" tests/python/cuda
 else
   echo "This torch is no CUDA build, so the tests on the simulated GPU are skipped." >&2
 fi
