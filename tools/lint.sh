@@ -11,6 +11,8 @@ tools/install_packages.sh clang-format-19 clang-tidy-19
 "$bin/ruff" format --check
 "$bin/mypy"
 "$bin/python" tools/check_layers.py
+tools/check_statics.sh "build/cpp-$(basename "$venv")"/csrc/*.so \
+  "build/wheel-$(basename "$venv")"/bindings/CMakeFiles/_native.dir/Unity/*.o
 git ls-files -z '*.cpp' '*.h' '*.cuh' | xargs -0 clang-format-19 --dry-run --Werror
 
 # Folders are checked as the single translation units they are built as, which is much faster.

@@ -25,7 +25,8 @@ import torch
 import torch_simple_trace as st
 from stress_checks import X, calls_in, check, in_child, status_of
 
-SECONDS_PER_TRIAL = 900
+SECONDS_PER_TRIAL = 900  # at full scale
+LEAST_SECONDS_PER_TRIAL = 180
 
 
 @contextlib.contextmanager
@@ -98,8 +99,39 @@ def kills(scale: float) -> str:
     return f"{count} kills, {inside} inside an op; no op lost; the first run is among {len(kept)}"
 
 
+def warm_up_torch() -> None:
+    """torch sets up each op at its first use, and can itself hang a child that is forked then."""
+    bool(X.relu().sum() != 4)
+    X.cos()
+
+
+def early_forks(scale: float) -> str:
+    """Forks while other threads run the first traced ops, when the tracer sets up its tables."""
+
+    def child() -> None:
+        signal.alarm(60)
+        X.cos()
+
+    def parent(seed: int) -> None:
+        chance = random.Random(seed)
+        output = chance.choice([f"{seed}.trace", f"{seed}.txt"])
+        st.enable_simple_trace(output=output, norms=True, hashes=True, nan=chance.random() < 0.5)
+        with busy_threads(4):
+            time.sleep(chance.uniform(0.001, 0.003))
+            statuses = [status_of(pid) for pid in [in_child(child) for _ in range(2)]]
+        check(-signal.SIGALRM not in statuses, "a child hung")
+        check(statuses == [0, 0], f"the children ended with {statuses}")
+
+    warm_up_torch()
+    count = max(2, int(scale * 1000))
+    for seed in range(count):
+        check(status_of(in_child(lambda: parent(seed))) == 0, f"round {seed} failed")  # noqa: B023
+    return f"{count:,} processes forked during their first ops; no child hung"
+
+
 def forks(scale: float) -> str:
     count = max(2, int(scale * 200))
+    warm_up_torch()
     with st.simple_trace(output="run.trace", norms=True, keep="8MB"), busy_threads(4):
         for _ in range(count):
             pid = in_child(X.cos)
@@ -220,7 +252,10 @@ def endings(scale: float) -> str:
 
 TRIALS = {
     trial.__name__: trial
-    for trial in (*stress_memory.TRIALS, switching, kills, forks, cuts, full_disk, endings)
+    for trial in (
+        *stress_memory.TRIALS,
+        *(switching, kills, early_forks, forks, cuts, full_disk, endings),
+    )
 }
 
 
@@ -234,7 +269,7 @@ def main() -> int:
 
     def run(name: str) -> None:
         os.setpgid(0, 0)
-        signal.alarm(SECONDS_PER_TRIAL)
+        signal.alarm(max(LEAST_SECONDS_PER_TRIAL, int(arguments.scale * SECONDS_PER_TRIAL)))
         start = time.perf_counter()
         outcome = TRIALS[name](arguments.scale)
         print(f"{name}: {outcome} ({time.perf_counter() - start:.0f} s)", flush=True)
@@ -250,7 +285,8 @@ def main() -> int:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(pid, signal.SIGKILL)
         if status != 0:
-            print(f"{name}: FAILED with status {status}", flush=True)
+            why = "ran out of time" if status == -signal.SIGALRM else f"ended with status {status}"
+            print(f"{name}: FAILED, it {why}", flush=True)
             failed = True
     return int(failed)
 

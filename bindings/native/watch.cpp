@@ -3,6 +3,8 @@
 #include <deque>
 #include <vector>
 
+#include "base/lasting.h"
+
 namespace simple_trace::python {
 namespace {
 
@@ -25,14 +27,14 @@ struct Watchlist {
 std::atomic<uint64_t> all_deaths{0};
 
 Lives& lives_of(PyObject* object) {
-  static auto& list = *new Watchlist;
+  Watchlist& list = lasting([] { return Watchlist(); });
   if (const auto found = list.living.find(object); found != list.living.end())
     return *found->second;
   if (list.vacant.empty()) list.vacant.push_back(&list.all.emplace_back());
   Lives* lives = list.vacant.back();
   list.vacant.pop_back();
   lives->reference =
-      nb::weakref(object, nb::cpp_function([object, lives](nb::handle /*reference*/) {
+      nb::weakref(object, nb::cpp_function([object, lives, &list](nb::handle /*reference*/) {
                     ++lives->deaths;
                     ++all_deaths;
                     list.living.erase(object);

@@ -3,15 +3,18 @@
 #include <chrono>
 #include <cstdint>
 
+#include "base/lasting.h"
+
 namespace simple_trace {
 
 // Nanoseconds since the epoch, on a clock that never jumps.
 inline int64_t now_ns() {
-  const auto read = [](auto time) {
+  static constexpr auto read = [](auto time) {
     return std::chrono::nanoseconds(time.time_since_epoch()).count();
   };
-  static const int64_t offset =
-      read(std::chrono::system_clock::now()) - read(std::chrono::steady_clock::now());
+  const int64_t offset = lasting([] {
+    return read(std::chrono::system_clock::now()) - read(std::chrono::steady_clock::now());
+  });
   return offset + read(std::chrono::steady_clock::now());
 }
 

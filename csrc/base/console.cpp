@@ -7,6 +7,8 @@
 #include <atomic>
 #include <filesystem>
 
+#include "base/lasting.h"
+
 namespace simple_trace {
 namespace {
 
@@ -31,7 +33,8 @@ struct KnownConsole {
 };
 
 KnownConsole& known(Console console) {
-  static std::array both{KnownConsole(Console::Out), KnownConsole(Console::Err)};
+  auto& both =
+      lasting([] { return std::array{KnownConsole(Console::Out), KnownConsole(Console::Err)}; });
   return both[console == Console::Out ? 0 : 1];
 }
 [[maybe_unused]] const KnownConsole& noted_on_loading = known(Console::Out);

@@ -13,6 +13,8 @@
 #ifdef __x86_64__
 #include <fpu_control.h>
 #include <xmmintrin.h>
+
+#include "base/lasting.h"
 #endif
 
 namespace simple_trace {
@@ -31,12 +33,11 @@ std::atomic<size_t> layers_taken{0};
 // Where the calling thread goes on after a fault. A thread_local of a loaded library may allocate
 // when it is first read, which a signal handler must not do.
 pthread_key_t way_out() {
-  static const pthread_key_t key = [] {
+  return lasting([] {
     pthread_key_t made{};
     if (pthread_key_create(&made, nullptr) != 0) throw std::runtime_error("no thread key is left");
     return made;
-  }();
-  return key;
+  });
 }
 
 // Returning from the handler would do this, but jumping out of it does not.

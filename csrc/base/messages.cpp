@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/lasting.h"
 #include "base/line_writer.h"
 #include "base/process.h"
 
@@ -19,8 +20,7 @@ struct LaterMessages {
   std::vector<std::string> queued;
 
   static LaterMessages& get() {
-    static auto& messages = *new LaterMessages;
-    return messages;
+    return lasting([] { return LaterMessages(); });
   }
 };
 std::atomic<bool> any_queued{false};

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <unordered_set>
 
+#include "base/lasting.h"
 #include "base/messages.h"
 #include "base/process.h"
 
@@ -42,10 +43,8 @@ struct Symbol::Table {
   std::pmr::monotonic_buffer_resource texts;
   std::unordered_set<Entry, Hash> entries;
 
-  // Never destroyed, like all shared state here: other threads may run ops during exit.
   static Table& get() {
-    static Table& table = *new Table;
-    return table;
+    return lasting([] { return Table(); });
   }
 };
 

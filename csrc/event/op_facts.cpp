@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "base/lasting.h"
+
 namespace simple_trace {
 namespace {
 
@@ -187,19 +189,18 @@ constexpr Row kTable[] = {
 using FactsByName = std::map<std::string, std::vector<Fact>, std::less<>>;
 
 const FactsByName& facts_by_name() {
-  static const FactsByName& all = *[] {
-    auto* made = new FactsByName;
+  return lasting([] {
+    FactsByName made;
     for (const auto& [fact, names] : kTable) {
       for (size_t start = 0, end = 0; start < names.size(); start = end + 1) {
         end = std::min(names.find(' ', start), names.size());
         const std::string name(names.substr(start, end - start));
-        (*made)[name.find("::") == std::string::npos ? std::string(kAten) + name : name].push_back(
+        made[name.find("::") == std::string::npos ? std::string(kAten) + name : name].push_back(
             fact);
       }
     }
     return made;
-  }();
-  return all;
+  });
 }
 
 // The names under which the table may list an op.

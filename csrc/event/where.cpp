@@ -4,6 +4,7 @@
 #include <mutex>
 #include <tuple>
 
+#include "base/lasting.h"
 #include "base/messages.h"
 #include "base/process.h"
 
@@ -16,7 +17,8 @@ constexpr size_t kMostSitesFromProgram = 500'000;
 std::pair<const Site*, bool> find_or_add(const Site& fields, bool may_add) {
   const std::tuple key{fields.module.id(), fields.file.id(), fields.line, fields.caller_file.id(),
                        fields.caller_line};
-  static auto& sites = *new std::map<std::remove_const_t<decltype(key)>, Site>;
+  using Sites = std::map<std::remove_const_t<decltype(key)>, Site>;
+  Sites& sites = lasting([] { return Sites(); });
   if (!may_add && !sites.contains(key)) return {nullptr, false};
   const auto [at, added] = sites.try_emplace(key, fields);
   if (added) at->second.id = static_cast<uint32_t>(sites.size());

@@ -3,6 +3,7 @@
 #include "analysis/errors/errors.h"
 #include "analysis/live.h"
 #include "analysis/nan/nan.h"
+#include "base/lasting.h"
 #include "base/line_writer.h"
 #include "format/json.h"
 #include "format/text_trace.h"
@@ -99,14 +100,15 @@ ConsumerForThread open_observer(Opening& /*opening*/) {
 }  // namespace
 
 std::vector<ConsumerRow>& consumer_table() {
-  static auto& table = *new std::vector<ConsumerRow>{
-      {text_trace_needs, open_text_trace, /*is_filtered=*/true},
-      {recording_needs, open_recording},
-      {observer_needs, open_observer},
-      row_for(analysis::kErrors),
-      row_for(analysis::kNanSearch),
-  };
-  return table;
+  return lasting([] {
+    return std::vector<ConsumerRow>{
+        {text_trace_needs, open_text_trace, /*is_filtered=*/true},
+        {recording_needs, open_recording},
+        {observer_needs, open_observer},
+        row_for(analysis::kErrors),
+        row_for(analysis::kNanSearch),
+    };
+  });
 }
 
 ConsumerRow row_for(const analysis::Kind& kind) {

@@ -13,6 +13,7 @@
 #include <system_error>
 
 #include "base/console.h"
+#include "base/lasting.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "files/earlier_runs.h"
@@ -27,8 +28,7 @@ using files::Writer;
 constexpr size_t kMaxDestinations = 1000;
 
 std::map<std::string, std::shared_ptr<Destination>>& destinations() {
-  static auto& all = *new std::map<std::string, std::shared_ptr<Destination>>;
-  return all;
+  return lasting([] { return std::map<std::string, std::shared_ptr<Destination>>(); });
 }
 
 bool names_descriptor(const fs::path& path) {
@@ -118,8 +118,9 @@ Destination::Destination(fs::path path)
     : path_(std::move(path)), stream_(names_stream(path_) ? identity_of(path_) : 0) {
   if (is_stream()) return;
   // glibc's is the only exit handler that is told the status.
-  [[maybe_unused]] static const int registered =
-      on_exit([](int status, void* /*argument*/) { note_exit(status); }, nullptr);
+  static bool registered = false;
+  if (!std::exchange(registered, true))
+    on_exit([](int status, void* /*argument*/) { note_exit(status); }, nullptr);
   std::optional<files::Owner> ancestor = files::inherited_owner(path_);
   if (ancestor && ancestor->pid == getpid()) ancestor.reset();  // this process, before an exec()
   begin_as_child_of(ancestor);

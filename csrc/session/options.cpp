@@ -10,6 +10,7 @@
 #include <stdexcept>
 #include <variant>
 
+#include "base/lasting.h"
 #include "base/text.h"
 #include "event/where.h"
 #include "session/consumers.h"
@@ -187,16 +188,15 @@ bool is_list(const Option& option) {
 
 // The table above, and an option for each analysis that is not in it.
 const std::vector<Option>& all_options() {
-  static const std::vector<Option>& all = *[] {
-    auto* options = new std::vector<Option>(std::begin(kOptions), std::end(kOptions));
+  return lasting([] {
+    std::vector<Option> options(std::begin(kOptions), std::end(kOptions));
     for (const analysis::Kind* kind : analysis_kinds()) {
       if (kind->help.empty() || std::ranges::count(kOptions, kind->name, &Option::name) > 0)
         continue;
-      options->push_back({kind->name, "", std::nullopt, read_mode, Use::Tracing, kind->help});
+      options.push_back({kind->name, "", std::nullopt, read_mode, Use::Tracing, kind->help});
     }
     return options;
-  }();
-  return all;
+  });
 }
 
 const Option* option_named(std::string_view typed) {

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/console.h"
+#include "base/lasting.h"
 #include "base/line_writer.h"
 #include "base/messages.h"
 #include "session/consumers.h"
@@ -43,7 +44,7 @@ int64_t childrens_work() {
 bool is_news(const std::string& complaint) {
   constexpr size_t kMostComplaints = 100;
   const std::lock_guard lock(process::mutex());
-  static auto& said = *new std::set<std::string>;
+  auto& said = lasting([] { return std::set<std::string>(); });
   return said.size() < kMostComplaints && said.insert(complaint).second;
 }
 

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <vector>
 
+#include "base/lasting.h"
 #include "base/messages.h"
 #include "base/text.h"
 #include "session/destination.h"
@@ -26,8 +27,7 @@ struct Decision {
 
 // Oldest first. Use it under process::mutex().
 std::vector<Decision>& decisions() {
-  static auto& all = *new std::vector<Decision>;
-  return all;
+  return lasting([] { return std::vector<Decision>(); });
 }
 
 // Drops the decision `id`, then lets `change` add one, and makes the newest take effect.

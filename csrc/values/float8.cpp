@@ -1,11 +1,13 @@
 #include "values/float8.h"
 
+#include "base/lasting.h"
+
 namespace simple_trace::values {
 
 const std::array<float, 256>& float8_values(Scalar format) {
   constexpr int kFirst = static_cast<int>(Scalar::Float8E4M3Fn);
   constexpr int kFormats = static_cast<int>(Scalar::Float8E8M0Fnu) - kFirst + 1;
-  static const auto tables = [] {
+  const auto& tables = lasting([] {
     std::array<std::array<float, 256>, kFormats> all{};
     for (int i = 0; i < kFormats; ++i) {
       for (int bits = 0; bits < 256; ++bits) {
@@ -13,7 +15,7 @@ const std::array<float, 256>& float8_values(Scalar format) {
       }
     }
     return all;
-  }();
+  });
   return tables[static_cast<int>(format) - kFirst];
 }
 

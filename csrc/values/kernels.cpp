@@ -12,6 +12,7 @@
 #include <sys/auxv.h>
 #endif
 
+#include "base/lasting.h"
 #include "values/float8.h"
 #include "values/hash.h"
 
@@ -266,10 +267,10 @@ namespace simple_trace::values {
 // We choose the instruction set ourselves, because Highway's dynamic dispatch needs its shared
 // library, which may not be installed where the wheel is used.
 std::span<const Kernels> supported_kernels() {
-  static const auto* const supported = [] {
-    auto* sets = new std::vector<Kernels>;
-    const auto offer = [sets](bool runs_here, const Kernels& set) {
-      if (runs_here && set.summarise != nullptr) sets->push_back(set);
+  return lasting([] {
+    std::vector<Kernels> sets;
+    const auto offer = [&sets](bool runs_here, const Kernels& set) {
+      if (runs_here && set.summarise != nullptr) sets.push_back(set);
     };
 #if defined(__x86_64__)
     __builtin_cpu_init();
@@ -291,8 +292,7 @@ std::span<const Kernels> supported_kernels() {
     offer(true, {"baseline", &HWY_STATIC_DISPATCH(summarise), &HWY_STATIC_DISPATCH(hash),
                  &HWY_STATIC_DISPATCH(sketch)});
     return sets;
-  }();
-  return *supported;
+  });
 }
 
 }  // namespace simple_trace::values

@@ -8,6 +8,7 @@
 #include <array>
 #include <span>
 
+#include "base/lasting.h"
 #include "base/text.h"
 #include "dispatch/describe/tensor_memory.h"
 #include "session/hooks.h"
@@ -135,21 +136,23 @@ std::string word_for(const c10::IValue& value) {
 
 Symbol dtype_name(c10::ScalarType dtype) {
   constexpr auto kCount = static_cast<size_t>(c10::ScalarType::Undefined);
-  static const auto names = [] {
+  const auto& names = lasting([] {
     std::array<Symbol, kCount + 1> all;
     for (size_t i = 0; i < kCount; ++i) {
       all[i] = Symbol(c10::getDtypeNames(static_cast<c10::ScalarType>(i)).first);
     }
     all[kCount] = Symbol("unknown");
     return all;
-  }();
+  });
   return names[std::min(static_cast<size_t>(dtype), kCount)];
 }
 
 Symbol layout_name(c10::Layout layout) {
-  static const std::array names{Symbol("strided"),    Symbol("sparse_coo"), Symbol("sparse_csr"),
-                                Symbol("mkldnn"),     Symbol("sparse_csc"), Symbol("sparse_bsr"),
-                                Symbol("sparse_bsc"), Symbol("jagged"),     Symbol("unknown")};
+  const auto& names = lasting([] {
+    return std::array{Symbol("strided"),    Symbol("sparse_coo"), Symbol("sparse_csr"),
+                      Symbol("mkldnn"),     Symbol("sparse_csc"), Symbol("sparse_bsr"),
+                      Symbol("sparse_bsc"), Symbol("jagged"),     Symbol("unknown")};
+  });
   static_assert(static_cast<int>(c10::Layout::Mkldnn) == 3 &&
                 static_cast<int>(c10::Layout::Jagged) == 7);
   return names[std::min(static_cast<size_t>(layout), names.size() - 1)];

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string_view>
 
+#include "base/lasting.h"
 #include "event/call.h"
 
 namespace simple_trace::dispatch {
@@ -212,8 +213,10 @@ Operator outside_operator(const OutsideOp& op, c10::DispatchKeySet keys, size_t 
 }
 
 void watch_operator_registry() {
-  [[maybe_unused]] static const auto* const registration = new c10::RegistrationHandleRAII(
-      c10::Dispatcher::singleton().addRegistrationListener(std::make_unique<DeletionCounter>()));
+  lasting([] {
+    return c10::Dispatcher::singleton().addRegistrationListener(
+        std::make_unique<DeletionCounter>());
+  });
 }
 
 }  // namespace simple_trace::dispatch

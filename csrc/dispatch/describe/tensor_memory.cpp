@@ -5,6 +5,7 @@
 #include <array>
 #include <map>
 
+#include "base/lasting.h"
 #include "dispatch/describe/describer.h"
 
 namespace simple_trace::dispatch {
@@ -79,16 +80,16 @@ bool is_readable(const at::Tensor& tensor) {
 }
 
 NumberFormat number_format(c10::ScalarType dtype) {
-  static const auto formats = [] {
+  const auto& formats = lasting([] {
     std::array<NumberFormat, static_cast<size_t>(c10::ScalarType::Undefined)> all{};
     for (size_t i = 0; i < all.size(); ++i) all[i] = find_format(static_cast<c10::ScalarType>(i));
     return all;
-  }();
+  });
   return formats.at(static_cast<size_t>(dtype));
 }
 
 bool is_torchs_memory(const at::Tensor& tensor) {
-  static const c10::DeleterFnPtr deleter = c10::GetDefaultCPUAllocator()->raw_deleter();
+  const auto deleter = lasting([] { return c10::GetDefaultCPUAllocator()->raw_deleter(); });
   return tensor.unsafeGetTensorImpl()->unsafe_storage().data_ptr().get_deleter() == deleter;
 }
 

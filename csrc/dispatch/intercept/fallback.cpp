@@ -1,6 +1,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
+#include "base/lasting.h"
 #include "dispatch/intercept/calls.h"
 #include "dispatch/intercept/key.h"
 #include "dispatch/intercept/python_bridge.h"
@@ -34,14 +35,14 @@ void trace_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::ji
 
 bool register_fallback() {
   if (c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(kKey)) return false;
-  static auto* const all_ops =
-      new torch::Library(torch::Library::IMPL, "_", kKey, __FILE__, __LINE__);
-  all_ops->fallback(torch::CppFunction::makeFromBoxedFunction<&trace_op>());
+  auto& all_ops =
+      lasting([] { return torch::Library(torch::Library::IMPL, "_", kKey, __FILE__, __LINE__); });
+  all_ops.fallback(torch::CppFunction::makeFromBoxedFunction<&trace_op>());
   // This op skips the fallback, and the net traces it instead.
-  static auto* const aten =
-      new torch::Library(torch::Library::IMPL, "aten", kKey, __FILE__, __LINE__);
-  aten->impl(c10::str(kUnboxableOp, ".", kUnboxableOverload).c_str(),
-             torch::CppFunction::makeFallthrough());
+  auto& aten = lasting(
+      [] { return torch::Library(torch::Library::IMPL, "aten", kKey, __FILE__, __LINE__); });
+  aten.impl(c10::str(kUnboxableOp, ".", kUnboxableOverload).c_str(),
+            torch::CppFunction::makeFallthrough());
   return true;
 }
 

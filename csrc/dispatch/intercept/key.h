@@ -12,6 +12,10 @@ namespace simple_trace::dispatch {
 inline constexpr c10::DispatchKey kKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
 inline constexpr c10::DispatchKeySet kBelowKey{c10::DispatchKeySet::FULL_AFTER, kKey};
 
+// torch's headers give each translation unit a static table that is made at its first use. It is
+// made on loading instead, so that no fork can come in the middle (see base/lasting.h).
+[[maybe_unused]] static const auto& dispatch_table_offsets = c10::offsetsAndMasks();
+
 // Whether the calling thread includes or excludes the key. Ops reach the fallback only while the
 // key is "up", which means included and not excluded.
 struct KeyState {

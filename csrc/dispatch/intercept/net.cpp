@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "base/lasting.h"
 #include "dispatch/global_callback.h"
 #include "dispatch/intercept/calls.h"
 #include "dispatch/intercept/key.h"
@@ -59,10 +60,12 @@ void release_op(const at::RecordFunction& event, at::ObserverContext* context) {
 }  // namespace
 
 void set_net(bool on) {
-  static GlobalCallback callback(at::RecordFunctionCallback(catch_op, release_op)
-                                     .needsInputs(true)
-                                     .needsOutputs(true)
-                                     .scopes({at::RecordScope::FUNCTION}));
+  GlobalCallback& callback = lasting([] {
+    return GlobalCallback(at::RecordFunctionCallback(catch_op, release_op)
+                              .needsInputs(true)
+                              .needsOutputs(true)
+                              .scopes({at::RecordScope::FUNCTION}));
+  });
   callback.set(on);
 }
 

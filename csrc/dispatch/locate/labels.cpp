@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/lasting.h"
 #include "base/sweep.h"
 #include "dispatch/global_callback.h"
 #include "session/hooks.h"
@@ -72,8 +73,10 @@ void end_label(const at::RecordFunction& /*event*/, at::ObserverContext* context
 }  // namespace
 
 void follow_labels(bool on) {
-  static GlobalCallback callback(
-      at::RecordFunctionCallback(begin_label, end_label).scopes({at::RecordScope::USER_SCOPE}));
+  GlobalCallback& callback = lasting([] {
+    return GlobalCallback(
+        at::RecordFunctionCallback(begin_label, end_label).scopes({at::RecordScope::USER_SCOPE}));
+  });
   callback.set(on);
 }
 

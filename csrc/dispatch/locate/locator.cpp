@@ -6,6 +6,7 @@
 
 #include <atomic>
 
+#include "base/lasting.h"
 #include "dispatch/describe/running_call.h"
 #include "dispatch/locate/labels.h"
 
@@ -79,10 +80,7 @@ Where Locator::locate(ThreadState& thread, const Op& op, c10::ArrayRef<c10::IVal
     where.site = stack.site;
     // A backward pass ends with callbacks that belong to no node, such as DDP's last copy.
     if (torch::autograd::get_current_graph_task_id() != -1) where.phase = Phase::Backward;
-    if (stack.printing) {
-      static const Symbol printing(kPrintingLabel);
-      where.label = printing;
-    }
+    if (stack.printing) where.label = lasting([] { return Symbol(kPrintingLabel); });
     // An optimizer may run the model again through its closure.
     if (labels.in_optimizer_step && stack.site->module.empty() && !builds_graph(arguments)) {
       where.phase = Phase::Optimizer;

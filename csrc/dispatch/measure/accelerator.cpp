@@ -7,6 +7,7 @@
 #include <future>
 #include <thread>
 
+#include "base/lasting.h"
 #include "dispatch/describe/describer.h"
 #include "session/switches.h"
 
@@ -26,8 +27,7 @@ struct WatchedInbox {
 };
 // Use it under process::mutex().
 std::vector<WatchedInbox>& watched_inboxes() {
-  static auto& all = *new std::vector<WatchedInbox>;
-  return all;
+  return lasting([] { return std::vector<WatchedInbox>(); });
 }
 
 Gap process_obstacle() {

@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/lasting.h"
 #include "base/messages.h"
 #include "base/text.h"
 #include "dispatch/describe/tensor_memory.h"
@@ -25,7 +26,7 @@ class DeviceReader {
   static DeviceReader& of(Symbol device_name) {
     const std::lock_guard lock(process::mutex());
     // A forked child starts afresh, and leaves alone what it has inherited.
-    static auto& all = *new std::map<std::pair<uint32_t, uint32_t>, DeviceReader>;
+    auto& all = lasting([] { return std::map<std::pair<uint32_t, uint32_t>, DeviceReader>(); });
     return all[{process::forks, device_name.id()}];
   }
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/lasting.h"
 #include "dispatch/describe/describer.h"
 #include "dispatch/measure/accelerator.h"
 
@@ -12,7 +13,7 @@ bool KnownStorages::Entry::was_written_on_another_stream(c10::Device device) con
 }
 
 KnownStorages& KnownStorages::of_session(uint64_t session) {
-  static auto& known = *new KnownStorages;
+  KnownStorages& known = lasting([] { return KnownStorages(); });
   if (std::exchange(known.session_, session) != session) known.entries_.clear();
   return known;
 }

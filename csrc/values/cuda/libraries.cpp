@@ -4,7 +4,10 @@
 #include <linux/limits.h>
 
 #include <algorithm>
+#include <optional>
 #include <string>
+
+#include "base/lasting.h"
 
 namespace simple_trace::values::cuda {
 namespace {
@@ -46,8 +49,8 @@ void* torchs_nvrtc() {
 }  // namespace
 
 const Streams* Streams::get() {
-  static Streams table;
-  static const bool found = [] {
+  const auto& found = lasting([] {
+    Streams table{};
     void* rocm = loaded("libtorch_hip.so");
     const std::string api = rocm != nullptr ? "hip" : "cuda";
     Finder find(rocm != nullptr ? rocm : loaded("libtorch_cuda.so"));
@@ -57,14 +60,14 @@ const Streams* Streams::get() {
     find(table.synchronize, api + "StreamSynchronize");
     find(table.take_last_error, api + "GetLastError");
     find(table.error_text, api + "GetErrorString");
-    return find.complete();
-  }();
-  return found ? &table : nullptr;
+    return find.complete() ? std::optional(table) : std::nullopt;
+  });
+  return found ? &*found : nullptr;
 }
 
 const Runtime* Runtime::get() {
-  static Runtime table;
-  static const bool found = [] {
+  const auto& found = lasting([] {
+    Runtime table{};
     Finder in_runtime(loaded("libtorch_cuda.so"));
     in_runtime(table.set_device, "cudaSetDevice");
     in_runtime(table.device_attribute, "cudaDeviceGetAttribute");
@@ -77,14 +80,14 @@ const Runtime* Runtime::get() {
     in_driver(table.load_module, "cuModuleLoadData");
     in_driver(table.find_function, "cuModuleGetFunction");
     in_driver(table.launch, "cuLaunchKernel");
-    return in_runtime.complete() && in_driver.complete();
-  }();
-  return found ? &table : nullptr;
+    return in_runtime.complete() && in_driver.complete() ? std::optional(table) : std::nullopt;
+  });
+  return found ? &*found : nullptr;
 }
 
 const Nvrtc* Nvrtc::get() {
-  static Nvrtc table;
-  static const bool found = [] {
+  const auto& found = lasting([] {
+    Nvrtc table{};
     Finder find(torchs_nvrtc());
     find(table.version, "nvrtcVersion");
     find(table.count_architectures, "nvrtcGetNumSupportedArchs");
@@ -98,9 +101,9 @@ const Nvrtc* Nvrtc::get() {
       find(output->size, std::string(name) + "Size");
       find(output->copy, name);
     }
-    return find.complete();
-  }();
-  return found ? &table : nullptr;
+    return find.complete() ? std::optional(table) : std::nullopt;
+  });
+  return found ? &*found : nullptr;
 }
 
 Failure take_failure(int error) {

@@ -199,6 +199,7 @@ def test_a_sample_of_the_stress_trials():
         "new_masks",
         "many_parameters",
         "wide_module",
+        "early_forks",
         "forks",
         "cuts",
     ]
