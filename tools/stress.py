@@ -111,6 +111,9 @@ def early_forks(scale: float) -> str:
     def child() -> None:
         signal.alarm(60)
         X.cos()
+        with st.no_trace():
+            X.cos()
+        st.disable_simple_trace()
 
     def parent(seed: int) -> None:
         chance = random.Random(seed)

@@ -2,26 +2,23 @@
 
 #include <ATen/record_function.h>
 
-#include <utility>
-
 #ifndef NDEBUG
 #error "Compile with -DNDEBUG, as torch is: at::RecordFunction's layout depends on it."
 #endif
 
 namespace simple_trace::dispatch {
 
+// torch takes one lock for any change to its callbacks, even a thread's own, and does not guard it
+// against fork(). This is false, and says so once, in a child that has inherited the lock held.
+bool callbacks_can_change();
+
 // A process-wide RecordFunction callback that is registered only while it is on.
 class GlobalCallback {
  public:
   explicit GlobalCallback(const at::RecordFunctionCallback& callback) : callback_(callback) {}
 
-  void set(bool on) {
-    if (on && handle_ == at::INVALID_CALLBACK_HANDLE) {
-      handle_ = at::addGlobalCallback(callback_);
-    } else if (!on && handle_ != at::INVALID_CALLBACK_HANDLE) {
-      at::removeCallback(std::exchange(handle_, at::INVALID_CALLBACK_HANDLE));
-    }
-  }
+  // Call it under process::mutex().
+  void set(bool on);
 
  private:
   at::RecordFunctionCallback callback_;

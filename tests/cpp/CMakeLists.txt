@@ -30,7 +30,7 @@ if(NOT SIMPLE_TRACE_WITH_TORCH)
   return()
 endif()
 
-add_executable(torch_tests dispatch/tracing_test.cpp)
+add_executable(torch_tests dispatch/fork_test.cpp dispatch/tracing_test.cpp)
 target_link_libraries(torch_tests PRIVATE simple_trace::simple_trace test_main)
 add_test(NAME with_torch COMMAND torch_tests)
 

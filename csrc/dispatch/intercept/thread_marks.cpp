@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "dispatch/global_callback.h"
+
 namespace simple_trace::dispatch {
 namespace {
 
@@ -22,6 +24,7 @@ uint64_t mark_thread() {
   if (thread == nullptr) return kMarkOfNoThread;
   at::CallbackHandle& mark = thread->this_thread_mark;
   if (!thread_has_mark(mark)) {
+    if (!callbacks_can_change()) return kMarkOfNoThread;
     mark = at::addThreadLocalCallback(
         at::RecordFunctionCallback(nullptr).scopes({at::RecordScope::BUILD_FEATURE}));
   }
@@ -37,7 +40,7 @@ void mute_launched_work(bool muted) {
   ThreadState* thread = ThreadState::current();
   if (thread == nullptr) return;
   at::CallbackHandle& mark = thread->mute_mark;
-  if (thread_has_mark(mark) == muted) return;
+  if (thread_has_mark(mark) == muted || !callbacks_can_change()) return;
   if (!muted) return at::removeCallback(mark);
   mark = at::addThreadLocalCallback(
       at::RecordFunctionCallback(mute_mark).scopes({at::RecordScope::BUILD_FEATURE}));

@@ -4,18 +4,28 @@
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <simple_trace/simple_trace.h>
 
+#include <optional>
+
+#include "dispatch/global_callback.h"
+
 namespace simple_trace::dispatch {
 
 // While it lives, the tracer's own ops go straight to their kernels, unseen by the trace, autograd,
 // autocast, dispatch modes and the profiler.
 class OwnOps {
+ public:
+  OwnOps() {
+    if (callbacks_can_change()) unprofiled_.emplace();
+  }
+
+ private:
   using Key = c10::DispatchKey;
   static constexpr c10::DispatchKeySet kKept =
       c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, Key::BackendSelect) |
       c10::DispatchKeySet({Key::BackendSelect, Key::Conjugate, Key::Negative});
 
   NoTraceGuard untraced_;
-  at::DisableRecordFunctionGuard unprofiled_;
+  std::optional<at::DisableRecordFunctionGuard> unprofiled_;
   c10::impl::ForceDispatchKeyGuard direct_{c10::DispatchKeySet(Key::BackendSelect),
                                            c10::DispatchKeySet(c10::DispatchKeySet::FULL) - kKept};
 };

@@ -1,0 +1,78 @@
+#include "dispatch/global_callback.h"
+
+#include <pthread.h>
+
+#include <atomic>
+#include <chrono>
+#include <future>
+#include <system_error>
+#include <thread>
+#include <utility>
+
+#include "base/messages.h"
+#include "base/process.h"
+
+namespace simple_trace::dispatch {
+namespace {
+
+enum class TorchsLock : uint8_t { Usable, InDoubt, Stuck };
+std::atomic<TorchsLock> torchs_lock{TorchsLock::Usable};
+bool has_changed_callbacks = false;  // use it under process::mutex()
+
+// The lock is private to torch, so the only way to try it is to risk a thread.
+void try_torchs_lock() {
+  constexpr std::chrono::seconds kPatience(2);
+  std::packaged_task<void()> attempt([] {
+    at::get_record_function_tls_();  // a thread's first call takes the lock
+    torchs_lock = TorchsLock::Usable;
+  });
+  const std::future<void> finished = attempt.get_future();
+  std::thread risked(std::move(attempt));
+  if (finished.wait_for(kPatience) == std::future_status::ready) return risked.join();
+  risked.detach();
+  if (auto doubt = TorchsLock::InDoubt;
+      torchs_lock.compare_exchange_strong(doubt, TorchsLock::Stuck)) {
+    report_later(
+        "this process was forked while another thread held the lock on torch's callbacks, so its "
+        "trace may miss ops; fork before starting threads, or use the 'spawn' start method");
+  }
+}
+
+// After each change, a thread takes the lock at its next op. The forking thread does that here, so
+// that ordinary ops in the child never need the lock.
+void catch_up_before_fork() {
+  process::mutex().lock();
+  if (has_changed_callbacks && callbacks_can_change())
+    at::getStepCallbacksUnlessEmpty(at::RecordScope::BUILD_FEATURE);
+}
+
+// The child's process::mutex() is a new one, which needs no unlocking.
+void doubt_lock_in_child() {
+  if (has_changed_callbacks && torchs_lock == TorchsLock::Usable) torchs_lock = TorchsLock::InDoubt;
+}
+
+[[maybe_unused]] const int callback_fork_handlers =
+    pthread_atfork(catch_up_before_fork, [] { process::mutex().unlock(); }, doubt_lock_in_child);
+
+}  // namespace
+
+bool callbacks_can_change() {
+  try {
+    if (torchs_lock == TorchsLock::InDoubt) try_torchs_lock();
+  } catch (const std::system_error&) {
+    torchs_lock = TorchsLock::Usable;  // there is no thread to spare, and it nearly always is
+  }
+  return torchs_lock == TorchsLock::Usable;
+}
+
+void GlobalCallback::set(bool on) {
+  if (on == (handle_ != at::INVALID_CALLBACK_HANDLE) || !callbacks_can_change()) return;
+  has_changed_callbacks = true;
+  if (on) {
+    handle_ = at::addGlobalCallback(callback_);
+  } else {
+    at::removeCallback(std::exchange(handle_, at::INVALID_CALLBACK_HANDLE));
+  }
+}
+
+}  // namespace simple_trace::dispatch
