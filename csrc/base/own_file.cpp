@@ -76,6 +76,16 @@ uint64_t identity_of(const std::filesystem::path& path) {
   return stat(path.c_str(), &status) == 0 ? identity_from(status.st_dev, status.st_ino) : 0;
 }
 
+std::string start_of(const std::string& path) {
+  try {
+    std::string text(1024, '\0');
+    text.resize(OwnFile(path, O_RDONLY).read_at(0, text.data(), text.size()));
+    return text;
+  } catch (const std::system_error&) {
+    return {};
+  }
+}
+
 OwnFile::OwnFile(std::filesystem::path path, int flags)
     : path_(std::move(path)), flags_(flags & ~(O_CREAT | O_EXCL)) {
   const int opened = open_with(flags);

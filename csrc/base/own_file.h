@@ -15,6 +15,8 @@ struct Target {
 Target target_of(int descriptor);
 // Zero if there is no such file.
 uint64_t identity_of(const std::filesystem::path& path);
+// The first kilobyte of a file, such as one in /proc. Empty if it cannot be read.
+std::string start_of(const std::string& path);
 
 // A file that the tracer has open. The program may close our descriptor and then get the same
 // number for a file of its own. Each use therefore checks the descriptor, and reopens the file if

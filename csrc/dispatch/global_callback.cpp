@@ -10,18 +10,23 @@
 #include <utility>
 
 #include "base/messages.h"
+#include "base/other_threads.h"
 #include "base/process.h"
 
 namespace simple_trace::dispatch {
 namespace {
 
+using namespace std::chrono_literals;
+
 enum class TorchsLock : uint8_t { Usable, InDoubt, Stuck };
 std::atomic<TorchsLock> torchs_lock{TorchsLock::Usable};
-bool has_changed_callbacks = false;  // use it under process::mutex()
+// Use them under process::mutex().
+bool has_changed_callbacks = false;
+int registered_callbacks = 0;
 
 // The lock is private to torch, so the only way to try it is to risk a thread.
 void try_torchs_lock() {
-  constexpr std::chrono::seconds kPatience(2);
+  constexpr auto kPatience = 2s;
   std::packaged_task<void()> attempt([] {
     at::get_record_function_tls_();  // a thread's first call takes the lock
     torchs_lock = TorchsLock::Usable;
@@ -38,10 +43,13 @@ void try_torchs_lock() {
   }
 }
 
-// After each change, a thread takes the lock at its next op. The forking thread does that here, so
-// that ordinary ops in the child never need the lock.
-void catch_up_before_fork() {
+void prepare_for_fork() {
   process::mutex().lock();
+  // A thread allocates under the lock to copy registered callbacks, and fork() blocks allocation.
+  // Let those that have just given up Python's interpreter lock to run an op get past that point.
+  if (registered_callbacks > 0) let_busy_threads_run(1ms, 50ms);
+  // After each change, a thread takes the lock at its next op. This thread does so now, so that
+  // ordinary ops in the child never need it.
   if (has_changed_callbacks && callbacks_can_change())
     at::getStepCallbacksUnlessEmpty(at::RecordScope::BUILD_FEATURE);
 }
@@ -52,7 +60,7 @@ void doubt_lock_in_child() {
 }
 
 [[maybe_unused]] const int callback_fork_handlers =
-    pthread_atfork(catch_up_before_fork, [] { process::mutex().unlock(); }, doubt_lock_in_child);
+    pthread_atfork(prepare_for_fork, [] { process::mutex().unlock(); }, doubt_lock_in_child);
 
 }  // namespace
 
@@ -68,6 +76,7 @@ bool callbacks_can_change() {
 void GlobalCallback::set(bool on) {
   if (on == (handle_ != at::INVALID_CALLBACK_HANDLE) || !callbacks_can_change()) return;
   has_changed_callbacks = true;
+  registered_callbacks += on ? 1 : -1;
   if (on) {
     handle_ = at::addGlobalCallback(callback_);
   } else {

@@ -39,16 +39,6 @@ int64_t read_clock(clockid_t clock) {
   return in_ns(time);
 }
 
-std::string start_of(const std::string& path) {
-  try {
-    std::string text(1024, '\0');
-    text.resize(OwnFile(path, O_RDONLY).read_at(0, text.data(), text.size()));
-    return text;
-  } catch (const std::system_error&) {
-    return {};
-  }
-}
-
 struct RunningProcess {
   int32_t pid = 0;  // 0 if there is none
   uint64_t start_ticks = 0;
