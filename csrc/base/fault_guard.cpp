@@ -13,9 +13,9 @@
 #ifdef __x86_64__
 #include <fpu_control.h>
 #include <xmmintrin.h>
+#endif
 
 #include "base/lasting.h"
-#endif
 
 namespace simple_trace {
 namespace {
