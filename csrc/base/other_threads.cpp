@@ -2,11 +2,13 @@
 
 #include <unistd.h>
 
-#include <ctime>
 #include <filesystem>
+#include <future>
 #include <thread>
+#include <utility>
 #include <vector>
 
+#include "base/clock.h"
 #include "base/own_file.h"
 #include "base/text.h"
 
@@ -24,9 +26,7 @@ bool is_busy(int64_t thread) {
 std::chrono::nanoseconds cpu_time_of(int64_t thread) {
   // pthread_getcpuclockid() makes Linux's id in this way, but it needs a pthread_t.
   const auto clock = static_cast<clockid_t>((~thread * 8) + 6);
-  timespec time{};
-  clock_gettime(clock, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+  return std::chrono::nanoseconds(read_clock(clock));
 }
 
 }  // namespace
@@ -51,6 +51,19 @@ void let_busy_threads_run(std::chrono::nanoseconds cpu_time, std::chrono::nanose
       return !is_busy(each.thread) || cpu_time_of(each.thread) >= each.until;
     });
   }
+}
+
+bool finish_on_another_thread(std::function<void()> work, std::chrono::nanoseconds patience) {
+  std::packaged_task<void()> task(std::move(work));
+  std::future<void> finished = task.get_future();
+  std::thread worker(std::move(task));
+  if (finished.wait_for(patience) != std::future_status::ready) {
+    worker.detach();
+    return false;
+  }
+  worker.join();
+  finished.get();
+  return true;
 }
 
 }  // namespace simple_trace

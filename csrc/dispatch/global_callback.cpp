@@ -4,9 +4,7 @@
 
 #include <atomic>
 #include <chrono>
-#include <future>
 #include <system_error>
-#include <thread>
 #include <utility>
 
 #include "base/messages.h"
@@ -27,14 +25,11 @@ int registered_callbacks = 0;
 // The lock is private to torch, so the only way to try it is to risk a thread.
 void try_torchs_lock() {
   constexpr auto kPatience = 2s;
-  std::packaged_task<void()> attempt([] {
+  const auto attempt = [] {
     at::get_record_function_tls_();  // a thread's first call takes the lock
     torchs_lock = TorchsLock::Usable;
-  });
-  const std::future<void> finished = attempt.get_future();
-  std::thread risked(std::move(attempt));
-  if (finished.wait_for(kPatience) == std::future_status::ready) return risked.join();
-  risked.detach();
+  };
+  if (finish_on_another_thread(attempt, kPatience)) return;
   if (auto doubt = TorchsLock::InDoubt;
       torchs_lock.compare_exchange_strong(doubt, TorchsLock::Stuck)) {
     report_later(

@@ -13,6 +13,7 @@
 #include <sstream>
 #include <system_error>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "files/names.h"
 
@@ -27,16 +28,6 @@ constexpr int64_t kLongestSilence = kSecond * 24 * 60 * 60;
 
 uint64_t checksum_of(const Writer& writer) {
   return XXH3_64bits(&writer.id, sizeof(writer) - sizeof(writer.checksum));
-}
-
-int64_t in_ns(const timespec& time) {
-  return time.tv_sec * kSecond + time.tv_nsec;
-}
-
-int64_t read_clock(clockid_t clock) {
-  timespec time{};
-  clock_gettime(clock, &time);
-  return in_ns(time);
 }
 
 struct RunningProcess {

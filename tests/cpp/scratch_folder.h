@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -34,4 +35,8 @@ inline std::vector<std::string> read_lines(const std::string& path) {
 
 inline bool contains(const std::string& text, const std::string& part) {
   return text.find(part) != std::string::npos;
+}
+
+inline auto count(const std::vector<std::string>& lines, const std::string& part) {
+  return std::ranges::count_if(lines, [&](const auto& line) { return contains(line, part); });
 }

@@ -4,10 +4,9 @@
 
 #include <atomic>
 #include <cstdlib>
-#include <future>
-#include <thread>
 
 #include "base/lasting.h"
+#include "base/other_threads.h"
 #include "dispatch/describe/describer.h"
 #include "session/switches.h"
 
@@ -43,20 +42,6 @@ bool backend_is_capturing(const Stream& stream) {
   } else {
     return false;
   }
-}
-
-// Some backends make progress only while they are waited for, and that wait has no time limit.
-bool finish_on_another_thread(const c10::Stream& stream) {
-  std::packaged_task<void()> task([stream] { stream.synchronize(); });
-  std::future<void> finished = task.get_future();
-  std::thread waiter(std::move(task));
-  if (finished.wait_for(values::Inbox::kPatience) != std::future_status::ready) {
-    waiter.detach();
-    return false;
-  }
-  waiter.join();
-  finished.get();
-  return true;
 }
 
 }  // namespace
@@ -106,7 +91,10 @@ bool finish_stream(const c10::Stream& stream, values::Wait how) {
   try {
     if (!stream.device().is_cuda()) {
       if (process_obstacle() != Gap::None || backend_is_capturing(stream)) return false;
-      if (!in_op) return finish_on_another_thread(stream);
+      // Some backends make progress only while they are waited for, and that has no time limit.
+      if (!in_op)
+        return finish_on_another_thread([stream] { stream.synchronize(); },
+                                        values::Inbox::kPatience);
       stream.synchronize();
       return true;
     }

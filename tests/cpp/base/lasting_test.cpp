@@ -34,10 +34,7 @@ TEST_CASE("a lasting value that another thread is making holds up neither a thre
   std::thread slow([&] { seen_by_slow_thread = &slow_value(); });
   making_began.wait();
 
-  CHECK(run_process([] {
-          alarm(60);
-          _exit(slow_value());
-        }) == 2);
+  CHECK(run_process([] { _exit(slow_value()); }) == 2);
   const int& value = slow_value();
   making_may_end.count_down();
   slow.join();

@@ -5,6 +5,7 @@
 #include <future>
 #include <thread>
 
+#include "base/clock.h"
 #include "catch.h"
 
 namespace simple_trace {
@@ -21,9 +22,7 @@ TEST_CASE("a busy thread is given its time on a processor, and a sleeping one is
   const auto cpu_time = [&] {
     clockid_t clock{};
     pthread_getcpuclockid(busy.native_handle(), &clock);
-    timespec time{};
-    clock_gettime(clock, &time);
-    return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+    return std::chrono::nanoseconds(read_clock(clock));
   };
 
   const auto before = cpu_time();

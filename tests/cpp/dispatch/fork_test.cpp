@@ -7,7 +7,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdlib>
 #include <future>
 #include <thread>
@@ -69,10 +68,6 @@ std::vector<std::string> said_by_child(const Work& work) {
   return read_lines(folder / "stderr");
 }
 
-auto lines_with(const std::vector<std::string>& lines, const std::string& part) {
-  return std::ranges::count_if(lines, [&](const auto& line) { return contains(line, part); });
-}
-
 }  // namespace
 
 void* operator new(size_t size) {
@@ -91,8 +86,8 @@ TEST_CASE("a child's first op is traced though its parent ran none after switchi
   const st::TraceGuard guard{{.output = "stderr"}};
   const LockHolder holder(300ms);
   const auto lines = said_by_child([] { at::ones({2}); });
-  CHECK(lines_with(lines, "Call into OP: aten::ones") == 1);
-  CHECK(lines_with(lines, "simple-trace:") == 0);
+  CHECK(count(lines, "Call into OP: aten::ones") == 1);
+  CHECK(count(lines, "simple-trace:") == 0);
 }
 
 TEST_CASE("a child can mute and switch tracing, whether or not torch's lock is stuck") {
@@ -117,7 +112,7 @@ TEST_CASE("a child can mute and switch tracing, whether or not torch's lock is s
     sparse.neg();
     st::disable_simple_trace();
   });
-  CHECK(lines_with(lines, "aten::ones") == 0);
-  CHECK(lines_with(lines, "Call into OP: aten::neg ") == 1);
-  CHECK(lines_with(lines, "lock on torch's callbacks") == (is_stuck ? 1 : 0));
+  CHECK(count(lines, "aten::ones") == 0);
+  CHECK(count(lines, "Call into OP: aten::neg ") == 1);
+  CHECK(count(lines, "lock on torch's callbacks") == (is_stuck ? 1 : 0));
 }

@@ -27,10 +27,6 @@ std::vector<std::string> trace_of(st::Options options, const Work& work) {
   return read_lines(options.output);
 }
 
-auto count(const std::vector<std::string>& lines, const std::string& part) {
-  return std::ranges::count_if(lines, [&](const auto& line) { return contains(line, part); });
-}
-
 // A tensor that only claims to be on the device, which is enough to dispatch on.
 at::Tensor claiming(c10::DeviceType type, c10::DispatchKey key) {
   const c10::Storage storage({}, 0, c10::DataPtr(nullptr, c10::Device(type, 0)), nullptr, false);
