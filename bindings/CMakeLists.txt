@@ -8,7 +8,7 @@ target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
 target_link_libraries(_native PRIVATE simple_trace_core simple_trace_nlohmann_json)
 
 install(TARGETS _native simple_trace_core LIBRARY DESTINATION torch_simple_trace)
-install(FILES _torch_simple_trace_autoload.py DESTINATION .)
+install(FILES _torch_simple_trace_autoload.py _torch_simple_trace_pytest.py DESTINATION .)
 # csrc/dispatch travels as source, with the headers it includes, to meet the user's own torch.
 set(sources torch_simple_trace/_sources)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/csrc/dispatch DESTINATION ${sources})

@@ -5,6 +5,7 @@
 // The parts of the module `_native` that have files of their own.
 namespace simple_trace::python {
 
+void bind_findings(nanobind::module_& module);
 void bind_outside_ops(nanobind::module_& module);
 void bind_recordings(nanobind::module_& module);
 // Lets the core reach sys.stdout, sys.stderr, class names and the Python stack.

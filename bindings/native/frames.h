@@ -2,6 +2,8 @@
 
 #include <Python.h>
 
+#include <span>
+
 #include "interpreter.h"
 
 // Walks the calling thread's Python frames from inside an op, when the thread has usually released
@@ -29,7 +31,13 @@ struct Frame {
   PyFrameObject* raw;
 
   static Frame innermost(const PyThreadState& thread) { return {thread.frame}; }
+  static Frame of(PyFrameObject* object) { return {object}; }
   [[nodiscard]] Frame outer() const { return {raw->f_back}; }
+  [[nodiscard]] std::span<PyObject*> slots() const {
+    const Py_ssize_t count = code()->co_nlocals + PyTuple_GET_SIZE(code()->co_cellvars) +
+                             PyTuple_GET_SIZE(code()->co_freevars);
+    return {raw->f_localsplus, static_cast<size_t>(count)};
+  }
   [[nodiscard]] bool runs_code() const { return true; }
   [[nodiscard]] PyCodeObject* code() const { return raw->f_code; }
   [[nodiscard]] int offset() const { return 2 * raw->f_lasti; }
@@ -52,11 +60,17 @@ struct Frame {
   [[nodiscard]] PyCodeObject* code() const { return _PyFrame_GetCode(raw); }
 #endif
   [[nodiscard]] Frame outer() const { return {raw->previous}; }
-#if PY_VERSION_HEX < 0x030c0000
-  [[nodiscard]] bool runs_code() const { return true; }
-#else
-  [[nodiscard]] bool runs_code() const { return raw->owner != FRAME_OWNED_BY_CSTACK; }
+  static Frame of(PyFrameObject* object) { return {object->f_frame}; }
+  // The interpreter has frames of its own, such as the one that follows each __init__ in 3.13.
+  [[nodiscard]] bool runs_code() const {
+#if PY_VERSION_HEX >= 0x030c0000
+    if (raw->owner == FRAME_OWNED_BY_CSTACK) return false;
 #endif
+    return !_PyFrame_IsIncomplete(raw);
+  }
+  [[nodiscard]] std::span<PyObject*> slots() const {
+    return {raw->localsplus, static_cast<size_t>(code()->co_nlocalsplus)};
+  }
   [[nodiscard]] int offset() const { return 2 * _PyInterpreterFrame_LASTI(raw); }
   [[nodiscard]] bool marked() const {
     return raw->frame_obj != nullptr && raw->frame_obj->f_trace_lines == 0;
@@ -70,6 +84,15 @@ struct Frame {
     PyObject* first = takes_any ? first_slot() : nullptr;
     return first != nullptr && PyCell_Check(first) ? PyCell_GET(first) : first;
   }
+
+  // These two need the interpreter lock. Asking for f_locals would keep the variables' values
+  // alive.
+  template <class Visit>
+  void for_each_local(const Visit& visit) const {
+    for (PyObject* slot : slots())
+      visit(slot != nullptr && PyCell_Check(slot) ? PyCell_GET(slot) : slot);
+  }
+  [[nodiscard]] PyObject* globals() const { return raw->f_globals; }
 };
 
 // Innermost first, for as long as `visit` returns true.
@@ -87,6 +110,15 @@ void for_each_frame(const Visit& visit) {
 struct Frame {
   PyFrameObject* raw;
 
+  static Frame of(PyFrameObject* object) { return {object}; }
+  template <class Visit>
+  void for_each_local(const Visit& visit) const {
+    const auto locals = nanobind::steal(PyFrame_GetLocals(raw));
+    for (const nanobind::handle value : locals.attr("values")()) visit(value.ptr());
+  }
+  [[nodiscard]] PyObject* globals() const {
+    return nanobind::steal(PyFrame_GetGlobals(raw)).ptr();  // the frame keeps it
+  }
   [[nodiscard]] PyCodeObject* code() const {
     PyCodeObject* code = PyFrame_GetCode(raw);
     Py_DECREF(code);  // the frame keeps it

@@ -52,6 +52,17 @@ std::string file_system_bytes(nb::handle text) {
   return {encoded.c_str(), encoded.size()};
 }
 
+nb::dict own_attributes(PyObject* object) {
+  const auto attributes = nb::steal(PyObject_GenericGetDict(object, nullptr));
+  PyErr_Clear();
+  return attributes && PyDict_Check(attributes.ptr()) ? nb::borrow<nb::dict>(attributes)
+                                                      : nb::dict();
+}
+
+nb::handle own_attribute(PyObject* object, const char* name) {
+  return PyDict_GetItemString(own_attributes(object).ptr(), name);
+}
+
 void for_each_frame_object(const std::function<bool(PyFrameObject*)>& visit) {
   const auto owned = [](PyFrameObject* frame) {
     return nb::steal(reinterpret_cast<PyObject*>(frame));

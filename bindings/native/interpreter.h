@@ -16,6 +16,11 @@ bool interpreter_is_usable();
 
 // These need the lock.
 std::string file_system_bytes(nanobind::handle text);
+// Null if there is none. It looks only in the object's own dictionary, so it runs no Python code,
+// which Dynamo might try to compile.
+nanobind::handle own_attribute(PyObject* object, const char* name);
+// That dictionary, or an empty one.
+nanobind::dict own_attributes(PyObject* object);
 // Innermost first, for as long as `visit` returns true.
 void for_each_frame_object(const std::function<bool(PyFrameObject*)>& visit);
 

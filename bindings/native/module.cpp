@@ -8,12 +8,11 @@
 #include <cstdlib>
 #include <optional>
 
-#include "analysis/live.h"
 #include "base/console.h"
+#include "base/mailbox.h"
 #include "base/messages.h"
 #include "bindings.h"
 #include "event/op_facts.h"
-#include "format/json.h"
 #include "interpreter.h"
 #include "session/destination.h"
 #include "session/hooks.h"
@@ -21,6 +20,7 @@
 #include "session/switches.h"
 #include "session/thread_state.h"
 #include "torch_landmarks.h"
+#include "training_objects.h"
 
 namespace nb = nanobind;
 namespace st = simple_trace;
@@ -51,27 +51,19 @@ std::optional<ByteItems> options_from_environment() {
   return options ? std::optional(to_python(*options)) : std::nullopt;
 }
 
+// For text in the syntax of SIMPLE_TRACE.
+std::optional<ByteItems> parse_request(const nb::bytes& text) {
+  const st::Request request = st::parse_request({text.c_str(), text.size()});
+  if (request.help) throw std::invalid_argument(st::options_help());
+  return request.options ? std::optional(to_python(*request.options)) : std::nullopt;
+}
+
 std::optional<ByteItems> active_options() {
   const auto session = st::active_session();
   if (!session) return std::nullopt;
   st::Settings options = session->options;
   if (!session->destination->console()) options.output = session->destination->path();
   return to_python(options);
-}
-
-// The JSON and the text of the first finding of the analysis that gets the calling thread's calls.
-std::optional<std::pair<std::string, nb::bytes>> take_first_finding() {
-  const auto& lane = st::ThreadState::current()->lane();
-  if (!lane) return std::nullopt;
-  for (const st::Session::Receiver& receiver : lane->receivers()) {
-    auto* live = dynamic_cast<st::analysis::LiveAnalysis*>(receiver.consumer.get());
-    if (const auto finding = live != nullptr ? live->take_first_finding() : std::nullopt) {
-      const std::string text = st::finding_text(*finding);
-      return std::pair(st::json_text(st::finding_json(*finding)),
-                       nb::bytes(text.data(), text.size() - 1));
-    }
-  }
-  return std::nullopt;
 }
 
 // Only the facts that the Python package asks about.
@@ -93,18 +85,26 @@ void set_landmarks(const nb::dict& given) {
   using st::python::file_system_bytes;
   auto* landmarks = new st::python::TorchLandmarks{
       .tensor_type = given["tensor_type"],
-      .tensor_address = given["tensor_address"],
+      .tensor_offset = nb::cast<size_t>(given["tensor_offset"]),
+      .parameter_type = given["parameter_type"],
       .module_type = given["module_type"],
       .optimizer_type = given["optimizer_type"],
       .module_call_code = given["module_call_code"],
       .run_backward_code = given["run_backward_code"],
+      .optimizer_step_code = given["optimizer_step_code"],
+      .current_node = given["current_node"],
+      .saved_tensor_prefix = file_system_bytes(given["saved_tensor_prefix"]),
       .children_attribute = file_system_bytes(given["children_attribute"]),
-      .wrapper_class = file_system_bytes(given["wrapper_class"]),
+      .parameters_attribute = file_system_bytes(given["parameters_attribute"]),
+      .sharded_mixin = file_system_bytes(given["sharded_mixin"]),
+      .checks_folder = file_system_bytes(given["checks_folder"]),
       .checkpoint_file = file_system_bytes(given["checkpoint_file"]),
       .printing_file = file_system_bytes(given["printing_file"]),
       .standard_library = file_system_bytes(given["standard_library"])};
   for (const nb::handle part : given["hidden_files"])
     landmarks->hidden_files.push_back(file_system_bytes(part));
+  for (const auto& [wrapper, child] : nb::dict(given["wrappers"]))
+    landmarks->wrappers.emplace(file_system_bytes(wrapper), file_system_bytes(child));
   st::python::landmarks = landmarks;
 }
 
@@ -124,20 +124,25 @@ NB_MODULE(_native, module) {
   st::python::install_host();
 
   module.def("check_options", [](const ByteItems& items) { from_python(items); });
+  module.def("parse_request", parse_request);
   module.def("options_from_environment", options_from_environment);
   module.def("active_options", active_options);
   module.def("enable", [](const ByteItems& items) { st::enable(from_python(items)); });
   module.def("disable", st::disable_simple_trace);
   module.def("enabled", st::using_simple_trace);
-  module.def("begin_guard", [](const ByteItems& items, bool observed) {
+  module.def("begin_guard", [](const ByteItems& items, bool observed, bool collects) {
     st::Settings options = from_python(items);
     options.observed = observed;
+    options.collects = collects;
     return st::begin_guard(std::make_shared<st::Session>(options));
   });
   module.def("end_guard", st::end_guard);
-  module.def("take_first_finding", take_first_finding);
 
   module.def("step", st::step);
+  module.def("expect_training", st::expect_training);
+  module.def("mailbox_address", st::mailbox::address);
+  module.def("join_mailbox", st::mailbox::join);
+  module.def("set_group_tables", st::python::set_group_tables);
   module.def("finish", st::finish_tracing, nb::call_guard<nb::gil_scoped_release>());
   module.def("exit_at_once", st::exit_at_once, nb::call_guard<nb::gil_scoped_release>());
   module.def("note_exit", st::Destination::note_exit);
@@ -148,6 +153,7 @@ NB_MODULE(_native, module) {
   });
   module.def("set_landmarks", set_landmarks);
   bind_op_facts(module);
+  st::python::bind_findings(module);
   st::python::bind_recordings(module);
   st::python::bind_outside_ops(module);
 

@@ -51,14 +51,13 @@ OutsideOp make_op(const std::string& name, const std::string& kernel, uint16_t t
 
 // The objects must outlive what is returned.
 std::vector<OutsideValue> outside_values(nb::handle objects) {
-  const TorchLandmarks& torch = *landmarks;
   std::vector<OutsideValue> values;
   if (!PyList_Check(objects.ptr()) && !PyTuple_Check(objects.ptr())) return values;
   values.reserve(nb::len(objects));
   for (const nb::handle object : objects) {
     int64_t integer = 0;
-    if (is_instance(object.ptr(), torch.tensor_type)) {
-      values.emplace_back(PyLong_AsVoidPtr(nb::getattr(object, torch.tensor_address).ptr()));
+    if (void* tensor = tensor_impl_of(object.ptr())) {
+      values.emplace_back(tensor);
     } else if (nb::try_cast(object, integer, /*convert=*/false)) {
       values.emplace_back(integer);
     } else if (PyFloat_Check(object.ptr())) {

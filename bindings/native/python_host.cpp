@@ -1,8 +1,11 @@
 #include "base/console.h"
 #include "bindings.h"
 #include "interpreter.h"
+#include "module_tree.h"
 #include "session/hooks.h"
 #include "stack_reader.h"
+#include "torch_landmarks.h"
+#include "training_objects.h"
 
 namespace simple_trace::python {
 namespace {
@@ -34,8 +37,22 @@ std::string_view class_name(const void* object) {
   return static_cast<const PyObject*>(object)->ob_type->tp_name;
 }
 
+bool is_parameter(const void* address) {
+  const TorchLandmarks* torch = landmarks;
+  auto* object = static_cast<PyObject*>(const_cast<void*>(address));
+  return torch != nullptr && !nb::handle(object).type().is(torch->tensor_type) &&
+         is_instance(object, torch->parameter_type);
+}
+
 constexpr PythonConsole kConsole{prints_to_descriptor, write_to_console};
-constexpr Host kHost{class_name, read_stack, mark_module_call, stepping_optimizer};
+constexpr Host kHost{class_name,
+                     read_stack,
+                     mark_module_call,
+                     with_stepping_optimizer,
+                     is_parameter,
+                     name_visible_parameters,
+                     for_each_saved_tensor,
+                     ranks_of_group};
 
 }  // namespace
 

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <unordered_map>
 #include <vector>
 
 #include "base/sweep.h"
+#include "base/text.h"
 #include "frames.h"
 #include "module_paths.h"
 #include "session/thread_state.h"
@@ -22,10 +24,20 @@ namespace nb = nanobind;
 // A thread's caches start afresh at these sizes.
 constexpr size_t kMaxCodes = 100'000;
 constexpr size_t kMaxSites = 500'000;
+constexpr size_t kMaxLineLength = 200;
 
 struct CodeInfo {
   enum class Owner : uint8_t { Hidden, Package, User };
-  enum class Role : uint8_t { None, ModuleCall, Forward, Checkpoint, RunBackward, Printing };
+  enum class Role : uint8_t {
+    None,
+    ModuleCall,
+    Forward,
+    Checkpoint,
+    RunBackward,
+    Printing,
+    OptimizerStep,
+    Check
+  };
 
   Owner owner = Owner::Hidden;
   Role role = Role::None;
@@ -50,6 +62,10 @@ CodeInfo classify(PyCodeObject* code) {
     info.role = Role::ModuleCall;
   } else if (object.is(torch.run_backward_code)) {
     info.role = Role::RunBackward;
+  } else if (object.is(torch.optimizer_step_code)) {
+    info.role = Role::OptimizerStep;
+  } else if (file.starts_with(torch.checks_folder)) {
+    info.role = Role::Check;
   } else if (file == torch.checkpoint_file) {
     info.role = Role::Checkpoint;
   } else if (file == torch.printing_file) {
@@ -84,17 +100,36 @@ struct SiteKeyHash {
   }
 };
 
-std::pair<Symbol, int> source_of(const Instruction& at) {
+// A notebook keeps its cells in linecache, for the sake of tracebacks.
+Symbol cached_text(PyCodeObject* code, int line) {
+  PyObject* module = PyDict_GetItemString(PyImport_GetModuleDict(), "linecache");
+  const nb::handle cache = module != nullptr ? own_attribute(module, "cache") : nb::handle();
+  PyObject* entry =
+      cache && PyDict_Check(cache.ptr()) ? PyDict_GetItem(cache.ptr(), code->co_filename) : nullptr;
+  const bool has_lines = entry != nullptr && PyTuple_Check(entry) && PyTuple_GET_SIZE(entry) == 4;
+  PyObject* lines = has_lines ? PyTuple_GET_ITEM(entry, 2) : Py_None;
+  if (!PyList_Check(lines) || line < 1 || line > PyList_GET_SIZE(lines)) return {};
+  const char* text = PyUnicode_AsUTF8(PyList_GET_ITEM(lines, line - 1));
+  PyErr_Clear();
+  return Symbol::from_program(Symbol::Kind::SourceLine,
+                              prefix(trimmed(text != nullptr ? text : ""), kMaxLineLength));
+}
+
+struct SourceLine {
+  Symbol file;
+  int line = 0;
+  Symbol text;
+};
+
+SourceLine source_of(const Instruction& at) {
   if (at.code == nullptr) return {};
   const std::string name = file_system_bytes(at.code->co_filename);
-  const auto known = Symbol::find(name);
+  const int line = std::max(0, PyCode_Addr2Line(at.code, at.offset));
+  if (access(name.c_str(), F_OK) == 0)
+    return {Symbol::from_program(Symbol::Kind::File, name), line};
   // Evaluated code has a quota of its own, so that it cannot crowd out real files.
-  const Symbol file =
-      known ? *known
-            : Symbol::from_program(access(name.c_str(), F_OK) == 0 ? Symbol::Kind::File
-                                                                   : Symbol::Kind::EvaluatedCode,
-                                   name);
-  return {file, std::max(0, PyCode_Addr2Line(at.code, at.offset))};
+  return {Symbol::from_program(Symbol::Kind::EvaluatedCode, name), line,
+          cached_text(at.code, line)};
 }
 
 // Code is not kept alive, since a program may evaluate new code without end.
@@ -125,40 +160,74 @@ class StackReader final : public ThreadState::Part {
   static constexpr auto kSlot = ThreadState::kPythonStack;
 
   PythonStack read(bool in_backward) {
-    PythonStack stack;
-    SiteKey key;
+    Reading reading = begin(/*keeps_last_path=*/in_backward);
+    for_each_frame([&](const Frame& frame) {
+      add(frame, frame.offset(), reading);
+      return !(in_backward && reading.stack.in_backward);
+    });
+    return end(reading);
+  }
+
+  PythonStack read(PyTracebackObject* traceback) {
+    std::vector<PyTracebackObject*> entries;
+    for (; traceback != nullptr; traceback = traceback->tb_next) entries.push_back(traceback);
+    Reading reading = begin(/*keeps_last_path=*/true);
+    for (const PyTracebackObject* entry : entries | std::views::reverse)
+      add(Frame::of(entry->tb_frame), entry->tb_lasti, reading);
+    return end(reading);
+  }
+
+ private:
+  struct Reading {
+    PythonStack stack{};
+    SiteKey key{};
+    ModulePaths::Entry entry;
+  };
+
+  Reading begin(bool keeps_last_path) {
     modules_.clear();
     // A new code object may have taken the address of one that died.
     if (const uint64_t deaths = deaths_so_far(); std::exchange(deaths_, deaths) != deaths)
       recent_codes_.fill({});
-    for_each_frame([&](const Frame& frame) {
-      const CodeInfo info = info_of(frame.code());
-      if (info.owner != CodeInfo::Owner::Hidden && key.caller.code == nullptr) {
-        const Instruction at{frame.code(), frame.offset()};
-        if (key.source.code == nullptr) key.source = at;
-        if (info.owner == CodeInfo::Owner::User) key.caller = at;
-      }
-      if (info.role == CodeInfo::Role::ModuleCall || info.role == CodeInfo::Role::Forward) {
-        note_module(frame, info.role == CodeInfo::Role::ModuleCall, stack);
-      }
-      stack.in_checkpoint |= info.role == CodeInfo::Role::Checkpoint;
-      stack.printing |= info.role == CodeInfo::Role::Printing;
-      return !in_backward || info.role != CodeInfo::Role::RunBackward;
-    });
-    key.module = paths_.path_of(modules_, in_backward);
-    stack.site = &site_of(key);
-    return stack;
+    return {.entry = {.keeps_last_path = keeps_last_path}};
   }
 
- private:
-  void note_module(const Frame& frame, bool is_call, PythonStack& stack) {
+  // Innermost frame first.
+  void add(const Frame& frame, int offset, Reading& reading) {
+    using enum CodeInfo::Role;
+    const CodeInfo info = info_of(frame.code());
+    if (info.owner != CodeInfo::Owner::Hidden) {
+      if (reading.entry.caller == nullptr) reading.entry.caller = frame.code();
+      if (SiteKey& key = reading.key; key.caller.code == nullptr) {
+        if (key.source.code == nullptr) key.source = {frame.code(), offset};
+        if (info.owner == CodeInfo::Owner::User) key.caller = {frame.code(), offset};
+      }
+    }
+    switch (info.role) {
+      case None: break;
+      case ModuleCall:
+      case Forward: note_module(frame, info.role == ModuleCall, reading); break;
+      case Checkpoint: reading.stack.in_checkpoint = true; break;
+      case RunBackward: reading.stack.in_backward = true; break;
+      case Printing: reading.stack.printing = true; break;
+      case OptimizerStep: reading.stack.in_optimizer = true; break;
+      case Check: reading.entry.is_given = true; break;
+    }
+  }
+
+  PythonStack end(Reading& reading) {
+    reading.key.module = paths_.path_of(modules_, reading.entry);
+    reading.stack.site = &site_of(reading.key);
+    return reading.stack;
+  }
+
+  void note_module(const Frame& frame, bool is_call, Reading& reading) {
     using enum PythonStack::ModuleCall;
     PyObject* self = frame.first_argument();
     if (!is_call && !is_instance(self, landmarks.load()->module_type)) return;
-    if (self != nullptr && (modules_.empty() || modules_.back() != self) &&
-        Py_TYPE(self)->tp_name != landmarks.load()->wrapper_class)
-      modules_.push_back(self);
-    stack.outermost_call = !is_call ? None : frame.marked() ? Marked : Unmarked;
+    if (self != nullptr && (modules_.empty() || modules_.back() != self)) modules_.push_back(self);
+    reading.stack.outermost_call = !is_call ? None : frame.marked() ? Marked : Unmarked;
+    reading.entry = {.keeps_last_path = reading.entry.keeps_last_path};
   }
 
   CodeInfo info_of(PyCodeObject* code) {
@@ -179,9 +248,10 @@ class StackReader final : public ThreadState::Part {
     KnownSite& known = sites_[key];
     if (known.is_current()) return *known.site;
     with_interpreter([&] {
-      const auto [file, line] = source_of(key.source);
-      const auto [caller_file, caller_line] = source_of(key.caller);
-      known = {&Site::from_program({key.module, file, line, caller_file, caller_line}),
+      const SourceLine source = source_of(key.source);
+      const SourceLine caller = source_of(key.caller);
+      known = {&Site::from_program({key.module, source.file, source.line, caller.file, caller.line,
+                                    source.text, caller.text}),
                {watch_code(key.source.code), watch_code(key.caller.code)}};
     });
     return known.is_current() ? *known.site : kUnknownSite;
@@ -211,6 +281,12 @@ PythonStack read_stack(bool in_backward) {
   return readable ? thread->part<StackReader>().read(in_backward) : PythonStack{};
 }
 
+PythonStack read_traceback(PyObject* traceback) {
+  ThreadState* thread = ThreadState::current();
+  if (thread == nullptr || landmarks == nullptr || !PyTraceBack_Check(traceback)) return {};
+  return thread->part<StackReader>().read(reinterpret_cast<PyTracebackObject*>(traceback));
+}
+
 void mark_module_call() {
   with_interpreter([] {
     nb::object outermost;
@@ -223,23 +299,6 @@ void mark_module_call() {
     });
     if (outermost) outermost.attr(kMarkAttribute) = false;
   });
-}
-
-Watched stepping_optimizer() {
-  PyObject* optimizer = nullptr;
-  if (landmarks == nullptr) return {};
-  // torch wraps step() in a function that takes only *args.
-  for_each_frame([&](const Frame& frame) {
-    PyObject* first = frame.first_argument();
-    if (first != nullptr && PyTuple_Check(first) && PyTuple_GET_SIZE(first) > 0) {
-      first = PyTuple_GET_ITEM(first, 0);
-    }
-    if (is_instance(first, landmarks.load()->optimizer_type)) optimizer = first;
-    return optimizer == nullptr;
-  });
-  Watched watched;
-  if (optimizer != nullptr) with_interpreter([&] { watched = watch(optimizer); });
-  return watched;
 }
 
 }  // namespace simple_trace::python

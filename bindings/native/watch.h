@@ -18,6 +18,7 @@ struct ModuleNotes {
   };
 
   Symbol path;
+  Watched owner;  // the ancestor from which it has that path, if it has one
   std::unordered_map<PyObject*, Parent> descendants;  // as they were when last listed
 };
 

@@ -16,13 +16,14 @@ class _Inheritance:
     def __init__(self, items: Items) -> None:
         self._items = items
 
-    def __reduce__(self) -> tuple[Callable[[Items], "_Inheritance"], tuple[Items]]:
-        return _inherit, (self._items,)
+    def __reduce__(self) -> tuple[Callable[[Items, int], "_Inheritance"], tuple[Items, int]]:
+        return _inherit, (self._items, _native.mailbox_address())
 
 
-def _inherit(items: Items) -> _Inheritance:
+def _inherit(items: Items, mailbox: int) -> _Inheritance:
     from torch_simple_trace import _switches
 
+    _native.join_mailbox(mailbox)
     _switches.enable_or_report(items)
     return _Inheritance(items)
 

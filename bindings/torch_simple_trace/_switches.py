@@ -9,7 +9,15 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
-from torch_simple_trace import _children, _console, _errors, _native, _os_hooks
+from torch_simple_trace import (
+    _children,
+    _console,
+    _endings,
+    _errors,
+    _native,
+    _notebooks,
+    _os_hooks,
+)
 from torch_simple_trace._children import Items
 
 _Scalar: TypeAlias = bool | int | str | os.PathLike[str]
@@ -99,11 +107,24 @@ def meet_torch() -> bool:
 @contextlib.contextmanager
 def guard(items: Items, *, observed: bool = False) -> Iterator[None]:
     """Traces while the block runs. With `observed`, calls go to a check instead of any output."""
+    with numbered_guard(items, observed=observed):
+        try:
+            yield
+        except Exception as error:
+            _endings.note(error, _native.Reach.BLOCK)
+            raise
+
+
+@contextlib.contextmanager
+def numbered_guard(
+    items: Items, *, observed: bool = False, collects: bool = False
+) -> Iterator[int]:
+    """With `collects`, findings are not printed, but wait for `_native.take_collected(number)`."""
     with _switch():
         _load_tracer()
-        number = _native.begin_guard(items, observed)
+        number = _native.begin_guard(items, observed, collects)
     try:
-        yield
+        yield number
     finally:
         with _switch():
             _native.end_guard(number)
@@ -141,6 +162,8 @@ def _load_tracer() -> None:
     _followers.extend([tracing.follow_switch, graphs.follow_switch])
     _errors.define_raising_op()
     _os_hooks.install()
+    _endings.install()
+    _notebooks.install()
 
 
 def _items(options: dict[str, OptionValue]) -> Items:

@@ -3,13 +3,17 @@
 namespace simple_trace::analysis {
 
 std::string Analysis::text(const Report& report, bool /*all*/) const {
-  return report_text(report, report.trimmed ? "Nothing was found in the ops that keep has left."
-                                            : "Nothing was found.");
+  return report_text(report, report.is_damaged ? "Nothing was found in the part that could be read."
+                             : report.trimmed  ? "Nothing was found in the ops that keep has left."
+                                               : "Nothing was found.");
 }
 
 Json Analysis::json(const Report& report, bool /*all*/) const {
   Json json{{"findings", Json::array()}};
   for (const Finding& finding : report.findings) json["findings"].push_back(finding_json(finding));
+  json["not_checked"] = Json::array();
+  for (const auto& [rule, reason] : report.unchecked)
+    json["not_checked"].push_back({{"rule", rule}, {"reason", reason}});
   add_blind_spots(json, report);
   return json;
 }
@@ -31,6 +35,25 @@ void Analysis::end_recording(const recording::Reader& reader) {
     }
   }
   findings_before_recording_ = findings_.size();
+}
+
+void Analysis::found(Finding finding) {
+  if (!finding.calls.empty()) {
+    const Where& where = finding.calls.front().call.where;
+    if (ignored().covers(where)) return;
+    if (const std::string value = IgnoredLines::value_for(where); !value.empty())
+      finding.add("to drop", (is_live() ? "ignore=" : "--ignore=") + value);
+  }
+  keep(std::move(finding));
+}
+
+void Analysis::could_not_check(Unchecked unchecked) {
+  if (std::ranges::count(unchecked_, unchecked) == 0) unchecked_.push_back(std::move(unchecked));
+}
+
+void Analysis::move_results_to(Report& report) {
+  std::ranges::move(take_findings(), std::back_inserter(report.findings));
+  std::ranges::move(std::exchange(unchecked_, {}), std::back_inserter(report.unchecked));
 }
 
 std::string_view missing_option(const Kind& kind, const Details& recorded) {

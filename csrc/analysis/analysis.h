@@ -3,10 +3,12 @@
 #include <memory>
 #include <vector>
 
+#include "analysis/ignored_lines.h"
 #include "event/consumer.h"
 #include "event/finding.h"
 #include "format/json.h"
 #include "format/report.h"
+#include "recording/read/fate.h"
 #include "recording/read/reader.h"
 
 namespace simple_trace::analysis {
@@ -16,22 +18,39 @@ namespace simple_trace::analysis {
 // used by one thread at a time, and the calls already have all their figures.
 class Analysis {
  public:
+  struct Setup {
+    bool is_live = false;
+    IgnoredLines ignored{};
+  };
+
   Analysis() = default;
   virtual ~Analysis() = default;
   Analysis(const Analysis&) = delete;
   Analysis& operator=(const Analysis&) = delete;
 
+  virtual void set_up(const Setup& setup) { setup_ = setup; }
   virtual void call_into(const Call& /*call*/) {}
   virtual void step_out(const Call& /*call*/) {}
   // Decides whatever is still open, because this may be the end. In live tracing more calls can
   // follow.
   virtual void finish() {}
 
+  // These three are called only in live tracing. A reader holds a recording's endings.
+  virtual void note_ending(const Ending& /*ending*/) {}
+  // See Consumer::start_afresh().
+  virtual void start_afresh() {}
+  // A finding was raised. If the program goes on, it expects the next such fault to be raised too.
+  virtual void note_raised() {}
+
   // The subcommand's output. `all` is whether --all was given.
   [[nodiscard]] virtual std::string text(const Report& report, bool all) const;
   [[nodiscard]] virtual Json json(const Report& report, bool all) const;
 
-  // These feed it a recording.
+  // These feed it a recording. The first returns which values it needs.
+  virtual recording::WantsValues begin_recording(const recording::Reader& /*reader*/,
+                                                 const recording::Fate& /*fate*/) {
+    return nullptr;
+  }
   void add(const recording::ReadEvent& event);
   void end_recording(const recording::Reader& reader);
 
@@ -40,14 +59,21 @@ class Analysis {
     findings_before_recording_ = 0;
     return std::exchange(findings_, {});
   }
+  // Call it after finish(). It adds the findings, and what the analysis could not check.
+  void move_results_to(Report& report);
 
  protected:
-  // An analysis must bound how often it calls this, for example to once for each source line.
-  void found(Finding finding) { findings_.push_back(std::move(finding)); }
-  [[nodiscard]] bool is_live() const { return is_live_; }
+  // An analysis must bound how often it calls this, for example to once for each source line. It
+  // drops a finding whose first call is at an ignored line.
+  void found(Finding finding);
+  // The same for a statement of fact, which `ignore=` has no say in.
+  void keep(Finding finding) { findings_.push_back(std::move(finding)); }
+  void could_not_check(Unchecked unchecked);
+  [[nodiscard]] bool is_live() const { return setup_.is_live; }
+  [[nodiscard]] const IgnoredLines& ignored() const { return setup_.ignored; }
 
  private:
-  friend class LiveAnalysis;
+  friend class Check;
 
   // The recording has no step-out for the call: it `never_returned`, or else that part is lost.
   virtual void cut_off(const Call& /*call*/, bool /*never_returned*/) {}
@@ -55,21 +81,28 @@ class Analysis {
 
   std::vector<Finding> findings_;
   size_t findings_before_recording_ = 0;
-  bool is_live_ = false;
+  std::vector<Unchecked> unchecked_;
+  Setup setup_;
 };
 
 // What an analysis declares about itself. Its row in session/consumers.cpp does the rest.
 struct Kind {
   std::string_view name;   // of its option and its subcommand
   std::string_view title;  // completes "Recorded without norms, so there is no ..."
-  // One line for --help. An analysis without it has no option and no subcommand, only the page.
+  // One line for --help. An analysis without it has no option and no subcommand.
   std::string_view help{};
   Needs needs{};
   std::unique_ptr<Analysis> (*make)();
   // What it misses in a recording without `where`, which is then a warning and not a refusal.
   std::string_view without_where{};
   std::string_view all_help{};  // for --all, if its subcommand takes that
+  bool is_rule = false;         // `check` runs it
+  bool runs_rules = false;      // it is `check`, which makes do with any recording
 };
+
+inline bool wants_no_values(const Op& /*op*/) {
+  return false;
+}
 
 template <class Derived>
 std::unique_ptr<Analysis> make() {

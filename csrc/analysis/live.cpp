@@ -26,13 +26,17 @@ void wait_for_figures(Values& values, values::Wait how) {
   }
 }
 
+std::string text_of(const Finding& finding) {
+  std::string text = finding_text(finding);
+  text.pop_back();
+  return text;
+}
+
 }  // namespace
 
-LiveAnalysis::LiveAnalysis(std::unique_ptr<Analysis> analysis, bool raises,
+LiveAnalysis::LiveAnalysis(std::unique_ptr<Analysis> analysis, Delivery delivery,
                            std::weak_ptr<files::Claim> recording)
-    : analysis_(std::move(analysis)), raises_(raises), recording_(std::move(recording)) {
-  analysis_->is_live_ = true;
-}
+    : analysis_(std::move(analysis)), delivery_(delivery), recording_(std::move(recording)) {}
 
 void LiveAnalysis::add(const Call& call, bool begins) {
   std::unique_lock lock(mutex_);
@@ -42,7 +46,10 @@ void LiveAnalysis::add(const Call& call, bool begins) {
     queue_.push_back({call, begins});
     drain(values::Wait::InOp);
   }
-  report_findings(std::move(lock));
+  if (!analysis_->has_findings()) [[likely]]
+    return;
+  accept_findings(delivery_.raises);
+  print_pending(std::move(lock));
 }
 
 void LiveAnalysis::drain(values::Wait how) {
@@ -59,53 +66,76 @@ void LiveAnalysis::drain(values::Wait how) {
   }
 }
 
-void LiveAnalysis::flush() {
-  std::unique_lock lock(mutex_);
+void LiveAnalysis::conclude() {
   drain(values::Wait::AtEnd);
   analysis_->finish();
-  report_findings(std::move(lock));
-  if (const auto unraised = take_error()) report(*unraised);
+  if (has_error_.exchange(false)) pending_.push_back(std::move(error_));
+  accept_findings(/*may_raise=*/false);
 }
 
-std::vector<Finding> LiveAnalysis::findings_to_report() {
-  std::vector<Finding> findings = analysis_->take_findings();
-  if (!first_ && !findings.empty()) first_ = findings.front();
-  findings.resize(std::min(findings.size(), kMostReports - reported_));
-  reported_ += findings.size();
-  return findings;
+void LiveAnalysis::flush() {
+  std::unique_lock lock(mutex_);
+  conclude();
+  print_pending(std::move(lock));
 }
 
-void LiveAnalysis::report_findings(std::unique_lock<std::mutex> lock) {
-  if (!analysis_->has_findings()) [[likely]]
-    return;
-  std::vector<std::string> reports;
-  for (Finding& finding : findings_to_report()) {
-    save_recording(finding);
-    std::string text = finding_text(finding);
-    text.pop_back();
-    if (raises_ && finding.certain && !has_error_.exchange(true)) {
-      error_ = std::move(text);
+void LiveAnalysis::note_ending(const Ending& ending) {
+  std::unique_lock lock(mutex_);
+  conclude();
+  analysis_->note_ending(ending);
+  // What ended the program is reported however much came before, and `keep` cannot overwrite it.
+  std::ranges::move(analysis_->take_findings(), std::back_inserter(pending_));
+  print_pending(std::move(lock));
+}
+
+void LiveAnalysis::start_afresh() {
+  const std::lock_guard lock(mutex_);
+  certain_reported_ = hints_reported_ = 0;
+  analysis_->start_afresh();
+}
+
+void LiveAnalysis::accept_findings(bool may_raise) {
+  for (Finding& finding : analysis_->take_findings()) {
+    if (finding.certain && !first_) first_ = finding;
+    const bool raises = may_raise && finding.certain && !has_error_;
+    if (!raises && ++(finding.certain ? certain_reported_ : hints_reported_) > kMostReports)
+      continue;
+    if (finding.certain) save_recording(finding);
+    if (raises) {
+      error_ = std::move(finding);
+      has_error_ = true;
     } else {
-      reports.push_back(std::move(text));
+      pending_.push_back(std::move(finding));
     }
   }
+}
+
+void LiveAnalysis::print_pending(std::unique_lock<std::mutex> lock) {
+  if (delivery_.collects) return;
+  const std::vector<Finding> findings = std::exchange(pending_, {});
   lock.unlock();
-  for (const std::string& text : reports) report(text);
+  for (const Finding& finding : findings) report(text_of(finding));
 }
 
 std::optional<std::string> LiveAnalysis::take_error() {
   if (!has_error_.load(std::memory_order_relaxed)) return std::nullopt;
   const std::lock_guard lock(mutex_);
-  return has_error_.exchange(false) ? std::optional(std::move(error_)) : std::nullopt;
+  if (!has_error_.exchange(false)) return std::nullopt;
+  analysis_->note_raised();
+  return text_of(error_);
 }
 
 std::optional<Finding> LiveAnalysis::take_first_finding() {
   const std::lock_guard lock(mutex_);
-  drain(values::Wait::AtEnd);
-  analysis_->finish();
-  findings_to_report();
-  has_error_ = false;
+  conclude();
+  pending_.clear();
   return first_;
+}
+
+std::vector<Finding> LiveAnalysis::take_collected() {
+  const std::lock_guard lock(mutex_);
+  conclude();
+  return std::exchange(pending_, {});
 }
 
 void LiveAnalysis::save_recording(Finding& finding) {

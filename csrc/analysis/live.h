@@ -14,18 +14,26 @@ namespace simple_trace::analysis {
 // It does not make the program wait for a device: calls queue up until their figures have come.
 class LiveAnalysis final : public Consumer {
  public:
-  // With `raises`, a certain finding waits for take_error() and is not printed. If `keep` is going
-  // to overwrite a `recording`, the first finding saves a copy of it.
-  LiveAnalysis(std::unique_ptr<Analysis> analysis, bool raises,
+  // What becomes of findings, instead of being printed.
+  struct Delivery {
+    bool raises = false;    // a certain one waits for take_error()
+    bool collects = false;  // the others wait for take_collected()
+  };
+
+  // If `keep` is going to overwrite a `recording`, the first finding saves a copy of it.
+  LiveAnalysis(std::unique_ptr<Analysis> analysis, Delivery delivery,
                std::weak_ptr<files::Claim> recording);
 
   void call_into(const Call& call) override { add(call, true); }
   void step_out(const Call& call) override { add(call, false); }
   // It also prints a finding that no op is left to raise.
   void flush() override;
+  void note_ending(const Ending& ending) override;
+  void start_afresh() override;
   std::optional<std::string> take_error() override;
-  // Waits for all figures. No finding so far will then be printed or raised.
+  // These two wait for all figures. No finding so far will then be printed or raised.
   std::optional<Finding> take_first_finding();
+  std::vector<Finding> take_collected();
 
  private:
   struct Queued {
@@ -36,20 +44,24 @@ class LiveAnalysis final : public Consumer {
   void add(const Call& call, bool begins);
   // It waits for figures only at the end, or if the queue is full.
   void drain(values::Wait how);
+  // Decides all that is open, and gives up on raising a finding that no op has raised so far.
+  void conclude();
   // It unlocks before it prints, because printing may need Python's lock.
-  void report_findings(std::unique_lock<std::mutex> lock);
-  std::vector<Finding> findings_to_report();
+  void print_pending(std::unique_lock<std::mutex> lock);
+  void accept_findings(bool may_raise);
   void save_recording(Finding& finding);
 
   std::unique_ptr<Analysis> analysis_;
-  bool raises_;
+  Delivery delivery_;
   std::weak_ptr<files::Claim> recording_;
   std::mutex mutex_;
   std::deque<Queued> queue_;
-  std::optional<Finding> first_;
-  size_t reported_ = 0;
+  std::optional<Finding> first_;  // that is certain
+  std::vector<Finding> pending_;  // to be printed or collected
+  size_t certain_reported_ = 0;
+  size_t hints_reported_ = 0;
   std::atomic<bool> has_error_{false};
-  std::string error_;
+  Finding error_;
 };
 
 }  // namespace simple_trace::analysis

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cerrno>
 #include <csetjmp>
 #include <stdexcept>
 #include <utility>
@@ -54,6 +55,11 @@ void restore_thread(const ucontext_t& context) {
 void pass_down(const struct sigaction& below, int signal, siginfo_t* info, void* context) {
   const bool was_sent = info->si_code <= 0;
   if (below.sa_handler == SIG_IGN && was_sent) return;
+  if (const auto tell = on_programs_fault.load()) {
+    const int error = errno;
+    tell(signal);
+    errno = error;
+  }
   const bool is_handled = below.sa_handler != SIG_DFL && below.sa_handler != SIG_IGN;
   if (!is_handled || (below.sa_flags & SA_RESETHAND) != 0) (void)std::signal(signal, SIG_DFL);
   if (!is_handled) {
@@ -108,6 +114,8 @@ void go_in_front(int signal) {
 }
 
 }  // namespace
+
+std::atomic<void (*)(int signal)> on_programs_fault{nullptr};
 
 void FaultGuard::arm(std::initializer_list<int> signals) {
   way_out();

@@ -1,9 +1,13 @@
 #pragma once
 
+#include <atomic>
 #include <csignal>
 #include <initializer_list>
 
 namespace simple_trace {
+
+// It is called in the signal handler, with each fault that is not the tracer's own.
+extern std::atomic<void (*)(int signal)> on_programs_fault;
 
 // Lets one thread touch memory that may no longer be there, such as the pages of a mapped file that
 // has been cut. Any other fault goes on to the handler that the program had set.

@@ -28,7 +28,9 @@ constinit Quota quotas[] = {{50'000, 2 << 20, "labels", "(too many labels)"},
                             {5'000, 1 << 20, "classes", "(class)"},
                             {200'000, 16 << 20, "module paths", "(too many modules)"},
                             {20'000, 4 << 20, "source files", "(too many files)"},
-                            {5'000, 1 << 20, "names of evaluated code", "<evaluated code>"}};
+                            {5'000, 1 << 20, "names of evaluated code", "<evaluated code>"},
+                            {20'000, 2 << 20, "lines in notebook cells", "(text not kept)"},
+                            {200'000, 16 << 20, "parameter names", "(too many parameters)"}};
 
 }  // namespace
 

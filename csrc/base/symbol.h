@@ -17,7 +17,15 @@ class Symbol {
 
   // The kinds of name of which a program can create any number. Each has a quota, which
   // docs/limits.md states. Beyond it, all new names are replaced by one that says so.
-  enum class Kind : uint8_t { Label, Class, ModulePath, File, EvaluatedCode };
+  enum class Kind : uint8_t {
+    Label,
+    Class,
+    ModulePath,
+    File,
+    EvaluatedCode,
+    SourceLine,
+    Parameter
+  };
   static Symbol from_program(Kind kind, std::string_view text);
   // Returns the symbol only if it already exists.
   static std::optional<Symbol> find(std::string_view text);

@@ -33,6 +33,7 @@ struct Op {
     kReplay = 1 << 10,      // a device runs a captured graph, which may write to any of its memory
     kRandom = 1 << 11,      // torch tags it nondeterministic_seeded
     kSyncs = 1 << 12,       // torch tags it data_dependent_output
+    kPointwise = 1 << 13,   // torch tags it pointwise
   };
 
   Symbol name;  // "aten::add.Tensor"
@@ -67,6 +68,8 @@ class LateFigures {
   [[nodiscard]] virtual values::Figures wait(values::Wait how) const = 0;
 };
 
+inline constexpr std::string_view kGradientRole = "grad";
+
 struct TensorInfo {
   Symbol dtype;  // "float32"
   Symbol device;
@@ -81,11 +84,20 @@ struct TensorInfo {
   bool written = false;    // the op writes to it in place
   // No op has used the storage before. Known only with figures, and outside views and kernels.
   bool is_new = false;
+  Symbol
+      parameter;  // "Net.fc.weight", if it is that parameter, its gradient or its optimizer state
+  Symbol role;    // empty for the parameter itself, else kGradientRole or a key of that state
   values::Figures figures;
   std::shared_ptr<const LateFigures>
       late;  // in place of `figures`, unless Needs::waits_for_devices
 
   [[nodiscard]] bool has_figures() const { return figures.summary || figures.hash || late; }
+  // A double, because the sizes in a damaged recording may be anything.
+  [[nodiscard]] double elements() const {
+    double count = 1;
+    for (const int64_t size : shape) count *= static_cast<double>(size);
+    return count;
+  }
 };
 
 // An argument or a result. Only the member that `kind` names is meaningful.
@@ -159,6 +171,14 @@ struct ThreadId {
 
 inline constexpr int64_t kUntimed = -1;
 
+// The process group of a collective, a send or a receive.
+struct GroupUse {
+  Symbol name;   // the same on all its ranks; empty if unknown
+  Symbol ranks;  // its members' ranks in the job: see event/rank_list.h
+  // How many of the group's collectives came before, or how many such messages with that peer.
+  uint64_t ordinal = 0;
+};
+
 // One call of an op. The second group of members is filled when it steps out.
 struct Call {
   const Op* op = nullptr;
@@ -168,6 +188,7 @@ struct Call {
   int64_t time_ns = 0;  // since the epoch
   Where where;
   Values arguments;
+  GroupUse group;
 
   bool arguments_reread = false;  // some got their figures only now
   Values results;                 // what it returned, then the other arguments that it wrote to
@@ -184,12 +205,19 @@ struct Call {
     return error.empty() ? std::string_view("(message not available)") : error;
   }
 
+  // A checkpoint ends its recomputation early by raising a private exception, which has no message.
+  [[nodiscard]] bool was_stopped_by_checkpoint() const {
+    return raised && error.empty() && where.phase == Phase::Recompute;
+  }
+  [[nodiscard]] bool failed() const { return raised && !was_stopped_by_checkpoint(); }
+
   // A copy without the arguments and the outcome.
   [[nodiscard]] Call head() const { return {op, thread, index, depth, time_ns, where}; }
 
   // Forgets the details of the call that it held before.
   void clear() {
     arguments.clear();
+    group = {};
     arguments_reread = false;
     results.clear();
     duration_ns = kUntimed;

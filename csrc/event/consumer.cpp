@@ -18,7 +18,7 @@ Needs& Needs::operator|=(const Needs& other) {
     details.figures.*flag |= other.details.figures.*flag;
   for (const auto flag : {&Needs::start_times, &Needs::input_figures, &Needs::view_figures,
                           &Needs::kernel_insides, &Needs::exact_figures, &Needs::waits_for_devices,
-                          &Needs::live_results, &Needs::may_raise}) {
+                          &Needs::live_results, &Needs::may_raise, &Needs::explanations}) {
     this->*flag |= other.*flag;
   }
   // Figures belong to the descriptions of tensors.

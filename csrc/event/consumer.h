@@ -6,6 +6,7 @@
 #include <string>
 
 #include "event/call.h"
+#include "event/ending.h"
 #include "values/figures.h"
 
 namespace simple_trace {
@@ -17,6 +18,8 @@ struct Details {
   bool timing = false;
   bool where = false;
   bool sync = false;
+  bool endings = false;  // a recording has fatal exceptions and process groups; old ones do not
+  bool intermittent = false;  // `steps` or `signal` may have left ops out
 
   // Those that the options ask for by name. Figures imply shapes.
   static Details of(const Options& options);
@@ -37,6 +40,9 @@ struct Needs {
   bool waits_for_devices = false;
   bool live_results = false;  // see Call::live_results
   bool may_raise = false;     // see Consumer::take_error()
+  // What it takes to explain a failure: every call's arguments and location even if `details`
+  // leaves them out, the names of parameters, process groups, and the history of autograd's nodes.
+  bool explanations = false;
 
   Needs& operator|=(const Needs& other);
 };
@@ -51,6 +57,10 @@ class Consumer {
   virtual void flush() {}
   // A thread will give it no more calls.
   virtual void end_thread() {}
+  // An exception has ended the program or a part of it.
+  virtual void note_ending(const Ending& /*ending*/) {}
+  // A notebook's next cell begins, so whatever was reported before is to be reported again.
+  virtual void start_afresh() {}
   // A message to raise in the program. It is asked for between top-level ops.
   virtual std::optional<std::string> take_error() { return std::nullopt; }
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <string>
@@ -30,11 +31,20 @@ struct Finding {
   bool certain = true;  // otherwise it is a hint, which is never raised and never fails a command
   std::vector<Mention> calls{};  // the one at fault comes first; the page shows the ops around each
   std::vector<Field> fields{};
+  std::vector<Symbol> parameters{};  // those that it is about, most relevant first
+  bool is_consequence = false;       // of another rule's finding, which is shown first
   nlohmann::ordered_json extra_json = nlohmann::ordered_json::object();
 
   // Adds nothing if the text is empty.
   void add(std::string_view name, std::string_view text) {
     if (!text.empty()) fields.push_back({std::string(name), std::string(text)});
+  }
+  void add_parameter(Symbol name) {
+    constexpr size_t kMostParameters = 20;
+    if (!name.empty() && parameters.size() < kMostParameters &&
+        std::ranges::count(parameters, name) == 0) {
+      parameters.push_back(name);
+    }
   }
   void add_heading(std::string text) { fields.push_back({{}, std::move(text), true}); }
 };

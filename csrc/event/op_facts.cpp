@@ -23,6 +23,7 @@ struct Row {
 constexpr Row kTable[] = {
   {Fact::Aten, "aten::*"},
   {Fact::ProcessGroupOp, "c10d::*"},
+  {Fact::Bookkeeping, "profiler::*"},
 
   {Fact::Allocates,
     "empty empty_like empty_strided empty_permuted empty_quantized new_empty new_empty_strided "
@@ -59,11 +60,17 @@ constexpr Row kTable[] = {
   {Fact::Casts, "_to_copy"},
   {Fact::Clones, "clone"},
   {Fact::BeginsCpuFallback, "_to_cpu"},
+  {Fact::Joins, "cat stack"},
+  {Fact::Selects,
+    "where masked_fill masked_scatter masked_select index index_select index_fill index_put "
+    "_index_put_impl gather take scatter tril triu"},
 
   {Fact::GivesNumber, "_local_scalar_dense"},
   {Fact::EndsConversion, "resolve_neg"},
   {Fact::Chooses, "argmax argmin topk sort kthvalue multinomial"},
   {Fact::ChoosesIfItGivesIndices, "max min"},
+  {Fact::Asserts, "_assert_async"},
+  {Fact::TestsFiniteness, "isnan isinf isfinite isneginf isposinf"},
   {Fact::Syncs,
     "item _local_scalar_dense is_nonzero nonzero equal allclose masked_select _unique2 unique_dim "
     "unique_consecutive"},

@@ -13,6 +13,7 @@ enum class Fact : uint8_t {
   // Who defines the op.
   Aten,
   ProcessGroupOp,  // a collective of c10d, which fills its first argument without declaring so
+  Bookkeeping,     // it belongs to the profiler's labels, and also runs while an exception unwinds
 
   // What it does with memory, where its schema does not say so or says otherwise.
   Allocates,
@@ -33,13 +34,17 @@ enum class Fact : uint8_t {
   Casts,
   Clones,
   BeginsCpuFallback,
+  Joins,    // it lays its inputs side by side
+  Selects,  // its result has some of its inputs' values unchanged, and may lack the others
 
   // How values reach the program.
   GivesNumber,     // item() ends with it
   EndsConversion,  // numpy(), tolist() and print() end with it
   Chooses,         // it orders values or picks among them
   ChoosesIfItGivesIndices,
-  Syncs,  // the host needs its result, or the size of it, before it can go on
+  TestsFiniteness,
+  Asserts,  // it raises on behalf of the op that calls it
+  Syncs,    // the host needs its result, or the size of it, before it can go on
 
   // Training.
   StartsBackward,  // backward() calls it first, with the loss
@@ -120,6 +125,9 @@ std::vector<std::string> names_with_facts();
 // The name that an op shares with its other forms: "addcdiv" for
 // aten::_foreach_addcdiv_.ScalarList.
 std::string_view plain_name(std::string_view name);
+
+// No op has this name. It stands for an exception that Python code or autograd raised.
+inline constexpr std::string_view kRaiseOp = "python::raise";
 
 // Boxing would change what this op does, because its kernel compares its arguments' addresses.
 inline constexpr std::string_view kUnboxableOp = "aten::addr";

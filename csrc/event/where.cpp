@@ -15,8 +15,9 @@ constexpr size_t kMostSitesFromProgram = 500'000;
 
 // Null if it is new and `may_add` is false. Call it under process::mutex().
 std::pair<const Site*, bool> find_or_add(const Site& fields, bool may_add) {
-  const std::tuple key{fields.module.id(), fields.file.id(), fields.line, fields.caller_file.id(),
-                       fields.caller_line};
+  const std::tuple key{fields.module.id(),      fields.file.id(),   fields.line,
+                       fields.caller_file.id(), fields.caller_line, fields.text.id(),
+                       fields.caller_text.id()};
   using Sites = std::map<std::remove_const_t<decltype(key)>, Site>;
   Sites& sites = lasting([] { return Sites(); });
   if (!may_add && !sites.contains(key)) return {nullptr, false};
@@ -39,7 +40,7 @@ const Site& Site::from_program(const Site& fields) {
   count += added ? 1 : 0;
   if (site != nullptr) return *site;
   report_later(
-      "the program has more places than the tracer keeps; the rest have no module or line");
+      "the program has more locations than the tracer keeps; the rest have no module or line");
   // It needs a file name, because an op without one counts as run by a library's own thread.
   return intern({.module = {}, .file = Symbol("(too many places)"), .caller_file = {}});
 }

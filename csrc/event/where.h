@@ -15,6 +15,9 @@ struct Site {
   int32_t line = 0;
   Symbol caller_file;  // the innermost source outside any installed package
   int32_t caller_line = 0;
+  // The text of those two lines, if they are in no file, as in a notebook.
+  Symbol text{};
+  Symbol caller_text{};
   uint32_t id = 0;  // small and dense; 0 for a site of which nothing is known
 
   // The one Site with these fields. It lives until the process ends.
@@ -31,16 +34,32 @@ inline constexpr std::array<std::string_view, 5> kPhaseNames = {"", "forward", "
 // The label of the ops that torch runs to turn a tensor into text.
 inline constexpr std::string_view kPrintingLabel = "Tensor.__repr__";
 
+// What a step number counts.
+enum class Counting : uint8_t {
+  Given,    // the program sets it
+  Passes,   // of a model, until training begins and the count starts again
+  Updates,  // by an optimizer
+};
+
 struct Where {
   Phase phase = Phase::Unknown;  // if so, nothing here is known
   int64_t step = 0;
-  const Site* site = &kUnknownSite;  // for a backward op, that of its forward op
-  Symbol label;                      // of the innermost record_function
-  Symbol node;                       // of autograd: "AddmmBackward0"
+  // A backward op has that of its forward op, unless a hook or a custom backward() called it.
+  const Site* site = &kUnknownSite;
+  Symbol label;                         // of the innermost record_function
+  Symbol node;                          // of autograd: "AddmmBackward0"
+  const Site* forward = &kUnknownSite;  // known only if `site` is a backward op's own
+  Counting counting = Counting::Given;
 
   [[nodiscard]] bool known() const { return phase != Phase::Unknown; }
   [[nodiscard]] std::string_view phase_name() const {
     return kPhaseNames[static_cast<size_t>(phase)];
+  }
+  // Once training has begun, the passes before it all belong to step 0.
+  [[nodiscard]] Where seen_from(const Where& later) const {
+    Where seen = *this;
+    if (counting == Counting::Passes && later.counting == Counting::Updates) seen.step = 0;
+    return seen;
   }
   bool operator==(const Where&) const = default;
 };

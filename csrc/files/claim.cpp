@@ -141,9 +141,15 @@ void Claim::note_exec(bool is_under_way) {
   update();
 }
 
+void Claim::note_training() {
+  if (writer_.is(Writer::kTrained)) return;
+  writer_.flags |= Writer::kTrained;
+  update();
+}
+
 void Claim::become(const Writer& writer) {
   const bool keeps_name = has_plain_name_ && writer.rank == writer_.rank;
-  constexpr uint8_t kOfTheFile = Writer::kLocks | Writer::kAfterCleanRun;
+  constexpr uint8_t kOfTheFile = Writer::kLocks | Writer::kAfterCleanRun | Writer::kTrained;
   std::tie(writer_.rank, writer_.ranks, writer_.launch) =
       std::tie(writer.rank, writer.ranks, writer.launch);
   writer_.flags = (writer_.flags & kOfTheFile) | writer.flags;

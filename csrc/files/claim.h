@@ -34,6 +34,7 @@ class Claim {
   void note_exit(int status);
   // Call this with true before exec(), and with false if exec() fails.
   void note_exec(bool is_under_way);
+  void note_training();
   // Renames the file, once the process knows its rank.
   void become(const Writer& writer);
 

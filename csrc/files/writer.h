@@ -21,6 +21,7 @@ struct Writer {
     kJoined = 2,         // its rank comes from a process group, not just from the environment
     kLocks = 4,          // it locks the file while it traces
     kAfterCleanRun = 8,  // the previous file with this name came from a successful run
+    kTrained = 16,       // it began to train, so its count of steps started again
   };
 
   uint64_t checksum = 0;  // of the members below

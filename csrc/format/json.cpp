@@ -33,6 +33,8 @@ Json tensor_json(const TensorInfo& tensor) {
   json["device"] = tensor.device.text();
   if (!tensor.strides.empty()) json["strides"] = sizes_json(tensor.strides);
   if (!tensor.form.empty()) json["form"] = tensor.form.text();
+  if (!tensor.parameter.empty()) json["parameter"] = tensor.parameter.text();
+  if (!tensor.role.empty()) json["role"] = tensor.role.text();
   if (const auto& summary = tensor.figures.summary) {
     const auto figure = [](double number) {
       return std::isnan(number) ? Json() : real_json(number);
@@ -105,6 +107,11 @@ Json call_json(const Call& call, bool returned) {
   json["line"] = if_known(!site.file.empty(), site.line);
   json["caller_file"] = name_json(site.caller_file);
   json["caller_line"] = if_known(!site.caller_file.empty(), site.caller_line);
+  if (const Site& forward = *where.forward; !forward.file.empty()) {
+    json["forward_file"] = forward.file.text();
+    json["forward_line"] = forward.line;
+  }
+  if (!call.group.name.empty()) json["group"] = call.group.name.text();
   json["time_ns"] = call.time_ns;
   json["duration_ns"] = if_known(call.duration_ns != kUntimed, call.duration_ns);
   json["inputs"] = std::move(inputs);
@@ -117,16 +124,15 @@ Json call_json(const Call& call, bool returned) {
 }
 
 Json finding_json(const Finding& finding) {
-  Json json{{"rule", finding.rule},
-            {"certain", finding.certain},
-            {"message", finding.message},
-            {"at", nullptr},
-            {"related", Json::array()}};
+  Json json{{"rule", finding.rule}, {"certain", finding.certain}, {"message", finding.message},
+            {"at", nullptr},        {"related", Json::array()},   {"parameters", Json::array()}};
+  for (const Symbol name : finding.parameters) json["parameters"].push_back(name.text());
   for (const Finding::Mention& mention : finding.calls) {
     const bool is_first = &mention == &finding.calls.front();
     (is_first ? json["at"] : json["related"].emplace_back()) =
         call_json(mention.call, mention.returned);
   }
+  json["report"] = finding_text(finding);
   json.update(finding.extra_json);
   return json;
 }

@@ -40,8 +40,9 @@ void add_fused_ops(Finding& finding, const Call& call) {
   finding.add("fused", ops);
   for (size_t i = 0; i < std::min(lines.size(), kMaxFusedLines); ++i) {
     const size_t colon = lines[i].rfind(':');
-    add_source(finding, i == 0 ? "lines" : "", Symbol(lines[i].substr(0, colon)),
-               static_cast<int>(parse_integer(lines[i].substr(colon + 1)).value_or(0)));
+    add_source(finding, i == 0 ? "lines" : "",
+               {.file = Symbol(lines[i].substr(0, colon)),
+                .line = static_cast<int>(parse_integer(lines[i].substr(colon + 1)).value_or(0))});
   }
   if (lines.size() > kMaxFusedLines)
     finding.add("", fmt::format("and {} more", lines.size() - kMaxFusedLines));
@@ -77,9 +78,24 @@ std::string gap_text(const GapCount& gap) {
                              location_text(*gap.first.op, gap.first.where)));
 }
 
-void add_source(Finding& finding, std::string_view name, Symbol file, int line) {
-  finding.add(name, source_line(file, line));
-  finding.add("", text_of_line(file, line));
+std::string parameter_text(const TensorInfo& tensor) {
+  if (tensor.role.empty()) return std::string(tensor.parameter.text());
+  return fmt::format("the {} of {}",
+                     tensor.role.text() == kGradientRole ? "gradient" : tensor.role.text(),
+                     tensor.parameter.text());
+}
+
+void add_source(Finding& finding, std::string_view name, const Site& site) {
+  finding.add(name, source_line(site.file, site.line));
+  finding.add("", site.text.empty() ? text_of_line(site.file, site.line)
+                                    : std::string(prefix(site.text.text(), kMaxQuotedLength)));
+}
+
+void add_sources(Finding& finding, std::string_view name, const Site& site) {
+  add_source(finding, name, site);
+  if (site.caller_file == site.file && site.caller_line == site.line) return;
+  add_source(finding, "caller",
+             {.file = site.caller_file, .line = site.caller_line, .text = site.caller_text});
 }
 
 void add_location(Finding& finding, const Call& call) {
@@ -93,10 +109,9 @@ void add_location(Finding& finding, const Call& call) {
   const size_t before = finding.fields.size();
   if (call.op->is_fused_kernel()) add_fused_ops(finding, call);
   if (finding.fields.size() > before) return;
-  add_source(finding, where.node.empty() ? "line" : "forward", site.file, site.line);
-  if (site.caller_file != site.file || site.caller_line != site.line) {
-    add_source(finding, "caller", site.caller_file, site.caller_line);
-  }
+  const bool has_own_line = where.node.empty() || where.forward != &kUnknownSite;
+  add_sources(finding, has_own_line ? "line" : "forward", site);
+  add_source(finding, "forward", *where.forward);
 }
 
 void add_inputs(Finding& finding, const Call& call) {
@@ -114,6 +129,10 @@ void add_inputs(Finding& finding, const Call& call) {
         continue;
       std::string text = fmt::format("{}: ", head.name.text());
       append_tensor(text, arguments[item].tensor, {.summary = true});
+      if (const TensorInfo& tensor = arguments[item].tensor; !tensor.parameter.empty()) {
+        text += fmt::format(" ({})", parameter_text(tensor));
+        finding.add_parameter(tensor.parameter);
+      }
       finding.add(tensors == 1 ? "inputs" : "", text);
     }
     for (; i < end; ++i) {
@@ -144,6 +163,8 @@ std::string report_text(const Report& report, std::string_view all_clear) {
     text = fmt::format("{}\n", all_clear);
   }
   for (const Finding& finding : report.findings) text += finding_text(finding) + '\n';
+  for (const auto& [rule, reason] : report.unchecked)
+    text += fmt::format("Not checked: {}, because {}.\n", rule, escaped(reason));
   for (const GapCount& gap : report.gaps) text += "Note: " + gap_text(gap) + ".\n";
   for (const std::string& note : report.notes) text += "Note: " + note + ".\n";
   return text;

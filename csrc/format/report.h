@@ -17,15 +17,28 @@ std::string location_text(const Op& op, const Where& where);
 // One sentence, with no full stop.
 std::string gap_text(const GapCount& gap);
 
-// Adds a file and line, and the text of that line if the file can be read.
-void add_source(Finding& finding, std::string_view name, Symbol file, int line);
+// "Net.fc.weight", "the gradient of Net.fc.weight" or "the exp_avg of Net.fc.weight", or empty.
+std::string parameter_text(const TensorInfo& tensor);
+
+// Adds the site's file and line, and the text of that line if it can be had.
+void add_source(Finding& finding, std::string_view name, const Site& site);
+// Adds the line in the user's own code too, if that is another.
+void add_sources(Finding& finding, std::string_view name, const Site& site);
 // Adds the call's rank, step, phase, module and source lines.
 void add_location(Finding& finding, const Call& call);
-// Adds the call's arguments, with one line for each tensor and its figures.
+// Adds the call's arguments, with one line for each tensor and its figures, and their parameters.
 void add_inputs(Finding& finding, const Call& call);
 
 // Several lines, each of which ends with a newline.
 std::string finding_text(const Finding& finding);
+
+// A rule that a recording lacks the data for.
+struct Unchecked {
+  std::string rule;
+  std::string reason;
+
+  bool operator==(const Unchecked&) const = default;
+};
 
 // What an analysis found in the recordings of a job, and what it could not see there.
 struct Report {
@@ -35,6 +48,8 @@ struct Report {
   bool lacks_ranks = false;  // some are missing although the whole job was asked about
   bool trimmed = false;      // `keep` has dropped the start of a recording
   std::vector<std::string> notes{};
+  std::vector<Unchecked> unchecked{};
+  bool is_damaged = false;  // a recording is cut short, or has damaged blocks
 };
 
 // `all_clear` is the sentence for a report that has no findings and misses nothing.

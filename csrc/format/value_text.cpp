@@ -143,11 +143,24 @@ void append_where(std::string& out, const Where& where) {
   if (site.caller_file != site.file || site.caller_line != site.line) {
     field(" caller=", source_line(site.caller_file, site.caller_line));
   }
+  field(" forward=", source_line(where.forward->file, where.forward->line));
 }
 
 std::string values_text(const Values& values) {
   std::string text;
   append_values(text, values, {.summary = true, .hash = true});
+  return text;
+}
+
+std::string shape_text(const TensorInfo& tensor) {
+  std::string text;
+  append_sizes(text, tensor.shape);
+  return text;
+}
+
+std::string duration_text(int64_t nanoseconds) {
+  std::string text;
+  append_duration(text, nanoseconds);
   return text;
 }
 

@@ -23,6 +23,8 @@ void append_escaped(std::string& out, std::string_view text);
 
 // The same as strings of their own, with all figures.
 std::string values_text(const Values& values);
+std::string shape_text(const TensorInfo& tensor);
+std::string duration_text(int64_t nanoseconds);
 std::string where_text(const Where& where);
 std::string escaped(std::string_view text);
 // model.py:12

@@ -29,7 +29,7 @@ struct FileHeader {
   uint32_t slot_size = 0;
   uint64_t length = 0;       // of the file, which tells a reader that it was cut
   uint64_t overwritten = 0;  // how many slots `keep` has used again
-  // Version 1 ends here. In later ones a files::Writer follows, at its kOffset.
+  // Version 1 ends here. In later ones a files::LastSigns and a files::Writer follow.
   uint64_t streams = 0;
 
   static constexpr uint64_t kSizeInVersion1 = 32;
@@ -54,7 +54,9 @@ struct BlockHeader {
     kHashes = 4,
     kTiming = 8,
     kWhere = 16,
-    kSync = 32
+    kSync = 32,
+    kEndings = 64,
+    kIntermittent = 128
   };
 
   uint32_t state = 0;
@@ -90,6 +92,19 @@ enum class Record : uint8_t {
   Figures,
   Promise,
   Delivery,
+  Names,
+  Group,
+  Aside,
+  Ending,
+  Ignored,
+};
+
+// What a call that is written outside the order of calls stands for.
+enum class Aside : uint8_t {
+  Restated,  // the innermost open call, with the details that were left out when it began
+  Raising,   // these three are members of the next Ending
+  Forward,
+  Overwriter
 };
 
 enum StepOutFlag : uint8_t { kRaised = 1, kFellBack = 2 };

@@ -64,6 +64,7 @@ void decode_tensor(ByteReader& in, const Definitions<Symbol>& symbols, TensorInf
   tensor.shape.clear();
   tensor.strides.clear();
   tensor.figures.clear();
+  tensor.parameter = tensor.role = {};
   for (uint64_t rank = in.number_up_to(kMaxDimensions); rank > 0; --rank) {
     tensor.shape.push_back(in.signed_number());
     if ((flags & kStrided) != 0) tensor.strides.push_back(in.signed_number());
@@ -167,6 +168,15 @@ void decode_values(ByteReader in, const Definitions<Symbol>& symbols,
         list = out.size() - 1;
         break;
     }
+  }
+}
+
+void decode_names(ByteReader in, const Definitions<Symbol>& symbols, Values& values) {
+  while (!in.empty()) {
+    const uint64_t position = in.number();
+    if (position >= values.size()) throw Malformed();
+    values[position].tensor.parameter = symbols.at(in.number());
+    values[position].tensor.role = symbols.at(in.number());
   }
 }
 

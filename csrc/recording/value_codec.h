@@ -34,6 +34,8 @@ class Definitions {
 
 void decode_values(ByteReader in, const Definitions<Symbol>& symbols,
                    std::span<const uint64_t> storages, Values& out);
+// Gives the tensors among `values` their parameters' names.
+void decode_names(ByteReader in, const Definitions<Symbol>& symbols, Values& values);
 
 void encode_figures(ByteWriter& out, const values::Figures& figures);
 values::Figures decode_figures(ByteReader& in);

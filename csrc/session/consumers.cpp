@@ -1,8 +1,10 @@
 #include "session/consumers.h"
 
+#include "analysis/check.h"
 #include "analysis/errors/errors.h"
 #include "analysis/live.h"
 #include "analysis/nan/nan.h"
+#include "analysis/ranks/ranks.h"
 #include "base/lasting.h"
 #include "base/line_writer.h"
 #include "format/json.h"
@@ -58,7 +60,8 @@ std::optional<Needs> recording_needs(const Settings& options) {
                                                   .timing = options.timing.value_or(true),
                                                   .where = options.where.value_or(true)},
                                       .start_times = true,
-                                      .input_figures = true};
+                                      .input_figures = true,
+                                      .explanations = true};
 }
 
 ConsumerForThread open_recording(Opening& opening) {
@@ -67,9 +70,12 @@ ConsumerForThread open_recording(Opening& opening) {
   const auto claim = opening.destination.open_file();
   const uint64_t keep = parse_size(opening.options.keep);
   if (keep != 0) opening.bounded_recording = claim;
-  return [file = std::make_shared<recording::BlockFile>(claim, keep),
-          details = opening.gathered](const ThreadId& thread) {
-    return std::make_shared<recording::Recorder>(file, thread, details);
+  Details details = opening.gathered;
+  details.endings = true;
+  details.intermittent = !opening.options.steps.empty() || !opening.options.signal.empty();
+  return [file = std::make_shared<recording::BlockFile>(claim, keep), details,
+          ignored = opening.options.ignore](const ThreadId& thread) {
+    return std::make_shared<recording::Recorder>(file, thread, details, ignored);
   };
 }
 
@@ -97,6 +103,29 @@ ConsumerForThread open_observer(Opening& /*opening*/) {
   return [](const ThreadId& /*thread*/) { return std::make_shared<PythonObserver>(); };
 }
 
+std::vector<const analysis::Kind*> rules() {
+  std::vector<const analysis::Kind*> kinds = analysis_kinds();
+  std::erase_if(kinds, [](const analysis::Kind* kind) { return !kind->is_rule; });
+  return kinds;
+}
+
+constexpr analysis::Kind kCheck{
+    .name = "check",
+    .title = "check",
+    .help = "Say what went wrong: an error, a hang, mismatched collectives or a NaN",
+    .make = [] { return analysis::make_check(rules()); },
+    .runs_rules = true};
+
+// A rule that is asked for beside `check` runs once, as a part of that.
+Mode live_mode(const Settings& options, const analysis::Kind& kind) {
+  const Mode of_check = mode_of(options, kCheck.name);
+  if (kind.is_rule && of_check != Mode::Off) return Mode::Off;
+  Mode mode = mode_of(options, kind.name);
+  if (!kind.runs_rules || mode == Mode::Off) return mode;
+  for (const analysis::Kind* rule : rules()) mode = std::max(mode, mode_of(options, rule->name));
+  return mode;
+}
+
 }  // namespace
 
 std::vector<ConsumerRow>& consumer_table() {
@@ -105,23 +134,33 @@ std::vector<ConsumerRow>& consumer_table() {
         {text_trace_needs, open_text_trace, /*is_filtered=*/true},
         {recording_needs, open_recording},
         {observer_needs, open_observer},
-        row_for(analysis::kErrors),
+        row_for(kCheck),
         row_for(analysis::kNanSearch),
+        row_for(analysis::kRanks),
+        row_for(analysis::kErrors),
     };
   });
 }
 
 ConsumerRow row_for(const analysis::Kind& kind) {
   const auto needs = [&kind](const Settings& options) -> std::optional<Needs> {
-    const Mode mode = mode_of(options, kind.name);
+    const Mode mode = live_mode(options, kind);
     if (mode == Mode::Off) return std::nullopt;
-    return Needs{.may_raise = mode == Mode::Raise} |= kind.needs;
+    Needs all{.may_raise = mode == Mode::Raise};
+    for (const analysis::Kind* part : kind.runs_rules ? rules() : std::vector{&kind})
+      all |= part->needs;
+    return all;
   };
   const auto open = [&kind](Opening& opening) -> ConsumerForThread {
-    const bool raises = mode_of(opening.options, kind.name) == Mode::Raise;
+    const Settings& options = opening.options;
+    std::unique_ptr<analysis::Analysis> made = kind.make();
+    made->set_up({.is_live = true, .ignored = analysis::IgnoredLines(options.ignore)});
+    const analysis::LiveAnalysis::Delivery delivery{
+        .raises = live_mode(options, kind) == Mode::Raise,
+        .collects = options.collects && opening.is_in_enabling_process};
     // A forked child leaks its parent's analysis, which another thread may have been changing.
     std::shared_ptr<Consumer> live(
-        new analysis::LiveAnalysis(kind.make(), raises, opening.bounded_recording),
+        new analysis::LiveAnalysis(std::move(made), delivery, opening.bounded_recording),
         [forks = process::forks.load()](const Consumer* done) {
           if (forks == process::forks) delete done;
         });

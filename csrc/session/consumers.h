@@ -18,6 +18,7 @@ struct Opening {
   const Details& gathered;
   Destination& destination;
   bool prints_to_descriptor;
+  bool is_in_enabling_process;  // and not in a child that has inherited the session
   // The recording's row sets it for the rows below, if `keep` will overwrite the file.
   std::weak_ptr<files::Claim> bounded_recording{};
 };

@@ -2,12 +2,14 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string_view>
 #include <variant>
 #include <vector>
 
 #include "event/call.h"
+#include "event/ending.h"
 #include "event/where.h"
 
 namespace simple_trace {
@@ -46,8 +48,23 @@ struct PythonStack {
 
   const Site* site = &kUnknownSite;
   bool in_checkpoint = false;
-  bool printing = false;  // torch is turning a tensor into text
+  bool in_backward = false;   // the frame that started a backward pass is among them
+  bool in_optimizer = false;  // and likewise that of an optimizer's step()
+  bool printing = false;      // torch is turning a tensor into text
   ModuleCall outermost_call = ModuleCall::None;
+};
+
+// The optimizer whose step() is running on a thread. Tensors are the addresses of TensorImpls.
+struct SteppingOptimizer {
+  struct State {
+    void* parameter;
+    Symbol key;  // "exp_avg"
+    void* tensor;
+  };
+
+  Watched optimizer;
+  std::vector<void*> parameters;  // those in its groups at this moment
+  std::vector<State> states;
 };
 
 // Set by the Python binding.
@@ -58,8 +75,16 @@ struct Host {
   PythonStack (*read_stack)(bool in_backward);
   // Marks the frame of the outermost module call, so that the next such call can be told from it.
   void (*mark_module_call)();
-  // The optimizer whose step() is running on this thread.
-  Watched (*stepping_optimizer)();
+  // Its tensors stay alive while `use` runs.
+  void (*with_stepping_optimizer)(const std::function<void(const SteppingOptimizer&)>& use);
+  // Whether a Python object is an nn.Parameter. Needs no interpreter lock.
+  bool (*is_parameter)(const void* object);
+  // Calls Capture::name_parameter for all the modules that this thread's frames refer to.
+  void (*name_visible_parameters)();
+  // Visits the TensorImpls that the running autograd node has saved.
+  void (*for_each_saved_tensor)(const std::function<void(void*)>& visit);
+  // The job's ranks that make up the process group with this name, or none if it is unknown.
+  std::vector<int> (*ranks_of_group)(std::string_view name);
 };
 extern std::atomic<const Host*> host;
 
@@ -80,6 +105,9 @@ struct Capture {
   void (*leave_outside_raising)(void* running, std::string_view message);
   // Gives a call, as JSON, and its live results to the Python check that is running.
   void (*observe)(const std::string& call, std::span<void* const> results);
+  void (*name_parameter)(void* tensor, Symbol name);
+  // Adds what is known about the autograd node that failed last, if no other has run since.
+  void (*add_failed_node)(Ending& ending);
 };
 extern std::atomic<const Capture*> capture;
 

@@ -48,6 +48,10 @@ std::string read_op(std::string_view value) {
   return read_glob(value);
 }
 
+std::string read_ignored_line(std::string_view value) {
+  return analysis::IgnoredLines::pattern_for(value);
+}
+
 std::string read_skip(std::string_view value) {
   return lowercase(trimmed(value)) == "views" ? "views" : read_op(value);
 }
@@ -117,7 +121,9 @@ constexpr Option kOptions[] = {
   {"hashes", "", &Options::hashes, read_switch, Use::Anywhere, "shapes, plus a 64-bit hash of each result's values"},
   {"where", "", &Options::where, read_switch, Use::Anywhere, "each op's step, phase, module, label and source line"},
   {"timing", "", &Options::timing, read_switch, Use::Anywhere, "each op's duration"},
+  {"check", "", &Options::check, read_mode, Use::Tracing, "report what ends the program, and any NaN that does harm; check=raise raises"},
   {"nan", "", &Options::nan, read_mode, Use::Tracing, "report the origin of a NaN or Inf that does harm; nan=raise raises"},
+  {"ignore", "FILE:LINE", &Options::ignore, read_ignored_line, Use::Tracing, "drop the findings made at this line; it is a glob, and may be repeated"},
   {"output", "PATH", &Options::output, read_output, Use::Tracing, "stdout (the default), stderr, a text file, or a recording: *.trace"},
   {"op", "GLOB", &Options::op, read_op, Use::Text, "show only these ops, as in op=mm,add"},
   {"skip", "GLOB", &Options::skip, read_skip, Use::Text, "hide these ops; skip=views hides views and allocations"},
@@ -351,6 +357,7 @@ OptionItems option_items(const Settings& options) {
 Settings normalised(const Settings& options) {
   Settings checked = parse_options(option_items(options));
   checked.observed = options.observed;
+  checked.collects = options.collects;
   return checked;
 }
 
@@ -398,7 +405,7 @@ std::string options_help() {
   for (const Option& option : all_options()) {
     const std::string usage = fmt::format(
         "{}{}{}", option.name, option.placeholder.empty() ? "" : "=", option.placeholder);
-    help += fmt::format("\n  {:<13}{}", usage, option.help);
+    help += fmt::format("\n  {:<18}{}", usage, option.help);
   }
   return help;
 }

@@ -21,6 +21,7 @@ struct Settings : Options {
   // An analysis with no field in Options gets an option of its own name. These are their values.
   std::map<std::string, std::string, std::less<>> analyses;
   bool observed = false;  // the calls go to one of the Python package's checks, and to no output
+  bool collects = false;  // findings are kept for the pytest plugin, and not printed
 };
 
 bool is_recording(const Options& options);

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <set>
 
+#include "base/clock.h"
 #include "base/console.h"
 #include "base/lasting.h"
 #include "base/line_writer.h"
@@ -58,8 +59,8 @@ Session::Session(const Settings& given)
       thread_mark(options.this_thread ? mark_of_this_thread() : 0),
       signal(parse_signal(options.signal)),
       step_range(parse_steps(options.steps)),
-      needs_where(needs.details.where || !options.module.empty() || !options.phase.empty() ||
-                  !options.steps.empty()),
+      needs_where(needs.details.where || needs.explanations || !options.module.empty() ||
+                  !options.phase.empty() || !options.steps.empty()),
       steps(destination->console() ? std::make_shared<Steps>() : destination->steps),
       globs(options),
       childrens_work_before_(childrens_work()) {
@@ -71,12 +72,14 @@ Session::Session(const Settings& given)
 bool Session::may_rest() const {
   if (!includes_rank(options, process::rank())) return true;
   const int64_t step = steps->current();
-  return step > step_range.last || (step < step_range.first && steps->counts_without_ops());
+  return (step > step_range.last && !steps->may_restart()) ||
+         (step < step_range.first && steps->counts_without_ops());
 }
 
 std::vector<Session::Receiver> Session::open(const ThreadId& thread) {
   if (opened_by_pid_ != thread.pid) {
-    Opening opening{options, needs.details, *destination, prints_to_descriptor_};
+    Opening opening{options, needs.details, *destination, prints_to_descriptor_,
+                    forks_ == process::forks};
     std::vector<OpenRow> rows;
     for (const ConsumerRow& row : consumer_table()) {
       if (row.needs(options)) rows.push_back({row.open(opening), row.is_filtered});
@@ -98,17 +101,36 @@ std::vector<Session::Receiver> Session::open(const ThreadId& thread) {
   return receivers;
 }
 
+std::vector<std::shared_ptr<Consumer>> Session::consumers() const {
+  std::vector<std::shared_ptr<Consumer>> all;
+  const std::lock_guard lock(process::mutex());
+  if (failed || opened_by_pid_ != getpid()) return all;
+  for (const OpenRow& row : rows_) {
+    for (const auto& maybe : row.consumers) {
+      if (auto consumer = maybe.lock()) all.push_back(std::move(consumer));
+    }
+  }
+  return all;
+}
+
 void Session::flush() {
+  for (const auto& consumer : consumers()) consumer->flush();
+}
+
+void Session::note_ending(Ending ending) {
+  ending.raising.thread = {getpid(), gettid(), process::rank()};
+  ending.raising.time_ns = now_ns();
+  for (std::optional<Call>* call : {&ending.forward, &ending.overwriter}) {
+    if (!*call) continue;
+    (*call)->thread = {getpid(), (*call)->thread.tid, process::rank()};
+    (*call)->where = (*call)->where.seen_from(ending.raising.where);
+  }
   std::unique_lock lock(process::mutex());
   if (failed || opened_by_pid_ != getpid()) return;
-  // In the table's order, so that a recording is complete before an analysis copies it.
-  std::vector<std::weak_ptr<Consumer>> all;
-  for (const OpenRow& row : rows_)
-    all.insert(all.end(), row.consumers.begin(), row.consumers.end());
+  // The thread may have no lane, because it ran no op or the session is resting.
+  const std::vector<Receiver> receivers = open(ending.raising.thread);
   lock.unlock();
-  for (const auto& maybe : all) {
-    if (const auto consumer = maybe.lock()) consumer->flush();
-  }
+  for (const Receiver& receiver : receivers) receiver.consumer->note_ending(ending);
 }
 
 std::vector<std::string> Session::unmatched_ranks() const {

@@ -54,6 +54,10 @@ class Session {
   std::vector<Receiver> open(const ThreadId& thread);
   // Collects the figures that devices still owe, and reports what is left to report. Hold no lock.
   void flush();
+  // These do nothing unless this process has traced an op. Hold no lock.
+  void note_ending(Ending ending);
+  // In the table's order, so that a recording is complete before an analysis copies it.
+  [[nodiscard]] std::vector<std::shared_ptr<Consumer>> consumers() const;
   // Call it when the session ends, with no lock held. It reports the options that matched nothing.
   void report_unmatched() const;
 
@@ -68,6 +72,7 @@ class Session {
 
   bool prints_to_descriptor_ = false;
   int64_t childrens_work_before_;
+  uint32_t forks_ = process::forks;
   std::vector<OpenRow> rows_;
   int32_t opened_by_pid_ = 0;
   int32_t opened_for_rank_ = process::kNoRank;

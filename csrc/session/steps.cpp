@@ -2,6 +2,7 @@
 
 #include <simple_trace/simple_trace.h>
 
+#include <algorithm>
 #include <mutex>
 #include <stdexcept>
 
@@ -12,7 +13,10 @@ namespace simple_trace {
 namespace {
 
 constexpr int64_t kNotSet = -1;
+constexpr size_t kMostGroupsInStep = 1024;
+
 std::atomic<int64_t> step_set_by_hand{kNotSet};
+std::atomic<bool> expects_training{false};
 
 }  // namespace
 
@@ -22,24 +26,62 @@ void step(int64_t number) {
   rest_or_wake();
 }
 
+void expect_training() {
+  if (!expects_training.exchange(true)) rest_or_wake();
+}
+
 int64_t Steps::current() const {
   const int64_t given = step_set_by_hand.load(std::memory_order_relaxed);
   return given != kNotSet ? given : count_.load(std::memory_order_relaxed);
 }
 
-bool Steps::counts_module_calls() const {
-  return !training_.load(std::memory_order_relaxed) &&
-         step_set_by_hand.load(std::memory_order_relaxed) == kNotSet;
+Counting Steps::counting() const {
+  if (step_set_by_hand.load(std::memory_order_relaxed) != kNotSet) return Counting::Given;
+  return training_.load(std::memory_order_relaxed) ? Counting::Updates : Counting::Passes;
+}
+
+bool Steps::may_restart() const {
+  return expects_training && counting() == Counting::Passes;
 }
 
 bool Steps::counts_without_ops() const {
   return step_set_by_hand != kNotSet || (has_optimizer_ && !has_scaler_);
 }
 
-void Steps::optimizer_stepped(const Watched& optimizer) {
+void Steps::begin_training() {
   const std::lock_guard lock(process::mutex());
-  if (!optimizer_.alive()) optimizer_ = optimizer;
-  if (optimizer_ != optimizer) return;
+  if (training_) return;
+  count_ = 0;
+  training_ = true;
+  rest_or_wake();
+}
+
+bool Steps::optimizer_began(const Watched& optimizer, const void* first_parameter) {
+  const std::lock_guard lock(process::mutex());
+  if (!optimizer_.alive()) {
+    optimizer_ = optimizer;
+    groups_in_step_.clear();
+  }
+  if (optimizer_ == optimizer) {
+    // DeepSpeed calls step() once for each group. Only the next call shows that one was not the
+    // last.
+    const bool continues = !has_new_gradients_.exchange(false) && !groups_in_step_.empty() &&
+                           groups_in_step_.size() < kMostGroupsInStep &&
+                           std::ranges::count(groups_in_step_, first_parameter) == 0;
+    if (continues) {
+      --count_;
+      rest_or_wake();
+    } else {
+      groups_in_step_.clear();
+    }
+    groups_in_step_.push_back(first_parameter);
+  }
+  of_last_update_ = current();
+  return optimizer_ == optimizer;
+}
+
+void Steps::optimizer_ended() {
+  const std::lock_guard lock(process::mutex());
   has_optimizer_ = true;
   stepped_since_scaler_ = true;
   ++count_;

@@ -69,6 +69,17 @@ void drop_decision(uint64_t id) {
   decide(id, [](auto& /*all*/) {});
 }
 
+template <class Work>
+void with_active_session(const Work& work) {
+  const auto session = active_session();
+  try {
+    if (session) work(*session);
+  } catch (const std::exception& failure) {
+    stop_after_failure(*session, failure.what());
+  }
+  report_queued();
+}
+
 uint64_t new_decision_id() {
   static std::atomic<uint64_t> last{kPlainSwitch};
   return ++last;
@@ -99,13 +110,31 @@ void rest_or_wake() {
 }
 
 void flush_active_session() {
-  const auto session = active_session();
-  try {
-    if (session) session->flush();
-  } catch (const std::exception& failure) {
-    stop_after_failure(*session, failure.what());
-  }
-  report_queued();
+  with_active_session([](Session& session) { session.flush(); });
+}
+
+void note_ending(Ending ending, const PythonStack& stack) {
+  with_active_session([&](Session& session) {
+    if (!session.needs.explanations) return;
+    const bool updates = stack.in_optimizer && stack.site->module.empty();
+    ending.raising.op = &Op::intern(Symbol(kRaiseOp), Symbol("Python"), 0);
+    ending.raising.where = {
+        .phase = stack.in_backward ? Phase::Backward
+                 : updates         ? Phase::Optimizer
+                                   : Phase::Forward,
+        // The exception has ended the optimizer's step on its way out.
+        .step = stack.in_optimizer ? session.steps->of_last_update() : session.steps->current(),
+        .site = stack.site,
+        .counting = session.steps->counting()};
+    if (const Capture* hooks = capture) hooks->add_failed_node(ending);
+    session.note_ending(std::move(ending));
+  });
+}
+
+void start_afresh() {
+  with_active_session([](Session& session) {
+    for (const auto& consumer : session.consumers()) consumer->start_afresh();
+  });
 }
 
 void finish_tracing() {
@@ -159,6 +188,12 @@ uint64_t begin_guard(std::shared_ptr<Session> session) {
 void end_guard(uint64_t id) {
   flush_active_session();
   drop_decision(id);
+}
+
+std::shared_ptr<Session> session_of_guard(uint64_t id) {
+  const std::lock_guard lock(process::mutex());
+  const auto found = std::ranges::find(decisions(), id, &Decision::id);
+  return found != decisions().end() ? found->session : nullptr;
 }
 
 TraceGuard::TraceGuard(const Options& options)

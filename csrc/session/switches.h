@@ -14,12 +14,19 @@ std::shared_ptr<Session> active_session();
 // What a TraceGuard does at its start and its end.
 uint64_t begin_guard(std::shared_ptr<Session> session);
 void end_guard(uint64_t id);
+// Null if the guard has ended.
+std::shared_ptr<Session> session_of_guard(uint64_t id);
 
 // Call it when the step or the rank has changed. See Session::resting.
 void rest_or_wake();
 
 // See Session::flush().
 void flush_active_session();
+
+// `stack` is what the exception's traceback says. This fills in `ending.raising`.
+void note_ending(Ending ending, const PythonStack& stack);
+// See Consumer::start_afresh().
+void start_afresh();
 
 // Call it when the process is about to exit normally.
 void finish_tracing();

@@ -64,7 +64,7 @@ class ThreadState {
   struct Part {
     virtual ~Part() = default;
   };
-  enum Slot : uint8_t { kRunningCalls, kLabels, kPythonStack, kSlots };
+  enum Slot : uint8_t { kRunningCalls, kLabels, kPythonStack, kParameters, kSlots };
 
   // Null once the state has been destroyed, after which other destructors may still run ops.
   static ThreadState* current();

@@ -32,7 +32,9 @@ struct Options {
   std::string signal{};  // "USR2"
   std::string keep{};    // "64MB"
   bool sync = false;
-  std::string format{};  // "default" (or empty) or "ipex"
+  std::string format{};               // "default" (or empty) or "ipex"
+  std::string check{};                // "1" to report, or "raise"
+  std::vector<std::string> ignore{};  // "train.cpp:12"
 };
 
 // Throws std::invalid_argument for a bad option or an unwritable path, and then changes nothing.

@@ -30,6 +30,7 @@ class Progress {
   ~Progress() {
     std::cout.flush();
     if (shown_) std::cerr << "\r\033[K" << std::flush;
+    if (!warns) return;
     for (const std::string& warning : reader_.warnings()) report("warning: " + warning);
     if (!warns_of_gaps) return;
     for (const GapCount& gap : reader_.gaps()) report("warning: " + gap_text(gap));
@@ -44,6 +45,7 @@ class Progress {
     next_ns_ = now_ns() + 200'000'000;
   }
 
+  bool warns = true;          // false if another pass over the recording gives the warnings
   bool warns_of_gaps = true;  // false if the command's own report has them
 
  private:

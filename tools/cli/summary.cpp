@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <memory>
 
-#include "analysis/errors/errors.h"
+#include "analysis/errors/failed_ops.h"
 #include "analysis/summary/summary.h"
 #include "commands.h"
 #include "format/report.h"
@@ -49,7 +49,7 @@ void print_by_line(std::string_view heading, const RunSummary::ByLine& lines) {
   }
 }
 
-void print_errors(analysis::Errors& errors) {
+void print_errors(analysis::FailedOps& errors) {
   const std::vector<Finding> findings = errors.take_findings();
   const auto unfinished = std::ranges::find(findings, "unfinished", &Finding::rule);
   const std::span raised(findings.begin(), unfinished);
@@ -64,7 +64,7 @@ Status summarise(const SummaryArguments& arguments) {
   RunSummary summary(arguments.by == "op"       ? RunSummary::By::Op
                      : arguments.by == "module" ? RunSummary::By::Module
                                                 : RunSummary::By::Kernel);
-  analysis::Errors errors;
+  analysis::FailedOps errors;
   const auto job = recording::Job::at(arguments.path);
   recording::Reader reader(job.paths(), {.wants_values = RunSummary::wants_values});
   {

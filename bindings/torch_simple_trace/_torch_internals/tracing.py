@@ -1,6 +1,7 @@
 """Patches torch's Python code to work with the tracer. Importing this applies the patches."""
 
 import contextlib
+import ctypes
 import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -82,6 +83,36 @@ def _follow_process_group(c10d: Any) -> None:
 
     note_rank(c10d._world.default_pg)
     c10d._update_default_pg = update_default_pg_and_rank
+    _native.set_group_tables(c10d._world.pg_names, c10d._world.pg_group_ranks)
+
+
+@adapts("torch.optim.optimizer", otherwise="steps= may miss the first step after an evaluation")
+def _notice_optimizers(module: Any) -> None:
+    """Each optimizer calls this method when it is created, and it marks the class's step()."""
+    patch_step = module.Optimizer._patch_step_function
+
+    def patch_step_and_tell(optimizer: object) -> None:
+        _native.expect_training()
+        patch_step(optimizer)
+
+    module.Optimizer._patch_step_function = patch_step_and_tell
+    kinds = [module.Optimizer]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+        if getattr(kind.step, "hooked", False):
+            _native.expect_training()
+
+
+def _offset_of_tensor_impl() -> int:
+    """Where a tensor's Python object keeps its pointer, which differs between releases."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        tensor = torch._C.TensorBase.__new__(torch.Tensor)
+        words = (ctypes.c_size_t * (torch._C.TensorBase.__basicsize__ // 8)).from_address(
+            id(tensor)
+        )
+        if tensor._cdata not in list(words):
+            raise TypeError("a tensor's object has another layout")
+        return 8 * list(words).index(tensor._cdata)
 
 
 @adapts("torch.autograd.graph", otherwise="ops have no module or source line")
@@ -90,13 +121,31 @@ def _describe_the_stack(graph: Any) -> None:
     _native.set_landmarks(
         {
             "tensor_type": torch.Tensor,
-            "tensor_address": "_cdata",
+            "tensor_offset": _offset_of_tensor_impl(),
+            "parameter_type": torch.nn.Parameter,
             "module_type": torch.nn.Module,
             "optimizer_type": torch.optim.Optimizer,
             "module_call_code": torch.nn.Module.__call__.__code__,
             "run_backward_code": graph._engine_run_backward.__code__,
+            "optimizer_step_code": torch.optim.Optimizer.profile_hook_step(print).__code__,
+            "current_node": torch._C._current_autograd_node,
+            "saved_tensor_prefix": "_raw_saved_",
             "children_attribute": "_modules",
-            "wrapper_class": "OptimizedModule",
+            "parameters_attribute": "_parameters",
+            "sharded_mixin": "FSDPModule",
+            "wrappers": {
+                "OptimizedModule": "_orig_mod",
+                "DataParallel": "module",
+                "DistributedDataParallel": "module",
+                "FullyShardedDataParallel": "_fsdp_wrapped_module",
+                "ActivationWrapper": "_checkpoint_wrapped_module",
+                "DeepSpeedEngine": "module",
+                "_FabricModule": "_forward_module",
+                "PeftModel": "base_model",
+                "PeftMixedModel": "base_model",
+                "BaseTuner": "model",
+            },
+            "checks_folder": f"{Path(__file__).parents[1] / '_checks'}/",
             "checkpoint_file": str(torch_folder / "utils" / "checkpoint.py"),
             "printing_file": str(torch_folder / "_tensor_str.py"),
             "standard_library": f"{Path(contextlib.__file__).parent}/",

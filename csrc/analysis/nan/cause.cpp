@@ -10,12 +10,6 @@ namespace {
 
 using Inputs = std::span<const Value* const>;
 
-double count_of(const TensorInfo& tensor) {
-  double count = 1;
-  for (const int64_t size : tensor.shape) count *= static_cast<double>(size);
-  return count;
-}
-
 // The range of the nth tensor or number among the inputs.
 std::optional<values::Summary> operand(Inputs inputs, size_t n) {
   for (const Value* value : inputs) {
@@ -41,7 +35,7 @@ bool is_mask(const Value& value, const Op* maker) {
     return false;
   // Saturated probabilities look the same, but their zeros are an accident.
   if (maker != nullptr && maker->has(Fact::Saturates)) return false;
-  const double ones = summary->mean * count_of(value.tensor);
+  const double ones = summary->mean * value.tensor.elements();
   return summary->max == 1 && std::abs(summary->norm * summary->norm - ones) <= 1e-6 * ones;
 }
 
@@ -70,8 +64,8 @@ std::string nan_from_finite(const Op& op, Inputs inputs) {
   if (op.has(Fact::Pow)) return "a negative number to a fractional power";
   if (op.has(Fact::NeedsUnitRange)) return "an input outside [-1, 1]";
   if (op.has(Fact::Acosh)) return "an input below 1";
-  const bool empty =
-      !inputs.empty() && inputs[0]->kind == Value::Kind::Tensor && count_of(inputs[0]->tensor) == 0;
+  const bool empty = !inputs.empty() && inputs[0]->kind == Value::Kind::Tensor &&
+                     inputs[0]->tensor.elements() == 0;
   if (empty && op.has(Fact::Averages)) return "0/0: a mean of no elements";
   if (op.has(Fact::Variance)) return "0/0: the variance of too few elements";
   return op.has(Fact::NllLoss) ? "0/0: every target is ignored or has weight 0" : "";
@@ -131,6 +125,11 @@ Cause find_cause(const Op& op, Inputs inputs, const TensorInfo& result, bool inf
   return cause.overflow && !op.has(Fact::OverflowsToInf) ? cause : Cause{};
 }
 
+bool fills_in_non_finite(const Op& op, Inputs inputs) {
+  return op.has(Fact::FillsWithArgument) &&
+         has_argument(inputs, [](double number) { return !std::isfinite(number); });
+}
+
 bool must_stay_finite(const Op& op, Inputs inputs, const TensorInfo& result) {
   // An upper bound for any sum of products in which each operand appears at most once.
   double bound = 1;
@@ -139,7 +138,7 @@ bool must_stay_finite(const Op& op, Inputs inputs, const TensorInfo& result) {
     const auto range = operand({&input, 1}, 0);
     if (input->kind == Value::Kind::Tensor && (!range || !range->all_finite())) return false;
     if (range) bound *= 1 + std::max(std::abs(range->min), std::abs(range->max));
-    if (input->kind == Value::Kind::Tensor) terms = std::max(terms, count_of(input->tensor));
+    if (input->kind == Value::Kind::Tensor) terms = std::max(terms, input->tensor.elements());
   }
   const std::string_view dtype = result.dtype.text();
   const double limit = dtype.starts_with("float8") ? 200 : dtype == "float16" ? 6e4 : 1e38;
@@ -158,7 +157,7 @@ bool must_stay_finite(const Op& op, Inputs inputs, const TensorInfo& result) {
 
 bool looks_deliberate(const TensorInfo& tensor) {
   const values::Summary& summary = *tensor.figures.summary;
-  return count_of(tensor) == 1 ||
+  return tensor.elements() == 1 ||
          (summary.nan == 0 && !summary.uncounted && !(summary.min < summary.max));
 }
 

@@ -6,6 +6,7 @@
 
 #include "analysis/nan/report.h"
 #include "analysis/nan/search.h"
+#include "base/mailbox.h"
 
 namespace simple_trace::analysis {
 namespace {
@@ -40,6 +41,7 @@ Taint traced_back(Taint taint, std::span<const NanSearch* const> processes) {
     const Taint sent = sender_of(*taint->origin, processes);
     if (!sent) break;
     Trail joined = *sent;
+    joined.met_parameter |= taint->met_parameter;
     joined.hops.push_back({taint->origin->call.op, taint->origin->call.where});
     taint = std::make_shared<Trail>(std::move(joined));
   }
@@ -49,17 +51,23 @@ Taint traced_back(Taint taint, std::span<const NanSearch* const> processes) {
 // The harms in all the processes of a job, earliest first. Values that a rank received are traced
 // to the rank that sent them. Collectives are matched by their order, not by clocks.
 std::vector<Harm> harms_across_ranks(std::span<const NanSearch* const> processes) {
-  if (processes.size() == 1) return processes[0]->harms();
+  std::vector<Handover> handovers;
+  for (const NanSearch* process : processes)
+    handovers.insert(handovers.end(), process->handovers.begin(), process->handovers.end());
   std::vector<Harm> harms;
   for (const NanSearch* process : processes) {
-    for (const Harm& harm : process->harms()) {
-      harms.push_back({traced_back(harm.trail, processes), harm.what, harm.at});
+    for (Harm harm : process->harms) {
+      harm.trail = traced_to_worker(traced_back(harm.trail, processes), handovers);
+      if (harm.is_only_read)
+        harm.certain = !harm.trail->origin->is_metric || !may_be_metric(*harm.trail);
+      harms.push_back(std::move(harm));
     }
   }
-  std::ranges::stable_sort(harms, {}, [](const Harm& harm) {
+  std::ranges::stable_sort(harms, {}, [&](const Harm& harm) {
     const Origin& origin = *harm.trail->origin;
-    return std::tuple(was_received(harm.trail), origin.next_exchange,
-                      harm.at.thread.rank != origin.call.thread.rank);
+    const std::tuple among_ranks(was_received(harm.trail), origin.next_exchange,
+                                 harm.at.thread.rank != origin.call.thread.rank);
+    return std::pair(!harm.certain, processes.size() > 1 ? among_ranks : decltype(among_ranks)());
   });
   std::set<std::tuple<int32_t, uint32_t, const Site*>> seen;
   std::erase_if(harms, [&](const Harm& harm) {
@@ -72,6 +80,26 @@ std::vector<Harm> harms_across_ranks(std::span<const NanSearch* const> processes
 // Runs a search for each process, because one process's storages mean nothing in another.
 class NanAnalysis final : public Analysis {
  public:
+  void set_up(const Setup& setup) override {
+    Analysis::set_up(setup);
+    is_worker_ = is_live() && process::is_worker() && !process::membership().joined;
+    if (is_live()) mailbox::open();
+  }
+
+  recording::WantsValues begin_recording(const recording::Reader& /*reader*/,
+                                         const recording::Fate& fate) override {
+    is_worker_ = fate.is_helper;
+    return nullptr;
+  }
+
+  void start_afresh() override {
+    if (current_ != nullptr) current_->report_again(/*even_for_old_values=*/true);
+  }
+
+  void note_raised() override {
+    if (current_ != nullptr) current_->report_again(/*even_for_old_values=*/false);
+  }
+
   void call_into(const Call& call) override {
     // Workers take over each other's files, but the processes of one file never overlap in time.
     const std::pair process(call.thread.pid, call.thread.rank);
@@ -120,7 +148,7 @@ class NanAnalysis final : public Analysis {
   void begin_process() {
     if (current_ != nullptr) current_->finish();
     if (!searches_.empty() && searches_.back().saw_nothing()) searches_.pop_back();
-    current_ = &searches_.emplace_back();
+    current_ = &searches_.emplace_back(ignored(), is_worker_);
   }
 
   void recording_ended(const recording::Reader& reader) override {
@@ -131,8 +159,14 @@ class NanAnalysis final : public Analysis {
   }
 
   void publish_new_harms() {
-    while (current_ != nullptr && published_ < current_->harms().size())
-      found(finding_for(current_->harms()[published_++], /*trimmed=*/false));
+    if (current_ == nullptr || (current_->harms.empty() && current_->handovers.empty())) [[likely]]
+      return;
+    for (const Handover& handover : std::exchange(current_->handovers, {})) post_handover(handover);
+    for (Harm& harm : std::exchange(current_->harms, {})) {
+      if (harm.trail->origin->arrived)
+        harm.trail = traced_to_worker(harm.trail, posted_handovers());
+      found(finding_for(harm, /*trimmed=*/false));
+    }
   }
 
   [[nodiscard]] std::vector<const NanSearch::OriginSite*> harmless() const {
@@ -147,7 +181,7 @@ class NanAnalysis final : public Analysis {
   Process last_process_ = kNoProcess;
   std::set<Process> in_recording_;
   std::map<Process, Source> sources_;
-  size_t published_ = 0;
+  bool is_worker_ = false;
 };
 
 }  // namespace
@@ -157,9 +191,11 @@ constexpr Kind kNanSearch{.name = "nan",
                           .help = "Name the op that made a NaN or Inf that did harm",
                           .needs = {.details = {.figures = {.summary = true}, .where = true},
                                     .start_times = true,
-                                    .input_figures = true},
+                                    .input_figures = true,
+                                    .explanations = true},
                           .make = make<NanAnalysis>,
                           .without_where = "a NaN that only reaches the loss is missed",
-                          .all_help = "also list the origins that were judged harmless"};
+                          .all_help = "also list the origins that were judged harmless",
+                          .is_rule = true};
 
 }  // namespace simple_trace::analysis

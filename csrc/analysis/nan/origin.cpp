@@ -10,18 +10,37 @@ namespace simple_trace::analysis {
 Taint better(const Taint& a, const Taint& b) {
   const auto rank = [](const Taint& taint) {
     const Origin& origin = *taint->origin;
-    return std::tuple(origin.kind == Origin::Kind::Deliberate,
+    return std::tuple(origin.is_ignored, origin.kind == Origin::Kind::Deliberate,
                       origin.kind == Origin::Kind::Uninitialised, origin.serial);
   };
   return !a || (b && rank(b) < rank(a)) ? b : a;
 }
 
+bool may_be_metric(const Trail& trail) {
+  const Origin& origin = *trail.origin;
+  const Where& where = origin.call.where;
+  const bool is_gathered = origin.kind == Origin::Kind::Received && where.phase == Phase::Forward &&
+                           where.site->module.empty();
+  return (origin.is_metric || is_gathered) && !trail.met_parameter && !trail.passed_backward;
+}
+
 Taint extended(const Taint& taint, const Call& call, bool changes_kind) {
   const Where& last = taint->hops.empty() ? taint->origin->call.where : taint->hops.back().where;
   const bool moves = last.site != call.where.site || last.phase != call.where.phase;
-  if (!moves && (taint->changed_kind || !changes_kind)) return taint;
+  // What goes into a model is data, and no metric.
+  const bool meets_parameter =
+      may_be_metric(*taint) && std::ranges::any_of(call.arguments, [](const Value& value) {
+        return value.kind == Value::Kind::Tensor &&
+               (value.tensor.trainable || !value.tensor.parameter.empty());
+      });
+  if (!moves && !meets_parameter &&
+      (!changes_kind || (taint->changed_kind && taint->shares.empty())))
+    return taint;
   Trail trail = *taint;
   trail.changed_kind |= changes_kind;
+  trail.met_parameter |= meets_parameter;
+  trail.passed_backward |= call.where.phase == Phase::Backward;
+  if (changes_kind) trail.shares.clear();
   if (moves) trail.hops.push_back({call.op, call.where});
   if (trail.hops.size() > Trail::kMaxHops) {
     trail.hops.erase(trail.hops.begin() + Trail::kFirstHops);
@@ -33,6 +52,7 @@ Taint extended(const Taint& taint, const Call& call, bool changes_kind) {
 namespace {
 
 constexpr double kNotableGrowth = 4;
+constexpr size_t kMaxForwardOrigins = 1000;
 constexpr size_t kMaxHistories = 100'000;
 
 uint64_t site_key_of(const Call& call) {
@@ -41,6 +61,23 @@ uint64_t site_key_of(const Call& call) {
 }
 
 }  // namespace
+
+ForwardOrigins::Key ForwardOrigins::key_of(const Call& call, Symbol module) {
+  return {call.op->name.id(), call.where.site->file.id(), call.where.site->line, module.id()};
+}
+
+void ForwardOrigins::add(const Taint& taint) {
+  if (by_line_.size() >= kMaxForwardOrigins) by_line_.clear();
+  const Call& call = taint->origin->call;
+  // A function that is recomputed on its own is in no module then.
+  for (const Symbol module : {call.where.site->module, Symbol()})
+    by_line_[key_of(call, module)] = taint;
+}
+
+Taint ForwardOrigins::repeated_by(const Call& recomputation) const {
+  const auto found = by_line_.find(key_of(recomputation, recomputation.where.site->module));
+  return found != by_line_.end() ? found->second : nullptr;
+}
 
 void NormHistory::add(const Call& call, double norm) {
   if (std::isnan(norm)) return;

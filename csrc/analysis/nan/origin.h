@@ -2,9 +2,11 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <unordered_map>
 #include <vector>
 
@@ -57,8 +59,34 @@ struct Origin {
   // The values may be left over from an allocation, or code outside the dispatcher may have written
   // them.
   bool ambiguous = false;
+  bool is_in_worker = false;  // of the process to which it did harm
+  bool is_metric = false;     // 0/0 or the mean of nothing, computed outside any module
+  bool is_ignored = false;    // by `ignore=`
+  bool is_familiar = false;   // its line has been an origin in an earlier step, and did no harm
+  mutable bool was_examined = false;  // with isnan() or the like, so the program expects it
+  std::vector<Call> masks;            // the calls that put in the -inf of which it made a NaN
+  std::optional<TensorInfo> arrived;  // for an input that no op was seen to bring in
   uint64_t serial = 0;
   Exchange next_exchange;  // places it among other ranks' origins; for Received, the one it came by
+};
+
+// Where in a contiguous storage a view lies, in elements.
+struct Region {
+  int64_t offset = 0;
+  std::vector<int64_t> shape;
+  std::vector<int64_t> strides;
+
+  bool operator==(const Region&) const = default;
+};
+
+struct Trail;
+using Taint = std::shared_ptr<const Trail>;
+
+// One origin's part in a storage whose values have several.
+struct Share {
+  Taint taint;
+  int64_t count = 0;               // of its values, or 0 if that is unknown
+  std::optional<Region> region{};  // which holds them all, and none of the others'
 };
 
 // The path that some values have taken from their origin. A Taint attaches one to a storage.
@@ -74,11 +102,16 @@ struct Trail {
   std::vector<Hop> hops{};  // one for each line passed: the first few and the last few
   uint64_t hops_left_out = 0;
   bool changed_kind = false;
+  bool passed_backward = false;
+  bool met_parameter = false;  // known only for a metric
+  // If the values have several origins: all of them, of which the members above repeat the
+  // likeliest.
+  std::vector<Share> shares{};
+  bool is_in_doubt = false;  // some of the values were dropped, and nothing shows whose
 };
-using Taint = std::shared_ptr<const Trail>;
 
-// Returns the one that is likelier to be a fault: not deliberate, then not uninitialised, then
-// older.
+// Returns the one that is likelier to be a fault: not ignored, then not deliberate, then not
+// uninitialised, then older.
 Taint better(const Taint& a, const Taint& b);
 // The taint for values that have passed through `call`.
 Taint extended(const Taint& taint, const Call& call, bool changes_kind);
@@ -88,6 +121,27 @@ struct Harm {
   Taint trail;
   std::string what;  // "reaches the loss that backward() starts from"
   Call at;
+  bool is_only_read = false;
+  bool certain = true;
+  Symbol parameter{};  // that it has reached
+};
+
+// Whether they are, or may be, the values of a metric that is undefined.
+bool may_be_metric(const Trail& trail);
+
+// The newest origin at each line of the forward pass. A checkpoint that computes the same values
+// again is not a second origin.
+class ForwardOrigins {
+ public:
+  void add(const Taint& taint);
+  // Null if the forward pass made nothing there.
+  [[nodiscard]] Taint repeated_by(const Call& recomputation) const;
+
+ private:
+  using Key = std::tuple<uint32_t, uint32_t, int32_t, uint32_t>;
+  static Key key_of(const Call& call, Symbol module);
+
+  std::map<Key, Taint> by_line_;
 };
 
 // The largest norm that each op of the program gave in each of its last few steps.

@@ -97,6 +97,29 @@ Json origin_json(const Origin& origin, bool trimmed) {
           {"growth", std::move(growth)}};
 }
 
+void add_other_origins(Finding& finding, const Trail& trail) {
+  const Origin& origin = *trail.origin;
+  for (const Call& mask : origin.masks) {
+    add_source(finding, "mask", *mask.where.site);
+    finding.calls.push_back({mask});
+  }
+  for (const Share& share : trail.is_in_doubt ? trail.shares : std::vector<Share>()) {
+    const Origin& other = *share.taint->origin;
+    if (&other == &origin || other.is_ignored) continue;
+    finding.add("or", location_text(*other.call.op, other.call.where) +
+                          ", whose values were in the same tensor when some were dropped");
+    finding.calls.push_back({*other.whole_call});
+  }
+}
+
+std::string_view doubt_about(const Harm& hint) {
+  if (!hint.is_only_read)
+    return "a correct program may mark a parameter as not yet loaded in this way";
+  return hint.trail->origin->is_metric
+             ? "a correct program may compute a metric that is undefined, and leave it out"
+             : "it may be a metric that is undefined on the rank that sent it";
+}
+
 uint64_t times_at(Harmless sites) {
   uint64_t times = 0;
   for (const NanSearch::OriginSite* site : sites) times += site->times;
@@ -108,29 +131,44 @@ uint64_t times_at(Harmless sites) {
 Finding finding_for(const Harm& harm, bool trimmed) {
   const Trail& trail = *harm.trail;
   const Origin& origin = *trail.origin;
+  Call call = *origin.whole_call;
+  call.where = call.where.seen_from(harm.at.where);
   Finding finding{.rule = "nan",
                   .title = "Origin",
                   .message = heading(origin, trimmed),
-                  .calls = {{*origin.whole_call}}};
+                  .certain = harm.certain,
+                  .calls = {{call}}};
+  finding.add_parameter(harm.parameter);
   finding.add("cause", cause_of(origin, trimmed));
-  if (const auto& before = origin.written_after)
-    add_source(finding, "after", before->where.site->file, before->where.site->line);
-  add_location(finding, *origin.whole_call);
-  if (origin.kind == Origin::Kind::Computed) add_inputs(finding, *origin.whole_call);
+  if (const auto& before = origin.written_after) add_source(finding, "after", *before->where.site);
+  if (origin.is_in_worker)
+    finding.add("worker",
+                fmt::format("process {}, which handed the values to its parent", call.thread.pid));
+  add_location(finding, call);
+  if (origin.kind == Origin::Kind::Computed) add_inputs(finding, call);
+  if (origin.arrived && !origin.arrived->parameter.empty()) {
+    finding.add("tensor", parameter_text(*origin.arrived));
+    finding.add_parameter(origin.arrived->parameter);
+  }
   finding.add(origin.kind == Origin::Kind::Computed ? "result" : "values", origin.tensor_text);
   finding.add("growth", growth_text(origin.growth));
+  add_other_origins(finding, trail);
   for (size_t i = 0; i < trail.hops.size(); ++i) {
     if (i == Trail::kFirstHops && trail.hops_left_out > 0)
-      finding.add("", fmt::format("... {} more places ...", trail.hops_left_out));
+      finding.add("", fmt::format("... {} more lines ...", trail.hops_left_out));
     finding.add(i == 0 ? "then" : "", location_text(*trail.hops[i].op, trail.hops[i].where));
   }
   const Call& at = harm.at;
-  finding.add("harm", "it " + harm.what);
+  finding.add("harm", fmt::format("it {}{}{}", harm.what, harm.parameter.empty() ? "" : ", ",
+                                  harm.parameter.text()));
   const bool elsewhere = at.thread.rank != origin.call.thread.rank;
   finding.add("", fmt::format("{}{}{}", elsewhere ? fmt::format("rank {}, ", at.thread.rank) : "",
                               at.where.known() ? fmt::format("step {}: ", at.where.step) : "",
                               location_text(*at.op, at.where)));
+  if (!harm.certain) finding.add("", doubt_about(harm));
+  finding.calls.push_back({at, !at.raised});
   finding.extra_json = origin_json(origin, trimmed);
+  finding.extra_json["origin"] = call_json(call, true);
   finding.extra_json["harm"] = harm.what;
   finding.extra_json["harm_at"] = call_json(at, !at.raised);
   return finding;
@@ -150,10 +188,15 @@ std::string harmless_text(Harmless sites, bool all) {
 }
 
 Json nan_report_json(const Report& report, Harmless sites, bool all) {
-  Json json = report.findings.empty() ? Json{{"origin", nullptr}} : report.findings[0].extra_json;
-  json["others"] = Json::array();
-  for (size_t i = 1; i < report.findings.size(); ++i)
-    json["others"].push_back(report.findings[i].extra_json);
+  Json json{{"origin", nullptr}};
+  Json others = Json::array();
+  Json hints = Json::array();
+  for (const Finding& finding : report.findings) {
+    const bool is_first = finding.certain && json["origin"].is_null();
+    (is_first ? json : (finding.certain ? others : hints).emplace_back()) = finding.extra_json;
+  }
+  json["others"] = std::move(others);
+  json["hints"] = std::move(hints);
   add_blind_spots(json, report);
   json["harmless_count"] = times_at(sites);
   if (all) json["harmless"] = Json::array();

@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kMostSkipsInARow = 16;
 constexpr size_t kMaxSentKept = 1000;
+constexpr size_t kMaxHandovers = 1000;
 constexpr size_t kMaxUndecided = 16;
 constexpr size_t kMaxOriginSites = 1000;
 constexpr size_t kMaxHarms = 1000;
@@ -17,6 +18,21 @@ constexpr size_t kMaxHarms = 1000;
 const TensorInfo* first_tensor(const Values& values) {
   const auto found = std::ranges::find(values, Value::Kind::Tensor, &Value::kind);
   return found != values.end() ? &found->tensor : nullptr;
+}
+
+bool is_copy_of_bytes(const Call& call) {
+  return call.op->has(Fact::CopiesInto) && call.arguments.size() > 1 &&
+         flow::has_storage(call.arguments[1]) && call.arguments[1].tensor.dtype.text() == "uint8";
+}
+
+bool is_non_finite_write(const Value& result) {
+  const TensorInfo& tensor = result.tensor;
+  return result.kind == Value::Kind::Tensor && tensor.written && tensor.figures.summary &&
+         !tensor.figures.summary->all_finite();
+}
+
+bool is_running_statistic(const Value& result) {
+  return result.name.text().starts_with("running_");
 }
 
 bool is_lost_to_device_error(const Value& value) {
@@ -33,6 +49,13 @@ Taint unintended(TaintTracker::Taints taints) {
   return TaintTracker::best(taints);
 }
 
+Taint without_metrics(const Taint& taint) {
+  if (!taint || !may_be_metric(*taint)) return taint;
+  const auto other = std::ranges::find_if(
+      taint->shares, [](const Share& share) { return !may_be_metric(*share.taint); });
+  return other != taint->shares.end() ? other->taint : nullptr;
+}
+
 // Whether a smaller loss scale might have avoided it.
 bool may_come_from_scaling(const Origin& origin) {
   const Phase phase = origin.call.where.phase;
@@ -44,26 +67,45 @@ bool may_come_from_scaling(const Origin& origin) {
 
 }  // namespace
 
-NanSearch::NanSearch()
-    : tracker_({.on_origin =
-                    [this](const Origin& origin) {
-                      newest_origin_ = origin.serial;
-                      // Past the limit, an origin is still reported if it does harm.
-                      if (origin_sites_.size() >= kMaxOriginSites &&
-                          !origin_sites_.contains(key_of(origin)))
-                        return;
-                      OriginSite& site = origin_sites_[key_of(origin)];
-                      if (site.times++ == 0) site.first = origin;
-                    },
-                .was_reported =
-                    [this](const Origin& origin) {
-                      const auto site = origin_sites_.find(key_of(origin));
-                      return site != origin_sites_.end() && site->second.harmful;
-                    }}) {}
+NanSearch::NanSearch(const IgnoredLines& ignored, bool is_worker)
+    : ignored_(ignored),
+      is_worker_(is_worker),
+      tracker_({.on_origin = [this](Origin& origin) { note_origin(origin); },
+                .was_reported = [this](const Origin& origin) { return was_reported(origin); }}) {}
 
 NanSearch::SiteKey NanSearch::key_of(const Origin& origin) {
   const Where& where = origin.call.where;
-  return {origin.call.op->name.id(), where.site->file.id(), where.site->line, where.phase};
+  return {origin.call.op->name.id(), where.site->file.id(), where.site->line,
+          where.phase == Phase::Recompute ? Phase::Forward : where.phase};
+}
+
+void NanSearch::note_origin(Origin& origin) {
+  newest_origin_ = origin.serial;
+  origin.is_ignored = ignored_.covers(origin.call.where);
+  // Past the limit, an origin is still reported if it does harm.
+  if (origin_sites_.size() >= kMaxOriginSites && !origin_sites_.contains(key_of(origin))) return;
+  OriginSite& site = origin_sites_[key_of(origin)];
+  if (site.times++ == 0) site.first = origin;
+  origin.is_familiar =
+      site.reported_at == 0 && site.first.call.where.step != origin.call.where.step;
+}
+
+bool NanSearch::stands_for(uint64_t serial, const Origin& origin) const {
+  return serial != 0 && (serial > reports_again_after_ || origin.serial <= reports_again_after_);
+}
+
+bool NanSearch::was_reported(const Origin& origin) const {
+  const auto site = origin_sites_.find(key_of(origin));
+  return origin.is_ignored ||
+         (site != origin_sites_.end() && stands_for(site->second.reported_at, origin));
+}
+
+void NanSearch::report_again(bool even_for_old_values) {
+  reports_again_after_ = even_for_old_values ? 0 : newest_origin_;
+  if (!even_for_old_values) return;
+  last_report_at_ = 0;
+  for (auto& [key, site] : origin_sites_)
+    std::tie(site.reported_at, site.is_hinted) = std::pair(0, false);
 }
 
 TaintTracker::Context NanSearch::context_of(const Call& call) {
@@ -94,9 +136,26 @@ void NanSearch::step_out(const Call& call) {
   if (owner != flow::Owner::Program) return;
   const TaintTracker::Context context = context_of(call);
   judge_reading(context);
+  // share_memory_() copies a storage as bytes, and a DataLoader stacks a batch straight into it.
+  if (is_worker_ && is_copy_of_bytes(call)) note_handover(call, call.arguments[1].tensor);
+  const std::vector<size_t> turned_nan = weights_turning_nan(call);
   tracker_.propagate(context);
-  judge_writing(call);
+  if (const TensorInfo* batch =
+          is_worker_ && call.op->has(Fact::Joins) ? first_tensor(call.results) : nullptr)
+    note_handover(call, *batch);
+  judge_writing(call, turned_nan);
   follow_scaler(call);
+}
+
+void NanSearch::note_handover(const Call& call, const TensorInfo& tensor) {
+  const auto summary = tracker_.summary_of_storage(tensor);
+  if (!summary || summary->all_finite()) return;
+  TensorInfo whole{.storage = tensor.storage, .fills_storage = true};
+  const Taint taint = TaintTracker::best(tracker_.taints_of(whole));
+  if (!taint) return;
+  handovers.push_back({*summary, call.time_ns, taint});
+  // Drop one from the middle, since the first harm is the one that is reported.
+  if (handovers.size() > kMaxHandovers) handovers.erase(handovers.begin() + kMaxHandovers / 2);
 }
 
 // backward() first calls ones_like on the loss. That call counts as harm only if a backward op
@@ -114,7 +173,14 @@ void NanSearch::judge_root(const Call& call) {
 
 void NanSearch::judge_reading(const TaintTracker::Context& context) {
   const Call& call = context.call;
-  if (call.raised && call.op->is(Op::kView | Op::kDelegates)) return;
+  if (call.raised && (call.op->is(Op::kView | Op::kDelegates) || !call.failed())) return;
+  if (call.op->has(Fact::TestsFiniteness) && call.depth == 0) {
+    const TensorInfo* tested = first_tensor(call.arguments);
+    for (const Taint& taint :
+         tested != nullptr ? tracker_.taints_of(*tested) : TaintTracker::Taints{}) {
+      if (taint && taint->shares.empty()) taint->origin->was_examined = true;
+    }
+  }
   // A device error loses the figures of every op from the failing one on, so the first such op
   // failed.
   const bool stops_device = !device_failed_ && !call.op->is(Op::kView | Op::kDelegates) &&
@@ -124,10 +190,11 @@ void NanSearch::judge_reading(const TaintTracker::Context& context) {
     for (const Value& argument : call.arguments) {
       if (argument.kind != Value::Kind::Tensor) continue;
       if (const Taint taint = unintended(tracker_.read(context, argument.tensor))) {
-        return note_harm(taint,
-                         call.raised ? "goes into an op that raises: " + std::string(call.message())
-                                     : "goes into the op at which the device failed",
-                         call);
+        return note_harm({taint,
+                          call.raised
+                              ? "goes into an op that raises: " + std::string(call.message())
+                              : "goes into the op at which the device failed",
+                          call});
       }
     }
     if (call.raised) return;
@@ -138,33 +205,62 @@ void NanSearch::judge_reading(const TaintTracker::Context& context) {
   const TaintTracker::Taints taints = tracker_.read(context, *input);
   if (call.op->has(Fact::StartsBackward)) {
     const Taint taint = TaintTracker::best(taints);
-    if (taint && call.depth == 0)
+    if (taint && call.depth == 0 && call.where.phase != Phase::Recompute)
       possible_root_ = {taint, "reaches the loss that backward() starts from", call};
   } else if (is_read) {
-    if (const Taint taint = unintended(taints))
-      harm_unless_skipped(taint, "is read by the program", call);
+    const Taint taint = unintended(taints);
+    if (!taint) return;
+    // A metric may share its tensor with a real fault.
+    TaintTracker::Taints others = taints;
+    for (Taint& other : others) other = without_metrics(other);
+    if (const Taint fault = unintended(others)) {
+      harm_unless_skipped(fault, "is read by the program", call);
+    } else {
+      note_hint({taint, "is read by the program", call, /*is_only_read=*/true});
+    }
   } else if (const Taint taint = unintended({taints[kNan]})) {
     harm_unless_skipped(taint, "decides an order or a choice", call);
   }
 }
 
-void NanSearch::judge_writing(const Call& call) {
-  if (call.op->is(Op::kView | Op::kAllocation | Op::kCollective | Op::kDelegates)) return;
-  for (const Value& result : call.results) {
-    const TensorInfo& tensor = result.tensor;
-    if (result.kind != Value::Kind::Tensor || !tensor.written || !tensor.figures.summary ||
-        tensor.figures.summary->all_finite()) {
-      continue;
+std::vector<size_t> NanSearch::weights_turning_nan(const Call& call) const {
+  std::vector<size_t> positions;
+  for (size_t position = 0; position < call.results.size(); ++position) {
+    const Value& result = call.results[position];
+    if (is_non_finite_write(result) && result.tensor.figures.summary->nan > 0 &&
+        (is_running_statistic(result) || result.tensor.trainable ||
+         tracker_.is_trainable(result.tensor)) &&
+        !tracker_.taints_of(result.tensor)[kNan]) {
+      positions.push_back(position);
     }
-    const bool statistics = result.name.text().starts_with("running_");
-    const Taint taint = statistics || tracker_.is_trainable(tensor)
-                            ? unintended(tracker_.taints_of(tensor))
-                            : nullptr;
-    if (taint)
-      note_harm(taint,
-                statistics ? "reaches a norm layer's " + std::string(result.name.text())
+  }
+  return positions;
+}
+
+void NanSearch::judge_writing(const Call& call, std::span<const size_t> turned_nan) {
+  if (call.op->is(Op::kView | Op::kAllocation | Op::kCollective | Op::kDelegates)) return;
+  for (size_t position = 0; position < call.results.size(); ++position) {
+    const Value& result = call.results[position];
+    if (!is_non_finite_write(result)) continue;
+    const bool is_statistic = is_running_statistic(result);
+    if (!is_statistic && !tracker_.is_trainable(result.tensor)) continue;
+    const TaintTracker::Taints taints = tracker_.taints_of(result.tensor);
+    Harm harm{unintended(taints),
+              is_statistic ? "reaches a norm layer's " + std::string(result.name.text())
                            : "reaches a parameter",
-                call);
+              call.head()};
+    // Even values that were put in on purpose were not meant to be trained on.
+    for (const Taint& taint : taints) {
+      if (!harm.trail && taint && taint->passed_backward) harm.trail = taint;
+    }
+    if (!harm.trail && taints[kNan] && std::ranges::binary_search(turned_nan, position)) {
+      harm.trail = taints[kNan];
+      harm.certain = !call.op->has(Fact::FillsWithArgument, Fact::Overwrites);
+    }
+    if (!harm.trail || was_reported(*harm.trail->origin)) continue;
+    harm.at = call;
+    harm.parameter = result.tensor.parameter;
+    harm.certain ? note_harm(std::move(harm)) : note_hint(std::move(harm));
   }
 }
 
@@ -184,9 +280,9 @@ void NanSearch::follow_scaler(const Call& call) {
     skips_in_a_row_ = taint ? skips_in_a_row_ + 1 : 0;
     if (skips_in_a_row_ > kMostSkipsInARow) {
       note_harm(
-          taint,
-          "has made the loss scaler skip " + std::to_string(skips_in_a_row_) + " steps in a row",
-          call);
+          {taint,
+           "has made the loss scaler skip " + std::to_string(skips_in_a_row_) + " steps in a row",
+           call});
     }
   }
 }
@@ -196,33 +292,48 @@ bool NanSearch::was_skipped(const Origin& origin) const {
 }
 
 void NanSearch::harm_unless_skipped(const Taint& taint, std::string what, const Call& at) {
-  if (!may_come_from_scaling(*taint->origin)) return note_harm(taint, std::move(what), at);
+  if (!may_come_from_scaling(*taint->origin)) return note_harm({taint, std::move(what), at});
   if (!was_skipped(*taint->origin) && undecided_.size() < kMaxUndecided) {
     undecided_.push_back({taint, std::move(what), at});
   }
 }
 
+void NanSearch::note_hint(Harm hint) {
+  const Origin& origin = *hint.trail->origin;
+  if (was_reported(origin) || undecided_.size() >= kMaxUndecided ||
+      std::exchange(origin_sites_[key_of(origin)].is_hinted, true)) {
+    return;
+  }
+  hint.certain = false;
+  undecided_.push_back(std::move(hint));
+}
+
 void NanSearch::finish() {
   for (Harm& harm : std::exchange(undecided_, {})) {
-    if (!was_skipped(*harm.trail->origin)) note_harm(harm.trail, std::move(harm.what), harm.at);
+    if (!was_skipped(*harm.trail->origin)) note_harm(std::move(harm));
   }
 }
 
-void NanSearch::note_harm(const Taint& taint, std::string what, const Call& at) {
-  if (std::exchange(origin_sites_[key_of(*taint->origin)].harmful, true)) return;
+void NanSearch::note_harm(Harm harm) {
+  const Origin& origin = *harm.trail->origin;
+  if (was_reported(origin)) return;
   // Leave out mere consequences: once a run has blown up everything in it overflows, and a bad loss
   // gives bad gradients.
-  const Origin& origin = *taint->origin;
-  const bool follows = !harms_.empty() &&
-                       (origin.overflow || (origin.call.where.phase == Phase::Backward &&
-                                            origin.call.where.step == harms_.back().at.where.step));
-  if (!follows && harms_.size() < kMaxHarms) harms_.push_back({taint, std::move(what), at});
+  const Where& where = origin.call.where;
+  const bool follows =
+      stands_for(last_report_at_, origin) &&
+      (origin.overflow || (where.phase == Phase::Backward && where.step == last_harm_step_));
+  if (harm.certain) origin_sites_[key_of(origin)].reported_at = newest_origin_;
+  if (follows || harms.size() >= kMaxHarms) return;
+  if (harm.certain)
+    std::tie(last_report_at_, last_harm_step_) = std::pair(newest_origin_, harm.at.where.step);
+  harms.push_back(std::move(harm));
 }
 
 std::vector<const NanSearch::OriginSite*> NanSearch::harmless() const {
   std::vector<const OriginSite*> sites;
   for (const auto& [key, site] : origin_sites_) {
-    if (!site.harmful) sites.push_back(&site);
+    if (site.times > 0 && site.reported_at == 0 && !site.is_hinted) sites.push_back(&site);
   }
   std::ranges::sort(sites, {}, [](const OriginSite* site) { return site->first.serial; });
   return sites;

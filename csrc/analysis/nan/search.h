@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "analysis/flow/nesting.h"
+#include "analysis/ignored_lines.h"
+#include "analysis/nan/handover.h"
 #include "analysis/nan/taint_tracker.h"
 
 namespace simple_trace::analysis {
@@ -18,10 +20,12 @@ class NanSearch {
   struct OriginSite {
     Origin first;
     uint64_t times = 0;
-    bool harmful = false;
+    uint64_t reported_at = 0;  // the serial of the newest origin when it did harm, or 0
+    bool is_hinted = false;
   };
 
-  NanSearch();
+  // A worker's search keeps its handovers.
+  NanSearch(const IgnoredLines& ignored, bool is_worker);
   NanSearch(const NanSearch&) = delete;
   NanSearch& operator=(const NanSearch&) = delete;
 
@@ -31,8 +35,15 @@ class NanSearch {
   // it.
   void finish();
 
-  // In the order in which they were found, with at most one for each OriginSite.
-  [[nodiscard]] const std::vector<Harm>& harms() const { return harms_; }
+  // Lets the lines that have been reported be reported again: for values that they make from now
+  // on, or with `even_for_old_values` for any.
+  void report_again(bool even_for_old_values);
+
+  // In the order in which they were found, with at most one hint and one certain harm for each
+  // OriginSite. A live search takes them away as they come.
+  std::vector<Harm> harms;
+  std::vector<Handover> handovers;
+
   [[nodiscard]] std::vector<const OriginSite*> harmless() const;
   [[nodiscard]] bool saw_nothing() const { return origin_sites_.empty(); }
   // The first and the newest collectives to which this rank gave NaN or Inf.
@@ -45,20 +56,33 @@ class NanSearch {
   TaintTracker::Context context_of(const Call& call);
   void judge_root(const Call& call);
   void judge_reading(const TaintTracker::Context& context);
-  void judge_writing(const Call& call);
+  // The positions of the results that are weights, and are getting their first NaN.
+  [[nodiscard]] std::vector<size_t> weights_turning_nan(const Call& call) const;
+  void judge_writing(const Call& call, std::span<const size_t> turned_nan);
+  void note_handover(const Call& call, const TensorInfo& tensor);
+  void note_origin(Origin& origin);
+  [[nodiscard]] bool was_reported(const Origin& origin) const;
+  // Whether a report that was made when `serial` was the newest origin still stands for this one.
+  [[nodiscard]] bool stands_for(uint64_t serial, const Origin& origin) const;
+  // It waits for the end of the step, by which time the same values may have done real harm.
+  void note_hint(Harm hint);
   void follow_scaler(const Call& call);
-  void note_harm(const Taint& taint, std::string what, const Call& at);
+  void note_harm(Harm harm);
   // For harm that a loss scaler may yet explain.
   void harm_unless_skipped(const Taint& taint, std::string what, const Call& at);
   [[nodiscard]] bool was_skipped(const Origin& origin) const;
 
+  const IgnoredLines& ignored_;
+  bool is_worker_;
   TaintTracker tracker_;
   flow::Nesting nesting_;
   std::map<SiteKey, OriginSite> origin_sites_;
-  std::vector<Harm> harms_;
   std::map<Exchange, Taint> sent_;
   bool device_failed_ = false;
   uint64_t newest_origin_ = 0;
+  uint64_t last_report_at_ = 0;  // like OriginSite::reported_at
+  int64_t last_harm_step_ = 0;
+  uint64_t reports_again_after_ = 0;
 
   std::optional<Harm> possible_root_;
   std::vector<Harm> undecided_;

@@ -42,6 +42,50 @@ bool is_unfinished_copy(const Call& call, const TensorInfo& result) {
   return !result.figures.summary && result.device.text() == "cpu" && call.op->has(Fact::Copies);
 }
 
+// 0 if it is unknown.
+int64_t count_in(const std::optional<values::Summary>& summary, size_t kind) {
+  return summary && !summary->uncounted ? counts_of(*summary)[kind] : 0;
+}
+
+bool is_whole(const TensorInfo& tensor) {
+  return tensor.fills_storage && tensor.strides.empty();
+}
+
+// Where cat or stack has put one of its inputs.
+std::optional<Region> place_in_join(const Call& call, const Value& input,
+                                    const TensorInfo& result) {
+  if (!call.op->has(Fact::Joins) || !is_whole(result)) return std::nullopt;
+  const auto dim = std::ranges::find(call.arguments, Value::Kind::Int, &Value::kind);
+  const auto rank = std::ssize(result.shape);
+  if (dim == call.arguments.end() || dim->integer < -rank || dim->integer >= rank)
+    return std::nullopt;
+  const size_t axis = (dim->integer + rank) % rank;
+  Region region = region_of(result);
+  for (const Value& part : std::span(call.arguments.begin(), &input + 1)) {
+    if (part.kind != Value::Kind::Tensor) continue;
+    const std::vector<int64_t>& shape = part.tensor.shape;
+    const int64_t size = std::ssize(shape) == rank    ? shape[axis]
+                         : part.tensor.elements() > 0 ? 1
+                                                      : 0;
+    region.shape[axis] = size;
+    if (&part != &input)
+      region.offset =
+          static_cast<int64_t>(region.offset + static_cast<uint64_t>(size) * region.strides[axis]);
+  }
+  return region;
+}
+
+std::vector<Call> masks_in(const Taint& inf) {
+  std::vector<Call> masks;
+  Mixture mixture;
+  mixture.add(inf, 0);
+  for (const Share& share : mixture.shares) {
+    if (share.taint->origin->kind == OriginKind::Deliberate)
+      masks.push_back(share.taint->origin->call);
+  }
+  return masks;
+}
+
 }  // namespace
 
 Taint TaintTracker::best(const Taints& taints) {
@@ -93,7 +137,16 @@ TaintTracker::Taints TaintTracker::taints_of(const TensorInfo& tensor) const {
   for (size_t kind = 0; kind < kNonFiniteKinds && tensor.figures.summary; ++kind) {
     if (!may_hold(*tensor.figures.summary, kind)) taints[kind] = nullptr;
   }
+  for (size_t kind = 0; kind < kNonFiniteKinds; ++kind) {
+    if (taints[kind] && !taints[kind]->shares.empty()) [[unlikely]]
+      taints[kind] = taint_in_view(taints[kind], tensor, kind);
+  }
   return taints;
+}
+
+std::optional<values::Summary> TaintTracker::summary_of_storage(const TensorInfo& tensor) const {
+  const Storage* storage = storages_.find(tensor);
+  return storage != nullptr ? storage->summary : std::nullopt;
 }
 
 bool TaintTracker::is_trainable(const TensorInfo& tensor) const {
@@ -145,13 +198,17 @@ Taint TaintTracker::arrival(const Context& context, const TensorInfo& tensor, St
                               [&](Origin& origin) { origin.next_exchange = incoming->exchange; });
   }
   if (incoming) return incoming->own ? incoming->own : incoming->received;
+  if (const Taint unseen = best(of_stopped_op_); unseen && storage.last_seen.op == nullptr)
+    return extended(unseen, context.call, /*changes_kind=*/false);
   if (storage.allocated.op != nullptr) return allocation(storage, context.call, tensor);
   if (storage.last_seen.op != nullptr) return written_outside(context, tensor, storage);
   return make(looks_deliberate(tensor) ? OriginKind::Deliberate : OriginKind::Input, context,
               tensor, [&](Origin& origin) {
                 origin.seen_arriving = context.call.op->is(Op::kBringsData);
                 origin.may_be_forgotten = has_forgotten_ && !origin.seen_arriving;
-                if (!origin.seen_arriving) origin.replay = replay_since({}, tensor);
+                if (origin.seen_arriving) return;
+                origin.replay = replay_since({}, tensor);
+                origin.arrived = tensor;
               });
 }
 
@@ -226,6 +283,8 @@ void TaintTracker::propagate(const Context& context) {
     ++replays_;
     last_replay_ = call.head();
   }
+  if (call.where.phase == Phase::Forward || call.where.phase == Phase::Optimizer)
+    of_stopped_op_ = {};
   const bool arrives = call.op->is(Op::kBringsData);
   if (call.op->is(Op::kCollective | Op::kView | Op::kDelegates) && !arrives) return;
   // The inputs may have got their figures only now. Skip those that a custom op has written to
@@ -235,6 +294,7 @@ void TaintTracker::propagate(const Context& context) {
         !storage_of(argument.tensor).was_written_inside(call))
       read(context, argument.tensor);
   }
+  if (call.was_stopped_by_checkpoint()) return note_stopped_recomputation(call);
   const flow::ArgumentStorages arguments(call);
   for (size_t position = 0; position < call.results.size(); ++position) {
     if (!flow::has_storage(call.results[position])) continue;
@@ -253,6 +313,11 @@ void TaintTracker::propagate(const Context& context) {
       taint_result(context, position);
     }
   }
+}
+
+void TaintTracker::note_stopped_recomputation(const Call& call) {
+  of_stopped_op_ = taints_of_inputs(call, 0);
+  if (const Taint made = forward_origins_.repeated_by(call)) of_stopped_op_ = {made};
 }
 
 void TaintTracker::taint_result(const Context& context, size_t position) {
@@ -297,10 +362,72 @@ void TaintTracker::taint_result(const Context& context, size_t position) {
   storage.writer = call.op;
   storage.written_by_thread = call.thread.tid;
   storage.written_at = call.index;
+  add_to_storage(storage, result, taints);
   storage.summary = result.fills_storage ? summary : std::nullopt;
+}
+
+void TaintTracker::add_to_storage(Storage& storage, const TensorInfo& result,
+                                  const Taints& taints) {
   for (size_t kind = 0; kind < kNonFiniteKinds; ++kind) {
-    storage.taints[kind] = better(storage.taints[kind], taints[kind]);
+    if (!taints[kind]) continue;
+    if (!storage.taints[kind]) {
+      storage.taints[kind] = taints[kind];
+      continue;
+    }
+    // The op has written to a part, and the rest keeps its origins.
+    Mixture mixture;
+    mixture.add(storage.taints[kind], 0);
+    mixture.add(taints[kind], count_in(result.figures.summary, kind));
+    if (taints[kind]->shares.empty()) mixture.shares.back().region = region_of(result);
+    storage.taints[kind] = mixture.taint();
   }
+}
+
+Taint TaintTracker::blend(const Call& call, size_t position, size_t kind,
+                          const std::function<Taint()>& of_new_values) {
+  const Op& op = *call.op;
+  const TensorInfo& result = call.results[position].tensor;
+  const bool is_pointwise = op.is(Op::kPointwise) && !result.dtype.text().starts_with("complex");
+  const std::vector<const Value*> inputs = flow::inputs_of(call, position);
+  const int64_t count = count_in(result.figures.summary, kind);
+  Mixture mixture;
+  double came_in = 0;
+  bool is_counted = count > 0;
+  bool is_spread = false;
+  for (const Value* input : inputs) {
+    const TensorInfo& tensor = input->tensor;
+    const Taint taint =
+        flow::is_input_with_storage(call, *input) ? taints_of(tensor)[kind] : nullptr;
+    if (!taint) continue;
+    const bool was_read = tensor.figures.summary || !tensor.fills_storage;
+    const int64_t held =
+        count_in(was_read ? tensor.figures.summary : summary_of_storage(tensor), kind);
+    const double copies = is_pointwise ? std::max(1.0, result.elements() / tensor.elements()) : 1;
+    is_counted &= held > 0;
+    is_spread |= copies > 1;
+    came_in += static_cast<double>(held) * copies;
+    const size_t first = mixture.shares.size();
+    mixture.add(taint, held);
+    const bool stays =
+        is_pointwise && is_whole(tensor) && is_whole(result) && tensor.shape == result.shape;
+    for (Share& share : std::span(mixture.shares).subspan(first)) {
+      share.taint = extended(share.taint, call, /*changes_kind=*/false);
+      if (copies > 1) share.count = 0;
+      if (!stays)
+        share.region = taint->shares.empty() ? place_in_join(call, *input, result) : std::nullopt;
+    }
+  }
+  const bool fills = fills_in_non_finite(op, inputs);
+  // An op that turns some Inf into more of them has only let a fault grow.
+  const bool may_make_more = fills || (is_pointwise && kind == kNan);
+  if (may_make_more && is_counted && static_cast<double>(count) > came_in) {
+    mixture.add(of_new_values(), count - std::llround(came_in));
+  } else if (op.has(Fact::Selects)) {
+    if (is_counted && !is_spread && static_cast<double>(count) < came_in) mixture.keep(count);
+  } else if (mixture.shares.size() > 1) {
+    mixture.rescale(count);
+  }
+  return mixture.taint();
 }
 
 TaintTracker::Taints TaintTracker::taints_of_inputs(const Call& call, size_t result) const {
@@ -340,14 +467,24 @@ TaintTracker::Taints TaintTracker::explain(const Context& context, size_t positi
       if (may_hold(summary, kind)) taints[kind] = came_in[kind] ? came_in[kind] : taints[kNan];
       continue;
     }
+    const auto made_here = [&] { return made ? made : made = fresh(context, position, inf); };
     const Taint source = source_of(kind);
-    if (!source && !made) made = fresh(context, position, inf != nullptr);
-    taints[kind] = source ? extended(source, call, source != came_in[kind]) : made;
+    if (source && source == came_in[kind]) {
+      taints[kind] = blend(call, position, kind, [&] {
+        return kind == kNan && inf && !nan_is_new ? extended(inf, call, true) : made_here();
+      });
+    } else {
+      taints[kind] = source ? extended(source, call, /*changes_kind=*/true) : made_here();
+    }
   }
   return taints;
 }
 
-Taint TaintTracker::fresh(const Context& context, size_t position, bool inf_came_in) {
+Taint TaintTracker::fresh(const Context& context, size_t position, const Taint& inf) {
+  if (context.call.where.phase == Phase::Recompute) {
+    if (Taint forward = forward_origins_.repeated_by(context.call)) return forward;
+  }
+  const bool inf_came_in = inf != nullptr;
   // If the origins in a thousand parameters each kept the whole call, memory would grow
   // quadratically.
   if (const auto item =
@@ -358,7 +495,7 @@ Taint TaintTracker::fresh(const Context& context, size_t position, bool inf_came
     alone.results.add(Value::Kind::List, context.call.results[position - item->index - 1].name)
         .integer = 1;
     alone.results.add(Value::Kind::None) = context.call.results[position];
-    if (!is_long(alone)) return fresh({alone, context.outermost}, 1, inf_came_in);
+    if (!is_long(alone)) return fresh({alone, context.outermost}, 1, inf);
   }
   const TensorInfo& result = context.call.results[position].tensor;
   // The origin keeps each input with the best figures known for it.
@@ -388,13 +525,19 @@ Taint TaintTracker::fresh(const Context& context, size_t position, bool inf_came
   // Uninitialised memory is often finite but huge, so it is the likely cause of an overflow.
   if (cause.overflow && untouched != nullptr)
     return allocation(storage_of(*untouched), call, *untouched);
-  return make(cause.deliberate ? OriginKind::Deliberate : OriginKind::Computed,
-              {call, context.outermost}, result, [&](Origin& origin) {
-                origin.whole_call = copy;
-                origin.cause = std::move(cause.text);
-                origin.overflow = cause.overflow;
-                origin.growth = history_.growth_before(call);
-              });
+  Taint made = make(cause.deliberate ? OriginKind::Deliberate : OriginKind::Computed,
+                    {call, context.outermost}, result, [&](Origin& origin) {
+                      origin.whole_call = copy;
+                      origin.is_metric = cause.is_undefined() &&
+                                         call.where.phase == Phase::Forward &&
+                                         call.where.site->module.empty();
+                      if (inf && !cause.deliberate) origin.masks = masks_in(inf);
+                      origin.cause = std::move(cause.text);
+                      origin.overflow = cause.overflow;
+                      origin.growth = history_.growth_before(call);
+                    });
+  if (call.where.phase == Phase::Forward) forward_origins_.add(made);
+  return made;
 }
 
 Taint TaintTracker::exchange(const Context& context) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "analysis/flow/storage_table.h"
+#include "analysis/nan/mixture.h"
 #include "analysis/nan/origin.h"
 
 namespace simple_trace::analysis {
@@ -25,7 +26,7 @@ class TaintTracker {
     const Call* outermost;
   };
   struct Listener {
-    std::function<void(const Origin&)> on_origin;
+    std::function<void(Origin&)> on_origin;
     std::function<bool(const Origin&)> was_reported;
   };
 
@@ -48,6 +49,8 @@ class TaintTracker {
   Taint exchange(const Context& context);
 
   [[nodiscard]] Taints taints_of(const TensorInfo& tensor) const;
+  // The figures of the whole storage, if they are known.
+  [[nodiscard]] std::optional<values::Summary> summary_of_storage(const TensorInfo& tensor) const;
   [[nodiscard]] bool is_trainable(const TensorInfo& tensor) const;
   [[nodiscard]] Exchange next_exchange(int64_t step) const;
 
@@ -97,8 +100,15 @@ class TaintTracker {
   [[nodiscard]] Taints taints_of_inputs(const Call& call, size_t result) const;
   // The taints for a result that is not finite.
   Taints explain(const Context& context, size_t position);
+  // The taint of one kind of value in a result, when values of that kind came in. If the op has
+  // made more of them, `of_new_values` gives their taint.
+  Taint blend(const Call& call, size_t position, size_t kind,
+              const std::function<Taint()>& of_new_values);
+  void add_to_storage(Storage& storage, const TensorInfo& result, const Taints& taints);
+  void note_stopped_recomputation(const Call& call);
   Taint arrival(const Context& context, const TensorInfo& tensor, Storage& storage);
-  Taint fresh(const Context& context, size_t position, bool inf_came_in);
+  // `inf` is the taint of any Inf among the inputs.
+  Taint fresh(const Context& context, size_t position, const Taint& inf);
   Taint written_outside(const Context& context, const TensorInfo& tensor, const Storage& storage);
   // Whether memory that an op allocated has changed with no op writing to it.
   bool was_filled_outside(const Storage& storage, const TensorInfo& tensor);
@@ -124,6 +134,9 @@ class TaintTracker {
   Exchange next_exchange_;
   uint64_t replays_ = 0;
   Call last_replay_;
+  ForwardOrigins forward_origins_;
+  // A checkpoint stops its last op before that returns, though the backward pass uses its result.
+  Taints of_stopped_op_;
   // The sites whose allocations have been seen to get filled without an op.
   std::set<std::tuple<const Op*, const Site*, Phase>> filled_outside_;
 };

@@ -178,6 +178,7 @@ void TensorDescriber::describe(const at::Tensor& tensor, TensorInfo& out) {
   out.trainable = is_trainable(impl);
   out.written = false;
   out.is_new = false;
+  out.parameter = out.role = {};
   if (is_plain(tensor) && impl.unsafe_storage()) [[likely]]
     return describe_plain(impl, out);
 

@@ -17,6 +17,12 @@ inline uint64_t storage_number(const c10::StorageImpl* storage) {
   return reinterpret_cast<uintptr_t>(storage) / 16;
 }
 
+// The tensor whose TensorImpl has this address.
+inline at::Tensor tensor_at(void* impl) {
+  using Pointer = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+  return at::Tensor(Pointer::reclaim_copy(static_cast<c10::TensorImpl*>(impl)));
+}
+
 // A tensor's device, without asking a subclass that overrides it.
 c10::Device own_device(const at::Tensor& tensor);
 

@@ -112,7 +112,8 @@ uint16_t traits_of(const c10::OperatorHandle& op, Facts facts) {
   return examining | (is_collective(facts) ? Op::kCollective : 0) |
          (overwrites(op, facts) ? Op::kOverwrites : 0) |
          (op.hasTag(at::Tag::nondeterministic_seeded) ? Op::kRandom : 0) |
-         (op.hasTag(at::Tag::data_dependent_output) ? Op::kSyncs : 0);
+         (op.hasTag(at::Tag::data_dependent_output) ? Op::kSyncs : 0) |
+         (op.hasTag(at::Tag::pointwise) ? Op::kPointwise : 0);
 }
 
 bool writes_to(const c10::OperatorHandle& op, Facts facts, const c10::Argument& argument) {

@@ -8,9 +8,12 @@
 #include "base/messages.h"
 #include "base/text.h"
 #include "dispatch/describe/describer.h"
+#include "dispatch/describe/groups.h"
+#include "dispatch/describe/parameters.h"
 #include "dispatch/intercept/key.h"
 #include "dispatch/intercept/thread_marks.h"
 #include "dispatch/locate/locator.h"
+#include "dispatch/locate/nodes.h"
 #include "dispatch/measure/accelerator.h"
 #include "dispatch/measure/selection.h"
 #include "event/gaps.h"
@@ -115,8 +118,12 @@ void call_into(ThreadCalls& calls, RunningCall& running, c10::ArrayRef<c10::IVal
   }
   running.accelerator = accelerator_of(running.serving, arguments);
   note_cpu_fallback(running);
-  if (details.shapes) {
+  if (details.shapes || needs.explanations) {
     const auto& described = calls.describer.add_arguments(running, arguments);
+    if (needs.explanations) {
+      running.thread->part<ParameterNames>().name_arguments(running, described);
+      if (running.call.op->is(Op::kCollective)) describe_group(running, arguments);
+    }
     if (details.figures.any()) {
       running.copies_late =
           running.accelerator && !details.sync && is_non_blocking(running, arguments);
@@ -153,7 +160,7 @@ RunningCall* begin(ThreadState& thread, c10::DispatchKeySet keys,
     if (!locate(calls, running, *lane, arguments)) return &running;
     if (Where& where = running.call.where;
         outside != nullptr && outside->site != nullptr && where.known())
-      where.site = &calls.locator.moved_to(*where.site, *outside->site);
+      where.site = &calls.locator.combined(*where.site, *outside->site, *where.site);
     running.wanted = lane->begin(*running.serving.op, running.call);
     running.lane = lane;
     call_into(calls, running, arguments, outside);
@@ -175,7 +182,8 @@ void finish(RunningCall& running, const Fill& fill) {
       const Needs& needs = running.lane->session().needs;
       if (needs.details.timing) call.duration_ns = now_ns() - call.time_ns;
       if (call.where.known() && is_top_level(running, *running.lane))
-        calls.locator.claim_new_nodes(*call.where.site);
+        calls.locator.claim_new_nodes(call);
+      if (needs.explanations && !running.written.empty()) note_writes(running);
       fill(calls, needs);
       if (running.wanted) running.lane->step_out(call);
     } catch (const std::exception& failure) {
@@ -221,6 +229,7 @@ void leave(RunningCall& running, c10::ArrayRef<c10::IValue> results) {
   finish(running, [&](ThreadCalls& calls, const Needs& needs) {
     if (!needs.details.shapes || (running.inside_kernel && !needs.kernel_insides)) return;
     const auto& described = calls.describer.add_results(running, results);
+    if (needs.explanations) running.thread->part<ParameterNames>().name_results(running, described);
     for (size_t i = 0; needs.live_results && i < described.size(); ++i)
       running.call.live_results.push_back(described[i].tensor->unsafeGetTensorImpl());
     if (needs.details.figures.any()) calls.result_figures.fill(running, described, needs);

@@ -4,11 +4,13 @@
 #include <stdexcept>
 
 #include "dispatch/describe/operators.h"
+#include "dispatch/describe/parameters.h"
 #include "dispatch/intercept/calls.h"
 #include "dispatch/intercept/key.h"
 #include "dispatch/intercept/python_bridge.h"
 #include "dispatch/intercept/thread_marks.h"
 #include "dispatch/locate/labels.h"
+#include "dispatch/locate/nodes.h"
 #include "session/hooks.h"
 #include "session/switches.h"
 
@@ -45,7 +47,9 @@ constexpr Capture kCapture{set_active,
                            enter_outside,
                            leave_outside,
                            leave_outside_raising,
-                           observe};
+                           observe,
+                           name_parameter,
+                           add_failed_node};
 
 [[maybe_unused]] const bool installed = [] {
   if (capture != nullptr) return false;  // a second copy on the same core has nothing to add

@@ -8,6 +8,8 @@
 #include "dispatch/intercept/calls.h"
 #include "dispatch/intercept/key.h"
 #include "dispatch/intercept/thread_marks.h"
+#include "dispatch/locate/nodes.h"
+#include "session/switches.h"
 
 namespace simple_trace::dispatch {
 namespace {
@@ -18,13 +20,32 @@ struct CaughtOp final : at::ObserverContext {
   std::optional<KeyState> key_to_restore;
 };
 
-bool bypasses_fallback(const at::RecordFunction& event) {
-  return event.name() == kUnboxableOp && event.overload_name() == kUnboxableOverload;
+// It runs for every op, and nearly all differ at their second letter.
+bool is_node(const char* event) {
+  return event[0] == kNodeEvent[0] && event[1] == kNodeEvent[1] &&
+         std::string_view(event).starts_with(kNodeEvent);
+}
+
+void release_node() {
+  ThreadState* thread = traced_thread();
+  const std::shared_ptr<Lane> lane = thread != nullptr ? thread->lane() : nullptr;
+  if (!lane || !lane->session().needs.explanations) return;
+  try {
+    node_ends(*thread, /*failed=*/std::uncaught_exceptions() > 0);
+  } catch (const std::exception& failure) {
+    stop_after_failure(lane->session(), failure.what());
+  }
 }
 
 std::unique_ptr<at::ObserverContext> catch_op(const at::RecordFunction& event) {
+  const char* event_name = event.name();
+  if (is_node(event_name)) {
+    node_begins();
+    return {};
+  }
   const KeyState key = KeyState::get();
-  if (key.up() && !bypasses_fallback(event)) return {};
+  if (key.up() && !(event_name == kUnboxableOp && event.overload_name() == kUnboxableOverload))
+    return {};
   ThreadState* thread = traced_thread();
   if (thread == nullptr || is_muted(*thread)) return {};
   const auto name = event.operator_name();
@@ -46,7 +67,10 @@ std::unique_ptr<at::ObserverContext> catch_op(const at::RecordFunction& event) {
 }
 
 void release_op(const at::RecordFunction& event, at::ObserverContext* context) {
-  if (context == nullptr) return;
+  if (context == nullptr) {
+    if (is_node(event.name())) release_node();
+    return;
+  }
   const auto& caught = static_cast<const CaughtOp&>(*context);
   if (caught.key_to_restore) caught.key_to_restore->set();
   if (std::uncaught_exceptions() > caught.exceptions_before) {

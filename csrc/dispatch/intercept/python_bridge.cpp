@@ -4,6 +4,7 @@
 
 #include <stdexcept>
 
+#include "dispatch/describe/describer.h"
 #include "dispatch/intercept/calls.h"
 #include "dispatch/measure/own_ops.h"
 
@@ -14,10 +15,7 @@ struct ToIValue {
   c10::IValue operator()(std::monostate /*none*/) const { return {}; }
   c10::IValue operator()(int64_t number) const { return number; }
   c10::IValue operator()(double number) const { return number; }
-  c10::IValue operator()(void* impl) const {
-    using Pointer = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
-    return at::Tensor(Pointer::reclaim_copy(static_cast<c10::TensorImpl*>(impl)));
-  }
+  c10::IValue operator()(void* impl) const { return tensor_at(impl); }
 };
 
 c10::SmallVector<c10::IValue, 16> boxed(std::span<const OutsideValue> values) {
@@ -59,7 +57,7 @@ void raise_in_program(const std::string& message) {
 
 void observe(const std::string& call, std::span<void* const> results) {
   c10::List<at::Tensor> tensors;
-  for (void* impl : results) tensors.push_back(ToIValue{}(impl).toTensor());
+  for (void* impl : results) tensors.push_back(tensor_at(impl));
   call_if_defined("simple_trace::observe", {call, tensors});
 }
 

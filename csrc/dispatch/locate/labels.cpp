@@ -6,6 +6,7 @@
 
 #include "base/lasting.h"
 #include "base/sweep.h"
+#include "dispatch/describe/parameters.h"
 #include "dispatch/global_callback.h"
 #include "session/hooks.h"
 #include "session/switches.h"
@@ -40,7 +41,6 @@ struct ThreadLabels final : ThreadState::Part {
 struct OpenLabel final : at::ObserverContext {
   std::shared_ptr<Label> label = std::make_shared<Label>();
   std::shared_ptr<Steps> steps;  // if its end is the end of an optimizer's step
-  Watched optimizer;
 };
 
 std::unique_ptr<at::ObserverContext> begin_label(const at::RecordFunction& event) {
@@ -57,8 +57,17 @@ std::unique_ptr<at::ObserverContext> begin_label(const at::RecordFunction& event
 
   if (name.starts_with("Optimizer.")) session->steps->note_training();
   if (const Host* hooks = host; steps && !already_stepping && hooks != nullptr) {
-    open->steps = session->steps;
-    open->optimizer = hooks->stepping_optimizer();
+    try {
+      hooks->with_stepping_optimizer([&](const SteppingOptimizer& stepping) {
+        const void* first = stepping.parameters.empty() ? nullptr : stepping.parameters.front();
+        if (session->steps->optimizer_began(stepping.optimizer, first))
+          open->steps = session->steps;
+        if (session->needs.explanations && !session->resting)
+          thread->part<ParameterNames>().name_state_of(stepping);
+      });
+    } catch (const std::exception& failure) {
+      stop_after_failure(*session, failure.what());
+    }
   }
   return open;
 }
@@ -67,7 +76,7 @@ void end_label(const at::RecordFunction& /*event*/, at::ObserverContext* context
   if (context == nullptr) return;
   const auto& open = static_cast<const OpenLabel&>(*context);
   open.label->ended = true;
-  if (open.steps) open.steps->optimizer_stepped(open.optimizer);
+  if (open.steps) open.steps->optimizer_ended();
 }
 
 }  // namespace

@@ -4,57 +4,25 @@
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/graph_task.h>
 
-#include <atomic>
-
 #include "base/lasting.h"
 #include "dispatch/describe/running_call.h"
 #include "dispatch/locate/labels.h"
+#include "dispatch/locate/nodes.h"
 
 namespace simple_trace::dispatch {
 namespace {
 
 constexpr uint64_t kMaxNodesBetweenOps = 4;
-constexpr size_t kMaxMovedSites = 50'000;
-
-// The sites that made the newest autograd nodes. Any thread may run a node, so all share the table.
-class NodeSites {
- public:
-  static constexpr uint64_t kSize = 1 << 19;
-
-  void set(uint64_t thread, uint64_t sequence, const Site& site) {
-    Entry& entry = entry_for(thread, sequence);
-    std::atomic_ref(entry.key).store(0, std::memory_order_relaxed);
-    std::atomic_ref(entry.site).store(&site, std::memory_order_release);
-    std::atomic_ref(entry.key).store(key_of(thread, sequence), std::memory_order_release);
-  }
-  const Site& get(uint64_t thread, uint64_t sequence) {
-    Entry& entry = entry_for(thread, sequence);
-    const auto is_there = [&] { return std::atomic_ref(entry.key) == key_of(thread, sequence); };
-    // Another thread may be giving the entry to a newer node.
-    const Site* site = is_there() ? std::atomic_ref(entry.site).load() : nullptr;
-    return site != nullptr && is_there() ? *site : kUnknownSite;
-  }
-
- private:
-  struct Entry {
-    uint64_t key;
-    const Site* site;
-  };
-
-  static uint64_t key_of(uint64_t thread, uint64_t sequence) {
-    return (thread << 44) + sequence + 1;
-  }
-  Entry& entry_for(uint64_t thread, uint64_t sequence) {
-    return entries_[(sequence + thread * 0x9e3779b1) % kSize];
-  }
-
-  std::array<Entry, kSize> entries_;  // with no initialiser, its pages cost nothing until used
-};
-NodeSites node_sites;
+constexpr size_t kMaxCombinedSites = 50'000;
 
 PythonStack python_stack(bool in_backward) {
   const Host* hooks = host;
   return hooks != nullptr ? hooks->read_stack(in_backward) : PythonStack{};
+}
+
+bool is_main(ThreadState& thread) {
+  const Lane* lane = thread.lane().get();
+  return lane == nullptr || lane->thread().tid == lane->thread().pid;
 }
 
 bool builds_graph(c10::ArrayRef<c10::IValue> arguments) {
@@ -73,8 +41,8 @@ Where Locator::locate(ThreadState& thread, const Op& op, c10::ArrayRef<c10::IVal
   const Labels labels = current_labels(thread);
   Where where{.phase = Phase::Forward, .label = labels.innermost};
   if (torch::autograd::get_current_node()) {
-    steps->note_training();
-    locate_backward(where);
+    steps->note_backward();
+    locate_backward(thread, where);
   } else {
     const PythonStack stack = python_stack(/*in_backward=*/false);
     where.site = stack.site;
@@ -85,11 +53,13 @@ Where Locator::locate(ThreadState& thread, const Op& op, c10::ArrayRef<c10::IVal
     if (labels.in_optimizer_step && stack.site->module.empty() && !builds_graph(arguments)) {
       where.phase = Phase::Optimizer;
     }
-    if (steps->counts_module_calls()) count_module_calls(thread, stack.outermost_call, steps);
+    if (steps->counting() == Counting::Passes)
+      count_module_calls(thread, stack.outermost_call, steps);
     if (op.has(Fact::ChecksScaledGradients, Fact::UpdatesLossScale)) steps->note_scaler();
     if (op.has(Fact::UpdatesLossScale)) steps->scaler_updated();
   }
   where.step = steps->current();
+  where.counting = steps->counting();
   // A custom autograd function takes its sequence number before its first op runs, so that op
   // claims the number too. Numbers from further back were taken while nothing was traced.
   const uint64_t next_node = at::sequence_number::peek();
@@ -97,7 +67,7 @@ Where Locator::locate(ThreadState& thread, const Op& op, c10::ArrayRef<c10::IVal
   return where;
 }
 
-void Locator::locate_backward(Where& where) {
+void Locator::locate_backward(ThreadState& thread, Where& where) {
   const auto node = torch::autograd::get_current_node();
   if (const std::pair<const void*, uint64_t> id{node.get(), node->sequence_nr()};
       id != last_node_) {
@@ -110,38 +80,44 @@ void Locator::locate_backward(Where& where) {
     }
     last_node_name_ = name;
     // AccumulateGrad has no forward op. It runs straight after the node that made its gradient.
-    if (node->sequence_nr() != UINT64_MAX) {
-      last_node_site_ = &node_sites.get(node->thread_id(), node->sequence_nr());
-    }
+    if (node->sequence_nr() != UINT64_MAX) last_node_site_ = &forward_site_of(*node);
   }
   where.phase = Phase::Backward;
   where.node = last_node_name_;
   where.site = last_node_site_;
-  if (!c10::GradMode::is_enabled()) return;
   const PythonStack stack = python_stack(/*in_backward=*/true);
-  if (stack.in_checkpoint || !stack.site->module.empty()) {
+  const Site& own = *stack.site;
+  const bool recomputes = c10::GradMode::is_enabled() ? stack.in_checkpoint || !own.module.empty()
+                                                      : stack.in_checkpoint && !own.file.empty();
+  if (recomputes) {
     where.phase = Phase::Recompute;
-    where.site = stack.site;
     where.node = {};
+    // The frames end where the backward pass began, so they may lack the user's own line.
+    where.site = &combined(own, own.file.empty() ? *last_node_site_ : own, *last_node_site_);
+    return;
   }
+  // On the main thread, frames that do not end there are those of a program that runs the engine
+  // itself.
+  if (own.file.empty() || (!stack.in_backward && is_main(thread))) return;
+  where.site = &combined(*last_node_site_, own, *last_node_site_);
+  where.forward = last_node_site_ != &kUnknownSite ? last_node_site_
+                                                   : lasting([] { return &Site::intern({}); });
 }
 
-void Locator::claim_new_nodes(const Site& site) {
-  const uint64_t thread = at::RecordFunction::currentThreadId();
-  for (const uint64_t end = at::sequence_number::peek(); unclaimed_node_ < end; ++unclaimed_node_) {
-    node_sites.set(thread, unclaimed_node_, site);
-  }
+void Locator::claim_new_nodes(const Call& call) {
+  for (const uint64_t end = at::sequence_number::peek(); unclaimed_node_ < end; ++unclaimed_node_)
+    note_maker_of_node(unclaimed_node_, call);
 }
 
-const Site& Locator::moved_to(const Site& site, const Site& lines) {
-  if (moved_sites_.size() >= kMaxMovedSites) moved_sites_.clear();
-  const Site*& moved = moved_sites_[(uint64_t{site.id} << 32) | lines.id];
-  if (moved == nullptr) {
-    const Site& caller = lines.caller_file.empty() ? site : lines;
-    moved = &Site::from_program(
-        {site.module, lines.file, lines.line, caller.caller_file, caller.caller_line});
+const Site& Locator::combined(const Site& of_module, const Site& of_line, const Site& around) {
+  if (combined_sites_.size() >= kMaxCombinedSites) combined_sites_.clear();
+  const Site& of_caller = of_line.caller_file.empty() ? around : of_line;
+  const Site*& site = combined_sites_[{of_module.module.id(), of_line.id, of_caller.id}];
+  if (site == nullptr) {
+    site = &Site::from_program({of_module.module, of_line.file, of_line.line, of_caller.caller_file,
+                                of_caller.caller_line, of_line.text, of_caller.caller_text});
   }
-  return *moved;
+  return *site;
 }
 
 // There are no hooks on the model, so a module call is known to have returned only at the next op.

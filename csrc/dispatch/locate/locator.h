@@ -2,7 +2,9 @@
 
 #include <ATen/core/ivalue.h>
 
+#include <array>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <typeindex>
 #include <unordered_map>
@@ -20,12 +22,13 @@ class Locator {
   Where locate(ThreadState& thread, const Op& op, c10::ArrayRef<c10::IValue> arguments,
                const std::shared_ptr<Steps>& steps);
   // Call it when the located op has returned, since it may have made autograd nodes.
-  void claim_new_nodes(const Site& site);
-  // Returns `site` with its source lines replaced by those of `lines`.
-  const Site& moved_to(const Site& site, const Site& lines);
+  void claim_new_nodes(const Call& call);
+  // A site with the module of one and the source lines of another. If those have no line of the
+  // user's own, it gets that of `around`.
+  const Site& combined(const Site& of_module, const Site& of_line, const Site& around);
 
  private:
-  void locate_backward(Where& where);
+  void locate_backward(ThreadState& thread, Where& where);
   void count_module_calls(ThreadState& thread, PythonStack::ModuleCall outermost,
                           const std::shared_ptr<Steps>& steps);
 
@@ -34,7 +37,7 @@ class Locator {
   Symbol last_node_name_;
   const Site* last_node_site_ = &kUnknownSite;
   std::unordered_map<std::type_index, Symbol> node_names_;
-  std::unordered_map<uint64_t, const Site*> moved_sites_;
+  std::map<std::array<uint32_t, 3>, const Site*> combined_sites_;
 
   std::shared_ptr<Steps> module_call_steps_;  // null unless an outermost module call is running
   bool module_call_used_grad_ = false;

@@ -2,13 +2,13 @@
 
 #include <spdlog/fmt/chrono.h>
 #include <spdlog/fmt/fmt.h>
-#include <spdlog/fmt/ranges.h>
 
 #include <algorithm>
 #include <ranges>
 #include <set>
 
 #include "base/text.h"
+#include "event/rank_list.h"
 #include "files/names.h"
 #include "files/runs.h"
 #include "format/value_text.h"
@@ -119,23 +119,6 @@ std::string trouble_of(const files::Run& run) {
       fmt::gmtime(std::time_t{std::clamp<int64_t>(run.began_ns, 0, INT64_MAX) / 1'000'000'000}));
 }
 
-void note_runs(const std::vector<files::Run>& runs, Job& job) {
-  if (const std::string trouble = trouble_of(runs.back()); !trouble.empty()) {
-    job.notes.push_back("this run " + trouble);
-  } else if (runs.size() > 1) {
-    job.notes.push_back(fmt::format("this is the newest of {} runs, that of {}", runs.size(),
-                                    quote(runs.back().files().front()->path.native())));
-  }
-  size_t troubled = 0;
-  for (const files::Run& run : std::span(runs).first(runs.size() - 1)) {
-    const std::string trouble = trouble_of(run);
-    if (!trouble.empty() && ++troubled <= kMostRunsNamed)
-      job.notes.push_back("an earlier run " + trouble);
-  }
-  if (troubled > kMostRunsNamed)
-    job.notes.push_back(fmt::format("so did {} more", troubled - kMostRunsNamed));
-}
-
 std::vector<int> ranks_missing_from(const std::vector<files::Run>& runs) {
   std::set<int> present;
   int ranks = 0;
@@ -152,20 +135,34 @@ std::vector<int> ranks_missing_from(const std::vector<files::Run>& runs) {
   return missing;
 }
 
-// "0, 2-5, 7"
-std::string ranges_text(const std::vector<int>& numbers) {
-  constexpr size_t kMostRanges = 12;
-  std::vector<std::string> ranges;
-  for (size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
-    while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) ++last;
-    ranges.push_back(first == last ? std::to_string(numbers[first])
-                                   : fmt::format("{}-{}", numbers[first], numbers[last]));
+void add_member(Job& job, const WrittenFile& file, bool is_helper) {
+  job.members.push_back({file.path, file.writer.rank, is_helper, Fate::of(file)});
+  job.members.back().fate.is_helper |= is_helper;
+}
+
+void add_members(Job& job, const files::Run& run) {
+  for (const WrittenFile& file : run.mains) add_member(job, file, /*is_helper=*/false);
+  for (const WrittenFile& file : run.helpers) add_member(job, file, /*is_helper=*/true);
+}
+
+void note_runs(const std::vector<files::Run>& runs, Job& job) {
+  if (const std::string trouble = trouble_of(runs.back()); !trouble.empty()) {
+    job.notes.push_back("this run " + trouble);
+  } else if (runs.size() > 1) {
+    job.notes.push_back(fmt::format("this is the newest of {} runs, that of {}", runs.size(),
+                                    quote(runs.back().files().front()->path.native())));
   }
-  if (ranges.size() > kMostRanges) {
-    ranges.resize(kMostRanges);
-    ranges.push_back(fmt::format("... ({} in all)", numbers.size()));
+  size_t troubled = 0;
+  for (const files::Run& run : std::span(runs).first(runs.size() - 1)) {
+    const std::string trouble = trouble_of(run);
+    if (trouble.empty() || ++troubled > kMostRunsNamed) continue;
+    job.notes.push_back("an earlier run " + trouble);
+    Job earlier{.from_folder = true, .missing_ranks = ranks_missing_from({run})};
+    add_members(earlier, run);
+    job.troubled.push_back(std::move(earlier));
   }
-  return fmt::to_string(fmt::join(ranges, ", "));
+  if (troubled > kMostRunsNamed)
+    job.notes.push_back(fmt::format("so did {} more", troubled - kMostRunsNamed));
 }
 
 }  // namespace
@@ -181,7 +178,7 @@ Job Job::at(std::span<const std::string> paths) {
       add_recordings_in(path, in_folders, job);
     } else {
       given.push_back(with_writer(path));
-      job.members.push_back({path, given.back().writer.rank});
+      add_member(job, given.back(), /*is_helper=*/false);
     }
   }
   std::vector<files::Run> read = sort_into_runs(std::move(given));
@@ -198,15 +195,34 @@ Job Job::at(std::span<const std::string> paths) {
     find_parents_in_format_1(in_folders);
     const std::vector<files::Run> runs = sort_into_runs(std::move(in_folders));
     note_runs(runs, job);
-    const files::Run& newest = read.emplace_back(runs.back());
-    for (const WrittenFile& file : newest.mains)
-      job.members.push_back({file.path, file.writer.rank});
-    for (const WrittenFile& file : newest.helpers)
-      job.members.push_back({file.path, file.writer.rank, true});
+    add_members(job, read.emplace_back(runs.back()));
   }
   job.missing_ranks = ranks_missing_from(read);
   for (std::string& note : job.notes) note = escaped(note);
   return job;
+}
+
+void Job::add_workers() {
+  if (from_folder) return;
+  std::set<uint64_t> named;
+  std::set<fs::path> folders;
+  for (const Member& member : members) {
+    if (const auto writer = read_writer(member.path, files::Kept::InHeader))
+      named.insert(writer->id);
+    folders.insert(member.path.has_parent_path() ? member.path.parent_path() : ".");
+  }
+  for (const fs::path& folder : folders) {
+    std::error_code unreadable;
+    for (const fs::path& path :
+         std::set<fs::path>(fs::directory_iterator(folder, unreadable), {})) {
+      if (!files::Names(path).are_recordings()) continue;
+      const auto writer = read_writer(path, files::Kept::InHeader);
+      if (writer && writer->is(Writer::kWorker) && writer->named(path) &&
+          named.contains(writer->parent) && !named.contains(writer->id)) {
+        add_member(*this, {path.lexically_normal(), *writer}, /*is_helper=*/true);
+      }
+    }
+  }
 }
 
 std::vector<fs::path> Job::paths() const {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/process.h"
+#include "recording/read/fate.h"
 
 namespace simple_trace::recording {
 
@@ -15,12 +16,16 @@ struct Job {
     std::filesystem::path path;
     int rank = process::kNoRank;
     bool is_helper = false;  // a worker, a subprocess or a launcher
+    Fate fate{};
   };
 
   // Each path is a recording or a folder. Of all that is in the folders, it takes the newest run.
   // Throws Refusal if a folder has no recording.
   static Job at(std::span<const std::string> paths);
   static Job at(const std::string& path) { return at({&path, 1}); }
+
+  // Adds the workers of the recordings that were named one by one, from beside those.
+  void add_workers();
 
   [[nodiscard]] std::vector<std::filesystem::path> paths() const;
   // The members that are not helpers.
@@ -32,12 +37,13 @@ struct Job {
     return is_meant_whole() ? all_notes() : notes;
   }
   // False if the user named a single file, which is then read without the other ranks.
-  [[nodiscard]] bool is_meant_whole() const { return from_folder || members.size() > 1; }
+  [[nodiscard]] bool is_meant_whole() const { return from_folder || mains().size() > 1; }
 
   std::vector<Member> members;  // helpers last
   bool from_folder = false;
   std::vector<int> missing_ranks;
   std::vector<std::string> notes;  // on earlier runs, and on files that were passed over
+  std::vector<Job> troubled;       // the folder's earlier runs that crashed, failed or hang
 };
 
 }  // namespace simple_trace::recording

@@ -18,7 +18,9 @@ Details details_in(uint32_t bits) {
           .figures = {.summary = has(BlockHeader::kNorms), .hash = has(BlockHeader::kHashes)},
           .timing = has(BlockHeader::kTiming),
           .where = has(BlockHeader::kWhere),
-          .sync = has(BlockHeader::kSync)};
+          .sync = has(BlockHeader::kSync),
+          .endings = has(BlockHeader::kEndings),
+          .intermittent = has(BlockHeader::kIntermittent)};
 }
 
 }  // namespace
@@ -35,7 +37,7 @@ struct Reader::State {
   std::deque<BlockIndex> indexes{};
   std::vector<Unread> streams{};
   Details details{};
-  std::vector<GapCount> gaps{};
+  Gathered gathered{};
   MemoryBudget budget{};
   // Streams are opened only when their time comes, and closed at their end.
   uint32_t next_stream = 0;
@@ -67,7 +69,7 @@ struct Reader::State {
       for (BlockIndex& index : indexes) index.rest();
     }
     return std::make_unique<StreamReader>(*next.index, *next.stream, next_stream++, options, budget,
-                                          gaps);
+                                          gathered);
   }
 
   [[nodiscard]] bool current_is_earliest() const {
@@ -95,6 +97,10 @@ Reader::Reader(const std::vector<std::filesystem::path>& paths, const ReadOption
 }
 
 Reader::~Reader() = default;
+
+void Reader::want_values(WantsValues wants) {
+  state_->options.wants_values = wants;
+}
 
 const ReadEvent* Reader::next() {
   State& state = *state_;
@@ -148,7 +154,15 @@ double Reader::progress() const {
 }
 
 const std::vector<GapCount>& Reader::gaps() const {
-  return state_->gaps;
+  return state_->gathered.gaps;
+}
+
+const std::deque<Ending>& Reader::endings() const {
+  return state_->gathered.endings;
+}
+
+const std::set<std::string>& Reader::ignored_lines() const {
+  return state_->gathered.ignored_lines;
 }
 
 std::vector<std::string> Reader::warnings() const {

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -34,10 +36,12 @@ struct ReadEvent {
   int64_t time_ns = 0;
 };
 
+// Whether an op's arguments and results are wanted; null for every op. Those of a call that raised
+// or is unfinished come regardless, with its last event.
+using WantsValues = bool (*)(const Op& op);
+
 struct ReadOptions {
-  // Whether an op's arguments and results are wanted; null for every op. Those of a call that
-  // raised or is unfinished come regardless, with its last event.
-  bool (*wants_values)(const Op& op) = nullptr;
+  WantsValues wants_values = nullptr;
   // Reads only enough of each stream to see how it ends.
   bool only_ends = false;
 };
@@ -56,6 +60,8 @@ class Reader {
   Reader(const Reader&) = delete;
   Reader& operator=(const Reader&) = delete;
 
+  // Replaces that option. Call it before next().
+  void want_values(WantsValues wants);
   // Null at the end.
   const ReadEvent* next();
 
@@ -75,6 +81,10 @@ class Reader {
   [[nodiscard]] std::vector<std::string> warnings() const;
   // The figures that devices did not give, among what has been read so far.
   [[nodiscard]] const std::vector<GapCount>& gaps() const;
+  // The last few among what has been read so far, oldest first.
+  [[nodiscard]] const std::deque<Ending>& endings() const;
+  // The values of `ignore=` that it was made with. They are known after the first event.
+  [[nodiscard]] const std::set<std::string>& ignored_lines() const;
 
  private:
   struct State;

@@ -37,6 +37,8 @@ namespace {
 
 constexpr size_t kMaxHeldBytes = size_t{512} << 20;
 constexpr size_t kMaxAttachments = 1 << 17;
+constexpr size_t kMaxEndings = 64;
+constexpr size_t kMaxIgnoredLines = 1000;
 // Keeps all arithmetic on times, even when damaged, far from overflow. It is in the year 2116.
 constexpr int64_t kLatestTime = int64_t{1} << 62;
 
@@ -59,13 +61,14 @@ void MemoryBudget::raise(size_t& held, size_t bytes) {
 }
 
 StreamReader::StreamReader(BlockIndex& index, const Stream& stream, uint32_t number,
-                           const ReadOptions& options, MemoryBudget& budget,
-                           std::vector<GapCount>& gaps)
+                           const ReadOptions& options, MemoryBudget& budget, Gathered& gathered)
     : index_(index),
       stream_(stream),
       options_(options),
       budget_(budget),
-      gaps_(gaps),
+      gathered_(gathered),
+      trained_(index.writer && index.writer->pid == stream.thread.pid &&
+               index.writer->is(files::Writer::kTrained)),
       event_{.stream = number},
       deliveries_(index, stream_) {
   // The very last block may hold nothing but late figures.
@@ -124,6 +127,9 @@ bool StreamReader::load_block() {
   signatures_.clear();
   recent_storages_ = {};
   where_ = {};
+  names_ = {};
+  group_ = {};
+  ending_ = nullptr;
   time_ns_ = std::clamp<int64_t>(entry.time_ns, 0, kLatestTime - 1);
   next_index_ = 0;
   next_depth_ = 0;
@@ -147,11 +153,14 @@ bool StreamReader::read_record() {
                                    : read_call(payload, kind == Record::Resume);
   }
   switch (kind) {
-    case Record::Where:
-      where_ = {static_cast<Phase>(payload.number_up_to(kPhaseNames.size() - 1)),
-                static_cast<int64_t>(payload.number_up_to(INT64_MAX)), sites_.at(payload.number()),
-                symbols_.at(payload.number()), symbols_.at(payload.number())};
+    case Record::Where: read_where(payload); break;
+    case Record::Names: names_ = payload.rest(); break;
+    case Record::Group:
+      group_ = {symbols_.at(payload.number()), symbols_.at(payload.number()),
+                payload.number_up_to(INT64_MAX)};
       break;
+    case Record::Aside: read_aside(payload); break;
+    case Record::Ending: read_ending(payload); break;
     case Record::Position:
       next_index_ = payload.number();
       next_depth_ = payload.number_up_to(kMaxDepth);
@@ -162,6 +171,49 @@ bool StreamReader::read_record() {
     default: read_definition(kind, payload);
   }
   return false;
+}
+
+void StreamReader::read_where(ByteReader payload) {
+  where_ = {static_cast<Phase>(payload.number_up_to(kPhaseNames.size() - 1)),
+            static_cast<int64_t>(payload.number_up_to(INT64_MAX)), sites_.at(payload.number()),
+            symbols_.at(payload.number()), symbols_.at(payload.number())};
+  if (payload.empty()) return;
+  const uint64_t extra = payload.number();
+  if (extra > 1) where_.forward = sites_.at(extra / 2);
+  if (extra % 2 == 1 && trained_) where_.step = 0;
+}
+
+void StreamReader::read_aside(ByteReader payload) {
+  const auto role = static_cast<Aside>(std::min<uint64_t>(payload.number(), UINT8_MAX));
+  const Signature& signature = signature_of(payload);
+  if (signature.op == nullptr) throw Malformed();
+  Call call{
+      .op = signature.op, .thread = stream_.thread, .index = payload.number(), .where = where_};
+  call.thread.tid = static_cast<int32_t>(payload.number_up_to(INT32_MAX));
+  decode_values(ByteReader(signature.values), symbols_, {}, call.arguments);
+  decode_names(ByteReader(std::exchange(names_, {})), symbols_, call.arguments);
+  if (role == Aside::Restated && !open_.empty() && open_.back()->call.index == call.index) {
+    Call& open = open_.back()->call;
+    open.where = call.where;
+    if (open.arguments.empty() && open_.back()->signature.values.empty())
+      open.arguments = std::move(call.arguments);
+  } else if (role == Aside::Raising) {
+    ending_ = std::make_unique<Ending>(Ending{.raising = std::move(call)});
+  } else if (ending_ && (role == Aside::Forward || role == Aside::Overwriter)) {
+    (role == Aside::Forward ? ending_->forward : ending_->overwriter) = std::move(call);
+  }
+}
+
+void StreamReader::read_ending(ByteReader payload) {
+  const std::unique_ptr<Ending> ending = std::move(ending_);
+  if (!ending) throw Malformed();
+  ending->reach =
+      static_cast<Ending::Reach>(payload.number_up_to(static_cast<uint64_t>(Ending::Reach::Exit)));
+  ending->raising.time_ns = static_cast<int64_t>(payload.number_up_to(kLatestTime));
+  for (std::string* text : {&ending->type, &ending->message, &ending->causes})
+    *text = payload.text().substr(0, kMaxTextLength);
+  if (gathered_.endings.size() == kMaxEndings) gathered_.endings.pop_front();
+  gathered_.endings.push_back(std::move(*ending));
 }
 
 void StreamReader::read_attachment(Record kind, ByteReader payload) {
@@ -187,9 +239,13 @@ void StreamReader::read_definition(Record kind, ByteReader payload) {
     const uint64_t id = payload.number();
     const Op op{symbol(), symbol(), static_cast<uint16_t>(payload.number())};
     ops_.define(id, &Op::intern(op.name, op.kernel, op.traits));
+  } else if (kind == Record::Ignored && gathered_.ignored_lines.size() < kMaxIgnoredLines) {
+    gathered_.ignored_lines.emplace(payload.rest());
   } else if (kind == Record::Site) {
     const uint64_t id = payload.number();
-    sites_.define(id, &Site::intern({symbol(), symbol(), line(), symbol(), line()}));
+    Site site{symbol(), symbol(), line(), symbol(), line()};
+    if (!payload.empty()) std::tie(site.text, site.caller_text) = std::pair{symbol(), symbol()};
+    sites_.define(id, &Site::intern(site));
   }
 }
 
@@ -202,6 +258,8 @@ bool StreamReader::read_call(ByteReader payload, bool resumed) {
   OpenCall& open = *slots_[confirmed_];
   budget_.raise(open.held, sizeof(open) + 8 * payload.rest().size());
   open.signature = signature;
+  open.names = std::exchange(names_, {});
+  const GroupUse group = std::exchange(group_, {});
   read_storages(payload, open.storages);
   const uint64_t index = next_index_++;
   const uint32_t depth = next_depth_++;
@@ -218,10 +276,11 @@ bool StreamReader::read_call(ByteReader payload, bool resumed) {
   call.depth = depth;
   call.time_ns = time_ns_;
   call.where = where_;
+  call.group = group;
   const bool has_gap = !resumed && call.op->is(Op::kExamines) && attaches_a_gap();
   if (signature.wanted || has_gap) decode_arguments(open);
   if (!resumed) attach_figures(call);
-  if (has_gap) count_gaps(call, call.arguments, gaps_);
+  if (has_gap) count_gaps(call, call.arguments, gathered_.gaps);
   open_.push_back(&open);
   ++confirmed_;
   return produce(ReadEvent::Kind::CallInto, call);
@@ -236,17 +295,18 @@ bool StreamReader::read_step_out(ByteReader payload) {
   const int64_t duration_ns = static_cast<int64_t>(payload.number_up_to(kLatestTime)) - 1;
   if (duration_ns != kUntimed) time_ns_ = later(call.time_ns, duration_ns);
   read_storages(payload, result_storages_);
+  const std::string_view names = std::exchange(names_, {});
   if ((flags & kRaised) != 0) decode_arguments(open);
   const bool has_gap =
       !call.op->is(Op::kView | Op::kDelegates | Op::kAllocation) && attaches_a_gap();
   if (open.signature.wanted || has_gap)
-    decode(open, signature.values, result_storages_, call.results);
+    decode(open, signature.values, names, result_storages_, call.results);
   call.duration_ns = duration_ns;
   call.raised = (flags & kRaised) != 0;
   call.fell_back_to_cpu = (flags & kFellBack) != 0;
   if (!error_.empty()) call.error = std::exchange(error_, {});
   attach_figures(call);
-  if (has_gap) count_gaps(call, call.results, gaps_);
+  if (has_gap) count_gaps(call, call.results, gathered_.gaps);
   next_depth_ = call.depth;
   open_.pop_back();
   --confirmed_;
@@ -273,13 +333,14 @@ void StreamReader::read_storages(ByteReader payload, std::vector<uint64_t>& stor
 
 void StreamReader::decode_arguments(OpenCall& open) {
   if (open.call.arguments.empty())
-    decode(open, open.signature.values, open.storages, open.call.arguments);
+    decode(open, open.signature.values, open.names, open.storages, open.call.arguments);
 }
 
-void StreamReader::decode(OpenCall& open, std::string_view values,
+void StreamReader::decode(OpenCall& open, std::string_view values, std::string_view names,
                           std::span<const uint64_t> storages, Values& out) {
   budget_.raise(open.held, 2 * sizeof(Value) * values.size());  // a value takes at least a byte
   decode_values(ByteReader(values), symbols_, storages, out);
+  decode_names(ByteReader(names), symbols_, out);
 }
 
 bool StreamReader::attaches_a_gap() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -39,12 +40,19 @@ class MemoryBudget {
   size_t total_ = 0;
 };
 
+// What the streams hold besides their calls.
+struct Gathered {
+  std::vector<GapCount> gaps;
+  std::deque<Ending> endings;
+  std::set<std::string> ignored_lines;
+};
+
 // Turns one stream's records back into events.
 class StreamReader {
  public:
-  // Its events have `number` for their stream. Missing figures are counted in `gaps`.
+  // Its events have `number` for their stream.
   StreamReader(BlockIndex& index, const Stream& stream, uint32_t number, const ReadOptions& options,
-               MemoryBudget& budget, std::vector<GapCount>& gaps);
+               MemoryBudget& budget, Gathered& gathered);
   ~StreamReader();
   StreamReader(const StreamReader&) = delete;
   StreamReader& operator=(const StreamReader&) = delete;
@@ -63,6 +71,7 @@ class StreamReader {
   struct OpenCall {
     Call call;
     Signature signature{};
+    std::string_view names;
     std::vector<uint64_t> storages;
     size_t held = 0;
   };
@@ -79,11 +88,14 @@ class StreamReader {
   bool abandon_innermost(ReadEvent::Kind kind);
   [[gnu::noinline]] void read_attachment(Record kind, ByteReader payload);
   [[gnu::noinline]] void read_definition(Record kind, ByteReader payload);
+  [[gnu::noinline]] void read_aside(ByteReader payload);
+  [[gnu::noinline]] void read_ending(ByteReader payload);
+  void read_where(ByteReader payload);
 
   const Signature& signature_of(ByteReader& payload) const;
   void read_storages(ByteReader payload, std::vector<uint64_t>& storages);
   void decode_arguments(OpenCall& open);
-  [[gnu::noinline]] void decode(OpenCall& open, std::string_view values,
+  [[gnu::noinline]] void decode(OpenCall& open, std::string_view values, std::string_view names,
                                 std::span<const uint64_t> storages, Values& out);
   [[nodiscard]] bool attaches_a_gap() const;
   void attach_figures(Call& call);
@@ -93,7 +105,8 @@ class StreamReader {
   const Stream& stream_;
   const ReadOptions& options_;
   MemoryBudget& budget_;
-  std::vector<GapCount>& gaps_;
+  Gathered& gathered_;
+  bool trained_;  // the passes before that are shown as step 0
   size_t held_ = 0;
   ReadEvent event_;
 
@@ -110,6 +123,8 @@ class StreamReader {
   std::vector<Signature> signatures_;
   RecentStorages recent_storages_;
   Where where_;
+  std::string_view names_;  // these two are for the next call or step-out
+  GroupUse group_;
   int64_t time_ns_ = 0;
   uint64_t next_index_ = 0;
   uint32_t next_depth_ = 0;
@@ -120,6 +135,7 @@ class StreamReader {
   std::vector<Attachment> attachments_;
   std::vector<uint64_t> result_storages_;
   std::string error_;
+  std::unique_ptr<Ending> ending_;  // while it is being put together
 };
 
 }  // namespace simple_trace::recording

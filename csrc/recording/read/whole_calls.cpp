@@ -74,7 +74,7 @@ std::optional<WholeCall> CallsInOrder::next() {
   return whole;
 }
 
-std::vector<Excerpt> read_excerpts(const std::filesystem::path& path, std::span<const CallId> ids) {
+std::vector<Excerpt> find_excerpts(const std::filesystem::path& path, std::span<const CallId> ids) {
   std::vector<Search> searches;
   for (const CallId& id : ids) searches.push_back({id});
   Reader reader(path);
@@ -86,12 +86,18 @@ std::vector<Excerpt> read_excerpts(const std::filesystem::path& path, std::span<
   }
   std::vector<Excerpt> excerpts;
   for (Search& search : searches) {
-    if (!search.found)
-      throw Refusal(quote(path.native()) + " changed while it was read: copy it first");
+    if (!search.found) search.excerpt.around.clear();
     std::ranges::sort(search.excerpt.around, {},
                       [](const WholeCall& one) { return one.call.index; });
     excerpts.push_back(std::move(search.excerpt));
   }
+  return excerpts;
+}
+
+std::vector<Excerpt> read_excerpts(const std::filesystem::path& path, std::span<const CallId> ids) {
+  std::vector<Excerpt> excerpts = find_excerpts(path, ids);
+  if (std::ranges::any_of(excerpts, [](const Excerpt& one) { return one.around.empty(); }))
+    throw Refusal(quote(path.native()) + " changed while it was read: copy it first");
   return excerpts;
 }
 

@@ -34,7 +34,9 @@ struct Excerpt {
   std::vector<WholeCall> around;  // the call, what encloses it, and the nearest top-level calls
 };
 
-// One for each id, in their order. Throws Refusal if one is not in the recording.
+// One for each id, in their order. One whose call is not in the recording has nothing `around` it.
+std::vector<Excerpt> find_excerpts(const std::filesystem::path& path, std::span<const CallId> ids);
+// The same, but it throws Refusal if a call is not in the recording.
 std::vector<Excerpt> read_excerpts(const std::filesystem::path& path, std::span<const CallId> ids);
 
 }  // namespace simple_trace::recording

@@ -41,14 +41,29 @@ void BlockEncoder::resume(const Call& call, size_t open_calls) {
   begin_call(Record::Resume, call, slot_size_ / 16 / open_calls);
 }
 
+void BlockEncoder::move_to(const Where& where) {
+  if (where == where_) return;
+  define(*where.site);
+  define(*where.forward);
+  define(where.label);
+  define(where.node);
+  const uint64_t extra = 2 * uint64_t{where.forward->id} + (where.counting == Counting::Passes);
+  record(Record::Where, [&] {
+    out_.number(static_cast<uint64_t>(where.phase));
+    out_.number(where.step);
+    for (const uint32_t id : {where.site->id, where.label.id(), where.node.id()}) out_.number(id);
+    if (extra != 0) out_.number(extra);
+  });
+  where_ = where;
+}
+
 void BlockEncoder::begin_call(Record kind, const Call& call, size_t budget) {
-  if (const Where& where = call.where; where != where_) {
-    define(*where.site);
-    define(where.label);
-    define(where.node);
-    numbers(Record::Where, {static_cast<uint64_t>(where.phase), static_cast<uint64_t>(where.step),
-                            where.site->id, where.label.id(), where.node.id()});
-    where_ = where;
+  const bool is_collective = call.op->is(Op::kCollective);
+  move_to(details_.where || is_collective ? call.where : Where{});
+  if (const GroupUse& group = call.group; !group.name.empty()) {
+    define(group.name);
+    define(group.ranks);
+    numbers(Record::Group, {group.name.id(), group.ranks.id(), group.ordinal});
   }
   if (call.index != next_index_ || call.depth != next_depth_) {
     numbers(Record::Position, {call.index, call.depth});
@@ -56,7 +71,10 @@ void BlockEncoder::begin_call(Record kind, const Call& call, size_t budget) {
   next_index_ = call.index + 1;
   next_depth_ = call.depth + 1;
 
-  const KnownSignature& known = signature(call.op, call.arguments, budget);
+  const bool has_arguments = details_.shapes || is_collective || call.op->is(Op::kNote);
+  const KnownSignature& known =
+      signature(call.op, has_arguments ? call.arguments : no_values_, budget);
+  names(call.arguments, known.values);
   record(kind, [&] {
     out_.number(known.number);
     out_.signed_number(call.time_ns - time_ns_);
@@ -65,10 +83,64 @@ void BlockEncoder::begin_call(Record kind, const Call& call, size_t budget) {
   time_ns_ = call.time_ns;
 }
 
+void BlockEncoder::aside(Aside role, const Call& call) {
+  move_to(call.where);
+  const KnownSignature& known = signature(call.op, call.arguments, slot_size_ / 8);
+  names(call.arguments, known.values);
+  numbers(Record::Aside, {static_cast<uint64_t>(role), known.number, call.index,
+                          static_cast<uint64_t>(call.thread.tid)});
+}
+
+void BlockEncoder::ignored_lines(std::span<const std::string> patterns) {
+  for (const std::string& pattern : patterns) {
+    if (out_.size() + pattern.size() < slot_size_ / 8)
+      record(Record::Ignored, [&] { out_.bytes(pattern); });
+  }
+}
+
+void BlockEncoder::ending(const Ending& ending) {
+  aside(Aside::Raising, ending.raising);
+  if (ending.forward) aside(Aside::Forward, *ending.forward);
+  if (ending.overwriter) aside(Aside::Overwriter, *ending.overwriter);
+  record(Record::Ending, [&] {
+    out_.number(static_cast<uint64_t>(ending.reach));
+    out_.number(ending.raising.time_ns);
+    for (const std::string* text : {&ending.type, &ending.message, &ending.causes})
+      out_.text(prefix(*text, kMaxTextLength));
+  });
+}
+
+void BlockEncoder::names(const Values& values, size_t count) {
+  // A foreach op over thousands of parameters has more names than a block holds.
+  const size_t most_bytes = out_.size() + slot_size_ / 6;
+  const auto is_named = [&](size_t i) {
+    return values[i].kind == Value::Kind::Tensor && !values[i].tensor.parameter.empty();
+  };
+  size_t end = 0;
+  for (size_t i = 0, named = 0; i < count && out_.size() + 8 * named < most_bytes; ++i) {
+    if (!is_named(i)) continue;
+    define(values[i].tensor.parameter);
+    define(values[i].tensor.role);
+    ++named;
+    end = i + 1;
+  }
+  if (end == 0) return;
+  record(Record::Names, [&] {
+    for (size_t i = 0; i < end; ++i) {
+      if (!is_named(i)) continue;
+      out_.number(i);
+      out_.number(values[i].tensor.parameter.id());
+      out_.number(values[i].tensor.role.id());
+    }
+  });
+}
+
 void BlockEncoder::step_out(const Call& call) {
+  if (call.failed() && !(details_.shapes && details_.where)) aside(Aside::Restated, call);
   if (!call.error.empty())
     record(Record::Error, [&] { out_.bytes(prefix(call.error, kMaxTextLength)); });
   const KnownSignature& known = signature(nullptr, call.results, slot_size_ / 3);
+  names(call.results, known.values);
   record(Record::StepOut, [&] {
     out_.number(known.number);
     out_.number((call.raised ? kRaised : 0) | (call.fell_back_to_cpu ? kFellBack : 0));
@@ -147,10 +219,13 @@ void BlockEncoder::define(const Op& op) {
 
 void BlockEncoder::define(const Site& site) {
   if (site.id == 0 || !is_new(sites_, site.id)) return;
-  for (const Symbol symbol : {site.module, site.file, site.caller_file}) define(symbol);
+  for (const Symbol symbol :
+       {site.module, site.file, site.caller_file, site.text, site.caller_text})
+    define(symbol);
   numbers(Record::Site,
           {site.id, site.module.id(), site.file.id(), static_cast<uint64_t>(site.line),
-           site.caller_file.id(), static_cast<uint64_t>(site.caller_line)});
+           site.caller_file.id(), static_cast<uint64_t>(site.caller_line), site.text.id(),
+           site.caller_text.id()});
 }
 
 bool BlockEncoder::is_new(std::vector<uint32_t>& defined_in, uint32_t id) const {

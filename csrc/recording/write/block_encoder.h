@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "event/call.h"
+#include "event/consumer.h"
 #include "recording/bytes.h"
 #include "recording/format.h"
 
@@ -15,7 +15,9 @@ namespace simple_trace::recording {
 // not defined. So each block can be read alone.
 class BlockEncoder {
  public:
-  explicit BlockEncoder(uint32_t slot_size) : slot_size_(slot_size) {}
+  // If `details` leaves out shapes or locations, only collectives and calls that fail get them.
+  BlockEncoder(uint32_t slot_size, const Details& details)
+      : slot_size_(slot_size), details_(details) {}
 
   // Forgets all that was defined.
   void start_block(int64_t time_ns);
@@ -24,6 +26,8 @@ class BlockEncoder {
   // Restates a call that began in an earlier block, as one of `open_calls`.
   void resume(const Call& call, size_t open_calls);
   void step_out(const Call& call);
+  void ignored_lines(std::span<const std::string> patterns);
+  void ending(const Ending& ending);
   void figures(bool of_result, size_t position, const values::Figures& figures);
   void promise(bool of_result, size_t position, uint64_t ticket);
   void delivery(uint64_t ticket, const values::Figures& figures);
@@ -43,6 +47,9 @@ class BlockEncoder {
   };
 
   void begin_call(Record kind, const Call& call, size_t budget);
+  void aside(Aside role, const Call& call);
+  void move_to(const Where& where);
+  void names(const Values& values, size_t count);
   // `op` is null for results.
   const KnownSignature& signature(const Op* op, const Values& values, size_t budget);
   void storages(const Values& values, size_t count);
@@ -55,6 +62,8 @@ class BlockEncoder {
   void numbers(Record kind, std::initializer_list<uint64_t> fields);
 
   uint32_t slot_size_;
+  Details details_;
+  const Values no_values_;
   ByteWriter out_;
 
   uint32_t block_ = 0;

@@ -12,6 +12,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "files/last_signs.h"
 
 namespace simple_trace::recording {
 namespace {
@@ -58,6 +59,15 @@ uint32_t BlockFile::new_stream() {
   return slots_->header.streams++;
 }
 
+void BlockFile::note_training() {
+  const std::lock_guard lock(process::mutex());
+  claim_->note_training();
+}
+
+void BlockFile::start_heartbeat() {
+  if (!has_heartbeat_.exchange(true)) files::start_heartbeat(claim_);
+}
+
 void BlockFile::check_intact() {
   if (!claim_->is_intact() || claim_->file().size() < slots_->header.length) give_up();
 }
@@ -88,6 +98,7 @@ BlockFile::Block BlockFile::open(BlockHeader header, bool whole_slot) {
   const std::lock_guard lock(process::mutex());
   check_intact();
   update_limit(/*urgent=*/false);
+  files::note_faults_in(*claim_);
   Block block;
   block.space_ = slots_->take(limit_, whole_slot);
   block.offset_ = slots_->header.slot_offset(block.space_.slot) + block.space_.start;

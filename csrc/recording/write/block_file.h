@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -44,6 +45,9 @@ class BlockFile {
 
   [[nodiscard]] uint32_t slot_size() const { return slots_->header.slot_size; }
   uint32_t new_stream();
+  void note_training();
+  // See files::start_heartbeat(). Only the first call does anything.
+  void start_heartbeat();
   // Unless `whole_slot` is set, the block may be the rest of a slot whose thread has ended.
   Block open(BlockHeader header, bool whole_slot);
   // Whether the records fitted. Either all of them are in the file afterwards, or none.
@@ -64,6 +68,7 @@ class BlockFile {
   uint64_t keep_;
   uint32_t forks_ = process::forks;
   std::shared_ptr<Slots> slots_;
+  std::atomic<bool> has_heartbeat_{false};
   uint64_t limit_ = 0;
   int64_t next_look_ns_ = 0;
 };

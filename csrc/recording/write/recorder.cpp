@@ -1,6 +1,7 @@
 #include "recording/write/recorder.h"
 
 #include <stdexcept>
+#include <utility>
 
 #include "base/clock.h"
 
@@ -15,16 +16,19 @@ uint32_t detail_bits(const Details& details) {
          (details.figures.summary ? BlockHeader::kNorms : 0U) |
          (details.figures.hash ? BlockHeader::kHashes : 0U) |
          (details.timing ? BlockHeader::kTiming : 0U) | (details.where ? BlockHeader::kWhere : 0U) |
-         (details.sync ? BlockHeader::kSync : 0U);
+         (details.sync ? BlockHeader::kSync : 0U) | (details.endings ? BlockHeader::kEndings : 0U) |
+         (details.intermittent ? BlockHeader::kIntermittent : 0U);
 }
 
 }  // namespace
 
-Recorder::Recorder(std::shared_ptr<BlockFile> file, const ThreadId& thread, const Details& details)
+Recorder::Recorder(std::shared_ptr<BlockFile> file, const ThreadId& thread, const Details& details,
+                   std::vector<std::string> ignored_lines)
     : file_(std::move(file)),
       next_header_{
           .stream = file_->new_stream(), .thread = thread, .details = detail_bits(details)},
-      encoder_(file_->slot_size()),
+      encoder_(file_->slot_size(), details),
+      ignored_lines_(std::move(ignored_lines)),
       has_figures_(details.figures.any()) {}
 
 Recorder::~Recorder() {
@@ -38,6 +42,9 @@ void Recorder::call_into(const Call& call) {
   const auto lock = lock_if_flushable();
   if (call.depth >= kMaxDepth) throw std::runtime_error("ops nest more than 1000 deep");
   now_ns_ = last_time_ns_ = call.time_ns;
+  if (call.where.counting == Counting::Updates && !std::exchange(trains_, true))
+    file_->note_training();
+  if (!call.group.name.empty()) file_->start_heartbeat();
   if (has_figures_) write_figures(call.arguments, /*of_result=*/false);
   write([&] { encoder_.call_into(call); });
   open_calls_.push_back(&call);
@@ -51,6 +58,13 @@ void Recorder::step_out(const Call& call) {
   write([&] { encoder_.step_out(call); });
   open_calls_.pop_back();
   if (has_figures_) collect(values::Wait::InOp);
+}
+
+void Recorder::note_ending(const Ending& ending) {
+  const auto lock = lock_if_flushable();
+  now_ns_ = last_time_ns_ = ending.raising.time_ns;
+  if (ending.raising.where.counting == Counting::Updates) file_->note_training();
+  write([&] { encoder_.ending(ending); });
 }
 
 void Recorder::flush() {
@@ -92,6 +106,7 @@ bool Recorder::start_block(bool whole_slot) {
   block_ = file_->open(next_header_, whole_slot);
   ++next_header_.number;
   encoder_.start_block(last_time_ns_);
+  encoder_.ignored_lines(ignored_lines_);
   for (const Call* call : open_calls_) encoder_.resume(*call, open_calls_.size());
   return file_->append(block_, encoder_.take(), now_ns_);
 }

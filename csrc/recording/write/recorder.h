@@ -15,11 +15,13 @@ namespace simple_trace::recording {
 // Writes one thread's events as a stream of blocks. A call must stay in place until it steps out.
 class Recorder final : public Consumer {
  public:
-  Recorder(std::shared_ptr<BlockFile> file, const ThreadId& thread, const Details& details);
+  Recorder(std::shared_ptr<BlockFile> file, const ThreadId& thread, const Details& details,
+           std::vector<std::string> ignored_lines = {});
   ~Recorder() override;
 
   void call_into(const Call& call) override;
   void step_out(const Call& call) override;
+  void note_ending(const Ending& ending) override;
   void flush() override;
   void end_thread() override;
 
@@ -38,10 +40,12 @@ class Recorder final : public Consumer {
   BlockHeader next_header_;
   BlockFile::Block block_;
   BlockEncoder encoder_;
+  std::vector<std::string> ignored_lines_;
   std::vector<const Call*> open_calls_;
   int64_t last_time_ns_ = 0;  // of a call
   int64_t now_ns_ = 0;
   uint32_t forks_ = process::forks;
+  bool trains_ = false;
 
   bool has_figures_;
   std::mutex mutex_;

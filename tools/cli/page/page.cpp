@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "findings.h"
 #include "format/json.h"
 #include "format/report.h"
 #include "format/value_text.h"
@@ -61,14 +62,17 @@ Json findings_json(std::span<const Finding> findings) {
   }
   std::map<std::filesystem::path, std::deque<recording::Excerpt>> read;
   for (const auto& [path, calls] : wanted)
-    std::ranges::move(recording::read_excerpts(path, calls), std::back_inserter(read[path]));
+    std::ranges::move(recording::find_excerpts(path, calls), std::back_inserter(read[path]));
   Json json = Json::array();
   for (const Finding& finding : findings) {
     Json around = Json::array();
     for (const Finding::Mention& mention : finding.calls) {
       if (mention.recording.empty()) continue;
       auto& excerpts = read[mention.recording];
-      around.push_back({{"file", mention.recording.native()}, {"ops", ops_json(excerpts.front())}});
+      // `keep` may have dropped the call that an error goes back to.
+      if (!excerpts.front().around.empty())
+        around.push_back(
+            {{"file", mention.recording.native()}, {"ops", ops_json(excerpts.front())}});
       excerpts.pop_front();
     }
     json.push_back(
@@ -97,42 +101,49 @@ std::vector<std::string> notes_on_missing(const Details& details) {
 
 }  // namespace
 
-void Page::begin_group() {
-  Group& group = groups_.emplace_back();
-  for (const analysis::Kind* kind : analysis_kinds()) group.push_back(kind->make());
+void Page::add_findings_of(const recording::Job& job) {
+  ++jobs_;
+  const Details details = recording::Reader(job.members.front().path).details();
+  for (const analysis::Kind* kind : analysis_kinds()) {
+    if (kind->is_rule || !missing_option(*kind, details).empty()) continue;
+    Report report = cli::find_in(job, *kind, *kind->make(), {}, /*warns=*/false);
+    std::ranges::move(report.findings, std::back_inserter(findings_));
+  }
 }
 
 void Page::begin_job(const recording::Job& job) {
   std::set<int> ranks;
   for (const recording::Job::Member& member : job.members) ranks.insert(member.rank);
-  is_one_job_ =
-      job.from_folder || (ranks.size() == job.members.size() && !ranks.contains(process::kNoRank));
-  if (is_one_job_) begin_group();
+  if (job.from_folder ||
+      (ranks.size() == job.members.size() && !ranks.contains(process::kNoRank))) {
+    recording::Job whole = job;
+    whole.add_workers();
+    add_findings_of(whole);
+  } else {
+    for (const recording::Job::Member& member : job.members) {
+      recording::Job alone{.members = {member}};
+      alone.add_workers();
+      add_findings_of(alone);
+    }
+  }
   for (const std::string& note : job.notes_to_print()) job_notes_.push_back("Note: " + note + ".");
 }
 
 void Page::add_recording(recording::Reader& reader, const std::function<void()>& tick) {
   Run& run = runs_.emplace_back();
-  if (!is_one_job_) begin_group();
-  std::vector<analysis::Analysis*> analyses;
-  for (size_t i = 0; const analysis::Kind* kind : analysis_kinds()) {
-    if (missing_option(*kind, reader.details()).empty())
-      analyses.push_back(groups_.back()[i].get());
-    ++i;
-  }
   const bool has_norms = reader.details().figures.summary;
   while (const ReadEvent* event = reader.next()) {
     tick();
     const Call& call = *event->call;
     run.summary.add(*event);
-    for (analysis::Analysis* analysis : analyses) analysis->add(*event);
+    failed_ops_.add(*event);
     if (!has_norms || event->kind != ReadEvent::Kind::StepOut) continue;
     if (call.depth > 0 || call.op->is(Op::kView | Op::kAllocation)) continue;
     if (call.where.phase == Phase::Backward) run.gradients.add(call);
     if (call.where.phase == Phase::Forward && !call.where.site->module.empty())
       run.activations.add(call);
   }
-  for (analysis::Analysis* analysis : analyses) analysis->end_recording(reader);
+  failed_ops_.end_recording(reader);
   run.path = reader.path();
   run.details = reader.details();
   run.trimmed = reader.trimmed();
@@ -164,22 +175,24 @@ Json Page::Run::json() const {
 }
 
 std::vector<Finding> Page::take_findings() {
-  std::vector<Finding> findings;
-  for (size_t kind = 0; kind < analysis_kinds().size(); ++kind) {
-    for (const Group& group : groups_) {
-      group[kind]->finish();
-      std::ranges::move(group[kind]->take_findings(), std::back_inserter(findings));
-    }
-  }
+  std::vector<Finding> findings = std::move(findings_);
   if (const auto* first = comparison_ && comparison_->comparison.first
                               ? &*comparison_->comparison.first
                               : nullptr) {
-    // Ranks are meant to have different data.
-    const bool are_ranks = groups_.size() == 1;
-    if (!are_ranks || first->kind == analysis::diff::Difference::Kind::Collective)
-      findings.push_back(comparison_->finding());
+    // Ranks are meant to have different data, and the rule "collective" has compared the rest.
+    const bool says_more = first->kind == analysis::diff::Difference::Kind::Collective &&
+                           !runs_.front().details.endings;
+    if (jobs_ > 1 || says_more) findings.push_back(comparison_->finding());
   }
   std::ranges::stable_partition(findings, &Finding::certain);
+  // Last come the errors that the program survived, and the ops that it is still running.
+  for (Finding& failed : failed_ops_.take_findings()) {
+    const auto is_shown = [&](const Finding& other) {
+      return !other.calls.empty() &&
+             CallId::of(other.calls[0].call) == CallId::of(failed.calls[0].call);
+    };
+    if (std::ranges::none_of(findings, is_shown)) findings.push_back(std::move(failed));
+  }
   return findings;
 }
 

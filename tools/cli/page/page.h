@@ -7,6 +7,7 @@
 
 #include "analysis/analysis.h"
 #include "analysis/diff/report.h"
+#include "analysis/errors/failed_ops.h"
 #include "analysis/summary/summary.h"
 #include "page/norm_grid.h"
 #include "recording/read/job.h"
@@ -37,14 +38,14 @@ class Page {
 
     [[nodiscard]] nlohmann::ordered_json json() const;
   };
-  // Each analysis, for recordings whose processes may have passed values to each other.
-  using Group = std::vector<std::unique_ptr<analysis::Analysis>>;
 
-  void begin_group();
+  // For recordings whose processes may have passed values to each other.
+  void add_findings_of(const recording::Job& job);
   std::vector<Finding> take_findings();
 
-  std::vector<Group> groups_;
-  bool is_one_job_ = false;  // the recordings being added are one group
+  std::vector<Finding> findings_;
+  size_t jobs_ = 0;
+  analysis::FailedOps failed_ops_;
   std::vector<std::string> job_notes_;
   std::deque<Run> runs_;
   std::optional<analysis::diff::DiffReport> comparison_;

@@ -1,0 +1,78 @@
+// Tells the live analyses how a program ends, and hands their findings to Python.
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "analysis/live.h"
+#include "bindings.h"
+#include "format/json.h"
+#include "session/switches.h"
+#include "stack_reader.h"
+
+namespace simple_trace::python {
+namespace {
+
+namespace nb = nanobind;
+
+std::vector<std::shared_ptr<analysis::LiveAnalysis>> analyses_of(
+    const std::shared_ptr<Session>& session) {
+  std::vector<std::shared_ptr<analysis::LiveAnalysis>> analyses;
+  if (!session) return analyses;
+  for (const auto& consumer : session->consumers()) {
+    if (auto live = std::dynamic_pointer_cast<analysis::LiveAnalysis>(consumer))
+      analyses.push_back(std::move(live));
+  }
+  return analyses;
+}
+
+nb::bytes report_of(const Finding& finding) {
+  const std::string text = finding_text(finding);
+  return nb::bytes(text.data(), text.size() - 1);
+}
+
+// The JSON and the text of the first certain finding.
+std::optional<std::pair<std::string, nb::bytes>> take_first_finding() {
+  for (const auto& live : analyses_of(active_session())) {
+    if (const auto finding = live->take_first_finding())
+      return std::pair(json_text(finding_json(*finding)), report_of(*finding));
+  }
+  return std::nullopt;
+}
+
+// Whether each is certain, and its text.
+std::vector<std::pair<bool, nb::bytes>> take_collected(uint64_t guard) {
+  std::vector<std::pair<bool, nb::bytes>> reports;
+  for (const auto& live : analyses_of(session_of_guard(guard))) {
+    for (const Finding& finding : live->take_collected())
+      reports.emplace_back(finding.certain, report_of(finding));
+  }
+  return reports;
+}
+
+void note_exception(Ending::Reach reach, std::string type, std::string message, std::string causes,
+                    nb::handle traceback) {
+  const PythonStack stack = read_traceback(traceback.ptr());
+  const nb::gil_scoped_release unlocked;
+  note_ending({reach, std::move(type), std::move(message), std::move(causes)}, stack);
+}
+
+}  // namespace
+
+void bind_findings(nb::module_& module) {
+  using namespace nb::literals;
+  nb::enum_<Ending::Reach>(module, "Reach")
+      .value("PROCESS", Ending::Reach::Process)
+      .value("TASK", Ending::Reach::Task)
+      .value("BLOCK", Ending::Reach::Block)
+      .value("EXIT", Ending::Reach::Exit);
+  module.def("note_exception", note_exception, "reach"_a, "kind"_a, "message"_a, "causes"_a,
+             "traceback"_a.none());
+  module.def("take_first_finding", take_first_finding);
+  module.def("take_collected", take_collected);
+  module.def("flush", flush_active_session, nb::call_guard<nb::gil_scoped_release>());
+  module.def("start_afresh", start_afresh, nb::call_guard<nb::gil_scoped_release>());
+}
+
+}  // namespace simple_trace::python

@@ -1,0 +1,115 @@
+#include "training_objects.h"
+
+#include "base/lasting.h"
+#include "frames.h"
+#include "interpreter.h"
+#include "torch_landmarks.h"
+#include "watch.h"
+
+namespace simple_trace::python {
+namespace {
+
+namespace nb = nanobind;
+
+// Use it under the interpreter lock.
+struct GroupTables {
+  nb::dict names;
+  nb::dict ranks;
+
+  static GroupTables& get() {
+    return lasting([] { return GroupTables(); });
+  }
+};
+
+// These give an empty one for any other object, since a program may put anything in an optimizer.
+nb::dict as_dict(nb::handle object) {
+  return object && PyDict_Check(object.ptr()) ? nb::borrow<nb::dict>(object) : nb::dict();
+}
+
+nb::list as_list(nb::handle object) {
+  return object && PyList_Check(object.ptr()) ? nb::borrow<nb::list>(object) : nb::list();
+}
+
+PyObject* optimizer_on_stack() {
+  PyObject* optimizer = nullptr;
+  // torch wraps step() in a function that takes only *args.
+  for_each_frame([&](const Frame& frame) {
+    PyObject* first = frame.first_argument();
+    if (first != nullptr && PyTuple_Check(first) && PyTuple_GET_SIZE(first) > 0) {
+      first = PyTuple_GET_ITEM(first, 0);
+    }
+    if (is_instance(first, landmarks.load()->optimizer_type)) optimizer = first;
+    return optimizer == nullptr;
+  });
+  return optimizer;
+}
+
+SteppingOptimizer contents_of(PyObject* optimizer) {
+  SteppingOptimizer stepping{.optimizer = watch(optimizer)};
+  for (const nb::handle group : as_list(own_attribute(optimizer, "param_groups"))) {
+    for (const nb::handle item : as_list(PyDict_GetItemString(as_dict(group).ptr(), "params"))) {
+      if (void* parameter = tensor_impl_of(item.ptr())) stepping.parameters.push_back(parameter);
+    }
+  }
+  std::unordered_map<PyObject*, Symbol> keys;
+  for (const auto& [item, state] : as_dict(own_attribute(optimizer, "state"))) {
+    void* parameter = tensor_impl_of(item.ptr());
+    for (const auto& [key, value] : as_dict(state)) {
+      void* tensor = tensor_impl_of(value.ptr());
+      if (parameter == nullptr || tensor == nullptr || !PyUnicode_Check(key.ptr())) continue;
+      Symbol& name = keys[key.ptr()];
+      if (name.empty())
+        name = Symbol::from_program(Symbol::Kind::Parameter, file_system_bytes(key));
+      stepping.states.push_back({parameter, name, tensor});
+    }
+  }
+  return stepping;
+}
+
+void visit_saved(nb::handle saved, const std::function<void(void*)>& visit) {
+  if (PyTuple_Check(saved.ptr())) {
+    for (const nb::handle item : saved) visit_saved(item, visit);
+  } else if (void* tensor = tensor_impl_of(nb::getattr(saved, "data", nb::none()).ptr())) {
+    visit(tensor);
+  }
+}
+
+}  // namespace
+
+void with_stepping_optimizer(const std::function<void(const SteppingOptimizer&)>& use) {
+  PyObject* optimizer = landmarks != nullptr ? optimizer_on_stack() : nullptr;
+  if (optimizer == nullptr) return use({});
+  with_interpreter([&] { use(contents_of(optimizer)); });
+}
+
+void for_each_saved_tensor(const std::function<void(void*)>& visit) {
+  const TorchLandmarks* torch = landmarks;
+  if (torch == nullptr) return;
+  with_interpreter([&] {
+    const nb::object node = torch->current_node();
+    for (const nb::handle name : nb::steal(PyObject_Dir(node.type().ptr()))) {
+      // The attribute raises if the node has already freed its tensors.
+      if (file_system_bytes(name).starts_with(torch->saved_tensor_prefix))
+        visit_saved(nb::getattr(node, name, nb::none()), visit);
+    }
+  });
+}
+
+std::vector<int> ranks_of_group(std::string_view name) {
+  std::vector<int> ranks;
+  with_interpreter([&] {
+    const GroupTables& tables = GroupTables::get();
+    for (const auto& [group, its_name] : tables.names) {
+      if (!ranks.empty() || file_system_bytes(its_name) != name) continue;
+      for (const auto& [rank, in_group] : as_dict(PyDict_GetItem(tables.ranks.ptr(), group.ptr())))
+        ranks.push_back(nb::cast<int>(rank));
+    }
+  });
+  return ranks;
+}
+
+void set_group_tables(const nb::dict& names, const nb::dict& ranks) {
+  GroupTables::get() = {names, ranks};
+}
+
+}  // namespace simple_trace::python

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "session/hooks.h"
+
+// The parts of Host that look into optimizers, autograd's nodes and process groups.
+namespace simple_trace::python {
+
+void with_stepping_optimizer(const std::function<void(const SteppingOptimizer&)>& use);
+void for_each_saved_tensor(const std::function<void(void*)>& visit);
+std::vector<int> ranks_of_group(std::string_view name);
+
+// torch.distributed's own tables, by process group: its name, and a dictionary keyed by its ranks.
+void set_group_tables(const nanobind::dict& names, const nanobind::dict& ranks);
+
+}  // namespace simple_trace::python

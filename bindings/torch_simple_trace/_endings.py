@@ -1,0 +1,95 @@
+"""Tells the tracer about the exception that ends a program, as opposed to those that it catches."""
+
+import contextlib
+import functools
+import multiprocessing.process
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+from torch_simple_trace import _native
+
+_MOST_BYTES = 1000  # a recording holds 1024
+_MOST_CAUSES = 8
+
+
+def note(error: BaseException, reach: _native.Reach) -> None:
+    causes = "\n".join(_text_of(cause).partition("\n")[0] for cause in _causes_of(error))
+    kind = type(error).__name__
+    message = _shortened(_text_of(error))
+    _native.note_exception(reach, kind, message, _shortened(causes), error.__traceback__)
+
+
+def _text_of(error: BaseException) -> str:
+    try:
+        return str(error).strip()
+    except Exception:
+        return ""
+
+
+def _shortened(text: str) -> str:
+    """Keeps the end too, which is where a worker's forwarded traceback has its message."""
+    encoded = text.encode(errors="backslashreplace")
+    if len(encoded) > _MOST_BYTES:
+        encoded = encoded[: _MOST_BYTES // 2] + b"\n...\n" + encoded[-_MOST_BYTES // 2 :]
+    return encoded.decode(errors="ignore")
+
+
+def _causes_of(error: BaseException) -> Iterator[BaseException]:
+    cause: BaseException | None = error
+    for _ in range(_MOST_CAUSES):
+        if cause is not None and (cause := cause.__cause__ or cause.__context__) is not None:
+            yield cause
+
+
+def _note_uncaught() -> None:
+    """Python sets `sys.last_value` whatever `sys.excepthook` is, so that hook is left alone."""
+    error = getattr(sys, "last_value", None)
+    traceback = getattr(error, "__traceback__", None)
+    # pytest, IPython and the interactive prompt set it too, for exceptions that they survive.
+    reached_the_top = traceback is not None and traceback.tb_frame.f_back is None
+    if isinstance(error, BaseException) and reached_the_top and not hasattr(sys, "ps1"):
+        note(error, _native.Reach.PROCESS)
+
+
+def _noting_handled_exception(real_exit: Callable[..., NoReturn]) -> Callable[..., NoReturn]:
+    """Launchers such as Hydra and mp.spawn catch an exception, print it, and call sys.exit(1)."""
+
+    @functools.wraps(real_exit)
+    def exit(status: object = None, /) -> NoReturn:
+        if status not in (None, 0) and isinstance(error := sys.exc_info()[1], Exception):
+            note(error, _native.Reach.EXIT)
+        real_exit(status)
+
+    return exit
+
+
+def _note_failures_of_children() -> None:
+    """A child of `multiprocessing` catches its own fatal exception, so as to print it."""
+    base: Any = multiprocessing.process.BaseProcess
+    bootstrap = base._bootstrap
+
+    @functools.wraps(bootstrap)
+    def bootstrap_and_note(process: Any, *args: object, **kwargs: object) -> object:
+        run = process.run
+
+        def run_and_note() -> None:
+            try:
+                run()
+            except Exception as error:
+                note(error, _native.Reach.PROCESS)
+                raise
+
+        process.run = run_and_note
+        return bootstrap(process, *args, **kwargs)
+
+    base._bootstrap = bootstrap_and_note
+
+
+def install() -> None:
+    sys.exit = _noting_handled_exception(sys.exit)
+    _note_failures_of_children()
+    # Unlike atexit, this runs before Python waits for other threads, which may never end.
+    with contextlib.suppress(RuntimeError):  # Python is already shutting down
+        threading._register_atexit(_note_uncaught)  # type: ignore[attr-defined]

@@ -1,0 +1,105 @@
+#include "analysis/check.h"
+
+#include <spdlog/fmt/fmt.h>
+
+#include <algorithm>
+
+namespace simple_trace::analysis {
+
+class Check final : public Analysis {
+ public:
+  explicit Check(const std::vector<const Kind*>& kinds) {
+    for (const Kind* kind : kinds) {
+      rules_.push_back({kind, kind->make()});
+      fed_.push_back(rules_.back().analysis.get());
+    }
+  }
+
+  void set_up(const Setup& setup) override {
+    Analysis::set_up(setup);
+    for (const Rule& rule : rules_) rule.analysis->set_up(setup);
+  }
+  void call_into(const Call& call) override {
+    tell([&](Analysis& rule) { rule.call_into(call); });
+  }
+  void step_out(const Call& call) override {
+    tell([&](Analysis& rule) { rule.step_out(call); });
+  }
+  void note_ending(const Ending& ending) override {
+    tell([&](Analysis& rule) { rule.note_ending(ending); });
+  }
+  void start_afresh() override {
+    tell([](Analysis& rule) { rule.start_afresh(); });
+  }
+  void note_raised() override {
+    tell([](Analysis& rule) { rule.note_raised(); });
+  }
+
+  void finish() override {
+    for (const Rule& rule : rules_) {
+      rule.analysis->finish();
+      gather(*rule.analysis);
+    }
+    std::ranges::stable_sort(findings_, {}, [](const Finding& finding) {
+      return std::pair(!finding.certain, finding.is_consequence);
+    });
+  }
+
+  recording::WantsValues begin_recording(const recording::Reader& reader,
+                                         const recording::Fate& fate) override {
+    fed_.clear();
+    std::vector<recording::WantsValues> wishes;
+    for (const auto& [kind, analysis] : rules_) {
+      if (const auto option = missing_option(*kind, reader.details()); !option.empty()) {
+        could_not_check(
+            {std::string(kind->name), fmt::format("the recording has no {}: record with "
+                                                  "SIMPLE_TRACE=check,output=run.trace",
+                                                  option)});
+        continue;
+      }
+      fed_.push_back(analysis.get());
+      wishes.push_back(analysis->begin_recording(reader, fate));
+    }
+    std::erase(wishes, wants_no_values);
+    if (wishes.empty()) return wants_no_values;
+    return std::ranges::count(wishes, wishes.front()) == std::ssize(wishes) ? wishes.front()
+                                                                            : nullptr;
+  }
+
+ private:
+  struct Rule {
+    const Kind* kind;
+    std::unique_ptr<Analysis> analysis;
+  };
+
+  void cut_off(const Call& call, bool never_returned) override {
+    tell([&](Analysis& rule) { rule.cut_off(call, never_returned); });
+  }
+  void recording_ended(const recording::Reader& reader) override {
+    tell([&](Analysis& rule) { rule.end_recording(reader); });
+  }
+
+  template <class Tell>
+  void tell(const Tell& tell_one) {
+    for (Analysis* rule : fed_) {
+      tell_one(*rule);
+      if (is_live() && rule->has_findings()) [[unlikely]]
+        gather(*rule);
+    }
+  }
+
+  void gather(Analysis& rule) {
+    std::ranges::move(rule.take_findings(), std::back_inserter(findings_));
+    for (Unchecked& unchecked : std::exchange(rule.unchecked_, {}))
+      could_not_check(std::move(unchecked));
+  }
+
+  std::vector<Rule> rules_;
+  std::vector<Analysis*> fed_;  // those that have their data in the current recording
+};
+
+std::unique_ptr<Analysis> make_check(const std::vector<const Kind*>& rules) {
+  return std::make_unique<Check>(rules);
+}
+
+}  // namespace simple_trace::analysis

@@ -1,0 +1,224 @@
+#include "analysis/errors/report.h"
+
+#include <spdlog/fmt/fmt.h>
+
+#include <csignal>
+#include <map>
+#include <sstream>
+
+#include "base/text.h"
+#include "format/report.h"
+#include "format/value_text.h"
+
+namespace simple_trace::analysis {
+namespace {
+
+using recording::Fate;
+
+constexpr size_t kFirstMessageLines = 2;
+constexpr size_t kLastMessageLines = 4;
+constexpr size_t kMaxMessageInHeading = 200;
+
+bool says(const Ending& ending, std::string_view phrase) {
+  return ending.message.find(phrase) != std::string::npos ||
+         ending.causes.find(phrase) != std::string::npos;
+}
+
+void add_exception(Finding& finding, const Ending& ending) {
+  std::vector<std::string> lines;
+  std::istringstream text(ending.type + (ending.message.empty() ? "" : ": ") + ending.message);
+  for (std::string line; std::getline(text, line);) {
+    if (!trimmed(line).empty()) lines.push_back(line);
+  }
+  for (size_t i = 0; i < lines.size(); ++i) {
+    if (i < kFirstMessageLines || i + kLastMessageLines >= lines.size()) {
+      finding.add(i == 0 ? "error" : "", lines[i]);
+    } else if (i == kFirstMessageLines) {
+      finding.add("", "...");
+    }
+  }
+}
+
+// "`Net.bias` is [3] but its `exp_avg` is [16,8]", if an optimizer's op has such a pair.
+std::string mismatched_state(const Call& call, Finding& finding) {
+  if (call.where.phase != Phase::Optimizer) return "";
+  std::map<uint32_t, const TensorInfo*> owners;  // each parameter, or else its gradient
+  std::vector<const TensorInfo*> states;
+  for (const Value& value : call.arguments) {
+    const TensorInfo& tensor = value.tensor;
+    if (value.kind != Value::Kind::Tensor || tensor.parameter.empty()) continue;
+    if (tensor.role.empty() || tensor.role.text() == kGradientRole) {
+      owners.try_emplace(tensor.parameter.id(), &tensor);
+    } else if (!tensor.shape.empty()) {
+      states.push_back(&tensor);
+    }
+  }
+  const auto traits_of = [](const TensorInfo& tensor) {
+    return std::array{shape_text(tensor), "on " + std::string(tensor.device.text()),
+                      std::string(tensor.dtype.text())};
+  };
+  for (const TensorInfo* state : states) {
+    const auto owner = owners.find(state->parameter.id());
+    if (owner == owners.end()) continue;
+    const auto of_owner = traits_of(*owner->second);
+    const auto of_state = traits_of(*state);
+    const auto [is, but] = std::ranges::mismatch(of_owner, of_state);
+    if (is == of_owner.end()) continue;
+    finding.add_parameter(state->parameter);
+    return fmt::format("`{}` is {} but its `{}` is {}", state->parameter.text(), *is,
+                       state->role.text(), *but);
+  }
+  return "";
+}
+
+// `what` is like "ended the program".
+void explain_op(Finding& finding, const Ending& ending, const Failure& failure, bool synced,
+                std::string_view what) {
+  std::string reason = mismatched_state(failure.innermost, finding);
+  if (reason.empty() && failure.outermost) reason = mismatched_state(*failure.outermost, finding);
+  if (reason.empty()) {
+    const std::string& error = failure.innermost.error;
+    reason = prefix(error.empty() ? first_line(ending.message) : error, kMaxMessageInHeading);
+  } else {
+    finding.add("cause",
+                "the optimizer's state does not fit the parameter; load_state_dict() "
+                "matches the two by their order, not by name");
+  }
+  finding.message = fmt::format("{} in {} {}: {}", ending.type,
+                                op_title(failure.innermost, failure.outermost), what, reason);
+  failure.describe(finding, synced);
+}
+
+// Shows a node by the call that made it, as a backward op is shown.
+void add_forward_call(Finding& finding, const Call& forward, std::string_view name) {
+  finding.calls.push_back({forward});
+  if (forward.thread.rank != process::kNoRank)
+    finding.add("rank", std::to_string(forward.thread.rank));
+  finding.add(name, fmt::format("by {} in step {}, for {}", op_title(forward), forward.where.step,
+                                forward.where.node.text()));
+  finding.add("module", forward.where.site->module.text());
+  add_sources(finding, "line", *forward.where.site);
+}
+
+std::string brief_location(const Call& call) {
+  return location_text(*call.op, call.where);
+}
+
+void explain_overwrite(Finding& finding, const Ending& ending) {
+  add_forward_call(finding, *ending.forward, "saved");
+  std::string tensor = "a tensor";
+  std::string overwritten = "something that was not traced overwrote it";
+  if (const auto& writer = ending.overwriter) {
+    overwritten = brief_location(*writer) + " overwrote it";
+    finding.calls.push_back({*writer});
+    finding.add("changed", fmt::format("by {} in step {}, {}", op_title(*writer),
+                                       writer->where.step, writer->where.phase_name()));
+    finding.add("module", writer->where.site->module.text());
+    add_sources(finding, "line", *writer->where.site);
+    for (const Value& saved : writer->arguments) {
+      std::string text;
+      append_tensor(text, saved.tensor, {});
+      finding.add("tensor", text);
+      if (!saved.tensor.parameter.empty()) tensor = "`" + parameter_text(saved.tensor) + "`";
+      finding.add_parameter(saved.tensor.parameter);
+    }
+  }
+  finding.message = fmt::format("The backward pass needs {} as it was saved by {}, but {}", tensor,
+                                brief_location(*ending.forward), overwritten);
+}
+
+// For an exception that came out of a backward pass, though no op raised it.
+bool explain_node(Finding& finding, const Ending& ending, std::string_view what) {
+  const Call& forward = *ending.forward;
+  const Where& raising = ending.raising.where;
+  if (says(ending, "modified by an inplace operation")) {
+    explain_overwrite(finding, ending);
+  } else if (says(ending, "backward through the graph a second time")) {
+    finding.message =
+        fmt::format("The backward pass went a second time through the graph of step {}, from {}",
+                    forward.where.step, brief_location(forward));
+    finding.add("cause", forward.where.step < raising.step
+                             ? "a tensor was carried over from an earlier step: detach() it, or "
+                               "compute it again in each step"
+                             : "two losses share this part of the graph: add them, detach() one, "
+                               "or pass retain_graph=True the first time");
+    add_forward_call(finding, forward, "made");
+  } else if (raising.phase == Phase::Backward) {
+    finding.message =
+        fmt::format("{} in the backward pass of {} {}: {}", ending.type, brief_location(forward),
+                    what, prefix(first_line(ending.message), kMaxMessageInHeading));
+    add_forward_call(finding, forward, "made");
+  } else {
+    return false;
+  }
+  finding.calls.push_back({ending.raising, /*returned=*/false});
+  finding.add("raised", fmt::format("in step {}, backward", raising.step));
+  add_sources(finding, "line", *raising.site);
+  return true;
+}
+
+std::string signal_name(int signal) {
+  switch (signal) {
+    case SIGSEGV: return "a segmentation fault (SIGSEGV)";
+    case SIGABRT: return "an abort (SIGABRT)";
+    case SIGBUS: return "a bus error (SIGBUS)";
+    case SIGFPE: return "an arithmetic fault (SIGFPE)";
+    case SIGILL: return "an illegal instruction (SIGILL)";
+    default: return fmt::format("signal {}", signal);
+  }
+}
+
+}  // namespace
+
+Finding exception_finding(const Ending& ending, const Failure* failure, bool synced) {
+  Finding finding{.rule = "error", .title = "Error", .message = {}};
+  const std::string_view what = ending.reach == Ending::Reach::Block  ? "ended the traced block"
+                                : ending.reach == Ending::Reach::Task ? "was not caught"
+                                                                      : "ended the program";
+  add_exception(finding, ending);
+  if (failure != nullptr) {
+    explain_op(finding, ending, *failure, synced, what);
+  } else if (!ending.forward || !explain_node(finding, ending, what)) {
+    const Site& site = *ending.raising.where.site;
+    const std::string line = source_line(site.file, site.line);
+    finding.message =
+        fmt::format("{}{}{} {}{}{}", ending.type, line.empty() ? "" : " at ",
+                    line.substr(line.rfind('/') + 1), what, ending.message.empty() ? "" : ": ",
+                    prefix(first_line(ending.message), kMaxMessageInHeading));
+    finding.calls.push_back({ending.raising, /*returned=*/false});
+    add_location(finding, ending.raising);
+  }
+  return finding;
+}
+
+Finding death_finding(const Fate& fate, const Failure* failure, const flow::LastCall& last,
+                      bool synced) {
+  Finding finding{
+      .rule = "error", .title = "Error", .message = fate.is_helper ? "A worker " : "The process "};
+  if (fate.kind == Fate::Kind::Crashed) {
+    finding.message += "crashed with " + signal_name(fate.number);
+  } else if (fate.kind == Fate::Kind::Killed) {
+    finding.message += "was killed";
+    finding.add("cause",
+                "it left no word, as after SIGKILL, SIGTERM, running out of memory or a "
+                "stack overflow");
+  } else if (fate.kind == Fate::Kind::Exited) {
+    finding.message += fmt::format("exited with status {}", fate.number);
+  } else {
+    finding.message = "The recording ends";
+  }
+  if (failure != nullptr) {
+    const Call& call = failure->innermost;
+    finding.message += fmt::format(fmt::runtime(call.raised ? " after {} raised" : " in {}"),
+                                   op_title(call, failure->outermost));
+    if (call.raised) finding.add("error", call.message());
+    failure->describe(finding, synced);
+  } else if (const Call* call = last.call()) {
+    finding.message += ", outside any traced op; the last was " + op_title(*call);
+    finding.calls.push_back({*call});
+    add_location(finding, *call);
+  }
+  return finding;
+}
+
+}  // namespace simple_trace::analysis

@@ -1,0 +1,164 @@
+#include "analysis/nan/handover.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/mailbox.h"
+#include "recording/value_codec.h"
+
+namespace simple_trace::analysis {
+namespace {
+
+using recording::ByteReader;
+using recording::ByteWriter;
+
+constexpr size_t kMostPostedInputs = 4;
+
+bool is_close(double a, double b) {
+  return (std::isnan(a) && std::isnan(b)) ||
+         std::abs(a - b) <= 1e-5 * std::max(std::abs(a), std::abs(b));
+}
+
+bool are_same_values(const values::Summary& a, const values::Summary& b) {
+  return counts_of(a) == counts_of(b) && is_close(a.min, b.min) && is_close(a.max, b.max) &&
+         is_close(a.norm, b.norm);
+}
+
+bool may_be_part(const values::Summary& part, const values::Summary& whole) {
+  return part.nan <= whole.nan && part.posinf <= whole.posinf && part.neginf <= whole.neginf &&
+         !(part.min < whole.min) && !(part.max > whole.max) && part.norm <= whole.norm * (1 + 1e-5);
+}
+
+const Handover* source_of(const Origin& arrival, std::span<const Handover> handovers) {
+  const values::Summary& arrived = *arrival.arrived->figures.summary;
+  const Handover* same = nullptr;
+  const Handover* containing = nullptr;
+  bool are_of_one_line = true;
+  for (const Handover& handover : handovers) {
+    const Call& call = handover.taint->origin->call;
+    const bool is_other_ranks =
+        call.thread.rank != arrival.call.thread.rank && call.thread.rank != process::kNoRank;
+    if (is_other_ranks || call.thread.pid == arrival.call.thread.pid ||
+        handover.time_ns > arrival.call.time_ns)
+      continue;
+    const auto keep_latest = [&](const Handover*& latest) {
+      if (latest == nullptr || latest->time_ns < handover.time_ns) latest = &handover;
+    };
+    if (are_same_values(arrived, handover.summary)) keep_latest(same);
+    if (arrival.arrived->fills_storage || !may_be_part(arrived, handover.summary)) continue;
+    are_of_one_line &=
+        containing == nullptr || containing->taint->origin->call.where.site == call.where.site;
+    keep_latest(containing);
+  }
+  return same != nullptr ? same : are_of_one_line ? containing : nullptr;
+}
+
+void write_call(ByteWriter& out, const Call& call) {
+  const Site& site = *call.where.site;
+  for (const Symbol symbol : {call.op->name, call.op->kernel, site.module, site.file,
+                              site.caller_file, site.text, site.caller_text}) {
+    out.text(symbol.text());
+  }
+  for (const int32_t number :
+       {site.line, site.caller_line, call.thread.pid, call.thread.tid, call.thread.rank})
+    out.signed_number(number);
+  out.number(call.op->traits);
+  out.number(call.index);
+}
+
+Call read_call(ByteReader& in) {
+  std::array<Symbol, 7> texts;
+  for (Symbol& text : texts) text = Symbol(in.text());
+  std::array<int32_t, 5> numbers{};
+  for (int32_t& number : numbers) number = static_cast<int32_t>(in.signed_number());
+  const auto [name, kernel, module, file, caller_file, text, caller_text] = texts;
+  const auto [line, caller_line, pid, tid, rank] = numbers;
+  return {.op = &Op::intern(name, kernel, static_cast<uint16_t>(in.number())),
+          .thread = {pid, tid, rank},
+          .index = in.number(),
+          .where = {.phase = Phase::Forward,
+                    .site = &Site::intern(
+                        {module, file, line, caller_file, caller_line, text, caller_text})}};
+}
+
+void write_input(ByteWriter& out, const Value& input) {
+  for (const Symbol symbol : {input.name, input.tensor.dtype, input.tensor.device})
+    out.text(symbol.text());
+  out.number(input.tensor.shape.size());
+  for (const int64_t size : input.tensor.shape) out.signed_number(size);
+  recording::encode_figures(out, input.tensor.figures);
+}
+
+void read_input(ByteReader& in, Values& inputs) {
+  TensorInfo& tensor = inputs.add(Value::Kind::Tensor, Symbol(in.text())).tensor;
+  tensor.dtype = Symbol(in.text());
+  tensor.device = Symbol(in.text());
+  for (uint64_t rank = in.number(); rank > 0; --rank) tensor.shape.push_back(in.signed_number());
+  tensor.figures = recording::decode_figures(in);
+}
+
+Handover read_handover(ByteReader in) {
+  const values::Summary summary = recording::decode_figures(in).summary.value_or(values::Summary{});
+  const int64_t time_ns = in.signed_number();
+  Origin origin{.kind = static_cast<Origin::Kind>(in.number()), .call = read_call(in)};
+  if (in.number() != 0) origin.outermost = read_call(in);
+  origin.tensor_text = in.text();
+  origin.cause = in.text();
+  Call whole = origin.call;
+  while (!in.empty()) read_input(in, whole.arguments);
+  origin.whole_call = std::make_shared<Call>(std::move(whole));
+  return {summary, time_ns,
+          std::make_shared<Trail>(Trail{std::make_shared<Origin>(std::move(origin))})};
+}
+
+}  // namespace
+
+Taint traced_to_worker(const Taint& taint, std::span<const Handover> handovers) {
+  const Origin& arrival = *taint->origin;
+  const Handover* source = arrival.arrived ? source_of(arrival, handovers) : nullptr;
+  if (source == nullptr) return taint;
+  Trail joined = *source->taint;
+  Origin origin = *joined.origin;
+  Call whole = *origin.whole_call;
+  // A worker counts no steps, so the origin gets the one that used its values.
+  for (Call* call : {&origin.call, &whole}) {
+    call->where.step = arrival.call.where.step;
+    call->where.counting = arrival.call.where.counting;
+    call->thread.rank = arrival.call.thread.rank;
+  }
+  origin.whole_call = std::make_shared<Call>(std::move(whole));
+  origin.is_in_worker = true;
+  origin.is_metric = false;
+  origin.next_exchange = arrival.next_exchange;
+  joined.origin = std::make_shared<Origin>(std::move(origin));
+  joined.hops = {{arrival.call.op, arrival.call.where}};
+  joined.hops_left_out = 0;
+  return std::make_shared<Trail>(std::move(joined));
+}
+
+void post_handover(const Handover& handover) {
+  const Origin& origin = *handover.taint->origin;
+  ByteWriter out;
+  recording::encode_figures(out, {.summary = handover.summary});
+  out.signed_number(handover.time_ns);
+  out.number(static_cast<uint64_t>(origin.kind));
+  write_call(out, origin.call);
+  out.number(origin.outermost ? 1 : 0);
+  if (origin.outermost) write_call(out, *origin.outermost);
+  out.text(origin.tensor_text);
+  out.text(origin.cause);
+  size_t inputs = 0;
+  for (const Value& input : origin.whole_call->arguments) {
+    if (input.kind == Value::Kind::Tensor && ++inputs <= kMostPostedInputs) write_input(out, input);
+  }
+  mailbox::post(out.view());
+}
+
+std::vector<Handover> posted_handovers() {
+  std::vector<Handover> handovers;
+  for (const std::string& message : mailbox::read())
+    handovers.push_back(read_handover(ByteReader(message)));
+  return handovers;
+}
+
+}  // namespace simple_trace::analysis

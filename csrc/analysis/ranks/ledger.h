@@ -1,0 +1,102 @@
+#pragma once
+
+#include <deque>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "analysis/flow/last_call.h"
+#include "recording/read/fate.h"
+
+// What each rank of a job has asked of its process groups.
+namespace simple_trace::analysis::ranks {
+
+struct Process {
+  int rank = process::kNoRank;
+  recording::Fate fate{};
+  std::filesystem::path path{};
+  flow::LastCall last{};
+  int64_t stopped_ns = 0;       // when an exception ended it, or 0
+  int64_t longest_wait_ns = 0;  // after a collective, leaving out the first
+  bool was_interrupted = false;
+  bool is_whole = true;  // its recording is not damaged, and was not switched off for a while
+
+  // For how long it is known to have run no op.
+  [[nodiscard]] int64_t silence_ns() const {
+    const int64_t until_ns = stopped_ns != 0 ? stopped_ns : fate.alive_ns;
+    return std::max<int64_t>(0, until_ns - last.latest_ns());
+  }
+  // Whether that is far longer than it has had to wait before.
+  [[nodiscard]] bool is_stuck() const;
+  // Whether it has ended well, or stopped tracing.
+  [[nodiscard]] bool is_done() const;
+};
+
+// The sends or the receives of one rank with one peer.
+struct Messages {
+  uint64_t count = 0;
+  Call last;
+};
+
+// One rank's part in one process group.
+struct Member {
+  uint64_t first = 0;  // the ordinals of the collectives that its recording holds
+  uint64_t end = 0;
+  Call last;                       // its op is null if there was none
+  std::optional<Call> difference;  // its first collective that differs from an earlier rank's
+  std::optional<Call> differs_from;
+  // By the peer's rank in the job, which is kAnyPeer for a receive from any source.
+  std::map<int, Messages> sends;
+  std::map<int, Messages> receives;
+};
+inline constexpr int kAnyPeer = -1;
+
+class Group {
+ public:
+  static constexpr size_t kMostKept = 100'000;
+
+  explicit Group(const GroupUse& use);
+  // Give it all the calls of one rank, and then those of the next.
+  void add(const Call& call);
+
+  // The call of the first rank that made this collective, if it is still kept.
+  [[nodiscard]] std::optional<Call> first_call(uint64_t ordinal) const;
+  // How many collectives were no longer kept when a later rank came to them.
+  [[nodiscard]] uint64_t not_compared() const { return not_compared_; }
+
+  Symbol name;
+  std::vector<int> ranks;  // in the group's own order; empty if unknown
+  std::map<int, Member> members;
+
+ private:
+  // Calls are kept as a sample of their kind, and what sets each apart from that.
+  struct Entry {
+    uint64_t signature;
+    const Call* sample;
+    uint64_t index;
+    int64_t step;
+  };
+
+  void add_message(const Call& call, Member& member);
+  const Call* sample_for(const Call& call, uint64_t signature);
+
+  std::deque<Entry> entries_;
+  uint64_t first_kept_ = 0;
+  uint64_t not_compared_ = 0;
+  bool has_dropped_ = false;
+  std::map<std::tuple<ThreadId, const Site*, Phase, uint64_t>, Call> samples_;
+};
+
+struct Ledger {
+  std::map<int, Process> processes;
+  // Groups that share no rank may share a name.
+  std::map<std::pair<std::string_view, std::string_view>, Group> groups;
+};
+
+// "c10d::allreduce_ of f32[4]@cpu"
+std::string collective_text(const Call& call);
+// "process group 1 (ranks 0-3)"
+std::string group_text(const Group& group);
+
+}  // namespace simple_trace::analysis::ranks

@@ -1,0 +1,116 @@
+#include "analysis/ranks/ranks.h"
+
+#include <spdlog/fmt/fmt.h>
+
+#include "analysis/ranks/hangs.h"
+#include "analysis/ranks/ledger.h"
+#include "analysis/ranks/mismatches.h"
+
+namespace simple_trace::analysis {
+namespace ranks {
+namespace {
+
+constexpr size_t kMostGroups = 10'000;
+constexpr size_t kMostMismatches = 10;
+
+bool is_collective(const Op& op) {
+  return op.is(Op::kCollective);
+}
+
+class RanksAnalysis final : public Analysis {
+ public:
+  recording::WantsValues begin_recording(const recording::Reader& reader,
+                                         const recording::Fate& fate) override {
+    const int rank = reader.rank();
+    // Of several recordings with one rank, all but the first are of other runs.
+    const bool is_new = !fate.is_helper && !ledger_.processes.contains(rank);
+    process_ = is_new ? &(ledger_.processes[rank] = {rank, fate, reader.path()}) : nullptr;
+    collectives_ = 0;
+    waits_since_ns_ = 0;
+    return is_collective;
+  }
+
+  void call_into(const Call& call) override {
+    if (process_ == nullptr) return;
+    const int64_t before_ns = process_->last.latest_ns();
+    process_->last.begin(call);
+    if (waits_since_ns_ != 0 && process_->last.latest_ns() != before_ns) [[unlikely]] {
+      process_->longest_wait_ns =
+          std::max(process_->longest_wait_ns, call.time_ns - std::exchange(waits_since_ns_, 0));
+    }
+    if (!call.group.name.empty()) [[unlikely]]
+      add_collective(call);
+  }
+
+  void step_out(const Call& call) override {
+    if (process_ != nullptr) process_->last.end(call);
+  }
+
+  void finish() override {
+    std::vector<Mismatch> mismatches;
+    for (const auto& [key, group] : ledger_.groups) {
+      if (auto mismatch = find_mismatch(group, ledger_)) mismatches.push_back(std::move(*mismatch));
+      if (group.not_compared() > 0) {
+        could_not_check(
+            {"collective", fmt::format("only the last {} collectives of {} are compared",
+                                       Group::kMostKept, group_text(group))});
+      }
+    }
+    if (!ledger_.groups.empty() && ledger_.processes.size() == 1 &&
+        !ledger_.processes.contains(process::kNoRank)) {
+      could_not_check({"collective", "only one rank's recording was read: pass the job's folder"});
+    }
+    for (const Mismatch& mismatch :
+         std::span(mismatches).first(std::min(mismatches.size(), kMostMismatches))) {
+      found(mismatch_finding(mismatch, ledger_));
+    }
+    if (auto hang = find_hang(ledger_, mismatches)) found(std::move(*hang));
+  }
+
+ private:
+  void add_collective(const Call& call) {
+    // The first waits for ranks that are still starting.
+    if (++collectives_ > 1) waits_since_ns_ = call.time_ns;
+    const std::pair key(call.group.name.text(), call.group.ranks.text());
+    if (call.thread.rank != process_->rank ||
+        (ledger_.groups.size() >= kMostGroups && !ledger_.groups.contains(key))) {
+      return;
+    }
+    ledger_.groups.try_emplace(key, call.group).first->second.add(call);
+  }
+
+  void recording_ended(const recording::Reader& reader) override {
+    if (process_ == nullptr) return;
+    Process& process = *std::exchange(process_, nullptr);
+    const bool is_damaged = !reader.warnings().empty();
+    process.is_whole = !is_damaged && !reader.details().intermittent;
+    if (is_damaged) {
+      process.fate = {};  // its last calls may be among those that are lost
+      could_not_check({"hang", "a recording is damaged or cut short"});
+    }
+    for (const Ending& ending : reader.endings()) {
+      if (ending.reach != Ending::Reach::Process && !process.fate.exited_with_error()) continue;
+      process.stopped_ns = ending.raising.time_ns;
+      process.was_interrupted = ending.is_interrupt();
+    }
+    if (reader.details().endings || process.rank == process::kNoRank) return;
+    could_not_check({"collective",
+                     "an older release made the recording, which names no process "
+                     "groups: try simple-trace diff"});
+  }
+
+  Ledger ledger_;
+  Process* process_ = nullptr;  // null while live, and for a worker
+  uint64_t collectives_ = 0;
+  int64_t waits_since_ns_ = 0;
+};
+
+}  // namespace
+}  // namespace ranks
+
+constexpr Kind kRanks{.name = "ranks",
+                      .title = "comparison of ranks",
+                      .make = make<ranks::RanksAnalysis>,
+                      .is_rule = true};
+
+}  // namespace simple_trace::analysis

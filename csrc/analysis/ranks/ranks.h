@@ -1,0 +1,11 @@
+#pragma once
+
+#include "analysis/analysis.h"
+
+namespace simple_trace::analysis {
+
+// The rules "collective" and "hang", which need the recordings of a job's ranks side by side.
+// docs/check.md gives the rules.
+extern const Kind kRanks;
+
+}  // namespace simple_trace::analysis

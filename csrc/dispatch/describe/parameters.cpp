@@ -1,0 +1,200 @@
+#include "dispatch/describe/parameters.h"
+
+#include <c10/core/GradMode.h>
+
+#include <atomic>
+#include <bitset>
+#include <map>
+#include <mutex>
+
+#include "base/lasting.h"
+#include "dispatch/describe/tensor_memory.h"
+
+namespace simple_trace::dispatch {
+namespace {
+
+// An optimizer that creates state for one parameter at a time would otherwise cost quadratic time.
+constexpr int kMostLooksAtNewState = 64;
+constexpr size_t kStampCount = 1 << 16;
+
+// The bytes of a storage that a tensor takes up. Several parameters may share one flat storage.
+struct Extent {
+  const c10::StorageImpl* storage;
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  explicit Extent(const at::Tensor& tensor)
+      : storage(tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl()) {
+    if (storage == nullptr || !is_plain(tensor)) return;
+    const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+    const auto item_size = static_cast<int64_t>(impl.itemsize());
+    begin = impl.storage_offset() * item_size;
+    end = begin + impl.numel() * item_size;
+  }
+};
+
+size_t stamp_index(const c10::StorageImpl* storage) {
+  return storage_number(storage) % kStampCount;
+}
+
+// A stamp changes whenever an entry for one of its storages does, and is 0 if they have none.
+std::array<std::atomic<uint32_t>, kStampCount> stamps;
+
+// Use it under process::mutex().
+struct NameTable {
+  struct Entry {
+    // It lets the data be freed as usual, but keeps another storage from taking the address.
+    c10::weak_intrusive_ptr<c10::StorageImpl> storage;
+    int64_t end;
+    ParameterNames::Name name;
+  };
+
+  std::map<std::pair<const c10::StorageImpl*, int64_t>, Entry> entries;
+  size_t sweep_at = 0;
+  uint32_t last_stamp = 0;
+
+  static NameTable& get() {
+    return lasting([] { return NameTable(); });
+  }
+
+  void restamp(const c10::StorageImpl* storage) {
+    last_stamp = std::max(1U, last_stamp + 1);
+    stamps[stamp_index(storage)] = last_stamp;
+  }
+
+  void sweep() {
+    std::bitset<kStampCount> in_use;
+    for (const auto& [key, entry] : entries) {
+      if (!entry.storage.expired()) in_use.set(stamp_index(key.first));
+    }
+    std::erase_if(entries, [&](const auto& item) {
+      if (!item.second.storage.expired()) return false;
+      const size_t index = stamp_index(item.first.first);
+      in_use[index] ? restamp(item.first.first) : stamps[index].store(0);
+      return true;
+    });
+    sweep_at = 2 * entries.size() + 256;
+  }
+};
+
+void set_name(const at::Tensor& tensor, const ParameterNames::Name& name) {
+  const Extent extent(tensor);
+  if (extent.storage == nullptr) return;
+  const std::lock_guard lock(process::mutex());
+  NameTable& table = NameTable::get();
+  const std::pair key(extent.storage, extent.begin);
+  const auto found = table.entries.find(key);
+  if (found != table.entries.end() && found->second.name == name && found->second.end == extent.end)
+    return;
+  if (table.entries.size() >= table.sweep_at) table.sweep();
+  const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
+  table.entries.insert_or_assign(key,
+                                 NameTable::Entry{storage.getWeakStorageImpl(), extent.end, name});
+  table.restamp(extent.storage);
+}
+
+void copy_name(const ParameterNames::Name* name, TensorInfo& info) {
+  if (name != nullptr) std::tie(info.parameter, info.role) = std::tie(name->parameter, name->role);
+}
+
+}  // namespace
+
+void name_parameter(void* tensor, Symbol name) {
+  set_name(tensor_at(tensor), {name, {}});
+}
+
+const ParameterNames::Name* ParameterNames::find(const at::Tensor& tensor) {
+  const auto* storage = tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
+  const uint32_t stamp = stamps[stamp_index(storage)].load(std::memory_order_relaxed);
+  if (stamp == 0) [[likely]]
+    return nullptr;
+  const Extent extent(tensor);
+  Cached& cached = cache_[(storage_number(storage) + extent.begin) % cache_.size()];
+  if (cached.storage != storage || cached.begin != extent.begin || cached.stamp != stamp) {
+    cached = {.storage = storage, .begin = extent.begin, .stamp = stamp};
+    const std::lock_guard lock(process::mutex());
+    const auto& entries = NameTable::get().entries;
+    auto before = entries.upper_bound({storage, extent.begin});
+    if (before != entries.begin() && (--before)->first.first == storage)
+      std::tie(cached.end, cached.name) = std::tie(before->second.end, before->second.name);
+  }
+  return extent.end <= cached.end ? &cached.name : nullptr;
+}
+
+const ParameterNames::Name* ParameterNames::find_or_search(const at::Tensor& tensor) {
+  if (const Name* name = find(tensor)) return name;
+  const Host* hooks = host;
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  const void* object = impl.pyobj_slot()->load_pyobj();
+  if (hooks == nullptr || object == nullptr || !impl.unsafe_storage() ||
+      !hooks->is_parameter(object)) {
+    return nullptr;
+  }
+  hooks->name_visible_parameters();
+  if (find(tensor) == nullptr) set_name(tensor, {});
+  return find(tensor);
+}
+
+void ParameterNames::name_arguments(RunningCall& running,
+                                    std::span<const DescribedTensor> tensors) {
+  const Where& where = running.call.where;
+  const bool is_top_level = running.parent == nullptr;
+  if (is_top_level && where.phase == Phase::Optimizer && looks_left_ > 0) follow_new_state(running);
+  // While a model is being initialised or moved, its modules do not have their parents yet.
+  const bool searches =
+      is_top_level && (!where.site->module.empty() || c10::GradMode::is_enabled());
+  for (const auto& [tensor, position] : tensors) {
+    copy_name(searches ? find_or_search(*tensor) : find(*tensor),
+              running.call.arguments[position].tensor);
+  }
+}
+
+void ParameterNames::name_results(RunningCall& running, std::span<const DescribedTensor> tensors) {
+  for (const auto& [tensor, position] : tensors)
+    copy_name(find(*tensor), running.call.results[position].tensor);
+}
+
+void ParameterNames::name_gradient_of(const at::Tensor& parameter) {
+  // Tensor::grad() would warn about a tensor that is no leaf.
+  const auto* meta = parameter.unsafeGetTensorImpl()->autograd_meta();
+  const Name* name = find(parameter);
+  if (meta == nullptr || !meta->grad().defined() || name == nullptr || name->parameter.empty())
+    return;
+  set_name(meta->grad(), {name->parameter, lasting([] { return Symbol(kGradientRole); })});
+}
+
+void ParameterNames::name_state_of(const SteppingOptimizer& optimizer) {
+  for (void* address : optimizer.parameters) {
+    const at::Tensor parameter = tensor_at(address);
+    if (find_or_search(parameter) != nullptr) name_gradient_of(parameter);
+  }
+  name_state(optimizer);
+  looks_left_ = optimizer.states.empty() ? kMostLooksAtNewState : 0;
+  may_have_new_state_ = false;
+}
+
+void ParameterNames::name_state(const SteppingOptimizer& optimizer) {
+  for (const auto& [parameter, key, tensor] : optimizer.states) {
+    const Name* name = find(tensor_at(parameter));
+    if (name == nullptr || name->parameter.empty()) continue;
+    const Name of_state{name->parameter, key};
+    const at::Tensor state = tensor_at(tensor);
+    // Some optimizers keep the parameter itself in their state.
+    if (const Name* known = find(state);
+        known == nullptr || (*known != of_state && !known->role.empty()))
+      set_name(state, of_state);
+  }
+}
+
+// An optimizer creates its state in its first step, just before it first writes to it.
+void ParameterNames::follow_new_state(const RunningCall& running) {
+  if (may_have_new_state_ && !running.written.empty()) {
+    may_have_new_state_ = false;
+    --looks_left_;
+    host.load()->with_stepping_optimizer(
+        [this](const SteppingOptimizer& optimizer) { name_state(optimizer); });
+  }
+  may_have_new_state_ |= running.call.op->has(Fact::MakesZeros, Fact::Clones);
+}
+
+}  // namespace simple_trace::dispatch

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "event/call.h"
+
+namespace simple_trace {
+
+// A Python exception that has ended the program or a part of it.
+struct Ending {
+  // What it ended. Recordings hold these numbers.
+  enum class Reach : uint8_t {
+    Process,
+    Task,   // a test or a notebook's cell
+    Block,  // the `with` block that was traced; the program may have caught it further out
+    Exit,   // nothing yet, but its handler called sys.exit()
+  };
+
+  Reach reach = Reach::Process;
+  std::string type;     // "RuntimeError"
+  std::string message;  // its start and its end, if it is long
+  std::string causes;   // the first lines of the exceptions that led to it
+  // Not a real call. It holds the time, the thread and the location from the traceback.
+  Call raising;
+  // If one of autograd's nodes failed, the call that made the node. Its `where.node` is set.
+  std::optional<Call> forward;
+  // A later call that wrote to a tensor which that node had saved. The tensor is its only argument.
+  std::optional<Call> overwriter;
+
+  [[nodiscard]] bool is_interrupt() const { return type == "KeyboardInterrupt"; }
+};
+
+}  // namespace simple_trace
