@@ -63,6 +63,7 @@ MODES: dict[str, Mode] = {
     "recording, norms": traced("norms.trace", norms=True),
     "recording, norms,hashes": traced("hashes.trace", norms=True, hashes=True),
     "nan": peer(functools.partial(st.simple_trace, nan=True)),
+    "check": peer(functools.partial(st.simple_trace, check=True)),
     "text to a file": traced("plain.txt"),
     "text to a file, norms": traced("norms.txt", norms=True),
     "torch.profiler": profiled(),

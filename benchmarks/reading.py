@@ -1,19 +1,23 @@
-"""Prints, as JSON, the size of a recording and the speed and memory use of `simple-trace summary`.
+"""Prints, as JSON, the size of a recording and the speed and memory use of `summary` and `check`.
 
-It measures a number of transformer steps first, and then ten times as many.
+It measures a number of training steps first, and then ten times as many. The two commands take turns.
 """
 
 import argparse
 import dataclasses
 import json
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
+import torch
 import torch_simple_trace as st
+import transformers
 from workloads import WORKLOADS
 
 
@@ -39,19 +43,42 @@ def run_command(*words: str | Path) -> Run:
     )
 
 
-def measure(steps: int, path: Path) -> dict[str, float]:
-    work = WORKLOADS["width 32"]()
-    with st.simple_trace(output=path):
+def masked_gpt2() -> Callable[[], object]:
+    """Its masks hold -inf, so the search for NaN has values to follow in every layer."""
+    config = transformers.GPT2Config(
+        vocab_size=64, n_embd=32, n_layer=4, n_head=2, bos_token_id=0, eos_token_id=0
+    )
+    model = transformers.GPT2LMHeadModel(config)
+    optimizer = torch.optim.AdamW(model.parameters())
+    tokens = torch.randint(64, (4, 16))
+    mask = (torch.arange(16) < torch.tensor([[16], [12], [9], [14]])).long()
+
+    def step() -> None:
+        optimizer.zero_grad()
+        model(tokens, attention_mask=mask, labels=tokens).loss.backward()
+        optimizer.step()
+
+    return step
+
+
+def measure(workload: str, steps: int, norms: bool, path: Path) -> dict[str, object]:
+    work = masked_gpt2() if workload == "masked GPT-2" else WORKLOADS[workload]()
+    with st.simple_trace(output=path, norms=norms):
         for _ in range(steps):
             work()
-    median = sorted((run_command("summary", path) for _ in range(5)), key=lambda run: run.seconds)[
-        2
-    ]
+    rounds = [(run_command("summary", path), run_command("check", path)) for _ in range(7)]
+    summary, check = rounds[0]
+    seconds = statistics.median(summary.seconds for summary, _ in rounds)
+    speed = statistics.median(summary.seconds / check.seconds for summary, check in rounds)
     return {
-        "ops": median.ops(),
-        "bytes per op": round(path.stat().st_size / median.ops(), 1),
-        "summary, million ops per second": round(median.ops() / median.seconds / 1e6, 2),
-        "summary, peak megabytes": median.megabytes,
+        "workload": workload,
+        "norms": norms,
+        "ops": summary.ops(),
+        "bytes per op": round(path.stat().st_size / summary.ops(), 1),
+        "summary, million ops per second": round(summary.ops() / seconds / 1e6, 2),
+        "summary, peak megabytes": summary.megabytes,
+        "check, speed relative to summary": round(speed, 2),
+        "check, peak megabytes": check.megabytes,
     }
 
 
@@ -60,7 +87,11 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=50)
     steps = parser.parse_args().steps
     with tempfile.TemporaryDirectory() as folder:
-        results = [measure(n, Path(folder) / f"{n}.trace") for n in (steps, 10 * steps)]
+        results = [
+            measure(workload, count, norms, Path(folder) / f"{workload} {norms} {count}.trace")
+            for workload, norms in [("width 32", False), ("width 32", True), ("masked GPT-2", True)]
+            for count in (steps, 10 * steps)
+        ]
     print(json.dumps(results, indent=2))
 
 

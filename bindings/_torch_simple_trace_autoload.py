@@ -1,6 +1,8 @@
 """The `torch.backends` entry point, which every `import torch` runs.
 
 It is separate from the package so that a program that asks for no trace imports nothing else.
+
+PYTEST_DONT_REWRITE keeps pytest from warning that a module of its plugin was imported before it.
 """
 
 import os

@@ -1,4 +1,7 @@
-"""Shows every operator that a PyTorch program runs, nested, with shapes and norms if asked."""
+"""Shows every operator that a PyTorch program runs, nested, with shapes and norms if asked.
+
+PYTEST_DONT_REWRITE
+"""
 
 from torch_simple_trace import _switches
 from torch_simple_trace._errors import NonFiniteError

@@ -100,10 +100,6 @@ struct Kind {
   bool runs_rules = false;      // it is `check`, which makes do with any recording
 };
 
-inline bool wants_no_values(const Op& /*op*/) {
-  return false;
-}
-
 template <class Derived>
 std::unique_ptr<Analysis> make() {
   return std::make_unique<Derived>();

@@ -60,10 +60,9 @@ class Check final : public Analysis {
       fed_.push_back(analysis.get());
       wishes.push_back(analysis->begin_recording(reader, fate));
     }
-    std::erase(wishes, wants_no_values);
-    if (wishes.empty()) return wants_no_values;
-    return std::ranges::count(wishes, wishes.front()) == std::ssize(wishes) ? wishes.front()
-                                                                            : nullptr;
+    return [wishes](const Op& op) {
+      return std::ranges::any_of(wishes, [&](const auto& wants) { return !wants || wants(op); });
+    };
   }
 
  private:

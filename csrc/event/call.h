@@ -196,7 +196,7 @@ struct Call {
   bool fell_back_to_cpu = false;
   bool raised = false;
   std::string error;  // the first line of the message, if that could be read
-  // Storages that were found meanwhile to have been freed. Recordings do not hold them.
+  // Storages that were found meanwhile to have been freed. Only timed recordings hold them.
   std::vector<uint64_t> freed;
   // The TensorImpl of each tensor among the results. They are valid only during step_out().
   std::vector<void*> live_results;

@@ -58,7 +58,10 @@ struct Where {
   // Once training has begun, the passes before it all belong to step 0.
   [[nodiscard]] Where seen_from(const Where& later) const {
     Where seen = *this;
-    if (counting == Counting::Passes && later.counting == Counting::Updates) seen.step = 0;
+    if (counting == Counting::Passes && later.counting == Counting::Updates) {
+      seen.step = 0;
+      seen.counting = Counting::Updates;
+    }
     return seen;
   }
   bool operator==(const Where&) const = default;

@@ -97,6 +97,7 @@ enum class Record : uint8_t {
   Aside,
   Ending,
   Ignored,
+  Freed,
 };
 
 // What a call that is written outside the order of calls stands for.

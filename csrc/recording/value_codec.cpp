@@ -135,8 +135,8 @@ uint64_t hash_values(const Values& values, uint64_t seed) {
   return hash;
 }
 
-void decode_values(ByteReader in, const Definitions<Symbol>& symbols,
-                   std::span<const uint64_t> storages, Values& out) {
+[[gnu::flatten]] void decode_values(ByteReader in, const Definitions<Symbol>& symbols,
+                                    std::span<const uint64_t> storages, Values& out) {
   constexpr size_t kNoList = SIZE_MAX;
   size_t list = kNoList;
   size_t tensors = 0;

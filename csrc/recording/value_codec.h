@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <optional>
 #include <span>
 #include <unordered_map>
 
@@ -20,16 +22,25 @@ uint64_t hash_values(const Values& values, uint64_t seed);
 template <class Thing>
 class Definitions {
  public:
-  void define(uint64_t id, Thing thing) { things_[id] = thing; }
+  void define(uint64_t id, Thing thing) { recent_[id % kRecent] = {id, things_[id] = thing}; }
   Thing at(uint64_t id) const {
+    if (const auto& recent = recent_[id % kRecent]; recent && recent->first == id) [[likely]]
+      return recent->second;
     const auto found = things_.find(id);
     if (found == things_.end()) throw Malformed();
+    recent_[id % kRecent] = *found;
     return found->second;
   }
-  void clear() { things_.clear(); }
+  void clear() {
+    things_.clear();
+    recent_.fill({});
+  }
 
  private:
+  static constexpr size_t kRecent = 128;
+
   std::unordered_map<uint64_t, Thing> things_;
+  mutable std::array<std::optional<std::pair<uint64_t, Thing>>, kRecent> recent_{};
 };
 
 void decode_values(ByteReader in, const Definitions<Symbol>& symbols,

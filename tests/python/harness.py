@@ -1,6 +1,7 @@
 """Runs traced programs and parses the text trace."""
 
 import dataclasses
+import json
 import os
 import re
 import subprocess
@@ -120,6 +121,15 @@ def torchrun(script, *arguments, env=None, warm=None, **options):
 
 def command(*arguments, **options):
     return run(Path(sys.prefix) / "bin" / "simple-trace", *arguments, **options)
+
+
+def findings(*arguments):
+    """What `simple-trace check` finds, after checking that its exit status agrees."""
+    done = command("check", *arguments, "--json", check=False)
+    assert done.returncode in (0, 1), done.stderr
+    found = json.loads(done.stdout)["findings"]
+    assert done.returncode == any(one["certain"] for one in found)
+    return found
 
 
 def line_of(text, file):

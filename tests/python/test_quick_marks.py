@@ -9,6 +9,7 @@ NOT_QUICK = {
     "cuda/*": "needs a GPU, or the simulated one",
     "dispatch/test_opinfo.py": "importing torch's op samples alone takes many seconds",
     "dispatch/test_real_models.py": "downloads and trains pretrained models",
+    "frameworks/*": "importing a framework alone takes many seconds",
     "test_docs.py": "each example starts Python afresh",
 }
 

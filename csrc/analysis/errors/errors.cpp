@@ -117,7 +117,7 @@ class Errors final : public Analysis {
   recording::WantsValues begin_recording(const recording::Reader& /*reader*/,
                                          const Fate& fate) override {
     fate_ = fate;
-    return wants_no_values;
+    return [](const Op& /*op*/) { return false; };  // those of a failure come regardless
   }
 
   void finish() override {

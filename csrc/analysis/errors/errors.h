@@ -4,7 +4,8 @@
 
 namespace simple_trace::analysis {
 
-// The rule "error": what ended a program, or each process of a job. docs/check.md gives the rules.
+// The rule "error": what ended a program, or each process of a job. docs/findings.md gives the
+// rules.
 extern const Kind kErrors;
 
 }  // namespace simple_trace::analysis

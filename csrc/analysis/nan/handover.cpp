@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "base/mailbox.h"
 #include "recording/value_codec.h"
@@ -29,11 +30,12 @@ bool may_be_part(const values::Summary& part, const values::Summary& whole) {
          !(part.min < whole.min) && !(part.max > whole.max) && part.norm <= whole.norm * (1 + 1e-5);
 }
 
-const Handover* source_of(const Origin& arrival, std::span<const Handover> handovers) {
+// The latest handover from each line that the values may have come from, the likeliest first.
+std::vector<Taint> sources_of(const Origin& arrival, std::span<const Handover> handovers) {
   const values::Summary& arrived = *arrival.arrived->figures.summary;
-  const Handover* same = nullptr;
-  const Handover* containing = nullptr;
-  bool are_of_one_line = true;
+  using ByLine = std::map<std::pair<const Site*, const Op*>, const Handover*>;
+  ByLine same;
+  ByLine containing;
   for (const Handover& handover : handovers) {
     const Call& call = handover.taint->origin->call;
     const bool is_other_ranks =
@@ -41,16 +43,23 @@ const Handover* source_of(const Origin& arrival, std::span<const Handover> hando
     if (is_other_ranks || call.thread.pid == arrival.call.thread.pid ||
         handover.time_ns > arrival.call.time_ns)
       continue;
-    const auto keep_latest = [&](const Handover*& latest) {
+    const auto keep_latest = [&](ByLine& by_line) {
+      const Handover*& latest = by_line[{call.where.site, call.op}];
       if (latest == nullptr || latest->time_ns < handover.time_ns) latest = &handover;
     };
     if (are_same_values(arrived, handover.summary)) keep_latest(same);
-    if (arrival.arrived->fills_storage || !may_be_part(arrived, handover.summary)) continue;
-    are_of_one_line &=
-        containing == nullptr || containing->taint->origin->call.where.site == call.where.site;
-    keep_latest(containing);
+    if (!arrival.arrived->fills_storage && may_be_part(arrived, handover.summary))
+      keep_latest(containing);
   }
-  return same != nullptr ? same : are_of_one_line ? containing : nullptr;
+  std::vector<const Handover*> sources;
+  for (const auto& [line, handover] : same.empty() ? containing : same) sources.push_back(handover);
+  // The values are likelier to be those of a line that has only just begun to make some.
+  std::ranges::sort(sources, {}, [](const Handover* source) {
+    return std::pair(source->taint->origin->times_before, source->time_ns);
+  });
+  std::vector<Taint> taints(sources.size());
+  std::ranges::transform(sources, taints.begin(), &Handover::taint);
+  return taints;
 }
 
 void write_call(ByteWriter& out, const Call& call) {
@@ -102,6 +111,7 @@ Handover read_handover(ByteReader in) {
   const int64_t time_ns = in.signed_number();
   Origin origin{.kind = static_cast<Origin::Kind>(in.number()), .call = read_call(in)};
   if (in.number() != 0) origin.outermost = read_call(in);
+  origin.times_before = in.number();
   origin.tensor_text = in.text();
   origin.cause = in.text();
   Call whole = origin.call;
@@ -115,9 +125,12 @@ Handover read_handover(ByteReader in) {
 
 Taint traced_to_worker(const Taint& taint, std::span<const Handover> handovers) {
   const Origin& arrival = *taint->origin;
-  const Handover* source = arrival.arrived ? source_of(arrival, handovers) : nullptr;
-  if (source == nullptr) return taint;
-  Trail joined = *source->taint;
+  const auto sources = arrival.arrived ? sources_of(arrival, handovers) : std::vector<Taint>();
+  if (sources.empty()) return taint;
+  Trail joined = *sources.front();
+  joined.is_in_doubt = true;
+  joined.shares.clear();
+  for (const Taint& other : std::span(sources).subspan(1)) joined.shares.push_back({other});
   Origin origin = *joined.origin;
   Call whole = *origin.whole_call;
   // A worker counts no steps, so the origin gets the one that used its values.
@@ -145,6 +158,7 @@ void post_handover(const Handover& handover) {
   write_call(out, origin.call);
   out.number(origin.outermost ? 1 : 0);
   if (origin.outermost) write_call(out, *origin.outermost);
+  out.number(origin.times_before);
   out.text(origin.tensor_text);
   out.text(origin.cause);
   size_t inputs = 0;

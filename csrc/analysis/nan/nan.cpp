@@ -89,7 +89,11 @@ class NanAnalysis final : public Analysis {
   recording::WantsValues begin_recording(const recording::Reader& /*reader*/,
                                          const recording::Fate& fate) override {
     is_worker_ = fate.is_helper;
-    return nullptr;
+    // Views and composites make no values, and are most of the calls.
+    return [](const Op& op) {
+      return !op.is(Op::kView | Op::kDelegates) || op.is(Op::kExamines | Op::kBringsData) ||
+             op.has(Fact::TestsFiniteness);
+    };
   }
 
   void start_afresh() override {

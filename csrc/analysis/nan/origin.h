@@ -66,6 +66,7 @@ struct Origin {
   mutable bool was_examined = false;  // with isnan() or the like, so the program expects it
   std::vector<Call> masks;            // the calls that put in the -inf of which it made a NaN
   std::optional<TensorInfo> arrived;  // for an input that no op was seen to bring in
+  uint64_t times_before = 0;          // that its line was an origin
   uint64_t serial = 0;
   Exchange next_exchange;  // places it among other ranks' origins; for Received, the one it came by
 };

@@ -107,7 +107,7 @@ void add_other_origins(Finding& finding, const Trail& trail) {
     const Origin& other = *share.taint->origin;
     if (&other == &origin || other.is_ignored) continue;
     finding.add("or", location_text(*other.call.op, other.call.where) +
-                          ", whose values were in the same tensor when some were dropped");
+                          ", whose values the figures cannot tell from these");
     finding.calls.push_back({*other.whole_call});
   }
 }

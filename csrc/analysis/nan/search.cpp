@@ -85,6 +85,7 @@ void NanSearch::note_origin(Origin& origin) {
   // Past the limit, an origin is still reported if it does harm.
   if (origin_sites_.size() >= kMaxOriginSites && !origin_sites_.contains(key_of(origin))) return;
   OriginSite& site = origin_sites_[key_of(origin)];
+  origin.times_before = site.times;
   if (site.times++ == 0) site.first = origin;
   origin.is_familiar =
       site.reported_at == 0 && site.first.call.where.step != origin.call.where.step;
@@ -167,7 +168,8 @@ void NanSearch::judge_root(const Call& call) {
   if (!in_backward &&
       (call.thread != possible_root_->at.thread || call.op->has(Fact::StartsBackward)))
     return;
-  const Harm root = *std::exchange(possible_root_, {});
+  Harm root = *std::exchange(possible_root_, {});
+  root.at.where = root.at.where.seen_from(call.where);
   if (in_backward) harm_unless_skipped(root.trail, root.what, root.at);
 }
 

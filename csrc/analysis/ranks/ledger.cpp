@@ -74,6 +74,7 @@ void Group::add(const Call& call) {
   if (call.op->has(Fact::Sends, Fact::Receives)) return add_message(call, member);
   const uint64_t ordinal = call.group.ordinal;
   if (member.last.op == nullptr) member.first = ordinal;
+  member.has_them_all &= ordinal == member.end;
   member.end = std::max(member.end, ordinal + 1);
   member.last = call;
   const uint64_t signature = signature_of(call);

@@ -43,6 +43,7 @@ struct Messages {
 struct Member {
   uint64_t first = 0;  // the ordinals of the collectives that its recording holds
   uint64_t end = 0;
+  bool has_them_all = true;        // from the group's very first
   Call last;                       // its op is null if there was none
   std::optional<Call> difference;  // its first collective that differs from an earlier rank's
   std::optional<Call> differs_from;

@@ -40,10 +40,10 @@ uint64_t end_of(const Group& group, int rank) {
 // Ranks that were traced from different moments may have numbered their collectives differently,
 // because some backends count sends and receives among those that came before.
 bool is_numbered_alike(const Group& group) {
-  const auto has_messages = [](const auto& member) {
-    return !member.second.sends.empty() || !member.second.receives.empty();
-  };
-  return std::ranges::none_of(group.members, has_messages);
+  return std::ranges::all_of(group.members, [](const auto& item) {
+    const Member& member = item.second;
+    return member.has_them_all || (member.sends.empty() && member.receives.empty());
+  });
 }
 
 std::optional<Mismatch> find_different_calls(const Group& group, const Ledger& ledger) {

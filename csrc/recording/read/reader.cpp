@@ -99,7 +99,7 @@ Reader::Reader(const std::vector<std::filesystem::path>& paths, const ReadOption
 Reader::~Reader() = default;
 
 void Reader::want_values(WantsValues wants) {
-  state_->options.wants_values = wants;
+  state_->options.wants_values = std::move(wants);
 }
 
 const ReadEvent* Reader::next() {

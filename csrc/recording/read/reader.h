@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <set>
@@ -38,12 +39,13 @@ struct ReadEvent {
 
 // Whether an op's arguments and results are wanted; null for every op. Those of a call that raised
 // or is unfinished come regardless, with its last event.
-using WantsValues = bool (*)(const Op& op);
+using WantsValues = std::function<bool(const Op& op)>;
 
 struct ReadOptions {
   WantsValues wants_values = nullptr;
   // Reads only enough of each stream to see how it ends.
   bool only_ends = false;
+  bool wants_freed = false;  // see Call::freed
 };
 
 // Reads a recording's events, from all its threads, in the order they happened. Its memory does not

@@ -159,6 +159,7 @@ bool StreamReader::read_record() {
       group_ = {symbols_.at(payload.number()), symbols_.at(payload.number()),
                 payload.number_up_to(INT64_MAX)};
       break;
+    case Record::Freed: read_freed(payload); break;
     case Record::Aside: read_aside(payload); break;
     case Record::Ending: read_ending(payload); break;
     case Record::Position:
@@ -181,6 +182,13 @@ void StreamReader::read_where(ByteReader payload) {
   const uint64_t extra = payload.number();
   if (extra > 1) where_.forward = sites_.at(extra / 2);
   if (extra % 2 == 1 && trained_) where_.step = 0;
+}
+
+void StreamReader::read_freed(ByteReader payload) {
+  if (!options_.wants_freed || open_.empty()) return;
+  std::vector<uint64_t>& freed = open_.back()->call.freed;
+  for (uint64_t storage = 0; !payload.empty() && freed.size() < kMaxAttachments;)
+    freed.push_back(storage += payload.number());
 }
 
 void StreamReader::read_aside(ByteReader payload) {

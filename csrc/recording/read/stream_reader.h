@@ -88,6 +88,7 @@ class StreamReader {
   bool abandon_innermost(ReadEvent::Kind kind);
   [[gnu::noinline]] void read_attachment(Record kind, ByteReader payload);
   [[gnu::noinline]] void read_definition(Record kind, ByteReader payload);
+  [[gnu::noinline]] void read_freed(ByteReader payload);
   [[gnu::noinline]] void read_aside(ByteReader payload);
   [[gnu::noinline]] void read_ending(ByteReader payload);
   void read_where(ByteReader payload);

@@ -98,6 +98,13 @@ void BlockEncoder::ignored_lines(std::span<const std::string> patterns) {
   }
 }
 
+void BlockEncoder::freed(std::span<const uint64_t> sorted_storages) {
+  record(Record::Freed, [&] {
+    for (uint64_t last = 0; const uint64_t storage : sorted_storages)
+      out_.number(storage - std::exchange(last, storage));
+  });
+}
+
 void BlockEncoder::ending(const Ending& ending) {
   aside(Aside::Raising, ending.raising);
   if (ending.forward) aside(Aside::Forward, *ending.forward);

@@ -27,6 +27,7 @@ class BlockEncoder {
   void resume(const Call& call, size_t open_calls);
   void step_out(const Call& call);
   void ignored_lines(std::span<const std::string> patterns);
+  void freed(std::span<const uint64_t> sorted_storages);
   void ending(const Ending& ending);
   void figures(bool of_result, size_t position, const values::Figures& figures);
   void promise(bool of_result, size_t position, uint64_t ticket);

@@ -1,5 +1,6 @@
 #include "recording/write/recorder.h"
 
+#include <algorithm>
 #include <stdexcept>
 #include <utility>
 
@@ -10,6 +11,7 @@ namespace {
 
 // The program waits for a device only if that owes the figures of this many tensors.
 constexpr size_t kMostOwed = 16384;
+constexpr size_t kMostFreedInRecord = 256;
 
 uint32_t detail_bits(const Details& details) {
   return (details.shapes ? BlockHeader::kShapes : 0U) |
@@ -55,6 +57,8 @@ void Recorder::step_out(const Call& call) {
   now_ns_ = call.duration_ns != kUntimed ? call.time_ns + call.duration_ns : now_ns();
   if (call.arguments_reread) write_figures(call.arguments, /*of_result=*/false);
   if (has_figures_) write_figures(call.results, /*of_result=*/true);
+  // Without times, a reader could meet these after another thread has used their numbers again.
+  if (!call.freed.empty() && call.duration_ns != kUntimed) write_freed(call.freed);
   write([&] { encoder_.step_out(call); });
   open_calls_.pop_back();
   if (has_figures_) collect(values::Wait::InOp);
@@ -123,6 +127,15 @@ void Recorder::write_figures(const Values& values, bool of_result) {
                tensor.figures.gap != values::Gap::None) {
       write([&] { encoder_.figures(of_result, position, tensor.figures); });
     }
+  }
+}
+
+void Recorder::write_freed(std::vector<uint64_t> storages) {
+  std::ranges::sort(storages);
+  for (std::span<const uint64_t> rest = storages; !rest.empty();) {
+    const auto some = rest.first(std::min(rest.size(), kMostFreedInRecord));
+    write([&] { encoder_.freed(some); });
+    rest = rest.subspan(some.size());
   }
 }
 

@@ -31,6 +31,7 @@ class Recorder final : public Consumer {
   void write(const Encode& encode);
   bool start_block(bool whole_slot);
   void write_figures(const Values& values, bool of_result);
+  void write_freed(std::vector<uint64_t> storages);
   // Writes the late figures that are ready. It waits for the rest at the end, or if too many are
   // owed.
   void collect(values::Wait how);

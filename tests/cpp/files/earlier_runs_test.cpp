@@ -19,17 +19,17 @@ namespace fs = std::filesystem;
 using files::Writer;
 using recording::Job;
 
-enum class Ending : uint8_t { Well, Killed, Error };
+enum class Outcome : uint8_t { Well, Killed, Error };
 
-void end_as(Ending ending) {
-  if (ending == Ending::Killed) (void)raise(SIGKILL);
-  if (ending == Ending::Well) return;
+void end_as(Outcome ending) {
+  if (ending == Outcome::Killed) (void)raise(SIGKILL);
+  if (ending == Outcome::Well) return;
   disable_simple_trace();  // as when an exception leaves a block
   exit_at_once(1);
   _exit(1);
 }
 
-void run_once(const std::string& output, const std::string& op, Ending ending = Ending::Well,
+void run_once(const std::string& output, const std::string& op, Outcome ending = Outcome::Well,
               int rank = 0, int ranks = 1) {
   const int status = run_process([&] {
     set_rank_variables(rank, ranks);
@@ -37,7 +37,7 @@ void run_once(const std::string& output, const std::string& op, Ending ending = 
     run_op(op);
     end_as(ending);
   });
-  REQUIRE(status == (ending == Ending::Well ? 0 : ending == Ending::Error ? 1 : -SIGKILL));
+  REQUIRE(status == (ending == Outcome::Well ? 0 : ending == Outcome::Error ? 1 : -SIGKILL));
 }
 
 bool any_note(const Job& job, const std::string& part) {
@@ -62,7 +62,7 @@ TEST_CASE("restarts keep the first failure, the run before, and failures before 
   for (int run = 0; run < 25; ++run) {
     const std::string op = "run" + std::to_string(run);
     const std::string before = "run" + std::to_string(run - 1);
-    const auto ending = static_cast<Ending>(random() % 5 < 3 ? 0 : 1 + random() % 2);
+    const auto ending = static_cast<Outcome>(random() % 5 < 3 ? 0 : 1 + random() % 2);
     run_once(folder / "run.trace", op, ending);
     const auto kept = ops_kept_in(folder / "");
     CAPTURE(run);
@@ -75,17 +75,17 @@ TEST_CASE("restarts keep the first failure, the run before, and failures before 
     const bool keeps_older_clean = std::ranges::any_of(
         clean, [&](const std::string& name) { return name != before && is_kept(name); });
     CHECK((!keeps_older_clean || std::ranges::all_of(failed, is_kept)));
-    ending == Ending::Well ? (void)clean.insert(op) : failed.push_back(op);
+    ending == Outcome::Well ? (void)clean.insert(op) : failed.push_back(op);
   }
   REQUIRE(failed.size() > files::kEarlierRunsKept + 1);
 }
 
 TEST_CASE("the crash that began a crash loop is kept too, and the folder names it") {
   const ScratchFolder folder;
-  run_once(folder / "run.trace", "typo", Ending::Error);
+  run_once(folder / "run.trace", "typo", Outcome::Error);
   run_once(folder / "run.trace", "fine");
-  run_once(folder / "run.trace", "cause", Ending::Killed);
-  for (int i = 0; i < 12; ++i) run_once(folder / "run.trace", "effect", Ending::Error);
+  run_once(folder / "run.trace", "cause", Outcome::Killed);
+  for (int i = 0; i < 12; ++i) run_once(folder / "run.trace", "effect", Outcome::Error);
   run_once(folder / "run.trace", "mended");
   const auto kept = ops_kept_in(folder / "");
   CHECK(kept ==
@@ -99,7 +99,7 @@ TEST_CASE("the crash that began a crash loop is kept too, and the folder names i
 
 TEST_CASE("a text trace's first crash is kept as a recording's is") {
   const ScratchFolder folder;
-  run_once(folder / "run.txt", "cause", Ending::Killed);
+  run_once(folder / "run.txt", "cause", Outcome::Killed);
   for (int i = 0; i < 12; ++i) run_once(folder / "run.txt", "later");
   const auto names = names_in(folder / "");
   CHECK(names.size() == files::kEarlierRunsKept + 2);
@@ -140,7 +140,7 @@ TEST_CASE("a recording in format 1 is kept as one that may have crashed") {
   const ScratchFolder folder;
   fs::copy_file(SIMPLE_TRACE_FIXTURES "/version1.trace", folder / "run.trace");
   const auto then = ops_in(folder / "");
-  for (int i = 0; i < 12; ++i) run_once(folder / "run.trace", "later", Ending::Killed);
+  for (int i = 0; i < 12; ++i) run_once(folder / "run.trace", "later", Outcome::Killed);
   CHECK(ops_kept_in(folder / "").contains(then.begin()->first));
   CHECK(ops_in(folder / "").contains("later"));
 }
@@ -150,7 +150,7 @@ TEST_CASE("all ranks of a run are kept or deleted together, and never mixed with
   for (int run = 0; run < 10; ++run) {
     for (int rank = 0; rank < 3; ++rank) {
       run_once(folder / "run.trace", "run" + std::to_string(run),
-               run == 1 && rank == 2 ? Ending::Killed : Ending::Well, rank, 3);
+               run == 1 && rank == 2 ? Outcome::Killed : Outcome::Well, rank, 3);
     }
   }
   const auto kept = ops_kept_in(folder / "");
@@ -158,7 +158,7 @@ TEST_CASE("all ranks of a run are kept or deleted together, and never mixed with
   CHECK(kept.size() == 3 * (files::kEarlierRunsKept + 2));
   CHECK(ops_in(folder / "") == std::map<std::string, int>{{"run9", 3}});
 
-  for (const int rank : {0, 2}) run_once(folder / "run.trace", "last", Ending::Well, rank, 3);
+  for (const int rank : {0, 2}) run_once(folder / "run.trace", "last", Outcome::Well, rank, 3);
   CHECK(ops_in(folder / "") == std::map<std::string, int>{{"last", 2}});
   CHECK(any_note(Job::at(folder / ""), "the recording of rank 1 is missing"));
   const std::vector globbed{folder / "run.rank0.trace", folder / "run.rank1.trace"};
@@ -169,7 +169,7 @@ TEST_CASE("more ranks than are merged at once are all read") {
   const ScratchFolder folder;
   constexpr int kRanks = recording::Reader::kMostMerged + 5;
   for (int rank = 0; rank < kRanks; ++rank)
-    run_once(folder / "run.trace", "op", Ending::Well, rank, kRanks);
+    run_once(folder / "run.trace", "op", Outcome::Well, rank, kRanks);
   CHECK(ops_in(folder / "") == std::map<std::string, int>{{"op", kRanks}});
 }
 
@@ -183,7 +183,7 @@ TEST_CASE("a living process keeps its file, although it has read it and closed i
     (void)raise(SIGSTOP);
   });
   waitpid(hung, nullptr, WUNTRACED);
-  for (int i = 0; i < 12; ++i) run_once(folder / "run.trace", "later", Ending::Killed);
+  for (int i = 0; i < 12; ++i) run_once(folder / "run.trace", "later", Outcome::Killed);
   CHECK(ops_in(folder / "run.trace").contains("hung"));
   CHECK(names_in(folder / "").size() <= files::kEarlierRunsKept + 3);
   CHECK(any_note(Job::at(folder / ""), "an earlier run is still running, or hangs"));
@@ -194,7 +194,7 @@ TEST_CASE("a living process keeps its file, although it has read it and closed i
 TEST_CASE("a file is left alone while another host may be writing it") {
   const ScratchFolder folder;
   const std::string path = folder / "run.trace";
-  run_once(path, "there", Ending::Killed);
+  run_once(path, "there", Outcome::Killed);
   edit_writer(path, [](Writer& writer) {
     ++writer.boot;
     writer.host = {'n', 'o', 'd', 'e', '7'};
@@ -224,7 +224,7 @@ TEST_CASE("a file is left alone while another host may be writing it") {
 TEST_CASE("processes that start together each get a file, and the earlier run's is kept") {
   for (int trial = 0; trial < 10; ++trial) {
     const ScratchFolder folder;
-    run_once(folder / "run.trace", "earlier", Ending::Killed);
+    run_once(folder / "run.trace", "earlier", Outcome::Killed);
     std::vector<int> pids(4);
     std::ranges::generate(pids, [&] {
       return start_process([&] {

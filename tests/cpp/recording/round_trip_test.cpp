@@ -1,3 +1,5 @@
+#include <spdlog/fmt/fmt.h>
+
 #include <cstring>
 #include <random>
 #include <set>
@@ -21,8 +23,10 @@ std::string event_line(const Call& call, bool begins) {
   std::string line = std::to_string(call.time_ns);
   (begins ? append_call_line : append_step_out_line)(line, call, {kEverything});
   for (const Value& value : begins ? call.arguments : call.results) {
-    if (value.kind == Value::Kind::Tensor) line += " " + std::to_string(value.tensor.storage);
+    if (value.kind == Value::Kind::Tensor)
+      line += " " + std::to_string(value.tensor.storage) + parameter_text(value.tensor);
   }
+  line += fmt::format("{} {}", call.group.name.text(), call.group.ordinal);
   return line;
 }
 
@@ -56,6 +60,9 @@ class RandomProgram {
     call.time_ns = clock_ += pick(1000);
     call.where = {Phase::Backward, pick(3), &Site::intern({name("Net."), name("ü.py"), 7}),
                   name("label")};
+    if (pick(4) == 0)
+      call.where.forward = &Site::intern({{}, name("cell"), 3, {}, 0, name("y = ")});
+    if (pick(8) == 0) call.group = {name("group"), Symbol("0:2:1,."), calls_};
     add_values(call.arguments, false);
     lines.push_back(event_line(call, true));
     recorder_.call_into(call);
@@ -87,6 +94,7 @@ class RandomProgram {
               .device = name("cuda:"),
               .shape = {pick(3), kUnknownSize},
               .storage = static_cast<uint64_t>(pick(300))};
+    if (pick(3) == 0) std::tie(tensor.parameter, tensor.role) = std::pair{name("Net.w"), name("m")};
     if (!with_figures) return;
     tensor.figures = {values::Summary{.norm = static_cast<double>(pick(99)), .nan = pick(2)},
                       random_()};

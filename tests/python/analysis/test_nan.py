@@ -83,14 +83,16 @@ def test_case(both_ways, case):
         (lambda x: x / (x - 1), "division by zero"),
         (lambda x: x.half().mul(9).exp(), "float16 overflow"),
         (lambda x: x.masked_fill(x > 0, -INF).softmax(0), "a row that is all -inf"),
-        (lambda x: (x > 1) * -INF, "0 * inf"),
+        (lambda x: (x - 1) * -INF, "0 * inf"),
         (lambda x: x.acos(), "an input outside [-1, 1]"),
         (lambda x: x[:0].mean(), "0/0: a mean of no elements"),
         (lambda x: (x - 1).digamma(), None),
     ],
 )
 def test_a_cause_is_given_where_the_figures_prove_it(both_ways, compute, cause):
-    live, found = both_ways(lambda: compute(torch.arange(1.0, 4.0)).sum().item())
+    live, found = both_ways(
+        lambda: compute(torch.arange(1.0, 4.0, requires_grad=True)).sum().backward()
+    )
     assert found["origin"] and found["cause"] == cause
     assert re.findall(r"cause +(.*)", live) == [cause] * (cause is not None)
 
@@ -244,7 +246,7 @@ def test_raise_from_the_environment():
 @pytest.mark.quick
 def test_the_evidence_is_set_aside_before_keep_overwrites_it(capfd):
     with st.simple_trace(nan=True, output="run.trace", keep="64KB"):
-        x = torch.zeros(2).div(0)
+        x = torch.ones(2).div(0)
         for _ in range(3000):
             x.sum().item()
     assert "nan-run.trace" in capfd.readouterr().err
@@ -269,7 +271,7 @@ def test_on_a_device_the_search_waits_for_nothing():
             for _ in range(50):
                 x = x.add(1)
             assert backend.late_waits() == 0
-            x.sum().item()
+            x.cpu().argmax()
     """)
     assert len(messages(done)) == 1 and re.search(r"made by aten::div.*\n.*0/0", done.stderr)
     assert (search()["origin"]["line"], search()["cause"]) == (5, "0/0")
@@ -361,6 +363,6 @@ def test_a_custom_op_that_fills_an_argument_without_declaring_it(both_ways, op_l
 
     def program():
         buffer = torch.frombuffer(bytearray(16), dtype=torch.float32)
-        torch.ops.nan_test.copy_in(torch.zeros(2).div(0), buffer).sum().item()
+        torch.ops.nan_test.copy_in(torch.ones(2).div(0), buffer).sum().item()
 
     assert both_ways(program)[1]["origin"]["op"] == "aten::div.Tensor"

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -78,8 +79,21 @@ def test_forward_and_backward_ops_carry_the_forward_place(recorded):
 def test_backward_on_another_thread_and_through_a_custom_function(recorded):
     with recorded() as calls, ThreadPoolExecutor(1) as other:
         other.submit(Cube.apply(X.exp()).sum().backward).result()
-    line = line_of("return x.pow(3)", __file__)
-    assert fields(calls, "aten::erf", "node", "line") == [("CubeBackward", line)]
+    lines = line_of("return grad.erf()", __file__), line_of("return x.pow(3)", __file__)
+    assert fields(calls, "aten::erf", "node", "line", "forward_line") == [("CubeBackward", *lines)]
+
+
+def test_a_gradient_hook_has_its_own_line_beside_the_forward_one(recorded):
+    with recorded() as calls:
+        hidden = Block()(X)
+        hidden.register_hook(torch.erfc)
+        hidden.register_hook(lambda grad: grad.erf())  # in the hook
+        hidden.sum().backward()
+    forward = line_of("# in the block", __file__)
+    assert fields(calls, "aten::erfc", "module", "line") == [("Block", forward)]
+    assert fields(calls, "aten::erf", "phase", "module", "line", "forward_line") == [
+        ("backward", "Block", line_of("# in the hook", __file__), forward)
+    ]
 
 
 @pytest.mark.parametrize("reentrant", [True, False])
@@ -114,6 +128,33 @@ def test_the_caller_is_outside_installed_packages(recorded, monkeypatch):
         work(X)  # calls the library
     assert (Path(calls[0]["file"]).name, calls[0]["line"]) == ("some_library.py", 2)
     assert calls[0]["caller_line"] == line_of("# calls the library", __file__)
+
+
+def test_the_caller_is_there_in_a_constructor_a_recomputation_and_a_custom_backward(recorded):
+    library = {"torch": torch, "checkpoint": checkpoint}
+    source = """if True:
+        class Norm:
+            def __init__(self, size):
+                self.weight = torch.eye(size)
+        class Shy(torch.autograd.Function):
+            forward = staticmethod(lambda ctx, x: x.neg())
+            backward = staticmethod(lambda ctx, grad: grad.erf())
+        def work(x):
+            return checkpoint(lambda x: Shy.apply(x.sin()).sin(), x, use_reentrant=False)
+    """
+    exec(compile(source, "lib/site-packages/package.py", "exec"), library)
+    with recorded() as calls:
+        for _ in range(100):  # until Python has specialised the call
+            library["Norm"](2)  # builds
+        loss = library["work"](X).sum()  # works
+        loss.backward()
+    builds, works = (line_of(f"# {mark}", __file__) for mark in ("builds", "works"))
+    assert set(fields(calls, "aten::eye", "line", "caller_line")) == {(4, builds)}
+    assert fields(calls, "aten::neg", "phase", "caller_line") == [
+        ("forward", works),
+        ("recompute", works),
+    ]
+    assert fields(calls, "aten::erf", "line", "caller_line") == [(7, works)]
 
 
 def test_a_new_module_at_an_old_address_gets_its_own_name(recorded):
@@ -171,6 +212,70 @@ def test_without_an_optimizer_each_outermost_call_is_a_step(recorded, mode):
             for _ in range(3):
                 model(X)
     assert steps_of(calls, "aten::tanh") == [0, 0, 1, 2]
+
+
+def train_after_evaluating(model, optimizer, teacher=None):
+    with torch.no_grad():
+        for _ in range(4):
+            model(X)
+    for _ in range(3):
+        with torch.no_grad():
+            teacher and teacher(X)
+        for _ in range(2):
+            model(X).cosh().backward()
+        optimizer.step()
+
+
+def test_passes_before_training_belong_to_step_0(recorded, traced):
+    model = Net()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    with recorded() as calls:
+        train_after_evaluating(model, optimizer, teacher=Block())
+    assert steps_of(calls, "aten::tanh") == [0] * 4 + [0, 0, 1, 1, 2, 2]
+    with traced(where=True, op="tanh") as calls:
+        train_after_evaluating(model, optimizer)
+    live = [0, 1, 2, 3] + [4, 0, 1, 1, 2, 2]
+    assert [call.arguments.split()[0] for call in calls] == [f"step={step}" for step in live]
+
+
+def test_a_range_of_steps_is_found_although_evaluation_has_passed_it(recorded):
+    model = Net()
+    with recorded(steps="0-1") as calls:
+        train_after_evaluating(model, torch.optim.SGD(model.parameters(), lr=0.1))
+    assert steps_of(calls, "aten::sinh") == [0, 0, 1, 1]
+
+
+def test_a_live_report_counts_from_the_start_of_training(capfd):
+    model = nn.Linear(4, 1)
+    with st.simple_trace(nan=True):
+        with torch.no_grad():
+            for _ in range(4):
+                model(X)
+        (model(X) * 0).log().sum().backward()
+    assert set(re.findall(r"step \d+", capfd.readouterr().err)) == {"step 0"}
+
+
+@pytest.mark.parametrize("style", ["one group", "one group filled"])
+def test_an_optimizer_that_steps_once_for_each_group_makes_one_step(recorded, style):
+    model = Net()
+    groups = [{"params": [weight]} for weight in model.parameters()]
+    optimizer = torch.optim.SGD(groups, lr=0.1)
+    groups = optimizer.param_groups
+    with recorded() as calls:
+        for _ in range(3):
+            model(X).backward()
+            for group in groups:
+                emptied = [group if other is group else other | {"params": []} for other in groups]
+                optimizer.param_groups = [group] if style == "one group" else emptied
+                optimizer.step()
+        optimizer.param_groups = groups
+        for _ in range(2):  # with no new gradients, but over the same parameters
+            optimizer.step()
+    assert steps_of(calls, "aten::tanh") == [0, 1, 2]
+    updates = [
+        c["step"] for c in calls if c["phase"] == "optimizer" and c["op"] == "aten::add_.Tensor"
+    ]
+    assert updates == sorted([0, 1, 2, 3, 4] * 4)
 
 
 def test_a_step_set_by_hand_stays():

@@ -15,7 +15,6 @@ import signal
 import socket
 import sys
 import threading
-import traceback
 import types
 from pathlib import Path
 
@@ -107,9 +106,6 @@ def status_after_running(arguments):
             return request.code or 0
         print(request.code, file=sys.stderr)
         return 1
-    except BaseException:
-        traceback.print_exc()
-        return 1
     return 0
 
 
@@ -129,4 +125,5 @@ if __name__ == "__main__":
     gc.enable()
     given = take_the_place_of(serve(sys.argv[1]))
     obey_environment()
+    sys.excepthook = lambda *error: (sys.__excepthook__(*error), end(1))
     end(status_after_running(given))

@@ -1,0 +1,82 @@
+"""`pytest --simple-trace=OPTIONS`."""
+
+import re
+from pathlib import Path
+
+import pytest
+from harness import interpreter, run
+
+TESTS = """
+import pytest, torch
+
+def step(x):
+    w = torch.ones(3, requires_grad=True)
+    (w * x).log().sum().backward()
+
+def test_ok(): step(torch.ones(3))
+def test_bad(): step(torch.zeros(3))
+def test_bad_at_the_same_line(): step(torch.zeros(3))
+def test_bad_elsewhere(): (torch.ones(3, requires_grad=True) - 2).sqrt().sum().backward()
+def test_overflow(): (torch.ones(3, requires_grad=True) * 1e3).exp().sum().backward()
+def test_ok_again(): step(torch.ones(3))
+def test_metric(): torch.ones(0).mean().item()
+def test_expected_error():
+    with pytest.raises(RuntimeError):
+        torch.ones(2) + torch.ones(3)
+def test_skipped(): pytest.skip()
+"""
+BAD = {
+    "test_bad": "log",
+    "test_bad_at_the_same_line": "log",
+    "test_bad_elsewhere": "sqrt",
+    "test_overflow": "exp",
+}
+
+
+def run_pytest(*arguments, tests=TESTS, warm="torch", **options):
+    Path("test_them.py").write_text(tests)
+    Path("pytest.ini").write_text("[pytest]\n")
+    words = "-m", "pytest", "-p", "no:hypothesispytest", "-q", *arguments
+    return run(interpreter(warm), *words, check=False, **options)
+
+
+def reports_by_test(done):
+    parts = re.split(r"^_+ (test_\w+) _+$", done.stdout.partition("\n=== ")[0], flags=re.MULTILINE)
+    return dict(zip(parts[1::2], parts[2::2], strict=True))
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("options", ["nan", " Check ", "check=raise"])
+def test_each_bad_test_fails_with_its_own_report_and_a_hint_is_a_warning(options):
+    done = run_pytest(f"--simple-trace={options}")
+    assert "4 failed, 4 passed, 1 skipped, 1 warning" in done.stdout
+    reports = reports_by_test(done)
+    assert reports.keys() == BAD.keys()
+    for name, op in BAD.items():
+        assert f"was made by aten::{op} (#" in reports[name] and "step 0" in reports[name]
+    assert re.search(
+        r"test_metric\n.*SimpleTraceHint: Hint: NaN was made by aten::mean", done.stdout
+    )
+
+
+def test_the_variable_raises_in_each_bad_test_too():
+    assert reports_by_test(run_pytest(trace="nan=raise")).keys() == BAD.keys()
+
+
+def test_a_test_that_raises_keeps_its_traceback_and_gets_the_explanation():
+    tests = "import torch\ndef test_it():\n y = torch.ones(2).requires_grad_().exp()\n y += 1\n y.sum().backward()"
+    report = reports_by_test(run_pytest("--simple-trace=check", tests=tests))["test_it"]
+    assert "E  " in report and "aten::add_.Tensor at test_them.py:4 overwrote it" in report
+
+
+def test_ignore_and_bad_options():
+    assert "2 failed" in run_pytest("--simple-trace=nan,ignore=test_them.py:6").stdout
+    done = run_pytest("--simple-trace=nna")
+    assert done.returncode == 4 and "did you mean 'nan'" in done.stderr
+
+
+def test_without_the_option_neither_torch_nor_the_package_is_imported():
+    tests = (
+        "import sys\ndef test_it(): assert not {'torch', 'torch_simple_trace'} & set(sys.modules)"
+    )
+    assert run_pytest(tests=tests, warm=None).returncode == 0

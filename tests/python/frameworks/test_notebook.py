@@ -1,0 +1,86 @@
+"""Tracing in a real IPython kernel."""
+
+import re
+import sys
+
+import pytest
+from harness import findings
+from jupyter_client import KernelManager
+from jupyter_client.kernelspec import KernelSpec
+
+pytestmark = pytest.mark.sample
+
+MODEL = """
+import torch, torch_simple_trace as st
+from torch.utils.checkpoint import checkpoint
+
+class Root(torch.nn.Module):
+    shift = 0
+    width = 4
+
+    def forward(self, x):
+        x = x.reshape(-1, self.width)
+        return (x.abs() + 1 - self.shift).sqrt()
+
+model = torch.nn.Sequential(torch.nn.Linear(4, 4), Root())
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+
+def train(steps):
+    for _ in range(steps):
+        with torch.autocast("cpu"):
+            loss = checkpoint(model, torch.ones(2, 4), use_reentrant=False).sum()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+"""
+
+
+@pytest.fixture
+def cell(tmp_path):
+    """Runs code in a new kernel, and returns what its cell shows."""
+    manager = KernelManager(transport="ipc", ip=str(tmp_path / "k"))
+    manager._kernel_spec = KernelSpec(
+        argv=[sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    )
+    manager.start_kernel()
+    client = manager.client()
+    client.start_channels()
+    client.wait_for_ready(timeout=300)
+
+    def run(code):
+        shown = []
+        client.execute_interactive(
+            code,
+            timeout=300,
+            output_hook=lambda sent: shown.append(sent["content"].get("text", "")),
+        )
+        return "".join(shown)
+
+    yield run
+    client.stop_channels()
+    manager.shutdown_kernel()
+
+
+def test_the_trace_and_the_reports_appear_in_their_cells(cell):
+    assert cell(MODEL) == ""
+    shown = cell("with st.simple_trace(depth=1):\n    torch.ones(2)")
+    assert re.findall(r"(Call into|Step out of) OP: aten::ones", shown) == [
+        "Call into",
+        "Step out of",
+    ]
+
+    assert cell("st.enable_simple_trace(check=True, output='run.trace'); train(2)") == ""
+    shown = cell("Root.width = 3; train(1)")
+    assert "shape '[-1, 3]' is invalid" in shown and "x = x.reshape(-1, self.width)" in shown
+    assert "step 2, forward\n  module   Sequential.1\n" in shown
+
+    for _ in range(7):  # more often than a script would report
+        shown = cell("Root.width, Root.shift = 4, 100; print(model(torch.ones(4)).sum().item())")
+        assert shown.count("NaN was made by aten::sqrt") == 1
+        assert "step 2, forward\n  module   Sequential.1\n" in shown
+        assert "return (x.abs() + 1 - self.shift).sqrt()" in shown
+    assert cell("Root.shift = 0; train(1); st.disable_simple_trace()") == ""
+
+    nan, error = findings("run.trace")
+    assert (nan["at"]["line"], error["at"]["line"]) == (11, 10)
+    assert "(x.abs() + 1 - self.shift).sqrt()" in nan["report"]
