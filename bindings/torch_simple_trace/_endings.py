@@ -1,11 +1,13 @@
 """Tells the tracer about the exception that ends a program, as opposed to those that it catches."""
 
 import contextlib
+import dataclasses
 import functools
 import multiprocessing.process
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any, NoReturn
 
 from torch_simple_trace import _native
@@ -43,6 +45,22 @@ def _causes_of(error: BaseException) -> Iterator[BaseException]:
             yield cause
 
 
+@dataclasses.dataclass
+class _Exit:
+    """A call of sys.exit() from the handler of an exception."""
+
+    error: Exception
+    outermost: FrameType
+    instruction: int  # at which that frame was
+
+    def was_obeyed(self) -> bool:
+        """If something had caught SystemExit, the outermost frame would have moved on."""
+        return self.outermost.f_lasti == self.instruction
+
+
+_last_exit: _Exit | None = None
+
+
 def _note_uncaught() -> None:
     """Python sets `sys.last_value` whatever `sys.excepthook` is, so that hook is left alone."""
     error = getattr(sys, "last_value", None)
@@ -51,15 +69,29 @@ def _note_uncaught() -> None:
     reached_the_top = traceback is not None and traceback.tb_frame.f_back is None
     if isinstance(error, BaseException) and reached_the_top and not hasattr(sys, "ps1"):
         note(error, _native.Reach.PROCESS)
+    elif _last_exit is not None and _last_exit.was_obeyed():
+        note(_last_exit.error, _native.Reach.PROCESS)
+
+
+def _is_failure(status: object) -> bool:
+    return status != 0 if isinstance(status, int) else status is not None
 
 
 def _noting_handled_exception(real_exit: Callable[..., NoReturn]) -> Callable[..., NoReturn]:
-    """Launchers such as Hydra and mp.spawn catch an exception, print it, and call sys.exit(1)."""
+    """Launchers such as Hydra catch an exception, print it, and call sys.exit(1)."""
 
     @functools.wraps(real_exit)
     def exit(status: object = None, /) -> NoReturn:
-        if status not in (None, 0) and isinstance(error := sys.exc_info()[1], Exception):
+        global _last_exit
+        _last_exit = None
+        error = sys.exc_info()[1]
+        ends_process = threading.current_thread() is threading.main_thread()
+        if _is_failure(status) and isinstance(error, Exception) and ends_process:
             note(error, _native.Reach.EXIT)
+            frame = sys._getframe()
+            while frame.f_back is not None:
+                frame = frame.f_back
+            _last_exit = _Exit(error, frame, frame.f_lasti)
         real_exit(status)
 
     return exit
@@ -79,6 +111,10 @@ def _note_failures_of_children() -> None:
                 run()
             except Exception as error:
                 note(error, _native.Reach.PROCESS)
+                raise
+            except SystemExit as request:  # mp.spawn sends the traceback to the parent, and exits
+                if _is_failure(request.code) and isinstance(request.__context__, Exception):
+                    note(request.__context__, _native.Reach.PROCESS)
                 raise
 
         process.run = run_and_note

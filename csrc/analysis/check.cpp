@@ -57,6 +57,10 @@ class Check final : public Analysis {
                                                   option)});
         continue;
       }
+      if (!reader.details().where && !kind->without_where.empty()) {
+        could_not_check(
+            {std::string(kind->name), fmt::format("without locations {}", kind->without_where)});
+      }
       fed_.push_back(analysis.get());
       wishes.push_back(analysis->begin_recording(reader, fate));
     }

@@ -107,7 +107,9 @@ class Errors final : public Analysis {
   }
 
   void note_ending(const Ending& ending) override {
-    if (was_raised_by_tracer(ending) || ending.is_interrupt()) return;
+    if (was_raised_by_tracer(ending) || ending.is_interrupt() ||
+        ending.reach == Ending::Reach::Exit)
+      return;
     const Failure* failure = source_among(log_->raised, ending);
     Finding finding = exception_finding(ending, failure, /*synced=*/true);  // it has been advised
     finding.certain = ending.reach != Ending::Reach::Block;

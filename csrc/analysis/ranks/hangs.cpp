@@ -120,6 +120,13 @@ bool was_stopped(const Process& process) {
   return process.fate.kind == Fate::Kind::Killed || process.was_interrupted;
 }
 
+bool waits_in_vain(const Process& waiter, const Process& awaited) {
+  if (!was_stopped(waiter)) return has_ended(waiter) || has_ended(awaited);
+  // A healthy job may be stopped while one rank waits for another that is at work.
+  return (has_ended(awaited) && !was_stopped(awaited)) ||
+         waiter.last_alive_ns() - awaited.last.latest_ns() >= kShortestHangNs;
+}
+
 std::string state_of(const Process& process, const Wait* wait) {
   const Call* last = process.last.call();
   if (wait != nullptr) {
@@ -249,11 +256,10 @@ std::optional<Finding> find_hang(const Ledger& ledger, std::span<const Mismatch>
   const bool is_deadlock = has_cycle(long_waits);
   finding.certain = is_deadlock;
   for (const auto& [rank, wait] : waits) {
-    const bool is_long = long_waits.contains(rank);
-    finding.certain |= is_long && has_ended(ledger.processes.at(rank));
     for (const int awaited : wait.for_ranks) {
       const Process& other = ledger.processes.at(awaited);
-      finding.certain |= is_long && has_ended(other);
+      finding.certain |=
+          long_waits.contains(rank) && waits_in_vain(ledger.processes.at(rank), other);
       finding.is_consequence |=
           other.fate.died() && !was_stopped(other) && !waits.contains(awaited);
     }

@@ -15,7 +15,6 @@ namespace {
 
 using recording::Fate;
 
-constexpr int64_t kShortestHangNs = 1'000'000'000;
 constexpr size_t kMostSamples = 2000;
 
 std::optional<int64_t> number_named(const Call& call, std::string_view name) {

@@ -12,6 +12,8 @@
 // What each rank of a job has asked of its process groups.
 namespace simple_trace::analysis::ranks {
 
+inline constexpr int64_t kShortestHangNs = 1'000'000'000;
+
 struct Process {
   int rank = process::kNoRank;
   recording::Fate fate{};
@@ -22,10 +24,12 @@ struct Process {
   bool was_interrupted = false;
   bool is_whole = true;  // its recording is not damaged, and was not switched off for a while
 
+  [[nodiscard]] int64_t last_alive_ns() const {
+    return stopped_ns != 0 ? stopped_ns : fate.alive_ns;
+  }
   // For how long it is known to have run no op.
   [[nodiscard]] int64_t silence_ns() const {
-    const int64_t until_ns = stopped_ns != 0 ? stopped_ns : fate.alive_ns;
-    return std::max<int64_t>(0, until_ns - last.latest_ns());
+    return std::max<int64_t>(0, last_alive_ns() - last.latest_ns());
   }
   // Whether that is far longer than it has had to wait before.
   [[nodiscard]] bool is_stuck() const;

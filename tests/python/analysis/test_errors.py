@@ -302,6 +302,18 @@ def test_a_copy_of_a_running_programs_recording_is_no_crash():
     assert findings("copy.trace") == []
 
 
+def test_an_exit_that_is_caught_is_no_error():
+    code = """
+        import contextlib, sys, torch
+        with contextlib.suppress(SystemExit):
+            try:
+                torch.ones(2).view(3)
+            except RuntimeError:
+                sys.exit(1)
+    """
+    assert python(code, trace=BOTH).stderr == "" and findings("run.trace") == []
+
+
 def test_the_prompt_survives_its_exceptions():
     typed = "import torch\ntorch.ones(2).view(3)\n"
     run(sys.executable, "-i", input=typed, trace="output=run.trace")

@@ -84,14 +84,9 @@ def test_a_rank_that_stalls_is_a_hint_while_it_lives_and_certain_once_the_job_is
         )
         assert rules([hang]) == [("hang", False)]
         assert lines_by_rank(hang) == {0: line("the usual"), 2: line("the last op")}
-        time.sleep(0.6)  # the ranks note that they are alive four times a second
+        time.sleep(1.5)  # the ranks note that they are alive four times a second
     hang, killed = eventually(
-        lambda found: (
-            len(found) == 2
-            and "ranks 1-2" in found[1]["report"]
-            or len(found) == 2
-            and "ranks 0" in found[1]["report"]
-        )
+        lambda found: re.search(r"ranks [-, 0-2]+: killed", found[-1]["report"])
     )
     assert rules([hang, killed]) == [("hang", True), ("error", True)]
     assert "waited for rank 2" in hang["message"] and "was killed" in killed["message"]

@@ -7,7 +7,7 @@ import pytest
 from harness import interpreter, run
 
 TESTS = """
-import pytest, torch
+import pytest, sys, torch
 
 def step(x):
     w = torch.ones(3, requires_grad=True)
@@ -23,6 +23,10 @@ def test_metric(): torch.ones(0).mean().item()
 def test_expected_error():
     with pytest.raises(RuntimeError):
         torch.ones(2) + torch.ones(3)
+def test_expected_exit():
+    with pytest.raises(SystemExit):
+        try: torch.ones(2).view(3)
+        except RuntimeError: sys.exit(2)
 def test_skipped(): pytest.skip()
 """
 BAD = {
@@ -49,7 +53,7 @@ def reports_by_test(done):
 @pytest.mark.parametrize("options", ["nan", " Check ", "check=raise"])
 def test_each_bad_test_fails_with_its_own_report_and_a_hint_is_a_warning(options):
     done = run_pytest(f"--simple-trace={options}")
-    assert "4 failed, 4 passed, 1 skipped, 1 warning" in done.stdout
+    assert "4 failed, 5 passed, 1 skipped, 1 warning" in done.stdout
     reports = reports_by_test(done)
     assert reports.keys() == BAD.keys()
     for name, op in BAD.items():

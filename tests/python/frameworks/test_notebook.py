@@ -82,5 +82,5 @@ def test_the_trace_and_the_reports_appear_in_their_cells(cell):
     assert cell("Root.shift = 0; train(1); st.disable_simple_trace()") == ""
 
     nan, error = findings("run.trace")
-    assert (nan["at"]["line"], error["at"]["line"]) == (11, 10)
+    assert (nan["at"]["line"], error["at"]["line"]) == (10, 9)
     assert "(x.abs() + 1 - self.shift).sqrt()" in nan["report"]

@@ -7,6 +7,7 @@ from planting import LEAN, Planted
 
 torch.manual_seed(0)
 model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+model.resize_token_embeddings(1000)  # bfloat16 is very slow on some CPUs
 planted = model.transformer.h[3].mlp.act = Planted()
 planted.step = lambda: trainer.state.global_step if planted.training else None
 lora = peft.LoraConfig(task_type="CAUSAL_LM", r=4, fan_in_fan_out=True)
