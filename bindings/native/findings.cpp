@@ -52,8 +52,9 @@ std::vector<std::pair<bool, nb::bytes>> take_collected(uint64_t guard) {
 }
 
 void note_exception(Ending::Reach reach, std::string type, std::string message, std::string causes,
-                    nb::handle traceback) {
-  const PythonStack stack = read_traceback(traceback.ptr());
+                    nb::handle traceback, const QuotedFrames& quoted) {
+  PythonStack stack = read_traceback(traceback.ptr());
+  if (!quoted.empty()) stack.site = &continued_by(*stack.site, quoted);
   const nb::gil_scoped_release unlocked;
   note_ending({reach, std::move(type), std::move(message), std::move(causes)}, stack);
 }
@@ -66,9 +67,10 @@ void bind_findings(nb::module_& module) {
       .value("PROCESS", Ending::Reach::Process)
       .value("TASK", Ending::Reach::Task)
       .value("BLOCK", Ending::Reach::Block)
-      .value("EXIT", Ending::Reach::Exit);
+      .value("EXIT", Ending::Reach::Exit)
+      .value("THREAD", Ending::Reach::Thread);
   module.def("note_exception", note_exception, "reach"_a, "kind"_a, "message"_a, "causes"_a,
-             "traceback"_a.none());
+             "traceback"_a.none(), "quoted"_a);
   module.def("take_first_finding", take_first_finding);
   module.def("take_collected", take_collected);
   module.def("flush", flush_active_session, nb::call_guard<nb::gil_scoped_release>());

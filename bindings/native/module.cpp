@@ -97,6 +97,7 @@ void set_landmarks(const nb::dict& given) {
       .children_attribute = file_system_bytes(given["children_attribute"]),
       .parameters_attribute = file_system_bytes(given["parameters_attribute"]),
       .sharded_mixin = file_system_bytes(given["sharded_mixin"]),
+      .graph_class = file_system_bytes(given["graph_class"]),
       .checks_folder = file_system_bytes(given["checks_folder"]),
       .checkpoint_file = file_system_bytes(given["checkpoint_file"]),
       .printing_file = file_system_bytes(given["printing_file"]),

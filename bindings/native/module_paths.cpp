@@ -5,6 +5,7 @@
 
 #include "interpreter.h"
 #include "module_tree.h"
+#include "torch_landmarks.h"
 #include "watch.h"
 
 namespace simple_trace::python {
@@ -50,6 +51,8 @@ Symbol find_inner_path(std::span<PyObject* const> running, Symbol callers_path) 
       return remember(module, joined(base, *below), watch(outer));
   }
   // It is called by a module that does not own it.
+  if (class_of(module).text() == landmarks.load()->graph_class)
+    return remember(module, callers_path, {});
   const Symbol path = joined(callers_path, "." + std::string(class_of(module).text()));
   if (path != notes_on(module).path) name_parameters(module, path);
   return remember(module, path, {});

@@ -85,6 +85,16 @@ std::optional<std::string> listed_path(PyObject* outer, PyObject* inner) {
   return module == inner ? std::optional(path) : std::nullopt;
 }
 
+bool is_constructing_module() {
+  bool is_constructing = false;
+  for_each_frame([&](const Frame& frame) {
+    is_constructing = is_module(frame.first_argument()) &&
+                      PyUnicode_CompareWithASCIIString(frame.code()->co_name, "__init__") == 0;
+    return !is_constructing;
+  });
+  return is_constructing;
+}
+
 // What is in `named` is passed over, so a tied weight keeps its first name.
 void name_parameters(PyObject* root, Symbol path, std::unordered_set<PyObject*>& named) {
   std::deque<std::pair<PyObject*, std::string>> queue{{root, std::string(path.text())}};
@@ -159,16 +169,27 @@ void name_parameters(PyObject* module, Symbol path) {
   name_parameters(module, path, named);
 }
 
-void name_visible_parameters() {
-  with_interpreter([] {
+std::optional<size_t> name_visible_parameters(bool only_innermost) {
+  if (landmarks == nullptr || PyGILState_GetThisThreadState() == nullptr) return 0;
+  std::optional<size_t> count;
+  with_interpreter([&] {
+    if (is_constructing_module()) return;
     std::vector<PyObject*> modules = visible_modules();
-    for (PyObject* module : modules) list_descendants(module);
-    // An ancestor has more descendants than any module inside it, so it names them all.
-    std::ranges::stable_sort(modules, std::greater(),
-                             [](PyObject* module) { return notes_on(module).descendants.size(); });
     std::unordered_set<PyObject*> named;
-    for (PyObject* module : modules) name_parameters(module, standalone_path(module), named);
+    if (only_innermost) {
+      const Symbol path = modules.empty() ? Symbol() : notes_on(unwrapped(modules.front())).path;
+      if (!path.empty()) name_parameters(modules.front(), path, named);
+    } else {
+      for (PyObject* module : modules) list_descendants(module);
+      // An ancestor has more descendants than any module inside it, so it names them all.
+      std::ranges::stable_sort(modules, std::greater(), [](PyObject* module) {
+        return notes_on(module).descendants.size();
+      });
+      for (PyObject* module : modules) name_parameters(module, standalone_path(module), named);
+    }
+    count = named.size();
   });
+  return count;
 }
 
 Symbol standalone_path(PyObject* module) {

@@ -30,6 +30,6 @@ std::vector<PyObject*> visible_modules();
 // Tells the dispatch layer the names of the parameters of a module and its descendants.
 void name_parameters(PyObject* module, Symbol path);
 // See Host::name_visible_parameters. It takes the lock itself.
-void name_visible_parameters();
+std::optional<size_t> name_visible_parameters(bool only_innermost);
 
 }  // namespace simple_trace::python

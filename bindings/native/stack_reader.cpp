@@ -43,21 +43,21 @@ struct CodeInfo {
   Role role = Role::None;
 };
 
+CodeInfo::Owner owner_of(const std::string& file) {
+  using enum CodeInfo::Owner;
+  const TorchLandmarks& torch = *landmarks;
+  const auto has = [&](const std::string& part) { return file.find(part) != std::string::npos; };
+  if (std::ranges::any_of(torch.hidden_files, has)) return Hidden;
+  if (has("/site-packages/") || has("/dist-packages/")) return Package;
+  return file.starts_with(torch.standard_library) ? Hidden : User;
+}
+
 CodeInfo classify(PyCodeObject* code) {
-  using Owner = CodeInfo::Owner;
   using Role = CodeInfo::Role;
   const TorchLandmarks& torch = *landmarks;
   const nb::handle object(reinterpret_cast<PyObject*>(code));
   const std::string file = file_system_bytes(code->co_filename);
-  const auto has = [&](const std::string& part) { return file.find(part) != std::string::npos; };
-  CodeInfo info;
-  if (std::ranges::none_of(torch.hidden_files, has)) {
-    if (has("/site-packages/") || has("/dist-packages/")) {
-      info.owner = Owner::Package;
-    } else if (!file.starts_with(torch.standard_library)) {
-      info.owner = Owner::User;
-    }
-  }
+  CodeInfo info{.owner = owner_of(file)};
   if (object.is(torch.module_call_code)) {
     info.role = Role::ModuleCall;
   } else if (object.is(torch.run_backward_code)) {
@@ -285,6 +285,21 @@ PythonStack read_traceback(PyObject* traceback) {
   ThreadState* thread = ThreadState::current();
   if (thread == nullptr || landmarks == nullptr || !PyTraceBack_Check(traceback)) return {};
   return thread->part<StackReader>().read(reinterpret_cast<PyTracebackObject*>(traceback));
+}
+
+const Site& continued_by(const Site& site, const QuotedFrames& frames) {
+  if (landmarks == nullptr) return site;
+  Site inner = site;
+  for (const auto& [name, line] : frames) {
+    const CodeInfo::Owner owner = owner_of(name);
+    if (owner == CodeInfo::Owner::Hidden || access(name.c_str(), F_OK) != 0) continue;
+    const Symbol file = Symbol::from_program(Symbol::Kind::File, name);
+    std::tie(inner.file, inner.line, inner.text) = std::tuple(file, line, Symbol());
+    if (owner == CodeInfo::Owner::User)
+      std::tie(inner.caller_file, inner.caller_line, inner.caller_text) =
+          std::tuple(file, line, Symbol());
+  }
+  return Site::from_program(inner);
 }
 
 void mark_module_call() {

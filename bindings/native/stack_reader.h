@@ -13,4 +13,9 @@ void mark_module_call();
 // lock.
 PythonStack read_traceback(PyObject* traceback);
 
+// The files and lines of a traceback that is quoted in a message, outermost first. A DataLoader and
+// the compiler pass exceptions on in this way.
+using QuotedFrames = std::vector<std::pair<std::string, int>>;
+const Site& continued_by(const Site& site, const QuotedFrames& frames);
+
 }  // namespace simple_trace::python

@@ -26,6 +26,7 @@ struct TorchLandmarks {
   std::string children_attribute;
   std::string parameters_attribute;
   std::string sharded_mixin;  // FSDP gives a module a new class, derived from this and its own
+  std::string graph_class;    // of the modules that torch.compile makes to run a graph
   std::string checks_folder;  // of the package's functions that run a model that they are given
   std::string checkpoint_file;
   std::string printing_file;

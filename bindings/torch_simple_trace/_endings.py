@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import multiprocessing.process
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -14,13 +15,18 @@ from torch_simple_trace import _native
 
 _MOST_BYTES = 1000  # a recording holds 1024
 _MOST_CAUSES = 8
+_QUOTED_FRAME = re.compile(r'^ *File "(.+)", line (\d{1,9})\b', re.MULTILINE)
 
 
 def note(error: BaseException, reach: _native.Reach) -> None:
+    if _native.active_options() is None:
+        return
     causes = "\n".join(_text_of(cause).partition("\n")[0] for cause in _causes_of(error))
+    text = _text_of(error).encode(errors="backslashreplace").decode()
+    quoted = [(file, int(line)) for file, line in _QUOTED_FRAME.findall(text)]
     kind = type(error).__name__
-    message = _shortened(_text_of(error))
-    _native.note_exception(reach, kind, message, _shortened(causes), error.__traceback__)
+    traceback = error.__traceback__
+    _native.note_exception(reach, kind, _shortened(text), _shortened(causes), traceback, quoted)
 
 
 def _text_of(error: BaseException) -> str:
@@ -41,7 +47,7 @@ def _shortened(text: str) -> str:
 def _causes_of(error: BaseException) -> Iterator[BaseException]:
     cause: BaseException | None = error
     for _ in range(_MOST_CAUSES):
-        if cause is not None and (cause := cause.__cause__ or cause.__context__) is not None:
+        if cause is not None and (cause := cause.__cause__) is not None:
             yield cause
 
 
@@ -123,7 +129,19 @@ def _note_failures_of_children() -> None:
     base._bootstrap = bootstrap_and_note
 
 
+def _note_failures_of_threads() -> None:
+    print_exception = threading.excepthook
+
+    def print_and_note(failure: threading.ExceptHookArgs) -> None:
+        print_exception(failure)
+        if isinstance(failure.exc_value, Exception):
+            note(failure.exc_value, _native.Reach.THREAD)
+
+    threading.excepthook = print_and_note
+
+
 def install() -> None:
+    _note_failures_of_threads()
     sys.exit = _noting_handled_exception(sys.exit)
     _note_failures_of_children()
     # Unlike atexit, this runs before Python waits for other threads, which may never end.

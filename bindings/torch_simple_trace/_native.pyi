@@ -25,9 +25,15 @@ class Reach(enum.Enum):
     TASK = ...
     BLOCK = ...
     EXIT = ...
+    THREAD = ...
 
 def note_exception(
-    reach: Reach, kind: str, message: str, causes: str, traceback: TracebackType | None
+    reach: Reach,
+    kind: str,
+    message: str,
+    causes: str,
+    traceback: TracebackType | None,
+    quoted: list[tuple[str, int]],
 ) -> None: ...
 
 class Fact(enum.Enum):

@@ -1,6 +1,7 @@
 """What `pytest --simple-trace=OPTIONS` does."""
 
 import os
+import unittest
 import warnings
 from collections.abc import Generator
 
@@ -26,15 +27,24 @@ class _TraceEachTest:
             try:
                 result = yield
             except (Exception, pytest.fail.Exception) as error:
-                if isinstance(error, Exception) and not isinstance(error, AssertionError):
-                    _endings.note(error, _native.Reach.TASK)
-                if reports := _take_certain_and_warn(guard, item):
-                    item.add_report_section("call", "simple-trace", reports)
+                _explain(error, guard, item)
                 raise
+            # pytest lets a unittest.TestCase catch its own exception, and raises it only later.
+            if failures := getattr(item, "_excinfo", None):
+                _explain(failures[0].value, guard, item)
             reports = _take_certain_and_warn(guard, item)
         if reports:
             pytest.fail(reports, pytrace=False)
         return result
+
+
+def _explain(error: BaseException, guard: int, item: pytest.Item) -> None:
+    """Adds the findings to the output of a test that has failed by itself."""
+    is_verdict = isinstance(error, AssertionError | unittest.SkipTest)
+    if isinstance(error, Exception) and not is_verdict and not item.get_closest_marker("xfail"):
+        _endings.note(error, _native.Reach.TASK)
+    if reports := _take_certain_and_warn(guard, item):
+        item.add_report_section("call", "simple-trace", reports)
 
 
 def _take_certain_and_warn(guard: int, item: pytest.Item) -> str:

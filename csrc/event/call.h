@@ -92,6 +92,9 @@ struct TensorInfo {
       late;  // in place of `figures`, unless Needs::waits_for_devices
 
   [[nodiscard]] bool has_figures() const { return figures.summary || figures.hash || late; }
+  [[nodiscard]] bool is_parameter() const {
+    return trainable || (!parameter.empty() && role.empty());
+  }
   // A double, because the sizes in a damaged recording may be anything.
   [[nodiscard]] double elements() const {
     double count = 1;

@@ -35,6 +35,7 @@ constexpr Row kTable[] = {
     "inductor::_reinterpret_tensor"},
   {Fact::CopiesIfNeeded, "to contiguous pin_memory"},
   {Fact::Overwrites, "copy_ fill_ zero_ normal_ uniform_ bernoulli_ random_ exponential_"},
+  {Fact::ReplacesData, "_has_compatible_shallow_copy_type"},
   {Fact::WritesNothing, "record_stream"},
   {Fact::UpdatesRunningStatistics,
     "native_batch_norm cudnn_batch_norm miopen_batch_norm batch_norm_update_stats "
@@ -112,6 +113,7 @@ constexpr Row kTable[] = {
   {Fact::Pow, "pow"},
   {Fact::Exp, "exp"},
   {Fact::Mul, "mul"},
+  {Fact::Negates, "neg"},
   {Fact::Acosh, "acosh"},
   {Fact::CtcLoss, "ctc_loss _ctc_loss"},
   {Fact::NllLoss, "nll_loss_forward nll_loss2d_forward"},

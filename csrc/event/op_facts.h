@@ -22,6 +22,7 @@ enum class Fact : uint8_t {
   CopiesIfNeeded,  // it may return its argument, but programs call it for the copy
   Overwrites,      // it does not read the arguments that it writes to
   WritesNothing,
+  ReplacesData,  // `tensor.data = other` calls it with those two, and no other op
   UpdatesRunningStatistics,
   IgnoresValues,  // it looks only at the sizes and types of its inputs
   MakesZeros,
@@ -75,6 +76,7 @@ enum class Fact : uint8_t {
   Pow,
   Exp,
   Mul,
+  Negates,
   Acosh,
   CtcLoss,
   NllLoss,

@@ -63,10 +63,13 @@ std::string location_text(const Op& op, const Where& where) {
   if (where.known() && where.phase != Phase::Forward)
     text += fmt::format(" ({})", where.phase_name());
   if (!site.module.empty()) text += fmt::format(" in {}", site.module.text());
-  if (!site.file.empty()) {
-    text += fmt::format(" at {}:{}", std::filesystem::path(site.file.text()).filename().native(),
-                        site.line);
-  }
+  const auto add_line = [&](std::string_view word, Symbol file, int line) {
+    if (!file.empty())
+      text += fmt::format(" {} {}:{}", word, std::filesystem::path(file.text()).filename().native(),
+                          line);
+  };
+  add_line("at", site.file, site.line);
+  if (site.caller_file != site.file) add_line("from", site.caller_file, site.caller_line);
   return text;
 }
 
@@ -109,7 +112,7 @@ void add_location(Finding& finding, const Call& call) {
   const size_t before = finding.fields.size();
   if (call.op->is_fused_kernel()) add_fused_ops(finding, call);
   if (finding.fields.size() > before) return;
-  const bool has_own_line = where.node.empty() || where.forward != &kUnknownSite;
+  const bool has_own_line = where.node.empty() || where.forward->id != 0;
   add_sources(finding, has_own_line ? "line" : "forward", site);
   add_source(finding, "forward", *where.forward);
 }

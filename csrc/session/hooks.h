@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <variant>
@@ -79,8 +80,10 @@ struct Host {
   void (*with_stepping_optimizer)(const std::function<void(const SteppingOptimizer&)>& use);
   // Whether a Python object is an nn.Parameter. Needs no interpreter lock.
   bool (*is_parameter)(const void* object);
-  // Calls Capture::name_parameter for all the modules that this thread's frames refer to.
-  void (*name_visible_parameters)();
+  // Calls Capture::name_parameter for the modules that this thread's frames refer to, or only for
+  // the innermost. Returns how many modules and parameters that were, or nothing while a module is
+  // being constructed, since that does not have its parent yet.
+  std::optional<size_t> (*name_visible_parameters)(bool only_innermost);
   // Visits the TensorImpls that the running autograd node has saved.
   void (*for_each_saved_tensor)(const std::function<void(void*)>& visit);
   // The job's ranks that make up the process group with this name, or none if it is unknown.

@@ -61,7 +61,8 @@ Session::Session(const Settings& given)
       step_range(parse_steps(options.steps)),
       needs_where(needs.details.where || needs.explanations || !options.module.empty() ||
                   !options.phase.empty() || !options.steps.empty()),
-      steps(destination->console() ? std::make_shared<Steps>() : destination->steps),
+      steps(destination->console() || options.collects ? std::make_shared<Steps>()
+                                                       : destination->steps),
       globs(options),
       childrens_work_before_(childrens_work()) {
   // Ask now, because Python cannot be called under the lock that open() needs.

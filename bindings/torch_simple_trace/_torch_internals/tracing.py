@@ -133,6 +133,7 @@ def _describe_the_stack(graph: Any) -> None:
             "children_attribute": "_modules",
             "parameters_attribute": "_parameters",
             "sharded_mixin": "FSDPModule",
+            "graph_class": "GraphModule",
             "wrappers": {
                 "OptimizedModule": "_orig_mod",
                 "DataParallel": "module",

@@ -17,7 +17,7 @@ void FailedOps::recording_ended(const recording::Reader& reader) {
 void FailedOps::add_finding(const Failure& failure, std::string_view heading, bool synced) {
   const Call& call = failure.innermost;
   Finding finding{.rule = call.raised ? "raised" : "unfinished",
-                  .title = call.raised ? "Raised" : "Unfinished",
+                  .title = call.raised ? "Error" : "Unfinished",
                   .message = fmt::format("{}: {}", heading, op_title(call, failure.outermost))};
   if (call.raised) finding.add("error", call.message());
   failure.describe(finding, synced);

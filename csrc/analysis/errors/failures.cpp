@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/text.h"
 #include "event/gaps.h"
 #include "format/report.h"
 
@@ -13,6 +14,30 @@ constexpr size_t kRaisedKept = 16;
 constexpr size_t kUnfinishedKept = 64;
 
 }  // namespace
+
+std::string_view Failure::start_of_error() const {
+  constexpr size_t kLength = 200;
+  return prefix(innermost.error, kLength);
+}
+
+const Failure* source_of(const Ending& ending, const std::deque<Failure>& raised) {
+  const auto found = std::ranges::find_if(raised, [&](const Failure& failure) {
+    const Call& call = failure.innermost;
+    if (call.time_ns > ending.raising.time_ns) return false;
+    if (!call.error.empty()) return ending.says(failure.start_of_error());
+    const Site& site = *call.where.site;
+    const Where& raising = ending.raising.where;
+    const bool is_there = site.file == raising.site->file && site.line == raising.site->line;
+    return call.thread.pid == ending.raising.thread.pid && !failure.went_on &&
+           (is_there || (call.where.phase == Phase::Backward && raising.phase == Phase::Backward));
+  });
+  return found != raised.end() ? &*found : nullptr;
+}
+
+const Failure* raised_in_step(const Where& where, const std::deque<Failure>& raised) {
+  const bool is_recent = !raised.empty() && raised.front().innermost.where.step == where.step;
+  return is_recent ? &raised.front() : nullptr;
+}
 
 void Failure::describe(Finding& finding, bool synced) const {
   finding.calls.push_back({innermost, /*returned=*/false});

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "analysis/flow/nesting.h"
+#include "event/ending.h"
 #include "event/finding.h"
 
 namespace simple_trace::analysis {
@@ -15,9 +16,17 @@ struct Failure {
   std::optional<Call> outermost;  // what the program called, if that is another op
   bool went_on = false;           // its thread ran more ops afterwards
 
+  // Enough of the error to recognise it in an exception, whose message may have lost its middle.
+  [[nodiscard]] std::string_view start_of_error() const;
   // Adds the call, where it was, and its inputs. `synced` is whether the option `sync` was on.
   void describe(Finding& finding, bool synced) const;
 };
+
+// These take the failures of one process, newest first, and return null if none fits.
+// The op that raised this exception, or one from which it was made.
+const Failure* source_of(const Ending& ending, const std::deque<Failure>& raised);
+// The last op that raised in this step, which may have set off whatever followed.
+const Failure* raised_in_step(const Where& where, const std::deque<Failure>& raised);
 
 // Keeps the last few failures among the calls that it is given.
 class FailureLog {

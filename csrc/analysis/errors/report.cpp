@@ -19,11 +19,6 @@ constexpr size_t kFirstMessageLines = 2;
 constexpr size_t kLastMessageLines = 4;
 constexpr size_t kMaxMessageInHeading = 200;
 
-bool says(const Ending& ending, std::string_view phrase) {
-  return ending.message.find(phrase) != std::string::npos ||
-         ending.causes.find(phrase) != std::string::npos;
-}
-
 void add_exception(Finding& finding, const Ending& ending) {
   std::vector<std::string> lines;
   std::istringstream text(ending.type + (ending.message.empty() ? "" : ": ") + ending.message);
@@ -76,17 +71,24 @@ void explain_op(Finding& finding, const Ending& ending, const Failure& failure, 
                 std::string_view what) {
   std::string reason = mismatched_state(failure.innermost, finding);
   if (reason.empty() && failure.outermost) reason = mismatched_state(*failure.outermost, finding);
+  const std::string op = op_title(failure.innermost, failure.outermost);
   if (reason.empty()) {
     const std::string& error = failure.innermost.error;
     reason = prefix(error.empty() ? first_line(ending.message) : error, kMaxMessageInHeading);
   } else {
-    finding.add("cause",
-                "the optimizer's state does not fit the parameter; load_state_dict() "
-                "matches the two by their order, not by name");
+    finding.add(
+        "cause",
+        "the optimizer's state does not fit the parameter: either that has changed since, or "
+        "load_state_dict(), which goes by order and not by name, gave it another's");
   }
-  finding.message = fmt::format("{} in {} {}: {}", ending.type,
-                                op_title(failure.innermost, failure.outermost), what, reason);
+  const bool is_wrapped = ending.message.find(failure.start_of_error()) == std::string::npos;
+  finding.message = is_wrapped
+                        ? fmt::format("{} {}, after {} raised: {}", ending.type, what, op, reason)
+                        : fmt::format("{} in {} {}: {}", ending.type, op, what, reason);
   failure.describe(finding, synced);
+  if (!is_wrapped) return;
+  finding.calls.push_back({ending.raising, /*returned=*/false});
+  add_sources(finding, "raised", *ending.raising.where.site);
 }
 
 // Shows a node by the call that made it, as a backward op is shown.
@@ -131,22 +133,20 @@ void explain_overwrite(Finding& finding, const Ending& ending) {
 bool explain_node(Finding& finding, const Ending& ending, std::string_view what) {
   const Call& forward = *ending.forward;
   const Where& raising = ending.raising.where;
-  if (says(ending, "modified by an inplace operation")) {
+  if (ending.says("modified by an inplace operation")) {
     explain_overwrite(finding, ending);
-  } else if (says(ending, "backward through the graph a second time")) {
+  } else if (ending.says("backward through the graph a second time")) {
     finding.message =
         fmt::format("The backward pass went a second time through the graph of step {}, from {}",
                     forward.where.step, brief_location(forward));
-    finding.add("cause", forward.where.step < raising.step
-                             ? "a tensor was carried over from an earlier step: detach() it, or "
-                               "compute it again in each step"
-                             : "two losses share this part of the graph: add them, detach() one, "
-                               "or pass retain_graph=True the first time");
+    finding.add(
+        "cause",
+        "an earlier backward pass freed it: detach() the tensor that leads there, compute it "
+        "again, or pass retain_graph=True the first time");
     add_forward_call(finding, forward, "made");
   } else if (raising.phase == Phase::Backward) {
-    finding.message =
-        fmt::format("{} in the backward pass of {} {}: {}", ending.type, brief_location(forward),
-                    what, prefix(first_line(ending.message), kMaxMessageInHeading));
+    finding.message = fmt::format("{} in {} {}: {}", ending.type, forward.where.node.text(), what,
+                                  prefix(first_line(ending.message), kMaxMessageInHeading));
     add_forward_call(finding, forward, "made");
   } else {
     return false;
@@ -155,6 +155,15 @@ bool explain_node(Finding& finding, const Ending& ending, std::string_view what)
   finding.add("raised", fmt::format("in step {}, backward", raising.step));
   add_sources(finding, "line", *raising.site);
   return true;
+}
+
+std::string_view what_it_ended(const Ending& ending, bool is_child) {
+  switch (ending.reach) {
+    case Ending::Reach::Block: return "ended the traced block";
+    case Ending::Reach::Task: return "was not caught";
+    case Ending::Reach::Thread: return "ended a thread";
+    default: return is_child ? "ended a child process" : "ended the program";
+  }
 }
 
 std::string signal_name(int signal) {
@@ -170,14 +179,13 @@ std::string signal_name(int signal) {
 
 }  // namespace
 
-Finding exception_finding(const Ending& ending, const Failure* failure, bool synced) {
+Finding exception_finding(const Ending& ending, const Failure* failure,
+                          const std::deque<Failure>& raised, Circumstances circumstances) {
   Finding finding{.rule = "error", .title = "Error", .message = {}};
-  const std::string_view what = ending.reach == Ending::Reach::Block  ? "ended the traced block"
-                                : ending.reach == Ending::Reach::Task ? "was not caught"
-                                                                      : "ended the program";
+  const std::string_view what = what_it_ended(ending, circumstances.is_child);
   add_exception(finding, ending);
   if (failure != nullptr) {
-    explain_op(finding, ending, *failure, synced, what);
+    explain_op(finding, ending, *failure, circumstances.synced, what);
   } else if (!ending.forward || !explain_node(finding, ending, what)) {
     const Site& site = *ending.raising.where.site;
     const std::string line = source_line(site.file, site.line);
@@ -187,7 +195,24 @@ Finding exception_finding(const Ending& ending, const Failure* failure, bool syn
                     prefix(first_line(ending.message), kMaxMessageInHeading));
     finding.calls.push_back({ending.raising, /*returned=*/false});
     add_location(finding, ending.raising);
+    const Failure* earlier = raised_in_step(ending.raising.where, raised);
+    if (earlier != nullptr && earlier->innermost.time_ns <= ending.raising.time_ns) {
+      const Call& call = earlier->innermost;
+      finding.add("before", fmt::format("{} raised: {}", brief_location(call), call.message()));
+      finding.calls.push_back({call, /*returned=*/false});
+    }
   }
+  return finding;
+}
+
+Finding earlier_error_finding(const Failure& failure, bool synced) {
+  Finding finding{.rule = "error",
+                  .title = "Error",
+                  .message = fmt::format("{} raised in the last step, and more ops ran: {}",
+                                         op_title(failure.innermost, failure.outermost),
+                                         prefix(failure.innermost.message(), kMaxMessageInHeading)),
+                  .certain = false};
+  failure.describe(finding, synced);
   return finding;
 }
 
@@ -214,7 +239,9 @@ Finding death_finding(const Fate& fate, const Failure* failure, const flow::Last
     if (call.raised) finding.add("error", call.message());
     failure->describe(finding, synced);
   } else if (const Call* call = last.call()) {
-    finding.message += ", outside any traced op; the last was " + op_title(*call);
+    finding.message += (call->op->is(Op::kCollective) ? " after it had started "
+                                                      : ", outside any traced op; the last was ") +
+                       op_title(*call);
     finding.calls.push_back({*call});
     add_location(finding, *call);
   }

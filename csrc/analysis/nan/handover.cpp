@@ -114,6 +114,8 @@ Handover read_handover(ByteReader in) {
   origin.times_before = in.number();
   origin.tensor_text = in.text();
   origin.cause = in.text();
+  if (const uint64_t storage = in.number(); storage != 0)
+    origin.arrived = {.storage = storage, .figures = recording::decode_figures(in)};
   Call whole = origin.call;
   while (!in.empty()) read_input(in, whole.arguments);
   origin.whole_call = std::make_shared<Call>(std::move(whole));
@@ -121,12 +123,40 @@ Handover read_handover(ByteReader in) {
           std::make_shared<Trail>(Trail{std::make_shared<Origin>(std::move(origin))})};
 }
 
+// A worker's own input may be the parent's data. After a fork it is even the same storage.
+Taint among_held(const TensorInfo& in_worker, std::span<const Held> held) {
+  const auto fits = [&](const Held& one) {
+    return one.summary && in_worker.figures.summary &&
+           may_be_part(*in_worker.figures.summary, *one.summary);
+  };
+  const auto same = std::ranges::find(held, in_worker.storage, &Held::storage);
+  if (same != held.end() && (!same->summary || fits(*same))) return same->taint;
+  return std::ranges::count_if(held, fits) == 1 ? std::ranges::find_if(held, fits)->taint : nullptr;
+}
+
+Taint with_masks_traced(const Taint& taint, std::span<const Handover> handovers) {
+  Origin origin = *taint->origin;
+  for (Taint& mask : origin.masks) mask = traced_to_worker(mask, handovers);
+  Trail trail = *taint;
+  trail.origin = std::make_shared<Origin>(std::move(origin));
+  trail.shares.clear();
+  return std::make_shared<Trail>(std::move(trail));
+}
+
 }  // namespace
 
 Taint traced_to_worker(const Taint& taint, std::span<const Handover> handovers) {
   const Origin& arrival = *taint->origin;
+  if (!arrival.masks.empty() && !handovers.empty()) return with_masks_traced(taint, handovers);
   const auto sources = arrival.arrived ? sources_of(arrival, handovers) : std::vector<Taint>();
   if (sources.empty()) return taint;
+  if (const auto& in_worker = sources.front()->origin->arrived) {
+    if (const Taint own = among_held(*in_worker, arrival.held)) {
+      Trail trail = *extended(own, arrival.call, /*changes_kind=*/false);
+      trail.met_parameter = true;  // a data set is no metric
+      return std::make_shared<Trail>(std::move(trail));
+    }
+  }
   Trail joined = *sources.front();
   joined.is_in_doubt = true;
   joined.shares.clear();
@@ -161,6 +191,8 @@ void post_handover(const Handover& handover) {
   out.number(origin.times_before);
   out.text(origin.tensor_text);
   out.text(origin.cause);
+  out.number(origin.arrived ? origin.arrived->storage : 0);
+  if (origin.arrived) recording::encode_figures(out, origin.arrived->figures);
   size_t inputs = 0;
   for (const Value& input : origin.whole_call->arguments) {
     if (input.kind == Value::Kind::Tensor && ++inputs <= kMostPostedInputs) write_input(out, input);

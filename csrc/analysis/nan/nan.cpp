@@ -58,7 +58,7 @@ std::vector<Harm> harms_across_ranks(std::span<const NanSearch* const> processes
   for (const NanSearch* process : processes) {
     for (Harm harm : process->harms) {
       harm.trail = traced_to_worker(traced_back(harm.trail, processes), handovers);
-      if (harm.is_only_read)
+      if (harm.is_read && !harm.certain)
         harm.certain = !harm.trail->origin->is_metric || !may_be_metric(*harm.trail);
       harms.push_back(std::move(harm));
     }
@@ -92,7 +92,7 @@ class NanAnalysis final : public Analysis {
     // Views and composites make no values, and are most of the calls.
     return [](const Op& op) {
       return !op.is(Op::kView | Op::kDelegates) || op.is(Op::kExamines | Op::kBringsData) ||
-             op.has(Fact::TestsFiniteness);
+             op.has(Fact::TestsFiniteness, Fact::ReplacesData);
     };
   }
 
@@ -167,8 +167,7 @@ class NanAnalysis final : public Analysis {
       return;
     for (const Handover& handover : std::exchange(current_->handovers, {})) post_handover(handover);
     for (Harm& harm : std::exchange(current_->harms, {})) {
-      if (harm.trail->origin->arrived)
-        harm.trail = traced_to_worker(harm.trail, posted_handovers());
+      harm.trail = traced_to_worker(harm.trail, posted_handovers());
       found(finding_for(harm, /*trimmed=*/false));
     }
   }

@@ -30,8 +30,7 @@ Taint extended(const Taint& taint, const Call& call, bool changes_kind) {
   // What goes into a model is data, and no metric.
   const bool meets_parameter =
       may_be_metric(*taint) && std::ranges::any_of(call.arguments, [](const Value& value) {
-        return value.kind == Value::Kind::Tensor &&
-               (value.tensor.trainable || !value.tensor.parameter.empty());
+        return value.kind == Value::Kind::Tensor && value.tensor.is_parameter();
       });
   if (!moves && !meets_parameter &&
       (!changes_kind || (taint->changed_kind && taint->shares.empty())))

@@ -38,6 +38,15 @@ struct StepNorm {
   double norm;
 };
 
+struct Trail;
+using Taint = std::shared_ptr<const Trail>;
+
+struct Held {
+  uint64_t storage;
+  std::optional<values::Summary> summary;
+  Taint taint;
+};
+
 // The op that made some non-finite values, or at which they were first seen.
 struct Origin {
   enum class Kind : uint8_t { Computed, Input, Received, Uninitialised, Deliberate };
@@ -64,9 +73,13 @@ struct Origin {
   bool is_ignored = false;    // by `ignore=`
   bool is_familiar = false;   // its line has been an origin in an earlier step, and did no harm
   mutable bool was_examined = false;  // with isnan() or the like, so the program expects it
-  std::vector<Call> masks;            // the calls that put in the -inf of which it made a NaN
+  double elements = 0;                // of its tensor
+  std::vector<Taint> masks;           // of the Inf from which it made a NaN
   std::optional<TensorInfo> arrived;  // for an input that no op was seen to bring in
-  uint64_t times_before = 0;          // that its line was an origin
+  // For such an input, the tensors with NaN or Inf that the process had then. It may be one of
+  // those, come back from a worker.
+  std::vector<Held> held;
+  uint64_t times_before = 0;  // that its line was an origin
   uint64_t serial = 0;
   Exchange next_exchange;  // places it among other ranks' origins; for Received, the one it came by
 };
@@ -79,9 +92,6 @@ struct Region {
 
   bool operator==(const Region&) const = default;
 };
-
-struct Trail;
-using Taint = std::shared_ptr<const Trail>;
 
 // One origin's part in a storage whose values have several.
 struct Share {
@@ -122,7 +132,7 @@ struct Harm {
   Taint trail;
   std::string what;  // "reaches the loss that backward() starts from"
   Call at;
-  bool is_only_read = false;
+  bool is_read = false;
   bool certain = true;
   Symbol parameter{};  // that it has reached
 };

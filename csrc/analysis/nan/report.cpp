@@ -99,9 +99,14 @@ Json origin_json(const Origin& origin, bool trimmed) {
 
 void add_other_origins(Finding& finding, const Trail& trail) {
   const Origin& origin = *trail.origin;
-  for (const Call& mask : origin.masks) {
-    add_source(finding, "mask", *mask.where.site);
-    finding.calls.push_back({mask});
+  const Site* last = origin.call.where.site;
+  for (const Taint& mask : origin.masks) {
+    const Site& site = *mask->origin->call.where.site;
+    const bool has_same_caller =
+        site.caller_file == last->caller_file && site.caller_line == last->caller_line;
+    (has_same_caller ? add_source : add_sources)(finding, "mask", site);
+    finding.calls.push_back({mask->origin->call});
+    last = &site;
   }
   for (const Share& share : trail.is_in_doubt ? trail.shares : std::vector<Share>()) {
     const Origin& other = *share.taint->origin;
@@ -113,8 +118,7 @@ void add_other_origins(Finding& finding, const Trail& trail) {
 }
 
 std::string_view doubt_about(const Harm& hint) {
-  if (!hint.is_only_read)
-    return "a correct program may mark a parameter as not yet loaded in this way";
+  if (!hint.is_read) return "a correct program may mark a parameter as not yet loaded in this way";
   return hint.trail->origin->is_metric
              ? "a correct program may compute a metric that is undefined, and leave it out"
              : "it may be a metric that is undefined on the rank that sent it";

@@ -104,7 +104,7 @@ bool NanSearch::was_reported(const Origin& origin) const {
 void NanSearch::report_again(bool even_for_old_values) {
   reports_again_after_ = even_for_old_values ? 0 : newest_origin_;
   if (!even_for_old_values) return;
-  last_report_at_ = 0;
+  blown_up_at_ = 0;
   for (auto& [key, site] : origin_sites_)
     std::tie(site.reported_at, site.is_hinted) = std::pair(0, false);
 }
@@ -145,6 +145,7 @@ void NanSearch::step_out(const Call& call) {
           is_worker_ && call.op->has(Fact::Joins) ? first_tensor(call.results) : nullptr)
     note_handover(call, *batch);
   judge_writing(call, turned_nan);
+  if (call.op->has(Fact::ReplacesData)) judge_new_data(call);
   follow_scaler(call);
 }
 
@@ -170,7 +171,7 @@ void NanSearch::judge_root(const Call& call) {
     return;
   Harm root = *std::exchange(possible_root_, {});
   root.at.where = root.at.where.seen_from(call.where);
-  if (in_backward) harm_unless_skipped(root.trail, root.what, root.at);
+  if (in_backward) harm_unless_skipped(std::move(root));
 }
 
 void NanSearch::judge_reading(const TaintTracker::Context& context) {
@@ -216,12 +217,12 @@ void NanSearch::judge_reading(const TaintTracker::Context& context) {
     TaintTracker::Taints others = taints;
     for (Taint& other : others) other = without_metrics(other);
     if (const Taint fault = unintended(others)) {
-      harm_unless_skipped(fault, "is read by the program", call);
+      harm_unless_skipped({fault, "is read by the program", call, /*is_read=*/true});
     } else {
-      note_hint({taint, "is read by the program", call, /*is_only_read=*/true});
+      note_hint({taint, "is read by the program", call, /*is_read=*/true});
     }
   } else if (const Taint taint = unintended({taints[kNan]})) {
-    harm_unless_skipped(taint, "decides an order or a choice", call);
+    harm_unless_skipped({taint, "decides an order or a choice", call});
   }
 }
 
@@ -230,7 +231,7 @@ std::vector<size_t> NanSearch::weights_turning_nan(const Call& call) const {
   for (size_t position = 0; position < call.results.size(); ++position) {
     const Value& result = call.results[position];
     if (is_non_finite_write(result) && result.tensor.figures.summary->nan > 0 &&
-        (is_running_statistic(result) || result.tensor.trainable ||
+        (is_running_statistic(result) || result.tensor.is_parameter() ||
          tracker_.is_trainable(result.tensor)) &&
         !tracker_.taints_of(result.tensor)[kNan]) {
       positions.push_back(position);
@@ -245,7 +246,8 @@ void NanSearch::judge_writing(const Call& call, std::span<const size_t> turned_n
     const Value& result = call.results[position];
     if (!is_non_finite_write(result)) continue;
     const bool is_statistic = is_running_statistic(result);
-    if (!is_statistic && !tracker_.is_trainable(result.tensor)) continue;
+    if (!is_statistic && !result.tensor.is_parameter() && !tracker_.is_trainable(result.tensor))
+      continue;
     const TaintTracker::Taints taints = tracker_.taints_of(result.tensor);
     Harm harm{unintended(taints),
               is_statistic ? "reaches a norm layer's " + std::string(result.name.text())
@@ -259,10 +261,26 @@ void NanSearch::judge_writing(const Call& call, std::span<const size_t> turned_n
       harm.trail = taints[kNan];
       harm.certain = !call.op->has(Fact::FillsWithArgument, Fact::Overwrites);
     }
-    if (!harm.trail || was_reported(*harm.trail->origin)) continue;
+    if (!harm.trail || (was_reported(*harm.trail->origin) && blown_up_at_ != 0)) continue;
     harm.at = call;
     harm.parameter = result.tensor.parameter;
     harm.certain ? note_harm(std::move(harm)) : note_hint(std::move(harm));
+  }
+}
+
+void NanSearch::judge_new_data(const Call& call) {
+  const Values& arguments = call.arguments;
+  if (arguments.size() != 2 || !flow::has_storage(arguments[0]) ||
+      !flow::has_storage(arguments[1]) || !arguments[0].tensor.is_parameter()) {
+    return;
+  }
+  for (const Taint& taint : tracker_.taints_of(arguments[1].tensor)) {
+    // A model may be moved or cast before its weights are loaded, whatever its memory holds then.
+    if (taint && (taint->origin->kind == Origin::Kind::Computed || taint->passed_backward))
+      note_harm({.trail = taint,
+                 .what = "reaches a parameter",
+                 .at = call,
+                 .parameter = arguments[0].tensor.parameter});
   }
 }
 
@@ -293,11 +311,11 @@ bool NanSearch::was_skipped(const Origin& origin) const {
   return may_come_from_scaling(origin) && origin.serial <= skipped_through_;
 }
 
-void NanSearch::harm_unless_skipped(const Taint& taint, std::string what, const Call& at) {
-  if (!may_come_from_scaling(*taint->origin)) return note_harm({taint, std::move(what), at});
-  if (!was_skipped(*taint->origin) && undecided_.size() < kMaxUndecided) {
-    undecided_.push_back({taint, std::move(what), at});
-  }
+void NanSearch::harm_unless_skipped(Harm harm) {
+  const Origin& origin = *harm.trail->origin;
+  if (!may_come_from_scaling(origin)) return note_harm(std::move(harm));
+  if (!was_skipped(origin) && undecided_.size() < kMaxUndecided)
+    undecided_.push_back(std::move(harm));
 }
 
 void NanSearch::note_hint(Harm hint) {
@@ -318,18 +336,20 @@ void NanSearch::finish() {
 
 void NanSearch::note_harm(Harm harm) {
   const Origin& origin = *harm.trail->origin;
-  if (was_reported(origin)) return;
+  if (origin.is_ignored) return;
   // Leave out mere consequences: once a run has blown up everything in it overflows, and a bad loss
   // gives bad gradients.
   const Where& where = origin.call.where;
   const bool follows =
-      stands_for(last_report_at_, origin) &&
-      (origin.overflow || (where.phase == Phase::Backward && where.step == last_harm_step_));
-  if (harm.certain) origin_sites_[key_of(origin)].reported_at = newest_origin_;
-  if (follows || harms.size() >= kMaxHarms) return;
-  if (harm.certain)
-    std::tie(last_report_at_, last_harm_step_) = std::pair(newest_origin_, harm.at.where.step);
-  harms.push_back(std::move(harm));
+      stands_for(blown_up_at_, origin) &&
+      (origin.overflow || (where.phase == Phase::Backward && where.step == blown_up_in_step_));
+  const bool is_news = !was_reported(origin) && !follows;
+  if (harm.certain && !was_reported(origin))
+    origin_sites_[key_of(origin)].reported_at = newest_origin_;
+  // A value that was only read has spoilt nothing, unless it shows that the run was diverging.
+  if (harm.certain && (!harm.is_read || origin.overflow) && (is_news || blown_up_at_ == 0))
+    std::tie(blown_up_at_, blown_up_in_step_) = std::pair(newest_origin_, harm.at.where.step);
+  if (is_news && harms.size() < kMaxHarms) harms.push_back(std::move(harm));
 }
 
 std::vector<const NanSearch::OriginSite*> NanSearch::harmless() const {

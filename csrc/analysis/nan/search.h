@@ -59,6 +59,7 @@ class NanSearch {
   // The positions of the results that are weights, and are getting their first NaN.
   [[nodiscard]] std::vector<size_t> weights_turning_nan(const Call& call) const;
   void judge_writing(const Call& call, std::span<const size_t> turned_nan);
+  void judge_new_data(const Call& call);
   void note_handover(const Call& call, const TensorInfo& tensor);
   void note_origin(Origin& origin);
   [[nodiscard]] bool was_reported(const Origin& origin) const;
@@ -69,7 +70,7 @@ class NanSearch {
   void follow_scaler(const Call& call);
   void note_harm(Harm harm);
   // For harm that a loss scaler may yet explain.
-  void harm_unless_skipped(const Taint& taint, std::string what, const Call& at);
+  void harm_unless_skipped(Harm harm);
   [[nodiscard]] bool was_skipped(const Origin& origin) const;
 
   const IgnoredLines& ignored_;
@@ -80,8 +81,8 @@ class NanSearch {
   std::map<Exchange, Taint> sent_;
   bool device_failed_ = false;
   uint64_t newest_origin_ = 0;
-  uint64_t last_report_at_ = 0;  // like OriginSite::reported_at
-  int64_t last_harm_step_ = 0;
+  uint64_t blown_up_at_ = 0;  // like OriginSite::reported_at
+  int64_t blown_up_in_step_ = 0;
   uint64_t reports_again_after_ = 0;
 
   std::optional<Harm> possible_root_;

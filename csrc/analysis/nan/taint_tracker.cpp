@@ -14,6 +14,8 @@ namespace {
 using OriginKind = Origin::Kind;
 
 constexpr size_t kMaxStorages = 200'000;
+constexpr size_t kMostStoragesSearched = 20'000;
+constexpr size_t kMostHeld = 16;
 constexpr size_t kMaxFilledSites = 10'000;
 
 bool is_long(const Call& call) {
@@ -75,13 +77,19 @@ std::optional<Region> place_in_join(const Call& call, const Value& input,
   return region;
 }
 
-std::vector<Call> masks_in(const Taint& inf) {
-  std::vector<Call> masks;
+// As in `best = -torch.tensor(inf)`, which makes one placeholder from another.
+bool negates_placeholder(const Op& op, const TensorInfo& result, const Origin& origin,
+                         int64_t count) {
+  return op.has(Fact::Negates) && origin.kind == OriginKind::Deliberate &&
+         origin.elements == result.elements() && origin.elements == static_cast<double>(count);
+}
+
+std::vector<Taint> masks_in(const Taint& inf) {
+  std::vector<Taint> masks;
   Mixture mixture;
   mixture.add(inf, 0);
   for (const Share& share : mixture.shares) {
-    if (share.taint->origin->kind == OriginKind::Deliberate)
-      masks.push_back(share.taint->origin->call);
+    if (share.taint->origin->kind == OriginKind::Deliberate) masks.push_back(share.taint);
   }
   return masks;
 }
@@ -209,7 +217,23 @@ Taint TaintTracker::arrival(const Context& context, const TensorInfo& tensor, St
                 if (origin.seen_arriving) return;
                 origin.replay = replay_since({}, tensor);
                 origin.arrived = tensor;
+                if (origin.kind == OriginKind::Input) origin.held = held_values();
               });
+}
+
+std::vector<Held> TaintTracker::held_values() {
+  std::vector<Held> held;
+  if (storages_.all().size() > kMostStoragesSearched) return held;
+  for (const auto& [number, storage] : storages_.all()) {
+    // Leaving out other arrivals keeps origins from forming a chain that is never freed.
+    if (Taint taint = best(storage.taints);
+        taint && !taint->origin->arrived && taint->shares.empty() && taint->origin->masks.empty())
+      held.push_back({number, storage.summary, std::move(taint)});
+  }
+  std::ranges::sort(held, {}, [](const Held& one) { return one.taint->origin->serial; });
+  held.resize(std::min(held.size(), kMostHeld));
+  held.shrink_to_fit();
+  return held;
 }
 
 Taint TaintTracker::written_outside(const Context& context, const TensorInfo& tensor,
@@ -474,7 +498,10 @@ TaintTracker::Taints TaintTracker::explain(const Context& context, size_t positi
         return kind == kNan && inf && !nan_is_new ? extended(inf, call, true) : made_here();
       });
     } else {
-      taints[kind] = source ? extended(source, call, /*changes_kind=*/true) : made_here();
+      taints[kind] = source ? extended(source, call,
+                                       !negates_placeholder(*call.op, call.results[position].tensor,
+                                                            *source->origin, counts[kind]))
+                            : made_here();
     }
   }
   return taints;
@@ -575,6 +602,7 @@ Taint TaintTracker::make(OriginKind kind, const Context& context, const TensorIn
   origin->call = context.call.head();
   if (context.outermost != nullptr) origin->outermost = *context.outermost;
   append_tensor(origin->tensor_text, tensor, {.summary = true});
+  origin->elements = tensor.elements();
   origin->serial = ++origins_;
   origin->next_exchange = next_exchange(context.call.where.step);
   if (complete) complete(*origin);

@@ -106,6 +106,7 @@ class TaintTracker {
               const std::function<Taint()>& of_new_values);
   void add_to_storage(Storage& storage, const TensorInfo& result, const Taints& taints);
   void note_stopped_recomputation(const Call& call);
+  std::vector<Held> held_values();
   Taint arrival(const Context& context, const TensorInfo& tensor, Storage& storage);
   // `inf` is the taint of any Inf among the inputs.
   Taint fresh(const Context& context, size_t position, const Taint& inf);

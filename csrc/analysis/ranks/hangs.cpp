@@ -30,9 +30,13 @@ const Member& member_in(const Group& group, int rank) {
   return found != group.members.end() ? found->second : lasting([] { return Member(); });
 }
 
-uint64_t count_for(const std::map<int, Messages>& messages, int peer) {
-  const auto found = messages.find(peer);
-  return found != messages.end() ? found->second.count : 0;
+// Whether `own` has a message that `peers` has not matched.
+bool is_unmatched(const Messages& own, const std::map<int, Messages>& peers, int rank) {
+  const auto theirs = peers.find(rank);
+  if (theirs == peers.end()) return true;
+  const Messages& other = theirs->second;
+  return other.count < own.count ||
+         (other.count == own.count && own.tags && other.tags && own.tags != other.tags);
 }
 
 // Of a rank's unmatched calls, the last is the one that it is likeliest to be blocked in.
@@ -62,13 +66,13 @@ void add_message_waits(const Group& group, std::span<const int> known, int rank,
   const bool receives_from_any = member.receives.contains(kAnyPeer);
   for (const auto& [peer, received] : member.receives) {
     if (receives_from_any || !std::ranges::binary_search(known, peer)) continue;
-    if (count_for(member_in(group, peer).sends, rank) < received.count)
+    if (is_unmatched(received, member_in(group, peer).sends, rank))
       add_wait(waits, rank, {&group, received.last, {peer}});
   }
   for (const auto& [peer, sent] : member.sends) {
     const auto& receives = member_in(group, peer).receives;
     if (receives.contains(kAnyPeer) || !std::ranges::binary_search(known, peer)) continue;
-    if (count_for(receives, rank) < sent.count) add_wait(waits, rank, {&group, sent.last, {peer}});
+    if (is_unmatched(sent, receives, rank)) add_wait(waits, rank, {&group, sent.last, {peer}});
   }
 }
 
@@ -118,6 +122,14 @@ bool has_ended(const Process& process) {
 
 bool was_stopped(const Process& process) {
   return process.fate.kind == Fate::Kind::Killed || process.was_interrupted;
+}
+
+// Then the wait is no hang, but only how the other rank's death reached this one.
+bool was_cut_short(const Process& waiter, const Process& awaited) {
+  if (!has_ended(waiter) || !awaited.fate.died()) return false;
+  if (!was_stopped(awaited)) return true;
+  return !was_stopped(waiter) && awaited.last_alive_ns() != 0 &&
+         awaited.last_alive_ns() - waiter.last.latest_ns() < kShortestHangNs;
 }
 
 bool waits_in_vain(const Process& waiter, const Process& awaited) {
@@ -234,13 +246,19 @@ std::optional<Finding> find_hang(const Ledger& ledger, std::span<const Mismatch>
   for (const Mismatch& mismatch : mismatches) {
     if (mismatch.certain) add_waits_in(mismatch, waits);
   }
+  for (auto& [rank, wait] : waits) {
+    std::erase_if(wait.for_ranks, [&, &waiter = ledger.processes.at(rank)](int other) {
+      return was_cut_short(waiter, ledger.processes.at(other)) &&
+             !ledger.processes.at(other).is_stuck();
+    });
+  }
   // In a healthy job too, some rank is always a little ahead.
   const auto is_brief = [&](const auto& item) {
     const Process& process = ledger.processes.at(item.first);
     const Call* last = process.last.call();
     const bool was_stopped_there =
         was_stopped(process) && last != nullptr && last->op->is(Op::kCollective);
-    return !process.is_stuck() && !was_stopped_there;
+    return item.second.for_ranks.empty() || (!process.is_stuck() && !was_stopped_there);
   };
   std::erase_if(waits, is_brief);
   if (waits.empty()) {

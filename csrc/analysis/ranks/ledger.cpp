@@ -103,6 +103,13 @@ void Group::add_message(const Call& call, Member& member) {
   const std::optional<int64_t> peer = number_named(call, sends ? "dst" : "src");
   if (peer && (*peer < 0 || *peer >= std::ssize(ranks))) return;
   Messages& messages = (sends ? member.sends : member.receives)[peer ? ranks[*peer] : kAnyPeer];
+  const std::span<const Value> payload = payload_of(call);
+  // NCCL ignores tags.
+  if (call.group.ordinal != messages.count || payload.empty() ||
+      payload.front().tensor.device.text() != "cpu")
+    messages.tags.reset();
+  if (messages.tags)
+    *messages.tags += mix(static_cast<uint64_t>(number_named(call, "tag").value_or(0)) + 1);
   messages.count = std::max(messages.count, call.group.ordinal + 1);
   messages.last = call;
 }
@@ -136,6 +143,8 @@ std::string collective_text(const Call& call) {
   }
   if (const auto root = number_named(call, "root_rank"))
     text += fmt::format(" with root {}", *root);
+  if (const auto tag = number_named(call, "tag"); tag.value_or(0) != 0)
+    text += fmt::format(" with tag {}", *tag);
   return text;
 }
 

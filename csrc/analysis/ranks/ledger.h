@@ -41,6 +41,8 @@ struct Process {
 struct Messages {
   uint64_t count = 0;
   Call last;
+  // A hash of their tags in any order, if all are recorded and their backend matches by tag.
+  std::optional<uint64_t> tags = 0;
 };
 
 // One rank's part in one process group.

@@ -1,7 +1,5 @@
 #include "dispatch/describe/parameters.h"
 
-#include <c10/core/GradMode.h>
-
 #include <atomic>
 #include <bitset>
 #include <map>
@@ -15,6 +13,7 @@ namespace {
 
 // An optimizer that creates state for one parameter at a time would otherwise cost quadratic time.
 constexpr int kMostLooksAtNewState = 64;
+constexpr int64_t kCostOfSearch = 20;  // besides its modules and parameters
 constexpr size_t kStampCount = 1 << 16;
 
 // The bytes of a storage that a tensor takes up. Several parameters may share one flat storage.
@@ -130,28 +129,48 @@ const ParameterNames::Name* ParameterNames::find_or_search(const at::Tensor& ten
       !hooks->is_parameter(object)) {
     return nullptr;
   }
-  hooks->name_visible_parameters();
-  if (find(tensor) == nullptr) set_name(tensor, {});
+  if (!hooks->name_visible_parameters(/*only_innermost=*/true)) return nullptr;
+  if (find(tensor) == nullptr && search_everywhere() && find(tensor) == nullptr)
+    set_name(tensor, {});
   return find(tensor);
+}
+
+bool ParameterNames::search_everywhere() {
+  const Host* hooks = host;
+  if (hooks == nullptr || credit_ <= 0) return false;
+  const auto cost = hooks->name_visible_parameters(/*only_innermost=*/false);
+  credit_ -= kCostOfSearch + static_cast<int64_t>(cost.value_or(0));
+  return cost.has_value();
 }
 
 void ParameterNames::name_arguments(RunningCall& running,
                                     std::span<const DescribedTensor> tensors) {
-  const Where& where = running.call.where;
   const bool is_top_level = running.parent == nullptr;
-  if (is_top_level && where.phase == Phase::Optimizer && looks_left_ > 0) follow_new_state(running);
-  // While a model is being initialised or moved, its modules do not have their parents yet.
-  const bool searches =
-      is_top_level && (!where.site->module.empty() || c10::GradMode::is_enabled());
+  credit_ = std::min(credit_ + 1, kMostCredit);
+  if (is_top_level && running.call.where.phase == Phase::Optimizer && looks_left_ > 0)
+    follow_new_state(running);
   for (const auto& [tensor, position] : tensors) {
-    copy_name(searches ? find_or_search(*tensor) : find(*tensor),
+    copy_name(is_top_level ? find_or_search(*tensor) : find(*tensor),
               running.call.arguments[position].tensor);
+  }
+  if (running.call.op->has(Fact::ReplacesData) && tensors.size() == 2) [[unlikely]] {
+    if (const Name* name = find(*tensors[0].tensor)) set_name(*tensors[1].tensor, Name(*name));
   }
 }
 
 void ParameterNames::name_results(RunningCall& running, std::span<const DescribedTensor> tensors) {
-  for (const auto& [tensor, position] : tensors)
-    copy_name(find(*tensor), running.call.results[position].tensor);
+  for (const auto& [tensor, position] : tensors) {
+    TensorInfo& info = running.call.results[position].tensor;
+    const Name* name = find(*tensor);
+    // It may be the `.data` of a parameter that nothing has used yet, such as a moving average's.
+    const auto& summary = info.figures.summary;
+    if (name == nullptr && info.written && summary && summary->nan > 0 &&
+        running.parent == nullptr && running.call.where.site->module.empty() &&
+        search_everywhere()) {
+      name = find(*tensor);
+    }
+    copy_name(name, info);
+  }
 }
 
 void ParameterNames::name_gradient_of(const at::Tensor& parameter) {
@@ -164,6 +183,9 @@ void ParameterNames::name_gradient_of(const at::Tensor& parameter) {
 }
 
 void ParameterNames::name_state_of(const SteppingOptimizer& optimizer) {
+  // A teacher or a moving average may be written to long before it runs.
+  if (!last_optimizer_.alive() && (last_optimizer_ = optimizer.optimizer).alive())
+    search_everywhere();
   for (void* address : optimizer.parameters) {
     const at::Tensor parameter = tensor_at(address);
     if (find_or_search(parameter) != nullptr) name_gradient_of(parameter);

@@ -18,8 +18,8 @@ class ParameterNames final : public ThreadState::Part {
  public:
   static constexpr auto kSlot = ThreadState::kParameters;
 
-  // Names the tensors among the call's arguments, or among its results.
   void name_arguments(RunningCall& running, std::span<const DescribedTensor> tensors);
+  // Give the results their figures first.
   void name_results(RunningCall& running, std::span<const DescribedTensor> tensors);
   void name_gradient_of(const at::Tensor& parameter);
   // Call it when an optimizer's step begins.
@@ -45,10 +45,18 @@ class ParameterNames final : public ThreadState::Part {
 
   // Asks Python about an nn.Parameter that has no entry.
   const Name* find_or_search(const at::Tensor& tensor);
+  // Returns false if it is too early to tell, or if searches have cost too much lately.
+  bool search_everywhere();
   void name_state(const SteppingOptimizer& optimizer);
   void follow_new_state(const RunningCall& running);
 
+  static constexpr int64_t kMostCredit = 200'000;
+
   std::array<Cached, 1024> cache_{};
+  // Each op earns one, and a search spends one for each module and parameter, so that a program
+  // which keeps making parameters does not take quadratic time.
+  int64_t credit_ = kMostCredit;
+  Watched last_optimizer_;
   int looks_left_ = 0;  // at the state that an optimizer creates during this step
   bool may_have_new_state_ = false;
 };

@@ -229,10 +229,10 @@ void leave(RunningCall& running, c10::ArrayRef<c10::IValue> results) {
   finish(running, [&](ThreadCalls& calls, const Needs& needs) {
     if (!needs.details.shapes || (running.inside_kernel && !needs.kernel_insides)) return;
     const auto& described = calls.describer.add_results(running, results);
-    if (needs.explanations) running.thread->part<ParameterNames>().name_results(running, described);
     for (size_t i = 0; needs.live_results && i < described.size(); ++i)
       running.call.live_results.push_back(described[i].tensor->unsafeGetTensorImpl());
     if (needs.details.figures.any()) calls.result_figures.fill(running, described, needs);
+    if (needs.explanations) running.thread->part<ParameterNames>().name_results(running, described);
   });
 }
 

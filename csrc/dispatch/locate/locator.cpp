@@ -100,8 +100,8 @@ void Locator::locate_backward(ThreadState& thread, Where& where) {
   // itself.
   if (own.file.empty() || (!stack.in_backward && is_main(thread))) return;
   where.site = &combined(*last_node_site_, own, *last_node_site_);
-  where.forward = last_node_site_ != &kUnknownSite ? last_node_site_
-                                                   : lasting([] { return &Site::intern({}); });
+  where.forward =
+      last_node_site_->id != 0 ? last_node_site_ : lasting([] { return &Site::intern({}); });
 }
 
 void Locator::claim_new_nodes(const Call& call) {

@@ -103,7 +103,10 @@ void drop_copies(std::vector<WrittenFile>& found) {
 // "crashed or was killed: 'run.trace.old', begun ...", or nothing for a run that ended well.
 std::string trouble_of(const files::Run& run) {
   const WrittenFile* file = run.failure() != nullptr ? run.failure() : run.unfinished();
-  if (file == nullptr) return {};
+  // A pool kills its workers when it is done, and its parent may have run no op.
+  if (file == nullptr ||
+      (file->writer.is(Writer::kWorker) && Fate::of(*file).kind == Fate::Kind::Killed))
+    return {};
   const Writer& writer = file->writer;
   const std::string fate =
       writer.state == Writer::State::Exited ? fmt::format("exited with status {}", writer.status)

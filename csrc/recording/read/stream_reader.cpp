@@ -215,8 +215,8 @@ void StreamReader::read_aside(ByteReader payload) {
 void StreamReader::read_ending(ByteReader payload) {
   const std::unique_ptr<Ending> ending = std::move(ending_);
   if (!ending) throw Malformed();
-  ending->reach =
-      static_cast<Ending::Reach>(payload.number_up_to(static_cast<uint64_t>(Ending::Reach::Exit)));
+  ending->reach = static_cast<Ending::Reach>(
+      payload.number_up_to(static_cast<uint64_t>(Ending::Reach::Thread)));
   ending->raising.time_ns = static_cast<int64_t>(payload.number_up_to(kLatestTime));
   for (std::string* text : {&ending->type, &ending->message, &ending->causes})
     *text = payload.text().substr(0, kMaxTextLength);

@@ -209,13 +209,14 @@ def test_an_op_that_fails_in_a_loaders_worker_is_found_there():
         rows = [torch.ones(2), torch.ones(2), torch.ones(2), torch.ones(3)]
         def collate(batch):
             return torch.stack(batch)
-        list(torch.utils.data.DataLoader(rows, 2, num_workers=1, collate_fn=collate))
+        for batch in torch.utils.data.DataLoader(rows, 2, num_workers=1, collate_fn=collate):
+            torch.optim.SGD([batch]).step()
         """,
         trace="output=run.trace",
         check=False,
     )
     [found] = findings("run.trace")
-    assert (found["at"]["op"], found["at"]["line"]) == ("aten::stack", 5)
+    assert [found["at"][key] for key in ("op", "line", "step")] == ["aten::stack", 5, 1]
 
 
 def test_a_child_process_that_dies_of_an_exception():
@@ -231,7 +232,68 @@ def test_a_child_process_that_dies_of_an_exception():
         """,
         trace="output=run.trace",
     )
-    assert [(found["certain"], found["at"]["line"]) for found in findings(".")] == [(True, 4)]
+    [found] = findings(".")
+    assert (found["certain"], found["at"]["line"]) == (False, 4)
+    assert "ended a child process" in found["message"]
+
+
+def test_a_thread_that_dies_of_an_exception_is_a_hint():
+    code = "import threading, torch\nthreading.Thread(target=lambda: torch.ones(2).view(3)).start()"
+    done = python(code, trace=BOTH, warm="torch")
+    [found] = findings(".")
+    assert not found["certain"] and messages(done) == [f"simple-trace: Hint: {found['message']}"]
+
+
+def test_a_new_exception_in_a_handler_is_not_blamed_on_the_op_that_was_caught():
+    found = only_finding("""
+        import torch
+        try:
+            torch.ones(2).view(3)
+        except RuntimeError:
+            {}[torch.ones(1).item()]
+    """)
+    assert found["message"].startswith("KeyError at script.py:6") and lines_of(found) == [6, 4]
+
+
+def test_an_error_that_is_logged_before_an_exit_is_a_hint():
+    code = """
+        import torch
+        try:
+            torch.ones(2).view(3)
+        except RuntimeError:
+            torch.save(torch.ones(1), "checkpoint")
+        raise SystemExit(1)
+    """
+    python(code, trace="output=run.trace", warm="torch", check=False)
+    assert [(one["certain"], one["at"]["line"]) for one in findings(".")] == [
+        (False, 4),
+        (False, 6),
+    ]
+
+
+def test_a_traceback_that_is_quoted_in_a_message_gives_the_line():
+    found = only_finding(
+        """
+        import torch
+        def collate(batch):
+            return {}[batch[0]]
+        list(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=collate))
+        """,
+        warm=None,
+    )
+    assert found["at"]["line"] == 4
+
+
+def test_a_pool_that_kills_its_workers_is_healthy():
+    code = """
+        import multiprocessing, torch
+        def work(size):
+            return torch.ones(size).sum().item()
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            pool.map(work, range(4))
+    """
+    python(code, trace=BOTH)
+    assert command("check", ".").stdout == "Nothing was found.\n"
 
 
 @pytest.mark.parametrize(

@@ -246,11 +246,11 @@ def test_raise_from_the_environment():
 @pytest.mark.quick
 def test_the_evidence_is_set_aside_before_keep_overwrites_it(capfd):
     with st.simple_trace(nan=True, output="run.trace", keep="64KB"):
-        x = torch.ones(2).div(0)
+        x = torch.ones(2).neg().sqrt()
         for _ in range(3000):
             x.sum().item()
     assert "nan-run.trace" in capfd.readouterr().err
-    assert search("nan-run.trace")["origin"]["op"] == "aten::div.Tensor"
+    assert search("nan-run.trace")["origin"]["op"] == "aten::sqrt"
     assert search()["before_start"]
     assert "lies before the start" in command("nan", "run.trace", check=False).stdout
 

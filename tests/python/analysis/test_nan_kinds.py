@@ -1,5 +1,6 @@
 """NaN that passes through workers, checkpoints and shared tensors, and NaN that is only a hint."""
 
+import copy
 import json
 import re
 
@@ -207,6 +208,98 @@ def test_a_deliberate_nan_in_a_weight_is_never_passed_over(checked, change, expe
     assert [one["certain"] for one in found] == expected
 
 
+def spoil_in_place(model, factor):
+    for weight in model.parameters():
+        weight.mul_(factor)
+
+
+def spoil_data(model, factor):
+    for weight in model.parameters():
+        weight.data.mul_(factor)
+
+
+def replace_data(model, factor):
+    for weight in model.parameters():
+        weight.data = weight.data * factor
+
+
+@pytest.mark.parametrize("spoil", [spoil_in_place, spoil_data, replace_data])
+def test_a_frozen_copy_that_never_runs_is_a_weight_too(checked, spoil):
+    average = copy.deepcopy(nn.Sequential(nn.Linear(2, 2))).requires_grad_(False)
+    [found] = checked(lambda: spoil(average, torch.tensor(-1.0).sqrt()))
+    assert origins([found]) == [("sqrt", True)] and found["parameters"] == ["Sequential.0.weight"]
+
+
+def test_casting_a_model_is_harm_only_if_its_weights_were_loaded(checked):
+    def cast(is_loaded):
+        model = nn.utils.skip_init(nn.Linear, 64, 64)
+        if is_loaded:
+            model.load_state_dict({"weight": torch.ones(64, 64), "bias": torch.full([64], 1e6)})
+        else:
+            model.weight.data.untyped_storage().fill_(0xFF)  # what the memory may happen to hold
+        model.half()
+
+    assert checked(lambda: cast(False), "empty.trace") == []
+    assert origins(checked(lambda: cast(True))) == [("_to_copy", True)]
+
+
+def test_a_value_that_was_only_read_hides_no_later_overflow(checked):
+    def program():
+        torch.zeros(1).log().item()
+        (torch.ones(1, requires_grad=True) * 1e3).exp().backward()
+
+    assert origins(checked(program)) == [("log", True), ("exp", True)]
+
+
+def test_a_negated_placeholder_is_no_fault_but_a_negated_masked_score_is(checked):
+    assert checked(lambda: (-torch.tensor(INF)).item(), "placeholder.trace") == []
+    scores = torch.ones(2)
+    found = checked(lambda: (-scores.masked_fill(torch.tensor([True, False]), -INF)[0]).item())
+    assert origins(found) == [("masked_fill", True)]
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_the_parents_own_nan_comes_back_through_a_worker(start):
+    done = python(
+        f"""
+        import torch
+        if __name__ == "__main__":
+            unused = torch.full([5], -1.0).sqrt()
+            table = torch.stack([torch.arange(8.0), torch.ones(8)], 1)
+            table = (table - table.mean(0)) / table.std(0)
+            for rows in torch.utils.data.DataLoader(table, 4, num_workers=1, multiprocessing_context="{start}"):
+                torch.nn.Linear(2, 1)(rows).sum().backward()
+        """,
+        trace="check,output=run.trace",
+    )
+    [found] = findings(".")
+    assert found["at"]["line"] == 6 and messages(done) == [f"simple-trace: {found['message']}"]
+
+
+def test_a_mask_from_a_worker_has_the_workers_line():
+    done = python(
+        """
+        import torch
+        def collate(rows):
+            return torch.full([2, 3], -torch.inf)
+        for mask in torch.utils.data.DataLoader([0], num_workers=1, collate_fn=collate):
+            (torch.ones(2, 3) + mask).softmax(1).argmax()
+        """,
+        trace="check,output=run.trace",
+    )
+    for report in done.stderr, findings(".")[0]["report"]:
+        assert re.findall(r"mask +\S+:(\d+)\n", report) == ["4"]
+
+
+def test_a_backward_op_is_shown_at_its_forward_line_both_ways(capfd):
+    weight = nn.Parameter(torch.zeros(1))
+    with st.simple_trace(check=True, output="run.trace"):
+        weight.sqrt().backward()
+        torch.optim.SGD([weight]).step()
+    for report in capfd.readouterr().err, findings("run.trace")[0]["report"]:
+        assert f"\n  forward  {__file__}" in report and "\n  line " not in report
+
+
 def test_raise_raises_again_for_a_program_that_skips_the_batch():
     weight = nn.Parameter(torch.ones(2))
     with st.simple_trace(check="raise"):
@@ -223,7 +316,7 @@ def test_check_and_nan_together_report_once(capfd):
 
 SCRIPT = """
     import torch
-    torch.ones(2).neg().sqrt().tolist()
+    torch.ones(2).neg().sqrt().argmax()
     torch.ones(2).mul(1e3).exp().tolist()
 """
 

@@ -37,6 +37,7 @@ def job(fault, ranks=2, options="", folder="."):
     finally:
         for process in started:
             process.kill()
+        for process in started:
             process.wait()
 
 
@@ -85,9 +86,7 @@ def test_a_rank_that_stalls_is_a_hint_while_it_lives_and_certain_once_the_job_is
         assert rules([hang]) == [("hang", False)]
         assert lines_by_rank(hang) == {0: line("the usual"), 2: line("the last op")}
         time.sleep(1.5)  # the ranks note that they are alive four times a second
-    hang, killed = eventually(
-        lambda found: re.search(r"ranks [-, 0-2]+: killed", found[-1]["report"])
-    )
+    hang, killed = eventually(lambda found: re.search(r"also .*: killed", found[-1]["report"]))
     assert rules([hang, killed]) == [("hang", True), ("error", True)]
     assert "waited for rank 2" in hang["message"] and "was killed" in killed["message"]
 
@@ -148,6 +147,7 @@ def test_a_mismatch_that_the_backend_lets_pass_is_found():
     [
         ("other group first", ["the usual", "the other group"]),
         ("both receive", ["the receive"] * 2),
+        ("other tags", ["the tags"] * 2),
     ],
 )
 def test_ranks_that_wait_for_each_other_are_a_deadlock(fault, marks):
@@ -162,14 +162,36 @@ def test_ranks_that_wait_for_each_other_are_a_deadlock(fault, marks):
 def test_the_rank_that_failed_first_is_blamed_for_the_others():
     with job("raises", ranks=3) as processes:
         finish(processes)
-    first, *others = findings(".")
+    [first] = findings(".")
     assert (first["rule"], first["at"]["rank"], first["at"]["line"]) == (
         "error",
         2,
         line("the error"),
     )
     assert "ranks 0-1: raised" in first["report"]
-    assert {other["rule"] for other in others} <= {"hang"}
+
+
+def test_a_rank_that_is_killed_is_blamed_for_the_errors_of_the_others():
+    with job("is killed") as processes:
+        finish(processes)
+    [found] = eventually(lambda found: len(found) == 1)
+    assert "was killed" in found["message"] and found["at"]["rank"] == 1
+    assert "rank 0: raised" in found["report"]
+
+
+def test_an_error_whose_clean_up_hangs_is_shown():
+    with job("cleans up"):
+        _, error = eventually(lambda found: rules(found) == [("hang", True), ("error", False)])
+    assert (error["at"]["rank"], error["at"]["line"]) == (1, line("on its way"))
+
+
+def test_a_rank_that_waited_for_a_busy_one_when_the_job_was_killed_is_a_hint():
+    with job("evaluates"):
+        eventually(lambda found: found and "waits for rank 1" in found[0]["message"])
+    found = eventually(
+        lambda found: ": killed" in found[0]["report"] or ": raised" in found[0]["report"]
+    )
+    assert [rule for rule, certain in rules(found) if certain] == ["error"]
 
 
 def test_a_rank_that_leaves_early():

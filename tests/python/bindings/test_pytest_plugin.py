@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import interpreter, run
+from harness import findings, interpreter, run
 
 TESTS = """
 import pytest, sys, torch
@@ -71,6 +71,25 @@ def test_a_test_that_raises_keeps_its_traceback_and_gets_the_explanation():
     tests = "import torch\ndef test_it():\n y = torch.ones(2).requires_grad_().exp()\n y += 1\n y.sum().backward()"
     report = reports_by_test(run_pytest("--simple-trace=check", tests=tests))["test_it"]
     assert "E  " in report and "aten::add_.Tensor at test_them.py:4 overwrote it" in report
+
+
+def test_a_recording_has_each_failure_and_its_own_steps_but_no_expected_one():
+    tests = """if True:
+        import pytest, torch, unittest
+        def test_ends_a_step():
+            with torch.no_grad(): torch.nn.ReLU()(torch.ones(1)).neg()
+        def test_one(): torch.ones(2).view(3)
+        class Case(unittest.TestCase):
+            def test_other(self): torch.ones(2).view(3)
+        @pytest.mark.xfail
+        def test_known(): torch.ones(2).view(5)
+    """
+    done = run_pytest("--simple-trace=check,output=run.trace", tests=tests)
+    assert done.stdout.count("Captured simple-trace call") == 2
+    assert [(one["at"]["line"], one["at"]["step"]) for one in findings("run.trace")] == [
+        (5, 0),
+        (7, 0),
+    ]
 
 
 def test_ignore_and_bad_options():

@@ -39,7 +39,13 @@ def test_findings_come_first_with_the_ops_around_them_and_then_plots_and_times()
         with contextlib.suppress(RuntimeError):
             torch.ones(2, 3) @ torch.ones(2, 3)
     elements, text = rendered("run.trace")
-    order = "was made by", "cannot be multiplied", "Activation norms", "Gradient norms", "Time by"
+    order = (
+        "was made by",
+        "without ending.*cannot be multiplied",
+        "Activation norms",
+        "Gradient norms",
+        "Time by",
+    )
     assert re.search(".*".join(order), text, re.DOTALL)
     assert elements.count('<tr class="found">') == 2 and elements.count("<svg") == 4
     assert '<path d="M' in elements and 'class="non-finite"' in elements

@@ -82,6 +82,12 @@ def test_a_module_has_one_name_however_it_is_called(recorded, program):
     ]
 
 
+def test_a_compiled_graph_adds_nothing_to_a_name(recorded):
+    with recorded() as calls:
+        torch.compile(Lit(), backend="aot_eager")(X)
+    assert {call["module"] for call in calls if call["op"] == "aten::addmm"} == {"Lit"}
+
+
 def test_a_part_is_renamed_once_it_has_an_owner_and_keeps_that_name(recorded):
     part, model = nn.Sequential(nn.Linear(4, 8)), Lit()
     with recorded() as calls:
@@ -150,6 +156,20 @@ def test_names_follow_new_memory_and_never_pass_to_a_stranger(recorded):
         "Sequential.0.weight"
     ]
     assert not any(inputs_of(calls, "aten::cos"))
+
+
+def test_a_module_that_gets_new_parameters_for_each_call_still_has_their_names(recorded):
+    def load(layer, inputs):
+        layer.weight = nn.Parameter(torch.eye(4))
+
+    model = nn.Sequential(*(nn.Linear(4, 4, bias=False) for _ in range(600)))
+    for layer in model:
+        layer.register_forward_pre_hook(load)
+    with recorded() as calls:
+        model(X)
+    assert inputs_of(calls, "aten::linear") == [
+        [(f"Sequential.{i}.weight", None)] for i in range(600)
+    ]
 
 
 def test_tied_flat_and_functionally_used_parameters(recorded):

@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -31,6 +32,19 @@ elif fault == "stalls" and is_last:
     time.sleep(600)
 elif fault == "raises" and is_last:
     x.view(3)  # the error
+elif fault == "is killed" and is_last:
+    os.kill(os.getpid(), signal.SIGKILL)
+elif fault == "cleans up" and is_last:
+    try:
+        x.view(3)  # on its way
+    finally:
+        dist.barrier(pair)
+elif fault == "evaluates" and is_last:
+    while True:
+        x.neg()
+        time.sleep(0.01)
+elif fault == "other tags":
+    dist.send(x, 0, tag=1) if is_last else dist.recv(x, 1, tag=2)  # the tags
 elif fault == "leaves" and is_last:
     sys.exit(0)
 elif fault == "other op" and is_last:

@@ -75,8 +75,10 @@ Json findings_json(std::span<const Finding> findings) {
             {{"file", mention.recording.native()}, {"ops", ops_json(excerpts.front())}});
       excerpts.pop_front();
     }
-    json.push_back(
-        {{"kind", finding.title}, {"text", finding_text(finding)}, {"around", std::move(around)}});
+    json.push_back({{"kind", finding.title},
+                    {"certain", finding.certain},
+                    {"text", finding_text(finding)},
+                    {"around", std::move(around)}});
   }
   return json;
 }
@@ -185,15 +187,19 @@ std::vector<Finding> Page::take_findings() {
     if (jobs_ > 1 || says_more) findings.push_back(comparison_->finding());
   }
   std::ranges::stable_partition(findings, &Finding::certain);
-  // Last come the errors that the program survived, and the ops that it is still running.
-  for (Finding& failed : failed_ops_.take_findings()) {
-    const auto is_shown = [&](const Finding& other) {
-      return !other.calls.empty() &&
-             CallId::of(other.calls[0].call) == CallId::of(failed.calls[0].call);
-    };
-    if (std::ranges::none_of(findings, is_shown)) findings.push_back(std::move(failed));
-  }
   return findings;
+}
+
+std::vector<Finding> Page::take_other_failures(std::span<const Finding> findings) {
+  std::vector<Finding> others = failed_ops_.take_findings();
+  std::erase_if(others, [&](const Finding& failed) {
+    return std::ranges::any_of(findings, [&](const Finding& finding) {
+      return !finding.calls.empty() &&
+             CallId::of(finding.calls[0].call) == CallId::of(failed.calls[0].call);
+    });
+  });
+  others.resize(std::min(others.size(), kMaxFindings));
+  return others;
 }
 
 std::string Page::html() {
@@ -211,6 +217,7 @@ std::string Page::html() {
   const bool agree = comparison_ && !comparison_->comparison.first;
   const Json data{{"findings", findings_json(std::span(findings).first(findings_shown))},
                   {"findings_left_out", findings.size() - findings_shown},
+                  {"other_failures", findings_json(take_other_failures(findings))},
                   {"gaps", std::move(gaps)},
                   {"agreement", agree ? Json(finding_text(comparison_->finding())) : Json()},
                   {"runs_left_out", runs_.size() - runs.size()},

@@ -42,6 +42,8 @@ class Page {
   // For recordings whose processes may have passed values to each other.
   void add_findings_of(const recording::Job& job);
   std::vector<Finding> take_findings();
+  // The errors that the program survived, and the ops that it is still running.
+  std::vector<Finding> take_other_failures(std::span<const Finding> findings);
 
   std::vector<Finding> findings_;
   size_t jobs_ = 0;

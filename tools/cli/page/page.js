@@ -43,9 +43,9 @@ function surroundings({ file, ops }) {
     table(["", "op", "module", "line", "inputs", "results"], rows));
 }
 
-function finding({ kind, text, around }) {
+function finding({ kind, certain, text, around }) {
   const [heading, ...rest] = text.trimEnd().split("\n");
-  return element("article", { class: "finding" },
+  return element("article", { class: certain ? "finding" : "finding hint" },
     element("h3", {}, element("span", { class: "kind" }, kind), heading),
     element("pre", {}, rest.join("\n")),
     around.map(surroundings));
@@ -194,5 +194,8 @@ document.getElementById("page").append(
     data.gaps.map((gap) => element("p", {}, gap)),
     data.findings_left_out ? note(`${data.findings_left_out} more findings are left out.`) : null,
     data.agreement ? element("pre", {}, data.agreement) : null),
+  ...(data.other_failures.length ? [element("section", {},
+    element("h2", {}, "Ops that failed without ending the program"),
+    data.other_failures.map((failed) => finding({ ...failed, certain: false })))] : []),
   ...data.runs.map(run),
   ...(data.runs_left_out ? [note(`${data.runs_left_out} more recordings were searched, but are not shown.`)] : []));

@@ -1,0 +1,206 @@
+#include "analysis/errors/deaths.h"
+
+#include <spdlog/fmt/fmt.h>
+
+#include <algorithm>
+#include <csignal>
+#include <map>
+
+#include "analysis/errors/report.h"
+#include "base/text.h"
+#include "event/rank_list.h"
+
+namespace simple_trace::analysis {
+namespace {
+
+using recording::Fate;
+
+constexpr size_t kMostErrors = 20;
+
+// One process's end. In a job, most are the result of another's.
+struct Death {
+  Finding finding;
+  bool is_own_fault;  // it was neither stopped from outside nor waiting for another rank
+  int64_t time_ns;
+  ThreadId thread;
+  std::string message;  // of the exception
+  std::string brief;    // completes "rank 3: ..."
+
+  [[nodiscard]] const Site* site() const {
+    return finding.calls.empty() ? nullptr : finding.calls.front().call.where.site;
+  }
+
+  [[nodiscard]] bool follows_from(const Death& earlier) const {
+    if (thread.pid == earlier.thread.pid && thread.rank == earlier.thread.rank)
+      return message == earlier.message && brief == earlier.brief && site() == earlier.site();
+    const std::string_view reason = first_line(earlier.message);
+    const bool repeats = !reason.empty() && message.find(reason) != std::string::npos;
+    return earlier.finding.certain && (!is_own_fault || repeats);
+  }
+};
+
+bool ended_in_collective(const RecordedEnd& end) {
+  return end.last.call() != nullptr && end.last.call()->op->is(Op::kCollective);
+}
+
+// A backend raises when a peer has gone or does not come in time.
+bool is_from_backend(const Ending& ending) {
+  return ending.type.starts_with("Dist") || ending.says("gloo/") || ending.says("NCCL");
+}
+
+// The op that the process was in when it died, or that raised with no op after it.
+const Failure* last_failure(const RecordedEnd& end) {
+  const Call* call = end.last.call();
+  const int32_t tid = end.fate.kind == Fate::Kind::Crashed ? end.fate.thread.tid
+                      : call != nullptr                    ? call->thread.tid
+                                                           : 0;
+  const auto running = std::ranges::find(
+      end.unfinished, tid, [](const Failure& failure) { return failure.innermost.thread.tid; });
+  if (running != end.unfinished.end()) return &*running;
+  // An op's work may crash on a thread of its pool.
+  if (!end.unfinished.empty() && end.fate.kind != Fate::Kind::Exited) return &end.unfinished.back();
+  return !end.raised.empty() && !end.raised.front().went_on ? &end.raised.front() : nullptr;
+}
+
+void note_recording(Finding& finding, const RecordedEnd& end) {
+  for (Finding::Mention& mention : finding.calls) {
+    if (mention.call.op->name.text() != kRaiseOp) mention.recording = end.path;
+  }
+}
+
+Death death_by(const Ending& ending, const RecordedEnd& end, const std::vector<RecordedEnd>& all) {
+  const RecordedEnd* source = &end;
+  std::optional<Failure> failure;
+  if (const Failure* own = source_of(ending, end.raised)) failure = *own;
+  // A DataLoader raises its worker's exception again. The worker has counted no steps.
+  for (const RecordedEnd& worker : all) {
+    if (failure || !worker.fate.is_helper || worker.fate.thread.rank != end.fate.thread.rank)
+      continue;
+    if (const Failure* theirs = source_of(ending, worker.raised)) {
+      source = &worker;
+      failure = *theirs;
+      failure->innermost.where.step = ending.raising.where.step;
+    }
+  }
+  Finding finding =
+      exception_finding(ending, failure ? &*failure : nullptr, end.raised,
+                        {.synced = source->details.sync, .is_child = end.fate.is_helper});
+  if (source != &end)
+    finding.add("worker", fmt::format("process {}", failure->innermost.thread.pid));
+  note_recording(finding, *source);
+  return {std::move(finding),     !ending.is_interrupt() && !is_from_backend(ending),
+          ending.raising.time_ns, ending.raising.thread,
+          ending.message,         "raised " + ending.type};
+}
+
+std::optional<Death> death_without_exception(const RecordedEnd& end) {
+  const Fate& fate = end.fate;
+  const Failure* failure = last_failure(end);
+  // An old recording may say nothing but that its last op raised.
+  const bool may_have_died = !end.details.endings && fate.kind == Fate::Kind::Untraced &&
+                             failure != nullptr && failure->innermost.raised;
+  // Healthy programs kill their workers.
+  if (fate.is_helper ? fate.kind != Fate::Kind::Crashed : !fate.died() && !may_have_died)
+    return std::nullopt;
+  Finding finding = death_finding(fate, failure, end.last, end.details.sync);
+  note_recording(finding, end);
+  // A correct program may choose any exit status.
+  finding.certain = fate.died() && (fate.kind != Fate::Kind::Exited || failure != nullptr);
+  const bool was_killed = fate.kind == Fate::Kind::Killed;
+  // gloo aborts when a peer sends it more than it expects.
+  const bool may_be_backends = fate.number == SIGABRT && ended_in_collective(end);
+  return Death{
+      std::move(finding),
+      !was_killed && !may_be_backends,
+      was_killed && fate.alive_ns == 0 ? INT64_MAX : std::max(fate.alive_ns, end.last.latest_ns()),
+      fate.thread,
+      {},
+      was_killed                         ? "killed"
+      : fate.kind == Fate::Kind::Crashed ? "crashed"
+                                         : fmt::format("exited with status {}", fate.number)};
+}
+
+// A program may log an error and exit, skip a batch, or hang in a `finally` with the error on its
+// way.
+std::optional<Death> error_before_the_end(const RecordedEnd& end) {
+  constexpr int64_t kShortestSilenceNs = 1'000'000'000;
+  const bool is_silent = end.fate.alive_ns - end.last.latest_ns() > kShortestSilenceNs &&
+                         ended_in_collective(end) && end.fate.kind != Fate::Kind::Exited &&
+                         end.fate.kind != Fate::Kind::Untraced;
+  if (end.fate.is_helper || !(end.fate.died() || is_silent) || end.last.call() == nullptr)
+    return std::nullopt;
+  const Failure* failure = raised_in_step(end.last.call()->where, end.raised);
+  if (failure == nullptr || !failure->went_on) return std::nullopt;
+  Finding finding = earlier_error_finding(*failure, end.details.sync);
+  note_recording(finding, end);
+  const Call& call = failure->innermost;
+  return Death{std::move(finding), true, call.time_ns, call.thread, call.error, "had an op raise"};
+}
+
+void add_deaths(const RecordedEnd& end, const std::vector<RecordedEnd>& all,
+                std::vector<Death>& deaths) {
+  using enum Ending::Reach;
+  // A parent may well have expected its child to fail.
+  const bool was_survived =
+      end.fate.is_helper && std::ranges::any_of(all, [](const RecordedEnd& one) {
+        return !one.fate.is_helper && !one.fate.died();
+      });
+  bool has_exception = false;
+  bool is_explained = false;
+  for (const Ending& ending : end.endings) {
+    const Call* last = end.last.call();
+    const bool is_last = &ending == &end.endings.back() &&
+                         (last == nullptr || last->time_ns <= ending.raising.time_ns);
+    const bool was_fatal =
+        ending.reach == Process || (is_last && end.fate.exited_with_error() &&
+                                    (ending.reach == Block || ending.reach == Exit));
+    // A test that failed makes pytest exit with an error too.
+    const bool accounts_for_end =
+        was_fatal || (ending.reach == Task && end.fate.exited_with_error());
+    has_exception |= accounts_for_end;
+    is_explained |= accounts_for_end && !ending.is_interrupt() && !is_from_backend(ending);
+    if (ending.was_raised_by_tracer() || (ending.reach == Exit && !was_fatal)) continue;
+    deaths.push_back(death_by(ending, end, all));
+    deaths.back().finding.certain = (was_fatal && !was_survived) || ending.reach == Task;
+  }
+  if (auto earlier = is_explained ? std::nullopt : error_before_the_end(end))
+    deaths.push_back(std::move(*earlier));
+  if (auto death = has_exception ? std::nullopt : death_without_exception(end))
+    deaths.push_back(std::move(*death));
+}
+
+// Moves the deaths that `first` explains into its finding.
+void add_followers(Death& first, std::vector<Death>& deaths) {
+  std::map<std::string, std::vector<int>> ranks;
+  std::erase_if(deaths, [&](const Death& death) {
+    if (!death.follows_from(first)) return false;
+    if (death.thread.rank != process::kNoRank && death.thread.rank != first.thread.rank)
+      ranks[death.brief].push_back(death.thread.rank);
+    return true;
+  });
+  for (auto& [brief, those] : ranks) {
+    std::ranges::sort(those);
+    first.finding.add("also", fmt::format("{}: {}", ranks_text(those), brief));
+  }
+}
+
+}  // namespace
+
+std::vector<Finding> explain_deaths(const std::vector<RecordedEnd>& ends) {
+  std::vector<Death> deaths;
+  for (const RecordedEnd& end : ends) add_deaths(end, ends, deaths);
+  std::ranges::stable_sort(deaths, {}, [](const Death& death) {
+    return std::tuple(!death.finding.certain, !death.is_own_fault, death.time_ns);
+  });
+  std::vector<Finding> findings;
+  while (!deaths.empty() && findings.size() < kMostErrors) {
+    Death first = std::move(deaths.front());
+    deaths.erase(deaths.begin());
+    add_followers(first, deaths);
+    first.finding.is_consequence = !first.is_own_fault;
+    findings.push_back(std::move(first.finding));
+  }
+  return findings;
+}
+
+}  // namespace simple_trace::analysis
