@@ -1,6 +1,6 @@
 """Prints, as JSON, the size of a recording and the speed and memory use of `summary` and `check`.
 
-It measures a number of training steps first, and then ten times as many. The two commands take turns.
+It measures a number of training steps first, and then ten times as many. The commands take turns.
 """
 
 import argparse

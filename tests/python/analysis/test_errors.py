@@ -104,7 +104,8 @@ def test_an_exception_that_no_op_raised_has_its_own_line_module_and_step():
         "raise ValueError('wrapped') from error",
         "sys.exit(1)",
         "sys.excepthook = lambda *_: None; raise",
-        "threading.Thread(target=lambda: (threading.main_thread().join(), os._exit(1))).start(); raise",
+        "threading.Thread(target=lambda: (threading.main_thread().join(), os._exit(1))).start()"
+        "; raise",
     ],
 )
 def test_the_op_is_found_however_the_exception_leaves(handler):

@@ -16,7 +16,7 @@ INF = float("inf")
 
 @pytest.fixture
 def checked(capfd):
-    """Runs `program` under `check`. Returns its recording's findings, which it must have printed."""
+    """Runs `program` under `check`. Returns the recording's findings, which it must also print."""
 
     def run(program, name="run.trace", **options):
         with st.simple_trace(check=True, output=name, **options):
@@ -267,7 +267,9 @@ def test_the_parents_own_nan_comes_back_through_a_worker(start):
             unused = torch.full([5], -1.0).sqrt()
             table = torch.stack([torch.arange(8.0), torch.ones(8)], 1)
             table = (table - table.mean(0)) / table.std(0)
-            for rows in torch.utils.data.DataLoader(table, 4, num_workers=1, multiprocessing_context="{start}"):
+            for rows in torch.utils.data.DataLoader(
+                table, 4, num_workers=1, multiprocessing_context="{start}"
+            ):
                 torch.nn.Linear(2, 1)(rows).sum().backward()
         """,
         trace="check,output=run.trace",

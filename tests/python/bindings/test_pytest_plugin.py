@@ -68,7 +68,10 @@ def test_the_variable_raises_in_each_bad_test_too():
 
 
 def test_a_test_that_raises_keeps_its_traceback_and_gets_the_explanation():
-    tests = "import torch\ndef test_it():\n y = torch.ones(2).requires_grad_().exp()\n y += 1\n y.sum().backward()"
+    tests = (
+        "import torch\ndef test_it():\n"
+        " y = torch.ones(2).requires_grad_().exp()\n y += 1\n y.sum().backward()"
+    )
     report = reports_by_test(run_pytest("--simple-trace=check", tests=tests))["test_it"]
     assert "E  " in report and "aten::add_.Tensor at test_them.py:4 overwrote it" in report
 

@@ -3,6 +3,7 @@
 import copy
 import gc
 import weakref
+from itertools import chain
 
 import pytest
 import torch
@@ -112,8 +113,8 @@ def test_ddp_and_fsdp_add_nothing_to_a_name(strategy):
     calls = list(st.load("run.rank0.trace"))
     assert set(modules_of(calls, "aten::embedding")) == {"Sequential.0"}
     assert {call["module"].split(".")[0] for call in calls if call["module"]} == {"Sequential"}
-    assert ("Sequential.1.linear1.weight", None) in sum(inputs_of(calls, "aten::linear"), [])
-    updated = sum(inputs_of(calls, "aten::lerp_.Scalar"), [])
+    assert ("Sequential.1.linear1.weight", None) in chain(*inputs_of(calls, "aten::linear"))
+    updated = chain(*inputs_of(calls, "aten::lerp_.Scalar"))
     assert {("Sequential.3.bias", "exp_avg"), ("Sequential.3.bias", "grad")} <= set(updated)
 
 

@@ -234,7 +234,7 @@ def test_passes_before_training_belong_to_step_0(recorded, traced):
     assert steps_of(calls, "aten::tanh") == [0] * 4 + [0, 0, 1, 1, 2, 2]
     with traced(where=True, op="tanh") as calls:
         train_after_evaluating(model, optimizer)
-    live = [0, 1, 2, 3] + [4, 0, 1, 1, 2, 2]
+    live = [0, 1, 2, 3, 4, 0, 1, 1, 2, 2]
     assert [call.arguments.split()[0] for call in calls] == [f"step={step}" for step in live]
 
 

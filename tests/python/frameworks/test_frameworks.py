@@ -1,6 +1,6 @@
 """`check` inside the frameworks that people train and sample with.
 
-`tools/test.sh --frameworks` runs all of these, and a plain `tools/test.sh` runs those marked `sample`.
+`tools/test.sh --frameworks` runs all of these, and `tools/test.sh` runs those marked `sample`.
 """
 
 from pathlib import Path

@@ -18,6 +18,7 @@ from harness import (
     PROGRAMS,
     ROOT,
     command,
+    findings,
     line_of,
     messages,
     parse,
@@ -315,12 +316,18 @@ def test_other_files_are_called_what_they_are(recorded):
 
 
 @pytest.mark.quick
-@pytest.mark.parametrize("version", ["version1", "version2"])
+@pytest.mark.parametrize("version", ["version1", "version2", "version2_failed"])
 def test_every_released_format_still_reads(version):
     fixtures = ROOT / "tests/fixtures"
     expected = map(json.loads, (fixtures / f"{version}.jsonl").read_text().splitlines())
     for call, then in zip(st.load(fixtures / f"{version}.trace"), expected, strict=True):
         assert {key: call[key] for key in then} == then
+
+
+def test_a_released_recording_still_says_what_ended_its_program():
+    [found] = findings(ROOT / "tests/fixtures/version2_failed.trace")
+    assert found["certain"] and found["parameters"] == ["Linear.weight"]
+    assert [call["line"] for call in [found["at"], *found["related"]]] == [6, 9, 10]
 
 
 def test_a_file_that_is_rewritten_after_tracing_is_left_alone():
