@@ -288,8 +288,8 @@ PythonStack read_traceback(PyObject* traceback) {
 }
 
 const Site& continued_by(const Site& site, const QuotedFrames& frames) {
-  if (landmarks == nullptr) return site;
   Site inner = site;
+  if (landmarks == nullptr) return Site::from_program(inner);
   for (const auto& [name, line] : frames) {
     const CodeInfo::Owner owner = owner_of(name);
     if (owner == CodeInfo::Owner::Hidden || access(name.c_str(), F_OK) != 0) continue;

@@ -49,9 +49,8 @@ void add_wait(Waits& waits, int rank, Wait wait) {
 
 // The members about whose last calls the recordings leave no doubt.
 std::vector<int> known_members(const Group& group, const Ledger& ledger) {
-  std::vector<int> known;
+  std::vector<int> known = group.ranks;
   for (const auto& [rank, member] : group.members) known.push_back(rank);
-  known.insert(known.end(), group.ranks.begin(), group.ranks.end());
   std::ranges::sort(known);
   known.erase(std::ranges::unique(known).begin(), known.end());
   std::erase_if(known, [&](int rank) {
@@ -172,6 +171,7 @@ void add_whereabouts(Finding& finding, const Ledger& ledger, const Waits& waits)
     location.ranks.push_back(rank);
   }
   std::vector<std::pair<std::string, Location>> shown;
+  shown.reserve(locations.size());
   for (auto& [key, location] : locations) shown.emplace_back(std::get<1>(key), std::move(location));
   std::ranges::stable_sort(shown, {}, [&](const auto& item) {
     const int rank = item.second.ranks.front();

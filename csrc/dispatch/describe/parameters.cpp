@@ -113,8 +113,8 @@ const ParameterNames::Name* ParameterNames::find(const at::Tensor& tensor) {
     cached = {.storage = storage, .begin = extent.begin, .stamp = stamp};
     const std::lock_guard lock(process::mutex());
     const auto& entries = NameTable::get().entries;
-    auto before = entries.upper_bound({storage, extent.begin});
-    if (before != entries.begin() && (--before)->first.first == storage)
+    const auto before = std::reverse_iterator(entries.upper_bound({storage, extent.begin}));
+    if (before != entries.rend() && before->first.first == storage)
       std::tie(cached.end, cached.name) = std::tie(before->second.end, before->second.name);
   }
   return extent.end <= cached.end ? &cached.name : nullptr;
@@ -184,8 +184,10 @@ void ParameterNames::name_gradient_of(const at::Tensor& parameter) {
 
 void ParameterNames::name_state_of(const SteppingOptimizer& optimizer) {
   // A teacher or a moving average may be written to long before it runs.
-  if (!last_optimizer_.alive() && (last_optimizer_ = optimizer.optimizer).alive())
+  if (!last_optimizer_.alive() && optimizer.optimizer.alive()) {
+    last_optimizer_ = optimizer.optimizer;
     search_everywhere();
+  }
   for (void* address : optimizer.parameters) {
     const at::Tensor parameter = tensor_at(address);
     if (find_or_search(parameter) != nullptr) name_gradient_of(parameter);

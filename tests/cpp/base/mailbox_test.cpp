@@ -9,10 +9,11 @@ namespace {
 TEST_CASE("a parent reads the newest messages of its workers, and none that is too long") {
   const int status = run_process([] {
     mailbox::open();
-    must(run_process([] {
-           for (int i = 0; i < 300; ++i) mailbox::post(std::to_string(i));
-           mailbox::post(std::string(5000, 'x'));
-         }) == 0);
+    const int worker = run_process([] {
+      for (int i = 0; i < 300; ++i) mailbox::post(std::to_string(i));
+      mailbox::post(std::string(5000, 'x'));
+    });
+    must(worker == 0);
     const std::vector<std::string> messages = mailbox::read();
     must(messages.size() == 256 && messages.front() == "44" && messages.back() == "299");
   });
