@@ -536,6 +536,7 @@ Taint TaintTracker::fresh(const Context& context, size_t position, const Taint& 
       !context.call.arguments[inputs[0] - call.arguments.begin()].tensor.figures.summary;
   const Op* first_maker = nullptr;
   const TensorInfo* untouched = nullptr;
+  bool has_unseen_input = false;  // as when `keep=` has dropped the beginning of this call
   for (const Value* input : inputs) {
     if (!flow::is_input_with_storage(call, *input)) continue;
     const Storage& storage = storage_of(input->tensor);
@@ -543,6 +544,8 @@ Taint TaintTracker::fresh(const Context& context, size_t position, const Taint& 
     if (input == inputs.front()) first_maker = storage.writer;
     auto& summary = call.arguments[input - call.arguments.begin()].tensor.figures.summary;
     if (!summary && input->tensor.fills_storage) summary = storage.summary;
+    has_unseen_input |= !summary && storage.last_seen.op == nullptr && storage.writer == nullptr &&
+                        input->tensor.elements() > 0;
   }
   if (stale && !inf_came_in && must_stay_finite(*call.op, inputs, result)) {
     const Storage& storage = storage_of(inputs[0]->tensor);
@@ -555,6 +558,7 @@ Taint TaintTracker::fresh(const Context& context, size_t position, const Taint& 
   Taint made = make(cause.deliberate ? OriginKind::Deliberate : OriginKind::Computed,
                     {call, context.outermost}, result, [&](Origin& origin) {
                       origin.whole_call = copy;
+                      origin.seen_arriving = !has_unseen_input;
                       origin.is_metric = cause.is_undefined() &&
                                          call.where.phase == Phase::Forward &&
                                          call.where.site->module.empty();

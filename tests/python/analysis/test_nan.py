@@ -255,6 +255,15 @@ def test_the_evidence_is_set_aside_before_keep_overwrites_it(capfd):
     assert "lies before the start" in command("nan", "run.trace", check=False).stdout
 
 
+def test_a_call_whose_beginning_keep_dropped_is_not_blamed():
+    for extra in range(80):  # moves the cut through every part of a call
+        with st.simple_trace(norms=True, output="run.trace", keep="64KB"):
+            x = torch.ones(2).neg().sqrt()
+            for _ in range(1000 + 13 * extra):
+                x.sum().item()
+        assert search()["before_start"]
+
+
 def test_a_recording_without_values_is_refused(recorded):
     with recorded():
         torch.ones(1)
