@@ -14,8 +14,8 @@ foreach(folder base values/cuda files event format recording analysis session)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 # The CUDA kernel travels as text, which NVRTC compiles on the user's machine.
-foreach(name base/mix.h values/scalar.h values/hash.h values/sketch.h values/float8.h
-    values/cuda/launch.h values/cuda/kernel.cuh)
+foreach(name base/mix.h values/scalar.h values/hash.h values/sketch.h values/row_sums.h
+    values/float8.h values/cuda/launch.h values/cuda/kernel.cuh)
   file(READ ${name} text)
   string(APPEND kernel_sources "{\"${name}\", R\"source(${text})source\"},\n")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${name})

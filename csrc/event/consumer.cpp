@@ -3,8 +3,10 @@
 namespace simple_trace {
 
 Details Details::of(const Options& options) {
-  return {.shapes = options.shapes.value_or(false) || options.norms || options.hashes,
-          .figures = {.summary = options.norms, .hash = options.hashes},
+  const values::Wanted figures{.summary = options.norms || options.rows,
+                               .hash = options.hashes || options.rows};
+  return {.shapes = options.shapes.value_or(false) || figures.any(),
+          .figures = figures,
           .timing = options.timing.value_or(false),
           .where = options.where.value_or(false),
           .sync = options.sync};
@@ -14,11 +16,12 @@ Needs& Needs::operator|=(const Needs& other) {
   for (const auto flag : {&Details::shapes, &Details::timing, &Details::where, &Details::sync})
     details.*flag |= other.details.*flag;
   using values::Wanted;
-  for (const auto flag : {&Wanted::summary, &Wanted::hash, &Wanted::sketch})
+  for (const auto flag : {&Wanted::summary, &Wanted::hash, &Wanted::sketch, &Wanted::rows})
     details.figures.*flag |= other.details.figures.*flag;
-  for (const auto flag : {&Needs::start_times, &Needs::input_figures, &Needs::view_figures,
-                          &Needs::kernel_insides, &Needs::exact_figures, &Needs::waits_for_devices,
-                          &Needs::live_results, &Needs::may_raise, &Needs::explanations}) {
+  for (const auto flag :
+       {&Needs::start_times, &Needs::input_figures, &Needs::view_figures, &Needs::kernel_insides,
+        &Needs::exact_figures, &Needs::waits_for_devices, &Needs::live_results, &Needs::may_raise,
+        &Needs::explanations, &Needs::survivors}) {
     this->*flag |= other.*flag;
   }
   // Figures belong to the descriptions of tensors.

@@ -3,6 +3,7 @@
 #include <simple_trace/simple_trace.h>
 
 #include <optional>
+#include <span>
 #include <string>
 
 #include "event/call.h"
@@ -43,6 +44,7 @@ struct Needs {
   // What it takes to explain a failure: every call's arguments and location even if `details`
   // leaves them out, the names of parameters, process groups, and the history of autograd's nodes.
   bool explanations = false;
+  bool survivors = false;  // see Consumer::take_survivors()
 
   Needs& operator|=(const Needs& other);
 };
@@ -59,6 +61,9 @@ class Consumer {
   virtual void end_thread() {}
   // An exception has ended the program or a part of it.
   virtual void note_ending(const Ending& /*ending*/) {}
+  // Tracing is ending or pausing, and of the storages that ops have used only these are alive. It
+  // is enough for one consumer to keep them, so it returns whether this one has.
+  virtual bool take_survivors(std::span<const uint64_t> /*sorted_storages*/) { return false; }
   // A notebook's next cell begins, so whatever was reported before is to be reported again.
   virtual void start_afresh() {}
   // A message to raise in the program. It is asked for between top-level ops.

@@ -65,6 +65,7 @@ constexpr Row kTable[] = {
   {Fact::Selects,
     "where masked_fill masked_scatter masked_select index index_select index_fill index_put "
     "_index_put_impl gather take scatter tril triu"},
+  {Fact::Masks, "where masked_fill tril triu _masked_softmax"},
 
   {Fact::GivesNumber, "_local_scalar_dense"},
   {Fact::EndsConversion, "resolve_neg"},

@@ -37,6 +37,7 @@ enum class Fact : uint8_t {
   BeginsCpuFallback,
   Joins,    // it lays its inputs side by side
   Selects,  // its result has some of its inputs' values unchanged, and may lack the others
+  Masks,    // it puts a constant in place of some values
 
   // How values reach the program.
   GivesNumber,     // item() ends with it

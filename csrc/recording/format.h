@@ -56,7 +56,8 @@ struct BlockHeader {
     kWhere = 16,
     kSync = 32,
     kEndings = 64,
-    kIntermittent = 128
+    kIntermittent = 128,
+    kRows = 256
   };
 
   uint32_t state = 0;
@@ -98,6 +99,8 @@ enum class Record : uint8_t {
   Ending,
   Ignored,
   Freed,
+  Survivors,
+  Rows,
 };
 
 // What a call that is written outside the order of calls stands for.

@@ -210,4 +210,14 @@ values::Figures decode_figures(ByteReader& in) {
   return figures;
 }
 
+void decode_rows(ByteReader in, std::shared_ptr<values::Rows>& rows) {
+  const uint64_t first = in.number();
+  const size_t count = in.rest().size() / sizeof(values::RowSums);
+  if (first == 0) rows = std::make_shared<values::Rows>();
+  if (!rows || rows->size() != first || count == 0 || first + count > values::kMostRows)
+    return rows.reset();
+  rows->resize(first + count);
+  std::memcpy(rows->data() + first, in.rest().data(), count * sizeof(values::RowSums));
+}
+
 }  // namespace simple_trace::recording

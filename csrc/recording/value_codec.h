@@ -50,5 +50,7 @@ void decode_names(ByteReader in, const Definitions<Symbol>& symbols, Values& val
 
 void encode_figures(ByteWriter& out, const values::Figures& figures);
 values::Figures decode_figures(ByteReader& in);
+// Adds a record's rows to those before it. If some are missing in between, it drops them all.
+void decode_rows(ByteReader in, std::shared_ptr<values::Rows>& rows);
 
 }  // namespace simple_trace::recording

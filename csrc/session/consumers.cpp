@@ -55,13 +55,16 @@ ConsumerForThread open_text_trace(Opening& opening) {
 
 std::optional<Needs> recording_needs(const Settings& options) {
   if (!is_recording(options)) return std::nullopt;
-  return needs_of_output(options) |= {.details = {.shapes = options.shapes.value_or(true),
-                                                  .figures = {.sketch = options.hashes},
-                                                  .timing = options.timing.value_or(true),
-                                                  .where = options.where.value_or(true)},
-                                      .start_times = true,
-                                      .input_figures = true,
-                                      .explanations = true};
+  const bool is_for_diff = options.hashes || options.rows;
+  return needs_of_output(options) |=
+         {.details = {.shapes = options.shapes.value_or(true),
+                      .figures = {.sketch = is_for_diff, .rows = options.rows},
+                      .timing = options.timing.value_or(true),
+                      .where = options.where.value_or(true)},
+          .start_times = true,
+          .input_figures = true,
+          .explanations = true,
+          .survivors = is_for_diff};
 }
 
 ConsumerForThread open_recording(Opening& opening) {

@@ -111,6 +111,9 @@ struct Capture {
   void (*name_parameter)(void* tensor, Symbol name);
   // Adds what is known about the autograd node that failed last, if no other has run since.
   void (*add_failed_node)(Ending& ending);
+  // The storages that the session's ops have used and that are still alive, in rising order.
+  // Nothing if they are unknown, or no op has used a storage since the last call.
+  std::optional<std::vector<uint64_t>> (*take_survivors)(uint64_t session);
 };
 extern std::atomic<const Capture*> capture;
 

@@ -119,6 +119,7 @@ constexpr Option kOptions[] = {
   {"shapes", "", &Options::shapes, read_switch, Use::Anywhere, "dtype, shape and device of tensors, and the other arguments"},
   {"norms", "", &Options::norms, read_switch, Use::Anywhere, "shapes, plus each result's norm, min, max, mean, NaN and Inf counts"},
   {"hashes", "", &Options::hashes, read_switch, Use::Anywhere, "shapes, plus a 64-bit hash of each result's values"},
+  {"rows", "", &Options::rows, read_switch, Use::Tracing, "norms and hashes, plus what diff needs for runs of different shapes"},
   {"where", "", &Options::where, read_switch, Use::Anywhere, "each op's step, phase, module, label and source line"},
   {"timing", "", &Options::timing, read_switch, Use::Anywhere, "each op's duration"},
   {"check", "", &Options::check, read_mode, Use::Tracing, "report what ends the program, and any NaN that does harm; check=raise raises"},

@@ -126,12 +126,26 @@ void Session::note_ending(Ending ending) {
     (*call)->thread = {getpid(), (*call)->thread.tid, process::rank()};
     (*call)->where = (*call)->where.seen_from(ending.raising.where);
   }
-  std::unique_lock lock(process::mutex());
-  if (failed || opened_by_pid_ != getpid()) return;
-  // The thread may have no lane, because it ran no op or the session is resting.
-  const std::vector<Receiver> receivers = open(ending.raising.thread);
-  lock.unlock();
-  for (const Receiver& receiver : receivers) receiver.consumer->note_ending(ending);
+  for (const Receiver& receiver : receivers_of(ending.raising.thread))
+    receiver.consumer->note_ending(ending);
+}
+
+void Session::note_survivors() {
+  const Capture* hooks = capture;
+  // If ops have run unseen, a tensor that is gone may have left its mark on them.
+  if (!needs.survivors || hooks == nullptr || resting || !signal.on()) return;
+  const auto storages = hooks->take_survivors(id);
+  if (!storages) return;
+  for (const auto& consumer : consumers()) {
+    if (consumer->take_survivors(*storages)) return;
+  }
+  for (const Receiver& receiver : receivers_of({getpid(), gettid(), process::rank()}))
+    receiver.consumer->take_survivors(*storages);
+}
+
+std::vector<Session::Receiver> Session::receivers_of(const ThreadId& thread) {
+  const std::lock_guard lock(process::mutex());
+  return failed || opened_by_pid_ != getpid() ? std::vector<Receiver>() : open(thread);
 }
 
 std::vector<std::string> Session::unmatched_ranks() const {

@@ -56,6 +56,7 @@ class Session {
   void flush();
   // These do nothing unless this process has traced an op. Hold no lock.
   void note_ending(Ending ending);
+  void note_survivors();
   // In the table's order, so that a recording is complete before an analysis copies it.
   [[nodiscard]] std::vector<std::shared_ptr<Consumer>> consumers() const;
   // Call it when the session ends, with no lock held. It reports the options that matched nothing.
@@ -68,6 +69,8 @@ class Session {
     std::vector<std::weak_ptr<Consumer>> consumers{};
   };
 
+  // For a thread that may have no lane, because it ran no op or the session is resting.
+  std::vector<Receiver> receivers_of(const ThreadId& thread);
   [[nodiscard]] std::vector<std::string> unmatched_ranks() const;
 
   bool prints_to_descriptor_ = false;

@@ -59,16 +59,6 @@ void decide(uint64_t id, const Change& change) {
   if (ended) ended->report_unmatched();
 }
 
-void add_decision(uint64_t id, std::shared_ptr<Session> session) {
-  flush_active_session();
-  if (session) forget_reported();
-  decide(id, [&](auto& all) { all.push_back({id, std::move(session)}); });
-}
-
-void drop_decision(uint64_t id) {
-  decide(id, [](auto& /*all*/) {});
-}
-
 template <class Work>
 void with_active_session(const Work& work) {
   const auto session = active_session();
@@ -78,6 +68,23 @@ void with_active_session(const Work& work) {
     stop_after_failure(*session, failure.what());
   }
   report_queued();
+}
+
+void leave_active_session() {
+  with_active_session([](Session& session) {
+    session.note_survivors();
+    session.flush();
+  });
+}
+
+void add_decision(uint64_t id, std::shared_ptr<Session> session) {
+  leave_active_session();
+  if (session) forget_reported();
+  decide(id, [&](auto& all) { all.push_back({id, std::move(session)}); });
+}
+
+void drop_decision(uint64_t id) {
+  decide(id, [](auto& /*all*/) {});
 }
 
 uint64_t new_decision_id() {
@@ -138,7 +145,7 @@ void start_afresh() {
 }
 
 void finish_tracing() {
-  flush_active_session();
+  leave_active_session();
   std::unique_lock lock(process::mutex());
   const std::vector<Decision> all = decisions();
   lock.unlock();
@@ -186,7 +193,7 @@ uint64_t begin_guard(std::shared_ptr<Session> session) {
 }
 
 void end_guard(uint64_t id) {
-  flush_active_session();
+  session_of_guard(id) == active_session() ? leave_active_session() : flush_active_session();
   drop_decision(id);
 }
 

@@ -17,6 +17,12 @@ void Totals::add(const Totals& other) {
   hash += other.hash;
   uncounted |= other.uncounted;
   for (size_t i = 0; i < kSketchSize; ++i) sketch[i] += other.sketch[i];
+  if (!other.rows) return;
+  if (rows) {
+    rows->insert(rows->end(), other.rows->begin(), other.rows->end());
+  } else {
+    rows = other.rows;
+  }
 }
 
 void Totals::add_zeros(int64_t count) {
@@ -36,6 +42,7 @@ Figures Totals::figures(Wanted wanted) const {
   Figures result;
   if (wanted.hash) result.hash = hash;
   if (wanted.sketch) result.sketch = sketch;
+  result.rows = rows;
   if (!wanted.summary) return result;
   constexpr double kNone = std::numeric_limits<double>::quiet_NaN();
   const bool any = finite > 0 && !uncounted;

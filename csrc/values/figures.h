@@ -2,8 +2,11 @@
 
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <optional>
+#include <vector>
 
+#include "values/row_sums.h"
 #include "values/sketch.h"
 
 namespace simple_trace::values {
@@ -39,6 +42,9 @@ enum class Gap : uint8_t {
   MemoryGone
 };
 
+// The fingerprints of a tensor's rows, in logical order.
+using Rows = std::vector<RowSums>;
+
 // What is known of a tensor's values.
 struct Figures {
   std::optional<Summary> summary;
@@ -48,6 +54,7 @@ struct Figures {
   // the memory, then code outside the dispatcher did.
   std::optional<Summary> unwritten;
   Gap gap = Gap::None;
+  std::shared_ptr<const Rows> rows{};
 
   void clear() {
     unwritten.reset();
@@ -55,6 +62,7 @@ struct Figures {
     summary.reset();
     hash.reset();
     sketch.reset();
+    rows.reset();
   }
 };
 
@@ -63,10 +71,12 @@ struct Wanted {
   bool summary = false;
   bool hash = false;
   bool sketch = false;  // only together with the hash
+  bool rows = false;    // likewise, and only for a tensor of which count_rows() finds some
 
   [[nodiscard]] bool any() const { return summary || hash; }
   [[nodiscard]] bool covers(Wanted other) const {
-    return summary == other.summary && hash == other.hash && (sketch || !other.sketch);
+    return summary == other.summary && hash == other.hash && (sketch || !other.sketch) &&
+           (rows || !other.rows);
   }
   bool operator==(const Wanted&) const = default;
 };
@@ -100,6 +110,7 @@ struct Totals {
   uint64_t hash = 0;
   Sketch sketch{};
   bool uncounted = false;
+  std::shared_ptr<Rows> rows{};  // add() appends them
 
   [[nodiscard]] bool all_finite() const { return nan == 0 && posinf == 0 && neginf == 0; }
   void add(const Totals& other);

@@ -196,29 +196,37 @@ void summarise(Scalar scalar, const void* data, size_t count, Totals& totals) {
 }
 
 template <class T>
+HWY_INLINE float signed_by(uint64_t key, uint64_t index, T number) {
+  const float kept = std::abs(number) < kLargestSketched ? static_cast<float>(number) : 0;
+  return std::bit_cast<float>(std::bit_cast<uint32_t>(kept) ^
+                              static_cast<uint32_t>(key >> (index % kSketchSize) << 31));
+}
+
+template <class T>
 HWY_INLINE void sketch_one(T number, uint64_t index, SketchRows& rows) {
   const uint64_t key = group_key(index / kSketchSize);
-  const size_t place = index % kSketchSize;
-  const float kept = std::abs(number) < kLargestSketched ? static_cast<float>(number) : 0;
-  rows.by_turn[turn_of(key)][place] += std::bit_cast<float>(
-      std::bit_cast<uint32_t>(kept) ^ static_cast<uint32_t>(key >> place << 31));
+  rows.by_turn[turn_of(key)][index % kSketchSize] += signed_by(key, index, number);
+}
+
+// The numbers from `place` on in the group with this key, each with its sign.
+template <class Tag>
+HWY_INLINE auto load_signed(Tag d, const float* group, size_t place, uint64_t key) {
+  alignas(64) static constexpr uint32_t kBits[kSketchSize] = {
+      1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
+  const hn::RebindToUnsigned<Tag> bits;
+  const auto v = hn::LoadU(d, group + place);
+  const auto kept = hn::IfThenElseZero(hn::Lt(hn::Abs(v), hn::Set(d, kLargestSketched)), v);
+  const auto negate =
+      hn::TestBit(hn::Set(bits, static_cast<uint32_t>(key)), hn::Load(bits, kBits + place));
+  return hn::IfThenElse(hn::RebindMask(d, negate), hn::Neg(kept), kept);
 }
 
 HWY_INLINE void sketch_group(const float* numbers, uint64_t group, SketchRows& rows) {
-  alignas(64) static constexpr uint32_t kBits[kSketchSize] = {
-      1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
   const hn::CappedTag<float, kSketchSize> d;
-  const hn::RebindToUnsigned<decltype(d)> bits;
   const uint64_t key = group_key(group);
   float* row = rows.by_turn[turn_of(key)].data();
-  for (size_t i = 0; i < kSketchSize; i += hn::Lanes(d)) {
-    const auto v = hn::LoadU(d, numbers + i);
-    const auto kept = hn::IfThenElseZero(hn::Lt(hn::Abs(v), hn::Set(d, kLargestSketched)), v);
-    const auto negate =
-        hn::TestBit(hn::Set(bits, static_cast<uint32_t>(key)), hn::Load(bits, kBits + i));
-    const auto with_sign = hn::IfThenElse(hn::RebindMask(d, negate), hn::Neg(kept), kept);
-    hn::Store(hn::Add(hn::Load(d, row + i), with_sign), d, row + i);
-  }
+  for (size_t i = 0; i < kSketchSize; i += hn::Lanes(d))
+    hn::Store(hn::Add(hn::Load(d, row + i), load_signed(d, numbers, i, key)), d, row + i);
 }
 
 template <class T>
@@ -239,6 +247,46 @@ void sketch(Scalar scalar, const void* data, size_t count, uint64_t index, uint6
             SketchRows& rows) {
   with_floats(scalar, data, count, [&](const auto* numbers) HWY_ATTR {
     sketch_floats(numbers, count, index, step, rows);
+  });
+}
+
+template <class T>
+HWY_INLINE void add_floats_to_rows(const T* data, size_t length, uint64_t column,
+                                   std::span<RowSums> rows) {
+  const hn::CappedTag<float, kSketchSize> d;
+  const size_t lanes = hn::Lanes(d);
+  // Each lane must stay with one sum.
+  const bool in_vectors = std::is_same_v<T, float> && lanes % kRowSums == 0;
+  const size_t groups = in_vectors ? length / kSketchSize : 0;
+  uint32_t keys[kBlockSize / kSketchSize + 1];
+  for (size_t group = 0; group * kSketchSize < length; ++group)
+    keys[group] = group_key(column / kSketchSize + group);
+  for (RowSums& row : rows) {
+    RowSums sums = row;
+    if (groups > 0) {
+      auto total = hn::Zero(d);
+      for (size_t group = 0; group < groups; ++group) {
+        const float* numbers = reinterpret_cast<const float*>(data) + group * kSketchSize;
+        for (size_t i = 0; i < kSketchSize; i += lanes)
+          total = hn::Add(total, load_signed(d, numbers, i, keys[group]));
+      }
+      alignas(64) float by_lane[kSketchSize];
+      hn::Store(total, d, by_lane);
+      for (size_t lane = 0; lane < lanes; lane += kRowSums) {
+        for (size_t i = 0; i < kRowSums; ++i) sums[i] += by_lane[lane + i];
+      }
+    }
+    for (size_t i = groups * kSketchSize; i < length; ++i)
+      sums[i % kRowSums] += signed_by(keys[i / kSketchSize], i, load_number<T>(data, i));
+    row = sums;
+    data += length;
+  }
+}
+
+void add_to_rows(Scalar scalar, const void* data, size_t length, uint64_t column,
+                 std::span<RowSums> rows) {
+  with_floats(scalar, data, length * rows.size(), [&](const auto* numbers) HWY_ATTR {
+    add_floats_to_rows(numbers, length, column, rows);
   });
 }
 
@@ -276,21 +324,24 @@ std::span<const Kernels> supported_kernels() {
     __builtin_cpu_init();
     offer(__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
               __builtin_cpu_supports("avx512bw"),
-          {"AVX-512", HWY_CHOOSE_AVX3(summarise), HWY_CHOOSE_AVX3(hash), HWY_CHOOSE_AVX3(sketch)});
+          {"AVX-512", HWY_CHOOSE_AVX3(summarise), HWY_CHOOSE_AVX3(hash), HWY_CHOOSE_AVX3(sketch),
+           HWY_CHOOSE_AVX3(add_to_rows)});
     offer(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
               __builtin_cpu_supports("bmi2"),
-          {"AVX2", HWY_CHOOSE_AVX2(summarise), HWY_CHOOSE_AVX2(hash), HWY_CHOOSE_AVX2(sketch)});
+          {"AVX2", HWY_CHOOSE_AVX2(summarise), HWY_CHOOSE_AVX2(hash), HWY_CHOOSE_AVX2(sketch),
+           HWY_CHOOSE_AVX2(add_to_rows)});
     offer(__builtin_cpu_supports("sse4.2"),
-          {"SSE4", HWY_CHOOSE_SSE4(summarise), HWY_CHOOSE_SSE4(hash), HWY_CHOOSE_SSE4(sketch)});
+          {"SSE4", HWY_CHOOSE_SSE4(summarise), HWY_CHOOSE_SSE4(hash), HWY_CHOOSE_SSE4(sketch),
+           HWY_CHOOSE_SSE4(add_to_rows)});
 #elif defined(__aarch64__)
     const uint64_t features = getauxval(AT_HWCAP);
-    offer((features & HWCAP_SVE) != 0,
-          {"SVE", HWY_CHOOSE_SVE(summarise), HWY_CHOOSE_SVE(hash), HWY_CHOOSE_SVE(sketch)});
-    offer((features & HWCAP_ASIMD) != 0,
-          {"NEON", HWY_CHOOSE_NEON(summarise), HWY_CHOOSE_NEON(hash), HWY_CHOOSE_NEON(sketch)});
+    offer((features & HWCAP_SVE) != 0, {"SVE", HWY_CHOOSE_SVE(summarise), HWY_CHOOSE_SVE(hash),
+                                        HWY_CHOOSE_SVE(sketch), HWY_CHOOSE_SVE(add_to_rows)});
+    offer((features & HWCAP_ASIMD) != 0, {"NEON", HWY_CHOOSE_NEON(summarise), HWY_CHOOSE_NEON(hash),
+                                          HWY_CHOOSE_NEON(sketch), HWY_CHOOSE_NEON(add_to_rows)});
 #endif
     offer(true, {"baseline", &HWY_STATIC_DISPATCH(summarise), &HWY_STATIC_DISPATCH(hash),
-                 &HWY_STATIC_DISPATCH(sketch)});
+                 &HWY_STATIC_DISPATCH(sketch), &HWY_STATIC_DISPATCH(add_to_rows)});
     return sets;
   });
 }

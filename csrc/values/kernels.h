@@ -23,6 +23,10 @@ struct Kernels {
   // Adds at most kBlockSize numbers to `rows`. They are indexed in the same way as for `hash`.
   void (*sketch)(Scalar scalar, const void* data, size_t count, uint64_t index, uint64_t step,
                  SketchRows& rows);
+  // Adds `length` numbers to each of `rows`, and at most kBlockSize in all. They begin at `column`,
+  // which is a multiple of kSketchSize.
+  void (*add_to_rows)(Scalar scalar, const void* data, size_t length, uint64_t column,
+                      std::span<RowSums> rows);
 };
 
 // The kernels for each instruction set that this processor supports, fastest first.

@@ -75,6 +75,11 @@ Totals measure_range(const Pass& pass, const Kernels& kernels, int64_t begin, in
   return totals;
 }
 
+void run_tasks(ParallelFor parallel_for, int64_t count, const std::function<void(int64_t)>& task) {
+  if (parallel_for != nullptr && count > 1) return parallel_for(count, task);
+  for (int64_t i = 0; i < count; ++i) task(i);
+}
+
 // `faulted` is null for memory that needs no guard.
 Totals run(const Pass& pass, ParallelFor parallel_for, const Kernels& kernels,
            std::atomic<bool>* faulted) {
@@ -97,17 +102,50 @@ Totals run(const Pass& pass, ParallelFor parallel_for, const Kernels& kernels,
   const int64_t task_size = kTaskSize * ((count - 1) / (kTaskSize * kMaxTasks) + 1);
   const int64_t tasks = (count - 1) / task_size + 1;
   std::vector<Totals> parts(tasks);
-  const auto task = [&](int64_t i) {
+  run_tasks(parallel_for, tasks, [&](int64_t i) {
     parts[i] = range(i * task_size, std::min(count, (i + 1) * task_size));
-  };
-  if (parallel_for != nullptr) {
-    parallel_for(tasks, task);
-  } else {
-    for (int64_t i = 0; i < tasks; ++i) task(i);
-  }
+  });
   Totals totals;
   for (const Totals& part : parts) totals.add(part);
   return totals;
+}
+
+// Whole short rows, or a part of one long row, make a block.
+template <class Bits>
+void add_to_rows(const Pass& pass, const Kernels& kernels, int64_t length, int64_t first_row,
+                 std::span<RowSums> rows) {
+  alignas(64) Bits buffer[kBlockSize];
+  const int64_t rows_in_block = std::max<int64_t>(1, kBlock / length);
+  for (int64_t row = 0; row < std::ssize(rows); row += rows_in_block) {
+    const auto some = rows.subspan(row, std::min(rows_in_block, std::ssize(rows) - row));
+    for (int64_t column = 0; column < length; column += kBlock) {
+      const int64_t begin = (first_row + row) * length + column;
+      const int64_t columns = std::min(kBlock, length - column);
+      if (!pass.walk.dense()) gather(pass, begin, columns * std::ssize(some), buffer);
+      const void* block = pass.walk.dense() ? pass.data + begin * sizeof(Bits)
+                                            : reinterpret_cast<const char*>(buffer);
+      kernels.add_to_rows(pass.scalar, block, columns, column, some);
+    }
+  }
+}
+
+// A row is never shared between tasks, so the thread count cannot affect rounding.
+std::shared_ptr<Rows> measure_rows(const StridedView& view, ParallelFor parallel_for,
+                                   const Kernels& kernels) {
+  auto rows = std::make_shared<Rows>(count_rows(view));
+  const int64_t length = view.sizes.back();
+  const int64_t rows_in_task = std::max<int64_t>(1, kTaskSize / length);
+  with_logical_pass(view, [&](const Pass& pass) {
+    run_tasks(parallel_for, (std::ssize(*rows) - 1) / rows_in_task + 1, [&](int64_t task) {
+      const int64_t first = task * rows_in_task;
+      const auto some =
+          std::span(*rows).subspan(first, std::min(rows_in_task, std::ssize(*rows) - first));
+      with_bits_type(view.scalar, [&](auto zero) {
+        add_to_rows<decltype(zero)>(pass, kernels, length, first, some);
+      });
+    });
+  });
+  return rows;
 }
 
 // Zero has the same bits, and so the same hash, in every dtype.
@@ -138,12 +176,13 @@ Totals measure(const StridedView& view, Wanted wanted, ParallelFor parallel_for,
     if (pass.repeats > 1) part.repeat(pass.repeats);
     totals.add(part);
   });
+  if (wanted.rows) totals.rows = measure_rows(view, parallel_for, kernels);
   return totals;
 }
 
 std::optional<Totals> totals_of_zeros(int64_t count, Wanted wanted) {
   const size_t blocks = count / kBlockSize;
-  if (wanted.hash && blocks >= kMostBlocks) return std::nullopt;
+  if (wanted.rows || (wanted.hash && blocks >= kMostBlocks)) return std::nullopt;
   Totals totals;
   totals.add_zeros(count);
   if (wanted.hash)

@@ -23,7 +23,7 @@ Totals measure(const StridedView& view, Wanted wanted, ParallelFor parallel_for 
                const Kernels& kernels = supported_kernels().front());
 
 // The totals of `count` zeros, computed without reading any memory. Returns nothing if the hash is
-// wanted and there are so many that reading them on their device would be quicker.
+// wanted and there are so many that reading them on their device would be quicker, or if rows are.
 std::optional<Totals> totals_of_zeros(int64_t count, Wanted wanted);
 
 }  // namespace simple_trace::values

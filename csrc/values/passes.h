@@ -23,6 +23,17 @@ struct StridedView {
   bool may_be_gone = false;  // torch did not allocate it, so it may have been unmapped or truncated
 };
 
+// How many rows of it get a fingerprint, which is all or none.
+inline int64_t count_rows(const StridedView& view) {
+  if (view.sizes.empty() || view.sizes.back() == 0 || view.complex || view.negated ||
+      view.may_be_gone) {
+    return 0;
+  }
+  int64_t rows = 1;
+  for (const int64_t size : view.sizes.first(view.sizes.size() - 1)) rows *= size;
+  return rows <= kMostRows ? rows : 0;
+}
+
 // Numbers to be read in one walk, all with the same sign.
 struct Pass {
   const char* data;
@@ -59,9 +70,21 @@ void for_each_sign(const StridedView& view, Wanted wanted, const Visit& visit) {
     visit(Pass{data + width_of(view.scalar), view.scalar, !view.negated, 1, repeats, wanted, walk});
 }
 
-// Calls `visit` with at most four passes, whose totals add up to the tensor's.
+// Calls `visit` with a pass that goes through the rows in logical order, if count_rows() found any.
+template <class Visit>
+void with_logical_pass(const StridedView& view, const Visit& visit) {
+  Walk walk;
+  int64_t index_step = 1;
+  for (size_t d = view.sizes.size(); d-- > 0; index_step *= view.sizes[d])
+    walk.add_outermost({view.sizes[d], view.strides[d], index_step});
+  walk.simplify();
+  visit(Pass{static_cast<const char*>(view.data), view.scalar, false, 0, 1, {.rows = true}, walk});
+}
+
+// Calls `visit` with at most four passes, whose totals add up to the tensor's, without its rows.
 template <class Visit>
 void for_each_pass(const StridedView& view, Wanted wanted, const Visit& visit) {
+  wanted.rows = false;
   if (std::ranges::find(view.sizes, 0) != view.sizes.end()) return;
   const bool broadcast = std::ranges::find(view.strides, 0) != view.strides.end();
   if (!broadcast || !wanted.summary || !wanted.hash) return for_each_sign(view, wanted, visit);

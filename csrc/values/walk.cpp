@@ -12,6 +12,12 @@ void Walk::add(const Axis& axis) {
   count_ *= axis.size;
 }
 
+void Walk::add_outermost(const Axis& axis) {
+  if (axis.size == 1) return;
+  axes_[rank_++] = axis;
+  count_ *= axis.size;
+}
+
 void Walk::simplify() {
   if (rank_ == 0) axes_[rank_++] = {.size = 1, .stride = 1, .index_step = 1};
   size_t last = 0;

@@ -30,6 +30,8 @@ class Walk {
 
   // The sizes' product must fit an int64_t, as a tensor's does.
   void add(const Axis& axis);
+  // For a walk in the order of its axes, whatever their strides. Do not mix it with add().
+  void add_outermost(const Axis& axis);
   // Merges neighbouring axes that can be walked as one. Call it once, after the last add().
   void simplify();
 

@@ -35,6 +35,7 @@ struct Options {
   std::string format{};               // "default" (or empty) or "ipex"
   std::string check{};                // "1" to report, or "raise"
   std::vector<std::string> ignore{};  // "train.cpp:12"
+  bool rows = false;
 };
 
 // Throws std::invalid_argument for a bad option or an unwritable path, and then changes nothing.

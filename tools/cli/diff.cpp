@@ -6,6 +6,7 @@
 
 #include "analysis/diff/collectives.h"
 #include "analysis/diff/compare.h"
+#include "analysis/diff/node_stream.h"
 #include "commands.h"
 #include "progress.h"
 
@@ -15,30 +16,33 @@ namespace {
 using analysis::diff::Comparison;
 using analysis::diff::Difference;
 using analysis::diff::DiffReport;
+using analysis::diff::Request;
 using recording::Job;
 
 struct DiffArguments {
   std::string a;
   std::string b;
   double rtol = 0;
+  std::string by;
   bool json = false;
 };
 
 DiffReport compare_recordings(const std::filesystem::path& a, const std::filesystem::path& b,
-                              double rtol) {
-  recording::Reader left(a);
-  recording::Reader right(b);
+                              Request request) {
+  recording::Reader left(a, analysis::diff::reading_options());
+  recording::Reader right(b, analysis::diff::reading_options());
   Progress progress(left);
   Progress only_warnings(right);
   progress.warns_of_gaps = only_warnings.warns_of_gaps = false;
-  return {analysis::diff::compare(left, right, rtol, [&] { progress.tick(); }), a, b, rtol};
+  request.tick = [&] { progress.tick(); };
+  return {analysis::diff::compare(left, right, request), a, b};
 }
 
 // A sort key. A rank that only received different values was not the first to part, whatever its
 // step.
 auto lateness_of(const DiffReport& report) {
   const std::optional<Difference>& first = report.comparison.first;
-  if (!first) return std::tuple(true, !report.comparison.has_gaps, int64_t{0}, uint64_t{0});
+  if (!first) return std::tuple(true, report.comparison.doubt.empty(), int64_t{0}, uint64_t{0});
   const Call& call = report.sides[0].whole.call;
   return std::tuple(false, first->kind == Difference::Kind::Received, call.where.step, call.index);
 }
@@ -47,7 +51,7 @@ void add_notes(const Job& job, std::string_view lead, Comparison& comparison) {
   if (!job.from_folder) return;
   for (const std::string& note : job.all_notes())
     comparison.notes.push_back(std::string(lead) + note);
-  comparison.has_gaps |= !job.missing_ranks.empty();
+  if (!job.missing_ranks.empty()) comparison.cast_doubt(analysis::diff::kValuesMissing);
   if (const size_t helpers = job.members.size() - job.mains().size(); helpers > 0) {
     comparison.notes.push_back(
         fmt::format("{}{} recording(s) of workers were not compared", lead, helpers));
@@ -56,10 +60,17 @@ void add_notes(const Job& job, std::string_view lead, Comparison& comparison) {
 
 Status print_diff(const DiffArguments& arguments) {
   const Job a = Job::at(arguments.a);
-  const DiffReport report = arguments.b.empty()
-                                ? compare_ranks(a)
-                                : compare_jobs(a, Job::at(arguments.b), arguments.rtol);
-  std::cout << (arguments.json ? report.json() : finding_text(report.finding()));
+  const bool by_module = !arguments.by.empty();
+  if (by_module && arguments.b.empty())
+    throw std::runtime_error("--by module needs two runs to compare");
+  const DiffReport report =
+      arguments.b.empty() ? compare_ranks(a)
+                          : compare_jobs(a, Job::at(arguments.b), {arguments.rtol, by_module});
+  if (by_module && report.comparison.evidence != analysis::diff::Evidence::Hashes) {
+    throw std::runtime_error(
+        "--by module needs hashes: record both with SIMPLE_TRACE=norms,hashes,output=run.trace");
+  }
+  std::cout << (arguments.json ? report.json(by_module) : finding_text(report.finding(by_module)));
   return report.comparison.first ? Status::Finding : Status::NothingFound;
 }
 
@@ -74,7 +85,7 @@ void declare_rtol(CLI::App& command, double& rtol) {
       ->check(check);
 }
 
-DiffReport compare_jobs(const Job& a, const Job& b, double rtol) {
+DiffReport compare_jobs(const Job& a, const Job& b, const Request& request) {
   const auto left = a.mains();
   const auto right = b.mains();
   const bool is_one_pair = left.size() == 1 && right.size() == 1;
@@ -85,7 +96,7 @@ DiffReport compare_jobs(const Job& a, const Job& b, double rtol) {
         is_one_pair ? right.begin() : std::ranges::find(right, member.rank, &Job::Member::rank);
     if (other == right.end()) continue;
     ++pairs;
-    DiffReport report = compare_recordings(member.path, other->path, rtol);
+    DiffReport report = compare_recordings(member.path, other->path, request);
     if (!earliest || lateness_of(report) < lateness_of(*earliest)) earliest = std::move(report);
   }
   if (!earliest) {
@@ -97,8 +108,8 @@ DiffReport compare_jobs(const Job& a, const Job& b, double rtol) {
     comparison.notes.push_back(
         fmt::format("{} rank(s) compared, of {} in a and {} in b; the counts above are one rank's",
                     pairs, left.size(), right.size()));
-    comparison.has_gaps |=
-        a.from_folder && b.from_folder && pairs < std::max(left.size(), right.size());
+    if (a.from_folder && b.from_folder && pairs < std::max(left.size(), right.size()))
+      comparison.cast_doubt(analysis::diff::kValuesMissing);
   }
   add_notes(a, "in a, ", comparison);
   add_notes(b, "in b, ", comparison);
@@ -117,7 +128,7 @@ DiffReport compare_ranks(const Job& job) {
   }
   comparison.ranks_compared = ranks.size();
   add_notes(job, "", comparison);
-  return {comparison, ranks[0].path, ranks[std::min(other, ranks.size() - 1)].path, 0};
+  return {comparison, ranks[0].path, ranks[std::min(other, ranks.size() - 1)].path};
 }
 
 Action declare_diff(CLI::App& command) {
@@ -126,6 +137,8 @@ Action declare_diff(CLI::App& command) {
   command.add_option("B", arguments->b,
                      "another run's or rank's; without it, A's ranks are compared");
   declare_rtol(command, arguments->rtol);
+  command.add_option("--by", arguments->by, "also list the distance of each module's output")
+      ->transform(CLI::IsMember({"module"}, CLI::ignore_case));
   command.add_flag("--json", arguments->json, "print JSON");
   return [arguments] { return print_diff(*arguments); };
 }

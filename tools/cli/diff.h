@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "analysis/diff/compare.h"
 #include "analysis/diff/report.h"
 #include "recording/read/job.h"
 
@@ -12,7 +13,7 @@ void declare_rtol(CLI::App& command, double& rtol);
 // Compares each rank of one run with the same rank of the other, and reports the one that parts
 // first. Two single recordings are compared whatever their ranks.
 analysis::diff::DiffReport compare_jobs(const recording::Job& a, const recording::Job& b,
-                                        double rtol);
+                                        const analysis::diff::Request& request);
 // Looks for a collective on which a job's ranks disagree. Throws unless it has two ranks or more.
 analysis::diff::DiffReport compare_ranks(const recording::Job& job);
 

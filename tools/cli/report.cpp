@@ -43,7 +43,8 @@ Status write_report(const ReportArguments& arguments) {
     }
   }
   if (are_two_runs || (!sides.empty() && !jobs[0].from_folder)) {
-    page.add_comparison(compare_jobs(sides[0], sides[1], arguments.rtol));
+    page.add_comparison(
+        compare_jobs(sides[0], sides[1], {.rtol = arguments.rtol, .by_module = true}));
   } else if (jobs[0].from_folder && jobs[0].mains().size() > 1) {
     page.add_comparison(compare_ranks(jobs[0]));
   }

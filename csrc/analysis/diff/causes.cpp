@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "analysis/diff/settings.h"
+
 namespace simple_trace::analysis::diff {
 namespace {
 
@@ -40,14 +42,7 @@ bool blame_changes(const Datum& a, const Datum& b, Tolerance tolerance, Differen
   return true;
 }
 
-}  // namespace
-
-const History& history_of(const Datum& datum) {
-  const bool has_own = !datum.history.leads.empty() || datum.history.change;
-  return has_own || !datum.whole ? datum.history : datum.whole->history;
-}
-
-Difference find_cause(const Node& a, const Node& b, Tolerance tolerance) {
+Difference find_kind(const Node& a, const Node& b, Tolerance tolerance) {
   Difference difference{.a = a.id, .b = b.id};
   const bool same_op = a.name == b.name;
   const bool same_call = same_op && a.arguments == b.arguments;
@@ -63,11 +58,15 @@ Difference find_cause(const Node& a, const Node& b, Tolerance tolerance) {
     if (likeness <= Likeness::Close || !same_op || a.inputs.size() != b.inputs.size()) continue;
     difference.input = i;
     difference.equal_inputs = false;
-    if (blame_changes(left, right, tolerance, difference)) return difference;
-    if (likeness == Likeness::Different && !left.uninitialised && !right.uninitialised) {
+    const bool differs =
+        likeness == Likeness::Different && !left.uninitialised && !right.uninitialised;
+    if (!blame_changes(left, right, tolerance, difference)) {
+      if (!differs) continue;
       difference.kind = cause_of_input(left, right);
-      return difference;
     }
+    difference.permuted = differs && are_permuted(left, right);
+    if (differs) name_parameter(left, right, difference);
+    return difference;
   }
   difference.input.reset();
   difference.equal_inputs =
@@ -88,11 +87,34 @@ Difference find_cause(const Node& a, const Node& b, Tolerance tolerance) {
     // A view computes nothing, so the difference must already have been in its base.
     difference.kind = cause_of_input(*a.results[0].datum, *b.results[0].datum);
     if (inputs > 0 && a.inputs[0]->trainable) difference.kind = Cause::Weights;
+    if (inputs > 0) name_parameter(*a.inputs[0], *b.inputs[0], difference);
     difference.equal_inputs = false;
   } else {
     difference.kind = worst == Likeness::Equal   ? Cause::SameCall
                       : worst == Likeness::Close ? Cause::Amplified
                                                  : Cause::Unknown;
+  }
+  return difference;
+}
+
+}  // namespace
+
+const History& history_of(const Datum& datum) {
+  const bool has_own = !datum.history.leads.empty() || datum.history.change;
+  return has_own || !datum.whole ? datum.history : datum.whole->history;
+}
+
+void name_parameter(const Datum& a, const Datum& b, Difference& difference) {
+  const Datum& named = a.parameter.empty() ? b : a;
+  if (!named.parameter.empty())
+    difference.parameter = {named.parameter, named.role, {a.maker, b.maker}};
+}
+
+Difference find_cause(const Node& a, const Node& b, Tolerance tolerance) {
+  Difference difference = find_kind(a, b, tolerance);
+  for (const size_t side : {0, 1}) {
+    const auto settings = settings_up_to(side == 0 ? a : b);
+    if (settings && difference.kind == Cause::OtherOp) difference.settings[side] = *settings;
   }
   return difference;
 }
@@ -117,7 +139,10 @@ std::shared_ptr<const Change> change_by(const Node& node, const Node::Result& re
   // Copy it without its history, or each change would keep all the earlier ones alive.
   DatumPtr shared = before ? std::make_shared<Datum>(*before) : nullptr;
   if (shared) shared->history = {}, shared->whole = nullptr;
-  return std::make_shared<Change>(Change{node.id, in_place, mild, std::move(shared)});
+  const Datum* start = result.contents ? result.replaced.get() : given.get();
+  if (start != nullptr && start->whole) start = start->whole.get();
+  const uint64_t pair = earlier ? earlier->shared : start != nullptr ? start->history.pair : 0;
+  return std::make_shared<Change>(Change{node.id, in_place, mild, std::move(shared), pair});
 }
 
 }  // namespace simple_trace::analysis::diff

@@ -1,12 +1,15 @@
 #pragma once
 
-#include "analysis/diff/graph.h"
+#include "analysis/diff/comparison.h"
 #include "analysis/diff/similarity.h"
 
 namespace simple_trace::analysis::diff {
 
 // The value's own history or, for a view that has none, that of its storage.
 const History& history_of(const Datum& datum);
+
+// Names the parameter that these values belong to, if any, and the calls that wrote them.
+void name_parameter(const Datum& a, const Datum& b, Difference& difference);
 
 // Why a pair's results differ, given that they inherit no earlier difference.
 Difference find_cause(const Node& a, const Node& b, Tolerance tolerance);

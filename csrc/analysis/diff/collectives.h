@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analysis/diff/graph.h"
+#include "analysis/diff/comparison.h"
 #include "recording/read/reader.h"
 
 namespace simple_trace::analysis::diff {

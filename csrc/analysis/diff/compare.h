@@ -2,15 +2,20 @@
 
 #include <functional>
 
-#include "analysis/diff/graph.h"
+#include "analysis/diff/comparison.h"
 #include "recording/read/reader.h"
 
 // Finds where two runs part. docs/diff.md gives the rules.
 namespace simple_trace::analysis::diff {
 
-// Reads both to their ends, in bounded memory, calling `tick` as it goes. With an `rtol` of 0 the
-// comparison is exact.
-Comparison compare(recording::Reader& a, recording::Reader& b, double rtol,
-                   const std::function<void()>& tick);
+struct Request {
+  double rtol = 0;         // with 0, the comparison is exact
+  bool by_module = false;  // whether to fill Comparison::modules
+  std::function<void()> tick = [] {};
+};
+
+// Reads both to their ends, in bounded memory, calling `tick` as it goes. They must have been
+// opened with reading_options().
+Comparison compare(recording::Reader& a, recording::Reader& b, const Request& request);
 
 }  // namespace simple_trace::analysis::diff

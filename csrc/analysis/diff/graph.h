@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "event/call.h"
@@ -16,20 +15,52 @@ enum class Evidence : uint8_t { Ops, Structure, Summaries, Hashes };
 
 struct Datum;
 struct Lead;
+struct Lineage;
 using DatumPtr = std::shared_ptr<Datum>;
+
+// Enough of a call to name it in a sentence.
+struct Maker {
+  const Op* op = nullptr;  // null if no traced op made the value
+  const Site* site = nullptr;
+  CallId id{};
+  int64_t step = 0;
+  Phase phase = Phase::Unknown;
+
+  [[nodiscard]] Where where() const {
+    return {.phase = phase, .step = step, .site = site, .label = {}, .node = {}};
+  }
+};
+
+// Something that steers a computation, whether one fused op does it or several plain ones.
+struct Setting {
+  enum class Kind : uint8_t { Draw, Mask, Number };
+
+  Kind kind;
+  Symbol name;
+  double number;
+  const Op* op;  // the one that the program called
+  const Site* site;
+};
+using Settings = std::vector<Setting>;
 
 // A call that only one run made, and that changed a value.
 struct Change {
   CallId call;
   bool in_place = false;
-  bool mild = false;  // a view or a cast, which a later change takes the blame from
-  DatumPtr before;    // the last value that the runs shared
+  bool mild = false;    // a view or a cast, which a later change takes the blame from
+  DatumPtr before;      // the last value that the runs shared
+  uint64_t shared = 0;  // the History::pair of the storage that it started from
 };
 
 // What has become known of a value, once the call that made it was compared.
 struct History {
-  std::vector<std::shared_ptr<Lead>> leads;  // the earlier differences that it stems from
-  std::shared_ptr<const Change> change;
+  enum class Standing : uint8_t { Unknown, Agrees, Differs };
+
+  std::vector<std::shared_ptr<Lead>> leads{};  // the earlier differences that it stems from
+  std::shared_ptr<const Change> change{};
+  std::shared_ptr<const Settings> settings{};  // of the calls on the way that only this run made
+  uint64_t pair = 0;                           // the same for its counterpart, or 0 if it has none
+  Standing standing = Standing::Unknown;
 };
 
 // The value of a tensor or a number at one time.
@@ -39,17 +70,36 @@ struct Datum {
   uint64_t fingerprint = 0;
   bool known = false;  // otherwise unequal fingerprints prove nothing
   bool floating = false;
+  bool counts = false;  // it holds indices, counts or truth values, which have no rounding error
   bool trainable = false;
   bool uninitialised = false;  // in part, perhaps
+  bool has_nan = false;
+  bool only_nan = false;
+  bool has_inf = false;
+  bool used = false;  // by a call that has been read
   Source source = Source::Outside;
+  Symbol dtype;
+  Symbol parameter;  // see TensorInfo
+  Symbol role;
+  uint64_t serial = 0;  // it rises through the run, and is 0 unless a traced op wrote the value
   int64_t size = 0;
-  uint64_t geometry = 0;  // equal for the same elements of a storage in the same order
-  // A hash of the counts of NaN and Inf, and the norm. Both are known only if there is a summary.
+  int64_t row_length = 0;
+  uint64_t shape = 0;  // a hash
+  uint64_t order = 0;  // see BaseLayout::order_within()
+  // A hash of the counts of NaN and Inf, and the rest of the summary. The norm is -1 without one.
   uint64_t non_finite = 0;
   double norm = -1;
+  float min = 0;
+  float max = 0;
+  float mean = 0;
+  // If it is only the rounding error left by terms that cancel, the size of those terms.
+  float cancelled = 0;
   std::optional<values::Sketch> sketch;
-  DatumPtr whole;  // for a view, the storage's contents
+  std::shared_ptr<const values::Rows> rows;  // only until its node has been looked at
+  DatumPtr whole;                            // for a view, the storage's contents
+  Maker maker;                               // of a view, it is that of the contents
   History history;
+  std::shared_ptr<const Lineage> lineage;  // only if the runs are compared by their rows
 };
 
 struct Node {
@@ -58,85 +108,52 @@ struct Node {
     bool in_place = false;
     DatumPtr replaced{};  // the storage's contents before a write
     DatumPtr contents{};  // and after it, if the write was to a part
+    uint64_t region = 0;  // equal for writes to the same part
   };
 
   CallId id;
   const Op* op = nullptr;
   const Site* site = nullptr;
   int64_t step = 0;
+  int64_t item = 0;  // which turn of a foreach op's loop it is
   Phase phase = Phase::Unknown;
   bool reads = false;  // it hands values to the program, or raises
   bool draws_random_numbers = false;
   bool has_twin = false;   // the other run has the same op with the same results nearby
   uint64_t name = 0;       // of the op, the same for its overloads and its in-place form
+  uint64_t line = 0;       // the same for two checkouts of a program, whose folders differ
   uint64_t arguments = 0;  // those that are no tensors
   uint64_t shapes = 0;
   uint64_t values = 0;
   std::vector<DatumPtr> inputs;
   std::vector<Result> results;
+  Settings settings;
 
   [[nodiscard]] bool is_view() const {
     return op->is(Op::kView) && !op->is(Op::kBringsData) && !reads;
   }
+  [[nodiscard]] Maker maker() const { return {op, site, id, step, phase}; }
+  // Equal for calls of one op by one module in one phase, and for source() also from one line.
+  [[nodiscard]] uint64_t work() const;
+  [[nodiscard]] uint64_t source() const;
 };
 
 constexpr uint64_t combine(uint64_t hash, uint64_t word) {
   return mix(hash + values::kPositionStep) ^ word;
 }
 
-// A pair of calls whose results differ for a reason of their own, and not because of an earlier
-// one.
-struct Difference {
-  enum class Kind : uint8_t {
-    Data,  // an input that no op made
-    Weights,
-    Received,     // from another rank
-    OtherTensor,  // an input that both runs have, but only one passed here
-    Random,
-    Argument,
-    Overwritten,  // an input, in place, in one run only
-    OtherOp,
-    Amplified,  // its inputs were within the tolerance
-    SameCall,
-    Unknown,  // its inputs have no recorded values
-    Uninitialised,
-    Collective,
-    Unrelated,
-  };
+inline uint64_t Node::work() const {
+  return combine(combine(name, site->module.id()), static_cast<uint64_t>(phase));
+}
+inline uint64_t Node::source() const {
+  return combine(work(), line);
+}
 
-  Kind kind = Kind::SameCall;
-  CallId a;
-  CallId b;
-  std::optional<bool> equal_inputs{};
-  std::optional<size_t> input{};  // the tensor that differs, among those that the op reads
-  bool only_a = false;            // the op in a is one that b did not run, and the reverse
-  bool only_b = false;
-  std::optional<double> distance{};
-  bool minor = false;  // one number, from inputs within the tolerance
-  uint64_t serial = 0;
-};
-
-// A pair of results that are further apart than any pair before them.
-struct Rise {
-  const Op* op;
-  const Site* site;
-  int64_t step;
-  Phase phase;
-  double distance;
-};
-
-struct Comparison {
-  std::optional<Difference> first;
-  std::optional<Difference> first_healed;
-  uint64_t healed = 0;
-  uint64_t pairs = 0;
-  uint64_t alike = 0;  // pairs with the same values, or the same op in the same shape or line
-  uint64_t only_a = 0;
-  uint64_t only_b = 0;
-  std::vector<Rise> growth;
-  std::vector<std::string> notes;
-  bool has_gaps = false;  // some results have no figures, or a rank is missing; the notes say which
-  size_t ranks_compared = 0;  // if only the collectives of one job's ranks were
+// What a run's storages hold when tracing ends or pauses.
+struct Leftovers {
+  std::vector<DatumPtr> contents{};  // oldest first
+  std::vector<DatumPtr> views{};     // of what the run has computed
+  bool are_alive = false;  // otherwise the recording does not say whether they had been freed
 };
 
 }  // namespace simple_trace::analysis::diff

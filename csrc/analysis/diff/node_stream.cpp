@@ -6,6 +6,7 @@
 #include <functional>
 #include <utility>
 
+#include "analysis/diff/settings.h"
 #include "analysis/flow/operands.h"
 
 namespace simple_trace::analysis::diff {
@@ -37,9 +38,34 @@ DatumPtr number_datum(const Value& value) {
   datum->fingerprint = hash_of(value);
   datum->known = true;
   datum->size = 1;
+  datum->counts = value.kind != Kind::Float;
+  datum->has_nan = datum->only_nan = value.kind == Kind::Float && std::isnan(number);
+  datum->has_inf = value.kind == Kind::Float && std::isinf(number);
+  datum->non_finite = datum->has_nan ? 1 : datum->has_inf ? datum->fingerprint : 0;
+  datum->norm = std::isfinite(number) ? std::abs(number) : 0;
   datum->source = Datum::Source::Computed;
-  if (std::abs(number) < values::kLargestSketched) datum->sketch = {static_cast<float>(number)};
+  datum->sketch = {std::abs(number) < values::kLargestSketched ? static_cast<float>(number) : 0};
   return datum;
+}
+
+double typical_number(const Datum& datum) {
+  return datum.norm / std::sqrt(static_cast<double>(datum.size));
+}
+
+// See Datum::cancelled. The gradient of a bias that softmax ignores is an example.
+float cancelled_terms(const Node& node, const Datum& result) {
+  constexpr double kRounding = 1e-5;
+  if (result.norm < 0 || result.size < 2 || !result.floating || result.has_nan || result.has_inf)
+    return 0;
+  double terms = 0;
+  for (const DatumPtr& input : node.inputs) {
+    terms = std::max<double>(terms, input->cancelled);
+    if (node.op->has(Fact::Adds) && input->size > result.size &&
+        input->norm < values::kLargestSketched) {
+      terms = std::max(terms, typical_number(*input));
+    }
+  }
+  return typical_number(result) < kRounding * terms ? static_cast<float>(terms) : 0;
 }
 
 }  // namespace
@@ -47,7 +73,11 @@ DatumPtr number_datum(const Value& value) {
 std::optional<Node> NodeStream::next() {
   while (ready_.empty()) {
     const ReadEvent* event = reader_.next();
-    if (event == nullptr) return std::nullopt;
+    note_survivors(event != nullptr ? event->time_ns : INT64_MAX);
+    if (event == nullptr) {
+      note_end();
+      return std::nullopt;
+    }
     const Call& call = *event->call;
     if (event->kind == ReadEvent::Kind::CallInto) {
       storages_.begin(call);
@@ -66,8 +96,29 @@ std::optional<Node> NodeStream::next() {
   return node;
 }
 
+void NodeStream::note_survivors(int64_t before_ns) {
+  while (const auto survivors = reader_.take_survivors(before_ns)) {
+    storages_.keep_only(survivors->storages);
+    leftovers_.emplace_back(nodes_, storages_.leftovers()).second.are_alive = true;
+    nodes_at_leftovers_ = nodes_;
+  }
+}
+
+void NodeStream::note_end() {
+  if (std::exchange(nodes_at_leftovers_, nodes_) != nodes_)
+    leftovers_.emplace_back(nodes_, storages_.leftovers());
+}
+
+std::optional<Leftovers> NodeStream::take_leftovers(uint64_t nodes) {
+  if (leftovers_.empty() || leftovers_.front().first > nodes) return std::nullopt;
+  Leftovers oldest = std::move(leftovers_.front().second);
+  leftovers_.pop_front();
+  return oldest;
+}
+
 void NodeStream::add(Thread& thread, std::optional<Node> node) {
   if (!node) return;
+  ++nodes_;
   thread.newest_node = node->id.index;
   for (const Node::Result& result : node->results)
     node->values = combine(node->values, result.datum->fingerprint);
@@ -83,7 +134,9 @@ void NodeStream::add_call(Thread& thread, const Call& call) {
   Call alone;
   for (int64_t index = 0; index < items; ++index) {
     flow::select_item(call, {index, items}, alone);
-    add(thread, node_of(thread, alone));
+    std::optional<Node> node = node_of(thread, alone);
+    if (node) node->item = index;
+    add(thread, std::move(node));
   }
 }
 
@@ -161,6 +214,11 @@ Node NodeStream::begin_node(const Call& call) {
   node.step = call.where.step;
   node.phase = call.where.phase;
   node.name = hash_of(plain_name(call.op->name.text()));
+  const Symbol file = node.site->file;
+  if (file.id() >= file_names_.size()) file_names_.resize(2 * size_t{file.id()} + 1);
+  uint64_t& file_name = file_names_[file.id()];
+  if (file_name == 0) file_name = hash_of(file.text().substr(file.text().rfind('/') + 1));
+  node.line = combine(file_name, node.site->line);
   node.draws_random_numbers = flow::draws_random_numbers(call);
   for (const Value& argument : call.arguments) {
     const bool is_tensor = argument.kind == Kind::Tensor;
@@ -176,6 +234,8 @@ Node NodeStream::begin_node(const Call& call) {
     if (!is_source_line && !is_item_list)
       node.arguments = combine(node.arguments, hash_of(argument));
   }
+  const Call* outermost = nesting_.outermost(call);
+  node.settings = settings_of(call, *(outermost != nullptr ? outermost : &call)->op, node);
   return node;
 }
 
@@ -188,6 +248,7 @@ void NodeStream::add_results(Node& node, const Call& call) {
   for (const Value& result : call.results) {
     if (result.kind == Kind::Float || result.kind == Kind::Int || result.kind == Kind::Bool) {
       node.results.push_back({number_datum(result)});
+      node.results.back().datum->maker = node.maker();
     }
     if (result.kind != Kind::Tensor) continue;
     const TensorInfo& tensor = result.tensor;
@@ -199,6 +260,8 @@ void NodeStream::add_results(Node& node, const Call& call) {
       datum->source = op.is(Op::kBringsData)   ? Datum::Source::Outside
                       : op.is(Op::kCollective) ? Datum::Source::Received
                                                : Datum::Source::Computed;
+      datum->maker = node.maker();
+      datum->cancelled = cancelled_terms(node, *datum);
       node.results.push_back(
           storages_.write(tensor, std::move(datum), tensor.written && !op.is(Op::kOverwrites)));
     }

@@ -11,6 +11,11 @@
 
 namespace simple_trace::analysis::diff {
 
+// What a NodeStream's reader must be opened with.
+inline recording::ReadOptions reading_options(bool wants_rows = false) {
+  return {.wants_freed = true, .wants_survivors = true, .wants_rows = wants_rows};
+}
+
 // Reads a recording as nodes, which are kernels, top-level views, and the ops by which the program
 // reads values. A composite op is replaced by the ops inside it.
 class NodeStream {
@@ -19,6 +24,10 @@ class NodeStream {
       : reader_(reader), evidence_(evidence), storages_(evidence) {}
 
   std::optional<Node> next();
+  // What the run has left behind, if tracing ended or paused within its first `nodes` nodes. There
+  // is always a last such list, once next() has come to the end.
+  std::optional<Leftovers> take_leftovers(uint64_t nodes);
+  [[nodiscard]] bool has_lost_track() const { return storages_.has_lost_track(); }
 
  private:
   struct Thread {
@@ -26,6 +35,8 @@ class NodeStream {
     std::unordered_set<uint64_t> printed;  // the storages that the current print has used
   };
 
+  void note_survivors(int64_t before_ns);
+  void note_end();
   void add(Thread& thread, std::optional<Node> node);
   void add_call(Thread& thread, const Call& call);
   std::optional<Node> node_of(Thread& thread, const Call& call);
@@ -40,6 +51,10 @@ class NodeStream {
   Storages storages_;
   std::vector<Thread> threads_;
   std::deque<Node> ready_;
+  std::vector<uint64_t> file_names_;  // hashes, by the id of the file's path
+  uint64_t nodes_ = 0;
+  std::deque<std::pair<uint64_t, Leftovers>> leftovers_;  // each after so many nodes
+  std::optional<uint64_t> nodes_at_leftovers_;
 };
 
 }  // namespace simple_trace::analysis::diff

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "analysis/flow/operands.h"
+#include "analysis/diff/explanation.h"
 #include "base/text.h"
 #include "format/json.h"
 #include "format/report.h"
@@ -20,87 +20,54 @@ using Sides = std::span<const recording::Excerpt>;
 constexpr size_t kMaxRisesShown = 12;
 constexpr size_t kMaxResultsLength = 400;
 
-struct Wording {
+struct OmissionWording {
   std::string_view name;
   std::string_view text;
 };
-// In the order of Difference::Kind.
-constexpr Wording kWordings[] = {
-    {"input", "different input data"},
-    {"weights", "different weights"},
-    {"received", "different values came from another rank"},
-    {"other_tensor", "a different tensor was passed"},
-    {"random", "a different random draw"},
-    {"argument", "a different argument"},
-    {"overwritten", "an input was overwritten in place"},
-    {"other_op", "different ops"},
-    {"amplified", "the op amplifies a difference that was within the tolerance"},
-    {"same_call", "the same call gave another result"},
-    {"unknown", "the results differ, and not all inputs have recorded values"},
-    {"uninitialised", "uninitialised memory"},
-    {"collective", "the ranks disagree on a collective"},
-    {"unrelated", "the runs are unrelated"}};
-static_assert(std::size(kWordings) == static_cast<size_t>(Reason::Unrelated) + 1);
+// In the order of Omission.
+constexpr OmissionWording kOmissions[] = {
+    {"no_counterpart", "with no counterpart in the other run"},
+    {"no_values", "with no recorded values to compare"},
+    {"nan", "whose results are NaN"},
+    {"uninitialised", "on uninitialised memory"},
+    {"too_many_rows", "whose rows did not fit in memory"}};
+static_assert(std::size(kOmissions) == static_cast<size_t>(Omission::kCount));
 
-// Each argument's name, and its text unless it is a tensor.
-std::vector<std::pair<std::string_view, std::string>> plain_arguments(const Call& call) {
-  std::vector<std::pair<std::string_view, std::string>> all;
-  for (size_t i = 0; i < call.arguments.size();) {
-    const Value& head = call.arguments[i];
-    Values one;
-    for (const size_t end = i + 1 + (head.kind == Value::Kind::List ? head.integer : 0); i < end;
-         ++i) {
-      Value& copy = one.add(Value::Kind::None) = call.arguments[i];
-      copy.name = {};
-      if (copy.kind == Value::Kind::Tensor) copy = {.kind = Value::Kind::Word, .text = "a tensor"};
+std::string maker_text(const Maker& maker) {
+  return fmt::format("#{} in step {}: {}", maker.id.index, maker.step,
+                     location_text(*maker.op, maker.where()));
+}
+
+std::string name_of(const Difference::Parameter& parameter) {
+  TensorInfo named;
+  std::tie(named.parameter, named.role) = std::tie(parameter.name, parameter.role);
+  return parameter_text(named);
+}
+
+void add_origins(Finding& finding, const Difference& difference) {
+  if (const auto& parameter = difference.parameter) {
+    finding.add("tensor", name_of(*parameter));
+    finding.add_parameter(parameter->name);
+    const bool is_written_here =
+        parameter->writers[0].id == difference.a && parameter->writers[1].id == difference.b;
+    for (size_t side = 0; side < 2 && !is_written_here; ++side) {
+      const Maker& writer = parameter->writers[side];
+      finding.add(
+          side == 0 ? "written" : "",
+          fmt::format("in {}, {}", "ab"[side],
+                      writer.op != nullptr ? "last by " + maker_text(writer) : "by no traced op"));
     }
-    all.emplace_back(head.name.text(), values_text(one));
   }
-  return all;
-}
-
-std::string differing_arguments(const Call& a, const Call& b) {
-  const auto left = plain_arguments(a);
-  const auto right = plain_arguments(b);
-  std::string text;
-  for (size_t i = 0; i < std::min(left.size(), right.size()); ++i) {
-    if (left[i].second == right[i].second) continue;
-    text += fmt::format("{}{} is {} in a and {} in b", text.empty() ? ": " : "; ", left[i].first,
-                        left[i].second, right[i].second);
+  if (const auto& indices = difference.indices) {
+    finding.add(
+        "from",
+        fmt::format(
+            "in {}, it is computed from {}{}", "ab"[indices->side],
+            indices -> min == indices -> max ? fmt::format("the integer {}", indices->min)
+                                             : fmt::format("integers from {} to {}", indices->min,
+                                                           indices->max),
+            indices -> maker.op != nullptr ? ", made by " + maker_text(indices->maker) : ""));
   }
-  return text;
-}
-
-std::string input_name(Call call, size_t nth_input) {
-  if (const int64_t items = flow::count_items(call); items > 0)
-    flow::select_item(Call(call), {0, items}, call);
-  Symbol name;
-  for (const Value& argument : call.arguments) {
-    if (!argument.name.empty()) name = argument.name;
-    if (flow::is_input(call, argument) && nth_input-- == 0)
-      return fmt::format(", in the argument '{}'", name.text());
-  }
-  return "";
-}
-
-std::string explanation(const Difference& difference, Sides sides) {
-  const Call& a = sides[0].whole.call;
-  const Call& b = sides[1].whole.call;
-  std::string text(kWordings[static_cast<size_t>(difference.kind)].text);
-  if (difference.only_a != difference.only_b) {
-    const std::string_view op = (difference.only_a ? a : b).op->name.text();
-    const std::string_view other = difference.kind == Reason::Collective
-                                       ? "ended or stopped at the op shown"
-                                       : "went straight on to the op shown";
-    return text + fmt::format(": only {} ran {}; {} {}", difference.only_a ? 'a' : 'b', op,
-                              difference.only_a ? 'b' : 'a', other);
-  }
-  if (difference.kind == Reason::Unrelated) return text + ": too few of their ops correspond";
-  if (a.op->name_without_overload() != b.op->name_without_overload())
-    return text + fmt::format(": {} in a, {} in b", a.op->name.text(), b.op->name.text());
-  if (difference.kind == Reason::Collective) return text + ": its shapes, dtypes or root differ";
-  if (difference.kind == Reason::Argument) return text + differing_arguments(a, b);
-  return difference.input && !difference.only_a ? text + input_name(a, *difference.input) : text;
 }
 
 void add_side(Finding& finding, char side, const std::filesystem::path& path,
@@ -133,41 +100,108 @@ void add_growth(Finding& finding, const std::vector<Rise>& growth) {
   for (size_t i = 0; i < growth.size(); ++i) {
     if (i % stride != 0 && i != jump && i + 1 != jump && i + 1 != growth.size()) continue;
     const Rise& rise = growth[i];
-    const Where where{
-        .phase = rise.phase, .step = rise.step, .site = rise.site, .label = {}, .node = {}};
     finding.add(fmt::format("{:.2g}", rise.distance),
-                fmt::format("step {}: {}{}", rise.step, location_text(*rise.op, where),
+                fmt::format("step {}: {}{}", rise.call.step,
+                            location_text(*rise.call.op, rise.call.where()),
                             i == jump && i > 0 ? "  <- the largest jump" : ""));
   }
 }
 
-std::string agreement_text(const Comparison& comparison, double rtol) {
+void add_modules(Finding& finding, const std::vector<ModuleDistance>& modules, double rtol) {
+  finding.add_heading("");
+  if (modules.empty())
+    return finding.add_heading("No module computed anything that could be compared.");
+  finding.add_heading(fmt::format(
+      "The relative distance of each module's output in step {}, in order of execution:",
+      modules[0].step));
+  bool is_beyond = false;
+  for (const ModuleDistance& row : modules) {
+    const bool is_first_beyond = row.distance > rtol && !std::exchange(is_beyond, true);
+    finding.add(
+        row.distance ? fmt::format("{:.2g}", *row.distance) : "-",
+        fmt::format(
+            "{}{}{}", row.module.text(),
+            row.other_module.empty() ? "" : fmt::format(" (b: {})", row.other_module.text()),
+            is_first_beyond ? "  <- the first that differs" : ""));
+  }
+}
+
+void add_counts(Finding& finding, const Comparison& comparison) {
+  finding.add_heading("");
+  finding.add_heading(
+      comparison.by_rows
+          ? fmt::format("The rows of {} ops were looked for in the other run.", comparison.pairs)
+          : fmt::format("{} pairs of ops compared; {} ops only in a, {} only in b.",
+                        comparison.pairs, comparison.only_a, comparison.only_b));
+  std::string reasons;
+  for (size_t i = 0; i < std::size(kOmissions); ++i) {
+    if (const uint64_t ops = comparison.not_compared[i]; ops > 0)
+      reasons += fmt::format("{}{} op{} {}", reasons.empty() ? "" : "; ", ops, ops == 1 ? "" : "s",
+                             kOmissions[i].text);
+  }
+  finding.add_heading(fmt::format("Ops not compared: {}.", reasons.empty() ? "none" : reasons));
+}
+
+void add_healing(Finding& finding, const Comparison& comparison, const Maker& first) {
+  const std::string place = maker_text(first);
+  finding.add_heading(
+      comparison.unproved == 0
+          ? fmt::format("{} difference(s) healed, the first at {}.", comparison.healed, place)
+          : fmt::format("{} difference(s) changed no later result, but the recordings do not show "
+                        "that their tensors were freed. The first is at {}.",
+                        comparison.unproved, place));
+}
+
+std::string agreement_text(const Comparison& comparison) {
   if (comparison.ranks_compared > 0) {
     return fmt::format(
         "{} {} ranks agree on their collectives. Their values were not compared.",
-        comparison.has_gaps ? "Incomplete: some ranks are missing, and the other" : "The",
+        comparison.doubt.empty() ? "The" : "Incomplete: some ranks are missing, and the other",
         comparison.ranks_compared);
   }
+  const std::string_view scope = comparison.evidence == Evidence::Hashes ? ""
+                                 : comparison.evidence == Evidence::Summaries
+                                     ? " in the extremes of the results"
+                                     : " in structure; values were not recorded";
   return fmt::format(
-      "{}{}.",
-      comparison.has_gaps
-          ? "Incomplete: some values are missing (see the notes), and the rest show no difference"
-          : "No difference",
-      rtol > 0 ? fmt::format(" beyond a relative distance of {}", rtol) : "");
+      "{}{}{}.",
+      comparison.doubt.empty() ? "No difference"
+                               : fmt::format("Incomplete: {}. The rest agrees", comparison.doubt),
+      scope,
+      comparison.rtol == 0
+          ? ""
+          : fmt::format(" {} a relative distance of {}",
+                        comparison.doubt.empty() ? "beyond" : "within", comparison.rtol));
 }
 
 Json optional_json(const auto& value) {
   return value ? Json(*value) : Json();
 }
 
+Json maker_json(const Maker& maker) {
+  return {{"index", maker.id.index},
+          {"step", maker.step},
+          {"op", maker.op->name.text()},
+          {"module", name_json(maker.site->module)},
+          {"file", name_json(maker.site->file)},
+          {"line", maker.site->file.empty() ? Json() : Json(maker.site->line)}};
+}
+
 Json difference_json(const Difference& difference, Sides sides) {
   Json json;
   for (size_t i = 0; i < 2; ++i)
     json[i == 0 ? "a" : "b"] = call_json(sides[i].whole.call, sides[i].whole.returned);
-  json["kind"] = kWordings[static_cast<size_t>(difference.kind)].name;
+  json["kind"] = kind_name(difference.kind);
   json["explanation"] = explanation(difference, sides);
   json["equal_inputs"] = optional_json(difference.equal_inputs);
   json["distance"] = optional_json(difference.distance);
+  json["permuted"] = difference.permuted;
+  json["parameter"] = difference.parameter ? name_json(difference.parameter->name) : Json();
+  json["last_written_by"] = Json();
+  for (size_t side = 0; difference.parameter && side < 2; ++side) {
+    const Maker& writer = difference.parameter->writers[side];
+    json["last_written_by"].push_back(writer.op != nullptr ? maker_json(writer) : Json());
+  }
   for (const recording::Excerpt& side : sides)
     json["called_through"].push_back(side.outermost ? name_json(side.outermost->op->name) : Json());
   return json;
@@ -176,22 +210,21 @@ Json difference_json(const Difference& difference, Sides sides) {
 }  // namespace
 
 DiffReport::DiffReport(Comparison found, const std::filesystem::path& a,
-                       const std::filesystem::path& b, double tolerance)
-    : comparison(std::move(found)), rtol(tolerance), paths{a, b} {
-  const std::optional<Difference>& shown =
-      comparison.first ? comparison.first : comparison.first_healed;
-  if (!shown) return;
-  sides.push_back(recording::read_excerpts(a, {&shown->a, 1})[0]);
-  sides.push_back(recording::read_excerpts(b, {&shown->b, 1})[0]);
+                       const std::filesystem::path& b)
+    : comparison(std::move(found)), paths{a, b} {
+  if (!comparison.first) return;
+  sides.push_back(recording::read_excerpts(a, {&comparison.first->a, 1})[0]);
+  sides.push_back(recording::read_excerpts(b, {&comparison.first->b, 1})[0]);
 }
 
-Finding DiffReport::finding() const {
+Finding DiffReport::finding(bool by_module) const {
+  const double rtol = comparison.rtol;
   const std::optional<Difference>& first = comparison.first;
   Finding finding{.rule = "difference", .title = "Difference", .message = {}};
-  for (size_t i = 0; first && i < sides.size(); ++i)
+  for (size_t i = 0; i < sides.size(); ++i)
     finding.calls.push_back({sides[i].whole.call, sides[i].whole.returned, paths[i]});
   if (!first) {
-    finding.message = agreement_text(comparison, rtol);
+    finding.message = agreement_text(comparison);
   } else if (first->kind == Reason::Unrelated) {
     finding.message = "No comparison: " + explanation(*first, sides) + ".";
   } else {
@@ -202,45 +235,62 @@ Finding DiffReport::finding() const {
                                                   : "equal");
     if (first->distance)
       finding.add("distance", fmt::format("about {:.2g}, relative", *first->distance));
+    add_origins(finding, *first);
     add_side(finding, 'a', paths[0], sides[0]);
     add_side(finding, 'b', paths[1], sides[1]);
   }
-  if (rtol > 0) add_growth(finding, comparison.growth);
-  if (first ? first->kind != Reason::Collective : comparison.ranks_compared == 0) {
-    finding.add_heading("");
-    finding.add_heading(fmt::format("{} pairs of ops compared; {} ops only in a, {} only in b.",
-                                    comparison.pairs, comparison.only_a, comparison.only_b));
+  if (by_module) {
+    add_modules(finding, comparison.modules, rtol);
+  } else if (rtol > 0) {
+    add_growth(finding, comparison.growth);
   }
-  if (!first && comparison.first_healed) {
-    const Call& call = sides[0].whole.call;
-    finding.add_heading(fmt::format("{} difference(s) healed, the first at {}.", comparison.healed,
-                                    location_text(*call.op, call.where)));
-  }
+  if (first ? first->kind != Reason::Collective : comparison.ranks_compared == 0)
+    add_counts(finding, comparison);
+  if (const auto& healed = comparison.first_healed;
+      healed && (!first || healed->serial < first->serial))
+    add_healing(finding, comparison, healed->pair);
   for (const std::string& note : comparison.notes) finding.add_heading("Note: " + note + ".");
   return finding;
 }
 
-std::string DiffReport::json() const {
+nlohmann::ordered_json DiffReport::modules_json() const {
+  Json rows = Json::array();
+  for (const ModuleDistance& row : comparison.modules) {
+    rows.push_back({{"module", row.module.text()},
+                    {"module_in_b", name_json(row.other_module)},
+                    {"step", row.step},
+                    {"distance", optional_json(row.distance)}});
+  }
+  return rows;
+}
+
+std::string DiffReport::json(bool by_module) const {
   const std::optional<Difference>& first = comparison.first;
   Json growth = Json::array();
   const size_t jump = largest_jump(comparison.growth);
   for (const Rise& rise : comparison.growth) {
-    growth.push_back({{"distance", rise.distance},
-                      {"step", rise.step},
-                      {"op", rise.op->name.text()},
-                      {"module", name_json(rise.site->module)},
-                      {"file", name_json(rise.site->file)},
-                      {"line", rise.site->file.empty() ? Json() : Json(rise.site->line)},
-                      {"largest_jump", growth.size() == jump}});
+    Json entry{{"distance", rise.distance}};
+    entry.update(maker_json(rise.call));
+    entry["largest_jump"] = growth.size() == jump;
+    growth.push_back(std::move(entry));
   }
-  return json_text({{"first_difference", first ? difference_json(*first, sides) : Json()},
-                    {"pairs", comparison.pairs},
-                    {"only_in_a", comparison.only_a},
-                    {"only_in_b", comparison.only_b},
-                    {"healed", comparison.healed},
-                    {"growth", std::move(growth)},
-                    {"notes", comparison.notes}}) +
-         '\n';
+  Json not_compared = Json::object();
+  for (size_t i = 0; i < std::size(kOmissions); ++i) {
+    if (comparison.not_compared[i] > 0)
+      not_compared[kOmissions[i].name] = comparison.not_compared[i];
+  }
+  const bool is_incomplete = !comparison.doubt.empty() || comparison.evidence != Evidence::Hashes;
+  Json json{{"first_difference", first ? difference_json(*first, sides) : Json()},
+            {"incomplete", first || !is_incomplete ? Json() : Json(agreement_text(comparison))},
+            {"pairs", comparison.pairs},
+            {"only_in_a", comparison.only_a},
+            {"only_in_b", comparison.only_b},
+            {"not_compared", std::move(not_compared)},
+            {"healed", comparison.healed},
+            {"growth", std::move(growth)},
+            {"notes", comparison.notes}};
+  if (by_module) json["modules"] = modules_json();
+  return json_text(json) + '\n';
 }
 
 }  // namespace simple_trace::analysis::diff

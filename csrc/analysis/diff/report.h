@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "analysis/diff/graph.h"
+#include "analysis/diff/comparison.h"
 #include "event/finding.h"
 #include "recording/read/whole_calls.h"
 
@@ -13,18 +13,16 @@ namespace simple_trace::analysis::diff {
 
 // A comparison, with the calls that it names read in full.
 struct DiffReport {
-  DiffReport(Comparison found, const std::filesystem::path& a, const std::filesystem::path& b,
-             double tolerance);
+  DiffReport(Comparison found, const std::filesystem::path& a, const std::filesystem::path& b);
 
   // It has calls only if there is a first difference. Otherwise it says how far the runs agree.
-  [[nodiscard]] Finding finding() const;
-  [[nodiscard]] std::string json() const;
+  [[nodiscard]] Finding finding(bool by_module = false) const;
+  [[nodiscard]] std::string json(bool by_module = false) const;
+  [[nodiscard]] nlohmann::ordered_json modules_json() const;
 
   Comparison comparison;
-  double rtol;
   std::array<std::filesystem::path, 2> paths;
-  // The calls of the first difference or, if there is none, of the first that healed. It may be
-  // empty.
+  // The calls of the first difference, if there is one.
   std::vector<recording::Excerpt> sides;
 };
 

@@ -5,6 +5,38 @@
 
 namespace simple_trace::analysis::diff {
 
+namespace {
+
+// Sketches cannot resolve less than this.
+constexpr double kResolution = 1e-6;
+
+// No distance can be less than this. It also sees the huge numbers that sketches leave out.
+double distance_of_norms(const Datum& a, const Datum& b) {
+  const double larger = std::max(a.norm, b.norm);
+  const bool has_norms = a.norm >= 0 && b.norm >= 0 && larger > 0 && std::isfinite(larger);
+  return has_norms ? std::abs(a.norm - b.norm) / larger : 0;
+}
+
+// A view has no sketch, and on an accelerator no figures at all.
+const Datum& base_of(const Datum& datum) {
+  return datum.sketch || !datum.whole ? datum : *datum.whole;
+}
+
+// Compares two values by their storages' contents, and by which of those they take in what order.
+Likeness compare_views(const Datum& a, const Datum& b, Tolerance tolerance) {
+  const Datum& left = base_of(a);
+  const Datum& right = base_of(b);
+  if ((&left == &a && &right == &b) || a.order == 0 || b.order == 0 || a.uninitialised ||
+      b.uninitialised) {
+    return Likeness::Unknown;
+  }
+  const Likeness bases = tolerance.compare(left, right);
+  if (bases > Likeness::Close) return Likeness::Unknown;
+  return a.order == b.order ? bases : Likeness::Different;
+}
+
+}  // namespace
+
 std::optional<double> distance(const Datum& a, const Datum& b) {
   if (a.size != b.size || !a.known || !b.known) return std::nullopt;
   if (a.fingerprint == b.fingerprint) return 0;
@@ -23,48 +55,54 @@ std::optional<double> distance(const Datum& a, const Datum& b) {
   const double norm = std::max(a.norm, b.norm);
   const bool has_norms = a.norm >= 0 && b.norm >= 0 && norm < values::kLargestSketched;
   const double scale = has_norms ? norm : std::sqrt(std::max(squares_a, squares_b));
-  if (apart == 0) return 0;
-  const double relative = std::sqrt(apart) / scale;
-  return std::isfinite(relative) ? std::optional(relative) : std::nullopt;
+  const double relative = apart == 0 ? 0 : std::sqrt(apart) / scale;
+  if (!std::isfinite(relative)) return std::nullopt;
+  const double at_least = distance_of_norms(a, b);
+  return at_least > kResolution ? std::max(relative, at_least) : relative;
 }
 
 Likeness Tolerance::compare(const Datum& a, const Datum& b) const {
-  if (a.fingerprint == b.fingerprint && a.size == b.size) return Likeness::Equal;
   if (a.size != b.size) return Likeness::Different;
-  if (!a.known || !b.known) {
-    // Views on an accelerator have no figures, so they are compared by their bases and their
-    // geometry.
-    if (!a.whole || !b.whole || a.whole->geometry != b.whole->geometry || a.uninitialised ||
-        b.uninitialised) {
-      return Likeness::Unknown;
-    }
-    const Likeness wholes = compare(*a.whole, *b.whole);
-    if (wholes > Likeness::Close) return Likeness::Unknown;
-    return a.geometry == b.geometry ? wholes : Likeness::Different;
-  }
-  if (rtol == 0 || (a.norm >= 0 && b.norm >= 0 && a.non_finite != b.non_finite))
+  if (a.fingerprint == b.fingerprint) return Likeness::Equal;
+  if (!a.known || !b.known) return compare_views(a, b, *this);
+  // Token 50001 is not nearly token 50000.
+  const bool are_counts = a.counts && b.counts;
+  if (rtol == 0 || (are_counts && a.dtype == b.dtype) ||
+      (a.norm >= 0 && b.norm >= 0 && a.non_finite != b.non_finite)) {
     return Likeness::Different;
-  // Views have no sketches, so the distance between their bases is used.
-  const Datum& left = a.sketch || !a.whole ? a : *a.whole;
-  const Datum& right = b.sketch || !b.whole ? b : *b.whole;
-  const bool direct = &left == &a && &right == &b;
-  const auto apart = distance(left, right);
-  if (!apart) return Likeness::Unknown;
-  if (*apart > rtol) return direct ? Likeness::Different : Likeness::Unknown;
-  // If the bases are identical, the views can differ only because they select different elements.
-  return direct || left.fingerprint != right.fingerprint ? Likeness::Close : Likeness::Different;
+  }
+  if (a.cancelled > 0 && b.cancelled > 0) return Likeness::Close;
+  const double limit = are_counts ? std::min(rtol, kResolution) : rtol;
+  if (const auto apart = distance(a, b))
+    return *apart > limit ? Likeness::Different : Likeness::Close;
+  const Likeness views = compare_views(a, b, *this);
+  if (views == Likeness::Unknown)
+    return distance_of_norms(a, b) > std::max(limit, kResolution) ? Likeness::Different : views;
+  // If the bases are identical, something that was not traced has changed one of them.
+  return views == Likeness::Equal ? Likeness::Different : views;
+}
+
+bool are_permuted(const Datum& a, const Datum& b) {
+  constexpr double kSameFigures = 1e-5;
+  constexpr double kFarApart = 0.02;
+  if (a.size != b.size || a.size < 2) return false;
+  const Datum& left = base_of(a);
+  const Datum& right = base_of(b);
+  if (left.size != a.size || right.size != b.size) return false;
+  const double bases = distance(left, right).value_or(0);
+  if (bases < kFarApart)
+    return a.order != b.order && compare_views(a, b, {kFarApart}) == Likeness::Different;
+  const double spread = kSameFigures * (left.max - left.min);
+  return left.norm > 0 && right.norm > 0 && left.non_finite == right.non_finite &&
+         distance_of_norms(left, right) <= kSameFigures &&
+         std::abs(left.min - right.min) <= spread && std::abs(left.max - right.max) <= spread &&
+         std::abs(left.mean - right.mean) <= spread;
 }
 
 namespace {
 
 constexpr double kSimilar = 0.1;
 constexpr size_t kMostResultsTried = 16;
-
-// Two checkouts of a program differ in their folders.
-bool are_same_line(const Site& a, const Site& b) {
-  const auto name = [](Symbol file) { return file.text().substr(file.text().rfind('/') + 1); };
-  return a.line == b.line && (a.file == b.file || name(a.file) == name(b.file));
-}
 
 bool is_backward(const Node& node) {
   return node.phase == Phase::Backward || node.phase == Phase::Recompute;
@@ -74,7 +112,7 @@ bool is_backward(const Node& node) {
 
 bool are_same_site(const Node& a, const Node& b) {
   return a.name == b.name && a.shapes == b.shapes && a.phase == b.phase &&
-         a.site->module == b.site->module && are_same_line(*a.site, *b.site) && may_anchor(a, b);
+         a.site->module == b.site->module && a.line == b.line && may_anchor(a, b);
 }
 
 // If both nodes have an exact twin in the other run, the work was only reordered, as by two
@@ -113,7 +151,7 @@ int affinity(const Node& a, const Node& b, Tolerance tolerance, bool last) {
   }
 
   const bool same_values = share_a_result(a, b, tolerance);
-  const bool same_line = are_same_line(*a.site, *b.site);
+  const bool same_line = a.line == b.line;
   const bool same_module = a.site->module == b.site->module;
   const bool same_input = std::ranges::any_of(
       std::span(a.inputs).first(std::min<size_t>(3, a.inputs.size())), [&](const DatumPtr& input) {

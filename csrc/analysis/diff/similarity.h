@@ -21,6 +21,9 @@ struct Tolerance {
   }
 };
 
+// Whether two values that differ are the same numbers in another order.
+bool are_permuted(const Datum& a, const Datum& b);
+
 // The rest judges whether a node of one run and a node of the other do the same work.
 
 // The same op with the same shapes, from the same line.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "values/measure.h"
+
 namespace simple_trace::analysis::diff {
 namespace {
 
@@ -15,16 +17,25 @@ int64_t size_of(const TensorInfo& tensor) {
   return static_cast<int64_t>(size & INT64_MAX);
 }
 
-// Equal for tensors that go through the same elements in the same order.
-uint64_t geometry_of(const TensorInfo& tensor) {
-  uint64_t geometry = combine(tensor.offset, size_of(tensor));
+// Equal for tensors that go through the same elements in the same order, and read them alike.
+uint64_t layout_of(const TensorInfo& tensor) {
+  uint64_t layout = combine(combine(tensor.offset, size_of(tensor)), tensor.dtype.id());
   for (size_t d = 0; d < tensor.strides.size(); ++d)
-    geometry = combine(combine(geometry, tensor.shape[d]), tensor.strides[d]);
-  return geometry;
+    layout = combine(combine(layout, tensor.shape[d]), tensor.strides[d]);
+  return layout;
 }
 
-uint64_t layout_of(const TensorInfo& tensor) {
-  return combine(geometry_of(tensor), tensor.dtype.id());
+// Narrower integers are usually quantised reals.
+bool holds_counts(const TensorInfo& tensor) {
+  const std::string_view dtype = tensor.dtype.text();
+  return dtype == "int64" || dtype == "int32" || dtype == "bool";
+}
+
+// Without a summary, NaN and Inf show only in that the sketch leaves them out.
+bool has_nothing_sketched(const Datum& datum) {
+  if (!datum.floating || datum.sketch != values::Sketch{}) return false;
+  const auto zeros = values::totals_of_zeros(datum.size, {.hash = true});
+  return zeros && zeros->hash != datum.fingerprint;
 }
 
 }  // namespace
@@ -37,10 +48,23 @@ DatumPtr Storages::describe(const TensorInfo& tensor, uint64_t derived) const {
   datum->floating = flow::is_floating_point(tensor);
   datum->trainable = tensor.trainable;
   datum->size = size_of(tensor);
-  datum->geometry = geometry_of(tensor);
+  datum->counts = holds_counts(tensor);
+  datum->dtype = tensor.dtype;
+  datum->row_length = tensor.shape.empty() ? 0 : tensor.shape.back();
+  for (const int64_t extent : tensor.shape) datum->shape = combine(datum->shape, extent);
+  if (figures.rows && datum->row_length > 0 &&
+      std::ssize(*figures.rows) == datum->size / datum->row_length) {
+    datum->rows = figures.rows;
+  }
   if (const auto& summary = figures.summary;
       summary && !summary->uncounted && evidence_ >= Evidence::Summaries) {
     datum->norm = summary->norm;
+    datum->min = static_cast<float>(summary->min);
+    datum->max = static_cast<float>(summary->max);
+    datum->mean = static_cast<float>(summary->mean);
+    datum->has_nan = summary->nan > 0;
+    datum->only_nan = datum->has_nan && summary->nan >= datum->size;
+    datum->has_inf = summary->posinf > 0 || summary->neginf > 0;
     datum->non_finite = combine(combine(summary->nan, summary->posinf), summary->neginf);
     if (evidence_ == Evidence::Summaries) {
       // Sums depend in their last bits on strides and on the processor, so they are left out.
@@ -54,13 +78,28 @@ DatumPtr Storages::describe(const TensorInfo& tensor, uint64_t derived) const {
     datum->fingerprint = *figures.hash;
     datum->known = true;
     datum->sketch = figures.sketch;
+    if (!figures.summary) datum->has_inf = has_nothing_sketched(*datum);
   }
   return datum;
 }
 
 Storages::Storage& Storages::storage_of(const TensorInfo& tensor) {
-  if (storages_.all().size() > kMaxStorages) storages_.all().clear();
-  return storages_[tensor];
+  if (storages_.all().size() > kMaxStorages) {
+    has_lost_track_ = true;
+    std::erase_if(storages_.all(),
+                  [](const auto& entry) { return entry.second.parameter.empty(); });
+    if (storages_.all().size() > kMaxStorages / 2) storages_.all().clear();
+  }
+  Storage& storage = storages_[tensor];
+  if (!tensor.parameter.empty())
+    std::tie(storage.parameter, storage.role) = std::tie(tensor.parameter, tensor.role);
+  return storage;
+}
+
+void Storages::Storage::fill(const TensorInfo& tensor, const DatumPtr& datum) {
+  contents = datum;
+  layout = BaseLayout(tensor);
+  datum->order = layout.order_within(tensor);
 }
 
 void Storages::remember(Storage& storage, const TensorInfo& tensor, const DatumPtr& datum) {
@@ -75,15 +114,30 @@ DatumPtr Storages::Storage::find(uint64_t layout) const {
   return found != views.end() ? found->second : nullptr;
 }
 
-void Storages::look_into(const Storage& storage, Datum& datum) {
+void Storages::look_into(const Storage& storage, const TensorInfo& tensor, Datum& datum) {
   datum.whole = storage.contents;
-  if (storage.contents) datum.source = storage.contents->source;
+  if (storage.contents) {
+    datum.source = storage.contents->source;
+    datum.maker = storage.contents->maker;
+    datum.cancelled = storage.contents->cancelled;
+    if (storage.contents->dtype == tensor.dtype) datum.order = storage.layout.order_within(tensor);
+  }
   datum.trainable |= storage.trainable;
   datum.uninitialised = storage.unwritten > 0;
 }
 
 DatumPtr Storages::read(const TensorInfo& tensor) {
   Storage& storage = storage_of(tensor);
+  const auto name = std::pair(storage.parameter, storage.role);
+  DatumPtr datum = value_of(storage, tensor);
+  // A parameter gets its name only when a module uses it, which is long after it was made.
+  std::tie(datum->parameter, datum->role) = name;
+  datum->used = true;
+  if (datum->whole) datum->whole->used = true;
+  return datum;
+}
+
+DatumPtr Storages::value_of(Storage& storage, const TensorInfo& tensor) const {
   const uint64_t layout = layout_of(tensor);
   DatumPtr seen = storage.find(layout);
   if (seen && !tensor.has_figures()) return seen;
@@ -95,8 +149,8 @@ DatumPtr Storages::read(const TensorInfo& tensor) {
     if (same && (seen->sketch || !datum->sketch || storage.contents)) return seen;
     if (!same) storage = {};  // written behind torch's back
   }
-  look_into(storage, *datum);
-  if (!storage.contents && tensor.fills_storage) storage.contents = datum;
+  look_into(storage, tensor, *datum);
+  if (!storage.contents && tensor.fills_storage) storage.fill(tensor, datum);
   remember(storage, tensor, datum);
   return datum;
 }
@@ -106,7 +160,7 @@ DatumPtr Storages::note_view(const TensorInfo& tensor, uint64_t derived, bool is
   DatumPtr seen = storage.find(layout_of(tensor));
   if (seen && !is_node && seen->fingerprint == tensor.figures.hash) return seen;
   DatumPtr datum = describe(tensor, derived);
-  look_into(storage, *datum);
+  look_into(storage, tensor, *datum);
   // A view with the same layout as its base takes the base's figures, which include the sketch.
   if (seen && (evidence_ <= Evidence::Structure || !datum->known ||
                seen->fingerprint == datum->fingerprint)) {
@@ -119,7 +173,8 @@ DatumPtr Storages::note_view(const TensorInfo& tensor, uint64_t derived, bool is
 }
 
 void Storages::note_base(const TensorInfo& tensor) {
-  if (tensor.trainable) storages_[tensor].trainable = true;
+  if (tensor.trainable || !tensor.parameter.empty())
+    storage_of(tensor).trainable |= tensor.trainable;
 }
 
 void Storages::note_allocation(const TensorInfo& tensor) {
@@ -131,6 +186,7 @@ void Storages::note_allocation(const TensorInfo& tensor) {
 Node::Result Storages::write(const TensorInfo& tensor, DatumPtr datum, bool reads_it) {
   Storage& storage = storage_of(tensor);
   if (!tensor.written) storage = {};
+  datum->serial = ++writes_;
   Node::Result result{std::move(datum), tensor.written && reads_it, storage.contents};
   result.datum->uninitialised = reads_it && storage.unwritten > 0;
   if (!reads_it)
@@ -142,10 +198,36 @@ Node::Result Storages::write(const TensorInfo& tensor, DatumPtr datum, bool read
     result.contents->fingerprint =
         combine(combine(before, layout_of(tensor)), result.datum->fingerprint);
     result.contents->source = result.datum->source;
+    result.contents->maker = result.datum->maker;
+    result.contents->serial = result.datum->serial;
+    result.region = layout_of(tensor);
+    storage.contents = result.contents;
+  } else {
+    storage.fill(tensor, result.datum);
   }
-  storage.contents = result.contents ? result.contents : result.datum;
+  std::tie(result.datum->parameter, result.datum->role) = std::tie(storage.parameter, storage.role);
   storage.views.assign(1, {layout_of(tensor), result.datum});
   return result;
+}
+
+void Storages::keep_only(std::span<const uint64_t> alive) {
+  std::erase_if(storages_.all(),
+                [&](const auto& entry) { return !std::ranges::binary_search(alive, entry.first); });
+}
+
+Leftovers Storages::leftovers() {
+  Leftovers left;
+  for (const auto& [number, storage] : storages_.all()) {
+    if (!storage.contents) continue;
+    left.contents.push_back(storage.contents);
+    for (const auto& [layout, view] : storage.views) {
+      if (view->whole && !view->trainable && view->source != Datum::Source::Outside)
+        left.views.push_back(view);
+    }
+  }
+  // The table's own order depends on addresses.
+  std::ranges::sort(left.contents, {}, [](const DatumPtr& datum) { return datum->serial; });
+  return left;
 }
 
 bool Storages::holds(const TensorInfo& tensor, const Datum& datum) const {

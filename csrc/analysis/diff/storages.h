@@ -1,10 +1,11 @@
 #pragma once
 
-#include <unordered_map>
+#include <span>
 #include <utility>
 #include <vector>
 
 #include "analysis/diff/graph.h"
+#include "analysis/diff/view_order.h"
 #include "analysis/flow/storage_table.h"
 
 namespace simple_trace::analysis::diff {
@@ -30,23 +31,39 @@ class Storages {
   [[nodiscard]] bool holds(const TensorInfo& tensor, const Datum& datum) const;
   void forget(const TensorInfo& tensor) { storages_.all().erase(tensor.storage); }
 
+  // Forgets all the storages but these, which are in rising order.
+  void keep_only(std::span<const uint64_t> alive);
+  [[nodiscard]] Leftovers leftovers();
+  // Whether there were so many storages that some were forgotten although they may be alive.
+  [[nodiscard]] bool has_lost_track() const { return has_lost_track_; }
+
  private:
   struct Storage {
     DatumPtr contents{};
     std::vector<std::pair<uint64_t, DatumPtr>> views{};  // by layout, since the last write
     int64_t unwritten = 0;                               // about how many elements still are
+    BaseLayout layout{};                                 // of the contents
     bool trainable = false;
+    Symbol parameter{};
+    Symbol role{};
 
     // A view of a parameter can mark its storage before any op has found that storage to be new.
-    void renew() { *this = {.trainable = trainable && !contents}; }
+    void renew() {
+      *this = contents ? Storage{}
+                       : Storage{.trainable = trainable, .parameter = parameter, .role = role};
+    }
+    void fill(const TensorInfo& tensor, const DatumPtr& datum);
     [[nodiscard]] DatumPtr find(uint64_t layout) const;
   };
 
   Storage& storage_of(const TensorInfo& tensor);
-  static void look_into(const Storage& storage, Datum& datum);
+  DatumPtr value_of(Storage& storage, const TensorInfo& tensor) const;
+  static void look_into(const Storage& storage, const TensorInfo& tensor, Datum& datum);
   static void remember(Storage& storage, const TensorInfo& tensor, const DatumPtr& datum);
 
   Evidence evidence_;
+  bool has_lost_track_ = false;
+  uint64_t writes_ = 0;
   flow::StorageTable<Storage> storages_;
 };
 

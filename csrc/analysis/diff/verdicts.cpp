@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "analysis/diff/causes.h"
-#include "analysis/diff/similarity.h"
+#include "analysis/diff/leftovers.h"
+#include "analysis/diff/settings.h"
 
 namespace simple_trace::analysis::diff {
 namespace {
@@ -11,46 +12,11 @@ namespace {
 constexpr size_t kMaxLeads = 8;
 constexpr double kRiseFactor = 1.25;
 constexpr size_t kMaxRises = 200;
+constexpr size_t kMaxLeftoversWaiting = 4;
 
 void keep_earliest(std::optional<Difference>& kept, const Difference& difference) {
   if (!kept || difference.serial < kept->serial) kept = difference;
 }
-
-}  // namespace
-
-// A difference, together with what has come of it so far.
-struct Root {
-  Difference difference;
-  // How many of its leads no later pair has used or overwritten. Those that remain are final
-  // results.
-  uint64_t open_weighty_leads = 0;
-  uint64_t open_light_leads = 0;
-  bool outranked = false;  // it met a likelier culprit, which was followed from there on
-
-  // Lower for the likelier culprit.
-  [[nodiscard]] auto rank() const {
-    return std::tuple(difference.kind == Difference::Kind::Uninitialised, difference.minor,
-                      difference.serial);
-  }
-};
-
-// The results of one pair that differ because of a root. A lead is "taken up" when a later pair
-// uses or overwrites them. One that is not `weighty` is only weak evidence that the difference
-// matters.
-struct Lead {
-  Lead(std::shared_ptr<Root> from, bool is_weighty) : root(std::move(from)), weighty(is_weighty) {
-    ++open_leads();
-  }
-
-  void take_up() { open_leads() -= std::exchange(taken_up, true) ? 0 : 1; }
-  uint64_t& open_leads() { return weighty ? root->open_weighty_leads : root->open_light_leads; }
-
-  std::shared_ptr<Root> root;
-  bool weighty;
-  bool taken_up = false;
-};
-
-namespace {
 
 void inherit_leads(History& history, const History& from) {
   for (const auto& lead : from.leads) {
@@ -71,9 +37,41 @@ void finish_write(const Node::Result& result) {
     return;
   }
   History& history = result.contents->history;
-  if (result.replaced) history = result.replaced->history;
-  inherit_leads(history, result.datum->history);
+  if (result.replaced) {
+    history = {result.replaced->history.leads, result.replaced->history.change};
+    // What an earlier write left in this very part is gone.
+    std::erase_if(history.leads, [&](const auto& lead) {
+      const bool is_gone = std::ranges::count(lead->regions, result.region) > 0;
+      if (is_gone) lead->take_up();
+      return is_gone;
+    });
+  }
+  if (result.datum->history.standing != History::Standing::Agrees)
+    inherit_leads(history, result.datum->history);
   if (!history.change) history.change = result.datum->history.change;
+}
+
+// Whether the results are NaN or Inf for another reason than a mask. Values that differed can meet
+// there, and that is no agreement.
+bool loses_values(const Node& node) {
+  const auto is_mask = [](const DatumPtr& input) {
+    return input->has_inf && history_of(*input).leads.empty();
+  };
+  return std::ranges::any_of(node.results, [&](const Node::Result& result) {
+    return result.datum->has_nan || (result.datum->has_inf && !node.op->has(Fact::Masks) &&
+                                     std::ranges::none_of(node.inputs, is_mask));
+  });
+}
+
+// A parameter's first use shows its name, which it did not have when it was initialised or loaded.
+void name_parameter_of_root(const Node& a, const Node& b) {
+  for (size_t i = 0; i < std::min(a.inputs.size(), b.inputs.size()); ++i) {
+    for (const auto& lead : history_of(*a.inputs[i]).leads) {
+      Difference& difference = lead->root->difference;
+      if (lead->is_first && !difference.parameter)
+        name_parameter(*a.inputs[i], *b.inputs[i], difference);
+    }
+  }
 }
 
 std::shared_ptr<Root> inherited_root(const Node& a, const Node& b, Tolerance tolerance) {
@@ -102,13 +100,63 @@ void Verdicts::settle(const Root& root) {
     keep_earliest(outcomes_.lasting, root.difference);
   } else if (root.open_light_leads > 0) {
     keep_earliest(outcomes_.doubtful, root.difference);
+  } else if (root.unproved) {
+    keep_earliest(outcomes_.unproved, root.difference);
+    ++outcomes_.unproved_count;
   } else if (!root.outranked) {
     keep_earliest(outcomes_.healed, root.difference);
     ++outcomes_.healed_count;
   }
 }
 
+void Verdicts::add_leftovers(size_t side, Leftovers leftovers) {
+  runs_[side].waiting.push_back(std::move(leftovers));
+  if (!runs_[1 - side].waiting.empty() || runs_[side].waiting.size() > kMaxLeftoversWaiting)
+    judge_oldest_leftovers();
+}
+
+void Verdicts::judge_oldest_leftovers() {
+  for (Run& run : runs_) {
+    if (run.waiting.empty()) continue;
+    run.latest = std::move(run.waiting.front());
+    run.waiting.pop_front();
+  }
+  for (const size_t side : {0, 1})
+    hold_open(runs_[side].latest, runs_[1 - side].latest, tolerance_);
+}
+
+void Verdicts::judge_lasting_changes() {
+  for (Run& run : runs_) {
+    if (!run.latest.are_alive) run.latest.contents.clear();
+    // Nothing has used it, so it is final even if it has been freed.
+    if (run.last_result && !run.last_result->used) run.latest.contents.push_back(run.last_result);
+  }
+  for (const size_t side : {0, 1}) {
+    const Change* change =
+        first_lasting_change(runs_[side].latest, runs_[1 - side].latest, tolerance_);
+    if (change == nullptr || goes_on(side)) continue;
+    keep_earliest(outcomes_.doubtful, {.kind = change->in_place ? Difference::Kind::Overwritten
+                                                                : Difference::Kind::OtherOp,
+                                       .a = side == 0 ? change->call : runs_[0].last_call,
+                                       .b = side == 1 ? change->call : runs_[1].last_call,
+                                       .only_a = side == 0,
+                                       .only_b = side == 1,
+                                       .ends_run = true,
+                                       .serial = comparison_.pairs});
+  }
+}
+
 Outcomes Verdicts::finish() {
+  while (!runs_[0].waiting.empty() || !runs_[1].waiting.empty()) judge_oldest_leftovers();
+  const auto is_nan = [](const DatumPtr& datum) {
+    return datum->only_nan && datum->history.pair != 0 && datum->maker.op != nullptr &&
+           !datum->maker.op->has(Fact::FillsWithArgument);
+  };
+  if (std::ranges::any_of(runs_[0].latest.contents, is_nan) ||
+      (runs_[0].last_result && is_nan(runs_[0].last_result))) {
+    comparison_.cast_doubt(kEndsInNan);
+  }
+  judge_lasting_changes();
   for (const auto& root : std::exchange(unsettled_, {})) settle(*root);
   return outcomes_;
 }
@@ -125,9 +173,21 @@ std::shared_ptr<Root> Verdicts::add_root(const Difference& difference) {
   return unsettled_.emplace_back(std::make_shared<Root>(Root{difference}));
 }
 
-void Verdicts::add_unpaired(const Node& node) {
+void Verdicts::note_last(size_t side, const Node& node) {
+  runs_[side].last_call = node.id;
+  if (!node.results.empty() && !node.is_view()) runs_[side].last_result = node.results[0].datum;
+}
+
+void Verdicts::add_unpaired(size_t side, const Node& node) {
+  comparison_.omit(Omission::NoCounterpart);
+  note_last(side, node);
+  if (!node.has_twin && !node.is_view() && !node.reads && node.site->line != 0 &&
+      paired_sources_.contains(node.source())) {
+    ++runs_[side].repeats;
+  }
+  const auto settings = node.has_twin ? nullptr : settings_up_to(node);
   for (const Node::Result& result : node.results) {
-    History history;
+    History history{.settings = settings};
     for (const DatumPtr& input : node.inputs) {
       inherit_leads(history, history_of(*input));
       result.datum->uninitialised |= input->uninitialised && !node.is_view();
@@ -157,6 +217,43 @@ std::vector<Likeness> Verdicts::compare_results(const Node& a, const Node& b) co
   return results;
 }
 
+void Verdicts::link(const Node& a, const Node& b) {
+  paired_sources_.insert(a.source());
+  if (b.source() != a.source()) paired_sources_.insert(b.source());
+  for (const size_t side : {0, 1}) {
+    note_last(side, side == 0 ? a : b);
+    if (!a.reads) runs_[side].repeats = 0;
+  }
+  for (size_t i = 0; i < std::min(a.results.size(), b.results.size()); ++i)
+    a.results[i].datum->history.pair = b.results[i].datum->history.pair = ++linked_;
+  // No pair has made the tensors that came from outside, such as weights.
+  for (size_t i = 0; i < std::min(a.inputs.size(), b.inputs.size()); ++i) {
+    Datum& left = a.inputs[i]->whole ? *a.inputs[i]->whole : *a.inputs[i];
+    Datum& right = b.inputs[i]->whole ? *b.inputs[i]->whole : *b.inputs[i];
+    if (left.history.pair == 0 && right.history.pair == 0 && left.fingerprint == right.fingerprint)
+      left.history.pair = right.history.pair = ++linked_;
+  }
+}
+
+void Verdicts::note_omission(const Node& a, const Node& b, Likeness worst) {
+  if (a.results.empty() || b.results.empty()) return;
+  const Datum& left = *a.results[0].datum;
+  const Datum& right = *b.results[0].datum;
+  if (left.only_nan && right.only_nan) {
+    comparison_.omit(Omission::Nan);
+    if (a.reads) comparison_.cast_doubt(kEndsInNan);
+  } else if (a.is_view()) {
+    return;  // it has no values of its own
+  } else if (worst == Likeness::Unknown || !left.known || !right.known ||
+             (comparison_.evidence < Evidence::Summaries && !a.reads)) {
+    comparison_.omit(Omission::NoValues);
+  } else if (worst == Likeness::Different && (left.uninitialised || right.uninitialised)) {
+    comparison_.omit(Omission::Uninitialised);
+  } else {
+    comparison_.has_compared_values = true;
+  }
+}
+
 void Verdicts::add_pair(const Node& a, const Node& b) {
   ++comparison_.pairs;
   const bool identical = a.values == b.values;
@@ -166,10 +263,16 @@ void Verdicts::add_pair(const Node& a, const Node& b) {
   comparison_.alike += worst <= Likeness::Close || same_call ? 1 : 0;
   if (!identical) note_distance(a, b);
 
+  note_omission(a, b, worst);
+  name_parameter_of_root(a, b);
   if (worst == Likeness::Different) add_differing(a, b, results);
+  link(a, b);
   for (const Node* node : {&a, &b}) {
+    const bool hides_differences = worst <= Likeness::Close && loses_values(*node);
     for (const DatumPtr& input : node->inputs) {
       if (worst != Likeness::Unknown) take_up(*input);
+      if (!hides_differences || history_of(*input).standing == History::Standing::Agrees) continue;
+      for (const auto& lead : history_of(*input).leads) lead->make_final();
     }
     for (const Node::Result& result : node->results) {
       for (size_t i = 0; worst == Likeness::Unknown && i < node->inputs.size(); ++i) {
@@ -195,6 +298,11 @@ void Verdicts::add_differing(const Node& a, const Node& b, const std::vector<Lik
     difference.distance = distance(left, *b.results[first].datum);
     difference.minor = difference.kind == Difference::Kind::Amplified && left.size == 1;
     difference.serial = comparison_.pairs;
+    difference.pair = a.maker();
+    difference.work = a.work();
+    difference.items = {a.item, b.item};
+    difference.other_size = left.size != b.results[first].datum->size;
+    if (!difference.input) difference.permuted = are_permuted(left, *b.results[first].datum);
     root = add_root(difference);
   }
   const bool weighty = !root->difference.minor || left.size > 1;
@@ -211,19 +319,24 @@ void Verdicts::add_differing(const Node& a, const Node& b, const std::vector<Lik
     auto lead = a.results[i].in_place ? nullptr : shared;
     if (a.results[i].in_place && results[i] == Likeness::Different)
       lead = std::make_shared<Lead>(root, weighty);
-    if (lead) a.results[i].datum->history = b.results[i].datum->history = {{lead}, nullptr};
+    if (!lead) continue;
+    lead->is_first = is_new;
+    if (a.results[i].contents) lead->regions = {a.results[i].region, b.results[i].region};
+    using enum History::Standing;
+    a.results[i].datum->history = b.results[i].datum->history = {
+        .leads = {lead}, .standing = results[i] > Likeness::Close ? Differs : Agrees};
   }
 }
 
 void Verdicts::note_distance(const Node& a, const Node& b) {
   if (a.results.empty() || b.results.empty() || a.name != b.name || a.is_view()) return;
   const Datum& left = *a.results[0].datum;
-  if (!left.floating || left.size < 2 || left.uninitialised) return;
+  if (!left.floating || left.size < 2 || left.uninitialised || left.cancelled > 0) return;
   const double apart = distance(left, *b.results[0].datum).value_or(0);
   std::vector<Rise>& growth = comparison_.growth;
   if (apart > (growth.empty() ? 0 : kRiseFactor * growth.back().distance) &&
       growth.size() < kMaxRises)
-    growth.push_back({a.op, a.site, a.step, a.phase, apart});
+    growth.push_back({a.maker(), apart});
 }
 
 }  // namespace simple_trace::analysis::diff

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <deque>
 #include <memory>
+#include <unordered_set>
 
-#include "analysis/diff/graph.h"
+#include "analysis/diff/leads.h"
 #include "analysis/diff/similarity.h"
 
 namespace simple_trace::analysis::diff {
@@ -13,10 +15,10 @@ struct Outcomes {
   // It lasted too, but perhaps only because nothing used it, or else it is a minor one.
   std::optional<Difference> doubtful;
   std::optional<Difference> healed;
+  std::optional<Difference> unproved;  // it reached no later result, but may not be gone
   uint64_t healed_count = 0;
+  uint64_t unproved_count = 0;
 };
-
-struct Root;
 
 // Follows each difference through the pairs that come after it, to learn whether it heals or lasts.
 class Verdicts {
@@ -24,24 +26,43 @@ class Verdicts {
   Verdicts(Tolerance tolerance, Comparison& comparison)
       : tolerance_(tolerance), comparison_(comparison) {}
 
-  // Each node must be given once, in its run's order.
+  // Each node must be given once, in its run's order, and leftovers after the nodes before them.
   void add_pair(const Node& a, const Node& b);
-  void add_unpaired(const Node& node);
+  void add_unpaired(size_t side, const Node& node);
+  void add_leftovers(size_t side, Leftovers leftovers);
+  // Whether that run ends with work that both runs have done before, such as further steps.
+  [[nodiscard]] bool goes_on(size_t side) const { return runs_[side].repeats > 0; }
   // Call it after the last node.
   Outcomes finish();
 
  private:
+  struct Run {
+    CallId last_call;
+    DatumPtr last_result;
+    uint64_t repeats = 0;  // calls since the last pair whose sources have been paired before
+    std::deque<Leftovers> waiting;
+    Leftovers latest;
+  };
+
   void add_differing(const Node& a, const Node& b, const std::vector<Likeness>& results);
   [[nodiscard]] std::vector<Likeness> compare_results(const Node& a, const Node& b) const;
+  void link(const Node& a, const Node& b);
+  void note_omission(const Node& a, const Node& b, Likeness worst);
+  void note_last(size_t side, const Node& node);
   std::shared_ptr<Root> add_root(const Difference& difference);
   void settle(const Root& root);
   void note_distance(const Node& a, const Node& b);
+  void judge_oldest_leftovers();
+  void judge_lasting_changes();
 
   Tolerance tolerance_;
   Comparison& comparison_;
   Outcomes outcomes_;
   std::vector<std::shared_ptr<Root>> unsettled_;
   size_t settle_at_ = 0;
+  std::array<Run, 2> runs_;
+  std::unordered_set<uint64_t> paired_sources_;
+  uint64_t linked_ = 0;
 };
 
 }  // namespace simple_trace::analysis::diff

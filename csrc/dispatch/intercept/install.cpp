@@ -11,6 +11,7 @@
 #include "dispatch/intercept/thread_marks.h"
 #include "dispatch/locate/labels.h"
 #include "dispatch/locate/nodes.h"
+#include "dispatch/measure/known_storages.h"
 #include "session/hooks.h"
 #include "session/switches.h"
 
@@ -49,7 +50,8 @@ constexpr Capture kCapture{set_active,
                            leave_outside_raising,
                            observe,
                            name_parameter,
-                           add_failed_node};
+                           add_failed_node,
+                           KnownStorages::take_survivors};
 
 [[maybe_unused]] const bool installed = [] {
   if (capture != nullptr) return false;  // a second copy on the same core has nothing to add

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "dispatch/describe/running_call.h"
 
@@ -34,6 +35,9 @@ class KnownStorages {
   // The table is emptied whenever the session differs from that of the last call.
   static KnownStorages& of_session(uint64_t session);
 
+  // See Capture::take_survivors. It takes the lock itself.
+  static std::optional<std::vector<uint64_t>> take_survivors(uint64_t session);
+
   // Returns the entry, which is valid until the next call, and whether it is new. Any storages that
   // it finds to have been freed are noted in `running`.
   std::pair<Entry*, bool> meet(const c10::Storage& storage, RunningCall& running);
@@ -44,7 +48,10 @@ class KnownStorages {
   uint64_t epoch = 1;
 
  private:
+  static KnownStorages& instance();
+
   uint64_t session_ = 0;
+  bool has_news_ = false;
   ska::flat_hash_map<const c10::StorageImpl*, Entry> entries_;
   size_t sweep_at_ = 0;
 };

@@ -126,6 +126,16 @@ bool only_calls_ops(const RunningCall& running) {
   return op.is(Op::kView) || (is_known_to && !running.serving.keys.has(c10::DispatchKey::Python));
 }
 
+// What an optimizer computes has the same shapes however the data were grouped. A view says
+// something new only if it leaves some values out.
+bool needs_rows(const RunningCall& running, const TensorInfo& result) {
+  const Op& op = *running.call.op;
+  if (running.call.where.phase == Phase::Optimizer) return false;
+  if (op.is(Op::kView))
+    return running.parent == nullptr && (op.is(Op::kBringsData) || !result.fills_storage);
+  return !op.is(Op::kDelegates) && (!running.inside_kernel || only_calls_ops(*running.parent));
+}
+
 // Memory that the program or an extension has allocated may be written with no op.
 bool may_be_written_unseen(const RunningCall& running, const at::Tensor& tensor,
                            const TensorInfo& info) {
@@ -225,11 +235,12 @@ void ResultFigures::fill(RunningCall& running, const std::vector<DescribedTensor
   const bool worth_a_launch = needs.waits_for_devices || !(passes_on(op) || running.inside_kernel);
 
   TensorReader reader(needs);
-  c10::SmallVector<const DescribedTensor*, 8> fresh;
+  c10::SmallVector<std::pair<const DescribedTensor*, values::Wanted>, 8> fresh;
   bool in_doubt = running.copies_late && !results.empty() && results.front().tensor->is_cpu();
   for (const DescribedTensor& result : results) {
     const at::Tensor& tensor = *result.tensor;
     TensorInfo& info = running.call.results[result.position].tensor;
+    figures.rows = needs.details.figures.rows && needs_rows(running, info);
     if (!has_values(running, tensor, info)) {
       if (needs.input_figures && figures.summary && may_be_written_unseen(running, tensor, info))
         reader.add(tensor, {.summary = true}, Role::Unwritten, info);
@@ -241,18 +252,21 @@ void ResultFigures::fill(RunningCall& running, const std::vector<DescribedTensor
       } else {
         reader.add(tensor, figures, role, info);
       }
-      fresh.push_back(&result);
+      fresh.emplace_back(&result, figures);
     }
     in_doubt |= info.figures.summary && !info.figures.summary->all_finite();
   }
   add_unread_inputs(running, in_doubt, reader);
   reader.send();
 
-  for (const DescribedTensor* result : fresh)
-    remember(*result->tensor, figures, running.call.results[result->position].tensor);
+  for (const auto& [result, wanted] : fresh)
+    remember(*result->tensor, wanted, running.call.results[result->position].tensor);
   if (figures.sketch && !running.inside_kernel && !op.is(Op::kDelegates)) return;
-  for (const DescribedTensor& result : results)
-    running.call.results[result.position].tensor.figures.sketch.reset();
+  for (const DescribedTensor& result : results) {
+    values::Figures& unused = running.call.results[result.position].tensor.figures;
+    unused.sketch.reset();
+    if (running.inside_kernel || !op.is(Op::kView)) unused.rows.reset();
+  }
 }
 
 bool ResultFigures::reuse(const at::Tensor& tensor, values::Wanted wanted, uint64_t oldest_usable,
@@ -260,7 +274,7 @@ bool ResultFigures::reuse(const at::Tensor& tensor, values::Wanted wanted, uint6
   if (recent_.empty() || !is_reusable(tensor)) return false;
   const auto found = std::ranges::find_if(recent_, [&](const Recent& recent) {
     return recent.serial >= oldest_usable && recent.wanted.covers(wanted) &&
-           recent.describes(tensor);
+           recent.describes(tensor) && (!wanted.rows || tensor.sizes().equals(recent.sizes));
   });
   if (found == recent_.end()) return false;
   info.figures = found->figures;

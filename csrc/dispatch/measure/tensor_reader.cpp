@@ -184,6 +184,7 @@ void TensorReader::read(const at::Tensor& tensor, values::Wanted wanted, Role ro
   } else if (plain) {
     wanted = possible_for(tensor, wanted);
     if (!wanted.any() || !is_readable(tensor)) return;
+    wanted.rows = wanted.rows && (role == Role::Result || role == Role::View) && takes_rows(tensor);
     if (!tensor.is_cpu()) return add_parts({{{tensor, wanted, role}}, 0, &info});
     const values::Totals totals =
         values::measure(strided_view(tensor), wanted, run_on_torch_threads);
@@ -193,6 +194,13 @@ void TensorReader::read(const at::Tensor& tensor, values::Wanted wanted, Role ro
   } else if (const at::Tensor same = plain_equivalent(tensor); same.defined() && is_plain(same)) {
     add(same, wanted, role, info);
   }
+}
+
+bool TensorReader::takes_rows(const at::Tensor& tensor) {
+  const int64_t rows = count_rows(strided_view(tensor));
+  if (rows == 0 || rows > rows_left_) return false;
+  rows_left_ -= rows;
+  return true;
 }
 
 void TensorReader::add_zeros(const at::Tensor& tensor, values::Wanted wanted, Role role,
@@ -226,7 +234,7 @@ void TensorReader::add_sparse(const at::Tensor& tensor, values::Wanted wanted, R
   }
   if (!can_be_read(stored)) return;
   wanted = possible_for(stored, wanted);
-  wanted.sketch = false;  // the stored values are not at their logical positions
+  wanted.sketch = wanted.rows = false;  // the stored values are not at their logical positions
   Queued reading{{{stored, wanted, role}},
                  (tensor.numel() - stored.numel()) * (stored.is_complex() ? 2 : 1),
                  &info};

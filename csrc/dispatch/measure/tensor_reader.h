@@ -41,6 +41,8 @@ class TensorReader {
   };
 
   void read(const at::Tensor& tensor, values::Wanted wanted, values::Role role, TensorInfo& info);
+  // Whether the tensor's rows get fingerprints. If so, they count against the call's limit.
+  bool takes_rows(const at::Tensor& tensor);
   void add_sparse(const at::Tensor& tensor, values::Wanted wanted, values::Role role,
                   TensorInfo& info);
   void add_parts(Queued reading);
@@ -51,6 +53,7 @@ class TensorReader {
   const Needs& needs_;
   std::vector<Queued> queued_;
   bool awaits_results_ = false;
+  int64_t rows_left_ = values::kMostRows;
 };
 
 }  // namespace simple_trace::dispatch

@@ -209,22 +209,42 @@ at::Tensor queue_hash(const at::Tensor& piece, int64_t first_index) {
   return mix_in_place(position_keys(first_index, piece.numel(), piece).bitwise_xor_(bits)).sum();
 }
 
+// The last axis of `numbers` as groups of a sketch, each number with its sign, and the groups'
+// keys.
+std::pair<at::Tensor, at::Tensor> signed_groups(const at::Tensor& numbers, int64_t first_index) {
+  constexpr auto kSize = static_cast<int64_t>(values::kSketchSize);
+  const int64_t skipped = first_index % kSize;
+  const int64_t groups = (skipped + numbers.size(-1) + kSize - 1) / kSize;
+  const at::Tensor wide = numbers.to(at::kFloat);
+  const at::Tensor padded = wide.new_zeros({numbers.size(0), groups, kSize});
+  padded.view({numbers.size(0), -1})
+      .narrow(1, skipped, numbers.size(-1))
+      .copy_(wide.where(wide.abs().lt(values::kLargestSketched), 0));
+  const at::Tensor keys =
+      mix_in_place(position_keys(first_index / kSize, groups, numbers)).view({groups, 1});
+  const at::Tensor places = at::arange(kSize, keys.options());
+  return {padded.mul_(keys.bitwise_right_shift(places).bitwise_and_(1).mul_(-2).add_(1)), keys};
+}
+
 // See values/sketch.h.
 at::Tensor queue_sketch(const at::Tensor& piece, int64_t first_index) {
   constexpr auto kSize = static_cast<int64_t>(values::kSketchSize);
-  const int64_t skipped = first_index % kSize;
-  const int64_t groups = (skipped + piece.numel() + kSize - 1) / kSize;
-  const at::Tensor wide = piece.to(at::kFloat);
-  const at::Tensor numbers = wide.new_zeros({groups, kSize});
-  numbers.view(-1)
-      .narrow(0, skipped, piece.numel())
-      .copy_(wide.where(wide.abs().lt(values::kLargestSketched), 0));
-  const at::Tensor keys =
-      mix_in_place(position_keys(first_index / kSize, groups, piece)).view({groups, 1});
-  const at::Tensor places = at::arange(kSize, keys.options());
-  const at::Tensor signs = keys.bitwise_right_shift(places).bitwise_and_(1).mul_(-2).add_(1);
-  const at::Tensor sources = places.sub(keys.bitwise_right_shift(kSize)).bitwise_and_(kSize - 1);
-  return numbers.mul_(signs).gather(1, sources).sum(0);
+  const auto [groups, keys] = signed_groups(piece.view({1, -1}), first_index);
+  const at::Tensor sources = at::arange(kSize, keys.options())
+                                 .sub(keys.bitwise_right_shift(kSize))
+                                 .bitwise_and_(kSize - 1);
+  return groups.view({-1, kSize}).gather(1, sources).sum(0);
+}
+
+// See values/row_sums.h. The piece must consist of whole rows.
+Outcome queue_rows(const at::Tensor& piece, int64_t length) {
+  const int64_t count = piece.numel() / length;
+  const at::Tensor groups = signed_groups(piece.view({count, length}), 0).first;
+  return {groups.view({count, -1, values::kRowSums}).sum(1),
+          [count](const std::byte* bytes, Totals& totals) {
+            const auto* rows = reinterpret_cast<const values::RowSums*>(bytes);
+            totals.add({.rows = std::make_shared<values::Rows>(rows, rows + count)});
+          }};
 }
 
 void add_hash(const std::byte* bytes, Totals& totals) {
@@ -298,6 +318,8 @@ std::vector<Outcome> queue_totals(const at::Tensor& tensor, values::Wanted wante
     }
     if (wanted.hash) outcomes.push_back({queue_hash(piece, numbers), add_hash});
     if (wanted.sketch) outcomes.push_back({queue_sketch(piece, numbers), add_sketch});
+    if (wanted.rows && tensor.size(-1) <= kMaxPieceSize)
+      outcomes.push_back(queue_rows(piece, tensor.size(-1)));
     numbers += piece.numel();
   });
   return outcomes;

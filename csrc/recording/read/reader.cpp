@@ -15,7 +15,9 @@ namespace {
 Details details_in(uint32_t bits) {
   const auto has = [bits](BlockHeader::Detail detail) { return (bits & detail) != 0; };
   return {.shapes = has(BlockHeader::kShapes),
-          .figures = {.summary = has(BlockHeader::kNorms), .hash = has(BlockHeader::kHashes)},
+          .figures = {.summary = has(BlockHeader::kNorms),
+                      .hash = has(BlockHeader::kHashes),
+                      .rows = has(BlockHeader::kRows)},
           .timing = has(BlockHeader::kTiming),
           .where = has(BlockHeader::kWhere),
           .sync = has(BlockHeader::kSync),
@@ -120,6 +122,13 @@ const ReadEvent* Reader::next() {
   state.current = std::move(state.waiting.back());
   state.waiting.pop_back();
   return &state.current->event();
+}
+
+std::optional<Survivors> Reader::take_survivors(int64_t before_ns) {
+  auto& lists = state_->gathered.survivors;
+  if (lists.empty() || lists.begin()->first >= before_ns) return std::nullopt;
+  auto oldest = lists.extract(lists.begin());
+  return Survivors{oldest.key(), std::move(oldest.mapped())};
 }
 
 const std::filesystem::path& Reader::path() const {

@@ -46,6 +46,14 @@ struct ReadOptions {
   // Reads only enough of each stream to see how it ends.
   bool only_ends = false;
   bool wants_freed = false;  // see Call::freed
+  bool wants_survivors = false;
+  bool wants_rows = false;
+};
+
+// The storages that were still alive when tracing ended or paused.
+struct Survivors {
+  int64_t time_ns = 0;
+  std::vector<uint64_t> storages{};  // in rising order
 };
 
 // Reads a recording's events, from all its threads, in the order they happened. Its memory does not
@@ -66,6 +74,9 @@ class Reader {
   void want_values(WantsValues wants);
   // Null at the end.
   const ReadEvent* next();
+
+  // The oldest list that has not been taken, if it was made before that time.
+  std::optional<Survivors> take_survivors(int64_t before_ns);
 
   // The first, if there are several.
   [[nodiscard]] const std::filesystem::path& path() const;

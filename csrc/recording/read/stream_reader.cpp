@@ -21,12 +21,20 @@ values::Figures Deliveries::find(uint64_t ticket, size_t block) {
       const ByteReader before = unread_;
       const uint64_t kind = unread_.number();
       ByteReader payload(unread_.text());
-      if (kind != static_cast<uint64_t>(Record::Delivery)) continue;
+      const auto is = [kind](Record record) { return kind == static_cast<uint64_t>(record); };
+      if (is(Record::Rows) && wants_rows_) decode_rows(payload, rows_);
+      if (is(Record::Figures)) rows_.reset();
+      if (!is(Record::Delivery)) continue;
       const uint64_t delivered = payload.number();
-      if (delivered == ticket) return decode_figures(payload);
+      if (delivered > ticket) {
+        unread_ = before;
+        return never_arrived;
+      }
+      auto rows = std::exchange(rows_, nullptr);
       if (delivered < ticket) continue;
-      unread_ = before;
-      return never_arrived;
+      values::Figures figures = decode_figures(payload);
+      figures.rows = std::move(rows);
+      return figures;
     } catch (const Malformed&) {
       unread_ = {};
     }
@@ -70,7 +78,7 @@ StreamReader::StreamReader(BlockIndex& index, const Stream& stream, uint32_t num
       trained_(index.writer && index.writer->pid == stream.thread.pid &&
                index.writer->is(files::Writer::kTrained)),
       event_{.stream = number},
-      deliveries_(index, stream_) {
+      deliveries_(index, stream_, options.wants_rows) {
   // The very last block may hold nothing but late figures.
   if (options.only_ends)
     next_block_ = stream_.blocks.size() - std::min<size_t>(2, stream_.blocks.size());
@@ -108,7 +116,9 @@ bool StreamReader::load_block() {
   const BlockEntry& entry = stream_.blocks[next_block_++];
   if (after_gap_ || entry.number != stream_.blocks[next_block_ - 2].number + 1) {
     attachments_.clear();
+    rows_.reset();
     error_.clear();
+    has_skipped_ = entry.number > 0;
   }
   after_gap_ = !index_.read(stream_, entry, records_);
   if (after_gap_) index_.note_damage(entry.offset);
@@ -160,6 +170,11 @@ bool StreamReader::read_record() {
                 payload.number_up_to(INT64_MAX)};
       break;
     case Record::Freed: read_freed(payload); break;
+    case Record::Survivors: read_survivors(payload); break;
+    case Record::Rows:
+      if (options_.wants_rows) decode_rows(payload, rows_);
+      break;
+    case Record::Delivery: rows_.reset(); break;
     case Record::Aside: read_aside(payload); break;
     case Record::Ending: read_ending(payload); break;
     case Record::Position:
@@ -189,6 +204,18 @@ void StreamReader::read_freed(ByteReader payload) {
   std::vector<uint64_t>& freed = open_.back()->call.freed;
   for (uint64_t storage = 0; !payload.empty() && freed.size() < kMaxAttachments;)
     freed.push_back(storage += payload.number());
+}
+
+void StreamReader::read_survivors(ByteReader payload) {
+  if (!options_.wants_survivors) return;
+  const auto time_ns = static_cast<int64_t>(payload.number_up_to(kLatestTime));
+  const bool is_last = payload.number() == 0;
+  for (uint64_t storage = 0; !payload.empty();) survivors_.push_back(storage += payload.number());
+  if (!is_last) return;
+  std::vector<uint64_t> list = std::exchange(survivors_, {});
+  std::ranges::sort(list);
+  // A list with a part missing would pass living storages off as freed.
+  if (!has_skipped_) gathered_.survivors[time_ns] = std::move(list);
 }
 
 void StreamReader::read_aside(ByteReader payload) {
@@ -230,6 +257,7 @@ void StreamReader::read_attachment(Record kind, ByteReader payload) {
   attachments_.push_back({target, kind == Record::Figures
                                       ? decode_figures(payload)
                                       : deliveries_.find(payload.number(), next_block_ - 1)});
+  if (kind == Record::Figures) attachments_.back().figures.rows = std::exchange(rows_, nullptr);
 }
 
 void StreamReader::read_definition(Record kind, ByteReader payload) {
@@ -365,6 +393,7 @@ void StreamReader::attach_figures(Call& call) {
 }
 
 bool StreamReader::produce(ReadEvent::Kind kind, const Call& call) {
+  has_skipped_ &= kind != ReadEvent::Kind::StepOut;
   event_.kind = kind;
   event_.call = &call;
   event_.time_ns = std::max(event_.time_ns, time_ns_);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
@@ -16,7 +17,8 @@ namespace simple_trace::recording {
 // Runs ahead in a stream to find the figures that a device delivered after their op had returned.
 class Deliveries {
  public:
-  Deliveries(BlockIndex& index, const Stream& stream) : index_(index), stream_(stream) {}
+  Deliveries(BlockIndex& index, const Stream& stream, bool wants_rows)
+      : index_(index), stream_(stream), wants_rows_(wants_rows) {}
 
   // Tickets must be asked for in rising order. `block` is where this one was promised.
   values::Figures find(uint64_t ticket, size_t block);
@@ -24,9 +26,11 @@ class Deliveries {
  private:
   BlockIndex& index_;
   const Stream& stream_;
+  bool wants_rows_;
   size_t next_block_ = 0;
   std::string records_;
   ByteReader unread_;
+  std::shared_ptr<values::Rows> rows_;
 };
 
 // Bounds the memory that the streams being read hold between them.
@@ -45,6 +49,7 @@ struct Gathered {
   std::vector<GapCount> gaps;
   std::deque<Ending> endings;
   std::set<std::string> ignored_lines;
+  std::map<int64_t, std::vector<uint64_t>> survivors;  // by time
 };
 
 // Turns one stream's records back into events.
@@ -89,6 +94,7 @@ class StreamReader {
   [[gnu::noinline]] void read_attachment(Record kind, ByteReader payload);
   [[gnu::noinline]] void read_definition(Record kind, ByteReader payload);
   [[gnu::noinline]] void read_freed(ByteReader payload);
+  [[gnu::noinline]] void read_survivors(ByteReader payload);
   [[gnu::noinline]] void read_aside(ByteReader payload);
   [[gnu::noinline]] void read_ending(ByteReader payload);
   void read_where(ByteReader payload);
@@ -134,6 +140,9 @@ class StreamReader {
   std::vector<std::unique_ptr<OpenCall>> slots_;  // reused, so that their buffers are too
   std::vector<OpenCall*> open_;
   std::vector<Attachment> attachments_;
+  std::shared_ptr<values::Rows> rows_;  // for the next figures
+  std::vector<uint64_t> survivors_;     // the first parts of a list
+  bool has_skipped_ = false;            // a block is missing since the last call
   std::vector<uint64_t> result_storages_;
   std::string error_;
   std::unique_ptr<Ending> ending_;  // while it is being put together

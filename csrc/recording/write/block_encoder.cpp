@@ -98,10 +98,28 @@ void BlockEncoder::ignored_lines(std::span<const std::string> patterns) {
   }
 }
 
+void BlockEncoder::rising(std::span<const uint64_t> sorted) {
+  for (uint64_t last = 0; const uint64_t number : sorted)
+    out_.number(number - std::exchange(last, number));
+}
+
 void BlockEncoder::freed(std::span<const uint64_t> sorted_storages) {
-  record(Record::Freed, [&] {
-    for (uint64_t last = 0; const uint64_t storage : sorted_storages)
-      out_.number(storage - std::exchange(last, storage));
+  record(Record::Freed, [&] { rising(sorted_storages); });
+}
+
+void BlockEncoder::survivors(int64_t time_ns, size_t to_come,
+                             std::span<const uint64_t> sorted_storages) {
+  record(Record::Survivors, [&] {
+    out_.number(time_ns);
+    out_.number(to_come);
+    rising(sorted_storages);
+  });
+}
+
+void BlockEncoder::rows(size_t first, std::span<const values::RowSums> sums) {
+  record(Record::Rows, [&] {
+    out_.number(first);
+    out_.bytes({reinterpret_cast<const char*>(sums.data()), sums.size_bytes()});
   });
 }
 

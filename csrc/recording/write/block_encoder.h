@@ -28,6 +28,10 @@ class BlockEncoder {
   void step_out(const Call& call);
   void ignored_lines(std::span<const std::string> patterns);
   void freed(std::span<const uint64_t> sorted_storages);
+  // A long list takes several records, of which the last has `to_come` 0.
+  void survivors(int64_t time_ns, size_t to_come, std::span<const uint64_t> sorted_storages);
+  // For the next figures or delivery.
+  void rows(size_t first, std::span<const values::RowSums> sums);
   void ending(const Ending& ending);
   void figures(bool of_result, size_t position, const values::Figures& figures);
   void promise(bool of_result, size_t position, uint64_t ticket);
@@ -54,6 +58,7 @@ class BlockEncoder {
   // `op` is null for results.
   const KnownSignature& signature(const Op* op, const Values& values, size_t budget);
   void storages(const Values& values, size_t count);
+  void rising(std::span<const uint64_t> sorted);
   void define(Symbol symbol);
   void define(const Op& op);
   void define(const Site& site);

@@ -11,7 +11,14 @@ namespace {
 
 // The program waits for a device only if that owes the figures of this many tensors.
 constexpr size_t kMostOwed = 16384;
-constexpr size_t kMostFreedInRecord = 256;
+constexpr size_t kMostStoragesInRecord = 256;
+
+// Calls `visit` with each part and its start. An empty list has one part.
+template <class Item, class Visit>
+void for_each_part(std::span<const Item> items, size_t most, const Visit& visit) {
+  for (size_t first = 0; first < std::max<size_t>(1, items.size()); first += most)
+    visit(first, items.subspan(first, std::min(most, items.size() - first)));
+}
 
 uint32_t detail_bits(const Details& details) {
   return (details.shapes ? BlockHeader::kShapes : 0U) |
@@ -19,7 +26,8 @@ uint32_t detail_bits(const Details& details) {
          (details.figures.hash ? BlockHeader::kHashes : 0U) |
          (details.timing ? BlockHeader::kTiming : 0U) | (details.where ? BlockHeader::kWhere : 0U) |
          (details.sync ? BlockHeader::kSync : 0U) | (details.endings ? BlockHeader::kEndings : 0U) |
-         (details.intermittent ? BlockHeader::kIntermittent : 0U);
+         (details.intermittent ? BlockHeader::kIntermittent : 0U) |
+         (details.figures.rows ? BlockHeader::kRows : 0U);
 }
 
 }  // namespace
@@ -69,6 +77,16 @@ void Recorder::note_ending(const Ending& ending) {
   now_ns_ = last_time_ns_ = ending.raising.time_ns;
   if (ending.raising.where.counting == Counting::Updates) file_->note_training();
   write([&] { encoder_.ending(ending); });
+}
+
+bool Recorder::take_survivors(std::span<const uint64_t> sorted_storages) {
+  const auto lock = lock_if_flushable();
+  now_ns_ = now_ns();
+  if (!block_.is_open()) last_time_ns_ = now_ns_;
+  for_each_part(sorted_storages, kMostStoragesInRecord, [&](size_t first, auto some) {
+    write([&] { encoder_.survivors(now_ns_, sorted_storages.size() - first - some.size(), some); });
+  });
+  return true;
 }
 
 void Recorder::flush() {
@@ -125,6 +143,7 @@ void Recorder::write_figures(const Values& values, bool of_result) {
       ++tickets_;
     } else if (tensor.has_figures() || tensor.figures.unwritten ||
                tensor.figures.gap != values::Gap::None) {
+      write_rows(tensor.figures);
       write([&] { encoder_.figures(of_result, position, tensor.figures); });
     }
   }
@@ -132,17 +151,24 @@ void Recorder::write_figures(const Values& values, bool of_result) {
 
 void Recorder::write_freed(std::vector<uint64_t> storages) {
   std::ranges::sort(storages);
-  for (std::span<const uint64_t> rest = storages; !rest.empty();) {
-    const auto some = rest.first(std::min(rest.size(), kMostFreedInRecord));
+  for_each_part<uint64_t>(storages, kMostStoragesInRecord, [&](size_t /*first*/, auto some) {
     write([&] { encoder_.freed(some); });
-    rest = rest.subspan(some.size());
-  }
+  });
+}
+
+void Recorder::write_rows(const values::Figures& figures) {
+  if (!figures.rows) return;
+  const size_t most = file_->slot_size() / 16 / sizeof(values::RowSums);
+  for_each_part<values::RowSums>(*figures.rows, most, [&](size_t first, auto some) {
+    write([&] { encoder_.rows(first, some); });
+  });
 }
 
 void Recorder::collect(values::Wait how) {
   const size_t most_owed = how == values::Wait::InOp ? kMostOwed : 0;
   while (!owed_.empty() && (owed_.size() > most_owed || owed_.front()->ready())) {
     const values::Figures figures = owed_.front()->wait(how);
+    write_rows(figures);
     write([&] { encoder_.delivery(tickets_ - owed_.size(), figures); });
     owed_.pop_front();
   }

@@ -22,6 +22,7 @@ class Recorder final : public Consumer {
   void call_into(const Call& call) override;
   void step_out(const Call& call) override;
   void note_ending(const Ending& ending) override;
+  bool take_survivors(std::span<const uint64_t> sorted_storages) override;
   void flush() override;
   void end_thread() override;
 
@@ -31,6 +32,7 @@ class Recorder final : public Consumer {
   void write(const Encode& encode);
   bool start_block(bool whole_slot);
   void write_figures(const Values& values, bool of_result);
+  void write_rows(const values::Figures& figures);
   void write_freed(std::vector<uint64_t> storages);
   // Writes the late figures that are ready. It waits for the rest at the end, or if too many are
   // owed.

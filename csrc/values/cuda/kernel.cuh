@@ -245,10 +245,6 @@ __forceinline__ double combine(uint32_t row, double a, double b) {
 // Computes this thread's totals for one task, and stores them in its column.
 __forceinline__ void fill_column(const Launch& launch, const Item& item, uint32_t part) {
   const size_t width = width_of(item.scalar);
-  if (width == 1) {
-    block.byte_values[threadIdx.x] = byte_value(item.scalar, threadIdx.x);
-    __syncthreads();
-  }
   for (auto& row : block.sketch) row[threadIdx.x] = 0;
   Running running;
   if (width == 1) {
@@ -350,6 +346,56 @@ __forceinline__ bool is_last(uint32_t& counter, uint32_t count) {
   return last;
 }
 
+template <class Number, class Bits>
+__forceinline__ float number_at(const Item& item, uint64_t offset) {
+  Number numbers[1];
+  decode(item.scalar, reinterpret_cast<const Vector<Bits, 1>*>(item.data)[offset], numbers);
+  return fabs(numbers[0]) < kLargestSketched ? static_cast<float>(numbers[0]) : 0;
+}
+
+__forceinline__ float any_number_at(const Item& item, uint64_t offset) {
+  const size_t width = width_of(item.scalar);
+  if (width == 1) return number_at<float, uint8_t>(item, offset);
+  if (width == 2) return number_at<float, uint16_t>(item, offset);
+  if (item.scalar == Scalar::Float32) return number_at<float, uint32_t>(item, offset);
+  return width == 4 ? number_at<double, uint32_t>(item, offset)
+                    : number_at<double, uint64_t>(item, offset);
+}
+
+// Each row has a team of threads, whose size is a multiple of kRowSums. So all the columns of one
+// thread go to the same sum.
+__forceinline__ void write_rows(const Launch& launch, const Item& item, uint32_t part) {
+  const RowOutput& output = launch.entries[item.first_axis + item.rank].rows;
+  const auto rows = static_cast<uint32_t>(item.count / output.length);
+  const uint32_t share = (rows - 1) / item.tasks + 1;
+  const uint32_t end = (part + 1) * share < rows ? (part + 1) * share : rows;
+  uint32_t team = kRowSums;
+  while (team < kThreads && team * uint64_t{kLoads} < output.length) team *= 2;
+  const uint32_t member = threadIdx.x % team;
+  float* sums = block.sketch[0];
+#pragma unroll 1
+  for (uint32_t first = part * share; first < end; first += kThreads / team) {
+    const uint32_t row = first + threadIdx.x / team;
+    float sum = 0;
+#pragma unroll 1
+    for (uint64_t column = member; row < end && column < output.length; column += team) {
+      const float number =
+          any_number_at(item, locate(launch, item, row * output.length + column).offset);
+      sum += (group_key(column / kSketchSize) >> (column % kSketchSize) & 1) != 0 ? -number : number;
+    }
+    sums[threadIdx.x] = sum;
+    __syncthreads();
+    if (row < end && member < kRowSums) {
+      for (uint32_t other = kRowSums; other < team; other += kRowSums)
+        sum += sums[threadIdx.x + other];
+      output.sums[row * kRowSums + member] = sum;
+    }
+    __syncthreads();
+  }
+  __threadfence_system();
+  __syncthreads();
+}
+
 __forceinline__ void run_task(const Launch& launch, uint32_t task) {
   uint32_t at = 0;
   for (uint32_t step = 128; step > 0; step /= 2) {
@@ -357,6 +403,11 @@ __forceinline__ void run_task(const Launch& launch, uint32_t task) {
   }
   const Item item = launch.entries[at].item;
   Scratch& scratch = *launch.scratch;
+  if (width_of(item.scalar) == 1) {
+    block.byte_values[threadIdx.x] = byte_value(item.scalar, threadIdx.x);
+    __syncthreads();
+  }
+  if ((item.flags & Item::kRows) != 0) return write_rows(launch, item, task - item.first_task);
   fill_column(launch, item, task - item.first_task);
   if (item.tasks > 1) {
     write_totals(kThreads, scratch.tasks[task], /*to_host=*/false);

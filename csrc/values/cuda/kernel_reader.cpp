@@ -32,18 +32,24 @@ class KernelParcel final : public Parcel {
     int64_t count;
     int64_t repeats;
     bool summarised;
+    size_t rows;  // if it has any, it has no totals
   };
 
   using Parcel::Parcel;
 
-  std::vector<Part> parts;  // one for each item
+  std::vector<Part> parts;  // one for each item; their Sums come first, and then all the rows
 
  private:
   void unpack(const std::byte* contents) override {
     const auto* all = reinterpret_cast<const Sums*>(contents);
+    const auto* rows = reinterpret_cast<const RowSums*>(all + parts.size());
     for (const Part& part : parts) {
       if (part.role == Role::Suspect && !troubled) return;  // the kernel has not read them
-      const Totals added = totals_of(*all++, part);
+      const Sums& sums = *all++;
+      const Totals added = part.rows > 0
+                               ? Totals{.rows = std::make_shared<Rows>(rows, rows + part.rows)}
+                               : totals_of(sums, part);
+      rows += part.rows;
       totals[part.request].add(added);
       troubled |= part.role == Role::Result && !added.all_finite();
     }
@@ -78,6 +84,12 @@ bool has_vectors(const Pass& pass) {
          });
 }
 
+template <class Visit>
+void for_each_item(const Request& request, const Visit& visit) {
+  for_each_pass(request.view, request.wanted, visit);
+  if (request.wanted.rows) with_logical_pass(request.view, visit);
+}
+
 // Fills a launch with passes.
 class Plan {
  public:
@@ -89,12 +101,13 @@ class Plan {
     first_suspect_ = kMaxEntries;
   }
 
-  // Returns false if it does not fit.
-  bool add(const Pass& pass, Role role) {
+  // Returns false if it does not fit. `rows` matters only if the pass is for rows.
+  bool add(const Pass& pass, Role role, const RowOutput& rows) {
     auto axes = pass.walk.axes();
     if (pass.walk.dense() && axes.size() == 1 && axes[0].index_step <= 1 && pass.first_index == 0)
       axes = {};
-    if (launch_.items + 1 + axes.size() > first_axis_) return false;
+    if (launch_.items + 1 + axes.size() + (pass.wanted.rows ? 1 : 0) > first_axis_) return false;
+    if (pass.wanted.rows) launch_.entries[--first_axis_].rows = rows;
     first_axis_ -= axes.size();
     for (size_t a = 0; a < axes.size(); ++a) {
       launch_.entries[first_axis_ + a].axis = {static_cast<uint64_t>(axes[a].size),
@@ -111,7 +124,8 @@ class Plan {
             flag(pass.wanted.summary, Item::kSummarised) | flag(pass.wanted.hash, Item::kHashed) |
             flag(pass.wanted.sketch, Item::kSketched) | flag(pass.negated, Item::kNegated) |
             flag(pass.first_index == 1, Item::kImaginary) |
-            flag(has_vectors(pass), Item::kVectors) | flag(role == Role::Result, Item::kResult)),
+            flag(has_vectors(pass), Item::kVectors) | flag(role == Role::Result, Item::kResult) |
+            flag(pass.wanted.rows, Item::kRows)),
         .first_axis = static_cast<uint8_t>(first_axis_),
         .rank = static_cast<uint8_t>(axes.size())};
     return true;
@@ -200,17 +214,20 @@ std::shared_ptr<Parcel> KernelReader::read(std::span<const Request> requests, St
   const auto parcel = std::make_shared<KernelParcel>(requests.size());
   parcel->finish_stream = std::move(finish_stream);
   parcel->parts.reserve(requests.size());
+  size_t bytes = 0;
   for (uint32_t i = 0; i < requests.size(); ++i) {
-    for_each_pass(requests[i].view, requests[i].wanted, [&](const Pass& pass) {
+    for_each_item(requests[i], [&](const Pass& pass) {
+      const size_t rows = pass.wanted.rows ? count_rows(requests[i].view) : 0;
       parcel->parts.push_back(
-          {i, requests[i].role, pass.walk.count(), pass.repeats, pass.wanted.summary});
+          {i, requests[i].role, pass.walk.count(), pass.repeats, pass.wanted.summary, rows});
+      bytes += sizeof(Sums) + rows * sizeof(RowSums);
     });
   }
 
   const std::lock_guard lock(mutex_);
   Area* area = area_for(stream);
   if (area == nullptr) throw Failure(Gap::NeverArrived, "too many streams are busy");
-  const auto address = inbox_->expect(parcel, parcel->parts.size() * sizeof(Sums));
+  const auto address = inbox_->expect(parcel, bytes);
   if (!address) return parcel;
   *area = {stream, parcel, ++ops_, area->zeroed};
   Launch parameters;
@@ -223,9 +240,15 @@ std::shared_ptr<Parcel> KernelReader::read(std::span<const Request> requests, St
     if (!area->zeroed) check(runtime().fill(parameters.scratch, 0, sizeof(Counters), stream));
     area->zeroed = true;
     Plan plan(parameters);
+    auto* next_sums = reinterpret_cast<float*>(parameters.results + parcel->parts.size());
     for (const Request& request : requests) {
-      for_each_pass(request.view, request.wanted, [&](const Pass& pass) {
-        while (!plan.add(pass, request.role)) {
+      RowOutput rows{};
+      if (request.wanted.rows) {
+        rows = {static_cast<uint64_t>(request.view.sizes.back()), next_sums};
+        next_sums += count_rows(request.view) * kRowSums;
+      }
+      for_each_item(request, [&](const Pass& pass) {
+        while (!plan.add(pass, request.role, rows)) {
           plan.split_into_tasks();
           launch(parameters, stream);
           parameters.results += parameters.items;

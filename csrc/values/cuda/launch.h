@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "values/row_sums.h"
 #include "values/scalar.h"
 #include "values/sketch.h"
 
@@ -40,6 +41,7 @@ struct Item {
     kImaginary = 16,  // it covers imaginary parts, so its first logical index is 1
     kVectors = 32,    // its numbers lie in aligned runs of vector_size()
     kResult = 64,     // if it is not finite, the suspects are read
+    kRows = 128,      // it gives fingerprints and no totals; a RowOutput follows its axes
   };
 
   const char* data;
@@ -56,6 +58,11 @@ struct Axis {
   uint64_t size;
   uint64_t stride;
   uint64_t index_step;
+};
+
+struct RowOutput {
+  uint64_t length;  // of a row
+  float* sums;      // on the host
 };
 
 // This many entries fit in the 4 KB of kernel parameters that every GPU accepts.
@@ -92,6 +99,7 @@ struct Launch {
   union Entry {
     Item item;
     Axis axis;
+    RowOutput rows;
   } entries[kMaxEntries];
 };
 static_assert(sizeof(Launch) <= 4096);

@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "analysis/diff/compare.h"
+#include "analysis/diff/node_stream.h"
 #include "analysis/diff/report.h"
 #include "analysis/summary/summary.h"
 #include "format/json.h"
@@ -52,12 +53,12 @@ inline size_t read_everything(const std::filesystem::path& path) {
     }
 
     const std::filesystem::path other = SIMPLE_TRACE_FIXTURES "/version1.trace";
-    recording::Reader left(path);
-    recording::Reader right(other);
-    const analysis::diff::DiffReport report(analysis::diff::compare(left, right, 0, [] {}), path,
-                                            other, 0);
-    finding_text(report.finding());
-    (void)report.json();
+    recording::Reader left(path, analysis::diff::reading_options());
+    recording::Reader right(other, analysis::diff::reading_options());
+    const analysis::diff::DiffReport report(
+        analysis::diff::compare(left, right, {.by_module = true}), path, other);
+    finding_text(report.finding(/*by_module=*/true));
+    (void)report.json(/*by_module=*/true);
   } catch (const recording::Refusal&) {
     return events;
   }

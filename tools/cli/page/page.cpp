@@ -215,11 +215,16 @@ std::string Page::html() {
       gaps.push_back(fmt::format("In {}, {}.", run.path.native(), gap_text(gap)));
   }
   const bool agree = comparison_ && !comparison_->comparison.first;
+  Json distances;
+  if (comparison_ && jobs_ > 1 &&
+      comparison_->comparison.evidence == analysis::diff::Evidence::Hashes)
+    distances = {{"rtol", comparison_->comparison.rtol}, {"modules", comparison_->modules_json()}};
   const Json data{{"findings", findings_json(std::span(findings).first(findings_shown))},
                   {"findings_left_out", findings.size() - findings_shown},
                   {"other_failures", findings_json(take_other_failures(findings))},
                   {"gaps", std::move(gaps)},
                   {"agreement", agree ? Json(finding_text(comparison_->finding())) : Json()},
+                  {"distances", std::move(distances)},
                   {"runs_left_out", runs_.size() - runs.size()},
                   {"runs", std::move(runs)}};
   return fmt::format(fmt::runtime(kHtml), fmt::arg("style", kStyle), fmt::arg("script", kScript),

@@ -158,6 +158,43 @@ function norms(title, meaning, grid) {
     element("h3", {}, title), note(meaning + merged + thinned), plots, element("label", {}, slider, chosen));
 }
 
+// Modules run from top to bottom. A distance of 0 has a column of its own, left of the scale.
+function distances({ rtol, modules }) {
+  const compared = modules.filter((row) => row.distance !== null);
+  if (!compared.length) return null;
+  const scale = logScale({ rows: [{ norms: [rtol, ...compared.map((row) => row.distance)] }] });
+  const zero = PLOT.left + 8;
+  const x = (distance) => distance > 0 ? zero + 36 + (PLOT_WIDTH - 60) * scale.place(distance) : zero;
+  const first = compared.find((row) => row.distance > rtol);
+  const drawing = plot({ rows: compared }, (rowHeight, height) => {
+    const rule = (at, text, kind) => [
+      element("line", { class: kind, x1: at, x2: at, y1: 0, y2: height }),
+      element("text", { x: at, y: height + 13, "text-anchor": "middle" }, text)];
+    const rules = [rule(zero, "0", "grid"), rtol > 0 ? rule(x(rtol), "", "chosen") : []];
+    for (let power = scale.low; power <= scale.high; power += Math.ceil((scale.high - scale.low) / 6))
+      rules.push(rule(x(10 ** power), `1e${power}`, "grid"));
+    const y = (index) => (index + 0.5) * rowHeight;
+    return [
+      ...rules.flat(),
+      element("path", { class: "line", d: `M${compared.map((row, i) => `${x(row.distance)} ${y(i)}`).join("L")}` }),
+      ...compared.map((row, i) =>
+        element("circle", { class: row.distance > rtol ? "beyond" : "dot", cx: x(row.distance), cy: y(i), r: 2.5 },
+          element("title", {}, `${row.module}: ${normText(row.distance)}`))),
+    ];
+  });
+  const rows = modules.map((row) =>
+    element("tr", row === first ? { class: "found" } : {},
+      cell(row.module), cell(row.module_in_b ?? ""),
+      shortCell(row.distance === null ? "not compared" : normText(row.distance))));
+  return element("section", { id: "distances" },
+    element("h2", {}, "Distance by module"),
+    note(`The relative distance between the two runs at each module's output in step ${modules[0].step}, in order of execution.`
+      + (first ? ` The first that differs is ${first.module}.` : "")
+      + (rtol > 0 ? ` The dark line is the tolerance, ${rtol}.` : "")),
+    element("div", { class: "plots" }, drawing, element("div", {})),
+    element("details", {}, element("summary", {}, "As a table"), table(["module", "in b", "distance"], rows)));
+}
+
 function times({ times, modules }) {
   if (!times.length) return null;
   const longest = Math.max(1, times[0].self_ns);
@@ -194,6 +231,7 @@ document.getElementById("page").append(
     data.gaps.map((gap) => element("p", {}, gap)),
     data.findings_left_out ? note(`${data.findings_left_out} more findings are left out.`) : null,
     data.agreement ? element("pre", {}, data.agreement) : null),
+  ...[data.distances && distances(data.distances)].filter(Boolean),
   ...(data.other_failures.length ? [element("section", {},
     element("h2", {}, "Ops that failed without ending the program"),
     data.other_failures.map((failed) => finding({ ...failed, certain: false })))] : []),

@@ -1,0 +1,108 @@
+#include "analysis/diff/rows/lineage.h"
+
+#include <algorithm>
+
+#include "base/lasting.h"
+
+namespace simple_trace::analysis::diff {
+namespace {
+
+void inherit(Lineage& lineage, const Lineage& from, bool adds_up) {
+  lineage.is_total |= from.is_total || (adds_up && lineage.share > 0 && from.share > 0);
+  lineage.share = adds_up ? lineage.share + from.share : std::max(lineage.share, from.share);
+  lineage.regrouped |= from.regrouped;
+  lineage.stems_from_rows |= from.stems_from_rows;
+  lineage.stems_from_gradient_rows |= from.stems_from_gradient_rows;
+  if (!lineage.indices) lineage.indices = from.indices;
+  lineage.nearest_node = std::max(lineage.nearest_node, from.nearest_node);
+  if (from.parting && (!lineage.parting || from.parting->node < lineage.parting->node))
+    lineage.parting = from.parting;
+  if (from.suspect && (!lineage.suspect || from.suspect->node > lineage.suspect->node))
+    lineage.suspect = from.suspect;
+}
+
+Lineage inherited_by(const Node& node, size_t side, const Datum& result) {
+  Lineage lineage;
+  int64_t largest = -1;
+  for (const DatumPtr& input : node.inputs) {
+    Lineage from = lineage_of(*input);
+    // Rows that are looked up or computed from integers start afresh.
+    if (input->counts && result.floating) {
+      from.stems_from_rows = false;
+      from.suspect = nullptr;
+      if (input->norm >= 0 && input->size > 0)
+        from.indices = {side, input->maker, input->min, input->max};
+    }
+    inherit(lineage, from, node.op->has(Fact::Adds, Fact::Joins));
+    if (input->size > largest && from.origin != 0)
+      std::tie(largest, lineage.origin) = std::pair(input->size, from.origin);
+  }
+  // Positions are used at once, whereas the rows of padding go through the whole model.
+  if (lineage.suspect && !lineage.suspect->stems_from_rows &&
+      std::ranges::any_of(node.inputs, &Datum::trainable))
+    lineage.suspect = nullptr;
+  // Autograd adds up gradients, which are results in their own right.
+  if (node.phase != Phase::Forward) lineage.is_total = false;
+  return lineage;
+}
+
+}  // namespace
+
+const Lineage& lineage_of(const Datum& datum) {
+  if (datum.lineage) return *datum.lineage;
+  return datum.whole ? lineage_of(*datum.whole) : lasting([] { return Lineage(); });
+}
+
+Lineage derive_lineage(const Census& census, size_t side, const Node& node, size_t result) {
+  const Datum& datum = *node.results[result].datum;
+  const Census::Group group = census.group_of(node);
+  Lineage lineage = inherited_by(node, side, datum);
+  if (node.phase == Phase::Optimizer || datum.trainable) {
+    lineage.share = 0;
+    lineage.stems_from_gradient_rows = false;
+    lineage.indices.reset();
+  }
+  if (node.phase == Phase::Forward) lineage.stems_from_gradient_rows = false;
+  if (!group.is_in_both) return lineage;
+
+  const Census::Tally tally = census.tally_of(node, result);
+  if (!node.is_view()) lineage.origin = group.key;
+  lineage.is_made_alike = tally.calls[0] == tally.calls[1];
+  lineage.regrouped |= !lineage.is_made_alike || tally.inputs[0] != tally.inputs[1];
+  if (!tally.is_in_both()) {
+    if (!node.op->has(Fact::Joins) && !node.is_view()) lineage.share = 0;
+  } else if (!lineage.is_made_alike && tally.inputs[0] != tally.inputs[1] && !node.is_view() &&
+             !node.op->has(Fact::Selects)) {
+    lineage.share = 1 / static_cast<double>(tally.calls[side]);
+  }
+  if (lineage.share == 0) lineage.is_total = false;
+
+  // Calls on different lines that have nothing but their op in common are likely to be unrelated.
+  const bool is_same_work = group.is_by_line || !node.site->module.empty() ||
+                            lineage.stems_from_rows || node.phase == Phase::Optimizer ||
+                            std::ranges::any_of(node.inputs, &Datum::trainable) ||
+                            node.op->has(Fact::AddsProducts, Fact::Attention, Fact::Convolution);
+  if (lineage.share > 0 || !is_same_work || !datum.floating || datum.size == 0 ||
+      datum.uninitialised || datum.cancelled > 0 || datum.only_nan || node.reads) {
+    return lineage;
+  }
+  if (datum.rows) {
+    lineage.pool = combine(group.key, datum.row_length);
+  } else if (datum.sketch && lineage.is_made_alike && !node.is_view()) {
+    lineage.pool = combine(group.key, ~datum.shape);  // the whole tensor counts as one row
+  }
+  return lineage;
+}
+
+void set_lineage(const Node::Result& result, Lineage lineage) {
+  result.datum->rows = nullptr;
+  if (result.contents) {
+    Lineage whole = lineage;
+    if (result.replaced) inherit(whole, lineage_of(*result.replaced), /*adds_up=*/false);
+    whole.is_made_alike = false;
+    result.contents->lineage = std::make_shared<Lineage>(std::move(whole));
+  }
+  result.datum->lineage = std::make_shared<Lineage>(std::move(lineage));
+}
+
+}  // namespace simple_trace::analysis::diff

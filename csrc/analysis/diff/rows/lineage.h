@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+
+#include "analysis/diff/comparison.h"
+#include "analysis/diff/rows/census.h"
+
+namespace simple_trace::analysis::diff {
+
+// A call that made rows which the other run lacks.
+struct Parting {
+  Difference difference;
+  uint64_t node;  // how many came before it in its run
+  bool stems_from_rows = false;
+};
+
+// How a value of one run stands to the other run, if the two group their data differently.
+struct Lineage {
+  // For a value that sums up one group of the data, such as a micro-batch's loss or gradient: the
+  // fraction of the run's groups that have gone into it. Only equal fractions can agree.
+  double share = 0;
+  bool is_total = false;   // the program itself has added up such values
+  bool regrouped = false;  // it stems from work that the runs group differently
+  // The group of calls that made it. A call that only one run makes, such as the joining of chunks,
+  // passes on that of its input.
+  uint64_t origin = 0;
+  bool is_made_alike = false;  // its own call is made as often in the other run, in that shape
+  uint64_t pool = 0;           // where its rows go, or 0 if they cannot be expected to agree
+  bool stems_from_rows = false;
+  bool stems_from_gradient_rows = false;
+  std::optional<Difference::Indices> indices{};  // the integers that it was computed from
+
+  // The rest is known once the rows have been matched.
+  bool has_matched_rows = false;
+  uint64_t nearest_node = 0;  // see Pool::Member; that of its latest ancestor with rows
+  std::shared_ptr<const Parting> parting{};  // the earliest that it stems from
+  // The latest call in Pools::first_to_part() whose rows the other run has too, though perhaps at
+  // other positions.
+  std::shared_ptr<const Parting> suspect{};
+};
+
+// Its own or, for a view that has none, that of its storage.
+const Lineage& lineage_of(const Datum& datum);
+// The lineage of one of the node's results, before its own rows are looked at.
+Lineage derive_lineage(const Census& census, size_t side, const Node& node, size_t result);
+void set_lineage(const Node::Result& result, Lineage lineage);
+
+}  // namespace simple_trace::analysis::diff

@@ -1,0 +1,137 @@
+#include "analysis/diff/rows/pools.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "analysis/diff/rows/row_tree.h"
+
+namespace simple_trace::analysis::diff {
+namespace {
+
+constexpr size_t kMaxBytes = size_t{256} << 20;
+
+size_t bytes_of(const Pool& pool) {
+  size_t bytes = 0;
+  for (const Pool::Side& side : pool.sides)
+    bytes +=
+        side.rows.size() * sizeof(values::RowSums) + side.members.size() * sizeof(Pool::Member);
+  return bytes;
+}
+
+// Finds each row of `own` in `other`.
+void match_side(Pool::Side& own, const Pool::Side& other, double rtol) {
+  std::optional<RowTree> tree;
+  uint32_t expected = 0;  // rows mostly come in the same order, which saves the search
+  for (Pool::Member& member : own.members) {
+    const auto rows = std::span(own.rows).subspan(member.first_row, member.rows);
+    double squares = 0;
+    double apart = 0;
+    for (const values::RowSums& row : rows) squares += squared_distance(row, {});
+    for (const values::RowSums& row : rows) {
+      // Four sums can all be small by chance, so a typical row of the tensor sets a floor.
+      const double limit =
+          rtol * rtol *
+          std::max(squared_distance(row, {}), squares / static_cast<double>(rows.size()));
+      expected %= other.rows.size();
+      RowTree::Nearest best{expected, squared_distance(row, other.rows[expected])};
+      if (best.squared_distance > limit) {
+        if (!tree) tree.emplace(other.rows);
+        tree->search(row, limit, best);
+      }
+      member.unmatched += best.squared_distance > limit ? 1 : 0;
+      apart += best.squared_distance;
+      expected = best.row + 1;
+    }
+    member.distance =
+        static_cast<float>(apart == 0 ? 0 : std::sqrt(apart / std::max(squares, apart / 4)));
+    member.nearest_node =
+        std::prev(std::ranges::lower_bound(other.members, expected, {}, &Pool::Member::first_row))
+            ->node;
+    own.unmatched += member.unmatched;
+    if (member.unmatched > 0 && own.first_unmatched == nullptr) own.first_unmatched = &member;
+  }
+}
+
+}  // namespace
+
+bool Pool::parts() const {
+  const auto& [a, b] = sides;
+  return (a.unmatched > 0 && (b.unmatched > 0 || a.row_count <= b.row_count)) ||
+         (b.unmatched > 0 && b.row_count <= a.row_count);
+}
+
+void Pools::add(uint64_t key, size_t side, Pool::Member member,
+                std::span<const values::RowSums> rows) {
+  Pool& pool = pools_[key];
+  if (pool.dropped) return;
+  Pool::Side& own = pool.sides[side];
+  member.first_row = own.rows.size();
+  member.rows = rows.size();
+  own.members.push_back(member);
+  // A sum may have overflowed, and the tree needs numbers that can be ordered.
+  for (values::RowSums row : rows) {
+    std::ranges::replace_if(row, [](float sum) { return !std::isfinite(sum); }, 0.0F);
+    own.rows.push_back(row);
+  }
+  own.row_count += rows.size();
+  bytes_ += rows.size_bytes() + sizeof(member);
+  if (bytes_ > kMaxBytes) drop_largest();
+}
+
+bool Pools::is_half_full() const {
+  return bytes_ > kMaxBytes / 2;
+}
+
+// A pool that lacked only some of its rows would give false alarms.
+void Pools::drop_largest() {
+  Pool& largest = std::ranges::max_element(pools_, {}, [](const auto& entry) {
+                    return bytes_of(entry.second);
+                  })->second;
+  bytes_ -= bytes_of(largest);
+  largest = {.sides = {}, .dropped = true};
+}
+
+void Pools::match(double rtol) {
+  std::erase_if(pools_, [](const auto& entry) {
+    const auto& [a, b] = entry.second.sides;
+    return !entry.second.dropped && (a.rows.empty() || b.rows.empty());
+  });
+  // If the runs have as many rows, the one with more calls shows more exactly where they part.
+  std::array<std::pair<uint64_t, int64_t>, 2> sizes{};
+  for (auto& [key, pool] : pools_) {
+    for (const size_t side : {0, 1}) {
+      match_side(pool.sides[side], pool.sides[1 - side], rtol);
+      sizes[side].first += pool.sides[side].row_count;
+      sizes[side].second -= std::ssize(pool.sides[side].members);
+    }
+    for (Pool::Side& side : pool.sides) side.rows = std::vector<values::RowSums>();
+  }
+  constexpr uint64_t kAboutEqual = 50;
+  const auto [fewer, more] = std::minmax(sizes[0].first, sizes[1].first);
+  if (more - fewer <= more / kAboutEqual) sizes[0].first = sizes[1].first;
+  smaller_side_ = sizes[0] < sizes[1] ? 0 : 1;
+  find_first_to_part();
+}
+
+void Pools::find_first_to_part() {
+  std::map<uint64_t, const Pool*> by_node;
+  for (const auto& [key, pool] : pools_) {
+    if (const Pool::Member* first = pool.sides[1 - smaller_side_].first_unmatched)
+      by_node.emplace(first->node, &pool);
+  }
+  for (const auto& [node, pool] : by_node) {
+    // Padding is there from the start, so it cannot come out of rows that all have a match.
+    const bool is_new = node == by_node.begin()->first &&
+                        pool->sides[1 - smaller_side_].first_unmatched->stems_from_rows;
+    if (!is_new && !pool->parts()) continue;
+    first_to_part_ = pool;
+    return;
+  }
+}
+
+Pool* Pools::find(uint64_t key) {
+  const auto found = pools_.find(key);
+  return found != pools_.end() ? &found->second : nullptr;
+}
+
+}  // namespace simple_trace::analysis::diff
