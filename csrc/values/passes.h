@@ -25,10 +25,7 @@ struct StridedView {
 
 // How many rows of it get a fingerprint, which is all or none.
 inline int64_t count_rows(const StridedView& view) {
-  if (view.sizes.empty() || view.sizes.back() == 0 || view.complex || view.negated ||
-      view.may_be_gone) {
-    return 0;
-  }
+  if (view.sizes.empty() || view.sizes.back() == 0 || view.complex || view.negated) return 0;
   int64_t rows = 1;
   for (const int64_t size : view.sizes.first(view.sizes.size() - 1)) rows *= size;
   return rows <= kMostRows ? rows : 0;

@@ -73,10 +73,11 @@ Difference find_kind(const Node& a, const Node& b, Tolerance tolerance) {
       worst == Likeness::Unknown ? std::nullopt : std::optional(worst <= Likeness::Close);
   if (!same_op) {
     difference.kind = Cause::OtherOp;
-    difference.only_a = difference.only_b = true;
     // The ops that lead up to it may be replaced as well.
     if (inputs > 0 && worst == Likeness::Different)
       blame_changes(*a.inputs[0], *b.inputs[0], tolerance, difference);
+    difference.only_a |= difference.kind == Cause::OtherOp;
+    difference.only_b |= difference.kind == Cause::OtherOp;
   } else if (!same_call) {
     difference.kind = Cause::Argument;
   } else if (a.draws_random_numbers) {

@@ -39,14 +39,18 @@ void note_gaps(const recording::Reader& reader, char side, Comparison& compariso
 }
 
 // Pairs of calls say more about the cause, so their finding is kept if it is about the same work.
-Comparison merged(Comparison by_rows, const Comparison& in_order) {
+Comparison merged(Comparison by_rows, Comparison in_order) {
   const std::optional<Difference>& paired = in_order.first;
   const bool is_between_equals =
       paired && !paired->other_size && paired->kind != Difference::Kind::Unrelated;
   if (by_rows.first && is_between_equals && by_rows.first->work == paired->work)
     by_rows.first = paired;
   // Rows have proved nothing either.
-  if (!by_rows.first && by_rows.pairs == 0 && !by_rows.doubt.empty() && paired) return in_order;
+  if (!by_rows.first && by_rows.pairs == 0 && !by_rows.doubt.empty() && paired) {
+    in_order.notes.emplace_back(
+        "the runs have different shapes, and no rows that could be compared");
+    return in_order;
+  }
   by_rows.notes.emplace_back("the runs have different shapes, so they were compared by their rows");
   return by_rows;
 }
@@ -68,7 +72,7 @@ Comparison compare(recording::Reader& a, recording::Reader& b, const Request& re
   const bool has_other_shapes = census.finds_other_shapes() || (first && first->other_size);
   if (has_other_shapes && a.details().figures.rows && b.details().figures.rows && !a.trimmed() &&
       !b.trimmed()) {
-    comparison = merged(compare_rows({a.path(), b.path()}, census, request), comparison);
+    comparison = merged(compare_rows({a.path(), b.path()}, census, request), std::move(comparison));
   } else if (has_other_shapes) {
     comparison.notes.emplace_back(
         "the runs have different shapes. If they are meant to compute the same values in other "

@@ -106,9 +106,10 @@ struct Node {
   struct Result {
     DatumPtr datum;
     bool in_place = false;
-    DatumPtr replaced{};  // the storage's contents before a write
-    DatumPtr contents{};  // and after it, if the write was to a part
-    uint64_t region = 0;  // equal for writes to the same part
+    DatumPtr replaced{};     // the storage's contents before a write
+    DatumPtr contents{};     // and after it, if the write was to a part
+    DatumPtr overwritten{};  // the view of that part, if the program took one
+    uint64_t region = 0;     // equal for writes to the same part
   };
 
   CallId id;

@@ -81,17 +81,21 @@ Settings settings_of(const Call& call, const Op& called, const Node& node) {
   return settings;
 }
 
+void add_new(Settings& settings, const Settings& more) {
+  for (const Setting& setting : more) {
+    const bool is_new = std::ranges::none_of(settings, [&](const Setting& known) {
+      return known.kind == setting.kind && known.number == setting.number;
+    });
+    if (is_new && (settings.size() < kMaxSettings || setting.kind != Setting::Kind::Number))
+      settings.push_back(setting);
+  }
+}
+
 std::shared_ptr<const Settings> settings_up_to(const Node& node) {
   std::shared_ptr<const Settings> all;
   const auto extend = [&](const Settings& more) {
     Settings joined = all ? *all : Settings();
-    for (const Setting& setting : more) {
-      const bool is_new = std::ranges::none_of(joined, [&](const Setting& known) {
-        return known.kind == setting.kind && known.number == setting.number;
-      });
-      if (is_new && (joined.size() < kMaxSettings || setting.kind != Setting::Kind::Number))
-        joined.push_back(setting);
-    }
+    add_new(joined, more);
     all = std::make_shared<Settings>(std::move(joined));
   };
   for (const DatumPtr& input : node.inputs) {

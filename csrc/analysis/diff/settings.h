@@ -12,6 +12,7 @@ namespace simple_trace::analysis::diff {
 
 // `called` is the top-level op around the call. The node must have its inputs.
 Settings settings_of(const Call& call, const Op& called, const Node& node);
+void add_new(Settings& settings, const Settings& more);
 // Those of the node, and of the calls that lead up to it and that only its run made.
 std::shared_ptr<const Settings> settings_up_to(const Node& node);
 // A clause for each setting that only one run has, such as "only b has eps=1e-06 (aten::add)".

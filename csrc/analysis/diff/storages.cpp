@@ -201,6 +201,7 @@ Node::Result Storages::write(const TensorInfo& tensor, DatumPtr datum, bool read
     result.contents->maker = result.datum->maker;
     result.contents->serial = result.datum->serial;
     result.region = layout_of(tensor);
+    result.overwritten = storage.find(result.region);
     storage.contents = result.contents;
   } else {
     storage.fill(tensor, result.datum);

@@ -25,6 +25,12 @@ void inherit_leads(History& history, const History& from) {
   }
 }
 
+// A view that differs has a lead of its own, beside that of its storage.
+void inherit_leads(History& history, const Datum& input) {
+  inherit_leads(history, input.history);
+  if (input.whole) inherit_leads(history, input.whole->history);
+}
+
 void take_up(const Datum& datum) {
   for (const auto& lead : datum.history.leads) lead->take_up();
   if (datum.whole) take_up(*datum.whole);
@@ -32,6 +38,8 @@ void take_up(const Datum& datum) {
 
 // After a write to a part of a storage, the whole has the history of both.
 void finish_write(const Node::Result& result) {
+  for (size_t i = 0; result.overwritten && i < result.overwritten->history.leads.size(); ++i)
+    result.overwritten->history.leads[i]->take_up();
   if (!result.contents) {
     if (result.replaced) take_up(*result.replaced);
     return;
@@ -70,6 +78,17 @@ void name_parameter_of_root(const Node& a, const Node& b) {
       Difference& difference = lead->root->difference;
       if (lead->is_first && !difference.parameter)
         name_parameter(*a.inputs[i], *b.inputs[i], difference);
+    }
+  }
+}
+
+// A fused op may have been paired with the first of the ops that stand for it.
+void extend_stand_ins(size_t side, const Node& node, const Settings& settings) {
+  for (const DatumPtr& input : node.inputs) {
+    for (const auto& lead : history_of(*input).leads) {
+      Difference& difference = lead->root->difference;
+      if (lead->is_first && difference.only_a && difference.only_b)
+        add_new(difference.settings[side], settings);
     }
   }
 }
@@ -186,10 +205,11 @@ void Verdicts::add_unpaired(size_t side, const Node& node) {
     ++runs_[side].repeats;
   }
   const auto settings = node.has_twin ? nullptr : settings_up_to(node);
+  if (settings) extend_stand_ins(side, node, *settings);
   for (const Node::Result& result : node.results) {
     History history{.settings = settings};
     for (const DatumPtr& input : node.inputs) {
-      inherit_leads(history, history_of(*input));
+      inherit_leads(history, *input);
       result.datum->uninitialised |= input->uninitialised && !node.is_view();
     }
     const bool from_outside = result.datum->source != Datum::Source::Computed && !node.is_view();
@@ -276,9 +296,8 @@ void Verdicts::add_pair(const Node& a, const Node& b) {
     }
     for (const Node::Result& result : node->results) {
       for (size_t i = 0; worst == Likeness::Unknown && i < node->inputs.size(); ++i) {
-        const History& before = history_of(*node->inputs[i]);
-        inherit_leads(result.datum->history, before);
-        if (node->is_view()) result.datum->history.change = before.change;
+        inherit_leads(result.datum->history, *node->inputs[i]);
+        if (node->is_view()) result.datum->history.change = history_of(*node->inputs[i]).change;
       }
       if (worst != Likeness::Unknown || !result.in_place || result.contents) finish_write(result);
     }

@@ -198,7 +198,9 @@ void TensorReader::read(const at::Tensor& tensor, values::Wanted wanted, Role ro
 
 bool TensorReader::takes_rows(const at::Tensor& tensor) {
   const int64_t rows = count_rows(strided_view(tensor));
-  if (rows == 0 || rows > rows_left_) return false;
+  // Rows are read without a guard against faults.
+  if (rows == 0 || rows > rows_left_ || (tensor.is_cpu() && !is_torchs_memory(tensor)))
+    return false;
   rows_left_ -= rows;
   return true;
 }

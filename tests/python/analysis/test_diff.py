@@ -1,45 +1,18 @@
 """Finding where two runs part. The programs in diff_cases/ are model-labelled."""
 
 import contextlib
-import json
 import re
-import runpy
-import sys
 import threading
 from pathlib import Path
 
 import pytest
 import torch
 import torch_simple_trace as st
+from diffing import CASES, X, diff, first, record, record_script, untraced
 from harness import PROGRAMS, command, line_of, python_with_late_device, torchrun
 from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
-
-CASES = Path(__file__).parent / "diff_cases"
-X = torch.randn(16, 16, generator=torch.Generator().manual_seed(0))
-
-
-def record(program, **options):
-    """Records `program(False)` as a.trace and `program(True)` as b.trace."""
-    for name in "ab":
-        torch.manual_seed(0)
-        with st.simple_trace(**{"hashes": True, "norms": True} | options, output=f"{name}.trace"):
-            program(name == "b")
-
-
-def diff(*flags, paths=("a.trace", "b.trace")):
-    done = command("diff", *paths, "--json", *flags, check=False)
-    assert done.returncode < 2, done.stderr
-    found = json.loads(done.stdout)
-    assert done.returncode == (found["first_difference"] is not None)
-    return found
-
-
-def first(*flags, **options):
-    """The kind of the first difference, and the op on each side."""
-    found = diff(*flags, **options)["first_difference"]
-    return found and (found["kind"], *(found[side]["op"].split("::")[1] for side in "ab"))
 
 
 def harmless(x):
@@ -68,14 +41,9 @@ def harmless(x):
         ),
     ],
 )
-def test_case(monkeypatch, case, flags, kind, op, text):
+def test_case(case, flags, kind, op, text):
     script = CASES / f"{case}.py"
-
-    def program(b):
-        monkeypatch.setattr(sys, "argv", ["", "ab"[b]])
-        runpy.run_path(str(script))
-
-    record(program)
+    record_script(script)
     assert first(*flags) == (kind, op, op)
     found = diff(*flags)["first_difference"]
     assert found["equal_inputs"] and found["b"]["line"] == line_of("# they part", script)
@@ -106,11 +74,6 @@ def same_call(x, b):
         library.define("kernel(Tensor x) -> Tensor")
         library.impl("kernel", fill, "CPU")
         return torch.ops.diff_test.kernel(x)
-
-
-def untraced(make):
-    with st.no_trace():
-        return make()
 
 
 CHANGES = [

@@ -75,11 +75,12 @@ void FinalResults::compare(const Datum& a, const Datum& b, const std::array<Make
   const bool has_other_parts = std::ranges::any_of(lineages, [](const Lineage* lineage) {
     return !lineage->is_made_alike && lineage->has_matched_rows;
   });
-  const bool is_total = lineages[0]->is_total || lineages[1]->is_total;
+  const bool is_total = a.size == 1 && (lineages[0]->is_total || lineages[1]->is_total);
+  const bool is_gradient = a.role.text() == kGradientRole || b.role.text() == kGradientRole;
   if (likeness != Likeness::Different || a.uninitialised || b.uninitialised ||
-      !have_same_share(*lineages[0], *lineages[1]) || (has_other_parts && !permuted) ||
-      (is_total && is_multiple(a, b, tolerance_.rtol)) || calls[0].op == nullptr ||
-      calls[1].op == nullptr) {
+      (!is_gradient && !have_same_share(*lineages[0], *lineages[1])) ||
+      (has_other_parts && !permuted) || (is_total && is_multiple(a, b, tolerance_.rtol)) ||
+      calls[0].op == nullptr || calls[1].op == nullptr) {
     add_alone(0, a);
     return add_alone(1, b);
   }

@@ -71,8 +71,8 @@ Lineage derive_lineage(const Census& census, size_t side, const Node& node, size
   lineage.regrouped |= !lineage.is_made_alike || tally.inputs[0] != tally.inputs[1];
   if (!tally.is_in_both()) {
     if (!node.op->has(Fact::Joins) && !node.is_view()) lineage.share = 0;
-  } else if (!lineage.is_made_alike && tally.inputs[0] != tally.inputs[1] && !node.is_view() &&
-             !node.op->has(Fact::Selects)) {
+  } else if (lineage.share == 0 && !lineage.is_made_alike && tally.inputs[0] != tally.inputs[1] &&
+             !node.is_view() && !node.op->has(Fact::Selects)) {
     lineage.share = 1 / static_cast<double>(tally.calls[side]);
   }
   if (lineage.share == 0) lineage.is_total = false;
@@ -87,7 +87,7 @@ Lineage derive_lineage(const Census& census, size_t side, const Node& node, size
     return lineage;
   }
   if (datum.rows) {
-    lineage.pool = combine(group.key, datum.row_length);
+    lineage.pool = combine(combine(group.key, datum.row_length), node.is_view() ? 0 : result);
   } else if (datum.sketch && lineage.is_made_alike && !node.is_view()) {
     lineage.pool = combine(group.key, ~datum.shape);  // the whole tensor counts as one row
   }

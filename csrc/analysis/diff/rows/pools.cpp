@@ -96,20 +96,18 @@ void Pools::match(double rtol) {
     const auto& [a, b] = entry.second.sides;
     return !entry.second.dropped && (a.rows.empty() || b.rows.empty());
   });
-  // If the runs have as many rows, the one with more calls shows more exactly where they part.
-  std::array<std::pair<uint64_t, int64_t>, 2> sizes{};
+  std::array<size_t, 2> votes{};
   for (auto& [key, pool] : pools_) {
-    for (const size_t side : {0, 1}) {
-      match_side(pool.sides[side], pool.sides[1 - side], rtol);
-      sizes[side].first += pool.sides[side].row_count;
-      sizes[side].second -= std::ssize(pool.sides[side].members);
-    }
+    for (const size_t side : {0, 1}) match_side(pool.sides[side], pool.sides[1 - side], rtol);
     for (Pool::Side& side : pool.sides) side.rows = std::vector<values::RowSums>();
+    // If the runs have as many rows, the one with more calls shows more exactly where they part.
+    const auto size = [](const Pool::Side& side) {
+      return std::pair(side.row_count, -std::ssize(side.members));
+    };
+    if (size(pool.sides[0]) != size(pool.sides[1]))
+      ++votes[size(pool.sides[0]) < size(pool.sides[1]) ? 0 : 1];
   }
-  constexpr uint64_t kAboutEqual = 50;
-  const auto [fewer, more] = std::minmax(sizes[0].first, sizes[1].first);
-  if (more - fewer <= more / kAboutEqual) sizes[0].first = sizes[1].first;
-  smaller_side_ = sizes[0] < sizes[1] ? 0 : 1;
+  smaller_side_ = votes[0] > votes[1] ? 0 : 1;
   find_first_to_part();
 }
 

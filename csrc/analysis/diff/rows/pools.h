@@ -49,7 +49,7 @@ class Pools {
   // Call it once, after the last add().
   void match(double rtol);
 
-  // The run that has fewer rows, so that all of them should be in the other.
+  // The run that has fewer rows in most pools, so that all of them should be in the other.
   [[nodiscard]] size_t smaller_side() const { return smaller_side_; }
   // The pool in which the larger run first has an unmatched row that is not likely to be padding.
   [[nodiscard]] const Pool* first_to_part() const { return first_to_part_; }

@@ -1,0 +1,289 @@
+"""Comparing runs that compute the same rows in other groupings."""
+
+import pytest
+import torch
+from diffing import CASES, diff, record, record_kept, record_script, report
+from harness import line_of, python_with_late_device
+from torch import nn
+from torch.nn import functional
+
+CLOSE = ("--rtol", "1e-3")
+AGREE = "No difference beyond a relative distance of 0.001."
+
+
+def place():
+    """The op and module of the first difference in run b, or None if the runs agree."""
+    found = diff(*CLOSE)["first_difference"]
+    if found is None:
+        assert report(*CLOSE).startswith(AGREE)
+        return None
+    return found["b"]["op"].split("::")[1], (found["b"]["module"] or "").partition(".")[2]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("case", "op", "line", "corrections"),
+    [
+        (
+            "cached_decoding_causal_flag",
+            "aten::_scaled_dot_product_flash_attention_for_cpu",
+            "is_causal=True)",
+            {"is_causal=True": "is_causal=past is None"},
+        ),
+        (
+            "accumulation_with_uneven_lengths",
+            "aten::nll_loss_forward",
+            "some_tags.flatten())",
+            {
+                "some_tags.flatten())": "some_tags.flatten(), reduction='sum')",
+                "loss / parts": "loss / (tags != -100).sum()",
+            },
+        ),
+    ],
+)
+@pytest.mark.parametrize("corrected", [False, True])
+def test_case(tmp_path, case, op, line, corrections, corrected):
+    script, source = tmp_path / "case.py", (CASES / f"{case}.py").read_text()
+    for old, new in corrections.items() if corrected else ():
+        source = source.replace(old, new)
+    script.write_text(source)
+    record_script(script, rows=True)
+    found = diff(*CLOSE)
+    assert found["not_compared"]["no_counterpart"] > 0
+    if corrected:
+        assert place() is None
+        return
+    for side in "ab":
+        call = found["first_difference"][side]
+        assert (call["op"], call["phase"], call["line"]) == (op, "forward", line_of(line, script))
+    assert found["first_difference"]["a"]["step"] == found["first_difference"]["b"]["step"]
+
+
+def test_without_rows_the_diff_says_to_record_with_them():
+    record_script(CASES / "cached_decoding_causal_flag.py")
+    assert "record both with SIMPLE_TRACE=rows" in report(*CLOSE)
+
+
+def small(family, **more):
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+    config = transformers.AutoConfig.for_model(
+        family, vocab_size=99, intermediate_size=64, initializer_range=0.2, **sizes, **more
+    )
+    kind = transformers.AutoModel if family == "bert" else transformers.AutoModelForCausalLM
+    return kind.from_config(config).eval()
+
+
+TOKENS = torch.randint(3, 99, (3, 9), generator=torch.Generator().manual_seed(0))
+
+
+@torch.no_grad()
+def decode(model, tokens, shift, shifted_from=4):
+    out = model(tokens[:, :4])
+    logits = [out.logits]
+    for at in range(4, tokens.shape[1]):
+        positions = torch.tensor([[at + (shift if at >= shifted_from else 0)]] * len(tokens))
+        out = model(tokens[:, [at]], past_key_values=out.past_key_values, position_ids=positions)
+        logits.append(out.logits)
+    return logits
+
+
+@pytest.mark.parametrize("joined", [False, True])
+@pytest.mark.parametrize(("shift", "shifted_from"), [(0, 4), (1, 4), (-1, 4), (-4, 6), (20, 8)])
+@pytest.mark.parametrize(
+    ("family", "module"), [("llama", "model.rotary_emb"), ("gpt2", "transformer.wpe")]
+)
+def test_a_cached_decode_against_one_full_pass(family, module, shift, shifted_from, joined):
+    model = small(family)
+
+    @torch.no_grad()
+    def program(b):
+        if not b:
+            return model(TOKENS[:1]).logits
+        logits = decode(model, TOKENS[:1], shift, shifted_from)
+        return torch.cat(logits, 1) if joined else logits
+
+    record_kept(program, rows=True)
+    found = place()
+    assert (found and found[1]) == (module if shift else None)
+    if shift:
+        assert f"computed from the integer {shifted_from + shift}" in report(*CLOSE)
+
+
+@pytest.mark.parametrize("scaling", [None, 1.0])
+def test_generate_with_and_without_a_cache(scaling):
+    model = small("llama")
+
+    def program(b):
+        if b and scaling:
+            model.model.layers[1].self_attn.scaling = scaling
+        return model.generate(TOKENS[:1], max_new_tokens=6, use_cache=b, pad_token_id=0)
+
+    record_kept(program, rows=True)
+    found = place()
+    assert (found and found[1]) == (scaling and "model.layers.1.self_attn")
+
+
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [
+        (None, None),
+        ("no mask", "encoder.layer.0.attention.self"),
+        ("pads are averaged", ""),
+        ("a pad is taken", ""),
+    ],
+)
+def test_a_padded_batch_against_single_sentences(fault, expected):
+    model, lengths = small("bert"), [8, 4, 6]
+    mask = torch.arange(9) < torch.tensor(lengths)[:, None]
+
+    @torch.no_grad()
+    def embed(tokens, mask, is_padded):
+        wrong = is_padded and fault
+        hidden = model(tokens, None if wrong == "no mask" else mask).last_hidden_state
+        if fault == "a pad is taken":
+            return hidden[:, -1]
+        weights = (mask | (wrong == "pads are averaged"))[..., None]
+        return functional.normalize((hidden * weights).sum(1))
+
+    def program(b):
+        if not b:
+            return embed(TOKENS * mask, mask, True).tolist()
+        return [
+            embed(TOKENS[[i], :n], mask[[i], :n], False).tolist() for i, n in enumerate(lengths)
+        ]
+
+    record(program, rows=True)
+    found = place()
+    assert (found and found[1]) == expected
+
+
+@pytest.mark.parametrize("forgets_state", [False, True])
+@pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU])
+def test_a_stream_against_the_whole_sequence(layer, forgets_state):
+    rnn, head, signal = layer(6, 12, batch_first=True), nn.Linear(12, 3), torch.randn(2, 12, 6)
+
+    @torch.no_grad()
+    def program(b):
+        if not b:
+            return head(rnn(signal)[0])
+        state, outputs = None, []
+        for chunk in signal.split(4, 1):
+            hidden, state = rnn(chunk, None if forgets_state else state)
+            outputs.append(head(hidden))
+        return torch.cat(outputs, 1)
+
+    record_kept(program, rows=True)
+    assert (place() is not None) == forgets_state
+    if forgets_state:
+        assert diff(*CLOSE)["first_difference"]["b"]["module"] == layer.__name__
+
+
+@pytest.mark.parametrize("overlap", [2, 0])
+def test_a_stream_along_the_last_axis_is_judged_by_its_result(overlap):
+    conv, signal = nn.Conv1d(2, 3, 3), functional.pad(torch.randn(1, 2, 12), (2, 0))
+
+    @torch.no_grad()
+    def program(b):
+        if not b:
+            return conv(signal)
+        chunks = [signal[..., start + 2 - overlap : start + 6] for start in (0, 4, 8)]
+        return torch.cat([conv(functional.pad(x, (2 - overlap, 0))) for x in chunks], -1)
+
+    record_kept(program, rows=True)
+    assert (place() is None) == (overlap == 2)
+
+
+def accumulate(b, fault, optimizer_class):
+    model = nn.Sequential(nn.Linear(6, 12), nn.LayerNorm(12), nn.GELU(), nn.Linear(12, 2))
+    if fault == "batch norm":
+        model[1] = nn.BatchNorm1d(12)
+    optimizer = optimizer_class and optimizer_class(model.parameters(), 0.05)
+    parts, logged = (4 if b else 1), torch.zeros(())
+    for data in torch.randn(3 if optimizer else 1, 16, 6):
+        model.zero_grad()
+        for x in data.chunk(parts):
+            if fault == "cleared":
+                model.zero_grad()
+            loss = functional.mse_loss(model(x), x[:, :2])
+            (loss if fault == "not divided" else loss / parts).backward()
+            logged += loss.detach()
+        print(loss.item(), logged.item())
+        nn.utils.clip_grad_norm_(model.parameters(), 10)
+        if optimizer:
+            optimizer.param_groups[0]["lr"] *= 1 + (b and fault == "rate")
+            optimizer.step()
+    return model, loss, logged
+
+
+@pytest.mark.parametrize("optimizer", [torch.optim.SGD, torch.optim.AdamW, None])
+@pytest.mark.parametrize("fault", [None, "not divided", "cleared", "batch norm", "rate"])
+def test_accumulated_micro_batches_against_one_batch(fault, optimizer):
+    record_kept(lambda b: accumulate(b, fault, optimizer), rows=True)
+    found = place()
+    assert (found is None) == (fault is None or (fault == "rate" and optimizer is None))
+    if fault == "not divided":
+        assert found[0] == "mse_loss"
+    if fault == "batch norm":
+        assert found == ("native_batch_norm", "1")
+    if fault == "rate" and optimizer:
+        assert diff(*CLOSE)["first_difference"]["b"]["phase"] == "optimizer"
+
+
+@pytest.mark.parametrize("sizes", [[4, 4, 4], [9, 3]])
+def test_an_evaluation_that_averages_uneven_batches(sizes):
+    model, data = nn.Linear(6, 1), torch.randn(12, 6)
+
+    @torch.no_grad()
+    def program(b):
+        batches = data.split(sizes if b else 12)
+        print((sum(model(x).square().mean() for x in batches) / len(batches)).item())
+
+    record(program, rows=True)
+    assert (place() is None) == (sizes == [4, 4, 4])
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2], [0, 2, 1], [0, 1, 1]])
+def test_chunks_that_are_joined_wrongly(order):
+    model, data = nn.Sequential(nn.Linear(6, 5), nn.Tanh()), torch.randn(3, 4, 6)
+
+    @torch.no_grad()
+    def program(b):
+        return torch.cat([model(data[i]) for i in order]) if b else model(data.flatten(0, 1))
+
+    record_kept(program, rows=True)
+    assert (place() is None) == (order == [0, 1, 2])
+
+
+def test_runs_with_nothing_final_in_common_are_not_called_equal():
+    model, data = nn.Linear(6, 1), torch.randn(12, 6)
+    record(lambda b: [model(x).mean().item() for x in data.chunk(1 + b)], rows=True)
+    assert report(*CLOSE).startswith("Incomplete: the runs have no final result in common")
+
+
+def test_modules_are_compared_by_their_rows():
+    model = small("llama")
+
+    @torch.no_grad()
+    def program(b):
+        model.model.layers[1].mlp.act_fn = nn.GELU() if b else nn.SiLU()
+        return decode(model, TOKENS, 0) if b else model(TOKENS).logits
+
+    record_kept(program, rows=True)
+    rows = diff(*CLOSE, "--by", "module")["modules"]
+    beyond = [row["module"] for row in rows if (row["distance"] or 0) > 1e-3]
+    assert rows[0]["module"].endswith("embed_tokens") and beyond[0].endswith("1.mlp.down_proj")
+
+
+@pytest.mark.parametrize("scale", [1, 1.1])
+def test_rows_from_a_device_match_those_of_the_cpu(scale):
+    python_with_late_device(f"""
+        x = torch.randn(600, 37)
+        for name, device, parts, scale in ("a", "cpu", 1, 1), ("b", "late", 3, {scale}):
+            chunks = [chunk.to(device) for chunk in x.split([600] if parts == 1 else [500, 90, 10])]
+            with st.simple_trace(rows=True, output=f"{{name}}.trace"):
+                results = [chunk.mul(scale) for chunk in chunks]
+    """)
+    assert place() == (None if scale == 1 else ("mul.Tensor", ""))
