@@ -62,6 +62,7 @@ MODES: dict[str, Mode] = {
     "recording": traced("run.trace"),
     "recording, norms": traced("norms.trace", norms=True),
     "recording, norms,hashes": traced("hashes.trace", norms=True, hashes=True),
+    "recording, rows": traced("rows.trace", rows=True),
     "nan": peer(functools.partial(st.simple_trace, nan=True)),
     "check": peer(functools.partial(st.simple_trace, check=True)),
     "text to a file": traced("plain.txt"),

@@ -1,9 +1,13 @@
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <random>
+#include <set>
 
 #include "analysis/diff/alignment.h"
+#include "analysis/diff/rows/row_tree.h"
 #include "analysis/diff/verdicts.h"
+#include "analysis/diff/view_order.h"
 #include "catch.h"
 #include "values/measure.h"
 
@@ -115,6 +119,64 @@ TEST_CASE("The verdict is the same whether or not the nodes are still alive") {
   CHECK(outcomes.healed.value().a.index == 1);
   CHECK(outcomes.healed_count == kDifferences - (last_one_heals ? 0 : 1));
   CHECK((outcomes.lasting ? outcomes.lasting->a.index : 0) == (last_one_heals ? 0 : kDifferences));
+}
+
+// A tensor of that shape whose axes lie in memory in that order, outermost first.
+TensorInfo laid_out(const std::vector<int64_t>& shape, const std::array<size_t, 3>& in_memory) {
+  TensorInfo tensor;
+  tensor.shape = shape;
+  tensor.strides.resize(3);
+  int64_t stride = 1;
+  for (size_t i = 3; i-- > 0; stride *= shape[in_memory[i]]) tensor.strides[in_memory[i]] = stride;
+  return tensor;
+}
+
+TEST_CASE("A view's order depends on which elements it takes, and not on where they lie") {
+  const std::vector<int64_t> shape{4, 6, 5};
+  std::array<size_t, 3> in_memory{0, 1, 2};
+  std::map<std::array<size_t, 3>, uint64_t> orders;
+  do {
+    const TensorInfo base = laid_out(shape, in_memory);
+    std::array<size_t, 3> permutation{0, 1, 2};
+    do {
+      TensorInfo view = base;
+      for (size_t d = 0; d < 3; ++d) {
+        view.shape[d] = shape[permutation[d]] - (permutation[d] == 1 ? 2 : 0);
+        view.strides[d] = base.strides[permutation[d]];
+      }
+      view.offset = base.strides[1];
+      const uint64_t order = BaseLayout(base).order_within(view);
+      CHECK(order == orders.try_emplace(permutation, order).first->second);
+    } while (std::ranges::next_permutation(permutation).found);
+  } while (std::ranges::next_permutation(in_memory).found);
+  std::set<uint64_t> distinct{0};
+  for (const auto& [permutation, order] : orders) distinct.insert(order);
+  CHECK(distinct.size() == 7);
+}
+
+TEST_CASE("The tree finds a row within reach whenever there is one") {
+  std::mt19937 random(0);
+  const auto any_row = [&] {
+    values::RowSums row;
+    // Few distinct numbers, so that there are many ties and copies.
+    std::ranges::generate(row, [&] { return static_cast<float>(random() % 12); });
+    return row;
+  };
+  std::vector<values::RowSums> rows(3000);
+  std::ranges::generate(rows, any_row);
+  const RowTree tree(rows);
+  const double reach = GENERATE(0.0, 1.0);
+  int within_reach = 0;
+  for (int trial = 0; trial < 500; ++trial) {
+    const values::RowSums sought = any_row();
+    RowTree::Nearest best{0, INFINITY};
+    tree.search(sought, reach, best);
+    const bool has_one = std::ranges::any_of(
+        rows, [&](const values::RowSums& row) { return squared_distance(row, sought) <= reach; });
+    REQUIRE((squared_distance(rows[best.row], sought) <= reach) == has_one);
+    within_reach += has_one ? 1 : 0;
+  }
+  CHECK((within_reach > 20 && within_reach < 480));
 }
 
 }  // namespace

@@ -59,6 +59,11 @@ inline size_t read_everything(const std::filesystem::path& path) {
         analysis::diff::compare(left, right, {.by_module = true}), path, other);
     finding_text(report.finding(/*by_module=*/true));
     (void)report.json(/*by_module=*/true);
+
+    const std::filesystem::path with_rows = SIMPLE_TRACE_FIXTURES "/version2_rows_a.trace";
+    recording::Reader regrouped(path, analysis::diff::reading_options());
+    recording::Reader whole(with_rows, analysis::diff::reading_options());
+    (void)analysis::diff::compare(regrouped, whole, {.by_module = true});
   } catch (const recording::Refusal&) {
     return events;
   }

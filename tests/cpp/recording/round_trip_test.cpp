@@ -26,6 +26,11 @@ std::string event_line(const Call& call, bool begins) {
     if (value.kind == Value::Kind::Tensor)
       line += " " + std::to_string(value.tensor.storage) + parameter_text(value.tensor);
   }
+  for (const Value& value : call.results) {
+    const auto& rows = value.tensor.figures.rows;
+    if (!begins && value.kind == Value::Kind::Tensor && rows)
+      line += fmt::format(" {} rows to {}", rows->size(), rows->back()[3]);
+  }
   line += fmt::format("{} {}", call.group.name.text(), call.group.ordinal);
   return line;
 }
@@ -98,6 +103,10 @@ class RandomProgram {
     if (!with_figures) return;
     tensor.figures = {values::Summary{.norm = static_cast<double>(pick(99)), .nan = pick(2)},
                       random_()};
+    if (pick(30) == 0) {
+      tensor.figures.rows = std::make_shared<values::Rows>(
+          1 + pick(150), values::RowSums{0, 0, 0, static_cast<float>(pick(99))});
+    }
     if (!late_) return;
     auto slow = std::make_shared<SlowFigures>();
     slow->figures = tensor.figures;
@@ -124,7 +133,7 @@ struct ReadBack {
 };
 
 ReadBack read_back(const std::string& path) {
-  Reader reader(path);
+  Reader reader(path, {.wants_rows = true});
   ReadBack read;
   while (const ReadEvent* event = reader.next()) {
     const bool begins = event->kind == ReadEvent::Kind::CallInto;

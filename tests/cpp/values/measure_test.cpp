@@ -84,9 +84,31 @@ void check_sketch(const StridedView& view, const Kernels& kernels,
     REQUIRE(std::abs(sketch[i] - expected[i]) <= 1e-5 * magnitude + 1e-37);
 }
 
+void check_rows(const StridedView& view, const Kernels& kernels, const std::vector<uint64_t>& all) {
+  if (count_rows(view) == 0) return;
+  const auto rows = measure(view, {.hash = true, .rows = true}, nullptr, kernels).rows;
+  const size_t length = view.sizes.back();
+  REQUIRE(rows->size() * length == all.size());
+  for (size_t row = 0; row < rows->size(); ++row) {
+    std::array<double, kRowSums> expected{};
+    double magnitude = 0;
+    for (size_t column = 0; column < length; ++column) {
+      const double value = value_of(view.scalar, all[row * length + column]);
+      if (!(std::abs(value) < kLargestSketched)) continue;
+      const bool negated = (group_key(column / kSketchSize) >> column % kSketchSize & 1) != 0;
+      expected[column % kRowSums] += negated ? -value : value;
+      magnitude += std::abs(value);
+    }
+    for (size_t i = 0; i < kRowSums; ++i) {
+      if (std::abs((*rows)[row][i] - expected[i]) > 1e-5 * magnitude + 1e-37) FAIL("row " << row);
+    }
+  }
+}
+
 void check_against_reference(const StridedView& view, const Kernels& kernels) {
   const std::vector<uint64_t> all = logical_bits(view);
   check_sketch(view, kernels, all);
+  check_rows(view, kernels, all);
   Summary expected{.min = INFINITY, .max = -INFINITY};
   uint64_t hash = 0;
   std::vector<double> finite;
@@ -214,6 +236,19 @@ TEST_CASE("a large tensor's figures depend neither on threads nor on asking for 
   CHECK(std::tie(alone.sum, alone.squares, alone.hash) ==
         std::tie(shared.sum, shared.squares, shared.hash));
   CHECK(measure(view, {.summary = true}).squares == alone.squares);
+}
+
+TEST_CASE("rows of any length are fingerprinted, whether or not they are contiguous") {
+  const int64_t length = GENERATE(1, 15, 16, 100, 2048, 5000, 40'000);
+  const bool transposed = GENERATE(false, true);
+  std::vector<float> numbers(120'000);
+  std::mt19937 random(0);
+  std::ranges::generate(numbers, [&] { return std::normal_distribution<float>()(random); });
+  const std::array sizes{std::min(std::ssize(numbers) / length, kMostRows), length};
+  const std::array<int64_t, 2> strides{transposed ? 1 : length, transposed ? sizes[0] : 1};
+  const StridedView view{numbers.data(), Scalar::Float32, sizes, strides};
+  REQUIRE(count_rows(view) == sizes[0]);
+  for (const Kernels& kernels : supported_kernels()) check_rows(view, kernels, logical_bits(view));
 }
 
 TEST_CASE("a broadcast value is summarised without visiting each copy") {

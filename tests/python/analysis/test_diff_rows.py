@@ -3,7 +3,7 @@
 import pytest
 import torch
 from diffing import CASES, diff, record, record_kept, record_script, report
-from harness import line_of, python_with_late_device
+from harness import ROOT, line_of, python_with_late_device
 from torch import nn
 from torch.nn import functional
 
@@ -57,6 +57,12 @@ def test_case(tmp_path, case, op, line, corrections, corrected):
         call = found["first_difference"][side]
         assert (call["op"], call["phase"], call["line"]) == (op, "forward", line_of(line, script))
     assert found["first_difference"]["a"]["step"] == found["first_difference"]["b"]["step"]
+
+
+def test_released_recordings_with_rows_can_still_be_compared():
+    paths = [ROOT / f"tests/fixtures/version2_rows_{side}.trace" for side in "ab"]
+    found = diff(*CLOSE, paths=paths)["first_difference"]
+    assert (found["kind"], found["b"]["op"]) == ("rows", "aten::_softmax")
 
 
 def test_without_rows_the_diff_says_to_record_with_them():

@@ -63,6 +63,17 @@ def test_two_runs_show_their_first_difference_and_names_stay_text():
     assert HOSTILE in text and "<b>é" in text and not re.search("<(img|b)[ >]", elements)
 
 
+def test_two_runs_show_the_distance_of_each_module():
+    for name, slope in ("a", 0.1), ("b", 0.2):
+        model = nn.Sequential(nn.Tanh(), nn.LeakyReLU(slope), nn.Softplus())
+        with st.simple_trace(hashes=True, output=f"{name}.trace"):
+            model(-torch.arange(50.0)).tolist()
+    elements, text = rendered("a.trace", "b.trace", "--rtol", "1e-3")
+    assert "Distance by module" in text and "The first that differs is Sequential.1." in text
+    assert elements.count('<circle class="dot"') == 1
+    assert elements.count('<circle class="beyond"') == 3
+
+
 def test_a_long_run_is_summarised_and_says_what_was_left_out():
     model = nn.Sequential(*(nn.Tanh() for _ in range(400)))
     with st.simple_trace(norms=True, output="run.trace"), torch.no_grad():

@@ -14,6 +14,7 @@ MODES = {
     "nan": {"nan": True},
     "norms": {"norms": True, "output": "run.trace"},
     "hashes": {"norms": True, "hashes": True, "output": "run.trace"},
+    "rows": {"rows": True, "output": "run.trace"},
 }
 
 

@@ -148,6 +148,24 @@ def test_a_cpu_run_can_be_diffed_against_a_gpu_run(dtype, view):
     assert gpu["first_difference"]["distance"] == pytest.approx(distance, rel=1e-3) and distance > 0
 
 
+@pytest.mark.parametrize("dtype", [*FLOATS, torch.float8_e5m2], ids=str)
+@pytest.mark.parametrize("shape", [(3000, 1), (700, 13), (6, 5, 64), (9, 5000)], ids=str)
+@pytest.mark.parametrize("transposed", [False, True])
+def test_the_rows_of_a_gpu_match_those_of_the_cpu(dtype, shape, transposed):
+    torch.manual_seed(0)
+    x = torch.randn(shape).to(dtype)
+    wrong = torch.cat([x[:-1].double(), 100 + x[-1:].double()]).to(dtype)
+    for name, tensor in ("cpu", x), ("gpu", x), ("wrong", wrong):
+        parts = [tensor] if name == "cpu" else tensor.tensor_split([2])
+        parts = [part.mT.contiguous().mT if transposed else part.clone() for part in parts]
+        parts = parts if name == "cpu" else [part.cuda() for part in parts]
+        with st.simple_trace(rows=True, output=f"{name}.trace"):
+            for part in parts:
+                torch.ops.cuda_test.show([part])
+    assert command("diff", "cpu.trace", "gpu.trace").stdout.startswith("No difference")
+    assert "rows that the other" in command("diff", "cpu.trace", "wrong.trace", check=False).stdout
+
+
 def test_text_shows_a_copy_and_its_views_as_on_the_cpu(traced):
     x = torch.randn(40, 30)
     with traced(norms=True, hashes=True, depth=1) as calls:
