@@ -18,7 +18,14 @@ from torch.nn import functional
 
 Work = Callable[[], object]
 
-CHOSEN = ["untraced", "recording", "nan", "recording, norms", "recording, norms,hashes", "recording, rows"]
+CHOSEN = [
+    "untraced",
+    "recording",
+    "nan",
+    "recording, norms",
+    "recording, norms,hashes",
+    "recording, rows",
+]
 SIMULATED_COUNT = getattr(ctypes.CDLL(None), "simulated_gpu_count", None)
 WIDTH, HEADS, LAYERS, WORDS = 768, 12, 12, 50304
 

@@ -71,6 +71,35 @@ bool loses_values(const Node& node) {
   });
 }
 
+// Whether the node's first result is a view of a storage that holds a real difference.
+bool shows_a_difference(const Node& node) {
+  const DatumPtr& whole = node.results[0].datum->whole;
+  return whole && std::ranges::any_of(whole->history.leads, [](const auto& lead) {
+           return lead->root->difference.kind != Difference::Kind::Uninitialised;
+         });
+}
+
+void pass_leads_on(const Node& node) {
+  for (const Node::Result& result : node.results) {
+    for (const DatumPtr& input : node.inputs) {
+      inherit_leads(result.datum->history, *input);
+      if (node.is_view()) result.datum->history.change = history_of(*input).change;
+    }
+    if (!result.in_place || result.contents) finish_write(result);
+  }
+}
+
+void take_up_leads(const Node& node, bool agrees) {
+  const bool hides_differences = agrees && loses_values(node);
+  for (const DatumPtr& input : node.inputs) {
+    take_up(*input);
+    const History& history = history_of(*input);
+    if (!hides_differences || history.standing == History::Standing::Agrees) continue;
+    for (const auto& lead : history.leads) lead->make_final();
+  }
+  for (const Node::Result& result : node.results) finish_write(result);
+}
+
 // A parameter's first use shows its name, which it did not have when it was initialised or loaded.
 void name_parameter_of_root(const Node& a, const Node& b) {
   for (size_t i = 0; i < std::min(a.inputs.size(), b.inputs.size()); ++i) {
@@ -285,21 +314,17 @@ void Verdicts::add_pair(const Node& a, const Node& b) {
 
   note_omission(a, b, worst);
   name_parameter_of_root(a, b);
-  if (worst == Likeness::Different) add_differing(a, b, results);
+  // Taking a view of values that differ does not use them, and makes no new values that differ.
+  const bool passes_on =
+      worst == Likeness::Unknown ||
+      (worst == Likeness::Different && a.is_view() && b.is_view() && shows_a_difference(a));
+  if (worst == Likeness::Different && !passes_on) add_differing(a, b, results);
   link(a, b);
   for (const Node* node : {&a, &b}) {
-    const bool hides_differences = worst <= Likeness::Close && loses_values(*node);
-    for (const DatumPtr& input : node->inputs) {
-      if (worst != Likeness::Unknown) take_up(*input);
-      if (!hides_differences || history_of(*input).standing == History::Standing::Agrees) continue;
-      for (const auto& lead : history_of(*input).leads) lead->make_final();
-    }
-    for (const Node::Result& result : node->results) {
-      for (size_t i = 0; worst == Likeness::Unknown && i < node->inputs.size(); ++i) {
-        inherit_leads(result.datum->history, *node->inputs[i]);
-        if (node->is_view()) result.datum->history.change = history_of(*node->inputs[i]).change;
-      }
-      if (worst != Likeness::Unknown || !result.in_place || result.contents) finish_write(result);
+    if (passes_on) {
+      pass_leads_on(*node);
+    } else {
+      take_up_leads(*node, /*agrees=*/worst <= Likeness::Close);
     }
   }
 }
