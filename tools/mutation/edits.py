@@ -69,15 +69,17 @@ class Interceptor(TorchFunctionMode):
 
     @contextlib.contextmanager
     def watching(self, model: nn.Module, outermost: str) -> Iterator[None]:
+        active = contextlib.ExitStack()
+
         def enter(path: str) -> None:
             if self.running or path == outermost:
                 if not self.running:
-                    self.__enter__()
+                    active.enter_context(self)
                 self.running.append((path, Counter()))
 
         def leave(*_: object) -> None:
             if self.running and self.running.pop() and not self.running:
-                self.__exit__(None, None, None)
+                active.close()
 
         with contextlib.ExitStack() as hooks:
             for path, module in model.named_modules():

@@ -20,9 +20,8 @@ from typing import Any
 
 import torch
 import torch_simple_trace as st
-import transformers
 from edits import FAULTS, HARMLESS, editing, places_for
-from subjects import PROGRAMS, Subject
+from subjects import PROGRAMS, Subject, transformers
 from torch import Tensor
 
 RTOL = 1e-4

@@ -1,12 +1,15 @@
 """The programs that get mutated: small real models in training, inference and generation."""
 
+import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-import transformers
 from torch import Tensor
+
+# Its configurations take more arguments than they declare.
+transformers: Any = importlib.import_module("transformers")
 
 VOCABULARY, WIDTH, HEADS, LENGTH, BATCH = 96, 32, 4, 8, 4
 # Large enough that generation does not just repeat one token.

@@ -51,7 +51,8 @@ Comparison merged(Comparison by_rows, Comparison in_order) {
         "the runs have different shapes, and no rows that could be compared");
     return in_order;
   }
-  by_rows.notes.emplace_back("the runs have different shapes, so they were compared by their rows");
+  by_rows.notes.emplace_back(
+      "the runs have different shapes, so they were compared by their rows, in any order");
   return by_rows;
 }
 

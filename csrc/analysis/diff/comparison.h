@@ -27,6 +27,7 @@ struct Difference {
     Unknown,  // its inputs have no recorded values
     Uninitialised,
     Rows,         // in runs of different shapes, it made rows that the other run lacks
+    Totals,       // in such runs, all its results together differ
     FinalResult,  // in such runs, no earlier op could be blamed
     Collective,
     Unrelated,
@@ -64,6 +65,7 @@ struct Difference {
   uint64_t serial = 0;
   std::optional<Parameter> parameter{};
   std::optional<Indices> indices{};
+  std::optional<std::pair<size_t, Maker>> last_agreement{};  // the run, and its call
   std::array<Settings, 2> settings{};  // of the calls that stand for each other
 };
 

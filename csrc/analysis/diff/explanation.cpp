@@ -33,7 +33,9 @@ constexpr Wording kWordings[] = {
     {"unknown", "the results differ, and not all inputs have recorded values"},
     {"uninitialised", "uninitialised memory"},
     {"rows", "the op made rows that the other run lacks"},
-    {"final_result", "a final result differs, but no rows before it could be seen to"},
+    {"rows", "the op's results differ in their total norm or sum"},
+    {"final_result",
+     "a final result differs, and its cause is in ops whose rows cannot be compared"},
     {"collective", "the ranks disagree on a collective"},
     {"unrelated", "the runs are unrelated"}};
 static_assert(std::size(kWordings) == static_cast<size_t>(Reason::Unrelated) + 1);
@@ -99,8 +101,8 @@ std::string cause_text(const Difference& difference, const Call& a, const Call& 
   }
   if (difference.kind == Reason::Unrelated) return text + ": too few of their ops correspond";
   if (difference.by_gradient)
-    return "the op's gradient has rows that the other run lacks, so the runs weight their data "
-           "differently";
+    return "the op's gradient has rows that the other run lacks, so it has other weights or "
+           "targets";
   if (difference.kind == Reason::FinalResult) return text;
   const bool is_same_op = plain_name(a.op->name.text()) == plain_name(b.op->name.text());
   if (difference.kind == Reason::Argument && is_same_op) return text + differing_arguments(a, b);

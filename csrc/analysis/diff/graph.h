@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -100,6 +101,10 @@ struct Datum {
   Maker maker;                               // of a view, it is that of the contents
   History history;
   std::shared_ptr<const Lineage> lineage;  // only if the runs are compared by their rows
+
+  [[nodiscard]] double typical_number() const {
+    return norm / std::sqrt(static_cast<double>(size));
+  }
 };
 
 struct Node {

@@ -42,14 +42,11 @@ DatumPtr number_datum(const Value& value) {
   datum->has_nan = datum->only_nan = value.kind == Kind::Float && std::isnan(number);
   datum->has_inf = value.kind == Kind::Float && std::isinf(number);
   datum->non_finite = datum->has_nan ? 1 : datum->has_inf ? datum->fingerprint : 0;
+  datum->min = datum->max = datum->mean = static_cast<float>(number);
   datum->norm = std::isfinite(number) ? std::abs(number) : 0;
   datum->source = Datum::Source::Computed;
   datum->sketch = {std::abs(number) < values::kLargestSketched ? static_cast<float>(number) : 0};
   return datum;
-}
-
-double typical_number(const Datum& datum) {
-  return datum.norm / std::sqrt(static_cast<double>(datum.size));
 }
 
 // See Datum::cancelled. The gradient of a bias that softmax ignores is an example.
@@ -58,14 +55,19 @@ float cancelled_terms(const Node& node, const Datum& result) {
   if (result.norm < 0 || result.size < 2 || !result.floating || result.has_nan || result.has_inf)
     return 0;
   double terms = 0;
+  bool has_only_noise = true;
   for (const DatumPtr& input : node.inputs) {
     terms = std::max<double>(terms, input->cancelled);
-    if (node.op->has(Fact::Adds) && input->size > result.size &&
-        input->norm < values::kLargestSketched) {
-      terms = std::max(terms, typical_number(*input));
+    has_only_noise &= input->cancelled > 0 || input->norm == 0;
+    if (node.op->has(Fact::Adds) && input->norm > 0 && input->norm < values::kLargestSketched &&
+        input->size >= result.size) {
+      terms = std::max(terms, input->typical_number());
     }
   }
-  return typical_number(result) < kRounding * terms ? static_cast<float>(terms) : 0;
+  // Adam scales a gradient up however small it is, which leaves it as meaningless.
+  if (node.phase == Phase::Optimizer && has_only_noise && terms > 0)
+    terms = std::max(terms, 2 * result.typical_number() / kRounding);
+  return result.typical_number() < kRounding * terms ? static_cast<float>(terms) : 0;
 }
 
 }  // namespace
@@ -144,10 +146,16 @@ void NodeStream::add_call(Thread& thread, const Call& call) {
 std::optional<Node> NodeStream::printing(Thread& thread, const Call& call) {
   if (call.depth > 0) return std::nullopt;
   const auto* tensor = std::ranges::find(call.arguments, Kind::Tensor, &Value::kind);
+  // Several views of one storage may be printed in a row.
+  const auto part_of = [](const TensorInfo& info) {
+    return combine(combine(info.storage, info.offset), std::bit_cast<uint64_t>(info.elements()));
+  };
   const bool is_next =
-      tensor != call.arguments.end() && thread.printed.insert(tensor->tensor.storage).second;
+      tensor != call.arguments.end() && thread.printed.insert(part_of(tensor->tensor)).second;
   for (const Value& result : call.results) {
-    if (result.kind == Kind::Tensor && thread.printed.insert(result.tensor.storage).second)
+    if (result.kind != Kind::Tensor) continue;
+    thread.printed.insert(part_of(result.tensor));
+    if (tensor == call.arguments.end() || result.tensor.storage != tensor->tensor.storage)
       storages_.forget(result.tensor);
   }
   if (!is_next) return std::nullopt;

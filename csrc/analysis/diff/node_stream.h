@@ -32,7 +32,7 @@ class NodeStream {
  private:
   struct Thread {
     uint64_t newest_node = 0;
-    std::unordered_set<uint64_t> printed;  // the storages that the current print has used
+    std::unordered_set<uint64_t> printed;  // the tensors that the current print has used
   };
 
   void note_survivors(int64_t before_ns);

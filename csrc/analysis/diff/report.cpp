@@ -58,6 +58,9 @@ void add_origins(Finding& finding, const Difference& difference) {
                       writer.op != nullptr ? "last by " + maker_text(writer) : "by no traced op"));
     }
   }
+  if (const auto& agreement = difference.last_agreement)
+    finding.add("agreed", fmt::format("in {}, up to {}", "ab"[agreement->first],
+                                      maker_text(agreement->second)));
   if (const auto& indices = difference.indices) {
     finding.add(
         "from",

@@ -66,6 +66,12 @@ Settings settings_of(const Call& call, const Op& called, const Node& node) {
       const double number = is_factor ? static_cast<double>(argument.integer) : argument.real;
       if (number != 0 && number != 1 && number > kMaskedScore && std::isfinite(number))
         add(Setting::Kind::Number, argument.name, number);
+    } else if (name == "num_heads" || name == "num_head") {
+      // A whole attention layer scales its scores without saying so.
+      if (argument.integer > 0 && !node.inputs.empty())
+        add(Setting::Kind::Number, Symbol("scale"),
+            std::sqrt(static_cast<double>(argument.integer) /
+                      static_cast<double>(node.inputs[0]->row_length)));
     } else if (!op.has(Fact::Attention)) {
       continue;
     } else if (name == "scale" && !node.inputs.empty()) {

@@ -71,7 +71,10 @@ Likeness Tolerance::compare(const Datum& a, const Datum& b) const {
       (a.norm >= 0 && b.norm >= 0 && a.non_finite != b.non_finite)) {
     return Likeness::Different;
   }
-  if (a.cancelled > 0 && b.cancelled > 0) return Likeness::Close;
+  const auto is_noise = [&](const Datum& datum) {
+    return datum.typical_number() < rtol * datum.cancelled;
+  };
+  if (a.norm >= 0 && b.norm >= 0 && is_noise(a) && is_noise(b)) return Likeness::Close;
   const double limit = are_counts ? std::min(rtol, kResolution) : rtol;
   if (const auto apart = distance(a, b))
     return *apart > limit ? Likeness::Different : Likeness::Close;

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from diffing import CASES, diff, record, record_kept, record_script, report
+from diffing import CASES, diff, record, record_kept, record_script, report, untraced
 from harness import ROOT, line_of, python_with_late_device
 from torch import nn
 from torch.nn import functional
@@ -187,19 +187,22 @@ def test_a_stream_against_the_whole_sequence(layer, forgets_state):
         assert diff(*CLOSE)["first_difference"]["b"]["module"] == layer.__name__
 
 
+@pytest.mark.parametrize("joined", [False, True])
 @pytest.mark.parametrize("overlap", [2, 0])
-def test_a_stream_along_the_last_axis_is_judged_by_its_result(overlap):
+def test_a_stream_along_the_last_axis_is_judged_by_its_sums(overlap, joined):
     conv, signal = nn.Conv1d(2, 3, 3), functional.pad(torch.randn(1, 2, 12), (2, 0))
 
     @torch.no_grad()
     def program(b):
         if not b:
-            return conv(signal)
+            return conv(signal).tanh()
         chunks = [signal[..., start + 2 - overlap : start + 6] for start in (0, 4, 8)]
-        return torch.cat([conv(functional.pad(x, (2 - overlap, 0))) for x in chunks], -1)
+        results = [conv(functional.pad(x, (2 - overlap, 0))).tanh() for x in chunks]
+        return torch.cat(results, -1) if joined else results
 
     record_kept(program, rows=True)
-    assert (place() is None) == (overlap == 2)
+    found = place()
+    assert found is None if overlap == 2 else "conv" in found[0]
 
 
 def accumulate(b, fault, optimizer_class):
@@ -263,10 +266,76 @@ def test_chunks_that_are_joined_wrongly(order):
     assert (place() is None) == (order == [0, 1, 2])
 
 
-def test_runs_with_nothing_final_in_common_are_not_called_equal():
-    model, data = nn.Linear(6, 1), torch.randn(12, 6)
-    record(lambda b: [model(x).mean().item() for x in data.chunk(1 + b)], rows=True)
-    assert report(*CLOSE).startswith("Incomplete: the runs have no final result in common")
+@pytest.mark.parametrize(
+    ("smoothing", "start"), [(0.0, AGREE), (0.3, "Incomplete: the results of aten::")]
+)
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+def test_losses_that_are_added_up_in_python(reduction, smoothing, start):
+    model, data = nn.Linear(6, 4), torch.randn(12, 6) * 3
+    labels = torch.tensor([0, 1, -100, -100, 2, 3, 1, -100, 0, 2, 3, 1])
+
+    @torch.no_grad()
+    def program(b):
+        options = {"reduction": reduction, "label_smoothing": smoothing * b}
+        for x, y in zip(data.split(5 if b else 12), labels.split(5 if b else 12), strict=True):
+            logits = model(x)
+            functional.cross_entropy(logits, y, **options).item()
+        return logits
+
+    record_kept(program, rows=True)
+    assert report(*CLOSE).startswith(start)
+
+
+def test_data_that_one_run_leaves_out_is_not_taken_for_padding():
+    model, data = nn.Linear(6, 4), torch.randn(10, 6)
+    record_kept(
+        lambda b: [model(x) for x in (data[:8].split(4) if b else data.split(1))], rows=True
+    )
+    assert report(*CLOSE).startswith("Incomplete: a has results for data that b left out")
+
+
+@pytest.mark.parametrize("takes_a_pad", [False, True])
+def test_views_that_are_printed_together(takes_a_pad):
+    model, lengths = nn.Embedding(99, 8), [5, 3, 7]
+
+    @torch.no_grad()
+    def program(b):
+        if b:
+            hidden = model(TOKENS)
+            print([hidden[i, -1 if takes_a_pad else n - 1] for i, n in enumerate(lengths)])
+        else:
+            print([model(TOKENS[i, :n])[-1] for i, n in enumerate(lengths)])
+
+    record(program, rows=True)
+    assert (place() is not None) == takes_a_pad
+
+
+def test_a_packed_batch_whose_kernel_works_in_another_way():
+    rnn, sequences = nn.GRU(6, 10, batch_first=True), [torch.randn(n, 6) for n in (5, 8, 3)]
+
+    @torch.no_grad()
+    def program(b):
+        if b:
+            return rnn(nn.utils.rnn.pack_sequence(sequences, False))[1][0].tanh()
+        return torch.cat([rnn(x[None])[1][0].tanh() for x in sequences])
+
+    record_kept(program, rows=True)
+    assert place() is None
+
+
+def test_adam_does_not_make_a_finding_of_a_gradient_that_is_rounding_error():
+    def program(b):
+        model = untraced(lambda: small("bert"))
+        optimizer = torch.optim.AdamW(model.parameters(), 1e-4)
+        for _ in range(2):
+            for tokens in TOKENS.chunk(3 if b else 1):
+                (model(tokens).pooler_output.sum() / 3).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        return model.encoder.layer[0].attention.self.key.bias, model
+
+    (a, _), (b, _) = record_kept(program, rows=True)
+    assert (a - b).norm() > 0.1 * a.norm() and place() is None
 
 
 def test_modules_are_compared_by_their_rows():

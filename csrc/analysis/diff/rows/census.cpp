@@ -1,11 +1,12 @@
 #include "analysis/diff/rows/census.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace simple_trace::analysis::diff {
 namespace {
 
-constexpr size_t kMaxEntries = 500'000;
+constexpr size_t kMaxEntries = 300'000;
 // An op such as unbind has a result for each row.
 constexpr size_t kMaxResultsToldApart = 4;
 constexpr double kLeastShareInOtherShapes = 0.1;
@@ -31,6 +32,14 @@ void Census::Tally::add(const Tally& other) {
   }
 }
 
+void Census::Sums::add(const Sums& other) {
+  count += other.count;
+  sum += other.sum;
+  squares += other.squares;
+  if (other.first_serial < first_serial)
+    std::tie(first_serial, first_call) = std::tie(other.first_serial, other.first_call);
+}
+
 void Census::add(size_t side, const Node& node) {
   Tally one;
   uint64_t inputs = 0;
@@ -40,8 +49,15 @@ void Census::add(size_t side, const Node& node) {
   for (size_t result = 0; result < node.results.size(); ++result) {
     const Entry fresh{node.work(), node.source(), shape_key(node, result), node.is_view()};
     const uint64_t key = combine(fresh.source, fresh.shape);
-    if (entries_.size() < kMaxEntries || entries_.contains(key))
-      entries_.try_emplace(key, fresh).first->second.tally.add(one);
+    if (entries_.size() >= kMaxEntries && !entries_.contains(key)) continue;
+    Entry& entry = entries_.try_emplace(key, fresh).first->second;
+    entry.tally.add(one);
+    const Datum& datum = *node.results[result].datum;
+    const auto count = static_cast<double>(datum.size);
+    if (result == 0 && datum.floating && datum.serial != 0 && datum.norm >= 0 &&
+        !datum.uninitialised)
+      entry.sums[side].add(
+          {count, count * datum.mean, datum.norm * datum.norm, datum.serial, node.id});
   }
 }
 
@@ -59,6 +75,7 @@ void Census::finish() {
     const uint64_t group = key_of(entry.work, entry.source);
     const Tally& tally = tallies_[combine(group, entry.shape)];
     for (const size_t side : {0, 1}) {
+      groups_[group].sums[side].add(entry.sums[side]);
       groups_[group].calls[side] += entry.tally.calls[side];
       groups_[group].has_own_shape[side] |= tally.calls[1 - side] == 0 && !entry.is_view;
     }
@@ -71,6 +88,33 @@ void Census::finish() {
     if (group.has_own_shape == std::array{true, true}) reshaped += calls;
   }
   finds_other_shapes_ = reshaped > kLeastShareInOtherShapes * shared;
+}
+
+std::optional<double> Census::distance_of_sums(uint64_t group) const {
+  const Totals totals = found_in(groups_, group);
+  const auto& [a, b] = totals.sums;
+  if (a.count == 0 || a.count != b.count || totals.has_own_shape != std::array{true, true})
+    return std::nullopt;
+  const double apart = std::max(std::abs(std::sqrt(a.squares) - std::sqrt(b.squares)),
+                                std::abs(a.sum - b.sum) / std::sqrt(a.count));
+  return apart == 0 ? 0 : apart / std::sqrt(std::max(a.squares, b.squares));
+}
+
+std::optional<std::array<CallId, 2>> Census::first_with_other_sums(double rtol) const {
+  double largest = 0;
+  for (const auto& [key, group] : groups_)
+    largest = std::max(largest, distance_of_sums(key).value_or(0));
+  // The op at fault may show less than a later one does, by chance.
+  const double least = kShareThatSumsShow * std::min(largest, rtol);
+  const std::array<Sums, 2>* first = nullptr;
+  for (const auto& [key, group] : groups_) {
+    const bool is_earlier =
+        first == nullptr || group.sums[0].first_serial < (*first)[0].first_serial;
+    if (largest > kShareThatSumsShow * rtol && is_earlier && distance_of_sums(key) > least)
+      first = &group.sums;
+  }
+  if (first == nullptr) return std::nullopt;
+  return std::array{(*first)[0].first_call, (*first)[1].first_call};
 }
 
 Census::Group Census::group_of(const Node& node) const {

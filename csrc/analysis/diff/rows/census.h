@@ -1,11 +1,15 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <unordered_map>
 
 #include "analysis/diff/graph.h"
 
 namespace simple_trace::analysis::diff {
+
+// A norm or a sum changes by much less than the distance, unless all the numbers move one way.
+inline constexpr double kShareThatSumsShow = 0.1;
 
 // Counts how often each run does each piece of work, and in which shapes. That tells whether the
 // runs group their data differently, and which of their values can be expected to agree.
@@ -37,18 +41,34 @@ class Census {
   [[nodiscard]] Tally tally_of(const Node& node, size_t result) const;
   // Of all shapes.
   [[nodiscard]] std::array<uint64_t, 2> calls_like(const Node& node) const;
+  // If a group makes as many numbers in both runs, in other shapes, how far apart their norms or
+  // sums are, relatively. That shows however the runs cut up their data, even along the last axis.
+  [[nodiscard]] std::optional<double> distance_of_sums(uint64_t group) const;
+  // The first calls of the earliest group whose sums stand out from rounding.
+  [[nodiscard]] std::optional<std::array<CallId, 2>> first_with_other_sums(double rtol) const;
 
  private:
+  struct Sums {
+    double count = 0;
+    double sum = 0;
+    double squares = 0;
+    uint64_t first_serial = UINT64_MAX;
+    CallId first_call{};
+
+    void add(const Sums& other);
+  };
   struct Entry {
     uint64_t work;
     uint64_t source;
     uint64_t shape;
     bool is_view;
     Tally tally{};
+    std::array<Sums, 2> sums{};
   };
   struct Totals {
     std::array<uint64_t, 2> calls{};
     std::array<bool, 2> has_own_shape{};
+    std::array<Sums, 2> sums{};
   };
 
   [[nodiscard]] uint64_t key_of(uint64_t work, uint64_t source) const;

@@ -11,41 +11,65 @@ namespace simple_trace::analysis::diff {
 // Decides whether two runs of different shapes differ, by the final results that both have.
 class FinalResults {
  public:
-  // Differences are located in the run `smaller_side`: see Pools::smaller_side().
-  FinalResults(Tolerance tolerance, size_t smaller_side)
-      : tolerance_(tolerance), smaller_side_(smaller_side) {}
+  // How a run ends.
+  struct End {
+    Leftovers leftovers{};
+    DatumPtr last_result{};
+    bool trains = false;
+  };
 
-  // The program reads a value. `key` is 0 unless the other run reads as many at that line.
-  void add_read(size_t side, const Node& node, uint64_t key);
-  // A result that cannot be paired with one of the other run, so that only its rows count.
-  void add_alone(size_t side, const Datum& datum);
-  // Call it last, with what each run has left behind and its very last result.
-  void finish(const std::array<Leftovers, 2>& leftovers, const std::array<DatumPtr, 2>& last,
-              bool trains, Comparison& comparison);
+  // Differences are located in the run `smaller_side`: see Pools::smaller_side().
+  FinalResults(const Census& census, Tolerance tolerance, size_t smaller_side)
+      : census_(census), tolerance_(tolerance), smaller_side_(smaller_side) {}
+
+  void add_read(size_t side, const Node& node);
+  // For a result that cannot be paired with one of the other run, so that only its rows count.
+  // Returns whether those show that it agrees.
+  bool add_alone(size_t side, const Datum& datum);
+  void finish(const std::array<End, 2>& ends, Comparison& comparison);
+  // Whether the runs differ, but no earlier rows lead up to the difference.
+  [[nodiscard]] bool is_cause_hidden() const { return differing_ && differing_->is_cause_hidden; }
 
  private:
   struct Read {
     DatumPtr datum;
     Maker call;
   };
-  struct Alone {
-    std::shared_ptr<const Parting> parting;
-    uint64_t serial = 0;  // of the latest result that stems from one
+  // The numbers that a run has read at one line, and that could not be compared one by one.
+  struct Series {
+    Maker call{};
+    double count = 0;
+    double sum = 0;
+    double weights = 0;
+    double weighted_sum = 0;
+  };
+  struct Run {
+    std::shared_ptr<const Parting> parting;  // the earliest behind a result that is alone
+    uint64_t parted_at = 0;                  // the serial of the latest such result
+    uint64_t agreed_at = 0;  // that of the latest that shows that earlier rows do not matter
+    std::optional<Maker> unchecked{};  // a result of which nothing can be said
+    bool has_own_results = false;
+    std::map<uint64_t, Series> series{};
   };
 
-  void compare(const Datum& a, const Datum& b, const std::array<Maker, 2>& calls);
-  void compare_leftovers(const std::array<Leftovers, 2>& leftovers,
-                         const std::array<DatumPtr, 2>& last);
+  // Returns whether they agree.
+  bool compare(const std::array<Read, 2>& results, bool are_read);
+  void compare_ends(const std::array<End, 2>& ends);
   void note_agreement(const Datum& a, const Datum& b);
+  void note_difference(const std::array<Read, 2>& results, bool is_total);
+  void add_to_series(size_t side, const Read& read);
+  void compare_series();
+  void note_doubts(const std::array<End, 2>& ends, Comparison& comparison) const;
 
+  const Census& census_;
   Tolerance tolerance_;
   size_t smaller_side_;
-  std::map<uint64_t, std::array<std::deque<Read>, 2>> reads_;
-  std::array<Alone, 2> alone_;
+  std::map<uint64_t, std::array<std::deque<Read>, 2>> waiting_;  // by group
+  std::array<Run, 2> runs_;
   std::optional<Parting> differing_;
   std::optional<Parting> differing_total_;
-  std::array<uint64_t, 2> weights_agree_at_{};  // a serial
   bool has_agreement_ = false;
+  bool weights_agree_ = false;
   bool ends_in_nan_ = false;
 };
 

@@ -10,7 +10,11 @@ namespace {
 void inherit(Lineage& lineage, const Lineage& from, bool adds_up) {
   lineage.is_total |= from.is_total || (adds_up && lineage.share > 0 && from.share > 0);
   lineage.share = adds_up ? lineage.share + from.share : std::max(lineage.share, from.share);
+  lineage.weight = std::max(lineage.weight, from.weight);
   lineage.regrouped |= from.regrouped;
+  if (from.last_agreement.id.index >= lineage.last_agreement.id.index &&
+      from.last_agreement.op != nullptr)
+    lineage.last_agreement = from.last_agreement;
   lineage.stems_from_rows |= from.stems_from_rows;
   lineage.stems_from_gradient_rows |= from.stems_from_gradient_rows;
   if (!lineage.indices) lineage.indices = from.indices;
@@ -26,6 +30,7 @@ Lineage inherited_by(const Node& node, size_t side, const Datum& result) {
   int64_t largest = -1;
   for (const DatumPtr& input : node.inputs) {
     Lineage from = lineage_of(*input);
+    if (input->trainable || !input->parameter.empty()) from.stems_from_rows = false;
     // Rows that are looked up or computed from integers start afresh.
     if (input->counts && result.floating) {
       from.stems_from_rows = false;
@@ -41,6 +46,7 @@ Lineage inherited_by(const Node& node, size_t side, const Datum& result) {
   if (lineage.suspect && !lineage.suspect->stems_from_rows &&
       std::ranges::any_of(node.inputs, &Datum::trainable))
     lineage.suspect = nullptr;
+  if (node.phase != Phase::Forward) lineage.suspect = nullptr;
   // Autograd adds up gradients, which are results in their own right.
   if (node.phase != Phase::Forward) lineage.is_total = false;
   return lineage;
@@ -74,6 +80,11 @@ Lineage derive_lineage(const Census& census, size_t side, const Node& node, size
   } else if (lineage.share == 0 && !lineage.is_made_alike && tally.inputs[0] != tally.inputs[1] &&
              !node.is_view() && !node.op->has(Fact::Selects)) {
     lineage.share = 1 / static_cast<double>(tally.calls[side]);
+    lineage.begins_share = true;
+    lineage.weight = node.inputs.empty() ? 1 : static_cast<double>(node.inputs[0]->size);
+    if (node.op->has(Fact::NllLoss)) lineage.weight = node.results.back().datum->norm;
+  } else if (node.op->has(Fact::Div) && node.inputs.size() == 2 && node.inputs[1]->size == 1) {
+    lineage.weight = node.inputs[1]->norm;
   }
   if (lineage.share == 0) lineage.is_total = false;
 
@@ -94,7 +105,13 @@ Lineage derive_lineage(const Census& census, size_t side, const Node& node, size
   return lineage;
 }
 
-void set_lineage(const Node::Result& result, Lineage lineage) {
+void set_lineage(const Node& node, size_t position, Lineage lineage) {
+  const Node::Result& result = node.results[position];
+  if (lineage.pool != 0) {
+    lineage.stems_from_rows = true;
+    lineage.stems_from_gradient_rows = node.phase == Phase::Backward;
+    lineage.indices.reset();
+  }
   result.datum->rows = nullptr;
   if (result.contents) {
     Lineage whole = lineage;

@@ -12,6 +12,8 @@ struct Parting {
   Difference difference;
   uint64_t node;  // how many came before it in its run
   bool stems_from_rows = false;
+  bool is_cause_hidden = false;  // it has inputs that the run computed, but that were not compared
+  bool is_collapse = false;  // its pool does not part, so the smaller run has only repeated rows
 };
 
 // How a value of one run stands to the other run, if the two group their data differently.
@@ -19,8 +21,10 @@ struct Lineage {
   // For a value that sums up one group of the data, such as a micro-batch's loss or gradient: the
   // fraction of the run's groups that have gone into it. Only equal fractions can agree.
   double share = 0;
-  bool is_total = false;   // the program itself has added up such values
-  bool regrouped = false;  // it stems from work that the runs group differently
+  bool begins_share = false;  // its own call did the summing
+  double weight = 0;          // how much such a value sums up, as a weight for a mean of means
+  bool is_total = false;      // the program itself has added up such values
+  bool regrouped = false;     // it stems from work that the runs group differently
   // The group of calls that made it. A call that only one run makes, such as the joining of chunks,
   // passes on that of its input.
   uint64_t origin = 0;
@@ -32,6 +36,9 @@ struct Lineage {
 
   // The rest is known once the rows have been matched.
   bool has_matched_rows = false;
+  bool has_no_counterpart =
+      false;                  // the other run has none of its rows, which padding cannot explain
+  Maker last_agreement{};     // its latest ancestor whose rows agree
   uint64_t nearest_node = 0;  // see Pool::Member; that of its latest ancestor with rows
   std::shared_ptr<const Parting> parting{};  // the earliest that it stems from
   // The latest call in Pools::first_to_part() whose rows the other run has too, though perhaps at
@@ -43,6 +50,7 @@ struct Lineage {
 const Lineage& lineage_of(const Datum& datum);
 // The lineage of one of the node's results, before its own rows are looked at.
 Lineage derive_lineage(const Census& census, size_t side, const Node& node, size_t result);
-void set_lineage(const Node::Result& result, Lineage lineage);
+// Call it once they have been.
+void set_lineage(const Node& node, size_t position, Lineage lineage);
 
 }  // namespace simple_trace::analysis::diff

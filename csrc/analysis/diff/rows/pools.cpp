@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "analysis/diff/rows/row_tree.h"
 
@@ -52,6 +53,31 @@ void match_side(Pool::Side& own, const Pool::Side& other, double rtol) {
   }
 }
 
+void mark_repeats(Pool::Side& own, double rtol) {
+  std::vector<uint32_t> order(own.rows.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](uint32_t row) { return own.rows[row]; });
+  for (size_t i = 1; i < order.size(); ++i) {
+    const values::RowSums& row = own.rows[order[i]];
+    if (squared_distance(row, own.rows[order[i - 1]]) > rtol * rtol * squared_distance(row, {}))
+      continue;
+    const uint32_t later = std::max(order[i], order[i - 1]);
+    std::prev(std::ranges::upper_bound(own.members, later, {}, &Pool::Member::first_row))
+        ->is_doubtful = true;
+    order[i] = std::min(order[i], order[i - 1]);
+  }
+}
+
+// A row that is right for another position either repeats one, or pushes a last one out of range.
+void mark_doubtful(Pool::Side& own, const Pool::Side& other, double rtol) {
+  if (other.first_unmatched == nullptr) return;
+  if (own.unmatched == 0) return mark_repeats(own, rtol);
+  for (Pool::Member& member : own.members) {
+    member.is_doubtful = uint64_t{member.first_row + member.rows} * other.row_count >
+                         uint64_t{other.first_unmatched->first_row} * own.row_count;
+  }
+}
+
 }  // namespace
 
 bool Pool::parts() const {
@@ -99,6 +125,7 @@ void Pools::match(double rtol) {
   std::array<size_t, 2> votes{};
   for (auto& [key, pool] : pools_) {
     for (const size_t side : {0, 1}) match_side(pool.sides[side], pool.sides[1 - side], rtol);
+    for (const size_t side : {0, 1}) mark_doubtful(pool.sides[side], pool.sides[1 - side], rtol);
     for (Pool::Side& side : pool.sides) side.rows = std::vector<values::RowSums>();
     // If the runs have as many rows, the one with more calls shows more exactly where they part.
     const auto size = [](const Pool::Side& side) {
@@ -117,10 +144,12 @@ void Pools::find_first_to_part() {
     if (const Pool::Member* first = pool.sides[1 - smaller_side_].first_unmatched)
       by_node.emplace(first->node, &pool);
   }
+  // Padding is there from the start, so it cannot come out of rows that all have a match.
+  bool may_be_padded = false;
   for (const auto& [node, pool] : by_node) {
-    // Padding is there from the start, so it cannot come out of rows that all have a match.
-    const bool is_new = node == by_node.begin()->first &&
-                        pool->sides[1 - smaller_side_].first_unmatched->stems_from_rows;
+    may_be_padded |= !pool->sides[1 - smaller_side_].first_unmatched->stems_from_rows;
+    const bool is_new = !may_be_padded && std::ranges::any_of(pool->sides[smaller_side_].members,
+                                                              &Pool::Member::is_doubtful);
     if (!is_new && !pool->parts()) continue;
     first_to_part_ = pool;
     return;

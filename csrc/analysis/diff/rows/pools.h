@@ -21,6 +21,8 @@ struct Pool {
     uint32_t rows;
     uint32_t unmatched = 0;
     bool stems_from_rows = false;
+    // Its rows have matches, but may stand where the other run has unmatched ones.
+    bool is_doubtful = false;
     float distance = 0;         // relative, from the nearest rows in the other run
     uint64_t nearest_node = 0;  // in the other run, which has the row nearest to its last
   };
@@ -31,6 +33,9 @@ struct Pool {
     uint64_t unmatched = 0;
     const Member* first_unmatched = nullptr;
     size_t taken = 0;  // how many of the members have been taken
+
+    // In the order in which they were added, and then null.
+    const Member* take_next() { return taken < members.size() ? &members[taken++] : nullptr; }
   };
 
   // Rows that only the run with more of them has are no evidence, as they may be padding.
