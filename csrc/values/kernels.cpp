@@ -6,6 +6,7 @@
 #include <cstring>
 #include <limits>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #ifdef __aarch64__
@@ -256,19 +257,27 @@ HWY_INLINE void add_floats_to_rows(const T* data, size_t length, uint64_t column
   const hn::CappedTag<float, kSketchSize> d;
   const size_t lanes = hn::Lanes(d);
   // Each lane must stay with one sum.
-  const bool in_vectors = std::is_same_v<T, float> && lanes % kRowSums == 0;
-  const size_t groups = in_vectors ? length / kSketchSize : 0;
+  const bool in_vectors =
+      std::is_same_v<T, float> && lanes % kRowSums == 0 && kSketchSize % lanes == 0;
   uint32_t keys[kBlockSize / kSketchSize + 1];
   for (size_t group = 0; group * kSketchSize < length; ++group)
     keys[group] = group_key(column / kSketchSize + group);
+  const size_t whole = in_vectors ? length / lanes * lanes : 0;
+  const T* end = data + length * rows.size();
   for (RowSums& row : rows) {
     RowSums sums = row;
-    if (groups > 0) {
+    size_t done = 0;
+    if (in_vectors) {
+      const auto load = [&](size_t i) HWY_ATTR {
+        return load_signed(d, reinterpret_cast<const float*>(data) + i / kSketchSize * kSketchSize,
+                           i % kSketchSize, keys[i / kSketchSize]);
+      };
       auto total = hn::Zero(d);
-      for (size_t group = 0; group < groups; ++group) {
-        const float* numbers = reinterpret_cast<const float*>(data) + group * kSketchSize;
-        for (size_t i = 0; i < kSketchSize; i += lanes)
-          total = hn::Add(total, load_signed(d, numbers, i, keys[group]));
+      for (; done < whole; done += lanes) total = hn::Add(total, load(done));
+      // The last vector of a row may run on into the next row, but not out of the block.
+      if (done < length && std::cmp_less_equal(done + lanes, end - data)) {
+        total = hn::Add(total, hn::IfThenElseZero(hn::FirstN(d, length - done), load(done)));
+        done = length;
       }
       alignas(64) float by_lane[kSketchSize];
       hn::Store(total, d, by_lane);
@@ -276,7 +285,7 @@ HWY_INLINE void add_floats_to_rows(const T* data, size_t length, uint64_t column
         for (size_t i = 0; i < kRowSums; ++i) sums[i] += by_lane[lane + i];
       }
     }
-    for (size_t i = groups * kSketchSize; i < length; ++i)
+    for (size_t i = done; i < length; ++i)
       sums[i % kRowSums] += signed_by(keys[i / kSketchSize], i, load_number<T>(data, i));
     row = sums;
     data += length;

@@ -167,10 +167,14 @@ class Following {
                           .by_gradient = member.call != node.id,
                           .work = node.work(),
                           .indices = lineage.stems_from_rows ? std::nullopt : lineage.indices};
-    const bool is_cause_hidden = std::ranges::any_of(node.inputs, [](const DatumPtr& input) {
-      return input->floating && lineage_of(*input).regrouped &&
-             !lineage_of(*input).has_matched_rows;
-    });
+    const auto is_regrouped = [](const DatumPtr& input) {
+      return input->floating && lineage_of(*input).regrouped;
+    };
+    const auto is_matched = [](const DatumPtr& input) {
+      return lineage_of(*input).regrouped && lineage_of(*input).has_matched_rows;
+    };
+    const bool is_cause_hidden = std::ranges::any_of(node.inputs, is_regrouped) &&
+                                 std::ranges::none_of(node.inputs, is_matched);
     if (member.unmatched > 0) difference.distance = member.distance;
     return std::make_shared<Parting>(Parting{
         std::move(difference), run.count, lineage.stems_from_rows, is_cause_hidden, !pool.parts()});
