@@ -30,7 +30,7 @@ constexpr OmissionWording kOmissions[] = {
     {"no_values", "with no recorded values to compare"},
     {"nan", "whose results are NaN"},
     {"uninitialised", "on uninitialised memory"},
-    {"too_many_rows", "whose rows did not fit in memory"}};
+    {"too_many_rows", "with too many rows"}};
 static_assert(std::size(kOmissions) == static_cast<size_t>(Omission::kCount));
 
 std::string maker_text(const Maker& maker) {

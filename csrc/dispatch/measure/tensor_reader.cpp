@@ -198,6 +198,8 @@ void TensorReader::read(const at::Tensor& tensor, values::Wanted wanted, Role ro
 
 bool TensorReader::takes_rows(const at::Tensor& tensor) {
   const int64_t rows = count_rows(strided_view(tensor));
+  // The fingerprints of a convolution's 3 x 3 kernels would be larger than the kernels.
+  if (tensor.dim() > 3 && tensor.size(-1) < static_cast<int64_t>(values::kRowSums)) return false;
   // Rows are read without a guard against faults.
   if (rows == 0 || rows > rows_left_ || (tensor.is_cpu() && !is_torchs_memory(tensor)))
     return false;

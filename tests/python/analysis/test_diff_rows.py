@@ -338,6 +338,18 @@ def test_adam_does_not_make_a_finding_of_a_gradient_that_is_rounding_error():
     assert (a - b).norm() > 0.1 * a.norm() and place() is None
 
 
+def test_a_result_with_too_many_rows_gives_no_false_alarm():
+    model, data = nn.Linear(4, 4), torch.randn(70_000, 4)
+
+    @torch.no_grad()
+    def program(b):
+        return [model(x) for x in data.split([35_000] * 2 if b else [69_000, 1000])]
+
+    record_kept(program, rows=True)
+    found = diff(*CLOSE)
+    assert found["first_difference"] is None and found["not_compared"]["too_many_rows"] == 4
+
+
 def test_modules_are_compared_by_their_rows():
     model = small("llama")
 

@@ -89,7 +89,8 @@ class Following {
         apart = member->distance;
         if (member->unmatched > 0 && !pool->parts()) omission = Omission::NoCounterpart;
       } else if (i == 0) {
-        const bool was_dropped = lineage.pool != 0 && (!is_pooled || pool != nullptr);
+        const bool was_dropped =
+            lineage.lacking_pool != 0 || (lineage.pool != 0 && (!is_pooled || pool != nullptr));
         omission = was_dropped ? Omission::TooManyRows : omission_of(*node.results[0].datum);
       }
       set_lineage(node, i, std::move(lineage));

@@ -53,6 +53,7 @@ class Filling {
       Lineage lineage = derive_lineage(census, side_, node, i);
       if (lineage.begins_share && node.phase == Phase::Forward && node.results[i].datum->floating)
         last_at_[node.site] = node.id;
+      if (lineage.lacking_pool != 0) pools.note_missing(lineage.lacking_pool);
       if (lineage.pool != 0) {
         // How a loss weights its rows shows only in its gradient, but the user wrote the loss.
         if (const auto loss = last_at_.find(node.site);

@@ -97,10 +97,14 @@ Lineage derive_lineage(const Census& census, size_t side, const Node& node, size
       datum.uninitialised || datum.cancelled > 0 || datum.only_nan || node.reads) {
     return lineage;
   }
+  const uint64_t by_rows =
+      combine(combine(group.key, datum.row_length), node.is_view() ? 0 : result);
   if (datum.rows) {
-    lineage.pool = combine(combine(group.key, datum.row_length), node.is_view() ? 0 : result);
-  } else if (datum.sketch && lineage.is_made_alike && !node.is_view()) {
+    lineage.pool = by_rows;
+  } else if (!node.is_view() && datum.sketch && lineage.is_made_alike) {
     lineage.pool = combine(group.key, ~datum.shape);  // the whole tensor counts as one row
+  } else if (!node.is_view() && datum.row_length > 0) {
+    lineage.lacking_pool = by_rows;
   }
   return lineage;
 }

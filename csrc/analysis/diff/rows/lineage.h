@@ -30,6 +30,7 @@ struct Lineage {
   uint64_t origin = 0;
   bool is_made_alike = false;  // its own call is made as often in the other run, in that shape
   uint64_t pool = 0;           // where its rows go, or 0 if they cannot be expected to agree
+  uint64_t lacking_pool = 0;   // where they would go, if they had fingerprints
   bool stems_from_rows = false;
   bool stems_from_gradient_rows = false;
   std::optional<Difference::Indices> indices{};  // the integers that it was computed from

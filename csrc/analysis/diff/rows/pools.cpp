@@ -101,7 +101,9 @@ void Pools::add(uint64_t key, size_t side, Pool::Member member,
   }
   own.row_count += rows.size();
   bytes_ += rows.size_bytes() + sizeof(member);
-  if (bytes_ > kMaxBytes) drop_largest();
+  if (bytes_ <= kMaxBytes) return;
+  const auto size = [](const auto& entry) { return bytes_of(entry.second); };
+  drop(std::ranges::max_element(pools_, {}, size)->second);
 }
 
 bool Pools::is_half_full() const {
@@ -109,12 +111,9 @@ bool Pools::is_half_full() const {
 }
 
 // A pool that lacked only some of its rows would give false alarms.
-void Pools::drop_largest() {
-  Pool& largest = std::ranges::max_element(pools_, {}, [](const auto& entry) {
-                    return bytes_of(entry.second);
-                  })->second;
-  bytes_ -= bytes_of(largest);
-  largest = {.sides = {}, .dropped = true};
+void Pools::drop(Pool& pool) {
+  bytes_ -= bytes_of(pool);
+  pool = {.sides = {}, .dropped = true};
 }
 
 void Pools::match(double rtol) {

@@ -42,13 +42,15 @@ struct Pool {
   [[nodiscard]] bool parts() const;
 
   std::array<Side, 2> sides;
-  bool dropped = false;  // to save memory
+  bool dropped = false;  // because some of its rows are missing, or to save memory
 };
 
 // Pairs the rows of two runs by their values, wherever they come in each.
 class Pools {
  public:
   void add(uint64_t key, size_t side, Pool::Member member, std::span<const values::RowSums> rows);
+  // For a result that belongs in this pool, but was too large to get fingerprints.
+  void note_missing(uint64_t key) { drop(pools_[key]); }
   // Whether another step of training would be likely to push earlier rows out.
   [[nodiscard]] bool is_half_full() const;
   // Call it once, after the last add().
@@ -62,7 +64,7 @@ class Pools {
   Pool* find(uint64_t key);
 
  private:
-  void drop_largest();
+  void drop(Pool& pool);
   void find_first_to_part();
 
   std::map<uint64_t, Pool> pools_;
