@@ -18,7 +18,7 @@ from torch import nn
 from workloads import WORKLOADS
 
 OPS_PER_STEP = 3200
-OPS_PER_SMALL_STEP = 600
+OPS_PER_SMALL_STEP = 500
 
 
 def record(path: Path, steps: int, differs: bool) -> None:
