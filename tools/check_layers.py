@@ -50,8 +50,13 @@ def read_includes(root: Path) -> Includes:
     return includes
 
 
+def folder_of(file: Path) -> Path:
+    """A folder inside an analysis is a part of that analysis."""
+    return Path(*file.parent.parts[:2])
+
+
 def layer_of(file: Path) -> int | None:
-    for name in file.parent.as_posix(), (file.parent.parent / "*").as_posix():
+    for name in folder_of(file).as_posix(), (folder_of(file).parent / "*").as_posix():
         if name in LAYERS:
             return LAYERS.index(name)
     return None
@@ -77,7 +82,7 @@ def violations(includes: Includes) -> Iterator[str]:
         for other in included:
             if other.parts[0] in TORCH_FOLDERS and not in_dispatch:
                 yield f"{file} includes {other}, but only dispatch/ may use torch's headers"
-            if other in includes and other.parent != file.parent:
+            if other in includes and folder_of(other) != folder_of(file):
                 other_layer = layer_of(other)
                 if other_layer is not None and other_layer >= layer:
                     yield f"{file} includes {other}, whose folder does not come before its own"

@@ -22,7 +22,8 @@ struct Difference {
     Argument,
     Overwritten,  // an input, in place, in one run only
     OtherOp,
-    Amplified,  // its inputs were within the tolerance
+    OtherPlace,  // the same values were written to another part of a tensor
+    Amplified,   // its inputs were within the tolerance
     SameCall,
     Unknown,  // its inputs have no recorded values
     Uninitialised,

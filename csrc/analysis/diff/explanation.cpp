@@ -28,6 +28,7 @@ constexpr Wording kWordings[] = {
     {"argument", "a different argument"},
     {"overwritten", "an input was overwritten in place"},
     {"other_op", "different ops"},
+    {"other_place", "the same values were written to different parts of a tensor"},
     {"amplified", "the op amplifies a difference that was within the tolerance"},
     {"same_call", "the same call gave another result"},
     {"unknown", "the results differ, and not all inputs have recorded values"},
@@ -134,7 +135,10 @@ std::string explanation(const Difference& difference, Sides sides) {
                                 item_of(sides[1].whole.call, difference.items[1]));
   if (difference.permuted)
     text += "; the values are permuted: they are the same numbers in another order";
-  if (difference.kind != Reason::OtherOp) return text;
+  if (difference.kind != Reason::OtherOp || (difference.only_a == difference.only_b &&
+                                             sides[0].whole.call.op == sides[1].whole.call.op)) {
+    return text;
+  }
   if (const std::string outer =
           difference.only_a == difference.only_b ? differing_outer_arguments(sides) : "";
       !outer.empty())

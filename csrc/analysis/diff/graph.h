@@ -114,6 +114,7 @@ struct Node {
     DatumPtr replaced{};     // the storage's contents before a write
     DatumPtr contents{};     // and after it, if the write was to a part
     DatumPtr overwritten{};  // the view of that part, if the program took one
+    uint64_t order = 0;      // of the part: see Datum::order
     uint64_t region = 0;     // equal for writes to the same part
   };
 

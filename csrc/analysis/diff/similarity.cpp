@@ -163,7 +163,9 @@ int affinity(const Node& a, const Node& b, Tolerance tolerance, bool last) {
             [&](const DatumPtr& other) { return tolerance.accepts(*input, *other); });
       });
   if (!same_values) {
-    const bool repeats = same_op && (same_size || same_line || (same_input && same_module));
+    // All of an optimizer's ops have one line.
+    const bool repeats = same_op && (same_size || (same_line && a.phase != Phase::Optimizer) ||
+                                     (same_input && same_module));
     const bool replaces = same_size && !fused && same_input && (same_line || left.size > 1);
     const bool ends = last && same_size && (fused || left.size > 1);
     const bool moved = (a.has_twin || b.has_twin) && !(same_op && same_line && may_anchor(a, b));

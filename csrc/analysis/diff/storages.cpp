@@ -98,6 +98,7 @@ Storages::Storage& Storages::storage_of(const TensorInfo& tensor) {
 
 void Storages::Storage::fill(const TensorInfo& tensor, const DatumPtr& datum) {
   contents = datum;
+  size = datum->size;
   layout = BaseLayout(tensor);
   datum->order = layout.order_within(tensor);
 }
@@ -180,7 +181,9 @@ void Storages::note_base(const TensorInfo& tensor) {
 void Storages::note_allocation(const TensorInfo& tensor) {
   Storage& storage = storage_of(tensor);
   if (!tensor.written) storage = {};
-  if (!storage.contents) storage.unwritten = size_of(tensor);
+  if (storage.contents) return;
+  storage.unwritten = storage.size = size_of(tensor);
+  storage.layout = BaseLayout(tensor);
 }
 
 Node::Result Storages::write(const TensorInfo& tensor, DatumPtr datum, bool reads_it) {
@@ -200,6 +203,8 @@ Node::Result Storages::write(const TensorInfo& tensor, DatumPtr datum, bool read
     result.contents->source = result.datum->source;
     result.contents->maker = result.datum->maker;
     result.contents->serial = result.datum->serial;
+    result.contents->size = storage.size;
+    result.order = storage.layout.order_within(tensor);
     result.region = layout_of(tensor);
     result.overwritten = storage.find(result.region);
     storage.contents = result.contents;

@@ -43,6 +43,7 @@ class Storages {
     std::vector<std::pair<uint64_t, DatumPtr>> views{};  // by layout, since the last write
     int64_t unwritten = 0;                               // about how many elements still are
     BaseLayout layout{};                                 // of the contents
+    int64_t size = 0;
     bool trainable = false;
     Symbol parameter{};
     Symbol role{};

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "analysis/diff/causes.h"
-#include "analysis/diff/leftovers.h"
 #include "analysis/diff/settings.h"
 
 namespace simple_trace::analysis::diff {
@@ -12,7 +11,6 @@ namespace {
 constexpr size_t kMaxLeads = 8;
 constexpr double kRiseFactor = 1.25;
 constexpr size_t kMaxRises = 200;
-constexpr size_t kMaxLeftoversWaiting = 4;
 
 void keep_earliest(std::optional<Difference>& kept, const Difference& difference) {
   if (!kept || difference.serial < kept->serial) kept = difference;
@@ -77,6 +75,14 @@ bool shows_a_difference(const Node& node) {
   return whole && std::ranges::any_of(whole->history.leads, [](const auto& lead) {
            return lead->root->difference.kind != Difference::Kind::Uninitialised;
          });
+}
+
+bool write_to_other_parts(const Node& a, const Node& b) {
+  if (a.results.size() != 1 || b.results.size() != 1) return false;
+  const Node::Result& left = a.results[0];
+  const Node::Result& right = b.results[0];
+  return left.order != right.order && left.order != 0 && right.order != 0 &&
+         left.contents->size == right.contents->size;
 }
 
 void pass_leads_on(const Node& node) {
@@ -157,54 +163,11 @@ void Verdicts::settle(const Root& root) {
   }
 }
 
-void Verdicts::add_leftovers(size_t side, Leftovers leftovers) {
-  runs_[side].waiting.push_back(std::move(leftovers));
-  if (!runs_[1 - side].waiting.empty() || runs_[side].waiting.size() > kMaxLeftoversWaiting)
-    judge_oldest_leftovers();
-}
-
-void Verdicts::judge_oldest_leftovers() {
-  for (Run& run : runs_) {
-    if (run.waiting.empty()) continue;
-    run.latest = std::move(run.waiting.front());
-    run.waiting.pop_front();
-  }
-  for (const size_t side : {0, 1})
-    hold_open(runs_[side].latest, runs_[1 - side].latest, tolerance_);
-}
-
-void Verdicts::judge_lasting_changes() {
-  for (Run& run : runs_) {
-    if (!run.latest.are_alive) run.latest.contents.clear();
-    // Nothing has used it, so it is final even if it has been freed.
-    if (run.last_result && !run.last_result->used) run.latest.contents.push_back(run.last_result);
-  }
-  for (const size_t side : {0, 1}) {
-    const Change* change =
-        first_lasting_change(runs_[side].latest, runs_[1 - side].latest, tolerance_);
-    if (change == nullptr || goes_on(side)) continue;
-    keep_earliest(outcomes_.doubtful, {.kind = change->in_place ? Difference::Kind::Overwritten
-                                                                : Difference::Kind::OtherOp,
-                                       .a = side == 0 ? change->call : runs_[0].last_call,
-                                       .b = side == 1 ? change->call : runs_[1].last_call,
-                                       .only_a = side == 0,
-                                       .only_b = side == 1,
-                                       .ends_run = true,
-                                       .serial = comparison_.pairs});
-  }
-}
-
 Outcomes Verdicts::finish() {
-  while (!runs_[0].waiting.empty() || !runs_[1].waiting.empty()) judge_oldest_leftovers();
-  const auto is_nan = [](const DatumPtr& datum) {
-    return datum->only_nan && datum->history.pair != 0 && datum->maker.op != nullptr &&
-           !datum->maker.op->has(Fact::FillsWithArgument);
-  };
-  if (std::ranges::any_of(runs_[0].latest.contents, is_nan) ||
-      (runs_[0].last_result && is_nan(runs_[0].last_result))) {
-    comparison_.cast_doubt(kEndsInNan);
+  if (std::optional<Difference> last = endings_.finish(goes_on_, comparison_)) {
+    last->serial = comparison_.pairs + 1;
+    keep_earliest(outcomes_.doubtful, *last);
   }
-  judge_lasting_changes();
   for (const auto& root : std::exchange(unsettled_, {})) settle(*root);
   return outcomes_;
 }
@@ -221,17 +184,12 @@ std::shared_ptr<Root> Verdicts::add_root(const Difference& difference) {
   return unsettled_.emplace_back(std::make_shared<Root>(Root{difference}));
 }
 
-void Verdicts::note_last(size_t side, const Node& node) {
-  runs_[side].last_call = node.id;
-  if (!node.results.empty() && !node.is_view()) runs_[side].last_result = node.results[0].datum;
-}
-
 void Verdicts::add_unpaired(size_t side, const Node& node) {
   comparison_.omit(Omission::NoCounterpart);
-  note_last(side, node);
+  endings_.add(side, node, /*is_paired=*/false);
   if (!node.has_twin && !node.is_view() && !node.reads && node.site->line != 0 &&
       paired_sources_.contains(node.source())) {
-    ++runs_[side].repeats;
+    goes_on_[side] = true;
   }
   const auto settings = node.has_twin ? nullptr : settings_up_to(node);
   if (settings) extend_stand_ins(side, node, *settings);
@@ -269,10 +227,9 @@ std::vector<Likeness> Verdicts::compare_results(const Node& a, const Node& b) co
 void Verdicts::link(const Node& a, const Node& b) {
   paired_sources_.insert(a.source());
   if (b.source() != a.source()) paired_sources_.insert(b.source());
-  for (const size_t side : {0, 1}) {
-    note_last(side, side == 0 ? a : b);
-    if (!a.reads) runs_[side].repeats = 0;
-  }
+  endings_.add(0, a, /*is_paired=*/true);
+  endings_.add(1, b, /*is_paired=*/true);
+  if (!a.reads) goes_on_ = {};
   for (size_t i = 0; i < std::min(a.results.size(), b.results.size()); ++i)
     a.results[i].datum->history.pair = b.results[i].datum->history.pair = ++linked_;
   // No pair has made the tensors that came from outside, such as weights.
@@ -296,6 +253,8 @@ void Verdicts::note_omission(const Node& a, const Node& b, Likeness worst) {
   } else if (worst == Likeness::Unknown || !left.known || !right.known ||
              (comparison_.evidence < Evidence::Summaries && !a.reads)) {
     comparison_.omit(Omission::NoValues);
+    if (a.reads && worst == Likeness::Unknown && !(left.known && right.known))
+      comparison_.cast_doubt("the program read values that could not be compared");
   } else if (worst == Likeness::Different && (left.uninitialised || right.uninitialised)) {
     comparison_.omit(Omission::Uninitialised);
   } else {
@@ -306,7 +265,8 @@ void Verdicts::note_omission(const Node& a, const Node& b, Likeness worst) {
 void Verdicts::add_pair(const Node& a, const Node& b) {
   ++comparison_.pairs;
   const bool identical = a.values == b.values;
-  const std::vector<Likeness> results = identical ? std::vector<Likeness>() : compare_results(a, b);
+  std::vector<Likeness> results = identical ? std::vector<Likeness>() : compare_results(a, b);
+  if (write_to_other_parts(a, b)) results.assign(1, Likeness::Different);
   const Likeness worst = results.empty() ? Likeness::Equal : std::ranges::max(results);
   const bool same_call = a.name == b.name && (a.shapes == b.shapes || a.site == b.site);
   comparison_.alike += worst <= Likeness::Close || same_call ? 1 : 0;
@@ -340,13 +300,15 @@ void Verdicts::add_differing(const Node& a, const Node& b, const std::vector<Lik
     Difference difference = find_cause(a, b, tolerance_);
     if (own_cause) difference = {Difference::Kind::Argument, a.id, b.id};
     difference.distance = distance(left, *b.results[first].datum);
+    if (write_to_other_parts(a, b) && tolerance_.accepts(left, *b.results[0].datum))
+      difference = {Difference::Kind::OtherPlace, a.id, b.id};
     difference.minor = difference.kind == Difference::Kind::Amplified && left.size == 1;
     difference.serial = comparison_.pairs;
     difference.pair = a.maker();
     difference.work = a.work();
     difference.items = {a.item, b.item};
     difference.other_size = left.size != b.results[first].datum->size;
-    if (!difference.input) difference.permuted = are_permuted(left, *b.results[first].datum);
+    if (!difference.input) difference.permuted |= are_permuted(left, *b.results[first].datum);
     root = add_root(difference);
   }
   const bool weighty = !root->difference.minor || left.size > 1;

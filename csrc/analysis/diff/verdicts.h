@@ -1,9 +1,9 @@
 #pragma once
 
-#include <deque>
 #include <memory>
 #include <unordered_set>
 
+#include "analysis/diff/endings.h"
 #include "analysis/diff/leads.h"
 #include "analysis/diff/similarity.h"
 
@@ -24,43 +24,33 @@ struct Outcomes {
 class Verdicts {
  public:
   Verdicts(Tolerance tolerance, Comparison& comparison)
-      : tolerance_(tolerance), comparison_(comparison) {}
+      : tolerance_(tolerance), comparison_(comparison), endings_(tolerance) {}
 
   // Each node must be given once, in its run's order, and leftovers after the nodes before them.
   void add_pair(const Node& a, const Node& b);
   void add_unpaired(size_t side, const Node& node);
-  void add_leftovers(size_t side, Leftovers leftovers);
+  void add_leftovers(size_t side, Leftovers leftovers) { endings_.add(side, std::move(leftovers)); }
   // Whether that run ends with work that both runs have done before, such as further steps.
-  [[nodiscard]] bool goes_on(size_t side) const { return runs_[side].repeats > 0; }
+  [[nodiscard]] bool goes_on(size_t side) const { return goes_on_[side]; }
   // Call it after the last node.
   Outcomes finish();
 
  private:
-  struct Run {
-    CallId last_call;
-    DatumPtr last_result;
-    uint64_t repeats = 0;  // calls since the last pair whose sources have been paired before
-    std::deque<Leftovers> waiting;
-    Leftovers latest;
-  };
-
   void add_differing(const Node& a, const Node& b, const std::vector<Likeness>& results);
   [[nodiscard]] std::vector<Likeness> compare_results(const Node& a, const Node& b) const;
   void link(const Node& a, const Node& b);
   void note_omission(const Node& a, const Node& b, Likeness worst);
-  void note_last(size_t side, const Node& node);
   std::shared_ptr<Root> add_root(const Difference& difference);
   void settle(const Root& root);
   void note_distance(const Node& a, const Node& b);
-  void judge_oldest_leftovers();
-  void judge_lasting_changes();
 
   Tolerance tolerance_;
   Comparison& comparison_;
+  Endings endings_;
   Outcomes outcomes_;
   std::vector<std::shared_ptr<Root>> unsettled_;
   size_t settle_at_ = 0;
-  std::array<Run, 2> runs_;
+  std::array<bool, 2> goes_on_{};
   std::unordered_set<uint64_t> paired_sources_;
   uint64_t linked_ = 0;
 };

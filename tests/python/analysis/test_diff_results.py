@@ -146,6 +146,80 @@ def test_a_last_op_that_only_one_run_has(last, expected):
     assert expected or report().startswith("No difference.")
 
 
+def test_runs_that_end_with_different_reductions():
+    record_kept(lambda b: X.exp().sum() if b else X.exp().mean())
+    assert first() == ("other_op", "mean", "sum")
+
+
+def by_parts(y):
+    result = torch.empty(16, 16)
+    result[:8], result[8:] = y[8:], y[:8]
+    return result
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        (lambda y: y, lambda y: y.mean(0)),
+        (lambda y: y, lambda y: y.t()),
+        (lambda y: y, lambda y: y[:-1]),
+        (lambda y: torch.cat([y[:8], y[8:]]), by_parts),
+    ],
+)
+def test_last_results_that_cannot_be_compared_are_not_called_equal(a, b):
+    record_kept(lambda is_b: (b if is_b else a)((X @ X).tanh()))
+    assert not report().startswith("No difference")
+
+
+@pytest.mark.parametrize("b_is_wrong", [False, True])
+def test_values_that_are_written_to_another_slot(b_is_wrong):
+    def program(b):
+        result = torch.zeros(4, 16)
+        for n in range(4):
+            result[3 - n if b and b_is_wrong else n] = X[n].exp()
+        return result
+
+    record_kept(program)
+    assert first() == (("other_place", "copy_", "copy_") if b_is_wrong else None)
+
+
+def test_a_longer_table_that_one_run_keeps_is_no_result():
+    def program(b):
+        table = torch.arange(64.0 if b else 16.0).sin()
+        return X * table[:16], b and table
+
+    record_kept(program)
+    assert report().startswith("No difference.")
+
+
+def test_activations_that_a_port_lays_out_differently_are_no_results():
+    weight, x = X.clone().requires_grad_(), X.view(2, 8, 16)
+
+    def program(b):
+        if b:
+            return (x @ weight).tanh().sum(1)
+        return (x.transpose(0, 1).contiguous() @ weight).tanh().sum(0)
+
+    record_kept(program)
+    assert report("--rtol", "1e-4").startswith("No difference")
+
+
+@pytest.mark.parametrize("decay", [0.01, 0.5])
+def test_a_fused_optimizer_against_a_plain_one(decay):
+    def program(b):
+        model = nn.Sequential(nn.Linear(16, 8), nn.Linear(8, 4))
+        options = {"fused": b, "weight_decay": decay if b else 0.01}
+        optimizer = torch.optim.AdamW(model.parameters(), 0.01, **options)
+        for _ in range(3):
+            optimizer.zero_grad()
+            model(X).square().mean().backward()
+            optimizer.step()
+        return model, optimizer
+
+    record_kept(program)
+    assert report("--rtol", "1e-4").startswith("No diff" if decay == 0.01 else "First")
+
+
 def test_a_run_that_goes_on_is_not_called_equal():
     def program(b):
         x = X.clone()

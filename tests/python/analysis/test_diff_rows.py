@@ -286,6 +286,18 @@ def test_losses_that_are_added_up_in_python(reduction, smoothing, start):
     assert report(*CLOSE).startswith(start)
 
 
+@pytest.mark.parametrize("column", [0, 1])
+def test_a_column_of_rows_that_agree_need_not_agree(column):
+    model, data = nn.Linear(6, 4), torch.randn(10, 6)
+
+    def program(b):
+        for x in data.split(4 if b else 10):
+            model(x).softmax(1)[:, column * b].tolist()
+
+    record(program, rows=True)
+    assert report(*CLOSE).startswith("Incomplete" if column else AGREE)
+
+
 def test_data_that_one_run_leaves_out_is_not_taken_for_padding():
     model, data = nn.Linear(6, 4), torch.randn(10, 6)
     record_kept(

@@ -100,7 +100,8 @@ std::optional<double> Census::distance_of_sums(uint64_t group) const {
   return apart == 0 ? 0 : apart / std::sqrt(std::max(a.squares, b.squares));
 }
 
-std::optional<std::array<CallId, 2>> Census::first_with_other_sums(double rtol) const {
+std::optional<std::array<CallId, 2>> Census::first_with_other_sums(double rtol,
+                                                                   uint64_t blamed) const {
   double largest = 0;
   for (const auto& [key, group] : groups_)
     largest = std::max(largest, distance_of_sums(key).value_or(0));
@@ -113,7 +114,9 @@ std::optional<std::array<CallId, 2>> Census::first_with_other_sums(double rtol) 
     if (largest > kShareThatSumsShow * rtol && is_earlier && distance_of_sums(key) > least)
       first = &group.sums;
   }
-  if (first == nullptr) return std::nullopt;
+  const auto known = groups_.find(blamed);
+  if (first == nullptr || (known != groups_.end() && first == &known->second.sums))
+    return std::nullopt;
   return std::array{(*first)[0].first_call, (*first)[1].first_call};
 }
 

@@ -34,12 +34,17 @@ Omission omission_of(const Datum& datum) {
 }
 
 // Moving rows about leaves them as they were.
-void pass_matches_on(const Node& node, Lineage& lineage) {
+void pass_matches_on(const Node& node, const Datum& result, Lineage& lineage) {
   if (!node.reads && !node.is_view() &&
       !node.op->has(Fact::Joins, Fact::Copies, Fact::Clones, Fact::Selects))
     return;
   for (const DatumPtr& input : node.inputs) {
-    lineage.has_matched_rows |= input->floating && lineage_of(*input).has_matched_rows;
+    // A view with a pool has found nothing in the other run, and may be a column of the same
+    // length.
+    const bool keeps_rows = result.size == input->size || (result.row_length == input->row_length &&
+                                                           (lineage.pool == 0 || !node.is_view()));
+    lineage.has_matched_rows |=
+        keeps_rows && input->floating && lineage_of(*input).has_matched_rows;
     lineage.has_no_counterpart |= lineage_of(*input).has_no_counterpart;
   }
 }
@@ -83,7 +88,7 @@ class Following {
       if (member != nullptr) {
         judge(node, *pool, *member, lineage);
       } else {
-        pass_matches_on(node, lineage);
+        pass_matches_on(node, *node.results[i].datum, lineage);
       }
       if (i == 0 && member != nullptr) {
         apart = member->distance;
@@ -219,7 +224,7 @@ Comparison compare_rows(const std::array<std::filesystem::path, 2>& paths, const
   finals.finish({runs[0].end, runs[1].end}, comparison);
   // In training, every total differs as soon as one update does.
   if (finals.is_cause_hidden() && !runs[0].end.trains) {
-    if (const auto calls = census.first_with_other_sums(comparison.rtol))
+    if (const auto calls = census.first_with_other_sums(comparison.rtol, comparison.first->work))
       comparison.first = {Difference::Kind::Totals, (*calls)[0], (*calls)[1]};
   }
   comparison.modules = modules.finish();
