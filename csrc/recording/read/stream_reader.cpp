@@ -8,7 +8,7 @@
 namespace simple_trace::recording {
 
 values::Figures Deliveries::find(uint64_t ticket, size_t block) {
-  const values::Figures never_arrived{.gap = values::Gap::NeverArrived};
+  values::Figures never_arrived{.gap = values::Gap::NeverArrived};
   while (true) {
     if (unread_.empty()) {
       next_block_ = std::max(next_block_, block);

@@ -381,7 +381,8 @@ __forceinline__ void write_rows(const Launch& launch, const Item& item, uint32_t
     for (uint64_t column = member; row < end && column < output.length; column += team) {
       const float number =
           any_number_at(item, locate(launch, item, row * output.length + column).offset);
-      sum += (group_key(column / kSketchSize) >> (column % kSketchSize) & 1) != 0 ? -number : number;
+      sum +=
+          (group_key(column / kSketchSize) >> (column % kSketchSize) & 1) != 0 ? -number : number;
     }
     sums[threadIdx.x] = sum;
     __syncthreads();
