@@ -362,6 +362,20 @@ def test_a_result_with_too_many_rows_gives_no_false_alarm():
     assert found["first_difference"] is None and found["not_compared"]["too_many_rows"] == 4
 
 
+@pytest.mark.parametrize(("fault", "kind"), [("weight", "weights"), ("beta", "rows")])
+def test_weights_are_blamed_only_beyond_the_tolerance(fault, kind):
+    data, weight, bias = torch.randn(8, 6), torch.randn(6, 5), torch.randn(5)
+    other = weight * (1.5 if fault == "weight" else 1.000001)
+    weight, other = nn.Parameter(weight), nn.Parameter(other)
+
+    def program(b):
+        options = {"beta": 2 if b and fault == "beta" else 1}
+        return [torch.addmm(bias, x, other if b else weight, **options) for x in data.chunk(1 + b)]
+
+    record_kept(program, rows=True)
+    assert diff(*CLOSE)["first_difference"]["kind"] == kind
+
+
 def test_modules_are_compared_by_their_rows():
     model = small("llama")
 

@@ -6,6 +6,7 @@
 #include "analysis/diff/rows/filling.h"
 #include "analysis/diff/rows/final_results.h"
 #include "analysis/diff/rows/row_run.h"
+#include "analysis/diff/rows/row_tree.h"
 
 namespace simple_trace::analysis::diff {
 namespace {
@@ -161,8 +162,10 @@ class Following {
     const Pool::Member& other =
         counterpart_of(member, pool.sides[side_], pool.sides[1 - side_], lineage.nearest_node);
     using enum Difference::Kind;
-    const bool other_weights =
-        member.weights != other.weights && member.weights != 0 && other.weights != 0;
+    const double size =
+        std::min(squared_distance(member.weights, {}), squared_distance(other.weights, {}));
+    const bool other_weights = size > 0 && squared_distance(member.weights, other.weights) >
+                                               comparison_.rtol * comparison_.rtol * size;
     Difference difference{.kind = node.draws_random_numbers ? Random
                                   : other_weights           ? Weights
                                   : member.settings != other.settings && member.call == node.id

@@ -11,10 +11,8 @@
 namespace simple_trace::analysis::diff {
 namespace {
 
-values::RowSums folded(const values::Sketch& sketch) {
-  values::RowSums row{};
+void fold_into(values::RowSums& row, const values::Sketch& sketch) {
   for (size_t i = 0; i < sketch.size(); ++i) row[i % row.size()] += sketch[i];
-  return row;
 }
 
 bool is_first_gradient(const Node& node, const Lineage& lineage) {
@@ -40,14 +38,14 @@ class Filling {
 
  private:
   void add(const Node& node, const Census& census, Pools& pools) {
-    Pool::Member member{node.id, run_.count, 0, 0, 0, 0};
+    Pool::Member member{node.id, run_.count, 0, {}, 0, 0};
     for (const Setting& setting : node.settings) {
       if (setting.kind == Setting::Kind::Number)
         member.settings = combine(member.settings, std::bit_cast<uint64_t>(setting.number));
     }
     for (const DatumPtr& input : node.inputs) {
-      if (input->trainable && node.step == 0)
-        member.weights += (input->whole ? input->whole : input)->fingerprint;
+      const auto& sketch = (input->whole ? input->whole : input)->sketch;
+      if (input->trainable && node.step == 0 && sketch) fold_into(member.weights, *sketch);
     }
     for (size_t i = 0; i < node.results.size(); ++i) {
       Lineage lineage = derive_lineage(census, side_, node, i);
@@ -61,7 +59,8 @@ class Filling {
           member.call = loss->second;
         member.stems_from_rows = lineage.stems_from_rows;
         const Datum& datum = *node.results[i].datum;
-        const values::RowSums whole = folded(datum.sketch.value_or(values::Sketch{}));
+        values::RowSums whole{};
+        if (datum.sketch) fold_into(whole, *datum.sketch);
         pools.add(lineage.pool, side_, member,
                   datum.rows ? std::span(*datum.rows) : std::span(&whole, 1));
       }

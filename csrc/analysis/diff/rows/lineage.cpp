@@ -46,9 +46,10 @@ Lineage inherited_by(const Node& node, size_t side, const Datum& result) {
   if (lineage.suspect && !lineage.suspect->stems_from_rows &&
       std::ranges::any_of(node.inputs, &Datum::trainable))
     lineage.suspect = nullptr;
-  if (node.phase != Phase::Forward) lineage.suspect = nullptr;
-  // Autograd adds up gradients, which are results in their own right.
-  if (node.phase != Phase::Forward) lineage.is_total = false;
+  if (node.phase != Phase::Forward) {
+    lineage.suspect = nullptr;
+    lineage.is_total = false;  // autograd adds up gradients, which are results in their own right
+  }
   return lineage;
 }
 

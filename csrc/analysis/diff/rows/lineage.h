@@ -37,8 +37,8 @@ struct Lineage {
 
   // The rest is known once the rows have been matched.
   bool has_matched_rows = false;
-  bool has_no_counterpart =
-      false;                  // the other run has none of its rows, which padding cannot explain
+  // The other run has none of its rows, which padding cannot explain.
+  bool has_no_counterpart = false;
   Maker last_agreement{};     // its latest ancestor whose rows agree
   uint64_t nearest_node = 0;  // see Pool::Member; that of its latest ancestor with rows
   std::shared_ptr<const Parting> parting{};  // the earliest that it stems from

@@ -14,9 +14,9 @@ struct Pool {
   // The rows of one result.
   struct Member {
     CallId call;
-    uint64_t node;      // how many came before it in its run
-    uint64_t settings;  // a hash
-    uint64_t weights;   // likewise
+    uint64_t node;            // how many came before it in its run
+    uint64_t settings;        // a hash
+    values::RowSums weights;  // a fingerprint of the call's, in the first step
     uint32_t first_row;
     uint32_t rows;
     uint32_t unmatched = 0;
