@@ -167,7 +167,7 @@ def test_the_rows_of_a_gpu_match_those_of_the_cpu(dtype, shape, transposed):
 
 
 def test_text_shows_a_copy_and_its_views_as_on_the_cpu(traced):
-    x = torch.randn(40, 30)
+    x = torch.randint(-50, 50, (40, 30)).float()  # its sums are exact in any order
     with traced(norms=True, hashes=True, depth=1) as calls:
         x.clone().t()[1::2]
         x.cuda().t()[1::2]
