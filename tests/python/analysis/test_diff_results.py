@@ -124,7 +124,7 @@ def test_two_nans_are_no_agreement(norms):
 
 def write_a_row(y, b):
     if b:
-        y[3] = 0
+        y[3].zero_()
     return y
 
 
@@ -134,7 +134,7 @@ def write_a_row(y, b):
         (lambda y, b: y.softmax(0) if b else y, ("other_op", "tanh", "_softmax")),
         (lambda y, b: y if b else y * 2, ("other_op", "mul.Tensor", "tanh")),
         (lambda y, b: y.clamp_(min=0) if b else y, ("overwritten", "tanh", "clamp_")),
-        (write_a_row, ("overwritten", "tanh", "fill_.Scalar")),
+        (write_a_row, ("overwritten", "tanh", "zero_")),
         (lambda y, b: y.clone() if b else y, None),
         (lambda y, b: (y, y.softmax(0)) if b else y, None),
         (lambda y, b: (y, torch.zeros(16).add_(y.mean(0))) if b else y, None),
