@@ -59,4 +59,32 @@ simple_trace_use_headers(xxHash TARGET xxHash::xxhash HEADER xxhash.h
   REPOSITORY Cyan4973/xxHash TAG v0.8.3 INCLUDE . DEBIAN libxxhash-dev)
 target_compile_definitions(simple_trace_xxHash INTERFACE XXH_INLINE_ALL)
 
+# libbacktrace reads debug information. It is linked statically. Debian's and Ubuntu's GCC has it.
+add_library(simple_trace_backtrace INTERFACE)
+include(CheckCXXSourceCompiles)
+block()
+  set(CMAKE_REQUIRED_LIBRARIES -l:libbacktrace.a)
+  check_cxx_source_compiles("#include <backtrace.h>
+    int main() { return !backtrace_create_state(0, 0, 0, 0); }" SIMPLE_TRACE_HAS_LIBBACKTRACE)
+endblock()
+if(SIMPLE_TRACE_HAS_LIBBACKTRACE)
+  target_link_libraries(simple_trace_backtrace INTERFACE -l:libbacktrace.a)
+else()
+  message(STATUS "Downloading libbacktrace. To build offline, install it.")
+  set(commit 5f4a6d4941de23180e7c412cc9ddf5ce440e3829)
+  FetchContent_Declare(libbacktrace
+    URL https://github.com/ianlancetaylor/libbacktrace/archive/${commit}.tar.gz
+    DOWNLOAD_EXTRACT_TIMESTAMP ON)
+  FetchContent_MakeAvailable(libbacktrace)
+  set(archive ${libbacktrace_BINARY_DIR}/.libs/libbacktrace.a)
+  add_custom_command(OUTPUT ${archive} WORKING_DIRECTORY ${libbacktrace_BINARY_DIR}
+    COMMAND sh ${libbacktrace_SOURCE_DIR}/configure --quiet --with-pic
+    COMMAND make --quiet
+    VERBATIM)
+  add_custom_target(simple_trace_libbacktrace DEPENDS ${archive})
+  add_dependencies(simple_trace_backtrace simple_trace_libbacktrace)
+  target_include_directories(simple_trace_backtrace SYSTEM INTERFACE ${libbacktrace_SOURCE_DIR})
+  target_link_libraries(simple_trace_backtrace INTERFACE ${archive})
+endif()
+
 find_package(Threads REQUIRED)

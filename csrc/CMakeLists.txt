@@ -24,8 +24,8 @@ configure_file(values/cuda/sources.h.in values/cuda/sources.h @ONLY)
 target_include_directories(simple_trace_objects
   PUBLIC . ${PROJECT_SOURCE_DIR}/include PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(simple_trace_objects PUBLIC
-  simple_trace_spdlog simple_trace_hwy simple_trace_nlohmann_json simple_trace_xxHash Threads::Threads
-  ${CMAKE_DL_LIBS})
+  simple_trace_spdlog simple_trace_hwy simple_trace_nlohmann_json simple_trace_xxHash
+  simple_trace_backtrace Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(simple_trace_core SHARED)
 target_link_libraries(simple_trace_core PRIVATE simple_trace_objects)

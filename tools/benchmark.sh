@@ -7,8 +7,9 @@ venv=${VENV:-.venv}
 
 tools/setup.sh transformers timm >&2
 tools/install_packages.sh time
-tools/build_cpp.sh --target values_benchmark >&2
+tools/build_cpp.sh --target values_benchmark cpp_benchmark >&2
 "build/cpp-$(basename "$venv")/benchmarks/values_benchmark"
+"build/cpp-$(basename "$venv")/benchmarks/cpp_benchmark"
 "$venv/bin/python" benchmarks/overhead.py
 "$venv/bin/python" benchmarks/reading.py
 "$venv/bin/python" benchmarks/comparing.py

@@ -58,8 +58,8 @@ std::optional<ByteItems> parse_request(const nb::bytes& text) {
   return request.options ? std::optional(to_python(*request.options)) : std::nullopt;
 }
 
-std::optional<ByteItems> active_options() {
-  const auto session = st::active_session();
+std::optional<ByteItems> process_wide_options() {
+  const auto session = st::process_wide_session();
   if (!session) return std::nullopt;
   st::Settings options = session->options;
   if (!session->destination->console()) options.output = session->destination->path();
@@ -127,7 +127,8 @@ NB_MODULE(_native, module) {
   module.def("check_options", [](const ByteItems& items) { from_python(items); });
   module.def("parse_request", parse_request);
   module.def("options_from_environment", options_from_environment);
-  module.def("active_options", active_options);
+  module.def("process_wide_options", process_wide_options);
+  module.def("traces_any_thread", st::traces_any_thread);
   module.def("enable", [](const ByteItems& items) { st::enable(from_python(items)); });
   module.def("disable", st::disable_simple_trace);
   module.def("enabled", st::using_simple_trace);

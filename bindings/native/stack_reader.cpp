@@ -179,7 +179,7 @@ class StackReader final : public ThreadState::Part {
 
  private:
   struct Reading {
-    PythonStack stack{};
+    PythonStack stack{.exists = true};
     SiteKey key{};
     ModulePaths::Entry entry;
   };
@@ -275,10 +275,11 @@ class StackReader final : public ThreadState::Part {
 
 PythonStack read_stack(bool in_backward) {
   ThreadState* thread = ThreadState::current();
+  if (thread == nullptr || landmarks == nullptr) return {};
+  if (!interpreter_is_usable()) return {.exists = true};
   // A thread that Python has never seen must not wait for the interpreter.
-  const bool readable = thread != nullptr && landmarks != nullptr && interpreter_is_usable() &&
-                        PyGILState_GetThisThreadState() != nullptr;
-  return readable ? thread->part<StackReader>().read(in_backward) : PythonStack{};
+  if (PyGILState_GetThisThreadState() == nullptr) return {};
+  return thread->part<StackReader>().read(in_backward);
 }
 
 PythonStack read_traceback(PyObject* traceback) {

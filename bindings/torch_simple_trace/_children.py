@@ -34,7 +34,7 @@ def pass_on(items: Items | None) -> None:
     # environment variable is not used, because it would also make unrelated subprocesses print a
     # trace, and the program may be parsing their output.
     inherited = vars(multiprocessing.current_process()).get("_config", {})
-    if items is None or "this_thread" in dict(items):
+    if items is None:
         inherited.pop(_KEY, None)
     else:
         inherited[_KEY] = _Inheritance(items)

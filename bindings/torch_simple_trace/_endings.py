@@ -19,7 +19,7 @@ _QUOTED_FRAME = re.compile(r'^ *File "(.+)", line (\d{1,9})\b', re.MULTILINE)
 
 
 def note(error: BaseException, reach: _native.Reach) -> None:
-    if _native.active_options() is None:
+    if not _native.traces_any_thread():
         return
     causes = "\n".join(_text_of(cause).partition("\n")[0] for cause in _causes_of(error))
     text = _text_of(error).encode(errors="backslashreplace").decode()

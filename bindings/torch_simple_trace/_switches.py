@@ -136,10 +136,9 @@ def _switch() -> Iterator[None]:
     with _switching:
         _children.note_if_worker()
         yield
-        active = _native.active_options()
-        _children.pass_on(active)
+        _children.pass_on(_native.process_wide_options())
         for follow in _followers:
-            follow(active is not None)
+            follow(_native.traces_any_thread())
 
 
 @functools.cache

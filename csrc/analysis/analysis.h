@@ -21,6 +21,7 @@ class Analysis {
   struct Setup {
     bool is_live = false;
     IgnoredLines ignored{};
+    bool awaits_harm = true;  // before it reports a NaN or Inf
   };
 
   Analysis() = default;
@@ -70,6 +71,7 @@ class Analysis {
   void keep(Finding finding) { findings_.push_back(std::move(finding)); }
   void could_not_check(Unchecked unchecked);
   [[nodiscard]] bool is_live() const { return setup_.is_live; }
+  [[nodiscard]] bool awaits_harm() const { return setup_.awaits_harm; }
   [[nodiscard]] const IgnoredLines& ignored() const { return setup_.ignored; }
 
  private:

@@ -5,7 +5,6 @@
 #include <stdexcept>
 
 #include "base/text.h"
-#include "format/value_text.h"
 
 namespace simple_trace::analysis {
 
@@ -35,7 +34,8 @@ IgnoredLines::IgnoredLines(const std::vector<std::string>& typed) {
 bool IgnoredLines::covers(const Where& where) const {
   if (globs_.empty()) return false;
   const auto names = [this](Symbol file, int line) {
-    return !file.empty() && any_matches(globs_, source_line(file, line));
+    return !file.empty() &&
+           any_matches(globs_, std::string(file.text()) + ":" + std::to_string(line));
   };
   const Site& site = *where.site;
   return names(site.file, site.line) || names(site.caller_file, site.caller_line) ||

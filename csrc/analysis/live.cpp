@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/line_writer.h"
 #include "base/messages.h"
+#include "format/crash_line.h"
 #include "format/report.h"
 
 namespace simple_trace::analysis {
@@ -86,6 +88,12 @@ void LiveAnalysis::note_ending(const Ending& ending) {
   // What ended the program is reported however much came before, and `keep` cannot overwrite it.
   std::ranges::move(analysis_->take_findings(), std::back_inserter(pending_));
   print_pending(std::move(lock));
+}
+
+void LiveAnalysis::note_crash(const Crash& crash) const noexcept {
+  if (!delivery_.reports_crashes) return;
+  LineWriter(Console::Err, /*to_descriptor=*/true)
+      .write_last_words(CrashLine(crash, CrashLine::Style::Message).text());
 }
 
 void LiveAnalysis::start_afresh() {

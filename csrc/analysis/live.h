@@ -18,6 +18,7 @@ class LiveAnalysis final : public Consumer {
   struct Delivery {
     bool raises = false;    // a certain one waits for take_error()
     bool collects = false;  // the others wait for take_collected()
+    bool reports_crashes = false;
   };
 
   // If `keep` is going to overwrite a `recording`, the first finding saves a copy of it.
@@ -29,6 +30,7 @@ class LiveAnalysis final : public Consumer {
   // It also prints a finding that no op is left to raise.
   void flush() override;
   void note_ending(const Ending& ending) override;
+  void note_crash(const Crash& crash) const noexcept override;
   void start_afresh() override;
   std::optional<std::string> take_error() override;
   // These two wait for all figures. No finding so far will then be printed or raised.

@@ -77,10 +77,8 @@ void trust_console(Console console) {
   known(console).trusted = identity_behind(console);
 }
 
-void trust_redirections() {
-  for (const Console console : {Console::Out, Console::Err}) {
-    if (may_be_redirection(console) && !known(console).was_closed) trust_console(console);
-  }
+void trust_redirection(Console console) {
+  if (may_be_redirection(console) && !known(console).was_closed) trust_console(console);
 }
 
 }  // namespace simple_trace

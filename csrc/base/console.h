@@ -29,6 +29,6 @@ std::optional<Target> console_target(Console console);
 void trust_console(Console console);
 // Call this when tracing is enabled. Any redirection that was made before then counts as
 // deliberate.
-void trust_redirections();
+void trust_redirection(Console console);
 
 }  // namespace simple_trace

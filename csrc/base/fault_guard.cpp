@@ -30,6 +30,8 @@ constexpr size_t kMaxLayers = 32;
 std::array<struct sigaction, kMaxLayers> below_layer{};
 std::array<std::atomic<bool>, kMaxLayers> layer_is_ready{};
 std::atomic<size_t> layers_taken{0};
+std::array<std::atomic<void (*)(int, bool)>, static_cast<size_t>(FaultWatcher::kCount)>
+    fault_watchers{};
 
 // Where the calling thread goes on after a fault. A thread_local of a loaded library may allocate
 // when it is first read, which a signal handler must not do.
@@ -55,12 +57,12 @@ void restore_thread(const ucontext_t& context) {
 void pass_down(const struct sigaction& below, int signal, siginfo_t* info, void* context) {
   const bool was_sent = info->si_code <= 0;
   if (below.sa_handler == SIG_IGN && was_sent) return;
-  if (const auto tell = on_programs_fault.load()) {
-    const int error = errno;
-    tell(signal);
-    errno = error;
-  }
   const bool is_handled = below.sa_handler != SIG_DFL && below.sa_handler != SIG_IGN;
+  const int error = errno;
+  for (const auto& watcher : fault_watchers) {
+    if (const auto tell = watcher.load()) tell(signal, !is_handled);
+  }
+  errno = error;
   if (!is_handled || (below.sa_flags & SA_RESETHAND) != 0) (void)std::signal(signal, SIG_DFL);
   if (!is_handled) {
     if (was_sent) (void)raise(signal);  // a real fault happens again by itself
@@ -115,7 +117,10 @@ void go_in_front(int signal) {
 
 }  // namespace
 
-std::atomic<void (*)(int signal)> on_programs_fault{nullptr};
+void watch_faults(FaultWatcher watcher, void (*tell)(int signal, bool is_fatal)) {
+  fault_watchers[static_cast<size_t>(watcher)] = tell;
+  FaultGuard().arm({SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL});
+}
 
 void FaultGuard::arm(std::initializer_list<int> signals) {
   way_out();

@@ -1,13 +1,15 @@
 #pragma once
 
-#include <atomic>
 #include <csignal>
+#include <cstdint>
 #include <initializer_list>
 
 namespace simple_trace {
 
-// It is called in the signal handler, with each fault that is not the tracer's own.
-extern std::atomic<void (*)(int signal)> on_programs_fault;
+enum class FaultWatcher : uint8_t { Recordings, Messages, kCount };
+// From now on `tell` is called in the signal handler, with each segfault, abort or similar signal
+// that is not the tracer's own. Call this again now and then, since handlers can be replaced.
+void watch_faults(FaultWatcher watcher, void (*tell)(int signal, bool is_fatal));
 
 // Lets one thread touch memory that may no longer be there, such as the pages of a mapped file that
 // has been cut. Any other fault goes on to the handler that the program had set.

@@ -131,6 +131,17 @@ void LineWriter::write_to(int descriptor, bool is_pipe, std::string_view lines) 
   throw std::system_error(error, std::generic_category(), "cannot write to " + name());
 }
 
+void LineWriter::write_last_words(std::string_view lines) const noexcept {
+  try {
+    if (!file_ && !console_target(console_)) return;
+    const HeldSignals signals;
+    if (write_all(file_ ? file_->descriptor() : static_cast<int>(console_), lines) != 0)
+      signals.discard();
+  } catch (const std::exception&) {
+    return;
+  }
+}
+
 bool LineWriter::wants_colour() const {
   const char* no_colour = std::getenv("NO_COLOR");
   return to_descriptor_ && isatty(file_ ? file_->descriptor() : static_cast<int>(console_)) == 1 &&

@@ -72,8 +72,13 @@ Target target_of(int descriptor) {
 }
 
 uint64_t identity_of(const std::filesystem::path& path) {
+  return identity_and_size_of(path).first;
+}
+
+std::pair<uint64_t, uint64_t> identity_and_size_of(const std::filesystem::path& path) {
   struct stat status{};
-  return stat(path.c_str(), &status) == 0 ? identity_from(status.st_dev, status.st_ino) : 0;
+  if (stat(path.c_str(), &status) != 0) return {};
+  return {identity_from(status.st_dev, status.st_ino), status.st_size};
 }
 
 std::string start_of(const std::string& path) {
@@ -170,6 +175,7 @@ void OwnFile::write_at(uint64_t offset, const void* data, size_t bytes) {
 }
 
 void OwnFile::reserve(uint64_t offset, uint64_t bytes) {
+  ++resizes_;
   const HeldSignals signals;
   if (fallocate(descriptor(), 0, static_cast<off_t>(offset), static_cast<off_t>(bytes)) == 0)
     return;
@@ -181,6 +187,7 @@ void OwnFile::reserve(uint64_t offset, uint64_t bytes) {
 }
 
 void OwnFile::resize(uint64_t bytes) {
+  ++resizes_;
   check(ftruncate(descriptor(), static_cast<off_t>(bytes)) != 0 ? errno : 0, "cannot write to ");
 }
 

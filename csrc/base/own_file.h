@@ -15,6 +15,7 @@ struct Target {
 Target target_of(int descriptor);
 // Zero if there is no such file.
 uint64_t identity_of(const std::filesystem::path& path);
+std::pair<uint64_t, uint64_t> identity_and_size_of(const std::filesystem::path& path);
 // The first kilobyte of a file, such as one in /proc. Empty if it cannot be read.
 std::string start_of(const std::string& path);
 
@@ -45,6 +46,8 @@ class OwnFile {
   // Extends the file to cover this range, and allocates the disk space if the file system can.
   void reserve(uint64_t offset, uint64_t bytes);
   void resize(uint64_t bytes);
+  // How often those two have been called.
+  [[nodiscard]] uint64_t resizes() const { return resizes_; }
 
   // Shows other processes that the file is being written, until unlock() or this process's death.
   // Returns whether the file system really keeps the lock.
@@ -60,6 +63,7 @@ class OwnFile {
   std::filesystem::path path_;
   int flags_;
   uint64_t identity_ = 0;
+  uint64_t resizes_ = 0;
   int mark_ = 0;
   bool locked_ = false;
   std::atomic<int> descriptor_{-1};

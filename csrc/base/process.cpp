@@ -1,6 +1,7 @@
 #include "base/process.h"
 
 #include <pthread.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -16,11 +17,13 @@ namespace {
 std::recursive_mutex shared_state_mutex;
 std::optional<Membership> in_process_group;
 std::atomic<bool> started_as_worker{false};
+std::atomic<int32_t> known_pid{0};
 
 void restart_in_child() {
   // The child's thread has a new id, so it does not own the lock that it inherited.
   new (&shared_state_mutex) std::recursive_mutex;
   if (in_process_group) in_process_group->joined = false;
+  known_pid = 0;
   ++forks;
   ++generation;
 }
@@ -54,7 +57,7 @@ bool is_slurm_script() {
 Membership membership_from_launcher() {
   for (const auto& [rank_variable, size_variable] : kRankVariables) {
     const auto rank = number_in(rank_variable);
-    const auto ranks = number_in(size_variable);
+    const auto ranks = rank ? number_in(size_variable) : std::nullopt;
     if (!rank || !ranks) continue;
     const bool is_one_of_several =
         *rank >= 0 && *ranks > 1 && std::max(*rank, *ranks) <= INT32_MAX &&
@@ -81,6 +84,10 @@ std::atomic<uint32_t> forks{0};
 
 std::recursive_mutex& mutex() {
   return shared_state_mutex;
+}
+
+int32_t pid() {
+  return known_pid != 0 ? known_pid.load() : known_pid = getpid();
 }
 
 Membership membership() {

@@ -19,6 +19,9 @@ extern std::atomic<uint64_t> generation;
 // How many forks lie between the process that loaded the tracer and this one.
 extern std::atomic<uint32_t> forks;
 
+// The same as getpid(), without a system call.
+int32_t pid();
+
 // The process's rank in a job, as given to join() or else by its launcher's environment variables.
 struct Membership {
   int rank = kNoRank;

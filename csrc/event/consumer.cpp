@@ -21,7 +21,7 @@ Needs& Needs::operator|=(const Needs& other) {
   for (const auto flag :
        {&Needs::start_times, &Needs::input_figures, &Needs::view_figures, &Needs::kernel_insides,
         &Needs::exact_figures, &Needs::waits_for_devices, &Needs::live_results, &Needs::may_raise,
-        &Needs::explanations, &Needs::survivors}) {
+        &Needs::explanations, &Needs::survivors, &Needs::crashes}) {
     this->*flag |= other.*flag;
   }
   // Figures belong to the descriptions of tensors.

@@ -45,8 +45,18 @@ struct Needs {
   // leaves them out, the names of parameters, process groups, and the history of autograd's nodes.
   bool explanations = false;
   bool survivors = false;  // see Consumer::take_survivors()
+  bool crashes = false;    // see Consumer::note_crash()
 
   Needs& operator|=(const Needs& other);
+};
+
+// A segfault, an abort or a similar signal that came while an op was running.
+struct Crash {
+  int signal;
+  bool is_fatal;          // or else the program has a handler for it
+  bool is_on_its_thread;  // or else on one that runs no ops, such as those of a kernel's pool
+  const Call& innermost;
+  const Call& outermost;
 };
 
 // Receives calls as they begin and end. Its functions throw if it fails, which stops the tracing.
@@ -61,6 +71,8 @@ class Consumer {
   virtual void end_thread() {}
   // An exception has ended the program or a part of it.
   virtual void note_ending(const Ending& /*ending*/) {}
+  // It is called in a signal handler, so it may neither allocate nor lock.
+  virtual void note_crash(const Crash& /*crash*/) const noexcept {}
   // Tracing is ending or pausing, and of the storages that ops have used only these are alive. It
   // is enough for one consumer to keep them, so it returns whether this one has.
   virtual bool take_survivors(std::span<const uint64_t> /*sorted_storages*/) { return false; }

@@ -10,9 +10,9 @@ namespace simple_trace {
 
 // The module and source lines that asked for an op. Empty names are unknown.
 struct Site {
-  Symbol module;  // "GPT2Model.h.3.attn"
-  Symbol file;    // the innermost source outside torch
-  int32_t line = 0;
+  Symbol module;       // "GPT2Model.h.3.attn"
+  Symbol file;         // the innermost source outside torch
+  int32_t line = 0;    // if it is 0, `file` may be the name of a native function
   Symbol caller_file;  // the innermost source outside any installed package
   int32_t caller_line = 0;
   // The text of those two lines, if they are in no file, as in a notebook.
@@ -39,7 +39,14 @@ enum class Counting : uint8_t {
   Given,    // the program sets it
   Passes,   // of a model, until training begins and the count starts again
   Updates,  // by an optimizer
+  Unknown,  // nothing in this C++ program has marked a step so far
+  // The same, in the first backward pass. That belongs to step 0 however the weights are updated.
+  FirstBackward,
 };
+
+inline constexpr std::string_view kUnknownStepsAdvice =
+    "the program's steps are unknown, because no optimizer of torch::optim ran; call "
+    "simple_trace::step() at the start of each";
 
 struct Where {
   Phase phase = Phase::Unknown;  // if so, nothing here is known
@@ -52,13 +59,16 @@ struct Where {
   Counting counting = Counting::Given;
 
   [[nodiscard]] bool known() const { return phase != Phase::Unknown; }
+  [[nodiscard]] bool has_step() const { return known() && counting < Counting::Unknown; }
   [[nodiscard]] std::string_view phase_name() const {
     return kPhaseNames[static_cast<size_t>(phase)];
   }
   // Once training has begun, the passes before it all belong to step 0.
   [[nodiscard]] Where seen_from(const Where& later) const {
     Where seen = *this;
-    if (counting == Counting::Passes && later.counting == Counting::Updates) {
+    const bool trains =
+        later.counting == Counting::Updates || later.counting == Counting::FirstBackward;
+    if (trains && counting != Counting::Given && counting != Counting::Updates) {
       seen.step = 0;
       seen.counting = Counting::Updates;
     }

@@ -110,20 +110,39 @@ void Claim::update() {
   if (is_intact()) write_writer(*file_, kept_, writer_);
 }
 
+bool Claim::set_state_quickly(Writer::State from, Writer::State to) {
+  if (spares == 0 || abandoned_ || writer_.state != from) return false;
+  if (!mapped_writer_) mapped_writer_.emplace(*file_);
+  if (!mapped_writer_->set_state(writer_.id, to)) return false;
+  writer_.state = to;
+  return true;
+}
+
 void Claim::rest() {
-  if (writer_.state == Writer::State::Tracing) writer_.state = Writer::State::SwitchedOff;
-  update();
-  size_at_rest_ = file_->size();
+  using enum Writer::State;
+  if (!set_state_quickly(Tracing, SwitchedOff)) {
+    if (writer_.state == Tracing) writer_.state = SwitchedOff;
+    update();
+  }
+  if (spares == 0 || file_->resizes() != resizes_at_rest_) size_at_rest_ = file_->size();
+  resizes_at_rest_ = file_->resizes();
+  if (spares > 0) return;
+  mapped_writer_.reset();
   file_->unlock();
   file_->release();
 }
 
 bool Claim::resume() {
-  if (identity_of(file_->path()) != file_->identity() || !is_intact()) return false;
-  if (writer_.state != Writer::State::SwitchedOff) return true;
-  if (kept_ == Kept::InHeader && file_->size() != size_at_rest_) return false;
-  file_->lock();
-  writer_.state = Writer::State::Tracing;
+  using enum Writer::State;
+  const auto [identity, size] = identity_and_size_of(file_->path());
+  if (identity != file_->identity()) return false;
+  if (writer_.state == SwitchedOff && kept_ == Kept::InHeader && size != size_at_rest_) return false;
+  was_resumed_ = true;
+  if (set_state_quickly(SwitchedOff, Tracing)) return true;
+  if (!is_intact()) return false;
+  if (writer_.state != SwitchedOff) return true;
+  if (spares == 0) file_->lock();
+  writer_.state = Tracing;
   write_writer(*file_, kept_, writer_);
   return true;
 }

@@ -1,9 +1,12 @@
 #pragma once
 
 #include <any>
+#include <atomic>
 #include <memory>
+#include <optional>
 
 #include "base/own_file.h"
+#include "files/mapped_writer.h"
 #include "files/names.h"
 #include "files/writer.h"
 
@@ -12,7 +15,7 @@ namespace simple_trace::files {
 // The file that this process writes for one output. Claiming a file never overwrites anything, and
 // never moves a file that a living process is writing. Use it under process::mutex(). Its methods
 // throw std::system_error.
-class Claim {
+class Claim : public std::enable_shared_from_this<Claim> {
  public:
   // The file's name includes the pid if `wants_plain_name` is false, or if the plain name is in
   // use.
@@ -26,11 +29,13 @@ class Claim {
   // Call this when the file has been truncated or overwritten. The tracer then never touches it
   // again.
   void abandon();
+  [[nodiscard]] bool is_abandoned() const { return abandoned_; }
 
   // Call rest() when tracing is switched off, and resume() when it is switched on again. resume()
   // returns false if the file has been moved or changed in between.
   void rest();
   bool resume();
+  [[nodiscard]] bool was_opened_before() const { return was_resumed_; }
   void note_exit(int status);
   // Call this with true before exec(), and with false if exec() fails.
   void note_exec(bool is_under_way);
@@ -46,12 +51,15 @@ class Claim {
 
   std::any layout;  // state that the file's sink keeps while tracing is off
   int users = 0;
+  int spares = 0;  // writers that are idle. While there are any, the file stays open at rest.
+  std::atomic<bool> has_heartbeat{false};
 
  private:
   [[nodiscard]] bool free_plain_name(const std::filesystem::path& path);
   [[nodiscard]] std::filesystem::path reserve_name_with_pid(int pid, int rank) const;
   void open_as(const std::filesystem::path& path);
   void update();
+  bool set_state_quickly(Writer::State from, Writer::State to);
 
   Names names_;
   Kept kept_;
@@ -60,7 +68,10 @@ class Claim {
   bool has_plain_name_ = false;
   bool has_workers_ = false;
   bool abandoned_ = false;
+  bool was_resumed_ = false;
   uint64_t size_at_rest_ = 0;
+  uint64_t resizes_at_rest_ = 0;
+  std::optional<MappedWriter> mapped_writer_;  // only while there are spares
 };
 
 }  // namespace simple_trace::files

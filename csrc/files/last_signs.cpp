@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstddef>
@@ -18,16 +19,20 @@ namespace {
 
 constexpr std::chrono::milliseconds kHeartbeatPeriod{250};
 
-std::atomic<int> noting_descriptor{-1};
-std::atomic<uint64_t> noting_writer{0};
-std::atomic<int> noting_pid{0};
+struct NotingFile {
+  std::atomic<int> descriptor{-1};
+  std::atomic<uint64_t> writer{0};
+  std::atomic<int> pid{0};
+};
+// By descriptor. Threads with guards of their own may be writing several recordings at once.
+std::array<NotingFile, 128> noting_files;
 
-void note_fault(int signal) {
-  const int descriptor = noting_descriptor;
-  const LastSigns signs{.faulted = noting_writer, .signal = signal, .tid = gettid()};
+void note_fault_in(const NotingFile& file, int signal) {
+  const int descriptor = file.descriptor;
+  const LastSigns signs{.faulted = file.writer, .signal = signal, .tid = gettid()};
   // The descriptor may have become the program's since, but then its file lacks our random id.
   uint64_t id = 0;
-  if (getpid() != noting_pid ||
+  if (getpid() != file.pid ||
       pread(descriptor, &id, sizeof(id), Writer::kOffset + offsetof(Writer, id)) != sizeof(id) ||
       id != signs.faulted) {
     return;
@@ -38,12 +43,19 @@ void note_fault(int signal) {
              LastSigns::kOffset + kStart);
 }
 
+void note_fault(int signal, bool /*is_fatal*/) {
+  for (const NotingFile& file : noting_files) {
+    if (file.descriptor >= 0) note_fault_in(file, signal);
+  }
+}
+
 bool beat(const std::weak_ptr<Claim>& watched) {
   const std::lock_guard lock(process::mutex());
   const std::shared_ptr<Claim> claim = watched.lock();
+  if (!claim) return false;
+  if (claim->users == 0) return claim->has_heartbeat = false;
   try {
-    if (!claim || claim->writer().state == Writer::State::Exited || !claim->is_intact())
-      return false;
+    if (claim->writer().state == Writer::State::Exited || !claim->is_intact()) return false;
     const int64_t alive_ns = now_ns();
     claim->file().write_at(LastSigns::kOffset, &alive_ns, sizeof(alive_ns));
     return true;
@@ -66,22 +78,24 @@ LastSigns read_last_signs(const std::filesystem::path& path, const Writer& write
 }
 
 void note_faults_in(Claim& claim) {
-  noting_descriptor = claim.file().descriptor();
-  noting_writer = claim.writer().id;
-  noting_pid = claim.writer().pid;
-  on_programs_fault = note_fault;
-  FaultGuard().arm({SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL});
+  const int descriptor = claim.file().descriptor();
+  NotingFile& file = noting_files[descriptor % noting_files.size()];
+  file.descriptor = descriptor;
+  file.writer = claim.writer().id;
+  file.pid = claim.writer().pid;
+  watch_faults(FaultWatcher::Recordings, note_fault);
 }
 
-void start_heartbeat(std::weak_ptr<Claim> claim) {
+void start_heartbeat(Claim& claim) {
+  if (claim.has_heartbeat.exchange(true)) return;
   // The thread inherits this mask, so the program's signals never go to it.
   sigset_t all;
   sigset_t before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
   try {
-    std::thread([claim = std::move(claim)] {
-      while (beat(claim)) std::this_thread::sleep_for(kHeartbeatPeriod);
+    std::thread([watched = claim.weak_from_this()] {
+      while (beat(watched)) std::this_thread::sleep_for(kHeartbeatPeriod);
     }).detach();
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): waits are then untimed
   }

@@ -29,6 +29,7 @@ void note_faults_in(Claim& claim);
 
 // Starts a thread that notes the time in the file for as long as that is in use. This is what tells
 // a rank that had waited for minutes when it was killed from one that had only just arrived.
-void start_heartbeat(std::weak_ptr<Claim> claim);
+// It does nothing if that thread is running.
+void start_heartbeat(Claim& claim);
 
 }  // namespace simple_trace::files

@@ -26,10 +26,6 @@ constexpr int64_t kSecond = 1'000'000'000;
 // Without such a limit, the files of a host that never comes back would stay for ever.
 constexpr int64_t kLongestSilence = kSecond * 24 * 60 * 60;
 
-uint64_t checksum_of(const Writer& writer) {
-  return XXH3_64bits(&writer.id, sizeof(writer) - sizeof(writer.checksum));
-}
-
 struct RunningProcess {
   int32_t pid = 0;  // 0 if there is none
   uint64_t start_ticks = 0;
@@ -85,6 +81,10 @@ bool Writer::named(const std::filesystem::path& path) const {
 
 uint64_t hash_of(std::string_view text) {
   return XXH3_64bits(text.data(), text.size());
+}
+
+uint64_t checksum_of(const Writer& writer) {
+  return XXH3_64bits(&writer.id, sizeof(writer) - sizeof(writer.checksum));
 }
 
 std::optional<Writer> read_writer(OwnFile& file, Kept kept) {

@@ -56,6 +56,7 @@ uint64_t hash_of(std::string_view text);
 // Where a file keeps its Writer.
 enum class Kept : uint8_t { InHeader, InAttribute };
 
+uint64_t checksum_of(const Writer& writer);
 // Returns nothing if the file has no Writer, or a damaged one.
 std::optional<Writer> read_writer(OwnFile& file, Kept kept);
 std::optional<Writer> read_writer(const std::filesystem::path& path, Kept kept);

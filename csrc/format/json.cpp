@@ -96,7 +96,7 @@ Json call_json(const Call& call, bool returned) {
   json["pid"] = call.thread.pid;
   json["tid"] = call.thread.tid;
   json["rank"] = if_known(call.thread.rank != process::kNoRank, call.thread.rank);
-  json["step"] = if_known(where.known(), where.step);
+  json["step"] = if_known(where.has_step(), where.step);
   json["op"] = call.op->name.text();
   json["kernel"] = call.op->kernel.text();
   json["phase"] = if_known(where.known(), where.phase_name());
@@ -104,12 +104,12 @@ Json call_json(const Call& call, bool returned) {
   json["node"] = name_json(where.node);
   json["label"] = name_json(where.label);
   json["file"] = name_json(site.file);
-  json["line"] = if_known(!site.file.empty(), site.line);
+  json["line"] = if_known(site.line != 0, site.line);
   json["caller_file"] = name_json(site.caller_file);
-  json["caller_line"] = if_known(!site.caller_file.empty(), site.caller_line);
+  json["caller_line"] = if_known(site.caller_line != 0, site.caller_line);
   if (const Site& forward = *where.forward; !forward.file.empty()) {
     json["forward_file"] = forward.file.text();
-    json["forward_line"] = forward.line;
+    json["forward_line"] = if_known(forward.line != 0, forward.line);
   }
   if (!call.group.name.empty()) json["group"] = call.group.name.text();
   json["time_ns"] = call.time_ns;

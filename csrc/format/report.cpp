@@ -19,7 +19,8 @@ constexpr uintmax_t kMaxSourceSize = 16 << 20;
 std::string text_of_line(Symbol file, int number) {
   // A recording may name any file, such as a pipe, which has no size.
   std::error_code error;
-  if (std::filesystem::file_size(file.text(), error) > kMaxSourceSize || error) return "";
+  if (number == 0 || std::filesystem::file_size(file.text(), error) > kMaxSourceSize || error)
+    return "";
   std::ifstream source{std::string(file.text())};
   std::string line;
   while (number > 0 && std::getline(source, line)) --number;
@@ -57,16 +58,24 @@ std::string op_title(const Call& call, const std::optional<Call>& outermost) {
   return outermost ? title(call) + ", called through " + title(*outermost) : title(call);
 }
 
+std::string step_text(const Where& where, std::string_view before, std::string_view after) {
+  return where.has_step() ? fmt::format("{}step {}{}", before, where.step, after) : "";
+}
+
 std::string location_text(const Op& op, const Where& where) {
   const Site& site = *where.site;
   std::string text(op.name.text());
   if (where.known() && where.phase != Phase::Forward)
     text += fmt::format(" ({})", where.phase_name());
   if (!site.module.empty()) text += fmt::format(" in {}", site.module.text());
+  // The labels that torch gives to these would only repeat what is said already.
+  const std::string_view label = where.label.text();
+  if (!label.empty() && label != kPrintingLabel && !label.starts_with("Optimizer."))
+    text += fmt::format(" [{}]", label);
   const auto add_line = [&](std::string_view word, Symbol file, int line) {
+    const std::string place = source_line(file, line);
     if (!file.empty())
-      text += fmt::format(" {} {}:{}", word, std::filesystem::path(file.text()).filename().native(),
-                          line);
+      text += fmt::format(" {} {}", word, place.substr(line != 0 ? place.rfind('/') + 1 : 0));
   };
   add_line("at", site.file, site.line);
   if (site.caller_file != site.file) add_line("from", site.caller_file, site.caller_line);
@@ -106,9 +115,10 @@ void add_location(Finding& finding, const Call& call) {
   const Site& site = *where.site;
   if (call.thread.rank != process::kNoRank) finding.add("rank", std::to_string(call.thread.rank));
   if (!where.known()) return;
-  finding.add("when", fmt::format("step {}, {}{}{}", where.step, where.phase_name(),
+  finding.add("when", fmt::format("{}{}{}{}", step_text(where, "", ", "), where.phase_name(),
                                   where.node.empty() ? "" : ", in ", where.node.text()));
   finding.add("module", site.module.text());
+  finding.add("label", where.label.text());
   const size_t before = finding.fields.size();
   if (call.op->is_fused_kernel()) add_fused_ops(finding, call);
   if (finding.fields.size() > before) return;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "format/crash_line.h"
 #include "format/value_text.h"
 
 namespace simple_trace {
@@ -77,7 +78,7 @@ void append_step_out_line(std::string& out, const Call& call, const TextStyle& s
 }
 
 TextTrace::TextTrace(std::shared_ptr<const LineWriter> writer, const TextStyle& style)
-    : logger_(make_line_logger(std::move(writer), "%v")), style_(style) {}
+    : writer_(std::move(writer)), logger_(make_line_logger(writer_, "%v")), style_(style) {}
 
 void TextTrace::call_into(const Call& call) {
   append_call_line(line_, call, style_);
@@ -87,6 +88,10 @@ void TextTrace::call_into(const Call& call) {
 void TextTrace::step_out(const Call& call) {
   append_step_out_line(line_, call, style_);
   write_line();
+}
+
+void TextTrace::note_crash(const Crash& crash) const noexcept {
+  writer_->write_last_words(CrashLine(crash, CrashLine::Style::Trace).text());
 }
 
 void TextTrace::write_line() {

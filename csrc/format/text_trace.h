@@ -26,10 +26,12 @@ class TextTrace final : public Consumer {
 
   void call_into(const Call& call) override;
   void step_out(const Call& call) override;
+  void note_crash(const Crash& crash) const noexcept override;
 
  private:
   void write_line();
 
+  std::shared_ptr<const LineWriter> writer_;
   std::shared_ptr<spdlog::logger> logger_;
   TextStyle style_;
   std::string line_;

@@ -133,9 +133,12 @@ void append_where(std::string& out, const Where& where) {
     append_escaped(out, text);
   };
   const Site& site = *where.site;
-  out += "step=";
-  append_number(out, where.step);
-  field(" phase=", where.phase_name());
+  if (where.has_step()) {
+    out += "step=";
+    append_number(out, where.step);
+    out += ' ';
+  }
+  field("phase=", where.phase_name());
   field(" module=", site.module.text());
   field(" node=", where.node.text());
   field(" label=", where.label.text());
@@ -177,7 +180,7 @@ std::string escaped(std::string_view text) {
 }
 
 std::string source_line(Symbol file, int line) {
-  return file.empty() ? "" : std::string(file.text()) + ":" + std::to_string(line);
+  return std::string(file.text()) + (file.empty() || line == 0 ? "" : ":" + std::to_string(line));
 }
 
 void append_duration(std::string& out, int64_t nanoseconds) {

@@ -101,6 +101,7 @@ enum class Record : uint8_t {
   Freed,
   Survivors,
   Rows,
+  Thread,
 };
 
 // What a call that is written outside the order of calls stands for.

@@ -9,7 +9,7 @@
 #include "base/line_writer.h"
 #include "format/json.h"
 #include "format/text_trace.h"
-#include "recording/write/recorder.h"
+#include "recording/write/spare_recorders.h"
 #include "session/hooks.h"
 #include "session/option_syntax.h"
 
@@ -31,7 +31,7 @@ std::optional<Needs> text_trace_needs(const Settings& options) {
   if (is_recording(options) || options.observed || (runs_analysis && options.output.empty()))
     return std::nullopt;
   Needs needs = needs_of_output(options);
-  needs.waits_for_devices = true;
+  needs.waits_for_devices = needs.crashes = true;
   return needs;
 }
 
@@ -76,9 +76,9 @@ ConsumerForThread open_recording(Opening& opening) {
   Details details = opening.gathered;
   details.endings = true;
   details.intermittent = !opening.options.steps.empty() || !opening.options.signal.empty();
-  return [file = std::make_shared<recording::BlockFile>(claim, keep), details,
-          ignored = opening.options.ignore](const ThreadId& thread) {
-    return std::make_shared<recording::Recorder>(file, thread, details, ignored);
+  return [file = std::make_shared<recording::BlockFile>(claim->shared_from_this(), keep), claim,
+          details, ignored = opening.options.ignore](const ThreadId& thread) {
+    return recording::borrow_recorder(file, claim, thread, details, ignored);
   };
 }
 
@@ -157,10 +157,13 @@ ConsumerRow row_for(const analysis::Kind& kind) {
   const auto open = [&kind](Opening& opening) -> ConsumerForThread {
     const Settings& options = opening.options;
     std::unique_ptr<analysis::Analysis> made = kind.make();
-    made->set_up({.is_live = true, .ignored = analysis::IgnoredLines(options.ignore)});
+    made->set_up({.is_live = true,
+                  .ignored = analysis::IgnoredLines(options.ignore),
+                  .awaits_harm = !options.nan.ends_with("any")});
     const analysis::LiveAnalysis::Delivery delivery{
         .raises = live_mode(options, kind) == Mode::Raise,
-        .collects = options.collects && opening.is_in_enabling_process};
+        .collects = options.collects && opening.is_in_enabling_process,
+        .reports_crashes = kind.runs_rules};
     // A forked child leaks its parent's analysis, which another thread may have been changing.
     std::shared_ptr<Consumer> live(
         new analysis::LiveAnalysis(std::move(made), delivery, opening.bounded_recording),

@@ -18,6 +18,7 @@
 #include "base/text.h"
 #include "files/earlier_runs.h"
 #include "files/writer.h"
+#include "recording/write/spare_recorders.h"
 
 namespace simple_trace {
 namespace {
@@ -92,6 +93,13 @@ void tell_file(const Tell& tell) {
 
 std::shared_ptr<Destination> Destination::named(const std::string& output) {
   static uint64_t namings = 0;
+  auto& by_spelling = lasting([] { return std::map<std::string, std::weak_ptr<Destination>>(); });
+  if (const auto seen = by_spelling.find(output); seen != by_spelling.end()) {
+    if (auto known = seen->second.lock(); known && known->is_open_at(output)) {
+      known->last_named_ = ++namings;
+      return known;
+    }
+  }
   auto& all = destinations();
   const bool is_console = output.empty() || output == "stdout" || output == "stderr";
   const fs::path path = is_console ? fs::path(output.empty() ? "stdout" : output) : resolve(output);
@@ -109,9 +117,24 @@ std::shared_ptr<Destination> Destination::named(const std::string& output) {
   }
   const std::shared_ptr<Destination>& found = all.at(path);
   found->last_named_ = ++namings;
+  if (by_spelling.size() >= kMaxDestinations) by_spelling.clear();
+  by_spelling[output] = found;
   if (found->is_stream()) found->stream_ = identity_of(path);
   if (found->in_use_.expired()) found->writer_.began_ns = files::wall_time_ns();
   return found;
+}
+
+bool Destination::stays_open() const {
+  return claim_ && forks_ == process::forks && claim_->was_opened_before() &&
+         claim_->spares + claim_->users > 0;
+}
+
+// One system call shows that the current folder and the links on the way are as they were.
+bool Destination::is_open_at(const std::string& output) const {
+  if (!stays_open()) return false;
+  const std::string& path = claim_->file().path().native();
+  return identity_of(output.substr(0, output.rfind('/') + 1) + path.substr(path.rfind('/') + 1)) ==
+         claim_->file().identity();
 }
 
 Destination::Destination(fs::path path)
@@ -181,12 +204,15 @@ std::shared_ptr<OwnFile> Destination::open_stream() const {
 }
 
 std::shared_ptr<files::Claim> Destination::open_file() {
-  const bool has_moved = identify();
+  const bool is_settled = stays_open() && writer_.rank == process::rank();
+  const bool has_moved = !is_settled && identify();
   if (claim_ && !claim_->resume()) {
+    recording::close_spare_recorders(claim_.get());
     claim_ = nullptr;
     in_use_.reset();
   }
   if (!claim_) {
+    if (is_settled) writer_.began_ns = files::wall_time_ns();
     const bool wants_plain_name = is_own_task_ || writer_.rank != process::kNoRank;
     claim_ = std::make_shared<files::Claim>(files::Names(path_), writer_, wants_plain_name);
   } else if (has_moved) {
@@ -212,6 +238,7 @@ void Destination::follow_rank() {
     if (destination->console_ || destination->is_stream()) continue;
     tell_file([&, &each = *destination] {
       if (!each.identify() || !each.claim_) return;
+      recording::close_spare_recorders(each.claim_.get());
       each.claim_->become(each.writer_);
       if (each.claim_->users == 0) each.claim_->file().release();
     });
@@ -220,6 +247,7 @@ void Destination::follow_rank() {
 
 void Destination::note_exit(int status) {
   const std::lock_guard lock(process::mutex());
+  recording::close_spare_recorders();
   for (const auto& [name, destination] : destinations()) {
     const std::shared_ptr<files::Claim>& claim = destination->claim_;
     if (!claim || destination->forks_ != process::forks) continue;

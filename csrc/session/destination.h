@@ -46,6 +46,9 @@ class Destination {
   std::shared_ptr<files::Claim> open_file();
 
  private:
+  // Whether its file is being opened again and again, so that most checks can be spared.
+  [[nodiscard]] bool stays_open() const;
+  [[nodiscard]] bool is_open_at(const std::string& output) const;
   void begin_as_child_of(std::optional<files::Owner> ancestor);
   // Brings `writer_` up to date. Returns whether the process's rank or role has changed.
   bool identify();

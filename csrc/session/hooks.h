@@ -48,6 +48,7 @@ struct PythonStack {
   enum class ModuleCall : uint8_t { None, Unmarked, Marked };
 
   const Site* site = &kUnknownSite;
+  bool exists = false;  // it is one of Python's threads
   bool in_checkpoint = false;
   bool in_backward = false;   // the frame that started a backward pass is among them
   bool in_optimizer = false;  // and likewise that of an optimizer's step()
@@ -91,12 +92,22 @@ struct Host {
 };
 extern std::atomic<const Host*> host;
 
+// The dispatch layer's table of the storages that one session's ops have used.
+struct UsedStorages {
+  virtual ~UsedStorages() = default;
+  virtual void add_living_to(std::vector<uint64_t>& storages) const = 0;
+
+  bool has_news = false;  // an op has used one since this was last cleared
+};
+
 // Set by the dispatch layer when it is loaded.
 struct Capture {
   // Starts or stops following steps, and intercepting ops. Throws if that is impossible.
   void (*set_active)(bool follows_steps, bool intercepts);
   // Marks the calling thread, and the work it launches, for `this_thread`. Returns the mark.
   uint64_t (*mark_thread)();
+  // The calling thread's own mark, after those of the threads that launched its current work.
+  std::vector<uint64_t> (*thread_marks)();
   // Extends the calling thread's NoTraceGuard to the work that it launches, or ends that.
   void (*mute_launched_work)(bool muted);
   // Keeps the dispatch key off the calling thread, or lets it back on. Returns the old setting.
@@ -111,9 +122,6 @@ struct Capture {
   void (*name_parameter)(void* tensor, Symbol name);
   // Adds what is known about the autograd node that failed last, if no other has run since.
   void (*add_failed_node)(Ending& ending);
-  // The storages that the session's ops have used and that are still alive, in rising order.
-  // Nothing if they are unknown, or no op has used a storage since the last call.
-  std::optional<std::vector<uint64_t>> (*take_survivors)(uint64_t session);
 };
 extern std::atomic<const Capture*> capture;
 

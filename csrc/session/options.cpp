@@ -68,6 +68,12 @@ std::string read_mode(std::string_view value) {
   return read_word(value, std::array<std::string_view, 3>{"raise", "on", "off"});
 }
 
+std::string read_nan_mode(std::string_view value) {
+  if (parse_switch(value)) return read_switch(value);
+  return read_word(value,
+                   std::array<std::string_view, 5>{"raise", "any", "raise_any", "on", "off"});
+}
+
 std::string read_format(std::string_view value) {
   return read_word(value, std::array<std::string_view, 2>{"default", "ipex"});
 }
@@ -123,7 +129,7 @@ constexpr Option kOptions[] = {
   {"where", "", &Options::where, read_switch, Use::Anywhere, "each op's step, phase, module, label and source line"},
   {"timing", "", &Options::timing, read_switch, Use::Anywhere, "each op's duration"},
   {"check", "", &Options::check, read_mode, Use::Tracing, "report what ends the program, and any NaN that does harm; check=raise raises"},
-  {"nan", "", &Options::nan, read_mode, Use::Tracing, "report the origin of a NaN or Inf that does harm; nan=raise raises"},
+  {"nan", "", &Options::nan, read_nan_mode, Use::Tracing, "report the origin of a NaN or Inf that does harm; nan=raise raises; any and raise_any await no harm"},
   {"ignore", "FILE:LINE", &Options::ignore, read_ignored_line, Use::Tracing, "drop the findings made at this line; it is a glob, and may be repeated"},
   {"output", "PATH", &Options::output, read_output, Use::Tracing, "stdout (the default), stderr, a text file, or a recording: *.trace"},
   {"op", "GLOB", &Options::op, read_op, Use::Text, "show only these ops, as in op=mm,add"},
@@ -312,7 +318,7 @@ Mode mode_of(const Settings& options, std::string_view analysis) {
   const Option* option = option_named(analysis);
   const Texts values = option != nullptr ? spelt(options, *option) : Texts();
   if (values.empty() || values[0] == "0") return Mode::Off;
-  return values[0] == "raise" ? Mode::Raise : Mode::Report;
+  return values[0].starts_with("raise") ? Mode::Raise : Mode::Report;
 }
 
 Settings parse_options(const OptionItems& items) {

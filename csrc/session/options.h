@@ -22,6 +22,8 @@ struct Settings : Options {
   std::map<std::string, std::string, std::less<>> analyses;
   bool observed = false;  // the calls go to one of the Python package's checks, and to no output
   bool collects = false;  // findings are kept for the pytest plugin, and not printed
+
+  bool operator==(const Settings&) const = default;
 };
 
 bool is_recording(const Options& options);

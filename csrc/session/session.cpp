@@ -24,14 +24,10 @@ namespace {
 std::atomic<uint64_t> sessions_made{0};
 
 std::shared_ptr<Destination> destination_of(const Options& options) {
-  trust_redirections();
+  trust_redirection(Console::Err);
+  if (!options.output.ends_with(".trace")) trust_redirection(Console::Out);
   const std::lock_guard lock(process::mutex());
   return Destination::named(options.output);
-}
-
-uint64_t mark_of_this_thread() {
-  const Capture* hooks = capture;
-  return hooks != nullptr ? hooks->mark_thread() : 0;
 }
 
 // This number grows whenever a child process ends, which shows that the process had children.
@@ -53,25 +49,25 @@ bool is_news(const std::string& complaint) {
 
 Session::Session(const Settings& given)
     : id(++sessions_made),
-      options(normalised(given)),
-      needs(needs_of(options)),
+      plan(Plan::of(given)),
+ options(plan->options),
+ needs(plan->needs),
       destination(destination_of(options)),
-      thread_mark(options.this_thread ? mark_of_this_thread() : 0),
-      signal(parse_signal(options.signal)),
-      step_range(parse_steps(options.steps)),
+      signal(plan->signal),
+      step_range(plan->step_range),
       needs_where(needs.details.where || needs.explanations || !options.module.empty() ||
                   !options.phase.empty() || !options.steps.empty()),
       steps(destination->console() || options.collects ? std::make_shared<Steps>()
                                                        : destination->steps),
       globs(options),
-      childrens_work_before_(childrens_work()) {
+      childrens_work_before_(options.rank.empty() ? 0 : childrens_work()) {
   // Ask now, because Python cannot be called under the lock that open() needs.
   const auto console = needs.waits_for_devices ? destination->console() : std::nullopt;
   prints_to_descriptor_ = console && prints_to_descriptor(*console);
 }
 
 bool Session::may_rest() const {
-  if (!includes_rank(options, process::rank())) return true;
+  if (!options.rank.empty() && !includes_rank(options, process::rank())) return true;
   const int64_t step = steps->current();
   return (step > step_range.last && !steps->may_restart()) ||
          (step < step_range.first && steps->counts_without_ops());
@@ -82,8 +78,9 @@ std::vector<Session::Receiver> Session::open(const ThreadId& thread) {
     Opening opening{options, needs.details, *destination, prints_to_descriptor_,
                     forks_ == process::forks};
     std::vector<OpenRow> rows;
-    for (const ConsumerRow& row : consumer_table()) {
-      if (row.needs(options)) rows.push_back({row.open(opening), row.is_filtered});
+    for (const size_t number : plan->consumers) {
+      const ConsumerRow& row = consumer_table()[number];
+      rows.push_back({row.open(opening), row.is_filtered});
     }
     rows_ = std::move(rows);
     opened_by_pid_ = thread.pid;
@@ -105,7 +102,7 @@ std::vector<Session::Receiver> Session::open(const ThreadId& thread) {
 std::vector<std::shared_ptr<Consumer>> Session::consumers() const {
   std::vector<std::shared_ptr<Consumer>> all;
   const std::lock_guard lock(process::mutex());
-  if (failed || opened_by_pid_ != getpid()) return all;
+  if (failed || opened_by_pid_ != process::pid()) return all;
   for (const OpenRow& row : rows_) {
     for (const auto& maybe : row.consumers) {
       if (auto consumer = maybe.lock()) all.push_back(std::move(consumer));
@@ -119,36 +116,45 @@ void Session::flush() {
 }
 
 void Session::note_ending(Ending ending) {
-  ending.raising.thread = {getpid(), gettid(), process::rank()};
+  ending.raising.thread = {process::pid(), gettid(), process::rank()};
   ending.raising.time_ns = now_ns();
   for (std::optional<Call>* call : {&ending.forward, &ending.overwriter}) {
     if (!*call) continue;
-    (*call)->thread = {getpid(), (*call)->thread.tid, process::rank()};
+    (*call)->thread = {process::pid(), (*call)->thread.tid, process::rank()};
     (*call)->where = (*call)->where.seen_from(ending.raising.where);
   }
   for (const Receiver& receiver : receivers_of(ending.raising.thread))
     receiver.consumer->note_ending(ending);
 }
 
-void Session::note_survivors() {
-  const Capture* hooks = capture;
+void Session::note_survivors(std::span<const std::shared_ptr<Session>> others) {
   // If ops have run unseen, a tensor that is gone may have left its mark on them.
-  if (!needs.survivors || hooks == nullptr || resting || !signal.on()) return;
-  const auto storages = hooks->take_survivors(id);
-  if (!storages) return;
-  for (const auto& consumer : consumers()) {
-    if (consumer->take_survivors(*storages)) return;
+  if (!needs.survivors || resting || !signal.on()) return;
+  std::vector<uint64_t> alive;
+  {
+    const std::lock_guard lock(process::mutex());
+    if (!storages || !std::exchange(storages->has_news, false)) return;
+    for (const auto& session : others) {
+      if (session->destination == destination && session->storages)
+        session->storages->add_living_to(alive);
+    }
   }
-  for (const Receiver& receiver : receivers_of({getpid(), gettid(), process::rank()}))
-    receiver.consumer->take_survivors(*storages);
+  std::ranges::sort(alive);
+  alive.erase(std::ranges::unique(alive).begin(), alive.end());
+  for (const auto& consumer : consumers()) {
+    if (consumer->take_survivors(alive)) return;
+  }
+  for (const Receiver& receiver : receivers_of({process::pid(), gettid(), process::rank()}))
+    receiver.consumer->take_survivors(alive);
 }
 
 std::vector<Session::Receiver> Session::receivers_of(const ThreadId& thread) {
   const std::lock_guard lock(process::mutex());
-  return failed || opened_by_pid_ != getpid() ? std::vector<Receiver>() : open(thread);
+  return failed || opened_by_pid_ != process::pid() ? std::vector<Receiver>() : open(thread);
 }
 
 std::vector<std::string> Session::unmatched_ranks() const {
+  if (options.rank.empty()) return {};
   const process::Membership job = process::membership();
   // A launcher cannot know how many ranks its children make.
   const bool may_be_launcher = !job.joined && childrens_work() != childrens_work_before_;
@@ -167,10 +173,17 @@ void Session::report_unmatched() const {
   std::vector<std::string> complaints = globs.complaints("among the ops that this process ran");
   std::ranges::move(unmatched_ranks(), std::back_inserter(complaints));
   std::unique_lock lock(process::mutex());
-  const bool traced_nothing = opened_by_pid_ == 0 && includes_rank(options, process::rank());
+  const bool has_traced = opened_by_pid_ != 0;
   lock.unlock();
-  if (!options.steps.empty() && traced_nothing && signal.on() &&
-      (passed_over_steps || steps->current() > 0)) {
+  const bool traced_nothing = !has_traced && includes_rank(options, process::rank());
+  if (!options.steps.empty() && steps->counting() == Counting::Unknown) {
+    if (passed_over_steps || has_traced) {
+      complaints.push_back(fmt::format("steps={} {}: {}", options.steps,
+                                       passed_over_steps ? "matched nothing" : "left nothing out",
+                                       kUnknownStepsAdvice));
+    }
+  } else if (!options.steps.empty() && traced_nothing && signal.on() &&
+             (passed_over_steps || steps->current() > 0)) {
     complaints.push_back(fmt::format(
         "steps={} matched nothing among the ops that this process ran; steps count from 0",
         options.steps));

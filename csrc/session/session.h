@@ -11,31 +11,33 @@
 #include "event/call.h"
 #include "event/consumer.h"
 #include "session/filter.h"
-#include "session/option_syntax.h"
-#include "session/options.h"
+#include "session/plan.h"
 #include "session/steps.h"
 
 namespace simple_trace {
 
 class Destination;
 
-// The options and the output of one call of enable or one guard. All threads share it.
+// The options and the output of one call of enable or one guard, for all the threads that it
+// traces.
 class Session {
  public:
   // Throws std::invalid_argument for a bad option or an unwritable path.
   explicit Session(const Settings& given);
 
   const uint64_t id;  // never 0
-  const Settings options;
+  const std::shared_ptr<const Plan> plan;
+  const Settings& options;
   const Needs needs;
   const std::shared_ptr<Destination> destination;
-  const uint64_t thread_mark;  // what `this_thread` asks a thread to carry, or 0
   const SignalSwitch signal;
   const StepRange step_range;
   const bool needs_where;  // to show it, or to choose ops by it
   const std::shared_ptr<Steps> steps;
 
   Globs globs;
+  std::unique_ptr<UsedStorages> storages;  // use it under process::mutex()
+  std::atomic<bool> ended{false};
   std::atomic<bool> passed_over_steps{false};  // an op was outside `step_range`
   std::atomic<bool> failed{false};
   // While it rests, no op is intercepted, so ops cost nothing extra. Change it under
@@ -56,7 +58,8 @@ class Session {
   void flush();
   // These do nothing unless this process has traced an op. Hold no lock.
   void note_ending(Ending ending);
-  void note_survivors();
+  // `others` are the living sessions, which may be writing to the same output.
+  void note_survivors(std::span<const std::shared_ptr<Session>> others);
   // In the table's order, so that a recording is complete before an analysis copies it.
   [[nodiscard]] std::vector<std::shared_ptr<Consumer>> consumers() const;
   // Call it when the session ends, with no lock held. It reports the options that matched nothing.

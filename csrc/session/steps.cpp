@@ -37,6 +37,8 @@ int64_t Steps::current() const {
 
 Counting Steps::counting() const {
   if (step_set_by_hand.load(std::memory_order_relaxed) != kNotSet) return Counting::Given;
+  if (host.load(std::memory_order_relaxed) == nullptr)
+    return has_native_optimizer_ ? Counting::Updates : Counting::Unknown;
   return training_.load(std::memory_order_relaxed) ? Counting::Updates : Counting::Passes;
 }
 
@@ -86,6 +88,20 @@ void Steps::optimizer_ended() {
   stepped_since_scaler_ = true;
   ++count_;
   rest_or_wake();
+}
+
+void Steps::note_native_optimizer() {
+  note_training();
+  has_native_optimizer_ = true;
+}
+
+void Steps::native_step_ended() {
+  ++count_;
+}
+
+bool Steps::is_first_backward(int graph_task) {
+  int first = -1;
+  return first_graph_task_.compare_exchange_strong(first, graph_task) || first == graph_task;
 }
 
 void Steps::scaler_updated() {

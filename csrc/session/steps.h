@@ -16,6 +16,7 @@ class Steps {
  public:
   [[nodiscard]] int64_t current() const;
   [[nodiscard]] Counting counting() const;
+  [[nodiscard]] bool is_training() const { return training_.load(std::memory_order_relaxed); }
   // The step in which an optimizer last began its work.
   [[nodiscard]] int64_t of_last_update() const { return of_last_update_; }
   // Whether steps can be counted without seeing ops, because an optimizer or the program ends them
@@ -40,6 +41,11 @@ class Steps {
   // it lives. `first_parameter` tells its parameter groups apart.
   bool optimizer_began(const Watched& optimizer, const void* first_parameter);
   void optimizer_ended();
+  // These two are for torch::optim, whose steps show only in the ops that they run.
+  void note_native_optimizer();
+  void native_step_ended();
+  // Whether it is the first of autograd's graph tasks that has been asked about.
+  bool is_first_backward(int graph_task);
   // A loss scaler updates its scale once a step, whether or not it let the optimizer run.
   void scaler_updated();
 
@@ -53,6 +59,8 @@ class Steps {
   std::atomic<bool> stepped_since_scaler_{false};
   std::atomic<bool> has_optimizer_{false};
   std::atomic<bool> has_scaler_{false};
+  std::atomic<bool> has_native_optimizer_{false};
+  std::atomic<int> first_graph_task_{-1};
   Watched optimizer_;
   std::vector<const void*> groups_in_step_;  // each by its first parameter
 };

@@ -7,9 +7,9 @@
 #include <mutex>
 #include <vector>
 
-#include "base/lasting.h"
 #include "base/messages.h"
 #include "base/text.h"
+#include "session/decisions.h"
 #include "session/destination.h"
 #include "session/hooks.h"
 #include "session/options.h"
@@ -20,48 +20,42 @@ namespace {
 
 constexpr uint64_t kPlainSwitch = 0;  // the id that enable and disable share
 
-struct Decision {
-  uint64_t id;
-  std::shared_ptr<Session> session;  // null for "off"
-};
+using Sessions = std::vector<std::shared_ptr<Session>>;
 
-// Oldest first. Use it under process::mutex().
-std::vector<Decision>& decisions() {
-  return lasting([] { return std::vector<Decision>(); });
+// Tells the threads and the dispatch layer what is wanted now. Call it under process::mutex().
+void apply_decisions() {
+  ++process::generation;
+  const Sessions sessions = Decisions::get().in_effect();
+  bool intercepts = false;
+  for (const auto& session : sessions) {
+    session->resting = session->may_rest();
+    intercepts |= !session->resting;
+  }
+  if (const Capture* hooks = capture) hooks->set_active(!sessions.empty(), intercepts);
 }
 
-// Drops the decision `id`, then lets `change` add one, and makes the newest take effect.
-template <class Change>
-void decide(uint64_t id, const Change& change) {
-  std::shared_ptr<Session> session;
+// Drops the decision `id`, and adds `next` if there is one.
+void decide(uint64_t id, std::optional<Decisions::Decision> next = std::nullopt) {
   std::shared_ptr<Session> ended;
   std::string failure;
   {
     const std::lock_guard lock(process::mutex());
-    if (const auto old = std::ranges::find(decisions(), id, &Decision::id);
-        old != decisions().end()) {
-      ended = std::move(old->session);
-      decisions().erase(old);
-    }
-    change(decisions());
-    ++process::generation;
-    session = active_session();
-    if (session) session->resting = session->may_rest();
+    ended = Decisions::get().drop(id);
+    if (next) Decisions::get().add(*next);
     try {
-      if (const Capture* hooks = capture)
-        hooks->set_active(session != nullptr, session && !session->resting);
+      apply_decisions();
     } catch (const std::exception& error) {
       failure = error.what();
     }
   }
-  if (session && !failure.empty()) stop_after_failure(*session, failure);
-  if (ThreadState* thread = ThreadState::current()) thread->drop_lane_of_ended_session();
+  if (const auto session = failure.empty() ? nullptr : active_session())
+    stop_after_failure(*session, failure);
+  if (ThreadState* thread = ThreadState::current()) thread->drop_lanes_of_ended_sessions();
   if (ended) ended->report_unmatched();
 }
 
 template <class Work>
-void with_active_session(const Work& work) {
-  const auto session = active_session();
+void with_session(const std::shared_ptr<Session>& session, const Work& work) {
   try {
     if (session) work(*session);
   } catch (const std::exception& failure) {
@@ -70,21 +64,40 @@ void with_active_session(const Work& work) {
   report_queued();
 }
 
-void leave_active_session() {
-  with_active_session([](Session& session) {
-    session.note_survivors();
-    session.flush();
+Sessions sessions_in_effect() {
+  const std::lock_guard lock(process::mutex());
+  return Decisions::get().in_effect();
+}
+
+Sessions living_sessions() {
+  const std::lock_guard lock(process::mutex());
+  return Decisions::get().living();
+}
+
+// For a session that is about to end, or to be overridden.
+void leave(const std::shared_ptr<Session>& session) {
+  with_session(session, [&](Session& left) {
+    if (left.needs.survivors && std::ranges::count(sessions_in_effect(), session) > 0)
+      left.note_survivors(living_sessions());
+    left.flush();
   });
 }
 
-void add_decision(uint64_t id, std::shared_ptr<Session> session) {
-  leave_active_session();
-  if (session) forget_reported();
-  decide(id, [&](auto& all) { all.push_back({id, std::move(session)}); });
+uint64_t mark_for(const std::shared_ptr<Session>& session) {
+  ThreadState* thread = ThreadState::current();
+  if (thread == nullptr) return 0;
+  return session && session->options.this_thread ? thread->mark() : thread->this_thread_mark;
 }
 
-void drop_decision(uint64_t id) {
-  decide(id, [](auto& /*all*/) {});
+void add_decision(uint64_t id, std::shared_ptr<Session> session) {
+  const Decisions::Decision next{id, session, mark_for(session)};
+  const std::shared_ptr<Session> own = active_session();
+  const std::shared_ptr<Session> shared = process_wide_session();
+  if (own != shared) leave(own);
+  if (!next.is_for_one_thread()) leave(shared);
+  if (id == kPlainSwitch) leave(session_of_guard(id));
+  if (session) forget_reported();
+  decide(id, next);
 }
 
 uint64_t new_decision_id() {
@@ -96,32 +109,43 @@ uint64_t new_decision_id() {
 
 std::shared_ptr<Session> active_session() {
   const std::lock_guard lock(process::mutex());
-  if (decisions().empty()) return nullptr;
-  const std::shared_ptr<Session>& newest = decisions().back().session;
-  return newest && !newest->failed ? newest : nullptr;
+  const Decisions& decisions = Decisions::get();
+  return decisions.any_for_one_thread() ? decisions.for_thread(ThreadState::marks())
+                                        : decisions.for_process();
+}
+
+std::shared_ptr<Session> process_wide_session() {
+  const std::lock_guard lock(process::mutex());
+  return Decisions::get().for_process();
+}
+
+bool traces_any_thread() {
+  return !sessions_in_effect().empty();
 }
 
 void stop_after_failure(Session& session, std::string_view reason) {
   if (session.failed.exchange(true)) return;
-  drop_decision(new_decision_id());
+  decide(new_decision_id());
   report(fmt::format("tracing stopped: {}", first_line(reason)));
 }
 
 void rest_or_wake() {
   const std::lock_guard lock(process::mutex());
-  const auto session = active_session();
-  if (!session || session->resting == session->may_rest()) return;
-  session->resting = !session->resting;
-  ++process::generation;
-  if (const Capture* hooks = capture) hooks->set_active(true, !session->resting);
+  const auto changes = [](const auto& session) { return session->resting != session->may_rest(); };
+  if (std::ranges::any_of(Decisions::get().in_effect(), changes)) apply_decisions();
 }
 
 void flush_active_session() {
-  with_active_session([](Session& session) { session.flush(); });
+  with_session(active_session(), [](Session& session) { session.flush(); });
+}
+
+void flush_all_sessions() {
+  for (const auto& each : sessions_in_effect())
+    with_session(each, [](Session& session) { session.flush(); });
 }
 
 void note_ending(Ending ending, const PythonStack& stack) {
-  with_active_session([&](Session& session) {
+  with_session(active_session(), [&](Session& session) {
     if (!session.needs.explanations) return;
     const bool updates = stack.in_optimizer && stack.site->module.empty();
     ending.raising.op = &Op::intern(Symbol(kRaiseOp), Symbol("Python"), 0);
@@ -139,26 +163,22 @@ void note_ending(Ending ending, const PythonStack& stack) {
 }
 
 void start_afresh() {
-  with_active_session([](Session& session) {
+  with_session(active_session(), [](Session& session) {
     for (const auto& consumer : session.consumers()) consumer->start_afresh();
   });
 }
 
 void finish_tracing() {
-  leave_active_session();
-  std::unique_lock lock(process::mutex());
-  const std::vector<Decision> all = decisions();
-  lock.unlock();
-  for (const Decision& decision : all) {
-    if (decision.session) decision.session->report_unmatched();
-  }
+  for (const auto& session : sessions_in_effect()) leave(session);
+  report_queued();
+  for (const auto& session : living_sessions()) session->report_unmatched();
 }
 
 void exit_at_once(int status) {
   // A watchdog that exits because a device hangs must not wait for that device.
   if (status == 0) {
     finish_tracing();
-    if (ThreadState* thread = ThreadState::current()) thread->drop_lane();
+    if (ThreadState* thread = ThreadState::current()) thread->drop_lanes();
   }
   Destination::note_exit(status);
 }
@@ -193,14 +213,13 @@ uint64_t begin_guard(std::shared_ptr<Session> session) {
 }
 
 void end_guard(uint64_t id) {
-  session_of_guard(id) == active_session() ? leave_active_session() : flush_active_session();
-  drop_decision(id);
+  leave(session_of_guard(id));
+  decide(id);
 }
 
 std::shared_ptr<Session> session_of_guard(uint64_t id) {
   const std::lock_guard lock(process::mutex());
-  const auto found = std::ranges::find(decisions(), id, &Decision::id);
-  return found != decisions().end() ? found->session : nullptr;
+  return Decisions::get().session_of(id);
 }
 
 TraceGuard::TraceGuard(const Options& options)

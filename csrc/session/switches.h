@@ -8,8 +8,11 @@
 // The on/off state behind the public switches.
 namespace simple_trace {
 
-// The session of the newest switch or guard, or null while tracing is off.
+// The session that the calling thread reports to, or null if it is not traced.
 std::shared_ptr<Session> active_session();
+// That of the threads which have no guard of their own.
+std::shared_ptr<Session> process_wide_session();
+bool traces_any_thread();
 
 // What a TraceGuard does at its start and its end.
 uint64_t begin_guard(std::shared_ptr<Session> session);
@@ -22,6 +25,7 @@ void rest_or_wake();
 
 // See Session::flush().
 void flush_active_session();
+void flush_all_sessions();
 
 // `stack` is what the exception's traceback says. This fills in `ending.raising`.
 void note_ending(Ending ending, const PythonStack& stack);

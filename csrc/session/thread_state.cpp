@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "base/messages.h"
+#include "session/decisions.h"
 #include "session/hooks.h"
-#include "session/switches.h"
 
 namespace simple_trace {
 
@@ -35,6 +35,7 @@ bool Lane::begin(const Op& op, Call& call) {
     const std::lock_guard lock(process::mutex());
     receivers_ = session_->open(thread_);
     wants_every_call_ = !std::ranges::all_of(receivers_, &Session::Receiver::is_filtered);
+    if (session_->needs.crashes) crash_watch_.emplace(receivers_, thread_.tid);
     opened_ = true;
   }
   call.op = &op;
@@ -42,6 +43,7 @@ bool Lane::begin(const Op& op, Call& call) {
   call.index = position_->next_index++;
   call.depth = position_->depth++;
   call.clear();
+  if (crash_watch_) crash_watch_->begin(call);
   return wants_every_call_ || filter_.shows(call);
 }
 
@@ -85,28 +87,59 @@ ThreadState* ThreadState::current() {
 void ThreadState::refresh() {
   const std::lock_guard lock(process::mutex());
   generation_ = process::generation;
-  if (std::exchange(forks_, process::forks) != process::forks) positions_.clear();
-  std::shared_ptr<Session> session = active_session();
-  const ThreadId thread{getpid(), gettid(), process::rank()};
-  if (!session || !session->signal.on() || session->resting ||
-      !includes_rank(session->options, thread.rank)) {
-    lane_ = nullptr;
-  } else if (!lane_ || &lane_->session() != session.get() || lane_->thread() != thread) {
-    sweeper_.make_room(positions_, [](const auto& entry) { return entry.second.in.expired(); });
-    Progress& progress = positions_[session->destination.get()];
-    if (progress.in.expired())
-      progress = {session->destination, std::make_shared<Lane::Position>()};
-    lane_ = std::make_shared<Lane>(std::move(session), thread, progress.position);
+  if (std::exchange(forks_, process::forks) != process::forks) {
+ positions_.clear();
+ tid_ = gettid();
+}
+  const Decisions& decisions = Decisions::get();
+  depends_on_marks_ = decisions.any_for_one_thread();
+  const std::vector<uint64_t> carried = depends_on_marks_ ? marks() : std::vector<uint64_t>();
+  newest_mark_ = carried.empty() ? 0 : carried.back();
+  std::shared_ptr<Session> session = decisions.for_thread(carried);
+  const ThreadId thread{process::pid(), tid_, process::rank()};
+  const auto is_wanted = [&](const Session& one) {
+    return !one.ended && !one.failed && one.signal.on() && !one.resting &&
+           includes_rank(one.options, thread.rank);
+  };
+  lane_ = nullptr;
+  std::erase_if(lanes_, [&](const auto& lane) {
+    return lane->thread() != thread || !is_wanted(lane->session());
+  });
+  if (!session || !is_wanted(*session)) return;
+  for (const auto& lane : lanes_) {
+    if (&lane->session() == session.get()) lane_ = lane;
   }
+  if (lane_) return;
+  sweeper_.make_room(positions_, [](const auto& entry) { return entry.second.in.expired(); });
+  Progress& progress = positions_[session->destination.get()];
+  if (progress.in.expired()) progress = {session->destination, std::make_shared<Lane::Position>()};
+  lane_ =
+      lanes_.emplace_back(std::make_shared<Lane>(std::move(session), thread, progress.position));
 }
 
-void ThreadState::drop_lane() {
+void ThreadState::drop_lanes() {
   lane_ = nullptr;
+  lanes_.clear();
   generation_ = 0;
 }
 
-void ThreadState::drop_lane_of_ended_session() {
-  if (lane_ && &lane_->session() != active_session().get()) drop_lane();
+void ThreadState::drop_lanes_of_ended_sessions() {
+  lane_ = nullptr;
+  generation_ = 0;
+  std::erase_if(lanes_,
+                [](const auto& lane) { return lane->session().ended || lane->session().failed; });
+}
+
+uint64_t ThreadState::mark() {
+  static std::atomic<uint64_t> made_without_torch{0};
+  if (const Capture* hooks = capture) return hooks->mark_thread();
+  return this_thread_mark != 0 ? this_thread_mark : this_thread_mark = ++made_without_torch;
+}
+
+std::vector<uint64_t> ThreadState::marks() {
+  if (const Capture* hooks = capture) return hooks->thread_marks();
+  ThreadState* thread = current();
+  return thread != nullptr ? std::vector{thread->mark()} : std::vector<uint64_t>();
 }
 
 void ThreadState::mute() {

@@ -7,6 +7,7 @@
 
 #include "base/sweep.h"
 #include "event/call.h"
+#include "session/crash_watch.h"
 #include "session/filter.h"
 #include "session/session.h"
 
@@ -36,7 +37,10 @@ class Lane {
   // Makes `call`, whose `where` is already set, the thread's next call of `op`. Later calls are one
   // level deeper until end(). Returns whether any consumer wants call_into() and step_out() for it.
   bool begin(const Op& op, Call& call);
-  void end() { --position_->depth; }
+  void end() {
+    --position_->depth;
+    if (crash_watch_) crash_watch_->end();
+  }
   void call_into(const Call& call);
   void step_out(const Call& call);
   // See Consumer::take_error().
@@ -54,6 +58,7 @@ class Lane {
   bool opened_ = false;
   bool wants_every_call_ = false;
   std::vector<Session::Receiver> receivers_;
+  std::optional<CrashWatch> crash_watch_;
 };
 
 // Owns everything that the tracer keeps for one thread. Nothing else is thread-local.
@@ -64,7 +69,16 @@ class ThreadState {
   struct Part {
     virtual ~Part() = default;
   };
-  enum Slot : uint8_t { kRunningCalls, kLabels, kPythonStack, kParameters, kSlots };
+  enum Slot : uint8_t {
+    kRunningCalls,
+    kLabels,
+    kScopes,
+    kPythonStack,
+    kNativeStack,
+    kScriptErrors,
+    kParameters,
+    kSlots
+  };
 
   // Null once the state has been destroyed, after which other destructors may still run ops.
   static ThreadState* current();
@@ -80,9 +94,20 @@ class ThreadState {
       refresh();
     return lane_;
   }
-  // Dropping the lane lets its files be closed. The next op takes a new one if need be.
-  void drop_lane();
-  void drop_lane_of_ended_session();
+  // Dropping a lane lets its files be closed. The next op takes a new one if need be.
+  void drop_lanes();
+  void drop_lanes_of_ended_sessions();
+
+  // What `this_thread` knows this thread by. It is made at the first call.
+  uint64_t mark();
+  // See Capture::thread_marks.
+  static std::vector<uint64_t> marks();
+  // Some of torch's threads work for several others in turn, and so change sessions with no switch.
+  // If this is true, call note_newest_mark() before lane().
+  [[nodiscard]] bool depends_on_marks() const { return depends_on_marks_; }
+  void note_newest_mark(uint64_t mark) {
+    if (mark != newest_mark_) generation_ = 0;
+  }
 
   template <class Derived>
   Derived& part() {
@@ -117,8 +142,13 @@ class ThreadState {
 
   uint64_t generation_ = 0;
   std::shared_ptr<Lane> lane_;
+  // To all the living sessions that it has reported to, since opening a lane is slow.
+  std::vector<std::shared_ptr<Lane>> lanes_;
+  bool depends_on_marks_ = false;
+  uint64_t newest_mark_ = 0;
   int mutes_ = 0;
-  uint32_t forks_ = 0;
+  uint32_t forks_ = UINT32_MAX;
+  int32_t tid_ = 0;
   std::unordered_map<const Destination*, Progress> positions_;
   Sweeper sweeper_;
   std::array<std::unique_ptr<Part>, kSlots> parts_;

@@ -7,3 +7,10 @@ if(NOT TARGET simple_trace::simple_trace)
 endif()
 add_executable(guard_example guard_example.cpp)
 target_link_libraries(guard_example PRIVATE simple_trace::simple_trace)
+
+add_executable(training training.cpp)
+target_compile_options(training PRIVATE -g)
+target_link_libraries(training PRIVATE simple_trace::simple_trace)
+
+add_library(young_backend MODULE young_backend.cpp)
+target_link_libraries(young_backend PRIVATE simple_trace::torch)

@@ -1,14 +1,16 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <vector>
 
 // Shows every operator that a PyTorch program runs. Tracing applies to the whole process. The most
 // recent enable, disable or living TraceGuard decides whether it is on, and its options replace all
-// earlier ones.
+// earlier ones. A guard with `this_thread` decides for its own thread alone.
 namespace simple_trace {
 
 // See docs/options.md. New fields go last, so that designated initialisers keep compiling.
@@ -19,7 +21,7 @@ struct Options {
   bool hashes = false;
   std::optional<bool> where{};
   std::optional<bool> timing{};
-  std::string nan{};     // "1" to report, or "raise"
+  std::string nan{};     // "1" to report, "raise", "any" or "raise_any"
   std::string output{};  // "stdout" (or empty), "stderr" or a path
   std::vector<std::string> op{};
   std::vector<std::string> skip{};
@@ -36,17 +38,21 @@ struct Options {
   std::string check{};                // "1" to report, or "raise"
   std::vector<std::string> ignore{};  // "train.cpp:12"
   bool rows = false;
+
+  bool operator==(const Options&) const = default;
 };
 
 // Throws std::invalid_argument for a bad option or an unwritable path, and then changes nothing.
 void enable_simple_trace(const Options& options = {});
 void disable_simple_trace();
+// Whether tracing is on for the calling thread.
 bool using_simple_trace();
 
 // Sets the step number. This turns off the automatic counting of steps.
 void step(int64_t number);
 
-// With nan = "raise", an op throws this once a NaN or Inf has done harm. what() is the report.
+// With nan = "raise", an op throws this once a NaN or Inf has done harm, and with "raise_any" as
+// soon as one is made. what() is the report.
 class __attribute__((visibility("default"))) NonFiniteError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -73,6 +79,22 @@ class NoTraceGuard {
   ~NoTraceGuard();
   NoTraceGuard(const NoTraceGuard&) = delete;
   NoTraceGuard& operator=(const NoTraceGuard&) = delete;
+};
+
+// For as long as it exists, this thread's ops belong to the module with this name. The names of
+// nested scopes are joined with dots.
+class Scope {
+ public:
+  explicit Scope(std::string_view name);
+  ~Scope();
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+
+ private:
+  friend class OpenScopes;
+  struct State;
+
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace simple_trace

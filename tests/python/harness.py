@@ -15,6 +15,7 @@ from warm import warm_python
 ROOT = Path(__file__).parents[2]
 PROGRAMS = Path(__file__).parent / "programs"
 CPP_BUILD = ROOT / "build" / f"cpp-{Path(sys.prefix).name}"
+CPP_EXAMPLES = CPP_BUILD / "examples/cpp"
 LATE_DEVICE = {
     "PYTHONPATH": str(PROGRAMS),
     "LATE_DEVICE_LIBRARY": str(CPP_BUILD / "tests/cpp/liblate_device.so"),
@@ -140,6 +141,13 @@ def line_of(text, file):
 
 def messages(done):
     return [line for line in done.stderr.splitlines() if line.startswith("simple-trace:")]
+
+
+def link_examples():
+    """Makes the current folder look like the checkout, with the C++ examples built."""
+    Path("examples").symlink_to(ROOT / "examples")
+    Path("build").mkdir()
+    Path("build/examples").symlink_to(CPP_EXAMPLES)
 
 
 def python_with_late_device(code, warm="torch", **options):

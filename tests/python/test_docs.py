@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch_simple_trace as st
-from harness import ROOT, parse
+from harness import ROOT, link_examples, parse
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TIMEOUT_SECONDS = 600
@@ -71,7 +71,7 @@ class Shell:
         # The environment has no torchrun of its own if it borrows torch from another.
         Path("torchrun").write_text('#!/bin/sh\nexec python -m torch.distributed.run "$@"\n')
         Path("torchrun").chmod(0o755)
-        Path("examples").symlink_to(ROOT / "examples")
+        link_examples()
         environment = {
             "PATH": f"{Path.cwd()}:{sys.prefix}/bin:{os.environ['PATH']}",
             "OMP_NUM_THREADS": "1",  # on such small tensors, more threads only spin

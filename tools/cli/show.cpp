@@ -45,6 +45,7 @@ void show_lines(const recording::Job& job, const ShowArguments& arguments, const
   Globs globs(options);
   Filter filter(globs);
   bool any_in_range = false;
+  bool knows_steps = !reader.details().where;
   const StepRange steps = parse_steps(options.steps);
   Progress progress(reader, /*prints_meanwhile=*/!arguments.tail);
   std::deque<std::string> tail;
@@ -54,6 +55,7 @@ void show_lines(const recording::Job& job, const ShowArguments& arguments, const
     progress.tick();
     const Call& call = *event->call;
     const bool begins = event->kind == ReadEvent::Kind::CallInto;
+    knows_steps |= call.where.has_step();
     if (!(begins || event->kind == ReadEvent::Kind::StepOut) || !steps.contains(call.where.step) ||
         !includes_rank(options, call.thread.rank)) {
       continue;
@@ -73,7 +75,9 @@ void show_lines(const recording::Job& job, const ShowArguments& arguments, const
   for (const std::string& kept : tail) std::cout << kept;
   if (!std::cout.flush()) return;
   for (const std::string& complaint : globs.complaints("among the recorded ops")) report(complaint);
-  if (!any_in_range && !(options.steps.empty() && options.rank.empty()))
+  if (!knows_steps && !options.steps.empty())
+    report("--steps is of no use here: " + std::string(kUnknownStepsAdvice));
+  else if (!any_in_range && !(options.steps.empty() && options.rank.empty()))
     report("--steps and --rank matched nothing among the recorded ops");
 }
 

@@ -80,7 +80,7 @@ struct Rise {
 struct ModuleDistance {
   Symbol module;
   Symbol other_module;  // in the other run, if its path is another
-  int64_t step;
+  std::optional<int64_t> step;
   std::optional<double> distance;
 };
 

@@ -26,9 +26,16 @@ struct Maker {
   CallId id{};
   int64_t step = 0;
   Phase phase = Phase::Unknown;
+  Counting counting = Counting::Given;
+  Symbol label{};
 
   [[nodiscard]] Where where() const {
-    return {.phase = phase, .step = step, .site = site, .label = {}, .node = {}};
+    return {.phase = phase,
+            .step = step,
+            .site = site,
+            .label = label,
+            .node = {},
+            .counting = counting};
   }
 };
 
@@ -123,7 +130,9 @@ struct Node {
   const Site* site = nullptr;
   int64_t step = 0;
   int64_t item = 0;  // which turn of a foreach op's loop it is
+  Symbol label;
   Phase phase = Phase::Unknown;
+  Counting counting = Counting::Given;
   bool reads = false;  // it hands values to the program, or raises
   bool draws_random_numbers = false;
   bool has_twin = false;   // the other run has the same op with the same results nearby
@@ -139,7 +148,7 @@ struct Node {
   [[nodiscard]] bool is_view() const {
     return op->is(Op::kView) && !op->is(Op::kBringsData) && !reads;
   }
-  [[nodiscard]] Maker maker() const { return {op, site, id, step, phase}; }
+  [[nodiscard]] Maker maker() const { return {op, site, id, step, phase, counting, label}; }
   // Equal for calls of one op by one module in one phase, and for source() also from one line.
   [[nodiscard]] uint64_t work() const;
   [[nodiscard]] uint64_t source() const;

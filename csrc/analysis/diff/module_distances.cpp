@@ -27,12 +27,12 @@ void ModuleDistances::add(size_t side, const Node& node, std::optional<double> d
   if (largest_ > rtol_ || node.is_view() || node.reads || node.results.empty()) return;
   Run& run = runs_[side];
   const Symbol module = node.phase == Phase::Forward ? node.site->module : Symbol();
-  if (node.step != run.last.row.step) end_step(run);
+  const auto step = node.counting < Counting::Unknown ? std::optional(node.step) : std::nullopt;
+  if (node.step != run.last.row.step.value_or(0)) end_step(run);
   if (module != run.last.row.module) leave_modules(run, module.text());
   const DatumPtr& datum = node.results[0].datum;
   if (!datum->floating && !run.last.row.module.empty()) return;
-  run.last = {{datum->floating ? module : Symbol(), counterparts_module, node.step, distance},
-              datum};
+  run.last = {{datum->floating ? module : Symbol(), counterparts_module, step, distance}, datum};
 }
 
 void ModuleDistances::leave_modules(Run& run, std::string_view next_module) {

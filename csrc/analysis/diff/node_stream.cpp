@@ -221,6 +221,8 @@ Node NodeStream::begin_node(const Call& call) {
   node.site = call.where.site;
   node.step = call.where.step;
   node.phase = call.where.phase;
+  node.counting = call.where.counting;
+  node.label = call.where.label;
   node.name = hash_of(plain_name(call.op->name.text()));
   const Symbol file = node.site->file;
   if (file.id() >= file_names_.size()) file_names_.resize(2 * size_t{file.id()} + 1);

@@ -34,7 +34,7 @@ constexpr OmissionWording kOmissions[] = {
 static_assert(std::size(kOmissions) == static_cast<size_t>(Omission::kCount));
 
 std::string maker_text(const Maker& maker) {
-  return fmt::format("#{} in step {}: {}", maker.id.index, maker.step,
+  return fmt::format("#{}{}: {}", maker.id.index, step_text(maker.where(), " in "),
                      location_text(*maker.op, maker.where()));
 }
 
@@ -104,7 +104,7 @@ void add_growth(Finding& finding, const std::vector<Rise>& growth) {
     if (i % stride != 0 && i != jump && i + 1 != jump && i + 1 != growth.size()) continue;
     const Rise& rise = growth[i];
     finding.add(fmt::format("{:.2g}", rise.distance),
-                fmt::format("step {}: {}{}", rise.call.step,
+                fmt::format("{}{}{}", step_text(rise.call.where(), "", ": "),
                             location_text(*rise.call.op, rise.call.where()),
                             i == jump && i > 0 ? "  <- the largest jump" : ""));
   }
@@ -114,9 +114,9 @@ void add_modules(Finding& finding, const std::vector<ModuleDistance>& modules, d
   finding.add_heading("");
   if (modules.empty())
     return finding.add_heading("No module computed anything that could be compared.");
-  finding.add_heading(fmt::format(
-      "The relative distance of each module's output in step {}, in order of execution:",
-      modules[0].step));
+  finding.add_heading(
+      fmt::format("The relative distance of each module's output{}, in order of execution:",
+                  modules[0].step ? fmt::format(" in step {}", *modules[0].step) : ""));
   bool is_beyond = false;
   for (const ModuleDistance& row : modules) {
     const bool is_first_beyond = row.distance > rtol && !std::exchange(is_beyond, true);
@@ -183,11 +183,11 @@ Json optional_json(const auto& value) {
 
 Json maker_json(const Maker& maker) {
   return {{"index", maker.id.index},
-          {"step", maker.step},
+          {"step", maker.counting < Counting::Unknown ? Json(maker.step) : Json()},
           {"op", maker.op->name.text()},
           {"module", name_json(maker.site->module)},
           {"file", name_json(maker.site->file)},
-          {"line", maker.site->file.empty() ? Json() : Json(maker.site->line)}};
+          {"line", maker.site->line == 0 ? Json() : Json(maker.site->line)}};
 }
 
 Json difference_json(const Difference& difference, Sides sides) {
@@ -261,7 +261,7 @@ nlohmann::ordered_json DiffReport::modules_json() const {
   for (const ModuleDistance& row : comparison.modules) {
     rows.push_back({{"module", row.module.text()},
                     {"module_in_b", name_json(row.other_module)},
-                    {"step", row.step},
+                    {"step", optional_json(row.step)},
                     {"distance", optional_json(row.distance)}});
   }
   return rows;

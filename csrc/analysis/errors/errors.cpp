@@ -73,7 +73,7 @@ class Errors final : public Analysis {
 
 constexpr Kind kErrors{.name = "error",
                        .title = "search for errors",
-                       .needs = {.start_times = true, .explanations = true},
+                       .needs = {.start_times = true, .explanations = true, .crashes = true},
                        .make = make<Errors>,
                        .is_rule = true};
 

@@ -2,11 +2,11 @@
 
 #include <spdlog/fmt/fmt.h>
 
-#include <csignal>
 #include <map>
 #include <sstream>
 
 #include "base/text.h"
+#include "format/crash_line.h"
 #include "format/report.h"
 #include "format/value_text.h"
 
@@ -96,9 +96,10 @@ void add_forward_call(Finding& finding, const Call& forward, std::string_view na
   finding.calls.push_back({forward});
   if (forward.thread.rank != process::kNoRank)
     finding.add("rank", std::to_string(forward.thread.rank));
-  finding.add(name, fmt::format("by {} in step {}, for {}", op_title(forward), forward.where.step,
-                                forward.where.node.text()));
+  finding.add(name, fmt::format("by {}{}, for {}", op_title(forward),
+                                step_text(forward.where, " in "), forward.where.node.text()));
   finding.add("module", forward.where.site->module.text());
+  finding.add("label", forward.where.label.text());
   add_sources(finding, "line", *forward.where.site);
 }
 
@@ -116,6 +117,7 @@ void explain_overwrite(Finding& finding, const Ending& ending) {
     finding.add("changed", fmt::format("by {} in step {}, {}", op_title(*writer),
                                        writer->where.step, writer->where.phase_name()));
     finding.add("module", writer->where.site->module.text());
+    finding.add("label", writer->where.label.text());
     add_sources(finding, "line", *writer->where.site);
     for (const Value& saved : writer->arguments) {
       std::string text;
@@ -166,17 +168,6 @@ std::string_view what_it_ended(const Ending& ending, bool is_child) {
   }
 }
 
-std::string signal_name(int signal) {
-  switch (signal) {
-    case SIGSEGV: return "a segmentation fault (SIGSEGV)";
-    case SIGABRT: return "an abort (SIGABRT)";
-    case SIGBUS: return "a bus error (SIGBUS)";
-    case SIGFPE: return "an arithmetic fault (SIGFPE)";
-    case SIGILL: return "an illegal instruction (SIGILL)";
-    default: return fmt::format("signal {}", signal);
-  }
-}
-
 }  // namespace
 
 Finding exception_finding(const Ending& ending, const Failure* failure,
@@ -221,7 +212,7 @@ Finding death_finding(const Fate& fate, const Failure* failure, const flow::Last
   Finding finding{
       .rule = "error", .title = "Error", .message = fate.is_helper ? "A worker " : "The process "};
   if (fate.kind == Fate::Kind::Crashed) {
-    finding.message += "crashed with " + signal_name(fate.number);
+    finding.message += fmt::format("crashed with {}", signal_name(fate.number));
   } else if (fate.kind == Fate::Kind::Killed) {
     finding.message += "was killed";
     finding.add("cause",

@@ -152,7 +152,7 @@ class NanAnalysis final : public Analysis {
   void begin_process() {
     if (current_ != nullptr) current_->finish();
     if (!searches_.empty() && searches_.back().saw_nothing()) searches_.pop_back();
-    current_ = &searches_.emplace_back(ignored(), is_worker_);
+    current_ = &searches_.emplace_back(ignored(), is_worker_, awaits_harm());
   }
 
   void recording_ended(const recording::Reader& reader) override {

@@ -130,11 +130,12 @@ Taint extended(const Taint& taint, const Call& call, bool changes_kind);
 // An origin that did harm.
 struct Harm {
   Taint trail;
-  std::string what;  // "reaches the loss that backward() starts from"
+  std::string what;  // "reaches the loss that backward() starts from"; empty if none was awaited
   Call at;
   bool is_read = false;
   bool certain = true;
   Symbol parameter{};  // that it has reached
+  bool is_loose_end = false;
 };
 
 // Whether they are, or may be, the values of a metric that is undefined.

@@ -118,6 +118,7 @@ void add_other_origins(Finding& finding, const Trail& trail) {
 }
 
 std::string_view doubt_about(const Harm& hint) {
+  if (hint.is_loose_end) return "the program may have read it through a pointer, or not at all";
   if (!hint.is_read) return "a correct program may mark a parameter as not yet loaded in this way";
   return hint.trail->origin->is_metric
              ? "a correct program may compute a metric that is undefined, and leave it out"
@@ -162,17 +163,18 @@ Finding finding_for(const Harm& harm, bool trimmed) {
       finding.add("", fmt::format("... {} more lines ...", trail.hops_left_out));
     finding.add(i == 0 ? "then" : "", location_text(*trail.hops[i].op, trail.hops[i].where));
   }
+  finding.extra_json = origin_json(origin, trimmed);
+  finding.extra_json["origin"] = call_json(call, true);
+  if (harm.what.empty()) return finding;
   const Call& at = harm.at;
   finding.add("harm", fmt::format("it {}{}{}", harm.what, harm.parameter.empty() ? "" : ", ",
                                   harm.parameter.text()));
   const bool elsewhere = at.thread.rank != origin.call.thread.rank;
   finding.add("", fmt::format("{}{}{}", elsewhere ? fmt::format("rank {}, ", at.thread.rank) : "",
-                              at.where.known() ? fmt::format("step {}: ", at.where.step) : "",
+                              step_text(at.where.seen_from(at.where), "", ": "),
                               location_text(*at.op, at.where)));
   if (!harm.certain) finding.add("", doubt_about(harm));
   finding.calls.push_back({at, !at.raised});
-  finding.extra_json = origin_json(origin, trimmed);
-  finding.extra_json["origin"] = call_json(call, true);
   finding.extra_json["harm"] = harm.what;
   finding.extra_json["harm_at"] = call_json(at, !at.raised);
   return finding;

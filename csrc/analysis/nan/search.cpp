@@ -67,10 +67,11 @@ bool may_come_from_scaling(const Origin& origin) {
 
 }  // namespace
 
-NanSearch::NanSearch(const IgnoredLines& ignored, bool is_worker)
+NanSearch::NanSearch(const IgnoredLines& ignored, bool is_worker, bool awaits_harm)
     : ignored_(ignored),
       is_worker_(is_worker),
-      tracker_({.on_origin = [this](Origin& origin) { note_origin(origin); },
+      awaits_harm_(awaits_harm),
+      tracker_({.on_origin = [this](const auto& origin) { note_origin(origin); },
                 .was_reported = [this](const Origin& origin) { return was_reported(origin); }}) {}
 
 NanSearch::SiteKey NanSearch::key_of(const Origin& origin) {
@@ -79,7 +80,10 @@ NanSearch::SiteKey NanSearch::key_of(const Origin& origin) {
           where.phase == Phase::Recompute ? Phase::Forward : where.phase};
 }
 
-void NanSearch::note_origin(Origin& origin) {
+void NanSearch::note_origin(const std::shared_ptr<Origin>& made) {
+  Origin& origin = *made;
+  if (!awaits_harm_ && origin.kind != Origin::Kind::Deliberate)
+    new_origins_.push_back(std::make_shared<Trail>(Trail{made}));
   newest_origin_ = origin.serial;
   origin.is_ignored = ignored_.covers(origin.call.where);
   // Past the limit, an origin is still reported if it does harm.
@@ -115,10 +119,11 @@ TaintTracker::Context NanSearch::context_of(const Call& call) {
 
 void NanSearch::call_into(const Call& call) {
   tracker_.begin(call);
+  loose_ends_.note_freed(call, call.arguments);
   if (nesting_.begin(call) != flow::Owner::Program) return;
   if (call.depth == 0) {
     judge_root(call);
-    if (!undecided_.empty() && undecided_.front().at.where.step != call.where.step) finish();
+    if (!undecided_.empty() && undecided_.front().at.where.step != call.where.step) end_step();
   }
   if (call.op->is(Op::kCollective) && call.op->is(Op::kTorchKernel)) {
     const Exchange exchange = tracker_.next_exchange(call.where.step);
@@ -132,11 +137,13 @@ void NanSearch::call_into(const Call& call) {
 
 void NanSearch::step_out(const Call& call) {
   tracker_.end(call);
+  loose_ends_.note_freed(call, call.results);
   const flow::Owner owner = nesting_.end(call);
   if (owner == flow::Owner::Backend) tracker_.lose_sight_of(call.results);
   if (owner != flow::Owner::Program) return;
   const TaintTracker::Context context = context_of(call);
   judge_reading(context);
+  loose_ends_.note_inputs(call, tracker_);
   // share_memory_() copies a storage as bytes, and a DataLoader stacks a batch straight into it.
   if (is_worker_ && is_copy_of_bytes(call)) note_handover(call, call.arguments[1].tensor);
   const std::vector<size_t> turned_nan = weights_turning_nan(call);
@@ -147,6 +154,43 @@ void NanSearch::step_out(const Call& call) {
   judge_writing(call, turned_nan);
   if (call.op->has(Fact::ReplacesData)) judge_new_data(call);
   follow_scaler(call);
+  report_new_origins(call);
+  follow_loose_ends(call);
+}
+
+void NanSearch::report_new_origins(const Call& call) {
+  if (new_origins_.empty()) [[likely]]
+    return;
+  for (Taint& taint : std::exchange(new_origins_, {}))
+    note_harm({.trail = std::move(taint), .what = {}, .at = call.head()});
+}
+
+void NanSearch::follow_loose_ends(const Call& call) {
+  // A worker's results go to its parent.
+  if (saw_nothing() || is_worker_) [[likely]]
+    return;
+  if (!call.op->is(Op::kView | Op::kDelegates | Op::kAllocation | Op::kCollective)) {
+    // A kernel's further results are mostly statistics for its backward pass.
+    const TensorInfo* first = first_tensor(call.results);
+    const Taint nan =
+        first != nullptr && first->storage != 0 ? tracker_.taints_of(*first)[kNan] : nullptr;
+    if (unintended({nan})) loose_ends_.note_result(call, *first, nan);
+  }
+  hint_at_loose_ends();
+}
+
+void NanSearch::hint_at_loose_ends() {
+  for (Harm& hint : std::exchange(loose_ends_.ended, {})) {
+    const Origin& origin = *hint.trail->origin;
+    if (origin.was_examined || was_skipped(origin)) continue;
+    const bool trains =
+        hint.at.where.counting == Counting::Updates || may_come_from_scaling(origin);
+    if (trains) {
+      note_hint(std::move(hint));
+    } else if (claim_hint(origin)) {
+      note_harm(std::move(hint));  // a server's step may never end
+    }
+  }
 }
 
 void NanSearch::note_handover(const Call& call, const TensorInfo& tensor) {
@@ -318,17 +362,24 @@ void NanSearch::harm_unless_skipped(Harm harm) {
     undecided_.push_back(std::move(harm));
 }
 
+bool NanSearch::claim_hint(const Origin& origin) {
+  return !was_reported(origin) && !std::exchange(origin_sites_[key_of(origin)].is_hinted, true);
+}
+
 void NanSearch::note_hint(Harm hint) {
-  const Origin& origin = *hint.trail->origin;
-  if (was_reported(origin) || undecided_.size() >= kMaxUndecided ||
-      std::exchange(origin_sites_[key_of(origin)].is_hinted, true)) {
-    return;
-  }
+  if (undecided_.size() >= kMaxUndecided || !claim_hint(*hint.trail->origin)) return;
   hint.certain = false;
   undecided_.push_back(std::move(hint));
 }
 
 void NanSearch::finish() {
+  end_step();
+  loose_ends_.end_all();
+  hint_at_loose_ends();
+  end_step();
+}
+
+void NanSearch::end_step() {
   for (Harm& harm : std::exchange(undecided_, {})) {
     if (!was_skipped(*harm.trail->origin)) note_harm(std::move(harm));
   }

@@ -8,6 +8,7 @@
 #include "analysis/flow/nesting.h"
 #include "analysis/ignored_lines.h"
 #include "analysis/nan/handover.h"
+#include "analysis/nan/loose_ends.h"
 #include "analysis/nan/taint_tracker.h"
 
 namespace simple_trace::analysis {
@@ -25,14 +26,13 @@ class NanSearch {
   };
 
   // A worker's search keeps its handovers.
-  NanSearch(const IgnoredLines& ignored, bool is_worker);
+  NanSearch(const IgnoredLines& ignored, bool is_worker, bool awaits_harm = true);
   NanSearch(const NanSearch&) = delete;
   NanSearch& operator=(const NanSearch&) = delete;
 
   void call_into(const Call& call);
   void step_out(const Call& call);
-  // Decides the cases that were waiting for the end of their step, in case a loss scaler skipped
-  // it.
+  // Decides all that is still open.
   void finish();
 
   // Lets the lines that have been reported be reported again: for values that they make from now
@@ -54,6 +54,12 @@ class NanSearch {
 
   static SiteKey key_of(const Origin& origin);
   TaintTracker::Context context_of(const Call& call);
+  // Decides the cases that were waiting for the end of their step, in case a loss scaler skipped
+  // it.
+  void end_step();
+  void follow_loose_ends(const Call& call);
+  void hint_at_loose_ends();
+  void report_new_origins(const Call& call);
   void judge_root(const Call& call);
   void judge_reading(const TaintTracker::Context& context);
   // The positions of the results that are weights, and are getting their first NaN.
@@ -61,10 +67,12 @@ class NanSearch {
   void judge_writing(const Call& call, std::span<const size_t> turned_nan);
   void judge_new_data(const Call& call);
   void note_handover(const Call& call, const TensorInfo& tensor);
-  void note_origin(Origin& origin);
+  void note_origin(const std::shared_ptr<Origin>& made);
   [[nodiscard]] bool was_reported(const Origin& origin) const;
   // Whether a report that was made when `serial` was the newest origin still stands for this one.
   [[nodiscard]] bool stands_for(uint64_t serial, const Origin& origin) const;
+  // Each line gets one hint. Returns whether that is still to come.
+  bool claim_hint(const Origin& origin);
   // It waits for the end of the step, by which time the same values may have done real harm.
   void note_hint(Harm hint);
   void follow_scaler(const Call& call);
@@ -75,6 +83,9 @@ class NanSearch {
 
   const IgnoredLines& ignored_;
   bool is_worker_;
+  bool awaits_harm_;
+  std::vector<Taint> new_origins_;  // unless it awaits harm
+  LooseEnds loose_ends_;
   TaintTracker tracker_;
   flow::Nesting nesting_;
   std::map<SiteKey, OriginSite> origin_sites_;

@@ -615,7 +615,7 @@ Taint TaintTracker::make(OriginKind kind, const Context& context, const TensorIn
     if (is_long(context.call)) call->arguments.add(Value::Kind::Tensor).tensor = tensor;
     origin->whole_call = std::move(call);
   }
-  listener_.on_origin(*origin);
+  listener_.on_origin(origin);
   return std::make_shared<Trail>(Trail{std::move(origin)});
 }
 

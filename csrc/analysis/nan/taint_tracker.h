@@ -26,7 +26,7 @@ class TaintTracker {
     const Call* outermost;
   };
   struct Listener {
-    std::function<void(Origin&)> on_origin;
+    std::function<void(const std::shared_ptr<Origin>&)> on_origin;
     std::function<bool(const Origin&)> was_reported;
   };
 

@@ -51,7 +51,7 @@ void RunSummary::begin(Thread& thread, const Call& call) {
   if (thread.open.empty()) {
     thread.counted_sync = false;
     const int64_t step = call.where.step;
-    if (call.where.known()) {
+    if (call.where.has_step()) {
       steps = steps ? std::pair(std::min(steps->first, step), std::max(steps->second, step))
                     : std::pair(step, step);
     }

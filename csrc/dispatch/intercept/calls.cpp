@@ -89,7 +89,7 @@ bool locate(ThreadCalls& calls, RunningCall& running, const Lane& lane,
     running.call.where = {};
   } else if (is_top_level(running, lane)) {
     running.call.where =
-        calls.locator.locate(*running.thread, *running.serving.op, arguments, session.steps);
+        calls.locator.locate(*running.thread, running.serving, arguments, session.steps);
   } else {
     running.call.where = running.parent->call.where;
   }
@@ -198,10 +198,9 @@ void finish(RunningCall& running, const Fill& fill) {
 
 ThreadState* traced_thread() {
   ThreadState* thread = ThreadState::current();
-  const Lane* lane = thread != nullptr ? thread->lane().get() : nullptr;
-  if (lane == nullptr) return nullptr;
-  const uint64_t mark = lane->session().thread_mark;
-  return mark == 0 || thread_has_mark(mark) ? thread : nullptr;
+  if (thread == nullptr) return nullptr;
+  if (thread->depends_on_marks()) thread->note_newest_mark(newest_thread_mark());
+  return thread->lane() ? thread : nullptr;
 }
 
 RunningCall* enter(ThreadState& thread, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
@@ -268,10 +267,12 @@ std::optional<std::string> take_error(ThreadState& thread) {
     return std::nullopt;
   const auto& calls = thread.part<ThreadCalls>();
   if (calls.depth > 0) return std::nullopt;
-  // A library's own thread, such as gloo's, would swallow the error. Its ops have no Python line.
+  // In a Python program, a library's own thread, such as gloo's, would swallow the error or die of
+  // it. One that has a guard of its own expects it.
   const Where& last = calls.stack.front().call.where;
-  if (host != nullptr && last.site->file.empty() && last.phase != Phase::Backward)
-    return std::nullopt;
+  const bool has_line = !last.site->file.empty() &&
+                        (!calls.locator.was_native() || lane->session().options.this_thread);
+  if (host != nullptr && !has_line && last.phase != Phase::Backward) return std::nullopt;
   return lane->take_error();
 }
 

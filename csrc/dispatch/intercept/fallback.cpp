@@ -5,6 +5,7 @@
 #include "dispatch/intercept/calls.h"
 #include "dispatch/intercept/key.h"
 #include "dispatch/intercept/python_bridge.h"
+#include "dispatch/script_errors.h"
 
 namespace simple_trace::dispatch {
 namespace {
@@ -28,7 +29,10 @@ void trace_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::ji
     throw;
   }
   leave(*running, c10::ArrayRef(*stack).slice(base));
-  if (const auto error = take_error(*thread)) raise_in_program(*error);
+  if (const auto error = take_error(*thread)) {
+    let_error_through_script(*thread);
+    raise_in_program(*error);
+  }
 }
 
 }  // namespace

@@ -11,7 +11,6 @@
 #include "dispatch/intercept/thread_marks.h"
 #include "dispatch/locate/labels.h"
 #include "dispatch/locate/nodes.h"
-#include "dispatch/measure/known_storages.h"
 #include "session/hooks.h"
 #include "session/switches.h"
 
@@ -42,6 +41,7 @@ bool hold_key_down(bool down) {
 
 constexpr Capture kCapture{set_active,
                            mark_thread,
+                           thread_marks,
                            mute_launched_work,
                            hold_key_down,
                            [] { return c10::toString(kKey); },
@@ -50,8 +50,7 @@ constexpr Capture kCapture{set_active,
                            leave_outside_raising,
                            observe,
                            name_parameter,
-                           add_failed_node,
-                           KnownStorages::take_survivors};
+                           add_failed_node};
 
 [[maybe_unused]] const bool installed = [] {
   if (capture != nullptr) return false;  // a second copy on the same core has nothing to add

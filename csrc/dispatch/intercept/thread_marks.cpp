@@ -12,9 +12,15 @@ namespace {
 static_assert(at::INVALID_CALLBACK_HANDLE == 0, "ThreadState starts its marks at 0");
 constexpr uint64_t kMarkOfNoThread = UINT64_MAX;
 
-// It is never called. Its address distinguishes the mute marks from all other callbacks.
+// These are never called. Their addresses distinguish the marks from all other callbacks.
 std::unique_ptr<at::ObserverContext> mute_mark(const at::RecordFunction& /*event*/) {
   return {};
+}
+void thread_mark(const at::RecordFunction& /*event*/, at::ObserverContext* /*context*/) {}
+
+bool thread_has_mark(uint64_t mark) {
+  return std::ranges::any_of(at::get_record_function_tls_().sorted_tls_callbacks_,
+                             [mark](const auto& entry) { return entry.handle_ == mark; });
 }
 
 }  // namespace
@@ -26,14 +32,25 @@ uint64_t mark_thread() {
   if (!thread_has_mark(mark)) {
     if (!callbacks_can_change()) return kMarkOfNoThread;
     mark = at::addThreadLocalCallback(
-        at::RecordFunctionCallback(nullptr).scopes({at::RecordScope::BUILD_FEATURE}));
+        at::RecordFunctionCallback(nullptr, thread_mark).scopes({at::RecordScope::BUILD_FEATURE}));
   }
   return mark;
 }
 
-bool thread_has_mark(uint64_t mark) {
-  return std::ranges::any_of(at::get_record_function_tls_().sorted_tls_callbacks_,
-                             [mark](const auto& entry) { return entry.handle_ == mark; });
+std::vector<uint64_t> thread_marks() {
+  std::vector<uint64_t> marks;
+  for (const auto& entry : at::get_record_function_tls_().sorted_tls_callbacks_) {
+    if (entry.callback_.end() == thread_mark) marks.push_back(entry.handle_);
+  }
+  return marks;
+}
+
+uint64_t newest_thread_mark() {
+  uint64_t newest = 0;
+  for (const auto& entry : at::get_record_function_tls_().sorted_tls_callbacks_) {
+    if (entry.callback_.end() == thread_mark) newest = entry.handle_;
+  }
+  return newest;
 }
 
 void mute_launched_work(bool muted) {

@@ -10,7 +10,9 @@
 namespace simple_trace::dispatch {
 
 uint64_t mark_thread();
-bool thread_has_mark(uint64_t mark);
+std::vector<uint64_t> thread_marks();
+// The last of those, or 0.
+uint64_t newest_thread_mark();
 
 void mute_launched_work(bool muted);
 // Whether a NoTraceGuard lives on this thread, or on the thread that launched its current work.

@@ -20,6 +20,7 @@ class CallTable {
   void set(uint64_t key, const Call& call) {
     const Mark mark{call.op,
                     call.where.site,
+                    call.where.label,
                     call.index & kIndexMask,
                     static_cast<uint64_t>(call.thread.tid) & kTidMask,
                     static_cast<uint64_t>(call.where.step) & kStepMask,
@@ -33,7 +34,7 @@ class CallTable {
     std::atomic_ref(entry.key).store(key, std::memory_order_release);
   }
 
-  // The call has only its op, index, tid, step, phase and site.
+  // The call has only its op, index, tid, step, phase, site and label.
   std::optional<Call> get(uint64_t key) {
     const std::optional<Mark> mark = mark_for(key);
     if (!mark) return std::nullopt;
@@ -43,12 +44,13 @@ class CallTable {
                 .where = {.phase = static_cast<Phase>(mark->phase),
                           .step = static_cast<int64_t>(mark->step),
                           .site = mark->site,
+                          .label = mark->label,
                           .counting = static_cast<Counting>(mark->counting)}};
   }
 
-  const Site& site_for(uint64_t key) {
+  std::pair<const Site*, Symbol> site_and_label_for(uint64_t key) {
     const std::optional<Mark> mark = mark_for(key);
-    return mark ? *mark->site : kUnknownSite;
+    return mark ? std::pair(mark->site, mark->label) : std::pair(&kUnknownSite, Symbol());
   }
 
  private:
@@ -59,13 +61,14 @@ class CallTable {
   struct Mark {
     const Op* op;
     const Site* site;
+    Symbol label;
     uint64_t index : 40;
     uint64_t tid : 24;
     uint64_t step : 56;
     uint64_t phase : 4;
     uint64_t counting : 4;
   };
-  using Words = std::array<uint64_t, 4>;
+  using Words = std::array<uint64_t, 5>;
   struct Entry {
     uint64_t key;
     Words words;

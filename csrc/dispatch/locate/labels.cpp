@@ -1,5 +1,7 @@
 #include "dispatch/locate/labels.h"
 
+#include <torch/csrc/autograd/function.h>
+
 #include <atomic>
 #include <memory>
 #include <vector>
@@ -8,6 +10,7 @@
 #include "base/sweep.h"
 #include "dispatch/describe/parameters.h"
 #include "dispatch/global_callback.h"
+#include "dispatch/script_errors.h"
 #include "session/hooks.h"
 #include "session/switches.h"
 #include "session/thread_state.h"
@@ -44,6 +47,7 @@ struct OpenLabel final : at::ObserverContext {
 };
 
 std::unique_ptr<at::ObserverContext> begin_label(const at::RecordFunction& event) {
+  if (event.scope() != at::RecordScope::USER_SCOPE) return {};
   ThreadState* thread = ThreadState::current();
   const auto session = active_session();
   if (thread == nullptr || !session || !session->needs_where) return {};
@@ -51,8 +55,8 @@ std::unique_ptr<at::ObserverContext> begin_label(const at::RecordFunction& event
   const bool already_stepping = current_labels(*thread).in_optimizer_step;
   const bool steps = name.starts_with("Optimizer.step#");
   auto open = std::make_unique<OpenLabel>();
-  open->label->labels = {Symbol::from_program(Symbol::Kind::Label, name),
-                         already_stepping || steps};
+  open->label->labels = {Symbol::from_program(Symbol::Kind::Label, name), already_stepping || steps,
+                         torch::autograd::get_current_node() != nullptr};
   thread->part<ThreadLabels>().add(open->label);
 
   if (name.starts_with("Optimizer.")) session->steps->note_training();
@@ -72,7 +76,10 @@ std::unique_ptr<at::ObserverContext> begin_label(const at::RecordFunction& event
   return open;
 }
 
-void end_label(const at::RecordFunction& /*event*/, at::ObserverContext* context) {
+void end_label(const at::RecordFunction& event, at::ObserverContext* context) {
+  if (event.scope() == at::RecordScope::TORCHSCRIPT_FUNCTION) {
+    if (ThreadState* thread = ThreadState::current()) stop_letting_errors_through(*thread);
+  }
   if (context == nullptr) return;
   const auto& open = static_cast<const OpenLabel&>(*context);
   open.label->ended = true;
@@ -84,7 +91,8 @@ void end_label(const at::RecordFunction& /*event*/, at::ObserverContext* context
 void follow_labels(bool on) {
   GlobalCallback& callback = lasting([] {
     return GlobalCallback(
-        at::RecordFunctionCallback(begin_label, end_label).scopes({at::RecordScope::USER_SCOPE}));
+        at::RecordFunctionCallback(begin_label, end_label)
+            .scopes({at::RecordScope::USER_SCOPE, at::RecordScope::TORCHSCRIPT_FUNCTION}));
   });
   callback.set(on);
 }

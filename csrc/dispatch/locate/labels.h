@@ -12,6 +12,7 @@ void follow_labels(bool on);
 struct Labels {
   Symbol innermost;
   bool in_optimizer_step = false;
+  bool began_in_backward = false;
 };
 Labels current_labels(ThreadState& thread);
 

@@ -3,11 +3,14 @@
 #include <ATen/SequenceNumber.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/graph_task.h>
+#include <torch/csrc/jit/runtime/interpreter.h>
 
 #include "base/lasting.h"
 #include "dispatch/describe/running_call.h"
-#include "dispatch/locate/labels.h"
 #include "dispatch/locate/nodes.h"
+#include "dispatch/script_errors.h"
+#include "session/native_stack.h"
+#include "session/scopes.h"
 
 namespace simple_trace::dispatch {
 namespace {
@@ -36,23 +39,30 @@ bool builds_graph(c10::ArrayRef<c10::IValue> arguments) {
 
 }  // namespace
 
-Where Locator::locate(ThreadState& thread, const Op& op, c10::ArrayRef<c10::IValue> arguments,
-                      const std::shared_ptr<Steps>& steps) {
+Where Locator::locate(ThreadState& thread, const Operator& serving,
+                      c10::ArrayRef<c10::IValue> arguments, const std::shared_ptr<Steps>& steps) {
+  stop_letting_errors_through(thread);
+  const Op& op = *serving.op;
   const Labels labels = current_labels(thread);
   Where where{.phase = Phase::Forward, .label = labels.innermost};
   if (torch::autograd::get_current_node()) {
     steps->note_backward();
-    locate_backward(thread, where);
+    locate_backward(thread, labels, where);
   } else {
     const PythonStack stack = python_stack(/*in_backward=*/false);
     where.site = stack.site;
+    was_native_ = !stack.exists;
+    const bool in_native_step =
+        was_native_ && locate_natively(thread, serving, arguments, steps, where);
+    where.site = &in_scope(thread, *where.site);
+    if (torch::jit::in_torchscript_runtime()) where.site = &script_places_.current(*where.site);
     // A backward pass ends with callbacks that belong to no node, such as DDP's last copy.
     if (torch::autograd::get_current_graph_task_id() != -1) where.phase = Phase::Backward;
     if (stack.printing) where.label = lasting([] { return Symbol(kPrintingLabel); });
     // An optimizer may run the model again through its closure.
-    if (labels.in_optimizer_step && stack.site->module.empty() && !builds_graph(arguments)) {
+    const bool in_step = in_native_step || (labels.in_optimizer_step && stack.site->module.empty());
+    if (in_step && where.phase == Phase::Forward && !builds_graph(arguments))
       where.phase = Phase::Optimizer;
-    }
     if (steps->counting() == Counting::Passes)
       count_module_calls(thread, stack.outermost_call, steps);
     if (op.has(Fact::ChecksScaledGradients, Fact::UpdatesLossScale)) steps->note_scaler();
@@ -60,6 +70,10 @@ Where Locator::locate(ThreadState& thread, const Op& op, c10::ArrayRef<c10::IVal
   }
   where.step = steps->current();
   where.counting = steps->counting();
+  if (where.counting == Counting::Unknown && where.phase == Phase::Backward &&
+      steps->is_first_backward(torch::autograd::get_current_graph_task_id())) {
+    where.counting = Counting::FirstBackward;
+  }
   // A custom autograd function takes its sequence number before its first op runs, so that op
   // claims the number too. Numbers from further back were taken while nothing was traced.
   const uint64_t next_node = at::sequence_number::peek();
@@ -67,7 +81,40 @@ Where Locator::locate(ThreadState& thread, const Op& op, c10::ArrayRef<c10::IVal
   return where;
 }
 
-void Locator::locate_backward(ThreadState& thread, Where& where) {
+bool Locator::locate_natively(ThreadState& thread, const Operator& serving,
+                              c10::ArrayRef<c10::IValue> arguments,
+                              const std::shared_ptr<Steps>& steps, Where& where) {
+  // An optimizer of the program's own may run its ops from any depth of helpers.
+  const bool may_be_stepping =
+      native_optimizers_.is_stepping() || (steps->is_training() && !c10::GradMode::is_enabled());
+  const NativeStack stack = read_native_stack(thread, /*seeks_optimizer=*/may_be_stepping);
+  where.site = stack.site;
+  if (stack.in_optimizer) {
+    native_optimizers_.note_op_of_step(*serving.schema, arguments, steps);
+  } else {
+    native_optimizers_.end_step();
+  }
+  return stack.in_optimizer;
+}
+
+const Site& Locator::in_scope(ThreadState& thread, const Site& site) {
+  const Symbol scope = current_scope(thread);
+  if (scope.empty()) [[likely]]
+    return site;
+  if (scoped_sites_.size() >= kMaxCombinedSites) scoped_sites_.clear();
+  const Site*& scoped = scoped_sites_[{site.id, scope.id()}];
+  if (scoped == nullptr) {
+    Site fields = site;
+    fields.module = site.module.empty()
+                        ? scope
+                        : Symbol::from_program(Symbol::Kind::ModulePath,
+                                               c10::str(site.module.text(), ".", scope.text()));
+    scoped = &Site::from_program(fields);
+  }
+  return *scoped;
+}
+
+void Locator::locate_backward(ThreadState& thread, const Labels& labels, Where& where) {
   const auto node = torch::autograd::get_current_node();
   if (const std::pair<const void*, uint64_t> id{node.get(), node->sequence_nr()};
       id != last_node_) {
@@ -80,12 +127,18 @@ void Locator::locate_backward(ThreadState& thread, Where& where) {
     }
     last_node_name_ = name;
     // AccumulateGrad has no forward op. It runs straight after the node that made its gradient.
-    if (node->sequence_nr() != UINT64_MAX) last_node_site_ = &forward_site_of(*node);
+    if (node->sequence_nr() != UINT64_MAX)
+      std::tie(last_node_site_, last_node_label_) = forward_site_and_label_of(*node);
   }
   where.phase = Phase::Backward;
   where.node = last_node_name_;
   where.site = last_node_site_;
-  const PythonStack stack = python_stack(/*in_backward=*/true);
+  if (!labels.began_in_backward && !last_node_label_.empty()) where.label = last_node_label_;
+  PythonStack stack = python_stack(/*in_backward=*/true);
+  if (host == nullptr) {
+    stack.site = read_native_stack(thread, /*seeks_optimizer=*/false).site;
+    stack.in_backward = true;
+  }
   const Site& own = *stack.site;
   const bool recomputes = c10::GradMode::is_enabled() ? stack.in_checkpoint || !own.module.empty()
                                                       : stack.in_checkpoint && !own.file.empty();

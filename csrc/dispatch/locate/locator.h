@@ -10,6 +10,9 @@
 #include <unordered_map>
 
 #include "dispatch/describe/operators.h"
+#include "dispatch/locate/labels.h"
+#include "dispatch/locate/native_optimizers.h"
+#include "dispatch/locate/torchscript.h"
 #include "session/hooks.h"
 #include "session/steps.h"
 #include "session/thread_state.h"
@@ -19,8 +22,10 @@ namespace simple_trace::dispatch {
 // Works out where one thread's top-level ops come from. Nested ops share the answer.
 class Locator {
  public:
-  Where locate(ThreadState& thread, const Op& op, c10::ArrayRef<c10::IValue> arguments,
+  Where locate(ThreadState& thread, const Operator& serving, c10::ArrayRef<c10::IValue> arguments,
                const std::shared_ptr<Steps>& steps);
+  // Whether the last op outside a backward pass came from no Python code.
+  [[nodiscard]] bool was_native() const { return was_native_; }
   // Call it when the located op has returned, since it may have made autograd nodes.
   void claim_new_nodes(const Call& call);
   // A site with the module of one and the source lines of another. If those have no line of the
@@ -28,7 +33,13 @@ class Locator {
   const Site& combined(const Site& of_module, const Site& of_line, const Site& around);
 
  private:
-  void locate_backward(ThreadState& thread, Where& where);
+  // Returns whether an optimizer of torch::optim is among the op's callers.
+  bool locate_natively(ThreadState& thread, const Operator& serving,
+                       c10::ArrayRef<c10::IValue> arguments, const std::shared_ptr<Steps>& steps,
+                       Where& where);
+  void locate_backward(ThreadState& thread, const Labels& labels, Where& where);
+  // The site with the thread's Scope objects added to its module.
+  const Site& in_scope(ThreadState& thread, const Site& site);
   void count_module_calls(ThreadState& thread, PythonStack::ModuleCall outermost,
                           const std::shared_ptr<Steps>& steps);
 
@@ -36,8 +47,13 @@ class Locator {
   std::pair<const void*, uint64_t> last_node_;
   Symbol last_node_name_;
   const Site* last_node_site_ = &kUnknownSite;
+  Symbol last_node_label_;
   std::unordered_map<std::type_index, Symbol> node_names_;
   std::map<std::array<uint32_t, 3>, const Site*> combined_sites_;
+  std::map<std::array<uint32_t, 2>, const Site*> scoped_sites_;
+  ScriptPlaces script_places_;
+  NativeOptimizers native_optimizers_;
+  bool was_native_ = false;
 
   std::shared_ptr<Steps> module_call_steps_;  // null unless an outermost module call is running
   bool module_call_used_grad_ = false;

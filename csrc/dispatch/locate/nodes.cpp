@@ -82,8 +82,8 @@ void note_maker_of_node(uint64_t sequence, const Call& call) {
   node_makers.set(node_key(at::RecordFunction::currentThreadId(), sequence), call);
 }
 
-const Site& forward_site_of(const torch::autograd::Node& node) {
-  return node_makers.site_for(node_key(node.thread_id(), node.sequence_nr()));
+std::pair<const Site*, Symbol> forward_site_and_label_of(const torch::autograd::Node& node) {
+  return node_makers.site_and_label_for(node_key(node.thread_id(), node.sequence_nr()));
 }
 
 void note_writes(const RunningCall& running) {

@@ -11,7 +11,7 @@ namespace simple_trace::dispatch {
 
 // `sequence` is autograd's number for a node that this thread has made.
 void note_maker_of_node(uint64_t sequence, const Call& call);
-const Site& forward_site_of(const torch::autograd::Node& node);
+std::pair<const Site*, Symbol> forward_site_and_label_of(const torch::autograd::Node& node);
 
 // Call it when a call has returned, since it may have overwritten what a node has saved.
 void note_writes(const RunningCall& running);

@@ -131,7 +131,7 @@ void watch_inbox(values::Inbox& inbox) {
   watched_inboxes().push_back({&inbox, process::forks});
   // Registered after the device's own exit handlers, so it runs before them.
   (void)std::atexit([] {
-    flush_active_session();
+    flush_all_sessions();
     exiting = true;
   });
 }

@@ -1,10 +1,7 @@
 #include "dispatch/measure/known_storages.h"
 
-#include <algorithm>
-#include <mutex>
 #include <utility>
 
-#include "base/lasting.h"
 #include "dispatch/describe/describer.h"
 #include "dispatch/measure/accelerator.h"
 
@@ -14,31 +11,20 @@ bool KnownStorages::Entry::was_written_on_another_stream(c10::Device device) con
   return stream && *stream != current_stream(device).id();
 }
 
-KnownStorages& KnownStorages::instance() {
-  return lasting([] { return KnownStorages(); });
+KnownStorages& KnownStorages::of(Session& session) {
+  if (!session.storages) session.storages = std::make_unique<KnownStorages>();
+  return static_cast<KnownStorages&>(*session.storages);
 }
 
-std::optional<std::vector<uint64_t>> KnownStorages::take_survivors(uint64_t session) {
-  const std::lock_guard lock(process::mutex());
-  KnownStorages& known = instance();
-  if (known.session_ != session || !std::exchange(known.has_news_, false)) return std::nullopt;
-  std::vector<uint64_t> alive;
-  for (const auto& [address, entry] : known.entries_) {
-    if (!entry.reference.expired()) alive.push_back(storage_number(address));
+void KnownStorages::add_living_to(std::vector<uint64_t>& storages) const {
+  for (const auto& [address, entry] : entries_) {
+    if (!entry.reference.expired()) storages.push_back(storage_number(address));
   }
-  std::ranges::sort(alive);
-  return alive;
-}
-
-KnownStorages& KnownStorages::of_session(uint64_t session) {
-  KnownStorages& known = instance();
-  if (std::exchange(known.session_, session) != session) known.entries_.clear();
-  return known;
 }
 
 std::pair<KnownStorages::Entry*, bool> KnownStorages::meet(const c10::Storage& storage,
                                                            RunningCall& running) {
-  has_news_ = true;
+  has_news = true;
   const c10::StorageImpl* address = storage.unsafeGetStorageImpl();
   if (const auto found = entries_.find(address); found != entries_.end())
     return {&found->second, false};

@@ -13,7 +13,7 @@
 namespace simple_trace::dispatch {
 
 // The storages that a session's ops have used, on any thread. Use it under process::mutex().
-class KnownStorages {
+class KnownStorages final : public UsedStorages {
  public:
   // Why a storage's values are not there yet.
   enum class Awaits : uint8_t { Nothing, FirstWrite, Collective, CopyToHost };
@@ -32,11 +32,9 @@ class KnownStorages {
     [[nodiscard]] bool was_written_on_another_stream(c10::Device device) const;
   };
 
-  // The table is emptied whenever the session differs from that of the last call.
-  static KnownStorages& of_session(uint64_t session);
+  static KnownStorages& of(Session& session);
 
-  // See Capture::take_survivors. It takes the lock itself.
-  static std::optional<std::vector<uint64_t>> take_survivors(uint64_t session);
+  void add_living_to(std::vector<uint64_t>& storages) const override;
 
   // Returns the entry, which is valid until the next call, and whether it is new. Any storages that
   // it finds to have been freed are noted in `running`.
@@ -48,10 +46,6 @@ class KnownStorages {
   uint64_t epoch = 1;
 
  private:
-  static KnownStorages& instance();
-
-  uint64_t session_ = 0;
-  bool has_news_ = false;
   ska::flat_hash_map<const c10::StorageImpl*, Entry> entries_;
   size_t sweep_at_ = 0;
 };

@@ -37,7 +37,7 @@ bool may_come_too_early(const RunningCall& running, const at::Tensor& tensor,
 Input meet(RunningCall& running, const at::Tensor& tensor, TensorInfo& info) {
   const Op& op = *running.call.op;
   const std::lock_guard lock(process::mutex());
-  KnownStorages& known = KnownStorages::of_session(running.lane->session().id);
+  KnownStorages& known = KnownStorages::of(running.lane->session());
   const auto [entry, is_new] = known.meet(tensor.unsafeGetTensorImpl()->unsafe_storage(), running);
   info.is_new = is_new;
   if ((ignores_values(op) && !op.is(Op::kExamines)) || (info.written && op.is(Op::kOverwrites)) ||
@@ -93,7 +93,7 @@ bool has_values(RunningCall& running, const at::Tensor& tensor, TensorInfo& info
 
   const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
   const std::lock_guard lock(process::mutex());
-  KnownStorages& known = KnownStorages::of_session(running.lane->session().id);
+  KnownStorages& known = KnownStorages::of(running.lane->session());
   if (passes_on(op)) {
     KnownStorages::Entry* entry = known.find(storage);
     if (entry == nullptr) return true;
@@ -149,10 +149,10 @@ bool may_be_written_unseen(const RunningCall& running, const at::Tensor& tensor,
 
 void meet_inputs(RunningCall& running, const std::vector<DescribedTensor>& arguments) {
   const Op& op = *running.call.op;
-  const Session& session = running.lane->session();
+  Session& session = running.lane->session();
   if (op.is(Op::kReplay)) {
     const std::lock_guard lock(process::mutex());
-    ++KnownStorages::of_session(session.id).epoch;
+    ++KnownStorages::of(session).epoch;
   }
   const bool examines = op.is(Op::kExamines) && (running.parent == nullptr || !op.is(Op::kView));
   // A view's input may not have been filled yet, and a composite's inputs are read by its nested

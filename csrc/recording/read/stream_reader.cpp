@@ -136,6 +136,7 @@ bool StreamReader::load_block() {
   sites_.define(0, &kUnknownSite);
   signatures_.clear();
   recent_storages_ = {};
+  thread_ = stream_.thread;
   where_ = {};
   names_ = {};
   group_ = {};
@@ -164,6 +165,7 @@ bool StreamReader::read_record() {
   }
   switch (kind) {
     case Record::Where: read_where(payload); break;
+    case Record::Thread: thread_.tid = static_cast<int32_t>(payload.number_up_to(INT32_MAX)); break;
     case Record::Names: names_ = payload.rest(); break;
     case Record::Group:
       group_ = {symbols_.at(payload.number()), symbols_.at(payload.number()),
@@ -197,6 +199,8 @@ void StreamReader::read_where(ByteReader payload) {
   const uint64_t extra = payload.number();
   if (extra > 1) where_.forward = sites_.at(extra / 2);
   if (extra % 2 == 1 && trained_) where_.step = 0;
+  if (!payload.empty() && !trained_)
+    where_.counting = payload.number() == 2 ? Counting::FirstBackward : Counting::Unknown;
 }
 
 void StreamReader::read_freed(ByteReader payload) {
@@ -307,7 +311,7 @@ bool StreamReader::read_call(ByteReader payload, bool resumed) {
   Call& call = open.call;
   call.clear();
   call.op = signature.op;
-  call.thread = stream_.thread;
+  call.thread = thread_;
   call.index = index;
   call.depth = depth;
   call.time_ns = time_ns_;

@@ -129,6 +129,7 @@ class StreamReader {
   Definitions<const Site*> sites_;
   std::vector<Signature> signatures_;
   RecentStorages recent_storages_;
+  ThreadId thread_;
   Where where_;
   std::string_view names_;  // these two are for the next call or step-out
   GroupUse group_;

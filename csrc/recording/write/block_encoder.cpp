@@ -52,7 +52,9 @@ void BlockEncoder::move_to(const Where& where) {
     out_.number(static_cast<uint64_t>(where.phase));
     out_.number(where.step);
     for (const uint32_t id : {where.site->id, where.label.id(), where.node.id()}) out_.number(id);
-    if (extra != 0) out_.number(extra);
+    const bool lacks_step = where.known() && !where.has_step();
+    if (extra != 0 || lacks_step) out_.number(extra);
+    if (lacks_step) out_.number(where.counting == Counting::FirstBackward ? 2 : 1);
   });
   where_ = where;
 }
@@ -96,6 +98,10 @@ void BlockEncoder::ignored_lines(std::span<const std::string> patterns) {
     if (out_.size() + pattern.size() < slot_size_ / 8)
       record(Record::Ignored, [&] { out_.bytes(pattern); });
   }
+}
+
+void BlockEncoder::thread(int32_t tid) {
+  numbers(Record::Thread, {static_cast<uint64_t>(tid)});
 }
 
 void BlockEncoder::rising(std::span<const uint64_t> sorted) {

@@ -64,10 +64,6 @@ void BlockFile::note_training() {
   claim_->note_training();
 }
 
-void BlockFile::start_heartbeat() {
-  if (!has_heartbeat_.exchange(true)) files::start_heartbeat(claim_);
-}
-
 void BlockFile::check_intact() {
   if (!claim_->is_intact() || claim_->file().size() < slots_->header.length) give_up();
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -22,6 +21,8 @@ class BlockFile {
   class Block {
    public:
     [[nodiscard]] bool is_open() const { return header_ != nullptr; }
+    // Each thread has its own signal mask, so the guard must be armed again.
+    void change_thread() { armed_ns_ = 0; }
 
    private:
     friend BlockFile;
@@ -44,10 +45,10 @@ class BlockFile {
   BlockFile(std::shared_ptr<files::Claim> claim, uint64_t keep);
 
   [[nodiscard]] uint32_t slot_size() const { return slots_->header.slot_size; }
+  [[nodiscard]] files::Claim& claim() const { return *claim_; }
+  [[nodiscard]] uint64_t keep() const { return keep_; }
   uint32_t new_stream();
   void note_training();
-  // See files::start_heartbeat(). Only the first call does anything.
-  void start_heartbeat();
   // Unless `whole_slot` is set, the block may be the rest of a slot whose thread has ended.
   Block open(BlockHeader header, bool whole_slot);
   // Whether the records fitted. Either all of them are in the file afterwards, or none.
@@ -68,7 +69,6 @@ class BlockFile {
   uint64_t keep_;
   uint32_t forks_ = process::forks;
   std::shared_ptr<Slots> slots_;
-  std::atomic<bool> has_heartbeat_{false};
   uint64_t limit_ = 0;
   int64_t next_look_ns_ = 0;
 };

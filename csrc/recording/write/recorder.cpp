@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/clock.h"
+#include "files/last_signs.h"
 
 namespace simple_trace::recording {
 namespace {
@@ -37,6 +38,7 @@ Recorder::Recorder(std::shared_ptr<BlockFile> file, const ThreadId& thread, cons
     : file_(std::move(file)),
       next_header_{
           .stream = file_->new_stream(), .thread = thread, .details = detail_bits(details)},
+      tid_(thread.tid),
       encoder_(file_->slot_size(), details),
       ignored_lines_(std::move(ignored_lines)),
       has_figures_(details.figures.any()) {}
@@ -54,7 +56,7 @@ void Recorder::call_into(const Call& call) {
   now_ns_ = last_time_ns_ = call.time_ns;
   if (call.where.counting == Counting::Updates && !std::exchange(trains_, true))
     file_->note_training();
-  if (!call.group.name.empty()) file_->start_heartbeat();
+  if (!call.group.name.empty()) files::start_heartbeat(file_->claim());
   if (has_figures_) write_figures(call.arguments, /*of_result=*/false);
   write([&] { encoder_.call_into(call); });
   open_calls_.push_back(&call);
@@ -99,9 +101,29 @@ void Recorder::flush() {
 void Recorder::end_thread() {
   if (forks_ != process::forks) return;
   const auto lock = lock_if_flushable();
+  has_lost_calls_ |= !open_calls_.empty();
   open_calls_.clear();  // a thread that exits inside an op has already destroyed them
   now_ns_ = now_ns();
   if (block_.is_open()) collect(values::Wait::AtEnd);
+}
+
+bool Recorder::can_carry_on() const {
+  return !is_inherited() && block_.is_open() && !has_lost_calls_ && open_calls_.empty() &&
+         owed_.empty() && !file_->claim().is_abandoned();
+}
+
+bool Recorder::suits(const BlockFile& file, const ThreadId& thread, const Details& details,
+                     const std::vector<std::string>& ignored_lines) const {
+  return &file.claim() == &file_->claim() && file.keep() == file_->keep() && !is_inherited() &&
+         thread.rank == next_header_.thread.rank && detail_bits(details) == next_header_.details &&
+         ignored_lines == ignored_lines_;
+}
+
+void Recorder::serve(int32_t tid) {
+  if (std::exchange(tid_, tid) == tid) return;
+  now_ns_ = now_ns();
+  block_.change_thread();
+  write([&] { encoder_.thread(tid); });
 }
 
 std::unique_lock<std::mutex> Recorder::lock_if_flushable() {
@@ -129,6 +151,7 @@ bool Recorder::start_block(bool whole_slot) {
   ++next_header_.number;
   encoder_.start_block(last_time_ns_);
   encoder_.ignored_lines(ignored_lines_);
+  if (tid_ != next_header_.thread.tid) encoder_.thread(tid_);
   for (const Call* call : open_calls_) encoder_.resume(*call, open_calls_.size());
   return file_->append(block_, encoder_.take(), now_ns_);
 }

@@ -12,7 +12,8 @@
 
 namespace simple_trace::recording {
 
-// Writes one thread's events as a stream of blocks. A call must stay in place until it steps out.
+// Writes the events of one thread at a time as a stream of blocks. A call must stay in place until
+// it steps out.
 class Recorder final : public Consumer {
  public:
   Recorder(std::shared_ptr<BlockFile> file, const ThreadId& thread, const Details& details,
@@ -25,6 +26,15 @@ class Recorder final : public Consumer {
   bool take_survivors(std::span<const uint64_t> sorted_storages) override;
   void flush() override;
   void end_thread() override;
+
+  // For spare_recorders.h.
+  [[nodiscard]] BlockFile& file() const { return *file_; }
+  [[nodiscard]] bool is_inherited() const { return forks_ != process::forks; }
+  [[nodiscard]] bool can_carry_on() const;
+  [[nodiscard]] bool suits(const BlockFile& file, const ThreadId& thread, const Details& details,
+                           const std::vector<std::string>& ignored_lines) const;
+  // The calls from now on are those of this thread.
+  void serve(int32_t tid);
 
  private:
   // Appends what `encode` produces, running it again in a new block if this one is full.
@@ -41,6 +51,7 @@ class Recorder final : public Consumer {
 
   std::shared_ptr<BlockFile> file_;
   BlockHeader next_header_;
+  int32_t tid_;
   BlockFile::Block block_;
   BlockEncoder encoder_;
   std::vector<std::string> ignored_lines_;
@@ -49,6 +60,7 @@ class Recorder final : public Consumer {
   int64_t now_ns_ = 0;
   uint32_t forks_ = process::forks;
   bool trains_ = false;
+  bool has_lost_calls_ = false;
 
   bool has_figures_;
   std::mutex mutex_;

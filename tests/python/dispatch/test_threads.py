@@ -107,3 +107,33 @@ def test_exit_with_a_traced_thread_still_running():
         trace="norms",
     )
     assert parse(done.stdout) and done.stderr == ""
+
+
+def test_guards_for_single_threads_are_independent(traced):
+    x = torch.ones(2)
+    meet = threading.Barrier(2, timeout=60)
+    seen = {}
+
+    def serve(name, **options):
+        with traced(this_thread=True, **options) as calls:
+            meet.wait()
+            getattr(x, name)()
+            try:
+                x.neg().log().sum().item()
+            except st.NonFiniteError:
+                seen["raised"] = name
+            meet.wait()
+        seen[name] = calls
+        x.tan()
+
+    with traced(depth=1) as others:
+        threads = [
+            threading.Thread(target=serve, args=["sin"], kwargs={"nan": "raise", "op": "sin,cos"}),
+            threading.Thread(target=serve, args=["cos"], kwargs={"depth": 1}),
+        ]
+        [thread.start() for thread in threads]
+        x.exp()
+        [thread.join() for thread in threads]
+    assert sorted(names(others)) == ["aten::exp", "aten::tan", "aten::tan"]
+    assert names(seen["sin"]) == ["aten::sin"] and seen["raised"] == "sin"
+    assert names(seen["cos"])[:3] == ["aten::cos", "aten::neg", "aten::log"]

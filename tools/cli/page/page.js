@@ -64,6 +64,7 @@ function logScale(grid) {
 }
 
 function stepText(grid, column) {
+  if (!grid.has_steps) return "the whole run";
   const first = grid.first_step + column * grid.stride;
   return grid.stride === 1 ? `step ${first}` : `steps ${first}–${first + grid.stride - 1}`;
 }
@@ -188,7 +189,7 @@ function distances({ rtol, modules }) {
       shortCell(row.distance === null ? "not compared" : normText(row.distance))));
   return element("section", { id: "distances" },
     element("h2", {}, "Distance by module"),
-    note(`The relative distance between the two runs at each module's output in step ${modules[0].step}, in order of execution.`
+    note(`The relative distance between the two runs at each module's output${modules[0].step === null ? "" : ` in step ${modules[0].step}`}, in order of execution.`
       + (first ? ` The first that differs is ${first.module}.` : "")
       + (rtol > 0 ? ` The dark line is the tolerance, ${rtol}.` : "")),
     element("div", { class: "plots" }, drawing, element("div", {})),
@@ -213,13 +214,14 @@ function times({ times, modules }) {
 }
 
 function run(data) {
+  const withSteps = (grid) => grid && { ...grid, has_steps: data.steps !== null };
   const steps = data.steps ? ` in steps ${data.steps[0]}–${data.steps[1]}` : "";
   return element("section", { class: "run" },
     element("h2", {}, data.file),
     note(`${count(data.ops)} ops${steps}. Single ops are left out except around findings; simple-trace show lists all.`),
     data.notes.map(note),
-    norms("Activation norms", "The last result of each module's own ops.", data.activations),
-    norms("Gradient norms", "The largest result of each module's backward ops.", data.gradients),
+    norms("Activation norms", "The last result of each module's own ops.", withSteps(data.activations)),
+    norms("Gradient norms", "The largest result of each module's backward ops.", withSteps(data.gradients)),
     times(data));
 }
 

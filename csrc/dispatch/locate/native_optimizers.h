@@ -1,0 +1,32 @@
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <map>
+#include <memory>
+
+#include "dispatch/describe/operators.h"
+#include "session/steps.h"
+
+namespace simple_trace::dispatch {
+
+// Counts the steps of torch::optim on one thread. It announces nothing, so a step is a series of
+// ops with step() among their callers, and an optimizer is known by the storages that it writes to.
+// As in Python, only the first counts, for as long as it lives.
+class NativeOptimizers {
+ public:
+  [[nodiscard]] bool is_stepping() const { return stepping_ != nullptr; }
+  void note_op_of_step(const Schema& schema, c10::ArrayRef<c10::IValue> arguments,
+                       const std::shared_ptr<Steps>& steps);
+  void end_step();
+
+ private:
+  using Storages = std::map<const c10::StorageImpl*, c10::weak_intrusive_ptr<c10::StorageImpl>>;
+
+  std::shared_ptr<Steps> stepping_;
+  Storages written_;
+  std::weak_ptr<Steps> counted_;
+  Storages of_first_;  // its parameters and its state
+};
+
+}  // namespace simple_trace::dispatch

@@ -1,0 +1,44 @@
+#include "session/plan.h"
+
+#include <algorithm>
+#include <deque>
+#include <mutex>
+
+#include "base/lasting.h"
+#include "session/consumers.h"
+
+namespace simple_trace {
+namespace {
+
+constexpr size_t kMostPlans = 64;
+
+struct RememberedPlan {
+  Settings given;
+  size_t table_size;  // tests add rows to it
+  std::shared_ptr<const Plan> plan;
+};
+
+Plan make_plan(const Settings& given) {
+  const Settings options = normalised(given);
+  Plan plan{options, needs_of(options), parse_steps(options.steps), parse_signal(options.signal), {}};
+  for (size_t row = 0; row < consumer_table().size(); ++row) {
+    if (consumer_table()[row].needs(options)) plan.consumers.push_back(row);
+  }
+  return plan;
+}
+
+}  // namespace
+
+std::shared_ptr<const Plan> Plan::of(const Settings& given) {
+  const std::lock_guard lock(process::mutex());
+  auto& latest = lasting([] { return std::deque<RememberedPlan>(); });
+  const auto found = std::ranges::find_if(latest, [&](const RememberedPlan& one) {
+    return one.given == given && one.table_size == consumer_table().size();
+  });
+  if (found != latest.end()) return found->plan;
+  latest.push_front({given, consumer_table().size(), std::make_shared<Plan>(make_plan(given))});
+  if (latest.size() > kMostPlans) latest.pop_back();
+  return latest.front().plan;
+}
+
+}  // namespace simple_trace
