@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "dispatch/describe/tensor_memory.h"
 #include "dispatch/measure/accelerator.h"
+#include "dispatch/measure/copying_reader.h"
 #include "dispatch/measure/torch_op_reader.h"
 #include "event/gaps.h"
 #include "values/cuda/kernel_reader.h"
@@ -35,7 +36,8 @@ class DeviceReader {
     const c10::Stream stream = current_stream(requests.front().tensor.device());
     const auto finish = [stream](values::Wait how) { return finish_stream(stream, how); };
     const std::lock_guard lock(mutex_);
-    if (!kernel_ && !torch_ops_) choose(stream.device(), name);
+    if (!kernel_ && !torch_ops_ && !copies_) choose(stream, name);
+    if (copies_) return {nullptr, read_by_copying(requests, name)};
     if (torch_ops_) {
       return {&torch_ops_->inbox(),
               torch_ops_->read(requests, name, /*learns=*/needs.exact_figures, finish)};
@@ -55,7 +57,10 @@ class DeviceReader {
   std::atomic<uint64_t> short_of_memory_in{0};
 
  private:
-  void choose(c10::Device device, Symbol name) {
+  void choose(const c10::Stream& stream, Symbol name) {
+    const c10::Device device = stream.device();
+    copies_ = !device.is_cuda() && is_young_backend(stream);
+    if (copies_) return;
     if (device.is_cuda() && !at::detail::getCUDAHooks().hasROCM()) {
       try {
         return watch_inbox(kernel_.emplace(device.index()).inbox());
@@ -73,6 +78,7 @@ class DeviceReader {
   std::mutex mutex_;
   std::optional<cuda::KernelReader> kernel_;
   std::optional<TorchOpReader> torch_ops_;
+  bool copies_ = false;
 };
 
 }  // namespace

@@ -21,12 +21,13 @@ struct TensorRequest {
 
 // The parcel has totals for each request, and is null if none is read.
 struct Sent {
-  values::Inbox* inbox = nullptr;
+  values::Inbox* inbox = nullptr;  // null if the parcel is complete already
   std::shared_ptr<values::Parcel> parcel;
 };
 
 // Queues the reading of tensors on one device's current stream. Any with Role::Suspect must come
-// last. It uses the tracer's CUDA kernel if it can, and otherwise torch's own ops.
+// last. It uses the tracer's CUDA kernel if it can, and otherwise torch's own ops, or on a young
+// backend a copy.
 Sent read_on_device(std::span<TensorRequest> requests, Symbol device_name, const Needs& needs);
 
 }  // namespace simple_trace::dispatch

@@ -148,13 +148,13 @@ struct LateReading final : LateFigures {
   uint32_t forks = process::forks;  // a child does not even have the inbox's memory
 
   [[nodiscard]] bool ready() const override {
-    return forks != process::forks || sent.inbox->ready(*sent.parcel);
+    return forks != process::forks || sent.inbox == nullptr || sent.inbox->ready(*sent.parcel);
   }
 
   [[nodiscard]] values::Figures wait(values::Wait how) const override {
     if (forks != process::forks) return {.gap = Gap::Forked};
-    if (const Gap gap = sent.inbox->wait(*sent.parcel, how); gap != Gap::None)
-      return missing(device, gap, role);
+    const Gap gap = sent.inbox != nullptr ? sent.inbox->wait(*sent.parcel, how) : Gap::None;
+    if (gap != Gap::None) return missing(device, gap, role);
     const auto totals = std::span(sent.parcel->totals).subspan(first_part, parts);
     // If a suspect was only checked for NaN and has none, its earlier figures are the better ones.
     const bool only_checked = std::isnan(totals[0].squares) && totals[0].all_finite();
@@ -310,12 +310,13 @@ bool TensorReader::send_group(std::span<Queued> group) {
         std::tuple(sent, first, parts.size(), reading.implicit_zeros);
     std::tie(late->wanted, late->role, late->device) =
         std::tie(parts[0].wanted, parts[0].role, info.device);
-    if (!needs_.waits_for_devices) {
+    if (!needs_.waits_for_devices && sent.inbox != nullptr) {
       info.late = late;
       continue;
     }
     info.figures = late->wait(values::Wait::InOp);
-    exact &= !info.figures.summary || !std::isnan(info.figures.summary->norm);
+    exact &=
+        sent.inbox == nullptr || !info.figures.summary || !std::isnan(info.figures.summary->norm);
   }
   return exact;
 }

@@ -281,17 +281,10 @@ class TorchOpParcel final : public values::Parcel {
   }
 };
 
-// Pinned where the backend has such memory, since a copy to any other may wait for the device.
-at::Tensor host_memory(c10::Device device) {
-  const OwnOps own_ops;
-  at::Tensor memory = at::empty({kTorchOpInboxBytes}, at::kByte);
-  try {
-    return at::detail::empty_generic({kTorchOpInboxBytes},
-                                     at::globalContext().getPinnedMemoryAllocator(device.type()),
-                                     memory.key_set(), at::kByte, std::nullopt);
-  } catch (const c10::Error&) {
-    return memory;
-  }
+at::Tensor pinned_memory(c10::Device device) {
+  return at::detail::empty_generic(
+      {kTorchOpInboxBytes}, at::globalContext().getPinnedMemoryAllocator(device.type()),
+      c10::DispatchKeySet(c10::DispatchKey::CPU), at::kByte, std::nullopt);
 }
 
 void copy_to_host(const at::Tensor& from, void* to) {
@@ -332,7 +325,7 @@ values::Gap gap_after(const std::exception& error) {
 }
 
 TorchOpReader::TorchOpReader(c10::Device device)
-    : memory_(host_memory(device)),
+    : memory_(pinned_memory(device)),
       inbox_(std::span(static_cast<std::byte*>(memory_.mutable_data_ptr()), memory_.nbytes())
                  .subspan(kStampSourceBytes)) {
   *static_cast<uint64_t*>(memory_.mutable_data_ptr()) = values::Inbox::kStamp;
