@@ -13,6 +13,7 @@ enum class Status : uint8_t { NothingFound = 0, Finding = 1, Trouble = 2 };
 using Action = std::function<Status()>;
 Action declare_show(CLI::App& command);
 Action declare_summary(CLI::App& command);
+Action declare_ops(CLI::App& command);
 Action declare_export(CLI::App& command);
 Action declare_diff(CLI::App& command);
 Action declare_report(CLI::App& command);

@@ -11,13 +11,15 @@
 namespace simple_trace::cli {
 
 // A shell glob after -o can easily expand to the name of a recording.
-inline void refuse_to_overwrite_a_recording(const std::string& output) {
+inline void refuse_to_overwrite_a_recording(const std::string& output,
+                                            const std::string& option = "-o") {
   std::error_code absent;
   std::array<char, recording::kMagic.size()> start{};
   if (std::filesystem::is_regular_file(with_home(output), absent))
     std::ifstream(with_home(output), std::ios::binary).read(start.data(), start.size());
   if (start == recording::kMagic)
-    throw std::runtime_error("that would overwrite the recording: give -o another name");
+    throw std::runtime_error("that would overwrite the recording: give " + option +
+                             " another name");
 }
 
 // Call it straight after writing, while errno still has the reason.

@@ -1,0 +1,250 @@
+"""Runs each op signature of a recording on a device, and compares the results with the CPU's.
+
+`simple-trace ops --tests` wrote this file. Run it with `OPS_DEVICE=cuda pytest THIS_FILE`. If torch
+does not load your backend by itself, import that in a conftest.py.
+"""
+
+import contextlib
+import functools
+import json
+import math
+import os
+import re
+from typing import Any
+
+import pytest
+import torch
+
+Case = dict[str, Any]
+
+DEVICE = os.environ.get("OPS_DEVICE", "").strip().lower() or "cpu"
+# A value may be off by this fraction of its own size plus the typical size in its tensor.
+TOLERANCES = {torch.float64: 1e-8, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 4e-2}
+# torch calls these only for one kind of device, so no other needs them.
+PRIVATE_OPS = re.compile(r"_for_cpu|mkldnn|nnpack|thnn_|slow_conv|cudnn|miopen|_for_mps")
+# Drawing numbers is slow, so larger tensors repeat these. A prime fits no tensor's rows.
+MOST_DRAWN = 1_000_003
+
+
+class CannotRun(Exception):  # noqa: N818
+    """The case cannot be rebuilt from what was recorded."""
+
+
+def draw(dtype: torch.dtype, count: int, seen: list[float] | None, specials: list[int]) -> Any:
+    """Random numbers within the range that was `seen`: minimum, maximum, mean and deviation."""
+    if dtype.is_complex:
+        real, imaginary = (draw(torch.float64, count, seen, specials) for _ in range(2))
+        return torch.complex(real, imaginary).to(dtype)
+    if dtype.is_floating_point:
+        numbers = torch.randn(count, dtype=torch.float64)
+        if seen is None:
+            return numbers.to(dtype)
+        low, high, mean, deviation = seen
+        if low == high == 0:  # a wrong kernel often gets zeros right
+            return numbers.abs().to(dtype)
+        return (numbers * (deviation or (high - low) / 2) + mean).clamp(low, high).to(dtype)
+
+    # With no range, 0 is the only index that is always valid.
+    low, high = (int(end) for end in (seen or [0, dtype == torch.bool])[:2])
+    low, high = max(low, -(2**62)), min(high, 2**62 - 1)
+    if low < 0 <= high and low in specials:  # as with ignore_index=-100
+        return torch.randint(high + 1, (count,)).where(torch.rand(count) > 0.1, low).to(dtype)
+    if count <= high - low + 1 <= MOST_DRAWN:  # devices write to a repeated index in any order
+        return (torch.randperm(high - low + 1)[:count] + low).to(dtype)
+    return torch.randint(min(low, high), high + 1, (count,)).to(dtype)
+
+
+class Arguments:
+    """Builds a case's arguments on one device. Every device gets the same values."""
+
+    def __init__(self, case: Case, schema: Any, device: str) -> None:
+        self.device = device
+        self.specials = [value for value in case["arguments"] if type(value) is int]
+        self.keeps_offsets = any(one.name == "storage_offset" for one in schema.arguments)
+        self.positional: list[Any] = []
+        self.named: dict[str, Any] = {}
+        self.written: list[Any] = []
+        if len(case["arguments"]) != len(schema.arguments):
+            raise CannotRun("the op has other arguments in this torch, or some were not recorded")
+        torch.default_generator.manual_seed(case["number"])
+        for declared, recorded in zip(schema.arguments, case["arguments"], strict=True):
+            value = self.build(recorded)
+            if isinstance(value, bool | int | float | complex) and "Tensor" in str(declared.type):
+                name = schema.name.partition("::")[2]
+                is_allowed = torch._C._should_allow_numbers_as_tensors(name)
+                value = value if is_allowed else torch.tensor(value)
+            if declared.alias_info is not None and declared.alias_info.is_write:
+                self.written.append(value)
+            if declared.kwarg_only:
+                self.named[declared.name] = value
+            else:
+                self.positional.append(value)
+
+    def build(self, recorded: Any) -> Any:
+        if isinstance(recorded, list):
+            return [self.build(item) for item in recorded]
+        if not isinstance(recorded, dict):
+            return recorded
+        device = "cpu" if recorded.get("on_host") else self.device
+        if "dtype" in recorded:
+            return self.tensor(recorded, device)
+        if "device" in recorded:
+            return torch.device("meta" if recorded["device"] == "meta" else device)
+        return float(recorded["float"]) if "float" in recorded else self.word(recorded["word"])
+
+    def word(self, word: str) -> Any:
+        if isinstance(
+            found := vars(torch).get(word), torch.dtype | torch.layout | torch.memory_format
+        ):
+            return found
+        if word == "Generator":
+            return None
+        with contextlib.suppress(ValueError):
+            return complex(word)
+        raise CannotRun(f"an argument was recorded only as {word!r}")
+
+    def tensor(self, recorded: Case, device: str) -> Any:
+        dtype, shape, form = self.word(recorded["dtype"]), recorded["shape"], recorded.get("form")
+        if (
+            form not in (None, "sparse_coo", "sparse_csr", "sparse_csc")
+            or min(shape, default=0) < 0
+        ):
+            raise CannotRun(f"a tensor is {form or 'of unknown size'}")
+        strides = recorded.get("strides") or torch.empty(shape, device="meta").stride()
+        offset = recorded.get("offset", 0) if self.keeps_offsets else 0
+        reach = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+        count = offset + (reach + 1 if math.prod(shape) else 0)
+        flat = draw(dtype, min(count, MOST_DRAWN), recorded.get("range"), self.specials)
+        if count > MOST_DRAWN:
+            flat = flat.repeat(math.ceil(count / MOST_DRAWN))[:count]
+        if form is None:
+            return flat.to(device).as_strided(shape, strides, offset)
+        dense = flat.as_strided(shape, strides, offset) * (torch.rand(shape) < 0.5)
+        return dense.to_sparse(layout=self.word(form)).to(device)
+
+
+def flattened(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple):
+        return [leaf for item in value for leaf in flattened(item)]
+    return [value]
+
+
+def run(case: Case, device: str) -> tuple[list[Any], float]:
+    """What the op returns and then what it writes to, on the CPU, and the tolerance for those."""
+    namespace, _, full_name = case["op"].partition("::")
+    name, _, overload = full_name.partition(".")
+    try:
+        op = getattr(getattr(getattr(torch.ops, namespace), name), overload or "default")
+    except AttributeError:
+        raise CannotRun("the op is not registered") from None
+    arguments = Arguments(case, op._schema, device)
+    with torch.no_grad():
+        returned = flattened(op(*arguments.positional, **arguments.named))
+    written = [one for one in flattened(arguments.written) if not any(one is r for r in returned)]
+    values = returned + written
+    used = flattened([arguments.positional, values])
+    dtypes = [one.dtype for one in used if isinstance(one, torch.Tensor)]
+    dtypes = [dtype.to_real() for dtype in dtypes if dtype.is_floating_point or dtype.is_complex]
+    tolerance = max((TOLERANCES.get(dtype, 0.3) for dtype in dtypes), default=0)
+    if case["compares"] == "shapes":
+        return [(one.dtype, one.shape) for one in values], 0
+    return [one.cpu() if isinstance(one, torch.Tensor) else one for one in values], tolerance
+
+
+def assert_same_values(actual: Any, expected: Any, tolerance: float) -> None:
+    actual, expected = actual.to_dense(), expected.to_dense()
+    if expected.itemsize == 1 and expected.is_floating_point():
+        actual, expected = actual.float(), expected.float()
+    if torch.equal(actual, expected):
+        return
+    if not expected.is_floating_point() and not expected.is_complex():
+        tolerance = 0
+    sizes = expected.flatten()[:MOST_DRAWN].abs().double() if tolerance else torch.ones(0)
+    sizes = sizes[sizes.isfinite() & (sizes > 0)]
+    typical = sizes.median().item() if len(sizes) else 0
+    torch.testing.assert_close(
+        actual, expected, rtol=tolerance, atol=tolerance * typical, equal_nan=True
+    )
+
+
+def assert_same_statistics(actual: Any, expected: Any) -> None:
+    """Devices draw different random numbers, so only the means of large tensors can be compared."""
+    if expected.numel() < 1000 or expected.is_complex() or not expected.isfinite().all():
+        return
+    actual, expected = actual.double(), expected.double()
+    # The values of one row may depend on the same draw.
+    rows = expected.numel() / expected.shape[-1] if expected.dim() > 1 else expected.numel()
+    slack = 10 * max(expected.std(), actual.std()) / math.sqrt(rows)
+    assert abs(actual.mean() - expected.mean()) <= slack, "the means of the random values differ"
+
+
+def compare(case: Case) -> None:
+    if PRIVATE_OPS.search(case["op"]) and DEVICE != "cpu":
+        raise CannotRun("torch calls this op for only one kind of device")
+    try:
+        expected, tolerance = run(case, "cpu")
+    except (RuntimeError, IndexError, ValueError, TypeError) as error:
+        raise CannotRun(f"the CPU refuses these arguments: {error}") from None
+    actual, _ = run(case, DEVICE)
+    assert len(actual) == len(expected), "the number of results differs"
+    for one, reference in zip(actual, expected, strict=True):
+        if isinstance(reference, float | complex):
+            assert one == pytest.approx(reference, rel=tolerance, nan_ok=True)
+        elif not isinstance(reference, torch.Tensor):
+            assert one == reference
+        else:
+            assert (one.dtype, one.shape) == (reference.dtype, reference.shape)
+            if case["compares"] == "statistics":
+                assert_same_statistics(one, reference)
+            else:
+                assert_same_values(one, reference, tolerance)
+
+
+@functools.cache
+def wrong_part(number: int) -> str | None:
+    """An op that this one decomposed into, and whose own test fails."""
+    for part in CASES[number]["parts"]:
+        if part not in CASES or part == number:
+            continue
+        if deeper := wrong_part(part):
+            return deeper
+        try:
+            compare(CASES[part])
+        except CannotRun:
+            continue
+        except Exception:
+            return str(CASES[part]["op"])
+    return None
+
+
+def name_of(case: Case) -> str:
+    tensors = [
+        one for one in flattened(case["arguments"]) if isinstance(one, dict) and "dtype" in one
+    ]
+    shapes = [f"{one['dtype']}[{','.join(map(str, one['shape']))}]" for one in tensors[:3]]
+    return "-".join([case["op"].replace("::", "."), *shapes, str(case["number"])])
+
+
+RECORDED = r'''
+@CASES@
+'''  # fmt: skip
+CASES = {case["number"]: case for case in map(json.loads, RECORDED.strip().splitlines())}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def usable_device() -> None:
+    torch.backends.cudnn.allow_tf32 = False
+    torch.ones(1).to(DEVICE).cpu()
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=name_of)
+def test_op(case: Case) -> None:
+    try:
+        compare(case)
+    except CannotRun as reason:
+        pytest.skip(str(reason))
+    except Exception:
+        # One wrong kernel should fail its own tests, and not those of everything that calls it.
+        if part := wrong_part(case["number"]):
+            pytest.skip(f"it decomposes into {part}, whose own test fails")
+        raise
