@@ -9,6 +9,14 @@ target_link_libraries(_native PRIVATE simple_trace_core simple_trace_nlohmann_js
 
 install(TARGETS _native simple_trace_core LIBRARY DESTINATION torch_simple_trace)
 install(FILES _torch_simple_trace_autoload.py _torch_simple_trace_pytest.py DESTINATION .)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION torch_simple_trace)
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(simple_trace-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES
+  ${PROJECT_SOURCE_DIR}/cmake/find_torch.cmake
+  ${PROJECT_SOURCE_DIR}/cmake/pip/simple_trace-config.cmake
+  ${CMAKE_CURRENT_BINARY_DIR}/simple_trace-config-version.cmake
+  DESTINATION torch_simple_trace/share/cmake/simple_trace)
 # csrc/dispatch travels as source, with the headers it includes, to meet the user's own torch.
 set(sources torch_simple_trace/_sources)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/csrc/dispatch DESTINATION ${sources})

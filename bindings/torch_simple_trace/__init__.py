@@ -3,7 +3,9 @@
 PYTEST_DONT_REWRITE
 """
 
-from torch_simple_trace import _switches
+from pathlib import Path as _Path
+
+from torch_simple_trace import _native, _switches
 from torch_simple_trace._errors import NonFiniteError
 from torch_simple_trace._recordings import load
 from torch_simple_trace._switches import (
@@ -15,8 +17,12 @@ from torch_simple_trace._switches import (
     using_simple_trace,
 )
 
+# Add this to CMAKE_PREFIX_PATH for find_package(simple_trace).
+cmake_prefix_path = str(_Path(_native.__file__).parent / "share" / "cmake")
+
 __all__ = [
     "NonFiniteError",
+    "cmake_prefix_path",
     "disable_simple_trace",
     "enable_simple_trace",
     "load",

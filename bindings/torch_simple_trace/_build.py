@@ -52,6 +52,15 @@ def library() -> Path:
     )
 
 
+def libraries() -> list[Path]:
+    """What a native program must load, each after those that it needs. Raises RuntimeError."""
+    built = library()
+    import torch
+
+    torch_cpu = Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"
+    return [torch_cpu, _PACKAGE / "libsimple_trace_core.so", built]
+
+
 def _caches() -> Iterator[Path]:
     """The folders to try, in order. A container or batch job often has no writable home folder."""
     home = os.path.expanduser("~")  # noqa: PTH111  (Path.home() raises if there is none)
@@ -123,7 +132,7 @@ def _compile(torch_root: Path, version: str, built: Path, log: Path) -> None:
     command = [
         *compiler,
         *_FLAGS,
-        *("-shared", f"-Wl,-soname,{built.name}", "-Wl,--no-undefined"),
+        *("-shared", f"-Wl,-soname,{built.name}", "-Wl,--no-undefined", "-Wl,-z,nodelete"),
         *(f"-I{_SOURCES}", "-isystem", str(torch_root / "include"), str(unit)),
         *(f"-L{_PACKAGE}", f"-L{torch_root / 'lib'}"),
         *("-lsimple_trace_core", "-ltorch_cpu", "-lc10", "-ldl", "-pthread"),

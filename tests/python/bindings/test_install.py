@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch_simple_trace as st
 from harness import CPP_BUILD, ROOT, messages, parse, python, run
 from torch_simple_trace import _build
 
@@ -123,7 +124,7 @@ def test_find_package_after_install(tmp_path, monkeypatch):
     run("cmake", "--install", CPP_BUILD, "--prefix", "prefix")
     configure = "cmake", "-S", ROOT / "examples/cpp", "-B"
     run(*configure, "build", f"-DCMAKE_PREFIX_PATH={tmp_path / 'prefix'};{TORCH_PREFIX}")
-    run("cmake", "--build", "build")
+    run("cmake", "--build", "build", "--target", "guard_example")
     assert parse(run("build/guard_example").stdout)[0].op == "aten::mm"
 
     newer = tmp_path / "newer-torch"
@@ -144,5 +145,49 @@ def test_add_subdirectory(build_in_checkout):
         target_link_libraries(user PRIVATE simple_trace::simple_trace)
     """)
     run("cmake", "-S", ".", "-B", build, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={TORCH_PREFIX}")
-    run("cmake", "--build", build, "--target", "user", "--parallel", "2")
+    run("cmake", "--build", build, "--parallel", "2")
+    run("cmake", "--install", build, "--prefix", "prefix")
+    assert not list(build.rglob("simple-trace")) and not Path("prefix").exists()
     assert parse(run(build / "user", trace="1").stdout)[0].op == "aten::ones"
+
+
+def test_the_pip_package_serves_an_extension_and_a_program_that_is_not_linked(
+    tmp_path, monkeypatch
+):
+    cache_compilations_under(tmp_path, monkeypatch)
+    Path("extension.cpp").write_text("""
+        #include <ATen/ops/ones.h>
+        #include <simple_trace/simple_trace.h>
+        #include <thread>
+        extern "C" void work() {
+          const simple_trace::Scope scope{"native"};
+          at::ones({3});
+          std::thread([] { at::ones({4}); }).join();
+        }
+    """)
+    Path("CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.25)
+        project(user CXX)
+        find_package(simple_trace 0.1 REQUIRED)
+        add_library(extension MODULE extension.cpp)
+        target_compile_options(extension PRIVATE -g1)
+        target_link_libraries(extension PRIVATE simple_trace::simple_trace)
+        add_executable(unlinked "{ROOT}/tests/cpp/programs/unaware_program.cpp")
+        target_link_libraries(unlinked PRIVATE simple_trace::torch)
+    """)
+    run("cmake", "-B", "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={st.cmake_prefix_path}")
+    run("cmake", "--build", "build")
+    code = "import ctypes, torch; ctypes.CDLL('build/libextension.so').work()"
+    assert messages(python(code, trace="output=run.trace")) == []
+    places = [
+        (c["module"], Path(c["file"]).name, c["line"])
+        for c in st.load("run.trace")
+        if c["op"] == "aten::ones"
+    ]
+    assert places == [("native", "script.py", 1), (None, "extension.cpp", 8)]
+
+    assert parse(run("build/unlinked", trace="1").stdout) == []
+    libraries = run(sys.executable, "-m", "torch_simple_trace", "libraries").stdout.strip()
+    for preload in libraries, str(CPP_BUILD / "csrc/libsimple_trace.so"):
+        done = run("build/unlinked", trace="1", env={"LD_PRELOAD": preload})
+        assert parse(done.stdout)[0].op == "aten::ones"
