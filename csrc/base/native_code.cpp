@@ -140,7 +140,14 @@ std::string demangled(const std::string& function) {
       function.starts_with("_Z") ? abi::__cxa_demangle(function.c_str(), nullptr, nullptr, nullptr)
                                  : nullptr,
       std::free);
-  return std::string(prefix(name ? name.get() : function.c_str(), kMaxFunctionLength));
+  std::string_view text = name ? name.get() : function.c_str();
+  // Spelt out, the types of its parameters can take hundreds of letters.
+  int depth = 0;
+  for (size_t i = text.rfind(')') + 1; i-- > 0;) {
+    depth += (text[i] == ')' ? 1 : 0) - (text[i] == '(' ? 1 : 0);
+    if (depth == 0) return std::string(prefix(text.substr(0, i), kMaxFunctionLength)) + "()";
+  }
+  return std::string(prefix(text, kMaxFunctionLength));
 }
 
 NativeCode resolve(uintptr_t address, bool reads_torch) {

@@ -50,9 +50,9 @@ class NativeStackReader final : public ThreadState::Part {
       known.code = &code;
     }
     if (stack_.site->id == 0) stack_.site = known.site;
-    stack_.in_optimizer |= known.code->is_optimizer_step;
+    if (known.code->is_optimizer_step) stack_.in_step = address;
     return !known.code->is_boundary &&
-           (stack_.site->id == 0 || (seeks_optimizer_ && !stack_.in_optimizer));
+           (stack_.site->id == 0 || (seeks_optimizer_ && stack_.in_step == 0));
   }
 
   std::unordered_map<uintptr_t, Known> known_;

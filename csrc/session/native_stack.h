@@ -8,7 +8,7 @@ namespace simple_trace {
 // What the calling thread's native frames say, up to autograd's engine or the Python interpreter.
 struct NativeStack {
   const Site* site = &kUnknownSite;  // the innermost place in the program's own code
-  bool in_optimizer = false;
+  uintptr_t in_step = 0;  // the address in an optimizer's step(), if that is among the callers
 };
 
 // Unwinding is slow, so it stops at that place unless `seeks_optimizer` is set.

@@ -95,10 +95,6 @@ void Steps::note_native_optimizer() {
   has_native_optimizer_ = true;
 }
 
-void Steps::native_step_ended() {
-  ++count_;
-}
-
 bool Steps::is_first_backward(int graph_task) {
   int first = -1;
   return first_graph_task_.compare_exchange_strong(first, graph_task) || first == graph_task;

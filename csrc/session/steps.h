@@ -43,7 +43,7 @@ class Steps {
   void optimizer_ended();
   // These two are for torch::optim, whose steps show only in the ops that they run.
   void note_native_optimizer();
-  void native_step_ended();
+  void native_steps_ended(int count) { count_ += count; }
   // Whether it is the first of autograd's graph tasks that has been asked about.
   bool is_first_backward(int graph_task);
   // A loss scaler updates its scale once a step, whether or not it let the optimizer run.

@@ -10,6 +10,7 @@
 #include "base/sweep.h"
 #include "dispatch/describe/parameters.h"
 #include "dispatch/global_callback.h"
+#include "dispatch/locate/torchscript.h"
 #include "dispatch/script_errors.h"
 #include "session/hooks.h"
 #include "session/switches.h"
@@ -46,17 +47,28 @@ struct OpenLabel final : at::ObserverContext {
   std::shared_ptr<Steps> steps;  // if its end is the end of an optimizer's step
 };
 
+std::unique_ptr<at::ObserverContext> begin_script(ThreadState& thread) {
+  Labels labels = current_labels(thread);
+  if (!labels.script_class.empty()) return {};
+  labels.script_class = running_script_class();
+  auto open = std::make_unique<OpenLabel>();
+  open->label->labels = labels;
+  thread.part<ThreadLabels>().add(open->label);
+  return open;
+}
+
 std::unique_ptr<at::ObserverContext> begin_label(const at::RecordFunction& event) {
-  if (event.scope() != at::RecordScope::USER_SCOPE) return {};
   ThreadState* thread = ThreadState::current();
   const auto session = active_session();
   if (thread == nullptr || !session || !session->needs_where) return {};
+  if (event.scope() == at::RecordScope::TORCHSCRIPT_FUNCTION) return begin_script(*thread);
   const std::string_view name = event.name();
   const bool already_stepping = current_labels(*thread).in_optimizer_step;
   const bool steps = name.starts_with("Optimizer.step#");
   auto open = std::make_unique<OpenLabel>();
   open->label->labels = {Symbol::from_program(Symbol::Kind::Label, name), already_stepping || steps,
-                         torch::autograd::get_current_node() != nullptr};
+                         torch::autograd::get_current_node() != nullptr,
+                         current_labels(*thread).script_class};
   thread->part<ThreadLabels>().add(open->label);
 
   if (name.starts_with("Optimizer.")) session->steps->note_training();

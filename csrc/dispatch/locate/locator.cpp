@@ -55,7 +55,8 @@ Where Locator::locate(ThreadState& thread, const Operator& serving,
     const bool in_native_step =
         was_native_ && locate_natively(thread, serving, arguments, steps, where);
     where.site = &in_scope(thread, *where.site);
-    if (torch::jit::in_torchscript_runtime()) where.site = &script_places_.current(*where.site);
+    if (torch::jit::in_torchscript_runtime())
+      where.site = &script_places_.current(*where.site, labels.script_class);
     // A backward pass ends with callbacks that belong to no node, such as DDP's last copy.
     if (torch::autograd::get_current_graph_task_id() != -1) where.phase = Phase::Backward;
     if (stack.printing) where.label = lasting([] { return Symbol(kPrintingLabel); });
@@ -84,17 +85,18 @@ Where Locator::locate(ThreadState& thread, const Operator& serving,
 bool Locator::locate_natively(ThreadState& thread, const Operator& serving,
                               c10::ArrayRef<c10::IValue> arguments,
                               const std::shared_ptr<Steps>& steps, Where& where) {
-  // An optimizer of the program's own may run its ops from any depth of helpers.
-  const bool may_be_stepping =
-      native_optimizers_.is_stepping() || (steps->is_training() && !c10::GradMode::is_enabled());
+  // An optimizer may run its ops from any depth of helpers, and a closure may run a backward pass.
+  const bool may_be_stepping = native_optimizers_.is_stepping() ||
+                               serving.op->has(Fact::StartsBackward) ||
+                               (steps->is_training() && !c10::GradMode::is_enabled());
   const NativeStack stack = read_native_stack(thread, /*seeks_optimizer=*/may_be_stepping);
   where.site = stack.site;
-  if (stack.in_optimizer) {
-    native_optimizers_.note_op_of_step(*serving.schema, arguments, steps);
-  } else {
+  if (stack.in_step != 0) {
+    native_optimizers_.note_op_of_step(serving, arguments, stack.in_step, steps);
+  } else if (native_optimizers_.is_stepping()) {
     native_optimizers_.end_step();
   }
-  return stack.in_optimizer;
+  return stack.in_step != 0;
 }
 
 const Site& Locator::in_scope(ThreadState& thread, const Site& site) {

@@ -16,8 +16,9 @@ namespace simple_trace::dispatch {
 class NativeOptimizers {
  public:
   [[nodiscard]] bool is_stepping() const { return stepping_ != nullptr; }
-  void note_op_of_step(const Schema& schema, c10::ArrayRef<c10::IValue> arguments,
-                       const std::shared_ptr<Steps>& steps);
+  // `address` is the place in step() from which the op came.
+  void note_op_of_step(const Operator& serving, c10::ArrayRef<c10::IValue> arguments,
+                       uintptr_t address, const std::shared_ptr<Steps>& steps);
   void end_step();
 
  private:
@@ -25,8 +26,11 @@ class NativeOptimizers {
 
   std::shared_ptr<Steps> stepping_;
   Storages written_;
+  uintptr_t last_address_ = 0;
+  uintptr_t closure_address_ = 0;  // where step() first calls its closure, if it has one
   std::weak_ptr<Steps> counted_;
-  Storages of_first_;  // its parameters and its state
+  Storages of_first_;        // its parameters and its state
+  int steps_of_others_ = 0;  // since its last
 };
 
 }  // namespace simple_trace::dispatch

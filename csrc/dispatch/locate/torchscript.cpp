@@ -2,7 +2,7 @@
 
 #include <torch/csrc/jit/runtime/interpreter.h>
 
-#include <ranges>
+#include <algorithm>
 #include <sstream>
 
 #include "base/text.h"
@@ -25,24 +25,24 @@ bool is_script_class(std::string_view name) {
 }
 
 // torch describes each running function as "instance(Class)::method".
-std::string script_module_path(std::string path) {
+std::pair<std::string_view, std::string_view> instance_and_class(std::string_view function) {
+  const size_t open = function.find('(');
+  const size_t close = function.find(")::");
+  if (close == std::string_view::npos || open > close) return {};
+  return {function.substr(0, open), function.substr(open + 1, close - open - 1)};
+}
+
+std::string script_module_path(std::string path, Symbol outermost_class) {
   const auto add = [&path](std::string_view name) {
     if (!name.empty()) path.append(path.empty() ? "" : ".").append(name);
   };
   for (const std::string& function : torch::jit::currentModuleHierarchy()) {
-    const size_t open = function.find('(');
-    const size_t close = function.find(")::");
-    if (close == std::string::npos || open > close) continue;
-    const std::string_view instance = std::string_view(function).substr(0, open);
-    const std::string_view type = std::string_view(function).substr(open + 1, close - open - 1);
+    const auto [instance, type] = instance_and_class(function);
     if (instance == "TOP") {
       const size_t last = path.rfind('.') + 1;
-      if (is_script_class(std::string_view(path).substr(last))) {
-        path.erase(last > 0 ? last - 1 : 0);
-        add(type);
-      } else if (path.empty()) {
-        add(type);
-      }
+      const bool is_unnamed = is_script_class(std::string_view(path).substr(last));
+      if (is_unnamed) path.erase(last > 0 ? last - 1 : 0);
+      if (is_unnamed || path.empty()) add(outermost_class.empty() ? type : outermost_class.text());
     } else if (instance.find("UNKNOWN") != std::string_view::npos) {
       add(type);
     } else if (instance != "SELF" && instance != "CALL_FUNCTION") {
@@ -53,6 +53,13 @@ std::string script_module_path(std::string path) {
 }
 
 }  // namespace
+
+Symbol running_script_class() {
+  const std::vector<std::string> functions = torch::jit::currentModuleHierarchy();
+  const std::string_view name =
+      functions.empty() ? "" : instance_and_class(functions.front()).second;
+  return name.empty() ? Symbol() : Symbol::from_program(Symbol::Kind::Class, name);
+}
 
 ScriptPlaces::Line ScriptPlaces::read_line(const torch::jit::SourceRange& serialised) {
   // A loaded module runs printed code, which remembers what it was made from.
@@ -96,17 +103,16 @@ const ScriptPlaces::Line& ScriptPlaces::line_of(const torch::jit::SourceRange& r
   return line;
 }
 
-const Site& ScriptPlaces::current(const Site& entry) {
+const Site& ScriptPlaces::current(const Site& entry, Symbol outermost_class) {
   if (lines_.size() + sites_.size() >= kMaxScriptPlaces) *this = {};
   Site found = entry;
-  const std::vector<torch::jit::StackEntry> stack = torch::jit::currentCallstack();
-  for (const torch::jit::StackEntry& frame : stack | std::views::reverse) {
+  for (const torch::jit::StackEntry& frame : torch::jit::currentCallstack()) {  // innermost first
     const Line& line = line_of(frame.range);
     if (line.file.empty()) continue;
     std::tie(found.file, found.line, found.text) = std::tie(line.file, line.number, line.text);
     break;
   }
-  std::string path = script_module_path(std::string(entry.module.text()));
+  std::string path = script_module_path(std::string(entry.module.text()), outermost_class);
   const Site*& site = sites_[{entry.id, found.file.id(), found.line, found.text.id(), path}];
   if (site == nullptr) {
     found.module = path.empty() ? Symbol() : Symbol::from_program(Symbol::Kind::ModulePath, path);

@@ -11,11 +11,14 @@
 
 namespace simple_trace::dispatch {
 
+// The class of the module whose method the interpreter began with, if there is one.
+Symbol running_script_class();
+
 // Finds the module and the source line of one thread's ops in TorchScript's interpreter.
 class ScriptPlaces {
  public:
   // `entry` is the place from which the interpreter was called.
-  const Site& current(const Site& entry);
+  const Site& current(const Site& entry, Symbol outermost_class);
 
  private:
   struct Line {

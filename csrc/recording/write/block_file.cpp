@@ -25,6 +25,7 @@ constexpr uint64_t kWorkersSlotsWhenKeeping = 256;
 // in which the program could have truncated the file, and regularly in case another process does.
 constexpr int64_t kRearmAfterPauseNs = 15'000;
 constexpr int64_t kRearmEveryNs = 1'000'000;
+constexpr size_t kSmallGrowth = 32 << 10;
 // Scanning the folder for workers' files may take at most one part in this many of the time.
 constexpr int64_t kRestBetweenLooks = 100;
 
@@ -99,12 +100,23 @@ BlockFile::Block BlockFile::open(BlockHeader header, bool whole_slot) {
   block.space_ = slots_->take(limit_, whole_slot);
   block.offset_ = slots_->header.slot_offset(block.space_.slot) + block.space_.start;
   block.capacity_ = slot_size() - block.space_.start - sizeof(BlockHeader);
+  reserve(block, 0);
   header.state = BlockHeader::kOpen;
   block.identity_ = header.header_checksum = header.expected_header_checksum();
   write_block_header(claim_->file(), block.offset_, header);
   map(block);
   if (!block.is_shared_) *block.header_ = header;
   return block;
+}
+
+// A file that stays open between guards is not trimmed until the end, so it grows in small steps.
+void BlockFile::reserve(Block& block, size_t bytes) {
+  const std::lock_guard lock(process::mutex());
+  check_intact();
+  block.reserved_ = claim_->was_opened_before()
+                        ? std::min<size_t>(block.capacity_, bytes + kSmallGrowth)
+                        : block.capacity_;
+  slots_->reserve(block.space_.slot, block.space_.start + sizeof(BlockHeader) + block.reserved_);
 }
 
 void BlockFile::map(Block& block) {
@@ -124,6 +136,8 @@ void BlockFile::map(Block& block) {
 
 bool BlockFile::append(Block& block, std::string_view records, int64_t time_ns) {
   if (!block.is_open() || records.size() > block.capacity_ - block.used_) return false;
+  if (records.size() > block.reserved_ - block.used_) [[unlikely]]
+    reserve(block, block.used_ + records.size());
   if (!block.is_shared_) [[unlikely]]
     write_through(block, records);
   const int64_t pause_ns = time_ns - std::exchange(block.appended_ns_, time_ns);

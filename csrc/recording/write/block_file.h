@@ -31,6 +31,7 @@ class BlockFile {
     uint64_t identity_ = 0;  // the checksum of its header
     uint32_t used_ = 0;
     uint32_t capacity_ = 0;
+    uint32_t reserved_ = 0;  // of the capacity
     Slots::Space space_;
     uint64_t offset_ = 0;
     void* mapping_ = nullptr;
@@ -57,6 +58,7 @@ class BlockFile {
   void close(Block& block, bool last);
 
  private:
+  void reserve(Block& block, size_t bytes);
   void map(Block& block);
   void write_through(const Block& block, std::string_view records);
   void seal(Block& block, bool last);

@@ -62,13 +62,15 @@ Slots::Space Slots::take(uint64_t limit, bool whole_slot) {
   } else if (!free_.empty()) {
     space.slot = free_.extract(free_.begin()).value();
   }
-  // Otherwise a full disk would be found only in the middle of a record.
-  file_.reserve(header.slot_offset(space.slot), header.slot_size);
   count_ = std::max(count_, space.slot + 1);
-  header.length = std::max(header.length, header.slot_offset(space.slot + 1));
-  write_header();
   ++taken_;
   return space;
+}
+
+void Slots::reserve(uint64_t slot, uint32_t end) {
+  file_.reserve(header.slot_offset(slot), end);
+  header.length = std::max(header.length, header.slot_offset(slot) + end);
+  write_header();
 }
 
 void Slots::give_back(uint64_t slot, uint32_t end, bool may_be_reused, bool done) {

@@ -22,8 +22,11 @@ class Slots {
   // The file is new, or else a finished worker's. `slot_size` is for a new one.
   Slots(OwnFile& file, uint32_t slot_size);
 
-  // Returns space that is zeroed and allocated on disk. A `limit` of 0 means no limit.
+  // Returns space that is zeroed. A `limit` of 0 means no limit.
   Space take(uint64_t limit, bool whole_slot);
+  // Allocates the slot on disk up to `end`. Otherwise a full disk would be found only in the middle
+  // of a record.
+  void reserve(uint64_t slot, uint32_t end);
   // The slot is in use up to `end`. If its thread is `done`, the rest may go to another.
   void give_back(uint64_t slot, uint32_t end, bool may_be_reused, bool done);
   void shrink_to(uint64_t limit);

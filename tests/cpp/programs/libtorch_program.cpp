@@ -32,7 +32,8 @@ Tensor loss_of(const Tensor& w, int step) {
   return w.pow(step + 2).sum();  // loss
 }
 
-void train(torch::optim::Optimizer& optimizer, const Tensor& w, int first, int last, int passes = 1) {
+void train(torch::optim::Optimizer& optimizer, const Tensor& w, int first, int last,
+           int passes = 1) {
   for (int step = first; step < last; ++step) {
     optimizer.zero_grad(/*set_to_none=*/step % 2 == 0);
     for (int pass = 0; pass < passes; ++pass) loss_of(w, step).backward();
@@ -74,6 +75,10 @@ void optimizers(const Arguments& arguments) {
     critic.exp().sum().backward();
     second.step();
   }
+  if (kind == "stateless") {
+    train(sgd, w, 0, 4);
+    train(second, critic, 4, 30);
+  }
   torch::optim::LBFGS lbfgs({w}, torch::optim::LBFGSOptions(0.01).max_iter(3));
   for (int step = 0; kind == "closure" && step < 4; ++step) {
     lbfgs.step([&] {
@@ -105,9 +110,10 @@ struct Root final : torch::autograd::Function<Root> {
   static Tensor forward(torch::autograd::AutogradContext* /*context*/, const Tensor& x) {
     return x.sqrt();  // custom forward
   }
-  static std::vector<Tensor> backward(torch::autograd::AutogradContext* /*context*/,
-                                      const std::vector<Tensor>& gradients) {
-    return {gradients[0].cos()};  // custom backward
+  [[gnu::noinline]] static std::vector<Tensor> backward(
+      torch::autograd::AutogradContext* /*context*/, const std::vector<Tensor>& gradients) {
+    const Tensor gradient = gradients[0].cos();  // custom backward
+    return {gradient};
   }
 };
 
@@ -121,7 +127,8 @@ void server(const Arguments& arguments) {
   const Tensor x = torch::ones({2});
   const auto serve = [&](int thread) {
     const std::string own = "thread" + std::to_string(thread) + ".trace";
-    const st::TraceGuard guard{{.output = arguments[0] == "own" ? own : "all.trace", .this_thread = true}};
+    const st::TraceGuard guard{
+        {.output = arguments[0] == "own" ? own : "all.trace", .this_thread = true}};
     const st::Scope scope{std::to_string(thread)};
     for (int i = 0; i <= thread; ++i) x.neg();
     std::promise<void> done;
@@ -165,7 +172,7 @@ void script(const Arguments& arguments) {
       model.forward({torch::ones({2, size})}).toTensor().sum().backward();  // enters the script
     } catch (const st::NonFiniteError&) {
       std::cout << "NonFiniteError\n";
-    } catch (const std::runtime_error& error) {
+    } catch (const std::exception& error) {
       std::cout << std::string_view(error.what()).substr(0, 61) << '\n';
     }
   }
@@ -195,7 +202,12 @@ void crash(const Arguments& arguments) {
 int main(int argc, char** argv) {
   using namespace program;
   const std::map<std::string, void (*)(const Arguments&)> programs{
-      {"optimizers", optimizers}, {"by hand", by_hand}, {"custom function", custom_function},
-      {"server", server}, {"serve nan", serve_nan}, {"script", script}, {"crash", crash}};
+      {"optimizers", optimizers},
+      {"by hand", by_hand},
+      {"custom function", custom_function},
+      {"server", server},
+      {"serve nan", serve_nan},
+      {"script", script},
+      {"crash", crash}};
   programs.at(argv[1])({argv + 2, argv + argc});
 }

@@ -142,7 +142,8 @@ def test_a_row_that_is_all_masked_names_each_mask(checked):
         scores.softmax(1).sum().item()
         return unrelated
 
-    [found] = checked(program)
+    found, unused = checked(program)
+    assert not unused["certain"] and "no later op used" in unused["report"]
     masks = re.findall(r"mask +\S+:(\d+)\n", found["report"])
     assert masks == [str(line_of(f"# {nth} mask", __file__)) for nth in ("first", "second")]
     assert [str(call["line"]) for call in found["related"][:2]] == masks
@@ -274,8 +275,11 @@ def test_the_parents_own_nan_comes_back_through_a_worker(start):
         """,
         trace="check,output=run.trace",
     )
-    [found] = findings(".")
-    assert found["at"]["line"] == 6 and messages(done) == [f"simple-trace: {found['message']}"]
+    found, unused = findings(".")
+    assert (found["at"]["line"], unused["at"]["line"], unused["certain"]) == (6, 4, False)
+    assert messages(done) == [
+        f"simple-trace: {one['report'].splitlines()[0]}" for one in (found, unused)
+    ]
 
 
 def test_a_mask_from_a_worker_has_the_workers_line():

@@ -10,6 +10,8 @@ import torch
 import torch_simple_trace as st
 from harness import CPP_BUILD, CPP_EXAMPLES, ROOT, command, findings, line_of, messages, run
 from torch import nn
+from torch.jit._script import script
+from torch.jit._trace import trace
 
 PROGRAM = CPP_BUILD / "tests/cpp/libtorch_program"
 SOURCE = ROOT / "tests/cpp/programs/libtorch_program.cpp"
@@ -26,11 +28,11 @@ def record(*arguments):
 
 
 def place(call):
-    return Path(call["file"]).resolve(), call["line"]
+    return Path(call["file"]).name, call["line"]
 
 
 def marked(comment):
-    return SOURCE, line_of(f"// {comment}", SOURCE)
+    return SOURCE.name, line_of(f"// {comment}", SOURCE)
 
 
 @pytest.mark.quick
@@ -44,7 +46,7 @@ def test_a_nan_is_named_by_file_line_step_and_scope():
 
 @pytest.mark.parametrize(
     ("flag", "named"),
-    [("--strip-debug", r"program::Root::backward\(.*|main"), ("--strip-all", r"lean\+0x[0-9a-f]+")],
+    [("--strip-debug", r"program::Root::backward\(\)"), ("--strip-all", r"lean\+0x[0-9a-f]+")],
 )
 def test_without_debug_information_a_place_is_a_function_or_an_address(flag, named):
     run("strip", flag, PROGRAM, "-o", "lean")
@@ -67,13 +69,21 @@ def test_steps_and_phases_follow_torch_optim(kind):
         assert {place(call) for call in calls if call["phase"] == "optimizer"} == {marked("update")}
 
 
+def test_a_later_optimizer_takes_over_from_one_that_left_no_sign_of_its_end():
+    calls = record("optimizers", "stateless")
+    last = [call for call in calls if call["op"] == "aten::pow.Tensor_Scalar" and not call["node"]][
+        -1
+    ]
+    assert last["step"] == last["inputs"][1] - 2 == 29
+
+
 def test_steps_selects_steps_of_torch_optim():
     done = run(PROGRAM, "optimizers", "sgd", trace="steps=1-2,output=run.trace")
     assert {call["step"] for call in top_level()} == {1, 2} and messages(done) == []
 
 
 def test_labels_and_scopes_reach_backward_and_unknown_steps_are_not_claimed():
-    done = run(PROGRAM, "by hand", 3, trace="nan,output=run.trace")
+    done = run(PROGRAM, "by hand", 3, trace="nan,hashes,output=run.trace")
     for report in done.stderr, command("nan", "run.trace", check=False).stdout:
         assert "module   net.größe\n  label    encoder.block4\n" in report
     calls = top_level()
@@ -86,7 +96,7 @@ def test_labels_and_scopes_reach_backward_and_unknown_steps_are_not_claimed():
         command("summary", "run.trace").stdout,
         command("show", "run.trace", "--where").stdout,
     ]
-    run(PROGRAM, "by hand", 2, trace="norms,output=other.trace")
+    run(PROGRAM, "by hand", 9, trace="norms,hashes,output=other.trace")
     texts += [command("diff", "run.trace", "other.trace", "--by", "module", check=False).stdout]
     assert "[encoder.block4]" in texts[-1] or "label    encoder.block4" in texts[-1]
     assert not any(re.search(r"steps?[ =]\d", text) for text in texts)
@@ -169,9 +179,7 @@ class Outer(nn.Module):
 @pytest.mark.parametrize("make", ["script", "trace"])
 def test_torchscript_has_modules_and_lines_in_cpp_and_in_python(make, recorded):
     model = Outer(2)
-    model = (
-        torch.jit.script(model) if make == "script" else torch.jit.trace(model, torch.ones(2, 4))
-    )
+    model = script(model) if make == "script" else trace(model, torch.ones(2, 4))
     model.save("model.pt")
     with recorded() as from_python:
         for _ in range(4):
@@ -181,7 +189,7 @@ def test_torchscript_has_modules_and_lines_in_cpp_and_in_python(make, recorded):
     for calls in from_python, top_level("cpp.trace"):
         logs = [call for call in calls if call["op"] == "aten::log"]
         assert [call["module"] for call in logs] == ["Outer.blocks.0", "Outer.blocks.1"] * 4
-        assert {place(call) for call in logs} == {(Path(__file__), lines[0])}
+        assert {place(call) for call in logs} == {(Path(__file__).name, lines[0])}
         linear = next(call for call in calls if call["op"] == "aten::linear")
         assert (linear["module"], linear["line"]) == ("Outer.blocks.0.linear", lines[1])
         backward = next(call for call in calls if call["node"] == "LogBackward0")
@@ -190,7 +198,7 @@ def test_torchscript_has_modules_and_lines_in_cpp_and_in_python(make, recorded):
 
 
 def test_non_finite_error_passes_through_torchscript_and_other_errors_are_unchanged():
-    model = torch.jit.script(Outer(-2))
+    model = script(Outer(-2))
     model.save("model.pt")
     wrapped = "The following operation failed in the TorchScript interpreter"
     printed = run(PROGRAM, "script", "model.pt", trace="nan=raise_any").stdout

@@ -20,8 +20,11 @@ Case = dict[str, Any]
 DEVICE = os.environ.get("OPS_DEVICE", "").strip().lower() or "cpu"
 # A value may be off by this fraction of its own size plus the typical size in its tensor.
 TOLERANCES = {torch.float64: 1e-8, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 4e-2}
-# torch calls these only for one kind of device, so no other needs them.
-PRIVATE_OPS = re.compile(r"_for_cpu|mkldnn|nnpack|thnn_|slow_conv|cudnn|miopen|_for_mps")
+# torch calls these only for one kind of device, or asks them which kind it has.
+PRIVATE_OPS = re.compile(
+    r"^aten::.*(_for_cpu|_for_mps|mkldnn|nnpack|thnn_|slow_conv|cudnn|miopen"
+    r"|_fused_sdp_choice|shallow_copy_type|is_pinned|pin_memory|record_stream)"
+)
 # Drawing numbers is slow, so larger tensors repeat these. A prime fits no tensor's rows.
 MOST_DRAWN = 1_000_003
 
@@ -118,7 +121,7 @@ class Arguments:
         if count > MOST_DRAWN:
             flat = flat.repeat(math.ceil(count / MOST_DRAWN))[:count]
         if form is None:
-            return flat.to(device).as_strided(shape, strides, offset)
+            return flat.to(device).as_strided(shape, strides, offset).data  # no view, for autograd
         dense = flat.as_strided(shape, strides, offset) * (torch.rand(shape) < 0.5)
         return dense.to_sparse(layout=self.word(form)).to(device)
 
@@ -180,7 +183,7 @@ def assert_same_statistics(actual: Any, expected: Any) -> None:
 
 def compare(case: Case) -> None:
     if PRIVATE_OPS.search(case["op"]) and DEVICE != "cpu":
-        raise CannotRun("torch calls this op for only one kind of device")
+        raise CannotRun("this op depends on the kind of device")
     try:
         expected, tolerance = run(case, "cpu")
     except (RuntimeError, IndexError, ValueError, TypeError) as error:
