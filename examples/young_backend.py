@@ -1,4 +1,4 @@
-"""Importing this loads the backend of cpp/young_backend.cpp. Running it runs a model on a device."""
+"""Importing this loads the backend of cpp/young_backend.cpp. As a script, it runs a model."""
 
 import sys
 import types

@@ -1,8 +1,10 @@
 #include "analysis/live.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
+#include "base/lasting.h"
 #include "base/line_writer.h"
 #include "base/messages.h"
 #include "format/crash_line.h"
@@ -26,6 +28,18 @@ void wait_for_figures(Values& values, values::Wait how) {
     if (const auto late = std::exchange(value.tensor.late, {}))
       value.tensor.figures = late->wait(how);
   }
+}
+
+// Each request has an analysis of its own, and a fault may recur in all of them.
+bool has_been_reported_often(const Finding& finding) {
+  constexpr size_t kMostPlaces = 1000;
+  if (finding.calls.empty()) return false;
+  const Call& call = finding.calls.front().call;
+  const std::tuple place(call.op, call.where.site, finding.certain);
+  const std::lock_guard lock(process::mutex());
+  auto& counts = lasting([] { return std::map<std::remove_const_t<decltype(place)>, size_t>(); });
+  if (counts.size() == kMostPlaces && !counts.contains(place)) counts.clear();
+  return ++counts[place] > kMostReports;
 }
 
 std::string text_of(const Finding& finding) {
@@ -108,7 +122,9 @@ void LiveAnalysis::accept_findings(bool may_raise) {
     const bool raises = may_raise && finding.certain && !has_error_;
     if (!raises && ++(finding.certain ? certain_reported_ : hints_reported_) > kMostReports)
       continue;
-    if (finding.certain) save_recording(finding);
+    const bool is_stale = delivery_.is_one_of_many && has_been_reported_often(finding);
+    if (is_stale && !raises) continue;
+    if (finding.certain && !is_stale) save_recording(finding);
     if (raises) {
       error_ = std::move(finding);
       has_error_ = true;

@@ -19,6 +19,7 @@ class LiveAnalysis final : public Consumer {
     bool raises = false;    // a certain one waits for take_error()
     bool collects = false;  // the others wait for take_collected()
     bool reports_crashes = false;
+    bool is_one_of_many = false;  // so a finding that others have often printed is dropped
   };
 
   // If `keep` is going to overwrite a `recording`, the first finding saves a copy of it.

@@ -9,10 +9,18 @@ namespace {
 
 constexpr size_t kMostLooseEnds = 10'000;
 
+// From its first element to just after its last.
+std::pair<double, double> extent_of(const TensorInfo& tensor) {
+  double length = tensor.strides.empty() ? tensor.elements() : 1;
+  for (size_t d = 0; d < tensor.strides.size(); ++d)
+    length += (static_cast<double>(tensor.shape[d]) - 1) * static_cast<double>(tensor.strides[d]);
+  return {tensor.offset, static_cast<double>(tensor.offset) + length};
+}
+
 }  // namespace
 
 void LooseEnds::end(uint64_t storage) {
-  if (auto entry = by_storage_.extract(storage)) ended.push_back(std::move(entry.mapped()));
+  if (auto entry = by_storage_.extract(storage)) ended.push_back(std::move(entry.mapped().hint));
 }
 
 void LooseEnds::note_freed(const Call& call, const Values& values) {
@@ -35,25 +43,33 @@ void LooseEnds::note_inputs(const Call& call, const TaintTracker& tracker) {
   if (!looks && (call.op->is(Op::kView | Op::kDelegates) || call.op->has(Fact::IgnoresValues)))
     return;
   for (const Value& argument : call.arguments) {
-    if (!flow::has_storage(argument)) continue;
     const TensorInfo& tensor = argument.tensor;
+    const auto found = flow::has_storage(argument) ? by_storage_.find(tensor.storage) : by_storage_.end();
+    if (found == by_storage_.end()) continue;
+    const auto [first, last] = extent_of(tensor);
+    const auto [first_nan, last_nan] = found->second.extent;
+    if (last <= first_nan || last_nan <= first) continue;
     if (flow::is_input(call, argument)) {
-      if (tracker.taints_of(tensor)[kNan]) by_storage_.erase(tensor.storage);
-    } else if (tensor.fills_storage) {
+      if (tracker.taints_of(tensor)[kNan]) by_storage_.erase(found);
+    } else if (first <= first_nan && last_nan <= last && tensor.strides.empty()) {
       end(tensor.storage);  // a server fills the same buffer for its next request
     } else {
-      by_storage_.erase(tensor.storage);  // this may be a repair
+      by_storage_.erase(found);  // this may be a repair
     }
   }
 }
 
 void LooseEnds::note_result(const Call& call, const TensorInfo& result, Taint nan) {
-  if (by_storage_.size() >= kMostLooseEnds) return;
-  by_storage_[result.storage] = {.trail = std::move(nan),
-                                 .what = "is in a result that no later op used",
-                                 .at = call.head(),
-                                 .certain = false,
-                                 .is_loose_end = true};
+  // A model may be moved or cast before its weights are loaded.
+  const bool moves_garbage = nan->origin->kind == Origin::Kind::Uninitialised &&
+                             call.op->has(Fact::Copies, Fact::CopiesInto, Fact::Casts, Fact::Clones);
+  if (moves_garbage || by_storage_.size() >= kMostLooseEnds) return;
+  by_storage_[result.storage] = {{.trail = std::move(nan),
+                                  .what = "is in a result that no later op used",
+                                  .at = call.head(),
+                                  .certain = false,
+                                  .is_loose_end = true},
+                                 extent_of(result)};
 }
 
 void LooseEnds::end_all() {

@@ -22,9 +22,14 @@ class LooseEnds {
   std::vector<Harm> ended;
 
  private:
+  struct Waiting {
+    Harm hint;
+    std::pair<double, double> extent;  // of the result in its storage
+  };
+
   void end(uint64_t storage);
 
-  std::map<uint64_t, Harm> by_storage_;
+  std::map<uint64_t, Waiting> by_storage_;
 };
 
 }  // namespace simple_trace::analysis

@@ -167,7 +167,9 @@ class NanAnalysis final : public Analysis {
       return;
     for (const Handover& handover : std::exchange(current_->handovers, {})) post_handover(handover);
     for (Harm& harm : std::exchange(current_->harms, {})) {
+      const Origin* arrived = harm.trail->origin.get();
       harm.trail = traced_to_worker(harm.trail, posted_handovers());
+      if (harm.trail->origin.get() != arrived) current_->drop_hints_for(*harm.trail->origin);
       found(finding_for(harm, /*trimmed=*/false));
     }
   }

@@ -170,11 +170,13 @@ void NanSearch::follow_loose_ends(const Call& call) {
   if (saw_nothing() || is_worker_) [[likely]]
     return;
   if (!call.op->is(Op::kView | Op::kDelegates | Op::kAllocation | Op::kCollective)) {
-    // A kernel's further results are mostly statistics for its backward pass.
-    const TensorInfo* first = first_tensor(call.results);
-    const Taint nan =
-        first != nullptr && first->storage != 0 ? tracker_.taints_of(*first)[kNan] : nullptr;
-    if (unintended({nan})) loose_ends_.note_result(call, *first, nan);
+    for (const Value& result : call.results) {
+      if (!flow::has_storage(result)) continue;
+      if (Taint nan = unintended({tracker_.taints_of(result.tensor)[kNan]}))
+        loose_ends_.note_result(call, result.tensor, std::move(nan));
+      // A kernel's further results are mostly statistics for its backward pass.
+      if (call.op->has(Fact::Aten) && !call.op->has(Fact::ByItem)) break;
+    }
   }
   hint_at_loose_ends();
 }

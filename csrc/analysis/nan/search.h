@@ -39,6 +39,9 @@ class NanSearch {
   // on, or with `even_for_old_values` for any.
   void report_again(bool even_for_old_values);
 
+  // For an origin that is being reported because a worker has passed its values on.
+  void drop_hints_for(const Origin& origin) { claim_hint(origin); }
+
   // In the order in which they were found, with at most one hint and one certain harm for each
   // OriginSite. A live search takes them away as they come.
   std::vector<Harm> harms;

@@ -36,14 +36,16 @@ std::optional<ValueRange> ValueRange::of(const TensorInfo& tensor) {
   const double root_mean_square = summary->norm / std::sqrt(tensor.elements());
   const double deviation = std::sqrt(std::max(0.0, root_mean_square - std::abs(summary->mean))) *
                            std::sqrt(root_mean_square + std::abs(summary->mean));
-  if (std::isfinite(deviation)) return {{summary->min, summary->max, summary->mean, deviation}};
+  const double masked = static_cast<double>(summary->neginf) / std::max(1.0, tensor.elements());
+  if (std::isfinite(deviation)) return {{summary->min, summary->max, summary->mean, deviation, masked}};
   const double half_width = summary->max / 2 - summary->min / 2;
-  return {{summary->min, summary->max, summary->min + half_width, half_width}};
+  return {{summary->min, summary->max, summary->min + half_width, half_width, masked}};
 }
 
 void ValueRange::include(const ValueRange& other) {
   min = std::min(min, other.min);
   max = std::max(max, other.max);
+  negative_infinities = std::max(negative_infinities, other.negative_infinities);
   if (other.deviation > deviation)
     std::tie(mean, deviation) = std::tie(other.mean, other.deviation);
 }

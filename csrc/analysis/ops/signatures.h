@@ -17,6 +17,7 @@ struct ValueRange {
   double max;
   double mean;
   double deviation;
+  double negative_infinities;  // as a fraction of all values, as in a mask
 
   static std::optional<ValueRange> of(const TensorInfo& tensor);
   void include(const ValueRange& other);

@@ -139,6 +139,7 @@ def test_arguments_of_every_kind_are_rebuilt_and_text_stays_text(op_library):
         nn.functional.cross_entropy(x, torch.tensor([-100, 1, 4, 0, -100, 2]))
         torch.arange(7, dtype=torch.int16), x[2:].as_strided([2], [1], 25)
         torch._foreach_mul_([x, x.clone()], 0.5), x.sum().item()
+        x.to("meta").neg(), torch.empty(0).set_(x.untyped_storage())
         with pytest.raises(RuntimeError):
             x.mm(x)
     command("ops", "run.trace", "--tests", "test_ops.py")
@@ -165,3 +166,41 @@ def test_bad_requests_are_refused_with_a_remedy(recorded):
         torch.ones(2)
     done = command("ops", "bare.trace", check=False)
     assert done.returncode == 2 and "without 'shapes'" in done.stderr
+
+
+def test_subtly_wrong_kernels_fail_and_another_order_of_ties_passes():
+    link_examples()
+    x = torch.randn(40, 50)
+    with st.simple_trace(norms=True, output="run.trace"):
+        x.masked_fill(x > 1, -float("inf")).softmax(1), x.relu().topk(30), x.sort(0)
+        torch.empty(8, 64, 64).bernoulli_(0.9).normal_().uniform_()
+    command("ops", "run.trace", "--tests", "test_ops.py")
+    Path("conftest.py").write_text("""
+import torch, young_backend
+
+def topk(x, k, dim=-1, *_):
+    values, indexes = x.cpu().flip(dim).sort(dim=dim, descending=True, stable=True)
+    return values[:, :k].to("young"), (x.shape[dim] - 1 - indexes[:, :k]).to("young")
+
+def sort(x, dim=-1, *_):
+    return x.cpu().sort(dim).values.to("young"), x.cpu().argsort(dim).flip(dim).to("young")
+
+def uniform(x, *_, **__):
+    return x.copy_(torch.rand(x.shape, dtype=torch.float64))
+
+kernels = torch.library.Library("aten", "IMPL", "PrivateUse1")
+kernels.impl("topk", topk)
+kernels.impl("uniform_", uniform)
+kernels.impl("sort", sort)
+kernels.impl("_softmax", lambda x, dim, _: x.cpu().nan_to_num(neginf=0).softmax(dim).to("young"))
+kernels.impl("bernoulli_.float", lambda x, *_, **__: x.copy_(torch.ones(x.shape)))
+kernels.impl("normal_", lambda x, *_, **__: x.copy_(torch.zeros(x.shape)))
+""")
+    found = outcomes(env=YOUNG)
+    assert found["FAILED"] == {
+        "aten._softmax",
+        "aten.bernoulli_.float",
+        "aten.normal_",
+        "aten.sort",
+    }
+    assert found["PASSED"] >= {"aten.topk", "aten.uniform_"}

@@ -203,7 +203,10 @@ def test_non_finite_error_passes_through_torchscript_and_other_errors_are_unchan
     wrapped = "The following operation failed in the TorchScript interpreter"
     printed = run(PROGRAM, "script", "model.pt", trace="nan=raise_any").stdout
     assert printed.splitlines() == ["NonFiniteError"] * 4 + [wrapped]
-    with st.simple_trace(nan="raise_any"), pytest.raises(st.NonFiniteError, match="Outer.blocks.1"):
+    with (
+        st.simple_trace(nan="raise_any"),
+        pytest.raises(st.NonFiniteError, match=r"Outer\.blocks\.1"),
+    ):
         model(torch.ones(2, 4))
     with pytest.raises(RuntimeError, match=wrapped):
         model(torch.ones(2, 5))

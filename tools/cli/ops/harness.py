@@ -25,11 +25,13 @@ PRIVATE_OPS = re.compile(
     r"^aten::.*(_for_cpu|_for_mps|mkldnn|nnpack|thnn_|slow_conv|cudnn|miopen"
     r"|_fused_sdp_choice|shallow_copy_type|is_pinned|pin_memory|record_stream)"
 )
+# Among equal values, these may choose any.
+ORDERING_OPS = {"argsort", "kthvalue", "median", "mode", "nanmedian", "sort", "topk"}
 # Drawing numbers is slow, so larger tensors repeat these. A prime fits no tensor's rows.
 MOST_DRAWN = 1_000_003
 
 
-class CannotRun(Exception):  # noqa: N818
+class CannotRun(Exception):
     """The case cannot be rebuilt from what was recorded."""
 
 
@@ -67,6 +69,7 @@ class Arguments:
         self.positional: list[Any] = []
         self.named: dict[str, Any] = {}
         self.written: list[Any] = []
+        self.by_name: dict[str, Any] = {}
         if len(case["arguments"]) != len(schema.arguments):
             raise CannotRun("the op has other arguments in this torch, or some were not recorded")
         torch.default_generator.manual_seed(case["number"])
@@ -78,6 +81,7 @@ class Arguments:
                 value = value if is_allowed else torch.tensor(value)
             if declared.alias_info is not None and declared.alias_info.is_write:
                 self.written.append(value)
+            self.by_name[declared.name] = value
             if declared.kwarg_only:
                 self.named[declared.name] = value
             else:
@@ -92,7 +96,7 @@ class Arguments:
         if "dtype" in recorded:
             return self.tensor(recorded, device)
         if "device" in recorded:
-            return torch.device("meta" if recorded["device"] == "meta" else device)
+            return torch.device(device)
         return float(recorded["float"]) if "float" in recorded else self.word(recorded["word"])
 
     def word(self, word: str) -> Any:
@@ -118,6 +122,8 @@ class Arguments:
         reach = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
         count = offset + (reach + 1 if math.prod(shape) else 0)
         flat = draw(dtype, min(count, MOST_DRAWN), recorded.get("range"), self.specials)
+        if "masked" in recorded and dtype.is_floating_point:
+            flat = flat.masked_fill(torch.rand(len(flat)) < recorded["masked"], -math.inf)
         if count > MOST_DRAWN:
             flat = flat.repeat(math.ceil(count / MOST_DRAWN))[:count]
         if form is None:
@@ -130,6 +136,15 @@ def flattened(value: Any) -> list[Any]:
     if isinstance(value, list | tuple):
         return [leaf for item in value for leaf in flattened(item)]
     return [value]
+
+
+def without_order_of_ties(results: list[Any], given: dict[str, Any]) -> list[Any]:
+    """Replaces the indexes that an ordering op returns, which come last, by the values there."""
+    source, dim = given["self"].cpu(), given["dim"]
+    *values, indexes = results
+    indexes = indexes if indexes.dim() == source.dim() else indexes.unsqueeze(dim)
+    values.append(source.gather(dim, indexes))
+    return values if given.get("sorted", True) else [one.sort(dim).values for one in values]
 
 
 def run(case: Case, device: str) -> tuple[list[Any], float]:
@@ -151,7 +166,10 @@ def run(case: Case, device: str) -> tuple[list[Any], float]:
     tolerance = max((TOLERANCES.get(dtype, 0.3) for dtype in dtypes), default=0)
     if case["compares"] == "shapes":
         return [(one.dtype, one.shape) for one in values], 0
-    return [one.cpu() if isinstance(one, torch.Tensor) else one for one in values], tolerance
+    values = [one.cpu() if isinstance(one, torch.Tensor) else one for one in values]
+    if name in ORDERING_OPS and "dim" in arguments.by_name and not arguments.by_name.get("stable"):
+        values = without_order_of_ties(values, arguments.by_name)
+    return values, tolerance
 
 
 def assert_same_values(actual: Any, expected: Any, tolerance: float) -> None:
@@ -170,15 +188,19 @@ def assert_same_values(actual: Any, expected: Any, tolerance: float) -> None:
     )
 
 
-def assert_same_statistics(actual: Any, expected: Any) -> None:
-    """Devices draw different random numbers, so only the means of large tensors can be compared."""
-    if expected.numel() < 1000 or expected.is_complex() or not expected.isfinite().all():
+def assert_same_statistics(actual: Any, expected: Any, op: str) -> None:
+    """Devices draw different random numbers, so only the moments of large tensors are compared."""
+    # In these ops, whole rows or channels depend on the same draws.
+    shares_draws = re.search(r"attention|feature|lstm|gru|rnn", op) and expected.dim() > 0
+    draws = len(expected) if shares_draws else expected.numel()
+    if draws < 1000 or expected.is_complex() or not expected.isfinite().all():
         return
-    actual, expected = actual.double(), expected.double()
-    # The values of one row may depend on the same draw.
-    rows = expected.numel() / expected.shape[-1] if expected.dim() > 1 else expected.numel()
-    slack = 10 * max(expected.std(), actual.std()) / math.sqrt(rows)
-    assert abs(actual.mean() - expected.mean()) <= slack, "the means of the random values differ"
+    for power in 1, 2:
+        one, reference = actual.double() ** power, expected.double() ** power
+        slack = (
+            10 * max(one.std(), reference.std()) / math.sqrt(draws) + 1e-3 * reference.mean().abs()
+        )
+        assert abs(one.mean() - reference.mean()) <= slack, f"moment {power} of the values differs"
 
 
 def compare(case: Case) -> None:
@@ -198,7 +220,7 @@ def compare(case: Case) -> None:
         else:
             assert (one.dtype, one.shape) == (reference.dtype, reference.shape)
             if case["compares"] == "statistics":
-                assert_same_statistics(one, reference)
+                assert_same_statistics(one, reference, case["op"])
             else:
                 assert_same_values(one, reference, tolerance)
 

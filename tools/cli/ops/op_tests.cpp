@@ -15,12 +15,32 @@ using analysis::OpSignature;
 
 constexpr std::string_view kPlaceOfCases = "@CASES@";
 
+// Empty unless it is a tensor, or a device argument that was given.
+std::string_view device_of(const Value& value) {
+  if (value.kind == Value::Kind::Tensor) return value.tensor.device.text();
+  const bool names_one = value.kind == Value::Kind::Word && value.name.text() == "device";
+  return names_one ? std::string_view(value.text) : std::string_view();
+}
+
 bool uses_accelerator(const OpSignature& signature) {
-  const auto is_accelerator = [](std::string_view device) { return device != "cpu" && device != "meta"; };
-  return std::ranges::any_of(signature.call.arguments, [&](const Value& value) {
-    if (value.kind == Value::Kind::Tensor) return is_accelerator(value.tensor.device.text());
-    return value.kind == Value::Kind::Word && value.name.text() == "device" && is_accelerator(value.text);
+  return std::ranges::any_of(signature.call.arguments, [](const Value& value) {
+    const std::string_view device = device_of(value);
+    return !device.empty() && device != "cpu" && device != "meta";
   });
+}
+
+// Loading a model runs many ops that ask nothing of any device.
+bool computes_on_a_device(const OpSignature& signature) {
+  const auto any = [&](const auto& holds) {
+    return std::ranges::any_of(signature.call.arguments, holds);
+  };
+  return any([](const Value& value) {
+           return value.kind == Value::Kind::Tensor || value.name.text() == "device";
+         }) &&
+         !any([](const Value& value) {
+           return device_of(value) == "meta" ||
+                  (value.kind == Value::Kind::Word && value.text == "Storage");
+         });
 }
 
 // Autocast and the like choose other ops to call, and those are tested themselves.
@@ -30,9 +50,9 @@ bool is_transform(const Op& op) {
 
 bool is_testable(const OpSignature& signature, bool has_accelerator) {
   const Op& op = *signature.call.op;
-  return signature.is_asked_for && signature.returned && !is_transform(op) &&
-         !op.is(Op::kCollective | Op::kCompiled | Op::kReplay) &&
-         !op.has(Fact::Bookkeeping, Fact::Collective) && op.kernel.text() != "Triton" &&
+  return signature.is_asked_for && signature.returned && computes_on_a_device(signature) &&
+         !is_transform(op) && !op.is(Op::kCollective | Op::kCompiled | Op::kReplay) &&
+         !op.has(Fact::Bookkeeping, Fact::Collective) &&
          has_accelerator == uses_accelerator(signature);
 }
 
@@ -44,6 +64,7 @@ Json tensor_case(const TensorInfo& tensor, const std::optional<analysis::ValueRa
   if (!tensor.form.empty()) json["form"] = tensor.form.text();
   if (has_accelerator && tensor.device.text() == "cpu") json["on_host"] = true;
   if (range) json["range"] = {range->min, range->max, range->mean, range->deviation};
+  if (range && range->negative_infinities > 0) json["masked"] = range->negative_infinities;
   return json;
 }
 
