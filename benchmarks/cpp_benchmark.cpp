@@ -29,7 +29,8 @@ double microseconds(const std::function<void()>& work, int times) {
 
 int main() {
   namespace st = simple_trace;
-  const auto folder = std::filesystem::temp_directory_path() / ("guards-" + std::to_string(getpid()));
+  const auto folder =
+      std::filesystem::temp_directory_path() / ("guards-" + std::to_string(getpid()));
   std::filesystem::create_directory(folder);
   const std::string output = folder / "run.trace";
   at::Tensor x = at::ones({2});
@@ -39,7 +40,12 @@ int main() {
     return microseconds(op, times);
   };
   const auto with_a_guard_each = [&](const st::Options& options) {
-    return microseconds([&] { const st::TraceGuard guard{options}; op(); }, kRequests);
+    return microseconds(
+        [&] {
+          const st::TraceGuard guard{options};
+          op();
+        },
+        kRequests);
   };
   under_one_guard({.output = "/dev/null"}, 1);
   const double first_line = under_one_guard({.where = true, .output = "/dev/null"}, 1);
@@ -47,11 +53,14 @@ int main() {
   const std::map<std::string, std::function<double()>> cases{
       {"an op, untraced", [&] { return microseconds(op, kRequests); }},
       {"an op, as text", [&] { return under_one_guard({.output = "/dev/null"}); }},
-      {"an op, as text with where", [&] { return under_one_guard({.where = true, .output = "/dev/null"}); }},
+      {"an op, as text with where",
+       [&] { return under_one_guard({.where = true, .output = "/dev/null"}); }},
       {"an op, recorded", [&] { return under_one_guard({.output = output}); }},
       {"a guard and an op", [&] { return with_a_guard_each({.output = output}); }},
-      {"a guard for this thread and an op", [&] { return with_a_guard_each({.output = output, .this_thread = true}); }},
-      {"the same with nan", [&] { return with_a_guard_each({.nan = "1", .output = output, .this_thread = true}); }}};
+      {"a guard for this thread and an op",
+       [&] { return with_a_guard_each({.output = output, .this_thread = true}); }},
+      {"the same with nan",
+       [&] { return with_a_guard_each({.nan = "1", .output = output, .this_thread = true}); }}};
   std::map<std::string, std::vector<double>> times;
   for (int round = 0; round < kRounds; ++round) {
     for (const auto& [name, measure] : cases) times[name].push_back(measure());

@@ -61,14 +61,15 @@ target_compile_definitions(simple_trace_xxHash INTERFACE XXH_INLINE_ALL)
 
 # libbacktrace reads debug information. It is linked statically. Debian's and Ubuntu's GCC has it.
 add_library(simple_trace_backtrace INTERFACE)
-include(CheckCXXSourceCompiles)
-block()
-  set(CMAKE_REQUIRED_LIBRARIES -l:libbacktrace.a)
-  check_cxx_source_compiles("#include <backtrace.h>
-    int main() { return !backtrace_create_state(0, 0, 0, 0); }" SIMPLE_TRACE_HAS_LIBBACKTRACE)
-endblock()
-if(SIMPLE_TRACE_HAS_LIBBACKTRACE)
-  target_link_libraries(simple_trace_backtrace INTERFACE -l:libbacktrace.a)
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-libgcc-file-name OUTPUT_VARIABLE libgcc)
+get_filename_component(gcc_folder "${libgcc}" DIRECTORY)
+find_library(SIMPLE_TRACE_BACKTRACE_ARCHIVE libbacktrace.a HINTS "${gcc_folder}")
+find_file(SIMPLE_TRACE_BACKTRACE_HEADER backtrace.h HINTS "${gcc_folder}/include")
+if(SIMPLE_TRACE_BACKTRACE_ARCHIVE AND SIMPLE_TRACE_BACKTRACE_HEADER)
+  # It is copied because Clang cannot use GCC's other headers.
+  configure_file("${SIMPLE_TRACE_BACKTRACE_HEADER}" libbacktrace/backtrace.h COPYONLY)
+  target_include_directories(simple_trace_backtrace SYSTEM INTERFACE "${PROJECT_BINARY_DIR}/libbacktrace")
+  target_link_libraries(simple_trace_backtrace INTERFACE "${SIMPLE_TRACE_BACKTRACE_ARCHIVE}")
 else()
   message(STATUS "Downloading libbacktrace. To build offline, install it.")
   set(commit 5f4a6d4941de23180e7c412cc9ddf5ce440e3829)

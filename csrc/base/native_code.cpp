@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <memory>
 #include <mutex>
@@ -47,6 +48,7 @@ bool starts_with_any(std::string_view text, std::span<const std::string_view> st
 struct Binary {
   std::string name;  // empty if the address is in none, as for generated code
   uintptr_t base = 0;
+  bool is_in_package = false;
 };
 
 std::string name_of(const dl_phdr_info& loaded) {
@@ -63,7 +65,8 @@ Binary binary_at(uintptr_t address) {
         for (const auto& part : std::span(loaded->dlpi_phdr, loaded->dlpi_phnum)) {
           if (part.p_type != PT_LOAD || wanted - loaded->dlpi_addr - part.p_vaddr >= part.p_memsz)
             continue;
-          found = {name_of(*loaded), loaded->dlpi_addr};
+          found = {name_of(*loaded), loaded->dlpi_addr,
+                   std::strstr(loaded->dlpi_name, "-packages/") != nullptr};
           return 1;
         }
         return 0;
@@ -159,7 +162,7 @@ NativeCode resolve(uintptr_t address, bool reads_torch) {
       (is_torchs && !reads_torch)) {
     return {};
   }
-  NativeCode code;
+  NativeCode code{.is_in_package = binary.is_in_package};
   for (const SourceFrame& frame : lasting([] { return Symbols(); }).frames_at(address, binary)) {
     code.is_optimizer_step |= frame.function.find(kMangledStep) != std::string::npos;
     code.is_boundary |= frame.function.starts_with(kMangledEngine);

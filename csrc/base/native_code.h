@@ -12,6 +12,7 @@ struct NativeCode {
   // of the function, or else of the binary with an offset, and `line` is 0.
   Symbol file{};
   int32_t line = 0;
+  bool is_in_package = false;      // that pip or conda has installed
   bool is_optimizer_step = false;  // of torch::optim, or of a class that derives from it
   bool is_boundary =
       false;  // of autograd's engine or of Python: its callers did not ask for the op

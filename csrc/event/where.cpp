@@ -41,8 +41,9 @@ const Site& Site::from_program(const Site& fields) {
   if (site != nullptr) return *site;
   report_later(
       "the program has more locations than the tracer keeps; the rest have no module or line");
-  // It needs a file name, because an op without one counts as run by a library's own thread.
-  return intern({.module = {}, .file = Symbol("(too many places)"), .caller_file = {}});
+  // It needs a caller, because an op without one counts as run by a library's own thread.
+  const Symbol placeholder("(too many places)");
+  return intern({.module = {}, .file = placeholder, .caller_file = placeholder});
 }
 
 }  // namespace simple_trace

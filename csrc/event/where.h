@@ -20,6 +20,9 @@ struct Site {
   Symbol caller_text{};
   uint32_t id = 0;  // small and dense; 0 for a site of which nothing is known
 
+  // False for a thread that runs only torch's code, or only an installed package's native code.
+  [[nodiscard]] bool is_programs() const { return line != 0 || !caller_file.empty(); }
+
   // The one Site with these fields. It lives until the process ends.
   static const Site& intern(const Site& fields);
   // Like intern(), but with a quota, because a running program can create any number of sites.

@@ -136,7 +136,8 @@ bool Claim::resume() {
   using enum Writer::State;
   const auto [identity, size] = identity_and_size_of(file_->path());
   if (identity != file_->identity()) return false;
-  if (writer_.state == SwitchedOff && kept_ == Kept::InHeader && size != size_at_rest_) return false;
+  if (writer_.state == SwitchedOff && kept_ == Kept::InHeader && size != size_at_rest_)
+    return false;
   was_resumed_ = true;
   if (set_state_quickly(SwitchedOff, Tracing)) return true;
   if (!is_intact()) return false;

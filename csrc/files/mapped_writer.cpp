@@ -12,7 +12,8 @@ constexpr size_t kMappedBytes = Writer::kOffset + sizeof(Writer);
 }  // namespace
 
 MappedWriter::MappedWriter(OwnFile& file)
-    : mapping_(mmap(nullptr, kMappedBytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.descriptor(), 0)) {}
+    : mapping_(
+          mmap(nullptr, kMappedBytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.descriptor(), 0)) {}
 
 MappedWriter::~MappedWriter() {
   if (mapping_ != MAP_FAILED) munmap(mapping_, kMappedBytes);

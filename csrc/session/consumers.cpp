@@ -163,7 +163,8 @@ ConsumerRow row_for(const analysis::Kind& kind) {
     const analysis::LiveAnalysis::Delivery delivery{
         .raises = live_mode(options, kind) == Mode::Raise,
         .collects = options.collects && opening.is_in_enabling_process,
-        .reports_crashes = kind.runs_rules, .is_one_of_many = options.this_thread && !options.collects};
+        .reports_crashes = kind.runs_rules,
+        .is_one_of_many = options.this_thread && !options.collects};
     // A forked child leaks its parent's analysis, which another thread may have been changing.
     std::shared_ptr<Consumer> live(
         new analysis::LiveAnalysis(std::move(made), delivery, opening.bounded_recording),

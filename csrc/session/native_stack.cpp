@@ -45,8 +45,10 @@ class NativeStackReader final : public ThreadState::Part {
     Known& known = known_[address];
     if (known.code == nullptr) [[unlikely]] {
       const NativeCode& code = native_code_at(address, /*reads_torch=*/host == nullptr);
-      if (!code.file.empty())
-        known.site = &Site::from_program({{}, code.file, code.line, code.file, code.line});
+      Site site{.module = {}, .file = code.file, .line = code.line, .caller_file = {}};
+      if (!code.is_in_package)
+        std::tie(site.caller_file, site.caller_line) = std::tie(code.file, code.line);
+      if (!code.file.empty()) known.site = &Site::from_program(site);
       known.code = &code;
     }
     if (stack_.site->id == 0) stack_.site = known.site;

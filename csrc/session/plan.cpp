@@ -20,7 +20,8 @@ struct RememberedPlan {
 
 Plan make_plan(const Settings& given) {
   const Settings options = normalised(given);
-  Plan plan{options, needs_of(options), parse_steps(options.steps), parse_signal(options.signal), {}};
+  Plan plan{
+      options, needs_of(options), parse_steps(options.steps), parse_signal(options.signal), {}};
   for (size_t row = 0; row < consumer_table().size(); ++row) {
     if (consumer_table()[row].needs(options)) plan.consumers.push_back(row);
   }

@@ -50,8 +50,8 @@ bool is_news(const std::string& complaint) {
 Session::Session(const Settings& given)
     : id(++sessions_made),
       plan(Plan::of(given)),
- options(plan->options),
- needs(plan->needs),
+      options(plan->options),
+      needs(plan->needs),
       destination(destination_of(options)),
       signal(plan->signal),
       step_range(plan->step_range),

@@ -89,7 +89,7 @@ uint64_t mark_for(const std::shared_ptr<Session>& session) {
   return session && session->options.this_thread ? thread->mark() : thread->this_thread_mark;
 }
 
-void add_decision(uint64_t id, std::shared_ptr<Session> session) {
+void add_decision(uint64_t id, const std::shared_ptr<Session>& session) {
   const Decisions::Decision next{id, session, mark_for(session)};
   const std::shared_ptr<Session> own = active_session();
   const std::shared_ptr<Session> shared = process_wide_session();
@@ -206,9 +206,9 @@ bool using_simple_trace() {
   return session && session->signal.on();
 }
 
-uint64_t begin_guard(std::shared_ptr<Session> session) {
+uint64_t begin_guard(const std::shared_ptr<Session>& session) {
   const uint64_t id = new_decision_id();
-  add_decision(id, std::move(session));
+  add_decision(id, session);
   return id;
 }
 

@@ -15,7 +15,7 @@ std::shared_ptr<Session> process_wide_session();
 bool traces_any_thread();
 
 // What a TraceGuard does at its start and its end.
-uint64_t begin_guard(std::shared_ptr<Session> session);
+uint64_t begin_guard(const std::shared_ptr<Session>& session);
 void end_guard(uint64_t id);
 // Null if the guard has ended.
 std::shared_ptr<Session> session_of_guard(uint64_t id);

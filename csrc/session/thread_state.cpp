@@ -88,9 +88,9 @@ void ThreadState::refresh() {
   const std::lock_guard lock(process::mutex());
   generation_ = process::generation;
   if (std::exchange(forks_, process::forks) != process::forks) {
- positions_.clear();
- tid_ = gettid();
-}
+    positions_.clear();
+    tid_ = gettid();
+  }
   const Decisions& decisions = Decisions::get();
   depends_on_marks_ = decisions.any_for_one_thread();
   const std::vector<uint64_t> carried = depends_on_marks_ ? marks() : std::vector<uint64_t>();

@@ -13,9 +13,7 @@ struct Block : torch::nn::Module {
   torch::nn::Linear linear = register_module("linear", torch::nn::Linear(8, 8));
   double floor = 2;
 
-  torch::Tensor forward(const torch::Tensor& x) {
-    return x + (linear(x).tanh() + floor).log();
-  }
+  torch::Tensor forward(const torch::Tensor& x) { return x + (linear(x).tanh() + floor).log(); }
 };
 
 int main() {

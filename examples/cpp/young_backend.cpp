@@ -1,5 +1,6 @@
-// A PrivateUse1 backend in its first weeks. It has an allocator, a copy, three views and one kernel,
-// which is wrong. All other ops fall back to the CPU, and it has no events and no pinned memory.
+// A PrivateUse1 backend in its first weeks. It has an allocator, a copy, three views and one
+// kernel, which is wrong. All other ops fall back to the CPU, and it has no events and no pinned
+// memory.
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
@@ -35,9 +36,11 @@ struct Hooks final : at::PrivateUse1HooksInterface {
 };
 
 at::Tensor empty(c10::IntArrayRef size, std::optional<at::ScalarType> dtype,
-                 std::optional<at::Layout> /*layout*/ = {}, std::optional<at::Device> /*device*/ = {},
-                 std::optional<bool> /*pin*/ = {}, std::optional<at::MemoryFormat> format = {}) {
-  return at::detail::empty_generic(size, &allocator, kYoungKeys, c10::dtype_or_default(dtype), format);
+                 std::optional<at::Layout> /*layout*/ = {},
+                 std::optional<at::Device> /*device*/ = {}, std::optional<bool> /*pin*/ = {},
+                 std::optional<at::MemoryFormat> format = {}) {
+  return at::detail::empty_generic(size, &allocator, kYoungKeys, c10::dtype_or_default(dtype),
+                                   format);
 }
 
 at::Tensor empty_strided(c10::IntArrayRef size, c10::IntArrayRef stride,
@@ -58,7 +61,8 @@ at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool /*non_bl
 
 at::Tensor copy_from_and_resize(const at::Tensor& from, const at::Tensor& to) {
   if (from.sizes() != to.sizes()) {
-    to.unsafeGetTensorImpl()->set_storage_keep_dtype(empty(from.sizes(), to.scalar_type()).storage());
+    to.unsafeGetTensorImpl()->set_storage_keep_dtype(
+        empty(from.sizes(), to.scalar_type()).storage());
     to.unsafeGetTensorImpl()->set_sizes_contiguous(from.sizes());
   }
   return copy_from(from, to, false);

@@ -39,7 +39,9 @@ struct Options {
   std::vector<std::string> ignore{};  // "train.cpp:12"
   bool rows = false;
 
+#ifdef __cpp_impl_three_way_comparison  // extensions are often compiled as C++17
   bool operator==(const Options&) const = default;
+#endif
 };
 
 // Throws std::invalid_argument for a bad option or an unwritable path, and then changes nothing.

@@ -42,7 +42,7 @@ struct Rank {
       const Call& call = *event->call;
       if (event->kind != recording::ReadEvent::Kind::CallInto) continue;
       if (!first_step) first_step = call.where.step;
-      if (call.depth == 0 && (!last_call || !call.where.site->file.empty()))
+      if (call.depth == 0 && (!last_call || call.where.site->is_programs()))
         last_call = CallId::of(call);
       if (is_for_all_ranks(*call.op)) return collective_of(call);
     }

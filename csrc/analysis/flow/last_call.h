@@ -11,7 +11,7 @@ class LastCall {
  public:
   void begin(const Call& call) {
     if (call.depth > 0 || call.op->has(Fact::Bookkeeping)) return;
-    const bool is_programs = call.thread.tid == call.thread.pid || !call.where.site->file.empty() ||
+    const bool is_programs = call.thread.tid == call.thread.pid || call.where.site->is_programs() ||
                              call.where.phase == Phase::Backward;
     if (!is_programs && call_.op != nullptr && call.thread != call_.thread) return;
     std::tie(call_.op, call_.thread, call_.index, call_.time_ns, call_.where) =

@@ -11,7 +11,7 @@ Owner Nesting::begin(const Call& call) {
     thread.outermost.index = call.index;
   }
   // A backend's threads can start work before the first collective has returned.
-  python_runs_collectives_ |= call.op->is(Op::kCollective) && !call.where.site->file.empty();
+  program_runs_collectives_ |= call.op->is(Op::kCollective) && call.where.site->is_programs();
   return program_or_backend(call);
 }
 
@@ -28,10 +28,10 @@ const Call* Nesting::outermost(const Call& call) {
   return call.depth > 0 && outermost.op != nullptr ? &outermost : nullptr;
 }
 
-// In a Python program that uses collectives, only a backend runs forward ops from no Python line.
+// In a program that uses collectives, only a backend runs forward ops from no line of the program.
 Owner Nesting::program_or_backend(const Call& call) const {
-  const bool has_no_line = call.where.phase == Phase::Forward && call.where.site->file.empty();
-  return python_runs_collectives_ && has_no_line ? Owner::Backend : Owner::Program;
+  const bool has_no_line = call.where.phase == Phase::Forward && !call.where.site->is_programs();
+  return program_runs_collectives_ && has_no_line ? Owner::Backend : Owner::Program;
 }
 
 }  // namespace simple_trace::analysis::flow

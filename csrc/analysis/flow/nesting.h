@@ -61,7 +61,7 @@ class Nesting {
   [[nodiscard]] Owner program_or_backend(const Call& call) const;
 
   ByThread<Thread> threads_;
-  bool python_runs_collectives_ = false;
+  bool program_runs_collectives_ = false;
 };
 
 }  // namespace simple_trace::analysis::flow

@@ -44,7 +44,8 @@ void LooseEnds::note_inputs(const Call& call, const TaintTracker& tracker) {
     return;
   for (const Value& argument : call.arguments) {
     const TensorInfo& tensor = argument.tensor;
-    const auto found = flow::has_storage(argument) ? by_storage_.find(tensor.storage) : by_storage_.end();
+    const auto found =
+        flow::has_storage(argument) ? by_storage_.find(tensor.storage) : by_storage_.end();
     if (found == by_storage_.end()) continue;
     const auto [first, last] = extent_of(tensor);
     const auto [first_nan, last_nan] = found->second.extent;
@@ -61,8 +62,9 @@ void LooseEnds::note_inputs(const Call& call, const TaintTracker& tracker) {
 
 void LooseEnds::note_result(const Call& call, const TensorInfo& result, Taint nan) {
   // A model may be moved or cast before its weights are loaded.
-  const bool moves_garbage = nan->origin->kind == Origin::Kind::Uninitialised &&
-                             call.op->has(Fact::Copies, Fact::CopiesInto, Fact::Casts, Fact::Clones);
+  const bool moves_garbage =
+      nan->origin->kind == Origin::Kind::Uninitialised &&
+      call.op->has(Fact::Copies, Fact::CopiesInto, Fact::Casts, Fact::Clones);
   if (moves_garbage || by_storage_.size() >= kMostLooseEnds) return;
   by_storage_[result.storage] = {{.trail = std::move(nan),
                                   .what = "is in a result that no later op used",

@@ -37,7 +37,8 @@ std::optional<ValueRange> ValueRange::of(const TensorInfo& tensor) {
   const double deviation = std::sqrt(std::max(0.0, root_mean_square - std::abs(summary->mean))) *
                            std::sqrt(root_mean_square + std::abs(summary->mean));
   const double masked = static_cast<double>(summary->neginf) / std::max(1.0, tensor.elements());
-  if (std::isfinite(deviation)) return {{summary->min, summary->max, summary->mean, deviation, masked}};
+  if (std::isfinite(deviation))
+    return {{summary->min, summary->max, summary->mean, deviation, masked}};
   const double half_width = summary->max / 2 - summary->min / 2;
   return {{summary->min, summary->max, summary->min + half_width, half_width, masked}};
 }
@@ -117,8 +118,8 @@ void OpSignatures::end(Stream& stream, const Call& call, bool returned) {
         std::ranges::count(signature.parts, part) == 0)
       signature.parts.push_back(part);
   }
-  stream.ended.push_back({*open.signature, std::max<int64_t>(0, call.duration_ns),
-                          !open.inside_kernel});
+  stream.ended.push_back(
+      {*open.signature, std::max<int64_t>(0, call.duration_ns), !open.inside_kernel});
 }
 
 void OpSignatures::count_ended(Stream& stream) {

@@ -54,7 +54,8 @@ Where Locator::locate(ThreadState& thread, const Operator& serving,
     was_native_ = !stack.exists;
     const bool in_native_step =
         was_native_ && locate_natively(thread, serving, arguments, steps, where);
-    where.site = &in_scope(thread, *where.site);
+    if (const Symbol scope = current_scope(thread); !scope.empty())
+      where.site = &in_scope(*where.site, scope);
     if (torch::jit::in_torchscript_runtime())
       where.site = &script_places_.current(*where.site, labels.script_class);
     // A backward pass ends with callbacks that belong to no node, such as DDP's last copy.
@@ -99,10 +100,7 @@ bool Locator::locate_natively(ThreadState& thread, const Operator& serving,
   return stack.in_step != 0;
 }
 
-const Site& Locator::in_scope(ThreadState& thread, const Site& site) {
-  const Symbol scope = current_scope(thread);
-  if (scope.empty()) [[likely]]
-    return site;
+const Site& Locator::in_scope(const Site& site, Symbol scope) {
   if (scoped_sites_.size() >= kMaxCombinedSites) scoped_sites_.clear();
   const Site*& scoped = scoped_sites_[{site.id, scope.id()}];
   if (scoped == nullptr) {

@@ -38,8 +38,8 @@ class Locator {
                        c10::ArrayRef<c10::IValue> arguments, const std::shared_ptr<Steps>& steps,
                        Where& where);
   void locate_backward(ThreadState& thread, const Labels& labels, Where& where);
-  // The site with the thread's Scope objects added to its module.
-  const Site& in_scope(ThreadState& thread, const Site& site);
+  // The site with the scope added to its module.
+  const Site& in_scope(const Site& site, Symbol scope);
   void count_module_calls(ThreadState& thread, PythonStack::ModuleCall outermost,
                           const std::shared_ptr<Steps>& steps);
 

@@ -84,7 +84,8 @@ TEST_CASE("requests use few streams, whatever their threads and options") {
   recording::Reader reader{std::filesystem::path(plain.output)};
   int with_their_own_tid = 0;
   while (const recording::ReadEvent* event = reader.next())
-    with_their_own_tid += event->call->op->name.text() == std::to_string(event->call->thread.tid) ? 1 : 0;
+    with_their_own_tid +=
+        event->call->op->name.text() == std::to_string(event->call->thread.tid) ? 1 : 0;
   CHECK(with_their_own_tid == 2 * kThreads * kRequests);
 }
 
@@ -93,13 +94,22 @@ TEST_CASE("a recording that stays open is started afresh if it is disturbed betw
   const ScratchFolder folder;
   const Options options{.output = folder / "run.trace"};
   serve_requests(options, "before", 3);
-  SECTION("deleted") { fs::remove(options.output); }
-  SECTION("moved") { fs::rename(options.output, folder / "moved.trace"); }
-  SECTION("cut") { fs::resize_file(options.output, 0); }
-  SECTION("overwritten") { std::fstream(options.output) << std::string(300, 'x'); }
+  SECTION("deleted") {
+    fs::remove(options.output);
+  }
+  SECTION("moved") {
+    fs::rename(options.output, folder / "moved.trace");
+  }
+  SECTION("cut") {
+    fs::resize_file(options.output, 0);
+  }
+  SECTION("overwritten") {
+    std::fstream(options.output) << std::string(300, 'x');
+  }
   serve_requests(options, "after", 3);
   CHECK(ops_in(options.output) == OpCounts{{"after", 3}});
-  if (fs::exists(folder / "moved.trace")) CHECK(ops_in(folder / "moved.trace") == OpCounts{{"before", 3}});
+  if (fs::exists(folder / "moved.trace"))
+    CHECK(ops_in(folder / "moved.trace") == OpCounts{{"before", 3}});
 }
 
 TEST_CASE("a relative output follows the current folder between requests") {
@@ -142,7 +152,8 @@ TEST_CASE("requests respect keep, and leave few files open") {
 
   const size_t descriptors = names_in("/proc/self/fd").size();
   for (int round = 0; round < 2; ++round) {
-    for (int i = 0; i < 100; ++i) serve_requests({.output = folder / (std::to_string(i) + ".trace")}, "a", 2);
+    for (int i = 0; i < 100; ++i)
+      serve_requests({.output = folder / (std::to_string(i) + ".trace")}, "a", 2);
   }
   CHECK(names_in("/proc/self/fd").size() <= descriptors + 64);
   CHECK(ops_in(folder / "0.trace") == OpCounts{{"a", 4}});

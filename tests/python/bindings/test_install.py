@@ -186,6 +186,15 @@ def test_the_pip_package_serves_an_extension_and_a_program_that_is_not_linked(
     ]
     assert places == [("native", "script.py", 1), (None, "extension.cpp", 8)]
 
+    Path("site-packages").mkdir()
+    run("strip", "--strip-debug", "build/libextension.so", "-o", "site-packages/libextension.so")
+    python(code.replace("build/", "site-packages/"), trace="output=run.trace")
+    last = list(st.load("run.trace"))[-1]
+    assert last["caller_file"] is None and last["line"] is None
+
+    header = Path(st.cmake_prefix_path).parents[1] / "include/simple_trace/simple_trace.h"
+    run("c++", "-std=c++17", "-fsyntax-only", "-x", "c++", header)
+
     assert parse(run("build/unlinked", trace="1").stdout) == []
     libraries = run(sys.executable, "-m", "torch_simple_trace", "libraries").stdout.strip()
     for preload in libraries, str(CPP_BUILD / "csrc/libsimple_trace.so"):
