@@ -38,6 +38,7 @@ PROGRAMS = {
 }
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_an_unused_nan_is_a_hint_live_and_in_a_recording(name, capfd):
     program, is_hinted = PROGRAMS[name]

@@ -40,7 +40,8 @@ def test_a_nan_is_named_by_file_line_step_and_scope():
     report = run(CPP_EXAMPLES / "training", trace="nan").stderr
     assert report.startswith("simple-trace: NaN was made by aten::log ")
     assert "when     step 3, forward\n  module   block4\n" in report
-    assert f"training.cpp:{line_of('.log();', TRAINING)}\n" in report.split("inputs")[0]
+    line = line_of(".log(); }", TRAINING)
+    assert f"training.cpp:{line}\n" in report.split("inputs")[0]
     assert report.count("simple-trace:") == 1
 
 
