@@ -58,6 +58,13 @@ std::string op_title(const Call& call, const std::optional<Call>& outermost) {
   return outermost ? title(call) + ", called through " + title(*outermost) : title(call);
 }
 
+std::string_view label_text(const Where& where) {
+  const std::string_view label = where.label.text();
+  const bool is_torchs = label == kPrintingLabel || label.starts_with("Optimizer.") ||
+                         label.ends_with("DataParallel.forward");
+  return is_torchs ? std::string_view() : label;
+}
+
 std::string step_text(const Where& where, std::string_view before, std::string_view after) {
   return where.has_step() ? fmt::format("{}step {}{}", before, where.step, after) : "";
 }
@@ -68,9 +75,7 @@ std::string location_text(const Op& op, const Where& where) {
   if (where.known() && where.phase != Phase::Forward)
     text += fmt::format(" ({})", where.phase_name());
   if (!site.module.empty()) text += fmt::format(" in {}", site.module.text());
-  // The labels that torch gives to these would only repeat what is said already.
-  const std::string_view label = where.label.text();
-  if (!label.empty() && label != kPrintingLabel && !label.starts_with("Optimizer."))
+  if (const std::string_view label = label_text(where); !label.empty())
     text += fmt::format(" [{}]", label);
   const auto add_line = [&](std::string_view word, Symbol file, int line) {
     const std::string place = source_line(file, line);
@@ -118,7 +123,7 @@ void add_location(Finding& finding, const Call& call) {
   finding.add("when", fmt::format("{}{}{}{}", step_text(where, "", ", "), where.phase_name(),
                                   where.node.empty() ? "" : ", in ", where.node.text()));
   finding.add("module", site.module.text());
-  finding.add("label", where.label.text());
+  finding.add("label", label_text(where));
   const size_t before = finding.fields.size();
   if (call.op->is_fused_kernel()) add_fused_ops(finding, call);
   if (finding.fields.size() > before) return;

@@ -12,6 +12,9 @@ namespace simple_trace {
 
 // aten::mm (#12), called through aten::matmul (#11)
 std::string op_title(const Call& call, const std::optional<Call>& outermost = {});
+// Empty for the labels of torch's optimizers and wrappers, which only repeat the phase or the
+// module.
+std::string_view label_text(const Where& where);
 // "step 3" between those two, or nothing at all if the step is unknown.
 std::string step_text(const Where& where, std::string_view before, std::string_view after = "");
 // aten::mm (backward) in Net.fc [label] at library.py:12 from train.py:40

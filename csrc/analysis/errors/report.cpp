@@ -99,7 +99,7 @@ void add_forward_call(Finding& finding, const Call& forward, std::string_view na
   finding.add(name, fmt::format("by {}{}, for {}", op_title(forward),
                                 step_text(forward.where, " in "), forward.where.node.text()));
   finding.add("module", forward.where.site->module.text());
-  finding.add("label", forward.where.label.text());
+  finding.add("label", label_text(forward.where));
   add_sources(finding, "line", *forward.where.site);
 }
 
@@ -117,7 +117,7 @@ void explain_overwrite(Finding& finding, const Ending& ending) {
     finding.add("changed", fmt::format("by {} in step {}, {}", op_title(*writer),
                                        writer->where.step, writer->where.phase_name()));
     finding.add("module", writer->where.site->module.text());
-    finding.add("label", writer->where.label.text());
+    finding.add("label", label_text(writer->where));
     add_sources(finding, "line", *writer->where.site);
     for (const Value& saved : writer->arguments) {
       std::string text;
