@@ -65,6 +65,7 @@ MODES: dict[str, Mode] = {
     "recording, rows": traced("rows.trace", rows=True),
     "nan": peer(functools.partial(st.simple_trace, nan=True)),
     "check": peer(functools.partial(st.simple_trace, check=True)),
+    "dump": lambda folder: st.simple_trace(dump=folder / "dumps"),
     "text to a file": traced("plain.txt"),
     "text to a file, norms": traced("norms.txt", norms=True),
     "torch.profiler": profiled(),

@@ -7,7 +7,7 @@ add_library(simple_trace_objects OBJECT ${value_sources})
 # A translation unit for each folder, since header-only libraries are most of the compile time.
 set_target_properties(simple_trace_objects PROPERTIES
   UNITY_BUILD ${SIMPLE_TRACE_UNITY} UNITY_BUILD_MODE GROUP)
-foreach(folder base values/cuda files event format recording analysis session)
+foreach(folder base values/cuda files event format recording evidence analysis session)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   target_sources(simple_trace_objects PRIVATE ${sources})
   get_filename_component(group ${folder} NAME)
@@ -21,6 +21,9 @@ foreach(name base/mix.h values/scalar.h values/hash.h values/sketch.h values/row
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${name})
 endforeach()
 configure_file(values/cuda/sources.h.in values/cuda/sources.h @ONLY)
+file(READ evidence/replay.py replay_script)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS evidence/replay.py)
+configure_file(evidence/replay_script.h.in evidence/replay_script.h @ONLY)
 target_include_directories(simple_trace_objects
   PUBLIC . ${PROJECT_SOURCE_DIR}/include PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(simple_trace_objects PUBLIC

@@ -18,6 +18,7 @@ LAYERS = [
     "recording",
     "recording/write",
     "recording/read",
+    "evidence",
     "analysis",
     "analysis/flow",
     "analysis/*",
@@ -26,9 +27,10 @@ LAYERS = [
     "dispatch/describe",
     "dispatch/locate",
     "dispatch/measure",
+    "dispatch/keep",
     "dispatch/intercept",
 ]
-HIDDEN_FROM_DISPATCH = {"files", "format", "recording", "analysis"}
+HIDDEN_FROM_DISPATCH = {"files", "format", "recording", "evidence", "analysis"}
 TORCH_FOLDERS = {"ATen", "c10", "torch"}
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 

@@ -28,8 +28,8 @@ std::vector<std::shared_ptr<analysis::LiveAnalysis>> analyses_of(
 }
 
 nb::bytes report_of(const Finding& finding) {
-  const std::string text = finding_text(finding);
-  return nb::bytes(text.data(), text.size() - 1);
+  const std::string text = finding_message(finding);
+  return nb::bytes(text.data(), text.size());
 }
 
 // The JSON and the text of the first certain finding.

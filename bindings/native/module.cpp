@@ -13,12 +13,14 @@
 #include "base/messages.h"
 #include "bindings.h"
 #include "event/op_facts.h"
+#include "evidence/dump_folder.h"
 #include "interpreter.h"
 #include "session/destination.h"
 #include "session/hooks.h"
 #include "session/options.h"
 #include "session/switches.h"
 #include "session/thread_state.h"
+#include "stack_reader.h"
 #include "torch_landmarks.h"
 #include "training_objects.h"
 
@@ -63,6 +65,7 @@ std::optional<ByteItems> process_wide_options() {
   if (!session) return std::nullopt;
   st::Settings options = session->options;
   if (!session->destination->console()) options.output = session->destination->path();
+  if (session->dumps) options.dump = session->dumps->path();
   return to_python(options);
 }
 
@@ -166,6 +169,9 @@ NB_MODULE(_native, module) {
     if (auto* thread = st::ThreadState::current()) thread->unmute();
   });
   module.def("hold_key_down", [](bool down) { return st::capture.load()->hold_key_down(down); });
+  module.def("owner_rank_of", [](const nb::bytes& file) {
+    return st::python::owner_rank_of({file.c_str(), file.size()});
+  });
   module.def("rank", st::process::rank);
   module.def("join_job", st::join_job);
   module.def("report", [](const nb::bytes& text) { st::report({text.c_str(), text.size()}); });

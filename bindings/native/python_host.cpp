@@ -1,6 +1,7 @@
 #include "base/console.h"
 #include "bindings.h"
 #include "interpreter.h"
+#include "module_inputs.h"
 #include "module_tree.h"
 #include "session/hooks.h"
 #include "stack_reader.h"
@@ -44,6 +45,28 @@ bool is_parameter(const void* address) {
          is_instance(object, torch->parameter_type);
 }
 
+// Both modules keep the name in `_name`. Calling them would run Python code inside an op.
+PythonNames python_names() {
+  PythonNames names;
+  if (PyGILState_GetThisThreadState() == nullptr && !process::is_worker()) return names;
+  with_interpreter([&] {
+    const auto variable = [](const char* module, const char* name) {
+      PyObject* found = PyDict_GetItemString(PyImport_GetModuleDict(), module);
+      return found != nullptr ? own_attribute(found, name) : nb::handle();
+    };
+    const auto name_of = [](nb::handle object) {
+      const nb::handle name = object ? own_attribute(object.ptr(), "_name") : nb::handle();
+      return name && PyUnicode_Check(name.ptr()) ? file_system_bytes(name) : "";
+    };
+    if (const nb::handle threads = variable("threading", "_active"))
+      names.thread =
+          name_of(PyDict_GetItem(threads.ptr(), nb::int_(PyThread_get_thread_ident()).ptr()));
+    names.process = name_of(variable("multiprocessing.process", "_current_process"));
+  });
+  if (names.process == "MainProcess") names.process.clear();
+  return names;
+}
+
 constexpr PythonConsole kConsole{prints_to_descriptor, write_to_console};
 constexpr Host kHost{class_name,
                      read_stack,
@@ -52,7 +75,9 @@ constexpr Host kHost{class_name,
                      is_parameter,
                      name_visible_parameters,
                      for_each_saved_tensor,
-                     ranks_of_group};
+                     ranks_of_group,
+                     python_names,
+                     with_module_inputs};
 
 }  // namespace
 

@@ -303,6 +303,10 @@ const Site& continued_by(const Site& site, const QuotedFrames& frames) {
   return Site::from_program(inner);
 }
 
+int owner_rank_of(const std::string& file) {
+  return landmarks != nullptr ? static_cast<int>(owner_of(file)) : 0;
+}
+
 void mark_module_call() {
   with_interpreter([] {
     nb::object outermost;

@@ -9,6 +9,8 @@ namespace simple_trace::python {
 
 PythonStack read_stack(bool in_backward);
 void mark_module_call();
+// 2 for the user's own file, 1 for an installed package's, and 0 for one that locations leave out.
+int owner_rank_of(const std::string& file);
 // The same as read_stack() for the frames that an exception has left. It needs the interpreter
 // lock.
 PythonStack read_traceback(PyObject* traceback);

@@ -7,6 +7,7 @@ from pathlib import Path as _Path
 
 from torch_simple_trace import _native, _switches
 from torch_simple_trace._errors import NonFiniteError
+from torch_simple_trace._origins import NanOrigin
 from torch_simple_trace._recordings import load
 from torch_simple_trace._switches import (
     disable_simple_trace,
@@ -21,6 +22,7 @@ from torch_simple_trace._switches import (
 cmake_prefix_path = str(_Path(_native.__file__).parent / "share" / "cmake")
 
 __all__ = [
+    "NanOrigin",
     "NonFiniteError",
     "cmake_prefix_path",
     "disable_simple_trace",
@@ -36,7 +38,7 @@ __all__ = [
 if _switches.meet_torch():
     from torch_simple_trace._checks.activations import Activations, capture
     from torch_simple_trace._checks.dead_relus import DeadReluReport, dead_relu_report
-    from torch_simple_trace._checks.first_nan import NanOrigin, find_first_nan
+    from torch_simple_trace._checks.first_nan import find_first_nan
     from torch_simple_trace._checks.gradient_stats import GradStats, grad_stats
     from torch_simple_trace._checks.shapes import ShapeTrace, trace_shapes
     from torch_simple_trace._probes.debug_prints import install_debug_prints
@@ -48,7 +50,6 @@ if _switches.meet_torch():
         "Activations",
         "DeadReluReport",
         "GradStats",
-        "NanOrigin",
         "ShapeTrace",
         "capture",
         "dead_relu_report",

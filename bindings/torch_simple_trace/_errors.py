@@ -1,6 +1,9 @@
 """The exception of `nan=raise`."""
 
 import functools
+import json
+
+from torch_simple_trace._origins import NanOrigin, origin_in
 
 
 class NonFiniteError(FloatingPointError):
@@ -8,10 +11,23 @@ class NonFiniteError(FloatingPointError):
 
     __module__ = "torch_simple_trace"
 
+    # It is None in a copy that was made from the message alone, as a DataLoader makes one.
+    origin: NanOrigin | None = None
 
-def _raise(report: list[int]) -> None:
+
+def _error_for(report: list[int], finding: str) -> NonFiniteError:
     # The report arrives as bytes, because a path in it may not be valid UTF-8.
-    raise NonFiniteError(bytes(byte % 256 for byte in report).decode(errors="backslashreplace"))
+    text = bytes(byte % 256 for byte in report).decode(errors="backslashreplace")
+    error = NonFiniteError(text)
+    found = json.loads(finding)
+    if "origin" in found:
+        error.origin = origin_in(found, text)
+    return error
+
+
+def _raise(report: list[int], finding: str) -> None:
+    # With no variable for the error, it and the frames that it refers to form no cycle.
+    raise _error_for(report, finding)
 
 
 @functools.cache
@@ -20,6 +36,6 @@ def define_raising_op() -> object:
     import torch
 
     library = torch.library.Library("simple_trace", "FRAGMENT")
-    library.define("raise_non_finite(int[] report) -> ()")
+    library.define("raise_non_finite(int[] report, str finding) -> ()")
     library.impl("raise_non_finite", _raise, "CompositeExplicitAutograd")
     return library

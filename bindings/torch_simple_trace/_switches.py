@@ -12,6 +12,7 @@ from typing import TypeAlias
 from torch_simple_trace import (
     _children,
     _console,
+    _debugger,
     _endings,
     _errors,
     _native,
@@ -160,6 +161,7 @@ def _load_tracer() -> None:
 
     _followers.extend([tracing.follow_switch, graphs.follow_switch])
     _errors.define_raising_op()
+    _debugger.define_ops()
     _os_hooks.install()
     _endings.install()
     _notebooks.install()

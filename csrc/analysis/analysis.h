@@ -21,7 +21,8 @@ class Analysis {
   struct Setup {
     bool is_live = false;
     IgnoredLines ignored{};
-    bool awaits_harm = true;  // before it reports a NaN or Inf
+    bool awaits_harm = true;               // before it reports a NaN or Inf
+    std::shared_ptr<Evidence> evidence{};  // with `dump=`
   };
 
   Analysis() = default;
@@ -72,6 +73,7 @@ class Analysis {
   void could_not_check(Unchecked unchecked);
   [[nodiscard]] bool is_live() const { return setup_.is_live; }
   [[nodiscard]] bool awaits_harm() const { return setup_.awaits_harm; }
+  [[nodiscard]] Evidence* evidence() const { return setup_.evidence.get(); }
   [[nodiscard]] const IgnoredLines& ignored() const { return setup_.ignored; }
 
  private:

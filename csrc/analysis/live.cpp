@@ -42,34 +42,38 @@ bool has_been_reported_often(const Finding& finding) {
   return ++counts[place] > kMostReports;
 }
 
-std::string text_of(const Finding& finding) {
-  std::string text = finding_text(finding);
-  text.pop_back();
-  return text;
-}
-
 }  // namespace
 
 LiveAnalysis::LiveAnalysis(std::unique_ptr<Analysis> analysis, Delivery delivery,
                            std::weak_ptr<files::Claim> recording)
-    : analysis_(std::move(analysis)), delivery_(delivery), recording_(std::move(recording)) {}
+    : analysis_(std::move(analysis)),
+      delivery_(std::move(delivery)),
+      recording_(std::move(recording)) {}
 
 void LiveAnalysis::add(const Call& call, bool begins) {
   std::unique_lock lock(mutex_);
   if (queue_.empty() && !any_late(call, [](const LateFigures& /*late*/) { return true; })) {
     begins ? analysis_->call_into(call) : analysis_->step_out(call);
   } else {
+    if (delivery_.evidence && !begins) delivery_.evidence->hold(call);
     queue_.push_back({call, begins});
-    drain(values::Wait::InOp);
+    drain(values::Wait::InOp, kMostQueued);
   }
   if (!analysis_->has_findings()) [[likely]]
     return;
+  if (delivery_.stops) return accept_stops(call.thread);
   accept_findings(delivery_.raises);
   print_pending(std::move(lock));
 }
 
-void LiveAnalysis::drain(values::Wait how) {
-  const size_t most_queued = how == values::Wait::InOp ? kMostQueued : 0;
+void LiveAnalysis::catch_up() {
+  std::unique_lock lock(mutex_);
+  drain(values::Wait::InOp, 0);
+  accept_findings(delivery_.raises);
+  print_pending(std::move(lock));
+}
+
+void LiveAnalysis::drain(values::Wait how, size_t most_queued) {
   for (; !queue_.empty(); queue_.pop_front()) {
     Queued& next = queue_.front();
     if (queue_.size() <= most_queued &&
@@ -79,12 +83,13 @@ void LiveAnalysis::drain(values::Wait how) {
     wait_for_figures(next.call.arguments, how);
     wait_for_figures(next.call.results, how);
     next.begins ? analysis_->call_into(next.call) : analysis_->step_out(next.call);
+    if (delivery_.evidence && !next.begins) delivery_.evidence->release(next.call);
   }
 }
 
 void LiveAnalysis::conclude() {
-  drain(values::Wait::AtEnd);
-  analysis_->finish();
+  drain(values::Wait::AtEnd, 0);
+  if (!delivery_.stops) analysis_->finish();
   if (has_error_.exchange(false)) pending_.push_back(std::move(error_));
   accept_findings(/*may_raise=*/false);
 }
@@ -100,14 +105,18 @@ void LiveAnalysis::note_ending(const Ending& ending) {
   conclude();
   analysis_->note_ending(ending);
   // What ended the program is reported however much came before, and `keep` cannot overwrite it.
-  std::ranges::move(analysis_->take_findings(), std::back_inserter(pending_));
+  for (Finding& finding : analysis_->take_findings()) {
+    save_dump(finding);
+    pending_.push_back(std::move(finding));
+  }
   print_pending(std::move(lock));
 }
 
 void LiveAnalysis::note_crash(const Crash& crash) const noexcept {
   if (!delivery_.reports_crashes) return;
+  using enum CrashLine::Style;
   LineWriter(Console::Err, /*to_descriptor=*/true)
-      .write_last_words(CrashLine(crash, CrashLine::Style::Message).text());
+      .write_last_words(CrashLine(crash, delivery_.dumps ? MessageWithDump : Message).text());
 }
 
 void LiveAnalysis::start_afresh() {
@@ -125,6 +134,7 @@ void LiveAnalysis::accept_findings(bool may_raise) {
     const bool is_stale = delivery_.is_one_of_many && has_been_reported_often(finding);
     if (is_stale && !raises) continue;
     if (finding.certain && !is_stale) save_recording(finding);
+    if (finding.certain) save_dump(finding);
     if (raises) {
       error_ = std::move(finding);
       has_error_ = true;
@@ -134,19 +144,40 @@ void LiveAnalysis::accept_findings(bool may_raise) {
   }
 }
 
+void LiveAnalysis::accept_stops(const ThreadId& thread) {
+  for (Finding& finding : analysis_->take_findings()) {
+    if (!finding.certain || stops_.contains(thread) || ++certain_reported_ > kMostReports) continue;
+    finding.message.insert(0, "stop=nan stops because ");
+    stops_[thread] = finding_message(finding);
+    has_stops_ = true;
+  }
+}
+
+std::optional<std::string> LiveAnalysis::take_stop(const ThreadId& thread) {
+  if (!has_stops_.load(std::memory_order_relaxed)) return std::nullopt;
+  const std::lock_guard lock(mutex_);
+  const auto stop = stops_.extract(thread);
+  has_stops_ = !stops_.empty();
+  return stop ? std::optional(stop.mapped()) : std::nullopt;
+}
+
+void LiveAnalysis::save_dump(Finding& finding) const {
+  if (finding.dump && delivery_.dumps) delivery_.dumps->save(finding);
+}
+
 void LiveAnalysis::print_pending(std::unique_lock<std::mutex> lock) {
   if (delivery_.collects) return;
   const std::vector<Finding> findings = std::exchange(pending_, {});
   lock.unlock();
-  for (const Finding& finding : findings) report(text_of(finding));
+  for (const Finding& finding : findings) report(finding_message(finding));
 }
 
-std::optional<std::string> LiveAnalysis::take_error() {
+std::optional<Alarm> LiveAnalysis::take_error() {
   if (!has_error_.load(std::memory_order_relaxed)) return std::nullopt;
   const std::lock_guard lock(mutex_);
   if (!has_error_.exchange(false)) return std::nullopt;
   analysis_->note_raised();
-  return text_of(error_);
+  return Alarm{finding_message(error_), json_text(finding_json(error_))};
 }
 
 std::optional<Finding> LiveAnalysis::take_first_finding() {

@@ -2,10 +2,12 @@
 
 #include <atomic>
 #include <deque>
+#include <map>
 #include <mutex>
 
 #include "analysis/analysis.h"
 #include "event/consumer.h"
+#include "evidence/dump_folder.h"
 #include "files/claim.h"
 
 namespace simple_trace::analysis {
@@ -20,6 +22,10 @@ class LiveAnalysis final : public Consumer {
     bool collects = false;  // the others wait for take_collected()
     bool reports_crashes = false;
     bool is_one_of_many = false;  // so a finding that others have often printed is dropped
+    bool stops = false;           // a certain one waits for take_stop(), and hints are dropped
+    // With `dump=`. The analysis must have been set up with the same evidence.
+    std::shared_ptr<const evidence::DumpFolder> dumps{};
+    std::shared_ptr<Evidence> evidence{};
   };
 
   // If `keep` is going to overwrite a `recording`, the first finding saves a copy of it.
@@ -33,7 +39,9 @@ class LiveAnalysis final : public Consumer {
   void note_ending(const Ending& ending) override;
   void note_crash(const Crash& crash) const noexcept override;
   void start_afresh() override;
-  std::optional<std::string> take_error() override;
+  std::optional<Alarm> take_error() override;
+  std::optional<std::string> take_stop(const ThreadId& thread) override;
+  void catch_up() override;
   // These two wait for all figures. No finding so far will then be printed or raised.
   std::optional<Finding> take_first_finding();
   std::vector<Finding> take_collected();
@@ -45,14 +53,16 @@ class LiveAnalysis final : public Consumer {
   };
 
   void add(const Call& call, bool begins);
-  // It waits for figures only at the end, or if the queue is full.
-  void drain(values::Wait how);
+  // It waits for figures only while the queue is longer than `most_queued`.
+  void drain(values::Wait how, size_t most_queued);
   // Decides all that is open, and gives up on raising a finding that no op has raised so far.
   void conclude();
   // It unlocks before it prints, because printing may need Python's lock.
   void print_pending(std::unique_lock<std::mutex> lock);
   void accept_findings(bool may_raise);
+  void accept_stops(const ThreadId& thread);
   void save_recording(Finding& finding);
+  void save_dump(Finding& finding) const;
 
   std::unique_ptr<Analysis> analysis_;
   Delivery delivery_;
@@ -65,6 +75,8 @@ class LiveAnalysis final : public Consumer {
   size_t hints_reported_ = 0;
   std::atomic<bool> has_error_{false};
   Finding error_;
+  std::atomic<bool> has_stops_{false};
+  std::map<ThreadId, std::string> stops_;
 };
 
 }  // namespace simple_trace::analysis

@@ -29,6 +29,11 @@ struct Box {
 std::atomic<Box*> attached_box{nullptr};
 std::atomic<int> attached_segment{-1};
 
+// A letter's checksum fits only its own topic.
+uint64_t checksum_of(Topic topic, std::string_view text) {
+  return XXH3_64bits_withSeed(text.data(), text.size(), static_cast<uint64_t>(topic));
+}
+
 }  // namespace
 
 void join(int address) {
@@ -53,23 +58,23 @@ int address() {
   return attached_segment;
 }
 
-void post(std::string_view message) {
+void post(Topic topic, std::string_view message) {
   Box* box = attached_box;
   if (box == nullptr || message.size() > sizeof(Letter::bytes)) return;
   Letter& letter = box->letters[box->posted++ % Box::kLetters];
   std::ranges::copy(message, letter.bytes.begin());
   letter.size = message.size();
-  letter.checksum = XXH3_64bits(message.data(), message.size());
+  letter.checksum = checksum_of(topic, message);
 }
 
-std::vector<std::string> read() {
+std::vector<std::string> read(Topic topic) {
   std::vector<std::string> messages;
   const Box* box = attached_box;
   const uint64_t end = box != nullptr ? box->posted.load() : 0;
   for (uint64_t number = end - std::min(end, Box::kLetters); number < end; ++number) {
     const Letter letter = box->letters[number % Box::kLetters];
     const std::string_view text(letter.bytes.data(), std::min(letter.size, sizeof(letter.bytes)));
-    if (letter.checksum == XXH3_64bits(text.data(), text.size())) messages.emplace_back(text);
+    if (letter.checksum == checksum_of(topic, text)) messages.emplace_back(text);
   }
   return messages;
 }

@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <new>
 #include <optional>
@@ -18,6 +19,13 @@ std::recursive_mutex shared_state_mutex;
 std::optional<Membership> in_process_group;
 std::atomic<bool> started_as_worker{false};
 std::atomic<int32_t> known_pid{0};
+// A fork handler may not allocate, so deeper forks all share the last number.
+std::array<uint32_t, 8> children_at_each_depth{};
+
+void prepare_fork() {
+  shared_state_mutex.lock();
+  if (forks < children_at_each_depth.size()) ++children_at_each_depth[forks];
+}
 
 void restart_in_child() {
   // The child's thread has a new id, so it does not own the lock that it inherited.
@@ -28,8 +36,8 @@ void restart_in_child() {
   ++generation;
 }
 
-[[maybe_unused]] const int fork_handlers = pthread_atfork(
-    [] { shared_state_mutex.lock(); }, [] { shared_state_mutex.unlock(); }, restart_in_child);
+[[maybe_unused]] const int fork_handlers =
+    pthread_atfork(prepare_fork, [] { shared_state_mutex.unlock(); }, restart_in_child);
 
 std::optional<int64_t> number_in(const char* variable) {
   const char* text = std::getenv(variable);
@@ -84,6 +92,13 @@ std::atomic<uint32_t> forks{0};
 
 std::recursive_mutex& mutex() {
   return shared_state_mutex;
+}
+
+std::string fork_numbers() {
+  std::string numbers;
+  for (size_t depth = 0; depth < std::min<size_t>(forks, children_at_each_depth.size()); ++depth)
+    numbers += (depth > 0 ? "." : "") + std::to_string(children_at_each_depth[depth]);
+  return numbers;
 }
 
 int32_t pid() {

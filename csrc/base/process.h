@@ -2,7 +2,9 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <mutex>
+#include <string>
 
 // Who this process is, which changes at a fork and when it joins a distributed job.
 namespace simple_trace::process {
@@ -18,6 +20,17 @@ extern std::atomic<uint64_t> generation;
 
 // How many forks lie between the process that loaded the tracer and this one.
 extern std::atomic<uint32_t> forks;
+
+// A forked child will not destroy it, since another thread may have been changing it at the fork.
+template <class Thing>
+std::shared_ptr<Thing> leaked_by_children(std::unique_ptr<Thing> thing) {
+  return {thing.release(), [made_after = forks.load()](const Thing* done) {
+            if (made_after == forks) delete done;
+          }};
+}
+
+// Where those forks came among their parents' forks: "2.1" is the first child of a second child.
+std::string fork_numbers();
 
 // The same as getpid(), without a system call.
 int32_t pid();
@@ -44,5 +57,9 @@ uint64_t task_signature();
 // Whether it was forked, or started by Python's multiprocessing, to work for its parent.
 bool is_worker();
 void note_is_worker();
+// A worker that is not a rank, such as a DataLoader's.
+inline bool is_helper() {
+  return is_worker() && !membership().joined;
+}
 
 }  // namespace simple_trace::process

@@ -17,7 +17,7 @@ namespace {
 struct Quota {
   size_t most;
   size_t most_bytes;
-  std::string_view what;
+  std::string_view what;  // empty if running out is not worth a message
   std::string_view stand_in;
   size_t count = 0;
   size_t bytes = 0;
@@ -30,7 +30,8 @@ constinit Quota quotas[] = {{50'000, 2 << 20, "labels", "(too many labels)"},
                             {20'000, 4 << 20, "source files", "(too many files)"},
                             {5'000, 1 << 20, "names of evaluated code", "<evaluated code>"},
                             {20'000, 2 << 20, "lines in notebook cells", "(text not kept)"},
-                            {200'000, 16 << 20, "parameter names", "(too many parameters)"}};
+                            {200'000, 16 << 20, "parameter names", "(too many parameters)"},
+                            {20'000, 1 << 20, "", "(too many threads):"}};
 
 }  // namespace
 
@@ -82,7 +83,7 @@ Symbol Symbol::from_program(Kind kind, std::string_view text) {
     quota.bytes += text.size();
     return Symbol(text);
   }
-  if (!find(quota.stand_in)) {
+  if (!quota.what.empty() && !find(quota.stand_in)) {
     report_later(fmt::format("the program has more {} than the tracer keeps; the rest show as {}",
                              quota.what, quota.stand_in));
   }

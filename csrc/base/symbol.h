@@ -24,7 +24,8 @@ class Symbol {
     File,
     EvaluatedCode,
     SourceLine,
-    Parameter
+    Parameter,
+    Thread
   };
   static Symbol from_program(Kind kind, std::string_view text);
   // Returns the symbol only if it already exists.

@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "base/process.h"
@@ -92,6 +93,10 @@ struct TensorInfo {
       late;  // in place of `figures`, unless Needs::waits_for_devices
 
   [[nodiscard]] bool has_figures() const { return figures.summary || figures.hash || late; }
+  // Null if there is none, or if it does not fit the shape, as in a damaged recording.
+  [[nodiscard]] const values::Box* box() const {
+    return figures.box && figures.box->size() == shape.size() ? figures.box.get() : nullptr;
+  }
   [[nodiscard]] bool is_parameter() const {
     return trainable || (!parameter.empty() && role.empty());
   }
@@ -168,8 +173,15 @@ struct ThreadId {
   int32_t pid = 0;
   int32_t tid = 0;
   int32_t rank = process::kNoRank;
+  // What goes before its calls' indexes in reports, such as "process-2/" or "thread-1:". Unlike the
+  // numbers above, it is the same in every run. It is empty for a program's or a rank's main
+  // thread.
+  Symbol name{};
 
-  auto operator<=>(const ThreadId&) const = default;
+  auto operator<=>(const ThreadId& other) const {
+    return std::tie(pid, tid, rank) <=> std::tie(other.pid, other.tid, other.rank);
+  }
+  bool operator==(const ThreadId& other) const { return *this <=> other == 0; }
 };
 
 inline constexpr int64_t kUntimed = -1;
@@ -238,7 +250,11 @@ struct CallId {
   uint64_t index = 0;
 
   static CallId of(const Call& call) { return {call.thread, call.index}; }
-  bool operator==(const CallId&) const = default;
+  // As reports print it, and as `at=` and `stop=` take it.
+  [[nodiscard]] std::string text() const {
+    return std::string(thread.name.text()) + std::to_string(index);
+  }
+  auto operator<=>(const CallId&) const = default;
 };
 
 // A call together with how it ended.

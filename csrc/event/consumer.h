@@ -46,6 +46,8 @@ struct Needs {
   bool explanations = false;
   bool survivors = false;  // see Consumer::take_survivors()
   bool crashes = false;    // see Consumer::note_crash()
+  bool evidence = false;   // see event/evidence.h
+  bool may_stop = false;   // see Consumer::take_stop()
 
   Needs& operator|=(const Needs& other);
 };
@@ -57,6 +59,12 @@ struct Crash {
   bool is_on_its_thread;  // or else on one that runs no ops, such as those of a kernel's pool
   const Call& innermost;
   const Call& outermost;
+};
+
+// A finding that is to be raised in the program.
+struct Alarm {
+  std::string report;
+  std::string json;
 };
 
 // Receives calls as they begin and end. Its functions throw if it fails, which stops the tracing.
@@ -78,8 +86,13 @@ class Consumer {
   virtual bool take_survivors(std::span<const uint64_t> /*sorted_storages*/) { return false; }
   // A notebook's next cell begins, so whatever was reported before is to be reported again.
   virtual void start_afresh() {}
-  // A message to raise in the program. It is asked for between top-level ops.
-  virtual std::optional<std::string> take_error() { return std::nullopt; }
+  // It is asked for between top-level ops.
+  virtual std::optional<Alarm> take_error() { return std::nullopt; }
+  // What to say before opening the debugger on this thread. It is asked for whenever a call has
+  // begun or stepped out.
+  virtual std::optional<std::string> take_stop(const ThreadId& /*thread*/) { return std::nullopt; }
+  // Waits for devices until it has released every call that it holds. An op is about to run.
+  virtual void catch_up() {}
 };
 
 }  // namespace simple_trace

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "event/call.h"
+#include "event/evidence.h"
 
 namespace simple_trace {
 
@@ -34,6 +35,7 @@ struct Finding {
   std::vector<Symbol> parameters{};  // those that it is about, most relevant first
   bool is_consequence = false;       // of another rule's finding, which is shown first
   nlohmann::ordered_json extra_json = nlohmann::ordered_json::object();
+  std::optional<DumpRequest> dump{};  // in live tracing with `dump=`
 
   // Adds nothing if the text is empty.
   void add(std::string_view name, std::string_view text) {

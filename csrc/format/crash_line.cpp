@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <csignal>
 
+#include "format/report.h"
+
 namespace simple_trace {
 
 std::string_view signal_name(int signal) {
@@ -25,20 +27,24 @@ CrashLine::CrashLine(const Crash& crash, Style style) {
         room, fmt::format_to_n(letters_.data() + size_, room, fmt::runtime(format), parts...).size);
   };
   const Call& call = crash.innermost;
-  if (style == Style::Message) add("simple-trace: ");
+  if (style != Style::Trace) add("simple-trace: ");
   if (call.thread.rank != process::kNoRank) add("[rank {}] ", call.thread.rank);
   if (style == Style::Trace) add("[{}.{}] ", call.thread.pid, call.thread.tid);
-  add("The process {} {} {} {} -> {} (#{})", crash.is_fatal ? "crashed with" : "got",
+  const std::string_view thread = style == Style::Trace ? "" : call.thread.name.text();
+  add("The process {} {} {} {} -> {} (#{}{})", crash.is_fatal ? "crashed with" : "got",
       signal_name(crash.signal), crash.is_on_its_thread ? "in" : "on another thread, during",
-      call.op->name.text(), call.op->kernel.text(), call.index);
+      call.op->name.text(), call.op->kernel.text(), thread, call.index);
   if (&crash.outermost != &call)
-    add(", called through {} (#{})", crash.outermost.op->name.text(), crash.outermost.index);
+    add(", called through {} (#{}{})", crash.outermost.op->name.text(), thread,
+        crash.outermost.index);
   const Site& site = *call.where.site;
   if (call.where.has_step()) add(", in step {}", call.where.step);
   if (!site.module.empty()) add(", in {}", site.module.text());
-  if (!call.where.label.empty()) add(" [{}]", call.where.label.text());
+  if (const auto label = label_text(call.where); !label.empty()) add(" [{}]", label);
   if (!site.file.empty()) add(", at {}", site.file.text());
   if (site.line != 0) add(":{}", site.line);
+  if (style == Style::MessageWithDump)
+    add("; to save its arguments, run again with at={}{}", thread, call.index);
   std::replace_if(
       letters_.data(), letters_.data() + size_,
       [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, '?');

@@ -13,7 +13,7 @@ std::string_view signal_name(int signal);
 // One line about a crash, with its newline. It allocates nothing, so a signal handler can make it.
 class CrashLine {
  public:
-  enum class Style : uint8_t { Trace, Message };
+  enum class Style : uint8_t { Trace, Message, MessageWithDump };
 
   CrashLine(const Crash& crash, Style style);
 

@@ -48,6 +48,10 @@ Json tensor_json(const TensorInfo& tensor) {
     json["neginf"] = summary->neginf;
     if (summary->uncounted) json["uncounted"] = true;
   }
+  if (const values::Box* box = tensor.box()) {
+    Json& extents = json["nonfinite_box"] = Json::array();
+    for (const auto& [first, last] : *box) extents.push_back({first, last});
+  }
   if (tensor.figures.hash) json["hash"] = fmt::format("{:016x}", *tensor.figures.hash);
   return json;
 }
@@ -111,6 +115,7 @@ Json call_json(const Call& call, bool returned) {
     json["forward_file"] = forward.file.text();
     json["forward_line"] = if_known(forward.line != 0, forward.line);
   }
+  if (!call.thread.name.empty()) json["full_index"] = CallId::of(call).text();
   if (!call.group.name.empty()) json["group"] = call.group.name.text();
   json["time_ns"] = call.time_ns;
   json["duration_ns"] = if_known(call.duration_ns != kUntimed, call.duration_ns);

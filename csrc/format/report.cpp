@@ -52,8 +52,9 @@ void add_fused_ops(Finding& finding, const Call& call) {
 }  // namespace
 
 std::string op_title(const Call& call, const std::optional<Call>& outermost) {
-  const auto title = [](const Call& one) {
-    return fmt::format("{} (#{})", escaped(one.op->name.text()), one.index);
+  const auto title = [&](const Call& one) {
+    return fmt::format("{} (#{})", escaped(one.op->name.text()),
+                       escaped(CallId{call.thread, one.index}.text()));
   };
   return outermost ? title(call) + ", called through " + title(*outermost) : title(call);
 }
@@ -91,7 +92,7 @@ std::string gap_text(const GapCount& gap) {
   const bool is_one = gap.tensors == 1;
   return escaped(fmt::format("{} tensor{} on {} {} no figures: {}. The first is at #{}, {}",
                              gap.tensors, is_one ? "" : "s", gap.device.text(),
-                             is_one ? "has" : "have", gap.reason(), gap.first.index,
+                             is_one ? "has" : "have", gap.reason(), CallId::of(gap.first).text(),
                              location_text(*gap.first.op, gap.first.where)));
 }
 
@@ -169,6 +170,12 @@ std::string finding_text(const Finding& finding) {
     if (!field.is_heading) text += fmt::format("  {:<8} ", field.name);
     text += escaped(field.text) + '\n';
   }
+  return text;
+}
+
+std::string finding_message(const Finding& finding) {
+  std::string text = finding_text(finding);
+  text.pop_back();
   return text;
 }
 

@@ -36,6 +36,8 @@ void add_inputs(Finding& finding, const Call& call);
 
 // Several lines, each of which ends with a newline.
 std::string finding_text(const Finding& finding);
+// The same without the last newline.
+std::string finding_message(const Finding& finding);
 
 // A rule that a recording lacks the data for.
 struct Unchecked {

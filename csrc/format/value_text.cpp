@@ -62,6 +62,19 @@ void append_summary(std::string& out, const values::Summary& summary) {
   count(" -inf", summary.neginf);
 }
 
+// It is written as a Python index, so a range ends one past its last index.
+void append_box(std::string& out, const values::Box& box, const std::vector<int64_t>& shape) {
+  for (size_t d = 0; d < box.size(); ++d) {
+    const auto [first, last] = box[d];
+    out += d == 0 ? " in [" : ", ";
+    const bool is_whole = first == 0 && last + 1 == shape[d];
+    if (!is_whole) append_number(out, first);
+    if (is_whole || first != last) out += ':';
+    if (!is_whole && first != last) append_number(out, last + 1);
+  }
+  if (!box.empty()) out += ']';
+}
+
 void append_real(std::string& out, double number) {
   const size_t start = out.size();
   append_number(out, std::isnan(number) ? std::abs(number) : number);
@@ -100,6 +113,8 @@ void append_tensor(std::string& out, const TensorInfo& tensor, values::Wanted sh
     append_sizes(out, tensor.strides);
   }
   if (shown.summary && tensor.figures.summary) append_summary(out, *tensor.figures.summary);
+  if (const values::Box* box = shown.summary ? tensor.box() : nullptr)
+    append_box(out, *box, tensor.shape);
   if (shown.hash && tensor.figures.hash) {
     fmt::format_to(std::back_inserter(out), " hash={:016x}", *tensor.figures.hash);
   }

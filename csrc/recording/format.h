@@ -67,7 +67,9 @@ struct BlockHeader {
   int64_t time_ns = 0;
   uint32_t stream = 0;
   uint32_t number = 0;  // within the stream
-  ThreadId thread;
+  int32_t pid = 0;
+  int32_t tid = 0;
+  int32_t rank = process::kNoRank;
   uint32_t details = 0;
 
   [[nodiscard]] uint64_t expected_header_checksum() const {

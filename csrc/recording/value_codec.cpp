@@ -27,7 +27,8 @@ enum FiguresFlag : uint8_t {
   kSketch = 4,
   kUncounted = 8,
   kUnwritten = 16,
-  kGap = 32
+  kGap = 32,
+  kBox = 64
 };
 
 uint64_t flags_of(const TensorInfo& tensor) {
@@ -79,6 +80,21 @@ void encode_summary(ByteWriter& out, const values::Summary& summary) {
 values::Summary decode_summary(ByteReader& in, bool uncounted) {
   const auto count = [&] { return static_cast<int64_t>(in.number_up_to(INT64_MAX / 4)); };
   return {in.real(), in.real(), in.real(), in.real(), count(), count(), count(), uncounted};
+}
+
+void encode_box(ByteWriter& out, const values::Box& box) {
+  out.number(box.size());
+  for (const auto& [first, last] : box) {
+    out.number(first);
+    out.number(last);
+  }
+}
+
+std::shared_ptr<values::Box> decode_box(ByteReader& in) {
+  const auto index = [&] { return static_cast<int64_t>(in.number_up_to(INT64_MAX - 1)); };
+  auto box = std::make_shared<values::Box>(in.number_up_to(kMaxDimensions));
+  for (values::Extent& extent : *box) extent = {index(), index()};
+  return box;
 }
 
 }  // namespace
@@ -182,7 +198,8 @@ void decode_names(ByteReader in, const Definitions<Symbol>& symbols, Values& val
 
 void encode_figures(ByteWriter& out, const values::Figures& figures) {
   const auto& either = figures.summary ? figures.summary : figures.unwritten;
-  out.number((figures.summary ? kSummary : 0) | (figures.hash ? kHash : 0) |
+  const bool has_box = figures.box && figures.box->size() <= kMaxDimensions;
+  out.number((has_box ? kBox : 0) | (figures.summary ? kSummary : 0) | (figures.hash ? kHash : 0) |
              (figures.sketch ? kSketch : 0) | (either && either->uncounted ? kUncounted : 0) |
              (figures.unwritten ? kUnwritten : 0) | (figures.gap != values::Gap::None ? kGap : 0));
   if (figures.summary) encode_summary(out, *figures.summary);
@@ -191,6 +208,7 @@ void encode_figures(ByteWriter& out, const values::Figures& figures) {
     out.bytes({reinterpret_cast<const char*>(figures.sketch->data()), sizeof(values::Sketch)});
   if (figures.unwritten) encode_summary(out, *figures.unwritten);
   if (figures.gap != values::Gap::None) out.number(static_cast<uint64_t>(figures.gap));
+  if (has_box) encode_box(out, *figures.box);
 }
 
 values::Figures decode_figures(ByteReader& in) {
@@ -207,6 +225,7 @@ values::Figures decode_figures(ByteReader& in) {
     const bool is_known = gap <= static_cast<uint64_t>(values::Gap::MemoryGone);
     figures.gap = is_known ? static_cast<values::Gap>(gap) : values::Gap::Unreadable;
   }
+  if ((flags & kBox) != 0) figures.box = decode_box(in);
   return figures;
 }
 

@@ -7,6 +7,7 @@
 #include "analysis/ranks/ranks.h"
 #include "base/lasting.h"
 #include "base/line_writer.h"
+#include "evidence/named_calls.h"
 #include "format/json.h"
 #include "format/text_trace.h"
 #include "recording/write/spare_recorders.h"
@@ -25,9 +26,10 @@ Needs needs_of_output(const Options& options) {
 }
 
 std::optional<Needs> text_trace_needs(const Settings& options) {
-  const bool runs_analysis = std::ranges::any_of(analysis_kinds(), [&](const analysis::Kind* kind) {
-    return mode_of(options, kind->name) != Mode::Off;
-  });
+  const bool runs_analysis = !options.dump.empty() || !options.stop.empty() ||
+                             std::ranges::any_of(analysis_kinds(), [&](const analysis::Kind* kind) {
+                               return mode_of(options, kind->name) != Mode::Off;
+                             });
   if (is_recording(options) || options.observed || (runs_analysis && options.output.empty()))
     return std::nullopt;
   Needs needs = needs_of_output(options);
@@ -119,14 +121,57 @@ constexpr analysis::Kind kCheck{
     .make = [] { return analysis::make_check(rules()); },
     .runs_rules = true};
 
-// A rule that is asked for beside `check` runs once, as a part of that.
+// `dump` implies `check`. A rule that is asked for beside `check` runs once, as a part of that.
 Mode live_mode(const Settings& options, const analysis::Kind& kind) {
-  const Mode of_check = mode_of(options, kCheck.name);
+  const Mode of_check =
+      std::max(mode_of(options, kCheck.name), options.dump.empty() ? Mode::Off : Mode::Report);
   if (kind.is_rule && of_check != Mode::Off) return Mode::Off;
-  Mode mode = mode_of(options, kind.name);
+  Mode mode = kind.runs_rules ? of_check : mode_of(options, kind.name);
   if (!kind.runs_rules || mode == Mode::Off) return mode;
   for (const analysis::Kind* rule : rules()) mode = std::max(mode, mode_of(options, rule->name));
   return mode;
+}
+
+ConsumerForThread shared_by_threads(std::unique_ptr<analysis::Analysis> made,
+                                    analysis::LiveAnalysis::Delivery delivery,
+                                    const Opening& opening) {
+  std::shared_ptr<Consumer> live =
+      process::leaked_by_children(std::make_unique<analysis::LiveAnalysis>(
+          std::move(made), std::move(delivery), opening.bounded_recording));
+  return [live = std::move(live)](const ThreadId& /*thread*/) { return live; };
+}
+
+std::optional<Needs> named_calls_needs(const Settings& options) {
+  const bool stops =
+      std::ranges::any_of(options.stop, [](const auto& one) { return one != kStopAtNan; });
+  if (options.at.empty() && !stops) return std::nullopt;
+  return Needs{.details = {.shapes = true, .where = true},
+               .kernel_insides = true,
+               .explanations = true,
+               .may_stop = stops};
+}
+
+ConsumerForThread open_named_calls(Opening& opening) {
+  evidence::expect_calls("at", opening.options.at);
+  evidence::expect_calls("stop", opening.options.stop);
+  return [&options = opening.options, store = opening.evidence,
+          dumps = opening.dumps](const ThreadId& thread) {
+    return std::make_shared<evidence::NamedCalls>(thread, options, store, dumps);
+  };
+}
+
+// `stop=nan` has a search of its own, which awaits no harm and keeps pace with devices.
+std::optional<Needs> nan_stop_needs(const Settings& options) {
+  if (std::ranges::count(options.stop, kStopAtNan) == 0) return std::nullopt;
+  return Needs{.waits_for_devices = true, .may_stop = true} |= analysis::kNanSearch.needs;
+}
+
+ConsumerForThread open_nan_stop(Opening& opening) {
+  std::unique_ptr<analysis::Analysis> search = analysis::kNanSearch.make();
+  search->set_up({.is_live = true,
+                  .ignored = analysis::IgnoredLines(opening.options.ignore),
+                  .awaits_harm = false});
+  return shared_by_threads(std::move(search), {.stops = true}, opening);
 }
 
 }  // namespace
@@ -137,10 +182,12 @@ std::vector<ConsumerRow>& consumer_table() {
         {text_trace_needs, open_text_trace, /*is_filtered=*/true},
         {recording_needs, open_recording},
         {observer_needs, open_observer},
+        {named_calls_needs, open_named_calls},
         row_for(kCheck),
         row_for(analysis::kNanSearch),
         row_for(analysis::kRanks),
         row_for(analysis::kErrors),
+        {nan_stop_needs, open_nan_stop},
     };
   });
 }
@@ -149,29 +196,27 @@ ConsumerRow row_for(const analysis::Kind& kind) {
   const auto needs = [&kind](const Settings& options) -> std::optional<Needs> {
     const Mode mode = live_mode(options, kind);
     if (mode == Mode::Off) return std::nullopt;
-    Needs all{.may_raise = mode == Mode::Raise};
+    Needs all{.may_raise = mode == Mode::Raise, .evidence = !options.dump.empty()};
     for (const analysis::Kind* part : kind.runs_rules ? rules() : std::vector{&kind})
       all |= part->needs;
     return all;
   };
   const auto open = [&kind](Opening& opening) -> ConsumerForThread {
     const Settings& options = opening.options;
+    const std::shared_ptr<Evidence> store = kind.runs_rules ? opening.evidence : nullptr;
     std::unique_ptr<analysis::Analysis> made = kind.make();
     made->set_up({.is_live = true,
                   .ignored = analysis::IgnoredLines(options.ignore),
-                  .awaits_harm = !options.nan.ends_with("any")});
-    const analysis::LiveAnalysis::Delivery delivery{
+                  .awaits_harm = !options.nan.ends_with("any"),
+                  .evidence = store});
+    analysis::LiveAnalysis::Delivery delivery{
         .raises = live_mode(options, kind) == Mode::Raise,
         .collects = options.collects && opening.is_in_enabling_process,
         .reports_crashes = kind.runs_rules,
-        .is_one_of_many = options.this_thread && !options.collects};
-    // A forked child leaks its parent's analysis, which another thread may have been changing.
-    std::shared_ptr<Consumer> live(
-        new analysis::LiveAnalysis(std::move(made), delivery, opening.bounded_recording),
-        [forks = process::forks.load()](const Consumer* done) {
-          if (forks == process::forks) delete done;
-        });
-    return [live = std::move(live)](const ThreadId& /*thread*/) { return live; };
+        .is_one_of_many = options.this_thread && !options.collects,
+        .dumps = opening.dumps,
+        .evidence = store};
+    return shared_by_threads(std::move(made), std::move(delivery), opening);
   };
   return {.needs = needs, .open = open, .analysis = &kind};
 }

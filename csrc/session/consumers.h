@@ -6,6 +6,7 @@
 
 #include "analysis/analysis.h"
 #include "event/consumer.h"
+#include "evidence/dump_folder.h"
 #include "session/destination.h"
 #include "session/options.h"
 
@@ -19,6 +20,9 @@ struct Opening {
   Destination& destination;
   bool prints_to_descriptor;
   bool is_in_enabling_process;  // and not in a child that has inherited the session
+  // With `dump=`.
+  std::shared_ptr<const evidence::DumpFolder> dumps;
+  std::shared_ptr<Evidence> evidence;
   // The recording's row sets it for the rows below, if `keep` will overwrite the file.
   std::weak_ptr<files::Claim> bounded_recording{};
 };

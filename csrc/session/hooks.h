@@ -11,6 +11,7 @@
 
 #include "event/call.h"
 #include "event/ending.h"
+#include "event/evidence.h"
 #include "event/where.h"
 
 namespace simple_trace {
@@ -69,6 +70,22 @@ struct SteppingOptimizer {
   std::vector<State> states;
 };
 
+// Either is empty if Python has none for the calling thread or for this process.
+struct PythonNames {
+  std::string thread;
+  std::string process;  // of a child of `multiprocessing`
+};
+
+// An object in the arguments of a module.
+struct PythonValue {
+  enum class Kind : uint8_t { Leaf, List, Tuple, Dict };
+
+  Kind kind = Kind::Leaf;
+  std::variant<std::monostate, bool, int64_t, double, std::string, void*>
+      leaf{};                        // or a TensorImpl
+  std::vector<PythonValue> items{};  // in a dict, each key is followed by its value
+};
+
 // Set by the Python binding.
 struct Host {
   // The class name of a Python object. Needs no interpreter lock.
@@ -89,6 +106,10 @@ struct Host {
   void (*for_each_saved_tensor)(const std::function<void(void*)>& visit);
   // The job's ranks that make up the process group with this name, or none if it is unknown.
   std::vector<int> (*ranks_of_group)(std::string_view name);
+  PythonNames (*python_names)();
+  // Gives the `args` and `kwargs` of the outermost module call as a dict, whose tensors stay alive
+  // while `use` runs.
+  void (*with_module_inputs)(const std::function<void(const PythonValue&)>& use);
 };
 extern std::atomic<const Host*> host;
 
@@ -122,6 +143,7 @@ struct Capture {
   void (*name_parameter)(void* tensor, Symbol name);
   // Adds what is known about the autograd node that failed last, if no other has run since.
   void (*add_failed_node)(Ending& ending);
+  std::unique_ptr<Evidence> (*make_evidence)();
 };
 extern std::atomic<const Capture*> capture;
 

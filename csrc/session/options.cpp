@@ -13,6 +13,7 @@
 #include "base/lasting.h"
 #include "base/text.h"
 #include "event/where.h"
+#include "evidence/named_calls.h"
 #include "session/consumers.h"
 #include "session/option_syntax.h"
 
@@ -20,6 +21,7 @@ namespace simple_trace {
 namespace {
 
 constexpr size_t kMaxValueLength = 4096;
+constexpr size_t kMostNamedCalls = 32;
 
 // A reader returns the value in its canonical spelling, or throws a description of a valid value.
 using Reader = std::string (*)(std::string_view value);
@@ -101,6 +103,20 @@ std::string read_output(std::string_view value) {
   return std::string(value);
 }
 
+std::string read_folder(std::string_view value) {
+  if (parse_switch(value)) throw std::invalid_argument("name a folder, as in dump=dumps");
+  return std::string(value);
+}
+
+std::string read_stop(std::string_view value) {
+  if (lowercase(trimmed(value)) == kStopAtNan) return std::string(kStopAtNan);
+  try {
+    return evidence::read_call_index(value);
+  } catch (const std::invalid_argument& remedy) {
+    throw std::invalid_argument(fmt::format("use nan, or {}", remedy.what()));
+  }
+}
+
 enum class Use : uint8_t {
   Tracing,  // while tracing only
   Text,     // for text, whether live or shown from a recording
@@ -131,6 +147,9 @@ constexpr Option kOptions[] = {
   {"check", "", &Options::check, read_mode, Use::Tracing, "report what ends the program, and any NaN that does harm; check=raise raises"},
   {"nan", "", &Options::nan, read_nan_mode, Use::Tracing, "report the origin of a NaN or Inf that does harm; nan=raise raises; any and raise_any await no harm"},
   {"ignore", "FILE:LINE", &Options::ignore, read_ignored_line, Use::Tracing, "drop the findings made at this line; it is a glob, and may be repeated"},
+  {"dump", "FOLDER", &Options::dump, read_folder, Use::Tracing, "check, and save the tensors of the op at fault with a script that replays it"},
+  {"at", "INDEX", &Options::at, evidence::read_call_index, Use::Tracing, "with dump, save this call as well; the index is one that a report prints"},
+  {"stop", "INDEX", &Options::stop, read_stop, Use::Tracing, "open the debugger before this call, or with stop=nan after an op makes a NaN or Inf"},
   {"output", "PATH", &Options::output, read_output, Use::Tracing, "stdout (the default), stderr, a text file, or a recording: *.trace"},
   {"op", "GLOB", &Options::op, read_op, Use::Text, "show only these ops, as in op=mm,add"},
   {"skip", "GLOB", &Options::skip, read_skip, Use::Text, "hide these ops; skip=views hides views and allocations"},
@@ -285,6 +304,10 @@ bool continues_list(const OptionItems& items, std::string_view word) {
   return is_list(*before) && (follows_number || (before->name != "rank" && !parse_switch(word)));
 }
 
+bool takes_path(std::string_view name) {
+  return lowercase(name) == "output" || lowercase(name) == "dump";
+}
+
 // In "output=run.trace norms" the comma is probably missing, but a path may have a space in it.
 void refuse_missing_comma(std::string_view part) {
   constexpr std::string_view kSeparators = " \t\n;";
@@ -350,6 +373,12 @@ Settings parse_options(const OptionItems& items) {
   if (!options.keep.empty() && !is_recording(options)) {
     throw std::invalid_argument("'keep' bounds a recording: add output=run.trace");
   }
+  if (!options.at.empty() && options.dump.empty())
+    throw std::invalid_argument("'at' names a call to save: add dump=FOLDER");
+  if (std::max(options.at.size(), options.stop.size()) > kMostNamedCalls) {
+    throw std::invalid_argument(
+        fmt::format("'at' and 'stop' each take at most {} calls: give fewer", kMostNamedCalls));
+  }
   return options;
 }
 
@@ -384,7 +413,7 @@ Request parse_request(std::string_view text) {
       on = word;
     } else if (lowercase(item) == "help") {
       request.help = true;
-    } else if (!items.empty() && lowercase(items.back().first) == "output" &&
+    } else if (!items.empty() && takes_path(items.back().first) &&
                item.find_first_of("./") != std::string_view::npos) {
       throw std::invalid_argument(fmt::format(
           "{} is no option; if the comma before it belongs to the path, put the path in quotes",

@@ -28,6 +28,8 @@ struct Settings : Options {
 
 bool is_recording(const Options& options);
 
+inline constexpr std::string_view kStopAtNan = "nan";
+
 enum class Mode : uint8_t { Off, Report, Raise };
 // How the options ask for the analysis with this name to run live.
 Mode mode_of(const Settings& options, std::string_view analysis);

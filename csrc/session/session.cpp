@@ -2,7 +2,6 @@
 
 #include <spdlog/fmt/fmt.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include <mutex>
 #include <set>
@@ -17,6 +16,7 @@
 #include "session/filter.h"
 #include "session/hooks.h"
 #include "session/options.h"
+#include "session/thread_names.h"
 
 namespace simple_trace {
 namespace {
@@ -53,6 +53,7 @@ Session::Session(const Settings& given)
       options(plan->options),
       needs(plan->needs),
       destination(destination_of(options)),
+      dumps(options.dump.empty() ? nullptr : std::make_shared<evidence::DumpFolder>(options.dump)),
       signal(plan->signal),
       step_range(plan->step_range),
       needs_where(needs.details.where || needs.explanations || !options.module.empty() ||
@@ -75,8 +76,11 @@ bool Session::may_rest() const {
 
 std::vector<Session::Receiver> Session::open(const ThreadId& thread) {
   if (opened_by_pid_ != thread.pid) {
-    Opening opening{options, needs.details, *destination, prints_to_descriptor_,
-                    forks_ == process::forks};
+    if (const Capture* hooks = capture; dumps && hooks != nullptr)
+      store_ = process::leaked_by_children(hooks->make_evidence());
+    Opening opening{
+        options, needs.details, *destination, prints_to_descriptor_, forks_ == process::forks,
+        dumps,   store_};
     std::vector<OpenRow> rows;
     for (const size_t number : plan->consumers) {
       const ConsumerRow& row = consumer_table()[number];
@@ -113,14 +117,19 @@ std::vector<std::shared_ptr<Consumer>> Session::consumers() const {
 
 void Session::flush() {
   for (const auto& consumer : consumers()) consumer->flush();
+  std::unique_lock lock(process::mutex());
+  Evidence* store = opened_by_pid_ == process::pid() ? store_.get() : nullptr;
+  lock.unlock();
+  if (store != nullptr) store->tidy();
 }
 
 void Session::note_ending(Ending ending) {
-  ending.raising.thread = {process::pid(), gettid(), process::rank()};
+  ending.raising.thread = named_thread();
   ending.raising.time_ns = now_ns();
   for (std::optional<Call>* call : {&ending.forward, &ending.overwriter}) {
     if (!*call) continue;
-    (*call)->thread = {process::pid(), (*call)->thread.tid, process::rank()};
+    ThreadId& thread = (*call)->thread;
+    std::tie(thread.pid, thread.rank) = std::pair(process::pid(), process::rank());
     (*call)->where = (*call)->where.seen_from(ending.raising.where);
   }
   for (const Receiver& receiver : receivers_of(ending.raising.thread))
@@ -144,7 +153,7 @@ void Session::note_survivors(std::span<const std::shared_ptr<Session>> others) {
   for (const auto& consumer : consumers()) {
     if (consumer->take_survivors(alive)) return;
   }
-  for (const Receiver& receiver : receivers_of({process::pid(), gettid(), process::rank()}))
+  for (const Receiver& receiver : receivers_of(named_thread()))
     receiver.consumer->take_survivors(alive);
 }
 
@@ -169,7 +178,7 @@ std::vector<std::string> Session::unmatched_ranks() const {
 
 void Session::report_unmatched() const {
   // A worker is not expected to run what its parent does.
-  if (failed || (process::is_worker() && !process::membership().joined)) return;
+  if (failed || process::is_helper()) return;
   std::vector<std::string> complaints = globs.complaints("among the ops that this process ran");
   std::ranges::move(unmatched_ranks(), std::back_inserter(complaints));
   std::unique_lock lock(process::mutex());

@@ -17,6 +17,9 @@
 namespace simple_trace {
 
 class Destination;
+namespace evidence {
+class DumpFolder;
+}
 
 // The options and the output of one call of enable or one guard, for all the threads that it
 // traces.
@@ -30,6 +33,7 @@ class Session {
   const Settings& options;
   const Needs needs;
   const std::shared_ptr<Destination> destination;
+  const std::shared_ptr<const evidence::DumpFolder> dumps;  // null without `dump=`
   const SignalSwitch signal;
   const StepRange step_range;
   const bool needs_where;  // to show it, or to choose ops by it
@@ -54,6 +58,8 @@ class Session {
   // The consumers of one thread's calls. The first call in each process opens the output. Call it
   // under process::mutex().
   std::vector<Receiver> open(const ThreadId& thread);
+  // Null without `dump=`. It is valid after open(), under the same lock.
+  [[nodiscard]] Evidence* store() const { return store_.get(); }
   // Collects the figures that devices still owe, and reports what is left to report. Hold no lock.
   void flush();
   // These do nothing unless this process has traced an op. Hold no lock.
@@ -80,6 +86,7 @@ class Session {
   int64_t childrens_work_before_;
   uint32_t forks_ = process::forks;
   std::vector<OpenRow> rows_;
+  std::shared_ptr<Evidence> store_;
   int32_t opened_by_pid_ = 0;
   int32_t opened_for_rank_ = process::kNoRank;
 };

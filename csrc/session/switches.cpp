@@ -9,6 +9,7 @@
 
 #include "base/messages.h"
 #include "base/text.h"
+#include "evidence/named_calls.h"
 #include "session/decisions.h"
 #include "session/destination.h"
 #include "session/hooks.h"
@@ -172,6 +173,7 @@ void finish_tracing() {
   for (const auto& session : sessions_in_effect()) leave(session);
   report_queued();
   for (const auto& session : living_sessions()) session->report_unmatched();
+  for (const std::string& complaint : evidence::take_unmet_calls()) report(complaint);
 }
 
 void exit_at_once(int status) {

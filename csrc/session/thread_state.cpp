@@ -7,6 +7,7 @@
 #include "base/messages.h"
 #include "session/decisions.h"
 #include "session/hooks.h"
+#include "session/thread_names.h"
 
 namespace simple_trace {
 
@@ -32,8 +33,10 @@ Lane::~Lane() {
 
 bool Lane::begin(const Op& op, Call& call) {
   if (!opened_) [[unlikely]] {
+    if (session_->needs.explanations) thread_.name = named_thread().name;
     const std::lock_guard lock(process::mutex());
     receivers_ = session_->open(thread_);
+    evidence_ = session_->store();
     wants_every_call_ = !std::ranges::all_of(receivers_, &Session::Receiver::is_filtered);
     if (session_->needs.crashes) crash_watch_.emplace(receivers_, thread_.tid);
     opened_ = true;
@@ -61,11 +64,23 @@ void Lane::step_out(const Call& call) {
   }
 }
 
-std::optional<std::string> Lane::take_error() {
+std::optional<Alarm> Lane::take_error() {
   for (const Session::Receiver& receiver : receivers_) {
     if (auto error = receiver.consumer->take_error()) return error;
   }
   return std::nullopt;
+}
+
+std::optional<std::string> Lane::take_stop() {
+  if (!usable()) return std::nullopt;
+  for (const Session::Receiver& receiver : receivers_) {
+    if (auto stop = receiver.consumer->take_stop(thread_)) return stop;
+  }
+  return std::nullopt;
+}
+
+void Lane::catch_up() {
+  for (const Session::Receiver& receiver : receivers_) receiver.consumer->catch_up();
 }
 
 ThreadState* ThreadState::current() {

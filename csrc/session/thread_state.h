@@ -43,8 +43,12 @@ class Lane {
   }
   void call_into(const Call& call);
   void step_out(const Call& call);
-  // See Consumer::take_error().
-  std::optional<std::string> take_error();
+  // See the members of Consumer with these names.
+  std::optional<Alarm> take_error();
+  std::optional<std::string> take_stop();
+  void catch_up();
+  // Null without `dump=`, and until the first begin().
+  [[nodiscard]] Evidence* evidence() const { return usable() ? evidence_ : nullptr; }
 
  private:
   // A forked child inherits its parent's lanes, and is in the middle of a call if an op forked.
@@ -58,6 +62,7 @@ class Lane {
   bool opened_ = false;
   bool wants_every_call_ = false;
   std::vector<Session::Receiver> receivers_;
+  Evidence* evidence_ = nullptr;
   std::optional<CrashWatch> crash_watch_;
 };
 
@@ -77,6 +82,7 @@ class ThreadState {
     kNativeStack,
     kScriptErrors,
     kParameters,
+    kKeeping,
     kSlots
   };
 
@@ -128,6 +134,7 @@ class ThreadState {
   // Whether gradients were on when compiled code was entered. It runs its own ops with them off.
   bool compiled_call_wants_grad = false;
   bool used_thread_pool = false;
+  Symbol own_name;  // see session/thread_names.h
   // Handles of torch's callbacks: see dispatch/intercept/thread_marks.h.
   uint64_t this_thread_mark = 0;
   uint64_t mute_mark = 0;

@@ -17,6 +17,8 @@ void Totals::add(const Totals& other) {
   hash += other.hash;
   uncounted |= other.uncounted;
   for (size_t i = 0; i < kSketchSize; ++i) sketch[i] += other.sketch[i];
+  for (size_t d = 0; box && other.box && d < box->size(); ++d) (*box)[d].add((*other.box)[d]);
+  if (!box) box = other.box;
   if (!other.rows) return;
   if (rows) {
     rows->insert(rows->end(), other.rows->begin(), other.rows->end());
@@ -44,6 +46,7 @@ Figures Totals::figures(Wanted wanted) const {
   if (wanted.sketch) result.sketch = sketch;
   result.rows = rows;
   if (!wanted.summary) return result;
+  result.box = box;
   constexpr double kNone = std::numeric_limits<double>::quiet_NaN();
   const bool any = finite > 0 && !uncounted;
   const auto count = [&](int64_t found) { return uncounted ? std::min<int64_t>(found, 1) : found; };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <memory>
@@ -45,6 +46,19 @@ enum class Gap : uint8_t {
 // The fingerprints of a tensor's rows, in logical order.
 using Rows = std::vector<RowSums>;
 
+// The first and the last index, along one dimension, at which there is a NaN or Inf.
+struct Extent {
+  int64_t first = std::numeric_limits<int64_t>::max();
+  int64_t last = -1;
+
+  void add(const Extent& other) {
+    first = std::min(first, other.first);
+    last = std::max(last, other.last);
+  }
+  bool operator==(const Extent&) const = default;
+};
+using Box = std::vector<Extent>;  // one for each dimension
+
 // What is known of a tensor's values.
 struct Figures {
   std::optional<Summary> summary;
@@ -55,6 +69,7 @@ struct Figures {
   std::optional<Summary> unwritten;
   Gap gap = Gap::None;
   std::shared_ptr<const Rows> rows{};
+  std::shared_ptr<const Box> box{};  // only if the summary is not all finite
 
   void clear() {
     unwritten.reset();
@@ -63,6 +78,7 @@ struct Figures {
     hash.reset();
     sketch.reset();
     rows.reset();
+    box.reset();
   }
 };
 
@@ -72,6 +88,7 @@ struct Wanted {
   bool hash = false;
   bool sketch = false;  // only together with the hash
   bool rows = false;    // likewise, and only for a tensor of which count_rows() finds some
+  bool box = false;     // only together with the summary
 
   [[nodiscard]] bool any() const { return summary || hash; }
   [[nodiscard]] bool covers(Wanted other) const {
@@ -111,6 +128,7 @@ struct Totals {
   Sketch sketch{};
   bool uncounted = false;
   std::shared_ptr<Rows> rows{};  // add() appends them
+  std::shared_ptr<Box> box{};
 
   [[nodiscard]] bool all_finite() const { return nan == 0 && posinf == 0 && neginf == 0; }
   void add(const Totals& other);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/fault_guard.h"
+#include "values/box.h"
 #include "values/kernels.h"
 
 namespace simple_trace::values {
@@ -176,6 +177,7 @@ Totals measure(const StridedView& view, Wanted wanted, ParallelFor parallel_for,
     if (pass.repeats > 1) part.repeat(pass.repeats);
     totals.add(part);
   });
+  if (wanted.box && !totals.all_finite()) totals.box = find_box(view);
   if (wanted.rows) totals.rows = measure_rows(view, parallel_for, kernels);
   return totals;
 }

@@ -17,8 +17,8 @@ using ParallelFor = void (*)(int64_t count, const std::function<void(int64_t)>& 
 // Thrown if a view is marked `may_be_gone` and reading its memory faults.
 struct MemoryGone : std::exception {};
 
-// Reads the tensor once, without copying it. The result does not depend on `parallel_for`, which
-// may be null.
+// Reads a finite tensor once, without copying it. The result does not depend on `parallel_for`,
+// which may be null.
 Totals measure(const StridedView& view, Wanted wanted, ParallelFor parallel_for = nullptr,
                const Kernels& kernels = supported_kernels().front());
 

@@ -42,23 +42,40 @@ struct Pass {
   const Walk& walk;
 };
 
+// Stands for a dimension, in the axis that leads from a real part to its imaginary part.
+inline constexpr int64_t kComplexParts = -1;
+
+// Conjugation negates only the imaginary parts, so the real and imaginary parts get a pass each.
+inline bool splits_parts(const StridedView& view) {
+  return view.complex && view.conjugated;
+}
+
+// Calls `visit` with the size, the stride in numbers and the dimension of each axis of a pass, from
+// the last dimension to the first. Returns how often the axes that it has left out repeat the rest.
 template <class Visit>
-void for_each_sign(const StridedView& view, Wanted wanted, const Visit& visit) {
-  const int64_t parts = view.complex ? 2 : 1;
-  // Conjugation negates only the imaginary parts, so the real and imaginary parts get a pass each.
-  const bool split = view.complex && view.conjugated;
-  Walk walk;
-  if (view.complex && !split) walk.add({.size = 2, .stride = 1, .index_step = wanted.hash ? 1 : 0});
-  int64_t index_step = wanted.hash ? parts : 0;
+int64_t for_each_axis(const StridedView& view, bool with_repeats, const Visit& visit) {
+  if (view.complex && !splits_parts(view)) visit(2, 1, kComplexParts);
   int64_t repeats = 1;
-  for (size_t d = view.sizes.size(); d-- > 0;) {
-    if (view.strides[d] == 0 && !wanted.hash) {
+  for (int64_t d = std::ssize(view.sizes); d-- > 0;) {
+    if (view.strides[d] == 0 && !with_repeats) {
       repeats *= view.sizes[d];
     } else {
-      walk.add({view.sizes[d], view.strides[d] * parts, index_step});
+      visit(view.sizes[d], view.strides[d] * (view.complex ? 2 : 1), d);
     }
-    index_step *= view.sizes[d];
   }
+  return repeats;
+}
+
+template <class Visit>
+void for_each_sign(const StridedView& view, Wanted wanted, const Visit& visit) {
+  const bool split = splits_parts(view);
+  Walk walk;
+  int64_t index_step = !wanted.hash ? 0 : split ? 2 : 1;
+  const int64_t repeats =
+      for_each_axis(view, wanted.hash, [&](int64_t size, int64_t stride, int64_t /*dimension*/) {
+        walk.add({size, stride, index_step});
+        index_step *= size;
+      });
   walk.simplify();
 
   const auto* data = static_cast<const char*>(view.data);
@@ -88,7 +105,7 @@ void for_each_pass(const StridedView& view, Wanted wanted, const Visit& visit) {
   // In a broadcast tensor, the summary reads each stored number once, but the hash must visit every
   // repetition. They get separate passes so that asking for the hash cannot change the rounding of
   // the summary.
-  for_each_sign(view, {.summary = true}, visit);
+  for_each_sign(view, {.summary = true, .box = wanted.box}, visit);
   for_each_sign(view, {.hash = true, .sketch = wanted.sketch}, visit);
 }
 

@@ -11,6 +11,9 @@ namespace simple_trace::values {
 // Visits the numbers of a strided tensor in the order in which they lie in memory.
 class Walk {
  public:
+  // Axes of size one are dropped, so a tensor with more axes than this would overflow the count.
+  static constexpr size_t kMaxAxes = 64;
+
   struct Axis {
     int64_t size;
     int64_t stride;
@@ -71,9 +74,6 @@ class Walk {
   }
 
  private:
-  // Axes of size one are dropped, so a tensor with more axes than this would overflow the count.
-  static constexpr size_t kMaxAxes = 64;
-
   std::array<Axis, kMaxAxes> axes_;
   size_t rank_ = 0;
   int64_t count_ = 1;

@@ -38,6 +38,9 @@ struct Options {
   std::string check{};                // "1" to report, or "raise"
   std::vector<std::string> ignore{};  // "train.cpp:12"
   bool rows = false;
+  std::string dump{};               // a folder
+  std::vector<std::string> at{};    // "154"
+  std::vector<std::string> stop{};  // "154" or "nan"
 
 #ifdef __cpp_impl_three_way_comparison  // extensions are often compiled as C++17
   bool operator==(const Options&) const = default;

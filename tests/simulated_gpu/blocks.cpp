@@ -57,6 +57,10 @@ uint32_t atomicAdd(uint32_t* counter, uint32_t amount) {
   return std::exchange(*counter, *counter + amount);
 }
 
+void atomicMax(unsigned long long* largest, unsigned long long number) {
+  *largest = std::max(*largest, number);
+}
+
 uint32_t atomicInc(uint32_t* counter, uint32_t limit) {
   return std::exchange(*counter, *counter >= limit ? 0 : *counter + 1);
 }

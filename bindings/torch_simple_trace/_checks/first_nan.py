@@ -1,30 +1,12 @@
 """`find_first_nan`, which runs a model under the search for NaN."""
 
-import dataclasses
 import json
 
 import torch
 from torch_simple_trace import _modules, _native, _switches
-from torch_simple_trace._checks.table import PrintsAsTable
-from torch_simple_trace._checks.trial import Call, trial
+from torch_simple_trace._checks.trial import trial
+from torch_simple_trace._origins import NanOrigin, origin_in
 from torch_simple_trace._torch_internals import probing
-
-
-@dataclasses.dataclass(frozen=True, repr=False)
-class NanOrigin(PrintsAsTable):
-    """The op that made a NaN or Inf, or through which one came in."""
-
-    op: str
-    module: str | None
-    file: str | None
-    line: int | None
-    kind: str
-    cause: str | None
-    call: Call  # as `st.load` gives it
-    report: str
-
-    def __str__(self) -> str:
-        return self.report
 
 
 def find_first_nan(
@@ -44,10 +26,8 @@ def find_first_nan(
     if finding is None:
         return None
     found = json.loads(finding[0])
-    call = found["origin"]
     report = finding[1].decode(errors="backslashreplace")
     harm_at = found["harm_at"]
     if _native.op_has(harm_at["op"], _native.Fact.ENDS_CONVERSION) and harm_at["module"] is None:
         report = report.rpartition("\n  harm ")[0] + "\n  harm     it reaches the model's output"
-    place = call["op"], call["module"], call["file"], call["line"]
-    return NanOrigin(*place, found["kind"], found["cause"], call, report)
+    return origin_in(found, report)

@@ -34,7 +34,7 @@ constexpr OmissionWording kOmissions[] = {
 static_assert(std::size(kOmissions) == static_cast<size_t>(Omission::kCount));
 
 std::string maker_text(const Maker& maker) {
-  return fmt::format("#{}{}: {}", maker.id.index, step_text(maker.where(), " in "),
+  return fmt::format("#{}{}: {}", maker.id.text(), step_text(maker.where(), " in "),
                      location_text(*maker.op, maker.where()));
 }
 
@@ -82,6 +82,25 @@ void add_side(Finding& finding, char side, const std::filesystem::path& path,
   add_inputs(finding, call);
   if (call.raised) return finding.add("error", call.message());
   finding.add("results", prefix(values_text(call.results), kMaxResultsLength));
+}
+
+// An older recording does not name its threads, so only its main thread's calls can be asked for.
+void add_dump_commands(Finding& finding, Sides sides,
+                       std::span<const std::filesystem::path> paths) {
+  for (const recording::Excerpt& side : sides) {
+    const ThreadId& thread = side.whole.call.thread;
+    if (thread.tid != thread.pid && thread.name.empty()) return;
+  }
+  finding.add_heading("");
+  finding.add_heading("To save the tensors of both calls, run the two programs again:");
+  for (size_t side = 0; side < sides.size(); ++side) {
+    const Call& call = sides[side].whole.call;
+    const int rank = call.thread.rank;
+    finding.add_heading(fmt::format(
+        "  SIMPLE_TRACE=dump=dumps/{},at={}{} <the command that made {}>", "ab"[side],
+        CallId::of(call).text(), rank != process::kNoRank ? fmt::format(",rank={}", rank) : "",
+        paths[side].native()));
+  }
 }
 
 // The first rise starts from zero, so it counts as the largest jump only if there is no other.
@@ -241,6 +260,7 @@ Finding DiffReport::finding(bool by_module) const {
     add_origins(finding, *first);
     add_side(finding, 'a', paths[0], sides[0]);
     add_side(finding, 'b', paths[1], sides[1]);
+    add_dump_commands(finding, sides, paths);
   }
   if (by_module) {
     add_modules(finding, comparison.modules, rtol);

@@ -4,11 +4,26 @@
 
 #include "analysis/errors/deaths.h"
 #include "analysis/errors/report.h"
+#include "base/text.h"
+#include "evidence/offers.h"
 
 namespace simple_trace::analysis {
 namespace {
 
 constexpr size_t kMostWorkersKept = 256;
+
+DumpRequest request_for_error(const Ending& ending, const Failure* failure) {
+  DumpRequest request;
+  if (failure != nullptr) {
+    // The message of an op that the net caught is known only from the exception.
+    request = {.clue = failure->clue, .errors = {std::string(first_line(ending.message))}};
+    if (!failure->innermost.error.empty()) request.errors.push_back(failure->innermost.error);
+  } else if (auto offered = evidence::offered_for(ending)) {
+    request = *std::move(offered);
+  }
+  request.is_last = ending.reach == Ending::Reach::Process;
+  return request;
+}
 
 class Errors final : public Analysis {
  public:
@@ -17,7 +32,12 @@ class Errors final : public Analysis {
     last_.begin(call);
   }
   void step_out(const Call& call) override {
-    log_->end(call, call.failed());
+    const uint64_t raised_before = log_->times_raised;
+    log_->end(call, call.failed(), evidence());
+    if (log_->times_raised != raised_before && evidence() != nullptr && process::is_helper()) {
+      const Failure& failure = log_->raised.front();
+      if (failure.clue.op != nullptr) evidence::offer(failure.clue, failure.innermost.error);
+    }
     last_.end(call);
   }
 
@@ -25,11 +45,13 @@ class Errors final : public Analysis {
     using enum Ending::Reach;
     // If the program obeys sys.exit(), the same exception comes again.
     if (ending.was_raised_by_tracer() || ending.is_interrupt() || ending.reach == Exit) return;
-    const bool is_child = process::is_worker() && !process::membership().joined;
+    const bool is_child = process::is_helper();
+    const Failure* failure = source_of(ending, log_->raised);
     // The advice to use `sync` has been printed already.
-    Finding finding = exception_finding(ending, source_of(ending, log_->raised), log_->raised,
-                                        {.synced = true, .is_child = is_child});
+    Finding finding =
+        exception_finding(ending, failure, log_->raised, {.synced = true, .is_child = is_child});
     finding.certain = ending.reach == Task || (ending.reach == Process && !is_child);
+    if (evidence() != nullptr) finding.dump = request_for_error(ending, failure);
     found(std::move(finding));
   }
 

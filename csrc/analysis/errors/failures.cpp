@@ -52,15 +52,19 @@ void Failure::describe(Finding& finding, bool synced) const {
   }
 }
 
-void FailureLog::end(const Call& call, bool failed) {
+void FailureLog::end(const Call& call, bool failed, Evidence* evidence) {
   Thread& thread = threads_[call.thread];
   --thread.open_calls;
   if (!failed) return thread.innermost.reset();  // if a nested op raised, this op caught the error
   const bool is_innermost = !thread.innermost || thread.innermost->raised != call.raised ||
                             thread.innermost->op->has(Fact::Asserts);
   if (is_innermost) thread.innermost = call;
+  // The ops inside a kernel are not kept, so the kernel stands for them.
+  if (evidence != nullptr && (is_innermost || thread.clue.op == nullptr))
+    thread.clue = evidence->keep(call, {Evidence::Claim::Kind::Failure});
   if (thread.open_calls > 0) return;
-  Failure failure{*std::exchange(thread.innermost, {}), {}};
+  Failure failure{.innermost = *std::exchange(thread.innermost, {}),
+                  .clue = std::exchange(thread.clue, {})};
   if (!is_innermost) failure.outermost = call;
   if (call.raised) {
     ++times_raised;

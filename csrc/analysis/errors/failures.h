@@ -15,6 +15,7 @@ struct Failure {
   Call innermost;
   std::optional<Call> outermost;  // what the program called, if that is another op
   bool went_on = false;           // its thread ran more ops afterwards
+  Clue clue{};                    // with `dump=`
 
   // Enough of the error to recognise it in an exception, whose message may have lost its middle.
   [[nodiscard]] std::string_view start_of_error() const;
@@ -37,7 +38,7 @@ class FailureLog {
       note_going_on(call);
   }
   // `failed` is whether it raised or never returned.
-  void end(const Call& call, bool failed);
+  void end(const Call& call, bool failed, Evidence* evidence = nullptr);
 
   std::deque<Failure> raised;  // newest first
   std::vector<Failure> unfinished;
@@ -47,6 +48,7 @@ class FailureLog {
   struct Thread {
     size_t open_calls = 0;
     std::optional<Call> innermost;  // of the failure that is unwinding
+    Clue clue;
 
     [[nodiscard]] bool is_idle() const { return open_calls == 0; }
   };

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "event/call.h"
+#include "event/evidence.h"
 
 // What a call reads and writes, and which of its arguments go into which of its results.
 namespace simple_trace::analysis::flow {
@@ -41,12 +42,6 @@ class ArgumentStorages {
  private:
   const Call& call_;
   std::vector<uint64_t> sorted_;  // empty if there are only a few
-};
-
-// A foreach op or a fused optimizer does the work of a loop. This is one turn of that loop.
-struct Item {
-  int64_t index;
-  int64_t count;
 };
 
 // The item that the result at this position belongs to, if the op works item by item.

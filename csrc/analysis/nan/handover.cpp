@@ -65,7 +65,7 @@ std::vector<Taint> sources_of(const Origin& arrival, std::span<const Handover> h
 void write_call(ByteWriter& out, const Call& call) {
   const Site& site = *call.where.site;
   for (const Symbol symbol : {call.op->name, call.op->kernel, site.module, site.file,
-                              site.caller_file, site.text, site.caller_text}) {
+                              site.caller_file, site.text, site.caller_text, call.thread.name}) {
     out.text(symbol.text());
   }
   for (const int32_t number :
@@ -76,14 +76,14 @@ void write_call(ByteWriter& out, const Call& call) {
 }
 
 Call read_call(ByteReader& in) {
-  std::array<Symbol, 7> texts;
+  std::array<Symbol, 8> texts;
   for (Symbol& text : texts) text = Symbol(in.text());
   std::array<int32_t, 5> numbers{};
   for (int32_t& number : numbers) number = static_cast<int32_t>(in.signed_number());
-  const auto [name, kernel, module, file, caller_file, text, caller_text] = texts;
+  const auto [name, kernel, module, file, caller_file, text, caller_text, thread] = texts;
   const auto [line, caller_line, pid, tid, rank] = numbers;
   return {.op = &Op::intern(name, kernel, static_cast<uint16_t>(in.number())),
-          .thread = {pid, tid, rank},
+          .thread = {pid, tid, rank, thread},
           .index = in.number(),
           .where = {.phase = Phase::Forward,
                     .site = &Site::intern(
@@ -197,12 +197,12 @@ void post_handover(const Handover& handover) {
   for (const Value& input : origin.whole_call->arguments) {
     if (input.kind == Value::Kind::Tensor && ++inputs <= kMostPostedInputs) write_input(out, input);
   }
-  mailbox::post(out.view());
+  mailbox::post(mailbox::Topic::Handover, out.view());
 }
 
 std::vector<Handover> posted_handovers() {
   std::vector<Handover> handovers;
-  for (const std::string& message : mailbox::read())
+  for (const std::string& message : mailbox::read(mailbox::Topic::Handover))
     handovers.push_back(read_handover(ByteReader(message)));
   return handovers;
 }

@@ -4,9 +4,11 @@
 #include <deque>
 #include <set>
 
+#include "analysis/nan/clues.h"
 #include "analysis/nan/report.h"
 #include "analysis/nan/search.h"
 #include "base/mailbox.h"
+#include "evidence/offers.h"
 
 namespace simple_trace::analysis {
 namespace {
@@ -82,8 +84,9 @@ class NanAnalysis final : public Analysis {
  public:
   void set_up(const Setup& setup) override {
     Analysis::set_up(setup);
-    is_worker_ = is_live() && process::is_worker() && !process::membership().joined;
+    is_worker_ = is_live() && process::is_helper();
     if (is_live()) mailbox::open();
+    if (evidence() != nullptr) clues_.emplace(*evidence());
   }
 
   recording::WantsValues begin_recording(const recording::Reader& /*reader*/,
@@ -110,11 +113,13 @@ class NanAnalysis final : public Analysis {
     if (current_ == nullptr || process.first != last_process_.first) begin_process();
     if (std::exchange(last_process_, process) != process) in_recording_.insert(process);
     current_->call_into(call);
+    if (clues_) clues_->began(call);
     if (is_live()) publish_new_harms();
   }
 
   void step_out(const Call& call) override {
     current_->step_out(call);
+    if (clues_) clues_->ended(call);
     if (is_live()) publish_new_harms();
   }
 
@@ -153,6 +158,7 @@ class NanAnalysis final : public Analysis {
     if (current_ != nullptr) current_->finish();
     if (!searches_.empty() && searches_.back().saw_nothing()) searches_.pop_back();
     current_ = &searches_.emplace_back(ignored(), is_worker_, awaits_harm());
+    if (clues_) current_->on_origin = [this](const auto& origin) { clues_->note_origin(origin); };
   }
 
   void recording_ended(const recording::Reader& reader) override {
@@ -165,12 +171,19 @@ class NanAnalysis final : public Analysis {
   void publish_new_harms() {
     if (current_ == nullptr || (current_->harms.empty() && current_->handovers.empty())) [[likely]]
       return;
-    for (const Handover& handover : std::exchange(current_->handovers, {})) post_handover(handover);
+    for (const Handover& handover : std::exchange(current_->handovers, {})) {
+      const Origin& origin = *handover.taint->origin;
+      if (origin.clue.op != nullptr && origin.kind != Origin::Kind::Deliberate)
+        evidence::offer(origin.clue, "");
+      post_handover(handover);
+    }
     for (Harm& harm : std::exchange(current_->harms, {})) {
       const Origin* arrived = harm.trail->origin.get();
       harm.trail = traced_to_worker(harm.trail, posted_handovers());
       if (harm.trail->origin.get() != arrived) current_->drop_hints_for(*harm.trail->origin);
-      found(finding_for(harm, /*trimmed=*/false));
+      Finding finding = finding_for(harm, /*trimmed=*/false);
+      if (clues_ && finding.certain) finding.dump = dump_request_for(*harm.trail->origin);
+      found(std::move(finding));
     }
   }
 
@@ -187,6 +200,7 @@ class NanAnalysis final : public Analysis {
   std::set<Process> in_recording_;
   std::map<Process, Source> sources_;
   bool is_worker_ = false;
+  std::optional<ClueKeeper> clues_;
 };
 
 }  // namespace

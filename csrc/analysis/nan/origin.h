@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "event/call.h"
+#include "event/evidence.h"
 
 // What the search for NaN and Inf knows about where they come from.
 namespace simple_trace::analysis {
@@ -82,6 +83,10 @@ struct Origin {
   uint64_t times_before = 0;  // that its line was an origin
   uint64_t serial = 0;
   Exchange next_exchange;  // places it among other ranks' origins; for Received, the one it came by
+  std::optional<Item> item;  // of a foreach op
+  Clue clue;                 // with `dump=`, to the call at which the values were first seen
+
+  [[nodiscard]] bool has_nan() const { return tensor_text.find(" nan") != std::string::npos; }
 };
 
 // Where in a contiguous storage a view lies, in elements.

@@ -23,9 +23,8 @@ bool lies_before_start(const Origin& origin, bool trimmed) {
 }
 
 std::string heading(const Origin& origin, bool trimmed) {
-  const bool has_nan = origin.tensor_text.find(" nan") != std::string::npos;
   const bool has_inf = origin.tensor_text.find("inf") != std::string::npos;
-  const std::string_view what = has_inf && !has_nan ? "Inf" : "NaN";
+  const std::string_view what = has_inf && !origin.has_nan() ? "Inf" : "NaN";
   const std::string op = op_title(origin.call, origin.outermost);
   if (lies_before_start(origin, trimmed)) {
     return fmt::format("{} whose origin lies before the start of the recording, first seen in {}",

@@ -86,6 +86,7 @@ void NanSearch::note_origin(const std::shared_ptr<Origin>& made) {
     new_origins_.push_back(std::make_shared<Trail>(Trail{made}));
   newest_origin_ = origin.serial;
   origin.is_ignored = ignored_.covers(origin.call.where);
+  if (on_origin && !origin.is_ignored) on_origin(made);
   // Past the limit, an origin is still reported if it does harm.
   if (origin_sites_.size() >= kMaxOriginSites && !origin_sites_.contains(key_of(origin))) return;
   OriginSite& site = origin_sites_[key_of(origin)];

@@ -46,6 +46,8 @@ class NanSearch {
   // OriginSite. A live search takes them away as they come.
   std::vector<Harm> harms;
   std::vector<Handover> handovers;
+  // If it is set, it is told of each new origin that is not ignored.
+  std::function<void(const std::shared_ptr<Origin>&)> on_origin;
 
   [[nodiscard]] std::vector<const OriginSite*> harmless() const;
   [[nodiscard]] bool saw_nothing() const { return origin_sites_.empty(); }

@@ -491,7 +491,9 @@ TaintTracker::Taints TaintTracker::explain(const Context& context, size_t positi
       if (may_hold(summary, kind)) taints[kind] = came_in[kind] ? came_in[kind] : taints[kNan];
       continue;
     }
-    const auto made_here = [&] { return made ? made : made = fresh(context, position, inf); };
+    const auto made_here = [&] {
+      return made ? made : made = fresh(context, position, inf, flow::item_of(call, position));
+    };
     const Taint source = source_of(kind);
     if (source && source == came_in[kind]) {
       taints[kind] = blend(call, position, kind, [&] {
@@ -507,22 +509,22 @@ TaintTracker::Taints TaintTracker::explain(const Context& context, size_t positi
   return taints;
 }
 
-Taint TaintTracker::fresh(const Context& context, size_t position, const Taint& inf) {
+Taint TaintTracker::fresh(const Context& context, size_t position, const Taint& inf,
+                          std::optional<Item> item) {
   if (context.call.where.phase == Phase::Recompute) {
     if (Taint forward = forward_origins_.repeated_by(context.call)) return forward;
   }
   const bool inf_came_in = inf != nullptr;
   // If the origins in a thousand parameters each kept the whole call, memory would grow
   // quadratically.
-  if (const auto item =
-          is_long(context.call) ? flow::item_of(context.call, position) : std::nullopt) {
+  if (item && is_long(context.call)) {
     Call alone;
     flow::select_item(context.call, *item, alone);
     alone.results.clear();
     alone.results.add(Value::Kind::List, context.call.results[position - item->index - 1].name)
         .integer = 1;
     alone.results.add(Value::Kind::None) = context.call.results[position];
-    if (!is_long(alone)) return fresh({alone, context.outermost}, 1, inf);
+    if (!is_long(alone)) return fresh({alone, context.outermost}, 1, inf, item);
   }
   const TensorInfo& result = context.call.results[position].tensor;
   // The origin keeps each input with the best figures known for it.
@@ -558,6 +560,7 @@ Taint TaintTracker::fresh(const Context& context, size_t position, const Taint& 
   Taint made = make(cause.deliberate ? OriginKind::Deliberate : OriginKind::Computed,
                     {call, context.outermost}, result, [&](Origin& origin) {
                       origin.whole_call = copy;
+                      origin.item = item;
                       origin.seen_arriving = !has_unseen_input;
                       origin.is_metric = cause.is_undefined() &&
                                          call.where.phase == Phase::Forward &&

@@ -108,8 +108,8 @@ class TaintTracker {
   void note_stopped_recomputation(const Call& call);
   std::vector<Held> held_values();
   Taint arrival(const Context& context, const TensorInfo& tensor, Storage& storage);
-  // `inf` is the taint of any Inf among the inputs.
-  Taint fresh(const Context& context, size_t position, const Taint& inf);
+  // `inf` is the taint of any Inf among the inputs, and `item` the result's in the whole call.
+  Taint fresh(const Context& context, size_t position, const Taint& inf, std::optional<Item> item);
   Taint written_outside(const Context& context, const TensorInfo& tensor, const Storage& storage);
   // Whether memory that an op allocated has changed with no op writing to it.
   bool was_filled_outside(const Storage& storage, const TensorInfo& tensor);

@@ -88,9 +88,9 @@ NumberFormat number_format(c10::ScalarType dtype) {
   return formats.at(static_cast<size_t>(dtype));
 }
 
-bool is_torchs_memory(const at::Tensor& tensor) {
+bool is_torchs_memory(const c10::Storage& storage) {
   const auto deleter = lasting([] { return c10::GetDefaultCPUAllocator()->raw_deleter(); });
-  return tensor.unsafeGetTensorImpl()->unsafe_storage().data_ptr().get_deleter() == deleter;
+  return storage.data_ptr().get_deleter() == deleter;
 }
 
 values::StridedView strided_view(const at::Tensor& tensor) {

@@ -35,7 +35,10 @@ struct NumberFormat {
 NumberFormat number_format(c10::ScalarType dtype);
 
 // Memory that torch allocated exists for as long as its storage does. Any other may be unmapped.
-bool is_torchs_memory(const at::Tensor& tensor);
+bool is_torchs_memory(const c10::Storage& storage);
+inline bool is_torchs_memory(const at::Tensor& tensor) {
+  return is_torchs_memory(tensor.unsafeGetTensorImpl()->unsafe_storage());
+}
 
 // The view is valid for as long as the tensor is.
 values::StridedView strided_view(const at::Tensor& tensor);

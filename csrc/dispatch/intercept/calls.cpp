@@ -11,7 +11,9 @@
 #include "dispatch/describe/groups.h"
 #include "dispatch/describe/parameters.h"
 #include "dispatch/intercept/key.h"
+#include "dispatch/intercept/python_bridge.h"
 #include "dispatch/intercept/thread_marks.h"
+#include "dispatch/keep/keeper.h"
 #include "dispatch/locate/locator.h"
 #include "dispatch/locate/nodes.h"
 #include "dispatch/measure/accelerator.h"
@@ -36,6 +38,7 @@ struct ThreadCalls final : ThreadState::Part {
   std::deque<RunningCall> stack;  // reused, so that their buffers are too
   size_t depth = 0;
   RunningCall* top = nullptr;
+  bool debugger_has_raised = false;
 
   RunningCall& push() {
     if (depth == stack.size()) stack.emplace_back();
@@ -45,6 +48,7 @@ struct ThreadCalls final : ThreadState::Part {
   }
 
   void pop() {
+    if (top->is_kept) end_keeping(*top);
     top->written.clear();
     top->unread.clear();
     top->freed.clear();
@@ -88,8 +92,7 @@ bool locate(ThreadCalls& calls, RunningCall& running, const Lane& lane,
   if (!session.needs_where) {
     running.call.where = {};
   } else if (is_top_level(running, lane)) {
-    running.call.where =
-        calls.locator.locate(*running.thread, running.serving, arguments, session.steps);
+    running.call.where = calls.locator.locate(*running.thread, running.serving, arguments, session);
   } else {
     running.call.where = running.parent->call.where;
   }
@@ -130,6 +133,8 @@ void call_into(ThreadCalls& calls, RunningCall& running, c10::ArrayRef<c10::IVal
       calls.result_figures.begin(running);
       meet_inputs(running, described);
     }
+    if (running.lane->evidence() != nullptr)
+      begin_keeping(running, arguments, described, calls.locator.module_call());
   }
   if (outside != nullptr && (details.shapes || outside->op->is(Op::kNote))) {
     for (const Value& extra : outside->extras) running.call.arguments.add(extra.kind) = extra;
@@ -140,6 +145,16 @@ void call_into(ThreadCalls& calls, RunningCall& running, c10::ArrayRef<c10::IVal
   if (needs.start_times) running.call.time_ns = now_ns();
   if (running.wanted) running.lane->call_into(running.call);
   if (reads_clock_last) running.call.time_ns = now_ns();
+}
+
+void stop_if_asked(ThreadCalls& calls, Lane& lane) {
+  if (!lane.session().needs.may_stop) [[likely]]
+    return;
+  while (const std::optional<std::string> reason = lane.take_stop()) {
+    report(*reason);
+    calls.debugger_has_raised |= open_debugger();
+    calls.result_figures.forget_readings();
+  }
 }
 
 template <class Find>
@@ -164,6 +179,7 @@ RunningCall* begin(ThreadState& thread, c10::DispatchKeySet keys,
     running.wanted = lane->begin(*running.serving.op, running.call);
     running.lane = lane;
     call_into(calls, running, arguments, outside);
+    stop_if_asked(calls, *lane);
     return &running;
   } catch (const std::exception& failure) {
     calls.pop();
@@ -186,6 +202,7 @@ void finish(RunningCall& running, const Fill& fill) {
       if (needs.explanations && !running.written.empty()) note_writes(running);
       fill(calls, needs);
       if (running.wanted) running.lane->step_out(call);
+      stop_if_asked(calls, *running.lane);
     } catch (const std::exception& failure) {
       stop_after_failure(running.lane->session(), failure.what());
     }
@@ -261,7 +278,12 @@ void leave_raising(RunningCall& running, const std::exception_ptr& exception) {
   });
 }
 
-std::optional<std::string> take_error(ThreadState& thread) {
+bool take_exception_of_debugger(ThreadState& thread) {
+  auto& calls = thread.part<ThreadCalls>();
+  return calls.depth == 0 && std::exchange(calls.debugger_has_raised, false);
+}
+
+std::optional<Alarm> take_error(ThreadState& thread) {
   Lane* lane = thread.lane().get();
   if (lane == nullptr || !lane->session().needs.may_raise) [[likely]]
     return std::nullopt;

@@ -27,8 +27,10 @@ void leave_after_waiting(RunningCall& running, c10::ArrayRef<c10::IValue> result
 // `exception` is null if the caller cannot see it.
 void leave_raising(RunningCall& running, const std::exception_ptr& exception);
 
-// A message that a consumer wants raised. There is one only between top-level ops, so that no
+// A finding that a consumer wants raised. There is one only between top-level ops, so that no
 // kernel is left half done.
-std::optional<std::string> take_error(ThreadState& thread);
+std::optional<Alarm> take_error(ThreadState& thread);
+// Likewise, whether the debugger has raised an exception, as it does when the user quits.
+bool take_exception_of_debugger(ThreadState& thread);
 
 }  // namespace simple_trace::dispatch

@@ -29,6 +29,7 @@ void trace_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::ji
     throw;
   }
   leave(*running, c10::ArrayRef(*stack).slice(base));
+  if (take_exception_of_debugger(*thread)) raise_exception_of_debugger();
   if (const auto error = take_error(*thread)) {
     let_error_through_script(*thread);
     raise_in_program(*error);

@@ -9,6 +9,7 @@
 #include "dispatch/intercept/key.h"
 #include "dispatch/intercept/python_bridge.h"
 #include "dispatch/intercept/thread_marks.h"
+#include "dispatch/keep/keeper.h"
 #include "dispatch/locate/labels.h"
 #include "dispatch/locate/nodes.h"
 #include "session/hooks.h"
@@ -50,7 +51,8 @@ constexpr Capture kCapture{set_active,
                            leave_outside_raising,
                            observe,
                            name_parameter,
-                           add_failed_node};
+                           add_failed_node,
+                           make_evidence};
 
 [[maybe_unused]] const bool installed = [] {
   if (capture != nullptr) return false;  // a second copy on the same core has nothing to add

@@ -2,6 +2,7 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include <csignal>
 #include <stdexcept>
 
 #include "dispatch/describe/describer.h"
@@ -49,10 +50,29 @@ void leave_outside_raising(void* running, std::string_view message) {
 
 // torch turns any C++ exception into a RuntimeError, but carries one from a Python kernel through
 // unchanged, even out of autograd's threads.
-void raise_in_program(const std::string& message) {
+void raise_in_program(const Alarm& alarm) {
   call_if_defined("simple_trace::raise_non_finite",
-                  {std::vector<int64_t>(message.begin(), message.end())});
-  throw NonFiniteError(message);
+                  {std::vector<int64_t>(alarm.report.begin(), alarm.report.end()), alarm.json});
+  throw NonFiniteError(alarm.report);
+}
+
+bool open_debugger() {
+  const auto op = c10::Dispatcher::singleton().findSchema({"simple_trace::open_debugger", ""});
+  if (!op) {
+    (void)std::raise(SIGTRAP);
+    return false;
+  }
+  // What the user types there is not traced, and runs as it would outside any op.
+  const NoTraceGuard untraced;
+  const c10::impl::ForceDispatchKeyGuard usual(c10::default_included_set,
+                                               c10::default_excluded_set);
+  torch::jit::Stack stack;
+  op->callBoxed(stack);
+  return stack.back().toBool();
+}
+
+void raise_exception_of_debugger() {
+  call_if_defined("simple_trace::raise_from_debugger", {});
 }
 
 void observe(const std::string& call, std::span<void* const> results) {

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "event/consumer.h"
 #include "session/hooks.h"
 
 // This layer is built without Python. The package reaches it through Capture, and it reaches the
@@ -17,6 +18,11 @@ void leave_outside_raising(void* running, std::string_view message);
 void observe(const std::string& call, std::span<void* const> results);
 
 // Raises the package's NonFiniteError if the package is loaded, and otherwise throws the C++ one.
-[[noreturn]] void raise_in_program(const std::string& message);
+[[noreturn]] void raise_in_program(const Alarm& alarm);
+
+// Calls breakpoint() if the package is loaded, and otherwise raises SIGTRAP. Returns whether an
+// exception is waiting for the function that follows.
+bool open_debugger();
+void raise_exception_of_debugger();
 
 }  // namespace simple_trace::dispatch

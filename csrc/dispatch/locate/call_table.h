@@ -21,6 +21,7 @@ class CallTable {
     const Mark mark{call.op,
                     call.where.site,
                     call.where.label,
+                    call.thread.name,
                     call.index & kIndexMask,
                     static_cast<uint64_t>(call.thread.tid) & kTidMask,
                     static_cast<uint64_t>(call.where.step) & kStepMask,
@@ -34,12 +35,12 @@ class CallTable {
     std::atomic_ref(entry.key).store(key, std::memory_order_release);
   }
 
-  // The call has only its op, index, tid, step, phase, site and label.
+  // The call has only its op, index, thread, step, phase, site and label.
   std::optional<Call> get(uint64_t key) {
     const std::optional<Mark> mark = mark_for(key);
     if (!mark) return std::nullopt;
     return Call{.op = mark->op,
-                .thread = {.tid = static_cast<int32_t>(mark->tid)},
+                .thread = {.tid = static_cast<int32_t>(mark->tid), .name = mark->thread},
                 .index = mark->index,
                 .where = {.phase = static_cast<Phase>(mark->phase),
                           .step = static_cast<int64_t>(mark->step),
@@ -62,13 +63,14 @@ class CallTable {
     const Op* op;
     const Site* site;
     Symbol label;
+    Symbol thread;
     uint64_t index : 40;
     uint64_t tid : 24;
     uint64_t step : 56;
     uint64_t phase : 4;
     uint64_t counting : 4;
   };
-  using Words = std::array<uint64_t, 5>;
+  using Words = std::array<uint64_t, 6>;
   struct Entry {
     uint64_t key;
     Words words;

@@ -40,7 +40,8 @@ bool builds_graph(c10::ArrayRef<c10::IValue> arguments) {
 }  // namespace
 
 Where Locator::locate(ThreadState& thread, const Operator& serving,
-                      c10::ArrayRef<c10::IValue> arguments, const std::shared_ptr<Steps>& steps) {
+                      c10::ArrayRef<c10::IValue> arguments, const Session& session) {
+  const std::shared_ptr<Steps>& steps = session.steps;
   stop_letting_errors_through(thread);
   const Op& op = *serving.op;
   const Labels labels = current_labels(thread);
@@ -65,8 +66,14 @@ Where Locator::locate(ThreadState& thread, const Operator& serving,
     const bool in_step = in_native_step || (labels.in_optimizer_step && stack.site->module.empty());
     if (in_step && where.phase == Phase::Forward && !builds_graph(arguments))
       where.phase = Phase::Optimizer;
-    if (steps->counting() == Counting::Passes)
-      count_module_calls(thread, stack.outermost_call, steps);
+    const bool counts_passes = steps->counting() == Counting::Passes;
+    is_in_module_call_ = stack.outermost_call != PythonStack::ModuleCall::None;
+    if (stack.outermost_call == PythonStack::ModuleCall::Unmarked &&
+        (counts_passes || session.needs.evidence)) {
+      host.load()->mark_module_call();
+      ++module_calls_;
+    }
+    if (counts_passes) count_module_calls(thread, stack.outermost_call, steps);
     if (op.has(Fact::ChecksScaledGradients, Fact::UpdatesLossScale)) steps->note_scaler();
     if (op.has(Fact::UpdatesLossScale)) steps->scaler_updated();
   }
@@ -182,7 +189,6 @@ void Locator::count_module_calls(ThreadState& thread, PythonStack::ModuleCall ou
     module_call_steps_ = nullptr;
   }
   if (outermost == Unmarked) {
-    host.load()->mark_module_call();
     module_call_steps_ = steps;
     module_call_used_grad_ = false;
   }

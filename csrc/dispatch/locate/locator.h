@@ -23,7 +23,10 @@ namespace simple_trace::dispatch {
 class Locator {
  public:
   Where locate(ThreadState& thread, const Operator& serving, c10::ArrayRef<c10::IValue> arguments,
-               const std::shared_ptr<Steps>& steps);
+               const Session& session);
+  // If the session keeps evidence, the number of the outermost module call that the last op outside
+  // a backward pass was in, or 0 for none.
+  [[nodiscard]] uint64_t module_call() const { return is_in_module_call_ ? module_calls_ : 0; }
   // Whether the last op outside a backward pass came from no Python code.
   [[nodiscard]] bool was_native() const { return was_native_; }
   // Call it when the located op has returned, since it may have made autograd nodes.
@@ -55,6 +58,8 @@ class Locator {
   NativeOptimizers native_optimizers_;
   bool was_native_ = false;
 
+  uint64_t module_calls_ = 0;  // that have been marked
+  bool is_in_module_call_ = false;
   std::shared_ptr<Steps> module_call_steps_;  // null unless an outermost module call is running
   bool module_call_used_grad_ = false;
 };

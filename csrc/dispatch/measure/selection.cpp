@@ -145,6 +145,20 @@ bool may_be_written_unseen(const RunningCall& running, const at::Tensor& tensor,
          (!tensor.is_cpu() || tensor.nbytes() <= kMaxUnwrittenBytesOnHost);
 }
 
+// The figures of the same numbers in another shape.
+struct WithoutBox final : LateFigures {
+  explicit WithoutBox(std::shared_ptr<const LateFigures> late) : inner(std::move(late)) {}
+
+  [[nodiscard]] bool ready() const override { return inner->ready(); }
+  [[nodiscard]] values::Figures wait(values::Wait how) const override {
+    values::Figures figures = inner->wait(how);
+    figures.box = nullptr;
+    return figures;
+  }
+
+  std::shared_ptr<const LateFigures> inner;
+};
+
 }  // namespace
 
 void meet_inputs(RunningCall& running, const std::vector<DescribedTensor>& arguments) {
@@ -277,8 +291,12 @@ bool ResultFigures::reuse(const at::Tensor& tensor, values::Wanted wanted, uint6
            recent.describes(tensor) && (!wanted.rows || tensor.sizes().equals(recent.sizes));
   });
   if (found == recent_.end()) return false;
+  const bool keeps_box =
+      (!found->figures.box && !found->late) ||
+      (tensor.sizes().equals(found->sizes) && tensor.strides().equals(found->strides));
+  if (!keeps_box && !found->late) return false;
   info.figures = found->figures;
-  info.late = found->late;
+  info.late = keeps_box ? found->late : std::make_shared<WithoutBox>(found->late);
   return true;
 }
 

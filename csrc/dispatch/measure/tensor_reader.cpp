@@ -184,6 +184,8 @@ void TensorReader::read(const at::Tensor& tensor, values::Wanted wanted, Role ro
   } else if (plain) {
     wanted = possible_for(tensor, wanted);
     if (!wanted.any() || !is_readable(tensor)) return;
+    // A nested tensor is read through a buffer of another shape.
+    wanted.box = wanted.summary && role != Role::Unwritten && tensor.sizes().equals(info.shape);
     wanted.rows = wanted.rows && (role == Role::Result || role == Role::View) && takes_rows(tensor);
     if (!tensor.is_cpu()) return add_parts({{{tensor, wanted, role}}, 0, &info});
     const values::Totals totals =
@@ -315,8 +317,10 @@ bool TensorReader::send_group(std::span<Queued> group) {
       continue;
     }
     info.figures = late->wait(values::Wait::InOp);
-    exact &=
-        sent.inbox == nullptr || !info.figures.summary || !std::isnan(info.figures.summary->norm);
+    const auto& summary = info.figures.summary;
+    const bool lacks_box =
+        summary && !summary->all_finite() && late->wanted.box && !info.figures.box;
+    exact &= sent.inbox == nullptr || !summary || !(std::isnan(summary->norm) || lacks_box);
   }
   return exact;
 }

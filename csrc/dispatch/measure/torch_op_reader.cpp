@@ -178,6 +178,26 @@ void queue_exact_summary(const at::Tensor& piece, std::vector<Outcome>& outcomes
        }});
 }
 
+// `piece` holds the numbers of `whole` from `first_index` on.
+Outcome queue_box(const at::Tensor& piece, int64_t first_index, const at::Tensor& whole) {
+  constexpr values::Extent kNone;
+  const at::Tensor wide = is_usual_float(piece) ? piece : piece.to(at::kFloat);
+  const at::Tensor finite = wide.abs().lt(kInfinity);
+  const at::Tensor positions =
+      at::arange(first_index, first_index + piece.numel(), piece.options().dtype(at::kLong));
+  std::vector<at::Tensor> ends;
+  int64_t step = whole.numel() * (whole.is_complex() ? 2 : 1);
+  for (const int64_t size : whole.sizes()) {
+    const at::Tensor indexes = positions.div(step /= size, "floor").remainder_(size);
+    ends.push_back(indexes.masked_fill(finite, kNone.first).min());
+    ends.push_back(indexes.masked_fill(finite, kNone.last).max());
+  }
+  return {at::stack(ends), [rank = whole.dim()](const std::byte* bytes, Totals& totals) {
+            const auto* box = reinterpret_cast<const values::Extent*>(bytes);
+            if (box->last >= 0) totals.add({.box = std::make_shared<values::Box>(box, box + rank)});
+          }};
+}
+
 at::Tensor low_bits(const at::Tensor& numbers, int64_t count) {
   return count == 64 ? numbers : numbers.bitwise_and((int64_t{1} << count) - 1);
 }
@@ -276,7 +296,8 @@ class TorchOpParcel final : public values::Parcel {
       values::Totals& sum = totals[part.request];
       part.add(contents + part.offset, sum);
       troubled |= part.role == values::Role::Result && !sum.all_finite();
-      if (part.needs_care != nullptr && std::isnan(sum.squares)) *part.needs_care = true;
+      if (part.needs_care != nullptr && (std::isnan(sum.squares) || !sum.all_finite()))
+        *part.needs_care = true;
     }
   }
 };
@@ -297,15 +318,17 @@ std::vector<Outcome> queue_totals(const at::Tensor& tensor, values::Wanted wante
   if (tensor.numel() == 0) return {};
   if (std::cmp_less_equal(tensor.nbytes(), kMaxBytesSentWhole)) return {send_whole(tensor, wanted)};
   const bool with_sums = effort != Effort::Extremes;
-  if (effort != Effort::Exact && is_usual_float(tensor) && !tensor.is_neg() &&
+  if (effort < Effort::Exact && is_usual_float(tensor) && !tensor.is_neg() &&
       tensor.is_non_overlapping_and_dense()) {
     return {queue_quick_summary(stored_span(tensor), with_sums)};
   }
   std::vector<Outcome> outcomes;
   int64_t numbers = 0;
   for_each_piece(tensor, [&](const at::Tensor& piece) {
-    if (wanted.summary && effort == Effort::Exact && piece.is_floating_point()) {
+    if (wanted.summary && effort >= Effort::Exact && piece.is_floating_point()) {
       queue_exact_summary(piece, outcomes);
+      if (wanted.box && effort == Effort::Boxed)
+        outcomes.push_back(queue_box(piece, numbers, tensor));
     } else if (wanted.summary) {
       outcomes.push_back(queue_quick_summary(piece, with_sums));
     }
@@ -344,10 +367,11 @@ std::shared_ptr<values::Parcel> TorchOpReader::read(
     const uint64_t kind = mix(tensor.numel()) + static_cast<uint64_t>(tensor.scalar_type());
     std::atomic<bool>& needs_care = needs_care_[kind % needs_care_.size()];
     const bool is_reported = role != values::Role::Suspect && role != values::Role::Unwritten;
-    const Effort effort = !is_reported                            ? Effort::Extremes
-                          : wanted.hash || (learns && needs_care) ? Effort::Exact
-                                                                  : Effort::Quick;
-    if (!is_reported) wanted = {.summary = wanted.summary};
+    const Effort effort = !is_reported           ? Effort::Extremes
+                          : learns && needs_care ? Effort::Boxed
+                          : wanted.hash          ? Effort::Exact
+                                                 : Effort::Quick;
+    if (!is_reported) wanted = {.summary = wanted.summary, .box = wanted.box};
     try {
       for (Outcome& outcome : queue_totals(tensor, wanted, effort)) {
         parcel->parts.push_back(

@@ -18,6 +18,7 @@ enum class Effort : uint8_t {
   Extremes,  // one launch: min and max, or that the tensor is not finite
   Quick,     // three: all figures, unless the tensor is not finite or its squares leave the range
   Exact,     // some twenty
+  Boxed,     // and six more for each dimension, which find the box
 };
 
 // A contiguous tensor on the device, and how to add its bytes to the totals once they are here.
@@ -39,8 +40,8 @@ class TorchOpReader {
  public:
   explicit TorchOpReader(c10::Device device);
 
-  // Queues the work on the current stream. With `learns`, once Effort::Quick has failed for a
-  // tensor, later tensors of that size and dtype get Effort::Exact.
+  // Queues the work on the current stream. With `learns`, once a tensor has not been finite, or
+  // Effort::Quick has failed for it, later tensors of that size and dtype get Effort::Boxed.
   std::shared_ptr<values::Parcel> read(std::span<TensorRequest> requests, Symbol device_name,
                                        bool learns,
                                        std::function<bool(values::Wait)> finish_stream);

@@ -92,7 +92,10 @@ void BlockIndex::find_blocks() {
         break;
       }
       Stream& stream =
-          by_id.try_emplace(header.stream, Stream{header.stream, header.thread, {}}).first->second;
+          by_id
+              .try_emplace(header.stream,
+                           Stream{header.stream, {header.pid, header.tid, header.rank}, {}})
+              .first->second;
       stream.blocks.push_back({at, header.time_ns, header.number});
       detail_bits |= header.details;
       ++blocks;

@@ -165,7 +165,10 @@ bool StreamReader::read_record() {
   }
   switch (kind) {
     case Record::Where: read_where(payload); break;
-    case Record::Thread: thread_.tid = static_cast<int32_t>(payload.number_up_to(INT32_MAX)); break;
+    case Record::Thread:
+      thread_.tid = static_cast<int32_t>(payload.number_up_to(INT32_MAX));
+      thread_.name = Symbol::from_program(Symbol::Kind::Thread, payload.rest());
+      break;
     case Record::Names: names_ = payload.rest(); break;
     case Record::Group:
       group_ = {symbols_.at(payload.number()), symbols_.at(payload.number()),
@@ -229,6 +232,7 @@ void StreamReader::read_aside(ByteReader payload) {
   Call call{
       .op = signature.op, .thread = stream_.thread, .index = payload.number(), .where = where_};
   call.thread.tid = static_cast<int32_t>(payload.number_up_to(INT32_MAX));
+  if (!payload.empty()) call.thread.name = symbols_.at(payload.number());
   decode_values(ByteReader(signature.values), symbols_, {}, call.arguments);
   decode_names(ByteReader(std::exchange(names_, {})), symbols_, call.arguments);
   if (role == Aside::Restated && !open_.empty() && open_.back()->call.index == call.index) {

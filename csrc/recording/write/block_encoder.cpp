@@ -89,8 +89,9 @@ void BlockEncoder::aside(Aside role, const Call& call) {
   move_to(call.where);
   const KnownSignature& known = signature(call.op, call.arguments, slot_size_ / 8);
   names(call.arguments, known.values);
+  define(call.thread.name);
   numbers(Record::Aside, {static_cast<uint64_t>(role), known.number, call.index,
-                          static_cast<uint64_t>(call.thread.tid)});
+                          static_cast<uint64_t>(call.thread.tid), call.thread.name.id()});
 }
 
 void BlockEncoder::ignored_lines(std::span<const std::string> patterns) {
@@ -100,8 +101,11 @@ void BlockEncoder::ignored_lines(std::span<const std::string> patterns) {
   }
 }
 
-void BlockEncoder::thread(int32_t tid) {
-  numbers(Record::Thread, {static_cast<uint64_t>(tid)});
+void BlockEncoder::thread(const ThreadId& thread) {
+  record(Record::Thread, [&] {
+    out_.number(thread.tid);
+    out_.bytes(thread.name.text());
+  });
 }
 
 void BlockEncoder::rising(std::span<const uint64_t> sorted) {

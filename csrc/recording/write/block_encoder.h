@@ -27,7 +27,7 @@ class BlockEncoder {
   void resume(const Call& call, size_t open_calls);
   void step_out(const Call& call);
   void ignored_lines(std::span<const std::string> patterns);
-  void thread(int32_t tid);
+  void thread(const ThreadId& thread);
   void freed(std::span<const uint64_t> sorted_storages);
   // A long list takes several records, of which the last has `to_come` 0.
   void survivors(int64_t time_ns, size_t to_come, std::span<const uint64_t> sorted_storages);

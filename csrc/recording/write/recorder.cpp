@@ -36,9 +36,12 @@ uint32_t detail_bits(const Details& details) {
 Recorder::Recorder(std::shared_ptr<BlockFile> file, const ThreadId& thread, const Details& details,
                    std::vector<std::string> ignored_lines)
     : file_(std::move(file)),
-      next_header_{
-          .stream = file_->new_stream(), .thread = thread, .details = detail_bits(details)},
-      tid_(thread.tid),
+      next_header_{.stream = file_->new_stream(),
+                   .pid = thread.pid,
+                   .tid = thread.tid,
+                   .rank = thread.rank,
+                   .details = detail_bits(details)},
+      thread_(thread),
       encoder_(file_->slot_size(), details),
       ignored_lines_(std::move(ignored_lines)),
       has_figures_(details.figures.any()) {}
@@ -115,15 +118,16 @@ bool Recorder::can_carry_on() const {
 bool Recorder::suits(const BlockFile& file, const ThreadId& thread, const Details& details,
                      const std::vector<std::string>& ignored_lines) const {
   return &file.claim() == &file_->claim() && file.keep() == file_->keep() && !is_inherited() &&
-         thread.rank == next_header_.thread.rank && detail_bits(details) == next_header_.details &&
+         thread.rank == next_header_.rank && detail_bits(details) == next_header_.details &&
          ignored_lines == ignored_lines_;
 }
 
-void Recorder::serve(int32_t tid) {
-  if (std::exchange(tid_, tid) == tid) return;
+void Recorder::serve(const ThreadId& thread) {
+  if (thread.tid == thread_.tid && thread.name == thread_.name) return;
+  thread_ = thread;
   now_ns_ = now_ns();
   block_.change_thread();
-  write([&] { encoder_.thread(tid); });
+  write([&] { encoder_.thread(thread); });
 }
 
 std::unique_lock<std::mutex> Recorder::lock_if_flushable() {
@@ -151,7 +155,7 @@ bool Recorder::start_block(bool whole_slot) {
   ++next_header_.number;
   encoder_.start_block(last_time_ns_);
   encoder_.ignored_lines(ignored_lines_);
-  if (tid_ != next_header_.thread.tid) encoder_.thread(tid_);
+  if (thread_.tid != next_header_.tid || !thread_.name.empty()) encoder_.thread(thread_);
   for (const Call* call : open_calls_) encoder_.resume(*call, open_calls_.size());
   return file_->append(block_, encoder_.take(), now_ns_);
 }

@@ -34,7 +34,7 @@ class Recorder final : public Consumer {
   [[nodiscard]] bool suits(const BlockFile& file, const ThreadId& thread, const Details& details,
                            const std::vector<std::string>& ignored_lines) const;
   // The calls from now on are those of this thread.
-  void serve(int32_t tid);
+  void serve(const ThreadId& thread);
 
  private:
   // Appends what `encode` produces, running it again in a new block if this one is full.
@@ -51,7 +51,7 @@ class Recorder final : public Consumer {
 
   std::shared_ptr<BlockFile> file_;
   BlockHeader next_header_;
-  int32_t tid_;
+  ThreadId thread_;
   BlockFile::Block block_;
   BlockEncoder encoder_;
   std::vector<std::string> ignored_lines_;

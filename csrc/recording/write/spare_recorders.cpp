@@ -67,7 +67,7 @@ std::shared_ptr<Recorder> borrow_recorder(const std::shared_ptr<BlockFile>& file
   std::unique_ptr<Recorder> recorder =
       found != spares().rend() ? take_spare(std::prev(found.base()))
                                : std::make_unique<Recorder>(file, thread, details, ignored_lines);
-  recorder->serve(thread.tid);
+  recorder->serve(thread);
   return {recorder.release(), [use = std::move(use)](Recorder* done) mutable {
             give_back(std::unique_ptr<Recorder>(done));
             use = nullptr;  // a weak pointer may keep this function for longer

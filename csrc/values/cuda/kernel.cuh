@@ -24,6 +24,8 @@ struct Block {
   uint64_t words[kWords][kThreads + kLanes];
   float sketch[kSketchSize][kThreads];
   float byte_values[256];
+  uint64_t sizes[kBoxAxes];
+  Reach reach;
   uint32_t shared_number;
 };
 static_assert(kThreads == 256, "each thread works out one of the byte values");
@@ -224,12 +226,17 @@ __forceinline__ void add_range(const Launch& launch, const Item& item, uint64_t 
   }
 }
 
+// How many numbers each of an item's tasks has. The last ones may have fewer, or none.
+__forceinline__ uint64_t share_of(const Item& item, size_t width) {
+  const uint64_t round = uint64_t{kThreads} * kLoads * vector_size(width);
+  return ((item.count - 1) / round / item.tasks + 1) * round;
+}
+
 template <class Number, class Bits>
 __forceinline__ void add_part(const Launch& launch, const Item& item, uint32_t part,
                               Running& running) {
   constexpr uint32_t kSize = vector_size(sizeof(Bits));
-  constexpr uint64_t kRound = uint64_t{kThreads} * kLoads * kSize;
-  const uint64_t share = ((item.count - 1) / kRound / item.tasks + 1) * kRound;
+  const uint64_t share = share_of(item, sizeof(Bits));
   const uint64_t begin = part * share;
   if (begin >= item.count) return;
   const uint64_t end = item.count - begin < share ? item.count : begin + share;
@@ -347,19 +354,75 @@ __forceinline__ bool is_last(uint32_t& counter, uint32_t count) {
 }
 
 template <class Number, class Bits>
-__forceinline__ float number_at(const Item& item, uint64_t offset) {
+__forceinline__ Number number_at(const Item& item, uint64_t offset) {
   Number numbers[1];
   decode(item.scalar, reinterpret_cast<const Vector<Bits, 1>*>(item.data)[offset], numbers);
-  return fabs(numbers[0]) < kLargestSketched ? static_cast<float>(numbers[0]) : 0;
+  return numbers[0];
 }
 
-__forceinline__ float any_number_at(const Item& item, uint64_t offset) {
+// Returns what `use` makes of the number, which is a float or a double.
+template <class Use>
+__forceinline__ auto with_number_at(const Item& item, uint64_t offset, const Use& use) {
   const size_t width = width_of(item.scalar);
-  if (width == 1) return number_at<float, uint8_t>(item, offset);
-  if (width == 2) return number_at<float, uint16_t>(item, offset);
-  if (item.scalar == Scalar::Float32) return number_at<float, uint32_t>(item, offset);
-  return width == 4 ? number_at<double, uint32_t>(item, offset)
-                    : number_at<double, uint64_t>(item, offset);
+  if (width == 1) return use(number_at<float, uint8_t>(item, offset));
+  if (width == 2) return use(number_at<float, uint16_t>(item, offset));
+  if (item.scalar == Scalar::Float32) return use(number_at<float, uint32_t>(item, offset));
+  return use(width == 4 ? number_at<double, uint32_t>(item, offset)
+                        : number_at<double, uint64_t>(item, offset));
+}
+
+// It tells of the totals that the block has written last.
+__forceinline__ bool totals_are_finite() {
+  return (block.words[kNans][0] | block.words[kPosInfs][0] | block.words[kNegInfs][0]) == 0;
+}
+
+// Most NaN and Inf lie inside the box already, and then need no atomic operation.
+__forceinline__ void raise_to(unsigned long long& largest, uint64_t number) {
+  if (number > static_cast<volatile unsigned long long&>(largest)) atomicMax(&largest, number);
+}
+
+// Reads one task's numbers again, and adds the places of its NaN and Inf to `reach`.
+__forceinline__ void widen_box(const Launch& launch, const Item& item, uint32_t part,
+                               const volatile uint64_t* sizes, Reach& reach) {
+  const uint32_t own = threadIdx.x;
+  if (own < kBoxAxes) {
+    block.sizes[own] = sizes[own];
+    block.reach.from_start[own] = block.reach.from_end[own] = 0;
+  }
+  __syncthreads();
+  const uint64_t share = share_of(item, width_of(item.scalar));
+  const uint64_t end = (part + 1) * share < item.count ? (part + 1) * share : item.count;
+  const auto is_finite = [](auto number) { return fabs(number) < infinity(); };
+#pragma unroll 1
+  for (uint64_t position = part * share + own; position < end; position += kThreads) {
+    if (with_number_at(item, locate(launch, item, position).offset, is_finite)) continue;
+    uint64_t rest = position;
+#pragma unroll 1
+    for (uint32_t a = 0; a < kBoxAxes && block.sizes[a] != 0; rest /= block.sizes[a++]) {
+      const uint64_t index = rest % block.sizes[a];
+      raise_to(block.reach.from_start[a], index + 1);
+      raise_to(block.reach.from_end[a], block.sizes[a] - index);
+    }
+  }
+  __syncthreads();
+  if (own < kBoxAxes) {
+    raise_to(reach.from_start[own], block.reach.from_start[own]);
+    raise_to(reach.from_end[own], block.reach.from_end[own]);
+    __threadfence();
+  }
+  __syncthreads();
+}
+
+// For the item's last block. It leaves zeros for the next launch.
+__forceinline__ void deliver_box(volatile Reach& reach, Reach& out) {
+  if (const uint32_t own = threadIdx.x; own < kBoxAxes) {
+    out.from_start[own] = reach.from_start[own];
+    out.from_end[own] = reach.from_end[own];
+    reach.from_start[own] = 0;
+    reach.from_end[own] = 0;
+    __threadfence_system();
+  }
+  __syncthreads();
 }
 
 // Each row has a team of threads, whose size is a multiple of kRowSums. So all the columns of one
@@ -379,8 +442,9 @@ __forceinline__ void write_rows(const Launch& launch, const Item& item, uint32_t
     float sum = 0;
 #pragma unroll 1
     for (uint64_t column = member; row < end && column < output.length; column += team) {
-      const float number =
-          any_number_at(item, locate(launch, item, row * output.length + column).offset);
+      const float number = with_number_at(
+          item, locate(launch, item, row * output.length + column).offset,
+          [](auto any) { return fabs(any) < kLargestSketched ? static_cast<float>(any) : 0; });
       sum +=
           (group_key(column / kSketchSize) >> (column % kSketchSize) & 1) != 0 ? -number : number;
     }
@@ -408,15 +472,22 @@ __forceinline__ void run_task(const Launch& launch, uint32_t task) {
     block.byte_values[threadIdx.x] = byte_value(item.scalar, threadIdx.x);
     __syncthreads();
   }
-  if ((item.flags & Item::kRows) != 0) return write_rows(launch, item, task - item.first_task);
-  fill_column(launch, item, task - item.first_task);
-  if (item.tasks > 1) {
-    write_totals(kThreads, scratch.tasks[task], /*to_host=*/false);
+  const uint32_t part = task - item.first_task;
+  if ((item.flags & Item::kRows) != 0) return write_rows(launch, item, part);
+  Outcome& outcome = launch.results[at];
+  Reach& reach = scratch.counters.reaches[at];
+  const bool is_alone = item.tasks == 1;
+  fill_column(launch, item, part);
+  write_totals(is_alone ? item.count : kThreads, is_alone ? outcome.sums : scratch.tasks[task],
+               /*to_host=*/is_alone);
+  if (!totals_are_finite()) widen_box(launch, item, part, outcome.sizes, reach);
+  if (!is_alone) {
     if (ask_once([&] { return is_last(scratch.counters.finished_tasks[at], item.tasks); }) == 0)
       return;
     gather_column(scratch.tasks + item.first_task, item.tasks);
+    write_totals(item.tasks, outcome.sums, /*to_host=*/true);
   }
-  write_totals(item.tasks > 1 ? item.tasks : item.count, launch.results[at], /*to_host=*/true);
+  if (!totals_are_finite()) deliver_box(reach, outcome.reach);
 }
 
 // The suspects (the op's inputs) are read only if a result is not finite. Any block that sees this

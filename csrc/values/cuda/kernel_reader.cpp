@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "values/box.h"
 #include "values/cuda/kernel_image.h"
 
 namespace simple_trace::values::cuda {
@@ -24,6 +25,42 @@ void check(int result) {
   if (result != 0) throw take_failure(result);
 }
 
+// What it takes to turn a Reach into a Box, once the tensor itself may be gone.
+class BoxFrame {
+ public:
+  explicit BoxFrame(const Request& request) {
+    const StridedView& view = request.view;
+    if (!request.wanted.box || !is_floating(view.scalar) || view.sizes.size() > kBoxAxes) return;
+    const Walk walk = axes_of_summary(view);
+    is_known_ = walk.axes().size() <= kBoxAxes;
+    if (!is_known_) return;
+    dimensions_ = std::ranges::copy(view.sizes, sizes_.begin()).out - sizes_.begin();
+    rank_ = std::ranges::copy(walk.axes(), axes_.begin()).out - axes_.begin();
+  }
+
+  void write_to(Outcome& outcome) const {
+    for (size_t a = 0; a < kBoxAxes; ++a) outcome.sizes[a] = a < rank_ ? axes_[a].size : 0;
+  }
+
+  [[nodiscard]] std::shared_ptr<Box> box_of(const Reach& reach) const {
+    if (!is_known_) return nullptr;
+    std::array<Extent, kBoxAxes> extents;
+    for (size_t a = 0; a < rank_; ++a) {
+      extents[a] = {axes_[a].size - static_cast<int64_t>(reach.from_end[a]),
+                    static_cast<int64_t>(reach.from_start[a]) - 1};
+    }
+    return std::make_shared<Box>(
+        box_from({sizes_.data(), dimensions_}, {axes_.data(), rank_}, extents));
+  }
+
+ private:
+  bool is_known_ = false;
+  size_t dimensions_ = 0;
+  size_t rank_ = 0;
+  std::array<int64_t, kBoxAxes> sizes_{};
+  std::array<Walk::Axis, kBoxAxes> axes_{};
+};
+
 class KernelParcel final : public Parcel {
  public:
   struct Part {
@@ -33,29 +70,31 @@ class KernelParcel final : public Parcel {
     int64_t repeats;
     bool summarised;
     size_t rows;  // if it has any, it has no totals
+    BoxFrame frame;
   };
 
   using Parcel::Parcel;
 
-  std::vector<Part> parts;  // one for each item; their Sums come first, and then all the rows
+  std::vector<Part> parts;  // one for each item; their outcomes come first, and then all the rows
 
  private:
   void unpack(const std::byte* contents) override {
-    const auto* all = reinterpret_cast<const Sums*>(contents);
+    const auto* all = reinterpret_cast<const Outcome*>(contents);
     const auto* rows = reinterpret_cast<const RowSums*>(all + parts.size());
     for (const Part& part : parts) {
       if (part.role == Role::Suspect && !troubled) return;  // the kernel has not read them
-      const Sums& sums = *all++;
+      const Outcome& outcome = *all++;
       const Totals added = part.rows > 0
                                ? Totals{.rows = std::make_shared<Rows>(rows, rows + part.rows)}
-                               : totals_of(sums, part);
+                               : totals_of(outcome, part);
       rows += part.rows;
       totals[part.request].add(added);
       troubled |= part.role == Role::Result && !added.all_finite();
     }
   }
 
-  static Totals totals_of(const Sums& sums, const Part& part) {
+  static Totals totals_of(const Outcome& outcome, const Part& part) {
+    const Sums& sums = outcome.sums;
     constexpr long double kScale = kRangeScale;
     const auto& reals = sums.reals;
     Totals totals{.sum = reals[kSum] + reals[kLargeSum] * kScale,
@@ -70,6 +109,7 @@ class KernelParcel final : public Parcel {
     if (part.summarised) totals.finite = part.count - totals.nan - totals.posinf - totals.neginf;
     std::ranges::copy(sums.sketch, totals.sketch.begin());
     totals.repeat(part.repeats);
+    if (!totals.all_finite()) totals.box = part.frame.box_of(outcome.reach);
     return totals;
   }
 };
@@ -216,11 +256,12 @@ std::shared_ptr<Parcel> KernelReader::read(std::span<const Request> requests, St
   parcel->parts.reserve(requests.size());
   size_t bytes = 0;
   for (uint32_t i = 0; i < requests.size(); ++i) {
+    const BoxFrame frame(requests[i]);
     for_each_item(requests[i], [&](const Pass& pass) {
       const size_t rows = pass.wanted.rows ? count_rows(requests[i].view) : 0;
       parcel->parts.push_back(
-          {i, requests[i].role, pass.walk.count(), pass.repeats, pass.wanted.summary, rows});
-      bytes += sizeof(Sums) + rows * sizeof(RowSums);
+          {i, requests[i].role, pass.walk.count(), pass.repeats, pass.wanted.summary, rows, frame});
+      bytes += sizeof(Outcome) + rows * sizeof(RowSums);
     });
   }
 
@@ -232,7 +273,9 @@ std::shared_ptr<Parcel> KernelReader::read(std::span<const Request> requests, St
   *area = {stream, parcel, ++ops_, area->zeroed};
   Launch parameters;
   parameters.scratch = scratch_ + (area - areas_.data());
-  parameters.results = reinterpret_cast<Sums*>(address->contents);
+  parameters.results = reinterpret_cast<Outcome*>(address->contents);
+  for (size_t i = 0; i < parcel->parts.size(); ++i)
+    parcel->parts[i].frame.write_to(parameters.results[i]);
   parameters.stamp = nullptr;
   parameters.stamp_value = Inbox::kStamp;
   parameters.op = ops_;

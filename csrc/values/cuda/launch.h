@@ -26,6 +26,25 @@ struct Sums {
   float sketch[kSketchSize];
 };
 
+// A tensor with more dimensions than this gets no box. Complex parts count as one more.
+inline constexpr uint32_t kBoxAxes = 8;
+
+// Where an item's NaN and Inf lie. Each number is the largest that any of them gives, so zeros mean
+// that there are none.
+struct Reach {
+  unsigned long long from_start[kBoxAxes];  // the last index plus one
+  unsigned long long from_end[kBoxAxes];    // the size minus the first index
+};
+
+// An item's part of the parcel on the host.
+struct Outcome {
+  Sums sums;
+  // The kernel touches these only if the item is not finite. The host sets the sizes of its axes
+  // here, innermost first and then zeros, so that they take no room among the parameters.
+  uint64_t sizes[kBoxAxes];
+  Reach reach;
+};
+
 // The most numbers that a thread loads at once.
 constexpr uint32_t vector_size(size_t width) {
   return width == 1 ? 8 : 16 / width;
@@ -77,6 +96,7 @@ struct Counters {
   uint32_t suspect_tasks_taken;
   uint32_t finished_blocks;
   uint64_t troubled_op;  // the latest call that had a non-finite result
+  Reach reaches[kMaxEntries];
 };
 
 // Device memory, which one stream uses at a time.
@@ -89,8 +109,8 @@ struct Scratch {
 // from the back.
 struct Launch {
   Scratch* scratch;
-  Sums* results;    // on the host, one for each item
-  uint64_t* stamp;  // on the host; null unless this is the op's last launch
+  Outcome* results;  // on the host, one for each item
+  uint64_t* stamp;   // on the host; null unless this is the op's last launch
   uint64_t stamp_value;
   uint64_t op;
   uint32_t items;

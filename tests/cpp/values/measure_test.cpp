@@ -105,10 +105,26 @@ void check_rows(const StridedView& view, const Kernels& kernels, const std::vect
   }
 }
 
+void check_box(const StridedView& view, const std::vector<uint64_t>& all) {
+  Box expected(view.sizes.size());
+  bool any = false;
+  for (int64_t number = 0; number < std::ssize(all); ++number) {
+    if (std::isfinite(value_of(view.scalar, all[number]))) continue;
+    any = true;
+    int64_t rest = number / (view.complex ? 2 : 1);
+    for (size_t d = view.sizes.size(); d-- > 0; rest /= view.sizes[d])
+      expected[d].add({rest % view.sizes[d], rest % view.sizes[d]});
+  }
+  const auto box = measure(view, {.summary = true, .box = true}).box;
+  REQUIRE((box != nullptr) == any);
+  if (any) REQUIRE(*box == expected);
+}
+
 void check_against_reference(const StridedView& view, const Kernels& kernels) {
   const std::vector<uint64_t> all = logical_bits(view);
   check_sketch(view, kernels, all);
   check_rows(view, kernels, all);
+  check_box(view, all);
   Summary expected{.min = INFINITY, .max = -INFINITY};
   uint64_t hash = 0;
   std::vector<double> finite;
@@ -294,6 +310,30 @@ TEST_CASE("any flipped input bit flips each bit of the hash half the time") {
       for (int bit = 0; bit < 64; ++bit) flips[bit] += static_cast<int>((changed >> bit) & 1U);
     }
     CHECK((std::ranges::min(flips) > 0.38 * kTrials && std::ranges::max(flips) < 0.62 * kTrials));
+  }
+}
+
+TEST_CASE("a box spans a few NaN wherever they lie, however the tensor is laid out") {
+  std::mt19937_64 random(7);
+  for (int round = 0; round < 500; ++round) {
+    std::vector<int64_t> sizes(1 + random() % 4);
+    for (int64_t& size : sizes) size = 1 + static_cast<int64_t>(random() % 5);
+    sizes[random() % sizes.size()] += static_cast<int64_t>(random() % 200);
+    std::vector<size_t> order(sizes.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::shuffle(order, random);
+    std::vector<int64_t> strides(sizes.size());
+    int64_t span = 1;
+    for (const size_t d : order) {
+      strides[d] = random() % 8 == 0 ? 0 : span * (random() % 4 == 0 ? 2 : 1);
+      span = std::max(span, strides[d] * sizes[d]);
+    }
+    std::vector<float> numbers(2 * span, 1);
+    for (uint64_t left = random() % 4; left > 0; --left)
+      numbers[random() % numbers.size()] = left == 2 ? INFINITY : NAN;
+    const StridedView view{numbers.data(), Scalar::Float32, sizes,
+                           strides,        round % 2 == 0,  round % 4 == 0};
+    check_box(view, logical_bits(view));
   }
 }
 

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "analysis/nan/origin.h"
+
+namespace simple_trace::analysis {
+
+// With `dump=`, has the tensors of each origin kept, in case it goes on to do harm.
+class ClueKeeper {
+ public:
+  explicit ClueKeeper(Evidence& evidence) : evidence_(evidence) {}
+
+  void note_origin(const std::shared_ptr<Origin>& origin) { waiting_.push_back({{}, origin}); }
+  // Call these after the search has seen the call.
+  void began(const Call& call);
+  void ended(const Call& call);
+
+ private:
+  struct Waiting {
+    std::optional<CallId> seen_in;
+    std::shared_ptr<Origin> origin;
+  };
+
+  Evidence& evidence_;
+  std::vector<Waiting> waiting_;
+};
+
+DumpRequest dump_request_for(const Origin& origin);
+
+}  // namespace simple_trace::analysis

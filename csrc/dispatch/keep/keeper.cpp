@@ -1,0 +1,200 @@
+#include "dispatch/keep/keeper.h"
+
+#include <ATen/SequenceNumber.h>
+#include <torch/csrc/autograd/function.h>
+
+#include <algorithm>
+#include <atomic>
+#include <deque>
+#include <mutex>
+
+#include "dispatch/keep/held_calls.h"
+#include "dispatch/keep/open_call.h"
+#include "dispatch/keep/shelf.h"
+#include "dispatch/measure/accelerator.h"
+
+namespace simple_trace::dispatch {
+namespace {
+
+struct ThreadKeeping final : ThreadState::Part {
+  static constexpr auto kSlot = ThreadState::kKeeping;
+
+  std::deque<OpenCall> stack;  // reused
+  size_t depth = 0;
+  // What this thread has last told a session's keeper.
+  uint64_t session = 0;
+  int64_t step = 0;
+  uint64_t module_call = 0;
+};
+
+// Null unless the call is the innermost that is running on this thread.
+const OpenCall* open_call_for(const Call& call) {
+  ThreadState* thread = ThreadState::current();
+  if (thread == nullptr) return nullptr;
+  const ThreadKeeping& own = thread->part<ThreadKeeping>();
+  const OpenCall* top = own.depth > 0 ? &own.stack[own.depth - 1] : nullptr;
+  return top != nullptr && CallId::of(top->running().call) == CallId::of(call) ? top : nullptr;
+}
+
+bool may_be_at_fault(const Call& call) {
+  const auto may_not_be_finite = [](const Value& value) {
+    const TensorInfo& tensor = value.tensor;
+    return value.kind == Value::Kind::Tensor &&
+           (tensor.late || (tensor.figures.summary && !tensor.figures.summary->all_finite()));
+  };
+  if (call.raised) return true;
+  if (call.op->is(Op::kView | Op::kDelegates | Op::kAllocation) &&
+      !call.op->is(Op::kBringsData | Op::kExamines))
+    return false;
+  return std::ranges::any_of(call.results, may_not_be_finite) ||
+         std::ranges::any_of(call.arguments, may_not_be_finite);
+}
+
+class Keeper final : public Evidence {
+ public:
+  Clue keep(const Call& call, const Claim& claim) override {
+    const std::lock_guard lock(mutex_);
+    std::optional<Scene> scene;
+    if (const Scene* held = held_.find(call)) {
+      scene = *held;
+      // A copy on another stream could come after the memory has been used again.
+      if (scene->stream && current_stream(scene->stream->device()) != scene->stream)
+        scene->target = CopyTo::Host;
+    } else if (const OpenCall* open = open_call_for(call);
+               open != nullptr && !open->running().inside_kernel) {
+      scene = scene_of(*open, /*has_run=*/true);
+    } else if (claim.kind == Claim::Kind::Failure && call.depth > 0) {
+      return {};
+    }
+    return {call.op, CallId::of(call),
+            scene ? shelf_.add(call, claim, *std::move(scene)) : nullptr};
+  }
+
+  void hold(const Call& call) override {
+    const OpenCall* open = open_call_for(call);
+    if (open == nullptr || open->running().inside_kernel || !may_be_at_fault(call) ||
+        !open->may_leave_memory_on_device())
+      return;
+    const std::lock_guard lock(mutex_);
+    held_.add(call, scene_of(*open, /*has_run=*/true));
+    has_held_ = true;
+  }
+
+  void release(const Call& call) override {
+    const std::lock_guard lock(mutex_);
+    held_.release(call);
+  }
+
+  Exhibit borrow(const Call& call) override {
+    const std::lock_guard lock(mutex_);
+    return scene_of(*open_call_for(call), /*has_run=*/false).to_exhibit();
+  }
+
+  void tidy() override {
+    if (!has_held_.load(std::memory_order_relaxed)) [[likely]]
+      return;
+    std::vector<c10::Storage> released;
+    const std::lock_guard lock(mutex_);
+    released.swap(held_.released);
+    has_held_ = !held_.empty();
+  }
+
+  // For a top-level call that is in another step or module call than its thread's last.
+  void move_on(ThreadKeeping& own, const OpenCall& open, uint64_t module_call) {
+    const Call& call = open.running().call;
+    Lane& lane = *open.running().lane;
+    const bool is_new_session = std::exchange(own.session, lane.session().id) != lane.session().id;
+    own.step = call.where.step;
+    const bool is_new_step = step_.exchange(own.step) != own.step;
+    const bool is_new_call =
+        std::exchange(own.module_call, module_call) != module_call || is_new_session;
+    if (is_new_step && has_held_) lane.catch_up();
+    // This copy is destroyed after the lock is released.
+    const Picture inputs = is_new_call && module_call != 0 ? borrow_module_inputs() : Picture();
+    const std::lock_guard lock(mutex_);
+    const uint64_t next_node = at::sequence_number::peek();
+    if (is_new_call) shelf_.module_calls.close(call.thread.tid, next_node);
+    if (is_new_step) shelf_.begin_step(call.where.step);
+    if (!inputs.root.items.empty())
+      shelf_.add({call.thread.tid, module_call, next_node}, inputs,
+                 open.may_leave_memory_on_device());
+  }
+
+  // Makes sure that the op overwrites nothing that is held, and that the budget holds.
+  void prepare_for(const OpenCall& open) {
+    if (!has_held_.load(std::memory_order_relaxed) || open.running().inside_kernel) [[likely]]
+      return;
+    if (must_catch_up(open)) open.running().lane->catch_up();
+    tidy();
+  }
+
+ private:
+  bool must_catch_up(const OpenCall& open) {
+    const RunningCall& running = open.running();
+    // Waiting inside a compiled graph would mean waiting for nearly every kernel.
+    const bool gives_up = open.is_compiled();
+    const std::lock_guard lock(mutex_);
+    bool must = held_.is_over_budget() || (running.call.op->is(Op::kReplay) && !held_.empty());
+    for (const auto& [position, value] : running.written) {
+      for_each_tensor(value, [&](const at::Tensor& tensor) {
+        const c10::StorageImpl* storage =
+            tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
+        if (gives_up) held_.give_up(storage);
+        must |= held_.holds(storage);
+      });
+    }
+    return must;
+  }
+
+  // Hold mutex_.
+  [[nodiscard]] Scene scene_of(const OpenCall& open, bool has_run) const {
+    const RunningCall& running = open.running();
+    const Call& call = running.call;
+    Scene scene{open.arguments(has_run), open.circumstances(), !call.where.site->module.empty()};
+    if (const auto node = torch::autograd::get_current_node()) {
+      if (scene.is_in_module)
+        scene.module_inputs = shelf_.module_calls.maker_of(node->sequence_nr(), call.thread.tid);
+    } else {
+      scene.module_inputs = shelf_.module_calls.running(
+          call.thread.tid, running.thread->part<ThreadKeeping>().module_call);
+    }
+    if (running.accelerator && runs_eagerly(*running.accelerator))
+      scene.stream = current_stream(*running.accelerator);
+    if (!open.may_leave_memory_on_device()) scene.target = CopyTo::Host;
+    return scene;
+  }
+
+  std::mutex mutex_;
+  Shelf shelf_;
+  HeldCalls held_;
+  std::atomic<int64_t> step_{0};
+  std::atomic<bool> has_held_{false};  // or has released something that is not yet freed
+};
+
+}  // namespace
+
+std::unique_ptr<Evidence> make_evidence() {
+  return std::make_unique<Keeper>();
+}
+
+void begin_keeping(RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
+                   std::span<const DescribedTensor> tensors, uint64_t module_call) {
+  auto& keeper = static_cast<Keeper&>(*running.lane->evidence());
+  ThreadKeeping& own = running.thread->part<ThreadKeeping>();
+  if (own.depth == own.stack.size()) own.stack.emplace_back();
+  OpenCall& open = own.stack[own.depth++];
+  running.is_kept = true;
+  open.begin(running, arguments, tensors);
+  if (own.module_call != module_call || own.step != running.call.where.step ||
+      own.session != running.lane->session().id) [[unlikely]]
+    keeper.move_on(own, open, module_call);
+  keeper.prepare_for(open);
+}
+
+void end_keeping(RunningCall& running) {
+  ThreadKeeping& own = running.thread->part<ThreadKeeping>();
+  own.stack[--own.depth].end();
+  running.is_kept = false;
+}
+
+}  // namespace simple_trace::dispatch

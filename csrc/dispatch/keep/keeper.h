@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "dispatch/describe/describer.h"
+#include "event/evidence.h"
+
+// Keeps the tensors that `dump=` may turn out to need.
+namespace simple_trace::dispatch {
+
+std::unique_ptr<Evidence> make_evidence();
+
+// For a call whose lane has evidence, before the consumers see it. `module_call` numbers the
+// outermost module call that the thread is in, and is 0 outside any. Hold no lock.
+void begin_keeping(RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
+                   std::span<const DescribedTensor> tensors, uint64_t module_call);
+// It must follow if `running.is_kept`.
+void end_keeping(RunningCall& running);
+
+}  // namespace simple_trace::dispatch

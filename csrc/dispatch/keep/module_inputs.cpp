@@ -1,0 +1,88 @@
+#include "dispatch/keep/module_inputs.h"
+
+#include <algorithm>
+
+#include "dispatch/describe/describer.h"
+#include "session/hooks.h"
+
+namespace simple_trace::dispatch {
+namespace {
+
+constexpr size_t kMostModuleCalls = 64;
+
+struct LeafValue {
+  c10::IValue operator()(std::monostate /*none*/) const { return {}; }
+  c10::IValue operator()(void* impl) const { return tensor_at(impl); }
+  c10::IValue operator()(const auto& plain) const { return plain; }
+};
+
+Picture::Node node_for(const PythonValue& value, Picture& picture) {
+  using Kind = Picture::Node::Kind;
+  if (value.kind == PythonValue::Kind::Leaf)
+    return picture.node_of(std::visit(LeafValue{}, value.leaf), "an input of the model");
+  Picture::Node node{.kind = value.kind == PythonValue::Kind::Dict    ? Kind::Dict
+                             : value.kind == PythonValue::Kind::Tuple ? Kind::Tuple
+                                                                      : Kind::List};
+  node.items.reserve(value.items.size());
+  for (const PythonValue& item : value.items) node.items.push_back(node_for(item, picture));
+  return node;
+}
+
+bool has_returned(const ModuleCalls::Entry& entry) {
+  return entry.end_node != UINT64_MAX;
+}
+
+}  // namespace
+
+Picture borrow_module_inputs() {
+  Picture picture;
+  host.load()->with_module_inputs(
+      [&](const PythonValue& inputs) { picture.root = node_for(inputs, picture); });
+  return picture;
+}
+
+void ModuleCalls::add(Entry entry) {
+  if (entries_.size() == kMostModuleCalls) entries_.pop_front();
+  entries_.push_back(std::move(entry));
+}
+
+void ModuleCalls::close(int32_t tid, uint64_t end_node) {
+  const auto open = std::ranges::find_if(
+      entries_, [&](const Entry& entry) { return entry.tid == tid && !has_returned(entry); });
+  if (open == entries_.end()) return;
+  open->end_node = end_node;
+  if (end_node == open->first_node) entries_.erase(open);  // it has no backward pass
+}
+
+void ModuleCalls::drop_closed() {
+  std::erase_if(entries_, has_returned);
+}
+
+bool ModuleCalls::drop_oldest() {
+  const auto oldest = std::ranges::find_if(entries_, has_returned);
+  if (oldest == entries_.end()) return false;
+  entries_.erase(oldest);
+  return true;
+}
+
+std::shared_ptr<const Picture> ModuleCalls::running(int32_t tid, uint64_t serial) const {
+  const auto found = std::ranges::find_if(
+      entries_, [&](const Entry& entry) { return entry.tid == tid && entry.serial == serial; });
+  return found != entries_.end() ? found->inputs : nullptr;
+}
+
+std::shared_ptr<const Picture> ModuleCalls::maker_of(uint64_t node, int32_t tid) const {
+  // Each thread numbers its own nodes, and a device's backward pass runs on yet another thread.
+  const bool has_own = std::ranges::count(entries_, tid, &Entry::tid) > 0;
+  const Entry* maker = nullptr;
+  for (const Entry& entry : entries_) {
+    // A custom autograd function takes its number before its first op runs.
+    if ((has_own && entry.tid != tid) || node + 1 < entry.first_node || node >= entry.end_node)
+      continue;
+    if (maker != nullptr && maker->tid != entry.tid) return nullptr;
+    if (maker == nullptr) maker = &entry;
+  }
+  return maker != nullptr ? maker->inputs : nullptr;
+}
+
+}  // namespace simple_trace::dispatch

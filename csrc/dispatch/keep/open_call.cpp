@@ -1,0 +1,224 @@
+#include "dispatch/keep/open_call.h"
+
+#include <ATen/Context.h>
+#include <c10/core/DefaultDtype.h>
+#include <c10/core/InferenceMode.h>
+
+#include <algorithm>
+#include <cstring>
+#include <mutex>
+
+#include "dispatch/describe/tensor_memory.h"
+#include "dispatch/measure/accelerator.h"
+#include "dispatch/measure/own_ops.h"
+
+// Its header would include all of ATen.
+namespace at::autocast {
+TORCH_API at::ScalarType get_autocast_dtype(
+    at::DeviceType device_type);  // NOLINT(readability-redundant-declaration)
+}
+
+namespace simple_trace::dispatch {
+namespace {
+
+// Each takes a launch of its own.
+constexpr size_t kMostTargetsOnDevice = 8;
+
+void add_entry(Picture& picture, std::string key, Picture::Node value) {
+  picture.root.items.push_back({.plain = std::move(key)});
+  picture.root.items.push_back(std::move(value));
+}
+
+Picture::Node dtype_node(c10::ScalarType dtype) {
+  return {.kind = Picture::Node::Kind::Dtype, .dtype = dtype};
+}
+
+// Its tensors get their values from other ranks, and those values are the evidence.
+bool brings_values(const Op& op) {
+  return op.has(Fact::Collective);
+}
+
+}  // namespace
+
+void OpenCall::begin(const RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
+                     std::span<const DescribedTensor> tensors) {
+  running_ = &running;
+  arguments_.assign(arguments.begin(), arguments.end());
+  const Op& op = *running.call.op;
+  if (op.is(Op::kRandom)) take_random_state();
+  if (running.written.empty() || running.inside_kernel || op.is(Op::kView | Op::kAllocation) ||
+      brings_values(op))
+    return;
+  find_targets(tensors);
+  if (!op.is(Op::kDelegates)) copy_targets();
+}
+
+void OpenCall::end() {
+  arguments_.clear();
+  targets_.clear();
+  random_state_.reset();
+}
+
+bool OpenCall::is_compiled() const {
+  for (const RunningCall* call = running_; call != nullptr; call = call->parent) {
+    if (call->call.op->is(Op::kCompiled)) return true;
+  }
+  return false;
+}
+
+bool OpenCall::may_leave_memory_on_device() const {
+  const std::optional<c10::Device>& device = running_->accelerator;
+  return !device || !device->is_cuda() || !is_compiled() || current_stream(*device).id() == 0;
+}
+
+void OpenCall::find_targets(std::span<const DescribedTensor> tensors) {
+  const bool overwrites = running_->call.op->is(Op::kOverwrites);
+  for (const auto& [tensor, position] : tensors) {
+    const TensorInfo& info = running_->call.arguments[position].tensor;
+    if (info.storage == 0 || tensor->is_meta()) continue;
+    const c10::Storage& storage = tensor->unsafeGetTensorImpl()->unsafe_storage();
+    targets_.push_back({&storage, storage.unsafeGetStorageImpl(), ByteRange::of(*tensor),
+                        info.written, !(info.written && overwrites),
+                        tensor->is_floating_point() || tensor->is_complex()});
+  }
+  std::ranges::sort(targets_, {}, &Target::address);
+  size_t distinct = 0;
+  for (const Target& next : targets_) {
+    if (distinct == 0 || targets_[distinct - 1].address != next.address) {
+      targets_[distinct++] = next;
+      continue;
+    }
+    Target& same = targets_[distinct - 1];
+    same.range.add(next.range);
+    same.is_written |= next.is_written;
+    same.is_read |= next.is_read;
+  }
+  targets_.resize(distinct);
+  std::erase_if(targets_, [](const Target& target) { return !target.is_written; });
+}
+
+void OpenCall::copy_targets() {
+  const Op& op = *running_->call.op;
+  const auto is_on_host = [](const Target& target) {
+    return target.storage->device_type() == c10::kCPU;
+  };
+  // Integers hold no NaN. On a device it is not worth a launch for an op that can hardly make one.
+  const bool spares_device = op.has(Fact::KeepsFinite) && !op.has(Fact::FillsWithArgument);
+  const auto is_wanted = [&](const Target& target) {
+    return target.is_read && (is_on_host(target) || (target.is_floating && !spares_device));
+  };
+  size_t bytes = 0;
+  size_t on_device = 0;
+  for (const Target& target : targets_) {
+    if (!is_wanted(target)) continue;
+    bytes += target.range.size();
+    on_device += is_on_host(target) ? 0 : 1;
+  }
+  if (bytes > kMostRoutineBytes || on_device > kMostTargetsOnDevice ||
+      !may_leave_memory_on_device())
+    return;
+  if (!buffer_) buffer_ = std::make_unique_for_overwrite<char[]>(kMostRoutineBytes);
+  size_t used = 0;
+  for (Target& target : targets_) {
+    if (!is_wanted(target)) continue;
+    try {
+      if (is_on_host(target)) {
+        copy_host_bytes(*target.storage, target.range, buffer_.get() + used);
+        target.in_buffer = std::exchange(used, used + target.range.size());
+      } else {
+        target.copy = copy_bytes(*target.storage, target.range, CopyTo::SameDevice);
+      }
+    } catch (const std::exception&) {
+      return;  // a dump will say that they are missing
+    }
+  }
+}
+
+void OpenCall::take_random_state() {
+  const auto given = std::ranges::find_if(arguments_, &c10::IValue::isGenerator);
+  const c10::Device device = given != arguments_.end() ? given->toGenerator().device()
+                                                       : running_->accelerator.value_or(c10::kCPU);
+  const auto take = [&] {
+    at::Generator generator = given != arguments_.end()
+                                  ? given->toGenerator()
+                                  : at::globalContext().defaultGenerator(device);
+    const std::lock_guard lock(generator.mutex());
+    random_state_ = generator.get_state();
+    random_device_ = device;
+  };
+  try {
+    if (device.is_cpu()) return take();
+    if (const DeviceVisit visit(device); visit.obstacle() == values::Gap::None) {
+      const OwnOps own_ops;
+      take();
+    }
+  } catch (const c10::Error&) {
+    return;  // the backend has no generator
+  }
+}
+
+Picture OpenCall::arguments(bool has_run) const {
+  Picture picture;
+  const std::vector<Schema::Argument>& declared = running_->serving.schema->arguments;
+  for (size_t i = 0; i < arguments_.size(); ++i) {
+    const Symbol name = declared[i].name;
+    // A fused kernel lists a buffer twice if it both reads and writes it.
+    if (!name.empty() && i > 0 && name == declared[i - 1].name) continue;
+    const std::string key =
+        name.empty() ? "argument" + std::to_string(i) : std::string(name.text());
+    const bool is_dtype =
+        declared[i].type == c10::TypeKind::ScalarTypeType && arguments_[i].isInt();
+    add_entry(
+        picture, key,
+        is_dtype ? dtype_node(arguments_[i].toScalarType()) : picture.node_of(arguments_[i], key));
+  }
+  for (const Target& target : has_run ? std::span(targets_) : std::span<const Target>()) {
+    if (Picture::Piece* piece = picture.piece_of(target.address)) restore(target, *piece);
+  }
+  return picture;
+}
+
+void OpenCall::restore(const Target& target, Picture::Piece& piece) const {
+  if (!target.is_read) {
+    piece.loan = nullptr;
+  } else if ((target.copy || target.in_buffer) && target.range.covers(piece.range)) {
+    std::tie(piece.range, piece.loan, piece.copy) = std::tuple(target.range, nullptr, target.copy);
+    if (!target.in_buffer) return;
+    Copy copy{target.range.size(), std::make_unique_for_overwrite<char[]>(target.range.size())};
+    std::memcpy(copy.on_host.get(), buffer_.get() + *target.in_buffer, copy.size);
+    piece.copy = std::make_shared<Copy>(std::move(copy));
+  } else if (!running_->call.raised) {  // nearly all errors come before the first write
+    piece.lose(piece.range.size() > kMostRoutineBytes
+                   ? c10::str("the op overwrote it, and only up to ", kMostRoutineBytes >> 20,
+                              " MB is copied beforehand")
+                   : "the op overwrote it, and it was not copied beforehand");
+  }
+}
+
+Picture OpenCall::circumstances() const {
+  using Key = c10::DispatchKey;
+  const c10::DispatchKeySet keys = running_->serving.keys;
+  const at::Context& context = at::globalContext();
+  Picture picture;
+  const auto add = [&](const char* key, const c10::IValue& value) {
+    add_entry(picture, key, picture.node_of(value, key));
+  };
+  // An op that is called from below autograd is not checked by it.
+  add("grad", c10::GradMode::is_enabled() && keys.has_any(c10::autograd_dispatch_keyset));
+  add("inference", c10::InferenceMode::is_enabled());
+  add("deterministic",
+      context.deterministicAlgorithms() && !context.deterministicAlgorithmsWarnOnly());
+  add_entry(picture, "default_dtype", dtype_node(c10::get_default_dtype_as_scalartype()));
+  const c10::DeviceType type = running_->accelerator.value_or(c10::kCPU).type();
+  if (keys.has(type == c10::kCUDA ? Key::AutocastCUDA : Key::AutocastCPU)) {
+    add("autocast_device", c10::DeviceTypeName(type, /*lower_case=*/true));
+    add_entry(picture, "autocast_dtype", dtype_node(at::autocast::get_autocast_dtype(type)));
+  }
+  if (random_state_.defined()) {
+    add("random_device", random_device_);
+    add("random_state", random_state_);
+  }
+  return picture;
+}
+
+}  // namespace simple_trace::dispatch

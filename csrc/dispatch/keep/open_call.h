@@ -1,0 +1,63 @@
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "dispatch/describe/describer.h"
+#include "dispatch/keep/picture.h"
+
+namespace simple_trace::dispatch {
+
+// The most that is copied before an op writes in place, and for values that look deliberate. Both
+// happen all the time in a healthy run.
+inline constexpr size_t kMostRoutineBytes = 1 << 20;
+
+// What it takes to save a running call's arguments as they were, should it turn out to be at fault.
+// It is reused, so that it allocates nothing for most calls.
+class OpenCall {
+ public:
+  void begin(const RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
+             std::span<const DescribedTensor> tensors);
+  void end();
+
+  [[nodiscard]] const RunningCall& running() const { return *running_; }
+  // Whether it is part of a compiled graph, whose kernels use the same buffers again and again.
+  [[nodiscard]] bool is_compiled() const;
+  // Inductor warms a CUDA graph up in a private pool, and fails if any unknown tensor stays there.
+  [[nodiscard]] bool may_leave_memory_on_device() const;
+
+  // The arguments by name. What the op has not written to is on loan.
+  [[nodiscard]] Picture arguments(bool has_run) const;
+  // The settings and the random state that it began with.
+  [[nodiscard]] Picture circumstances() const;
+
+ private:
+  // A storage that the op writes to.
+  struct Target {
+    const c10::Storage* storage;  // valid only during begin()
+    const c10::StorageImpl* address;
+    ByteRange range;
+    bool is_written;
+    bool is_read;
+    bool is_floating;
+    std::optional<size_t> in_buffer{};
+    std::shared_ptr<const Copy> copy{};
+  };
+
+  void find_targets(std::span<const DescribedTensor> tensors);
+  void copy_targets();
+  void restore(const Target& target, Picture::Piece& piece) const;
+  void take_random_state();
+
+  const RunningCall* running_ = nullptr;
+  std::vector<c10::IValue> arguments_;
+  std::vector<Target> targets_;
+  std::unique_ptr<char[]> buffer_;  // of kMostRoutineBytes
+  at::Tensor random_state_;
+  c10::Device random_device_ = c10::kCPU;
+};
+
+}  // namespace simple_trace::dispatch

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "event/evidence.h"
+#include "event/finding.h"
+
+namespace simple_trace::evidence {
+
+// What `dump=` names. It and its subfolders are made only when there is something to save.
+class DumpFolder {
+ public:
+  // Throws std::invalid_argument if no folder could be made there.
+  explicit DumpFolder(const std::string& given);
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+  // Saves what `finding.dump` asks for, and adds to the finding where that is, what it lacks, or
+  // why it could not be saved.
+  void save(Finding& finding) const;
+  // The same for a call that `at=` names. Returns the subfolder, if one was written.
+  std::optional<std::filesystem::path> save_asked(Finding& finding,
+                                                  const DumpRequest& request) const;
+
+ private:
+  // Throws std::exception, and then leaves nothing behind.
+  [[nodiscard]] std::filesystem::path write(const DumpRequest& request, const Exhibit& exhibit,
+                                            const std::string& report) const;
+  [[nodiscard]] std::filesystem::path make_subfolder(const Clue& clue) const;
+
+  std::filesystem::path path_;  // absolute, since the program may change its folder
+};
+
+// Writes the subfolder's replay.py, or writes it anew. Throws std::system_error.
+void write_replay(const std::filesystem::path& subfolder, const DumpRequest& request,
+                  const Exhibit& exhibit, const std::string& report);
+
+}  // namespace simple_trace::evidence
