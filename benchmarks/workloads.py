@@ -63,6 +63,13 @@ def resnet18_step() -> Work:
     return training_step(model, lambda: nn.functional.cross_entropy(model(images), labels))
 
 
+def perceptron_step() -> Work:
+    """Most of its time goes to ops that write in place."""
+    layers = [layer for _ in range(4) for layer in (nn.Linear(512, 512), nn.ReLU(inplace=True))]
+    model, batch = nn.Sequential(*layers), torch.randn(64, 512)
+    return training_step(model, lambda: model(batch).square().mean())
+
+
 def on_threads(count: int) -> Work:
     """Ops that spend their time outside Python's lock, shared out among `count` threads."""
     tensors = [[torch.ones(4) for _ in range(99)] for _ in range(count)]
@@ -83,6 +90,7 @@ WORKLOADS: dict[str, Callable[[], Work]] = {
     "distilgpt2": lambda: distilgpt2(generates=False),
     "generation": lambda: distilgpt2(generates=True),
     "ResNet-18": resnet18_step,
+    "perceptron": perceptron_step,
     "one thread": lambda: on_threads(1),
     "two threads": lambda: on_threads(2),
 }

@@ -68,8 +68,14 @@ class Evidence {
     std::optional<Item> item{};  // the only one that matters
   };
 
+  // What the figures of its inputs say about an op that is about to write in place.
+  enum class Outlook : uint8_t { Unknown, StaysFinite, MayNotStayFinite };
+
   virtual ~Evidence() = default;
 
+  // Calls `foresee` if the call is beginning on this thread, and would overwrite so much that it is
+  // worth asking whether a copy is needed.
+  virtual void take_outlook(const Call& call, const std::function<Outlook()>& foresee) = 0;
   // The call must be stepping out on this thread, or else be held.
   virtual Clue keep(const Call& call, const Claim& claim) = 0;
   // For a call that is stepping out on this thread, but cannot be judged until a device has

@@ -78,18 +78,19 @@ def describe(name: str, tensor: torch.Tensor) -> None:
     print(text)
 
 
-def show_first_bad_value(result: torch.Tensor, inputs: dict[str, Any]) -> None:
+def show_first_bad_value(result: torch.Tensor, inputs: dict[str, Any], is_pointwise: bool) -> None:
     numbers = numbers_of(result)
     bad = numbers.isnan() if numbers.isnan().any() else numbers.isinf()
     if not bad.any():
         return
     place = tuple(int(i) for i in torch.unravel_index(bad.flatten().byte().argmax(), bad.shape))
+    text = f"  at {list(place)} it is {numbers[place].item()}"
     sources = [
-        f"{name} is {numbers_of(tensor)[place].item()}"
+        f"{name} is {numbers_of(tensor).expand(result.shape)[place].item()}"
         for name, tensor in tensors_in(inputs)
-        if tensor.shape == result.shape and not tensor.is_meta
+        if is_pointwise and name != "out" and tensor.numel() > 0
     ]
-    print(f"  at {list(place)} it is {numbers[place].item()}", *sources[:4], sep=", and ")
+    print(text + (", where " + ", ".join(sources) if sources else ""))
 
 
 def usable(device: torch.device | str) -> torch.device:
@@ -248,7 +249,7 @@ def main() -> NoReturn:
     print(f"The results of {op}:")
     for name, tensor in tensors_in(results):
         describe(name, tensor)
-        show_first_bad_value(tensor, inputs)
+        show_first_bad_value(tensor, inputs, torch.Tag.pointwise in op.tags)
     wanted = {FACTS["non_finite"]} if FACTS["non_finite"] else {"nan", "inf"} - kinds_in(inputs)
     if made & wanted and not FACTS["errors"]:
         end(RECURS, "The fault recurs.")

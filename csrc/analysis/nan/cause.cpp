@@ -130,6 +130,12 @@ bool fills_in_non_finite(const Op& op, Inputs inputs) {
          has_argument(inputs, [](double number) { return !std::isfinite(number); });
 }
 
+bool has_known_bound(const Op& op) {
+  return op.has(Fact::KeepsFinite, Fact::BoundedByProduct, Fact::BoundedBySum, Fact::Logarithm,
+                Fact::Log1p, Fact::Sqrt, Fact::Exp) ||
+         divisor_position(op);
+}
+
 bool must_stay_finite(const Op& op, Inputs inputs, const TensorInfo& result) {
   // An upper bound for any sum of products in which each operand appears at most once.
   double bound = 1;

@@ -28,6 +28,8 @@ bool fills_in_non_finite(const Op& op, std::span<const Value* const> inputs);
 // Whether data that arrived with NaN or Inf in it has the look of a mask or a placeholder.
 bool looks_deliberate(const TensorInfo& tensor);
 
+// Whether the function below can ever prove anything about this op.
+bool has_known_bound(const Op& op);
 // Whether the inputs' figures prove that the op could not have made a NaN or Inf from them.
 bool must_stay_finite(const Op& op, std::span<const Value* const> inputs, const TensorInfo& result);
 

@@ -1,5 +1,9 @@
 #include "analysis/nan/clues.h"
 
+#include <algorithm>
+
+#include "analysis/flow/operands.h"
+#include "analysis/nan/cause.h"
 #include "evidence/offers.h"
 
 namespace simple_trace::analysis {
@@ -20,7 +24,46 @@ std::string_view why_no_replay(const Origin& origin) {
 
 }  // namespace
 
-void ClueKeeper::began(const Call& call) {
+void ClueKeeper::began(const Call& call, const TaintTracker& tracker) {
+  place_new_origins(call);
+  const auto is_written = [](const Value& value) {
+    return flow::has_storage(value) && value.tensor.written;
+  };
+  if (has_known_bound(*call.op) && std::ranges::any_of(call.arguments, is_written))
+    evidence_.take_outlook(call, [&] { return outlook_for(call, tracker); });
+}
+
+Evidence::Outlook ClueKeeper::outlook_for(const Call& call, const TaintTracker& tracker) {
+  using enum Evidence::Outlook;
+  const Value& first = call.arguments[0];
+  const bool is_by_item = call.op->has(Fact::ByItem) && first.kind == Value::Kind::List;
+  const int64_t count = is_by_item ? first.integer : 1;
+  for (int64_t index = 0; index < count; ++index) {
+    if (is_by_item) {
+      flow::select_item(call, {index, count}, item_);
+    } else {
+      item_.arguments = call.arguments;
+    }
+    std::vector<const Value*> inputs;
+    const TensorInfo* target = nullptr;
+    for (Value& argument : item_.arguments) {
+      TensorInfo& tensor = argument.tensor;
+      if (argument.kind == Value::Kind::Tensor) {
+        if (tensor.written) target = &tensor;
+        if (!flow::is_input(call, argument)) continue;
+        if (!tensor.figures.summary) tensor.figures.summary = tracker.summary_of_storage(tensor);
+        // A healthy run adds masks in place all the time.
+        if (!tensor.figures.summary || !tensor.figures.summary->all_finite()) return Unknown;
+      }
+      if (argument.kind != Value::Kind::List) inputs.push_back(&argument);
+    }
+    if (target == nullptr || fills_in_non_finite(*call.op, inputs)) return Unknown;
+    if (!must_stay_finite(*call.op, inputs, *target)) return MayNotStayFinite;
+  }
+  return StaysFinite;
+}
+
+void ClueKeeper::place_new_origins(const Call& call) {
   for (Waiting& waiting : waiting_) {
     if (!waiting.seen_in) waiting.seen_in = CallId::of(call);
   }
@@ -29,7 +72,7 @@ void ClueKeeper::began(const Call& call) {
 void ClueKeeper::ended(const Call& call) {
   if (waiting_.empty()) [[likely]]
     return;
-  began(call);
+  place_new_origins(call);
   using Kind = Evidence::Claim::Kind;
   Clue clue;
   size_t kept = 0;

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "analysis/nan/origin.h"
+#include "analysis/nan/taint_tracker.h"
 
 namespace simple_trace::analysis {
 
@@ -14,7 +14,7 @@ class ClueKeeper {
 
   void note_origin(const std::shared_ptr<Origin>& origin) { waiting_.push_back({{}, origin}); }
   // Call these after the search has seen the call.
-  void began(const Call& call);
+  void began(const Call& call, const TaintTracker& tracker);
   void ended(const Call& call);
 
  private:
@@ -23,7 +23,11 @@ class ClueKeeper {
     std::shared_ptr<Origin> origin;
   };
 
+  void place_new_origins(const Call& call);
+  Evidence::Outlook outlook_for(const Call& call, const TaintTracker& tracker);
+
   Evidence& evidence_;
+  Call item_;  // reused
   std::vector<Waiting> waiting_;
 };
 

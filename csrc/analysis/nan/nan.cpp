@@ -113,7 +113,7 @@ class NanAnalysis final : public Analysis {
     if (current_ == nullptr || process.first != last_process_.first) begin_process();
     if (std::exchange(last_process_, process) != process) in_recording_.insert(process);
     current_->call_into(call);
-    if (clues_) clues_->began(call);
+    if (clues_) clues_->began(call, current_->tracker());
     if (is_live()) publish_new_harms();
   }
 

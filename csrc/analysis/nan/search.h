@@ -50,6 +50,7 @@ class NanSearch {
   std::function<void(const std::shared_ptr<Origin>&)> on_origin;
 
   [[nodiscard]] std::vector<const OriginSite*> harmless() const;
+  [[nodiscard]] const TaintTracker& tracker() const { return tracker_; }
   [[nodiscard]] bool saw_nothing() const { return origin_sites_.empty(); }
   // The first and the newest collectives to which this rank gave NaN or Inf.
   [[nodiscard]] const std::map<Exchange, Taint>& sent() const { return sent_; }

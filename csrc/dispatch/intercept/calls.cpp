@@ -144,6 +144,7 @@ void call_into(ThreadCalls& calls, RunningCall& running, c10::ArrayRef<c10::IVal
   const bool reads_clock_last = details.timing && (needs.waits_for_devices || !needs.start_times);
   if (needs.start_times) running.call.time_ns = now_ns();
   if (running.wanted) running.lane->call_into(running.call);
+  if (running.is_kept) keep_before_op(running);
   if (reads_clock_last) running.call.time_ns = now_ns();
 }
 

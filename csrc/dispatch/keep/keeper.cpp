@@ -28,11 +28,11 @@ struct ThreadKeeping final : ThreadState::Part {
 };
 
 // Null unless the call is the innermost that is running on this thread.
-const OpenCall* open_call_for(const Call& call) {
+OpenCall* open_call_for(const Call& call) {
   ThreadState* thread = ThreadState::current();
   if (thread == nullptr) return nullptr;
-  const ThreadKeeping& own = thread->part<ThreadKeeping>();
-  const OpenCall* top = own.depth > 0 ? &own.stack[own.depth - 1] : nullptr;
+  ThreadKeeping& own = thread->part<ThreadKeeping>();
+  OpenCall* top = own.depth > 0 ? &own.stack[own.depth - 1] : nullptr;
   return top != nullptr && CallId::of(top->running().call) == CallId::of(call) ? top : nullptr;
 }
 
@@ -52,6 +52,11 @@ bool may_be_at_fault(const Call& call) {
 
 class Keeper final : public Evidence {
  public:
+  void take_outlook(const Call& call, const std::function<Outlook()>& foresee) override {
+    if (OpenCall* open = open_call_for(call); open != nullptr && open->wants_outlook())
+      open->outlook = foresee();
+  }
+
   Clue keep(const Call& call, const Claim& claim) override {
     const std::lock_guard lock(mutex_);
     std::optional<Scene> scene;
@@ -109,14 +114,13 @@ class Keeper final : public Evidence {
     const bool is_new_call =
         std::exchange(own.module_call, module_call) != module_call || is_new_session;
     if (is_new_step && has_held_) lane.catch_up();
-    // This copy is destroyed after the lock is released.
-    const Picture inputs = is_new_call && module_call != 0 ? borrow_module_inputs() : Picture();
+    Picture inputs = is_new_call && module_call != 0 ? borrow_module_inputs() : Picture();
     const std::lock_guard lock(mutex_);
     const uint64_t next_node = at::sequence_number::peek();
     if (is_new_call) shelf_.module_calls.close(call.thread.tid, next_node);
     if (is_new_step) shelf_.begin_step(call.where.step);
     if (!inputs.root.items.empty())
-      shelf_.add({call.thread.tid, module_call, next_node}, inputs,
+      shelf_.add({call.thread.tid, module_call, next_node}, std::move(inputs),
                  open.may_leave_memory_on_device());
   }
 
@@ -189,6 +193,11 @@ void begin_keeping(RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
       own.session != running.lane->session().id) [[unlikely]]
     keeper.move_on(own, open, module_call);
   keeper.prepare_for(open);
+}
+
+void keep_before_op(RunningCall& running) {
+  ThreadKeeping& own = running.thread->part<ThreadKeeping>();
+  own.stack[own.depth - 1].copy_targets();
 }
 
 void end_keeping(RunningCall& running) {

@@ -15,7 +15,8 @@ std::unique_ptr<Evidence> make_evidence();
 // outermost module call that the thread is in, and is 0 outside any. Hold no lock.
 void begin_keeping(RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
                    std::span<const DescribedTensor> tensors, uint64_t module_call);
-// It must follow if `running.is_kept`.
+// These must follow if `running.is_kept`: the first once the consumers have seen the call begin.
+void keep_before_op(RunningCall& running);
 void end_keeping(RunningCall& running);
 
 }  // namespace simple_trace::dispatch

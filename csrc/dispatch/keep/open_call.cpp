@@ -21,6 +21,8 @@ TORCH_API at::ScalarType get_autocast_dtype(
 namespace simple_trace::dispatch {
 namespace {
 
+constexpr size_t kMostTrivialBytes = 16 << 10;
+constexpr size_t kMostRiskyBytes = 128 << 20;
 // Each takes a launch of its own.
 constexpr size_t kMostTargetsOnDevice = 8;
 
@@ -50,12 +52,14 @@ void OpenCall::begin(const RunningCall& running, c10::ArrayRef<c10::IValue> argu
       brings_values(op))
     return;
   find_targets(tensors);
-  if (!op.is(Op::kDelegates)) copy_targets();
+  if (!op.is(Op::kDelegates)) choose_targets();
 }
 
 void OpenCall::end() {
   arguments_.clear();
   targets_.clear();
+  wanted_bytes_ = 0;
+  outlook = Evidence::Outlook::Unknown;
   random_state_.reset();
 }
 
@@ -97,40 +101,46 @@ void OpenCall::find_targets(std::span<const DescribedTensor> tensors) {
   std::erase_if(targets_, [](const Target& target) { return !target.is_written; });
 }
 
-void OpenCall::copy_targets() {
+void OpenCall::choose_targets() {
   const Op& op = *running_->call.op;
-  const auto is_on_host = [](const Target& target) {
-    return target.storage->device_type() == c10::kCPU;
-  };
-  // Integers hold no NaN. On a device it is not worth a launch for an op that can hardly make one.
+  // On a device it is not worth a launch for an op that can hardly make a NaN.
   const bool spares_device = op.has(Fact::KeepsFinite) && !op.has(Fact::FillsWithArgument);
-  const auto is_wanted = [&](const Target& target) {
-    return target.is_read && (is_on_host(target) || (target.is_floating && !spares_device));
-  };
-  size_t bytes = 0;
   size_t on_device = 0;
-  for (const Target& target : targets_) {
-    if (!is_wanted(target)) continue;
-    bytes += target.range.size();
-    on_device += is_on_host(target) ? 0 : 1;
+  for (Target& target : targets_) {
+    const bool is_on_host = target.storage->device_type() == c10::kCPU;
+    target.is_wanted = target.is_read &&
+                       (is_on_host ? target.is_floating || target.range.size() <= kMostTrivialBytes
+                                   : target.is_floating && !spares_device);
+    wanted_bytes_ += target.is_wanted ? target.range.size() : 0;
+    on_device += target.is_wanted && !is_on_host ? 1 : 0;
   }
-  if (bytes > kMostRoutineBytes || on_device > kMostTargetsOnDevice ||
-      !may_leave_memory_on_device())
-    return;
+  if (on_device > kMostTargetsOnDevice || !may_leave_memory_on_device()) wanted_bytes_ = 0;
+}
+
+bool OpenCall::wants_outlook() const {
+  return wanted_bytes_ > kMostTrivialBytes && wanted_bytes_ <= kMostRiskyBytes;
+}
+
+void OpenCall::copy_targets() {
+  using enum Evidence::Outlook;
+  const size_t most = outlook == Unknown       ? kMostRoutineBytes
+                      : outlook == StaysFinite ? 0
+                                               : kMostRiskyBytes;
+  if (wanted_bytes_ == 0 || wanted_bytes_ > most) return;
   if (!buffer_) buffer_ = std::make_unique_for_overwrite<char[]>(kMostRoutineBytes);
   size_t used = 0;
-  for (Target& target : targets_) {
-    if (!is_wanted(target)) continue;
-    try {
-      if (is_on_host(target)) {
+  try {
+    for (Target& target : targets_) {
+      if (!target.is_wanted) continue;
+      if (target.storage->device_type() == c10::kCPU && wanted_bytes_ <= kMostRoutineBytes) {
         copy_host_bytes(*target.storage, target.range, buffer_.get() + used);
         target.in_buffer = std::exchange(used, used + target.range.size());
       } else {
         target.copy = copy_bytes(*target.storage, target.range, CopyTo::SameDevice);
       }
-    } catch (const std::exception&) {
-      return;  // a dump will say that they are missing
     }
+  } catch (const std::exception&) {
+    return;  // a dump will say that they are missing
   }
 }
 
@@ -187,11 +197,14 @@ void OpenCall::restore(const Target& target, Picture::Piece& piece) const {
     Copy copy{target.range.size(), std::make_unique_for_overwrite<char[]>(target.range.size())};
     std::memcpy(copy.on_host.get(), buffer_.get() + *target.in_buffer, copy.size);
     piece.copy = std::make_shared<Copy>(std::move(copy));
+  } else if (outlook == Evidence::Outlook::StaysFinite && !running_->call.raised) {
+    // Something outside the dispatcher has changed an input, so what is there now shows the most.
+    piece.is_from_after = true;
   } else if (!running_->call.raised) {  // nearly all errors come before the first write
-    piece.lose(piece.range.size() > kMostRoutineBytes
-                   ? c10::str("the op overwrote it, and only up to ", kMostRoutineBytes >> 20,
-                              " MB is copied beforehand")
-                   : "the op overwrote it, and it was not copied beforehand");
+    piece.lose(
+        c10::str("the op overwrote it, and ", wanted_bytes_ > kMostRoutineBytes
+                                                  ? "it was too large to be copied beforehand"
+                                                  : "it had not been copied beforehand"));
   }
 }
 

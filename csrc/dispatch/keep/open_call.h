@@ -11,8 +11,8 @@
 
 namespace simple_trace::dispatch {
 
-// The most that is copied before an op writes in place, and for values that look deliberate. Both
-// happen all the time in a healthy run.
+// The most that is copied before an op writes in place, unless its inputs look risky, and for
+// values that look deliberate. Both happen all the time in a healthy run.
 inline constexpr size_t kMostRoutineBytes = 1 << 20;
 
 // What it takes to save a running call's arguments as they were, should it turn out to be at fault.
@@ -21,7 +21,13 @@ class OpenCall {
  public:
   void begin(const RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
              std::span<const DescribedTensor> tensors);
+  // Call it just before the op runs.
+  void copy_targets();
   void end();
+
+  // Whether so much would be copied that it is quicker to ask for an outlook.
+  [[nodiscard]] bool wants_outlook() const;
+  Evidence::Outlook outlook = Evidence::Outlook::Unknown;
 
   [[nodiscard]] const RunningCall& running() const { return *running_; }
   // Whether it is part of a compiled graph, whose kernels use the same buffers again and again.
@@ -37,24 +43,26 @@ class OpenCall {
  private:
   // A storage that the op writes to.
   struct Target {
-    const c10::Storage* storage;  // valid only during begin()
+    const c10::Storage* storage;  // valid only until the op runs
     const c10::StorageImpl* address;
     ByteRange range;
     bool is_written;
     bool is_read;
     bool is_floating;
+    bool is_wanted = false;  // as a copy
     std::optional<size_t> in_buffer{};
     std::shared_ptr<const Copy> copy{};
   };
 
   void find_targets(std::span<const DescribedTensor> tensors);
-  void copy_targets();
+  void choose_targets();
   void restore(const Target& target, Picture::Piece& piece) const;
   void take_random_state();
 
   const RunningCall* running_ = nullptr;
   std::vector<c10::IValue> arguments_;
   std::vector<Target> targets_;
+  size_t wanted_bytes_ = 0;
   std::unique_ptr<char[]> buffer_;  // of kMostRoutineBytes
   at::Tensor random_state_;
   c10::Device random_device_ = c10::kCPU;

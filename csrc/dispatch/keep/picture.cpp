@@ -179,6 +179,7 @@ bool Picture::list_losses(std::vector<std::string>& remarks) const {
   for (const Piece& piece : pieces) {
     if (!piece.why_lost.empty())
       add(c10::str(piece.owner, " has no values, because ", piece.why_lost));
+    if (piece.is_from_after) add(c10::str(piece.owner, " has the values that the op left in it"));
   }
   std::ranges::for_each(unsaved_, add);
   remarks.insert(remarks.end(), losses.begin(), losses.end());

@@ -30,6 +30,7 @@ class Picture {
     std::shared_ptr<const Copy> copy{};
     std::string why_lost{};
     bool is_parameter = false;
+    bool is_from_after = false;  // the op has written to it
 
     void lose(std::string why) { *this = {range, owner, nullptr, nullptr, std::move(why)}; }
   };

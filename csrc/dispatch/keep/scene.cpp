@@ -22,8 +22,9 @@ void list_tensors(const Picture::Node& node, Picture::Node& list) {
 Exhibit Scene::to_exhibit() && {
   Exhibit exhibit;
   exhibit.lacks_arguments = arguments.list_losses(exhibit.remarks);
-  exhibit.second_run_helps = std::ranges::any_of(
-      arguments.pieces, [](const Picture::Piece& piece) { return !piece.why_lost.empty(); });
+  exhibit.second_run_helps = std::ranges::any_of(arguments.pieces, [](const Picture::Piece& piece) {
+    return !piece.why_lost.empty() || piece.is_from_after;
+  });
 
   Picture::Node tensors{.kind = Picture::Node::Kind::List};
   list_tensors(arguments.root, tensors);

@@ -96,10 +96,10 @@ def test_copies_stay_within_the_budget():
             return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
 
         x = torch.full([25 << 20], -1.0)
-        x.sqrt().isnan()
+        x.sqrt().sum()
         before = peak()
         for line in range(12):
-            exec("\\n" * line + "x.sqrt().isnan()")
+            exec("\\n" * line + "x.sqrt().sum()")
         print(peak() - before)
         x.log().sum().item()
     """)

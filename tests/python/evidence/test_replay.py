@@ -104,7 +104,7 @@ def test_the_arguments_are_as_they_were_before_an_op_in_place():
     [(name, saved)] = load(dump).items()
     assert (name, saved.tolist(), saved.stride()) == ("self", [-2, -1, 0, 1, 2], (1,))
     assert not (dump / "model_inputs.pt").exists() and "missing" not in report
-    assert "at [0] it is nan, and self is -2.0" in replay(dump)
+    assert "at [0] it is nan, where self is -2.0" in replay(dump)
 
 
 def test_a_real_interpreter_without_the_package_replays_it():
@@ -229,8 +229,27 @@ def test_an_error_that_no_op_raised_has_no_dump():
     assert "none, because no op raised" in report and not Path("dumps").exists()
 
 
-def test_a_large_op_in_place_needs_the_second_run_that_the_report_gives():
-    report, dump = dumped("torch.full([3_000_000], -1.0).log_().sum().item()")
+@pytest.mark.parametrize("foreach", [False, True])
+def test_a_large_op_in_place_is_kept_if_its_inputs_look_risky(foreach):
+    _, dump = dumped(
+        "layer = torch.nn.Linear(1000, 1000, bias=False)\n"
+        f"optimizer = torch.optim.Adam(layer.parameters(), eps=0, foreach={foreach})\n"
+        "layer(torch.arange(1000.0)).sum().backward(); optimizer.step()",
+        warm="compiler",
+    )
+    assert "1000 NaN and 0 Inf in [:, 0]" in replay(dump)
+
+
+def test_an_op_that_was_thought_safe_has_the_values_that_it_left():
+    report, dump = dumped(
+        "x = torch.ones(9000); x.numpy()[7] = float('nan'); x.mul_(2).sum().item()"
+    )
+    assert "outside the dispatcher" in report and "the values that the op left" in report
+    assert load(dump)["self"][7].isnan()
+
+
+def test_another_large_op_in_place_needs_the_second_run_that_the_report_gives():
+    report, dump = dumped("torch.full([3_000_000], -1.0).acosh_().sum().item()")
     assert "self has no values, because the op overwrote it" in report
     assert load(dump)["self"].is_meta and advised(report) in replay(dump, status=CANNOT_TELL)
     python_file("script.py", trace=f"dump=again,{advised(report)}", warm="torch")
