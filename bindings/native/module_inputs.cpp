@@ -92,7 +92,9 @@ void with_module_inputs(const std::function<void(const PythonValue&)>& use) {
     if (args == nullptr || kwargs == nullptr) return;
     InputReader reader;
     use({.kind = PythonValue::Kind::Dict,
-         .items = {{.leaf = std::string("args")},
+         .items = {{.leaf = std::string("module")},
+                   {.leaf = std::string(Py_TYPE(self)->tp_name)},
+                   {.leaf = std::string("args")},
                    reader.read(args, 0),
                    {.leaf = std::string("kwargs")},
                    reader.read(kwargs, 0)}});

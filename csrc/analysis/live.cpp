@@ -115,8 +115,9 @@ void LiveAnalysis::note_ending(const Ending& ending) {
 void LiveAnalysis::note_crash(const Crash& crash) const noexcept {
   if (!delivery_.reports_crashes) return;
   using enum CrashLine::Style;
+  const bool advises = delivery_.dumps && !delivery_.dumps->has_asked_calls();
   LineWriter(Console::Err, /*to_descriptor=*/true)
-      .write_last_words(CrashLine(crash, delivery_.dumps ? MessageWithDump : Message).text());
+      .write_last_words(CrashLine(crash, advises ? MessageWithDump : Message).text());
 }
 
 void LiveAnalysis::start_afresh() {

@@ -52,6 +52,7 @@ struct DumpRequest {
   Clue clue{};
   std::shared_ptr<const Exhibit> offered{};  // by a worker; it stands in for the clue's
   std::string why_no_replay{};
+  std::string doubt{};  // about whether this is the call that did the harm
   // The fault that a replay looks for: an error with one of these messages, or else "nan" or "inf".
   std::vector<std::string> errors{};
   std::string non_finite{};

@@ -71,7 +71,7 @@ constexpr Row kTable[] = {
   {Fact::EndsConversion, "resolve_neg"},
   {Fact::Chooses, "argmax argmin topk sort kthvalue multinomial"},
   {Fact::ChoosesIfItGivesIndices, "max min"},
-  {Fact::Asserts, "_assert_async"},
+  {Fact::Asserts, "_assert_async _linalg_check_errors"},
   {Fact::TestsFiniteness, "isnan isinf isfinite isneginf isposinf"},
   {Fact::Syncs,
     "item _local_scalar_dense is_nonzero nonzero equal allclose masked_select _unique2 unique_dim "

@@ -83,6 +83,7 @@ std::string advice_for(const Clue& clue) {
 
 std::vector<std::string> remarks_on(const DumpRequest& request, const Exhibit& exhibit) {
   std::vector<std::string> remarks = exhibit.remarks;
+  if (!request.doubt.empty()) remarks.push_back(request.doubt);
   if (exhibit.second_run_helps) remarks.push_back("to save all of it, " + advice_for(request.clue));
   return remarks;
 }
@@ -101,8 +102,9 @@ void describe(Finding& finding, const fs::path& subfolder, const DumpRequest& re
 
 }  // namespace
 
-DumpFolder::DumpFolder(const std::string& given)
-    : path_(fs::absolute(with_home(given)).lexically_normal()) {
+DumpFolder::DumpFolder(const std::string& given, std::vector<std::string> asked_calls)
+    : path_(fs::absolute(with_home(given)).lexically_normal()),
+      asked_calls_(std::move(asked_calls)) {
   std::error_code error;
   fs::path existing = path_;
   while (!fs::exists(existing, error) && existing.has_relative_path())
@@ -119,6 +121,9 @@ void DumpFolder::save(Finding& finding) const {
   const auto exhibit = request.offered ? request.offered : request.clue.exhibit.lock();
   if (request.clue.op == nullptr)
     return finding.add("dump", "none, because no op raised the error");
+  const std::string index = request.clue.call.text();
+  if ((!exhibit || exhibit->second_run_helps) && std::ranges::count(asked_calls_, index) > 0)
+    return finding.add("dump", "see the one for at=" + index);
   try {
     if (!exhibit) {
       throw std::runtime_error(request.clue.call.thread.pid != process::pid()

@@ -13,9 +13,10 @@ namespace simple_trace::evidence {
 class DumpFolder {
  public:
   // Throws std::invalid_argument if no folder could be made there.
-  explicit DumpFolder(const std::string& given);
+  DumpFolder(const std::string& given, std::vector<std::string> asked_calls);
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] bool has_asked_calls() const { return !asked_calls_.empty(); }
 
   // Saves what `finding.dump` asks for, and adds to the finding where that is, what it lacks, or
   // why it could not be saved.
@@ -30,7 +31,8 @@ class DumpFolder {
                                             const std::string& report) const;
   [[nodiscard]] std::filesystem::path make_subfolder(const Clue& clue) const;
 
-  std::filesystem::path path_;  // absolute, since the program may change its folder
+  std::filesystem::path path_;            // absolute, since the program may change its folder
+  std::vector<std::string> asked_calls_;  // by `at=`
 };
 
 // Writes the subfolder's replay.py, or writes it anew. Throws std::system_error.

@@ -141,7 +141,11 @@ std::optional<DumpRequest> offered_for(const Ending& ending) {
   std::optional<DumpRequest> found;
   for (const Json& letter : letters()) {
     const std::string error = letter["error"];
-    if (error.empty() || !ending.says(error) || (found && found->offered)) continue;
+    if (error.empty() || !ending.says(error)) continue;
+    if (found) {
+      found->doubt = "other calls in workers raised the same error; this is the earliest";
+      break;
+    }
     const Op& op = Op::intern(Symbol(letter["op"].get<std::string>()), {}, 0);
     found = {.clue = {&op, call_in(letter)}, .offered = exhibit_in(letter), .errors = {error}};
   }

@@ -250,9 +250,10 @@ def main() -> NoReturn:
     for name, tensor in tensors_in(results):
         describe(name, tensor)
         show_first_bad_value(tensor, inputs, torch.Tag.pointwise in op.tags)
-    wanted = {FACTS["non_finite"]} if FACTS["non_finite"] else {"nan", "inf"} - kinds_in(inputs)
-    if made & wanted and not FACTS["errors"]:
+    if FACTS["non_finite"] in made:
         end(RECURS, "The fault recurs.")
+    if not FACTS["non_finite"] and not FACTS["errors"] and made - kinds_in(inputs):
+        end(RECURS, "The op makes a NaN or Inf that its inputs do not have.")
     end(DOES_NOT_RECUR, "The op ran without the fault.")
 
 

@@ -107,8 +107,8 @@ struct Host {
   // The job's ranks that make up the process group with this name, or none if it is unknown.
   std::vector<int> (*ranks_of_group)(std::string_view name);
   PythonNames (*python_names)();
-  // Gives the `args` and `kwargs` of the outermost module call as a dict, whose tensors stay alive
-  // while `use` runs.
+  // Gives the class, `args` and `kwargs` of the outermost module call as a dict, whose tensors stay
+  // alive while `use` runs.
   void (*with_module_inputs)(const std::function<void(const PythonValue&)>& use);
 };
 extern std::atomic<const Host*> host;

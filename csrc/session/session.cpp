@@ -53,7 +53,9 @@ Session::Session(const Settings& given)
       options(plan->options),
       needs(plan->needs),
       destination(destination_of(options)),
-      dumps(options.dump.empty() ? nullptr : std::make_shared<evidence::DumpFolder>(options.dump)),
+      dumps(options.dump.empty()
+                ? nullptr
+                : std::make_shared<evidence::DumpFolder>(options.dump, options.at)),
       signal(plan->signal),
       step_range(plan->step_range),
       needs_where(needs.details.where || needs.explanations || !options.module.empty() ||

@@ -12,12 +12,15 @@ namespace {
 
 constexpr size_t kMostWorkersKept = 256;
 
-DumpRequest request_for_error(const Ending& ending, const Failure* failure) {
+DumpRequest request_for_error(const Ending& ending, const std::vector<const Failure*>& sources) {
   DumpRequest request;
-  if (failure != nullptr) {
+  if (!sources.empty()) {
+    const Failure* failure = sources.front();
     // The message of an op that the net caught is known only from the exception.
     request = {.clue = failure->clue, .errors = {std::string(first_line(ending.message))}};
     if (!failure->innermost.error.empty()) request.errors.push_back(failure->innermost.error);
+    if (sources.size() > 1)
+      request.doubt = "earlier calls raised the same error; this is the latest";
   } else if (auto offered = evidence::offered_for(ending)) {
     request = *std::move(offered);
   }
@@ -51,7 +54,8 @@ class Errors final : public Analysis {
     Finding finding =
         exception_finding(ending, failure, log_->raised, {.synced = true, .is_child = is_child});
     finding.certain = ending.reach == Task || (ending.reach == Process && !is_child);
-    if (evidence() != nullptr) finding.dump = request_for_error(ending, failure);
+    if (evidence() != nullptr)
+      finding.dump = request_for_error(ending, sources_of(ending, log_->raised));
     found(std::move(finding));
   }
 

@@ -1,6 +1,7 @@
 #include "analysis/errors/failures.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "base/text.h"
@@ -20,18 +21,32 @@ std::string_view Failure::start_of_error() const {
   return prefix(innermost.error, kLength);
 }
 
-const Failure* source_of(const Ending& ending, const std::deque<Failure>& raised) {
-  const auto found = std::ranges::find_if(raised, [&](const Failure& failure) {
+std::vector<const Failure*> sources_of(const Ending& ending, const std::deque<Failure>& raised) {
+  const Where& raising = ending.raising.where;
+  const auto is_there = [&](const Failure* failure) {
+    const Site& site = *failure->innermost.where.site;
+    return site.file == raising.site->file && site.line == raising.site->line;
+  };
+  const auto fits = [&](const Failure& failure) {
     const Call& call = failure.innermost;
     if (call.time_ns > ending.raising.time_ns) return false;
     if (!call.error.empty()) return ending.says(failure.start_of_error());
-    const Site& site = *call.where.site;
-    const Where& raising = ending.raising.where;
-    const bool is_there = site.file == raising.site->file && site.line == raising.site->line;
     return call.thread.pid == ending.raising.thread.pid && !failure.went_on &&
-           (is_there || (call.where.phase == Phase::Backward && raising.phase == Phase::Backward));
-  });
-  return found != raised.end() ? &*found : nullptr;
+           (is_there(&failure) ||
+            (call.where.phase == Phase::Backward && raising.phase == Phase::Backward));
+  };
+  std::vector<const Failure*> sources;
+  for (const Failure& failure : raised) {
+    if (fits(failure)) sources.push_back(&failure);
+  }
+  // A handler may try again in smaller parts, and then raise the first error once more.
+  if (std::ranges::any_of(sources, is_there)) std::erase_if(sources, std::not_fn(is_there));
+  return sources;
+}
+
+const Failure* source_of(const Ending& ending, const std::deque<Failure>& raised) {
+  const std::vector<const Failure*> sources = sources_of(ending, raised);
+  return sources.empty() ? nullptr : sources.front();
 }
 
 const Failure* raised_in_step(const Where& where, const std::deque<Failure>& raised) {

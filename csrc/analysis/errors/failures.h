@@ -23,6 +23,9 @@ struct Failure {
   void describe(Finding& finding, bool synced) const;
 };
 
+// The ops that may have raised this exception, among the failures of one process. Both are newest
+// first.
+std::vector<const Failure*> sources_of(const Ending& ending, const std::deque<Failure>& raised);
 // These take the failures of one process, newest first, and return null if none fits.
 // The op that raised this exception, or one from which it was made.
 const Failure* source_of(const Ending& ending, const std::deque<Failure>& raised);

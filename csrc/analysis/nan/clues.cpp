@@ -93,12 +93,18 @@ void ClueKeeper::ended(const Call& call) {
   });
 }
 
-DumpRequest dump_request_for(const Origin& origin) {
+DumpRequest dump_request_for(const Trail& trail) {
+  const Origin& origin = *trail.origin;
   DumpRequest request{.clue = origin.clue,
                       .why_no_replay = std::string(why_no_replay(origin)),
                       .non_finite = origin.has_nan() ? "nan" : "inf"};
   if (request.clue.op == nullptr) request.clue = {origin.call.op, CallId::of(origin.call)};
   if (origin.is_in_worker) request.offered = evidence::offered_for(request.clue.call);
+  if (trail.has_twins) {
+    request.doubt =
+        "other calls at this line made such values too, and the figures cannot tell "
+        "whose did the harm; this is the earliest";
+  }
   return request;
 }
 

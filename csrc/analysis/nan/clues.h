@@ -31,6 +31,6 @@ class ClueKeeper {
   std::vector<Waiting> waiting_;
 };
 
-DumpRequest dump_request_for(const Origin& origin);
+DumpRequest dump_request_for(const Trail& trail);
 
 }  // namespace simple_trace::analysis

@@ -30,10 +30,27 @@ bool may_be_part(const values::Summary& part, const values::Summary& whole) {
          !(part.min < whole.min) && !(part.max > whole.max) && part.norm <= whole.norm * (1 + 1e-5);
 }
 
-// The latest handover from each line that the values may have come from, the likeliest first.
+// The handovers from one line that the values may have come from.
+struct Candidates {
+  const Handover* earliest = nullptr;
+  const Handover* latest = nullptr;
+
+  void add(const Handover& handover) {
+    if (earliest == nullptr || handover.time_ns < earliest->time_ns) earliest = &handover;
+    if (latest == nullptr || latest->time_ns < handover.time_ns) latest = &handover;
+  }
+  // Workers run ahead of their parent, which takes their batches in order.
+  [[nodiscard]] Taint likeliest() const {
+    Trail trail = *earliest->taint;
+    trail.has_twins |= CallId::of(trail.origin->call) != CallId::of(latest->taint->origin->call);
+    return std::make_shared<Trail>(std::move(trail));
+  }
+};
+
+// One taint for each line that the values may have come from, the likeliest first.
 std::vector<Taint> sources_of(const Origin& arrival, std::span<const Handover> handovers) {
   const values::Summary& arrived = *arrival.arrived->figures.summary;
-  using ByLine = std::map<std::pair<const Site*, const Op*>, const Handover*>;
+  using ByLine = std::map<std::pair<const Site*, const Op*>, Candidates>;
   ByLine same;
   ByLine containing;
   for (const Handover& handover : handovers) {
@@ -43,22 +60,19 @@ std::vector<Taint> sources_of(const Origin& arrival, std::span<const Handover> h
     if (is_other_ranks || call.thread.pid == arrival.call.thread.pid ||
         handover.time_ns > arrival.call.time_ns)
       continue;
-    const auto keep_latest = [&](ByLine& by_line) {
-      const Handover*& latest = by_line[{call.where.site, call.op}];
-      if (latest == nullptr || latest->time_ns < handover.time_ns) latest = &handover;
-    };
-    if (are_same_values(arrived, handover.summary)) keep_latest(same);
+    if (are_same_values(arrived, handover.summary)) same[{call.where.site, call.op}].add(handover);
     if (!arrival.arrived->fills_storage && may_be_part(arrived, handover.summary))
-      keep_latest(containing);
+      containing[{call.where.site, call.op}].add(handover);
   }
-  std::vector<const Handover*> sources;
-  for (const auto& [line, handover] : same.empty() ? containing : same) sources.push_back(handover);
+  std::vector<Candidates> sources;
+  for (const auto& [line, candidates] : same.empty() ? containing : same)
+    sources.push_back(candidates);
   // The values are likelier to be those of a line that has only just begun to make some.
-  std::ranges::sort(sources, {}, [](const Handover* source) {
-    return std::pair(source->taint->origin->times_before, source->time_ns);
+  std::ranges::sort(sources, {}, [](const Candidates& source) {
+    return std::pair(source.latest->taint->origin->times_before, source.latest->time_ns);
   });
   std::vector<Taint> taints(sources.size());
-  std::ranges::transform(sources, taints.begin(), &Handover::taint);
+  std::ranges::transform(sources, taints.begin(), &Candidates::likeliest);
   return taints;
 }
 

@@ -25,6 +25,16 @@ bool is_same_line(const Origin& a, const Origin& b) {
          a.call.where.phase == b.call.where.phase && a.kind == b.kind;
 }
 
+// For two origins at the same line.
+Taint merged(const Taint& a, const Taint& b) {
+  Taint kept = better(a, b);
+  const bool has_twins = a->origin != b->origin || a->has_twins || b->has_twins;
+  if (kept->has_twins == has_twins) return kept;
+  Trail trail = *kept;
+  trail.has_twins = true;
+  return std::make_shared<Trail>(std::move(trail));
+}
+
 // The first and last position that the region takes within each stretch of `period` elements.
 std::pair<double, double> span_within(const Region& region, double period) {
   const double first = std::fmod(static_cast<double>(region.offset), period);
@@ -122,7 +132,7 @@ Taint Mixture::taint() {
       distinct.push_back(std::move(share));
     } else {
       const bool adds_up = twin->count > 0 && share.count > 0 && twin->count < INT64_MAX / 4;
-      *twin = {better(twin->taint, share.taint), adds_up ? twin->count + share.count : 0};
+      *twin = {merged(twin->taint, share.taint), adds_up ? twin->count + share.count : 0};
     }
   }
   if (distinct.size() == 1) return distinct.front().taint;

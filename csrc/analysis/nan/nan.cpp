@@ -152,7 +152,9 @@ class NanAnalysis final : public Analysis {
     std::filesystem::path path;
     bool trimmed = false;
   };
+  using Blame = std::pair<CallId, uint64_t>;  // a worker's call, and the serial of its arrival here
   static constexpr Process kNoProcess{-1, process::kNoRank};
+  static constexpr size_t kMostBlamed = 256;
 
   void begin_process() {
     if (current_ != nullptr) current_->finish();
@@ -179,12 +181,28 @@ class NanAnalysis final : public Analysis {
     }
     for (Harm& harm : std::exchange(current_->harms, {})) {
       const Origin* arrived = harm.trail->origin.get();
-      harm.trail = traced_to_worker(harm.trail, posted_handovers());
+      harm.trail = traced_to_worker(harm.trail, unused_handovers(*arrived));
+      if (const Origin& origin = *harm.trail->origin; origin.is_in_worker) {
+        if (blamed_.size() == kMostBlamed) blamed_.pop_front();
+        blamed_.emplace_back(CallId::of(origin.call), arrived->serial);
+      }
       if (harm.trail->origin.get() != arrived) current_->drop_hints_for(*harm.trail->origin);
       Finding finding = finding_for(harm, /*trimmed=*/false);
-      if (clues_ && finding.certain) finding.dump = dump_request_for(*harm.trail->origin);
+      if (clues_ && finding.certain) finding.dump = dump_request_for(*harm.trail);
       found(std::move(finding));
     }
+  }
+
+  // A loop that skips bad batches may get several with the same figures.
+  [[nodiscard]] std::vector<Handover> unused_handovers(const Origin& arrived) const {
+    std::vector<Handover> handovers = posted_handovers();
+    for (const auto& [call, arrival] : blamed_) {
+      const auto used = std::ranges::find(handovers, call, [](const Handover& handover) {
+        return CallId::of(handover.taint->origin->call);
+      });
+      if (used != handovers.end() && arrival != arrived.serial) handovers.erase(used);
+    }
+    return handovers;
   }
 
   [[nodiscard]] std::vector<const NanSearch::OriginSite*> harmless() const {
@@ -201,6 +219,7 @@ class NanAnalysis final : public Analysis {
   std::map<Process, Source> sources_;
   bool is_worker_ = false;
   std::optional<ClueKeeper> clues_;
+  std::deque<Blame> blamed_;
 };
 
 }  // namespace

@@ -124,6 +124,7 @@ struct Trail {
   // likeliest.
   std::vector<Share> shares{};
   bool is_in_doubt = false;  // some of the values were dropped, and nothing shows whose
+  bool has_twins = false;    // other calls at the origin's line may have made some or all of them
 };
 
 // Returns the one that is likelier to be a fault: not ignored, then not deliberate, then not

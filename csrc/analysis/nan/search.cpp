@@ -400,8 +400,10 @@ void NanSearch::note_harm(Harm harm) {
   const bool is_news = !was_reported(origin) && !follows;
   if (harm.certain && !was_reported(origin))
     origin_sites_[key_of(origin)].reported_at = newest_origin_;
-  // A value that was only read has spoilt nothing, unless it shows that the run was diverging.
-  if (harm.certain && (!harm.is_read || origin.overflow) && (is_news || blown_up_at_ == 0))
+  // A value that was only read, or only made, has spoilt nothing, unless it shows that the run was
+  // diverging.
+  const bool spoils = (!harm.is_read && !harm.what.empty()) || origin.overflow;
+  if (harm.certain && spoils && (is_news || blown_up_at_ == 0))
     std::tie(blown_up_at_, blown_up_in_step_) = std::pair(newest_origin_, harm.at.where.step);
   if (is_news && harms.size() < kMaxHarms) harms.push_back(std::move(harm));
 }

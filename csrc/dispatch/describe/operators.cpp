@@ -75,7 +75,9 @@ Kernel kernel_serving(const c10::OperatorHandle& op, c10::DispatchKeySet keys) {
         !op.hasKernelForDispatchKey(Key::Autograd)) {
       break;
     }
-    if (transforms(op, key)) return {key, backend, true};
+    // These two resolve their arguments and then go on to the kernel, with no second call.
+    const bool calls_again = key != Key::Conjugate && key != Key::Negative;
+    if (transforms(op, key)) return {key, backend, calls_again || composite};
     keys = keys.remove(key);
   }
   return {last, backend, composite};

@@ -1,6 +1,7 @@
 #include "dispatch/keep/keeper.h"
 
 #include <ATen/SequenceNumber.h>
+#include <ATen/record_function.h>
 #include <torch/csrc/autograd/function.h>
 
 #include <algorithm>
@@ -25,6 +26,29 @@ struct ThreadKeeping final : ThreadState::Part {
   uint64_t session = 0;
   int64_t step = 0;
   uint64_t module_call = 0;
+  bool is_recomputing = false;
+
+  uint64_t next_node = 0;  // autograd's sequence number when the last op ended
+  // A reentrant checkpoint makes its nodes anew, and they belong to the module call of its own.
+  struct {
+    uint64_t first_node = 0;
+    uint64_t end_node = 0;
+    std::weak_ptr<const Picture> module_inputs;
+  } recomputed;
+
+  [[nodiscard]] bool is_up_to_date(const RunningCall& running, uint64_t its_module_call) const {
+    const Where& where = running.call.where;
+    return module_call == its_module_call && step == where.step &&
+           session == running.lane->session().id &&
+           is_recomputing == (where.phase == Phase::Recompute);
+  }
+  // A custom autograd function takes its number before its first op runs. Numbers from further back
+  // were taken while nothing was traced.
+  [[nodiscard]] uint64_t first_new_node() const {
+    constexpr uint64_t kMostBetweenOps = 4;
+    const uint64_t now = at::sequence_number::peek();
+    return now - next_node <= kMostBetweenOps ? next_node : now;
+  }
 };
 
 // Null unless the call is the innermost that is running on this thread.
@@ -104,7 +128,7 @@ class Keeper final : public Evidence {
     has_held_ = !held_.empty();
   }
 
-  // For a top-level call that is in another step or module call than its thread's last.
+  // For a call that finds its thread's state out of date.
   void move_on(ThreadKeeping& own, const OpenCall& open, uint64_t module_call) {
     const Call& call = open.running().call;
     Lane& lane = *open.running().lane;
@@ -116,12 +140,20 @@ class Keeper final : public Evidence {
     if (is_new_step && has_held_) lane.catch_up();
     Picture inputs = is_new_call && module_call != 0 ? borrow_module_inputs() : Picture();
     const std::lock_guard lock(mutex_);
-    const uint64_t next_node = at::sequence_number::peek();
-    if (is_new_call) shelf_.module_calls.close(call.thread.tid, next_node);
-    if (is_new_step) shelf_.begin_step(call.where.step);
+    const uint64_t thread = at::RecordFunction::currentThreadId();
+    const uint64_t node = own.first_new_node();
+    if (is_new_call) shelf_.module_calls.close(thread, node);
+    if (is_new_step) shelf_.begin_step(own.step);
     if (!inputs.root.items.empty())
-      shelf_.add({call.thread.tid, module_call, next_node}, std::move(inputs),
+      shelf_.add({thread, module_call, own.step, node}, std::move(inputs),
                  open.may_leave_memory_on_device());
+    const bool is_recomputing = call.where.phase == Phase::Recompute;
+    if (std::exchange(own.is_recomputing, is_recomputing) == is_recomputing) return;
+    if (is_recomputing) {
+      own.recomputed = {node, UINT64_MAX, module_inputs_for(own)};
+    } else {
+      own.recomputed.end_node = node;
+    }
   }
 
   // Makes sure that the op overwrites nothing that is held, and that the budget holds.
@@ -150,18 +182,30 @@ class Keeper final : public Evidence {
     return must;
   }
 
-  // Hold mutex_.
+  // These two are for the calling thread's running op. Hold mutex_.
+  [[nodiscard]] std::shared_ptr<const Picture> module_inputs_for(const ThreadKeeping& own) const {
+    const uint64_t thread = at::RecordFunction::currentThreadId();
+    const auto node = torch::autograd::get_current_node();
+    if (!node) return shelf_.module_calls.running(thread, own.module_call);
+    const uint64_t number = node->sequence_nr();
+    const bool was_recomputed = node->thread_id() == thread &&
+                                number >= own.recomputed.first_node &&
+                                number < own.recomputed.end_node;
+    return was_recomputed ? own.recomputed.module_inputs.lock()
+                          : shelf_.module_calls.maker_of(node->thread_id(), number);
+  }
+
   [[nodiscard]] Scene scene_of(const OpenCall& open, bool has_run) const {
+    using Key = c10::DispatchKey;
     const RunningCall& running = open.running();
-    const Call& call = running.call;
-    Scene scene{open.arguments(has_run), open.circumstances(), !call.where.site->module.empty()};
-    if (const auto node = torch::autograd::get_current_node()) {
-      if (scene.is_in_module)
-        scene.module_inputs = shelf_.module_calls.maker_of(node->sequence_nr(), call.thread.tid);
-    } else {
-      scene.module_inputs = shelf_.module_calls.running(
-          call.thread.tid, running.thread->part<ThreadKeeping>().module_call);
-    }
+    Scene scene{.arguments = open.arguments(has_run),
+                .circumstances = open.circumstances(),
+                .is_in_module = !running.call.where.site->module.empty(),
+                .is_transformed =
+                    running.call.op->is(Op::kDelegates) &&
+                    running.serving.keys.has_any(c10::DispatchKeySet(
+                        {Key::FuncTorchDynamicLayerFrontMode, Key::Functionalize, Key::Python})),
+                .module_inputs = module_inputs_for(running.thread->part<ThreadKeeping>())};
     if (running.accelerator && runs_eagerly(*running.accelerator))
       scene.stream = current_stream(*running.accelerator);
     if (!open.may_leave_memory_on_device()) scene.target = CopyTo::Host;
@@ -189,8 +233,7 @@ void begin_keeping(RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
   OpenCall& open = own.stack[own.depth++];
   running.is_kept = true;
   open.begin(running, arguments, tensors);
-  if (own.module_call != module_call || own.step != running.call.where.step ||
-      own.session != running.lane->session().id) [[unlikely]]
+  if (!own.is_up_to_date(running, module_call)) [[unlikely]]
     keeper.move_on(own, open, module_call);
   keeper.prepare_for(open);
 }
@@ -203,6 +246,7 @@ void keep_before_op(RunningCall& running) {
 void end_keeping(RunningCall& running) {
   ThreadKeeping& own = running.thread->part<ThreadKeeping>();
   own.stack[--own.depth].end();
+  own.next_node = at::sequence_number::peek();
   running.is_kept = false;
 }
 

@@ -1,6 +1,7 @@
 #include "dispatch/keep/module_inputs.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "dispatch/describe/describer.h"
 #include "session/hooks.h"
@@ -46,16 +47,19 @@ void ModuleCalls::add(Entry entry) {
   entries_.push_back(std::move(entry));
 }
 
-void ModuleCalls::close(int32_t tid, uint64_t end_node) {
+void ModuleCalls::close(uint64_t thread, uint64_t end_node) {
   const auto open = std::ranges::find_if(
-      entries_, [&](const Entry& entry) { return entry.tid == tid && !has_returned(entry); });
+      entries_, [&](const Entry& entry) { return entry.thread == thread && !has_returned(entry); });
   if (open == entries_.end()) return;
   open->end_node = end_node;
-  if (end_node == open->first_node) entries_.erase(open);  // it has no backward pass
+  if (end_node <= open->first_node) entries_.erase(open);  // it has no backward pass
 }
 
-void ModuleCalls::drop_closed() {
-  std::erase_if(entries_, has_returned);
+// The last call of a thread that has gone quiet is never closed.
+void ModuleCalls::begin_step(int64_t step) {
+  std::erase_if(entries_, [&](const Entry& entry) {
+    return has_returned(entry) || std::abs(step - entry.step) > 1;
+  });
 }
 
 bool ModuleCalls::drop_oldest() {
@@ -65,24 +69,18 @@ bool ModuleCalls::drop_oldest() {
   return true;
 }
 
-std::shared_ptr<const Picture> ModuleCalls::running(int32_t tid, uint64_t serial) const {
-  const auto found = std::ranges::find_if(
-      entries_, [&](const Entry& entry) { return entry.tid == tid && entry.serial == serial; });
+std::shared_ptr<const Picture> ModuleCalls::running(uint64_t thread, uint64_t serial) const {
+  const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
+    return entry.thread == thread && entry.serial == serial;
+  });
   return found != entries_.end() ? found->inputs : nullptr;
 }
 
-std::shared_ptr<const Picture> ModuleCalls::maker_of(uint64_t node, int32_t tid) const {
-  // Each thread numbers its own nodes, and a device's backward pass runs on yet another thread.
-  const bool has_own = std::ranges::count(entries_, tid, &Entry::tid) > 0;
-  const Entry* maker = nullptr;
-  for (const Entry& entry : entries_) {
-    // A custom autograd function takes its number before its first op runs.
-    if ((has_own && entry.tid != tid) || node + 1 < entry.first_node || node >= entry.end_node)
-      continue;
-    if (maker != nullptr && maker->tid != entry.tid) return nullptr;
-    if (maker == nullptr) maker = &entry;
-  }
-  return maker != nullptr ? maker->inputs : nullptr;
+std::shared_ptr<const Picture> ModuleCalls::maker_of(uint64_t thread, uint64_t node) const {
+  const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
+    return entry.thread == thread && node >= entry.first_node && node < entry.end_node;
+  });
+  return found != entries_.end() ? found->inputs : nullptr;
 }
 
 }  // namespace simple_trace::dispatch

@@ -8,8 +8,8 @@
 
 namespace simple_trace::dispatch {
 
-// The `args` and `kwargs` of the outermost module call on this thread, on loan. It may call into
-// Python, and so may its destruction.
+// The `module`, `args` and `kwargs` of the outermost module call on this thread, in that order and
+// on loan. It calls into Python.
 Picture borrow_module_inputs();
 
 // The inputs of one step's outermost module calls. A backward op finds its own by the numbers that
@@ -17,23 +17,24 @@ Picture borrow_module_inputs();
 class ModuleCalls {
  public:
   struct Entry {
-    int32_t tid;
+    uint64_t thread;  // as autograd's nodes name it
     uint64_t serial;  // among its thread's module calls
+    int64_t step;
     uint64_t first_node;
     uint64_t end_node = UINT64_MAX;  // until it is known to have returned
-    std::shared_ptr<const Picture> inputs;
+    std::shared_ptr<const Picture> inputs{};
   };
 
   void add(Entry entry);
   // The thread's call, if it has one, has returned.
-  void close(int32_t tid, uint64_t end_node);
-  void drop_closed();
+  void close(uint64_t thread, uint64_t end_node);
+  void begin_step(int64_t step);
   // Returns false if no call has returned.
   bool drop_oldest();
 
   // Both return null if it is not there.
-  [[nodiscard]] std::shared_ptr<const Picture> running(int32_t tid, uint64_t serial) const;
-  [[nodiscard]] std::shared_ptr<const Picture> maker_of(uint64_t node, int32_t tid) const;
+  [[nodiscard]] std::shared_ptr<const Picture> running(uint64_t thread, uint64_t serial) const;
+  [[nodiscard]] std::shared_ptr<const Picture> maker_of(uint64_t thread, uint64_t node) const;
   [[nodiscard]] const std::deque<Entry>& all() const { return entries_; }
 
  private:

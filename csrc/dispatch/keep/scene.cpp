@@ -34,13 +34,17 @@ Exhibit Scene::to_exhibit() && {
   exhibit.files = {torch_file("inputs.pt", std::make_shared<Picture>(std::move(arguments))),
                    torch_file("context.pt", std::make_shared<Picture>(std::move(circumstances)))};
   if (module_inputs) {
+    exhibit.remarks.push_back("model_inputs.pt has the inputs of " +
+                              module_inputs->root.items[1].plain.toStringRef());
     module_inputs->list_losses(exhibit.remarks);
     exhibit.files.push_back(torch_file("model_inputs.pt", module_inputs));
   } else if (is_in_module) {
     exhibit.remarks.emplace_back(
-        "the model's inputs are missing, because they are kept only for one step, and only if "
-        "Python calls the model as model(...)");
+        "the model's inputs are missing, because its call was not seen or is too long ago");
   }
+  if (is_transformed)
+    exhibit.remarks.emplace_back(
+        "it ran under a transform or a dispatch mode, which a replay does not restore");
   return exhibit;
 }
 

@@ -12,6 +12,7 @@ struct Scene {
   Picture arguments;
   Picture circumstances;
   bool is_in_module = false;
+  bool is_transformed = false;
   std::shared_ptr<const Picture> module_inputs{};  // null if they are unknown
   std::optional<c10::Stream> stream{};             // of the op, on an accelerator
   CopyTo target = CopyTo::SameDevice;

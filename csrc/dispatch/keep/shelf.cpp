@@ -63,7 +63,7 @@ void Shelf::add(ModuleCalls::Entry entry, Picture inputs, bool may_use_device) {
 
 // A step's last harm may be found only once the next has begun.
 void Shelf::begin_step(int64_t step) {
-  module_calls.drop_closed();
+  module_calls.begin_step(step);
   std::erase_if(entries_, [&](const Entry& entry) {
     return !entry.is_first && std::abs(step - entry.step) > 1;
   });

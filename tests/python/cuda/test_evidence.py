@@ -86,6 +86,24 @@ def test_a_training_step_waits_at_most_twice():
     assert counts["waits"] <= 2 and counts["violations"] == 0
 
 
+def test_a_stop_in_the_backward_pass_is_in_the_frame_that_started_it():
+    done = script("""
+        import sys
+
+        def train():
+            x = torch.ones(2).cuda().requires_grad_()
+            with st.simple_trace(stop="pt_autograd_0:0"):
+                x.neg().backward(x.detach())
+
+        def look():
+            print(sys._getframe(1).f_code.co_name, *sys._getframe(1).f_locals)
+
+        sys.breakpointhook = look
+        train()
+    """)
+    assert done.stdout == "train x\n" and "backward, in NegBackward0" in done.stderr
+
+
 def test_a_capture_and_a_device_error_are_left_alone():
     done = script(
         """

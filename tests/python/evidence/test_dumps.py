@@ -20,10 +20,10 @@ ROOT_MODEL = """
 class Root(nn.Module):
     def __init__(self):
         super().__init__()
-        self.scale = nn.Parameter(torch.ones(1))
+        self.scale, self.root = nn.Parameter(torch.ones(1)), torch.sqrt
 
     def forward(self, x, **others):
-        return (x * self.scale).sqrt().sum()
+        return self.root(x * self.scale).sum()
 """
 
 
@@ -131,14 +131,73 @@ def test_the_batch_is_saved_as_the_model_got_it():
     assert saved["kwargs"]["more"] == [{"mask": True}, 1.5, None, "<builtin_function_or_method>"]
 
 
-@pytest.mark.parametrize("guilty", range(3))
-def test_a_backward_op_gets_the_batch_of_its_own_forward_pass(guilty):
-    script(f"""
-        model = Root()
-        sum(model(torch.tensor([n + 1.0, n != {guilty}])) for n in range(3)).backward()
+@pytest.mark.parametrize(
+    "change",
+    [
+        "",
+        "model.compile(backend='aot_eager')",
+        "model.root = lambda x: checkpoint(torch.sqrt, x, use_reentrant=True)",
+        "model.root = lambda x: checkpoint(torch.sqrt, x, use_reentrant=False)",
+        "call = lambda x: model(x) if x[0] > 2 else ThreadPoolExecutor().submit(model, x).result()",
+    ],
+    ids=["eager", "compiled", "reentrant", "checkpoint", "threads"],
+)
+def test_a_backward_op_gets_the_batch_of_its_own_forward_pass(change):
+    code = f"""
+        from concurrent.futures import ThreadPoolExecutor
+        from torch.utils.checkpoint import checkpoint
+
+        model = call = Root()
+        {change}
+        sum(call(torch.tensor([n + 1.0, n != 1])) for n in range(3)).backward()
         model.scale.data.sub_(model.scale.grad)
-    """)
-    assert load(dumps()[0], "model_inputs.pt")["args"][0].tolist() == [guilty + 1, 0]
+    """
+    assert "model_inputs.pt has the inputs of Root" in script(code, warm="compiler").stderr
+    saved = load(dumps()[0], "model_inputs.pt")
+    assert (saved["module"], saved["args"][0].tolist()) == ("Root", [2, 0])
+
+
+def test_a_dump_says_if_another_call_at_its_line_may_have_done_the_harm():
+    done = script("torch.stack([torch.tensor([n]).log() for n in (-1.0, -2.0)])[1].item()")
+    assert "the figures cannot tell whose did the harm" in done.stderr
+
+
+def test_each_skipped_batch_from_a_worker_gets_its_own_sample():
+    code = """
+        import time
+
+        class Logs(torch.utils.data.Dataset):
+            def __len__(self):
+                return 4
+
+            def __getitem__(self, n):
+                return torch.tensor([-n - 1.0, 1]).log()
+
+        for batch in torch.utils.data.DataLoader(Logs(), num_workers=1):
+            time.sleep(0.1)  # the worker runs ahead
+            try:
+                batch.sum().item()
+            except st.NonFiniteError as error:
+                print(error.origin.call["inputs"][0]["min"])
+    """
+    assert script(code, trace="nan=raise,dump=dumps").stdout == "-1.0\n-2.0\n-3.0\n-4.0\n"
+    assert sorted(load(dump)["self"][0].item() for dump in dumps()) == [-4, -3, -2, -1]
+
+
+def test_an_error_that_is_raised_again_is_not_blamed_on_a_retry():
+    code = """
+        table, batch = nn.Embedding(5, 2), torch.tensor([[1, 77], [3, 88]])
+        try:
+            table(batch)
+        except IndexError:
+            try:
+                table(batch[1])
+            except IndexError:
+                pass
+            raise
+    """
+    assert "same error" not in script(code, check=False).stderr
+    assert load(dumps()[0])["indices"].tolist() == [[1, 77], [3, 88]]
 
 
 def test_no_other_calls_batch_stands_in_for_a_direct_forward():

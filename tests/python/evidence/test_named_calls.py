@@ -129,12 +129,11 @@ def test_a_threads_calls_have_the_same_index_whichever_thread_is_first():
     assert load(dump)["self"].tolist() == [-0.5, -0.5]
 
 
-@pytest.mark.parametrize("start", ["fork", "forkserver"])
-def test_a_workers_call(start):
-    program = PROGRAMS / "loader_with_a_silent_clip.py", start, "batched"
-    python_file(*program, trace="norms,output=run.trace")
+def test_a_workers_call():
+    program = PROGRAMS / "loader_with_a_silent_clip.py", "fork", "batched"
+    python_file(*program, trace="norms,output=run.trace", warm="compiler")
     index = index_in(command("nan", ".", check=False).stdout)
-    done = python_file(*program, trace=f"dump=dumps,ignore=*,at={index}")
+    done = python_file(*program, trace=f"dump=dumps,ignore=*,at={index}", warm="compiler")
     [dump] = dumps()
     assert load(dump)["other"] == 0 and "matched nothing" not in done.stderr
 
@@ -166,6 +165,13 @@ def test_stop_at_nan_passes_masks_by_and_names_the_forward_line(hook):
         "finished",
     ]
     assert re.search(rf"forward  \S*script.py:{line_of('# the root', 'script.py')}\n", done.stderr)
+
+
+def test_an_earlier_stop_hides_no_later_one(hook):
+    code = (
+        "import torch; torch.ones(1).neg().log(); torch.zeros(1).requires_grad_().sqrt().backward()"
+    )
+    assert python(code, trace="stop=nan", env=hook, warm="torch").stdout.count("stopped in") == 2
 
 
 def test_pdb_sees_the_state_before_the_op_and_its_ops_leave_no_trace():

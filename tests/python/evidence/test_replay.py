@@ -83,6 +83,7 @@ ERRORS = {
     "optional tensors": "torch.ones(2, 2)[:, torch.tensor([5])]",
     "empty": "torch.ones(0, 3).max(0)",
     "large and in place": "torch.ones(1 << 20).add_(torch.ones(3))",
+    "linear algebra": "torch.linalg.cholesky(torch.tensor([[1.0, 2], [2, 1]]))",
     "in a kernel": "torch.multinomial(torch.zeros(3), 1)",
     "in backward": "x = torch.ones(2, requires_grad=True) * 2\n"
     "x.register_hook(lambda grad: grad @ torch.ones(3)); x.sum().backward()",
@@ -144,6 +145,11 @@ def test_of_a_long_foreach_op_only_the_guilty_item_is_saved():
     replay(dump)
 
 
+def test_an_op_on_a_negated_view_is_the_origin():
+    _, dump = dumped("torch.tensor([1 + 1j, 1 - 2j]).conj().imag.log().sum().item()")
+    assert load(dump)["self"].is_neg() and "at [0] it is nan, where self is -1.0" in replay(dump)
+
+
 def test_a_mended_input_exits_with_0():
     _, dump = dumped("torch.ones(2).neg().sqrt().sum().item()")
     torch.save({"self": torch.ones(2)}, dump / "inputs.pt")
@@ -162,10 +168,10 @@ def test_the_programs_text_stays_text():
     assert not list(Path().rglob("owned"))
 
 
-@pytest.mark.parametrize("start", ["fork", "spawn"])
-def test_a_loader_workers_op_is_dumped_by_its_parent(start):
+@pytest.mark.parametrize(("start", "warm"), [("fork", "compiler"), ("spawn", None)])
+def test_a_loader_workers_op_is_dumped_by_its_parent(start, warm):
     program = PROGRAMS / "loader_with_a_silent_clip.py"
-    report = python_file(program, start, "batched", trace="dump=dumps").stderr
+    report = python_file(program, start, "batched", trace="dump=dumps", warm=warm).stderr
     [dump] = dumps()
     assert re.search(r"aten::div.Tensor \(#\w*process-2/\d+\)", report)
     assert load(dump)["other"] == 0
@@ -178,7 +184,6 @@ def test_so_is_its_error():
         "    def __len__(self): return 8\n"
         "    def __getitem__(self, n): return torch.ones(3 + (n == 5))\n"
         "list(torch.utils.data.DataLoader(Rows(), 2, num_workers=2))",
-        warm=None,
     )
     assert [len(row) for row in load(dump)["tensors"]] == [3, 4]
     replay(dump)
@@ -252,8 +257,9 @@ def test_another_large_op_in_place_needs_the_second_run_that_the_report_gives():
     report, dump = dumped("torch.full([3_000_000], -1.0).acosh_().sum().item()")
     assert "self has no values, because the op overwrote it" in report
     assert load(dump)["self"].is_meta and advised(report) in replay(dump, status=CANNOT_TELL)
-    python_file("script.py", trace=f"dump=again,{advised(report)}", warm="torch")
-    asked = dumps("again")[0]
+    again = python_file("script.py", trace=f"dump=again,{advised(report)}", warm="torch")
+    [asked] = dumps("again")
+    assert "run again" not in again.stderr
     assert load(asked)["self"].eq(-1).all()
     replay(asked)
 

@@ -206,7 +206,7 @@ def test_json_lines_have_the_documented_fields(recorded):
     assert re.fullmatch("[0-9a-f]{16}", call["outputs"][0].pop("hash"))
     assert call["outputs"] == [
         {"dtype": "float32", "shape": [2], "device": "cpu", "norm": 0, "nan": 0, "posinf": 2}
-        | {"neginf": 0, "min": None, "max": None, "mean": None}
+        | {"neginf": 0, "min": None, "max": None, "mean": None, "nonfinite_box": [[0, 1]]}
     ]
 
 
