@@ -16,6 +16,7 @@ cp tests/fixtures/fuzz/* build/fuzz/reader
 echo -n 'norms,output=a.trace,keep=1.5MB,steps=1-2,signal=usr2,rank=1' >build/fuzz/options/recording
 echo -n 'on,op=a*,skip=views,phase=b*,depth=2,format=ipex,where=0' >build/fuzz/options/text
 echo -n 'rank=[0,2-3],op="mm,where",output="~/a b,c.txt"' >build/fuzz/options/typed
+echo -n 'dump=d,at=#3,process-1/thread-2:5,stop=nan,stop=7' >build/fuzz/options/evidence
 for target in reader options; do
   "build/fuzz/tests/cpp/${target}_fuzzer" -max_total_time="$seconds" -timeout=10 -rss_limit_mb=2048 \
     -verbosity=0 -print_final_stats=1 -artifact_prefix=build/fuzz/ "build/fuzz/$target"

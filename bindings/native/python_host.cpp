@@ -48,7 +48,8 @@ bool is_parameter(const void* address) {
 // Both modules keep the name in `_name`. Calling them would run Python code inside an op.
 PythonNames python_names() {
   PythonNames names;
-  if (PyGILState_GetThisThreadState() == nullptr && !process::is_worker()) return names;
+  // A thread that Python has never seen must not wait for the interpreter.
+  if (PyGILState_GetThisThreadState() == nullptr) return names;
   with_interpreter([&] {
     const auto variable = [](const char* module, const char* name) {
       PyObject* found = PyDict_GetItemString(PyImport_GetModuleDict(), module);
@@ -64,6 +65,7 @@ PythonNames python_names() {
     names.process = name_of(variable("multiprocessing.process", "_current_process"));
   });
   if (names.process == "MainProcess") names.process.clear();
+  if (names.thread.starts_with("Dummy-")) names.thread.clear();  // Python did not start it
   return names;
 }
 

@@ -70,7 +70,7 @@ struct SteppingOptimizer {
   std::vector<State> states;
 };
 
-// Either is empty if Python has none for the calling thread or for this process.
+// Either is empty if Python has none, and both are on a thread that Python has never seen.
 struct PythonNames {
   std::string thread;
   std::string process;  // of a child of `multiprocessing`

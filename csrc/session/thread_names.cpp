@@ -47,6 +47,14 @@ Symbol numbered(const std::string& name) {
   return Symbol::from_program(Symbol::Kind::Thread, name + '.' + std::to_string(count) + ':');
 }
 
+// It remembers Python's name for the threads that cannot ask for it.
+std::string name_of_worker(const std::string& from_python) {
+  const std::lock_guard lock(process::mutex());
+  std::string& name = lasting([] { return std::map<uint32_t, std::string>(); })[process::forks];
+  if (!from_python.empty()) name = tidied(from_python);
+  return name.empty() ? "fork-" + process::fork_numbers() : name;
+}
+
 // `own_part` keeps the number that the thread has been given.
 Symbol name_of_thread(Symbol& own_part) {
   const bool is_main = gettid() == process::pid();
@@ -57,10 +65,9 @@ Symbol name_of_thread(Symbol& own_part) {
   if (!is_main && own_part.empty())
     own_part = numbered(tidied(python.thread.empty() ? native_name() : python.thread));
   if (!is_worker) return own_part;
-  const std::string worker =
-      python.process.empty() ? "fork-" + process::fork_numbers() : tidied(python.process);
-  return Symbol::from_program(Symbol::Kind::Thread,
-                              worker + '/' + std::string(is_main ? "" : own_part.text()));
+  return Symbol::from_program(
+      Symbol::Kind::Thread,
+      name_of_worker(python.process) + '/' + std::string(is_main ? "" : own_part.text()));
 }
 
 }  // namespace

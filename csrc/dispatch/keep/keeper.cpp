@@ -134,7 +134,8 @@ class Keeper final : public Evidence {
     Lane& lane = *open.running().lane;
     const bool is_new_session = std::exchange(own.session, lane.session().id) != lane.session().id;
     own.step = call.where.step;
-    const bool is_new_step = step_.exchange(own.step) != own.step;
+    // The count goes back to 0 in the middle of the first training step.
+    const bool is_new_step = step_.exchange(own.step) < own.step;
     const bool is_new_call =
         std::exchange(own.module_call, module_call) != module_call || is_new_session;
     if (is_new_step && has_held_) lane.catch_up();
@@ -196,15 +197,10 @@ class Keeper final : public Evidence {
   }
 
   [[nodiscard]] Scene scene_of(const OpenCall& open, bool has_run) const {
-    using Key = c10::DispatchKey;
     const RunningCall& running = open.running();
     Scene scene{.arguments = open.arguments(has_run),
                 .circumstances = open.circumstances(),
                 .is_in_module = !running.call.where.site->module.empty(),
-                .is_transformed =
-                    running.call.op->is(Op::kDelegates) &&
-                    running.serving.keys.has_any(c10::DispatchKeySet(
-                        {Key::FuncTorchDynamicLayerFrontMode, Key::Functionalize, Key::Python})),
                 .module_inputs = module_inputs_for(running.thread->part<ThreadKeeping>())};
     if (running.accelerator && runs_eagerly(*running.accelerator))
       scene.stream = current_stream(*running.accelerator);

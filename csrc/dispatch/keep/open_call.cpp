@@ -14,8 +14,7 @@
 
 // Its header would include all of ATen.
 namespace at::autocast {
-TORCH_API at::ScalarType get_autocast_dtype(
-    at::DeviceType device_type);  // NOLINT(readability-redundant-declaration)
+TORCH_API at::ScalarType get_autocast_dtype(at::DeviceType device_type);
 }
 
 namespace simple_trace::dispatch {
@@ -26,20 +25,6 @@ constexpr size_t kMostRiskyBytes = 128 << 20;
 // Each takes a launch of its own.
 constexpr size_t kMostTargetsOnDevice = 8;
 
-void add_entry(Picture& picture, std::string key, Picture::Node value) {
-  picture.root.items.push_back({.plain = std::move(key)});
-  picture.root.items.push_back(std::move(value));
-}
-
-Picture::Node dtype_node(c10::ScalarType dtype) {
-  return {.kind = Picture::Node::Kind::Dtype, .dtype = dtype};
-}
-
-// Its tensors get their values from other ranks, and those values are the evidence.
-bool brings_values(const Op& op) {
-  return op.has(Fact::Collective);
-}
-
 }  // namespace
 
 void OpenCall::begin(const RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
@@ -48,8 +33,9 @@ void OpenCall::begin(const RunningCall& running, c10::ArrayRef<c10::IValue> argu
   arguments_.assign(arguments.begin(), arguments.end());
   const Op& op = *running.call.op;
   if (op.is(Op::kRandom)) take_random_state();
+  // What a collective writes is itself the evidence.
   if (running.written.empty() || running.inside_kernel || op.is(Op::kView | Op::kAllocation) ||
-      brings_values(op))
+      op.has(Fact::Collective))
     return;
   find_targets(tensors);
   if (!op.is(Op::kDelegates)) choose_targets();
@@ -178,9 +164,8 @@ Picture OpenCall::arguments(bool has_run) const {
         name.empty() ? "argument" + std::to_string(i) : std::string(name.text());
     const bool is_dtype =
         declared[i].type == c10::TypeKind::ScalarTypeType && arguments_[i].isInt();
-    add_entry(
-        picture, key,
-        is_dtype ? dtype_node(arguments_[i].toScalarType()) : picture.node_of(arguments_[i], key));
+    picture.add(key, is_dtype ? Picture::Node::of(arguments_[i].toScalarType())
+                              : picture.node_of(arguments_[i], key));
   }
   for (const Target& target : has_run ? std::span(targets_) : std::span<const Target>()) {
     if (Picture::Piece* piece = picture.piece_of(target.address)) restore(target, *piece);
@@ -208,30 +193,26 @@ void OpenCall::restore(const Target& target, Picture::Piece& piece) const {
   }
 }
 
-Picture OpenCall::circumstances() const {
+Circumstances OpenCall::circumstances() const {
   using Key = c10::DispatchKey;
   const c10::DispatchKeySet keys = running_->serving.keys;
   const at::Context& context = at::globalContext();
-  Picture picture;
-  const auto add = [&](const char* key, const c10::IValue& value) {
-    add_entry(picture, key, picture.node_of(value, key));
-  };
-  // An op that is called from below autograd is not checked by it.
-  add("grad", c10::GradMode::is_enabled() && keys.has_any(c10::autograd_dispatch_keyset));
-  add("inference", c10::InferenceMode::is_enabled());
-  add("deterministic",
-      context.deterministicAlgorithms() && !context.deterministicAlgorithmsWarnOnly());
-  add_entry(picture, "default_dtype", dtype_node(c10::get_default_dtype_as_scalartype()));
   const c10::DeviceType type = running_->accelerator.value_or(c10::kCPU).type();
-  if (keys.has(type == c10::kCUDA ? Key::AutocastCUDA : Key::AutocastCPU)) {
-    add("autocast_device", c10::DeviceTypeName(type, /*lower_case=*/true));
-    add_entry(picture, "autocast_dtype", dtype_node(at::autocast::get_autocast_dtype(type)));
-  }
-  if (random_state_.defined()) {
-    add("random_device", random_device_);
-    add("random_state", random_state_);
-  }
-  return picture;
+  const bool autocasts = keys.has(type == c10::kCUDA ? Key::AutocastCUDA : Key::AutocastCPU);
+  const c10::DispatchKeySet transforms(
+      {Key::FuncTorchDynamicLayerFrontMode, Key::Functionalize, Key::Python});
+  // An op that is called from below autograd is not checked by it.
+  return {.grad = c10::GradMode::is_enabled() && keys.has_any(c10::autograd_dispatch_keyset),
+          .inference = c10::InferenceMode::is_enabled(),
+          .deterministic =
+              context.deterministicAlgorithms() && !context.deterministicAlgorithmsWarnOnly(),
+          .is_transformed = running_->call.op->is(Op::kDelegates) && keys.has_any(transforms),
+          .default_dtype = c10::get_default_dtype_as_scalartype(),
+          .device_type = type,
+          .autocast_dtype =
+              autocasts ? std::optional(at::autocast::get_autocast_dtype(type)) : std::nullopt,
+          .random_device = random_device_,
+          .random_state = random_state_};
 }
 
 }  // namespace simple_trace::dispatch

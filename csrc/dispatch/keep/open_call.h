@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "dispatch/describe/describer.h"
-#include "dispatch/keep/picture.h"
+#include "dispatch/keep/scene.h"
 
 namespace simple_trace::dispatch {
 
@@ -37,8 +37,7 @@ class OpenCall {
 
   // The arguments by name. What the op has not written to is on loan.
   [[nodiscard]] Picture arguments(bool has_run) const;
-  // The settings and the random state that it began with.
-  [[nodiscard]] Picture circumstances() const;
+  [[nodiscard]] Circumstances circumstances() const;
 
  private:
   // A storage that the op writes to.

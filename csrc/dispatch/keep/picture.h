@@ -54,10 +54,16 @@ class Picture {
     bool is_neg = false;
     std::string_view history{};  // what autograd knows of it; see replay.py
 
+    static Node of(c10::ScalarType dtype) { return {.kind = Kind::Dtype, .dtype = dtype}; }
     [[nodiscard]] bool is_tensor() const { return kind == Kind::Dense || kind == Kind::Sparse; }
   };
 
-  // The node for `root`, whose tensors are on loan. `owner` names the value in remarks.
+  // Adds an entry to the root.
+  void add(std::string key, Node value) {
+    root.items.push_back({.plain = std::move(key)});
+    root.items.push_back(std::move(value));
+  }
+  // A node for the root, whose tensors are on loan. `owner` names the value in remarks.
   Node node_of(const c10::IValue& value, std::string_view owner);
   // The piece that a tensor of this storage has got from node_of(), or null.
   Piece* piece_of(const c10::StorageImpl* storage);

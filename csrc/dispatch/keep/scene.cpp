@@ -17,6 +17,29 @@ void list_tensors(const Picture::Node& node, Picture::Node& list) {
   for (const Picture::Node& item : node.items) list_tensors(item, list);
 }
 
+// replay.py reads these.
+Picture context_for(const Circumstances& given, const Picture& arguments) {
+  using Node = Picture::Node;
+  Picture context;
+  context.add("grad", {.plain = given.grad});
+  context.add("inference", {.plain = given.inference});
+  context.add("deterministic", {.plain = given.deterministic});
+  context.add("default_dtype", Node::of(given.default_dtype));
+  if (given.autocast_dtype) {
+    context.add("autocast_device",
+                {.plain = c10::DeviceTypeName(given.device_type, /*lower_case=*/true)});
+    context.add("autocast_dtype", Node::of(*given.autocast_dtype));
+  }
+  if (given.random_state.defined()) {
+    context.add("random_device", {.plain = given.random_device});
+    context.add("random_state", context.node_of(given.random_state, "the random state"));
+  }
+  Node tensors{.kind = Node::Kind::List};
+  list_tensors(arguments.root, tensors);
+  context.add("tensors", std::move(tensors));
+  return context;
+}
+
 }  // namespace
 
 Exhibit Scene::to_exhibit() && {
@@ -26,13 +49,9 @@ Exhibit Scene::to_exhibit() && {
     return !piece.why_lost.empty() || piece.is_from_after;
   });
 
-  Picture::Node tensors{.kind = Picture::Node::Kind::List};
-  list_tensors(arguments.root, tensors);
-  circumstances.root.items.push_back({.plain = "tensors"});
-  circumstances.root.items.push_back(std::move(tensors));
-
+  Picture context = context_for(circumstances, arguments);
   exhibit.files = {torch_file("inputs.pt", std::make_shared<Picture>(std::move(arguments))),
-                   torch_file("context.pt", std::make_shared<Picture>(std::move(circumstances)))};
+                   torch_file("context.pt", std::make_shared<Picture>(std::move(context)))};
   if (module_inputs) {
     exhibit.remarks.push_back("model_inputs.pt has the inputs of " +
                               module_inputs->root.items[1].plain.toStringRef());
@@ -42,7 +61,7 @@ Exhibit Scene::to_exhibit() && {
     exhibit.remarks.emplace_back(
         "the model's inputs are missing, because its call was not seen or is too long ago");
   }
-  if (is_transformed)
+  if (circumstances.is_transformed)
     exhibit.remarks.emplace_back(
         "it ran under a transform or a dispatch mode, which a replay does not restore");
   return exhibit;

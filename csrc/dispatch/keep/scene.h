@@ -7,12 +7,24 @@
 
 namespace simple_trace::dispatch {
 
+// The settings and the random state that an op began with.
+struct Circumstances {
+  bool grad;
+  bool inference;
+  bool deterministic;
+  bool is_transformed;
+  c10::ScalarType default_dtype;
+  c10::DeviceType device_type;
+  std::optional<c10::ScalarType> autocast_dtype;
+  c10::Device random_device;
+  at::Tensor random_state;  // undefined unless the op draws numbers
+};
+
 // All that goes into one call's dump.
 struct Scene {
   Picture arguments;
-  Picture circumstances;
+  Circumstances circumstances;
   bool is_in_module = false;
-  bool is_transformed = false;
   std::shared_ptr<const Picture> module_inputs{};  // null if they are unknown
   std::optional<c10::Stream> stream{};             // of the op, on an accelerator
   CopyTo target = CopyTo::SameDevice;

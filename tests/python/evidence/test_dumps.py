@@ -148,6 +148,8 @@ def test_a_backward_op_gets_the_batch_of_its_own_forward_pass(change):
         from torch.utils.checkpoint import checkpoint
 
         model = call = Root()
+        with torch.no_grad():
+            model(torch.ones(2)), model(torch.ones(2))  # training will count its steps afresh
         {change}
         sum(call(torch.tensor([n + 1.0, n != 1])) for n in range(3)).backward()
         model.scale.data.sub_(model.scale.grad)
