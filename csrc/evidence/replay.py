@@ -78,6 +78,11 @@ def describe(name: str, tensor: torch.Tensor) -> None:
     print(text)
 
 
+def spreads_to(tensor: torch.Tensor, result: torch.Tensor) -> bool:
+    sizes = zip(reversed(tensor.shape), reversed(result.shape), strict=False)
+    return tensor.dim() <= result.dim() and all(own in (1, other) for own, other in sizes)
+
+
 def show_first_bad_value(result: torch.Tensor, inputs: dict[str, Any], is_pointwise: bool) -> None:
     numbers = numbers_of(result)
     bad = numbers.isnan() if numbers.isnan().any() else numbers.isinf()
@@ -88,7 +93,7 @@ def show_first_bad_value(result: torch.Tensor, inputs: dict[str, Any], is_pointw
     sources = [
         f"{name} is {numbers_of(tensor).expand(result.shape)[place].item()}"
         for name, tensor in tensors_in(inputs)
-        if is_pointwise and name != "out" and tensor.numel() > 0
+        if is_pointwise and name != "out" and spreads_to(tensor, result)
     ]
     print(text + (", where " + ", ".join(sources) if sources else ""))
 
@@ -139,7 +144,7 @@ def with_history(tensor: torch.Tensor, history: str) -> torch.Tensor:
     if history in ("leaf", "view of leaf"):
         tensor.requires_grad_()
     elif history:
-        tensor = Computed.apply(tensor, torch.zeros(0, requires_grad=True))  # type: ignore[no-untyped-call]
+        tensor = Computed.apply(tensor, torch.zeros(0, requires_grad=True))
     if history == "one of views":
         return tensor.unsqueeze(0).unbind()[0]
     with torch.set_grad_enabled(history != "view under no_grad"):
@@ -159,7 +164,7 @@ def find_op() -> Any:
         )
 
 
-def restore_random_state(op: Any, arguments: dict[str, Any], context: dict[str, Any]) -> None:
+def restore_random_state(arguments: dict[str, Any], context: dict[str, Any]) -> None:
     if "random_state" not in context:
         return
     device = usable(context["random_device"])
@@ -183,7 +188,7 @@ def run(op: Any, arguments: dict[str, Any], context: dict[str, Any]) -> dict[str
             arguments[argument.name] = usable(value)
         elif "Tensor" in str(argument.type) and isinstance(value, (int, float, complex)):
             arguments[argument.name] = value if takes_numbers else torch.tensor(value)
-    restore_random_state(op, arguments, context)
+    restore_random_state(arguments, context)
     torch.set_default_dtype(context["default_dtype"])
     torch.use_deterministic_algorithms(context["deterministic"])
     with contextlib.ExitStack() as modes:

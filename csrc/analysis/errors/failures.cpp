@@ -30,7 +30,11 @@ std::vector<const Failure*> sources_of(const Ending& ending, const std::deque<Fa
   const auto fits = [&](const Failure& failure) {
     const Call& call = failure.innermost;
     if (call.time_ns > ending.raising.time_ns) return false;
-    if (!call.error.empty()) return ending.says(failure.start_of_error());
+    std::string_view error = failure.start_of_error();
+    // Older versions of torch put the type before the message of a Python kernel's exception.
+    if (const std::string type = ending.type + ": "; error.starts_with(type))
+      error.remove_prefix(type.size());
+    if (!error.empty()) return ending.says(error);
     return call.thread.pid == ending.raising.thread.pid && !failure.went_on &&
            (is_there(&failure) ||
             (call.where.phase == Phase::Backward && raising.phase == Phase::Backward));
