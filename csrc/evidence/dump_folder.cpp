@@ -141,7 +141,7 @@ void DumpFolder::save(Finding& finding) const {
 
 std::optional<fs::path> DumpFolder::save_asked(Finding& finding, const DumpRequest& request) const {
   try {
-    const fs::path subfolder = write(request, *request.offered, finding_text(finding));
+    fs::path subfolder = write(request, *request.offered, finding_text(finding));
     describe(finding, subfolder, request, *request.offered);
     return subfolder;
   } catch (const std::exception& failure) {
@@ -158,7 +158,7 @@ fs::path DumpFolder::write(const DumpRequest& request, const Exhibit& exhibit,
   // The program needs the disk too, for its checkpoints.
   if (exhibit.size() > fs::space(path_).available / 2)
     throw std::runtime_error("it would take more than half of the disk's free space");
-  const fs::path subfolder = make_subfolder(request.clue);
+  fs::path subfolder = make_subfolder(request.clue);
   try {
     for (const Exhibit::File& file : exhibit.files) write_file(subfolder / file.name, file.write);
     write_replay(subfolder, request, exhibit, report);

@@ -55,7 +55,7 @@ struct ThreadKeeping final : ThreadState::Part {
 OpenCall* open_call_for(const Call& call) {
   ThreadState* thread = ThreadState::current();
   if (thread == nullptr) return nullptr;
-  ThreadKeeping& own = thread->part<ThreadKeeping>();
+  auto& own = thread->part<ThreadKeeping>();
   OpenCall* top = own.depth > 0 ? &own.stack[own.depth - 1] : nullptr;
   return top != nullptr && CallId::of(top->running().call) == CallId::of(call) ? top : nullptr;
 }
@@ -224,7 +224,7 @@ std::unique_ptr<Evidence> make_evidence() {
 void begin_keeping(RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
                    std::span<const DescribedTensor> tensors, uint64_t module_call) {
   auto& keeper = static_cast<Keeper&>(*running.lane->evidence());
-  ThreadKeeping& own = running.thread->part<ThreadKeeping>();
+  auto& own = running.thread->part<ThreadKeeping>();
   if (own.depth == own.stack.size()) own.stack.emplace_back();
   OpenCall& open = own.stack[own.depth++];
   running.is_kept = true;
@@ -235,12 +235,12 @@ void begin_keeping(RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
 }
 
 void keep_before_op(RunningCall& running) {
-  ThreadKeeping& own = running.thread->part<ThreadKeeping>();
+  auto& own = running.thread->part<ThreadKeeping>();
   own.stack[own.depth - 1].copy_targets();
 }
 
 void end_keeping(RunningCall& running) {
-  ThreadKeeping& own = running.thread->part<ThreadKeeping>();
+  auto& own = running.thread->part<ThreadKeeping>();
   own.stack[--own.depth].end();
   own.next_node = at::sequence_number::peek();
   running.is_kept = false;
