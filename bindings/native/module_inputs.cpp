@@ -64,7 +64,7 @@ class InputReader {
     if (PyList_Check(object) || PyTuple_Check(object)) return {};
     if (type_has("__dataclass_fields__")) {
       const nb::dict fields = own_attributes(object);  // the object keeps it, unless it has slots
-      return fields.size() > 0 ? nb::handle(fields) : nb::handle();
+      return PyDict_Size(fields.ptr()) > 0 ? nb::handle(fields) : nb::handle();
     }
     const nb::handle data = type_has("keys") ? own_attribute(object, "data") : nb::handle();
     return data && PyDict_Check(data.ptr()) ? data : nb::handle();
