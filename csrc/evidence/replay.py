@@ -13,7 +13,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-import torch
+try:
+    import torch
+except ImportError as missing:  # Python's own status of 1 would say that the fault recurs
+    print(f"There is no replay without torch: {missing}")
+    sys.exit(2)
 
 FACTS = json.loads("{}")
 FOLDER = Path(__file__).parent
@@ -265,5 +269,5 @@ def main() -> NoReturn:
 if __name__ == "__main__":
     try:
         main()
-    except Exception as error:  # Python's own status of 1 would say that the fault recurs
+    except Exception as error:
         end(CANNOT_TELL, f"The replay itself failed: {error!r}")

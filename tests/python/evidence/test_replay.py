@@ -1,6 +1,7 @@
 """Each fault that one of torch's ops caused recurs in its dump's script, without the tracer."""
 
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -108,9 +109,11 @@ def test_the_arguments_are_as_they_were_before_an_op_in_place():
     assert "at [0] it is nan, where self is -2.0" in replay(dump)
 
 
-def test_a_real_interpreter_without_the_package_replays_it():
+def test_a_real_interpreter_needs_torch_and_nothing_else():
     _, dump = dumped("torch.ones(2).neg().sqrt().sum().item()")
     replay(dump, warm=None, env={"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"})
+    bare = run(sys.executable, "-S", dump / "replay.py", check=False)
+    assert bare.returncode == CANNOT_TELL and "no replay without torch" in bare.stdout
 
 
 def test_dtypes_strides_and_other_arguments_survive():
