@@ -27,6 +27,7 @@ LAYERS = [
     "dispatch/describe",
     "dispatch/locate",
     "dispatch/measure",
+    "dispatch/watch",
     "dispatch/keep",
     "dispatch/intercept",
 ]

@@ -164,6 +164,23 @@ std::vector<PyObject*> visible_modules() {
   return modules;
 }
 
+std::vector<PyObject*> visible_instances_of(std::string_view class_name) {
+  std::vector<PyObject*> instances;
+  std::unordered_set<PyObject*> seen;
+  for (std::vector<PyObject*> queue = visible_modules(); !queue.empty();) {
+    PyObject* module = queue.back();
+    queue.pop_back();
+    if (!seen.insert(module).second) continue;
+    for (const nb::handle type : nb::borrow<nb::tuple>(Py_TYPE(module)->tp_mro)) {
+      if (name_of_type(type) == class_name) instances.push_back(module);
+    }
+    for (const auto& [key, child] : children_of(module)) {
+      if (is_module(child.ptr())) queue.push_back(child.ptr());
+    }
+  }
+  return instances;
+}
+
 void name_parameters(PyObject* module, Symbol path) {
   std::unordered_set<PyObject*> named;
   name_parameters(module, path, named);

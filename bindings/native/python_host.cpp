@@ -79,7 +79,9 @@ constexpr Host kHost{class_name,
                      for_each_saved_tensor,
                      ranks_of_group,
                      python_names,
-                     with_module_inputs};
+                     with_module_inputs,
+                     local_part_of,
+                     visible_replicas};
 
 }  // namespace
 

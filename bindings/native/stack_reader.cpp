@@ -33,6 +33,7 @@ struct CodeInfo {
     ModuleCall,
     Forward,
     Checkpoint,
+    ReentrantCheckpoint,
     RunBackward,
     Printing,
     OptimizerStep,
@@ -57,6 +58,7 @@ CodeInfo classify(PyCodeObject* code) {
   const TorchLandmarks& torch = *landmarks;
   const nb::handle object(reinterpret_cast<PyObject*>(code));
   const std::string file = file_system_bytes(code->co_filename);
+  const bool is_forward = PyUnicode_CompareWithASCIIString(code->co_name, "forward") == 0;
   CodeInfo info{.owner = owner_of(file)};
   if (object.is(torch.module_call_code)) {
     info.role = Role::ModuleCall;
@@ -67,10 +69,10 @@ CodeInfo classify(PyCodeObject* code) {
   } else if (file.starts_with(torch.checks_folder)) {
     info.role = Role::Check;
   } else if (file == torch.checkpoint_file) {
-    info.role = Role::Checkpoint;
+    info.role = is_forward ? Role::ReentrantCheckpoint : Role::Checkpoint;
   } else if (file == torch.printing_file) {
     info.role = Role::Printing;
-  } else if (PyUnicode_CompareWithASCIIString(code->co_name, "forward") == 0) {
+  } else if (is_forward) {
     info.role = Role::Forward;
   }
   return info;
@@ -89,6 +91,12 @@ struct SiteKey {
   Instruction caller;
 
   bool operator==(const SiteKey&) const = default;
+
+  // Give it the frames that are not hidden, innermost first.
+  void add(const Instruction& at, CodeInfo::Owner owner) {
+    if (source.code == nullptr) source = at;
+    if (caller.code == nullptr && owner == CodeInfo::Owner::User) caller = at;
+  }
 };
 
 struct SiteKeyHash {
@@ -181,6 +189,7 @@ class StackReader final : public ThreadState::Part {
   struct Reading {
     PythonStack stack{.exists = true};
     SiteKey key{};
+    std::optional<SiteKey> checkpoint{};
     ModulePaths::Entry entry;
   };
 
@@ -198,15 +207,14 @@ class StackReader final : public ThreadState::Part {
     const CodeInfo info = info_of(frame.code());
     if (info.owner != CodeInfo::Owner::Hidden) {
       if (reading.entry.caller == nullptr) reading.entry.caller = frame.code();
-      if (SiteKey& key = reading.key; key.caller.code == nullptr) {
-        if (key.source.code == nullptr) key.source = {frame.code(), offset};
-        if (info.owner == CodeInfo::Owner::User) key.caller = {frame.code(), offset};
-      }
+      reading.key.add({frame.code(), offset}, info.owner);
+      if (reading.checkpoint) reading.checkpoint->add({frame.code(), offset}, info.owner);
     }
     switch (info.role) {
       case None: break;
       case ModuleCall:
       case Forward: note_module(frame, info.role == ModuleCall, reading); break;
+      case ReentrantCheckpoint: reading.checkpoint.emplace(); [[fallthrough]];
       case Checkpoint: reading.stack.in_checkpoint = true; break;
       case RunBackward: reading.stack.in_backward = true; break;
       case Printing: reading.stack.printing = true; break;
@@ -218,6 +226,7 @@ class StackReader final : public ThreadState::Part {
   PythonStack end(Reading& reading) {
     reading.key.module = paths_.path_of(modules_, reading.entry);
     reading.stack.site = &site_of(reading.key);
+    if (reading.checkpoint) reading.stack.reentrant_checkpoint = &site_of(*reading.checkpoint);
     return reading.stack;
   }
 

@@ -26,6 +26,11 @@ struct TorchLandmarks {
   std::string children_attribute;
   std::string parameters_attribute;
   std::string sharded_mixin;  // FSDP gives a module a new class, derived from this and its own
+  std::string sharded_tensor_class;
+  std::string shard_attribute;
+  std::string replicating_class;
+  std::string replicated_attribute;  // its list of the parameters that it keeps equal
+  std::string hooks_attribute;
   std::string graph_class;    // of the modules that torch.compile makes to run a graph
   std::string checks_folder;  // of the package's functions that run a model that they are given
   std::string checkpoint_file;

@@ -1,8 +1,11 @@
 #include "training_objects.h"
 
+#include <limits>
+
 #include "base/lasting.h"
 #include "frames.h"
 #include "interpreter.h"
+#include "module_tree.h"
 #include "torch_landmarks.h"
 #include "watch.h"
 
@@ -30,6 +33,21 @@ nb::list as_list(nb::handle object) {
   return object && PyList_Check(object.ptr()) ? nb::borrow<nb::list>(object) : nb::list();
 }
 
+// Converting any other object could run Python code, or wait for a device.
+double number_in(PyObject* object) {
+  if (object != nullptr && PyFloat_Check(object)) return PyFloat_AS_DOUBLE(object);
+  return object != nullptr && PyLong_Check(object) ? PyLong_AsDouble(object)
+                                                   : std::numeric_limits<double>::quiet_NaN();
+}
+
+std::vector<int> ranks_in(nb::handle group) {
+  std::vector<int> ranks;
+  for (const auto& [rank, in_group] :
+       as_dict(PyDict_GetItem(GroupTables::get().ranks.ptr(), group.ptr())))
+    ranks.push_back(nb::cast<int>(rank));
+  return ranks;
+}
+
 PyObject* optimizer_on_stack() {
   PyObject* optimizer = nullptr;
   // torch wraps step() in a function that takes only *args.
@@ -44,13 +62,16 @@ PyObject* optimizer_on_stack() {
   return optimizer;
 }
 
-SteppingOptimizer contents_of(PyObject* optimizer) {
+SteppingOptimizer contents_of(PyObject* optimizer, bool with_states) {
   SteppingOptimizer stepping{.optimizer = watch(optimizer)};
   for (const nb::handle group : as_list(own_attribute(optimizer, "param_groups"))) {
     for (const nb::handle item : as_list(PyDict_GetItemString(as_dict(group).ptr(), "params"))) {
       if (void* parameter = tensor_impl_of(item.ptr())) stepping.parameters.push_back(parameter);
     }
+    PyObject* rate = PyDict_GetItemString(as_dict(group).ptr(), "lr");
+    stepping.rates.resize(stepping.parameters.size(), number_in(rate));
   }
+  if (!with_states) return stepping;
   std::unordered_map<PyObject*, Symbol> keys;
   for (const auto& [item, state] : as_dict(own_attribute(optimizer, "state"))) {
     void* parameter = tensor_impl_of(item.ptr());
@@ -76,10 +97,11 @@ void visit_saved(nb::handle saved, const std::function<void(void*)>& visit) {
 
 }  // namespace
 
-void with_stepping_optimizer(const std::function<void(const SteppingOptimizer&)>& use) {
+void with_stepping_optimizer(bool with_states,
+                             const std::function<void(const SteppingOptimizer&)>& use) {
   PyObject* optimizer = landmarks != nullptr ? optimizer_on_stack() : nullptr;
   if (optimizer == nullptr) return use({});
-  with_interpreter([&] { use(contents_of(optimizer)); });
+  with_interpreter([&] { use(contents_of(optimizer, with_states)); });
 }
 
 void for_each_saved_tensor(const std::function<void(void*)>& visit) {
@@ -98,14 +120,34 @@ void for_each_saved_tensor(const std::function<void(void*)>& visit) {
 std::vector<int> ranks_of_group(std::string_view name) {
   std::vector<int> ranks;
   with_interpreter([&] {
-    const GroupTables& tables = GroupTables::get();
-    for (const auto& [group, its_name] : tables.names) {
-      if (!ranks.empty() || file_system_bytes(its_name) != name) continue;
-      for (const auto& [rank, in_group] : as_dict(PyDict_GetItem(tables.ranks.ptr(), group.ptr())))
-        ranks.push_back(nb::cast<int>(rank));
+    for (const auto& [group, its_name] : GroupTables::get().names) {
+      if (ranks.empty() && file_system_bytes(its_name) == name) ranks = ranks_in(group);
     }
   });
   return ranks;
+}
+
+void* local_part_of(const void* address) {
+  const nb::handle object(static_cast<PyObject*>(const_cast<void*>(address)));
+  const TorchLandmarks& torch = *landmarks;
+  if (Py_TYPE(object.ptr())->tp_name != torch.sharded_tensor_class) return nullptr;
+  return tensor_impl_of(nb::getattr(object, torch.shard_attribute.c_str(), nb::none()).ptr());
+}
+
+std::vector<Replica> visible_replicas() {
+  const TorchLandmarks& torch = *landmarks;
+  std::vector<Replica> replicas;
+  for (PyObject* wrapper : visible_instances_of(torch.replicating_class)) {
+    const nb::handle group = own_attribute(wrapper, "process_group");
+    if (!group) continue;
+    Replica& replica = replicas.emplace_back();
+    replica.ranks = ranks_in(group);
+    replica.has_hook = as_list(own_attribute(wrapper, torch.hooks_attribute.c_str())).size() > 0;
+    for (const nb::handle item :
+         as_list(own_attribute(wrapper, torch.replicated_attribute.c_str())))
+      replica.parameters.push_back(tensor_impl_of(item.ptr()));
+  }
+  return replicas;
 }
 
 void set_group_tables(const nb::dict& names, const nb::dict& ranks) {

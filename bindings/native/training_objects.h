@@ -7,9 +7,12 @@
 // The parts of Host that look into optimizers, autograd's nodes and process groups.
 namespace simple_trace::python {
 
-void with_stepping_optimizer(const std::function<void(const SteppingOptimizer&)>& use);
+void with_stepping_optimizer(bool with_states,
+                             const std::function<void(const SteppingOptimizer&)>& use);
 void for_each_saved_tensor(const std::function<void(void*)>& visit);
 std::vector<int> ranks_of_group(std::string_view name);
+void* local_part_of(const void* object);
+std::vector<Replica> visible_replicas();
 
 // torch.distributed's own tables, by process group: its name, and a dictionary keyed by its ranks.
 void set_group_tables(const nanobind::dict& names, const nanobind::dict& ranks);

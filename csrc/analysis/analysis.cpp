@@ -1,5 +1,7 @@
 #include "analysis/analysis.h"
 
+#include <spdlog/fmt/fmt.h>
+
 namespace simple_trace::analysis {
 
 std::string Analysis::text(const Report& report, bool /*all*/) const {
@@ -23,6 +25,7 @@ void Analysis::add(const recording::ReadEvent& event) {
   switch (event.kind) {
     case CallInto: return call_into(*event.call);
     case StepOut: return step_out(*event.call);
+    case Sighting: return note_sighting(*event.sighting);
     default: return cut_off(*event.call, event.kind == Unfinished);
   }
 }
@@ -57,12 +60,25 @@ void Analysis::move_results_to(Report& report) {
 }
 
 std::string_view missing_option(const Kind& kind, const Details& recorded) {
-  const Details& needed = kind.needs.details;
+  Details needed = kind.needs.details;
+  needed.where &= kind.without_where.empty();
+  return kind.takes_any_recording ? "" : missing_option(needed, recorded);
+}
+
+Unchecked unchecked_without(std::string_view rule, std::string_view option) {
+  return {std::string(rule),
+          fmt::format("the recording has no {}: record with SIMPLE_TRACE=check,output=run.trace",
+                      option)};
+}
+
+std::string_view missing_option(const Details& needed, const Details& recorded) {
   if (needed.figures.summary && !recorded.figures.summary) return "norms";
   if (needed.figures.hash && !recorded.figures.hash) return "hashes";
   if (needed.shapes && !recorded.shapes) return "shapes";
   if (needed.timing && !recorded.timing) return "timing";
-  return needed.where && !recorded.where && kind.without_where.empty() ? "where" : "";
+  if (needed.where && !recorded.where) return "where";
+  if (needed.memory && !recorded.memory) return "memory";
+  return needed.training && !recorded.training ? "gradients and updates" : "";
 }
 
 }  // namespace simple_trace::analysis

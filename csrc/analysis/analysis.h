@@ -33,6 +33,7 @@ class Analysis {
   virtual void set_up(const Setup& setup) { setup_ = setup; }
   virtual void call_into(const Call& /*call*/) {}
   virtual void step_out(const Call& /*call*/) {}
+  virtual void note_sighting(const Sighting& /*sighting*/) {}
   // Decides whatever is still open, because this may be the end. In live tracing more calls can
   // follow.
   virtual void finish() {}
@@ -99,9 +100,10 @@ struct Kind {
   std::unique_ptr<Analysis> (*make)();
   // What it misses in a recording without `where`, which is then a warning and not a refusal.
   std::string_view without_where{};
-  std::string_view all_help{};  // for --all, if its subcommand takes that
-  bool is_rule = false;         // `check` runs it
-  bool runs_rules = false;      // it is `check`, which makes do with any recording
+  std::string_view all_help{};       // for --all, if its subcommand takes that
+  bool is_rule = false;              // `check` runs it
+  bool runs_rules = false;           // it is `check`, which makes do with any recording
+  bool takes_any_recording = false;  // and says itself what it could not check
 };
 
 template <class Derived>
@@ -109,7 +111,15 @@ std::unique_ptr<Analysis> make() {
   return std::make_unique<Derived>();
 }
 
+// Everything that any analysis may look at.
+inline recording::ReadOptions reading_options() {
+  return {.wants_freed = true, .wants_sightings = true, .wants_memory = true};
+}
+
 // The option that a recording with these details lacks for the analysis, or else empty.
 std::string_view missing_option(const Kind& kind, const Details& recorded);
+std::string_view missing_option(const Details& needed, const Details& recorded);
+// Why a rule was not run on a recording without that option.
+Unchecked unchecked_without(std::string_view rule, std::string_view option);
 
 }  // namespace simple_trace::analysis

@@ -25,6 +25,9 @@ class Check final : public Analysis {
   void step_out(const Call& call) override {
     tell([&](Analysis& rule) { rule.step_out(call); });
   }
+  void note_sighting(const Sighting& sighting) override {
+    tell([&](Analysis& rule) { rule.note_sighting(sighting); });
+  }
   void note_ending(const Ending& ending) override {
     tell([&](Analysis& rule) { rule.note_ending(ending); });
   }
@@ -51,10 +54,7 @@ class Check final : public Analysis {
     std::vector<recording::WantsValues> wishes;
     for (const auto& [kind, analysis] : rules_) {
       if (const auto option = missing_option(*kind, reader.details()); !option.empty()) {
-        could_not_check(
-            {std::string(kind->name), fmt::format("the recording has no {}: record with "
-                                                  "SIMPLE_TRACE=check,output=run.trace",
-                                                  option)});
+        could_not_check(unchecked_without(kind->name, option));
         continue;
       }
       if (!reader.details().where && !kind->without_where.empty()) {

@@ -66,6 +66,13 @@ void LiveAnalysis::add(const Call& call, bool begins) {
   print_pending(std::move(lock));
 }
 
+// Any finding is handed on at the next call.
+void LiveAnalysis::note_sighting(const Sighting& sighting) {
+  const std::lock_guard lock(mutex_);
+  if (queue_.empty()) return analysis_->note_sighting(sighting);
+  queue_.push_back({{}, false, std::make_shared<Sighting>(sighting)});
+}
+
 void LiveAnalysis::catch_up() {
   std::unique_lock lock(mutex_);
   drain(values::Wait::InOp, 0);
@@ -76,6 +83,10 @@ void LiveAnalysis::catch_up() {
 void LiveAnalysis::drain(values::Wait how, size_t most_queued) {
   for (; !queue_.empty(); queue_.pop_front()) {
     Queued& next = queue_.front();
+    if (next.sighting) {
+      analysis_->note_sighting(*next.sighting);
+      continue;
+    }
     if (queue_.size() <= most_queued &&
         any_late(next.call, [](const LateFigures& late) { return !late.ready(); })) {
       return;

@@ -34,6 +34,7 @@ class LiveAnalysis final : public Consumer {
 
   void call_into(const Call& call) override { add(call, true); }
   void step_out(const Call& call) override { add(call, false); }
+  void note_sighting(const Sighting& sighting) override;
   // It also prints a finding that no op is left to raise.
   void flush() override;
   void note_ending(const Ending& ending) override;
@@ -50,6 +51,7 @@ class LiveAnalysis final : public Consumer {
   struct Queued {
     Call call;
     bool begins;
+    std::shared_ptr<const Sighting> sighting{};  // in place of the call
   };
 
   void add(const Call& call, bool begins);

@@ -82,6 +82,7 @@ struct TensorInfo {
   int64_t offset = 0;
   bool fills_storage = false;
   bool trainable = false;  // a leaf that requires a gradient
+  bool in_graph = false;   // it requires a gradient, whether or not it is a leaf
   bool written = false;    // the op writes to it in place
   // No op has used the storage before. Known only with figures, and outside views and kernels.
   bool is_new = false;
@@ -194,6 +195,25 @@ struct GroupUse {
   uint64_t ordinal = 0;
 };
 
+// A storage has appeared, changed its size, or been freed.
+struct MemoryChange {
+  // Recordings hold these numbers.
+  enum class Kind : uint8_t {
+    Made,
+    Found,    // it was there before any traced op used it
+    Resized,  // these two have only `serial` and `bytes`
+    Freed,
+  };
+
+  Kind kind = Kind::Made;
+  uint64_t serial = 0;  // never used again in that process's recording
+  int64_t bytes = 0;
+  Symbol device{};
+  const Site* site = &kUnknownSite;  // of the op that made it or first used it
+  bool is_borrowed = false;          // from numpy, a file or another process
+  bool is_restated = false;  // as one of all that are alive, for a reader who missed the start
+};
+
 // One call of an op. The second group of members is filled when it steps out.
 struct Call {
   const Op* op = nullptr;
@@ -213,6 +233,8 @@ struct Call {
   std::string error;  // the first line of the message, if that could be read
   // Storages that were found meanwhile to have been freed. Only timed recordings hold them.
   std::vector<uint64_t> freed;
+  // With Details::memory, what has changed since the last call that stepped out.
+  std::vector<MemoryChange> memory;
   // The TensorImpl of each tensor among the results. They are valid only during step_out().
   std::vector<void*> live_results;
 
@@ -225,6 +247,11 @@ struct Call {
     return raised && error.empty() && where.phase == Phase::Recompute;
   }
   [[nodiscard]] bool failed() const { return raised && !was_stopped_by_checkpoint(); }
+
+  [[nodiscard]] bool ran_out_of_memory() const {
+    return error.find("out of memory") != std::string::npos ||
+           error.find("can't allocate memory") != std::string::npos;
+  }
 
   // A copy without the arguments and the outcome.
   [[nodiscard]] Call head() const { return {op, thread, index, depth, time_ns, where}; }
@@ -240,6 +267,7 @@ struct Call {
     raised = false;
     error.clear();
     freed.clear();
+    memory.clear();
     live_results.clear();
   }
 };

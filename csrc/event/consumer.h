@@ -8,6 +8,7 @@
 
 #include "event/call.h"
 #include "event/ending.h"
+#include "event/sighting.h"
 #include "values/figures.h"
 
 namespace simple_trace {
@@ -21,6 +22,8 @@ struct Details {
   bool sync = false;
   bool endings = false;  // a recording has fatal exceptions and process groups; old ones do not
   bool intermittent = false;  // `steps` or `signal` may have left ops out
+  bool training = false;      // see event/sighting.h; it needs summaries and explanations
+  bool memory = false;        // see Call::memory
 
   // Those that the options ask for by name. Figures imply shapes.
   static Details of(const Options& options);
@@ -45,6 +48,7 @@ struct Needs {
   // leaves them out, the names of parameters, process groups, and the history of autograd's nodes.
   bool explanations = false;
   bool survivors = false;  // see Consumer::take_survivors()
+  bool peaks = false;      // frees are noticed soon enough to tell the peak of memory
   bool crashes = false;    // see Consumer::note_crash()
   bool evidence = false;   // see event/evidence.h
   bool may_stop = false;   // see Consumer::take_stop()
@@ -73,6 +77,7 @@ class Consumer {
   virtual ~Consumer() = default;
   virtual void call_into(const Call& call) = 0;
   virtual void step_out(const Call& call) = 0;
+  virtual void note_sighting(const Sighting& /*sighting*/) {}
   // Waits for the figures that devices still owe. Any thread may call it at any time.
   virtual void flush() {}
   // A thread will give it no more calls.

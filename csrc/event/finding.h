@@ -34,6 +34,7 @@ struct Finding {
   std::vector<Field> fields{};
   std::vector<Symbol> parameters{};  // those that it is about, most relevant first
   bool is_consequence = false;       // of another rule's finding, which is shown first
+  bool was_asked_for = false;        // it is a report that shows no fault, and so is no hint either
   nlohmann::ordered_json extra_json = nlohmann::ordered_json::object();
   std::optional<DumpRequest> dump{};  // in live tracing with `dump=`
 

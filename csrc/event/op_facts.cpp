@@ -65,6 +65,7 @@ constexpr Row kTable[] = {
   {Fact::Selects,
     "where masked_fill masked_scatter masked_select index index_select index_fill index_put "
     "_index_put_impl gather take scatter tril triu"},
+  {Fact::PicksSome, "index index_select masked_select"},
   {Fact::Masks, "where masked_fill tril triu _masked_softmax"},
 
   {Fact::GivesNumber, "_local_scalar_dense"},
@@ -80,6 +81,11 @@ constexpr Row kTable[] = {
   {Fact::StartsBackward, "ones_like"},
   {Fact::ChecksScaledGradients, "_amp_foreach_non_finite_check_and_unscale_"},
   {Fact::UpdatesLossScale, "_amp_update_scale_"},
+  {Fact::Detaches, "detach"},
+  {Fact::AddsScaled, "add sub"},
+  {Fact::Addcmul, "addcmul"},
+  {Fact::Lerp, "lerp"},
+  {Fact::Subtracts, "sub"},
   // Op::kRandom carries torch's own tag. These names serve recordings that lack it.
   {Fact::Random,
     "rand rand_like randn randn_like randint randint_like random randperm normal "
@@ -90,6 +96,19 @@ constexpr Row kTable[] = {
     "_scaled_dot_product_efficient_attention_backward "
     "_scaled_dot_product_cudnn_attention_backward _cudnn_attention_backward _fused_sdp_choice "
     "_nested_tensor_softmax_with_shape"},
+
+  {Fact::Softmax, "softmax _softmax special_softmax"},
+  {Fact::LogSoftmax, "log_softmax _log_softmax special_log_softmax"},
+  {Fact::Sigmoid, "sigmoid special_expit"},
+  {Fact::CrossEntropy, "cross_entropy_loss"},
+  {Fact::PicksLogProbabilities, "nll_loss nll_loss_nd nll_loss2d"},
+  {Fact::TakesBinaryLogits, "binary_cross_entropy_with_logits"},
+  {Fact::DistanceLoss, "mse_loss l1_loss smooth_l1_loss huber_loss"},
+  {Fact::ExpandsTogether, "broadcast_tensors"},
+  {Fact::Elementwise,
+    "rsub square absolute subtract multiply divide true_divide negative clip where max min "
+    "log_sigmoid softplus leaky_relu eq ne lt le gt ge"},
+  {Fact::Totals, "sum mean nansum nanmean"},
 
   {Fact::Collective, "c10d::* _c10d_functional::* _c10d_functional_autograd::*"},
   {Fact::Local, "c10d::check_for_nan _c10d_functional::_wrap_tensor_autograd"},

@@ -35,9 +35,10 @@ enum class Fact : uint8_t {
   Casts,
   Clones,
   BeginsCpuFallback,
-  Joins,    // it lays its inputs side by side
-  Selects,  // its result has some of its inputs' values unchanged, and may lack the others
-  Masks,    // it puts a constant in place of some values
+  Joins,      // it lays its inputs side by side
+  Selects,    // its result has some of its inputs' values unchanged, and may lack the others
+  PicksSome,  // of the values of its first argument, and nothing else
+  Masks,      // it puts a constant in place of some values
 
   // How values reach the program.
   GivesNumber,     // item() ends with it
@@ -52,8 +53,25 @@ enum class Fact : uint8_t {
   StartsBackward,  // backward() calls it first, with the loss
   ChecksScaledGradients,
   UpdatesLossScale,
+  Detaches,
+  AddsScaled,  // these three, with Addcdiv and Mul, are the ops with which weights are updated
+  Addcmul,
+  Lerp,
+  Subtracts,
   Random,
   OnlyTaggedRandom,  // torch tags it as random, but it draws nothing
+
+  // Losses.
+  Softmax,
+  LogSoftmax,
+  Sigmoid,
+  CrossEntropy,
+  PicksLogProbabilities,
+  TakesBinaryLogits,
+  DistanceLoss,  // torch broadcasts its two arguments first, with only a warning
+  ExpandsTogether,
+  Elementwise,  // although torch does not tag it as pointwise
+  Totals,
 
   // Collectives.
   Collective,

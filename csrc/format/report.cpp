@@ -1,6 +1,7 @@
 #include "format/report.h"
 
 #include <spdlog/fmt/fmt.h>
+#include <spdlog/fmt/ranges.h>
 
 #include <filesystem>
 #include <fstream>
@@ -165,7 +166,8 @@ void add_inputs(Finding& finding, const Call& call) {
 }
 
 std::string finding_text(const Finding& finding) {
-  std::string text = (finding.certain ? "" : "Hint: ") + escaped(finding.message) + '\n';
+  std::string text =
+      (finding.certain || finding.was_asked_for ? "" : "Hint: ") + escaped(finding.message) + '\n';
   for (const Finding::Field& field : finding.fields) {
     if (!field.is_heading) text += fmt::format("  {:<8} ", field.name);
     text += escaped(field.text) + '\n';
@@ -188,8 +190,15 @@ std::string report_text(const Report& report, std::string_view all_clear) {
     text = fmt::format("{}\n", all_clear);
   }
   for (const Finding& finding : report.findings) text += finding_text(finding) + '\n';
-  for (const auto& [rule, reason] : report.unchecked)
-    text += fmt::format("Not checked: {}, because {}.\n", rule, escaped(reason));
+  std::vector<std::string_view> rules;  // that have one reason
+  for (auto next = report.unchecked.begin(); next != report.unchecked.end();) {
+    const Unchecked& unchecked = *next++;
+    rules.emplace_back(unchecked.rule);
+    if (next != report.unchecked.end() && next->reason == unchecked.reason) continue;
+    text += fmt::format("Not checked: {}, because {}.\n", fmt::join(rules, ", "),
+                        escaped(unchecked.reason));
+    rules.clear();
+  }
   for (const GapCount& gap : report.gaps) text += "Note: " + gap_text(gap) + ".\n";
   for (const std::string& note : report.notes) text += "Note: " + note + ".\n";
   return text;

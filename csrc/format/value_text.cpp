@@ -182,6 +182,14 @@ std::string duration_text(int64_t nanoseconds) {
   return text;
 }
 
+std::string bytes_text(int64_t bytes) {
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  double size = static_cast<double>(bytes) / 1024;
+  std::string_view units = "KMGT";
+  for (; size >= 1024 && units.size() > 1; units.remove_prefix(1)) size /= 1024;
+  return fmt::format("{:.1f} {}B", size, units.front());
+}
+
 std::string where_text(const Where& where) {
   std::string text;
   if (where.known()) append_where(text, where);

@@ -25,6 +25,7 @@ void append_escaped(std::string& out, std::string_view text);
 std::string values_text(const Values& values);
 std::string shape_text(const TensorInfo& tensor);
 std::string duration_text(int64_t nanoseconds);
+std::string bytes_text(int64_t bytes);  // 1.5 MB, with units of 1024
 std::string where_text(const Where& where);
 std::string escaped(std::string_view text);
 // model.py:12

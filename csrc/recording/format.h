@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "event/call.h"
+#include "event/sighting.h"
 
 // The recording format, which docs/format.md specifies.
 namespace simple_trace::recording {
@@ -57,7 +58,9 @@ struct BlockHeader {
     kSync = 32,
     kEndings = 64,
     kIntermittent = 128,
-    kRows = 256
+    kRows = 256,
+    kTraining = 512,
+    kMemory = 1024
   };
 
   uint32_t state = 0;
@@ -104,6 +107,8 @@ enum class Record : uint8_t {
   Survivors,
   Rows,
   Thread,
+  Sighting,
+  Memory,
 };
 
 // What a call that is written outside the order of calls stands for.
@@ -113,6 +118,13 @@ enum class Aside : uint8_t {
   Forward,
   Overwriter
 };
+
+// The two lowest bits are the change's kind.
+enum MemoryFlag : uint8_t { kBorrowed = 4, kRestated = 8 };
+
+// A sighting's record says which of these it holds.
+inline constexpr std::array kSightingFigures = {
+    &Sighting::rate, &Sighting::gradient_norm, &Sighting::size, &Sighting::moved, &Sighting::exact};
 
 enum StepOutFlag : uint8_t { kRaised = 1, kFellBack = 2 };
 

@@ -19,7 +19,8 @@ enum TensorFlag : uint8_t {
   kFillsStorage = 2,
   kTrainable = 4,
   kWritten = 8,
-  kNew = 16
+  kNew = 16,
+  kInGraph = 32
 };
 enum FiguresFlag : uint8_t {
   kSummary = 1,
@@ -34,7 +35,7 @@ enum FiguresFlag : uint8_t {
 uint64_t flags_of(const TensorInfo& tensor) {
   return (tensor.strides.empty() ? 0 : kStrided) | (tensor.fills_storage ? kFillsStorage : 0) |
          (tensor.trainable ? kTrainable : 0) | (tensor.written ? kWritten : 0) |
-         (tensor.is_new ? kNew : 0);
+         (tensor.is_new ? kNew : 0) | (tensor.in_graph ? kInGraph : 0);
 }
 
 void encode_tensor(ByteWriter& out, const TensorInfo& tensor) {
@@ -56,6 +57,7 @@ void decode_tensor(ByteReader& in, const Definitions<Symbol>& symbols, TensorInf
   const uint64_t flags = in.number();
   tensor.fills_storage = (flags & kFillsStorage) != 0;
   tensor.trainable = (flags & kTrainable) != 0;
+  tensor.in_graph = (flags & kInGraph) != 0;
   tensor.written = (flags & kWritten) != 0;
   tensor.is_new = (flags & kNew) != 0;
   tensor.dtype = symbols.at(in.number());
@@ -136,7 +138,7 @@ uint64_t hash_values(const Values& values, uint64_t seed) {
     add(pair(value.name.id(), static_cast<uint64_t>(value.kind)));
     if (const TensorInfo& tensor = value.tensor; value.kind == Kind::Tensor) {
       add(pair(tensor.dtype.id(), tensor.device.id()));
-      add(pair(tensor.form.id(), 32 * tensor.shape.size() + flags_of(tensor)));
+      add(pair(tensor.form.id(), 64 * tensor.shape.size() + flags_of(tensor)));
       add(tensor.offset);
       for (const int64_t size : tensor.shape) add(size);
       for (const int64_t stride : tensor.strides) add(stride);

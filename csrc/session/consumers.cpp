@@ -3,8 +3,10 @@
 #include "analysis/check.h"
 #include "analysis/errors/errors.h"
 #include "analysis/live.h"
+#include "analysis/memory/memory.h"
 #include "analysis/nan/nan.h"
 #include "analysis/ranks/ranks.h"
+#include "analysis/silent/silent.h"
 #include "base/lasting.h"
 #include "base/line_writer.h"
 #include "evidence/named_calls.h"
@@ -62,11 +64,14 @@ std::optional<Needs> recording_needs(const Settings& options) {
          {.details = {.shapes = options.shapes.value_or(true),
                       .figures = {.sketch = is_for_diff, .rows = options.rows},
                       .timing = options.timing.value_or(true),
-                      .where = options.where.value_or(true)},
+                      .where = options.where.value_or(true),
+                      .training = options.norms || options.rows,
+                      .memory = options.memory},
           .start_times = true,
           .input_figures = true,
           .explanations = true,
-          .survivors = is_for_diff};
+          .survivors = is_for_diff,
+          .peaks = true};
 }
 
 ConsumerForThread open_recording(Opening& opening) {
@@ -114,18 +119,21 @@ std::vector<const analysis::Kind*> rules() {
   return kinds;
 }
 
-constexpr analysis::Kind kCheck{
-    .name = "check",
-    .title = "check",
-    .help = "Say what went wrong: an error, a hang, mismatched collectives or a NaN",
-    .make = [] { return analysis::make_check(rules()); },
-    .runs_rules = true};
+constexpr analysis::Kind kCheck{.name = "check",
+                                .title = "check",
+                                .help =
+                                    "Say what went wrong: an error, a hang, mismatched "
+                                    "collectives, a NaN or a fault in training",
+                                .make = [] { return analysis::make_check(rules()); },
+                                .runs_rules = true};
 
 // `dump` implies `check`. A rule that is asked for beside `check` runs once, as a part of that.
 Mode live_mode(const Settings& options, const analysis::Kind& kind) {
   const Mode of_check =
       std::max(mode_of(options, kCheck.name), options.dump.empty() ? Mode::Off : Mode::Report);
   if (kind.is_rule && of_check != Mode::Off) return Mode::Off;
+  // The command reports on a recording's memory, and the program would only repeat that.
+  if (&kind == &analysis::kMemory && is_recording(options)) return Mode::Off;
   Mode mode = kind.runs_rules ? of_check : mode_of(options, kind.name);
   if (!kind.runs_rules || mode == Mode::Off) return mode;
   for (const analysis::Kind* rule : rules()) mode = std::max(mode, mode_of(options, rule->name));
@@ -187,6 +195,8 @@ std::vector<ConsumerRow>& consumer_table() {
         row_for(analysis::kNanSearch),
         row_for(analysis::kRanks),
         row_for(analysis::kErrors),
+        row_for(analysis::kSilentFaults),
+        row_for(analysis::kMemory),
         {nan_stop_needs, open_nan_stop},
     };
   });

@@ -39,6 +39,9 @@ class Destination {
 
   // Step numbers, like call indexes, carry on when a later session appends to the same file.
   const std::shared_ptr<Steps> steps = std::make_shared<Steps>();
+  // So does the account of memory. See Session::living_storages.
+  const std::shared_ptr<std::shared_ptr<void>> living_storages =
+      std::make_shared<std::shared_ptr<void>>();
 
   // Both throw std::system_error.
   [[nodiscard]] std::shared_ptr<OwnFile> open_stream() const;

@@ -51,6 +51,7 @@ struct PythonStack {
   const Site* site = &kUnknownSite;
   bool exists = false;  // it is one of Python's threads
   bool in_checkpoint = false;
+  const Site* reentrant_checkpoint = nullptr;  // the line that began one whose forward is running
   bool in_backward = false;   // the frame that started a backward pass is among them
   bool in_optimizer = false;  // and likewise that of an optimizer's step()
   bool printing = false;      // torch is turning a tensor into text
@@ -67,7 +68,15 @@ struct SteppingOptimizer {
 
   Watched optimizer;
   std::vector<void*> parameters;  // those in its groups at this moment
+  std::vector<double> rates;      // one for each of them; NaN unless it is a Python number
   std::vector<State> states;
+};
+
+// The parameters that one DistributedDataParallel keeps equal on some ranks.
+struct Replica {
+  std::vector<void*> parameters;  // only addresses, since they may die
+  std::vector<int> ranks;
+  bool has_hook = false;
 };
 
 // Either is empty if Python has none, and both are on a thread that Python has never seen.
@@ -95,7 +104,8 @@ struct Host {
   // Marks the frame of the outermost module call, so that the next such call can be told from it.
   void (*mark_module_call)();
   // Its tensors stay alive while `use` runs.
-  void (*with_stepping_optimizer)(const std::function<void(const SteppingOptimizer&)>& use);
+  void (*with_stepping_optimizer)(bool with_states,
+                                  const std::function<void(const SteppingOptimizer&)>& use);
   // Whether a Python object is an nn.Parameter. Needs no interpreter lock.
   bool (*is_parameter)(const void* object);
   // Calls Capture::name_parameter for the modules that this thread's frames refer to, or only for
@@ -110,6 +120,10 @@ struct Host {
   // Gives the class, `args` and `kwargs` of the outermost module call as a dict, whose tensors stay
   // alive while `use` runs.
   void (*with_module_inputs)(const std::function<void(const PythonValue&)>& use);
+  // These two need the interpreter lock. The first gives the TensorImpl of a DTensor's shard, and
+  // null for any other object. The second finds the wrappers that this thread's frames refer to.
+  void* (*local_part_of)(const void* object);
+  std::vector<Replica> (*visible_replicas)();
 };
 extern std::atomic<const Host*> host;
 

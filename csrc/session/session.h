@@ -41,6 +41,8 @@ class Session {
 
   Globs globs;
   std::unique_ptr<UsedStorages> storages;  // use it under process::mutex()
+  // Likewise. See dispatch/watch/living_storages.h. The sessions of one recording share it.
+  const std::shared_ptr<std::shared_ptr<void>> living_storages;
   std::atomic<bool> ended{false};
   std::atomic<bool> passed_over_steps{false};  // an op was outside `step_range`
   std::atomic<bool> failed{false};

@@ -30,6 +30,10 @@ void expect_training() {
   if (!expects_training.exchange(true)) rest_or_wake();
 }
 
+bool is_training_expected() {
+  return expects_training.load(std::memory_order_relaxed);
+}
+
 int64_t Steps::current() const {
   const int64_t given = step_set_by_hand.load(std::memory_order_relaxed);
   return given != kNotSet ? given : count_.load(std::memory_order_relaxed);

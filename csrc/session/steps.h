@@ -10,6 +10,7 @@ namespace simple_trace {
 
 // The process has an optimizer, so the passes that are counted so far may be followed by training.
 void expect_training();
+bool is_training_expected();
 
 // Counts the steps of training or inference from what any thread observes.
 class Steps {

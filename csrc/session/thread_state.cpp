@@ -64,6 +64,12 @@ void Lane::step_out(const Call& call) {
   }
 }
 
+void Lane::note_sighting(Sighting& sighting) {
+  if (!usable()) return;
+  sighting.at.thread = thread_;
+  for (const Session::Receiver& receiver : receivers_) receiver.consumer->note_sighting(sighting);
+}
+
 std::optional<Alarm> Lane::take_error() {
   for (const Session::Receiver& receiver : receivers_) {
     if (auto error = receiver.consumer->take_error()) return error;

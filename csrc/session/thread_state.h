@@ -43,6 +43,7 @@ class Lane {
   }
   void call_into(const Call& call);
   void step_out(const Call& call);
+  void note_sighting(Sighting& sighting);
   // See the members of Consumer with these names.
   std::optional<Alarm> take_error();
   std::optional<std::string> take_stop();
@@ -83,6 +84,7 @@ class ThreadState {
     kScriptErrors,
     kParameters,
     kKeeping,
+    kTraining,
     kSlots
   };
 

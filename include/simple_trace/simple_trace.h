@@ -41,6 +41,7 @@ struct Options {
   std::string dump{};               // a folder
   std::vector<std::string> at{};    // "154"
   std::vector<std::string> stop{};  // "154" or "nan"
+  bool memory = false;
 
 #ifdef __cpp_impl_three_way_comparison  // extensions are often compiled as C++17
   bool operator==(const Options&) const = default;
@@ -57,7 +58,8 @@ bool using_simple_trace();
 void step(int64_t number);
 
 // With nan = "raise", an op throws this once a NaN or Inf has done harm, and with "raise_any" as
-// soon as one is made. what() is the report.
+// soon as one is made. With check = "raise", it stands for any certain finding. what() is the
+// report.
 class __attribute__((visibility("default"))) NonFiniteError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

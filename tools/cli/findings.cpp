@@ -45,7 +45,7 @@ Report find_in(const recording::Job& job, const analysis::Kind& kind, analysis::
     report.notes.push_back(
         escaped(fmt::format("it was recorded with ignore={}", fmt::join(recorded, ","))));
   for (const recording::Job::Member& member : job.members) {
-    recording::Reader reader(member.path, {.wants_freed = true});
+    recording::Reader reader(member.path, analysis::reading_options());
     if (!reader.start_ns() && member.is_helper) continue;
     check_details(kind, reader);
     Progress progress(reader);

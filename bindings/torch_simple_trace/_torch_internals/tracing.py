@@ -133,6 +133,11 @@ def _describe_the_stack(graph: Any) -> None:
             "children_attribute": "_modules",
             "parameters_attribute": "_parameters",
             "sharded_mixin": "FSDPModule",
+            "sharded_tensor_class": "DTensor",
+            "shard_attribute": "_local_tensor",
+            "replicating_class": "DistributedDataParallel",
+            "replicated_attribute": "_module_parameters",
+            "hooks_attribute": "_comm_hooks",
             "graph_class": "GraphModule",
             "wrappers": {
                 "OptimizedModule": "_orig_mod",

@@ -24,6 +24,17 @@ inline bool is_input_with_storage(const Call& call, const Value& argument) {
   return has_storage(argument) && is_input(call, argument);
 }
 
+// A checkpoint's second forward pass counts too.
+inline bool is_backward(const Call& call) {
+  return call.where.phase == Phase::Backward || call.where.phase == Phase::Recompute;
+}
+
+// Null if the value at this position is missing, or is no tensor with a known storage.
+inline const TensorInfo* tensor_in(const Values& values, size_t position) {
+  return position < values.size() && has_storage(values[position]) ? &values[position].tensor
+                                                                   : nullptr;
+}
+
 // True for complex numbers too.
 bool is_floating_point(const TensorInfo& tensor);
 

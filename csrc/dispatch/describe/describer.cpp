@@ -57,9 +57,10 @@ bool is_row_major(const TensorInfo& info) {
 }
 
 // Tensor::is_leaf() would bring a view's history up to date, which makes an autograd node.
-bool is_trainable(const c10::TensorImpl& impl) {
+void describe_autograd(const c10::TensorImpl& impl, TensorInfo& out) {
   const auto* meta = static_cast<const torch::autograd::AutogradMeta*>(impl.autograd_meta());
-  return meta != nullptr && meta->requires_grad_ && !meta->grad_fn_;
+  out.trainable = meta != nullptr && meta->requires_grad_ && !meta->grad_fn_;
+  out.in_graph = meta != nullptr && meta->requires_grad();
 }
 
 void describe_plain(const c10::TensorImpl& impl, TensorInfo& out) {
@@ -175,7 +176,7 @@ void TensorDescriber::describe(const at::Tensor& tensor, TensorInfo& out) {
   out.figures.clear();
   out.strides.clear();
   out.late = nullptr;
-  out.trainable = is_trainable(impl);
+  describe_autograd(impl, out);
   out.written = false;
   out.is_new = false;
   out.parameter = out.role = {};

@@ -216,6 +216,7 @@ void ParameterNames::follow_new_state(const RunningCall& running) {
     may_have_new_state_ = false;
     --looks_left_;
     host.load()->with_stepping_optimizer(
+        /*with_states=*/true,
         [this](const SteppingOptimizer& optimizer) { name_state(optimizer); });
   }
   may_have_new_state_ |= running.call.op->has(Fact::MakesZeros, Fact::Clones);

@@ -18,6 +18,8 @@
 #include "dispatch/locate/nodes.h"
 #include "dispatch/measure/accelerator.h"
 #include "dispatch/measure/selection.h"
+#include "dispatch/watch/living_storages.h"
+#include "dispatch/watch/training_watch.h"
 #include "event/gaps.h"
 #include "session/switches.h"
 #include "session/thread_state.h"
@@ -133,6 +135,10 @@ void call_into(ThreadCalls& calls, RunningCall& running, c10::ArrayRef<c10::IVal
       calls.result_figures.begin(running);
       meet_inputs(running, described);
     }
+    if (details.memory) follow_arguments(running, described);
+    if (details.training)
+      running.thread->part<TrainingWatch>().begin(running, arguments,
+                                                  calls.locator.reentrant_checkpoint());
     if (running.lane->evidence() != nullptr)
       begin_keeping(running, arguments, described, calls.locator.module_call());
   }
@@ -165,6 +171,7 @@ RunningCall* begin(ThreadState& thread, c10::DispatchKeySet keys,
   auto& calls = thread.part<ThreadCalls>();
   if (is_muted(thread) || (calls.top != nullptr && !calls.top->lane)) {
     calls.result_figures.forget_readings();
+    if (calls.top == nullptr) TrainingWatch::note_hidden_op();
     return nullptr;
   }
   RunningCall& running = calls.push();
@@ -250,6 +257,8 @@ void leave(RunningCall& running, c10::ArrayRef<c10::IValue> results) {
       running.call.live_results.push_back(described[i].tensor->unsafeGetTensorImpl());
     if (needs.details.figures.any()) calls.result_figures.fill(running, described, needs);
     if (needs.explanations) running.thread->part<ParameterNames>().name_results(running, described);
+    if (needs.details.memory) follow_results(running, described);
+    if (needs.details.training) running.thread->part<TrainingWatch>().end(running);
   });
 }
 
@@ -276,6 +285,7 @@ void leave_raising(RunningCall& running, const std::exception_ptr& exception) {
                      c10::str("it was raised by ", running.call.op->name.text()));
     }
     read_inputs_after_error(running);
+    if (needs.details.memory) follow_results(running, {});
   });
 }
 

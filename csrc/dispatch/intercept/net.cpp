@@ -9,6 +9,7 @@
 #include "dispatch/intercept/key.h"
 #include "dispatch/intercept/thread_marks.h"
 #include "dispatch/locate/nodes.h"
+#include "dispatch/watch/training_watch.h"
 #include "session/switches.h"
 
 namespace simple_trace::dispatch {
@@ -31,7 +32,9 @@ void release_node() {
   const std::shared_ptr<Lane> lane = thread != nullptr ? thread->lane() : nullptr;
   if (!lane || !lane->session().needs.explanations) return;
   try {
-    node_ends(*thread, /*failed=*/std::uncaught_exceptions() > 0);
+    const at::Tensor* leaf = node_ends(*thread, /*failed=*/std::uncaught_exceptions() > 0);
+    if (leaf != nullptr && lane->session().needs.details.training && !is_muted(*thread))
+      TrainingWatch::note_gradient(*thread, *lane, *leaf);
   } catch (const std::exception& failure) {
     stop_after_failure(lane->session(), failure.what());
   }

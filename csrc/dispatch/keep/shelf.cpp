@@ -29,8 +29,7 @@ std::shared_ptr<const Exhibit> Shelf::add(const Call& call, const Evidence::Clai
     arguments.shrink_to(kMostRoutineBytes,
                         "it is large, and the op's NaN or Inf looked deliberate");
   // A copy could spoil the program's recovery.
-  if (call.error.find("out of memory") != std::string::npos)
-    arguments.shrink_to(0, "the device had run out of memory");
+  if (call.ran_out_of_memory()) arguments.shrink_to(0, "the device had run out of memory");
   arguments.shrink_to(kMostBytesInPicture, kOverBudget);
 
   const Place place{call.op, call.where.site, call.where.phase};

@@ -74,7 +74,7 @@ std::unique_ptr<at::ObserverContext> begin_label(const at::RecordFunction& event
   if (name.starts_with("Optimizer.")) session->steps->note_training();
   if (const Host* hooks = host; steps && !already_stepping && hooks != nullptr) {
     try {
-      hooks->with_stepping_optimizer([&](const SteppingOptimizer& stepping) {
+      hooks->with_stepping_optimizer(/*with_states=*/true, [&](const SteppingOptimizer& stepping) {
         const void* first = stepping.parameters.empty() ? nullptr : stepping.parameters.front();
         if (session->steps->optimizer_began(stepping.optimizer, first))
           open->steps = session->steps;

@@ -53,6 +53,7 @@ Where Locator::locate(ThreadState& thread, const Operator& serving,
     const PythonStack stack = python_stack(/*in_backward=*/false);
     where.site = stack.site;
     was_native_ = !stack.exists;
+    reentrant_checkpoint_ = stack.reentrant_checkpoint;
     const bool in_native_step =
         was_native_ && locate_natively(thread, serving, arguments, steps, where);
     if (const Symbol scope = current_scope(thread); !scope.empty())

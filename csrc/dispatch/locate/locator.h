@@ -29,6 +29,8 @@ class Locator {
   [[nodiscard]] uint64_t module_call() const { return is_in_module_call_ ? module_calls_ : 0; }
   // Whether the last op outside a backward pass came from no Python code.
   [[nodiscard]] bool was_native() const { return was_native_; }
+  // The line that began the reentrant checkpoint which that op was in, if any.
+  [[nodiscard]] const Site* reentrant_checkpoint() const { return reentrant_checkpoint_; }
   // Call it when the located op has returned, since it may have made autograd nodes.
   void claim_new_nodes(const Call& call);
   // A site with the module of one and the source lines of another. If those have no line of the
@@ -57,6 +59,7 @@ class Locator {
   ScriptPlaces script_places_;
   NativeOptimizers native_optimizers_;
   bool was_native_ = false;
+  const Site* reentrant_checkpoint_ = nullptr;
 
   uint64_t module_calls_ = 0;  // that have been marked
   bool is_in_module_call_ = false;

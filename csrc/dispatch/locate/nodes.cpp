@@ -102,13 +102,14 @@ void node_begins() {
   if (has_failed_node.load(std::memory_order_relaxed)) has_failed_node = false;
 }
 
-void node_ends(ThreadState& thread, bool failed) {
+const at::Tensor* node_ends(ThreadState& thread, bool failed) {
   const auto node = torch::autograd::get_current_node();
-  if (!node) return;
-  if (failed) return note_failure(thread, *node);
-  if (node->sequence_nr() != UINT64_MAX) return;
-  if (const auto* accumulator = dynamic_cast<const torch::autograd::AccumulateGrad*>(node.get()))
-    thread.part<ParameterNames>().name_gradient_of(accumulator->variable);
+  if (node && failed) note_failure(thread, *node);
+  if (!node || failed || node->sequence_nr() != UINT64_MAX) return nullptr;
+  const auto* accumulator = dynamic_cast<const torch::autograd::AccumulateGrad*>(node.get());
+  if (accumulator == nullptr) return nullptr;
+  thread.part<ParameterNames>().name_gradient_of(accumulator->variable);
+  return &accumulator->variable;
 }
 
 void add_failed_node(Ending& ending) {

@@ -19,7 +19,8 @@ void note_writes(const RunningCall& running);
 // The engine's own RecordFunction event for each node, which covers the node's hooks too.
 inline constexpr std::string_view kNodeEvent = "autograd::engine::evaluate_function";
 void node_begins();
-void node_ends(ThreadState& thread, bool failed);
+// Returns the leaf that the node has given a gradient, if it is such a node.
+const at::Tensor* node_ends(ThreadState& thread, bool failed);
 
 // See Capture::add_failed_node.
 void add_failed_node(Ending& ending);

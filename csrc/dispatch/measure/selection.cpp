@@ -208,7 +208,7 @@ void add_unread_inputs(RunningCall& running, bool in_doubt, TensorReader& reader
 
 void read_inputs_after_error(RunningCall& running) {
   // Reading with torch's ops takes memory, which could spoil the program's recovery from the error.
-  if (running.accelerator && running.call.error.find("out of memory") != std::string::npos) return;
+  if (running.accelerator && running.call.ran_out_of_memory()) return;
   TensorReader reader(running.lane->session().needs);
   add_unread_inputs(running, /*in_doubt=*/true, reader);
   reader.send();

@@ -22,7 +22,9 @@ Details details_in(uint32_t bits) {
           .where = has(BlockHeader::kWhere),
           .sync = has(BlockHeader::kSync),
           .endings = has(BlockHeader::kEndings),
-          .intermittent = has(BlockHeader::kIntermittent)};
+          .intermittent = has(BlockHeader::kIntermittent),
+          .training = has(BlockHeader::kTraining),
+          .memory = has(BlockHeader::kMemory)};
 }
 
 }  // namespace

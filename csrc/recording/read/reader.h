@@ -22,19 +22,21 @@ struct Refusal : std::invalid_argument {
   using std::invalid_argument::invalid_argument;
 };
 
-// Each CallInto is matched by one event of another kind, innermost first within its stream.
+// Each CallInto is matched by one of the next three kinds, innermost first within its stream.
 struct ReadEvent {
   enum class Kind : uint8_t {
     CallInto,
     StepOut,
     Unfinished,  // the recording ends inside the call
     Lost,        // its step-out was in a block that is gone
+    Sighting,    // only if ReadOptions asks for it; `call` is its `at`
   };
 
   Kind kind = Kind::CallInto;
   const Call* call = nullptr;  // valid until the next event is read
   uint32_t stream = 0;         // small and dense
   int64_t time_ns = 0;
+  const Sighting* sighting = nullptr;
 };
 
 // Whether an op's arguments and results are wanted; null for every op. Those of a call that raised
@@ -48,6 +50,8 @@ struct ReadOptions {
   bool wants_freed = false;  // see Call::freed
   bool wants_survivors = false;
   bool wants_rows = false;
+  bool wants_sightings = false;
+  bool wants_memory = false;  // see Call::memory
 };
 
 // The storages that were still alive when tracing ended or paused.

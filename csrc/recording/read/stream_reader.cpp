@@ -45,6 +45,7 @@ namespace {
 
 constexpr size_t kMaxHeldBytes = size_t{512} << 20;
 constexpr size_t kMaxAttachments = 1 << 17;
+constexpr uint64_t kLargestSize = uint64_t{1} << 56;
 constexpr size_t kMaxEndings = 64;
 constexpr size_t kMaxIgnoredLines = 1000;
 // Keeps all arithmetic on times, even when damaged, far from overflow. It is in the year 2116.
@@ -175,6 +176,8 @@ bool StreamReader::read_record() {
                 payload.number_up_to(INT64_MAX)};
       break;
     case Record::Freed: read_freed(payload); break;
+    case Record::Memory: read_memory(payload); break;
+    case Record::Sighting: return options_.wants_sightings && read_sighting(payload);
     case Record::Survivors: read_survivors(payload); break;
     case Record::Rows:
       if (options_.wants_rows) decode_rows(payload, rows_);
@@ -211,6 +214,51 @@ void StreamReader::read_freed(ByteReader payload) {
   std::vector<uint64_t>& freed = open_.back()->call.freed;
   for (uint64_t storage = 0; !payload.empty() && freed.size() < kMaxAttachments;)
     freed.push_back(storage += payload.number());
+}
+
+void StreamReader::read_memory(ByteReader payload) {
+  using Kind = MemoryChange::Kind;
+  if (!options_.wants_memory || open_.empty()) return;
+  std::vector<MemoryChange>& changes = open_.back()->call.memory;
+  while (!payload.empty()) {
+    const uint64_t flags = payload.number();
+    MemoryChange change{.kind = static_cast<Kind>(flags % kBorrowed),
+                        .serial = payload.number(),
+                        .is_borrowed = (flags & kBorrowed) != 0,
+                        .is_restated = (flags & kRestated) != 0};
+    if (change.kind != Kind::Freed)
+      change.bytes = static_cast<int64_t>(payload.number_up_to(kLargestSize));
+    if (change.kind <= Kind::Found) {
+      change.device = symbols_.at(payload.number());
+      change.site = sites_.at(payload.number());
+    }
+    changes.push_back(change);
+  }
+  budget_.raise(open_.back()->held, 2 * sizeof(MemoryChange) * changes.size());
+}
+
+bool StreamReader::read_sighting(ByteReader payload) {
+  const uint64_t kind = payload.number();
+  if (kind > static_cast<uint64_t>(Sighting::Kind::Graph)) return false;
+  const auto size = [&] { return static_cast<int64_t>(payload.number_up_to(kLargestSize)); };
+  Sighting& sighting = sighting_;
+  sighting.kind = static_cast<Sighting::Kind>(kind);
+  sighting.flags = static_cast<uint16_t>(payload.number());
+  sighting.at.op = ops_.at(payload.number());
+  if (sighting.at.op == nullptr && sighting.kind >= Sighting::Kind::Stepped) throw Malformed();
+  sighting.at.thread = thread_;
+  sighting.at.index = payload.number();
+  sighting.at.where = sighting.at.op != nullptr ? where_ : Where{};
+  sighting.name = symbols_.at(payload.number());
+  for (Region* region : {&sighting.tensor, &sighting.gradient})
+    *region = {payload.number(), size(), size()};
+  sighting.optimizer = payload.number();
+  sighting.replicas = symbols_.at(payload.number());
+  const uint64_t known = payload.number();
+  for (size_t i = 0; i < kSightingFigures.size(); ++i)
+    sighting.*kSightingFigures[i] = (known >> i) % 2 == 1 ? payload.real() : Sighting::kUnknown;
+  event_.sighting = &sighting;
+  return produce(ReadEvent::Kind::Sighting, sighting.at);
 }
 
 void StreamReader::read_survivors(ByteReader payload) {

@@ -90,10 +90,12 @@ class StreamReader {
   bool read_record();
   bool read_call(ByteReader payload, bool resumed);
   bool read_step_out(ByteReader payload);
+  [[gnu::noinline]] bool read_sighting(ByteReader payload);
   bool abandon_innermost(ReadEvent::Kind kind);
   [[gnu::noinline]] void read_attachment(Record kind, ByteReader payload);
   [[gnu::noinline]] void read_definition(Record kind, ByteReader payload);
   [[gnu::noinline]] void read_freed(ByteReader payload);
+  [[gnu::noinline]] void read_memory(ByteReader payload);
   [[gnu::noinline]] void read_survivors(ByteReader payload);
   [[gnu::noinline]] void read_aside(ByteReader payload);
   [[gnu::noinline]] void read_ending(ByteReader payload);
@@ -146,6 +148,7 @@ class StreamReader {
   bool has_skipped_ = false;            // a block is missing since the last call
   std::vector<uint64_t> result_storages_;
   std::string error_;
+  Sighting sighting_;
   std::unique_ptr<Ending> ending_;  // while it is being put together
 };
 

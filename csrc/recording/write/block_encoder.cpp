@@ -1,6 +1,7 @@
 #include "recording/write/block_encoder.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/text.h"
@@ -142,6 +143,58 @@ void BlockEncoder::ending(const Ending& ending) {
     out_.number(ending.raising.time_ns);
     for (const std::string* text : {&ending.type, &ending.message, &ending.causes})
       out_.text(prefix(*text, kMaxTextLength));
+  });
+}
+
+void BlockEncoder::sighting(const Sighting& sighting) {
+  const Op* op = sighting.at.op;
+  if (op != nullptr) {
+    move_to(details_.where ? sighting.at.where : Where{});
+    define(*op);
+  }
+  define(sighting.name);
+  define(sighting.replicas);
+  uint64_t known = 0;
+  for (size_t i = 0; i < kSightingFigures.size(); ++i)
+    known |= std::isnan(sighting.*kSightingFigures[i]) ? 0 : 1 << i;
+  record(Record::Sighting, [&] {
+    out_.number(static_cast<uint64_t>(sighting.kind));
+    out_.number(sighting.flags);
+    out_.number(op != nullptr ? op->id + 1 : 0);
+    out_.number(sighting.at.index);
+    out_.number(sighting.name.id());
+    for (const Region& region : {sighting.tensor, sighting.gradient}) {
+      out_.number(region.storage);
+      out_.number(region.offset);
+      out_.number(region.elements);
+    }
+    out_.number(sighting.optimizer);
+    out_.number(sighting.replicas.id());
+    out_.number(known);
+    for (const auto figure : kSightingFigures) {
+      if (!std::isnan(sighting.*figure)) out_.real(sighting.*figure);
+    }
+  });
+}
+
+void BlockEncoder::memory(std::span<const MemoryChange> changes) {
+  const auto site_of = [&](const MemoryChange& change) -> const Site& {
+    return details_.where ? *change.site : kUnknownSite;
+  };
+  for (const MemoryChange& change : changes) {
+    define(change.device);
+    define(site_of(change));
+  }
+  record(Record::Memory, [&] {
+    for (const MemoryChange& change : changes) {
+      out_.number(static_cast<uint64_t>(change.kind) | (change.is_borrowed ? kBorrowed : 0) |
+                  (change.is_restated ? kRestated : 0));
+      out_.number(change.serial);
+      if (change.kind != MemoryChange::Kind::Freed) out_.number(change.bytes);
+      if (change.kind > MemoryChange::Kind::Found) continue;
+      out_.number(change.device.id());
+      out_.number(site_of(change).id);
+    }
   });
 }
 

@@ -34,6 +34,9 @@ class BlockEncoder {
   // For the next figures or delivery.
   void rows(size_t first, std::span<const values::RowSums> sums);
   void ending(const Ending& ending);
+  void sighting(const Sighting& sighting);
+  // For the innermost open call.
+  void memory(std::span<const MemoryChange> changes);
   void figures(bool of_result, size_t position, const values::Figures& figures);
   void promise(bool of_result, size_t position, uint64_t ticket);
   void delivery(uint64_t ticket, const values::Figures& figures);

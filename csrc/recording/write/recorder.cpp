@@ -13,6 +13,8 @@ namespace {
 // The program waits for a device only if that owes the figures of this many tensors.
 constexpr size_t kMostOwed = 16384;
 constexpr size_t kMostStoragesInRecord = 256;
+// Each may define a site, whose five names can take a sixth of a block.
+constexpr size_t kMostChangesInRecord = 3;
 
 // Calls `visit` with each part and its start. An empty list has one part.
 template <class Item, class Visit>
@@ -28,7 +30,9 @@ uint32_t detail_bits(const Details& details) {
          (details.timing ? BlockHeader::kTiming : 0U) | (details.where ? BlockHeader::kWhere : 0U) |
          (details.sync ? BlockHeader::kSync : 0U) | (details.endings ? BlockHeader::kEndings : 0U) |
          (details.intermittent ? BlockHeader::kIntermittent : 0U) |
-         (details.figures.rows ? BlockHeader::kRows : 0U);
+         (details.figures.rows ? BlockHeader::kRows : 0U) |
+         (details.training ? BlockHeader::kTraining : 0U) |
+         (details.memory ? BlockHeader::kMemory : 0U);
 }
 
 }  // namespace
@@ -72,6 +76,11 @@ void Recorder::step_out(const Call& call) {
   if (has_figures_) write_figures(call.results, /*of_result=*/true);
   // Without times, a reader could meet these after another thread has used their numbers again.
   if (!call.freed.empty() && call.duration_ns != kUntimed) write_freed(call.freed);
+  if (!call.memory.empty()) {
+    for_each_part<MemoryChange>(
+        call.memory, kMostChangesInRecord,
+        [&](size_t /*first*/, auto some) { write([&] { encoder_.memory(some); }); });
+  }
   write([&] { encoder_.step_out(call); });
   open_calls_.pop_back();
   if (has_figures_) collect(values::Wait::InOp);
@@ -82,6 +91,11 @@ void Recorder::note_ending(const Ending& ending) {
   now_ns_ = last_time_ns_ = ending.raising.time_ns;
   if (ending.raising.where.counting == Counting::Updates) file_->note_training();
   write([&] { encoder_.ending(ending); });
+}
+
+void Recorder::note_sighting(const Sighting& sighting) {
+  const auto lock = lock_if_flushable();
+  if (block_.is_open()) write([&] { encoder_.sighting(sighting); });
 }
 
 bool Recorder::take_survivors(std::span<const uint64_t> sorted_storages) {

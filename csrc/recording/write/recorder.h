@@ -23,6 +23,7 @@ class Recorder final : public Consumer {
   void call_into(const Call& call) override;
   void step_out(const Call& call) override;
   void note_ending(const Ending& ending) override;
+  void note_sighting(const Sighting& sighting) override;
   bool take_survivors(std::span<const uint64_t> sorted_storages) override;
   void flush() override;
   void end_thread() override;

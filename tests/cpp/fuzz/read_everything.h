@@ -20,11 +20,13 @@ inline size_t read_everything(const std::filesystem::path& path) {
   size_t events = 0;
   try {
     (void)recording::Job::at(path.native()).all_notes();
-    recording::Reader reader(path);
+    recording::Reader reader(path, analysis::reading_options());
     analysis::RunSummary summary(analysis::RunSummary::By::Module);
     std::vector<std::unique_ptr<analysis::Analysis>> analyses;
     for (const analysis::Kind* kind : analysis_kinds()) analyses.push_back(kind->make());
     for (; const recording::ReadEvent* event = reader.next(); ++events) {
+      for (const auto& analysis : analyses) analysis->add(*event);
+      if (event->kind == recording::ReadEvent::Kind::Sighting) continue;
       const TextStyle style{{true, {true, true}, true, true}};
       Finding finding;
       add_inputs(finding, *event->call);
@@ -32,7 +34,6 @@ inline size_t read_everything(const std::filesystem::path& path) {
       append_call_line(text, *event->call, style);
       append_step_out_line(text, *event->call, style);
       summary.add(*event);
-      for (const auto& analysis : analyses) analysis->add(*event);
     }
     (void)summary.rows();
     for (const auto& analysis : analyses) {

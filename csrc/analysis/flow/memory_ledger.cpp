@@ -1,0 +1,142 @@
+#include "analysis/flow/memory_ledger.h"
+
+#include <algorithm>
+
+namespace simple_trace::analysis::flow {
+namespace {
+
+constexpr size_t kMostEarlyChanges = 1024;
+// Keeps the sums of a damaged recording from overflowing.
+constexpr int64_t kMostBytesAlive = int64_t{1} << 60;
+
+}  // namespace
+
+bool MemoryLedger::add(const Call& call) {
+  for (const MemoryChange& change : call.memory) apply(change, call);
+  if (!call.memory.empty()) {
+    awaits_census_ &= !call.memory.back().is_restated;
+    for (auto& [name, device] : devices_) {
+      if (device.bytes <= device.peak || awaits_census_) continue;
+      std::tie(device.peak, device.borrowed_at_peak) = std::pair(device.bytes, device.borrowed);
+      ++device.peaks;
+    }
+  }
+  // A library's thread has no line, and runs at any moment.
+  const bool is_programs = call.where.phase != Phase::Forward || call.where.site->is_programs() ||
+                           call.thread.tid == call.thread.pid;
+  if (call.depth > 0 || !is_programs) return false;
+  const Rounds::Sign sign = turns_.end(call);
+  if (sign == Rounds::Sign::None || awaits_census_) return false;
+  end_round(sign);
+  return true;
+}
+
+void MemoryLedger::apply(const MemoryChange& change, const Call& call) {
+  using enum MemoryChange::Kind;
+  const auto known = storages_.find(change.serial);
+  if (change.kind == Made || change.kind == Found) {
+    if (known != storages_.end()) return;
+    Account& account = account_for(change);
+    if (account.device->bytes + account.device->borrowed > kMostBytesAlive) return;
+    storages_[change.serial] = {&account, change.bytes};
+    book(account, change.bytes, 1);
+    if (Call& latest = account.line->latest; !change.is_restated || latest.op == nullptr) {
+      std::tie(latest.op, latest.thread, latest.index, latest.depth, latest.where) =
+          std::tie(call.op, call.thread, call.index, call.depth, call.where);
+      latest.where.site = change.site;
+    }
+    if (const auto early =
+            early_.empty() ? decltype(early_)::node_type() : early_.extract(change.serial))
+      apply(early.mapped(), call);
+  } else if (known == storages_.end()) {
+    if (early_.size() == kMostEarlyChanges) early_.erase(early_.begin());
+    early_[change.serial] = change;
+  } else if (auto& [account, bytes] = known->second; change.kind == Freed) {
+    book(*account, -bytes, -1);
+    storages_.erase(known);
+  } else if (account->device->bytes + account->device->borrowed <= kMostBytesAlive) {
+    book(*account, change.bytes - bytes, 0);
+    bytes = change.bytes;
+  }
+}
+
+MemoryLedger::Account& MemoryLedger::account_for(const MemoryChange& change) {
+  // Once the loop is going round, what is found has only just come, as a batch from a worker has.
+  const bool was_there =
+      change.kind == MemoryChange::Kind::Found && (sign_ == Rounds::Sign::None || rounds_ < 2);
+  const Site& site = *change.site;
+  const uint64_t key = (uint64_t{site.id} << 32) | (uint64_t{change.device.id()} << 2) |
+                       (was_there ? 2 : 0) | (change.is_borrowed ? 1 : 0);
+  if (const auto known = accounts_.find(key); known != accounts_.end()) return known->second;
+  Device& device = devices_.try_emplace(change.device.text(), Device{change.device}).first->second;
+  const std::tuple place(change.device.id(), site.file.id(), site.line, site.caller_file.id(),
+                         site.caller_line);
+  Line& line =
+      lines_
+          .try_emplace(place, Line{.device = change.device,
+                                   .climb = {.first_round = rounds_, .last_round = rounds_}})
+          .first->second;
+  return accounts_[key] = {.device = &device,
+                           .line = &line,
+                           .site = &site,
+                           .was_there = was_there,
+                           .is_borrowed = change.is_borrowed,
+                           .saved_for_peak = device.peaks};
+}
+
+void MemoryLedger::book(Account& account, int64_t bytes, int storages) {
+  Device& device = *account.device;
+  if (std::exchange(account.saved_for_peak, device.peaks) != device.peaks)
+    account.at_peak = account.bytes;
+  account.bytes += bytes;
+  (account.is_borrowed ? device.borrowed : device.bytes) += bytes;
+  account.line->bytes += bytes;
+  account.line->storages += storages;
+}
+
+void MemoryLedger::end_round(Rounds::Sign sign) {
+  // Another sign ends rounds at another point of the loop, so the old levels no longer compare.
+  const bool starts_again = std::exchange(sign_, sign) != sign;
+  rounds_ = starts_again ? 0 : rounds_ + 1;
+  for (auto& [place, line] : lines_) {
+    Line::Climb& climb = line.climb;
+    if (starts_again) line.highest = line.bytes;
+    if (line.bytes > line.highest) {
+      if (climb.rises++ == 0) climb.first_round = climb.last_round = rounds_ - 1;
+      climb.longest_pause = std::max(climb.longest_pause, rounds_ - climb.last_round);
+      climb.last_round = rounds_;
+      line.highest = line.bytes;
+    } else if (starts_again || line.bytes != line.after_last_round) {
+      climb = {.first_bytes = line.bytes, .first_storages = line.storages};
+    }
+    line.after_last_round = line.bytes;
+    line.storages_after_last_round = line.storages;
+  }
+}
+
+std::vector<MemoryLedger::Share> MemoryLedger::shares(Symbol device, bool at_peak) const {
+  std::vector<Share> shares;
+  for (const auto& [key, account] : accounts_) {
+    if (account.device->name != device || account.is_borrowed) continue;
+    const bool has_changed = at_peak && account.saved_for_peak == account.device->peaks;
+    const int64_t bytes = has_changed ? account.at_peak : account.bytes;
+    if (bytes > 0) shares.push_back({account.site, account.was_there, bytes});
+  }
+  std::ranges::sort(shares, {}, [](const Share& share) {
+    return std::tuple(-share.bytes, share.site->id, share.was_there);
+  });
+  return shares;
+}
+
+std::vector<const MemoryLedger::Line*> MemoryLedger::climbing(int64_t fewest_rises) const {
+  std::vector<const Line*> lines;
+  for (const auto& [place, line] : lines_) {
+    const Line::Climb& climb = line.climb;
+    if (climb.rises >= fewest_rises && rounds_ - climb.last_round < climb.longest_pause)
+      lines.push_back(&line);
+  }
+  std::ranges::stable_sort(lines, std::greater(), &Line::bytes_per_round);
+  return lines;
+}
+
+}  // namespace simple_trace::analysis::flow

@@ -1,0 +1,329 @@
+#include "analysis/flow/training.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "analysis/flow/operands.h"
+
+namespace simple_trace::analysis::flow {
+namespace {
+
+constexpr size_t kMostFollowedStorages = 200'000;
+constexpr size_t kMostFollowedParameters = 50'000;
+constexpr size_t kMostLosses = 16;
+constexpr double kSmallestLossScale = 100;
+
+Region region_taken_by(const TensorInfo& tensor) {
+  constexpr double kMostElements = 1e17;
+  return {tensor.storage, std::clamp<int64_t>(tensor.offset, 0, kMostElements),
+          static_cast<int64_t>(std::clamp(tensor.elements(), 0.0, kMostElements))};
+}
+
+// Visits the entries whose regions, as `region_of` gives them, overlap this one.
+template <class Table, class RegionOf, class Visit>
+void for_each_overlapping(Table& table, const Region& region, const RegionOf& region_of,
+                          const Visit& visit) {
+  auto entry = table.lower_bound({region.storage, region.offset + region.elements});
+  while (entry != table.begin() && (--entry)->first.first == region.storage) {
+    if (entry->first.second + region_of(entry->second).elements <= region.offset) return;
+    visit(entry->second);
+  }
+}
+
+double norm_or_infinity(const values::Summary& summary) {
+  return summary.all_finite() ? summary.norm : HUGE_VAL;
+}
+
+bool are_same(const values::Summary& a, const values::Summary& b) {
+  return std::tie(a.norm, a.mean, a.min, a.max) == std::tie(b.norm, b.mean, b.min, b.max);
+}
+
+void set_head(Call& head, const Call& call) {
+  std::tie(head.op, head.thread, head.index, head.time_ns, head.where) =
+      std::tie(call.op, call.thread, call.index, call.time_ns, call.where);
+}
+
+}  // namespace
+
+void Training::begin(const Call& call) {
+  const Owner owner = nesting_.begin(call);
+  forget_new(call.arguments);
+  if (owner == Owner::Program && call.depth == 0) follow_backward(call);
+}
+
+void Training::follow_backward(const Call& call) {
+  if (!is_backward(call)) {
+    // Another thread may be loading data meanwhile.
+    if (call.thread != trainer_ && trainer_ != ThreadId{}) return;
+    end_backward();
+    if (!call.op->has(Fact::StartsBackward)) losses_.clear();
+  } else if (!std::exchange(is_in_backward_, true)) {
+    for (Loss& loss : losses_) loss.call.where = loss.call.where.seen_from(call.where);
+    trainer_ = losses_.empty() ? ThreadId{} : losses_.front().call.thread;
+    tell([&](TrainingObserver& observer) { observer.backward_begins(losses_); });
+    losses_.clear();
+  }
+}
+
+void Training::end_backward() {
+  if (std::exchange(is_in_backward_, false))
+    tell([](TrainingObserver& observer) { observer.backward_ended(); });
+}
+
+void Training::end(const Call& call) {
+  const Owner owner = nesting_.end(call);
+  forget_new(call.results);
+  if (owner == Owner::Program && !call.raised) {
+    if (!call.op->is(Op::kView | Op::kDelegates) || call.op->is(Op::kBringsData)) {
+      for (const Value& argument : call.arguments) {
+        if (has_storage(argument) && argument.tensor.figures.summary) note_figures(argument.tensor);
+      }
+      tell([&](TrainingObserver& observer) { observer.computed(call); });
+      for (const Value& result : call.results) {
+        if (has_storage(result)) note_write(call, result.tensor);
+      }
+      has_loss_scaler_ |= call.op->has(Fact::ChecksScaledGradients, Fact::UpdatesLossScale);
+    }
+    if (call.depth == 0 && !is_backward(call)) end_top_level(call);
+  }
+  for (const uint64_t storage : call.freed) forget(storage);
+}
+
+void Training::forget_new(const Values& values) {
+  for (const Value& value : values) {
+    if (has_storage(value) && value.tensor.is_new) forget(value.tensor.storage);
+  }
+}
+
+void Training::forget(uint64_t storage) {
+  const auto erase_from = [storage](auto& table, const auto& erasing) {
+    for (auto entry = table.lower_bound({storage, 0});
+         entry != table.end() && entry->first.first == storage;) {
+      erasing(*entry);
+      entry = table.erase(entry);
+    }
+  };
+  storages_.erase(storage);
+  if (scaled_loss_.first == storage) scaled_loss_ = {};
+  erase_from(parameters_, [](const auto& /*entry*/) {});
+  erase_from(gradients_, [](const auto& entry) {
+    if (const auto parameter = entry.second.lock()) parameter->gradient = {};
+  });
+  tell([storage](TrainingObserver& observer) { observer.forget(storage); });
+}
+
+void Training::remember(const Region& region, const values::Summary& figures) {
+  if (storages_.size() >= kMostFollowedStorages) storages_.clear();
+  storages_[region.storage] = {figures, region.offset, region.elements};
+}
+
+void Training::note_figures(const TensorInfo& tensor) {
+  const Region region = region_taken_by(tensor);
+  remember(region, *tensor.figures.summary);
+  if (tensor.role.empty() && !tensor.is_parameter()) return;
+  const std::pair place(region.storage, region.offset);
+  if (const auto found = parameters_.find(place);
+      found != parameters_.end() && found->second->region == region)
+    found->second->figures = tensor.figures.summary;
+  const auto found = gradients_.find(place);
+  const auto owner = found != gradients_.end() ? found->second.lock() : nullptr;
+  if (owner && owner->gradient == region && !owner->gradient_norm)
+    owner->gradient_norm = norm_or_infinity(*tensor.figures.summary);
+}
+
+void Training::note_write(const Call& call, const TensorInfo& result) {
+  const Region region = region_taken_by(result);
+  const auto& figures = result.figures.summary;
+  if (!figures) {
+    storages_.erase(region.storage);
+  } else {
+    remember(region, *figures);
+  }
+  if (!result.written || call.op->is(Op::kAllocation)) return;
+  for_each_overlapping(
+      parameters_, region, [](const auto& parameter) { return parameter->region; },
+      [&](const auto& parameter) {
+        const auto now = parameter->region == region ? figures : std::nullopt;
+        ++parameter->writes;
+        if (!now || !parameter->figures || !are_same(*now, *parameter->figures))
+          ++parameter->changes;
+        parameter->figures = now;
+      });
+  const auto region_of = [](const std::weak_ptr<Parameter>& owner) {
+    const auto parameter = owner.lock();
+    return parameter ? parameter->gradient : Region{};
+  };
+  for_each_overlapping(gradients_, region, region_of, [&](const std::weak_ptr<Parameter>& owner) {
+    const auto parameter = owner.lock();
+    if (!parameter) return;
+    const bool is_whole = region.offset <= parameter->gradient.offset &&
+                          region.elements >= parameter->gradient.elements;
+    const bool clears = is_whole && call.op->has(Fact::MakesZeros, Fact::FillsWithArgument) &&
+                        figures && figures->norm == 0;
+    // Clipping and unscaling run inside the step if that has a closure.
+    if (call.where.phase != Phase::Optimizer ||
+        call.op->has(Fact::Mul, Fact::ChecksScaledGradients)) {
+      parameter->gradient_was_zeroed = clears && !is_backward(call);
+      parameter->gradient_norm = figures && (clears || region == parameter->gradient)
+                                     ? std::optional(norm_or_infinity(*figures))
+                                     : std::nullopt;
+    }
+    parameter->gradient_is_clear = clears || (parameter->gradient_is_clear && is_backward(call));
+    tell([&](TrainingObserver& observer) { observer.gradient_written(*parameter, call, result); });
+  });
+}
+
+void Training::end_top_level(const Call& call) {
+  const Values& arguments = call.arguments;
+  if (call.op->has(Fact::StartsBackward) && !arguments.empty() && has_storage(arguments[0]) &&
+      arguments[0].tensor.elements() == 1 && losses_.size() < kMostLosses) {
+    Loss& loss = losses_.emplace_back(call);
+    trainer_ = call.thread;
+    const TensorInfo& tensor = arguments[0].tensor;
+    if (const values::Summary* figures = figures_of(tensor);
+        figures != nullptr && figures->all_finite()) {
+      loss.is_scaled = scaled_loss_.first == tensor.storage;
+      loss.value = loss.is_scaled ? scaled_loss_.second : figures->mean;
+    }
+  } else if (call.op->has(Fact::Mul)) {
+    note_scale(call);
+  } else if (call.op->has(Fact::ReplacesData) && arguments.size() == 2 &&
+             has_storage(arguments[0]) && has_storage(arguments[1])) {
+    if (auto moved =
+            parameters_.extract({arguments[0].tensor.storage, arguments[0].tensor.offset})) {
+      Parameter& parameter = *moved.mapped();
+      parameter.region = region_taken_by(arguments[1].tensor);
+      ++parameter.writes;
+      ++parameter.changes;
+      const values::Summary* figures = figures_of(parameter.region);
+      parameter.figures = figures != nullptr ? std::optional(*figures) : std::nullopt;
+      parameters_[{parameter.region.storage, parameter.region.offset}] = std::move(moved.mapped());
+    }
+  }
+  if (call.where.phase == Phase::Optimizer) return;
+  const bool builds_graph = !call.results.empty() && has_storage(call.results[0]) &&
+                            call.results[0].tensor.in_graph && !call.results[0].tensor.written;
+  for (const Value& argument : arguments) {
+    if (!has_storage(argument) || !argument.tensor.trainable) continue;
+    const TensorInfo& tensor = argument.tensor;
+    if (!builds_graph && call.where.site->module.empty() && !call.op->is(Op::kCompiled)) continue;
+    Parameter* parameter = parameter_of(tensor);
+    if (parameter == nullptr) parameter = meet(region_taken_by(tensor), tensor.parameter).get();
+    set_head(parameter->use, call);
+    parameter->steps_at_use = steps_;
+  }
+  tell([&](TrainingObserver& observer) { observer.ran_forward(call); });
+}
+
+// A scaler multiplies the loss by a tensor, and a program that does without one by a large number.
+void Training::note_scale(const Call& call) {
+  const Values& arguments = call.arguments;
+  if (arguments.size() != 2 || call.results.size() != 1 || !has_storage(call.results[0]) ||
+      !has_storage(arguments[0]) || !arguments[0].tensor.in_graph ||
+      call.results[0].tensor.elements() != 1) {
+    return;
+  }
+  const Value& other = arguments[1];
+  const values::Summary* product = figures_of(call.results[0].tensor);
+  const values::Summary* by =
+      has_storage(other) && !other.tensor.in_graph ? figures_of(other.tensor) : nullptr;
+  const double factor = by != nullptr                      ? by->mean
+                        : other.kind == Value::Kind::Int   ? static_cast<double>(other.integer)
+                        : other.kind == Value::Kind::Float ? other.real
+                                                           : 0;
+  int exponent = 0;
+  const bool is_scale =
+      by != nullptr ? std::frexp(factor, &exponent) == 0.5 && (factor > 1 || has_loss_scaler_)
+                    : factor >= kSmallestLossScale;
+  scaled_loss_ = {};
+  if (is_scale && product != nullptr)
+    scaled_loss_ = {call.results[0].tensor.storage, product->mean / factor};
+}
+
+const std::shared_ptr<Parameter>& Training::meet(const Region& region, Symbol name) {
+  const std::pair place(region.storage, region.offset);
+  const bool has_room = parameters_.size() < kMostFollowedParameters || parameters_.contains(place);
+  std::shared_ptr<Parameter>& parameter =
+      region.storage != 0 && has_room ? parameters_[place] : unknown_ = nullptr;
+  if (!parameter || parameter->region != region) {
+    parameter = std::make_shared<Parameter>();
+    parameter->serial = ++serials_;
+    parameter->region = region;
+    if (const values::Summary* figures = figures_of(region)) parameter->figures = *figures;
+  }
+  if (!name.empty()) parameter->name = name;
+  return parameter;
+}
+
+bool Training::place_gradient(const std::shared_ptr<Parameter>& parameter, const Sighting& seen) {
+  const bool is_new = seen.gradient != parameter->gradient || seen.gradient.storage == 0;
+  if (is_new) {
+    gradients_.erase({parameter->gradient.storage, parameter->gradient.offset});
+    parameter->gradient = seen.gradient;
+    ++parameter->gradient_serial;
+    parameter->gradient_was_zeroed = false;
+    if (gradients_.size() >= kMostFollowedStorages) gradients_.clear();
+    if (seen.gradient.storage != 0)
+      gradients_[{seen.gradient.storage, seen.gradient.offset}] = parameter;
+    const values::Summary* figures = figures_of(seen.gradient);
+    parameter->gradient_norm =
+        figures != nullptr ? std::optional(norm_or_infinity(*figures)) : std::nullopt;
+  }
+  if (!std::isnan(seen.gradient_norm)) parameter->gradient_norm = seen.gradient_norm;
+  return is_new;
+}
+
+void Training::add(const Sighting& sighting) {
+  using enum Sighting::Kind;
+  if (sighting.kind == Gradient) {
+    const std::shared_ptr<Parameter> parameter = meet(sighting.tensor, sighting.name);
+    const bool is_new = place_gradient(parameter, sighting);
+    const bool was_clear = std::exchange(parameter->gradient_is_clear, false);
+    parameter->gradient_was_zeroed = false;
+    ++parameter->gradients;
+    // A sparse gradient cannot be followed, so it may have been either.
+    const bool accumulated = sighting.gradient.storage == 0 || (!is_new && !was_clear);
+    tell([&](TrainingObserver& observer) {
+      observer.gradient_arrived(*parameter, sighting, accumulated);
+    });
+  } else if (sighting.kind == Held) {
+    if (sighting.tensor.storage == 0 || held_.size() >= kMostFollowedParameters) return;
+    const std::shared_ptr<Parameter> parameter = meet(sighting.tensor, sighting.name);
+    parameter->optimizer = sighting.optimizer;
+    if (sighting.has(Sighting::kHasGradient)) place_gradient(parameter, sighting);
+    held_.push_back({parameter, sighting});
+  } else if (sighting.kind == Stepped) {
+    ++steps_;
+    // `keep` may have dropped the end of another optimizer's step.
+    std::erase_if(
+        held_, [&](const flow::Held& held) { return held.seen.optimizer != sighting.optimizer; });
+    tell([&](TrainingObserver& observer) { observer.stepped(sighting, held_); });
+    held_.clear();
+  } else {
+    const auto found = parameters_.find({sighting.tensor.storage, sighting.tensor.offset});
+    Parameter* parameter = found != parameters_.end() ? found->second.get() : nullptr;
+    if (parameter != nullptr && sighting.moved != 0) ++parameter->changes;
+    tell([&](TrainingObserver& observer) { observer.sighted(sighting, parameter); });
+  }
+}
+
+Parameter* Training::parameter_of(const TensorInfo& tensor) const {
+  const Region region = region_taken_by(tensor);
+  auto entry = parameters_.upper_bound({region.storage, region.offset});
+  if (entry == parameters_.begin() || (--entry)->first.first != region.storage) return nullptr;
+  const Region& whole = entry->second->region;
+  return region.offset < whole.offset + whole.elements ? entry->second.get() : nullptr;
+}
+
+const values::Summary* Training::figures_of(const TensorInfo& tensor) const {
+  return tensor.figures.summary ? &*tensor.figures.summary : figures_of(region_taken_by(tensor));
+}
+
+const values::Summary* Training::figures_of(const Region& region) const {
+  const auto found = storages_.find(region.storage);
+  const bool fits = found != storages_.end() && found->second.offset == region.offset &&
+                    found->second.elements == region.elements;
+  return fits ? &found->second.figures : nullptr;
+}
+
+}  // namespace simple_trace::analysis::flow

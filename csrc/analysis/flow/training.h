@@ -1,0 +1,169 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "analysis/flow/nesting.h"
+#include "event/sighting.h"
+
+namespace simple_trace::analysis::flow {
+
+// A tensor that is trained, or could be. It is known by its memory, since names need not be unique.
+struct Parameter : std::enable_shared_from_this<Parameter> {
+  uint64_t serial = 0;  // rises in the order in which they were met
+  Symbol name;          // empty if it belongs to no module
+  Region region;
+  std::optional<values::Summary> figures;
+  Call use;                  // the latest forward call that trained it; its op is null if none has
+  int64_t steps_at_use = 0;  // see Training::steps()
+  uint64_t optimizer = 0;    // the latest that has held it in a step
+  uint64_t writes = 0;       // by ops
+  uint64_t changes = 0;      // writes that cannot have left it as it was, and steps that moved it
+
+  uint64_t gradients = 0;  // how many backward passes have given it one
+  Region gradient;
+  uint64_t gradient_serial = 0;  // changes when the gradient moves to other memory
+  // It is infinite if the gradient is not finite. An optimizer's scratch work on it is left out.
+  std::optional<double> gradient_norm;
+  bool gradient_was_zeroed = false;  // since it last came, and not by the optimizer's step
+  bool gradient_is_clear = false;    // the same, by anything
+};
+
+// What a backward pass starts from.
+struct Loss {
+  Call call;  // its first argument is the loss, and its line is the one that calls backward()
+  std::optional<double> value{};  // without a loss scaler's factor
+  bool is_scaled = false;
+};
+
+// A parameter as its optimizer leaves it after a step.
+struct Held {
+  std::shared_ptr<Parameter> parameter;
+  Sighting seen;
+
+  [[nodiscard]] bool has_gradient() const {
+    return seen.has(Sighting::kHasGradient) && !parameter->gradient_was_zeroed;
+  }
+};
+
+// Hears what Training finds. The ops inside kernels and those of a backend's threads are left out.
+class TrainingObserver {
+ public:
+  virtual ~TrainingObserver() = default;
+
+  // An op that makes values has returned. Training still has the figures from before it.
+  virtual void computed(const Call& /*call*/) {}
+  // A top-level op has returned, outside any backward pass and any optimizer's step.
+  virtual void ran_forward(const Call& /*call*/) {}
+  // Whatever was known about this storage no longer holds, because its number is free or reused.
+  virtual void forget(uint64_t /*storage*/) {}
+  // There are none if the program gave backward() a gradient of its own.
+  virtual void backward_begins(std::span<const Loss> /*losses*/) {}
+  virtual void backward_ended() {}
+  // It `accumulated` if it was added to an earlier gradient that nothing had cleared.
+  virtual void gradient_arrived(Parameter& /*parameter*/, const Sighting& /*seen*/,
+                                bool /*accumulated*/) {}
+  virtual void gradient_written(Parameter& /*parameter*/, const Call& /*call*/,
+                                const TensorInfo& /*result*/) {}
+  virtual void stepped(const Sighting& /*step*/, std::span<const Held> /*held*/) {}
+  // The kinds Moved, Rounded and Graph. The parameter is null if it is about none.
+  virtual void sighted(const Sighting& /*sighting*/, Parameter* /*parameter*/) {}
+};
+
+// Follows one process's losses, parameters, gradients and optimizers through its calls and
+// sightings.
+class Training {
+ public:
+  void add_observer(TrainingObserver& observer) { observers_.push_back(&observer); }
+
+  void begin(const Call& call);
+  void end(const Call& call);
+  void add(const Sighting& sighting);
+  // For a run that may end inside a backward pass, or with one.
+  void end_backward();
+
+  // Null unless the tensor lies within a known parameter.
+  [[nodiscard]] Parameter* parameter_of(const TensorInfo& tensor) const;
+  // The tensor's own, or else those that it had as a result, if nothing has written to it since.
+  [[nodiscard]] const values::Summary* figures_of(const TensorInfo& tensor) const;
+  // Those of all optimizers together.
+  [[nodiscard]] int64_t steps() const { return steps_; }
+  [[nodiscard]] bool has_loss_scaler() const { return has_loss_scaler_; }
+
+ private:
+  struct Storage {
+    values::Summary figures;  // of this part of it
+    int64_t offset = 0;
+    int64_t elements = 0;
+  };
+  // By storage and offset, since many parameters or gradients may share one flat buffer.
+  template <class Pointer>
+  using ByPlace = std::map<std::pair<uint64_t, int64_t>, Pointer>;
+
+  template <class Event>
+  void tell(const Event& event) {
+    for (TrainingObserver* observer : observers_) event(*observer);
+  }
+  void forget(uint64_t storage);
+  void forget_new(const Values& values);
+  void follow_backward(const Call& call);
+  void remember(const Region& region, const values::Summary& figures);
+  void note_figures(const TensorInfo& tensor);
+  void note_write(const Call& call, const TensorInfo& result);
+  void note_scale(const Call& call);
+  void end_top_level(const Call& call);
+  const std::shared_ptr<Parameter>& meet(const Region& region, Symbol name);
+  // Returns whether it is in other memory than before.
+  bool place_gradient(const std::shared_ptr<Parameter>& parameter, const Sighting& seen);
+  [[nodiscard]] const values::Summary* figures_of(const Region& region) const;
+
+  std::vector<TrainingObserver*> observers_;
+  Nesting nesting_;
+  std::unordered_map<uint64_t, Storage> storages_;
+  ByPlace<std::shared_ptr<Parameter>> parameters_;
+  ByPlace<std::weak_ptr<Parameter>> gradients_;
+  std::shared_ptr<Parameter> unknown_;       // stands in for one that cannot be followed
+  std::vector<Loss> losses_;                 // if a backward pass comes next
+  std::pair<uint64_t, double> scaled_loss_;  // the latest one's storage, and its value before
+  ThreadId trainer_;                         // the thread that last made a loss
+  std::vector<Held> held_;
+  uint64_t serials_ = 0;
+  int64_t steps_ = 0;
+  bool is_in_backward_ = false;
+  bool has_loss_scaler_ = false;
+};
+
+// What an observer keeps about each parameter, for as long as that lives.
+template <class State>
+class ByParameter {
+ public:
+  State& operator[](Parameter& parameter) {
+    if (const auto found = entries_.find(parameter.serial); found != entries_.end())
+      return found->second.state;
+    sweeper_.make_room(entries_,
+                       [](const auto& entry) { return entry.second.parameter.expired(); });
+    return (entries_[parameter.serial] = {parameter.weak_from_this()}).state;
+  }
+
+  // In the order in which they were met.
+  template <class Visit>
+  void for_each(const Visit& visit) {
+    for (auto& [serial, entry] : entries_) {
+      if (const auto parameter = entry.parameter.lock()) visit(*parameter, entry.state);
+    }
+  }
+
+ private:
+  struct Entry {
+    std::weak_ptr<Parameter> parameter;
+    State state{};
+  };
+
+  std::map<uint64_t, Entry> entries_;
+  Sweeper sweeper_;
+};
+
+}  // namespace simple_trace::analysis::flow

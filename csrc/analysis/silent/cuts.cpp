@@ -1,0 +1,219 @@
+#include "analysis/silent/cuts.h"
+
+#include <cmath>
+
+namespace simple_trace::analysis::silent {
+namespace {
+
+constexpr size_t kMostEscapes = 64;
+constexpr int kMostLinesApart = 10;
+
+bool share_a_line(const Site& a, const Site& b) {
+  return std::tie(a.file, a.line, a.caller_file, a.caller_line) ==
+         std::tie(b.file, b.line, b.caller_file, b.caller_line);
+}
+
+bool follows_closely(const Site& later, const Site& earlier) {
+  return later.module == earlier.module && later.file == earlier.file &&
+         (!later.module.empty() || std::abs(later.line - earlier.line) <= kMostLinesApart);
+}
+
+// A round number may be equal by chance.
+bool is_same_number(double found, double escaped) {
+  return static_cast<float>(found) == static_cast<float>(escaped) &&
+         std::round(escaped * 64) != escaped * 64;
+}
+
+}  // namespace
+
+void Cuts::note_graph(const Sighting& sighting) {
+  const bool is_off = sighting.has(Sighting::kGraphIsOff);
+  const bool was_off_outside = graph_.is_off && graph_.checkpoint == nullptr;
+  // A checkpoint under the program's own no_grad() is not to blame.
+  if (is_off && was_off_outside && graph_.thread == sighting.at.thread) return;
+  graph_ = {sighting.at.thread, is_off, sighting.at,
+            is_off && sighting.has(Sighting::kInCheckpoint) ? sighting.at.where.site : nullptr};
+}
+
+void Cuts::start_again() {
+  marks_.clear();
+  escapes_.clear();
+}
+
+void Cuts::cut(Mark& mark, Kind kind, const Call& at) {
+  if (mark.uncut.none()) return;
+  auto found = std::ranges::find_if(cuts_, [&](const Cut& other) {
+    return other.kind == kind && share_a_line(*other.at.where.site, *at.where.site);
+  });
+  if (found == cuts_.end() && cuts_.size() < kMostCuts)
+    found = cuts_.insert(cuts_.end(), {kind, at.head()});
+  if (found != cuts_.end()) {
+    found->sources |= mark.uncut;
+    mark.cuts.set(found - cuts_.begin());
+  }
+  mark.uncut.reset();
+}
+
+std::pair<Cuts::Kind, Call> Cuts::cause_while_off(const Call& call) const {
+  if (call.op->is(Op::kCompiled)) return {Kind::Compiled, call.head()};
+  if (graph_.checkpoint != nullptr && !graph_.is_fed) return {Kind::Checkpoint, graph_.first};
+  return {Kind::GraphOff, graph_.checkpoint != nullptr ? call.head() : graph_.first};
+}
+
+void Cuts::add(const Call& call,
+               const std::function<std::optional<size_t>(const TensorInfo&)>& source_of) {
+  const Op& op = *call.op;
+  const auto mark_of = [&](const Value& value) {
+    const Mark* known = marks_.find(value);
+    Mark mark = known != nullptr ? *known : Mark{};
+    if (const auto source = flow::has_storage(value) ? source_of(value.tensor) : std::nullopt)
+      mark.uncut.set(*source);
+    return mark;
+  };
+  for (const Value& argument : call.arguments)
+    graph_.is_fed |=
+        flow::has_storage(argument) && argument.tensor.in_graph && !argument.tensor.is_parameter();
+  const TensorInfo* first = flow::tensor_in(call.arguments, 0);
+  const TensorInfo* result = flow::tensor_in(call.results, 0);
+  const bool gives_number =
+      op.has(Fact::Syncs) && !call.results.empty() && call.results[0].kind == Value::Kind::Float;
+  if (first != nullptr && (gives_number || op.has(Fact::EndsConversion))) {
+    Mark mark = mark_of(call.arguments[0]);
+    if (!mark.any() || call.where.label.text() == kPrintingLabel) return;
+    if (escapes_.size() == kMostEscapes) escapes_.pop_front();
+    const values::Summary* figures = training_.figures_of(*first);
+    escapes_.push_back({std::move(mark), call.head(),
+                        gives_number ? std::optional(call.results[0].real) : std::nullopt,
+                        figures != nullptr ? figures->norm : 0, first->elements()});
+  } else if (first != nullptr && op.has(Fact::Detaches)) {
+    Mark mark = mark_of(call.arguments[0]);
+    if (mark.uncut.none()) return;
+    // torch.tensor(t) detaches t, copies it, and detaches the copy in place.
+    const bool ends_copy = first->written && !first->in_graph && mark.leaving &&
+                           mark.leaving->first == Kind::Detach &&
+                           mark.leaving->second->where.site == call.where.site;
+    if (first->in_graph || ends_copy)
+      mark.leaving = {ends_copy ? Kind::Tensor : Kind::Detach, std::make_shared<Call>(call.head())};
+    if (graph_.is_off) mark.leaving.reset();
+    marks_.set(*first, std::move(mark));
+  } else if (result != nullptr && op.is(Op::kBringsData)) {
+    const Mark mark = brought_back(call, *result);
+    marks_.set_results(call, mark.any() ? std::optional(mark) : std::nullopt);
+  } else if (const auto* any = std::ranges::find_if(call.results, flow::has_storage);
+             any != call.results.end()) {
+    const TensorInfo& made = any->tensor;
+    const bool is_view =
+        first != nullptr && made.storage == first->storage && (!made.written || op.is(Op::kView));
+    if (is_view) return;
+    Mark mark = op.is(Op::kAllocation) || op.has(Fact::IgnoresValues)
+                    ? Mark{}
+                    : mark_of_result(call, made, mark_of);
+    if (made.written && !made.fills_storage) {
+      if (mark.any()) marks_.set(made, mark);
+    } else {
+      marks_.set_results(call, mark.any() ? std::optional(mark) : std::nullopt);
+    }
+    if (!op.is(Op::kAllocation) && !op.has(Fact::Copies)) {
+      for (Escape& escape : escapes_) escape.is_fresh = false;
+    }
+  }
+}
+
+Cuts::Mark Cuts::mark_of_result(const Call& call, const TensorInfo& result,
+                                const std::function<Mark(const Value&)>& mark_of) {
+  const Op& op = *call.op;
+  const bool is_off = op.is(Op::kCompiled) || (graph_.is_off && graph_.thread == call.thread);
+  const bool only_copies =
+      op.is(Op::kView) || op.has(Fact::Copies, Fact::Clones, Fact::CopiesIfNeeded);
+  Mark merged;
+  for (const Value& argument : call.arguments) {
+    if (!flow::has_storage(argument) ||
+        (!flow::is_input(call, argument) && argument.tensor.fills_storage))
+      continue;
+    Mark mark = mark_of(argument);
+    const bool in_graph = argument.tensor.in_graph;
+    merged.cuts |= mark.cuts;
+    if (mark.uncut.none()) continue;
+    if (in_graph && is_off) {
+      const auto [kind, at] = cause_while_off(call);
+      cut(mark, kind, at);
+    } else if (in_graph && !result.in_graph) {
+      cut(mark, Kind::Discrete, call);
+    } else if (!in_graph && only_copies && !op.has(Fact::CopiesInto)) {
+      merged.leaving = mark.leaving
+                           ? mark.leaving
+                           : std::pair(Kind::Data, std::make_shared<const Call>(call.head()));
+    } else if (!in_graph && mark.leaving) {
+      cut(mark, mark.leaving->first, *mark.leaving->second);
+    } else if (!in_graph) {
+      const auto [kind, at] = is_off ? cause_while_off(call) : std::pair(Kind::Data, call.head());
+      cut(mark, kind, at);
+    }
+    merged.uncut |= mark.uncut;
+    merged.cuts |= mark.cuts;
+  }
+  add_numbers(call, merged);
+  return merged;
+}
+
+void Cuts::add_numbers(const Call& call, Mark& mark) {
+  for (const Value& argument : call.arguments) {
+    if (argument.kind != Value::Kind::Float) continue;
+    for (const Escape& escape : escapes_) {
+      const bool is_on_its_line = escape.is_fresh && escape.at.where.site == call.where.site;
+      if (!escape.number || !(is_on_its_line || is_same_number(argument.real, *escape.number)))
+        continue;
+      Mark number = escape.mark;
+      cut(number, Kind::Number, escape.at);
+      mark.cuts |= number.cuts;
+    }
+  }
+}
+
+// No op links what left torch with what comes back, so that is judged by their lines and values.
+Cuts::Mark Cuts::brought_back(const Call& call, const TensorInfo& result) {
+  const auto& figures = result.figures.summary;
+  const Site& site = *call.where.site;
+  const bool has_same_number =
+      figures && std::ranges::any_of(escapes_, [&](const Escape& escape) {
+        return escape.number && (is_same_number(figures->min, *escape.number) ||
+                                 is_same_number(figures->max, *escape.number));
+      });
+  Mark merged;
+  for (const Escape& escape : escapes_) {
+    const Site& left_at = *escape.at.where.site;
+    const bool is_next = escape.is_fresh && follows_closely(site, left_at);
+    const bool is_sure =
+        &left_at == &site ||
+        (escape.number ? has_same_number && follows_closely(site, left_at) : is_next);
+    if (!is_sure && !(is_next && !site.module.empty())) continue;
+    Mark mark = escape.mark;
+    const std::bitset<kMostCuts> before = mark.cuts;
+    const Kind kind = !flow::is_floating_point(result) ? Kind::Discrete
+                      : !is_sure                       ? Kind::Number
+                      : escape.number                  ? Kind::Tensor
+                                                       : Kind::Numpy;
+    cut(mark, kind, escape.number ? call : escape.at);
+    merged.cuts |= mark.cuts;
+    for (size_t i = 0; i < cuts_.size() && figures && &left_at != &site && !escape.number; ++i) {
+      if (!mark.cuts[i] || before[i]) continue;
+      const auto earlier = std::exchange(cuts_[i].norms, std::pair(escape.norm, figures->norm));
+      // Outside a module, the next batch often comes from numpy just after a result went there.
+      const bool may_be_data = site.module.empty() && result.elements() != escape.elements;
+      cuts_[i].is_in_doubt |= may_be_data || (earlier && earlier->first != escape.norm &&
+                                              earlier->second == figures->norm);
+    }
+  }
+  return merged;
+}
+
+std::vector<const Cuts::Cut*> Cuts::behind(const Value& tensor) {
+  std::vector<const Cut*> found;
+  const Mark* mark = marks_.find(tensor);
+  for (size_t i = 0; mark != nullptr && i < cuts_.size(); ++i) {
+    if (mark->cuts[i]) found.push_back(&cuts_[i]);
+  }
+  return found;
+}
+
+}  // namespace simple_trace::analysis::silent

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <bitset>
+#include <deque>
+
+#include "analysis/silent/rule.h"
+
+namespace simple_trace::analysis::silent {
+
+// Follows the values of some parameters through the forward pass, and notes where they go on
+// without autograd's graph. Those places are the cuts.
+class Cuts {
+ public:
+  static constexpr size_t kMostSources = 512;
+  using Sources = std::bitset<kMostSources>;
+
+  // Those that no correct program makes come first.
+  enum class Kind : uint8_t {
+    Tensor,
+    Numpy,
+    Checkpoint,
+    Detach,
+    Data,
+    GraphOff,
+    Number,
+    Discrete,
+    Compiled
+  };
+  struct Cut {
+    Kind kind;
+    Call at;
+    Sources sources{};
+    // What left torch and what came back. If only the first varies, the two are unrelated.
+    std::optional<std::pair<double, double>> norms{};
+    bool is_in_doubt = false;
+  };
+
+  explicit Cuts(const flow::Training& training) : training_(training) {}
+
+  void note_graph(const Sighting& sighting);
+  // `source_of` gives an argument's number among the sources, if it is one.
+  void add(const Call& call,
+           const std::function<std::optional<size_t>(const TensorInfo&)>& source_of);
+  void forget(uint64_t storage) { marks_.forget(storage); }
+  // The cuts that the tensor's values have come through.
+  std::vector<const Cut*> behind(const Value& tensor);
+  // Call it when there is nothing left to follow.
+  void start_again();
+
+ private:
+  static constexpr size_t kMostCuts = 64;
+
+  struct Mark {
+    Sources uncut;
+    std::bitset<kMostCuts> cuts;
+    // What has taken these values out of the graph, if they have only been copied since.
+    std::optional<std::pair<Kind, std::shared_ptr<const Call>>> leaving{};
+
+    [[nodiscard]] bool any() const { return uncut.any() || cuts.any(); }
+  };
+  // Values that Python has been given.
+  struct Escape {
+    Mark mark;
+    Call at;
+    std::optional<double> number;  // from item(), or else they are a list or an array
+    double norm;
+    double elements;
+    bool is_fresh = true;  // no op has computed anything since
+  };
+  struct Graph {
+    ThreadId thread;
+    bool is_off = false;
+    Call first;                        // that found it off
+    const Site* checkpoint = nullptr;  // the line that began a reentrant one
+    bool is_fed =
+        false;  // with an input that requires a gradient, so it will run again with a graph
+  };
+
+  void cut(Mark& mark, Kind kind, const Call& at);
+  [[nodiscard]] std::pair<Kind, Call> cause_while_off(const Call& call) const;
+  Mark mark_of_result(const Call& call, const TensorInfo& result,
+                      const std::function<Mark(const Value&)>& mark_of);
+  Mark brought_back(const Call& call, const TensorInfo& result);
+  void add_numbers(const Call& call, Mark& mark);
+
+  const flow::Training& training_;
+  Marks<Mark> marks_;
+  std::deque<Cut> cuts_;
+  std::deque<Escape> escapes_;
+  Graph graph_;
+};
+
+}  // namespace simple_trace::analysis::silent

@@ -1,0 +1,259 @@
+// A parameter keeps getting gradients, and nothing makes use of them.
+
+#include <spdlog/fmt/fmt.h>
+
+#include <cctype>
+#include <cmath>
+#include <set>
+
+#include "analysis/silent/rule.h"
+
+namespace simple_trace::analysis::silent {
+namespace {
+
+enum class Cause : uint8_t {
+  AllCleared,
+  Twin,
+  SomeCleared,
+  ZeroRate,
+  Unmoved,
+  NeverSteps,
+  Discarded,
+  PlainList,
+  NotHeld
+};
+
+struct Wording {
+  std::string_view why;
+  std::string_view fix;
+};
+
+// By Cause.
+constexpr Wording kWordings[] = {
+    {"the gradients are cleared before the optimizer's step",
+     "Call zero_grad() after step() or before backward(), and not between backward() and step()."},
+    {"the optimizer holds parameters that the model no longer uses",
+     "Create the optimizer after the model has been replaced, copied, loaded or rebuilt."},
+    {"the gradients are cleared before the optimizer's step",
+     "Unless that is meant, clear them after step() or before backward()."},
+    {"the learning rate is 0",
+     "Unless that is meant, check the rate and how often its scheduler is stepped."},
+    {"the optimizer's steps change nothing",
+     "Raise the learning rate, and make sure that a custom optimizer writes in place."},
+    {"no optimizer's step() has run", "Call optimizer.step() after backward()."},
+    {"the updated values are put in a new tensor",
+     "Update in place, as in p -= rate * p.grad under no_grad()."},
+    {"no optimizer holds a module that is not registered, as in a plain list",
+     "Keep submodules in an nn.ModuleList or nn.ModuleDict, so that parameters() has them."},
+    {"no optimizer that has stepped holds them",
+     "Give them to an optimizer, or if they are meant to stay fixed, call requires_grad_(False)."},
+};
+
+std::string_view root_of(Symbol name) {
+  return name.text().substr(0, name.text().find('.'));
+}
+
+// A module that is called by one that does not own it is named by its class.
+bool is_unregistered(Symbol name) {
+  const std::string_view path = name.text().substr(0, name.text().rfind('.'));
+  return std::ranges::adjacent_find(path, [](char a, char b) {
+           return a == '.' && std::isupper(b & 0xff) != 0;
+         }) != path.end();
+}
+
+class NotUpdated final : public Rule {
+ public:
+  using Rule::Rule;
+
+  void gradient_arrived(flow::Parameter& parameter, const Sighting& seen,
+                        bool accumulated) override {
+    optimizer_exists_ |= seen.has(Sighting::kOptimizerExists);
+    State& state = states_[parameter];
+    if (parameter.gradients == 1)
+      std::tie(state.writes, state.changes) = std::pair(parameter.writes, parameter.changes);
+    const double norm = parameter.gradient_norm.value_or(0);
+    // A loss scaler skips the step after an overflow.
+    has_overflowed_ |= std::isinf(norm);
+    if (!(norm > 0) || std::isinf(norm)) return;
+    trains_by_hand_ |= parameter.optimizer == 0 && parameter.changes != state.changes;
+    state.norm = norm;
+    state.awaits_step = true;
+    const bool is_new_pass =
+        std::exchange(state.steps, training().steps()) != training().steps() || !accumulated;
+    if (is_new_pass && ++state.passes % kTimesToBelieve == 0 && state.passes <= kPatience)
+      is_due_ = true;
+  }
+
+  void ran_forward(const Call& call) override {
+    if (!call.op->has(Fact::AddsScaled) || !call.where.site->module.empty()) return;
+    const TensorInfo* result = flow::tensor_in(call.results, 0);
+    const TensorInfo* first = flow::tensor_in(call.arguments, 0);
+    flow::Parameter* parameter =
+        first != nullptr && result != nullptr && !result->written && !result->in_graph
+            ? training().parameter_of(*first)
+            : nullptr;
+    if (parameter != nullptr && parameter->gradients > 0 && parameter->optimizer == 0)
+      states_[*parameter].update = call.head();
+  }
+
+  void backward_begins(std::span<const flow::Loss> losses) override {
+    if (std::exchange(is_due_, false)) judge(/*at_end=*/false);
+    if (!losses.empty()) backward_ = losses.front().call.head();
+    if (std::exchange(has_overflowed_, false) && training().steps() == 0) only_overflows_ = true;
+  }
+
+  void stepped(const Sighting& step, std::span<const flow::Held> all) override {
+    only_overflows_ = false;
+    for (const flow::Held& held : all) {
+      State& state = states_[*held.parameter];
+      state.step = step.at;
+      state.is_trainable = held.seen.has(Sighting::kTrainable);
+      state.is_half = held.seen.has(Sighting::kIsHalf);
+      state.rate_rises |= held.seen.rate > std::exchange(state.rate, held.seen.rate);
+      if (!std::exchange(state.awaits_step, false) || has_overflowed_) continue;
+      state.was_zeroed |= held.parameter->gradient_was_zeroed;
+      ++(held.has_gradient() ? state.served : state.cleared);
+      state.steps_at_zero = held.seen.rate == 0 ? state.steps_at_zero + 1 : 0;
+      is_due_ |= state.cleared == kTimesToBelieve || state.steps_at_zero == kPatience;
+    }
+    if (std::exchange(is_due_, false)) judge(/*at_end=*/false);
+  }
+
+  void finish() override { judge(/*at_end=*/true); }
+
+ private:
+  struct State {
+    uint64_t writes = 0;  // these two as they were at its first gradient
+    uint64_t changes = 0;
+    int64_t passes = 0;
+    int64_t steps = -1;
+    double norm = 0;
+    bool awaits_step = false;
+    bool is_trainable = false;
+    bool is_half = false;  // then update_lost explains a standstill
+    bool was_zeroed = false;
+    bool rate_rises = false;
+    bool is_reported = false;
+    double rate = Sighting::kUnknown;
+    int64_t served = 0;  // the steps that found its gradient, and those that did not
+    int64_t cleared = 0;
+    int64_t steps_at_zero = 0;
+    Call step;
+    Call update;  // that made new values from it by hand
+  };
+  struct Optimizer {
+    bool found_a_gradient = false;
+    bool changed_something = false;
+    std::set<std::string_view> models;
+    std::vector<const flow::Parameter*> idle;
+  };
+
+  std::map<uint64_t, Optimizer> survey() {
+    std::map<uint64_t, Optimizer> optimizers;
+    states_.for_each([&](const flow::Parameter& parameter, const State& state) {
+      if (parameter.optimizer == 0) return;
+      Optimizer& optimizer = optimizers[parameter.optimizer];
+      optimizer.found_a_gradient |= state.served > 0;
+      optimizer.changed_something |= parameter.changes != state.changes && state.served > 0;
+      if (state.served > 0) optimizer.models.insert(root_of(parameter.name));
+      const bool is_used = parameter.use.op != nullptr &&
+                           training().steps() - parameter.steps_at_use < kTimesToBelieve - 1;
+      // FSDP trains shards that no forward op uses.
+      if (!is_used && state.is_trainable && parameter.gradient_serial == 0)
+        optimizer.idle.push_back(&parameter);
+    });
+    return optimizers;
+  }
+
+  // One that has been replaced belongs to no module any more, or to an old copy of the model.
+  static bool holds_twin(const Optimizer& optimizer, const flow::Parameter& parameter) {
+    return !parameter.name.empty() &&
+           std::ranges::any_of(optimizer.idle, [&](const flow::Parameter* old) {
+             return (old->name.empty() || old->name == parameter.name) &&
+                    (old->region.elements == parameter.region.elements ||
+                     (optimizer.models.contains(root_of(parameter.name)) &&
+                      !is_unregistered(parameter.name)));
+           });
+  }
+
+  std::optional<Cause> cause_for(const flow::Parameter& parameter, const State& state,
+                                 const std::map<uint64_t, Optimizer>& optimizers) const {
+    const bool has_changed = parameter.changes != state.changes;
+    if (parameter.optimizer != 0) {
+      const Optimizer& optimizer = optimizers.at(parameter.optimizer);
+      // Weight decay moves a parameter even if its gradient has been set to zero.
+      if (state.served == 0 && state.cleared >= kTimesToBelieve &&
+          (!has_changed || state.was_zeroed))
+        return optimizer.found_a_gradient || has_changed ? Cause::SomeCleared : Cause::AllCleared;
+      if (state.steps_at_zero >= kTimesToBelieve) return Cause::ZeroRate;
+      const bool is_stuck =
+          state.served >= kTimesToBelieve && !optimizer.changed_something && !state.rate_rises;
+      return is_stuck && !state.is_half ? std::optional(Cause::Unmoved) : std::nullopt;
+    }
+    // A copy from master weights or from shards may leave it as it was for a long time.
+    if (state.passes < kTimesToBelieve || has_changed || parameter.writes != state.writes)
+      return std::nullopt;
+    if (std::ranges::any_of(optimizers,
+                            [&](const auto& entry) { return holds_twin(entry.second, parameter); }))
+      return Cause::Twin;
+    if (state.update.op != nullptr && training().steps() == 0) return Cause::Discarded;
+    if (training().steps() > 0 || trains_by_hand_)
+      return is_unregistered(parameter.name) ? Cause::PlainList : Cause::NotHeld;
+    // Without an optimizer the gradients may be all that is wanted, as for a saliency map.
+    return optimizer_exists_ && !only_overflows_ ? std::optional(Cause::NeverSteps) : std::nullopt;
+  }
+
+  void judge(bool at_end) {
+    const std::map<uint64_t, Optimizer> optimizers = survey();
+    std::map<Cause, std::vector<std::pair<const flow::Parameter*, State*>>> by_cause;
+    states_.for_each([&](const flow::Parameter& parameter, State& state) {
+      const auto cause = state.is_reported ? std::nullopt : cause_for(parameter, state, optimizers);
+      if (cause) by_cause[*cause].emplace_back(&parameter, &state);
+    });
+    for (const auto& [cause, all] : by_cause) {
+      const auto [first, its_state] = all.front();
+      const bool is_certain = cause <= Cause::Twin;
+      const int64_t times = cause == Cause::ZeroRate ? its_state->steps_at_zero : its_state->passes;
+      if (!is_certain && !at_end && times < kPatience) continue;
+      std::vector<Symbol> names;
+      for (const auto& [parameter, state] : all) {
+        names.push_back(parameter->name);
+        state->is_reported = true;
+      }
+      const Call& at = first->optimizer != 0       ? its_state->step
+                       : cause == Cause::Discarded ? its_state->update
+                       : first->use.op != nullptr  ? first->use
+                                                   : backward_;
+      if (at.op == nullptr) continue;
+      const auto [why, fix] = kWordings[static_cast<size_t>(cause)];
+      Finding finding = finding_at(
+          "not_updated", is_certain,
+          fmt::format("{} not learn, because {}", parameters_then(names, "does", "do"), why), at);
+      if (&at != &backward_) add_related(finding, "backward", backward_);
+      finding.add(
+          "figures",
+          fmt::format(
+              "{} passes gave a gradient that was put to no use; the last had a norm of {:.3g}",
+              times, its_state->norm));
+      add_parameters(finding, names);
+      finding.add("fix", fix);
+      run().report(std::move(finding));
+    }
+  }
+
+  flow::ByParameter<State> states_;
+  Call backward_;
+  bool is_due_ = false;
+  bool optimizer_exists_ = false;
+  bool trains_by_hand_ = false;
+  bool has_overflowed_ = false;  // in the latest backward pass
+  bool only_overflows_ = false;  // may explain why there has been no step
+};
+
+}  // namespace
+
+std::unique_ptr<Rule> make_not_updated(Run& run) {
+  return std::make_unique<NotUpdated>(run);
+}
+
+}  // namespace simple_trace::analysis::silent

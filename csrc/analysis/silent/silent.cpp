@@ -1,0 +1,161 @@
+#include "analysis/silent/silent.h"
+
+#include <set>
+
+#include "analysis/silent/ranks_differ.h"
+#include "analysis/silent/rule.h"
+
+namespace simple_trace::analysis {
+namespace silent {
+namespace {
+
+struct RuleRow {
+  std::string_view name;
+  Details needs;
+  std::unique_ptr<Rule> (*make)(Run&);
+};
+
+constexpr Details kShapes{.shapes = true};
+constexpr Details kValues{.figures = {.summary = true}, .where = true};
+constexpr Details kTraining{.figures = {.summary = true}, .where = true, .training = true};
+constexpr RuleRow kRules[] = {
+    {"broadcast", kShapes, make_broadcast},
+    {"double_activation", kShapes, make_double_activation},
+    {"spike", kValues, make_spike},
+    {"no_gradient", kTraining, make_no_gradient},
+    {"not_updated", kTraining, make_not_updated},
+    {"update_lost", kTraining, make_lost_gradients},
+    {"update_lost", kTraining, make_lost_updates},
+    {"stale_gradient", kTraining, make_stale_gradient},
+    {"leak", {.where = true, .memory = true}, make_leak},
+};
+constexpr size_t kMostOfOneRule = 20;
+
+class SilentFaults final : public Analysis {
+ public:
+  recording::WantsValues begin_recording(const recording::Reader& reader,
+                                         const recording::Fate& fate) override {
+    recorded_ = reader.details();
+    was_trimmed_ = reader.trimmed();
+    reader_ = &reader;
+    const auto lacks = [&](std::string_view rule, const Details& needs) {
+      const std::string_view option = missing_option(needs, *recorded_);
+      if (!option.empty()) could_not_check(unchecked_without(rule, option));
+      return !option.empty();
+    };
+    const bool is_rank = reader.rank() != process::kNoRank && !fate.is_helper;
+    for (const RuleRow& row : kRules) lacks(row.name, row.needs);
+    rank_ = is_rank && !lacks("ranks_differ", kTraining) ? reader.rank() : process::kNoRank;
+    return nullptr;
+  }
+
+  void call_into(const Call& call) override {
+    if (!run_ || call.thread.pid != pid_) [[unlikely]]
+      begin_process(call.thread.pid);
+    run_->misses_ops |= call.op->is(Op::kReplay);
+    run_->training.begin(call);
+  }
+
+  void step_out(const Call& call) override {
+    if (!run_) return;
+    run_->training.end(call);
+    if (!run_->memory.add(call)) [[likely]]
+      return;
+    for (const auto& rule : rules_) rule->round_ended();
+  }
+
+  void note_sighting(const Sighting& sighting) override {
+    if (!run_) return;
+    run_->misses_ops |= sighting.has(Sighting::kOpsWereHidden);
+    if (sighting.kind == Sighting::Kind::Stepped && reader_ != nullptr)
+      run_->misses_ops |= !reader_->warnings().empty();
+    run_->training.add(sighting);
+  }
+
+  void finish() override {
+    finish_rules();
+    if (is_live()) return;
+    for (Finding& finding : replicas_.findings()) found(std::move(finding));
+    if (replicas_.ranks() == 1 && replicas_.has_replicas())
+      could_not_check(
+          {"ranks_differ", "only one rank's recording was read: pass the job's folder"});
+  }
+
+  void start_afresh() override {
+    finish_rules();
+    rules_.clear();
+    run_ = nullptr;
+    reported_.clear();
+  }
+
+ private:
+  void begin_process(int32_t pid) {
+    finish_rules();
+    pid_ = pid;
+    rules_.clear();
+    run_ = std::make_unique<Run>();
+    run_->memory = flow::MemoryLedger(was_trimmed_);
+    run_->report = [this](Finding finding) { report(std::move(finding)); };
+    run_->evidence = evidence();
+    run_->misses_ops = recorded_ && recorded_->intermittent;
+    for (const RuleRow& row : kRules) {
+      if (!recorded_ || missing_option(row.needs, *recorded_).empty())
+        rules_.push_back(row.make(*run_));
+    }
+    if (rank_ != process::kNoRank)
+      rules_.push_back(
+          replicas_.follow(std::exchange(rank_, process::kNoRank), reader_->path(), *run_));
+    for (const auto& rule : rules_) run_->training.add_observer(*rule);
+  }
+
+  void finish_rules() {
+    if (run_) run_->training.end_backward();
+    for (const auto& rule : rules_) rule->finish();
+  }
+
+  void recording_ended(const recording::Reader& /*reader*/) override {
+    finish_rules();
+    rules_.clear();
+    run_ = nullptr;
+    reader_ = nullptr;
+  }
+
+  // The ranks and workers of a job all have the faults of its code.
+  void report(Finding finding) {
+    const Site& site = *finding.calls.front().call.where.site;
+    const Symbol first = finding.parameters.empty() ? Symbol() : finding.parameters.front();
+    auto& places = reported_[finding.rule];
+    if (ignored().covers(finding.calls.front().call.where) || places.size() == kMostOfOneRule)
+      return;
+    if (places.emplace(site.file.id(), site.line, site.caller_line, first.id(), finding.certain)
+            .second)
+      found(std::move(finding));
+  }
+
+  std::optional<Details> recorded_;  // none in live tracing, which has everything
+  const recording::Reader* reader_ = nullptr;
+  bool was_trimmed_ = false;
+  int rank_ = process::kNoRank;  // if it is to be compared with the others
+  int32_t pid_ = 0;
+  std::unique_ptr<Run> run_;
+  Replicas replicas_;
+  std::vector<std::unique_ptr<Rule>> rules_;
+  std::map<std::string, std::set<std::tuple<uint32_t, int32_t, int32_t, uint32_t, bool>>> reported_;
+};
+
+}  // namespace
+}  // namespace silent
+
+constexpr Kind kSilentFaults{.name = "silent",
+                             .title = "search for faults in training",
+                             .needs = {.details = {.figures = {.summary = true},
+                                                   .where = true,
+                                                   .training = true,
+                                                   .memory = true},
+                                       .input_figures = true,
+                                       .explanations = true},
+                             .make = make<silent::SilentFaults>,
+                             .is_rule = true,
+                             .takes_any_recording = true};
+
+}  // namespace simple_trace::analysis

@@ -1,0 +1,152 @@
+// One loss is far above all before it.
+
+#include <spdlog/fmt/fmt.h>
+
+#include <cmath>
+
+#include "analysis/silent/rule.h"
+#include "format/report.h"
+
+namespace simple_trace::analysis::silent {
+namespace {
+
+constexpr int kFewestBefore = 8;
+constexpr double kJump = 10;
+// An op is followed from a smaller jump than the loss, since a square makes the two alike.
+constexpr double kJumpOfOp = 3;
+constexpr size_t kMostRanges = 100'000;
+
+// What one op's results at one line have been like.
+struct Range {
+  int64_t count = 0;
+  double largest = 0;  // in magnitude
+  double largest_norm = 0;
+  double lowest_min = HUGE_VAL;
+  double highest_min = -HUGE_VAL;
+
+  // How the figures lie outside it, or else empty.
+  [[nodiscard]] std::string departure_of(const values::Summary& figures) const {
+    if (count < kFewestBefore) return "";
+    if (const double size = magnitude(figures); size > kJumpOfOp * largest)
+      return fmt::format("its largest magnitude is {:.3g}, and had been at most {:.3g}", size,
+                         largest);
+    if (figures.norm > kJumpOfOp * largest_norm)
+      return fmt::format("its norm is {:.3g}, and had been at most {:.3g}", figures.norm,
+                         largest_norm);
+    // A divisor or a logarithm's argument goes wrong by coming close to zero.
+    if (lowest_min > 0 &&
+        figures.min * kJump * std::max(1.0, highest_min / lowest_min / kJump) < lowest_min)
+      return fmt::format("its min is {:.3g}, and had been at least {:.3g}", figures.min,
+                         lowest_min);
+    return "";
+  }
+
+  void add(const values::Summary& figures) {
+    ++count;
+    largest = std::max(largest, magnitude(figures));
+    largest_norm = std::max(largest_norm, figures.norm);
+    lowest_min = std::min(lowest_min, figures.min);
+    highest_min = std::max(highest_min, figures.min);
+  }
+
+  static double magnitude(const values::Summary& figures) {
+    return std::max(-figures.min, figures.max);
+  }
+};
+
+class Spike final : public Rule {
+ public:
+  using Rule::Rule;
+
+  void forget(uint64_t storage) override { marks_.forget(storage); }
+
+  // A departure is handed on for as long as each result is out of its own range too.
+  void computed(const Call& call) override {
+    const TensorInfo* result = flow::tensor_in(call.results, 0);
+    if (call.where.phase != Phase::Forward || result == nullptr || !result->figures.summary ||
+        !flow::is_floating_point(*result))
+      return;
+    if (ranges_.size() >= kMostRanges) ranges_.clear();
+    // Two calls on one line usually differ in their shapes.
+    const uint64_t variant =
+        result->shape.size() +
+        16 * static_cast<uint64_t>(result->shape.empty() ? 0 : result->shape.back() == 1);
+    Range& range = ranges_[(uint64_t{call.where.site->id} << 32) | (uint64_t{call.op->id} << 8) |
+                           (variant % 256)];
+    std::string how = range.departure_of(*result->figures.summary);
+    range.add(*result->figures.summary);
+    if (how.empty()) return marks_.forget(result->storage);
+    Mark first;
+    for (const Value& argument : call.arguments) {
+      const Mark* mark = marks_.find(argument);
+      if (mark != nullptr && (!first || (*mark)->call.index < first->call.index)) first = *mark;
+    }
+    marks_.set(*result, first ? first : departure_at(call, std::move(how)));
+  }
+
+  void backward_begins(std::span<const flow::Loss> losses) override {
+    for (const flow::Loss& loss : losses) {
+      if (!loss.value || series_.size() >= kMostRanges) continue;
+      Series& series = series_[loss.call.where.site];
+      if (series.count >= kFewestBefore && series.highest > 0 &&
+          *loss.value >= kJump * series.highest)
+        report(loss, series);
+      ++series.count;
+      series.highest = std::max(series.highest, std::abs(*loss.value));
+    }
+    marks_.clear();
+  }
+
+ private:
+  struct Departure {
+    Call call;
+    std::string how;
+  };
+  using Mark = std::shared_ptr<const Departure>;
+  struct Series {
+    int64_t count = 0;
+    double highest = 0;
+  };
+
+  Mark departure_at(const Call& call, std::string how) const {
+    auto departure = std::make_shared<Departure>(Departure{call, std::move(how)});
+    for (Value& argument : departure->call.arguments) {
+      const values::Summary* figures = flow::has_storage(argument) && !argument.tensor.written
+                                           ? training().figures_of(argument.tensor)
+                                           : nullptr;
+      if (figures != nullptr) argument.tensor.figures.summary = values::Summary(*figures);
+    }
+    return departure;
+  }
+
+  void report(const flow::Loss& loss, const Series& before) {
+    const Mark* mark = marks_.find(loss.call.arguments[0]);
+    const Call& at = mark != nullptr ? (*mark)->call : loss.call;
+    Finding finding = finding_at(
+        "spike", false,
+        fmt::format("The loss jumps to {:.4g}{}, after {} losses of at most {:.4g}", *loss.value,
+                    step_text(loss.call.where, " in "), before.count, before.highest),
+        at);
+    if (mark != nullptr) {
+      finding.add("first", fmt::format("{} left its usual range: {}", op_title(at), (*mark)->how));
+      add_inputs(finding, at);
+      add_related(finding, "backward", loss.call);
+    }
+    finding.add("fix",
+                "Look at this step's batch, and guard any division by a value that can be near "
+                "zero. If the weights jumped, clip the gradients or lower the rate.");
+    run().report(std::move(finding));
+  }
+
+  std::unordered_map<uint64_t, Range> ranges_;
+  Marks<Mark> marks_;
+  std::unordered_map<const Site*, Series> series_;  // by the line that calls backward()
+};
+
+}  // namespace
+
+std::unique_ptr<Rule> make_spike(Run& run) {
+  return std::make_unique<Spike>(run);
+}
+
+}  // namespace simple_trace::analysis::silent

@@ -1,0 +1,202 @@
+#include "dispatch/watch/training_watch.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "dispatch/describe/parameters.h"
+#include "dispatch/describe/tensor_memory.h"
+#include "dispatch/locate/labels.h"
+#include "event/rank_list.h"
+
+namespace simple_trace::dispatch {
+namespace {
+
+constexpr size_t kMostMovesAwaited = 16384;
+
+std::atomic<uint64_t> hidden_ops{0};
+std::atomic<uint64_t> optimizers_seen{0};
+
+// The tensor itself, unless it is a DTensor. It needs the interpreter lock.
+at::Tensor local_part(const at::Tensor& tensor) {
+  const void* object = tensor.defined() && !is_plain(tensor)
+                           ? tensor.unsafeGetTensorImpl()->pyobj_slot()->load_pyobj()
+                           : nullptr;
+  void* local = object != nullptr ? host.load()->local_part_of(object) : nullptr;
+  return local != nullptr ? tensor_at(local) : tensor;
+}
+
+Region region_of(const at::Tensor& tensor) {
+  if (!tensor.defined() || !is_plain(tensor)) return {};
+  const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
+  return {storage_number(storage.unsafeGetStorageImpl()), tensor.storage_offset(), tensor.numel()};
+}
+
+// Tensor::grad() would warn about a tensor that is no leaf.
+const at::Tensor* gradient_of(const at::Tensor& tensor) {
+  const auto* meta = tensor.unsafeGetTensorImpl()->autograd_meta();
+  return meta != nullptr && meta->grad().defined() ? &meta->grad() : nullptr;
+}
+
+void describe_gradient(const at::Tensor& gradient, const Needs& needs, Sighting& sighting) {
+  sighting.set(Sighting::kHasGradient, true);
+  sighting.gradient = region_of(gradient);
+  // Any other gradient has had its figures as an op's result.
+  if (sighting.gradient.storage == 0 || !gradient.is_cpu() ||
+      gradient.nbytes() >= gradient.unsafeGetTensorImpl()->unsafe_storage().nbytes()) {
+    return;
+  }
+  TensorInfo info;
+  TensorReader(needs).add(gradient, {.summary = true}, values::Role::View, info);
+  if (const auto& summary = info.figures.summary)
+    sighting.gradient_norm = summary->all_finite() ? summary->norm : HUGE_VAL;
+}
+
+Sighting sighting_of(Sighting::Kind kind, ThreadState& thread, const at::Tensor& parameter,
+                     const at::Tensor& local) {
+  const ParameterNames::Name* name = thread.part<ParameterNames>().find(parameter);
+  Sighting sighting{.kind = kind,
+                    .name = name != nullptr ? name->parameter : Symbol(),
+                    .tensor = region_of(local)};
+  sighting.set(Sighting::kTrainable, parameter.requires_grad());
+  sighting.set(Sighting::kIsHalf, local.dtype() == at::kHalf || local.dtype() == at::kBFloat16);
+  return sighting;
+}
+
+}  // namespace
+
+void TrainingWatch::note_hidden_op() {
+  hidden_ops.fetch_add(1, std::memory_order_relaxed);
+}
+
+void TrainingWatch::note_gradient(ThreadState& thread, Lane& lane, const at::Tensor& leaf) {
+  const Session& session = lane.session();
+  const at::Tensor* gradient = gradient_of(leaf);
+  if (gradient == nullptr || !is_plain(leaf) ||
+      !session.step_range.contains(session.steps->current()))
+    return;
+  Sighting sighting = sighting_of(Sighting::Kind::Gradient, thread, leaf, leaf);
+  sighting.set(Sighting::kOptimizerExists, is_training_expected());
+  describe_gradient(*gradient, session.needs, sighting);
+  lane.note_sighting(sighting);
+}
+
+void TrainingWatch::begin(RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
+                          const Site* checkpoint) {
+  if (const uint64_t session = running.lane->session().id; session != session_) [[unlikely]] {
+    session_ = session;
+    is_graph_off_ = is_stepping_ = false;
+    checkpoint_ = nullptr;
+    hidden_ops_ = hidden_ops;
+    moves_.clear();
+    half_updates_ = {};
+  }
+  half_updates_.begin(running, arguments);
+  const bool is_graph_off = !c10::GradMode::is_enabled();
+  if (running.parent != nullptr || running.call.where.phase != Phase::Forward ||
+      (is_graph_off == is_graph_off_ && checkpoint == checkpoint_)) [[likely]] {
+    return;
+  }
+  std::tie(is_graph_off_, checkpoint_) = std::pair(is_graph_off, checkpoint);
+  Sighting sighting{.kind = Sighting::Kind::Graph, .at = running.call.head()};
+  sighting.set(Sighting::kGraphIsOff, is_graph_off);
+  sighting.set(Sighting::kInCheckpoint, checkpoint != nullptr);
+  if (checkpoint != nullptr) sighting.at.where.site = checkpoint;
+  running.lane->note_sighting(sighting);
+}
+
+void TrainingWatch::end(const RunningCall& running) {
+  if (running.is_sampled) half_updates_.end(running);
+  const Host* hooks = host;
+  if (!running.call.op->has(Fact::Bookkeeping) || hooks == nullptr) [[likely]]
+    return;
+  const bool is_stepping = current_labels(*running.thread).in_optimizer_step;
+  if (std::exchange(is_stepping_, is_stepping) == is_stepping) return;
+  std::vector<Sighting> sightings;
+  hooks->with_stepping_optimizer(/*with_states=*/false, [&](const SteppingOptimizer& optimizer) {
+    is_stepping ? begin_step(optimizer, running) : void(sightings = end_step(optimizer, running));
+  });
+  // A consumer may print, and must not take its own lock while holding the interpreter's.
+  if (!is_stepping) report_moves(*running.lane);
+  for (Sighting& sighting : sightings) running.lane->note_sighting(sighting);
+}
+
+uint64_t TrainingWatch::number_of(const Watched& optimizer) {
+  const auto known =
+      std::ranges::find(optimizers_, optimizer, &std::pair<Watched, uint64_t>::first);
+  if (known != optimizers_.end()) return known->second;
+  std::erase_if(optimizers_, [](const auto& other) { return !other.first.alive(); });
+  replicated_.clear();
+  if (process::rank() != process::kNoRank) {
+    for (const auto& [parameters, ranks, has_hook] : host.load()->visible_replicas()) {
+      const Replicated replicated{Symbol(encode_ranks(ranks)), has_hook};
+      for (const void* parameter : parameters) replicated_[parameter] = replicated;
+    }
+  }
+  return optimizers_.emplace_back(optimizer, ++optimizers_seen).second;
+}
+
+void TrainingWatch::begin_step(const SteppingOptimizer& optimizer, const RunningCall& running) {
+  before_step_.clear();
+  TensorReader reader(running.lane->session().needs);
+  for (void* address : optimizer.parameters) {
+    const at::Tensor parameter = tensor_at(address);
+    const at::Tensor local = local_part(parameter);
+    if (parameter.requires_grad() && Sample::is_possible(local))
+      before_step_.try_emplace(address, local, reader);
+  }
+  reader.send();
+}
+
+// The gradients are looked at only now, because a closure may compute them during the step.
+std::vector<Sighting> TrainingWatch::end_step(const SteppingOptimizer& optimizer,
+                                              const RunningCall& running) {
+  std::vector<Sighting> sightings;
+  if (optimizer.parameters.empty()) return sightings;
+  const Needs& needs = running.lane->session().needs;
+  const uint64_t number = number_of(optimizer.optimizer);
+  TensorReader reader(needs);
+  for (size_t i = 0; i < optimizer.parameters.size(); ++i) {
+    void* address = optimizer.parameters[i];
+    const at::Tensor parameter = tensor_at(address);
+    const at::Tensor local = local_part(parameter);
+    Sighting& held = sightings.emplace_back(
+        sighting_of(Sighting::Kind::Held, *running.thread, parameter, local));
+    if (auto before = before_step_.extract(address); before && Sample::is_possible(local)) {
+      moves_.push_back(
+          {{.kind = Sighting::Kind::Moved, .at = running.call.head(), .tensor = held.tensor},
+           std::move(before.mapped()),
+           Sample(local, reader)});
+    }
+    std::tie(held.optimizer, held.rate) = std::pair(number, optimizer.rates[i]);
+    if (const at::Tensor* gradient = gradient_of(parameter))
+      describe_gradient(local_part(*gradient), needs, held);
+    if (const auto replicated = replicated_.find(address); replicated != replicated_.end()) {
+      held.replicas = replicated->second.ranks;
+      held.set(Sighting::kCustomReduction, replicated->second.has_hook);
+    }
+  }
+  reader.send();
+  const uint64_t hidden = hidden_ops;
+  sightings.push_back(
+      {.kind = Sighting::Kind::Stepped, .at = running.call.head(), .optimizer = number});
+  sightings.back().set(Sighting::kOpsWereHidden, std::exchange(hidden_ops_, hidden) != hidden);
+  return sightings;
+}
+
+void TrainingWatch::report_moves(Lane& lane) {
+  for (; !moves_.empty(); moves_.pop_front()) {
+    auto& [sighting, before, after] = moves_.front();
+    if (!before.ready() || !after.ready()) {
+      if (moves_.size() <= kMostMovesAwaited) return;
+      continue;
+    }
+    std::vector<double> change = after.values();
+    if (change.empty() || change.size() != before.values().size()) continue;
+    std::ranges::transform(change, before.values(), change.begin(), std::minus());
+    sighting.size = root_mean_square(before.values());
+    sighting.moved = root_mean_square(change);
+    lane.note_sighting(sighting);
+  }
+}
+
+}  // namespace simple_trace::dispatch

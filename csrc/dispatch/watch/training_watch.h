@@ -1,0 +1,50 @@
+#pragma once
+
+#include <deque>
+#include <unordered_map>
+
+#include "dispatch/watch/half_updates.h"
+#include "session/hooks.h"
+
+namespace simple_trace::dispatch {
+
+// Reports one thread's sightings: see event/sighting.h. It keeps no tensor alive.
+class TrainingWatch final : public ThreadState::Part {
+ public:
+  static constexpr auto kSlot = ThreadState::kTraining;
+
+  // Give it each described call. `checkpoint` is the Locator's.
+  void begin(RunningCall& running, c10::ArrayRef<c10::IValue> arguments, const Site* checkpoint);
+  void end(const RunningCall& running);
+  static void note_gradient(ThreadState& thread, Lane& lane, const at::Tensor& leaf);
+  static void note_hidden_op();
+
+ private:
+  struct Move {
+    Sighting sighting;
+    Sample before;
+    Sample after{};
+  };
+  struct Replicated {
+    Symbol ranks;
+    bool has_hook;
+  };
+
+  void begin_step(const SteppingOptimizer& optimizer, const RunningCall& running);
+  std::vector<Sighting> end_step(const SteppingOptimizer& optimizer, const RunningCall& running);
+  void report_moves(Lane& lane);
+  uint64_t number_of(const Watched& optimizer);
+
+  uint64_t session_ = 0;
+  bool is_graph_off_ = false;
+  const Site* checkpoint_ = nullptr;
+  bool is_stepping_ = false;
+  uint64_t hidden_ops_ = 0;
+  std::vector<std::pair<Watched, uint64_t>> optimizers_;
+  std::unordered_map<const void*, Replicated> replicated_;  // by TensorImpl
+  std::unordered_map<const void*, Sample> before_step_;     // likewise
+  std::deque<Move> moves_;
+  HalfUpdates half_updates_;
+};
+
+}  // namespace simple_trace::dispatch
