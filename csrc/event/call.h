@@ -179,6 +179,9 @@ struct ThreadId {
   // thread.
   Symbol name{};
 
+  [[nodiscard]] bool is_in_worker() const {
+    return name.text().find('/') != std::string_view::npos;
+  }
   auto operator<=>(const ThreadId& other) const {
     return std::tie(pid, tid, rank) <=> std::tie(other.pid, other.tid, other.rank);
   }
@@ -255,6 +258,12 @@ struct Call {
 
   // A copy without the arguments and the outcome.
   [[nodiscard]] Call head() const { return {op, thread, index, depth, time_ns, where}; }
+
+  // The same in place, which allocates nothing.
+  void take_head_of(const Call& other) {
+    std::tie(op, thread, index, depth, time_ns, where) =
+        std::tie(other.op, other.thread, other.index, other.depth, other.time_ns, other.where);
+  }
 
   // Forgets the details of the call that it held before.
   void clear() {

@@ -107,8 +107,10 @@ constexpr Row kTable[] = {
   {Fact::ExpandsTogether, "broadcast_tensors"},
   {Fact::Elementwise,
     "rsub square absolute subtract multiply divide true_divide negative clip where max min "
-    "log_sigmoid softplus leaky_relu eq ne lt le gt ge"},
+    "log_sigmoid softplus leaky_relu eq ne"},
   {Fact::Totals, "sum mean nansum nanmean"},
+  {Fact::Orders, "lt le gt ge"},
+  {Fact::Unsqueezes, "unsqueeze"},
 
   {Fact::Collective, "c10d::* _c10d_functional::* _c10d_functional_autograd::*"},
   {Fact::Local, "c10d::check_for_nan _c10d_functional::_wrap_tensor_autograd"},

@@ -72,6 +72,8 @@ enum class Fact : uint8_t {
   ExpandsTogether,
   Elementwise,  // although torch does not tag it as pointwise
   Totals,
+  Orders,  // it compares by size
+  Unsqueezes,
 
   // Collectives.
   Collective,

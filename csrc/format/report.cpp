@@ -181,6 +181,20 @@ std::string finding_message(const Finding& finding) {
   return text;
 }
 
+std::vector<std::string> unchecked_lines(std::span<const Unchecked> all) {
+  std::vector<std::string> lines;
+  for (const Unchecked& first : all) {
+    if (&*std::ranges::find(all, first.reason, &Unchecked::reason) != &first) continue;
+    std::vector<std::string_view> rules;
+    for (const auto& [rule, reason] : all) {
+      if (reason == first.reason) rules.emplace_back(rule);
+    }
+    lines.push_back(
+        fmt::format("Not checked: {}, because {}.", fmt::join(rules, ", "), escaped(first.reason)));
+  }
+  return lines;
+}
+
 std::string report_text(const Report& report, std::string_view all_clear) {
   std::string text;
   if (report.findings.empty() && (!report.gaps.empty() || report.lacks_ranks)) {
@@ -190,15 +204,7 @@ std::string report_text(const Report& report, std::string_view all_clear) {
     text = fmt::format("{}\n", all_clear);
   }
   for (const Finding& finding : report.findings) text += finding_text(finding) + '\n';
-  std::vector<std::string_view> rules;  // that have one reason
-  for (auto next = report.unchecked.begin(); next != report.unchecked.end();) {
-    const Unchecked& unchecked = *next++;
-    rules.emplace_back(unchecked.rule);
-    if (next != report.unchecked.end() && next->reason == unchecked.reason) continue;
-    text += fmt::format("Not checked: {}, because {}.\n", fmt::join(rules, ", "),
-                        escaped(unchecked.reason));
-    rules.clear();
-  }
+  for (const std::string& line : unchecked_lines(report.unchecked)) text += line + '\n';
   for (const GapCount& gap : report.gaps) text += "Note: " + gap_text(gap) + ".\n";
   for (const std::string& note : report.notes) text += "Note: " + note + ".\n";
   return text;

@@ -47,6 +47,9 @@ struct Unchecked {
   bool operator==(const Unchecked&) const = default;
 };
 
+// A sentence for each reason.
+std::vector<std::string> unchecked_lines(std::span<const Unchecked> all);
+
 // What an analysis found in the recordings of a job, and what it could not see there.
 struct Report {
   std::vector<Finding> findings{};

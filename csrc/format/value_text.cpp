@@ -182,6 +182,12 @@ std::string duration_text(int64_t nanoseconds) {
   return text;
 }
 
+std::string lines_text(const Site& site) {
+  const bool has_caller = !site.caller_file.empty() && site.caller_file != site.file;
+  return source_line(site.file, site.line) +
+         (has_caller ? ", from " + source_line(site.caller_file, site.caller_line) : "");
+}
+
 std::string bytes_text(int64_t bytes) {
   if (bytes < 1024) return fmt::format("{} B", bytes);
   double size = static_cast<double>(bytes) / 1024;

@@ -30,5 +30,7 @@ std::string where_text(const Where& where);
 std::string escaped(std::string_view text);
 // model.py:12
 std::string source_line(Symbol file, int line);
+// library.py:12, from train.py:40
+std::string lines_text(const Site& site);
 
 }  // namespace simple_trace

@@ -37,7 +37,7 @@ Status write_report(const ReportArguments& arguments) {
   for (const recording::Job& job : jobs) {
     page.begin_job(job);
     for (const std::filesystem::path& path : job.paths()) {
-      recording::Reader reader(path);
+      recording::Reader reader(path, analysis::reading_options());
       Progress progress(reader);
       page.add_recording(reader, [&] { progress.tick(); });
     }

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <tuple>
-
 #include "event/call.h"
 
 namespace simple_trace::analysis::flow {
@@ -14,8 +12,7 @@ class LastCall {
     const bool is_programs = call.thread.tid == call.thread.pid || call.where.site->is_programs() ||
                              call.where.phase == Phase::Backward;
     if (!is_programs && call_.op != nullptr && call.thread != call_.thread) return;
-    std::tie(call_.op, call_.thread, call_.index, call_.time_ns, call_.where) =
-        std::tie(call.op, call.thread, call.index, call.time_ns, call.where);
+    call_.take_head_of(call);
     latest_ns_ = call.time_ns;
     has_ended_ = false;
   }

@@ -41,8 +41,7 @@ void MemoryLedger::apply(const MemoryChange& change, const Call& call) {
     storages_[change.serial] = {&account, change.bytes};
     book(account, change.bytes, 1);
     if (Call& latest = account.line->latest; !change.is_restated || latest.op == nullptr) {
-      std::tie(latest.op, latest.thread, latest.index, latest.depth, latest.where) =
-          std::tie(call.op, call.thread, call.index, call.depth, call.where);
+      latest.take_head_of(call);
       latest.where.site = change.site;
     }
     if (const auto early =

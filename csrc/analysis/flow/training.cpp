@@ -38,11 +38,6 @@ bool are_same(const values::Summary& a, const values::Summary& b) {
   return std::tie(a.norm, a.mean, a.min, a.max) == std::tie(b.norm, b.mean, b.min, b.max);
 }
 
-void set_head(Call& head, const Call& call) {
-  std::tie(head.op, head.thread, head.index, head.time_ns, head.where) =
-      std::tie(call.op, call.thread, call.index, call.time_ns, call.where);
-}
-
 }  // namespace
 
 void Training::begin(const Call& call) {
@@ -58,11 +53,17 @@ void Training::follow_backward(const Call& call) {
     end_backward();
     if (!call.op->has(Fact::StartsBackward)) losses_.clear();
   } else if (!std::exchange(is_in_backward_, true)) {
+    end_update_by_hand();
     for (Loss& loss : losses_) loss.call.where = loss.call.where.seen_from(call.where);
     trainer_ = losses_.empty() ? ThreadId{} : losses_.front().call.thread;
     tell([&](TrainingObserver& observer) { observer.backward_begins(losses_); });
     losses_.clear();
   }
+}
+
+void Training::finish() {
+  end_backward();
+  end_update_by_hand();
 }
 
 void Training::end_backward() {
@@ -104,6 +105,7 @@ void Training::forget(uint64_t storage) {
     }
   };
   storages_.erase(storage);
+  if (!from_gradients_.empty()) from_gradients_.erase(storage);
   if (scaled_loss_.first == storage) scaled_loss_ = {};
   erase_from(parameters_, [](const auto& /*entry*/) {});
   erase_from(gradients_, [](const auto& entry) {
@@ -156,6 +158,7 @@ void Training::note_write(const Call& call, const TensorInfo& result) {
   for_each_overlapping(gradients_, region, region_of, [&](const std::weak_ptr<Parameter>& owner) {
     const auto parameter = owner.lock();
     if (!parameter) return;
+    if (parameter->is_being_updated) end_update_by_hand();
     const bool is_whole = region.offset <= parameter->gradient.offset &&
                           region.elements >= parameter->gradient.elements;
     const bool clears = is_whole && call.op->has(Fact::MakesZeros, Fact::FillsWithArgument) &&
@@ -174,45 +177,54 @@ void Training::note_write(const Call& call, const TensorInfo& result) {
 }
 
 void Training::end_top_level(const Call& call) {
-  const Values& arguments = call.arguments;
-  if (call.op->has(Fact::StartsBackward) && !arguments.empty() && has_storage(arguments[0]) &&
-      arguments[0].tensor.elements() == 1 && losses_.size() < kMostLosses) {
-    Loss& loss = losses_.emplace_back(call);
-    trainer_ = call.thread;
-    const TensorInfo& tensor = arguments[0].tensor;
-    if (const values::Summary* figures = figures_of(tensor);
-        figures != nullptr && figures->all_finite()) {
-      loss.is_scaled = scaled_loss_.first == tensor.storage;
-      loss.value = loss.is_scaled ? scaled_loss_.second : figures->mean;
-    }
-  } else if (call.op->has(Fact::Mul)) {
-    note_scale(call);
-  } else if (call.op->has(Fact::ReplacesData) && arguments.size() == 2 &&
-             has_storage(arguments[0]) && has_storage(arguments[1])) {
-    if (auto moved =
-            parameters_.extract({arguments[0].tensor.storage, arguments[0].tensor.offset})) {
-      Parameter& parameter = *moved.mapped();
-      parameter.region = region_taken_by(arguments[1].tensor);
-      ++parameter.writes;
-      ++parameter.changes;
-      const values::Summary* figures = figures_of(parameter.region);
-      parameter.figures = figures != nullptr ? std::optional(*figures) : std::nullopt;
-      parameters_[{parameter.region.storage, parameter.region.offset}] = std::move(moved.mapped());
-    }
-  }
+  if (call.op->has(Fact::StartsBackward)) note_loss(call);
+  if (call.op->has(Fact::Mul)) note_scale(call);
+  if (call.op->has(Fact::ReplacesData)) note_replaced_data(call);
   if (call.where.phase == Phase::Optimizer) return;
-  const bool builds_graph = !call.results.empty() && has_storage(call.results[0]) &&
-                            call.results[0].tensor.in_graph && !call.results[0].tensor.written;
-  for (const Value& argument : arguments) {
+  if (call.where.site->module.empty() && !gradients_.empty()) follow_gradients(call);
+  note_uses(call);
+  tell([&](TrainingObserver& observer) { observer.ran_forward(call); });
+}
+
+void Training::note_loss(const Call& call) {
+  const TensorInfo* tensor = tensor_in(call.arguments, 0);
+  if (tensor == nullptr || tensor->elements() != 1 || losses_.size() == kMostLosses) return;
+  Loss& loss = losses_.emplace_back(Loss{call});
+  trainer_ = call.thread;
+  const values::Summary* figures = figures_of(*tensor);
+  if (figures == nullptr || !figures->all_finite()) return;
+  loss.is_scaled = scaled_loss_.first == tensor->storage;
+  loss.value = loss.is_scaled ? scaled_loss_.second : figures->mean;
+}
+
+void Training::note_replaced_data(const Call& call) {
+  const TensorInfo* old = tensor_in(call.arguments, 0);
+  const TensorInfo* data = tensor_in(call.arguments, 1);
+  if (old == nullptr || data == nullptr) return;
+  const auto entry = parameters_.extract({old->storage, old->offset});
+  if (!entry) return;
+  Parameter& parameter = *entry.mapped();
+  parameter.region = region_taken_by(*data);
+  ++parameter.writes;
+  ++parameter.changes;
+  const values::Summary* figures = figures_of(parameter.region);
+  parameter.figures = figures != nullptr ? std::optional(*figures) : std::nullopt;
+  parameters_[{parameter.region.storage, parameter.region.offset}] = entry.mapped();
+}
+
+// Initialising or copying a parameter is no use of it.
+void Training::note_uses(const Call& call) {
+  const TensorInfo* result = tensor_in(call.results, 0);
+  const bool builds_graph = result != nullptr && result->in_graph && !result->written;
+  if (!builds_graph && call.where.site->module.empty() && !call.op->is(Op::kCompiled)) return;
+  for (const Value& argument : call.arguments) {
     if (!has_storage(argument) || !argument.tensor.trainable) continue;
     const TensorInfo& tensor = argument.tensor;
-    if (!builds_graph && call.where.site->module.empty() && !call.op->is(Op::kCompiled)) continue;
     Parameter* parameter = parameter_of(tensor);
     if (parameter == nullptr) parameter = meet(region_taken_by(tensor), tensor.parameter).get();
-    set_head(parameter->use, call);
+    parameter->use.take_head_of(call);
     parameter->steps_at_use = steps_;
   }
-  tell([&](TrainingObserver& observer) { observer.ran_forward(call); });
 }
 
 // A scaler multiplies the loss by a tensor, and a program that does without one by a large number.

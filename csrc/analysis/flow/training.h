@@ -7,30 +7,9 @@
 #include <vector>
 
 #include "analysis/flow/nesting.h"
-#include "event/sighting.h"
+#include "analysis/flow/parameter.h"
 
 namespace simple_trace::analysis::flow {
-
-// A tensor that is trained, or could be. It is known by its memory, since names need not be unique.
-struct Parameter : std::enable_shared_from_this<Parameter> {
-  uint64_t serial = 0;  // rises in the order in which they were met
-  Symbol name;          // empty if it belongs to no module
-  Region region;
-  std::optional<values::Summary> figures;
-  Call use;                  // the latest forward call that trained it; its op is null if none has
-  int64_t steps_at_use = 0;  // see Training::steps()
-  uint64_t optimizer = 0;    // the latest that has held it in a step
-  uint64_t writes = 0;       // by ops
-  uint64_t changes = 0;      // writes that cannot have left it as it was, and steps that moved it
-
-  uint64_t gradients = 0;  // how many backward passes have given it one
-  Region gradient;
-  uint64_t gradient_serial = 0;  // changes when the gradient moves to other memory
-  // It is infinite if the gradient is not finite. An optimizer's scratch work on it is left out.
-  std::optional<double> gradient_norm;
-  bool gradient_was_zeroed = false;  // since it last came, and not by the optimizer's step
-  bool gradient_is_clear = false;    // the same, by anything
-};
 
 // What a backward pass starts from.
 struct Loss {
@@ -82,8 +61,8 @@ class Training {
   void begin(const Call& call);
   void end(const Call& call);
   void add(const Sighting& sighting);
-  // For a run that may end inside a backward pass, or with one.
-  void end_backward();
+  // Ends any backward pass or update by hand, since the run may end with one.
+  void finish();
 
   // Null unless the tensor lies within a known parameter.
   [[nodiscard]] Parameter* parameter_of(const TensorInfo& tensor) const;
@@ -110,11 +89,19 @@ class Training {
   void forget(uint64_t storage);
   void forget_new(const Values& values);
   void follow_backward(const Call& call);
+  void end_backward();
   void remember(const Region& region, const values::Summary& figures);
   void note_figures(const TensorInfo& tensor);
   void note_write(const Call& call, const TensorInfo& result);
   void note_scale(const Call& call);
   void end_top_level(const Call& call);
+  void note_loss(const Call& call);
+  void note_replaced_data(const Call& call);
+  void note_uses(const Call& call);
+  // These three are in by_hand.cpp.
+  void follow_gradients(const Call& call);
+  [[nodiscard]] std::shared_ptr<Parameter> owner_of_gradient_in(const Value& value) const;
+  void end_update_by_hand();
   const std::shared_ptr<Parameter>& meet(const Region& region, Symbol name);
   // Returns whether it is in other memory than before.
   bool place_gradient(const std::shared_ptr<Parameter>& parameter, const Sighting& seen);
@@ -130,40 +117,14 @@ class Training {
   std::pair<uint64_t, double> scaled_loss_;  // the latest one's storage, and its value before
   ThreadId trainer_;                         // the thread that last made a loss
   std::vector<Held> held_;
+  // The storages whose values the program has computed from a parameter's gradient.
+  std::unordered_map<uint64_t, std::weak_ptr<Parameter>> from_gradients_;
+  std::vector<Held> updated_by_hand_;
+  Call update_by_hand_;
   uint64_t serials_ = 0;
   int64_t steps_ = 0;
   bool is_in_backward_ = false;
   bool has_loss_scaler_ = false;
-};
-
-// What an observer keeps about each parameter, for as long as that lives.
-template <class State>
-class ByParameter {
- public:
-  State& operator[](Parameter& parameter) {
-    if (const auto found = entries_.find(parameter.serial); found != entries_.end())
-      return found->second.state;
-    sweeper_.make_room(entries_,
-                       [](const auto& entry) { return entry.second.parameter.expired(); });
-    return (entries_[parameter.serial] = {parameter.weak_from_this()}).state;
-  }
-
-  // In the order in which they were met.
-  template <class Visit>
-  void for_each(const Visit& visit) {
-    for (auto& [serial, entry] : entries_) {
-      if (const auto parameter = entry.parameter.lock()) visit(*parameter, entry.state);
-    }
-  }
-
- private:
-  struct Entry {
-    std::weak_ptr<Parameter> parameter;
-    State state{};
-  };
-
-  std::map<uint64_t, Entry> entries_;
-  Sweeper sweeper_;
 };
 
 }  // namespace simple_trace::analysis::flow

@@ -55,10 +55,7 @@ std::vector<Ledger::Share> merged(const std::vector<Ledger::Share>& shares) {
 }
 
 std::string line_text(const Site& site) {
-  std::string text = site.file.empty() ? "an unknown line" : source_line(site.file, site.line);
-  if (!site.caller_file.empty() && site.caller_file != site.file)
-    text += ", from " + source_line(site.caller_file, site.caller_line);
-  return text;
+  return site.file.empty() ? "an unknown line" : lines_text(site);
 }
 
 void add_shares(Finding& finding, const std::vector<Ledger::Share>& shares, bool all) {

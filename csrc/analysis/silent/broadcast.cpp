@@ -43,9 +43,10 @@ class Broadcast final : public Rule {
         op.is(Op::kPointwise) || op.has(Fact::Elementwise, Fact::Copies, Fact::CopiesIfNeeded);
     std::optional<Mark> mark;
     if (result == nullptr) return;
+    if (op.has(Fact::Unsqueezes)) unsqueezed_ = {result->storage, call.where.site};
     if (expansion && op.has(Fact::DistanceLoss) && expansion->where.site == call.where.site) {
       mark = {expansion, expansion->results[1].tensor.elements(), /*is_in_torchs_loss=*/true};
-    } else if (is_elementwise && meets_column(call)) {
+    } else if (is_elementwise && meets_column(call) && !is_plainly_meant(call)) {
       mark = {std::make_shared<Call>(call), result->elements()};
     } else if (!marks_.empty() &&
                (is_elementwise || op.is(Op::kView) || op.has(Fact::Totals, Fact::DistanceLoss))) {
@@ -79,6 +80,14 @@ class Broadcast final : public Rule {
     return std::nullopt;
   }
 
+  // `a[:, None] - b` asks for all pairs in so many words, and `positions < lengths` makes a mask.
+  [[nodiscard]] bool is_plainly_meant(const Call& call) const {
+    const auto& [storage, site] = unsqueezed_;
+    return call.op->has(Fact::Orders) ||
+           (site != nullptr && site->line != 0 && site->line == call.where.site->line &&
+            site->file == call.where.site->file && flow::ArgumentStorages(call).contains(storage));
+  }
+
   // Meeting a whole matrix of another origin, such as a mask, shows that all pairs are meant.
   std::optional<Mark> carried_by(const Call& call) {
     std::optional<Mark> mark;
@@ -92,13 +101,15 @@ class Broadcast final : public Rule {
         largest_other = std::max(largest_other, argument.tensor.elements());
       }
     }
-    return mark && largest_other < mark->elements ? mark : std::nullopt;
+    if (!mark || largest_other < mark->elements) return mark;
+    if (!mark->is_in_torchs_loss) settled_.insert(mark->meeting->where.site);
+    return std::nullopt;
   }
 
   void report(const Mark& mark, const Call& total) {
     const Call& meeting = *mark.meeting;
     const auto pair = meets_column(meeting);
-    if (!pair || !reported_.insert(meeting.where.site).second) return;
+    if (!pair || !settled_.insert(meeting.where.site).second) return;
     const bool is_one_call =
         meeting.where.site == total.where.site && total.op->has(Fact::DistanceLoss);
     const Call& at = is_one_call ? total : meeting;
@@ -117,8 +128,9 @@ class Broadcast final : public Rule {
   }
 
   Marks<Mark> marks_;
-  std::shared_ptr<Call> expansion_;  // if it was the call before
-  std::set<const Site*> reported_;
+  std::shared_ptr<Call> expansion_;              // if it was the call before
+  std::pair<uint64_t, const Site*> unsqueezed_;  // the latest such storage, and where
+  std::set<const Site*> settled_;                // reported, or known to be meant
 };
 
 }  // namespace

@@ -43,10 +43,11 @@ constexpr Wording kWordings[] = {
     {"no optimizer's step() has run", "Call optimizer.step() after backward()."},
     {"the updated values are put in a new tensor",
      "Update in place, as in p -= rate * p.grad under no_grad()."},
-    {"no optimizer holds a module that is not registered, as in a plain list",
+    {"the module is not registered, as in a plain list, and so is in no optimizer",
      "Keep submodules in an nn.ModuleList or nn.ModuleDict, so that parameters() has them."},
-    {"no optimizer that has stepped holds them",
-     "Give them to an optimizer, or if they are meant to stay fixed, call requires_grad_(False)."},
+    {"no optimizer that holds such a parameter has stepped",
+     "Give an optimizer all that should learn and step it, and call requires_grad_(False) on the "
+     "rest."},
 };
 
 std::string_view root_of(Symbol name) {
@@ -75,7 +76,6 @@ class NotUpdated final : public Rule {
     // A loss scaler skips the step after an overflow.
     has_overflowed_ |= std::isinf(norm);
     if (!(norm > 0) || std::isinf(norm)) return;
-    trains_by_hand_ |= parameter.optimizer == 0 && parameter.changes != state.changes;
     state.norm = norm;
     state.awaits_step = true;
     const bool is_new_pass =
@@ -197,7 +197,7 @@ class NotUpdated final : public Rule {
                             [&](const auto& entry) { return holds_twin(entry.second, parameter); }))
       return Cause::Twin;
     if (state.update.op != nullptr && training().steps() == 0) return Cause::Discarded;
-    if (training().steps() > 0 || trains_by_hand_)
+    if (training().steps() > 0)
       return is_unregistered(parameter.name) ? Cause::PlainList : Cause::NotHeld;
     // Without an optimizer the gradients may be all that is wanted, as for a saliency map.
     return optimizer_exists_ && !only_overflows_ ? std::optional(Cause::NeverSteps) : std::nullopt;
@@ -245,7 +245,6 @@ class NotUpdated final : public Rule {
   Call backward_;
   bool is_due_ = false;
   bool optimizer_exists_ = false;
-  bool trains_by_hand_ = false;
   bool has_overflowed_ = false;  // in the latest backward pass
   bool only_overflows_ = false;  // may explain why there has been no step
 };

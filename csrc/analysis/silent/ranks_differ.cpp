@@ -65,14 +65,17 @@ class Replicas::RankReader final : public Rule {
       const bool bypasses_wrapper =
           !went_through_wrapper && !reduced_in_backward_ && parameter.use.op != nullptr;
       if (!parameter.figures || !parameter.figures->all_finite()) continue;
-      compare(state, step.at.where.step, {*parameter.figures, parameter.gradient_norm},
+      compare(state, step.optimizer == flow::kByHand ? updates_ : step.at.where.step,
+              {*parameter.figures, parameter.gradient_norm},
               bypasses_wrapper ? parameter.use : step.at, bypasses_wrapper);
     }
     has_stepped_ = true;
   }
 
   void backward_begins(std::span<const flow::Loss> /*losses*/) override {
-    if (std::exchange(has_stepped_, false)) reduced_in_backward_ = false;
+    if (!std::exchange(has_stepped_, false)) return;
+    reduced_in_backward_ = false;
+    ++updates_;
   }
 
   void finish() override {
@@ -167,6 +170,7 @@ class Replicas::RankReader final : public Rule {
   std::map<std::pair<uint32_t, int64_t>, int> namesakes_;
   bool reduced_in_backward_ = false;  // since the last step
   bool has_stepped_ = false;
+  int64_t updates_ = 0;        // stands for the step in a program with no optimizer
   bool splits_model_ = false;  // the ranks exchange activations
 };
 

@@ -43,11 +43,11 @@ void add_related(Finding& finding, std::string_view name, const Call& call) {
 void add_parameters(Finding& finding, std::span<const Symbol> names) {
   for (const Symbol name : names) finding.add_parameter(name);
   if (names.size() < 2) return;
-  for (size_t i = 0; i < std::min(names.size(), kMostNamesListed); ++i)
-    finding.add(i == 0 ? "affects" : "",
-                names[i].empty() ? "a tensor outside any module" : names[i].text());
-  if (names.size() > kMostNamesListed)
-    finding.add("", fmt::format("and {} more", names.size() - kMostNamesListed));
+  const size_t listed = std::min(finding.parameters.size(), kMostNamesListed);
+  for (size_t i = 0; i < listed; ++i)
+    finding.add(i == 0 ? "affects" : "", finding.parameters[i].text());
+  if (listed > 0 && names.size() > listed)
+    finding.add("", fmt::format("and {} more", names.size() - listed));
 }
 
 std::string parameters_then(std::span<const Symbol> names, std::string_view one,

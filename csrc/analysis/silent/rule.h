@@ -86,8 +86,9 @@ class Marks {
     for (const Value& result : call.results) {
       if (!flow::has_storage(result)) continue;
       const TensorInfo& tensor = result.tensor;
-      const bool is_view = call.op->is(Op::kView) && !call.op->is(Op::kBringsData);
-      if ((!tensor.written || is_view) && arguments.contains(tensor.storage)) continue;
+      const bool is_view =
+          (!tensor.written || call.op->is(Op::kView)) && arguments.contains(tensor.storage);
+      if (is_view && !call.op->is(Op::kBringsData)) continue;
       mark && (tensor.fills_storage || !tensor.written) ? set(tensor, *mark)
                                                         : forget(tensor.storage);
     }

@@ -109,7 +109,7 @@ class SilentFaults final : public Analysis {
   }
 
   void finish_rules() {
-    if (run_) run_->training.end_backward();
+    if (run_) run_->training.finish();
     for (const auto& rule : rules_) rule->finish();
   }
 

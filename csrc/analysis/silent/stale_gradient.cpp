@@ -14,6 +14,7 @@ class StaleGradient final : public Rule {
   using Rule::Rule;
 
   void backward_begins(std::span<const flow::Loss> losses) override {
+    finish();
     if (!losses.empty()) backward_ = losses.front().call.head();
   }
 
@@ -34,9 +35,6 @@ class StaleGradient final : public Rule {
 
   // A GAN adds to its discriminator's old gradients and then clears them, so only a step counts.
   void stepped(const Sighting& step, std::span<const flow::Held> all) override {
-    std::vector<Symbol> names;
-    std::string figures;
-    bool may_decay = false;
     for (const flow::Held& held : all) {
       flow::Parameter& parameter = *held.parameter;
       State& state = states_[parameter];
@@ -50,17 +48,23 @@ class StaleGradient final : public Rule {
       const double norm = parameter.gradient_norm.value_or(Sighting::kUnknown);
       if (!is_same || !state.was_added_to) state.first_norm = norm;
       if (is_used && is_same && state.was_added_to && ++state.reuses == kTimesReused) {
-        if (names.empty() && norm > 0 && state.first_norm > 0)
-          figures =
+        if (!stale_) stale_ = {step.at};
+        if (stale_->names.empty() && norm > 0 && state.first_norm > 0)
+          stale_->figures =
               fmt::format("the gradient's norm was {:.3g} when it was fresh, and is {:.3g} now",
                           state.first_norm, norm);
-        names.push_back(parameter.name);
-        may_decay |= state.may_decay || state.shrank_in_step;
+        stale_->names.push_back(parameter.name);
+        stale_->may_decay |= state.may_decay || state.shrank_in_step;
       }
       state.was_used = is_used;
       state.was_added_to = false;
     }
-    if (!names.empty()) report(step.at, names, figures, may_decay);
+    // An update by hand may come in several parts.
+    if (step.optimizer != flow::kByHand) finish();
+  }
+
+  void finish() override {
+    if (const auto stale = std::exchange(stale_, {})) report(*stale);
   }
 
  private:
@@ -75,16 +79,23 @@ class StaleGradient final : public Rule {
     double first_norm = 0;
   };
 
-  void report(const Call& step, std::span<const Symbol> names, const std::string& figures,
-              bool may_decay) {
+  struct Stale {
+    Call step;
+    std::vector<Symbol> names{};
+    std::string figures{};
+    bool may_decay = false;
+  };
+
+  void report(const Stale& stale) {
+    const auto& [step, names, figures, may_decay] = stale;
     Finding finding = finding_at(
         "stale_gradient", !may_decay && !run().misses_ops,
         fmt::format("{} updated {} times with gradients that an earlier step had already used",
                     parameters_then(names, "was", "were"), kTimesReused),
         step);
     add_related(finding, "backward", backward_);
-    add_parameters(finding, names);
     finding.add("figures", figures);
+    add_parameters(finding, names);
     finding.add("fix", may_decay ? "Unless the old gradient is meant to decay, call zero_grad() "
                                    "between each step and the next backward()."
                                  : "Call zero_grad() between each step and the next backward().");
@@ -92,6 +103,7 @@ class StaleGradient final : public Rule {
   }
 
   flow::ByParameter<State> states_;
+  std::optional<Stale> stale_;
   Call backward_;
 };
 

@@ -36,16 +36,44 @@ bool RunSummary::wants_values(const Op& op) {
 
 void RunSummary::add(const ReadEvent& event) {
   Thread& thread = grown_to(threads_, event.stream);
-  if (event.kind == ReadEvent::Kind::CallInto) return begin(thread, *event.call);
-  end(thread, *event.call);
+  const Call& call = *event.call;
+  const bool counted = call.where.step >= first_step_ && call.where.step <= last_step_;
+  if (event.kind == ReadEvent::Kind::CallInto) {
+    const int64_t idle_ns = thread.depth++ == 0 ? idle_time_.begin(call, counted) : 0;
+    thread.is_counted = thread.depth == 1 ? counted : thread.is_counted;
+    if (!thread.is_counted) return;
+    begin(thread, call);
+    rows_[thread.open.back().row].idle_ns += idle_ns;
+  } else {
+    if (--thread.depth == 0) idle_time_.end(call, thread.is_counted);
+    if (thread.is_counted) end(thread, call);
+  }
+}
+
+Symbol RunSummary::row_name(const Call& call) {
+  const Where& where = call.where;
+  const auto cached = [&](int64_t number, const auto& spell) {
+    Symbol& name = names_[number];
+    return name.empty() ? name = Symbol(spell()) : name;
+  };
+  switch (by_) {
+    case By::Op: return call.op->name;
+    case By::Kernel: return call.op->kernel;
+    case By::Module: return where.site->module;
+    case By::Line: return cached(where.site->id, [&] { return lines_text(*where.site); });
+    case By::Phase:
+      return cached(static_cast<int64_t>(where.phase), [&] { return where.phase_name(); });
+    default:
+      return where.has_step() ? cached(where.step, [&] { return std::to_string(where.step); })
+                              : Symbol();
+  }
 }
 
 void RunSummary::begin(Thread& thread, const Call& call) {
-  const Symbol name = by_ == By::Op       ? call.op->name
-                      : by_ == By::Kernel ? call.op->kernel
-                                          : call.where.site->module;
+  const Symbol name = row_name(call);
   Row& row = grown_to(rows_, name.id());
   row.name = name;
+  row.step = call.where.step;
   ++row.calls;
   ++calls;
   if (thread.open.empty()) {

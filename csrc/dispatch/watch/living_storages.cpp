@@ -148,7 +148,8 @@ void follow_results(RunningCall& running, std::span<const DescribedTensor> resul
   if (!running.wanted) return;
   const std::lock_guard lock(process::mutex());
   LivingStorages& living = LivingStorages::of(running.lane->session());
-  const bool passes_on = call.op->is(Op::kView) && !call.op->is(Op::kBringsData);
+  const bool passes_on =
+      call.op->is(Op::kView) && !call.op->is(Op::kBringsData) && !running.inside_kernel;
   for (const auto& [tensor, position] : results) {
     using enum MemoryChange::Kind;
     living.meet(*tensor, call.results[position].tensor, passes_on ? Found : Made, call);

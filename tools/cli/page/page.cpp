@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "analysis/memory/memory.h"
 #include "base/text.h"
 #include "findings.h"
 #include "format/json.h"
@@ -87,6 +88,8 @@ Json findings_json(std::span<const Finding> findings) {
 std::vector<std::string> notes_on_missing(const Details& details) {
   std::map<std::string_view, std::string> missing;
   if (!details.figures.summary) missing["norms"] = "are no plots";
+  if (details.figures.summary && !details.training)
+    missing["gradients and updates"] = "are no plots of those";
   if (!details.where) missing["where"] = "are no modules or steps";
   for (const analysis::Kind* kind : analysis_kinds()) {
     const std::string_view option = missing_option(*kind, details);
@@ -107,9 +110,11 @@ void Page::add_findings_of(const recording::Job& job) {
   ++jobs_;
   const Details details = recording::Reader(job.members.front().path).details();
   for (const analysis::Kind* kind : analysis_kinds()) {
-    if (kind->is_rule || !missing_option(*kind, details).empty()) continue;
+    if (kind->is_rule || kind == &analysis::kMemory || !missing_option(*kind, details).empty())
+      continue;
     Report report = cli::find_in(job, *kind, *kind->make(), {}, /*warns=*/false);
     std::ranges::move(report.findings, std::back_inserter(findings_));
+    std::ranges::move(unchecked_lines(report.unchecked), std::back_inserter(unchecked_));
   }
 }
 
@@ -133,18 +138,16 @@ void Page::begin_job(const recording::Job& job) {
 
 void Page::add_recording(recording::Reader& reader, const std::function<void()>& tick) {
   Run& run = runs_.emplace_back();
-  const bool has_norms = reader.details().figures.summary;
+  Plots plots(reader);
+  const bool is_shown = runs_.size() <= kMaxRecordingsShown;
   while (const ReadEvent* event = reader.next()) {
     tick();
-    const Call& call = *event->call;
+    if (is_shown) plots.add(*event);
+    if (event->kind == ReadEvent::Kind::Sighting) continue;
     run.summary.add(*event);
     failed_ops_.add(*event);
-    if (!has_norms || event->kind != ReadEvent::Kind::StepOut) continue;
-    if (call.depth > 0 || call.op->is(Op::kView | Op::kAllocation)) continue;
-    if (call.where.phase == Phase::Backward) run.gradients.add(call);
-    if (call.where.phase == Phase::Forward && !call.where.site->module.empty())
-      run.activations.add(call);
   }
+  run.plots = plots.json();
   failed_ops_.end_recording(reader);
   run.path = reader.path();
   run.details = reader.details();
@@ -170,8 +173,7 @@ Json Page::Run::json() const {
           {"ops", summary.calls},
           {"steps", summary.steps ? Json(*summary.steps) : Json()},
           {"notes", notes},
-          {"activations", activations.json(/*reversed=*/false)},
-          {"gradients", gradients.json(/*reversed=*/true)},
+          {"plots", plots},
           {"modules", rows.size()},
           {"times", std::move(times)}};
 }
@@ -223,6 +225,7 @@ std::string Page::html() {
                   {"findings_left_out", findings.size() - findings_shown},
                   {"other_failures", findings_json(take_other_failures(findings))},
                   {"gaps", std::move(gaps)},
+                  {"unchecked", std::set(unchecked_.begin(), unchecked_.end())},
                   {"agreement", agree ? Json(finding_text(comparison_->finding())) : Json()},
                   {"distances", std::move(distances)},
                   {"runs_left_out", runs_.size() - runs.size()},

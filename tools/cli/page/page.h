@@ -9,7 +9,7 @@
 #include "analysis/diff/report.h"
 #include "analysis/errors/failed_ops.h"
 #include "analysis/summary/summary.h"
-#include "page/norm_grid.h"
+#include "page/plots.h"
 #include "recording/read/job.h"
 #include "recording/read/reader.h"
 
@@ -33,8 +33,7 @@ class Page {
     std::vector<std::string> warnings;
     std::vector<GapCount> gaps;
     analysis::RunSummary summary{analysis::RunSummary::By::Module};
-    NormGrid activations{/*keeps_last=*/true};
-    NormGrid gradients{/*keeps_last=*/false};
+    nlohmann::ordered_json plots;
 
     [[nodiscard]] nlohmann::ordered_json json() const;
   };
@@ -49,6 +48,7 @@ class Page {
   size_t jobs_ = 0;
   analysis::FailedOps failed_ops_;
   std::vector<std::string> job_notes_;
+  std::vector<std::string> unchecked_;
   std::deque<Run> runs_;
   std::optional<analysis::diff::DiffReport> comparison_;
 };

@@ -16,9 +16,16 @@ const count = (number) => number.toLocaleString("en");
 const moduleName = (name) => name || "(no module)";
 const normText = (norm) => (norm === "nan" ? "NaN or Inf" : String(Number(norm.toPrecision(3))));
 
+const plural = (unit) => (unit.endsWith("s") ? `${unit}es` : `${unit}s`);
+
+function size(bytes) {
+  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  return `${Number((bytes / 1024 ** power).toPrecision(3))} ${["B", "KB", "MB", "GB", "TB"][power]}`;
+}
+
 function duration(nanoseconds) {
-  const [size, unit] = nanoseconds < 1e6 ? [1e3, "µs"] : nanoseconds < 1e9 ? [1e6, "ms"] : [1e9, "s"];
-  return `${(nanoseconds / size).toFixed(1)} ${unit}`;
+  const [length, unit] = nanoseconds < 1e6 ? [1e3, "µs"] : nanoseconds < 1e9 ? [1e6, "ms"] : [1e9, "s"];
+  return `${(nanoseconds / length).toFixed(1)} ${unit}`;
 }
 
 function table(headings, rows) {
@@ -56,7 +63,7 @@ const PLOT_WIDTH = PLOT.width - PLOT.left - PLOT.right;
 
 // Whole powers of ten around the norms, and each norm's place between them from 0 to 1.
 function logScale(grid) {
-  const norms = grid.rows.flatMap((row) => row.norms).filter((norm) => norm > 0);
+  const norms = grid.rows.flatMap((row) => row.values).filter((norm) => norm > 0);
   const powers = norms.length ? norms.map(Math.log10) : [0];
   const low = Math.floor(powers.reduce((a, b) => Math.min(a, b)));
   const high = Math.max(low + 1, Math.ceil(powers.reduce((a, b) => Math.max(a, b))));
@@ -66,13 +73,13 @@ function logScale(grid) {
 function stepText(grid, column) {
   if (!grid.has_steps) return "the whole run";
   const first = grid.first_step + column * grid.stride;
-  return grid.stride === 1 ? `step ${first}` : `steps ${first}–${first + grid.stride - 1}`;
+  return grid.stride === 1 ? `${grid.unit} ${first}` : `${plural(grid.unit)} ${first}–${first + grid.stride - 1}`;
 }
 
-function moduleLabels(grid, rowHeight) {
+function rowLabels(grid, rowHeight) {
   const every = Math.ceil(13 / rowHeight);
   return grid.rows.map((row, y) => {
-    const name = moduleName(row.module);
+    const name = row.name ?? moduleName(row.module);
     const shown = name.length > 24 ? `…${name.slice(-23)}` : name;
     const place = { x: PLOT.left - 6, y: (y + 0.5) * rowHeight + 4, "text-anchor": "end" };
     return y % every ? null : element("text", place, shown);
@@ -84,30 +91,30 @@ function plot(grid, ...parts) {
   const height = rowHeight * grid.rows.length;
   const drawn = parts.flatMap((part) => part(rowHeight, height));
   const box = `0 0 ${PLOT.width} ${height + 18}`;
-  return element("svg", { viewBox: box, role: "img" }, moduleLabels(grid, rowHeight), drawn);
+  return element("svg", { viewBox: box, role: "img" }, rowLabels(grid, rowHeight), drawn);
 }
 
 // A row is one path for each shade, since a large grid has too many cells for an element each.
 function heatMap(grid, scale, column) {
-  const columns = grid.rows[0].norms.length;
+  const columns = grid.rows[0].values.length;
   const width = PLOT_WIDTH / columns;
   return plot(grid, (rowHeight, height) => {
     const shades = new Map();
-    grid.rows.forEach((row, y) => row.norms.forEach((norm, x) => {
+    grid.rows.forEach((row, y) => row.values.forEach((norm, x) => {
       if (norm === null) return;
-      const shade = norm === "nan" ? norm : Math.round(scale.place(norm) * 24);
+      const shade = norm === "nan" || norm === 0 ? String(norm) : Math.round(scale.place(norm) * 24);
       const box = `M${PLOT.left + x * width} ${y * rowHeight}h${width}v${rowHeight}h${-width}z`;
       shades.set(shade, (shades.get(shade) ?? "") + box);
     }));
     const fill = (shade) => shade === "nan"
       ? { class: "non-finite" }
-      : { fill: `hsl(${190 + shade * 2} 65% ${90 - shade * 2.8}%)` };
+      : shade === "0" ? { class: "zero" } : { fill: `hsl(${190 + shade * 2} 65% ${90 - shade * 2.8}%)` };
     const below = (x, anchor, text) => element("text", { x, y: height + 13, "text-anchor": anchor }, text);
     return [
       ...[...shades].map(([shade, d]) => element("path", { d, ...fill(shade) })),
       element("rect", { class: "chosen", x: PLOT.left + column * width, y: 0, width, height }),
       below(PLOT.left, "start", stepText(grid, 0)),
-      below(PLOT.left + PLOT_WIDTH / 2, "middle", `light 1e${scale.low}, dark 1e${scale.high}, red NaN or Inf`),
+      below(PLOT.left + PLOT_WIDTH / 2, "middle", `light 1e${scale.low}, dark 1e${scale.high}, grey 0, red NaN`),
       columns > 1 ? below(PLOT.left + PLOT_WIDTH, "end", stepText(grid, columns - 1)) : null,
     ];
   });
@@ -126,23 +133,60 @@ function profile(grid, scale, column) {
   };
   return plot(grid, axis, (rowHeight) => {
     const points = grid.rows
-      .map((row, y) => ({ module: row.module, norm: row.norms[column], y: (y + 0.5) * rowHeight }))
+      .map((row, y) => ({ name: row.name, norm: row.values[column], y: (y + 0.5) * rowHeight }))
       .filter(({ norm }) => norm !== null);
     const line = points.filter(({ norm }) => norm !== "nan").map(({ norm, y }) => `${x(norm)} ${y}`);
     return [
       line.length ? element("path", { class: "line", d: `M${line.join("L")}` }) : null,
-      ...points.map(({ module, norm, y }) =>
+      ...points.map(({ name, norm, y }) =>
         element("circle", { class: norm === "nan" ? "non-finite" : "dot", cx: x(norm), cy: y, r: 3 },
-          element("title", {}, `${moduleName(module)}: ${normText(norm)}`))),
+          element("title", {}, `${name}: ${normText(norm)}`))),
     ];
   });
 }
 
-function norms(title, meaning, grid) {
+const MOST_CURVES = 6;
+const merging = (grid) => (grid.stride > 1 ? ` Each column is the largest of ${grid.stride} ${plural(grid.unit)}.` : "");
+
+// One curve for each row. The scale is logarithmic if the values are positive and far apart.
+function curves(title, meaning, grid, text, { fromZero = false } = {}) {
+  if (!grid) return null;
+  const [left, top, height] = [64, 8, 150];
+  const rows = grid.rows.slice(0, MOST_CURVES);
+  const finite = rows.flatMap((row) => row.values).filter((value) => typeof value === "number");
+  const [least, most] = finite.length ? [fromZero ? 0 : Math.min(...finite), Math.max(...finite)] : [0, 1];
+  const isLog = least > 0 && most > 100 * least;
+  const [warp, unwarp] = isLog ? [Math.log10, (at) => 10 ** at] : [Number, Number];
+  const span = warp(most) - warp(least);
+  const columns = rows[0].values.length;
+  const x = (column) => left + (PLOT.width - left - 12) * (columns > 1 ? column / (columns - 1) : 0.5);
+  const y = (value) => top + height * (value === "nan" ? 0 : span ? (warp(most) - warp(value)) / span : 0.5);
+  const ticks = (span ? [0, 0.25, 0.5, 0.75, 1] : [0]).map((share) => unwarp(warp(least) + share * span)).flatMap((value) => [
+    element("line", { class: "grid", x1: left, x2: PLOT.width - 12, y1: y(value), y2: y(value) }),
+    element("text", { x: left - 6, y: y(value) + 4, "text-anchor": "end" }, text(value))]);
+  const drawn = rows.map((row, n) => {
+    const points = row.values.map((value, column) => ({ value, column })).filter(({ value }) => value !== null);
+    const line = points.filter(({ value }) => value !== "nan").map(({ value, column }) => `${x(column)} ${y(value)}`);
+    return element("g", { class: `curve-${n}` },
+      line.length ? element("path", { class: "line", d: `M${line.join("L")}` }) : null,
+      points.map(({ value, column }) =>
+        element("circle", { class: value === "nan" ? "non-finite" : "dot", cx: x(column), cy: y(value), r: value === "nan" ? 3 : 2 },
+          element("title", {}, `${row.name}, ${stepText(grid, column)}: ${value === "nan" ? normText(value) : text(value)}`))));
+  });
+  const below = (column, anchor) => element("text", { x: x(column), y: top + height + 16, "text-anchor": anchor }, stepText(grid, column));
+  const leftOut = grid.all_rows > rows.length ? ` ${count(grid.all_rows - rows.length)} more are left out.` : "";
+  return element("section", { class: "curves" },
+    element("h3", {}, title), note(meaning + (isLog ? " The scale is logarithmic." : "") + merging(grid) + leftOut),
+    element("svg", { viewBox: `0 0 ${PLOT.width} ${top + height + 22}`, role: "img" },
+      ticks, drawn, columns > 1 ? [below(0, "start"), below(columns - 1, "end")] : below(0, "middle")),
+    element("p", { class: "legend" }, rows.map((row, n) => element("span", { class: `curve-${n}` }, row.name))));
+}
+
+function norms(title, meaning, grid, rowsAre) {
   if (!grid) return null;
   const scale = logScale(grid);
-  const last = grid.rows[0].norms.length - 1;
-  const firstBad = grid.rows[0].norms.findIndex((_, x) => grid.rows.some((row) => row.norms[x] === "nan"));
+  const last = grid.rows[0].values.length - 1;
+  const firstBad = grid.rows[0].values.findIndex((_, x) => grid.rows.some((row) => row.values[x] === "nan"));
   const slider = element("input", { type: "range", min: 0, max: last, value: firstBad < 0 ? last : firstBad });
   const [chosen, plots] = [element("span", {}), element("div", { class: "plots" })];
   const draw = () => {
@@ -152,18 +196,17 @@ function norms(title, meaning, grid) {
   };
   slider.addEventListener("input", draw);
   draw();
-  const merged = grid.stride > 1 ? ` Each column is the largest of ${grid.stride} steps.` : "";
-  const thinned = grid.modules > grid.rows.length
-    ? ` Only ${grid.rows.length} of ${count(grid.modules)} modules are shown, evenly spaced.` : "";
+  const thinned = grid.all_rows > grid.rows.length
+    ? ` Only ${grid.rows.length} of ${count(grid.all_rows)} ${rowsAre} are shown, evenly spaced.` : "";
   return element("section", { class: "norms" },
-    element("h3", {}, title), note(meaning + merged + thinned), plots, element("label", {}, slider, chosen));
+    element("h3", {}, title), note(meaning + merging(grid) + thinned), plots, element("label", {}, slider, chosen));
 }
 
 // Modules run from top to bottom. A distance of 0 has a column of its own, left of the scale.
 function distances({ rtol, modules }) {
   const compared = modules.filter((row) => row.distance !== null);
   if (!compared.length) return null;
-  const scale = logScale({ rows: [{ norms: [rtol, ...compared.map((row) => row.distance)] }] });
+  const scale = logScale({ rows: [{ values: [rtol, ...compared.map((row) => row.distance)] }] });
   const zero = PLOT.left + 8;
   const x = (distance) => distance > 0 ? zero + 36 + (PLOT_WIDTH - 60) * scale.place(distance) : zero;
   const first = compared.find((row) => row.distance > rtol);
@@ -214,14 +257,21 @@ function times({ times, modules }) {
 }
 
 function run(data) {
-  const withSteps = (grid) => grid && { ...grid, has_steps: data.steps !== null };
+  const { unit } = data.plots;
+  const grid = (name) => data.plots[name] && { ...data.plots[name], unit, has_steps: data.steps !== null };
   const steps = data.steps ? ` in steps ${data.steps[0]}–${data.steps[1]}` : "";
   return element("section", { class: "run" },
     element("h2", {}, data.file),
     note(`${count(data.ops)} ops${steps}. Single ops are left out except around findings; simple-trace show lists all.`),
     data.notes.map(note),
-    norms("Activation norms", "The last result of each module's own ops.", withSteps(data.activations)),
-    norms("Gradient norms", "The largest result of each module's backward ops.", withSteps(data.gradients)),
+    element("div", { class: "plots" },
+      curves("Loss", `The largest that each line gave to backward() in a ${unit}.`, grid("losses"), normText),
+      curves("Memory", `The peak of each ${unit}.`, grid("memory"), size, { fromZero: true })),
+    norms("Activation norms", "The last result of each module's own ops.", grid("activations"), "modules"),
+    norms("Gradient norms", "Each parameter's gradient as its optimizer found it, or else as the backward pass left it.",
+      grid("gradients"), "parameters"),
+    norms("Relative updates", "How far each step moved each parameter, as a share of its norm, from a sample of its elements.",
+      grid("updates"), "parameters"),
     times(data));
 }
 
@@ -231,6 +281,7 @@ document.getElementById("page").append(
     element("h2", {}, "Findings"),
     data.findings.length ? data.findings.map(finding) : element("p", {}, data.gaps.length ? "Nothing was found in what could be read." : "Nothing was found."),
     data.gaps.map((gap) => element("p", {}, gap)),
+    data.unchecked.map(note),
     data.findings_left_out ? note(`${data.findings_left_out} more findings are left out.`) : null,
     data.agreement ? element("pre", {}, data.agreement) : null),
   ...[data.distances && distances(data.distances)].filter(Boolean),

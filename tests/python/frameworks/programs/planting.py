@@ -1,4 +1,4 @@
-"""What the programs in this folder share. Each takes `plain`, `lean`, `nan` or `shape`."""
+"""What the programs in this folder share. Each takes `plain`, `lean`, `long`, `nan` or `shape`."""
 
 import sys
 
@@ -6,6 +6,7 @@ import torch
 
 VARIANT = sys.argv[-1]
 LEAN = VARIANT != "plain"  # with checkpointing and mixed precision
+LONG = VARIANT == "long"  # enough steps for the rules about training
 FAULTY_STEP = 2
 
 

@@ -3,7 +3,7 @@
 import lightning
 import torch
 import torchmetrics
-from planting import LEAN, Planted
+from planting import LEAN, LONG, Planted
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
@@ -40,11 +40,11 @@ torch.manual_seed(0)
 data = TensorDataset(torch.randint(0, 50, (16, 6)), torch.randint(0, 3, (16,)))
 trainer = lightning.Trainer(
     accelerator="cpu",
-    max_epochs=2,
+    max_epochs=15 if LONG else 2,
     accumulate_grad_batches=2,
     gradient_clip_val=1.0,
     precision="bf16-mixed" if LEAN else "32-true",
-    callbacks=[lightning.pytorch.callbacks.EarlyStopping("f1", mode="max")],
+    callbacks=[lightning.pytorch.callbacks.EarlyStopping("f1", mode="max", patience=15)],
     logger=False,
 )
 trainer.fit(Lit(), DataLoader(data, 4, num_workers=1), DataLoader(data, 4))

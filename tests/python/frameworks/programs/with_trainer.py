@@ -3,7 +3,7 @@
 import peft
 import torch
 import transformers
-from planting import LEAN, Planted
+from planting import LEAN, LONG, Planted
 
 torch.manual_seed(0)
 model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
@@ -20,13 +20,13 @@ examples = [
 arguments = transformers.TrainingArguments(
     output_dir="checkpoints",
     use_cpu=True,
-    max_steps=4,
+    max_steps=24 if LONG else 4,
     per_device_train_batch_size=2,
     per_device_eval_batch_size=2,
     gradient_accumulation_steps=2,
     eval_on_start=True,
     eval_strategy="steps",
-    eval_steps=2,
+    eval_steps=8 if LONG else 2,
     logging_steps=1,
     save_strategy="no",
     dataloader_num_workers=1,

@@ -1,0 +1,71 @@
+"""The rules for silent faults on real models, both healthy and with planted faults."""
+
+from pathlib import Path
+
+import pytest
+from harness import command, findings, messages, python_file, torchrun
+
+PROGRAMS = Path(__file__).parent / "programs"
+TRACE = "check,output=run.trace"
+
+
+def with_samples(names, *sampled):
+    return [
+        pytest.param(name, marks=[pytest.mark.sample] * (name in sampled)) for name in names.split()
+    ]
+
+
+def assert_clean(done):
+    assert messages(done) == []
+    assert command("check", ".").stdout == "Nothing was found.\n"
+
+
+WAYS = "resnet vit tied experts warm_up accumulation scaled bfloat16 fused foreach compiled"
+
+
+@pytest.mark.parametrize("way", with_samples(WAYS, "experts", "scaled"))
+def test_healthy_training_is_clean(way):
+    assert_clean(python_file(PROGRAMS / "healthy_training.py", way, trace=TRACE))
+
+
+@pytest.mark.parametrize("way", with_samples("ddp bucket_views zero fsdp2", "fsdp2"))
+def test_healthy_training_on_two_ranks_is_clean(way):
+    assert_clean(torchrun(PROGRAMS / "healthy_ranks.py", way, trace=TRACE))
+
+
+@pytest.mark.parametrize("name", ["trainer", "lightning"])
+def test_a_long_run_in_a_framework_is_clean(name):
+    assert_clean(python_file(PROGRAMS / f"with_{name}.py", "long", trace=TRACE))
+
+
+@pytest.mark.parametrize("start", [python_file, torchrun])
+def test_the_fine_tune_is_clean_without_a_fault(start):
+    assert_clean(start(PROGRAMS / "tuning_with_a_fault.py", "none", trace=TRACE))
+
+
+# Whether each is certain, and a parameter that it must name.
+PLANTED = {
+    "no_gradient": (True, "Scorer.body.h.4.ln_1.weight"),
+    "not_updated": (True, "Scorer.topic.weight"),
+    "update_lost": (False, "Scorer.body.h.5.ln_2.weight"),
+    "stale_gradient": (True, "Scorer.body.h.4.ln_1.weight"),
+    "broadcast": (True, None),
+    "double_activation": (True, None),
+    "ranks_differ": (True, "Scorer.body.h.4.ln_1.weight"),
+    "spike": (False, None),
+    "leak": (False, None),
+}
+
+
+@pytest.mark.parametrize("rule", with_samples(" ".join(PLANTED), "no_gradient"))
+def test_a_fault_planted_in_a_fine_tune_is_found(rule):
+    program = PROGRAMS / "tuning_with_a_fault.py"
+    done = (torchrun if rule == "ranks_differ" else python_file)(program, rule, trace=TRACE)
+    [found] = findings(".")
+    certain, parameter = PLANTED[rule]
+    assert (found["rule"], found["certain"]) == (rule, certain)
+    assert parameter is None or parameter in found["parameters"]
+    assert (found["message"] in done.stderr) == (rule != "ranks_differ")
+    if rule not in ("not_updated", "ranks_differ"):
+        line = program.read_text().splitlines()[found["at"]["line"] - 1]
+        assert rule in line.partition("#")[2]
