@@ -184,7 +184,11 @@ std::string duration_text(int64_t nanoseconds) {
 
 std::string lines_text(const Site& site) {
   const bool has_caller = !site.caller_file.empty() && site.caller_file != site.file;
-  return source_line(site.file, site.line) +
+  // The folder of installed packages would take up most of each row of a table.
+  constexpr std::string_view kPackages = "-packages/";
+  const std::string line = source_line(site.file, site.line);
+  const size_t packages = line.rfind(kPackages);
+  return line.substr(packages != std::string::npos ? packages + kPackages.size() : 0) +
          (has_caller ? ", from " + source_line(site.caller_file, site.caller_line) : "");
 }
 

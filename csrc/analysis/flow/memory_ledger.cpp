@@ -6,6 +6,7 @@ namespace simple_trace::analysis::flow {
 namespace {
 
 constexpr size_t kMostEarlyChanges = 1024;
+constexpr size_t kMostNewest = 1024;
 // Keeps the sums of a damaged recording from overflowing.
 constexpr int64_t kMostBytesAlive = int64_t{1} << 60;
 
@@ -26,9 +27,24 @@ bool MemoryLedger::add(const Call& call) {
                            call.thread.tid == call.thread.pid;
   if (call.depth > 0 || !is_programs) return false;
   const Rounds::Sign sign = turns_.end(call);
-  if (sign == Rounds::Sign::None || awaits_census_) return false;
-  end_round(sign);
-  return true;
+  const bool ends_round = sign != Rounds::Sign::None && !awaits_census_;
+  if (ends_round) {
+    // What this call has made belongs to the next round.
+    shift_newest(-1);
+    end_round(sign);
+    shift_newest(1);
+  }
+  newest_.clear();
+  return ends_round;
+}
+
+void MemoryLedger::shift_newest(int direction) {
+  for (const uint64_t serial : newest_) {
+    const auto found = storages_.find(serial);
+    if (found == storages_.end()) continue;
+    found->second.account->line->bytes += direction * found->second.bytes;
+    found->second.account->line->storages += direction;
+  }
 }
 
 void MemoryLedger::apply(const MemoryChange& change, const Call& call) {
@@ -40,6 +56,7 @@ void MemoryLedger::apply(const MemoryChange& change, const Call& call) {
     if (account.device->bytes + account.device->borrowed > kMostBytesAlive) return;
     storages_[change.serial] = {&account, change.bytes};
     book(account, change.bytes, 1);
+    if (!change.is_restated && newest_.size() < kMostNewest) newest_.push_back(change.serial);
     if (Call& latest = account.line->latest; !change.is_restated || latest.op == nullptr) {
       latest.take_head_of(call);
       latest.where.site = change.site;

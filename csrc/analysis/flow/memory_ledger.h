@@ -87,6 +87,7 @@ class MemoryLedger {
   void apply(const MemoryChange& change, const Call& call);
   Account& account_for(const MemoryChange& change);
   static void book(Account& account, int64_t bytes, int storages);
+  void shift_newest(int direction);
   void end_round(Rounds::Sign sign);
 
   bool awaits_census_;
@@ -96,6 +97,7 @@ class MemoryLedger {
   std::unordered_map<uint64_t, Storage> storages_;
   // Changes can overtake the news of their storage, which comes only when its call ends.
   std::map<uint64_t, MemoryChange> early_;
+  std::vector<uint64_t> newest_;  // made since the last top-level call ended
   Rounds turns_;
   Rounds::Sign sign_ = Rounds::Sign::None;
   int64_t rounds_ = 0;

@@ -281,7 +281,10 @@ bool Training::place_gradient(const std::shared_ptr<Parameter>& parameter, const
     parameter->gradient_norm =
         figures != nullptr ? std::optional(norm_or_infinity(*figures)) : std::nullopt;
   }
-  if (!std::isnan(seen.gradient_norm)) parameter->gradient_norm = seen.gradient_norm;
+  const bool may_be_scratch =
+      seen.kind == Sighting::Kind::Held && parameter->gradient_norm && !is_new;
+  if (!std::isnan(seen.gradient_norm) && !may_be_scratch)
+    parameter->gradient_norm = seen.gradient_norm;
   return is_new;
 }
 

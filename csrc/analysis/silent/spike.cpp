@@ -133,8 +133,7 @@ class Spike final : public Rule {
       add_related(finding, "backward", loss.call);
     }
     finding.add("fix",
-                "Look at this step's batch, and guard any division by a value that can be near "
-                "zero. If the weights jumped, clip the gradients or lower the rate.");
+                "Look at this batch and at any divisor near zero, or else clip the gradients.");
     run().report(std::move(finding));
   }
 

@@ -37,7 +37,7 @@ int64_t IdleTime::begin(const Call& call, bool counted) {
   ++line.times;
   line.total_ns = std::min(line.total_ns + gap_ns, kLongestNs);
   line.longest_ns = std::max(line.longest_ns, gap_ns);
-  return timeline.is_main ? gap_ns : 0;
+  return timeline.is_main || of_main_threads_.empty() ? gap_ns : 0;
 }
 
 void IdleTime::end(const Call& call, bool counted) {

@@ -27,7 +27,7 @@ class IdleTime {
   };
 
   // Give these the top-level calls. One that is not `counted` only ends or begins a gap. The first
-  // returns the gap before the call, if its thread is a main thread.
+  // returns the gap before the call, if it is of a thread that totals() adds up.
   int64_t begin(const Call& call, bool counted);
   void end(const Call& call, bool counted);
   // Of the main threads, since others mostly wait for work. If those ran no op, of all threads.

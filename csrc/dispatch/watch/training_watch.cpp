@@ -116,8 +116,10 @@ void TrainingWatch::end(const RunningCall& running) {
     is_stepping ? begin_step(optimizer, running) : void(sightings = end_step(optimizer, running));
   });
   // A consumer may print, and must not take its own lock while holding the interpreter's.
-  if (!is_stepping) report_moves(*running.lane);
-  for (Sighting& sighting : sightings) running.lane->note_sighting(sighting);
+  for (Sighting& sighting : sightings) {
+    if (sighting.kind == Sighting::Kind::Stepped) report_moves(*running.lane);
+    running.lane->note_sighting(sighting);
+  }
 }
 
 uint64_t TrainingWatch::number_of(const Watched& optimizer) {

@@ -2,6 +2,7 @@
 
 import contextlib
 import html
+import json
 import re
 import runpy
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch_simple_trace as st
-from harness import ROOT, command, run
+from harness import ROOT, command, line_of, run
 from torch import nn
 
 HOSTILE = "</script><img src=x onerror=alert(1)>{é}<!--"
@@ -30,6 +31,94 @@ def rendered(*arguments):
     assert "CONSOLE" not in done.stderr, done.stderr
     main = re.search(r"<main.*</main>", done.stdout, re.DOTALL)[0]
     return main, html.unescape(re.sub(r"<[^>]*>", " ", main))
+
+
+def plotted():
+    """The numbers of each plot of the last page, by row."""
+    data = re.search(r'id="data">(.*?)</script>', Path("page.html").read_text())[1]
+    plots = json.loads(data)["runs"][0]["plots"]
+    return {
+        name: {row["name"]: row["values"] for row in grid["rows"]}
+        for name, grid in plots.items()
+        if isinstance(grid, dict)
+    }
+
+
+class Normed(nn.Module):
+    """Its backward pass makes huge values that are no parameter's gradient."""
+
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Parameter(0.002 * torch.randn(9, 8))
+        self.left, self.right = nn.Parameter(torch.ones(4)), nn.Parameter(torch.ones(4))
+
+    def forward(self):
+        normed = self.table * self.table.square().mean(1, keepdim=True).rsqrt()
+        return (normed * torch.cat([self.left, self.right]) - 1).square().mean()
+
+
+@pytest.mark.parametrize("way", ["plain", "scaled", "nesterov", "closure", "no optimizer"])
+def test_the_plots_hold_the_true_losses_gradients_and_updates(way):
+    torch.manual_seed(0)
+    model = Normed()
+    optimizer = torch.optim.SGD(
+        model.parameters(), 1e-5, momentum=0.9, nesterov=way == "nesterov", foreach=True
+    )
+    scaler = torch.amp.GradScaler("cpu", enabled=way == "scaled")
+    true = {"losses": {}, "gradients": {}, "updates": {}}
+
+    def note(plot, name, number):
+        true[plot].setdefault(name, []).append(float(number.detach()))
+
+    def closure():
+        model.zero_grad()
+        loss = model()
+        scaler.scale(loss).backward()  # the loss
+        with st.no_trace():
+            note("losses", f"test_report.py:{line_of('# the loss', __file__)}", loss)
+            for name, parameter in model.named_parameters():
+                note("gradients", f"Normed.{name}", parameter.grad.norm() / scaler.get_scale())
+
+    with st.simple_trace(norms=True, output="run.trace"):
+        for _ in range(5):
+            with st.no_trace():
+                before = [parameter.detach().double() for parameter in model.parameters()]
+            if way == "closure":
+                optimizer.step(closure)
+            else:
+                closure()
+            if way == "no optimizer":
+                continue
+            if way != "closure":
+                scaler.step(optimizer)
+                scaler.update()
+            with st.no_trace():
+                for old, (name, new) in zip(before, model.named_parameters(), strict=True):
+                    note("updates", f"Normed.{name}", (new - old).norm() / old.norm())
+    command("report", "run.trace", "-o", "page.html")
+    plots = plotted()
+    for name, rows in true.items():
+        assert plots.get(name, {}) == {
+            row: pytest.approx(values, rel=1e-4) for row, values in rows.items()
+        }
+
+
+def test_the_page_of_a_training_run_leads_with_its_finding_and_draws_every_plot():
+    model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 1))
+    optimizer = torch.optim.SGD(
+        [{"params": model[0].parameters(), "lr": 0}, {"params": model[1].parameters()}], 0.01
+    )
+    with st.simple_trace(check=True, output="run.trace"):
+        for _ in range(6):
+            model(torch.ones(64, 4)).square().mean().backward()
+            optimizer.step()
+    elements, text = rendered("run.trace")
+    order = "stale_gradient", "zero_grad", "Loss", "Memory", "Gradient norms", "Relative updates"
+    assert re.search(".*".join(order), text, re.DOTALL)
+    assert elements.count("<svg") == 8 and "NaN " not in re.sub(r">[^<]*<", "", elements)
+    assert 'class="zero"' in elements and "Sequential.1.weight: " in text
+    peak = json.loads(command("memory", "run.trace", "--json").stdout)["devices"][0]["peak_bytes"]
+    assert max(plotted()["memory"]["cpu"]) == peak
 
 
 @pytest.mark.quick

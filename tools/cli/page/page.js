@@ -14,7 +14,7 @@ function element(tag, attributes, ...children) {
 const note = (text) => element("p", { class: "note" }, text);
 const count = (number) => number.toLocaleString("en");
 const moduleName = (name) => name || "(no module)";
-const normText = (norm) => (norm === "nan" ? "NaN or Inf" : String(Number(norm.toPrecision(3))));
+const normText = (norm) => (norm === "nan" ? "NaN or Inf" : Math.abs(norm) >= 1e5 ? norm.toExponential(2) : String(Number(norm.toPrecision(3))));
 
 const plural = (unit) => (unit.endsWith("s") ? `${unit}es` : `${unit}s`);
 
@@ -46,7 +46,7 @@ function surroundings({ file, ops }) {
       cell(op.inputs),
       cell(op.results)));
   return element("details", {},
-    element("summary", {}, `The ops around it in ${file}`),
+    element("summary", {}, `The ops around it in ${file}: ${ops.find((op) => op.found)?.op ?? ""}`),
     table(["", "op", "module", "line", "inputs", "results"], rows));
 }
 
@@ -80,7 +80,7 @@ function rowLabels(grid, rowHeight) {
   const every = Math.ceil(13 / rowHeight);
   return grid.rows.map((row, y) => {
     const name = row.name ?? moduleName(row.module);
-    const shown = name.length > 24 ? `…${name.slice(-23)}` : name;
+    const shown = name.length > 22 ? `…${name.slice(-21)}` : name;
     const place = { x: PLOT.left - 6, y: (y + 0.5) * rowHeight + 4, "text-anchor": "end" };
     return y % every ? null : element("text", place, shown);
   });

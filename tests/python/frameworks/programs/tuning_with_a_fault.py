@@ -57,9 +57,8 @@ for step in range(24):
         wanted = 1500 / (tokens[:, :1] + 1)  # spike
     topics, scores = run(tokens)
     loss = functional.cross_entropy(topics, tokens[:, -1] % 4)  # double_activation
-    loss += functional.mse_loss(
-        scores, wanted[:, 0] if FAULT == "broadcast" else wanted
-    )  # broadcast
+    wanted = wanted[:, 0] if FAULT == "broadcast" else wanted
+    loss += functional.mse_loss(scores, wanted)  # broadcast
     loss.backward()
     nn.utils.clip_grad_norm_(model.parameters(), 1.0)
     optimizer.step()  # stale_gradient, update_lost
