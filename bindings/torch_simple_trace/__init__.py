@@ -6,7 +6,7 @@ PYTEST_DONT_REWRITE
 from pathlib import Path as _Path
 
 from torch_simple_trace import _native, _switches
-from torch_simple_trace._errors import NonFiniteError
+from torch_simple_trace._errors import CheckError, NonFiniteError
 from torch_simple_trace._origins import NanOrigin
 from torch_simple_trace._recordings import load
 from torch_simple_trace._switches import (
@@ -22,6 +22,7 @@ from torch_simple_trace._switches import (
 cmake_prefix_path = str(_Path(_native.__file__).parent / "share" / "cmake")
 
 __all__ = [
+    "CheckError",
     "NanOrigin",
     "NonFiniteError",
     "cmake_prefix_path",

@@ -1,4 +1,4 @@
-"""The exception of `nan=raise`."""
+"""The exceptions of `nan=raise` and `check=raise`."""
 
 import functools
 import json
@@ -15,13 +15,20 @@ class NonFiniteError(FloatingPointError):
     origin: NanOrigin | None = None
 
 
+class CheckError(NonFiniteError):
+    """`check=raise` has found a fault other than a NaN or Inf. The message is its report."""
+
+    __module__ = "torch_simple_trace"
+
+
 def _error_for(report: list[int], finding: str) -> NonFiniteError:
     # The report arrives as bytes, because a path in it may not be valid UTF-8.
     text = bytes(byte % 256 for byte in report).decode(errors="backslashreplace")
-    error = NonFiniteError(text)
     found = json.loads(finding)
-    if "origin" in found:
-        error.origin = origin_in(found, text)
+    if "origin" not in found:
+        return CheckError(text)
+    error = NonFiniteError(text)
+    error.origin = origin_in(found, text)
     return error
 
 

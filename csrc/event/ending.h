@@ -33,8 +33,10 @@ struct Ending {
   [[nodiscard]] bool says(std::string_view text) const {
     return message.find(text) != std::string::npos || causes.find(text) != std::string::npos;
   }
-  // By `nan=raise`, whose own finding explains it.
-  [[nodiscard]] bool was_raised_by_tracer() const { return type == "NonFiniteError"; }
+  // By `nan=raise` or `check=raise`, whose own finding explains it.
+  [[nodiscard]] bool was_raised_by_tracer() const {
+    return type == "NonFiniteError" || type == "CheckError";
+  }
   [[nodiscard]] bool is_interrupt() const { return type == "KeyboardInterrupt"; }
 };
 

@@ -8,12 +8,12 @@
 namespace simple_trace {
 
 // The elements of a storage that a dense tensor takes up.
-struct Region {
+struct Footprint {
   uint64_t storage = 0;  // 0 if unknown
   int64_t offset = 0;
   int64_t elements = 0;
 
-  bool operator==(const Region&) const = default;
+  bool operator==(const Footprint&) const = default;
 };
 
 // Something about training that no op shows. It is not a call, so it takes no index.
@@ -33,7 +33,7 @@ struct Sighting {
     kIsHalf = 1 << 2,           // float16 or bfloat16
     kCustomReduction = 1 << 3,  // DDP leaves the averaging of its gradient to a hook
     kOptimizerExists = 1 << 4,  // somewhere in the process
-    kOpsWereHidden = 1 << 5,    // by no_trace, since the step before
+    kOpsWereHidden = 1 << 5,    // by no_trace or a pause in tracing, since the step before
     kGraphIsOff = 1 << 6,       // autograd records nothing
     kInCheckpoint = 1 << 7,     // a reentrant one, and the site of `at` is the line that began it
   };
@@ -44,8 +44,8 @@ struct Sighting {
   uint16_t flags = 0;
   Call at{};  // without values; it always has the thread, but an op only for the kinds that say so
   Symbol name{};
-  Region tensor{};
-  Region gradient{};
+  Footprint tensor{};
+  Footprint gradient{};
   uint64_t optimizer = 0;
   Symbol replicas{};  // the ranks among which DDP keeps `tensor` equal: see event/rank_list.h
   double rate = kUnknown;

@@ -85,6 +85,7 @@ class ThreadState {
     kParameters,
     kKeeping,
     kTraining,
+    kScratch,
     kSlots
   };
 

@@ -45,7 +45,7 @@ void print_table(const RunSummary& summary, const SummaryArguments& arguments, b
   // These rows hold whole top-level calls, so their own time would repeat their total.
   const bool shows_idle = arguments.grouping() >= By::Line;
   constexpr std::string_view kColumns = "{:>10} {:>10} {:>10}  {}\n";
-  std::cout << fmt::format(kColumns, "calls", "total", shows_idle ? "between" : "self",
+  std::cout << fmt::format(kColumns, "calls", "total", shows_idle ? "before" : "self",
                            arguments.by);
   std::vector<RunSummary::Row> rows = summary.rows();
   if (shows_idle)
@@ -74,11 +74,11 @@ void print_idle_time(const analysis::IdleTime::Totals& totals, bool has_figures)
       has_figures ? "; that includes computing the figures" : "");
   if (totals.lines.empty()) return;
   constexpr std::string_view kColumns = "{:>10} {:>10} {:>10}  {}{}\n";
-  std::cout << fmt::format(kColumns, "gaps", "total", "longest", "the line that follows them", "");
+  std::cout << fmt::format(kColumns, "total", "longest", "gaps", "the line that follows them", "");
   for (const auto& line :
        std::span(totals.lines).first(std::min(totals.lines.size(), kMostIdleLines))) {
-    std::cout << fmt::format(kColumns, line.times, duration_text(line.total_ns),
-                             duration_text(line.longest_ns),
+    std::cout << fmt::format(kColumns, duration_text(line.total_ns), duration_text(line.longest_ns),
+                             line.times,
                              line.site->file.empty() ? "(none)" : escaped(lines_text(*line.site)),
                              line.is_backward ? " (backward)" : "");
   }

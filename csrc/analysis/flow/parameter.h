@@ -15,9 +15,9 @@ inline constexpr uint64_t kByHand = UINT64_MAX;
 struct Parameter : std::enable_shared_from_this<Parameter> {
   uint64_t serial = 0;  // rises in the order in which they were met
   Symbol name;          // empty if it belongs to no module
-  Region region;
+  Footprint footprint;
   std::optional<values::Summary> figures;
-  Call use;                  // the latest forward call that trained it; its op is null if none has
+  Call use;                  // the latest forward call that could train it; its op may be null
   int64_t steps_at_use = 0;  // see Training::steps()
   uint64_t optimizer = 0;    // the latest that has held it in a step
   uint64_t writes = 0;       // by ops
@@ -25,8 +25,9 @@ struct Parameter : std::enable_shared_from_this<Parameter> {
 
   bool is_being_updated = false;  // by hand, and no observer has heard of that yet
 
-  uint64_t gradients = 0;  // how many backward passes have given it one
-  Region gradient;
+  int64_t steps_at_gradient = -1;  // when an optimizer last found one
+  uint64_t gradients = 0;          // how many backward passes have given it one
+  Footprint gradient;
   uint64_t gradient_serial = 0;  // changes when the gradient moves to other memory
   // It is infinite if the gradient is not finite. An optimizer's scratch work on it is left out.
   std::optional<double> gradient_norm;

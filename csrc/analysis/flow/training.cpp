@@ -13,19 +13,19 @@ constexpr size_t kMostFollowedParameters = 50'000;
 constexpr size_t kMostLosses = 16;
 constexpr double kSmallestLossScale = 100;
 
-Region region_taken_by(const TensorInfo& tensor) {
+Footprint footprint_of(const TensorInfo& tensor) {
   constexpr double kMostElements = 1e17;
   return {tensor.storage, std::clamp<int64_t>(tensor.offset, 0, kMostElements),
           static_cast<int64_t>(std::clamp(tensor.elements(), 0.0, kMostElements))};
 }
 
-// Visits the entries whose regions, as `region_of` gives them, overlap this one.
-template <class Table, class RegionOf, class Visit>
-void for_each_overlapping(Table& table, const Region& region, const RegionOf& region_of,
+// Visits the entries whose footprints, as `footprint_in` gives them, overlap this one.
+template <class Table, class FootprintOf, class Visit>
+void for_each_overlapping(Table& table, const Footprint& footprint, const FootprintOf& footprint_in,
                           const Visit& visit) {
-  auto entry = table.lower_bound({region.storage, region.offset + region.elements});
-  while (entry != table.begin() && (--entry)->first.first == region.storage) {
-    if (entry->first.second + region_of(entry->second).elements <= region.offset) return;
+  auto entry = table.lower_bound({footprint.storage, footprint.offset + footprint.elements});
+  while (entry != table.begin() && (--entry)->first.first == footprint.storage) {
+    if (entry->first.second + footprint_in(entry->second).elements <= footprint.offset) return;
     visit(entry->second);
   }
 }
@@ -107,82 +107,89 @@ void Training::forget(uint64_t storage) {
   storages_.erase(storage);
   if (!from_gradients_.empty()) from_gradients_.erase(storage);
   if (scaled_loss_.first == storage) scaled_loss_ = {};
-  erase_from(parameters_, [](const auto& /*entry*/) {});
+  erase_from(parameters_, [&](const auto& entry) {
+    tell([&](TrainingObserver& observer) { observer.parameter_dies(*entry.second); });
+  });
   erase_from(gradients_, [](const auto& entry) {
     if (const auto parameter = entry.second.lock()) parameter->gradient = {};
   });
   tell([storage](TrainingObserver& observer) { observer.forget(storage); });
 }
 
-void Training::remember(const Region& region, const values::Summary& figures) {
+void Training::remember(const Footprint& footprint, const values::Summary& figures) {
   if (storages_.size() >= kMostFollowedStorages) storages_.clear();
-  storages_[region.storage] = {figures, region.offset, region.elements};
+  storages_[footprint.storage] = {figures, footprint.offset, footprint.elements};
 }
 
 void Training::note_figures(const TensorInfo& tensor) {
-  const Region region = region_taken_by(tensor);
-  remember(region, *tensor.figures.summary);
+  const Footprint footprint = footprint_of(tensor);
+  remember(footprint, *tensor.figures.summary);
   if (tensor.role.empty() && !tensor.is_parameter()) return;
-  const std::pair place(region.storage, region.offset);
+  const std::pair place(footprint.storage, footprint.offset);
   if (const auto found = parameters_.find(place);
-      found != parameters_.end() && found->second->region == region)
+      found != parameters_.end() && found->second->footprint == footprint)
     found->second->figures = tensor.figures.summary;
   const auto found = gradients_.find(place);
   const auto owner = found != gradients_.end() ? found->second.lock() : nullptr;
-  if (owner && owner->gradient == region && !owner->gradient_norm)
+  if (owner && owner->gradient == footprint && !owner->gradient_norm)
     owner->gradient_norm = norm_or_infinity(*tensor.figures.summary);
 }
 
 void Training::note_write(const Call& call, const TensorInfo& result) {
-  const Region region = region_taken_by(result);
+  const Footprint footprint = footprint_of(result);
   const auto& figures = result.figures.summary;
   if (!figures) {
-    storages_.erase(region.storage);
+    storages_.erase(footprint.storage);
   } else {
-    remember(region, *figures);
+    remember(footprint, *figures);
   }
   if (!result.written || call.op->is(Op::kAllocation)) return;
   for_each_overlapping(
-      parameters_, region, [](const auto& parameter) { return parameter->region; },
+      parameters_, footprint, [](const auto& parameter) { return parameter->footprint; },
       [&](const auto& parameter) {
-        const auto now = parameter->region == region ? figures : std::nullopt;
+        const auto now = parameter->footprint == footprint ? figures : std::nullopt;
         ++parameter->writes;
         if (!now || !parameter->figures || !are_same(*now, *parameter->figures))
           ++parameter->changes;
         parameter->figures = now;
       });
-  const auto region_of = [](const std::weak_ptr<Parameter>& owner) {
+  const auto footprint_in = [](const std::weak_ptr<Parameter>& owner) {
     const auto parameter = owner.lock();
-    return parameter ? parameter->gradient : Region{};
+    return parameter ? parameter->gradient : Footprint{};
   };
-  for_each_overlapping(gradients_, region, region_of, [&](const std::weak_ptr<Parameter>& owner) {
-    const auto parameter = owner.lock();
-    if (!parameter) return;
-    if (parameter->is_being_updated) end_update_by_hand();
-    const bool is_whole = region.offset <= parameter->gradient.offset &&
-                          region.elements >= parameter->gradient.elements;
-    const bool clears = is_whole && call.op->has(Fact::MakesZeros, Fact::FillsWithArgument) &&
-                        figures && figures->norm == 0;
-    // Clipping and unscaling run inside the step if that has a closure.
-    if (call.where.phase != Phase::Optimizer ||
-        call.op->has(Fact::Mul, Fact::ChecksScaledGradients)) {
-      parameter->gradient_was_zeroed = clears && !is_backward(call);
-      parameter->gradient_norm = figures && (clears || region == parameter->gradient)
-                                     ? std::optional(norm_or_infinity(*figures))
-                                     : std::nullopt;
-    }
-    parameter->gradient_is_clear = clears || (parameter->gradient_is_clear && is_backward(call));
-    tell([&](TrainingObserver& observer) { observer.gradient_written(*parameter, call, result); });
-  });
+  for_each_overlapping(
+      gradients_, footprint, footprint_in, [&](const std::weak_ptr<Parameter>& owner) {
+        const auto parameter = owner.lock();
+        if (!parameter) return;
+        if (parameter->is_being_updated) end_update_by_hand();
+        const bool is_whole = footprint.offset <= parameter->gradient.offset &&
+                              footprint.elements >= parameter->gradient.elements;
+        const bool clears = is_whole && call.op->has(Fact::MakesZeros, Fact::FillsWithArgument) &&
+                            figures && figures->norm == 0;
+        // Clipping and unscaling run inside the step if that has a closure.
+        if (call.where.phase != Phase::Optimizer ||
+            call.op->has(Fact::Mul, Fact::ChecksScaledGradients)) {
+          parameter->gradient_was_zeroed = clears && !is_backward(call);
+          parameter->gradient_norm = figures && (clears || footprint == parameter->gradient)
+                                         ? std::optional(norm_or_infinity(*figures))
+                                         : std::nullopt;
+        }
+        parameter->gradient_is_clear =
+            clears || (parameter->gradient_is_clear && is_backward(call));
+        tell([&](TrainingObserver& observer) {
+          observer.gradient_written(*parameter, call, result);
+        });
+      });
 }
 
 void Training::end_top_level(const Call& call) {
   if (call.op->has(Fact::StartsBackward)) note_loss(call);
   if (call.op->has(Fact::Mul)) note_scale(call);
   if (call.op->has(Fact::ReplacesData)) note_replaced_data(call);
-  if (call.where.phase == Phase::Optimizer) return;
-  if (call.where.site->module.empty() && !gradients_.empty()) follow_gradients(call);
-  note_uses(call);
+  if (call.where.phase != Phase::Optimizer) {
+    if (call.where.site->module.empty() && !gradients_.empty()) follow_gradients(call);
+    note_uses(call);
+  }
   tell([&](TrainingObserver& observer) { observer.ran_forward(call); });
 }
 
@@ -200,16 +207,17 @@ void Training::note_loss(const Call& call) {
 void Training::note_replaced_data(const Call& call) {
   const TensorInfo* old = tensor_in(call.arguments, 0);
   const TensorInfo* data = tensor_in(call.arguments, 1);
-  if (old == nullptr || data == nullptr) return;
+  // Module.to() does this even if it has nothing to move.
+  if (old == nullptr || data == nullptr || footprint_of(*old) == footprint_of(*data)) return;
   const auto entry = parameters_.extract({old->storage, old->offset});
   if (!entry) return;
   Parameter& parameter = *entry.mapped();
-  parameter.region = region_taken_by(*data);
+  parameter.footprint = footprint_of(*data);
   ++parameter.writes;
   ++parameter.changes;
-  const values::Summary* figures = figures_of(parameter.region);
+  const values::Summary* figures = figures_of(parameter.footprint);
   parameter.figures = figures != nullptr ? std::optional(*figures) : std::nullopt;
-  parameters_[{parameter.region.storage, parameter.region.offset}] = entry.mapped();
+  parameters_[{parameter.footprint.storage, parameter.footprint.offset}] = entry.mapped();
 }
 
 // Initialising or copying a parameter is no use of it.
@@ -221,8 +229,9 @@ void Training::note_uses(const Call& call) {
     if (!has_storage(argument) || !argument.tensor.trainable) continue;
     const TensorInfo& tensor = argument.tensor;
     Parameter* parameter = parameter_of(tensor);
-    if (parameter == nullptr) parameter = meet(region_taken_by(tensor), tensor.parameter).get();
-    parameter->use.take_head_of(call);
+    if (parameter == nullptr) parameter = meet(footprint_of(tensor), tensor.parameter).get();
+    if (builds_graph || parameter->gradients == 0 || call.op->is(Op::kCompiled))
+      parameter->use.take_head_of(call);
     parameter->steps_at_use = steps_;
   }
 }
@@ -252,23 +261,24 @@ void Training::note_scale(const Call& call) {
     scaled_loss_ = {call.results[0].tensor.storage, product->mean / factor};
 }
 
-const std::shared_ptr<Parameter>& Training::meet(const Region& region, Symbol name) {
-  const std::pair place(region.storage, region.offset);
+const std::shared_ptr<Parameter>& Training::meet(const Footprint& footprint, Symbol name) {
+  const std::pair place(footprint.storage, footprint.offset);
   const bool has_room = parameters_.size() < kMostFollowedParameters || parameters_.contains(place);
   std::shared_ptr<Parameter>& parameter =
-      region.storage != 0 && has_room ? parameters_[place] : unknown_ = nullptr;
-  if (!parameter || parameter->region != region) {
+      footprint.storage != 0 && has_room ? parameters_[place] : unknown_ = nullptr;
+  if (!parameter || parameter->footprint != footprint) {
     parameter = std::make_shared<Parameter>();
     parameter->serial = ++serials_;
-    parameter->region = region;
-    if (const values::Summary* figures = figures_of(region)) parameter->figures = *figures;
+    parameter->footprint = footprint;
+    if (const values::Summary* figures = figures_of(footprint)) parameter->figures = *figures;
   }
   if (!name.empty()) parameter->name = name;
   return parameter;
 }
 
 bool Training::place_gradient(const std::shared_ptr<Parameter>& parameter, const Sighting& seen) {
-  const bool is_new = seen.gradient != parameter->gradient || seen.gradient.storage == 0;
+  const bool is_new = seen.gradient != parameter->gradient || parameter->gradient_serial == 0 ||
+                      (seen.gradient.storage == 0 && seen.kind == Sighting::Kind::Gradient);
   if (is_new) {
     gradients_.erase({parameter->gradient.storage, parameter->gradient.offset});
     parameter->gradient = seen.gradient;
@@ -296,6 +306,7 @@ void Training::add(const Sighting& sighting) {
     const bool was_clear = std::exchange(parameter->gradient_is_clear, false);
     parameter->gradient_was_zeroed = false;
     ++parameter->gradients;
+    has_optimizer_ |= sighting.has(Sighting::kOptimizerExists);
     // A sparse gradient cannot be followed, so it may have been either.
     const bool accumulated = sighting.gradient.storage == 0 || (!is_new && !was_clear);
     tell([&](TrainingObserver& observer) {
@@ -305,7 +316,10 @@ void Training::add(const Sighting& sighting) {
     if (sighting.tensor.storage == 0 || held_.size() >= kMostFollowedParameters) return;
     const std::shared_ptr<Parameter> parameter = meet(sighting.tensor, sighting.name);
     parameter->optimizer = sighting.optimizer;
-    if (sighting.has(Sighting::kHasGradient)) place_gradient(parameter, sighting);
+    if (sighting.has(Sighting::kHasGradient)) {
+      place_gradient(parameter, sighting);
+      parameter->steps_at_gradient = steps_;
+    }
     held_.push_back({parameter, sighting});
   } else if (sighting.kind == Stepped) {
     ++steps_;
@@ -323,21 +337,21 @@ void Training::add(const Sighting& sighting) {
 }
 
 Parameter* Training::parameter_of(const TensorInfo& tensor) const {
-  const Region region = region_taken_by(tensor);
-  auto entry = parameters_.upper_bound({region.storage, region.offset});
-  if (entry == parameters_.begin() || (--entry)->first.first != region.storage) return nullptr;
-  const Region& whole = entry->second->region;
-  return region.offset < whole.offset + whole.elements ? entry->second.get() : nullptr;
+  const Footprint footprint = footprint_of(tensor);
+  auto entry = parameters_.upper_bound({footprint.storage, footprint.offset});
+  if (entry == parameters_.begin() || (--entry)->first.first != footprint.storage) return nullptr;
+  const Footprint& whole = entry->second->footprint;
+  return footprint.offset < whole.offset + whole.elements ? entry->second.get() : nullptr;
 }
 
 const values::Summary* Training::figures_of(const TensorInfo& tensor) const {
-  return tensor.figures.summary ? &*tensor.figures.summary : figures_of(region_taken_by(tensor));
+  return tensor.figures.summary ? &*tensor.figures.summary : figures_of(footprint_of(tensor));
 }
 
-const values::Summary* Training::figures_of(const Region& region) const {
-  const auto found = storages_.find(region.storage);
-  const bool fits = found != storages_.end() && found->second.offset == region.offset &&
-                    found->second.elements == region.elements;
+const values::Summary* Training::figures_of(const Footprint& footprint) const {
+  const auto found = storages_.find(footprint.storage);
+  const bool fits = found != storages_.end() && found->second.offset == footprint.offset &&
+                    found->second.elements == footprint.elements;
   return fits ? &found->second.figures : nullptr;
 }
 

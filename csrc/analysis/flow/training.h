@@ -35,10 +35,12 @@ class TrainingObserver {
 
   // An op that makes values has returned. Training still has the figures from before it.
   virtual void computed(const Call& /*call*/) {}
-  // A top-level op has returned, outside any backward pass and any optimizer's step.
+  // A top-level op has returned, outside any backward pass. It may be an optimizer's, because
+  // nothing else tells those from a closure's.
   virtual void ran_forward(const Call& /*call*/) {}
   // Whatever was known about this storage no longer holds, because its number is free or reused.
   virtual void forget(uint64_t /*storage*/) {}
+  virtual void parameter_dies(Parameter& /*parameter*/) {}
   // There are none if the program gave backward() a gradient of its own.
   virtual void backward_begins(std::span<const Loss> /*losses*/) {}
   virtual void backward_ended() {}
@@ -70,6 +72,8 @@ class Training {
   [[nodiscard]] const values::Summary* figures_of(const TensorInfo& tensor) const;
   // Those of all optimizers together.
   [[nodiscard]] int64_t steps() const { return steps_; }
+  // Whether the process has made one, which need not have stepped.
+  [[nodiscard]] bool has_optimizer() const { return has_optimizer_; }
   [[nodiscard]] bool has_loss_scaler() const { return has_loss_scaler_; }
 
  private:
@@ -90,7 +94,7 @@ class Training {
   void forget_new(const Values& values);
   void follow_backward(const Call& call);
   void end_backward();
-  void remember(const Region& region, const values::Summary& figures);
+  void remember(const Footprint& footprint, const values::Summary& figures);
   void note_figures(const TensorInfo& tensor);
   void note_write(const Call& call, const TensorInfo& result);
   void note_scale(const Call& call);
@@ -102,10 +106,10 @@ class Training {
   void follow_gradients(const Call& call);
   [[nodiscard]] std::shared_ptr<Parameter> owner_of_gradient_in(const Value& value) const;
   void end_update_by_hand();
-  const std::shared_ptr<Parameter>& meet(const Region& region, Symbol name);
+  const std::shared_ptr<Parameter>& meet(const Footprint& footprint, Symbol name);
   // Returns whether it is in other memory than before.
   bool place_gradient(const std::shared_ptr<Parameter>& parameter, const Sighting& seen);
-  [[nodiscard]] const values::Summary* figures_of(const Region& region) const;
+  [[nodiscard]] const values::Summary* figures_of(const Footprint& footprint) const;
 
   std::vector<TrainingObserver*> observers_;
   Nesting nesting_;
@@ -124,6 +128,7 @@ class Training {
   uint64_t serials_ = 0;
   int64_t steps_ = 0;
   bool is_in_backward_ = false;
+  bool has_optimizer_ = false;
   bool has_loss_scaler_ = false;
 };
 

@@ -154,10 +154,18 @@ class MemoryAnalysis final : public Analysis {
     if (const int32_t before = std::exchange(pid_, call.thread.pid); before != 0 && before != pid_)
       end_process();
     ledger_.add(call);
+    // An op says more than the allocation inside it does.
+    if (call.depth == 0 && std::exchange(has_nested_peak_, false)) {
+      for (auto& [name, use] : current_) {
+        if (use.peak_at.thread == call.thread && use.peak_at.index > call.index) use.peak_at = call;
+        has_nested_peak_ |= use.peak_at.depth > 0;
+      }
+    }
     if (call.memory.empty() && !call.raised) return;
     for (const auto& [name, device] : ledger_.devices()) {
       DeviceUse& use = current_[name];
       if (device.peak > use.peak) std::tie(use.peak, use.peak_at) = std::pair(device.peak, call);
+      has_nested_peak_ |= use.peak_at.depth > 0;
       if (!call.ran_out_of_memory() ||
           (name == "cpu") != (call.error.find("CPUAllocator") != std::string::npos))
         continue;
@@ -239,6 +247,7 @@ class MemoryAnalysis final : public Analysis {
   std::vector<DeviceUse> uses_;
   int32_t pid_ = 0;
   bool is_worker_ = false;
+  bool has_nested_peak_ = false;
   bool has_news_ = false;
   bool lacks_census_ = false;
 };

@@ -20,8 +20,17 @@ bool are_out_of_line(const TensorInfo& a, const TensorInfo& b) {
   const Shape& longer = a.shape.size() > b.shape.size() ? a.shape : b.shape;
   const Shape& shorter = a.shape.size() > b.shape.size() ? b.shape : a.shape;
   const auto without_ones = [](Shape shape) { return std::erase(shape, 1), shape; };
-  return !shorter.empty() && shorter.front() > 1 && longer.front() == shorter.front() &&
+  return !shorter.empty() && longer.front() == shorter.front() &&
          without_ones(longer) == without_ones(shorter);
+}
+
+// An expanded tensor repeats its elements.
+double distinct_elements(const TensorInfo& tensor) {
+  double count = tensor.elements();
+  for (size_t d = 0; d < tensor.strides.size(); ++d)
+    count /=
+        tensor.strides[d] == 0 && tensor.shape[d] > 0 ? static_cast<double>(tensor.shape[d]) : 1;
+  return count;
 }
 
 class Broadcast final : public Rule {
@@ -98,7 +107,7 @@ class Broadcast final : public Rule {
       if (one != nullptr && one->elements == argument.tensor.elements()) {
         mark = *one;
       } else {
-        largest_other = std::max(largest_other, argument.tensor.elements());
+        largest_other = std::max(largest_other, distinct_elements(argument.tensor));
       }
     }
     if (!mark || largest_other < mark->elements) return mark;

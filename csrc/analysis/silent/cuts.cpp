@@ -42,6 +42,7 @@ void Cuts::start_again() {
 
 void Cuts::cut(Mark& mark, Kind kind, const Call& at) {
   if (mark.uncut.none()) return;
+  cuts_.reserve(kMostCuts);
   auto found = std::ranges::find_if(cuts_, [&](const Cut& other) {
     return other.kind == kind && share_a_line(*other.at.where.site, *at.where.site);
   });
@@ -52,6 +53,12 @@ void Cuts::cut(Mark& mark, Kind kind, const Call& at) {
     mark.cuts.set(found - cuts_.begin());
   }
   mark.uncut.reset();
+}
+
+void Cuts::cut_if_new_leaf(Mark& mark, const TensorInfo& tensor, const Call& user) {
+  if (!tensor.trainable) return;
+  const bool is_copy = mark.leaving && mark.leaving->first == Kind::Tensor;
+  cut(mark, is_copy ? Kind::Tensor : Kind::Leaf, mark.leaving ? *mark.leaving->second : user);
 }
 
 std::pair<Cuts::Kind, Call> Cuts::cause_while_off(const Call& call) const {
@@ -66,8 +73,11 @@ void Cuts::add(const Call& call,
   const auto mark_of = [&](const Value& value) {
     const Mark* known = marks_.find(value);
     Mark mark = known != nullptr ? *known : Mark{};
-    if (const auto source = flow::has_storage(value) ? source_of(value.tensor) : std::nullopt)
+    if (const auto source = flow::has_storage(value) ? source_of(value.tensor) : std::nullopt) {
       mark.uncut.set(*source);
+    } else if (known != nullptr) {
+      cut_if_new_leaf(mark, value.tensor, call);
+    }
     return mark;
   };
   for (const Value& argument : call.arguments)
@@ -207,9 +217,10 @@ Cuts::Mark Cuts::brought_back(const Call& call, const TensorInfo& result) {
   return merged;
 }
 
-std::vector<const Cuts::Cut*> Cuts::behind(const Value& tensor) {
+std::vector<const Cuts::Cut*> Cuts::behind(const Call& loss) {
   std::vector<const Cut*> found;
-  const Mark* mark = marks_.find(tensor);
+  Mark* mark = marks_.find(loss.arguments[0]);
+  if (mark != nullptr) cut_if_new_leaf(*mark, loss.arguments[0].tensor, loss);
   for (size_t i = 0; mark != nullptr && i < cuts_.size(); ++i) {
     if (mark->cuts[i]) found.push_back(&cuts_[i]);
   }

@@ -21,6 +21,7 @@ class Cuts {
     Checkpoint,
     Detach,
     Data,
+    Leaf,
     GraphOff,
     Number,
     Discrete,
@@ -42,10 +43,12 @@ class Cuts {
   void add(const Call& call,
            const std::function<std::optional<size_t>(const TensorInfo&)>& source_of);
   void forget(uint64_t storage) { marks_.forget(storage); }
-  // The cuts that the tensor's values have come through.
-  std::vector<const Cut*> behind(const Value& tensor);
+  // The cuts that the values of its first argument have come through.
+  std::vector<const Cut*> behind(const Call& loss);
   // Call it when there is nothing left to follow.
   void start_again();
+  // And this when the numbers of the sources are free for others.
+  void forget_sources() { cuts_.clear(); }
 
  private:
   static constexpr size_t kMostCuts = 64;
@@ -77,6 +80,8 @@ class Cuts {
   };
 
   void cut(Mark& mark, Kind kind, const Call& at);
+  // For values that have left the graph and have then been told to require a gradient again.
+  void cut_if_new_leaf(Mark& mark, const TensorInfo& tensor, const Call& user);
   [[nodiscard]] std::pair<Kind, Call> cause_while_off(const Call& call) const;
   Mark mark_of_result(const Call& call, const TensorInfo& result,
                       const std::function<Mark(const Value&)>& mark_of);
@@ -85,7 +90,7 @@ class Cuts {
 
   const flow::Training& training_;
   Marks<Mark> marks_;
-  std::deque<Cut> cuts_;
+  std::vector<Cut> cuts_;  // it never moves them
   std::deque<Escape> escapes_;
   Graph graph_;
 };

@@ -14,16 +14,20 @@ class DoubleActivation final : public Rule {
  public:
   using Rule::Rule;
 
-  void forget(uint64_t storage) override { marks_.forget(storage); }
+  void forget(uint64_t storage) override {
+    marks_.forget(storage);
+    if (parts_.storage == storage) parts_ = {};
+  }
 
   void ran_forward(const Call& call) override {
     const Op& op = *call.op;
     if (marks_.empty() && !op.has(Fact::Softmax, Fact::Sigmoid)) return;
     std::optional<Mark> mark;
-    const Mark* input =
-        marks_.find(flow::tensor_in(call.arguments, op.has(Fact::CopiesInto) ? 1 : 0));
+    Mark* input = marks_.find(flow::tensor_in(call.arguments, op.has(Fact::CopiesInto) ? 1 : 0));
     if (op.has(Fact::Softmax, Fact::Sigmoid)) {
-      mark = {std::make_shared<Call>(call.head())};
+      mark = {std::make_shared<Call>(call.head()), classes_of(call)};
+    } else if (input != nullptr && op.has(Fact::EndsConversion)) {
+      input->may_have_changed = call.where.label.text() != kPrintingLabel;
     } else if (op.has(Fact::Joins)) {
       mark = mark_of_all(call);
     } else if (input != nullptr &&
@@ -34,18 +38,39 @@ class DoubleActivation final : public Rule {
       const bool is_softmax = input->activation->op->has(Fact::Softmax);
       if (input->is_logged ? op.has(Fact::PicksLogProbabilities)
                            : op.has(is_softmax ? Fact::CrossEntropy : Fact::TakesBinaryLogits))
-        report(*input->activation, call);
+        report(*input, call);
       if (is_softmax && !input->is_logged && op.has(Fact::LogSoftmax))
-        mark = {input->activation, true};
+        mark.emplace(*input).is_logged = true;
     }
     marks_.set_results(call, mark);
+    if (op.has(Fact::CopiesInto)) note_part(call, mark);
   }
 
  private:
   struct Mark {
     std::shared_ptr<const Call> activation;
-    bool is_logged = false;  // log_softmax has done the first half of a cross-entropy
+    int64_t classes = 0;            // over which a softmax was taken
+    bool may_have_changed = false;  // through numpy
+    bool is_logged = false;         // log_softmax has done the first half of a cross-entropy
   };
+
+  // A recurrent model may fill its output a row at a time.
+  void note_part(const Call& copy, const std::optional<Mark>& mark) {
+    const TensorInfo* part = flow::tensor_in(copy.results, 0);
+    if (part == nullptr || part->fills_storage) return;
+    if (!mark || parts_.storage != part->storage)
+      parts_ = {part->storage, mark && part->offset == 0};
+    if (mark && parts_.are_all_marked) marks_.set(*part, *mark);
+  }
+
+  static int64_t classes_of(const Call& softmax) {
+    const Values& arguments = softmax.arguments;
+    if (arguments.size() < 2 || arguments[1].kind != Value::Kind::Int) return 0;
+    const std::vector<int64_t>& shape = arguments[0].tensor.shape;
+    const int64_t dimension =
+        arguments[1].integer + (arguments[1].integer < 0 ? std::ssize(shape) : 0);
+    return dimension >= 0 && dimension < std::ssize(shape) ? shape[dimension] : 0;
+  }
 
   std::optional<Mark> mark_of_all(const Call& call) {
     std::optional<Mark> mark;
@@ -58,26 +83,38 @@ class DoubleActivation final : public Rule {
     return mark;
   }
 
-  void report(const Call& activation, const Call& loss) {
+  void report(const Mark& mark, const Call& loss) {
+    const Call& activation = *mark.activation;
+    const TensorInfo& input = loss.arguments[0].tensor;
+    // One class's probability may be meant as each candidate's score.
+    const bool has_other_classes = mark.classes != 0 && !input.shape.empty() &&
+                                   input.shape[input.shape.size() > 1 ? 1 : 0] != mark.classes;
     if (!reported_.emplace(activation.where.site, loss.where.site).second) return;
     const std::string_view function = activation.op->has(Fact::Softmax) ? "softmax" : "sigmoid";
     Finding finding = finding_at(
-        "double_activation", true,
+        "double_activation", !has_other_classes && !mark.may_have_changed,
         fmt::format(
             "A {0} is applied twice: {1} is given its result, but the loss applies a {0} itself",
             function, op_title(loss)),
         loss);
     add_related(finding, function, activation);
-    const TensorInfo& input = loss.arguments[0].tensor;
     if (const values::Summary* figures = training().figures_of(input);
         figures != nullptr && !loss.op->has(Fact::PicksLogProbabilities))
       finding.add("logits",
                   fmt::format("all lie between {:.3g} and {:.3g}", figures->min, figures->max));
+    if (!finding.certain)
+      finding.add("but", has_other_classes
+                             ? "the two are over different classes"
+                             : "numpy has been given the values, and may have changed them");
     finding.add("fix", fmt::format("Give the loss the scores from before the {}.", function));
     report_with_dump(std::move(finding));
   }
 
   Marks<Mark> marks_;
+  struct {
+    uint64_t storage = 0;
+    bool are_all_marked = false;
+  } parts_;  // of the tensor that is being filled
   std::set<std::pair<const Site*, const Site*>> reported_;
 };
 

@@ -22,8 +22,11 @@ constexpr CutWording kCutWordings[] = {
     {"a reentrant checkpoint builds no graph if none of its inputs requires a gradient",
      "Pass use_reentrant=False."},
     {"detach() cuts the graph", "remove the detach()."},
-    {".data cuts the graph", "use the tensor itself."},
-    {"gradients are switched off here", "move this out of no_grad()."},
+    {".data cuts the graph, at this line or before it", "use the tensor itself."},
+    {"a new leaf tensor is made of the values, at this line or before it",
+     "use the tensor itself, without requires_grad=True or nn.Parameter."},
+    {"this runs under no_grad() or in a custom Function",
+     "switch gradients on, or have that Function's backward() return one."},
     {"the value becomes a Python number", "use the tensor itself, without item() or float()."},
     {"the result here has no derivative",
      "use a soft choice such as softmax, or a straight-through estimator."},
@@ -54,7 +57,7 @@ class NoGradient final : public Rule {
 
   void backward_begins(std::span<const flow::Loss> losses) override {
     for (const flow::Loss& loss : losses) {
-      for (const Cuts::Cut* cut : cuts_.behind(loss.call.arguments[0])) {
+      for (const Cuts::Cut* cut : cuts_.behind(loss.call)) {
         for (size_t i = 0; i < suspects_.size(); ++i) {
           Suspect& suspect = suspects_[i];
           // If a program cuts one way on purpose, it may mean the others too.
@@ -72,22 +75,43 @@ class NoGradient final : public Rule {
     bool is_due = false;
     for (const flow::Held& held : all) {
       const flow::Parameter& parameter = *held.parameter;
-      const auto place = places_.find(parameter.serial);
-      const bool is_starved = held.seen.has(Sighting::kTrainable) &&
-                              !held.seen.has(Sighting::kHasGradient) && parameter.gradients == 0;
-      if (place != places_.end()) {
-        Suspect& suspect = suspects_[place->second];
-        if (!is_starved) close(suspect);
-        if (suspect.is_open && std::exchange(suspect.has_reached, false))
-          is_due |= ++suspect.passes == kTimesToBelieve || suspect.passes == kPatience;
-      } else if (is_starved && parameter.gradient_serial == 0 &&
-                 suspects_.size() < Cuts::kMostSources) {
-        places_[parameter.serial] = suspects_.size();
-        suspects_.push_back({held.parameter, parameter.writes + parameter.changes});
+      const bool is_starved =
+          held.seen.has(Sighting::kTrainable) && !held.seen.has(Sighting::kHasGradient);
+      auto place = places_.find(parameter.serial);
+      if (place == places_.end()) {
+        if (!is_starved || suspects_.size() == Cuts::kMostSources) continue;
+        place = places_.emplace(parameter.serial, suspects_.size()).first;
+        suspects_.push_back({held.parameter});
+      }
+      Suspect& suspect = suspects_[place->second];
+      // Something else may be training it, as a moving average or an evolution strategy does.
+      const uint64_t events = parameter.gradients + parameter.writes + parameter.changes;
+      const bool is_left_alone = std::exchange(suspect.events, events) == events;
+      const bool is_new = std::exchange(suspect.is_new, false);
+      suspect.has_learnt |= parameter.gradient_serial != 0 || (!is_left_alone && !is_new);
+      if (!is_starved || (!is_left_alone && !is_new)) {
+        close(suspect);
+      } else if (suspect.is_open && std::exchange(suspect.has_reached, false)) {
+        is_due |= ++suspect.passes == kTimesToBelieve || suspect.passes == kPatience;
+      } else if (!suspect.is_open && !suspect.is_reported) {
+        std::tie(suspect.is_open, suspect.has_reached, suspect.passes, suspect.cut) =
+            std::tuple(true, false, 1, nullptr);
         ++open_suspects_;
       }
     }
     if (is_due) judge(/*at_end=*/false);
+  }
+
+  void parameter_dies(flow::Parameter& parameter) override {
+    const auto place = places_.find(parameter.serial);
+    if (place == places_.end()) return;
+    if (suspects_[place->second].is_open && suspects_[place->second].passes >= kTimesToBelieve)
+      finish();
+    close(suspects_[place->second]);
+    places_.erase(place);
+    if (!places_.empty()) return;
+    suspects_.clear();
+    cuts_.forget_sources();
   }
 
   void finish() override { judge(/*at_end=*/true); }
@@ -95,11 +119,14 @@ class NoGradient final : public Rule {
  private:
   struct Suspect {
     std::weak_ptr<const flow::Parameter> parameter;
-    uint64_t updates;  // so far
+    uint64_t events = 0;  // its gradients and changes up to the last step
     const Cuts::Cut* cut = nullptr;
-    int passes = 1;  // the first made it a suspect
+    int passes = 0;  // the step that opened it counts too
+    bool is_new = true;
+    bool is_open = false;  // its values are being followed
     bool has_reached = false;
-    bool is_open = true;
+    bool has_learnt = false;
+    bool is_reported = false;
   };
 
   void close(Suspect& suspect) {
@@ -107,43 +134,44 @@ class NoGradient final : public Rule {
   }
 
   void judge(bool at_end) {
-    std::vector<std::pair<const Cuts::Cut*, std::vector<Symbol>>> by_cut;
+    std::map<std::pair<const Cuts::Cut*, bool>, std::vector<Symbol>> by_cut;
     int passes = 0;
     for (Suspect& suspect : suspects_) {
       const auto parameter = suspect.parameter.lock();
-      // Something else may be training it, as a moving average or an evolution strategy does.
-      if (!parameter || parameter->gradients > 0 ||
-          parameter->writes + parameter->changes != suspect.updates)
-        close(suspect);
-      if (!suspect.is_open || suspect.passes < kTimesToBelieve || suspect.cut->is_in_doubt)
+      if (!parameter || !suspect.is_open || suspect.passes < kTimesToBelieve ||
+          suspect.cut->is_in_doubt)
         continue;
-      if (!is_certain(*suspect.cut) && !at_end && suspect.passes < kPatience) continue;
-      auto group =
-          std::ranges::find(by_cut, suspect.cut, [](const auto& one) { return one.first; });
-      if (group == by_cut.end()) group = by_cut.insert(group, {suspect.cut, {}});
-      group->second.push_back(parameter->name);
+      const Cuts::Cut& cut = *suspect.cut;
+      const bool is_never_meant = cut.kind <= Cuts::Kind::Checkpoint;
+      // Freezing a part after some steps is common.
+      if (suspect.has_learnt && !is_never_meant) continue;
+      // Outside a model, numpy may be an environment that an actor meets before it starts to learn.
+      const bool may_be_warm_up =
+          cut.kind == Cuts::Kind::Numpy && cut.at.where.site->module.empty() && !at_end;
+      const bool is_certain = is_never_meant && !suspect.has_learnt && !may_be_warm_up;
+      if (!is_certain && !at_end && suspect.passes < kPatience) continue;
+      by_cut[{&cut, is_certain}].push_back(parameter->name);
       passes = std::max(passes, suspect.passes);
+      suspect.is_reported = true;
       close(suspect);
     }
-    for (const auto& [cut, names] : by_cut) {
+    for (const auto& [key, names] : by_cut) {
+      const auto [cut, is_certain] = key;
       const auto [how, fix] = kCutWordings[static_cast<size_t>(cut->kind)];
       Finding finding = finding_at(
-          "no_gradient", is_certain(*cut),
+          "no_gradient", is_certain,
           fmt::format("{} no gradient, because {}", parameters_then(names, "gets", "get"), how),
           cut->at);
       add_related(finding, "backward", backward_);
-      finding.add(
-          "figures",
-          fmt::format(
-              "the values shaped the loss in {} steps, and the optimizer never found a gradient",
-              passes));
+      finding.add("figures", fmt::format("the values shaped the loss in {} steps, in none of which "
+                                         "the optimizer found a gradient",
+                                         passes));
       add_parameters(finding, names);
-      finding.add("fix", fmt::format("{}{}", is_certain(*cut) ? "" : kUnlessMeant, fix));
+      finding.add(
+          "fix", fmt::format("{}{}", cut->kind <= Cuts::Kind::Checkpoint ? "" : kUnlessMeant, fix));
       run().report(std::move(finding));
     }
   }
-
-  static bool is_certain(const Cuts::Cut& cut) { return cut.kind <= Cuts::Kind::Checkpoint; }
 
   Cuts cuts_;
   std::vector<Suspect> suspects_;

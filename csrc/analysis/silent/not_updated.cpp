@@ -45,7 +45,7 @@ constexpr Wording kWordings[] = {
      "Update in place, as in p -= rate * p.grad under no_grad()."},
     {"the module is not registered, as in a plain list, and so is in no optimizer",
      "Keep submodules in an nn.ModuleList or nn.ModuleDict, so that parameters() has them."},
-    {"no optimizer that holds such a parameter has stepped",
+    {"no optimizer holds the module, or its own never steps",
      "Give an optimizer all that should learn and step it, and call requires_grad_(False) on the "
      "rest."},
 };
@@ -66,12 +66,14 @@ class NotUpdated final : public Rule {
  public:
   using Rule::Rule;
 
-  void gradient_arrived(flow::Parameter& parameter, const Sighting& seen,
+  void gradient_arrived(flow::Parameter& parameter, const Sighting& /*seen*/,
                         bool accumulated) override {
-    optimizer_exists_ |= seen.has(Sighting::kOptimizerExists);
     State& state = states_[parameter];
     if (parameter.gradients == 1)
       std::tie(state.writes, state.changes) = std::pair(parameter.writes, parameter.changes);
+    // What happens after the last gradient, such as loading the best checkpoint, is no training.
+    state.has_changed = parameter.changes != state.changes;
+    state.was_written = parameter.writes != state.writes;
     const double norm = parameter.gradient_norm.value_or(0);
     // A loss scaler skips the step after an overflow.
     has_overflowed_ |= std::isinf(norm);
@@ -111,12 +113,23 @@ class NotUpdated final : public Rule {
       state.is_half = held.seen.has(Sighting::kIsHalf);
       state.rate_rises |= held.seen.rate > std::exchange(state.rate, held.seen.rate);
       if (!std::exchange(state.awaits_step, false) || has_overflowed_) continue;
+      state.has_changed |= held.parameter->changes != state.changes;
       state.was_zeroed |= held.parameter->gradient_was_zeroed;
       ++(held.has_gradient() ? state.served : state.cleared);
       state.steps_at_zero = held.seen.rate == 0 ? state.steps_at_zero + 1 : 0;
       is_due_ |= state.cleared == kTimesToBelieve || state.steps_at_zero == kPatience;
     }
     if (std::exchange(is_due_, false)) judge(/*at_end=*/false);
+  }
+
+  void parameter_dies(flow::Parameter& parameter) override {
+    if (parameter.gradients < kTimesToBelieve) return;
+    const State& state = states_[parameter];
+    const bool is_suspect =
+        !state.has_changed || state.was_zeroed || state.steps_at_zero >= kTimesToBelieve;
+    if (is_suspect && !state.is_reported &&
+        std::exchange(steps_at_death_, training().steps()) != training().steps())
+      finish();
   }
 
   void finish() override { judge(/*at_end=*/true); }
@@ -128,6 +141,8 @@ class NotUpdated final : public Rule {
     int64_t passes = 0;
     int64_t steps = -1;
     double norm = 0;
+    bool has_changed = false;
+    bool was_written = false;
     bool awaits_step = false;
     bool is_trainable = false;
     bool is_half = false;  // then update_lost explains a standstill
@@ -154,13 +169,14 @@ class NotUpdated final : public Rule {
       if (parameter.optimizer == 0) return;
       Optimizer& optimizer = optimizers[parameter.optimizer];
       optimizer.found_a_gradient |= state.served > 0;
-      optimizer.changed_something |= parameter.changes != state.changes && state.served > 0;
+      optimizer.changed_something |= state.served > 0 && state.has_changed;
       if (state.served > 0) optimizer.models.insert(root_of(parameter.name));
       const bool is_used = parameter.use.op != nullptr &&
                            training().steps() - parameter.steps_at_use < kTimesToBelieve - 1;
       // FSDP trains shards that no forward op uses.
-      if (!is_used && state.is_trainable && parameter.gradient_serial == 0)
-        optimizer.idle.push_back(&parameter);
+      const bool is_fed = parameter.steps_at_gradient >= 0 &&
+                          training().steps() - parameter.steps_at_gradient < kTimesToBelieve - 1;
+      if (!is_used && !is_fed && state.is_trainable) optimizer.idle.push_back(&parameter);
     });
     return optimizers;
   }
@@ -170,7 +186,7 @@ class NotUpdated final : public Rule {
     return !parameter.name.empty() &&
            std::ranges::any_of(optimizer.idle, [&](const flow::Parameter* old) {
              return (old->name.empty() || old->name == parameter.name) &&
-                    (old->region.elements == parameter.region.elements ||
+                    (old->footprint.elements == parameter.footprint.elements ||
                      (optimizer.models.contains(root_of(parameter.name)) &&
                       !is_unregistered(parameter.name)));
            });
@@ -178,7 +194,7 @@ class NotUpdated final : public Rule {
 
   std::optional<Cause> cause_for(const flow::Parameter& parameter, const State& state,
                                  const std::map<uint64_t, Optimizer>& optimizers) const {
-    const bool has_changed = parameter.changes != state.changes;
+    const bool has_changed = state.has_changed;
     if (parameter.optimizer != 0) {
       const Optimizer& optimizer = optimizers.at(parameter.optimizer);
       // Weight decay moves a parameter even if its gradient has been set to zero.
@@ -191,16 +207,21 @@ class NotUpdated final : public Rule {
       return is_stuck && !state.is_half ? std::optional(Cause::Unmoved) : std::nullopt;
     }
     // A copy from master weights or from shards may leave it as it was for a long time.
-    if (state.passes < kTimesToBelieve || has_changed || parameter.writes != state.writes)
-      return std::nullopt;
+    if (state.passes < kTimesToBelieve || has_changed || state.was_written) return std::nullopt;
     if (std::ranges::any_of(optimizers,
                             [&](const auto& entry) { return holds_twin(entry.second, parameter); }))
       return Cause::Twin;
     if (state.update.op != nullptr && training().steps() == 0) return Cause::Discarded;
+    // A fixed network shapes an image or a prompt that is outside any module.
+    const auto trains_input = [](const auto& entry) {
+      return entry.second.models == std::set<std::string_view>{""};
+    };
+    if (!optimizers.empty() && std::ranges::all_of(optimizers, trains_input)) return std::nullopt;
     if (training().steps() > 0)
       return is_unregistered(parameter.name) ? Cause::PlainList : Cause::NotHeld;
     // Without an optimizer the gradients may be all that is wanted, as for a saliency map.
-    return optimizer_exists_ && !only_overflows_ ? std::optional(Cause::NeverSteps) : std::nullopt;
+    return training().has_optimizer() && !only_overflows_ ? std::optional(Cause::NeverSteps)
+                                                          : std::nullopt;
   }
 
   void judge(bool at_end) {
@@ -243,8 +264,8 @@ class NotUpdated final : public Rule {
 
   flow::ByParameter<State> states_;
   Call backward_;
+  int64_t steps_at_death_ = -1;  // so that a whole model is judged once
   bool is_due_ = false;
-  bool optimizer_exists_ = false;
   bool has_overflowed_ = false;  // in the latest backward pass
   bool only_overflows_ = false;  // may explain why there has been no step
 };

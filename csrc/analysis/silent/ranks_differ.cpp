@@ -20,6 +20,14 @@ bool are_equal(const values::Summary& a, const values::Summary& b) {
   return a.min == b.min && a.max == b.max && std::abs(a.norm - b.norm) <= kNormTolerance * a.norm;
 }
 
+// Nudging a weight and undoing that, as SAM does, leaves a difference of rounding alone.
+bool are_far_apart(const values::Summary& a, const values::Summary& b) {
+  const double tolerance = kNormTolerance * std::max(-a.min, a.max);
+  return std::max({std::abs(a.min - b.min), std::abs(a.max - b.max), std::abs(a.mean - b.mean)}) >
+             tolerance ||
+         std::abs(a.norm - b.norm) > kNormTolerance * a.norm;
+}
+
 // Every early step, and then ever fewer.
 bool is_kept_for_good(int64_t step) {
   const auto number = static_cast<uint64_t>(step);
@@ -60,10 +68,12 @@ class Replicas::RankReader final : public Rule {
       if (state.shared == nullptr && !meet(held, state)) continue;
       const bool went_through_wrapper =
           parameter.use.where.label.text().ends_with("DataParallel.forward");
-      state.may_be_meant |= held.seen.has(Sighting::kCustomReduction) ||
-                            (went_through_wrapper && !reduced_in_backward_);
       const bool bypasses_wrapper =
           !went_through_wrapper && !reduced_in_backward_ && parameter.use.op != nullptr;
+      // A program that has trained through the wrapper may have finished with it.
+      has_used_wrapper_ |= went_through_wrapper;
+      state.may_be_meant |= !state.parting && (held.seen.has(Sighting::kCustomReduction) ||
+                                               (has_used_wrapper_ && !reduced_in_backward_));
       if (!parameter.figures || !parameter.figures->all_finite()) continue;
       compare(state, step.optimizer == flow::kByHand ? updates_ : step.at.where.step,
               {*parameter.figures, parameter.gradient_norm},
@@ -83,14 +93,14 @@ class Replicas::RankReader final : public Rule {
       Shared* shared = state.shared;
       if (shared == nullptr || shared->first_rank == rank_ || !state.was_compared) return;
       // Shards often start alike, whether as zeros or from one seed.
-      const bool is_replica = shared->is_ddps
-                                  ? state.was_equal
-                                  : state.shows_replica || (state.began_equal && !splits_model_);
+      const bool is_replica =
+          shared->is_ddps || state.shows_replica || (state.began_equal && !splits_model_);
       shared->is_replica &= is_replica;
-      if (!is_replica || !state.parting) return;
+      if (!is_replica || !state.parting || !state.is_far_apart) return;
       Parting& parting = *state.parting;
-      parting.is_certain = shared->is_ddps && !state.may_be_meant && !state.is_averaged &&
-                           !state.met_again && !run().misses_ops;
+      parting.was_equal = state.was_equal;
+      parting.is_certain = shared->is_ddps && state.was_equal && !state.may_be_meant &&
+                           !state.is_averaged && !state.met_again && !run().misses_ops;
       shared->parted.push_back(rank_);
       if (!shared->earliest || parting.step < shared->earliest->step) shared->earliest = parting;
       state.parting.reset();
@@ -107,6 +117,7 @@ class Replicas::RankReader final : public Rule {
     bool was_equal = false;
     bool began_equal = false;    // and not as a constant
     bool shows_replica = false;  // it stayed equal through an update, or had the same gradient
+    bool is_far_apart = false;
     bool met_again = false;
     bool is_averaged = false;
     bool may_be_meant = false;
@@ -115,9 +126,9 @@ class Replicas::RankReader final : public Rule {
   bool meet(const flow::Held& held, State& state) {
     const flow::Parameter& parameter = *held.parameter;
     if (all_.shared_.size() >= kMostShared) return false;
-    const int namesakes = namesakes_[{parameter.name.id(), parameter.region.elements}]++;
+    const int namesakes = namesakes_[{parameter.name.id(), parameter.footprint.elements}]++;
     const auto [entry, is_new] = all_.shared_.try_emplace(
-        {held.seen.replicas.id(), parameter.name.id(), parameter.region.elements, namesakes},
+        {held.seen.replicas.id(), parameter.name.id(), parameter.footprint.elements, namesakes},
         Shared{parameter.name, !held.seen.replicas.empty(), rank_});
     state.shared = &entry->second;
     if (is_new) all_.in_order_.push_back(state.shared);
@@ -148,7 +159,10 @@ class Replicas::RankReader final : public Rule {
       state.began_equal |= !is_constant;
       state.shows_replica |= step != kBeforeAnyStep && has_moved && !is_constant &&
                              here.gradient_norm == there.gradient_norm;
-    } else if (state.was_equal && !state.parting && at.op != nullptr) {
+      return;
+    }
+    state.is_far_apart |= are_far_apart(here.figures, there.figures);
+    if ((state.was_equal || state.shared->is_ddps) && !state.parting && at.op != nullptr) {
       const bool has_same_gradient =
           here.gradient_norm > 0 && here.gradient_norm == there.gradient_norm;
       state.shows_replica |= has_same_gradient;
@@ -169,6 +183,7 @@ class Replicas::RankReader final : public Rule {
   flow::ByParameter<State> states_;
   std::map<std::pair<uint32_t, int64_t>, int> namesakes_;
   bool reduced_in_backward_ = false;  // since the last step
+  bool has_used_wrapper_ = false;
   bool has_stepped_ = false;
   int64_t updates_ = 0;        // stands for the step in a program with no optimizer
   bool splits_model_ = false;  // the ranks exchange activations
@@ -202,12 +217,16 @@ std::vector<Finding> Replicas::findings() const {
     const Parting& parting = *first.earliest;
     std::vector<int> ranks = first.parted;
     std::ranges::sort(ranks);
-    Finding finding = finding_at(
-        "ranks_differ", certain,
-        fmt::format("{} equal on {} and rank {}, and then {} after step {}",
-                    parameters_then(names, "was", "were"), ranks_text(ranks), first.first_rank,
-                    names.size() == 1 ? "differs" : "differ", parting.step),
-        parting.at.call);
+    const std::string message =
+        parting.was_equal
+            ? fmt::format("{} equal on rank {} and {}, and then {} after step {}",
+                          parameters_then(names, "was", "were"), first.first_rank,
+                          ranks_text(ranks), names.size() == 1 ? "differs" : "differ", parting.step)
+            : fmt::format(
+                  "{} between rank {} and {} from the first step, although DDP should keep them "
+                  "equal",
+                  parameters_then(names, "differs", "differ"), first.first_rank, ranks_text(ranks));
+    Finding finding = finding_at("ranks_differ", certain, message, parting.at.call);
     finding.calls.front() = parting.at;
     for (const auto& [rank, figures] :
          {std::pair(first.first_rank, parting.there), std::pair(parting.rank, parting.here)}) {
@@ -216,14 +235,17 @@ std::vector<Finding> Replicas::findings() const {
                               figures.min, figures.max));
     }
     add_parameters(finding, names);
-    finding.add("fix", first.is_ddps && parting.bypasses_wrapper
-                           ? "Call the DDP wrapper, and not the module inside it, so that the "
-                             "gradients are averaged."
-                       : parting.had_same_gradient
-                           ? "The gradients were equal, so give every rank the same learning rate "
-                             "and optimizer state."
-                           : "Unless that is meant, average the gradients before each step, and "
-                             "clip or change them alike on every rank.");
+    finding.add("fix",
+                !parting.was_equal
+                    ? "Load or change the weights on every rank, or before DDP wraps the model."
+                : first.is_ddps && parting.bypasses_wrapper
+                    ? "Call the DDP wrapper, and not the module inside it, so that the "
+                      "gradients are averaged."
+                : parting.had_same_gradient
+                    ? "The gradients were equal, so give every rank the same learning rate "
+                      "and optimizer state."
+                    : "Unless that is meant, average the gradients before each step, and "
+                      "clip or change them alike on every rank.");
     findings.push_back(std::move(finding));
   }
   return findings;

@@ -37,6 +37,7 @@ class Replicas {
     bool is_certain;
     bool bypasses_wrapper;
     bool had_same_gradient;
+    bool was_equal = true;
   };
   // One parameter on the ranks of one group.
   struct Shared {

@@ -24,7 +24,7 @@ struct Run {
   flow::MemoryLedger memory;
   std::function<void(Finding)> report;
   Evidence* evidence = nullptr;
-  // A recording has gaps, or ops have run under no_trace or in a replayed CUDA graph.
+  // A recording is damaged, or ops have run untraced or in a replayed CUDA graph.
   bool misses_ops = false;
 };
 

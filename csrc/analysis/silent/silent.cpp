@@ -97,7 +97,6 @@ class SilentFaults final : public Analysis {
     run_->memory = flow::MemoryLedger(was_trimmed_);
     run_->report = [this](Finding finding) { report(std::move(finding)); };
     run_->evidence = evidence();
-    run_->misses_ops = recorded_ && recorded_->intermittent;
     for (const RuleRow& row : kRules) {
       if (!recorded_ || missing_option(row.needs, *recorded_).empty())
         rules_.push_back(row.make(*run_));

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "analysis/silent/rule.h"
+#include "base/mix.h"
 #include "format/report.h"
 
 namespace simple_trace::analysis::silent {
@@ -14,6 +15,7 @@ constexpr int kFewestBefore = 8;
 constexpr double kJump = 10;
 // An op is followed from a smaller jump than the loss, since a square makes the two alike.
 constexpr double kJumpOfOp = 3;
+constexpr size_t kMostSeries = 1000;
 constexpr size_t kMostRanges = 100'000;
 
 // What one op's results at one line have been like.
@@ -67,7 +69,7 @@ class Spike final : public Rule {
         !flow::is_floating_point(*result))
       return;
     if (ranges_.size() >= kMostRanges) ranges_.clear();
-    // Two calls on one line usually differ in their shapes.
+    // One line often runs an op on a whole batch, and again on a statistic of it.
     const uint64_t variant =
         result->shape.size() +
         16 * static_cast<uint64_t>(result->shape.empty() ? 0 : result->shape.back() == 1);
@@ -84,17 +86,35 @@ class Spike final : public Rule {
     marks_.set(*result, first ? first : departure_at(call, std::move(how)));
   }
 
+  // One line may call backward() for several models, or on a sum with a rare extra term.
+  void ran_forward(const Call& call) override {
+    const TensorInfo* result = flow::tensor_in(call.results, 0);
+    if (result == nullptr || !result->in_graph) return;
+    if (result->elements() == 1) terms_ |= uint64_t{1} << (mix(call.where.site->id) % 64);
+    for (const Value& argument : call.arguments) {
+      if (flow::has_storage(argument) && argument.tensor.trainable &&
+          !argument.tensor.parameter.empty())
+        last_parameter_ = {argument.tensor.storage, argument.tensor.offset};
+    }
+  }
+
   void backward_begins(std::span<const flow::Loss> losses) override {
     for (const flow::Loss& loss : losses) {
-      if (!loss.value || series_.size() >= kMostRanges) continue;
-      Series& series = series_[loss.call.where.site];
-      if (series.count >= kFewestBefore && series.highest > 0 &&
-          *loss.value >= kJump * series.highest)
-        report(loss, series);
+      if (!loss.value) continue;
+      if (series_.size() == kMostSeries) series_.clear();
+      const TensorInfo last{.storage = last_parameter_.storage, .offset = last_parameter_.offset};
+      const flow::Parameter* model = training().parameter_of(last);
+      Series& series =
+          series_[{loss.call.where.site, terms_, model != nullptr ? model->serial : 0}];
+      const bool jumps = series.count >= kFewestBefore && series.highest > 0 &&
+                         *loss.value >= kJump * series.highest;
+      // A run that diverges jumps at every step.
+      if (!std::exchange(series.has_jumped, jumps) && jumps) report(loss, series);
       ++series.count;
       series.highest = std::max(series.highest, std::abs(*loss.value));
     }
     marks_.clear();
+    terms_ = 0;
   }
 
  private:
@@ -106,6 +126,7 @@ class Spike final : public Rule {
   struct Series {
     int64_t count = 0;
     double highest = 0;
+    bool has_jumped = false;
   };
 
   Mark departure_at(const Call& call, std::string how) const {
@@ -139,7 +160,9 @@ class Spike final : public Rule {
 
   std::unordered_map<uint64_t, Range> ranges_;
   Marks<Mark> marks_;
-  std::unordered_map<const Site*, Series> series_;  // by the line that calls backward()
+  uint64_t terms_ = 0;  // a bit for each line that has made a part of this pass's loss
+  Footprint last_parameter_;
+  std::map<std::tuple<const Site*, uint64_t, uint64_t>, Series> series_;
 };
 
 }  // namespace

@@ -90,7 +90,9 @@ NumberFormat number_format(c10::ScalarType dtype) {
 
 bool is_torchs_memory(const c10::Storage& storage) {
   const auto deleter = lasting([] { return c10::GetDefaultCPUAllocator()->raw_deleter(); });
-  return storage.data_ptr().get_deleter() == deleter;
+  // The second may be the stand-in that counts scratch memory.
+  const c10::DeleterFnPtr own = storage.data_ptr().get_deleter();
+  return own == deleter || own == c10::GetCPUAllocator()->raw_deleter();
 }
 
 values::StridedView strided_view(const at::Tensor& tensor) {

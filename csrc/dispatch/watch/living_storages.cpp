@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "dispatch/describe/tensor_memory.h"
+#include "dispatch/watch/scratch_memory.h"
 
 namespace simple_trace::dispatch {
 namespace {
@@ -37,17 +38,24 @@ class LivingStorages {
     if (!made.is_borrowed) totals_[made.device.id()].unchecked += made.bytes;
   }
 
-  void end_call(Call& call, const Session& session) {
+  // Scratch memory counts as a storage that lasts until the next call ends.
+  void end_call(Call& call, const Session& session, int64_t scratch) {
+    if (scratch_serial_ != 0)
+      call.memory.push_back({MemoryChange::Kind::Freed, std::exchange(scratch_serial_, 0)});
+    const bool has_scratch = scratch > 0 && scratch * kSharesOfPeak > totals_[host_.id()].checked;
     const bool is_new_step = std::exchange(step_, call.where.step) != call.where.step;
     credit_ += session.needs.peaks ? kCreditForPeaks : kCredit;
     const bool may_hide_peak =
         session.needs.peaks && std::ranges::any_of(totals_, [](const auto& total) {
           return total.second.unchecked * kSharesOfPeak > total.second.checked;
         });
-    if (is_new_step || may_hide_peak || credit_ >= entries_.size() || call.raised ||
+    if (is_new_step || has_scratch || may_hide_peak || credit_ >= entries_.size() || call.raised ||
         call.op->has(Fact::StartsBackward)) {
       sweep(call);
     }
+    if (has_scratch)
+      call.memory.push_back({MemoryChange::Kind::Made, scratch_serial_ = ++last_serial_, scratch,
+                             host_, call.where.site});
     if (!session.options.keep.empty() &&
         ++calls_since_census_ > kCallsForCensus * entries_.size() + kFewestCallsForCensus)
       restate(call);
@@ -120,18 +128,26 @@ class LivingStorages {
   std::vector<Entry> entries_;
   ska::flat_hash_map<const c10::StorageImpl*, size_t> places_;
   ska::flat_hash_map<uint32_t, Total> totals_;  // by device
+  Symbol host_{"cpu"};
   uint64_t last_serial_ = 0;
+  uint64_t scratch_serial_ = 0;
   size_t credit_ = 0;
   size_t calls_since_census_ = 0;
   int64_t step_ = -1;
   uint32_t forks_ = process::forks;
 };
 
+bool counts_scratch(const RunningCall& running) {
+  return running.lane->session().options.memory && running.call.op->is(Op::kTorchKernel) &&
+         !running.inside_kernel;
+}
+
 }  // namespace
 
 void follow_arguments(RunningCall& running, std::span<const DescribedTensor> arguments) {
   using enum MemoryChange::Kind;
   Call& call = running.call;
+  if (counts_scratch(running)) begin_counting_scratch(*running.thread);
   // Whatever these use, a nested or a later op uses too.
   if (call.op->is(Op::kDelegates) || running.inside_kernel || arguments.empty()) return;
   const std::lock_guard lock(process::mutex());
@@ -145,6 +161,7 @@ void follow_arguments(RunningCall& running, std::span<const DescribedTensor> arg
 
 void follow_results(RunningCall& running, std::span<const DescribedTensor> results) {
   Call& call = running.call;
+  const int64_t scratch = counts_scratch(running) ? end_counting_scratch(*running.thread) : 0;
   if (!running.wanted) return;
   const std::lock_guard lock(process::mutex());
   LivingStorages& living = LivingStorages::of(running.lane->session());
@@ -152,9 +169,14 @@ void follow_results(RunningCall& running, std::span<const DescribedTensor> resul
       call.op->is(Op::kView) && !call.op->is(Op::kBringsData) && !running.inside_kernel;
   for (const auto& [tensor, position] : results) {
     using enum MemoryChange::Kind;
-    living.meet(*tensor, call.results[position].tensor, passes_on ? Found : Made, call);
+    const TensorInfo& info = call.results[position].tensor;
+    // torch.load gives a tensor its new storage with set_().
+    const bool is_old =
+        passes_on && (!info.written || (!call.arguments.empty() &&
+                                        call.arguments[0].tensor.storage == info.storage));
+    living.meet(*tensor, info, is_old ? Found : Made, call);
   }
-  living.end_call(call, running.lane->session());
+  living.end_call(call, running.lane->session(), call.raised ? 0 : scratch);
 }
 
 }  // namespace simple_trace::dispatch

@@ -16,6 +16,11 @@ constexpr size_t kMostMovesAwaited = 16384;
 std::atomic<uint64_t> hidden_ops{0};
 std::atomic<uint64_t> optimizers_seen{0};
 
+// It changes whenever ops may have run untraced.
+uint64_t interruptions() {
+  return hidden_ops + process::generation;
+}
+
 // The tensor itself, unless it is a DTensor. It needs the interpreter lock.
 at::Tensor local_part(const at::Tensor& tensor) {
   const void* object = tensor.defined() && !is_plain(tensor)
@@ -25,7 +30,7 @@ at::Tensor local_part(const at::Tensor& tensor) {
   return local != nullptr ? tensor_at(local) : tensor;
 }
 
-Region region_of(const at::Tensor& tensor) {
+Footprint footprint_of(const at::Tensor& tensor) {
   if (!tensor.defined() || !is_plain(tensor)) return {};
   const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
   return {storage_number(storage.unsafeGetStorageImpl()), tensor.storage_offset(), tensor.numel()};
@@ -39,7 +44,7 @@ const at::Tensor* gradient_of(const at::Tensor& tensor) {
 
 void describe_gradient(const at::Tensor& gradient, const Needs& needs, Sighting& sighting) {
   sighting.set(Sighting::kHasGradient, true);
-  sighting.gradient = region_of(gradient);
+  sighting.gradient = footprint_of(gradient);
   // Any other gradient has had its figures as an op's result.
   if (sighting.gradient.storage == 0 || !gradient.is_cpu() ||
       gradient.nbytes() >= gradient.unsafeGetTensorImpl()->unsafe_storage().nbytes()) {
@@ -56,7 +61,7 @@ Sighting sighting_of(Sighting::Kind kind, ThreadState& thread, const at::Tensor&
   const ParameterNames::Name* name = thread.part<ParameterNames>().find(parameter);
   Sighting sighting{.kind = kind,
                     .name = name != nullptr ? name->parameter : Symbol(),
-                    .tensor = region_of(local)};
+                    .tensor = footprint_of(local)};
   sighting.set(Sighting::kTrainable, parameter.requires_grad());
   sighting.set(Sighting::kIsHalf, local.dtype() == at::kHalf || local.dtype() == at::kBFloat16);
   return sighting;
@@ -86,13 +91,18 @@ void TrainingWatch::begin(RunningCall& running, c10::ArrayRef<c10::IValue> argum
     session_ = session;
     is_graph_off_ = is_stepping_ = false;
     checkpoint_ = nullptr;
-    hidden_ops_ = hidden_ops;
+    // A recording that goes on from an earlier session lacks the ops in between.
+    const void* destination = running.lane->session().destination.get();
+    const bool goes_on = std::exchange(destination_, destination) == destination &&
+                         running.call.index > 0 && !running.lane->session().options.output.empty();
+    interruptions_ = goes_on ? 0 : interruptions();
     moves_.clear();
     half_updates_ = {};
   }
   half_updates_.begin(running, arguments);
+  const Phase phase = running.call.where.phase;
   const bool is_graph_off = !c10::GradMode::is_enabled();
-  if (running.parent != nullptr || running.call.where.phase != Phase::Forward ||
+  if (running.parent != nullptr || (phase != Phase::Forward && phase != Phase::Optimizer) ||
       (is_graph_off == is_graph_off_ && checkpoint == checkpoint_)) [[likely]] {
     return;
   }
@@ -178,10 +188,10 @@ std::vector<Sighting> TrainingWatch::end_step(const SteppingOptimizer& optimizer
     }
   }
   reader.send();
-  const uint64_t hidden = hidden_ops;
+  const uint64_t hidden = interruptions();
   sightings.push_back(
       {.kind = Sighting::Kind::Stepped, .at = running.call.head(), .optimizer = number});
-  sightings.back().set(Sighting::kOpsWereHidden, std::exchange(hidden_ops_, hidden) != hidden);
+  sightings.back().set(Sighting::kOpsWereHidden, std::exchange(interruptions_, hidden) != hidden);
   return sightings;
 }
 

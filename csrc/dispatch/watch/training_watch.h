@@ -39,7 +39,8 @@ class TrainingWatch final : public ThreadState::Part {
   bool is_graph_off_ = false;
   const Site* checkpoint_ = nullptr;
   bool is_stepping_ = false;
-  uint64_t hidden_ops_ = 0;
+  const void* destination_ = nullptr;
+  uint64_t interruptions_ = 0;  // as they were at the last step
   std::vector<std::pair<Watched, uint64_t>> optimizers_;
   std::unordered_map<const void*, Replicated> replicated_;  // by TensorImpl
   std::unordered_map<const void*, Sample> before_step_;     // likewise

@@ -250,8 +250,8 @@ bool StreamReader::read_sighting(ByteReader payload) {
   sighting.at.index = payload.number();
   sighting.at.where = sighting.at.op != nullptr ? where_ : Where{};
   sighting.name = symbols_.at(payload.number());
-  for (Region* region : {&sighting.tensor, &sighting.gradient})
-    *region = {payload.number(), size(), size()};
+  for (Footprint* footprint : {&sighting.tensor, &sighting.gradient})
+    *footprint = {payload.number(), size(), size()};
   sighting.optimizer = payload.number();
   sighting.replicas = symbols_.at(payload.number());
   const uint64_t known = payload.number();

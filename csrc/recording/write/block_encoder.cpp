@@ -163,10 +163,10 @@ void BlockEncoder::sighting(const Sighting& sighting) {
     out_.number(op != nullptr ? op->id + 1 : 0);
     out_.number(sighting.at.index);
     out_.number(sighting.name.id());
-    for (const Region& region : {sighting.tensor, sighting.gradient}) {
-      out_.number(region.storage);
-      out_.number(region.offset);
-      out_.number(region.elements);
+    for (const Footprint& footprint : {sighting.tensor, sighting.gradient}) {
+      out_.number(footprint.storage);
+      out_.number(footprint.offset);
+      out_.number(footprint.elements);
     }
     out_.number(sighting.optimizer);
     out_.number(sighting.replicas.id());

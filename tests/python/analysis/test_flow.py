@@ -43,5 +43,5 @@ def test_the_page_plots_complex_activations():
         result = model(torch.ones(2, dtype=torch.complex64))
     command("report", "run.trace", "-o", "page.html")
     data = json.loads(re.search(r'id="data">(.*)</script>', Path("page.html").read_text())[1])
-    [row] = data["runs"][0]["activations"]["rows"]
-    assert row == {"module": "Linear", "norms": [pytest.approx(result.norm().item())]}
+    [row] = data["runs"][0]["plots"]["activations"]["rows"]
+    assert row == {"name": "Linear", "values": [pytest.approx(result.norm().item())]}

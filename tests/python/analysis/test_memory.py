@@ -73,6 +73,8 @@ PROGRAMS = {
     "convolutions": lambda: train(convolutions, (8, 16, 32, 32)),
     "foreach": lambda: train(lambda: nn.Linear(512, 512), (2, 512), foreach=True),
     "recurrent": lambda: train(lambda: nn.GRU(32, 64), (100, 16, 32), lambda model, x: model(x)[0]),
+    "oneDNN": lambda: train(lambda: nn.Conv2d(3, 16, 3), (8, 3, 48, 48)),
+    "LSTM": lambda: train(lambda: nn.LSTM(32, 64, 2), (40, 32, 32), lambda model, x: model(x)[0]),
     "small": many_small_tensors,
 }
 
@@ -118,7 +120,7 @@ def test_the_peak_names_its_op_and_what_was_alive_by_line_and_module():
         (line_of("# widened", __file__), "Wide", 12),
         (None, None, 3),
     ]
-    assert "The peak on cpu is 15.0 MB, at aten::empty" in command("memory", "run.trace").stdout
+    assert "The peak on cpu is 15.0 MB, at aten::repeat (" in command("memory", "run.trace").stdout
 
 
 def test_a_storage_that_is_resized_with_no_op_is_followed():

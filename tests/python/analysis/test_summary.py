@@ -54,7 +54,7 @@ def test_a_slow_loader_shows_as_the_gaps_before_its_line(elapsed):
     )
     assert 0.8 <= idle <= wall <= elapsed + 0.01
     total, longest, line = re.search(
-        rf"follows them\n *\d+ +({DURATION}) +({DURATION})  (.*)", text
+        rf"follows them\n *({DURATION}) +({DURATION}) +\d+  (.*)", text
     ).groups()
     assert line == f"{__file__}:{line_of('# loading', __file__)}"
     assert seconds(total) >= 0.8 and seconds(longest) >= 0.5

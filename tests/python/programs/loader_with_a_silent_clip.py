@@ -27,3 +27,4 @@ if __name__ == "__main__":
     for clips, _ in DataLoader(Clips(), size, num_workers=2, multiprocessing_context=start):
         model(clips[..., :8] if way == "sliced" else clips.view(-1, 8)).square().mean().backward()
         optimizer.step()
+        optimizer.zero_grad()

@@ -26,7 +26,7 @@ bool stays_in_first_step(const std::filesystem::path& path) {
 }
 
 std::string row_name(const flow::Parameter& parameter) {
-  return parameter.name.empty() ? fmt::format("(unnamed, size {})", parameter.region.elements)
+  return parameter.name.empty() ? fmt::format("(unnamed, size {})", parameter.footprint.elements)
                                 : std::string(parameter.name.text());
 }
 

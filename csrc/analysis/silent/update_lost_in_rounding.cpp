@@ -1,4 +1,4 @@
-// Sixteen bits are too few: for an update that is added to a tensor, or for a gradient.
+// The updates of a 16-bit tensor are smaller than the gaps between its numbers.
 
 #include <spdlog/fmt/fmt.h>
 
@@ -6,91 +6,14 @@
 #include <set>
 
 #include "analysis/silent/rule.h"
-#include "format/report.h"
 
 namespace simple_trace::analysis::silent {
 namespace {
 
 constexpr double kLeastShareOfUpdate = 0.25;
-constexpr double kLeastShareOfGradient = 0.5;
 constexpr std::string_view kKeepFloat32 =
     "Keep the tensor in float32, and use autocast for the computation.";
 
-// A cast to float16 in the backward pass flushes most of a gradient to zero.
-class LostGradients final : public Rule {
- public:
-  using Rule::Rule;
-
-  void forget(uint64_t storage) override { marks_.forget(storage); }
-
-  void backward_begins(std::span<const flow::Loss> losses) override {
-    is_scaled_ |= std::ranges::any_of(losses, &flow::Loss::is_scaled);
-  }
-
-  void computed(const Call& call) override {
-    if (call.where.phase != Phase::Backward) return;
-    const auto* marked = std::ranges::find_if(
-        call.arguments, [&](const Value& one) { return marks_.find(one) != nullptr; });
-    if (marked != call.arguments.end()) return marks_.set_results(call, *marks_.find(*marked));
-    const TensorInfo* input = flow::tensor_in(call.arguments, 0);
-    const TensorInfo* result = flow::tensor_in(call.results, 0);
-    if (!call.op->has(Fact::Casts) || input == nullptr || result == nullptr ||
-        result->dtype.text() != "float16")
-      return;
-    const values::Summary* before = training().figures_of(*input);
-    const auto& after = result->figures.summary;
-    if (before == nullptr || !after || !after->all_finite() || !(before->norm > 0)) return;
-    // One line may cast several gradients, of which only some are tiny.
-    int& losses = losses_[{call.where.site, result->shape.empty() ? 0 : result->shape.back()}];
-    if (losses >= kTimesToBelieve) return;
-    losses = after->norm < kLeastShareOfGradient * before->norm ? losses + 1 : 0;
-    if (losses < kTimesToBelieve || has_reported_) return;
-    marks_.set(*result, true);
-    if (!cast_) cast_ = {call, *before};
-  }
-
-  void gradient_arrived(flow::Parameter& parameter, const Sighting& seen,
-                        bool /*accumulated*/) override {
-    const TensorInfo gradient{.storage = seen.gradient.storage};
-    if (marks_.find(&gradient) != nullptr) starved_.push_back(parameter.name);
-  }
-
-  // It waits until now to learn which parameters lie behind the cast.
-  void backward_ended() override {
-    marks_.clear();
-    const std::vector<Symbol> names = std::exchange(starved_, {});
-    if (!cast_) return;
-    const auto [call, before] = *std::exchange(cast_, {});
-    const bool has_scaler = is_scaled_ || training().has_loss_scaler();
-    Finding finding = finding_at(
-        "update_lost", !has_scaler,
-        fmt::format(
-            "A gradient vanishes in float16: {} has lost over half of its norm {} times in a row",
-            op_title(call), kTimesToBelieve),
-        call);
-    finding.add("figures", fmt::format("its norm fell from {:.3g} to {:.3g}; its largest magnitude "
-                                       "was {:.3g}, and float16 ends at 6e-08",
-                                       before.norm, call.results[0].tensor.figures.summary->norm,
-                                       std::max(-before.min, before.max)));
-    if (names.size() == 1) finding.add("affects", names.front().text());
-    add_parameters(finding, names);
-    finding.add("fix", has_scaler ? "Raise the loss scale or this term's weight, or use bfloat16."
-                                  : "Scale the loss with torch.amp.GradScaler, or use bfloat16.");
-    has_reported_ = !has_scaler;
-    run().report(std::move(finding));
-  }
-
- private:
-  std::map<std::pair<const Site*, int64_t>, int> losses_;
-  std::optional<std::pair<Call, values::Summary>>
-      cast_;  // the first to report in this pass, and its input
-  Marks<bool> marks_;
-  std::vector<Symbol> starved_;
-  bool is_scaled_ = false;
-  bool has_reported_ = false;
-};
-
-// The updates of a 16-bit tensor are smaller than the gaps between its numbers.
 class LostUpdates final : public Rule {
  public:
   using Rule::Rule;
@@ -124,6 +47,16 @@ class LostUpdates final : public Rule {
       is_due_ |= ++still.steps == kPatience && !still.is_measured;
     }
     if (std::exchange(is_due_, false)) finish();
+  }
+
+  // Its place may be given to another tensor.
+  void forget(uint64_t storage) override {
+    const auto first = lost_.lower_bound({storage, 0});
+    if (first != lost_.end() && first->first.first == storage) report_measured();
+  }
+
+  void parameter_dies(flow::Parameter& parameter) override {
+    if (parameter.optimizer != 0 && stills_[parameter].steps >= kTimesToBelieve) report_still();
   }
 
   void finish() override {
@@ -171,6 +104,7 @@ class LostUpdates final : public Rule {
       finding.add("fix", kKeepFloat32);
       run().report(std::move(finding));
     }
+    lost_.clear();
   }
 
   void report_still() {
@@ -206,10 +140,6 @@ class LostUpdates final : public Rule {
 };
 
 }  // namespace
-
-std::unique_ptr<Rule> make_lost_gradients(Run& run) {
-  return std::make_unique<LostGradients>(run);
-}
 
 std::unique_ptr<Rule> make_lost_updates(Run& run) {
   return std::make_unique<LostUpdates>(run);
