@@ -57,6 +57,24 @@ def flat_memory(scale: float) -> str:
     return f"{ops:,} ops gained {recorded:.1f} MB; {ops // 50:,} as text with nan, {printed:.1f} MB"
 
 
+def long_training(scale: float) -> str:
+    model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Tanh(), torch.nn.Linear(8, 1))
+    model.register_parameter("unused", torch.nn.Parameter(torch.ones(1)))
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
+    average = model[0].get_parameter("weight").detach().bfloat16()
+    steps = int(scale * 100_000)
+
+    def step(_: int) -> None:
+        batch = torch.randn(16, 4, requires_grad=True)
+        torch.autograd.backward((model(batch) - torch.randn(16, 1)).square().mean())
+        optimizer.step()
+        optimizer.zero_grad()
+        average.lerp_(torch.randn_like(average), 0.5)
+
+    options = {"check": True, "memory": True, "output": "run.trace", "keep": "1MB"}
+    return f"{steps:,} steps under check gained {megabytes_gained(step, steps, **options):.1f} MB"
+
+
 def evaluated_code(scale: float) -> str:
     times = int(scale * 500_000)
 
@@ -165,6 +183,7 @@ def wide_module(scale: float) -> str:
 
 TRIALS = (
     flat_memory,
+    long_training,
     evaluated_code,
     labels,
     new_masks,

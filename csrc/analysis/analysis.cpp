@@ -57,6 +57,7 @@ void Analysis::could_not_check(Unchecked unchecked) {
 void Analysis::move_results_to(Report& report) {
   std::ranges::move(take_findings(), std::back_inserter(report.findings));
   std::ranges::move(std::exchange(unchecked_, {}), std::back_inserter(report.unchecked));
+  std::ranges::move(std::exchange(notes_, {}), std::back_inserter(report.notes));
 }
 
 std::string_view missing_option(const Kind& kind, const Details& recorded) {

@@ -72,6 +72,8 @@ class Analysis {
   // The same for a statement of fact, which `ignore=` has no say in.
   void keep(Finding finding) { findings_.push_back(std::move(finding)); }
   void could_not_check(Unchecked unchecked);
+  // For the report on a recording. It has no full stop.
+  void add_note(std::string note) { notes_.push_back(std::move(note)); }
   [[nodiscard]] bool is_live() const { return setup_.is_live; }
   [[nodiscard]] bool awaits_harm() const { return setup_.awaits_harm; }
   [[nodiscard]] Evidence* evidence() const { return setup_.evidence.get(); }
@@ -87,6 +89,7 @@ class Analysis {
   std::vector<Finding> findings_;
   size_t findings_before_recording_ = 0;
   std::vector<Unchecked> unchecked_;
+  std::vector<std::string> notes_;
   Setup setup_;
 };
 

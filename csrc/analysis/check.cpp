@@ -95,6 +95,7 @@ class Check final : public Analysis {
     std::ranges::move(rule.take_findings(), std::back_inserter(findings_));
     for (Unchecked& unchecked : std::exchange(rule.unchecked_, {}))
       could_not_check(std::move(unchecked));
+    for (std::string& note : std::exchange(rule.notes_, {})) add_note(std::move(note));
   }
 
   std::vector<Rule> rules_;

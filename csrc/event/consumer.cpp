@@ -14,7 +14,7 @@ Details Details::of(const Options& options) {
 
 Needs& Needs::operator|=(const Needs& other) {
   for (const auto flag : {&Details::shapes, &Details::timing, &Details::where, &Details::sync,
-                          &Details::training, &Details::memory}) {
+                          &Details::training, &Details::memory, &Details::scratch}) {
     details.*flag |= other.details.*flag;
   }
   using values::Wanted;

@@ -60,7 +60,8 @@ struct BlockHeader {
     kIntermittent = 128,
     kRows = 256,
     kTraining = 512,
-    kMemory = 1024
+    kMemory = 1024,
+    kScratch = 2048
   };
 
   uint32_t state = 0;

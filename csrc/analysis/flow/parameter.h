@@ -20,8 +20,9 @@ struct Parameter : std::enable_shared_from_this<Parameter> {
   Call use;                  // the latest forward call that could train it; its op may be null
   int64_t steps_at_use = 0;  // see Training::steps()
   uint64_t optimizer = 0;    // the latest that has held it in a step
-  uint64_t writes = 0;       // by ops
-  uint64_t changes = 0;      // writes that cannot have left it as it was, and steps that moved it
+  int64_t steps_held = 0;
+  uint64_t writes = 0;   // by ops
+  uint64_t changes = 0;  // writes that cannot have left it as it was, and steps that moved it
 
   bool is_being_updated = false;  // by hand, and no observer has heard of that yet
 

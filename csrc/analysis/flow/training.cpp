@@ -164,7 +164,8 @@ void Training::note_write(const Call& call, const TensorInfo& result) {
         if (parameter->is_being_updated) end_update_by_hand();
         const bool is_whole = footprint.offset <= parameter->gradient.offset &&
                               footprint.elements >= parameter->gradient.elements;
-        const bool clears = is_whole && call.op->has(Fact::MakesZeros, Fact::FillsWithArgument) &&
+        const bool clears = is_whole &&
+                            call.op->has(Fact::MakesZeros, Fact::FillsWithArgument, Fact::Mul) &&
                             figures && figures->norm == 0;
         // Clipping and unscaling run inside the step if that has a closure.
         if (call.where.phase != Phase::Optimizer ||
@@ -316,6 +317,7 @@ void Training::add(const Sighting& sighting) {
     if (sighting.tensor.storage == 0 || held_.size() >= kMostFollowedParameters) return;
     const std::shared_ptr<Parameter> parameter = meet(sighting.tensor, sighting.name);
     parameter->optimizer = sighting.optimizer;
+    longest_training_ = std::max(longest_training_, ++parameter->steps_held);
     if (sighting.has(Sighting::kHasGradient)) {
       place_gradient(parameter, sighting);
       parameter->steps_at_gradient = steps_;

@@ -72,6 +72,8 @@ class Training {
   [[nodiscard]] const values::Summary* figures_of(const TensorInfo& tensor) const;
   // Those of all optimizers together.
   [[nodiscard]] int64_t steps() const { return steps_; }
+  // The most steps of optimizers through which one parameter has been followed.
+  [[nodiscard]] int64_t longest_training() const { return longest_training_; }
   // Whether the process has made one, which need not have stepped.
   [[nodiscard]] bool has_optimizer() const { return has_optimizer_; }
   [[nodiscard]] bool has_loss_scaler() const { return has_loss_scaler_; }
@@ -127,6 +129,7 @@ class Training {
   Call update_by_hand_;
   uint64_t serials_ = 0;
   int64_t steps_ = 0;
+  int64_t longest_training_ = 0;
   bool is_in_backward_ = false;
   bool has_optimizer_ = false;
   bool has_loss_scaler_ = false;

@@ -145,6 +145,7 @@ class MemoryAnalysis final : public Analysis {
   recording::WantsValues begin_recording(const recording::Reader& reader,
                                          const recording::Fate& fate) override {
     is_worker_ = fate.is_helper;
+    lacks_scratch_ |= !reader.details().scratch;
     ledger_ = Ledger(reader.trimmed());
     return nullptr;
   }
@@ -204,6 +205,9 @@ class MemoryAnalysis final : public Analysis {
           lacks_census_ ? "keep has left too little to tell what was alive: raise it"
                         : "keep dropped the earlier ops, so an earlier peak may have been higher");
     }
+    if (lacks_scratch_)
+      report.notes.emplace_back(
+          "what kernels on the CPU allocate for themselves is counted only with the option memory");
     if (report.is_damaged)
       report.notes.emplace_back("a recording is damaged, so these figures may be wrong");
     return report;
@@ -250,6 +254,7 @@ class MemoryAnalysis final : public Analysis {
   bool has_nested_peak_ = false;
   bool has_news_ = false;
   bool lacks_census_ = false;
+  bool lacks_scratch_ = false;
 };
 
 }  // namespace
@@ -259,7 +264,9 @@ constexpr Kind kMemory{
     .name = "memory",
     .title = "account of memory",
     .help = "Give each device's peak of memory, what was alive then, and what grows",
-    .needs = {.details = {.where = true, .memory = true}, .kernel_insides = true, .peaks = true},
+    .needs = {.details = {.where = true, .memory = true, .scratch = true},
+              .kernel_insides = true,
+              .peaks = true},
     .make = make<memory::MemoryAnalysis>,
     .without_where = "memory has no lines or steps",
     .all_help = "list every line"};

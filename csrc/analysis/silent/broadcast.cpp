@@ -119,8 +119,7 @@ class Broadcast final : public Rule {
     const Call& meeting = *mark.meeting;
     const auto pair = meets_column(meeting);
     if (!pair || !settled_.insert(meeting.where.site).second) return;
-    const bool is_one_call =
-        meeting.where.site == total.where.site && total.op->has(Fact::DistanceLoss);
+    const bool is_one_call = mark.is_in_torchs_loss && total.op->has(Fact::DistanceLoss);
     const Call& at = is_one_call ? total : meeting;
     Finding finding = finding_at(
         "broadcast", mark.is_in_torchs_loss,

@@ -21,9 +21,9 @@ class DoubleActivation final : public Rule {
 
   void ran_forward(const Call& call) override {
     const Op& op = *call.op;
-    if (marks_.empty() && !op.has(Fact::Softmax, Fact::Sigmoid)) return;
+    if (marks_.empty() && parts_.elements == 0 && !op.has(Fact::Softmax, Fact::Sigmoid)) return;
     std::optional<Mark> mark;
-    Mark* input = marks_.find(flow::tensor_in(call.arguments, op.has(Fact::CopiesInto) ? 1 : 0));
+    Mark* input = mark_on(flow::tensor_in(call.arguments, op.has(Fact::CopiesInto) ? 1 : 0));
     if (op.has(Fact::Softmax, Fact::Sigmoid)) {
       mark = {std::make_shared<Call>(call.head()), classes_of(call)};
     } else if (input != nullptr && op.has(Fact::EndsConversion)) {
@@ -43,7 +43,7 @@ class DoubleActivation final : public Rule {
         mark.emplace(*input).is_logged = true;
     }
     marks_.set_results(call, mark);
-    if (op.has(Fact::CopiesInto)) note_part(call, mark);
+    note_part(call, op.has(Fact::CopiesInto) ? mark : std::nullopt);
   }
 
  private:
@@ -55,12 +55,25 @@ class DoubleActivation final : public Rule {
   };
 
   // A recurrent model may fill its output a row at a time.
-  void note_part(const Call& copy, const std::optional<Mark>& mark) {
-    const TensorInfo* part = flow::tensor_in(copy.results, 0);
-    if (part == nullptr || part->fills_storage) return;
-    if (!mark || parts_.storage != part->storage)
-      parts_ = {part->storage, mark && part->offset == 0};
-    if (mark && parts_.are_all_marked) marks_.set(*part, *mark);
+  void note_part(const Call& call, const std::optional<Mark>& mark) {
+    const TensorInfo* part = flow::tensor_in(call.results, 0);
+    if (part == nullptr || call.op->is(Op::kView)) return;
+    if (!mark || part->fills_storage) {
+      const bool is_renewed =
+          part->written || !flow::ArgumentStorages(call).contains(part->storage);
+      if (is_renewed && parts_.storage == part->storage) parts_ = {};
+      return;
+    }
+    if (parts_.storage != part->storage) parts_ = {part->storage};
+    parts_.elements += part->elements();
+    parts_.mark = *mark;
+  }
+
+  Mark* mark_on(const TensorInfo* tensor) {
+    const bool is_filled = tensor != nullptr && parts_.elements > 0 &&
+                           tensor->storage == parts_.storage && tensor->fills_storage &&
+                           tensor->elements() == parts_.elements;
+    return is_filled ? &parts_.mark : marks_.find(tensor);
   }
 
   static int64_t classes_of(const Call& softmax) {
@@ -76,7 +89,7 @@ class DoubleActivation final : public Rule {
     std::optional<Mark> mark;
     for (const Value& argument : call.arguments) {
       if (argument.kind != Value::Kind::Tensor) continue;
-      const Mark* one = marks_.find(argument);
+      const Mark* one = mark_on(&argument.tensor);
       if (one == nullptr) return std::nullopt;
       mark = *one;
     }
@@ -113,7 +126,8 @@ class DoubleActivation final : public Rule {
   Marks<Mark> marks_;
   struct {
     uint64_t storage = 0;
-    bool are_all_marked = false;
+    double elements = 0;
+    Mark mark{};
   } parts_;  // of the tensor that is being filled
   std::set<std::pair<const Site*, const Site*>> reported_;
 };

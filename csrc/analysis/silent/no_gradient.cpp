@@ -85,7 +85,7 @@ class NoGradient final : public Rule {
       }
       Suspect& suspect = suspects_[place->second];
       // Something else may be training it, as a moving average or an evolution strategy does.
-      const uint64_t events = parameter.gradients + parameter.writes + parameter.changes;
+      const uint64_t events = parameter.gradients + parameter.changes;
       const bool is_left_alone = std::exchange(suspect.events, events) == events;
       const bool is_new = std::exchange(suspect.is_new, false);
       suspect.has_learnt |= parameter.gradient_serial != 0 || (!is_left_alone && !is_new);

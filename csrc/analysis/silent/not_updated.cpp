@@ -14,6 +14,7 @@ namespace {
 enum class Cause : uint8_t {
   AllCleared,
   Twin,
+  FormerTwin,
   SomeCleared,
   ZeroRate,
   Unmoved,
@@ -34,6 +35,8 @@ constexpr Wording kWordings[] = {
      "Call zero_grad() after step() or before backward(), and not between backward() and step()."},
     {"the optimizer holds parameters that the model no longer uses",
      "Create the optimizer after the model has been replaced, copied, loaded or rebuilt."},
+    {"the optimizer holds parameters that the model no longer uses",
+     "Unless that is meant, create a new optimizer for the new model."},
     {"the gradients are cleared before the optimizer's step",
      "Unless that is meant, clear them after step() or before backward()."},
     {"the learning rate is 0",
@@ -182,10 +185,12 @@ class NotUpdated final : public Rule {
   }
 
   // One that has been replaced belongs to no module any more, or to an old copy of the model.
-  static bool holds_twin(const Optimizer& optimizer, const flow::Parameter& parameter) {
+  static bool holds_twin(const Optimizer& optimizer, const flow::Parameter& parameter,
+                         bool was_trained) {
     return !parameter.name.empty() &&
            std::ranges::any_of(optimizer.idle, [&](const flow::Parameter* old) {
-             return (old->name.empty() || old->name == parameter.name) &&
+             return (old->steps_at_gradient >= 0) == was_trained &&
+                    (old->name.empty() || old->name == parameter.name) &&
                     (old->footprint.elements == parameter.footprint.elements ||
                      (optimizer.models.contains(root_of(parameter.name)) &&
                       !is_unregistered(parameter.name)));
@@ -208,9 +213,12 @@ class NotUpdated final : public Rule {
     }
     // A copy from master weights or from shards may leave it as it was for a long time.
     if (state.passes < kTimesToBelieve || has_changed || state.was_written) return std::nullopt;
-    if (std::ranges::any_of(optimizers,
-                            [&](const auto& entry) { return holds_twin(entry.second, parameter); }))
-      return Cause::Twin;
+    for (const bool was_trained : {false, true}) {
+      if (std::ranges::any_of(optimizers, [&](const auto& entry) {
+            return holds_twin(entry.second, parameter, was_trained);
+          }))
+        return was_trained ? Cause::FormerTwin : Cause::Twin;
+    }
     if (state.update.op != nullptr && training().steps() == 0) return Cause::Discarded;
     // A fixed network shapes an image or a prompt that is outside any module.
     const auto trains_input = [](const auto& entry) {

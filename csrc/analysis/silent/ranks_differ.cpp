@@ -57,11 +57,13 @@ class Replicas::RankReader final : public Rule {
 
   void gradient_arrived(flow::Parameter& parameter, const Sighting& /*seen*/,
                         bool /*accumulated*/) override {
-    if (parameter.gradients == 1 && parameter.optimizer == 0)
+    if (parameter.gradients == 1 && parameter.steps_held == 0)
       states_[parameter].at_start = parameter.figures;
   }
 
   void stepped(const Sighting& step, std::span<const flow::Held> all) override {
+    // Beside an optimizer, an update by hand is a nudge that will be undone.
+    if (step.optimizer == flow::kByHand && training().has_optimizer()) return;
     for (const flow::Held& held : all) {
       flow::Parameter& parameter = *held.parameter;
       State& state = states_[parameter];

@@ -1,5 +1,7 @@
 #include "analysis/silent/silent.h"
 
+#include <spdlog/fmt/fmt.h>
+
 #include <set>
 
 #include "analysis/silent/ranks_differ.h"
@@ -75,6 +77,12 @@ class SilentFaults final : public Analysis {
   void finish() override {
     finish_rules();
     if (is_live()) return;
+    if (longest_training_ > 0 && longest_training_ < kTimesToBelieve && reported_.empty()) {
+      add_note(
+          fmt::format("training was traced for only {} step{} in a row, and some faults take {} or "
+                      "more to show",
+                      longest_training_, longest_training_ == 1 ? "" : "s", kTimesToBelieve));
+    }
     for (Finding& finding : replicas_.findings()) found(std::move(finding));
     if (replicas_.ranks() == 1 && replicas_.has_replicas())
       could_not_check(
@@ -108,7 +116,9 @@ class SilentFaults final : public Analysis {
   }
 
   void finish_rules() {
-    if (run_) run_->training.finish();
+    if (!run_) return;
+    run_->training.finish();
+    longest_training_ = std::max(longest_training_, run_->training.longest_training());
     for (const auto& rule : rules_) rule->finish();
   }
 
@@ -136,6 +146,7 @@ class SilentFaults final : public Analysis {
   bool was_trimmed_ = false;
   int rank_ = process::kNoRank;  // if it is to be compared with the others
   int32_t pid_ = 0;
+  int64_t longest_training_ = 0;
   std::unique_ptr<Run> run_;
   Replicas replicas_;
   std::vector<std::unique_ptr<Rule>> rules_;

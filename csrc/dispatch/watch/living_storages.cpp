@@ -138,7 +138,7 @@ class LivingStorages {
 };
 
 bool counts_scratch(const RunningCall& running) {
-  return running.lane->session().options.memory && running.call.op->is(Op::kTorchKernel) &&
+  return running.lane->session().needs.details.scratch && running.call.op->is(Op::kTorchKernel) &&
          !running.inside_kernel;
 }
 

@@ -91,11 +91,7 @@ void TrainingWatch::begin(RunningCall& running, c10::ArrayRef<c10::IValue> argum
     session_ = session;
     is_graph_off_ = is_stepping_ = false;
     checkpoint_ = nullptr;
-    // A recording that goes on from an earlier session lacks the ops in between.
-    const void* destination = running.lane->session().destination.get();
-    const bool goes_on = std::exchange(destination_, destination) == destination &&
-                         running.call.index > 0 && !running.lane->session().options.output.empty();
-    interruptions_ = goes_on ? 0 : interruptions();
+    interruptions_ = interruptions();
     moves_.clear();
     half_updates_ = {};
   }

@@ -39,7 +39,6 @@ class TrainingWatch final : public ThreadState::Part {
   bool is_graph_off_ = false;
   const Site* checkpoint_ = nullptr;
   bool is_stepping_ = false;
-  const void* destination_ = nullptr;
   uint64_t interruptions_ = 0;  // as they were at the last step
   std::vector<std::pair<Watched, uint64_t>> optimizers_;
   std::unordered_map<const void*, Replicated> replicated_;  // by TensorImpl

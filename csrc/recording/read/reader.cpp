@@ -24,7 +24,8 @@ Details details_in(uint32_t bits) {
           .endings = has(BlockHeader::kEndings),
           .intermittent = has(BlockHeader::kIntermittent),
           .training = has(BlockHeader::kTraining),
-          .memory = has(BlockHeader::kMemory)};
+          .memory = has(BlockHeader::kMemory),
+          .scratch = has(BlockHeader::kScratch)};
 }
 
 }  // namespace

@@ -32,7 +32,8 @@ uint32_t detail_bits(const Details& details) {
          (details.intermittent ? BlockHeader::kIntermittent : 0U) |
          (details.figures.rows ? BlockHeader::kRows : 0U) |
          (details.training ? BlockHeader::kTraining : 0U) |
-         (details.memory ? BlockHeader::kMemory : 0U);
+         (details.memory ? BlockHeader::kMemory : 0U) |
+         (details.scratch ? BlockHeader::kScratch : 0U);
 }
 
 }  // namespace

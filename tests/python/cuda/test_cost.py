@@ -12,6 +12,7 @@ pytestmark = only_simulated
 
 MODES = {
     "nan": {"nan": True},
+    "check": {"check": True},
     "norms": {"norms": True, "output": "run.trace"},
     "hashes": {"norms": True, "hashes": True, "output": "run.trace"},
     "rows": {"rows": True, "output": "run.trace"},
