@@ -24,7 +24,7 @@ struct Details {
   bool intermittent = false;  // `steps` or `signal` may have left ops out
   bool training = false;      // see event/sighting.h; it needs summaries and explanations
   bool memory = false;        // see Call::memory
-  bool scratch = false;       // with what kernels on the CPU allocate for themselves
+  bool scratch = false;       // with what kernels allocate for themselves
 
   // Those that the options ask for by name. Figures imply shapes.
   static Details of(const Options& options);

@@ -78,9 +78,9 @@ void MemoryLedger::apply(const MemoryChange& change, const Call& call) {
 
 MemoryLedger::Account& MemoryLedger::account_for(const MemoryChange& change) {
   // Once the loop is going round, what is found has only just come, as a batch from a worker has.
-  const bool was_there =
-      change.kind == MemoryChange::Kind::Found && (sign_ == Rounds::Sign::None || rounds_ < 2);
   const Site& site = *change.site;
+  const bool was_there = change.kind == MemoryChange::Kind::Found &&
+                         (sign_ == Rounds::Sign::None || rounds_ < 2 || site.id == 0);
   const uint64_t key = (uint64_t{site.id} << 32) | (uint64_t{change.device.id()} << 2) |
                        (was_there ? 2 : 0) | (change.is_borrowed ? 1 : 0);
   if (const auto known = accounts_.find(key); known != accounts_.end()) return known->second;

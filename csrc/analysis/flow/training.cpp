@@ -264,7 +264,12 @@ void Training::note_scale(const Call& call) {
 
 const std::shared_ptr<Parameter>& Training::meet(const Footprint& footprint, Symbol name) {
   const std::pair place(footprint.storage, footprint.offset);
-  const bool has_room = parameters_.size() < kMostFollowedParameters || parameters_.contains(place);
+  const auto known = parameters_.find(place);
+  // An optimizer may hold a flat buffer that begins with one of the model's parameters.
+  const bool has_room = known == parameters_.end()
+                            ? parameters_.size() < kMostFollowedParameters
+                            : known->second->steps_held == 0 ||
+                                  known->second->footprint.elements <= footprint.elements;
   std::shared_ptr<Parameter>& parameter =
       footprint.storage != 0 && has_room ? parameters_[place] : unknown_ = nullptr;
   if (!parameter || parameter->footprint != footprint) {

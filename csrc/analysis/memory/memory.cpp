@@ -207,7 +207,7 @@ class MemoryAnalysis final : public Analysis {
     }
     if (lacks_scratch_)
       report.notes.emplace_back(
-          "what kernels on the CPU allocate for themselves is counted only with the option memory");
+          "what kernels allocate for themselves is counted only with the option memory");
     if (report.is_damaged)
       report.notes.emplace_back("a recording is damaged, so these figures may be wrong");
     return report;

@@ -39,23 +39,29 @@ class LivingStorages {
   }
 
   // Scratch memory counts as a storage that lasts until the next call ends.
-  void end_call(Call& call, const Session& session, int64_t scratch) {
+  void end_call(Call& call, const Session& session, const std::optional<AllocatorReport>& report) {
     if (scratch_serial_ != 0)
       call.memory.push_back({MemoryChange::Kind::Freed, std::exchange(scratch_serial_, 0)});
-    const bool has_scratch = scratch > 0 && scratch * kSharesOfPeak > totals_[host_.id()].checked;
+    const Total known = report ? totals_[report->device.id()] : Total{};
+    const bool has_scratch =
+        report && !call.raised && report->scratch * kSharesOfPeak > known.checked;
+    const int64_t counted = known.checked + known.unchecked + known.unseen.bytes;
+    const bool disagrees =
+        report && report->total && std::abs(*report->total - counted) * kSharesOfPeak > counted;
     const bool is_new_step = std::exchange(step_, call.where.step) != call.where.step;
     credit_ += session.needs.peaks ? kCreditForPeaks : kCredit;
     const bool may_hide_peak =
         session.needs.peaks && std::ranges::any_of(totals_, [](const auto& total) {
           return total.second.unchecked * kSharesOfPeak > total.second.checked;
         });
-    if (is_new_step || has_scratch || may_hide_peak || credit_ >= entries_.size() || call.raised ||
-        call.op->has(Fact::StartsBackward)) {
+    if (is_new_step || has_scratch || disagrees || may_hide_peak || credit_ >= entries_.size() ||
+        call.raised || call.op->has(Fact::StartsBackward)) {
       sweep(call);
+      if (report && report->total) note_unseen(call, report->device, *report->total);
     }
     if (has_scratch)
-      call.memory.push_back({MemoryChange::Kind::Made, scratch_serial_ = ++last_serial_, scratch,
-                             host_, call.where.site});
+      call.memory.push_back({MemoryChange::Kind::Made, scratch_serial_ = ++last_serial_,
+                             report->scratch, report->device, call.where.site});
     if (!session.options.keep.empty() &&
         ++calls_since_census_ > kCallsForCensus * entries_.size() + kFewestCallsForCensus)
       restate(call);
@@ -78,6 +84,9 @@ class LivingStorages {
   struct Total {
     int64_t checked = 0;    // at the last sweep
     int64_t unchecked = 0;  // made since then
+    // What the allocator counts beyond those: workspaces, rounding, and tensors that no op has
+    // used.
+    MemoryChange unseen{.kind = MemoryChange::Kind::Found};
   };
 
   static int64_t bytes_of(const c10::StorageImpl& storage) {
@@ -119,16 +128,29 @@ class LivingStorages {
     for (auto& [device, total] : totals_) total.checked += std::exchange(total.unchecked, 0);
   }
 
+  void note_unseen(Call& call, Symbol device, int64_t allocated) {
+    Total& total = totals_[device.id()];
+    MemoryChange& unseen = total.unseen;
+    const int64_t bytes = std::max<int64_t>(0, allocated - total.checked);
+    if (std::exchange(unseen.bytes, bytes) == bytes) return;
+    if (unseen.serial != 0)
+      return call.memory.push_back({MemoryChange::Kind::Resized, unseen.serial, bytes});
+    std::tie(unseen.serial, unseen.device) = std::pair(++last_serial_, device);
+    call.memory.push_back(unseen);
+  }
+
   // `keep` drops the records in which old storages were made.
   void restate(Call& call) {
     calls_since_census_ = 0;
+    for (const auto& [device, total] : totals_) {
+      if (total.unseen.serial != 0) call.memory.emplace_back(total.unseen).is_restated = true;
+    }
     for (const Entry& entry : entries_) call.memory.emplace_back(entry.made).is_restated = true;
   }
 
   std::vector<Entry> entries_;
   ska::flat_hash_map<const c10::StorageImpl*, size_t> places_;
   ska::flat_hash_map<uint32_t, Total> totals_;  // by device
-  Symbol host_{"cpu"};
   uint64_t last_serial_ = 0;
   uint64_t scratch_serial_ = 0;
   size_t credit_ = 0;
@@ -147,7 +169,7 @@ bool counts_scratch(const RunningCall& running) {
 void follow_arguments(RunningCall& running, std::span<const DescribedTensor> arguments) {
   using enum MemoryChange::Kind;
   Call& call = running.call;
-  if (counts_scratch(running)) begin_counting_scratch(*running.thread);
+  if (counts_scratch(running)) begin_counting_scratch(running);
   // Whatever these use, a nested or a later op uses too.
   if (call.op->is(Op::kDelegates) || running.inside_kernel || arguments.empty()) return;
   const std::lock_guard lock(process::mutex());
@@ -161,7 +183,7 @@ void follow_arguments(RunningCall& running, std::span<const DescribedTensor> arg
 
 void follow_results(RunningCall& running, std::span<const DescribedTensor> results) {
   Call& call = running.call;
-  const int64_t scratch = counts_scratch(running) ? end_counting_scratch(*running.thread) : 0;
+  const auto report = counts_scratch(running) ? end_counting_scratch(running) : std::nullopt;
   if (!running.wanted) return;
   const std::lock_guard lock(process::mutex());
   LivingStorages& living = LivingStorages::of(running.lane->session());
@@ -176,7 +198,7 @@ void follow_results(RunningCall& running, std::span<const DescribedTensor> resul
                                         call.arguments[0].tensor.storage == info.storage));
     living.meet(*tensor, info, is_old ? Found : Made, call);
   }
-  living.end_call(call, running.lane->session(), call.raised ? 0 : scratch);
+  living.end_call(call, running.lane->session(), report);
 }
 
 }  // namespace simple_trace::dispatch

@@ -1,14 +1,23 @@
 #include "dispatch/watch/scratch_memory.h"
 
 #include <c10/core/CPUAllocator.h>
+#include <c10/core/CachingDeviceAllocator.h>
 #include <c10/util/flat_hash_map.h>
 
 #include <atomic>
 
 #include "base/lasting.h"
+#include "dispatch/measure/accelerator.h"
 
 namespace simple_trace::dispatch {
 namespace {
+
+struct DeviceCounts {
+  int64_t bytes;
+  int64_t peak;
+  int64_t frees;
+  int64_t freed_bytes;
+};
 
 struct Scratch final : ThreadState::Part {
   static constexpr auto kSlot = ThreadState::kScratch;
@@ -17,6 +26,8 @@ struct Scratch final : ThreadState::Part {
   ska::flat_hash_map<void*, int64_t> sizes;
   int64_t bytes = 0;
   int64_t highest = 0;
+  std::optional<DeviceCounts> on_device;  // when the call began
+  SymbolCache devices;
 };
 
 std::atomic<int> threads_counting{0};
@@ -56,12 +67,42 @@ class CountingAllocator final : public c10::Allocator {
   }
 };
 
+std::optional<DeviceCounts> counts_on(c10::Device device) {
+  // A pluggable allocator raises instead.
+  static std::atomic<bool> keeps_counts{true};
+  auto* allocator = device.is_cuda() && device.has_index() && keeps_counts
+                        ? dynamic_cast<c10::DeviceAllocator*>(c10::GetAllocator(device.type()))
+                        : nullptr;
+  if (allocator == nullptr || !allocator->initialized()) return std::nullopt;
+  const DeviceVisit visit(device);
+  if (visit.obstacle() != values::Gap::None) return std::nullopt;
+  try {
+    const auto stats = allocator->getDeviceStats(device.index());
+    const auto& bytes = stats.allocated_bytes.front();
+    return DeviceCounts{bytes.current, bytes.peak, stats.allocation.front().freed, bytes.freed};
+  } catch (const c10::Error&) {
+    keeps_counts = false;
+    return std::nullopt;
+  }
+}
+
+// The peak is the program's own figure, so it must not be reset to measure one call.
+int64_t scratch_between(const DeviceCounts& before, const DeviceCounts& after) {
+  const int64_t below_peak = after.peak - after.bytes;
+  if (after.peak > before.peak) return below_peak;
+  return after.frees == before.frees + 1
+             ? std::min(after.freed_bytes - before.freed_bytes, below_peak)
+             : 0;
+}
+
 }  // namespace
 
-void begin_counting_scratch(ThreadState& thread) {
+void begin_counting_scratch(const RunningCall& running) {
+  auto& scratch = running.thread->part<Scratch>();
+  scratch.on_device = running.accelerator ? counts_on(*running.accelerator) : std::nullopt;
+  if (running.accelerator) return;
   if (c10::GetCPUAllocator() == c10::GetDefaultCPUAllocator()) [[unlikely]]
     c10::SetCPUAllocator(&lasting([] { return CountingAllocator(); }));
-  auto& scratch = thread.part<Scratch>();
   if (!std::exchange(scratch.is_counting, true)) ++threads_counting;
   // Clearing takes as long as the table has ever been large.
   constexpr size_t kMostBuckets = 64;
@@ -69,11 +110,17 @@ void begin_counting_scratch(ThreadState& thread) {
   scratch.bytes = scratch.highest = 0;
 }
 
-int64_t end_counting_scratch(ThreadState& thread) {
-  auto& scratch = thread.part<Scratch>();
-  if (!std::exchange(scratch.is_counting, false)) return 0;
-  --threads_counting;
-  return scratch.highest - scratch.bytes;
+std::optional<AllocatorReport> end_counting_scratch(const RunningCall& running) {
+  auto& scratch = running.thread->part<Scratch>();
+  if (std::exchange(scratch.is_counting, false)) {
+    --threads_counting;
+    return AllocatorReport{scratch.devices.of("cpu"), scratch.highest - scratch.bytes};
+  }
+  const auto before = std::exchange(scratch.on_device, {});
+  const auto after = before && running.accelerator ? counts_on(*running.accelerator) : std::nullopt;
+  if (!after) return std::nullopt;
+  return AllocatorReport{scratch.devices.of(running.accelerator->str()),
+                         scratch_between(*before, *after), after->bytes};
 }
 
 }  // namespace simple_trace::dispatch

@@ -1,17 +1,22 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
-#include "session/thread_state.h"
+#include "dispatch/describe/running_call.h"
 
-// Kernels on the CPU, such as oneDNN's convolutions, take memory from torch's allocator with no op,
-// and free it before they return. Only a stand-in for that allocator can see it.
+// Kernels take memory from torch's allocators with no op, as convolutions do for their workspaces.
 namespace simple_trace::dispatch {
 
-// The first call installs the stand-in, which passes everything on, and stays. A program that has
-// set an allocator of its own keeps that, and then no scratch memory is seen.
-void begin_counting_scratch(ThreadState& thread);
-// How much more this thread had allocated at some moment since then than it has now.
-int64_t end_counting_scratch(ThreadState& thread);
+struct AllocatorReport {
+  Symbol device;
+  int64_t scratch = 0;  // how much more was allocated at some moment of the call than at its end
+  std::optional<int64_t> total{};  // at its end, if the allocator counts that
+};
+
+// CUDA's allocator keeps counts. The CPU's does not, so the first call for it installs a stand-in,
+// which passes everything on, and stays. A program that has set an allocator of its own keeps that.
+void begin_counting_scratch(const RunningCall& running);
+std::optional<AllocatorReport> end_counting_scratch(const RunningCall& running);
 
 }  // namespace simple_trace::dispatch

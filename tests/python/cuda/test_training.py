@@ -23,15 +23,16 @@ def test_the_peak_agrees_with_the_caching_allocator():
             optimizer.step()
             optimizer.zero_grad()
 
-    train()  # cuBLAS keeps the workspace that it takes here
+    unused = torch.empty(1 << 20).cuda()
     torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
     with st.simple_trace(memory=True, output="run.trace"):
         train()
     devices = json.loads(command("memory", "run.trace", "--json").stdout)["devices"]
     assert [device["device"] for device in devices] == ["cuda:0", "cpu"]
-    assert devices[0]["peak_bytes"] == pytest.approx(
-        torch.cuda.max_memory_allocated() - before, rel=0.05
+    assert devices[0]["peak_bytes"] == pytest.approx(torch.cuda.max_memory_allocated(), rel=0.02)
+    assert (
+        max(share["bytes"] for share in devices[0]["alive_at_peak"] if not share["line"])
+        >= unused.nbytes
     )
 
 
