@@ -63,6 +63,8 @@ MODES: dict[str, Mode] = {
     "recording, norms": traced("norms.trace", norms=True),
     "recording, norms,hashes": traced("hashes.trace", norms=True, hashes=True),
     "recording, rows": traced("rows.trace", rows=True),
+    "recording, memory": traced("memory.trace", memory=True),
+    "recording, check": traced("check.trace", check=True),
     "nan": peer(functools.partial(st.simple_trace, nan=True)),
     "check": peer(functools.partial(st.simple_trace, check=True)),
     "dump": lambda folder: st.simple_trace(dump=folder / "dumps"),

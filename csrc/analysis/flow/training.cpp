@@ -187,16 +187,18 @@ void Training::end_top_level(const Call& call) {
   if (call.op->has(Fact::StartsBackward)) note_loss(call);
   if (call.op->has(Fact::Mul)) note_scale(call);
   if (call.op->has(Fact::ReplacesData)) note_replaced_data(call);
-  if (call.where.phase != Phase::Optimizer) {
-    if (call.where.site->module.empty() && !gradients_.empty()) follow_gradients(call);
-    note_uses(call);
-  }
+  const bool is_optimizers = call.where.phase == Phase::Optimizer;
+  // There are no sightings of torch::optim, so its steps are found like those by hand.
+  if (!(is_optimizers && has_optimizer_) && call.where.site->module.empty() && !gradients_.empty())
+    follow_gradients(call);
+  if (!is_optimizers) note_uses(call);
   tell([&](TrainingObserver& observer) { observer.ran_forward(call); });
 }
 
 void Training::note_loss(const Call& call) {
   const TensorInfo* tensor = tensor_in(call.arguments, 0);
   if (tensor == nullptr || tensor->elements() != 1 || losses_.size() == kMostLosses) return;
+  end_backward();
   Loss& loss = losses_.emplace_back(Loss{call});
   trainer_ = call.thread;
   const values::Summary* figures = figures_of(*tensor);
@@ -237,7 +239,7 @@ void Training::note_uses(const Call& call) {
   }
 }
 
-// A scaler multiplies the loss by a tensor, and a program that does without one by a large number.
+// A scaler multiplies the loss by a tensor. A large number may be a scale too, or else a weight.
 void Training::note_scale(const Call& call) {
   const Values& arguments = call.arguments;
   if (arguments.size() != 2 || call.results.size() != 1 || !has_storage(call.results[0]) ||
@@ -259,7 +261,7 @@ void Training::note_scale(const Call& call) {
                     : factor >= kSmallestLossScale;
   scaled_loss_ = {};
   if (is_scale && product != nullptr)
-    scaled_loss_ = {call.results[0].tensor.storage, product->mean / factor};
+    scaled_loss_ = {call.results[0].tensor.storage, product->mean / (by != nullptr ? factor : 1)};
 }
 
 const std::shared_ptr<Parameter>& Training::meet(const Footprint& footprint, Symbol name) {

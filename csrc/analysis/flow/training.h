@@ -118,10 +118,11 @@ class Training {
   std::unordered_map<uint64_t, Storage> storages_;
   ByPlace<std::shared_ptr<Parameter>> parameters_;
   ByPlace<std::weak_ptr<Parameter>> gradients_;
-  std::shared_ptr<Parameter> unknown_;       // stands in for one that cannot be followed
-  std::vector<Loss> losses_;                 // if a backward pass comes next
-  std::pair<uint64_t, double> scaled_loss_;  // the latest one's storage, and its value before
-  ThreadId trainer_;                         // the thread that last made a loss
+  std::shared_ptr<Parameter> unknown_;  // stands in for one that cannot be followed
+  std::vector<Loss> losses_;            // if a backward pass comes next
+  std::pair<uint64_t, double>
+      scaled_loss_;   // the latest one's storage, and its value without a scaler's factor
+  ThreadId trainer_;  // the thread that last made a loss
   std::vector<Held> held_;
   // The storages whose values the program has computed from a parameter's gradient.
   std::unordered_map<uint64_t, std::weak_ptr<Parameter>> from_gradients_;

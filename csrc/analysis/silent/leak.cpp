@@ -46,7 +46,7 @@ class Leak final : public Rule {
     }
     int64_t alive = 0;
     for (const auto& [name, device] : memory.devices()) alive += device.bytes + device.borrowed;
-    const bool is_urgent = grown >= kUrgentBytes && 4 * grown >= alive;
+    const bool is_urgent = grown >= kUrgentBytes && grown >= alive / 4;
     // Without gradients, a loop that keeps its results is usually meant to.
     if (is_urgent || (at_end && !infers && per_round >= kFewestBytesPerRound))
       report(lines, per_round, grown);

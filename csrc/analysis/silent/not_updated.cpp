@@ -90,6 +90,13 @@ class NotUpdated final : public Rule {
   }
 
   void ran_forward(const Call& call) override {
+    if (call.where.phase == Phase::Optimizer) {
+      step_reads_gradients_ =
+          step_reads_gradients_ || std::ranges::any_of(call.arguments, [](const Value& argument) {
+            return flow::has_storage(argument) && argument.tensor.role.text() == kGradientRole;
+          });
+      return;
+    }
     if (!call.op->has(Fact::AddsScaled) || !call.where.site->module.empty()) return;
     const TensorInfo* result = flow::tensor_in(call.results, 0);
     const TensorInfo* first = flow::tensor_in(call.arguments, 0);
@@ -109,6 +116,8 @@ class NotUpdated final : public Rule {
 
   void stepped(const Sighting& step, std::span<const flow::Held> all) override {
     only_overflows_ = false;
+    const bool has_read_gradients = std::exchange(step_reads_gradients_, false) &&
+                                    std::ranges::none_of(all, &flow::Held::has_gradient);
     for (const flow::Held& held : all) {
       State& state = states_[*held.parameter];
       state.step = step.at;
@@ -118,8 +127,13 @@ class NotUpdated final : public Rule {
       if (!std::exchange(state.awaits_step, false) || has_overflowed_) continue;
       state.has_changed |= held.parameter->changes != state.changes;
       state.was_zeroed |= held.parameter->gradient_was_zeroed;
-      ++(held.has_gradient() ? state.served : state.cleared);
-      state.steps_at_zero = held.seen.rate == 0 ? state.steps_at_zero + 1 : 0;
+      // An optimizer may put the gradient aside and drop it.
+      const bool may_have_taken_it = has_read_gradients && !held.parameter->gradient_was_zeroed;
+      ++(held.has_gradient() || may_have_taken_it ? state.served : state.cleared);
+      const bool stood_still =
+          std::exchange(state.changes_at_step, held.parameter->changes) == held.parameter->changes;
+      state.steps_at_zero =
+          held.seen.rate == 0 && (stood_still || state.served == 1) ? state.steps_at_zero + 1 : 0;
       is_due_ |= state.cleared == kTimesToBelieve || state.steps_at_zero == kPatience;
     }
     if (std::exchange(is_due_, false)) judge(/*at_end=*/false);
@@ -141,6 +155,7 @@ class NotUpdated final : public Rule {
   struct State {
     uint64_t writes = 0;  // these two as they were at its first gradient
     uint64_t changes = 0;
+    uint64_t changes_at_step = 0;
     int64_t passes = 0;
     int64_t steps = -1;
     double norm = 0;
@@ -274,6 +289,7 @@ class NotUpdated final : public Rule {
   Call backward_;
   int64_t steps_at_death_ = -1;  // so that a whole model is judged once
   bool is_due_ = false;
+  bool step_reads_gradients_ = false;
   bool has_overflowed_ = false;  // in the latest backward pass
   bool only_overflows_ = false;  // may explain why there has been no step
 };

@@ -133,6 +133,8 @@ class StaleGradient final : public Rule {
   [[nodiscard]] std::string_view doubt_about(const flow::Parameter& parameter,
                                              const State& state) const {
     if (state.may_decay) return "an op changes the old gradient, which may be meant to decay";
+    if (parameter.writes == 0)
+      return "the optimizer runs no op, and its own kernel may have cleared it";
     if (run().misses_ops) return "some ops were not traced, and may have cleared it";
     if (is_shared_with_numpy_) return "numpy has been given a gradient, and may have cleared it";
     const bool may_not_train =

@@ -229,6 +229,18 @@ def body_joins_in():
     train(model, steps=2)
 
 
+class Hoarding(torch.optim.Optimizer):
+    """Takes the gradients away, and applies their sum at every twelfth step."""
+
+    def step(self):
+        self.defaults["steps"] += 1
+        for parameter in self.param_groups[0]["params"]:
+            state = self.state[parameter]
+            state["sum"], parameter.grad = state.get("sum", 0) + parameter.grad, None
+            if self.defaults["steps"] % 12 == 0:
+                parameter.data -= 0.01 * state.pop("sum")
+
+
 def input_alone():
     model, image = Net(), torch.ones(1, 4, requires_grad=True)
     train(model, torch.optim.SGD([image], 0.05), lambda model: model(image).square().sum())
@@ -261,6 +273,10 @@ def input_alone():
         "rate of 0": (lambda: at_rates([0.1] * 2 + [0] * 12), "hint rate is 0"),
         "tiny rate": (lambda: at_rates([1e-14] * 14), "hint change nothing"),
         "warm-up": (lambda: at_rates([0] * 20 + [1e-14, 1e-13, 0.1]), None),
+        "hoarded": (
+            lambda: train(model := Net(), Hoarding(model.parameters(), {"steps": 0})),
+            None,
+        ),
         "no step": (never_stepped, "hint step()"),
         "input alone": (input_alone, None),
     }

@@ -35,6 +35,16 @@ def marked(comment):
     return SOURCE.name, line_of(f"// {comment}", SOURCE)
 
 
+def test_the_rules_for_training_follow_torch_optim():
+    for kind in "sgd", "accumulating", "own", "closure":
+        assert messages(run(PROGRAM, "optimizers", kind, trace="check")) == []
+    # This critic's gradient is never cleared.
+    done = run(PROGRAM, "optimizers", "two", trace="check,output=run.trace")
+    [found] = findings("run.trace")
+    assert (found["rule"], found["certain"]) == ("stale_gradient", False)
+    assert found["message"] in done.stderr
+
+
 @pytest.mark.quick
 def test_a_nan_is_named_by_file_line_step_and_scope():
     report = run(CPP_EXAMPLES / "training", trace="nan").stderr
