@@ -22,6 +22,7 @@ CHOSEN = [
     "untraced",
     "recording",
     "nan",
+    "check",
     "recording, norms",
     "recording, norms,hashes",
     "recording, rows",

@@ -23,8 +23,9 @@ Footprint footprint_of(const TensorInfo& tensor) {
 template <class Table, class FootprintOf, class Visit>
 void for_each_overlapping(Table& table, const Footprint& footprint, const FootprintOf& footprint_in,
                           const Visit& visit) {
-  auto entry = table.lower_bound({footprint.storage, footprint.offset + footprint.elements});
-  while (entry != table.begin() && (--entry)->first.first == footprint.storage) {
+  auto entry = std::reverse_iterator(
+      table.lower_bound({footprint.storage, footprint.offset + footprint.elements}));
+  for (; entry != table.rend() && entry->first.first == footprint.storage; ++entry) {
     if (entry->first.second + footprint_in(entry->second).elements <= footprint.offset) return;
     visit(entry->second);
   }
@@ -347,8 +348,9 @@ void Training::add(const Sighting& sighting) {
 
 Parameter* Training::parameter_of(const TensorInfo& tensor) const {
   const Footprint footprint = footprint_of(tensor);
-  auto entry = parameters_.upper_bound({footprint.storage, footprint.offset});
-  if (entry == parameters_.begin() || (--entry)->first.first != footprint.storage) return nullptr;
+  const auto entry =
+      std::reverse_iterator(parameters_.upper_bound({footprint.storage, footprint.offset}));
+  if (entry == parameters_.rend() || entry->first.first != footprint.storage) return nullptr;
   const Footprint& whole = entry->second->footprint;
   return footprint.offset < whole.offset + whole.elements ? entry->second.get() : nullptr;
 }

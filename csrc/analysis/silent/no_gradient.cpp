@@ -92,7 +92,8 @@ class NoGradient final : public Rule {
       if (!is_starved || (!is_left_alone && !is_new)) {
         close(suspect);
       } else if (suspect.is_open && std::exchange(suspect.has_reached, false)) {
-        is_due |= ++suspect.passes == kTimesToBelieve || suspect.passes == kPatience;
+        ++suspect.passes;
+        is_due |= suspect.passes == kTimesToBelieve || suspect.passes == kPatience;
       } else if (!suspect.is_open && !suspect.is_reported) {
         std::tie(suspect.is_open, suspect.has_reached, suspect.passes, suspect.cut) =
             std::tuple(true, false, 1, nullptr);

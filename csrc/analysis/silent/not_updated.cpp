@@ -85,8 +85,9 @@ class NotUpdated final : public Rule {
     state.awaits_step = true;
     const bool is_new_pass =
         std::exchange(state.steps, training().steps()) != training().steps() || !accumulated;
-    if (is_new_pass && ++state.passes % kTimesToBelieve == 0 && state.passes <= kPatience)
-      is_due_ = true;
+    if (!is_new_pass) return;
+    ++state.passes;
+    is_due_ |= state.passes % kTimesToBelieve == 0 && state.passes <= kPatience;
   }
 
   void ran_forward(const Call& call) override {
@@ -212,8 +213,9 @@ class NotUpdated final : public Rule {
            });
   }
 
-  std::optional<Cause> cause_for(const flow::Parameter& parameter, const State& state,
-                                 const std::map<uint64_t, Optimizer>& optimizers) const {
+  [[nodiscard]] std::optional<Cause> cause_for(
+      const flow::Parameter& parameter, const State& state,
+      const std::map<uint64_t, Optimizer>& optimizers) const {
     const bool has_changed = state.has_changed;
     if (parameter.optimizer != 0) {
       const Optimizer& optimizer = optimizers.at(parameter.optimizer);

@@ -89,7 +89,7 @@ class Spike final : public Rule {
   // One line may call backward() for several models, or on a sum with a rare extra term.
   void ran_forward(const Call& call) override {
     const TensorInfo* result = flow::tensor_in(call.results, 0);
-    if (result == nullptr || !result->in_graph) return;
+    if (result == nullptr || !result->in_graph || result->trainable) return;
     if (result->elements() == 1) terms_ |= uint64_t{1} << (mix(call.where.site->id) % 64);
     for (const Value& argument : call.arguments) {
       if (flow::has_storage(argument) && argument.tensor.trainable &&

@@ -39,15 +39,15 @@ class LivingStorages {
   }
 
   // Scratch memory counts as a storage that lasts until the next call ends.
-  void end_call(Call& call, const Session& session, const std::optional<AllocatorReport>& report) {
+  void end_call(Call& call, const Session& session, const AllocatorReport& report) {
     if (scratch_serial_ != 0)
       call.memory.push_back({MemoryChange::Kind::Freed, std::exchange(scratch_serial_, 0)});
-    const Total known = report ? totals_[report->device.id()] : Total{};
+    const Total known = totals_[report.device.id()];
     const bool has_scratch =
-        report && !call.raised && report->scratch * kSharesOfPeak > known.checked;
+        !call.raised && report.scratch > 0 && report.scratch * kSharesOfPeak > known.checked;
     const int64_t counted = known.checked + known.unchecked + known.unseen.bytes;
     const bool disagrees =
-        report && report->total && std::abs(*report->total - counted) * kSharesOfPeak > counted;
+        report.total && std::abs(*report.total - counted) * kSharesOfPeak > counted;
     const bool is_new_step = std::exchange(step_, call.where.step) != call.where.step;
     credit_ += session.needs.peaks ? kCreditForPeaks : kCredit;
     const bool may_hide_peak =
@@ -57,11 +57,11 @@ class LivingStorages {
     if (is_new_step || has_scratch || disagrees || may_hide_peak || credit_ >= entries_.size() ||
         call.raised || call.op->has(Fact::StartsBackward)) {
       sweep(call);
-      if (report && report->total) note_unseen(call, report->device, *report->total);
+      if (report.total) note_unseen(call, report.device, *report.total);
     }
     if (has_scratch)
       call.memory.push_back({MemoryChange::Kind::Made, scratch_serial_ = ++last_serial_,
-                             report->scratch, report->device, call.where.site});
+                             report.scratch, report.device, call.where.site});
     if (!session.options.keep.empty() &&
         ++calls_since_census_ > kCallsForCensus * entries_.size() + kFewestCallsForCensus)
       restate(call);
@@ -183,7 +183,7 @@ void follow_arguments(RunningCall& running, std::span<const DescribedTensor> arg
 
 void follow_results(RunningCall& running, std::span<const DescribedTensor> results) {
   Call& call = running.call;
-  const auto report = counts_scratch(running) ? end_counting_scratch(running) : std::nullopt;
+  const auto report = counts_scratch(running) ? end_counting_scratch(running) : AllocatorReport{};
   if (!running.wanted) return;
   const std::lock_guard lock(process::mutex());
   LivingStorages& living = LivingStorages::of(running.lane->session());

@@ -110,7 +110,7 @@ void begin_counting_scratch(const RunningCall& running) {
   scratch.bytes = scratch.highest = 0;
 }
 
-std::optional<AllocatorReport> end_counting_scratch(const RunningCall& running) {
+AllocatorReport end_counting_scratch(const RunningCall& running) {
   auto& scratch = running.thread->part<Scratch>();
   if (std::exchange(scratch.is_counting, false)) {
     --threads_counting;
@@ -118,7 +118,7 @@ std::optional<AllocatorReport> end_counting_scratch(const RunningCall& running) 
   }
   const auto before = std::exchange(scratch.on_device, {});
   const auto after = before && running.accelerator ? counts_on(*running.accelerator) : std::nullopt;
-  if (!after) return std::nullopt;
+  if (!after) return {};
   return AllocatorReport{scratch.devices.of(running.accelerator->str()),
                          scratch_between(*before, *after), after->bytes};
 }

@@ -9,7 +9,7 @@
 namespace simple_trace::dispatch {
 
 struct AllocatorReport {
-  Symbol device;
+  Symbol device{};      // empty if nothing is known
   int64_t scratch = 0;  // how much more was allocated at some moment of the call than at its end
   std::optional<int64_t> total{};  // at its end, if the allocator counts that
 };
@@ -17,6 +17,6 @@ struct AllocatorReport {
 // CUDA's allocator keeps counts. The CPU's does not, so the first call for it installs a stand-in,
 // which passes everything on, and stays. A program that has set an allocator of its own keeps that.
 void begin_counting_scratch(const RunningCall& running);
-std::optional<AllocatorReport> end_counting_scratch(const RunningCall& running);
+AllocatorReport end_counting_scratch(const RunningCall& running);
 
 }  // namespace simple_trace::dispatch

@@ -488,6 +488,7 @@ def test_a_spike_is_traced_to_the_first_op_that_left_its_range(checked):
     [found] = checked(lambda: regress([0.5] * 11 + [1e-3] + [0.5], 12))
     assert (found["rule"], found["certain"], found["at"]["step"]) == ("spike", False, 11)
     assert found["at"]["line"] == line_of("# spread", __file__)
+    assert "after 11 losses" in found["message"]
     assert "its min is 0.001, and had been at least 0.5" in found["report"]
 
 

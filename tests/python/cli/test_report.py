@@ -130,7 +130,7 @@ def test_findings_come_first_with_the_ops_around_them_and_then_plots_and_times()
     elements, text = rendered("run.trace")
     order = (
         "was made by",
-        "The loss jumps",
+        "The loss jumps.*after 27 losses",
         "without ending.*cannot be multiplied",
         "Activation norms",
         "Gradient norms",

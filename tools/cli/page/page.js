@@ -114,7 +114,7 @@ function heatMap(grid, scale, column) {
       ...[...shades].map(([shade, d]) => element("path", { d, ...fill(shade) })),
       element("rect", { class: "chosen", x: PLOT.left + column * width, y: 0, width, height }),
       below(PLOT.left, "start", stepText(grid, 0)),
-      below(PLOT.left + PLOT_WIDTH / 2, "middle", `light 1e${scale.low}, dark 1e${scale.high}, grey 0, red NaN`),
+      below(PLOT.left + PLOT_WIDTH / 2, "middle", `light 1e${scale.low}, dark 1e${scale.high}, grey 0, red NaN/Inf`),
       columns > 1 ? below(PLOT.left + PLOT_WIDTH, "end", stepText(grid, columns - 1)) : null,
     ];
   });
