@@ -23,7 +23,7 @@ def assert_clean(done):
 WAYS = "resnet vit tied experts warm_up accumulation scaled bfloat16 fused foreach compiled"
 
 
-@pytest.mark.parametrize("way", with_samples(WAYS, "experts", "scaled"))
+@pytest.mark.parametrize("way", with_samples(WAYS, "scaled"))
 def test_healthy_training_is_clean(way):
     assert_clean(python_file(PROGRAMS / "healthy_training.py", way, trace=TRACE))
 
