@@ -70,6 +70,8 @@ std::pair<Cuts::Kind, Call> Cuts::cause_while_off(const Call& call) const {
 void Cuts::add(const Call& call,
                const std::function<std::optional<size_t>(const TensorInfo&)>& source_of) {
   const Op& op = *call.op;
+  // An optimizer's own ops run with the graph off, and those of its closure with the graph on.
+  if (call.where.phase == Phase::Optimizer && graph_.is_off) return;
   const auto mark_of = [&](const Value& value) {
     const Mark* known = marks_.find(value);
     Mark mark = known != nullptr ? *known : Mark{};

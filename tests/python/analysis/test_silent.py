@@ -164,7 +164,7 @@ def reentrant(body, x):
             "certain 3 more parameters",
         ),
         "closure": (lambda: in_a_closure(torch.optim.SGD), "certain torch.tensor"),
-        "LBFGS": (lambda: in_a_closure(torch.optim.LBFGS), "hint torch.tensor"),
+        "LBFGS": (lambda: in_a_closure(torch.optim.LBFGS), "certain torch.tensor"),
         "then moved": (lambda: cut_by(lambda body, x: body(x).detach())().double(), "hint detach"),
         "cut later": (lambda: cut_later(lambda body, x: torch.tensor(body(x))), "hint tensor"),
         "frozen later": (lambda: cut_later(lambda body, x: body(x).detach()), None),

@@ -93,7 +93,8 @@ std::vector<std::string> notes_on_missing(const Details& details) {
   if (!details.where) missing["where"] = "are no modules or steps";
   for (const analysis::Kind* kind : analysis_kinds()) {
     const std::string_view option = missing_option(*kind, details);
-    if (option.empty()) continue;
+    // The findings already say that `leak` could not be checked.
+    if (option.empty() || kind == &analysis::kMemory) continue;
     std::string& text = missing[option];
     text += fmt::format("{} no {}", text.empty() ? "is" : " and", kind->title);
   }
