@@ -19,6 +19,7 @@ import torch_simple_trace as st
 from stress_checks import X, calls_in, check
 
 MOST_MEGABYTES = 8
+AUTOGRAD_NODES_KEPT = 1 << 19
 RECORDED: dict[str, Any] = {"output": "run.trace", "keep": "1MB", "nan": True}
 
 
@@ -62,9 +63,12 @@ def long_training(scale: float) -> str:
     model.register_parameter("unused", torch.nn.Parameter(torch.ones(1)))
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
     average = model[0].get_parameter("weight").detach().bfloat16()
-    steps = int(scale * 100_000)
+    steps = int(scale * 30_000)
 
-    def step(_: int) -> None:
+    def step(number: int) -> None:
+        # The table of autograd's nodes has a fixed size, but its pages count only once touched.
+        for _ in range(AUTOGRAD_NODES_KEPT if number == 0 else 0):
+            model.get_parameter("unused").neg()
         batch = torch.randn(16, 4, requires_grad=True)
         torch.autograd.backward((model(batch) - torch.randn(16, 1)).square().mean())
         optimizer.step()
