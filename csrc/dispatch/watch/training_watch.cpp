@@ -91,7 +91,7 @@ void TrainingWatch::begin(RunningCall& running, c10::ArrayRef<c10::IValue> argum
     session_ = session;
     is_graph_off_ = is_stepping_ = false;
     checkpoint_ = nullptr;
-    interruptions_ = interruptions();
+    interruptions_ = 0;
     moves_.clear();
     half_updates_ = {};
   }
@@ -187,7 +187,9 @@ std::vector<Sighting> TrainingWatch::end_step(const SteppingOptimizer& optimizer
   const uint64_t hidden = interruptions();
   sightings.push_back(
       {.kind = Sighting::Kind::Stepped, .at = running.call.head(), .optimizer = number});
-  sightings.back().set(Sighting::kOpsWereHidden, std::exchange(interruptions_, hidden) != hidden);
+  // What came before the first step, such as joining a job, cannot have hidden any training.
+  const uint64_t before = std::exchange(interruptions_, hidden);
+  sightings.back().set(Sighting::kOpsWereHidden, before != 0 && before != hidden);
   return sightings;
 }
 

@@ -7,6 +7,7 @@ import torch.distributed as dist
 from torch import nn
 
 WAY = sys.argv[-1]
+torch.ones(1)  # programs often run ops before they join their job
 dist.init_process_group("gloo")
 torch.manual_seed(dist.get_rank())
 model = nn.Sequential(nn.Linear(4, 8), nn.Linear(8, 1))
