@@ -142,7 +142,7 @@ std::vector<Replica> visible_replicas() {
     if (!group) continue;
     Replica& replica = replicas.emplace_back();
     replica.ranks = ranks_in(group);
-    replica.has_hook = as_list(own_attribute(wrapper, torch.hooks_attribute.c_str())).size() > 0;
+    replica.has_hook = nb::len(as_list(own_attribute(wrapper, torch.hooks_attribute.c_str()))) > 0;
     for (const nb::handle item :
          as_list(own_attribute(wrapper, torch.replicated_attribute.c_str())))
       replica.parameters.push_back(tensor_impl_of(item.ptr()));
