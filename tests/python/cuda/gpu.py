@@ -1,8 +1,10 @@
 """What the CUDA tests share. They run on a real GPU, or under tools/simulated_gpu.sh."""
 
+import atexit
 import contextlib
 import ctypes
 import textwrap
+import time
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,11 @@ COUNTS = "launches", "violations", "own launches", "allocations", "events", "cop
 
 only_simulated = pytest.mark.skipif(not SIMULATED, reason="needs the simulated GPU's controls")
 needs_two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+
+
+# After backward() has returned, autograd's thread for the device needs the interpreter lock once
+# more. If Python is shutting down by then, torch aborts, with or without the tracer.
+atexit.register(time.sleep, 0.2)
 
 
 @contextlib.contextmanager
