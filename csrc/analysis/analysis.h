@@ -105,8 +105,11 @@ struct Kind {
   std::string_view without_where{};
   std::string_view all_help{};       // for --all, if its subcommand takes that
   bool is_rule = false;              // `check` runs it
-  bool runs_rules = false;           // it is `check`, which makes do with any recording
+  bool runs_rules = false;           // it is `check`
   bool takes_any_recording = false;  // and says itself what it could not check
+  // It gives an account, and looks for no fault. So the page leaves it out, and a program that is
+  // being recorded leaves it to the command.
+  bool is_account = false;
 };
 
 template <class Derived>

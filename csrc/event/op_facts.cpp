@@ -82,6 +82,7 @@ constexpr Row kTable[] = {
   {Fact::ChecksScaledGradients, "_amp_foreach_non_finite_check_and_unscale_"},
   {Fact::UpdatesLossScale, "_amp_update_scale_"},
   {Fact::Detaches, "detach"},
+  {Fact::Flat, "round floor ceil trunc fix sign"},
   {Fact::AddsScaled, "add sub"},
   {Fact::Addcmul, "addcmul"},
   {Fact::Lerp, "lerp"},

@@ -54,6 +54,7 @@ enum class Fact : uint8_t {
   ChecksScaledGradients,
   UpdatesLossScale,
   Detaches,
+  Flat,        // autograd gives it a derivative, which is 0 everywhere
   AddsScaled,  // these three, with Addcdiv and Mul, are the ops with which weights are updated
   Addcmul,
   Lerp,

@@ -33,7 +33,7 @@ struct Sighting {
     kIsHalf = 1 << 2,           // float16 or bfloat16
     kCustomReduction = 1 << 3,  // DDP leaves the averaging of its gradient to a hook
     kOptimizerExists = 1 << 4,  // somewhere in the process
-    kOpsWereHidden = 1 << 5,    // by no_trace or a pause in tracing, since the step before
+    kOpsWereHidden = 1 << 5,    // by no_trace or a pause, since the last Gradient or Stepped
     kGraphIsOff = 1 << 6,       // autograd records nothing
     kInCheckpoint = 1 << 7,     // a reentrant one, and the site of `at` is the line that began it
   };
@@ -46,8 +46,8 @@ struct Sighting {
   Symbol name{};
   Footprint tensor{};
   Footprint gradient{};
-  uint64_t optimizer = 0;
-  Symbol replicas{};  // the ranks among which DDP keeps `tensor` equal: see event/rank_list.h
+  uint64_t updater = 0;  // numbers the optimizer, or for Rounded the series of updates
+  Symbol replicas{};     // the ranks among which DDP keeps `tensor` equal: see event/rank_list.h
   double rate = kUnknown;
   double gradient_norm = kUnknown;  // known only if the gradient shares its storage with others
   // Root mean squares over a sample of the elements: of their values, of how far they moved, and of

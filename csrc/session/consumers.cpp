@@ -126,15 +126,15 @@ constexpr analysis::Kind kCheck{.name = "check",
                                     "Say what went wrong: an error, a hang, mismatched "
                                     "collectives, a NaN or a fault in training",
                                 .make = [] { return analysis::make_check(rules()); },
-                                .runs_rules = true};
+                                .runs_rules = true,
+                                .takes_any_recording = true};
 
 // `dump` implies `check`. A rule that is asked for beside `check` runs once, as a part of that.
 Mode live_mode(const Settings& options, const analysis::Kind& kind) {
   const Mode of_check =
       std::max(mode_of(options, kCheck.name), options.dump.empty() ? Mode::Off : Mode::Report);
   if (kind.is_rule && of_check != Mode::Off) return Mode::Off;
-  // The command reports on a recording's memory, and the program would only repeat that.
-  if (&kind == &analysis::kMemory && is_recording(options)) return Mode::Off;
+  if (kind.is_account && is_recording(options)) return Mode::Off;
   Mode mode = kind.runs_rules ? of_check : mode_of(options, kind.name);
   if (!kind.runs_rules || mode == Mode::Off) return mode;
   for (const analysis::Kind* rule : rules()) mode = std::max(mode, mode_of(options, rule->name));

@@ -14,6 +14,11 @@
 
 namespace simple_trace {
 
+// Use it under process::mutex().
+struct MemoryAccount {
+  std::shared_ptr<void> living_storages;  // made and used by dispatch/watch/living_storages.cpp
+};
+
 // What `output=` names: a console, a stream or a file. For a file, it works out whether this
 // process writes as a single program, as a rank or as a worker. Use it under process::mutex().
 class Destination {
@@ -39,9 +44,8 @@ class Destination {
 
   // Step numbers, like call indexes, carry on when a later session appends to the same file.
   const std::shared_ptr<Steps> steps = std::make_shared<Steps>();
-  // So does the account of memory. See Session::living_storages.
-  const std::shared_ptr<std::shared_ptr<void>> living_storages =
-      std::make_shared<std::shared_ptr<void>>();
+  // So does the account of memory.
+  const std::shared_ptr<MemoryAccount> memory_account = std::make_shared<MemoryAccount>();
 
   // Both throw std::system_error.
   [[nodiscard]] std::shared_ptr<OwnFile> open_stream() const;

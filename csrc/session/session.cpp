@@ -63,8 +63,8 @@ Session::Session(const Settings& given)
       steps(destination->console() || options.collects ? std::make_shared<Steps>()
                                                        : destination->steps),
       globs(options),
-      living_storages(is_recording(options) ? destination->living_storages
-                                            : std::make_shared<std::shared_ptr<void>>()),
+      memory_account(is_recording(options) ? destination->memory_account
+                                           : std::make_shared<MemoryAccount>()),
       childrens_work_before_(options.rank.empty() ? 0 : childrens_work()) {
   // Ask now, because Python cannot be called under the lock that open() needs.
   const auto console = needs.waits_for_devices ? destination->console() : std::nullopt;

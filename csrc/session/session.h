@@ -17,6 +17,7 @@
 namespace simple_trace {
 
 class Destination;
+struct MemoryAccount;
 namespace evidence {
 class DumpFolder;
 }
@@ -40,9 +41,8 @@ class Session {
   const std::shared_ptr<Steps> steps;
 
   Globs globs;
-  std::unique_ptr<UsedStorages> storages;  // use it under process::mutex()
-  // Likewise. See dispatch/watch/living_storages.h. The sessions of one recording share it.
-  const std::shared_ptr<std::shared_ptr<void>> living_storages;
+  std::unique_ptr<UsedStorages> storages;               // use it under process::mutex()
+  const std::shared_ptr<MemoryAccount> memory_account;  // shared by the sessions of one recording
   std::atomic<bool> ended{false};
   std::atomic<bool> passed_over_steps{false};  // an op was outside `step_range`
   std::atomic<bool> failed{false};

@@ -58,7 +58,7 @@ void Training::end_update_by_hand() {
   const std::vector<Held> updated = std::exchange(updated_by_hand_, {});
   for (const Held& held : updated) held.parameter->is_being_updated = false;
   ++steps_;
-  const Sighting step{.kind = Sighting::Kind::Stepped, .at = update_by_hand_, .optimizer = kByHand};
+  const Sighting step{.kind = Sighting::Kind::Stepped, .at = update_by_hand_, .updater = kByHand};
   tell([&](TrainingObserver& observer) { observer.stepped(step, updated); });
 }
 

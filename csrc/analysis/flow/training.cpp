@@ -324,7 +324,7 @@ void Training::add(const Sighting& sighting) {
   } else if (sighting.kind == Held) {
     if (sighting.tensor.storage == 0 || held_.size() >= kMostFollowedParameters) return;
     const std::shared_ptr<Parameter> parameter = meet(sighting.tensor, sighting.name);
-    parameter->optimizer = sighting.optimizer;
+    parameter->optimizer = sighting.updater;
     longest_training_ = std::max(longest_training_, ++parameter->steps_held);
     if (sighting.has(Sighting::kHasGradient)) {
       place_gradient(parameter, sighting);
@@ -334,8 +334,8 @@ void Training::add(const Sighting& sighting) {
   } else if (sighting.kind == Stepped) {
     ++steps_;
     // `keep` may have dropped the end of another optimizer's step.
-    std::erase_if(
-        held_, [&](const flow::Held& held) { return held.seen.optimizer != sighting.optimizer; });
+    std::erase_if(held_,
+                  [&](const flow::Held& held) { return held.seen.updater != sighting.updater; });
     tell([&](TrainingObserver& observer) { observer.stepped(sighting, held_); });
     held_.clear();
   } else {

@@ -269,6 +269,7 @@ constexpr Kind kMemory{
               .peaks = true},
     .make = make<memory::MemoryAnalysis>,
     .without_where = "memory has no lines or steps",
-    .all_help = "list every line"};
+    .all_help = "list every line",
+    .is_account = true};
 
 }  // namespace simple_trace::analysis

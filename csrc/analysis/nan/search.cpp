@@ -211,14 +211,12 @@ void NanSearch::note_handover(const Call& call, const TensorInfo& tensor) {
 // follows.
 void NanSearch::judge_root(const Call& call) {
   if (!possible_root_) return;
-  const bool in_backward =
-      call.where.phase == Phase::Backward || call.where.phase == Phase::Recompute;
-  if (!in_backward &&
+  if (!flow::is_backward(call) &&
       (call.thread != possible_root_->at.thread || call.op->has(Fact::StartsBackward)))
     return;
   Harm root = *std::exchange(possible_root_, {});
   root.at.where = root.at.where.seen_from(call.where);
-  if (in_backward) harm_unless_skipped(std::move(root));
+  if (flow::is_backward(call)) harm_unless_skipped(std::move(root));
 }
 
 void NanSearch::judge_reading(const TaintTracker::Context& context) {

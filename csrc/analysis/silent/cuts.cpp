@@ -67,72 +67,85 @@ std::pair<Cuts::Kind, Call> Cuts::cause_while_off(const Call& call) const {
   return {Kind::GraphOff, graph_.checkpoint != nullptr ? call.head() : graph_.first};
 }
 
-void Cuts::add(const Call& call,
-               const std::function<std::optional<size_t>(const TensorInfo&)>& source_of) {
+Cuts::Mark Cuts::mark_of(const Value& value, const Call& user) {
+  const Mark* known = marks_.find(value);
+  Mark mark = known != nullptr ? *known : Mark{};
+  if (const auto source = flow::has_storage(value) ? source_of_(value.tensor) : std::nullopt) {
+    mark.uncut.set(*source);
+  } else if (known != nullptr) {
+    cut_if_new_leaf(mark, value.tensor, user);
+  }
+  return mark;
+}
+
+void Cuts::add(const Call& call) {
   const Op& op = *call.op;
   // An optimizer's own ops run with the graph off, and those of its closure with the graph on.
   if (call.where.phase == Phase::Optimizer && graph_.is_off) return;
-  const auto mark_of = [&](const Value& value) {
-    const Mark* known = marks_.find(value);
-    Mark mark = known != nullptr ? *known : Mark{};
-    if (const auto source = flow::has_storage(value) ? source_of(value.tensor) : std::nullopt) {
-      mark.uncut.set(*source);
-    } else if (known != nullptr) {
-      cut_if_new_leaf(mark, value.tensor, call);
-    }
-    return mark;
-  };
   for (const Value& argument : call.arguments)
     graph_.is_fed |=
         flow::has_storage(argument) && argument.tensor.in_graph && !argument.tensor.is_parameter();
-  const TensorInfo* first = flow::tensor_in(call.arguments, 0);
+  const bool takes_tensor = flow::tensor_in(call.arguments, 0) != nullptr;
   const TensorInfo* result = flow::tensor_in(call.results, 0);
   const bool gives_number =
       op.has(Fact::Syncs) && !call.results.empty() && call.results[0].kind == Value::Kind::Float;
-  if (first != nullptr && (gives_number || op.has(Fact::EndsConversion))) {
-    Mark mark = mark_of(call.arguments[0]);
-    if (!mark.any() || call.where.label.text() == kPrintingLabel) return;
-    if (escapes_.size() == kMostEscapes) escapes_.pop_front();
-    const values::Summary* figures = training_.figures_of(*first);
-    escapes_.push_back({std::move(mark), call.head(),
-                        gives_number ? std::optional(call.results[0].real) : std::nullopt,
-                        figures != nullptr ? figures->norm : 0, first->elements()});
-  } else if (first != nullptr && op.has(Fact::Detaches)) {
-    Mark mark = mark_of(call.arguments[0]);
-    if (mark.uncut.none()) return;
-    // torch.tensor(t) detaches t, copies it, and detaches the copy in place.
-    const bool ends_copy = first->written && !first->in_graph && mark.leaving &&
-                           mark.leaving->first == Kind::Detach &&
-                           mark.leaving->second->where.site == call.where.site;
-    if (first->in_graph || ends_copy)
-      mark.leaving = {ends_copy ? Kind::Tensor : Kind::Detach, std::make_shared<Call>(call.head())};
-    if (graph_.is_off) mark.leaving.reset();
-    marks_.set(*first, std::move(mark));
+  if (takes_tensor && (gives_number || op.has(Fact::EndsConversion))) {
+    note_escape(call, gives_number);
+  } else if (takes_tensor && op.has(Fact::Detaches)) {
+    note_detach(call);
   } else if (result != nullptr && op.is(Op::kBringsData)) {
     const Mark mark = brought_back(call, *result);
     marks_.set_results(call, mark.any() ? std::optional(mark) : std::nullopt);
   } else if (const auto* any = std::ranges::find_if(call.results, flow::has_storage);
              any != call.results.end()) {
-    const TensorInfo& made = any->tensor;
-    const bool is_view =
-        first != nullptr && made.storage == first->storage && (!made.written || op.is(Op::kView));
-    if (is_view) return;
-    Mark mark = op.is(Op::kAllocation) || op.has(Fact::IgnoresValues)
-                    ? Mark{}
-                    : mark_of_result(call, made, mark_of);
-    if (made.written && !made.fills_storage) {
-      if (mark.any()) marks_.set(made, mark);
-    } else {
-      marks_.set_results(call, mark.any() ? std::optional(mark) : std::nullopt);
-    }
-    if (!op.is(Op::kAllocation) && !op.has(Fact::Copies)) {
-      for (Escape& escape : escapes_) escape.is_fresh = false;
-    }
+    note_result(call, any->tensor);
   }
 }
 
-Cuts::Mark Cuts::mark_of_result(const Call& call, const TensorInfo& result,
-                                const std::function<Mark(const Value&)>& mark_of) {
+void Cuts::note_escape(const Call& call, bool gives_number) {
+  Mark mark = mark_of(call.arguments[0], call);
+  if (!mark.any() || call.where.label.text() == kPrintingLabel) return;
+  if (escapes_.size() == kMostEscapes) escapes_.pop_front();
+  const TensorInfo& tensor = call.arguments[0].tensor;
+  const values::Summary* figures = training_.figures_of(tensor);
+  escapes_.push_back({std::move(mark), call.head(),
+                      gives_number ? std::optional(call.results[0].real) : std::nullopt,
+                      figures != nullptr ? figures->norm : 0, tensor.elements()});
+}
+
+void Cuts::note_detach(const Call& call) {
+  Mark mark = mark_of(call.arguments[0], call);
+  if (mark.uncut.none()) return;
+  const TensorInfo& tensor = call.arguments[0].tensor;
+  // torch.tensor(t) detaches t, copies it, and detaches the copy in place.
+  const bool ends_copy = tensor.written && !tensor.in_graph && mark.leaving &&
+                         mark.leaving->first == Kind::Detach &&
+                         mark.leaving->second->where.site == call.where.site;
+  if (tensor.in_graph || ends_copy)
+    mark.leaving = {ends_copy ? Kind::Tensor : Kind::Detach, std::make_shared<Call>(call.head())};
+  if (graph_.is_off) mark.leaving.reset();
+  marks_.set(tensor, std::move(mark));
+}
+
+void Cuts::note_result(const Call& call, const TensorInfo& result) {
+  const Op& op = *call.op;
+  const TensorInfo* first = flow::tensor_in(call.arguments, 0);
+  const bool is_view =
+      first != nullptr && result.storage == first->storage && (!result.written || op.is(Op::kView));
+  if (is_view) return;
+  Mark mark =
+      op.is(Op::kAllocation) || op.has(Fact::IgnoresValues) ? Mark{} : mark_of_result(call, result);
+  if (result.written && !result.fills_storage) {
+    if (mark.any()) marks_.set(result, mark);
+  } else {
+    marks_.set_results(call, mark.any() ? std::optional(mark) : std::nullopt);
+  }
+  if (!op.is(Op::kAllocation) && !op.has(Fact::Copies)) {
+    for (Escape& escape : escapes_) escape.is_fresh = false;
+  }
+}
+
+Cuts::Mark Cuts::mark_of_result(const Call& call, const TensorInfo& result) {
   const Op& op = *call.op;
   const bool is_off = op.is(Op::kCompiled) || (graph_.is_off && graph_.thread == call.thread);
   const bool only_copies =
@@ -142,7 +155,7 @@ Cuts::Mark Cuts::mark_of_result(const Call& call, const TensorInfo& result,
     if (!flow::has_storage(argument) ||
         (!flow::is_input(call, argument) && argument.tensor.fills_storage))
       continue;
-    Mark mark = mark_of(argument);
+    Mark mark = mark_of(argument, call);
     const bool in_graph = argument.tensor.in_graph;
     merged.cuts |= mark.cuts;
     if (mark.uncut.none()) continue;
@@ -151,6 +164,8 @@ Cuts::Mark Cuts::mark_of_result(const Call& call, const TensorInfo& result,
       cut(mark, kind, at);
     } else if (in_graph && !result.in_graph) {
       cut(mark, Kind::Discrete, call);
+    } else if (in_graph && op.has(Fact::Flat)) {
+      cut(mark, Kind::Flat, call);
     } else if (!in_graph && only_copies && !op.has(Fact::CopiesInto)) {
       merged.leaving = mark.leaving
                            ? mark.leaving

@@ -25,7 +25,8 @@ class Cuts {
     GraphOff,
     Number,
     Discrete,
-    Compiled
+    Compiled,
+    Flat  // the graph goes on, but carries only zeros
   };
   struct Cut {
     Kind kind;
@@ -36,12 +37,14 @@ class Cuts {
     bool is_in_doubt = false;
   };
 
-  explicit Cuts(const flow::Training& training) : training_(training) {}
+  // Gives an argument's number among the sources, if it is one.
+  using SourceOf = std::function<std::optional<size_t>(const TensorInfo&)>;
+
+  Cuts(const flow::Training& training, SourceOf source_of)
+      : training_(training), source_of_(std::move(source_of)) {}
 
   void note_graph(const Sighting& sighting);
-  // `source_of` gives an argument's number among the sources, if it is one.
-  void add(const Call& call,
-           const std::function<std::optional<size_t>(const TensorInfo&)>& source_of);
+  void add(const Call& call);
   void forget(uint64_t storage) { marks_.forget(storage); }
   // The cuts that the values of its first argument have come through.
   std::vector<const Cut*> behind(const Call& loss);
@@ -83,12 +86,16 @@ class Cuts {
   // For values that have left the graph and have then been told to require a gradient again.
   void cut_if_new_leaf(Mark& mark, const TensorInfo& tensor, const Call& user);
   [[nodiscard]] std::pair<Kind, Call> cause_while_off(const Call& call) const;
-  Mark mark_of_result(const Call& call, const TensorInfo& result,
-                      const std::function<Mark(const Value&)>& mark_of);
+  Mark mark_of(const Value& value, const Call& user);
+  void note_escape(const Call& call, bool gives_number);
+  void note_detach(const Call& call);
+  void note_result(const Call& call, const TensorInfo& result);
+  Mark mark_of_result(const Call& call, const TensorInfo& result);
   Mark brought_back(const Call& call, const TensorInfo& result);
   void add_numbers(const Call& call, Mark& mark);
 
   const flow::Training& training_;
+  SourceOf source_of_;
   Marks<Mark> marks_;
   std::vector<Cut> cuts_;  // it never moves them
   std::deque<Escape> escapes_;

@@ -31,12 +31,16 @@ constexpr CutWording kCutWordings[] = {
     {"the result here has no derivative",
      "use a soft choice such as softmax, or a straight-through estimator."},
     {"the graph is cut inside compiled code", "run without torch.compile to find the line."},
+    {"the derivative of the op here is always 0",
+     "use a straight-through estimator, such as x + (x.round() - x).detach()."},
 };
 
 // It costs nothing until a step has found a parameter without a gradient.
 class NoGradient final : public Rule {
  public:
-  explicit NoGradient(Run& run) : Rule(run), cuts_(run.training) {}
+  explicit NoGradient(Run& run)
+      : Rule(run),
+        cuts_(run.training, [this](const TensorInfo& tensor) { return open_suspect_in(tensor); }) {}
 
   void forget(uint64_t storage) override { cuts_.forget(storage); }
 
@@ -45,14 +49,7 @@ class NoGradient final : public Rule {
   }
 
   void ran_forward(const Call& call) override {
-    if (open_suspects_ == 0) return;
-    cuts_.add(call, [this](const TensorInfo& tensor) -> std::optional<size_t> {
-      const flow::Parameter* parameter = training().parameter_of(tensor);
-      const auto found = parameter != nullptr ? places_.find(parameter->serial) : places_.end();
-      return found != places_.end() && suspects_[found->second].is_open
-                 ? std::optional(found->second)
-                 : std::nullopt;
-    });
+    if (open_suspects_ > 0) cuts_.add(call);
   }
 
   void backward_begins(std::span<const flow::Loss> losses) override {
@@ -60,11 +57,13 @@ class NoGradient final : public Rule {
       for (const Cuts::Cut* cut : cuts_.behind(loss.call)) {
         for (size_t i = 0; i < suspects_.size(); ++i) {
           Suspect& suspect = suspects_[i];
+          // Zeros have many causes, of which only a flat op is a cut.
+          if (!cut->sources[i] || cut->is_in_doubt ||
+              (suspect.gets_zeros && cut->kind != Cuts::Kind::Flat))
+            continue;
           // If a program cuts one way on purpose, it may mean the others too.
-          if (cut->sources[i] && !cut->is_in_doubt &&
-              (suspect.cut == nullptr || cut->kind > suspect.cut->kind))
-            suspect.cut = cut;
-          suspect.has_reached |= cut->sources[i] && !cut->is_in_doubt;
+          if (suspect.cut == nullptr || cut->kind > suspect.cut->kind) suspect.cut = cut;
+          suspect.has_reached = true;
         }
         backward_ = loss.call.head();
       }
@@ -75,11 +74,14 @@ class NoGradient final : public Rule {
     bool is_due = false;
     for (const flow::Held& held : all) {
       const flow::Parameter& parameter = *held.parameter;
-      const bool is_starved =
-          held.seen.has(Sighting::kTrainable) && !held.seen.has(Sighting::kHasGradient);
+      const bool gets_zeros = held.has_gradient() && parameter.gradient_norm == 0;
+      const bool is_starved = held.seen.has(Sighting::kTrainable) &&
+                              (gets_zeros || !held.seen.has(Sighting::kHasGradient));
       auto place = places_.find(parameter.serial);
       if (place == places_.end()) {
-        if (!is_starved || suspects_.size() == Cuts::kMostSources) continue;
+        // A layer that starts as zeros gives zeros to all before it, and they must not fill the
+        // table.
+        if (!is_starved || suspects_.size() >= Cuts::kMostSources / (gets_zeros ? 2 : 1)) continue;
         place = places_.emplace(parameter.serial, suspects_.size()).first;
         suspects_.push_back({held.parameter});
       }
@@ -88,8 +90,11 @@ class NoGradient final : public Rule {
       const uint64_t events = parameter.gradients + parameter.changes;
       const bool is_left_alone = std::exchange(suspect.events, events) == events;
       const bool is_new = std::exchange(suspect.is_new, false);
-      suspect.has_learnt |= parameter.gradient_serial != 0 || (!is_left_alone && !is_new);
-      if (!is_starved || (!is_left_alone && !is_new)) {
+      const bool is_trained = !is_left_alone && !is_new && !gets_zeros;
+      suspect.has_learnt |= gets_zeros ? is_new && parameter.steps_held > 1
+                                       : is_trained || parameter.gradient_serial != 0;
+      suspect.gets_zeros = gets_zeros;
+      if (!is_starved || is_trained) {
         close(suspect);
       } else if (suspect.is_open && std::exchange(suspect.has_reached, false)) {
         ++suspect.passes;
@@ -126,9 +131,17 @@ class NoGradient final : public Rule {
     bool is_new = true;
     bool is_open = false;  // its values are being followed
     bool has_reached = false;
+    bool gets_zeros = false;  // and so has a gradient
     bool has_learnt = false;
     bool is_reported = false;
   };
+
+  [[nodiscard]] std::optional<size_t> open_suspect_in(const TensorInfo& tensor) const {
+    const flow::Parameter* parameter = training().parameter_of(tensor);
+    const auto found = parameter != nullptr ? places_.find(parameter->serial) : places_.end();
+    return found != places_.end() && suspects_[found->second].is_open ? std::optional(found->second)
+                                                                      : std::nullopt;
+  }
 
   void close(Suspect& suspect) {
     if (std::exchange(suspect.is_open, false) && --open_suspects_ == 0) cuts_.start_again();
@@ -164,9 +177,10 @@ class NoGradient final : public Rule {
           fmt::format("{} no gradient, because {}", parameters_then(names, "gets", "get"), how),
           cut->at);
       add_related(finding, "backward", backward_);
-      finding.add("figures", fmt::format("the values shaped the loss in {} steps, in none of which "
-                                         "the optimizer found a gradient",
-                                         passes));
+      finding.add("figures",
+                  fmt::format("the values shaped the loss in {} steps, in none of which "
+                              "the optimizer found a gradient{}",
+                              passes, cut->kind == Cuts::Kind::Flat ? " other than 0" : ""));
       add_parameters(finding, names);
       finding.add(
           "fix", fmt::format("{}{}", cut->kind <= Cuts::Kind::Checkpoint ? "" : kUnlessMeant, fix));

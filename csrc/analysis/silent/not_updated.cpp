@@ -53,10 +53,6 @@ constexpr Wording kWordings[] = {
      "rest."},
 };
 
-std::string_view root_of(Symbol name) {
-  return name.text().substr(0, name.text().find('.'));
-}
-
 // A module that is called by one that does not own it is named by its class.
 bool is_unregistered(Symbol name) {
   const std::string_view path = name.text().substr(0, name.text().rfind('.'));

@@ -63,7 +63,7 @@ class Replicas::RankReader final : public Rule {
 
   void stepped(const Sighting& step, std::span<const flow::Held> all) override {
     // Beside an optimizer, an update by hand is a nudge that will be undone.
-    if (step.optimizer == flow::kByHand && training().has_optimizer()) return;
+    if (step.updater == flow::kByHand && training().has_optimizer()) return;
     for (const flow::Held& held : all) {
       flow::Parameter& parameter = *held.parameter;
       State& state = states_[parameter];
@@ -76,8 +76,10 @@ class Replicas::RankReader final : public Rule {
       has_used_wrapper_ |= went_through_wrapper;
       state.may_be_meant |= !state.parting && (held.seen.has(Sighting::kCustomReduction) ||
                                                (has_used_wrapper_ && !reduced_in_backward_));
+      const bool follows_gap = std::exchange(state.gaps, run().gaps) != run().gaps;
+      if (!state.parting) state.parted_in_gap = follows_gap;
       if (!parameter.figures || !parameter.figures->all_finite()) continue;
-      compare(state, step.optimizer == flow::kByHand ? updates_ : step.at.where.step,
+      compare(state, step.updater == flow::kByHand ? updates_ : step.at.where.step,
               {*parameter.figures, parameter.gradient_norm},
               bypasses_wrapper ? parameter.use : step.at, bypasses_wrapper);
     }
@@ -102,7 +104,7 @@ class Replicas::RankReader final : public Rule {
       Parting& parting = *state.parting;
       parting.was_equal = state.was_equal;
       parting.is_certain = shared->is_ddps && state.was_equal && !state.may_be_meant &&
-                           !state.is_averaged && !state.met_again && !run().misses_ops;
+                           !state.is_averaged && !state.met_again && !state.parted_in_gap;
       shared->parted.push_back(rank_);
       if (!shared->earliest || parting.step < shared->earliest->step) shared->earliest = parting;
       state.parting.reset();
@@ -115,6 +117,8 @@ class Replicas::RankReader final : public Rule {
     std::optional<values::Summary> at_start;
     std::optional<Parting> parting;
     int64_t last_step = kBeforeAnyStep - 1;
+    uint64_t gaps = 0;  // as they were at that step
+    bool parted_in_gap = false;
     bool was_compared = false;
     bool was_equal = false;
     bool began_equal = false;    // and not as a constant

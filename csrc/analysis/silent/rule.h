@@ -24,8 +24,9 @@ struct Run {
   flow::MemoryLedger memory;
   std::function<void(Finding)> report;
   Evidence* evidence = nullptr;
-  // A recording is damaged, or ops have run untraced or in a replayed CUDA graph.
-  bool misses_ops = false;
+  // It rises when ops may have been missed: they ran untraced or in a replayed CUDA graph, or the
+  // recording is damaged.
+  uint64_t gaps = 0;
 };
 
 class Rule : public flow::TrainingObserver {
@@ -49,6 +50,7 @@ class Rule : public flow::TrainingObserver {
 
 std::unique_ptr<Rule> make_no_gradient(Run& run);
 std::unique_ptr<Rule> make_not_updated(Run& run);
+std::unique_ptr<Rule> make_remade_layers(Run& run);   // a part of not_updated
 std::unique_ptr<Rule> make_lost_gradients(Run& run);  // these two are the halves of update_lost
 std::unique_ptr<Rule> make_lost_updates(Run& run);
 std::unique_ptr<Rule> make_stale_gradient(Run& run);
@@ -99,6 +101,11 @@ class Marks {
 
   std::unordered_map<uint64_t, Mark> marks_;
 };
+
+// "Net" for "Net.fc.weight".
+inline std::string_view root_of(Symbol name) {
+  return name.text().substr(0, name.text().find('.'));
+}
 
 // A finding with the location of `at`.
 Finding finding_at(std::string_view rule, bool certain, std::string message, const Call& at);

@@ -26,6 +26,7 @@ constexpr RuleRow kRules[] = {
     {"spike", kValues, make_spike},
     {"no_gradient", kTraining, make_no_gradient},
     {"not_updated", kTraining, make_not_updated},
+    {"not_updated", kTraining, make_remade_layers},
     {"update_lost", kTraining, make_lost_gradients},
     {"update_lost", kTraining, make_lost_updates},
     {"stale_gradient", kTraining, make_stale_gradient},
@@ -38,7 +39,6 @@ class SilentFaults final : public Analysis {
   recording::WantsValues begin_recording(const recording::Reader& reader,
                                          const recording::Fate& fate) override {
     recorded_ = reader.details();
-    was_trimmed_ = reader.trimmed();
     reader_ = &reader;
     const auto lacks = [&](std::string_view rule, const Details& needs) {
       const std::string_view option = missing_option(needs, *recorded_);
@@ -54,7 +54,7 @@ class SilentFaults final : public Analysis {
   void call_into(const Call& call) override {
     if (!run_ || call.thread.pid != pid_) [[unlikely]]
       begin_process(call.thread.pid);
-    run_->misses_ops |= call.op->is(Op::kReplay);
+    if (call.op->is(Op::kReplay)) ++run_->gaps;
     run_->training.begin(call);
   }
 
@@ -68,9 +68,9 @@ class SilentFaults final : public Analysis {
 
   void note_sighting(const Sighting& sighting) override {
     if (!run_) return;
-    run_->misses_ops |= sighting.has(Sighting::kOpsWereHidden);
-    if (sighting.kind == Sighting::Kind::Stepped && reader_ != nullptr)
-      run_->misses_ops |= !reader_->warnings().empty();
+    const bool is_damaged = sighting.kind == Sighting::Kind::Stepped && reader_ != nullptr &&
+                            !reader_->warnings().empty();
+    if (is_damaged || sighting.has(Sighting::kOpsWereHidden)) ++run_->gaps;
     run_->training.add(sighting);
   }
 
@@ -90,19 +90,16 @@ class SilentFaults final : public Analysis {
   }
 
   void start_afresh() override {
-    finish_rules();
-    rules_.clear();
-    run_ = nullptr;
+    end_process();
     reported_.clear();
   }
 
  private:
   void begin_process(int32_t pid) {
-    finish_rules();
+    end_process();
     pid_ = pid;
-    rules_.clear();
     run_ = std::make_unique<Run>();
-    run_->memory = flow::MemoryLedger(was_trimmed_);
+    run_->memory = flow::MemoryLedger(reader_ != nullptr && reader_->trimmed());
     run_->report = [this](Finding finding) { report(std::move(finding)); };
     run_->evidence = evidence();
     for (const RuleRow& row : kRules) {
@@ -122,10 +119,14 @@ class SilentFaults final : public Analysis {
     for (const auto& rule : rules_) rule->finish();
   }
 
-  void recording_ended(const recording::Reader& /*reader*/) override {
+  void end_process() {
     finish_rules();
     rules_.clear();
     run_ = nullptr;
+  }
+
+  void recording_ended(const recording::Reader& /*reader*/) override {
+    end_process();
     reader_ = nullptr;
   }
 
@@ -143,7 +144,6 @@ class SilentFaults final : public Analysis {
 
   std::optional<Details> recorded_;  // none in live tracing, which has everything
   const recording::Reader* reader_ = nullptr;
-  bool was_trimmed_ = false;
   int rank_ = process::kNoRank;  // if it is to be compared with the others
   int32_t pid_ = 0;
   int64_t longest_training_ = 0;

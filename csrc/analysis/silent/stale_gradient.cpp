@@ -68,7 +68,7 @@ class StaleGradient final : public Rule {
 
   // A GAN adds to its discriminator's old gradients and then clears them, so only a step counts.
   void stepped(const Sighting& step, std::span<const flow::Held> all) override {
-    const bool is_by_hand = step.optimizer == flow::kByHand;
+    const bool is_by_hand = step.updater == flow::kByHand;
     if (!is_by_hand) stale_.reset();
     for (const flow::Held& held : all) {
       State& state = states_[*held.parameter];
@@ -86,13 +86,15 @@ class StaleGradient final : public Rule {
   struct State {
     uint64_t gradient_serial = 0;
     uint64_t storage = 0;
-    uint64_t updates = 0;  // these two as they were at the last step
+    uint64_t updates = 0;  // these three as they were at the last step
     uint64_t sparse_clearings = 0;
+    uint64_t gaps = 0;
     bool was_used = false;      // by a step, and not cleared since
     bool was_added_to = false;  // after that
     bool may_decay = false;
     bool is_by_hand = false;
     int reuses = 0;
+    int reuses_across_gaps = 0;
     double first_norm = 0;
   };
   // An update by hand comes in several parts, which are gathered here.
@@ -115,7 +117,9 @@ class StaleGradient final : public Rule {
     if (!is_used && is_same && held.has_gradient()) return;
     const double norm = parameter.gradient_norm.value_or(Sighting::kUnknown);
     if (!is_same || !state.was_added_to) state.first_norm = norm;
-    if (is_used && is_same && state.was_added_to && ++state.reuses == kTimesReused) {
+    const bool follows_gap = std::exchange(state.gaps, run().gaps) != run().gaps;
+    if (is_used && is_same && state.was_added_to && state.reuses < kTimesReused &&
+        ++(follows_gap ? state.reuses_across_gaps : state.reuses) == kTimesReused) {
       if (!stale_) stale_ = {step.at};
       if (stale_->figures.empty() && norm > 0 && state.first_norm > 0)
         stale_->figures =
@@ -135,7 +139,7 @@ class StaleGradient final : public Rule {
     if (state.may_decay) return "an op changes the old gradient, which may be meant to decay";
     if (parameter.writes == 0)
       return "the optimizer runs no op, and its own kernel may have cleared it";
-    if (run().misses_ops) return "some ops were not traced, and may have cleared it";
+    if (state.reuses < kTimesReused) return "some ops were not traced, and may have cleared it";
     if (is_shared_with_numpy_) return "numpy has been given a gradient, and may have cleared it";
     const bool may_not_train =
         state.is_by_hand && (parameter.name.empty() || training().has_optimizer());

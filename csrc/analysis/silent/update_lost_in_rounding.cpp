@@ -21,13 +21,13 @@ class LostUpdates final : public Rule {
   void sighted(const Sighting& seen, flow::Parameter* parameter) override {
     if (seen.kind != Sighting::Kind::Rounded || !std::isfinite(seen.exact)) return;
     if (parameter != nullptr) stills_[*parameter].is_measured = true;
-    const std::pair place(seen.tensor.storage, seen.tensor.offset);
+    const uint64_t series = seen.updater;
     if (seen.moved < kLeastShareOfUpdate * seen.exact && lost_.size() < kMostLost) {
-      lost_.try_emplace(place, Lost{seen, ++order_}).first->second.seen = seen;
+      lost_.insert_or_assign(series, seen);
     } else {
-      lost_.erase(place);  // as at the end of a warm-up
+      lost_.erase(series);  // as at the end of a warm-up
     }
-    if (++windows_[place] == kPatience / Sighting::kUpdatesInWindow + 1 && lost_.contains(place))
+    if (++windows_[series] == kPatience / Sighting::kUpdatesInWindow + 1 && lost_.contains(series))
       finish();
     if (windows_.size() > kMostLost) windows_.clear();
   }
@@ -49,12 +49,6 @@ class LostUpdates final : public Rule {
     if (std::exchange(is_due_, false)) finish();
   }
 
-  // Its place may be given to another tensor.
-  void forget(uint64_t storage) override {
-    const auto first = lost_.lower_bound({storage, 0});
-    if (first != lost_.end() && first->first.first == storage) report_measured();
-  }
-
   void parameter_dies(flow::Parameter& parameter) override {
     if (parameter.optimizer != 0 && stills_[parameter].steps >= kTimesToBelieve) report_still();
   }
@@ -67,10 +61,6 @@ class LostUpdates final : public Rule {
  private:
   static constexpr size_t kMostLost = 10'000;
 
-  struct Lost {
-    Sighting seen;
-    uint64_t order;
-  };
   struct Still {
     uint64_t writes = 0;
     uint64_t changes = 0;
@@ -80,17 +70,16 @@ class LostUpdates final : public Rule {
   };
 
   void report_measured() {
-    std::map<std::pair<uint32_t, int32_t>, std::vector<const Lost*>> by_line;
-    for (const auto& [place, lost] : lost_)
-      by_line[{lost.seen.at.where.site->file.id(), lost.seen.at.where.site->line}].push_back(&lost);
+    std::map<std::pair<uint32_t, int32_t>, std::vector<const Sighting*>> by_line;
+    for (const auto& [series, lost] : lost_)
+      by_line[{lost.at.where.site->file.id(), lost.at.where.site->line}].push_back(&lost);
     for (auto& [line, all] : by_line) {
       if (!reported_.insert(line).second) continue;
-      std::ranges::sort(all, {}, [](const Lost* lost) {
-        return std::pair(lost->seen.moved / lost->seen.exact, lost->order);
-      });
+      std::ranges::stable_sort(all, {},
+                               [](const Sighting* lost) { return lost->moved / lost->exact; });
       std::vector<Symbol> names;
-      for (const Lost* lost : all) names.push_back(lost->seen.name);
-      const Sighting& worst = all.front()->seen;
+      for (const Sighting* lost : all) names.push_back(lost->name);
+      const Sighting& worst = *all.front();
       Finding finding =
           finding_at("update_lost", false,
                      parameters_then(names, "loses most of its updates to rounding in 16 bits",
@@ -131,9 +120,8 @@ class LostUpdates final : public Rule {
     run().report(std::move(finding));
   }
 
-  std::map<std::pair<uint64_t, int64_t>, Lost> lost_;  // in their latest window
-  std::map<std::pair<uint64_t, int64_t>, int> windows_;
-  uint64_t order_ = 0;
+  std::map<uint64_t, Sighting> lost_;  // by series, in their latest window
+  std::map<uint64_t, int> windows_;
   flow::ByParameter<Still> stills_;
   bool is_due_ = false;
   std::set<std::pair<uint32_t, int32_t>> reported_;

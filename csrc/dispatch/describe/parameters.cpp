@@ -174,12 +174,10 @@ void ParameterNames::name_results(RunningCall& running, std::span<const Describe
 }
 
 void ParameterNames::name_gradient_of(const at::Tensor& parameter) {
-  // Tensor::grad() would warn about a tensor that is no leaf.
-  const auto* meta = parameter.unsafeGetTensorImpl()->autograd_meta();
+  const at::Tensor* gradient = gradient_of(parameter);
   const Name* name = find(parameter);
-  if (meta == nullptr || !meta->grad().defined() || name == nullptr || name->parameter.empty())
-    return;
-  set_name(meta->grad(), {name->parameter, lasting([] { return Symbol(kGradientRole); })});
+  if (gradient == nullptr || name == nullptr || name->parameter.empty()) return;
+  set_name(*gradient, {name->parameter, lasting([] { return Symbol(kGradientRole); })});
 }
 
 void ParameterNames::name_state_of(const SteppingOptimizer& optimizer) {

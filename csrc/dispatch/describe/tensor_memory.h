@@ -27,6 +27,16 @@ inline bool is_plain(const at::Tensor& tensor) {
 // shrunk, and whether there are few enough of them to visit.
 bool is_readable(const at::Tensor& tensor);
 
+inline bool has_16_bits(const at::Tensor& tensor) {
+  return tensor.dtype() == at::kHalf || tensor.dtype() == at::kBFloat16;
+}
+
+// Null if there is none. Tensor::grad() would warn about a tensor that is no leaf.
+inline const at::Tensor* gradient_of(const at::Tensor& tensor) {
+  const auto* meta = tensor.unsafeGetTensorImpl()->autograd_meta();
+  return meta != nullptr && meta->grad().defined() ? &meta->grad() : nullptr;
+}
+
 struct NumberFormat {
   values::Scalar scalar;
   bool complex = false;

@@ -258,7 +258,7 @@ void leave(RunningCall& running, c10::ArrayRef<c10::IValue> results) {
     if (needs.details.figures.any()) calls.result_figures.fill(running, described, needs);
     if (needs.explanations) running.thread->part<ParameterNames>().name_results(running, described);
     if (needs.details.memory) follow_results(running, described);
-    if (needs.details.training) running.thread->part<TrainingWatch>().end(running);
+    if (needs.details.training) running.thread->part<TrainingWatch>().end(running, results);
   });
 }
 

@@ -2,44 +2,20 @@
 
 #include <algorithm>
 
-#include "dispatch/describe/describer.h"
+#include "dispatch/describe/tensor_memory.h"
 
 namespace simple_trace::dispatch {
 namespace {
 
 constexpr size_t kMostTargets = 4096;
 constexpr int kMostOpsInTurn = 5;
-constexpr size_t kMostUnsettled = 16384;
 
 bool is_update(const RunningCall& running) {
   const Call& call = running.call;
   const Phase phase = call.where.phase;
   return running.written.size() == 1 && running.written.front().first == 0 &&
-         call.op->is(Op::kTorchKernel) && !running.inside_kernel &&
-         call.op->has(Fact::AddsScaled, Fact::Addcmul, Fact::Addcdiv, Fact::Lerp, Fact::Mul) &&
+         call.op->is(Op::kTorchKernel) && !running.inside_kernel && can_be_repeated(*call.op) &&
          (phase == Phase::Forward || phase == Phase::Optimizer);
-}
-
-const c10::IValue& item_in(const c10::IValue& value, size_t item) {
-  return value.isList() && item < value.toListRef().size() ? value.toListRef()[item] : value;
-}
-
-// Empty if its elements do not line up with the target's.
-Sample sample_of_operand(const c10::IValue& value, const at::Tensor& target, TensorReader& reader) {
-  if (value.isDouble()) return Sample(value.toDouble());
-  if (value.isInt()) return Sample(static_cast<double>(value.toInt()));
-  if (!value.isTensor() || !Sample::is_possible(value.toTensor())) return {};
-  const at::Tensor& tensor = value.toTensor();
-  const bool lines_up = tensor.sizes() == target.sizes() && tensor.strides() == target.strides();
-  return lines_up || tensor.numel() == 1 ? Sample(tensor, reader) : Sample();
-}
-
-double exact_change(const Op& op, double old, double first, double second, double third) {
-  if (op.has(Fact::Mul)) return old * (first - 1);
-  if (op.has(Fact::Lerp)) return (first - old) * second;
-  if (op.has(Fact::Addcmul)) return first * second * third;
-  if (op.has(Fact::Addcdiv)) return first / second * third;
-  return first * (op.has(Fact::Subtracts) ? -second : second);
 }
 
 }  // namespace
@@ -55,10 +31,8 @@ void HalfUpdates::begin(RunningCall& running, c10::ArrayRef<c10::IValue> argumen
   for (int64_t item = 0; item < (is_list ? described[0].integer : 1); ++item) {
     const Value& value = described[is_list ? item + 1 : 0];
     const TensorInfo& info = value.tensor;
-    const bool is_half =
-        info.dtype == dtype_name(at::kHalf) || info.dtype == dtype_name(at::kBFloat16);
     // Gradients and an optimizer's moments decay too slowly for 16 bits in any such training.
-    if (value.kind == Value::Kind::Tensor && is_half && info.role.empty())
+    if (value.kind == Value::Kind::Tensor && info.role.empty())
       add_update(running, arguments, item, info, reader);
   }
   reader.send();
@@ -68,7 +42,7 @@ void HalfUpdates::begin(RunningCall& running, c10::ArrayRef<c10::IValue> argumen
 void HalfUpdates::add_update(const RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
                              size_t item, const TensorInfo& info, TensorReader& reader) {
   const at::Tensor& tensor = item_in(arguments[0], item).toTensor();
-  if (!Sample::is_possible(tensor)) return;
+  if (!has_16_bits(tensor) || !Sample::is_possible(tensor)) return;
   const Call& call = running.call;
   sweeper_.make_room(
       targets_, [](const auto& entry) { return entry.second->storage.expired(); }, kMostTargets);
@@ -89,20 +63,15 @@ void HalfUpdates::add_update(const RunningCall& running, c10::ArrayRef<c10::IVal
     }
     return;
   }
-  Update& update =
-      running_.emplace_back(Update{target,
-                                   {.kind = Sighting::Kind::Rounded,
-                                    .at = call.head(),
-                                    .name = info.parameter,
-                                    .tensor = {info.storage, info.offset, tensor.numel()}},
-                                   begins_turn,
-                                   item,
-                                   Sample(tensor, reader)});
-  for (size_t i = 0; i < update.operands.size(); ++i) {
-    update.operands[i] = i + 1 < arguments.size()
-                             ? sample_of_operand(item_in(arguments[i + 1], item), tensor, reader)
-                             : Sample(1);
-  }
+  running_.push_back({target,
+                      {.kind = Sighting::Kind::Rounded,
+                       .at = call.head(),
+                       .name = info.parameter,
+                       .tensor = {info.storage, info.offset, tensor.numel()}},
+                      begins_turn,
+                      item,
+                      tensor.scalar_type(),
+                      ExactUpdate(*call.op, arguments, item, tensor, reader)});
 }
 
 void HalfUpdates::end(const RunningCall& running) {
@@ -114,7 +83,7 @@ void HalfUpdates::end(const RunningCall& running) {
   running_.clear();
   for (; !unsettled_.empty(); unsettled_.pop_front()) {
     Update& oldest = unsettled_.front();
-    const bool is_ready = oldest.before.ready() && oldest.after.ready();
+    const bool is_ready = oldest.exact.ready() && oldest.after.ready();
     if (!is_ready && unsettled_.size() <= kMostUnsettled) break;
     if (is_ready) settle(oldest, *running.lane);
   }
@@ -122,33 +91,21 @@ void HalfUpdates::end(const RunningCall& running) {
 
 void HalfUpdates::settle(Update& update, Lane& lane) {
   Target& target = *update.target;
-  const std::vector<double>& before = update.before.values();
+  const std::vector<double>& before = update.exact.operand(0);
   const std::vector<double>& after = update.after.values();
-  const auto fits = [&](Sample& operand) {
-    return operand.values().size() == 1 || operand.values().size() == before.size();
-  };
-  const bool is_whole = !before.empty() && after.size() == before.size() &&
-                        std::ranges::all_of(update.operands, fits);
-  if (is_whole && update.begins_turn && target.turns == Sighting::kUpdatesInWindow) {
-    update.sighting.size = root_mean_square(before);
-    update.sighting.moved = root_mean_square(target.moved);
-    update.sighting.exact = root_mean_square(target.exact);
-    lane.note_sighting(update.sighting);
+  const std::vector<double> exact = update.exact.result(before.size());
+  const bool is_whole = !exact.empty() && after.size() == before.size();
+  if (!is_whole || target.drift.elements() != before.size()) {
     target.turns = 0;
+    target.drift.clear();
   }
-  if (!is_whole || target.moved.size() != before.size()) target.turns = 0;
   if (!is_whole || (target.turns == 0 && !update.begins_turn)) return;
-  if (target.turns == 0) target.moved = target.exact = std::vector<double>(before.size());
-  target.turns += update.begins_turn ? 1 : 0;
-  for (size_t i = 0; i < before.size(); ++i) {
-    const auto operand = [&](size_t n) {
-      const std::vector<double>& values = update.operands[n].values();
-      return values[std::min(i, values.size() - 1)];
-    };
-    target.moved[i] += after[i] - before[i];
-    target.exact[i] +=
-        exact_change(*update.sighting.at.op, before[i], operand(0), operand(1), operand(2));
+  if (update.begins_turn && target.turns++ == Sighting::kUpdatesInWindow) {
+    target.drift.report(update.sighting, before, update.dtype);
+    lane.note_sighting(update.sighting);
+    target.turns = 1;
   }
+  target.drift.add(before, after, exact);
 }
 
 }  // namespace simple_trace::dispatch

@@ -1,17 +1,15 @@
 #pragma once
 
-#include <array>
 #include <deque>
 #include <map>
 
 #include "base/sweep.h"
 #include "dispatch/describe/running_call.h"
-#include "dispatch/watch/sample.h"
+#include "dispatch/watch/exact_update.h"
 
 namespace simple_trace::dispatch {
 
-// Measures what rounding takes from the updates that one thread keeps making to a 16-bit tensor. It
-// repeats each update in double precision, on a sample of the elements.
+// Measures what rounding takes from the updates that a thread makes to a 16-bit tensor in place.
 class HalfUpdates {
  public:
   // Sets `running.is_sampled` if end() must follow.
@@ -28,16 +26,15 @@ class HalfUpdates {
     int ops_in_vain = 0;
     bool recurs = false;  // a temporary never does, and so is never sampled
     int turns = 0;
-    std::vector<double> moved{};
-    std::vector<double> exact{};
+    Drift drift{};
   };
   struct Update {
     std::shared_ptr<Target> target;
     Sighting sighting;
     bool begins_turn;
     size_t item;  // of a foreach op
-    Sample before{};
-    std::array<Sample, 3> operands{};  // the arguments after the first
+    c10::ScalarType dtype;
+    ExactUpdate exact;
     Sample after{};
   };
 

@@ -6,6 +6,7 @@
 
 #include "dispatch/describe/tensor_memory.h"
 #include "dispatch/watch/scratch_memory.h"
+#include "session/destination.h"
 
 namespace simple_trace::dispatch {
 namespace {
@@ -14,7 +15,7 @@ namespace {
 class LivingStorages {
  public:
   static LivingStorages& of(Session& session) {
-    std::shared_ptr<void>& kept = *session.living_storages;
+    std::shared_ptr<void>& kept = session.memory_account->living_storages;
     // A forked child has a recording of its own, which must hear of every storage again.
     if (!kept || static_cast<LivingStorages*>(kept.get())->forks_ != process::forks) [[unlikely]]
       kept = process::leaked_by_children(std::make_unique<LivingStorages>());
@@ -42,7 +43,7 @@ class LivingStorages {
   void end_call(Call& call, const Session& session, const AllocatorReport& report) {
     if (scratch_serial_ != 0)
       call.memory.push_back({MemoryChange::Kind::Freed, std::exchange(scratch_serial_, 0)});
-    const Total known = totals_[report.device.id()];
+    const Total& known = totals_[report.device.id()];
     const bool has_scratch =
         !call.raised && report.scratch > 0 && report.scratch * kSharesOfPeak > known.checked;
     const int64_t counted = known.checked + known.unchecked + known.unseen.bytes;

@@ -16,11 +16,6 @@ constexpr size_t kMostMovesAwaited = 16384;
 std::atomic<uint64_t> hidden_ops{0};
 std::atomic<uint64_t> optimizers_seen{0};
 
-// It changes whenever ops may have run untraced.
-uint64_t interruptions() {
-  return hidden_ops + process::generation;
-}
-
 // The tensor itself, unless it is a DTensor. It needs the interpreter lock.
 at::Tensor local_part(const at::Tensor& tensor) {
   const void* object = tensor.defined() && !is_plain(tensor)
@@ -34,12 +29,6 @@ Footprint footprint_of(const at::Tensor& tensor) {
   if (!tensor.defined() || !is_plain(tensor)) return {};
   const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
   return {storage_number(storage.unsafeGetStorageImpl()), tensor.storage_offset(), tensor.numel()};
-}
-
-// Tensor::grad() would warn about a tensor that is no leaf.
-const at::Tensor* gradient_of(const at::Tensor& tensor) {
-  const auto* meta = tensor.unsafeGetTensorImpl()->autograd_meta();
-  return meta != nullptr && meta->grad().defined() ? &meta->grad() : nullptr;
 }
 
 void describe_gradient(const at::Tensor& gradient, const Needs& needs, Sighting& sighting) {
@@ -63,7 +52,7 @@ Sighting sighting_of(Sighting::Kind kind, ThreadState& thread, const at::Tensor&
                     .name = name != nullptr ? name->parameter : Symbol(),
                     .tensor = footprint_of(local)};
   sighting.set(Sighting::kTrainable, parameter.requires_grad());
-  sighting.set(Sighting::kIsHalf, local.dtype() == at::kHalf || local.dtype() == at::kBFloat16);
+  sighting.set(Sighting::kIsHalf, has_16_bits(local));
   return sighting;
 }
 
@@ -81,8 +70,16 @@ void TrainingWatch::note_gradient(ThreadState& thread, Lane& lane, const at::Ten
     return;
   Sighting sighting = sighting_of(Sighting::Kind::Gradient, thread, leaf, leaf);
   sighting.set(Sighting::kOptimizerExists, is_training_expected());
+  sighting.set(Sighting::kOpsWereHidden, thread.part<TrainingWatch>().take_interruption());
   describe_gradient(*gradient, session.needs, sighting);
   lane.note_sighting(sighting);
+}
+
+bool TrainingWatch::take_interruption() {
+  const uint64_t now = hidden_ops + process::generation;
+  const uint64_t before = std::exchange(interruptions_, now);
+  // What came before any training, such as joining a job, cannot have hidden a part of it.
+  return before != 0 && before != now;
 }
 
 void TrainingWatch::begin(RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
@@ -94,8 +91,10 @@ void TrainingWatch::begin(RunningCall& running, c10::ArrayRef<c10::IValue> argum
     interruptions_ = 0;
     moves_.clear();
     half_updates_ = {};
+    half_rebuilds_ = {};
   }
   half_updates_.begin(running, arguments);
+  if (running.parent == nullptr) half_rebuilds_.begin(running, arguments);
   const Phase phase = running.call.where.phase;
   const bool is_graph_off = !c10::GradMode::is_enabled();
   if (running.parent != nullptr || (phase != Phase::Forward && phase != Phase::Optimizer) ||
@@ -110,8 +109,9 @@ void TrainingWatch::begin(RunningCall& running, c10::ArrayRef<c10::IValue> argum
   running.lane->note_sighting(sighting);
 }
 
-void TrainingWatch::end(const RunningCall& running) {
+void TrainingWatch::end(const RunningCall& running, c10::ArrayRef<c10::IValue> results) {
   if (running.is_sampled) half_updates_.end(running);
+  if (running.parent == nullptr) half_rebuilds_.end(running, results);
   const Host* hooks = host;
   if (!running.call.op->has(Fact::Bookkeeping) || hooks == nullptr) [[likely]]
     return;
@@ -175,7 +175,7 @@ std::vector<Sighting> TrainingWatch::end_step(const SteppingOptimizer& optimizer
            std::move(before.mapped()),
            Sample(local, reader)});
     }
-    std::tie(held.optimizer, held.rate) = std::pair(number, optimizer.rates[i]);
+    std::tie(held.updater, held.rate) = std::pair(number, optimizer.rates[i]);
     if (const at::Tensor* gradient = gradient_of(parameter))
       describe_gradient(local_part(*gradient), needs, held);
     if (const auto replicated = replicated_.find(address); replicated != replicated_.end()) {
@@ -184,12 +184,9 @@ std::vector<Sighting> TrainingWatch::end_step(const SteppingOptimizer& optimizer
     }
   }
   reader.send();
-  const uint64_t hidden = interruptions();
   sightings.push_back(
-      {.kind = Sighting::Kind::Stepped, .at = running.call.head(), .optimizer = number});
-  // What came before the first step, such as joining a job, cannot have hidden any training.
-  const uint64_t before = std::exchange(interruptions_, hidden);
-  sightings.back().set(Sighting::kOpsWereHidden, before != 0 && before != hidden);
+      {.kind = Sighting::Kind::Stepped, .at = running.call.head(), .updater = number});
+  sightings.back().set(Sighting::kOpsWereHidden, take_interruption());
   return sightings;
 }
 

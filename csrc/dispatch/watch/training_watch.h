@@ -3,6 +3,7 @@
 #include <deque>
 #include <unordered_map>
 
+#include "dispatch/watch/half_rebuilds.h"
 #include "dispatch/watch/half_updates.h"
 #include "session/hooks.h"
 
@@ -15,7 +16,7 @@ class TrainingWatch final : public ThreadState::Part {
 
   // Give it each described call. `checkpoint` is the Locator's.
   void begin(RunningCall& running, c10::ArrayRef<c10::IValue> arguments, const Site* checkpoint);
-  void end(const RunningCall& running);
+  void end(const RunningCall& running, c10::ArrayRef<c10::IValue> results);
   static void note_gradient(ThreadState& thread, Lane& lane, const at::Tensor& leaf);
   static void note_hidden_op();
 
@@ -34,17 +35,20 @@ class TrainingWatch final : public ThreadState::Part {
   std::vector<Sighting> end_step(const SteppingOptimizer& optimizer, const RunningCall& running);
   void report_moves(Lane& lane);
   uint64_t number_of(const Watched& optimizer);
+  // Whether ops may have run untraced since it was last asked.
+  bool take_interruption();
 
   uint64_t session_ = 0;
   bool is_graph_off_ = false;
   const Site* checkpoint_ = nullptr;
   bool is_stepping_ = false;
-  uint64_t interruptions_ = 0;  // as they were at the last step
+  uint64_t interruptions_ = 0;
   std::vector<std::pair<Watched, uint64_t>> optimizers_;
   std::unordered_map<const void*, Replicated> replicated_;  // by TensorImpl
   std::unordered_map<const void*, Sample> before_step_;     // likewise
   std::deque<Move> moves_;
   HalfUpdates half_updates_;
+  HalfRebuilds half_rebuilds_;
 };
 
 }  // namespace simple_trace::dispatch

@@ -252,7 +252,7 @@ bool StreamReader::read_sighting(ByteReader payload) {
   sighting.name = symbols_.at(payload.number());
   for (Footprint* footprint : {&sighting.tensor, &sighting.gradient})
     *footprint = {payload.number(), size(), size()};
-  sighting.optimizer = payload.number();
+  sighting.updater = payload.number();
   sighting.replicas = symbols_.at(payload.number());
   const uint64_t known = payload.number();
   for (size_t i = 0; i < kSightingFigures.size(); ++i)

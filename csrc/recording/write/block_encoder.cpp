@@ -168,7 +168,7 @@ void BlockEncoder::sighting(const Sighting& sighting) {
       out_.number(footprint.offset);
       out_.number(footprint.elements);
     }
-    out_.number(sighting.optimizer);
+    out_.number(sighting.updater);
     out_.number(sighting.replicas.id());
     out_.number(known);
     for (const auto figure : kSightingFigures) {

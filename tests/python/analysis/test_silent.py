@@ -4,6 +4,7 @@ import contextlib
 import copy
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -152,6 +153,18 @@ def reentrant(body, x):
         "detach": (cut_by(lambda body, x: body(x).detach()), "hint detach()"),
         "data": (cut_by(lambda body, x: body(x).data), "hint .data"),
         "threshold": (cut_by(lambda body, x: (body(x) > 0).float()), "hint no derivative"),
+        "rounded": (cut_by(lambda body, x: body(x).round()), "hint other than 0"),
+        "rounded, with decay": (
+            lambda: train(
+                model := Net(lambda body, x: body(x).sign()), torch.optim.AdamW(model.parameters())
+            ),
+            "hint always 0",
+        ),
+        "straight through": (
+            cut_by(lambda body, x: (y := body(x)) + (y.round() - y).detach()),
+            None,
+        ),
+        "switched off": (cut_by(lambda body, x: 0 * body(x) + body(x).detach()), None),
         "new leaf": (cut_by(lambda body, x: nn.Parameter(body(x))), "hint new leaf"),
         "function": (
             cut_by(lambda body, x: ForgetsItsGradient.apply(x, body.weight)),
@@ -241,6 +254,24 @@ class Hoarding(torch.optim.Optimizer):
                 parameter.data -= 0.01 * state.pop("sum")
 
 
+class Remaking(Net):
+    def forward(self, x):
+        self.last = nn.Linear(3, 3)
+        return self.last(super().forward(x))
+
+
+def with_a_copy_for_each_task():
+    model = Net()
+    optimizer = torch.optim.SGD(model.parameters(), 0.05)
+    for _ in range(14):
+        learner = copy.deepcopy(model)
+        loss_of(learner).backward()
+        for mine, its in zip(model.parameters(), learner.parameters(), strict=True):
+            mine.grad = its.grad
+        optimizer.step()
+        optimizer.zero_grad()
+
+
 def input_alone():
     model, image = Net(), torch.ones(1, 4, requires_grad=True)
     train(model, torch.optim.SGD([image], 0.05), lambda model: model(image).square().sum())
@@ -279,6 +310,9 @@ def input_alone():
         ),
         "no step": (never_stepped, "hint step()"),
         "input alone": (input_alone, None),
+        "made anew": (cut_by(lambda body, x: nn.Linear(8, 8)(body(x))), "hint nn.Linear(8, 8)"),
+        "assigned anew": (lambda: train(Remaking()), "hint Remaking.last.weight"),
+        "copied for each task": (with_a_copy_for_each_task, None),
     }
 )
 def test_not_updated(checked, program, verdict):
@@ -323,9 +357,58 @@ def test_update_lost(checked, program, verdict):
     assert_verdict(checked(program), "update_lost", verdict)
 
 
+def assign_data(old, new):
+    old.data = new
+    return old
+
+
+class Centring(nn.Module):
+    def forward(self, old, new, decay):
+        return old * decay + new * (1 - decay)
+
+
+AVERAGES = {
+    "in place": lambda old, new, decay: old.mul_(decay).add_((1 - decay) * new),
+    "copied in": lambda old, new, decay: old.copy_(decay * old + (1 - decay) * new),
+    "rebound": lambda old, new, decay: ((1 - decay) * new + decay * old).clone(),
+    "data": lambda old, new, decay: assign_data(old, old + (1 - decay) * (new - old)),
+    "lerp": lambda old, new, decay: old.lerp(new, 1 - decay),
+    "partly in place": lambda old, new, decay: old.mul(decay).add_(new, alpha=1 - decay),
+    "in float32": lambda old, new, decay: old.copy_(old.float().lerp_(new.float(), 1 - decay)),
+    "in a module": Centring(),
+}
+
+
+@pytest.mark.parametrize("average", AVERAGES.values(), ids=AVERAGES)
+def test_an_average_is_judged_however_it_is_written(checked, average):
+    def run(decay, dtype=torch.bfloat16, rise=0.1):
+        start = (1 + torch.rand(40, 30)).to(dtype)
+        old = start.clone()
+        for step in range(16):
+            old = average(old, start * (1 + rise * step), decay)
+
+    assert_verdict(checked(lambda: run(0.9999)), "update_lost", "hint and moved them by 0\n")
+    Path("run.trace").unlink()
+    assert checked(lambda: (run(0.9), run(0.9999, torch.float32), run(0.999, rise=0))) == []
+
+
 def cleared_by(clear):
     model = Net()
     train(model, clear=lambda: [clear(parameter) for parameter in model.parameters()])
+
+
+def with_an_untraced_op(at_steps):
+    steps = iter(range(14))
+    train(Net(), clear=st.no_trace()(lambda: next(steps) in at_steps and torch.ones(1)))
+
+
+def by_hand(clear):
+    model = Net()
+    for _ in range(14):
+        loss_of(model).backward()
+        for parameter in model.parameters():
+            parameter.data -= 0.05 * parameter.grad
+            clear(parameter.grad)
 
 
 def sparse(set_to_none):
@@ -368,6 +451,8 @@ def nudged_while_accumulating():
             lambda: cleared_by(st.no_trace()(lambda one: one.grad.zero_())),
             "hint not traced",
         ),
+        "untraced, by hand": (lambda: by_hand(st.no_trace()(torch.zero_)), "hint not traced"),
+        "untraced now and then": (lambda: with_an_untraced_op({1, 3}), "certain zero_grad"),
         "numpy": (lambda: cleared_by(lambda one: one.grad.numpy().fill(0)), "hint numpy"),
         "sparse": (lambda: sparse(None), "certain Embedding.weight"),
         "sparse, dropped": (lambda: sparse(True), None),

@@ -48,6 +48,17 @@ def test_a_lost_update_is_measured_from_the_devices_own_values(capfd):
     assert figures in capfd.readouterr().err
 
 
+@only_simulated
+def test_an_update_through_new_tensors_is_followed_although_its_samples_come_late():
+    average, target = (torch.full([1000], value).bfloat16().cuda() for value in (-2.0, 3.0))
+    with st.simple_trace(check=True, output="run.trace"), work_waits_to_be_asked_for():
+        for _ in range(14):
+            average = average.lerp(target, 1e-4)
+            torch.cuda.synchronize()
+    [found] = findings("run.trace")
+    assert "moved values of about 2 by 0.005, and moved them by 0\n" in found["report"]
+
+
 class Doubling(torch.optim.Optimizer):
     """Writes with no op, as an extension's fused optimizer does."""
 

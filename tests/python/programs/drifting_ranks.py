@@ -4,6 +4,7 @@ import sys
 
 import torch
 import torch.distributed as dist
+import torch_simple_trace as st
 from torch import nn
 
 WAY = sys.argv[-1]
@@ -30,6 +31,9 @@ for step in range(8):
     run(torch.randn(16, 4)).square().mean().backward()
     if WAY == "clip" and step >= 3 and dist.get_rank() == 0:
         nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+    if step in (1, 6):
+        with st.no_trace():
+            model(torch.randn(16, 4))
     if WAY == "sharpness":
         nudge = 0.05 * torch.randn(8, 4)
         model[0].weight.data.add_(nudge).sub_(nudge)

@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "analysis/memory/memory.h"
 #include "base/text.h"
 #include "findings.h"
 #include "format/json.h"
@@ -94,7 +93,7 @@ std::vector<std::string> notes_on_missing(const Details& details) {
   for (const analysis::Kind* kind : analysis_kinds()) {
     const std::string_view option = missing_option(*kind, details);
     // The findings already say that `leak` could not be checked.
-    if (option.empty() || kind == &analysis::kMemory) continue;
+    if (option.empty() || kind->is_account) continue;
     std::string& text = missing[option];
     text += fmt::format("{} no {}", text.empty() ? "is" : " and", kind->title);
   }
@@ -111,8 +110,7 @@ void Page::add_findings_of(const recording::Job& job) {
   ++jobs_;
   const Details details = recording::Reader(job.members.front().path).details();
   for (const analysis::Kind* kind : analysis_kinds()) {
-    if (kind->is_rule || kind == &analysis::kMemory || !missing_option(*kind, details).empty())
-      continue;
+    if (kind->is_rule || kind->is_account || !missing_option(*kind, details).empty()) continue;
     Report report = cli::find_in(job, *kind, *kind->make(), {}, /*warns=*/false);
     std::ranges::move(report.findings, std::back_inserter(findings_));
     std::ranges::move(unchecked_lines(report.unchecked), std::back_inserter(unchecked_));
