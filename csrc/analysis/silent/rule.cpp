@@ -53,8 +53,9 @@ void add_parameters(Finding& finding, std::span<const Symbol> names) {
 std::string parameters_then(std::span<const Symbol> names, std::string_view one,
                             std::string_view many) {
   if (names.size() == 1) return fmt::format("{} {}", name_text(names.front()), one);
-  return fmt::format("{} and {} more parameter{} {}", name_text(names.front()), names.size() - 1,
-                     names.size() == 2 ? "" : "s", many);
+  return fmt::format("{} and {} more {}{} {}", name_text(names.front()), names.size() - 1,
+                     names.front().empty() ? "tensor" : "parameter", names.size() == 2 ? "" : "s",
+                     many);
 }
 
 }  // namespace simple_trace::analysis::silent

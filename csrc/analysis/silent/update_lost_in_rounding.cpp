@@ -11,6 +11,7 @@ namespace simple_trace::analysis::silent {
 namespace {
 
 constexpr double kLeastShareOfUpdate = 0.25;
+constexpr double kShrinkageAtConvergence = 20;
 constexpr std::string_view kKeepFloat32 =
     "Keep the tensor in float32, and use autocast for the computation.";
 
@@ -21,15 +22,18 @@ class LostUpdates final : public Rule {
   void sighted(const Sighting& seen, flow::Parameter* parameter) override {
     if (seen.kind != Sighting::Kind::Rounded || !std::isfinite(seen.exact)) return;
     if (parameter != nullptr) stills_[*parameter].is_measured = true;
-    const uint64_t series = seen.updater;
-    if (seen.moved < kLeastShareOfUpdate * seen.exact && lost_.size() < kMostLost) {
-      lost_.insert_or_assign(series, seen);
+    if (series_.size() == kMostLost) series_.clear();
+    Series& series = series_[seen.updater];
+    const bool is_kept = !(seen.moved < kLeastShareOfUpdate * seen.exact);
+    if (is_kept) series.largest_kept = std::max(series.largest_kept, seen.exact);
+    // An iteration that has converged asks for ever smaller updates, and does not miss them.
+    const bool is_lost = !is_kept && seen.exact * kShrinkageAtConvergence > series.largest_kept;
+    if (is_lost && lost_.size() < kMostLost) {
+      lost_.insert_or_assign(seen.updater, seen);
     } else {
-      lost_.erase(series);  // as at the end of a warm-up
+      lost_.erase(seen.updater);  // as at the end of a warm-up
     }
-    if (++windows_[series] == kPatience / Sighting::kUpdatesInWindow + 1 && lost_.contains(series))
-      finish();
-    if (windows_.size() > kMostLost) windows_.clear();
+    if (++series.windows == kPatience / Sighting::kUpdatesInWindow + 1 && is_lost) finish();
   }
 
   // A fused or compiled optimizer hides its updates, so only a tensor that stands still shows.
@@ -61,6 +65,10 @@ class LostUpdates final : public Rule {
  private:
   static constexpr size_t kMostLost = 10'000;
 
+  struct Series {
+    int windows = 0;
+    double largest_kept = 0;
+  };
   struct Still {
     uint64_t writes = 0;
     uint64_t changes = 0;
@@ -121,7 +129,7 @@ class LostUpdates final : public Rule {
   }
 
   std::map<uint64_t, Sighting> lost_;  // by series, in their latest window
-  std::map<uint64_t, int> windows_;
+  std::map<uint64_t, Series> series_;
   flow::ByParameter<Still> stills_;
   bool is_due_ = false;
   std::set<std::pair<uint32_t, int32_t>> reported_;

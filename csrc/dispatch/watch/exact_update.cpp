@@ -4,14 +4,15 @@
 #include <atomic>
 #include <cmath>
 
+#include "dispatch/describe/tensor_memory.h"
+
 namespace simple_trace::dispatch {
 namespace {
 
 std::atomic<uint64_t> series_seen{0};
 
 Sample sample_of(const c10::IValue& value, const at::Tensor& model, TensorReader& reader) {
-  if (value.isDouble()) return Sample(value.toDouble());
-  if (value.isInt()) return Sample(static_cast<double>(value.toInt()));
+  if (const auto number = number_in(value)) return Sample(*number);
   if (!value.isTensor() || !Sample::is_possible(value.toTensor())) return {};
   const at::Tensor& tensor = value.toTensor();
   return lines_up(tensor, model) || tensor.numel() == 1 ? Sample(tensor, reader) : Sample();
@@ -26,6 +27,18 @@ double exact_result(const Op& op, double old, double first, double second, doubl
 }
 
 }  // namespace
+
+std::optional<double> number_in(const c10::IValue& value) {
+  if (value.isDouble()) return value.toDouble();
+  if (value.isInt()) return static_cast<double>(value.toInt());
+  if (!value.isTensor()) return {};
+  const at::Tensor& tensor = value.toTensor();
+  if (!tensor.unsafeGetTensorImpl()->is_wrapped_number() || !is_plain(tensor) || !tensor.is_cpu())
+    return {};
+  if (tensor.dtype() == at::kDouble) return *tensor.const_data_ptr<double>();
+  if (tensor.dtype() == at::kLong) return static_cast<double>(*tensor.const_data_ptr<int64_t>());
+  return {};
+}
 
 const c10::IValue& item_in(const c10::IValue& value, size_t item) {
   return value.isList() && item < value.toListRef().size() ? value.toListRef()[item] : value;

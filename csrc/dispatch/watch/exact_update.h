@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <span>
 
 #include "dispatch/watch/sample.h"
@@ -15,6 +16,9 @@ inline constexpr size_t kMostUnsettled = 16384;
 inline bool can_be_repeated(const Op& op) {
   return op.has(Fact::AddsScaled, Fact::Addcmul, Fact::Addcdiv, Fact::Lerp, Fact::Mul);
 }
+
+// Python's numbers reach some ops wrapped in tensors.
+std::optional<double> number_in(const c10::IValue& value);
 
 // The value itself, unless it is a list of a foreach op.
 const c10::IValue& item_in(const c10::IValue& value, size_t item);

@@ -22,13 +22,7 @@ bool is_copy(const Op& op) {
 bool looks_like_average(const Op& op, c10::ArrayRef<c10::IValue> arguments) {
   constexpr double kSmallestDecay = 0.9;
   if (!op.has(Fact::Mul)) return op.has(Fact::Lerp);
-  const c10::IValue& factor = arguments[1];
-  const bool is_number = factor.isTensor() && factor.toTensor().defined() &&
-                         factor.toTensor().unsafeGetTensorImpl()->is_wrapped_number() &&
-                         factor.toTensor().dtype() == at::kDouble;
-  const double decay = is_number           ? *factor.toTensor().const_data_ptr<double>()
-                       : factor.isDouble() ? factor.toDouble()
-                                           : 0;
+  const double decay = number_in(arguments[1]).value_or(0);
   return decay >= kSmallestDecay && decay < 1;
 }
 
@@ -61,7 +55,8 @@ void HalfRebuilds::begin(const RunningCall& running, c10::ArrayRef<c10::IValue> 
     return;
   }
   const size_t first = op.has(Fact::CopiesInto) ? 1 : 0;
-  const bool is_in_place = !running.written.empty() && first == 0;
+  const bool is_in_place =
+      !copies && !running.written.empty() && running.written.front().first == 0;
   const bool may_begin =
       !is_in_place && (call.where.site->module.empty() || looks_like_average(op, arguments));
   std::array<Operand, 2> operands;
@@ -132,8 +127,11 @@ void HalfRebuilds::settle(Link& link, Lane& lane) {
   const double first = relative_distance(link.exact.operand(0), after);
   const double second = copies ? HUGE_VAL : relative_distance(link.exact.operand(1), after);
   const size_t closest = second < first || std::isnan(first) ? 1 : 0;
-  if (!((closest == 0 ? first : second) <= kLargestUpdate)) return;
   const Operand& old = link.operands[closest];
+  const bool is_close = (closest == 0 ? first : second) <= kLargestUpdate;
+  const bool is_next_turn = old.series && old.series->begins_turn(link.at) &&
+                            link.exact.operand(closest).size() == after.size();
+  if (!is_close && !is_next_turn) return;
   const std::vector<double>& before = link.exact.operand(closest);
 
   Series& series = *link.series;
@@ -149,7 +147,7 @@ void HalfRebuilds::settle(Link& link, Lane& lane) {
     if (copies) return;
     std::tie(series.first_op, series.first_site) = std::pair(link.at.op, link.at.where.site);
   }
-  if (series.first_op == link.at.op && series.first_site == link.at.where.site) {
+  if (series.begins_turn(link.at)) {
     series.ops_in_turn = 0;
     if (series.turns++ == Sighting::kUpdatesInWindow) {
       Sighting sighting{.kind = Sighting::Kind::Rounded,

@@ -30,6 +30,10 @@ class HalfRebuilds {
     Symbol name;
     Footprint home;
     c10::ScalarType dtype = c10::ScalarType::Undefined;
+
+    [[nodiscard]] bool begins_turn(const Call& call) const {
+      return first_op == call.op && first_site == call.where.site;
+    }
   };
   struct Followed {
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;

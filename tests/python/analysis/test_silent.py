@@ -324,10 +324,22 @@ def in_bfloat16(rate, **options):
     train(model, torch.optim.Adam(model.parameters(), rate, **options), steps=24)
 
 
-def running_total(dtype):
+def running_total(dtype, term=None):
     total = torch.full([4], 1000, dtype=dtype)
     for _ in range(24):
-        total += torch.full([4], 0.125, dtype=dtype)
+        total += term or torch.full([4], 0.125, dtype=dtype)
+
+
+def approaching(shares, update):
+    estimate, goal = torch.zeros(64).half(), torch.randn(64).half()
+    for share in shares:
+        estimate = update(estimate, goal, share)
+
+
+def climbing(rises):
+    level = torch.ones(4).bfloat16()
+    for rise in rises:
+        level = level + rise
 
 
 def through_float16(weights, scale=1):
@@ -346,6 +358,11 @@ def through_float16(weights, scale=1):
         "fused": (lambda: in_bfloat16(1e-3, fused=True), "hint wrote the same values"),
         "large enough": (lambda: in_bfloat16(0.05), None),
         "total": (lambda: running_total(torch.float16), "hint by 1.25, and moved them by 0"),
+        "counter": (lambda: running_total(torch.bfloat16, 1), "hint by 10, and moved them by 0"),
+        "rebound total": (lambda: climbing([1] * 290), "hint about 256 by 10,"),
+        "warmed up": (lambda: climbing([1e-4] * 15 + [1] * 25), None),
+        "settled": (lambda: approaching([0.3] * 60, torch.Tensor.lerp), None),
+        "settled in place": (lambda: approaching([0.3] * 60, torch.Tensor.lerp_), None),
         "float32 total": (lambda: running_total(torch.float32), None),
         "cast": (lambda: through_float16([1e-7] * 14), "certain Net.body.weight"),
         "scaled too little": (lambda: through_float16([1e-10] * 14, 1000), "hint loss scale"),
@@ -375,6 +392,7 @@ AVERAGES = {
     "lerp": lambda old, new, decay: old.lerp(new, 1 - decay),
     "partly in place": lambda old, new, decay: old.mul(decay).add_(new, alpha=1 - decay),
     "in float32": lambda old, new, decay: old.copy_(old.float().lerp_(new.float(), 1 - decay)),
+    "out": lambda old, new, decay: torch.add((1 - decay) * new, decay * old, out=old),
     "in a module": Centring(),
 }
 

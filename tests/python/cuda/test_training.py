@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch_simple_trace as st
-from gpu import only_simulated, work_waits_to_be_asked_for, write_through_pointer
+from gpu import holding, only_simulated, work_waits_to_be_asked_for, write_through_pointer
 from harness import command, findings
 from torch import nn
 
@@ -53,7 +53,7 @@ def test_an_update_through_new_tensors_is_followed_although_its_samples_come_lat
     average, target = (torch.full([1000], value).bfloat16().cuda() for value in (-2.0, 3.0))
     with st.simple_trace(check=True, output="run.trace"), work_waits_to_be_asked_for():
         for _ in range(14):
-            average = average.lerp(target, 1e-4)
+            average = torch.lerp(average, target, 1e-4, out=holding(average.cpu()))
             torch.cuda.synchronize()
     [found] = findings("run.trace")
     assert "moved values of about 2 by 0.005, and moved them by 0\n" in found["report"]
