@@ -10,14 +10,10 @@
 #include "files/claim.h"
 #include "files/lineage.h"
 #include "session/hooks.h"
+#include "session/memory_account.h"
 #include "session/steps.h"
 
 namespace simple_trace {
-
-// Use it under process::mutex().
-struct MemoryAccount {
-  std::shared_ptr<void> living_storages;  // made and used by dispatch/watch/living_storages.cpp
-};
 
 // What `output=` names: a console, a stream or a file. For a file, it works out whether this
 // process writes as a single program, as a rank or as a worker. Use it under process::mutex().

@@ -6,7 +6,7 @@
 
 #include "dispatch/describe/tensor_memory.h"
 #include "dispatch/watch/scratch_memory.h"
-#include "session/destination.h"
+#include "session/memory_account.h"
 
 namespace simple_trace::dispatch {
 namespace {
