@@ -19,7 +19,6 @@ import torch
 from modes import MODES, Mode, applies
 from workloads import WORKLOADS, Work
 
-SECONDS_PER_TURN = 0.05
 FEWEST_ROUNDS = 3
 
 
@@ -39,10 +38,10 @@ def seconds(work: Work, mode: Mode, repeats: int) -> tuple[float, float | None]:
         return running, running + finishing if any(Path(folder).iterdir()) else None
 
 
-def compare(work: Work, modes: list[str], budget: float) -> dict[str, float]:
+def compare(work: Work, modes: list[str], budget: float, turn: float) -> dict[str, float]:
     work()
     gc.freeze()  # otherwise every collection would scan the objects of all imported libraries
-    repeats = max(1, round(SECONDS_PER_TURN / seconds(work, MODES["untraced"], 1)[0]))
+    repeats = max(1, round(turn / seconds(work, MODES["untraced"], 1)[0]))
     order = random.Random(0)
     untraced: list[float] = []
     ratios: dict[str, list[float]] = {}
@@ -64,6 +63,7 @@ def compare(work: Work, modes: list[str], budget: float) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=45, help="for each workload, about")
+    parser.add_argument("--turn", type=float, default=0.05, help="seconds for a mode in a round")
     parser.add_argument("--modes", default="", help="only those that match this pattern")
     parser.add_argument("--workloads", default="", help="only those that match this pattern")
     arguments = parser.parse_args()
@@ -73,7 +73,7 @@ def main() -> None:
         if re.search(arguments.workloads, name):
             print(f"timing {name} ...", file=sys.stderr)
             modes = [mode for mode in chosen if applies(mode, name)]
-            results[name] = compare(make(), modes, arguments.seconds)
+            results[name] = compare(make(), modes, arguments.seconds, arguments.turn)
     print(json.dumps(results, indent=2))
 
 
