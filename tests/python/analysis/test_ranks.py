@@ -28,6 +28,7 @@ def job(fault, ranks=2, options="", folder="."):
         subprocess.Popen(
             [interpreter("torch"), SCRIPT, fault],
             env=os.environ | variables | {"RANK": str(rank)},
+            stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
         )
         for rank in range(ranks)
@@ -37,8 +38,9 @@ def job(fault, ranks=2, options="", folder="."):
     finally:
         for process in started:
             process.kill()
+        # A warm program dies a moment after its client, and only then does its output end.
         for process in started:
-            process.wait()
+            process.communicate()
 
 
 def eventually(holds):
@@ -86,7 +88,8 @@ def test_a_rank_that_stalls_is_a_hint_while_it_lives_and_certain_once_the_job_is
         assert rules([hang]) == [("hang", False)]
         assert lines_by_rank(hang) == {0: line("the usual"), 2: line("the last op")}
         time.sleep(1.5)  # the ranks note that they are alive four times a second
-    hang, killed = eventually(lambda found: re.search(r"also .*: killed", found[-1]["report"]))
+    hang, killed = findings(".")
+    assert re.search(r"also .*: killed", killed["report"])
     assert rules([hang, killed]) == [("hang", True), ("error", True)]
     assert "waited for rank 2" in hang["message"] and "was killed" in killed["message"]
 
