@@ -19,13 +19,14 @@ Mode = Callable[[Path], AbstractContextManager[object]]
 
 
 class PythonNorms(TorchDispatchMode):
-    """Computes the L2 norm of each floating result, and prints nothing."""
+    """Takes the L2 norm of each floating result and tests the result for NaN. It prints nothing."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         for leaf in tree_leaves(result):
             if isinstance(leaf, torch.Tensor) and leaf.is_floating_point() and leaf.numel():
                 torch.linalg.vector_norm(leaf).item()
+                torch.isnan(leaf).any().item()
         return result
 
 

@@ -47,6 +47,13 @@ def transformer_step(width: int, batch: int, length: int, compiled: bool = False
     return training_step(model, torch.compile(loss, fullgraph=True) if compiled else loss)
 
 
+def one_layer_step(width: int) -> Work:
+    torch.manual_seed(0)
+    layer = nn.TransformerEncoderLayer(width, 4, 4 * width, batch_first=True)
+    tokens = torch.randn(8, 32, width)
+    return training_step(layer, lambda: layer(tokens).square().mean())
+
+
 def distilgpt2(*, generates: bool) -> Work:
     models = importlib.import_module("transformers").AutoModelForCausalLM
     model = models.from_pretrained("distilbert/distilgpt2").train(not generates)
@@ -84,6 +91,8 @@ def on_threads(count: int) -> Work:
 
 WORKLOADS: dict[str, Callable[[], Work]] = {
     "tiny op": tiny_op,
+    "one layer, width 32": lambda: one_layer_step(32),
+    "one layer, width 256": lambda: one_layer_step(256),
     "width 32": lambda: transformer_step(32, batch=4, length=16),
     "width 256": lambda: transformer_step(256, batch=8, length=128),
     "compiled": lambda: transformer_step(256, batch=8, length=128, compiled=True),
