@@ -1,5 +1,5 @@
 # The tracer is always optimised, whatever the build type of the project that includes it.
-add_compile_options(-O2 -fno-semantic-interposition)
+add_compile_options(-O2 -fno-semantic-interposition -fno-plt)
 
 file(GLOB value_sources CONFIGURE_DEPENDS values/*.cpp)
 set_source_files_properties(${value_sources} PROPERTIES COMPILE_OPTIONS -O3)

@@ -10,11 +10,18 @@
 // the interpreter lock. The frames cannot change meanwhile, so we read them directly where their
 // layout is known. The public API would need the lock, and would create an object for every frame.
 
+#if PY_VERSION_HEX < 0x030f0000 && !defined(Py_GIL_DISABLED)
+#define SIMPLE_TRACE_KNOWS_FRAMES
+#endif
+
 #if PY_VERSION_HEX < 0x030b0000
 #include <frameobject.h>
-#elif PY_VERSION_HEX < 0x030e0000
+#elif defined(SIMPLE_TRACE_KNOWS_FRAMES)
 #define Py_BUILD_CORE
 #include <internal/pycore_frame.h>
+#if PY_VERSION_HEX >= 0x030e0000
+#include <internal/pycore_interpframe.h>
+#endif
 #undef Py_BUILD_CORE
 #endif
 
@@ -24,7 +31,19 @@ namespace simple_trace::python {
 // the next, which may have the same address and arguments.
 inline constexpr const char* kMarkAttribute = "f_trace_lines";
 
+#ifdef SIMPLE_TRACE_KNOWS_FRAMES
+
 #if PY_VERSION_HEX < 0x030e0000
+using Slot = PyObject*;
+inline PyObject* object_in(Slot slot) {
+  return slot;
+}
+#else
+using Slot = _PyStackRef;
+inline PyObject* object_in(Slot slot) {
+  return PyStackRef_IsTaggedInt(slot) ? nullptr : PyStackRef_AsPyObjectBorrow(slot);
+}
+#endif
 
 struct Frame {
 #if PY_VERSION_HEX < 0x030b0000
@@ -68,14 +87,14 @@ struct Frame {
 #endif
     return !_PyFrame_IsIncomplete(raw);
   }
-  [[nodiscard]] std::span<PyObject*> slots() const {
+  [[nodiscard]] std::span<Slot> slots() const {
     return {raw->localsplus, static_cast<size_t>(code()->co_nlocalsplus)};
   }
   [[nodiscard]] int offset() const { return 2 * _PyInterpreterFrame_LASTI(raw); }
   [[nodiscard]] bool marked() const {
     return raw->frame_obj != nullptr && raw->frame_obj->f_trace_lines == 0;
   }
-  [[nodiscard]] PyObject* first_slot() const { return raw->localsplus[0]; }
+  [[nodiscard]] PyObject* first_slot() const { return object_in(raw->localsplus[0]); }
 #endif
 
   // Borrowed, and null if there is none.
@@ -89,8 +108,10 @@ struct Frame {
   // alive.
   template <class Visit>
   void for_each_local(const Visit& visit) const {
-    for (PyObject* slot : slots())
-      visit(slot != nullptr && PyCell_Check(slot) ? PyCell_GET(slot) : slot);
+    for (const Slot slot : slots()) {
+      PyObject* object = object_in(slot);
+      visit(object != nullptr && PyCell_Check(object) ? PyCell_GET(object) : object);
+    }
   }
   [[nodiscard]] PyObject* globals() const { return raw->f_globals; }
 };

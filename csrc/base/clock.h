@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <ctime>
 
@@ -20,13 +19,9 @@ inline int64_t read_clock(clockid_t clock) {
 
 // Nanoseconds since the epoch, on a clock that never jumps.
 inline int64_t now_ns() {
-  static constexpr auto read = [](auto time) {
-    return std::chrono::nanoseconds(time.time_since_epoch()).count();
-  };
-  const int64_t offset = lasting([] {
-    return read(std::chrono::system_clock::now()) - read(std::chrono::steady_clock::now());
-  });
-  return offset + read(std::chrono::steady_clock::now());
+  const int64_t offset =
+      lasting([] { return read_clock(CLOCK_REALTIME) - read_clock(CLOCK_MONOTONIC); });
+  return offset + read_clock(CLOCK_MONOTONIC);
 }
 
 }  // namespace simple_trace

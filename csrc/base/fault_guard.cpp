@@ -33,8 +33,14 @@ std::atomic<size_t> layers_taken{0};
 std::array<std::atomic<void (*)(int, bool)>, static_cast<size_t>(FaultWatcher::kCount)>
     fault_watchers{};
 
-// Where the calling thread goes on after a fault. A thread_local of a loaded library may allocate
-// when it is first read, which a signal handler must not do.
+// Where a thread goes on after a fault.
+struct WayOut {
+  sigjmp_buf* volatile landing = nullptr;
+  bool is_announced = false;
+};
+
+// Leads to the calling thread's WayOut. A thread_local of a loaded library may allocate when it is
+// first read, which a signal handler must not do.
 pthread_key_t way_out() {
   return lasting([] {
     pthread_key_t made{};
@@ -75,7 +81,8 @@ void pass_down(const struct sigaction& below, int signal, siginfo_t* info, void*
 
 template <size_t Layer>
 void on_fault(int signal, siginfo_t* info, void* context) {
-  auto* landing = static_cast<sigjmp_buf*>(pthread_getspecific(way_out()));
+  const auto* way = static_cast<const WayOut*>(pthread_getspecific(way_out()));
+  sigjmp_buf* landing = way != nullptr ? way->landing : nullptr;
   if (landing == nullptr || info->si_code <= 0)
     return pass_down(below_layer[Layer], signal, info, context);
   restore_thread(*static_cast<const ucontext_t*>(context));
@@ -142,14 +149,18 @@ bool FaultGuard::run(void (*access)(const void*), const void* argument) const {
     sigaddset(&faults, SIGSEGV);
     pthread_sigmask(SIG_UNBLOCK, &faults, &before);
   }
+  static thread_local WayOut own_way;
+  WayOut* volatile way = &own_way;
+  if (!std::exchange(way->is_announced, true)) [[unlikely]]
+    pthread_setspecific(way_out(), way);
   sigjmp_buf landing;
   volatile bool survived = false;
   if (sigsetjmp(landing, 0) == 0) {
-    pthread_setspecific(way_out(), &landing);
+    way->landing = &landing;
     access(argument);
     survived = true;
   }
-  pthread_setspecific(way_out(), nullptr);
+  way->landing = nullptr;
   if (blocked_) [[unlikely]]
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
   return survived;

@@ -12,6 +12,8 @@
 #include "base/own_file.h"
 #include "base/text.h"
 
+#include "base/process.h"
+
 namespace simple_trace {
 namespace {
 
@@ -41,7 +43,7 @@ void let_busy_threads_run(std::chrono::nanoseconds cpu_time, std::chrono::nanose
   for (std::filesystem::directory_iterator task("/proc/self/task", error), end; task != end;
        task.increment(error)) {
     const auto thread = parse_integer(task->path().filename().native());
-    if (thread && *thread != gettid() && is_busy(*thread))
+    if (thread && *thread != process::tid() && is_busy(*thread))
       awaited.push_back({*thread, cpu_time_of(*thread) + cpu_time});
   }
   const auto deadline = std::chrono::steady_clock::now() + longest;

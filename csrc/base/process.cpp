@@ -1,6 +1,7 @@
 #include "base/process.h"
 
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -99,6 +100,10 @@ std::string fork_numbers() {
   for (size_t depth = 0; depth < std::min<size_t>(forks, children_at_each_depth.size()); ++depth)
     numbers += (depth > 0 ? "." : "") + std::to_string(children_at_each_depth[depth]);
   return numbers;
+}
+
+int32_t tid() {
+  return static_cast<int32_t>(syscall(SYS_gettid));
 }
 
 int32_t pid() {

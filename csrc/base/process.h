@@ -34,6 +34,8 @@ std::string fork_numbers();
 
 // The same as getpid(), without a system call.
 int32_t pid();
+// The same as gettid(), which glibc has only from 2.30 on.
+int32_t tid();
 
 // The process's rank in a job, as given to join() or else by its launcher's environment variables.
 struct Membership {

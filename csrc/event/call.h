@@ -144,7 +144,7 @@ class Values {
   Values(Values&&) = default;
   Values& operator=(Values&&) = default;
 
-  Value& add(Value::Kind kind, Symbol name = {}) {
+  [[gnu::always_inline]] Value& add(Value::Kind kind, Symbol name = {}) {
     if (end() == std::to_address(slots_.end())) [[unlikely]]
       grow();
     Value& value = slots_[size_++];

@@ -21,10 +21,10 @@ Needs& Needs::operator|=(const Needs& other) {
   for (const auto flag : {&Wanted::summary, &Wanted::hash, &Wanted::sketch, &Wanted::rows})
     details.figures.*flag |= other.details.figures.*flag;
   for (const auto flag :
-       {&Needs::start_times, &Needs::input_figures, &Needs::view_figures, &Needs::kernel_insides,
-        &Needs::exact_figures, &Needs::waits_for_devices, &Needs::live_results, &Needs::may_raise,
-        &Needs::explanations, &Needs::survivors, &Needs::peaks, &Needs::crashes, &Needs::evidence,
-        &Needs::may_stop}) {
+       {&Needs::start_times, &Needs::input_figures, &Needs::view_figures, &Needs::whole_figures,
+        &Needs::kernel_insides, &Needs::exact_figures, &Needs::waits_for_devices,
+        &Needs::live_results, &Needs::may_raise, &Needs::explanations, &Needs::survivors,
+        &Needs::peaks, &Needs::crashes, &Needs::evidence, &Needs::may_stop}) {
     this->*flag |= other.*flag;
   }
   // Figures and storages are found through the descriptions of tensors.

@@ -25,6 +25,7 @@ struct Details {
   bool training = false;      // see event/sighting.h; it needs summaries and explanations
   bool memory = false;        // see Call::memory
   bool scratch = false;       // with what kernels allocate for themselves
+  bool has_old_hash = false;  // that of the formats 1 and 2
 
   // Those that the options ask for by name. Figures imply shapes.
   static Details of(const Options& options);
@@ -38,6 +39,7 @@ struct Needs {
   // Figures of the inputs that no op has made, and of all the inputs of an op that goes wrong.
   bool input_figures = false;
   bool view_figures = false;    // of views too, and of the results that composite ops pass on
+  bool whole_figures = false;   // even of a large tensor of which an op touches little
   bool kernel_insides = false;  // the calls that torch's kernels make internally
   bool exact_figures = false;   // even if they cost a device without the CUDA kernel extra work
   // Each call must be complete when it is handed over, so the program waits for figures from

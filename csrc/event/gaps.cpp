@@ -55,13 +55,20 @@ void count_gaps(const Call& call, const Values& values, std::vector<GapCount>& c
   for (const Value& value : values) {
     const TensorInfo& tensor = value.tensor;
     if (value.kind != Value::Kind::Tensor || tensor.figures.gap == Gap::None) continue;
+    const GapCount one{tensor.device, tensor.figures.gap, 1, call.head()};
+    add_gaps({&one, 1}, counts);
+  }
+}
+
+void add_gaps(std::span<const GapCount> more, std::vector<GapCount>& counts) {
+  for (const GapCount& added : more) {
     const auto found = std::ranges::find_if(counts, [&](const GapCount& count) {
-      return count.device == tensor.device && count.gap == tensor.figures.gap;
+      return count.device == added.device && count.gap == added.gap;
     });
     if (found != counts.end()) {
-      ++found->tensors;
+      found->tensors += added.tensors;
     } else if (counts.size() < kMaxGapCounts) {
-      counts.push_back({tensor.device, tensor.figures.gap, 1, call.head()});
+      counts.push_back(added);
     }
   }
 }

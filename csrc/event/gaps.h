@@ -27,6 +27,9 @@ struct GapCount {
 // Adds the gaps among `values`, which are the call's arguments or its results.
 void count_gaps(const Call& call, const Values& values, std::vector<GapCount>& counts);
 
+// Adds those of another recording.
+void add_gaps(std::span<const GapCount> more, std::vector<GapCount>& counts);
+
 // Whether an op's error is one that a device reports late, and that leaves it unusable.
 bool is_device_error(std::string_view message);
 inline constexpr std::string_view kSyncAdvice =

@@ -56,6 +56,13 @@ constexpr Row kTable[] = {
     "aten::_foreach_* _fused_adam _fused_adamw _fused_sgd _fused_adagrad "
     "_amp_foreach_non_finite_check_and_unscale"},
 
+  {Fact::WritesAtIndices, "index_put_ _index_put_impl_"},
+  {Fact::WritesSlices, "index_copy_ index_fill_ index_add_ index_reduce_ embedding_renorm_"},
+  {Fact::Scatters, "scatter_ scatter_add_ scatter_reduce_"},
+  {Fact::WritesFlat, "put_"},
+  {Fact::MixesWithOld, "index_add_ index_reduce_ embedding_renorm_ scatter_add_ scatter_reduce_"},
+  {Fact::Gathers, "index index_select gather take embedding"},
+
   {Fact::Copies, "to _to_copy copy _copy_from _copy_from_and_resize"},
   {Fact::CopiesInto, "copy_"},
   {Fact::Casts, "_to_copy"},

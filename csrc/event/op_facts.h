@@ -29,6 +29,14 @@ enum class Fact : uint8_t {
   PassesResultsOn,  // whatever it returns or writes was last written by an op that it called
   ByItem,           // the nth items of its lists go together, and do not affect the other items
 
+  // Which elements of its first argument it touches.
+  WritesAtIndices,  // a tensor of indices for each dimension
+  WritesSlices,     // those at the indices along one dimension, which is 0 if it takes none
+  Scatters,
+  WritesFlat,
+  MixesWithOld,  // what it writes depends on what was there
+  Gathers,       // its result consists of elements of it
+
   // Copies.
   Copies,  // possibly to another device
   CopiesInto,

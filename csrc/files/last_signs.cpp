@@ -29,7 +29,7 @@ std::array<NotingFile, 128> noting_files;
 
 void note_fault_in(const NotingFile& file, int signal) {
   const int descriptor = file.descriptor;
-  const LastSigns signs{.faulted = file.writer, .signal = signal, .tid = gettid()};
+  const LastSigns signs{.faulted = file.writer, .signal = signal, .tid = process::tid()};
   // The descriptor may have become the program's since, but then its file lacks our random id.
   uint64_t id = 0;
   if (getpid() != file.pid ||

@@ -26,6 +26,18 @@ Json sizes_json(const std::vector<int64_t>& sizes) {
   return json;
 }
 
+void add_summary(Json& json, const values::Summary& summary) {
+  const auto figure = [](double number) { return std::isnan(number) ? Json() : real_json(number); };
+  json["norm"] = figure(summary.norm);
+  json["min"] = figure(summary.min);
+  json["max"] = figure(summary.max);
+  json["mean"] = figure(summary.mean);
+  json["nan"] = summary.nan;
+  json["posinf"] = summary.posinf;
+  json["neginf"] = summary.neginf;
+  if (summary.uncounted) json["uncounted"] = true;
+}
+
 Json tensor_json(const TensorInfo& tensor) {
   Json json;
   json["dtype"] = tensor.dtype.text();
@@ -35,19 +47,8 @@ Json tensor_json(const TensorInfo& tensor) {
   if (!tensor.form.empty()) json["form"] = tensor.form.text();
   if (!tensor.parameter.empty()) json["parameter"] = tensor.parameter.text();
   if (!tensor.role.empty()) json["role"] = tensor.role.text();
-  if (const auto& summary = tensor.figures.summary) {
-    const auto figure = [](double number) {
-      return std::isnan(number) ? Json() : real_json(number);
-    };
-    json["norm"] = figure(summary->norm);
-    json["min"] = figure(summary->min);
-    json["max"] = figure(summary->max);
-    json["mean"] = figure(summary->mean);
-    json["nan"] = summary->nan;
-    json["posinf"] = summary->posinf;
-    json["neginf"] = summary->neginf;
-    if (summary->uncounted) json["uncounted"] = true;
-  }
+  if (const auto& summary = tensor.figures.any_summary())
+    add_summary(summary->is_partial ? json["partial"] : json, *summary);
   if (const values::Box* box = tensor.box()) {
     Json& extents = json["nonfinite_box"] = Json::array();
     for (const auto& [first, last] : *box) extents.push_back({first, last});

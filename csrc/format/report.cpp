@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "base/text.h"
+#include "event/rank_list.h"
 #include "format/value_text.h"
 
 namespace simple_trace {
@@ -132,6 +133,15 @@ void add_location(Finding& finding, const Call& call) {
   const bool has_own_line = where.node.empty() || where.forward->id != 0;
   add_sources(finding, has_own_line ? "line" : "forward", site);
   add_source(finding, "forward", *where.forward);
+}
+
+void add_other_ranks(Finding& finding, std::vector<int> ranks) {
+  if (ranks.empty()) return;
+  std::ranges::sort(ranks);
+  const auto own = std::ranges::find(finding.fields, "rank", &Finding::Field::name);
+  finding.fields.insert(own == finding.fields.end() ? own : own + 1,
+                        {"also", "the same on " + ranks_text(ranks)});
+  finding.extra_json["other_ranks"] = std::move(ranks);
 }
 
 void add_inputs(Finding& finding, const Call& call) {

@@ -31,6 +31,8 @@ void add_source(Finding& finding, std::string_view name, const Site& site);
 void add_sources(Finding& finding, std::string_view name, const Site& site);
 // Adds the call's rank, step, phase, module and source lines.
 void add_location(Finding& finding, const Call& call);
+// Says that these ranks have the same finding. It adds nothing if there are none.
+void add_other_ranks(Finding& finding, std::vector<int> ranks);
 // Adds the call's arguments, with one line for each tensor and its figures, and their parameters.
 void add_inputs(Finding& finding, const Call& call);
 

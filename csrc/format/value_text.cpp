@@ -53,6 +53,7 @@ void append_summary(std::string& out, const values::Summary& summary) {
     out.append(label).append(summary.uncounted ? ">=" : "=");
     append_number(out, number);
   };
+  if (summary.is_partial) out += " partial:";
   figure(" norm=", summary.norm);
   figure(" min=", summary.min);
   figure(" max=", summary.max);
@@ -112,7 +113,8 @@ void append_tensor(std::string& out, const TensorInfo& tensor, values::Wanted sh
     out += " strides=";
     append_sizes(out, tensor.strides);
   }
-  if (shown.summary && tensor.figures.summary) append_summary(out, *tensor.figures.summary);
+  if (const auto& summary = tensor.figures.any_summary(); shown.summary && summary)
+    append_summary(out, *summary);
   if (const values::Box* box = shown.summary ? tensor.box() : nullptr)
     append_box(out, *box, tensor.shape);
   if (shown.hash && tensor.figures.hash) {

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -13,14 +14,36 @@ namespace simple_trace::recording {
 
 class ByteWriter {
  public:
-  [[gnu::always_inline]] void number(uint64_t value) {
-    char* next = room(10);
-    for (; value >= 0x80; value >>= 7) *next++ = static_cast<char>(value | 0x80);
-    *next++ = static_cast<char>(value);
-    next_ = next;
+  // Writes numbers into room that has been made for them, and so checks nothing.
+  struct Cursor {
+    char* next;
+
+    [[gnu::always_inline]] void number(uint64_t value) {
+      for (; value >= 0x80; value >>= 7) *next++ = static_cast<char>(value | 0x80);
+      *next++ = static_cast<char>(value);
+    }
+  };
+  static uint64_t zigzag(int64_t value) {
+    return (static_cast<uint64_t>(value) << 1) ^ static_cast<uint64_t>(value >> 63);
   }
-  void signed_number(int64_t value) {
-    number((static_cast<uint64_t>(value) << 1) ^ static_cast<uint64_t>(value >> 63));
+
+  [[gnu::always_inline]] void number(uint64_t value) {
+    Cursor cursor{room(kLongestNumber)};
+    cursor.number(value);
+    next_ = cursor.next;
+  }
+  void signed_number(int64_t value) { number(zigzag(value)); }
+  // Writes `tag`, a length, and the numbers that `write` gives to a Cursor, up to `most` of them.
+  template <class Write>
+  [[gnu::always_inline]] void sized_numbers(uint8_t tag, size_t most, const Write& write) {
+    char* start = room(2 + most * kLongestNumber) + 2;
+    Cursor cursor{start};
+    write(cursor);
+    start[-2] = static_cast<char>(tag);
+    start[-1] = static_cast<char>(cursor.next - start);
+    next_ = cursor.next;
+    if (cursor.next - start >= 0x80) [[unlikely]]
+      end_long(start - buffer_.data());
   }
   void word(uint64_t value) { bytes({reinterpret_cast<const char*>(&value), sizeof(value)}); }
   void real(double value) { word(std::bit_cast<uint64_t>(value)); }
@@ -53,8 +76,10 @@ class ByteWriter {
   ByteWriter& operator=(const ByteWriter&) = delete;
 
  private:
+  static constexpr size_t kLongestNumber = 10;
+
   [[gnu::always_inline]] char* room(size_t bytes) {
-    if (bytes > static_cast<size_t>(buffer_.data() + buffer_.size() - next_)) [[unlikely]]
+    if (bytes > static_cast<size_t>(std::to_address(buffer_.end()) - next_)) [[unlikely]]
       grow(bytes);
     return next_;
   }

@@ -16,7 +16,8 @@ namespace simple_trace::recording {
 static_assert(std::endian::native == std::endian::little);
 
 inline constexpr std::array<char, 8> kMagic = {'\x89', 'S', 'T', 'R', 'A', 'C', 'E', '\n'};
-inline constexpr uint32_t kVersion = 2;
+inline constexpr uint32_t kVersion = 3;
+inline constexpr uint32_t kLastVersionWithOldHash = 2;
 
 inline constexpr uint32_t kMinSlotSize = 8 << 10;
 inline constexpr uint32_t kMaxSlotSize = 256 << 10;

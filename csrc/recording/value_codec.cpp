@@ -29,7 +29,8 @@ enum FiguresFlag : uint8_t {
   kUncounted = 8,
   kUnwritten = 16,
   kGap = 32,
-  kBox = 64
+  kBox = 64,
+  kTouched = 128
 };
 
 uint64_t flags_of(const TensorInfo& tensor) {
@@ -128,18 +129,23 @@ size_t encode_values(ByteWriter& out, const Values& values, size_t budget) {
 }
 
 uint64_t hash_values(const Values& values, uint64_t seed) {
-  uint64_t hash = mix(seed + 1);
+  uint64_t hash = seed + values::kPositionStep;
   const auto add = [&hash](uint64_t word) {
     const __uint128_t product = static_cast<__uint128_t>(hash ^ word) * values::kPositionStep;
     hash = static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
   };
-  const auto pair = [](uint64_t high, uint64_t low) { return (high << 32) | low; };
+  // A symbol's address is nearer to hand than its id, and leaves the top bits free.
+  const auto with = [](Symbol symbol, uint64_t small) {
+    return std::bit_cast<uintptr_t>(symbol) ^ (small << 48);
+  };
+  add(values.size());
   for (const Value& value : values) {
-    add(pair(value.name.id(), static_cast<uint64_t>(value.kind)));
+    add(with(value.name, static_cast<uint64_t>(value.kind) + 1));
     if (const TensorInfo& tensor = value.tensor; value.kind == Kind::Tensor) {
-      add(pair(tensor.dtype.id(), tensor.device.id()));
-      add(pair(tensor.form.id(), 64 * tensor.shape.size() + flags_of(tensor)));
+      add(with(tensor.dtype, flags_of(tensor)));
+      add(with(tensor.device, tensor.shape.size()));
       add(tensor.offset);
+      if (!tensor.form.empty()) add(with(tensor.form, 0));
       for (const int64_t size : tensor.shape) add(size);
       for (const int64_t stride : tensor.strides) add(stride);
     } else if (value.kind == Kind::Float) {
@@ -199,11 +205,12 @@ void decode_names(ByteReader in, const Definitions<Symbol>& symbols, Values& val
 }
 
 void encode_figures(ByteWriter& out, const values::Figures& figures) {
-  const auto& either = figures.summary ? figures.summary : figures.unwritten;
+  const auto& either = figures.unwritten ? figures.unwritten : figures.any_summary();
   const bool has_box = figures.box && figures.box->size() <= kMaxDimensions;
   out.number((has_box ? kBox : 0) | (figures.summary ? kSummary : 0) | (figures.hash ? kHash : 0) |
              (figures.sketch ? kSketch : 0) | (either && either->uncounted ? kUncounted : 0) |
-             (figures.unwritten ? kUnwritten : 0) | (figures.gap != values::Gap::None ? kGap : 0));
+             (figures.unwritten ? kUnwritten : 0) | (figures.gap != values::Gap::None ? kGap : 0) |
+             (figures.touched ? kTouched : 0));
   if (figures.summary) encode_summary(out, *figures.summary);
   if (figures.hash) out.word(*figures.hash);
   if (figures.sketch)
@@ -211,6 +218,7 @@ void encode_figures(ByteWriter& out, const values::Figures& figures) {
   if (figures.unwritten) encode_summary(out, *figures.unwritten);
   if (figures.gap != values::Gap::None) out.number(static_cast<uint64_t>(figures.gap));
   if (has_box) encode_box(out, *figures.box);
+  if (figures.touched) encode_summary(out, *figures.touched);
 }
 
 values::Figures decode_figures(ByteReader& in) {
@@ -228,6 +236,10 @@ values::Figures decode_figures(ByteReader& in) {
     figures.gap = is_known ? static_cast<values::Gap>(gap) : values::Gap::Unreadable;
   }
   if ((flags & kBox) != 0) figures.box = decode_box(in);
+  if ((flags & kTouched) != 0) {
+    figures.touched = decode_summary(in, (flags & kUncounted) != 0);
+    figures.touched->is_partial = true;
+  }
   return figures;
 }
 

@@ -23,6 +23,7 @@ namespace {
 Needs needs_of_output(const Options& options) {
   return {.details = Details::of(options),
           .view_figures = true,
+          .whole_figures = Details::of(options).figures.any(),
           .kernel_insides = true,
           .exact_figures = true};
 }
@@ -207,7 +208,9 @@ ConsumerRow row_for(const analysis::Kind& kind) {
   const auto needs = [&kind](const Settings& options) -> std::optional<Needs> {
     const Mode mode = live_mode(options, kind);
     if (mode == Mode::Off) return std::nullopt;
-    Needs all{.may_raise = mode == Mode::Raise, .evidence = !options.dump.empty()};
+    // Whether a dump must copy what an op overwrites is decided from the figures of all of it.
+    const bool dumps = !options.dump.empty();
+    Needs all{.whole_figures = dumps, .may_raise = mode == Mode::Raise, .evidence = dumps};
     for (const analysis::Kind* part : kind.runs_rules ? rules() : std::vector{&kind})
       all |= part->needs;
     return all;

@@ -41,7 +41,7 @@ void CrashWatch::end() {
 }
 
 void CrashWatch::on_fault(int signal, bool is_fatal) {
-  const int32_t tid = gettid();
+  const int32_t tid = process::tid();
   bool runs_ops = false;
   for (CrashWatch* watch = newest_watch; watch != nullptr; watch = watch->older_)
     runs_ops |= watch->tid_ == tid;

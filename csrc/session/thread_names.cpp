@@ -57,7 +57,7 @@ std::string name_of_worker(const std::string& from_python) {
 
 // `own_part` keeps the number that the thread has been given.
 Symbol name_of_thread(Symbol& own_part) {
-  const bool is_main = gettid() == process::pid();
+  const bool is_main = process::tid() == process::pid();
   const bool is_worker = process::is_helper();
   if (!is_worker && (is_main || !own_part.empty())) return is_main ? Symbol() : own_part;
   const Host* hooks = host;
@@ -74,7 +74,7 @@ Symbol name_of_thread(Symbol& own_part) {
 
 ThreadId named_thread() {
   ThreadState* thread = ThreadState::current();
-  return {process::pid(), gettid(), process::rank(),
+  return {process::pid(), process::tid(), process::rank(),
           thread != nullptr ? name_of_thread(thread->own_name) : Symbol()};
 }
 

@@ -110,7 +110,7 @@ void ThreadState::refresh() {
   generation_ = process::generation;
   if (std::exchange(forks_, process::forks) != process::forks) {
     positions_.clear();
-    tid_ = gettid();
+    tid_ = process::tid();
   }
   const Decisions& decisions = Decisions::get();
   depends_on_marks_ = decisions.any_for_one_thread();

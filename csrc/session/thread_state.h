@@ -86,6 +86,7 @@ class ThreadState {
     kKeeping,
     kTraining,
     kScratch,
+    kSpareLists,
     kSlots
   };
 
@@ -119,11 +120,10 @@ class ThreadState {
   }
 
   template <class Derived>
-  Derived& part() {
-    std::unique_ptr<Part>& part = parts_[Derived::kSlot];
-    if (!part) [[unlikely]]
-      part = std::make_unique<Derived>();
-    return static_cast<Derived&>(*part);
+  [[gnu::always_inline]] Derived& part() {
+    if (!parts_[Derived::kSlot]) [[unlikely]]
+      make_part<Derived>();
+    return static_cast<Derived&>(*parts_[Derived::kSlot]);
   }
 
   // What a NoTraceGuard does. The calls nest.
@@ -149,6 +149,10 @@ class ThreadState {
   };
 
   void refresh();
+  template <class Derived>
+  [[gnu::noinline]] void make_part() {
+    parts_[Derived::kSlot] = std::make_unique<Derived>();
+  }
 
   uint64_t generation_ = 0;
   std::shared_ptr<Lane> lane_;

@@ -59,7 +59,9 @@ Figures Totals::figures(Wanted wanted) const {
       .nan = count(nan),
       .posinf = count(posinf),
       .neginf = count(neginf),
-      .uncounted = uncounted};
+      .uncounted = uncounted,
+      .is_partial = wanted.partial};
+  if (wanted.partial) std::swap(result.summary, result.touched);
   return result;
 }
 

@@ -26,6 +26,7 @@ struct Summary {
   // True if the non-finite values were detected but not counted. A count of 1 then means "at least
   // one", and if there is a NaN, any Inf may have gone unnoticed.
   bool uncounted = false;
+  bool is_partial = false;  // see Figures::touched
 
   [[nodiscard]] bool all_finite() const { return nan == 0 && posinf == 0 && neginf == 0; }
 };
@@ -70,8 +71,16 @@ struct Figures {
   Gap gap = Gap::None;
   std::shared_ptr<const Rows> rows{};
   std::shared_ptr<const Box> box{};  // only if the summary is not all finite
+  // In place of `summary`, that of the few elements which the op wrote or picked. It is kept apart,
+  // so that nothing can compare it with a whole tensor's.
+  std::optional<Summary> touched{};
 
+  // Of all the elements, or else of those that were touched.
+  [[nodiscard]] const std::optional<Summary>& any_summary() const {
+    return summary ? summary : touched;
+  }
   void clear() {
+    touched.reset();
     unwritten.reset();
     gap = Gap::None;
     summary.reset();
@@ -86,9 +95,10 @@ struct Figures {
 struct Wanted {
   bool summary = false;
   bool hash = false;
-  bool sketch = false;  // only together with the hash
-  bool rows = false;    // likewise, and only for a tensor of which count_rows() finds some
-  bool box = false;     // only together with the summary
+  bool sketch = false;   // only together with the hash
+  bool rows = false;     // likewise, and only for a tensor of which count_rows() finds some
+  bool box = false;      // only together with the summary
+  bool partial = false;  // the summary is for Figures::touched
 
   [[nodiscard]] bool any() const { return summary || hash; }
   [[nodiscard]] bool covers(Wanted other) const {

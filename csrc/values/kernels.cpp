@@ -1,6 +1,7 @@
 #include "values/kernels.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -222,25 +223,43 @@ HWY_INLINE auto load_signed(Tag d, const float* group, size_t place, uint64_t ke
   return hn::IfThenElse(hn::RebindMask(d, negate), hn::Neg(kept), kept);
 }
 
-HWY_INLINE void sketch_group(const float* numbers, uint64_t group, SketchRows& rows) {
+HWY_INLINE void sketch_groups(const float* numbers, uint64_t first, size_t count,
+                              SketchRows& rows) {
   const hn::CappedTag<float, kSketchSize> d;
-  const uint64_t key = group_key(group);
-  float* row = rows.by_turn[turn_of(key)].data();
-  for (size_t i = 0; i < kSketchSize; i += hn::Lanes(d))
-    hn::Store(hn::Add(hn::Load(d, row + i), load_signed(d, numbers, i, key)), d, row + i);
+  // In a loop of their own, the keys are computed in vectors.
+  uint32_t keys[kBlockSize / kSketchSize];
+  for (size_t group = 0; group < count; ++group) keys[group] = group_key(first + group);
+  if (hn::Lanes(d) == kSketchSize) {
+    // Turning a group in a register is faster than adding to rows that come in a random order.
+    static constexpr int32_t kPlaces[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15,
+                                          0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    auto sums = hn::Zero(d);
+    for (size_t group = 0; group < count; ++group, numbers += kSketchSize) {
+      const auto sources = hn::SetTableIndices(d, kPlaces + kSketchSize - turn_of(keys[group]));
+      sums = hn::Add(sums, hn::TableLookupLanes(load_signed(d, numbers, 0, keys[group]), sources));
+    }
+    float* unturned = rows.by_turn[0].data();
+    return hn::Store(hn::Add(hn::Load(d, unturned), sums), d, unturned);
+  }
+  for (size_t group = 0; group < count; ++group, numbers += kSketchSize) {
+    float* row = rows.by_turn[turn_of(keys[group])].data();
+    for (size_t i = 0; i < kSketchSize; i += hn::Lanes(d))
+      hn::Store(hn::Add(hn::Load(d, row + i), load_signed(d, numbers, i, keys[group])), d, row + i);
+  }
 }
 
 template <class T>
 void sketch_floats(const T* data, size_t count, uint64_t index, uint64_t step, SketchRows& rows) {
-  for (size_t i = 0; i < count;) {
+  for (size_t i = 0; i < count; ++i) {
     if constexpr (std::is_same_v<T, float>) {
-      for (; step == 1 && (index + i) % kSketchSize == 0 && i + kSketchSize <= count;
-           i += kSketchSize)
-        sketch_group(data + i, (index + i) / kSketchSize, rows);
-      if (i == count) return;
+      if (step == 1 && (index + i) % kSketchSize == 0) {
+        const size_t groups = (count - i) / kSketchSize;
+        sketch_groups(data + i, (index + i) / kSketchSize, groups, rows);
+        i += groups * kSketchSize;
+        if (i == count) return;
+      }
     }
     sketch_one(load_number<T>(data, i), index + i * step, rows);
-    ++i;
   }
 }
 
@@ -299,13 +318,105 @@ void add_to_rows(Scalar scalar, const void* data, size_t length, uint64_t column
   });
 }
 
-// Left to the compiler to vectorise: Highway 1.0 has no 64-bit multiplication below AVX-512.
+// For each place in a row of sixteen numbers, the sum of each number times its group's factor.
+using PlaceSums = std::array<uint64_t, kHashGroup>;
+
+#if HWY_TARGET != HWY_SCALAR
+template <class Tag, class Vector>
+HWY_INLINE Vector group_factors(Tag d, Vector groups) {
+  auto x = hn::Or(groups, hn::Set(d, kGroupBit));
+  x = hn::Mul(hn::Xor(x, hn::ShiftRight<kGroupShifts[0]>(x)), hn::Set(d, kGroupFactors[0]));
+  x = hn::Mul(hn::Xor(x, hn::ShiftRight<kGroupShifts[1]>(x)), hn::Set(d, kGroupFactors[1]));
+  return hn::Xor(x, hn::ShiftRight<kGroupShifts[2]>(x));
+}
+
+// A place of the next row is `step` groups further on.
+HWY_INLINE void add_rows_of_words(const uint32_t* words, size_t rows, uint64_t index, uint64_t step,
+                                  PlaceSums& sums) {
+  const hn::CappedTag<uint32_t, kHashGroup> d;
+  const hn::RepartitionToWide<decltype(d)> wide;
+  const auto odd_of = [&](auto v) HWY_ATTR {
+    return hn::BitCast(d, hn::ShiftRight<32>(hn::BitCast(wide, v)));
+  };
+  const bool rows_are_groups = step == 1 && index % kHashGroup == 0;
+  alignas(64) uint32_t keys[kBlockSize / kHashGroup];
+  if (rows_are_groups) {
+    auto groups = hn::Add(hn::Iota(d, 0), hn::Set(d, static_cast<uint32_t>(index / kHashGroup)));
+    for (size_t row = 0; row < rows; row += hn::Lanes(d)) {
+      hn::Store(group_factors(d, groups), d, keys + row);
+      groups = hn::Add(groups, hn::Set(d, static_cast<uint32_t>(hn::Lanes(d))));
+    }
+  } else {
+    for (size_t place = 0; place < kHashGroup; ++place)
+      keys[place] = static_cast<uint32_t>((index + place * step) / kHashGroup);
+  }
+  for (size_t first = 0; first < kHashGroup; first += hn::Lanes(d)) {
+    auto even = hn::Zero(wide);
+    auto odd = even;
+    const auto add_row = [&](size_t row, auto of_even, auto of_odd) HWY_ATTR {
+      const uint32_t* next = words + row * kHashGroup + first;
+      // The next block then arrives while this one is worked on.
+      __builtin_prefetch(next + kBlockSize);
+      const auto v = hn::LoadU(d, next);
+      even = hn::Add(even, hn::MulEven(v, of_even));
+      odd = hn::Add(odd, hn::MulEven(odd_of(v), of_odd));
+    };
+    if (rows_are_groups) {
+      for (size_t row = 0; row < rows; ++row)
+        add_row(row, hn::Set(d, keys[row]), hn::Set(d, keys[row]));
+    } else {
+      auto groups = hn::Load(d, keys + first);
+      for (size_t row = 0; row < rows; ++row) {
+        const auto factors = group_factors(d, groups);
+        add_row(row, factors, odd_of(factors));
+        groups = hn::Add(groups, hn::Set(d, static_cast<uint32_t>(step)));
+      }
+    }
+    alignas(64) uint64_t halves[2][kHashGroup / 2];
+    hn::Store(even, wide, halves[0]);
+    hn::Store(odd, wide, halves[1]);
+    for (size_t lane = 0; lane < hn::Lanes(d); ++lane)
+      sums[first + lane] = halves[lane % 2][lane / 2];
+  }
+}
+#endif
+
+template <class Bits>
+HWY_INLINE void add_rows(const void* data, size_t rows, uint64_t index, uint64_t step,
+                         PlaceSums& sums) {
+#if HWY_TARGET != HWY_SCALAR
+  const auto add_words = [&](const uint32_t* words)
+                             HWY_ATTR { add_rows_of_words(words, rows, index, step, sums); };
+  if constexpr (sizeof(Bits) == 4) return add_words(static_cast<const uint32_t*>(data));
+  if constexpr (sizeof(Bits) < 4)
+    return use_integers<Bits, uint32_t>(data, rows * kHashGroup, add_words);
+#endif
+  for (size_t row = 0; row < rows; ++row) {
+    for (size_t place = 0; place < kHashGroup; ++place) {
+      sums[place] += hashed_word(load_number<Bits>(data, row * kHashGroup + place)) *
+                     group_factor((index + place * step) / kHashGroup + row * step);
+    }
+  }
+}
+
 template <class Bits>
 uint64_t hash_bits(const void* data, size_t count, uint64_t index, uint64_t step) {
-  uint64_t total = 0;
-  uint64_t key = position_key(index);
-  for (size_t i = 0; i < count; ++i, key += step * kPositionStep) {
-    total += mix(load_number<Bits>(data, i) ^ key);
+  static constexpr PlaceSums kPlaceFactors = [] {
+    PlaceSums factors{};
+    for (size_t place = 0; place < kHashGroup; ++place) factors[place] = place_factor(place);
+    return factors;
+  }();
+  const auto placed = [&](uint64_t sum, size_t i)
+                          HWY_ATTR { return sum * kPlaceFactors[(index + i * step) % kHashGroup]; };
+  uint64_t total = count * kTermOfZero;
+  if (count >= kHashGroup) {
+    PlaceSums sums{};
+    add_rows<Bits>(data, count / kHashGroup, index, step, sums);
+    for (size_t place = 0; place < kHashGroup; ++place) total += placed(sums[place], place);
+  }
+  for (size_t i = count - count % kHashGroup; i < count; ++i) {
+    total += placed(
+        hashed_word(load_number<Bits>(data, i)) * group_factor((index + i * step) / kHashGroup), i);
   }
   return total;
 }

@@ -18,7 +18,7 @@ struct Kernels {
   const char* name;
   // Adds at most kBlockSize numbers to `totals`.
   void (*summarise)(Scalar scalar, const void* data, size_t count, Totals& totals);
-  // The hash of numbers whose logical indexes are `index`, `index + step`, ...
+  // The hash of at most kBlockSize numbers whose logical indexes are `index`, `index + step`, ...
   uint64_t (*hash)(Scalar scalar, const void* data, size_t count, uint64_t index, uint64_t step);
   // Adds at most kBlockSize numbers to `rows`. They are indexed in the same way as for `hash`.
   void (*sketch)(Scalar scalar, const void* data, size_t count, uint64_t index, uint64_t step,

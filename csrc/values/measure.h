@@ -22,8 +22,8 @@ struct MemoryGone : std::exception {};
 Totals measure(const StridedView& view, Wanted wanted, ParallelFor parallel_for = nullptr,
                const Kernels& kernels = supported_kernels().front());
 
-// The totals of `count` zeros, computed without reading any memory. Returns nothing if the hash is
-// wanted and there are so many that reading them on their device would be quicker, or if rows are.
+// The totals of `count` zeros, computed without reading any memory. Returns nothing if rows are
+// wanted.
 std::optional<Totals> totals_of_zeros(int64_t count, Wanted wanted);
 
 }  // namespace simple_trace::values

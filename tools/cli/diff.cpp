@@ -66,7 +66,7 @@ Status print_diff(const DiffArguments& arguments) {
   const DiffReport report =
       arguments.b.empty() ? compare_ranks(a)
                           : compare_jobs(a, Job::at(arguments.b), {arguments.rtol, by_module});
-  if (by_module && report.comparison.evidence != analysis::diff::Evidence::Hashes) {
+  if (by_module && report.comparison.evidence < analysis::diff::Evidence::Sketches) {
     throw std::runtime_error(
         "--by module needs hashes: record both with SIMPLE_TRACE=norms,hashes,output=run.trace");
   }

@@ -10,6 +10,9 @@
 namespace simple_trace::analysis::diff {
 namespace {
 
+// The sketches of equal values differ by less, whatever their strides and devices.
+constexpr double kRoundingOfSketches = 1e-5;
+
 Evidence evidence_in(const Details& details) {
   if (details.figures.hash) return Evidence::Hashes;
   if (details.figures.summary) return Evidence::Summaries;
@@ -20,6 +23,12 @@ void note_evidence(const Request& request, Comparison& comparison) {
   constexpr std::string_view kRemedy =
       "record both with SIMPLE_TRACE=norms,hashes,output=run.trace";
   if (comparison.evidence == Evidence::Hashes) return;
+  if (comparison.evidence == Evidence::Sketches) {
+    comparison.notes.emplace_back(
+        "an older release made one recording, whose hashes are of another kind, so values are "
+        "compared by their figures: to compare every bit, record both with one release");
+    return;
+  }
   if (request.rtol > 0) throw recording::Refusal(fmt::format("--rtol needs hashes: {}", kRemedy));
   comparison.notes.push_back(
       fmt::format("{}: {}",
@@ -58,12 +67,17 @@ Comparison merged(Comparison by_rows, Comparison in_order) {
 
 }  // namespace
 
-Comparison compare(recording::Reader& a, recording::Reader& b, const Request& request) {
+Comparison compare(recording::Reader& a, recording::Reader& b, Request request) {
   Comparison comparison;
   comparison.rtol = request.rtol;
   compare_collectives(a.path(), b.path(), comparison);
   if (comparison.first) return comparison;
   comparison.evidence = std::min(evidence_in(a.details()), evidence_in(b.details()));
+  if (comparison.evidence == Evidence::Hashes &&
+      a.details().has_old_hash != b.details().has_old_hash) {
+    comparison.evidence = Evidence::Sketches;
+    comparison.rtol = request.rtol = std::max(request.rtol, kRoundingOfSketches);
+  }
   note_evidence(request, comparison);
   Census census;
   compare_in_order(a, b, request, census, comparison);
@@ -84,7 +98,7 @@ Comparison compare(recording::Reader& a, recording::Reader& b, const Request& re
   }
   note_gaps(a, 'a', comparison);
   note_gaps(b, 'b', comparison);
-  if (comparison.evidence == Evidence::Hashes && !comparison.by_rows &&
+  if (comparison.evidence >= Evidence::Sketches && !comparison.by_rows &&
       !comparison.has_compared_values)
     comparison.cast_doubt("no op has values that could be compared");
   return comparison;

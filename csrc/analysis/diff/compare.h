@@ -16,6 +16,6 @@ struct Request {
 
 // Reads both to their ends, in bounded memory, calling `tick` as it goes. They must have been
 // opened with reading_options().
-Comparison compare(recording::Reader& a, recording::Reader& b, const Request& request);
+Comparison compare(recording::Reader& a, recording::Reader& b, Request request);
 
 }  // namespace simple_trace::analysis::diff

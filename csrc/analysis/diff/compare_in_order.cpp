@@ -230,8 +230,9 @@ void compare_in_order(recording::Reader& a, recording::Reader& b, const Request&
   Side right(1, b, comparison.evidence, request.tick);
   if (a.trimmed() || b.trimmed()) {
     start_at_a_common_step(left, right, comparison);
-  } else if (comparison.evidence == Evidence::Hashes) {
-    if (const auto resumption = find_resumption({a.path(), b.path()}, request.tick))
+  } else if (comparison.evidence >= Evidence::Sketches) {
+    if (const auto resumption =
+            find_resumption({a.path(), b.path()}, comparison.evidence, request.tick))
       start_where_resumed(*resumption, left, right, comparison);
   }
   if (!left.fill(1) || !right.fill(1))

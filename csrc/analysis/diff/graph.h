@@ -12,7 +12,8 @@
 namespace simple_trace::analysis::diff {
 
 // The most telling kind of data that both recordings hold.
-enum class Evidence : uint8_t { Ops, Structure, Summaries, Hashes };
+// With Sketches, both runs have hashes, but of different definitions.
+enum class Evidence : uint8_t { Ops, Structure, Summaries, Sketches, Hashes };
 
 struct Datum;
 struct Lead;

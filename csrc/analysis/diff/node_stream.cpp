@@ -181,7 +181,7 @@ std::optional<Node> NodeStream::node_of(Thread& thread, const Call& call) {
       if (result.kind != Kind::Tensor || result.tensor.storage == 0) continue;
       if (op.is(Op::kAllocation)) {
         storages_.note_allocation(result.tensor);
-      } else if (evidence_ > Evidence::Structure && result.tensor.has_figures()) {
+      } else if (storages_.has_usable_figures(result.tensor)) {
         storages_.note_view(result.tensor, 0, /*is_node=*/false);
       }
     }
@@ -208,8 +208,7 @@ std::optional<Node> NodeStream::node_of(Thread& thread, const Call& call) {
 bool NodeStream::passes_results_on(const Thread& thread, const Call& call) const {
   return !call.op->is(Op::kTorchKernel) && thread.newest_node > call.index &&
          std::ranges::all_of(call.results, [&](const Value& result) {
-           return result.kind != Kind::Tensor || evidence_ <= Evidence::Structure ||
-                  !result.tensor.has_figures() ||
+           return result.kind != Kind::Tensor || !storages_.has_usable_figures(result.tensor) ||
                   storages_.holds(result.tensor, *storages_.describe(result.tensor, 0));
          });
 }

@@ -181,10 +181,11 @@ std::string agreement_text(const Comparison& comparison) {
         comparison.doubt.empty() ? "The" : "Incomplete: some ranks are missing, and the other",
         comparison.ranks_compared);
   }
-  const std::string_view scope = comparison.evidence == Evidence::Hashes ? ""
-                                 : comparison.evidence == Evidence::Summaries
-                                     ? " in the extremes of the results"
-                                     : " in structure; values were not recorded";
+  const std::string_view scope =
+      comparison.evidence == Evidence::Hashes      ? ""
+      : comparison.evidence == Evidence::Sketches  ? " in the figures of the results"
+      : comparison.evidence == Evidence::Summaries ? " in the extremes of the results"
+                                                   : " in structure; values were not recorded";
   return fmt::format(
       "{}{}{}.",
       comparison.doubt.empty() ? "No difference"

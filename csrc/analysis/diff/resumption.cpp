@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "analysis/diff/fingerprints.h"
 #include "analysis/diff/node_stream.h"
 
 namespace simple_trace::analysis::diff {
@@ -15,9 +16,10 @@ struct Start {
 };
 
 // It has no weights unless the run trains.
-Start start_of(const std::filesystem::path& path, const std::function<void()>& tick) {
+Start start_of(const std::filesystem::path& path, Evidence evidence,
+               const std::function<void()>& tick) {
   recording::Reader reader(path, reading_options());
-  NodeStream nodes(reader, Evidence::Hashes);
+  NodeStream nodes(reader, evidence);
   Start start;
   for (size_t count = 0; count < kMaxNodesInFirstStep; ++count, tick()) {
     const std::optional<Node> node = nodes.next();
@@ -36,7 +38,7 @@ Start start_of(const std::filesystem::path& path, const std::function<void()>& t
 
 // The first step that begins with most of these weights.
 std::optional<int64_t> step_beginning_with(const std::unordered_set<uint64_t>& weights,
-                                           const std::filesystem::path& path,
+                                           const std::filesystem::path& path, Evidence evidence,
                                            const std::function<void()>& tick) {
   recording::Reader reader(
       path, {.wants_values = [](const Op& op) { return !op.is(Op::kView | Op::kAllocation); }});
@@ -51,7 +53,7 @@ std::optional<int64_t> step_beginning_with(const std::unordered_set<uint64_t>& w
     }
     if (call.where.phase != Phase::Optimizer) continue;
     for (const Value& result : call.results) {
-      const auto& hash = result.tensor.figures.hash;
+      const auto hash = fingerprint_of(result.tensor.figures, evidence);
       if (result.kind == Value::Kind::Tensor && hash && weights.contains(*hash))
         written.insert(*hash);
     }
@@ -62,15 +64,16 @@ std::optional<int64_t> step_beginning_with(const std::unordered_set<uint64_t>& w
 }  // namespace
 
 std::optional<Resumption> find_resumption(const std::array<std::filesystem::path, 2>& paths,
-                                          const std::function<void()>& tick) {
-  std::array<Start, 2> starts{start_of(paths[0], tick)};
+                                          Evidence evidence, const std::function<void()>& tick) {
+  std::array<Start, 2> starts{start_of(paths[0], evidence, tick)};
   if (starts[0].weights.empty()) return std::nullopt;
-  starts[1] = start_of(paths[1], tick);
+  starts[1] = start_of(paths[1], evidence, tick);
   for (const size_t resumed : {1, 0}) {
     const size_t other = 1 - resumed;
     std::unordered_set<uint64_t> own = starts[resumed].weights;
     std::erase_if(own, [&](uint64_t hash) { return starts[other].weights.contains(hash); });
-    const auto step = own.empty() ? std::nullopt : step_beginning_with(own, paths[other], tick);
+    const auto step =
+        own.empty() ? std::nullopt : step_beginning_with(own, paths[other], evidence, tick);
     if (!step) continue;
     Resumption found{resumed, {*step, *step}};
     found.steps[resumed] = starts[resumed].step;

@@ -5,6 +5,8 @@
 #include <functional>
 #include <optional>
 
+#include "analysis/diff/graph.h"
+
 namespace simple_trace::analysis::diff {
 
 // One run begins with the weights that the other reached after some steps, as from a checkpoint.
@@ -15,6 +17,6 @@ struct Resumption {
 
 // Both recordings must have hashes.
 std::optional<Resumption> find_resumption(const std::array<std::filesystem::path, 2>& paths,
-                                          const std::function<void()>& tick);
+                                          Evidence evidence, const std::function<void()>& tick);
 
 }  // namespace simple_trace::analysis::diff

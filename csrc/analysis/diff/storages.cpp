@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "values/measure.h"
+#include "analysis/diff/fingerprints.h"
 
 namespace simple_trace::analysis::diff {
 namespace {
@@ -29,13 +29,6 @@ uint64_t layout_of(const TensorInfo& tensor) {
 bool holds_counts(const TensorInfo& tensor) {
   const std::string_view dtype = tensor.dtype.text();
   return dtype == "int64" || dtype == "int32" || dtype == "bool";
-}
-
-// Without a summary, NaN and Inf show only in that the sketch leaves them out.
-bool has_nothing_sketched(const Datum& datum) {
-  if (!datum.floating || datum.sketch != values::Sketch{}) return false;
-  const auto zeros = values::totals_of_zeros(datum.size, {.hash = true});
-  return zeros && zeros->hash != datum.fingerprint;
 }
 
 }  // namespace
@@ -74,11 +67,13 @@ DatumPtr Storages::describe(const TensorInfo& tensor, uint64_t derived) const {
       datum->known = true;
     }
   }
-  if (evidence_ == Evidence::Hashes && figures.hash) {
-    datum->fingerprint = *figures.hash;
+  if (const auto fingerprint = fingerprint_of(figures, evidence_)) {
+    datum->fingerprint = *fingerprint;
     datum->known = true;
     datum->sketch = figures.sketch;
-    if (!figures.summary) datum->has_inf = has_nothing_sketched(*datum);
+    // Without a summary, NaN and Inf show only in that the sketch leaves them out.
+    if (!figures.summary && figures.hash && datum->floating && datum->sketch == values::Sketch{})
+      datum->has_inf = has_other_than_zeros(*figures.hash, datum->size, has_old_hash_);
   }
   return datum;
 }
@@ -159,7 +154,8 @@ DatumPtr Storages::value_of(Storage& storage, const TensorInfo& tensor) const {
 DatumPtr Storages::note_view(const TensorInfo& tensor, uint64_t derived, bool is_node) {
   Storage& storage = storage_of(tensor);
   DatumPtr seen = storage.find(layout_of(tensor));
-  if (seen && !is_node && seen->fingerprint == tensor.figures.hash) return seen;
+  if (seen && !is_node && seen->fingerprint == fingerprint_of(tensor.figures, evidence_))
+    return seen;
   DatumPtr datum = describe(tensor, derived);
   look_into(storage, tensor, *datum);
   // A view with the same layout as its base takes the base's figures, which include the sketch.

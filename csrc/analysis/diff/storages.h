@@ -13,12 +13,18 @@ namespace simple_trace::analysis::diff {
 // Remembers what each storage of one run holds, so that an op's inputs have values too.
 class Storages {
  public:
-  explicit Storages(Evidence evidence) : evidence_(evidence) {}
+  explicit Storages(Evidence evidence, bool has_old_hash = false)
+      : evidence_(evidence), has_old_hash_(has_old_hash) {}
 
   // Call these first, for every call that begins or ends.
   void begin(const Call& call) { storages_.begin(call); }
   void end(const Call& call) { storages_.end(call); }
 
+  [[nodiscard]] bool has_usable_figures(const TensorInfo& tensor) const {
+    return evidence_ == Evidence::Sketches
+               ? tensor.figures.sketch.has_value()
+               : evidence_ > Evidence::Structure && tensor.has_figures();
+  }
   // `derived` stands in for the values where the recordings have none.
   [[nodiscard]] DatumPtr describe(const TensorInfo& tensor, uint64_t derived) const;
   DatumPtr read(const TensorInfo& tensor);
@@ -63,6 +69,7 @@ class Storages {
   static void remember(Storage& storage, const TensorInfo& tensor, const DatumPtr& datum);
 
   Evidence evidence_;
+  bool has_old_hash_;
   bool has_lost_track_ = false;
   uint64_t writes_ = 0;
   flow::StorageTable<Storage> storages_;

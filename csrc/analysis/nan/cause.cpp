@@ -107,6 +107,11 @@ Cause find_cause(const Op& op, Inputs inputs, const TensorInfo& result, bool inf
     const bool masks = inf_argument && result.figures.summary->nan == 0;
     return masks ? Cause{.text = "an infinite constant", .deliberate = true} : Cause{};
   }
+  // The search does not follow values through a sparse tensor, so one may have brought them.
+  const auto is_unseen = [](const Value* input) {
+    return input->kind == Value::Kind::Tensor && input->tensor.form.text().starts_with("sparse");
+  };
+  if (!inf_argument && std::ranges::any_of(inputs, is_unseen)) return {};
   if (result.figures.summary->nan == 0) {
     if (inf_argument) return {.text = "an infinite argument", .deliberate = true};
     if (op.has(Fact::Logarithm) && !inputs.empty() && is_mask(*inputs[0], input_maker)) {

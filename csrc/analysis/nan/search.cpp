@@ -56,6 +56,26 @@ Taint without_metrics(const Taint& taint) {
   return other != taint->shares.end() ? other->taint : nullptr;
 }
 
+// The search follows the touched elements of a large tensor as it would a view of them.
+const Call& with_touched_parts(const Call& call, Call& copy) {
+  const auto is_touched = [](const Value& value) {
+    return value.kind == Value::Kind::Tensor && value.tensor.figures.touched;
+  };
+  const auto leads_with_one = [&](const Values& values) {
+    return !values.empty() && is_touched(values[0]);
+  };
+  if (!leads_with_one(call.arguments) && !leads_with_one(call.results)) [[likely]]
+    return call;  // NOLINT(bugprone-return-const-ref-from-parameter): never a temporary
+  copy = call;
+  for (Values* values : {&copy.arguments, &copy.results}) {
+    if (!leads_with_one(*values)) continue;
+    TensorInfo& tensor = (*values)[0].tensor;
+    tensor.figures.summary = std::exchange(tensor.figures.touched, {});
+    tensor.fills_storage = false;
+  }
+  return copy;
+}
+
 // Whether a smaller loss scale might have avoided it.
 bool may_come_from_scaling(const Origin& origin) {
   const Phase phase = origin.call.where.phase;
@@ -118,7 +138,8 @@ TaintTracker::Context NanSearch::context_of(const Call& call) {
   return {call, nesting_.outermost(call)};
 }
 
-void NanSearch::call_into(const Call& call) {
+void NanSearch::call_into(const Call& given) {
+  const Call& call = with_touched_parts(given, copy_with_parts_);
   tracker_.begin(call);
   loose_ends_.note_freed(call, call.arguments);
   if (nesting_.begin(call) != flow::Owner::Program) return;
@@ -136,7 +157,8 @@ void NanSearch::call_into(const Call& call) {
   }
 }
 
-void NanSearch::step_out(const Call& call) {
+void NanSearch::step_out(const Call& given) {
+  const Call& call = with_touched_parts(given, copy_with_parts_);
   tracker_.end(call);
   loose_ends_.note_freed(call, call.results);
   const flow::Owner owner = nesting_.end(call);
@@ -406,13 +428,14 @@ void NanSearch::note_harm(Harm harm) {
   if (is_news && harms.size() < kMaxHarms) harms.push_back(std::move(harm));
 }
 
-std::vector<const NanSearch::OriginSite*> NanSearch::harmless() const {
-  std::vector<const OriginSite*> sites;
-  for (const auto& [key, site] : origin_sites_) {
-    if (site.times > 0 && site.reported_at == 0 && !site.is_hinted) sites.push_back(&site);
+NanSearch::Outcome NanSearch::take_outcome() {
+  Outcome outcome{std::move(harms), std::move(handovers), std::move(sent_), {}};
+  for (auto& [key, site] : origin_sites_) {
+    if (site.times > 0 && site.reported_at == 0 && !site.is_hinted)
+      outcome.harmless.push_back(std::move(site));
   }
-  std::ranges::sort(sites, {}, [](const OriginSite* site) { return site->first.serial; });
-  return sites;
+  std::ranges::sort(outcome.harmless, {}, [](const OriginSite& site) { return site.first.serial; });
+  return outcome;
 }
 
 }  // namespace simple_trace::analysis

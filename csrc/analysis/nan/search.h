@@ -25,13 +25,22 @@ class NanSearch {
     bool is_hinted = false;
   };
 
+  // What a search has found, which outlasts the search.
+  struct Outcome {
+    std::vector<Harm> harms;
+    std::vector<Handover> handovers;
+    // The first and the newest collectives to which this rank gave NaN or Inf.
+    std::map<Exchange, Taint> sent;
+    std::vector<OriginSite> harmless;
+  };
+
   // A worker's search keeps its handovers.
   NanSearch(const IgnoredLines& ignored, bool is_worker, bool awaits_harm = true);
   NanSearch(const NanSearch&) = delete;
   NanSearch& operator=(const NanSearch&) = delete;
 
-  void call_into(const Call& call);
-  void step_out(const Call& call);
+  void call_into(const Call& given);
+  void step_out(const Call& given);
   // Decides all that is still open.
   void finish();
 
@@ -49,11 +58,10 @@ class NanSearch {
   // If it is set, it is told of each new origin that is not ignored.
   std::function<void(const std::shared_ptr<Origin>&)> on_origin;
 
-  [[nodiscard]] std::vector<const OriginSite*> harmless() const;
+  // Call it last, after finish().
+  Outcome take_outcome();
   [[nodiscard]] const TaintTracker& tracker() const { return tracker_; }
   [[nodiscard]] bool saw_nothing() const { return origin_sites_.empty(); }
-  // The first and the newest collectives to which this rank gave NaN or Inf.
-  [[nodiscard]] const std::map<Exchange, Taint>& sent() const { return sent_; }
 
  private:
   using SiteKey = std::tuple<uint32_t, uint32_t, int32_t, Phase>;
@@ -94,6 +102,7 @@ class NanSearch {
   LooseEnds loose_ends_;
   TaintTracker tracker_;
   flow::Nesting nesting_;
+  Call copy_with_parts_;
   std::map<SiteKey, OriginSite> origin_sites_;
   std::map<Exchange, Taint> sent_;
   bool device_failed_ = false;

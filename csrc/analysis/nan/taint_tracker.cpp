@@ -210,9 +210,10 @@ Taint TaintTracker::arrival(const Context& context, const TensorInfo& tensor, St
     return extended(unseen, context.call, /*changes_kind=*/false);
   if (storage.allocated.op != nullptr) return allocation(storage, context.call, tensor);
   if (storage.last_seen.op != nullptr) return written_outside(context, tensor, storage);
-  return make(looks_deliberate(tensor) ? OriginKind::Deliberate : OriginKind::Input, context,
-              tensor, [&](Origin& origin) {
-                origin.seen_arriving = context.call.op->is(Op::kBringsData);
+  const Context first = storage.brought ? Context{*storage.brought, nullptr} : context;
+  return make(looks_deliberate(tensor) ? OriginKind::Deliberate : OriginKind::Input, first, tensor,
+              [&](Origin& origin) {
+                origin.seen_arriving = first.call.op->is(Op::kBringsData);
                 origin.may_be_forgotten = has_forgotten_ && !origin.seen_arriving;
                 if (origin.seen_arriving) return;
                 origin.replay = replay_since({}, tensor);
@@ -325,6 +326,7 @@ void TaintTracker::propagate(const Context& context) {
     const TensorInfo& result = call.results[position].tensor;
     if (arrives) {
       storage_of(result) = {};  // torch.tensor() fills what it allocates through a pointer
+      if (!result.figures.summary) storage_of(result).brought = std::make_shared<Call>(call);
       read(context, result);
     } else if (call.op->is(Op::kAllocation)) {
       if (!result.written) storage_of(result) = {.untouched = true};
@@ -402,7 +404,9 @@ void TaintTracker::add_to_storage(Storage& storage, const TensorInfo& result,
     Mixture mixture;
     mixture.add(storage.taints[kind], 0);
     mixture.add(taints[kind], count_in(result.figures.summary, kind));
-    if (taints[kind]->shares.empty()) mixture.shares.back().region = region_of(result);
+    const bool is_scattered = result.figures.summary && result.figures.summary->is_partial;
+    if (taints[kind]->shares.empty() && !is_scattered)
+      mixture.shares.back().region = region_of(result);
     storage.taints[kind] = mixture.taint();
   }
 }

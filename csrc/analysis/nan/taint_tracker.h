@@ -87,7 +87,8 @@ class TaintTracker {
     Moment allocated{};
     std::shared_ptr<const TensorInfo> as_allocated{};  // if its figures were taken then
     bool untouched = false;
-    std::shared_ptr<Incoming> incoming{};  // the collective that fills it
+    std::shared_ptr<Incoming> incoming{};   // the collective that fills it
+    std::shared_ptr<const Call> brought{};  // that wrapped it, if it was too large to read then
 
     void renew() { *this = {}; }
     [[nodiscard]] bool was_written_inside(const Call& call) const {

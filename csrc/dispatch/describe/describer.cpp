@@ -163,15 +163,12 @@ c10::Device own_device(const at::Tensor& tensor) {
   return OwnDevice::of(*tensor.unsafeGetTensorImpl());
 }
 
-void TensorDescriber::describe(const at::Tensor& tensor, TensorInfo& out) {
+[[gnu::flatten]] void TensorDescriber::describe(const at::Tensor& tensor, TensorInfo& out) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-  const c10::DispatchKeySet keys = impl.key_set();
   const auto dtype = impl.dtype();
-  out.dtype = dtype_name(dtype.isScalarType() ? dtype.toScalarType() : c10::ScalarType::Undefined);
-  if (const c10::Device device = own_device(tensor); device != last_device_) {
-    last_device_ = device;
-    last_device_name_ = symbols_.of(device.str());
-  }
+  if (dtype != last_dtype_) note_dtype(dtype);
+  out.dtype = last_dtype_name_;
+  if (const c10::Device device = own_device(tensor); device != last_device_) note_device(device);
   out.device = last_device_name_;
   out.figures.clear();
   out.strides.clear();
@@ -182,7 +179,24 @@ void TensorDescriber::describe(const at::Tensor& tensor, TensorInfo& out) {
   out.parameter = out.role = {};
   if (is_plain(tensor) && impl.unsafe_storage()) [[likely]]
     return describe_plain(impl, out);
+  describe_unusual(tensor, out);
+}
 
+[[gnu::noinline]] void TensorDescriber::note_dtype(caffe2::TypeMeta dtype) {
+  last_dtype_ = dtype;
+  last_dtype_name_ =
+      dtype_name(dtype.isScalarType() ? dtype.toScalarType() : c10::ScalarType::Undefined);
+}
+
+[[gnu::noinline]] void TensorDescriber::note_device(c10::Device device) {
+  last_device_ = device;
+  last_device_name_ = symbols_.of(device.str());
+}
+
+[[gnu::noinline]] void TensorDescriber::describe_unusual(const at::Tensor& tensor,
+                                                         TensorInfo& out) {
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  const c10::DispatchKeySet keys = impl.key_set();
   out.form = form_of(tensor);
   out.storage = 0;
   out.offset = 0;
@@ -235,7 +249,10 @@ const std::vector<DescribedTensor>& Describer::add_arguments(RunningCall& runnin
     const size_t start = out.size();
     if (all) add_item(out, arguments[i], &declared);
     if (!declared.written) continue;
-    running.written.emplace_back(i, arguments[i]);
+    using Held = c10::MaybeOwned<c10::IValue>;
+    running.written.emplace_back(i, running.tensors == Tensors::OutliveCall
+                                        ? Held::borrowed(arguments[i])
+                                        : Held::owned(std::in_place, arguments[i]));
     for (size_t item = start; item < out.size(); ++item) out[item].tensor.written = true;
   }
   return tensors_;
@@ -249,7 +266,7 @@ const std::vector<DescribedTensor>& Describer::add_results(RunningCall& running,
   const size_t returned_tensors = tensors_.size();
   for (const auto& [position, value] : running.written) {
     bool is_new = false;
-    for_each_tensor(value, [&](const at::Tensor& tensor) {
+    for_each_tensor(*value, [&](const at::Tensor& tensor) {
       const auto returned_too = std::span(tensors_).first(returned_tensors);
       const auto same = std::ranges::find_if(
           returned_too, [&](const auto& seen) { return seen.tensor->is_same(tensor); });
@@ -257,7 +274,7 @@ const std::vector<DescribedTensor>& Describer::add_results(RunningCall& running,
       is_new |= same == returned_too.end();
     });
     const size_t start = out.size();
-    if (is_new) add_item(out, value, &running.serving.schema->arguments[position]);
+    if (is_new) add_item(out, *value, &running.serving.schema->arguments[position]);
     for (size_t item = start; item < out.size(); ++item) out[item].tensor.written = true;
   }
   return tensors_;

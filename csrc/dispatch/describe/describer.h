@@ -32,8 +32,13 @@ class TensorDescriber {
   void describe(const at::Tensor& tensor, TensorInfo& out);
 
  private:
+  void note_dtype(caffe2::TypeMeta dtype);
+  void note_device(c10::Device device);
+  void describe_unusual(const at::Tensor& tensor, TensorInfo& out);
   Symbol form_of(const at::Tensor& tensor);
 
+  caffe2::TypeMeta last_dtype_ = caffe2::TypeMeta::Make<float>();
+  Symbol last_dtype_name_ = dtype_name(c10::kFloat);
   c10::Device last_device_{c10::kCPU};
   Symbol last_device_name_{"cpu"};
   SymbolCache symbols_;

@@ -163,7 +163,7 @@ void ParameterNames::name_results(RunningCall& running, std::span<const Describe
     TensorInfo& info = running.call.results[position].tensor;
     const Name* name = find(*tensor);
     // It may be the `.data` of a parameter that nothing has used yet, such as a moving average's.
-    const auto& summary = info.figures.summary;
+    const auto& summary = info.figures.any_summary();
     if (name == nullptr && info.written && summary && summary->nan > 0 &&
         running.parent == nullptr && running.call.where.site->module.empty() &&
         search_everywhere()) {

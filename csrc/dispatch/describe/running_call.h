@@ -3,6 +3,7 @@
 #include <ATen/core/ivalue.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -12,10 +13,23 @@
 
 namespace simple_trace::dispatch {
 
+// Whether an op's caller holds on to its arguments. A boxed kernel takes them off the stack.
+enum class Tensors : uint8_t { MayBeReleased, OutliveCall };
+
+// How an op uses a few elements of a large first argument. See measure/touched.h.
+struct Touch {
+  enum Kind : uint8_t { None, Gathers, Overwrites, Updates };
+
+  Kind kind = None;
+  std::function<at::Tensor()> pick{};  // the elements that it writes to
+};
+
 // An op that is running on this thread.
 struct RunningCall {
   Call call;
-  std::shared_ptr<Lane> lane;  // null if the op and all inside it are kept out of the trace
+  Lane* lane = nullptr;            // null if the op and all inside it are kept out of the trace
+  std::shared_ptr<Lane> own_lane;  // the same, unless its parent keeps that alive
+  Tensors tensors = Tensors::MayBeReleased;
   Operator serving{};
   Schema outside_schema;  // what `serving` points to, for an OutsideOp
   ThreadState* thread = nullptr;
@@ -28,8 +42,8 @@ struct RunningCall {
   uint64_t readings_before = 0;
   std::optional<c10::Device> accelerator;
   bool copies_late = false;  // what it copies from the accelerator arrives after it has returned
-  // The arguments that it writes to, by position. They are off the stack by the time it returns.
-  std::vector<std::pair<size_t, c10::IValue>> written;
+  // The arguments that it writes to, by position.
+  std::vector<std::pair<size_t, c10::MaybeOwned<c10::IValue>>> written;
   struct Unread {
     size_t position;  // of its value
     at::Tensor tensor;
@@ -37,6 +51,7 @@ struct RunningCall {
   };
   // Inputs that are read together with the results, if at all.
   std::vector<Unread> unread;
+  Touch touch;
   std::string nested_error;
   // These keep the numbers in `call.freed` from being reused before the consumers have seen them.
   std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> freed;

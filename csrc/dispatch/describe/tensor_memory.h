@@ -10,7 +10,7 @@
 namespace simple_trace::dispatch {
 
 // Dense, with real sizes, and no wrapper or subclass around it.
-inline bool is_plain(const at::Tensor& tensor) {
+[[gnu::always_inline]] inline bool is_plain(const at::Tensor& tensor) {
   using enum c10::DispatchKey;
   // A list of what is allowed, so that a key added to torch later is left alone.
   constexpr c10::DispatchKeySet kAllowed =

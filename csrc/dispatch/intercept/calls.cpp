@@ -2,7 +2,7 @@
 
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 
-#include <deque>
+#include <vector>
 
 #include "base/clock.h"
 #include "base/messages.h"
@@ -18,6 +18,7 @@
 #include "dispatch/locate/nodes.h"
 #include "dispatch/measure/accelerator.h"
 #include "dispatch/measure/selection.h"
+#include "dispatch/measure/touched.h"
 #include "dispatch/watch/living_storages.h"
 #include "dispatch/watch/training_watch.h"
 #include "event/gaps.h"
@@ -37,14 +38,14 @@ struct ThreadCalls final : ThreadState::Part {
   Describer describer;
   Locator locator;
   ResultFigures result_figures;
-  std::deque<RunningCall> stack;  // reused, so that their buffers are too
+  std::vector<std::unique_ptr<RunningCall>> stack;  // reused, so that their buffers are too
   size_t depth = 0;
   RunningCall* top = nullptr;
   bool debugger_has_raised = false;
 
   RunningCall& push() {
-    if (depth == stack.size()) stack.emplace_back();
-    RunningCall& running = stack[depth++];
+    if (depth == stack.size()) stack.push_back(std::make_unique<RunningCall>());
+    RunningCall& running = *stack[depth++];
     running.parent = std::exchange(top, &running);
     return running;
   }
@@ -53,10 +54,12 @@ struct ThreadCalls final : ThreadState::Part {
     if (top->is_kept) end_keeping(*top);
     top->written.clear();
     top->unread.clear();
+    if (top->touch.kind != Touch::None) top->touch = {};
     top->freed.clear();
     top->nested_error.clear();
-    if (top->lane) top->lane->end();
+    if (top->lane != nullptr) top->lane->end();
     top->lane = nullptr;
+    top->own_lane = nullptr;
     top = top->parent;
     if (--depth == 0) operators.release_outdated();
   }
@@ -84,7 +87,7 @@ std::string first_line_of(const std::exception_ptr& exception) {
 }
 
 bool is_top_level(const RunningCall& running, const Lane& lane) {
-  return running.parent == nullptr || running.parent->lane.get() != &lane;
+  return running.parent == nullptr || running.parent->lane != &lane;
 }
 
 // Returns false if the op is outside the steps to be traced.
@@ -133,6 +136,7 @@ void call_into(ThreadCalls& calls, RunningCall& running, c10::ArrayRef<c10::IVal
       running.copies_late =
           running.accelerator && !details.sync && is_non_blocking(running, arguments);
       calls.result_figures.begin(running);
+      plan_touch(running, arguments);
       meet_inputs(running, described);
     }
     if (details.memory) follow_arguments(running, described);
@@ -166,18 +170,21 @@ void stop_if_asked(ThreadCalls& calls, Lane& lane) {
 
 template <class Find>
 RunningCall* begin(ThreadState& thread, c10::DispatchKeySet keys,
-                   c10::ArrayRef<c10::IValue> arguments, const OutsideOp* outside,
+                   c10::ArrayRef<c10::IValue> arguments, Tensors tensors, const OutsideOp* outside,
                    const Find& find_operator) {
   auto& calls = thread.part<ThreadCalls>();
-  if (is_muted(thread) || (calls.top != nullptr && !calls.top->lane)) {
+  if (is_muted(thread) || (calls.top != nullptr && calls.top->lane == nullptr)) {
     calls.result_figures.forget_readings();
     if (calls.top == nullptr) TrainingWatch::note_hidden_op();
     return nullptr;
   }
   RunningCall& running = calls.push();
   running.thread = &thread;
-  std::shared_ptr<Lane> lane = thread.lane();
-  if (!lane || fake_mode_is_active(keys)) return &running;
+  running.tensors = tensors;
+  const std::shared_ptr<Lane>& current = thread.lane();
+  Lane* lane = current.get();
+  if (lane == nullptr || fake_mode_is_active(keys)) return &running;
+  if (is_top_level(running, *lane)) running.own_lane = current;
   try {
     running.serving = find_operator(calls, running);
     if (!locate(calls, running, *lane, arguments)) return &running;
@@ -190,6 +197,7 @@ RunningCall* begin(ThreadState& thread, c10::DispatchKeySet keys,
     stop_if_asked(calls, *lane);
     return &running;
   } catch (const std::exception& failure) {
+    const std::shared_ptr<Lane> kept = running.own_lane;
     calls.pop();
     stop_after_failure(lane->session(), failure.what());
     return nullptr;
@@ -200,7 +208,7 @@ RunningCall* begin(ThreadState& thread, c10::DispatchKeySet keys,
 template <class Fill>
 void finish(RunningCall& running, const Fill& fill) {
   auto& calls = running.thread->part<ThreadCalls>();
-  if (running.lane) {
+  if (running.lane != nullptr) {
     try {
       Call& call = running.call;
       const Needs& needs = running.lane->session().needs;
@@ -229,21 +237,23 @@ ThreadState* traced_thread() {
 }
 
 RunningCall* enter(ThreadState& thread, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
-                   c10::ArrayRef<c10::IValue> arguments) {
-  return begin(thread, keys, arguments, nullptr, [&](ThreadCalls& calls, RunningCall& /*running*/) {
-    return calls.operators.find(op, keys, arguments);
-  });
+                   c10::ArrayRef<c10::IValue> arguments, Tensors tensors) {
+  return begin(thread, keys, arguments, tensors, nullptr,
+               [&](ThreadCalls& calls, RunningCall& /*running*/) {
+                 return calls.operators.find(op, keys, arguments);
+               });
 }
 
 RunningCall* enter(ThreadState& thread, const OutsideOp& op, c10::ArrayRef<c10::IValue> arguments) {
   const c10::DispatchKeySet keys = keys_of(arguments);
-  return begin(thread, keys, arguments, &op, [&](ThreadCalls& /*calls*/, RunningCall& running) {
-    return outside_operator(op, keys, arguments.size(), running.outside_schema);
-  });
+  return begin(thread, keys, arguments, Tensors::MayBeReleased, &op,
+               [&](ThreadCalls& /*calls*/, RunningCall& running) {
+                 return outside_operator(op, keys, arguments.size(), running.outside_schema);
+               });
 }
 
 void after_launch(const RunningCall& running) {
-  if (!running.lane || !running.accelerator) return;
+  if (running.lane == nullptr || !running.accelerator) return;
   const Op& op = *running.call.op;
   if (op.is(Op::kTorchKernel) && !ignores_values(op)) note_kernel_launched();
   if (running.lane->session().needs.details.sync) wait_for_stream(*running.accelerator);
@@ -302,7 +312,7 @@ std::optional<Alarm> take_error(ThreadState& thread) {
   if (calls.depth > 0) return std::nullopt;
   // In a Python program, a library's own thread, such as gloo's, would swallow the error or die of
   // it. One that has a guard of its own expects it.
-  const Where& last = calls.stack.front().call.where;
+  const Where& last = calls.stack.front()->call.where;
   const bool has_line = !last.site->file.empty() &&
                         (!calls.locator.was_native() || lane->session().options.this_thread);
   if (host != nullptr && !has_line && last.phase != Phase::Backward) return std::nullopt;

@@ -7,8 +7,8 @@
 #include "dispatch/describe/running_call.h"
 #include "session/hooks.h"
 
-// The fallback and the net both report ops through these functions. If entering or leaving fails,
-// tracing stops, and nothing is thrown.
+// The kernels on the key and the net all report ops through these functions. If entering or leaving
+// fails, tracing stops, and nothing is thrown.
 namespace simple_trace::dispatch {
 
 // The calling thread's state if its ops are traced, and otherwise null.
@@ -16,7 +16,7 @@ ThreadState* traced_thread();
 
 // Returns null if the op is not traced. Otherwise one of the leave functions must follow.
 RunningCall* enter(ThreadState& thread, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
-                   c10::ArrayRef<c10::IValue> arguments);
+                   c10::ArrayRef<c10::IValue> arguments, Tensors tensors = Tensors::MayBeReleased);
 RunningCall* enter(ThreadState& thread, const OutsideOp& op, c10::ArrayRef<c10::IValue> arguments);
 // Call it when the op has returned. With `sync` it waits for the device, and throws the device's
 // error.

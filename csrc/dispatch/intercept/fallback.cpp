@@ -4,20 +4,17 @@
 #include "base/lasting.h"
 #include "dispatch/intercept/calls.h"
 #include "dispatch/intercept/key.h"
+#include "dispatch/intercept/on_key.h"
 #include "dispatch/intercept/python_bridge.h"
 #include "dispatch/script_errors.h"
 
 namespace simple_trace::dispatch {
 namespace {
 
-// The key stays set on the thread during the redispatch, so nested ops come here too.
 void trace_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
   keys = keys & kBelowKey;
-  ThreadState* thread = traced_thread();
-  if (thread == nullptr) {
-    include_key(false);
-    return op.redispatchBoxed(keys, stack);
-  }
+  ThreadState* thread = thread_on_key();
+  if (thread == nullptr) return op.redispatchBoxed(keys, stack);
   const size_t base = stack->size() - op.schema().arguments().size();
   RunningCall* running = enter(*thread, op, keys, c10::ArrayRef(*stack).slice(base));
   if (running == nullptr) return op.redispatchBoxed(keys, stack);
@@ -28,15 +25,28 @@ void trace_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::ji
     leave_raising(*running, std::current_exception());
     throw;
   }
-  leave(*running, c10::ArrayRef(*stack).slice(base));
-  if (take_exception_of_debugger(*thread)) raise_exception_of_debugger();
-  if (const auto error = take_error(*thread)) {
-    let_error_through_script(*thread);
-    raise_in_program(*error);
-  }
+  leave_on_key(*running, c10::ArrayRef(*stack).slice(base));
 }
 
 }  // namespace
+
+ThreadState* thread_on_key() {
+  ThreadState* thread = traced_thread();
+  if (thread == nullptr) include_key(false);
+  return thread;
+}
+
+void leave_on_key(RunningCall& running, c10::ArrayRef<c10::IValue> results) {
+  ThreadState& thread = *running.thread;
+  const bool is_outermost = running.parent == nullptr;
+  leave(running, results);
+  if (!is_outermost) return;
+  if (take_exception_of_debugger(thread)) raise_exception_of_debugger();
+  if (const auto error = take_error(thread)) {
+    let_error_through_script(thread);
+    raise_in_program(*error);
+  }
+}
 
 bool register_fallback() {
   if (c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(kKey)) return false;
@@ -48,6 +58,7 @@ bool register_fallback() {
       [] { return torch::Library(torch::Library::IMPL, "aten", kKey, __FILE__, __LINE__); });
   aten.impl(c10::str(kUnboxableOp, ".", kUnboxableOverload).c_str(),
             torch::CppFunction::makeFallthrough());
+  register_unboxed_kernels(aten);
   return true;
 }
 

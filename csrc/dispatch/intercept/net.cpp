@@ -27,6 +27,14 @@ bool is_node(const char* event) {
          std::string_view(event).starts_with(kNodeEvent);
 }
 
+// This also runs for every op, and comparing whole names would first measure their length.
+bool is_unboxable(const at::RecordFunction& event, const char* name) {
+  for (const char letter : kUnboxableOp) {
+    if (*name++ != letter) return false;
+  }
+  return *name == '\0' && event.overload_name() == kUnboxableOverload;
+}
+
 void release_node() {
   ThreadState* thread = traced_thread();
   const std::shared_ptr<Lane> lane = thread != nullptr ? thread->lane() : nullptr;
@@ -40,15 +48,8 @@ void release_node() {
   }
 }
 
-std::unique_ptr<at::ObserverContext> catch_op(const at::RecordFunction& event) {
-  const char* event_name = event.name();
-  if (is_node(event_name)) {
-    node_begins();
-    return {};
-  }
-  const KeyState key = KeyState::get();
-  if (key.up() && !(event_name == kUnboxableOp && event.overload_name() == kUnboxableOverload))
-    return {};
+[[gnu::noinline]] std::unique_ptr<at::ObserverContext> catch_op(const at::RecordFunction& event,
+                                                                KeyState key) {
   ThreadState* thread = traced_thread();
   if (thread == nullptr || is_muted(*thread)) return {};
   const auto name = event.operator_name();
@@ -67,6 +68,16 @@ std::unique_ptr<at::ObserverContext> catch_op(const at::RecordFunction& event) {
   if (key.excluded || thread->key_held_down) caught->key_to_restore = key;
   KeyState{.included = true}.set();
   return caught;
+}
+
+std::unique_ptr<at::ObserverContext> see_event(const at::RecordFunction& event) {
+  const char* name = event.name();
+  if (is_node(name)) {
+    node_begins();
+    return {};
+  }
+  const KeyState key = KeyState::get();
+  return key.up() && !is_unboxable(event, name) ? nullptr : catch_op(event, key);
 }
 
 void release_op(const at::RecordFunction& event, at::ObserverContext* context) {
@@ -88,7 +99,7 @@ void release_op(const at::RecordFunction& event, at::ObserverContext* context) {
 
 void set_net(bool on) {
   GlobalCallback& callback = lasting([] {
-    return GlobalCallback(at::RecordFunctionCallback(catch_op, release_op)
+    return GlobalCallback(at::RecordFunctionCallback(see_event, release_op)
                               .needsInputs(true)
                               .needsOutputs(true)
                               .scopes({at::RecordScope::FUNCTION}));

@@ -173,7 +173,7 @@ class Keeper final : public Evidence {
     const std::lock_guard lock(mutex_);
     bool must = held_.is_over_budget() || (running.call.op->is(Op::kReplay) && !held_.empty());
     for (const auto& [position, value] : running.written) {
-      for_each_tensor(value, [&](const at::Tensor& tensor) {
+      for_each_tensor(*value, [&](const at::Tensor& tensor) {
         const c10::StorageImpl* storage =
             tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
         if (gives_up) held_.give_up(storage);

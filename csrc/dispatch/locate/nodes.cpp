@@ -91,7 +91,7 @@ void note_writes(const RunningCall& running) {
   // These write without telling autograd.
   if (running.inside_kernel || op.has(Fact::UpdatesRunningStatistics, Fact::ProcessGroupOp)) return;
   for (const auto& [position, value] : running.written) {
-    for_each_tensor(value, [&](const at::Tensor& tensor) {
+    for_each_tensor(*value, [&](const at::Tensor& tensor) {
       if (const uint64_t counter = version_counter_of(tensor))
         last_writers.set(counter, running.call);
     });

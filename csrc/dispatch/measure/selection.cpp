@@ -7,6 +7,7 @@
 #include "dispatch/measure/accelerator.h"
 #include "dispatch/measure/known_storages.h"
 #include "dispatch/measure/tensor_reader.h"
+#include "dispatch/measure/touched.h"
 
 namespace simple_trace::dispatch {
 namespace {
@@ -18,6 +19,8 @@ using Awaits = KnownStorages::Awaits;
 constexpr size_t kMaxRecent = 8;
 // A program may reserve far more memory than it will ever touch.
 constexpr size_t kMaxUnwrittenBytesOnHost = 256 << 20;
+
+constexpr values::Wanted kTouched{.summary = true, .partial = true};
 
 enum class Input : uint8_t { Unused, Known, Unknown };
 
@@ -34,7 +37,7 @@ bool may_come_too_early(const RunningCall& running, const at::Tensor& tensor,
 }
 
 // Records that the op uses this tensor, and sets `info.is_new`.
-Input meet(RunningCall& running, const at::Tensor& tensor, TensorInfo& info) {
+Input meet(RunningCall& running, const at::Tensor& tensor, TensorInfo& info, bool is_read_whole) {
   const Op& op = *running.call.op;
   const std::lock_guard lock(process::mutex());
   KnownStorages& known = KnownStorages::of(running.lane->session());
@@ -45,7 +48,7 @@ Input meet(RunningCall& running, const at::Tensor& tensor, TensorInfo& info) {
     return Input::Unused;
   }
   const bool is_known = tensor.is_cpu() ? entry->read_in != 0 : entry->read_in == known.epoch;
-  if (info.fills_storage) {
+  if (info.fills_storage && is_read_whole) {
     entry->read_in = known.epoch;
     entry->awaits = KnownStorages::Awaits::Nothing;
   }
@@ -84,7 +87,8 @@ Awaits awaited_by(const RunningCall& running, const at::Tensor& tensor) {
 }
 
 // Whether a result's memory holds its values yet. Keeps track of that as a side effect.
-bool has_values(RunningCall& running, const at::Tensor& tensor, TensorInfo& info) {
+bool has_values(RunningCall& running, const at::Tensor& tensor, TensorInfo& info,
+                bool is_read_whole) {
   const Op& op = *running.call.op;
   const Awaits awaits = awaited_by(running, tensor);
   if (running.inside_kernel && op.is(Op::kView)) return false;
@@ -110,8 +114,9 @@ bool has_values(RunningCall& running, const at::Tensor& tensor, TensorInfo& info
   // A custom op may return what a collective or a copy inside it has yet to fill.
   const bool custom = !op.is(Op::kTorchKernel | Op::kOverwrites);
   if (awaits == Awaits::Nothing && custom && entry->is_in_flight()) return false;
-  if (awaits != Awaits::Nothing || !info.written || info.fills_storage) entry->awaits = awaits;
-  if (info.fills_storage || entry->is_in_flight())
+  const bool covers_storage = info.fills_storage && is_read_whole;
+  if (awaits != Awaits::Nothing || !info.written || covers_storage) entry->awaits = awaits;
+  if (covers_storage || entry->is_in_flight())
     entry->read_in = entry->awaits == Awaits::Nothing ? known.epoch : 0;
   if (runs_eagerly(tensor.device())) entry->stream = current_stream(tensor.device()).id();
   return awaits == Awaits::Nothing;
@@ -143,6 +148,12 @@ bool may_be_written_unseen(const RunningCall& running, const at::Tensor& tensor,
          (running.parent == nullptr || !running.parent->call.op->has(Fact::Aten)) &&
          info.storage != 0 && (tensor.is_floating_point() || tensor.is_complex()) &&
          (!tensor.is_cpu() || tensor.nbytes() <= kMaxUnwrittenBytesOnHost);
+}
+
+// The elements that a gather has picked from its first argument are its result.
+void blame_gathered_elements(Call& call) {
+  auto& touched = call.arguments[0].tensor.figures.touched = call.results[0].tensor.figures.summary;
+  if (touched) touched->is_partial = call.arguments_reread = true;
 }
 
 // The figures of the same numbers in another shape.
@@ -178,8 +189,17 @@ void meet_inputs(RunningCall& running, const std::vector<DescribedTensor>& argum
   TensorReader reader(needs);
   for (const auto& [tensor, position] : arguments) {
     TensorInfo& info = running.call.arguments[position].tensor;
-    const Input input = info.storage != 0 ? meet(running, *tensor, info) : Input::Unused;
+    const Touch::Kind touch = position == 0 ? running.touch.kind : Touch::None;
+    const Input input =
+        info.storage != 0 ? meet(running, *tensor, info, touch == Touch::None) : Input::Unused;
     if (input == Input::Unused || !needs.input_figures) continue;
+    if (touch != Touch::None) {
+      if (touch == Touch::Updates && input == Input::Unknown) {
+        if (const at::Tensor before = touched_values(running.touch); before.defined())
+          reader.add(before, kTouched, Role::Input, info);
+      }
+      continue;
+    }
     const bool lasts = !std::ranges::binary_search(written, info.storage);
     // On an accelerator, reading inputs together with the results takes only one launch. That is
     // not safe for a custom op, which may write to any argument.
@@ -255,10 +275,14 @@ void ResultFigures::fill(RunningCall& running, const std::vector<DescribedTensor
     const at::Tensor& tensor = *result.tensor;
     TensorInfo& info = running.call.results[result.position].tensor;
     figures.rows = needs.details.figures.rows && needs_rows(running, info);
-    if (!has_values(running, tensor, info)) {
+    const at::Tensor touched = running.touch.pick ? touched_values(running.touch) : at::Tensor();
+    const bool is_skipped = stays_unread(running, tensor, info);
+    if (!has_values(running, tensor, info, !touched.defined() && !is_skipped)) {
       if (needs.input_figures && figures.summary && may_be_written_unseen(running, tensor, info))
         reader.add(tensor, {.summary = true}, Role::Unwritten, info);
-    } else if (running.wanted && !reuse(tensor, figures, oldest_usable, info) &&
+    } else if (touched.defined()) {
+      if (worth_a_launch || touched.is_cpu()) reader.add(touched, kTouched, Role::Result, info);
+    } else if (running.wanted && !reuse(tensor, figures, oldest_usable, info) && !is_skipped &&
                (worth_a_launch || own_device(tensor).is_cpu())) {
       const Role role = passes_on(op) ? Role::View : Role::Result;
       if (op.has(Fact::MakesZeros)) {
@@ -268,8 +292,10 @@ void ResultFigures::fill(RunningCall& running, const std::vector<DescribedTensor
       }
       fresh.emplace_back(&result, figures);
     }
-    in_doubt |= info.figures.summary && !info.figures.summary->all_finite();
+    const auto& summary = info.figures.any_summary();
+    in_doubt |= summary && !summary->all_finite();
   }
+  if (running.touch.kind == Touch::Gathers && in_doubt) blame_gathered_elements(running.call);
   add_unread_inputs(running, in_doubt, reader);
   reader.send();
 

@@ -30,7 +30,7 @@ using values::Role;
 
 // This keeps the totals of one group small enough for the device's inbox.
 constexpr size_t kMaxTensorsInGroup = 1024;
-constexpr int64_t kFewestTasksWorthSharing = 4;
+constexpr int64_t kFewestTasksWorthSharing = 2;
 
 // GNU OpenMP hangs in a child whose parent had started its pool. The program itself may never have
 // started it, so the tracer shuts it down before a fork; it restarts when next needed.
@@ -65,7 +65,7 @@ void run_on_torch_threads(int64_t count, const std::function<void(int64_t)>& tas
       [&](char** data, const int64_t* /*strides*/, int64_t length, int64_t /*rows*/) {
         for (int64_t i = 0; i < length; ++i) task(data[0] - tasks.data() + i);
       },
-      /*grain_size=*/2);
+      /*grain_size=*/1);
 }
 
 bool is_wrapper(const at::Tensor& tensor) {
@@ -185,7 +185,8 @@ void TensorReader::read(const at::Tensor& tensor, values::Wanted wanted, Role ro
     wanted = possible_for(tensor, wanted);
     if (!wanted.any() || !is_readable(tensor)) return;
     // A nested tensor is read through a buffer of another shape.
-    wanted.box = wanted.summary && role != Role::Unwritten && tensor.sizes().equals(info.shape);
+    wanted.box = wanted.summary && !wanted.partial && role != Role::Unwritten &&
+                 tensor.sizes().equals(info.shape);
     wanted.rows = wanted.rows && (role == Role::Result || role == Role::View) && takes_rows(tensor);
     if (!tensor.is_cpu()) return add_parts({{{tensor, wanted, role}}, 0, &info});
     const values::Totals totals =

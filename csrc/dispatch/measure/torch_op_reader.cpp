@@ -11,6 +11,7 @@
 #include <ATen/ops/sum.h>
 #include <ATen/ops/view_as_real.h>
 
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -219,6 +220,18 @@ at::Tensor mix_in_place(at::Tensor mixed) {
   return mixed;
 }
 
+// The same as values::group_factor(), for the group of each index.
+at::Tensor group_factors(const at::Tensor& indexes) {
+  at::Tensor mixed = indexes.bitwise_right_shift(std::countr_zero(values::kHashGroup));
+  mixed.bitwise_or_(int64_t{values::kGroupBit});
+  for (size_t round = 0; round < std::size(values::kGroupShifts); ++round) {
+    mixed.bitwise_and_(int64_t{UINT32_MAX});
+    mixed.bitwise_xor_(mixed.bitwise_right_shift(values::kGroupShifts[round]));
+    if (round < std::size(values::kGroupFactors)) mixed.mul_(int64_t{values::kGroupFactors[round]});
+  }
+  return mixed;
+}
+
 at::Tensor queue_hash(const at::Tensor& piece, int64_t first_index) {
   const int64_t width = piece.element_size();
   const auto bits_type = width == 1   ? at::kChar
@@ -226,7 +239,14 @@ at::Tensor queue_hash(const at::Tensor& piece, int64_t first_index) {
                          : width == 4 ? at::kInt
                                       : at::kLong;
   const at::Tensor bits = low_bits(piece.view(bits_type).to(at::kLong), 8 * width);
-  return mix_in_place(position_keys(first_index, piece.numel(), piece).bitwise_xor_(bits)).sum();
+  const at::Tensor indexes = at::arange(first_index, first_index + piece.numel(), bits.options());
+  const at::Tensor places = indexes.bitwise_and(values::kHashGroup - 1).add_(1);
+  return mix_in_place(places.mul_(static_cast<int64_t>(values::kPositionStep)))
+      .bitwise_or_(1)
+      .mul_(group_factors(indexes))
+      .mul_(width == 8 ? mix_in_place(bits.clone()) : bits)
+      .add_(static_cast<int64_t>(values::kTermOfZero))
+      .sum();
 }
 
 // The last axis of `numbers` as groups of a sketch, each number with its sign, and the groups'

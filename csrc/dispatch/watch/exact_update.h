@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <deque>
 #include <optional>
 #include <span>
 
@@ -61,5 +62,17 @@ class Drift {
   double gross_ = 0;  // the sum of the updates' sizes, which may cancel out in `exact_`
   uint64_t series_ = 0;
 };
+
+// Settles the oldest updates as far as their samples have arrived. It drops those that a device has
+// fallen too far behind with.
+template <class Update, class Settle>
+void settle_ready(std::deque<Update>& unsettled, const Settle& settle) {
+  for (; !unsettled.empty(); unsettled.pop_front()) {
+    Update& oldest = unsettled.front();
+    const bool is_ready = oldest.exact.ready() && oldest.after.ready();
+    if (!is_ready && unsettled.size() <= kMostUnsettled) break;
+    if (is_ready) settle(oldest);
+  }
+}
 
 }  // namespace simple_trace::dispatch

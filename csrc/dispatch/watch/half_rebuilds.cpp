@@ -111,12 +111,7 @@ void HalfRebuilds::end(const RunningCall& running, c10::ArrayRef<c10::IValue> re
       Followed{result.unsafeGetTensorImpl()->unsafe_storage().getWeakStorageImpl(), link.series,
                link.distance});
   unsettled_.push_back(std::move(link));
-  for (; !unsettled_.empty(); unsettled_.pop_front()) {
-    Link& oldest = unsettled_.front();
-    const bool is_ready = oldest.exact.ready() && oldest.after.ready();
-    if (!is_ready && unsettled_.size() <= kMostUnsettled) break;
-    if (is_ready) settle(oldest, *running.lane);
-  }
+  settle_ready(unsettled_, [&](Link& oldest) { settle(oldest, *running.lane); });
 }
 
 void HalfRebuilds::settle(Link& link, Lane& lane) {

@@ -77,16 +77,11 @@ void HalfUpdates::add_update(const RunningCall& running, c10::ArrayRef<c10::IVal
 void HalfUpdates::end(const RunningCall& running) {
   TensorReader reader(running.lane->session().needs);
   for (Update& update : running_)
-    update.after = Sample(item_in(running.written.front().second, update.item).toTensor(), reader);
+    update.after = Sample(item_in(*running.written.front().second, update.item).toTensor(), reader);
   reader.send();
   std::ranges::move(running_, std::back_inserter(unsettled_));
   running_.clear();
-  for (; !unsettled_.empty(); unsettled_.pop_front()) {
-    Update& oldest = unsettled_.front();
-    const bool is_ready = oldest.exact.ready() && oldest.after.ready();
-    if (!is_ready && unsettled_.size() <= kMostUnsettled) break;
-    if (is_ready) settle(oldest, *running.lane);
-  }
+  settle_ready(unsettled_, [&](Update& update) { settle(update, *running.lane); });
 }
 
 void HalfUpdates::settle(Update& update, Lane& lane) {

@@ -35,8 +35,9 @@ std::atomic<int> threads_counting{0};
 Scratch* counting_scratch() {
   ThreadState* thread =
       threads_counting.load(std::memory_order_relaxed) > 0 ? ThreadState::current() : nullptr;
-  return thread != nullptr && thread->part<Scratch>().is_counting ? &thread->part<Scratch>()
-                                                                  : nullptr;
+  // The tracer's own ops run muted.
+  if (thread == nullptr || thread->is_muted()) return nullptr;
+  return thread->part<Scratch>().is_counting ? &thread->part<Scratch>() : nullptr;
 }
 
 class CountingAllocator final : public c10::Allocator {

@@ -39,6 +39,7 @@ class BlockIndex {
   explicit BlockIndex(const std::filesystem::path& path, Extent extent = kWhole);
 
   [[nodiscard]] const std::filesystem::path& path() const { return file_->path(); }
+  [[nodiscard]] uint32_t version() const { return header_.version; }
   // Closes the file until it is next read.
   void rest() { file_->release(); }
 

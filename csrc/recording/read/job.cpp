@@ -22,6 +22,7 @@ using files::Writer;
 using files::WrittenFile;
 
 constexpr size_t kMostRunsNamed = 10;
+constexpr size_t kMostFilesNamed = 5;
 constexpr int kMostRanks = 1 << 20;
 
 // Format 1 does not say who wrote a file, but its blocks tell most of it. Throws Refusal.
@@ -72,14 +73,20 @@ void add_recordings_in(const fs::path& folder, std::vector<WrittenFile>& found, 
       paths.insert(entry.path().lexically_normal());
   }
   if (error) throw Refusal(quote(folder.native()) + " cannot be read: " + error.message());
+  size_t refused = 0;
   for (const fs::path& path : paths) {
     try {
       found.push_back(with_writer(path));
     } catch (const Refusal& refusal) {
-      job.notes.push_back(fmt::format("a file was passed over: {}", refusal.what()));
+      if (++refused <= kMostFilesNamed)
+        job.notes.push_back(fmt::format("a file was passed over: {}", refusal.what()));
     }
   }
-  if (found.size() > before) return;
+  if (found.size() > before) {
+    if (refused > kMostFilesNamed)
+      job.notes.push_back(fmt::format("so were {} more", refused - kMostFilesNamed));
+    return;
+  }
   const bool is_packed = std::ranges::any_of(
       fs::directory_iterator(folder, error),
       [](const fs::path& path) { return files::Names(path.stem()).are_recordings(); });

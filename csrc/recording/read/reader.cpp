@@ -96,6 +96,9 @@ Reader::Reader(const std::vector<std::filesystem::path>& paths, const ReadOption
     details |= index.detail_bits;
   }
   state.details = details_in(details);
+  state.details.has_old_hash = std::ranges::any_of(state.indexes, [](const BlockIndex& index) {
+    return index.version() <= kLastVersionWithOldHash;
+  });
   std::ranges::stable_sort(state.streams, {}, [](const State::Unread& unread) {
     return std::pair(unread.group, unread.start_ns);
   });

@@ -326,7 +326,7 @@ void StreamReader::read_definition(Record kind, ByteReader payload) {
     signatures_.push_back({op, payload.rest(), wanted});
   } else if (kind == Record::Symbol) {
     const uint64_t id = payload.number();
-    symbols_.define(id, Symbol(payload.rest().substr(0, kMaxTextLength)));
+    symbols_.define(id, known_symbols_.of(payload.rest().substr(0, kMaxTextLength)));
   } else if (kind == Record::Op) {
     const uint64_t id = payload.number();
     const Op op{symbol(), symbol(), static_cast<uint16_t>(payload.number())};

@@ -124,6 +124,7 @@ class StreamReader {
   ByteReader unread_;
   bool after_gap_ = true;
   Deliveries deliveries_;
+  SymbolCache known_symbols_;  // so that threads which read side by side seldom share a lock
 
   // The state that each block starts afresh.
   Definitions<Symbol> symbols_;

@@ -8,6 +8,15 @@
 #include "recording/value_codec.h"
 
 namespace simple_trace::recording {
+namespace {
+
+constexpr Where kNowhere{};
+
+constexpr auto is_named = [](const Value& value) {
+  return value.kind == Value::Kind::Tensor && !value.tensor.parameter.empty();
+};
+
+}  // namespace
 
 void BlockEncoder::start_block(int64_t time_ns) {
   ++block_;
@@ -29,8 +38,8 @@ void BlockEncoder::record(Record kind, const Write& write) {
 }
 
 void BlockEncoder::numbers(Record kind, std::initializer_list<uint64_t> fields) {
-  record(kind, [&] {
-    for (const uint64_t field : fields) out_.number(field);
+  out_.sized_numbers(static_cast<uint8_t>(kind), fields.size(), [&](Cursor& out) {
+    for (const uint64_t field : fields) out.number(field);
   });
 }
 
@@ -42,27 +51,26 @@ void BlockEncoder::resume(const Call& call, size_t open_calls) {
   begin_call(Record::Resume, call, slot_size_ / 16 / open_calls);
 }
 
-void BlockEncoder::move_to(const Where& where) {
-  if (where == where_) return;
+void BlockEncoder::write_where(const Where& where) {
   define(*where.site);
   define(*where.forward);
   define(where.label);
   define(where.node);
   const uint64_t extra = 2 * uint64_t{where.forward->id} + (where.counting == Counting::Passes);
-  record(Record::Where, [&] {
-    out_.number(static_cast<uint64_t>(where.phase));
-    out_.number(where.step);
-    for (const uint32_t id : {where.site->id, where.label.id(), where.node.id()}) out_.number(id);
+  out_.sized_numbers(static_cast<uint8_t>(Record::Where), 7, [&](Cursor& out) {
+    out.number(static_cast<uint64_t>(where.phase));
+    out.number(where.step);
+    for (const uint32_t id : {where.site->id, where.label.id(), where.node.id()}) out.number(id);
     const bool lacks_step = where.known() && !where.has_step();
-    if (extra != 0 || lacks_step) out_.number(extra);
-    if (lacks_step) out_.number(where.counting == Counting::FirstBackward ? 2 : 1);
+    if (extra != 0 || lacks_step) out.number(extra);
+    if (lacks_step) out.number(where.counting == Counting::FirstBackward ? 2 : 1);
   });
   where_ = where;
 }
 
 void BlockEncoder::begin_call(Record kind, const Call& call, size_t budget) {
   const bool is_collective = call.op->is(Op::kCollective);
-  move_to(details_.where || is_collective ? call.where : Where{});
+  move_to(details_.where || is_collective ? call.where : kNowhere);
   if (const GroupUse& group = call.group; !group.name.empty()) {
     define(group.name);
     define(group.ranks);
@@ -78,10 +86,10 @@ void BlockEncoder::begin_call(Record kind, const Call& call, size_t budget) {
   const KnownSignature& known =
       signature(call.op, has_arguments ? call.arguments : no_values_, budget);
   names(call.arguments, known.values);
-  record(kind, [&] {
-    out_.number(known.number);
-    out_.signed_number(call.time_ns - time_ns_);
-    storages(call.arguments, known.values);
+  out_.sized_numbers(static_cast<uint8_t>(kind), 2 + known.values, [&](Cursor& out) {
+    out.number(known.number);
+    out.number(ByteWriter::zigzag(call.time_ns - time_ns_));
+    storages(call.arguments, known.values, out);
   });
   time_ns_ = call.time_ns;
 }
@@ -198,27 +206,28 @@ void BlockEncoder::memory(std::span<const MemoryChange> changes) {
   });
 }
 
-void BlockEncoder::names(const Values& values, size_t count) {
+[[gnu::always_inline]] inline void BlockEncoder::names(const Values& values, size_t count) {
+  if (std::any_of(values.begin(), values.begin() + count, is_named)) write_names(values, count);
+}
+
+void BlockEncoder::write_names(const Values& values, size_t count) {
   // A foreach op over thousands of parameters has more names than a block holds.
   const size_t most_bytes = out_.size() + slot_size_ / 6;
-  const auto is_named = [&](size_t i) {
-    return values[i].kind == Value::Kind::Tensor && !values[i].tensor.parameter.empty();
-  };
   size_t end = 0;
   for (size_t i = 0, named = 0; i < count && out_.size() + 8 * named < most_bytes; ++i) {
-    if (!is_named(i)) continue;
+    if (!is_named(values[i])) continue;
     define(values[i].tensor.parameter);
     define(values[i].tensor.role);
     ++named;
     end = i + 1;
   }
   if (end == 0) return;
-  record(Record::Names, [&] {
+  out_.sized_numbers(static_cast<uint8_t>(Record::Names), 3 * end, [&](Cursor& out) {
     for (size_t i = 0; i < end; ++i) {
-      if (!is_named(i)) continue;
-      out_.number(i);
-      out_.number(values[i].tensor.parameter.id());
-      out_.number(values[i].tensor.role.id());
+      if (!is_named(values[i])) continue;
+      out.number(i);
+      out.number(values[i].tensor.parameter.id());
+      out.number(values[i].tensor.role.id());
     }
   });
 }
@@ -229,11 +238,11 @@ void BlockEncoder::step_out(const Call& call) {
     record(Record::Error, [&] { out_.bytes(prefix(call.error, kMaxTextLength)); });
   const KnownSignature& known = signature(nullptr, call.results, slot_size_ / 3);
   names(call.results, known.values);
-  record(Record::StepOut, [&] {
-    out_.number(known.number);
-    out_.number((call.raised ? kRaised : 0) | (call.fell_back_to_cpu ? kFellBack : 0));
-    out_.number(call.duration_ns + 1);
-    storages(call.results, known.values);
+  out_.sized_numbers(static_cast<uint8_t>(Record::StepOut), 3 + known.values, [&](Cursor& out) {
+    out.number(known.number);
+    out.number((call.raised ? kRaised : 0) | (call.fell_back_to_cpu ? kFellBack : 0));
+    out.number(call.duration_ns + 1);
+    storages(call.results, known.values, out);
   });
   if (call.duration_ns != kUntimed) time_ns_ = call.time_ns + call.duration_ns;
   next_depth_ = call.depth;
@@ -257,18 +266,23 @@ void BlockEncoder::delivery(uint64_t ticket, const values::Figures& figures) {
   });
 }
 
-const BlockEncoder::KnownSignature& BlockEncoder::signature(const Op* op, const Values& values,
-                                                            size_t budget) {
+[[gnu::always_inline]] inline const BlockEncoder::KnownSignature& BlockEncoder::signature(
+    const Op* op, const Values& values, size_t budget) {
   const uint32_t op_id = op != nullptr ? op->id + 1 : 0;
   const uint64_t hash = hash_values(values, (uint64_t{op_id} << 32) | budget);
   // If two signatures collide in this table, the evicted one is simply defined again when it
   // recurs.
   KnownSignature& known = signatures_[hash % signatures_.size()];
-  if (known.hash == hash) [[likely]]
-    return known;
+  if (known.hash != hash) [[unlikely]]
+    known = define_signature(op, values, budget, hash);
+  return known;
+}
 
-  ByteWriter spelt;
-  known = {hash, signature_count_++, static_cast<uint32_t>(encode_values(spelt, values, budget))};
+BlockEncoder::KnownSignature BlockEncoder::define_signature(const Op* op, const Values& values,
+                                                            size_t budget, uint64_t hash) {
+  spelt_.clear();
+  const KnownSignature known{hash, signature_count_++,
+                             static_cast<uint32_t>(encode_values(spelt_, values, budget))};
   if (op != nullptr) define(*op);
   for (size_t i = 0; i < known.values; ++i) {
     const TensorInfo& tensor = values[i].tensor;
@@ -277,21 +291,20 @@ const BlockEncoder::KnownSignature& BlockEncoder::signature(const Op* op, const 
     for (const Symbol symbol : {tensor.dtype, tensor.device, tensor.form}) define(symbol);
   }
   record(Record::Signature, [&] {
-    out_.number(op_id);
-    out_.bytes(spelt.view());
+    out_.number(op != nullptr ? op->id + 1 : 0);
+    out_.bytes(spelt_.view());
   });
   return known;
 }
 
-void BlockEncoder::storages(const Values& values, size_t count) {
-  for (size_t i = 0; i < count; ++i) {
-    if (values[i].kind == Value::Kind::Tensor)
-      out_.number(storages_.encode(values[i].tensor.storage));
+[[gnu::always_inline]] inline void BlockEncoder::storages(const Values& values, size_t count,
+                                                          Cursor& out) {
+  for (const Value& value : std::span(values.begin(), count)) {
+    if (value.kind == Value::Kind::Tensor) out.number(storages_.encode(value.tensor.storage));
   }
 }
 
-void BlockEncoder::define(Symbol symbol) {
-  if (symbol.empty() || !is_new(symbols_, symbol.id())) return;
+void BlockEncoder::write_symbol(Symbol symbol) {
   record(Record::Symbol, [&] {
     out_.number(symbol.id());
     out_.bytes(prefix(symbol.text(), std::min<size_t>(kMaxTextLength, slot_size_ / 32)));
@@ -305,8 +318,7 @@ void BlockEncoder::define(const Op& op) {
   numbers(Record::Op, {op.id + 1, op.name.id(), op.kernel.id(), op.traits});
 }
 
-void BlockEncoder::define(const Site& site) {
-  if (site.id == 0 || !is_new(sites_, site.id)) return;
+void BlockEncoder::write_site(const Site& site) {
   for (const Symbol symbol :
        {site.module, site.file, site.caller_file, site.text, site.caller_text})
     define(symbol);
@@ -314,11 +326,6 @@ void BlockEncoder::define(const Site& site) {
           {site.id, site.module.id(), site.file.id(), static_cast<uint64_t>(site.line),
            site.caller_file.id(), static_cast<uint64_t>(site.caller_line), site.text.id(),
            site.caller_text.id()});
-}
-
-bool BlockEncoder::is_new(std::vector<uint32_t>& defined_in, uint32_t id) const {
-  if (id >= defined_in.size()) defined_in.resize(2 * size_t{id} + 1);
-  return std::exchange(defined_in[id], block_) != block_;
 }
 
 }  // namespace simple_trace::recording

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "event/consumer.h"
@@ -49,6 +50,8 @@ class BlockEncoder {
   }
 
  private:
+  using Cursor = ByteWriter::Cursor;
+
   struct KnownSignature {
     uint64_t hash;
     uint32_t number;
@@ -57,16 +60,31 @@ class BlockEncoder {
 
   void begin_call(Record kind, const Call& call, size_t budget);
   void aside(Aside role, const Call& call);
-  void move_to(const Where& where);
+  void move_to(const Where& where) {
+    if (where != where_) write_where(where);
+  }
+  void write_where(const Where& where);
   void names(const Values& values, size_t count);
+  void write_names(const Values& values, size_t count);
   // `op` is null for results.
   const KnownSignature& signature(const Op* op, const Values& values, size_t budget);
-  void storages(const Values& values, size_t count);
+  KnownSignature define_signature(const Op* op, const Values& values, size_t budget, uint64_t hash);
+  void storages(const Values& values, size_t count, Cursor& out);
   void rising(std::span<const uint64_t> sorted);
-  void define(Symbol symbol);
+  void define(Symbol symbol) {
+    if (!symbol.empty() && is_new(symbols_, symbol.id())) write_symbol(symbol);
+  }
   void define(const Op& op);
-  void define(const Site& site);
-  bool is_new(std::vector<uint32_t>& defined_in, uint32_t id) const;
+  void define(const Site& site) {
+    if (site.id != 0 && is_new(sites_, site.id)) write_site(site);
+  }
+  void write_symbol(Symbol symbol);
+  void write_site(const Site& site);
+  bool is_new(std::vector<uint32_t>& defined_in, uint32_t id) const {
+    if (id >= defined_in.size()) [[unlikely]]
+      defined_in.resize(2 * size_t{id} + 1);
+    return std::exchange(defined_in[id], block_) != block_;
+  }
   template <class Write>
   void record(Record kind, const Write& write);
   void numbers(Record kind, std::initializer_list<uint64_t> fields);
@@ -75,6 +93,7 @@ class BlockEncoder {
   Details details_;
   const Values no_values_;
   ByteWriter out_;
+  ByteWriter spelt_;  // a signature that is being defined
 
   uint32_t block_ = 0;
   // By id, the block that last defined each.

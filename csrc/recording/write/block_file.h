@@ -54,6 +54,8 @@ class BlockFile {
   Block open(BlockHeader header, bool whole_slot);
   // Whether the records fitted. Either all of them are in the file afterwards, or none.
   bool append(Block& block, std::string_view records, int64_t time_ns);
+  // Says that the thread has run none of the program's code since it last appended.
+  static void note_no_pause(Block& block, int64_t time_ns) { block.appended_ns_ = time_ns; }
   // Seals the block and leaves it closed. With `last`, the file is also trimmed if it can be.
   void close(Block& block, bool last);
 

@@ -73,6 +73,7 @@ void Recorder::call_into(const Call& call) {
 void Recorder::step_out(const Call& call) {
   const auto lock = lock_if_flushable();
   now_ns_ = call.duration_ns != kUntimed ? call.time_ns + call.duration_ns : now_ns();
+  if (call.op->is(Op::kTorchKernel)) BlockFile::note_no_pause(block_, now_ns_);
   if (call.arguments_reread) write_figures(call.arguments, /*of_result=*/false);
   if (has_figures_) write_figures(call.results, /*of_result=*/true);
   // Without times, a reader could meet these after another thread has used their numbers again.
@@ -183,7 +184,7 @@ void Recorder::write_figures(const Values& values, bool of_result) {
       write([&] { encoder_.promise(of_result, position, tickets_); });
       owed_.push_back(tensor.late);
       ++tickets_;
-    } else if (tensor.has_figures() || tensor.figures.unwritten ||
+    } else if (tensor.has_figures() || tensor.figures.unwritten || tensor.figures.touched ||
                tensor.figures.gap != values::Gap::None) {
       write_rows(tensor.figures);
       write([&] { encoder_.figures(of_result, position, tensor.figures); });

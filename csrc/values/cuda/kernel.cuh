@@ -158,10 +158,9 @@ __forceinline__ void add_vector(const Item& item, Vector<Bits, kSize> vector, ui
     for (uint32_t i = 0; i < kSize; ++i) add_carefully(numbers[i], running);
   }
   if ((item.flags & Item::kHashed) == 0) return;
-  uint64_t position = position_key(index);
 #pragma unroll
-  for (uint32_t i = 0; i < kSize; ++i, position += index_step * kPositionStep)
-    running.hash += mix(vector.bits[i] ^ position);
+  for (uint32_t i = 0; i < kSize; ++i)
+    running.hash += hash_term(vector.bits[i], index + i * index_step);
   if ((item.flags & Item::kSketched) == 0) return;
   uint32_t key = 0;
 #pragma unroll

@@ -129,7 +129,8 @@ void check_against_reference(const StridedView& view, const Kernels& kernels) {
   uint64_t hash = 0;
   std::vector<double> finite;
   for (size_t i = 0; i < all.size(); ++i) {
-    hash += mix(all[i] ^ position_key(i));
+    hash += width_of(view.scalar) == 8 ? hash_term(all[i], i)
+                                       : hash_term(static_cast<uint32_t>(all[i]), i);
     const double value = value_of(view.scalar, all[i]);
     if (std::isfinite(value)) {
       finite.push_back(value);
@@ -279,8 +280,11 @@ TEST_CASE("a broadcast value is summarised without visiting each copy") {
 }
 
 TEST_CASE("the hash has a fixed definition") {
-  // The first two outputs of SplitMix64 from seed 0, added.
-  CHECK(hash_of<float>({0, 0}, Scalar::Float32) == 0xe220a8397b1dcdafU + 0x6e789e6aa1b965f4U);
+  // These come from the formula in docs/format.md.
+  std::vector<uint32_t> numbers(20);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  CHECK(hash_of(numbers, Scalar::Float32) == 0xb160db111e93bca8U);
+  CHECK(hash_of<uint64_t>({numbers.begin(), numbers.end()}, Scalar::Int64) == 0xdb4da8a7c4933322U);
 }
 
 TEST_CASE("the hash tells apart all permutations and all short masks") {
@@ -297,20 +301,51 @@ TEST_CASE("the hash tells apart all permutations and all short masks") {
   CHECK(seen.size() == 40320 + 32768);
 }
 
-TEST_CASE("any flipped input bit flips each bit of the hash half the time") {
-  constexpr int kTrials = 1000;
-  std::mt19937_64 random(3);
-  for (int input_bit = 0; input_bit < 64; ++input_bit) {
-    std::array<int, 64> flips{};
-    for (int trial = 0; trial < kTrials; ++trial) {
-      std::vector<uint64_t> numbers{random() % 100, random(), random() % 100};
-      const uint64_t before = hash_of(numbers, Scalar::UInt64);
-      numbers[trial % 3] ^= uint64_t{1} << input_bit;
-      const uint64_t changed = before ^ hash_of(numbers, Scalar::UInt64);
-      for (int bit = 0; bit < 64; ++bit) flips[bit] += static_cast<int>((changed >> bit) & 1U);
+template <class Bits>
+size_t hashes_with_flipped_bits(Scalar scalar, std::initializer_list<int> bits) {
+  constexpr size_t kCount = 70;
+  std::vector<Bits> numbers(kCount, 1);
+  std::set<uint64_t> seen{hash_of(numbers, scalar)};
+  for (const int bit : bits) {
+    for (size_t first = 0; first < kCount; ++first) {
+      numbers[first] ^= Bits{1} << bit;
+      seen.insert(hash_of(numbers, scalar));
+      for (size_t second = first + 1; second < kCount; ++second) {
+        numbers[second] ^= Bits{1} << bit;
+        seen.insert(hash_of(numbers, scalar));
+        numbers[second] ^= Bits{1} << bit;
+      }
+      numbers[first] ^= Bits{1} << bit;
     }
-    CHECK((std::ranges::min(flips) > 0.38 * kTrials && std::ranges::max(flips) < 0.62 * kTrials));
   }
+  return (seen.size() - 1) / bits.size();
+}
+
+TEST_CASE("no two flipped bits cancel in the hash, not even signs") {
+  CHECK(hashes_with_flipped_bits<uint16_t>(Scalar::BFloat16, {0, 7, 15}) == 70 * 71 / 2);
+  CHECK(hashes_with_flipped_bits<uint32_t>(Scalar::Float32, {0, 23, 30, 31}) == 70 * 71 / 2);
+  CHECK(hashes_with_flipped_bits<uint64_t>(Scalar::Float64, {0, 32, 62, 63}) == 70 * 71 / 2);
+}
+
+TEST_CASE("the hash tells apart one-hot tensors, swapped rows and counts of zeros") {
+  constexpr size_t kSide = 64;
+  std::set<uint64_t> seen;
+  std::vector<float> matrix(kSide * kSide);
+  for (float& number : matrix) {
+    number = 1;
+    seen.insert(hash_of(matrix, Scalar::Float32));
+    number = 0;
+  }
+  for (size_t a = 0; a < kSide; ++a) {
+    seen.insert(hash_of(std::vector<float>(a + 1), Scalar::Float32));
+    for (size_t b = 0; b < a; ++b) {
+      for (size_t row = 0; row < kSide; ++row)
+        matrix[row * kSide + (row == a ? b : row == b ? a : row)] = 1;
+      seen.insert(hash_of(matrix, Scalar::Float32));
+      std::ranges::fill(matrix, 0.0F);
+    }
+  }
+  CHECK(seen.size() == kSide * kSide + kSide * (kSide + 1) / 2);
 }
 
 TEST_CASE("a box spans a few NaN wherever they lie, however the tensor is laid out") {

@@ -77,3 +77,16 @@ def test_a_plain_recording_never_touches_the_gpu():
     with st.simple_trace(output="run.trace"), counted() as counts:
         x.neg()
     assert {name for name, count in counts.items() if count} == {"launches"}
+
+
+def test_a_small_write_to_a_large_cache_reads_the_new_values_and_allocates_nothing():
+    cache, position = torch.zeros(1024, 128).cuda(), torch.tensor([3]).cuda()
+    new = torch.full((1, 128), torch.nan).cuda()
+    with st.simple_trace(nan=True, output="run.trace"):
+        cache.index_copy_(0, position, new)
+        before = torch.cuda.memory_stats()["allocation.all.allocated"]
+        with counted() as counts:
+            cache.index_copy_(0, position, new)
+        assert torch.cuda.memory_stats()["allocation.all.allocated"] == before
+    [*_, [result]] = (call["outputs"] for call in st.load("run.trace") if call["depth"] == 0)
+    assert counts["own launches"] == 1 and result["partial"]["nan"] == 128 and "nan" not in result

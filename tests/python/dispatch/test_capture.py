@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import threading
 from collections import Counter
 
@@ -133,3 +134,20 @@ def test_filters_keep_indexes_and_depths(traced, options, keeps):
         model(x)
     expected = [(call.op, call.index, call.depth) for call in everything if keeps(call)]
     assert expected and [(call.op, call.index, call.depth) for call in shown] == expected
+
+
+def test_the_kernels_for_common_ops_describe_and_raise_as_the_fallback_does(recorded):
+    def program(x, view, add_):
+        add_(view(x, [3, 2]), 2)
+        with pytest.raises(RuntimeError, match="invalid for input of size 6"):
+            view(x, [4])
+
+    x = torch.ones(6)
+    references = sys.getrefcount(x), x._use_count()
+    with recorded() as calls:
+        program(x, torch.Tensor.view, torch.Tensor.add_)
+        program(x, torch.ops.aten.view.default, torch.ops.aten.add_.Tensor)
+        program(x, torch.view_copy, torch.Tensor.sub_)  # these have no kernels of their own
+    assert references == (sys.getrefcount(x), x._use_count()) and x.tolist() == [5] * 6
+    seen = [(c["inputs"], c["outputs"], c["error"]) for c in calls if c["depth"] == 0]
+    assert seen[:3] == seen[3:6] == seen[6:]

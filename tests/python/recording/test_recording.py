@@ -316,7 +316,10 @@ def test_other_files_are_called_what_they_are(recorded):
 
 
 @pytest.mark.quick
-@pytest.mark.parametrize("version", ["version1", "version2", "version2_failed", "version2_boxes"])
+@pytest.mark.parametrize(
+    "version",
+    ["version1", "version2", "version2_failed", "version2_boxes", "version3", "version3_partial"],
+)
 def test_every_released_format_still_reads(version):
     fixtures = ROOT / "tests/fixtures"
     expected = map(json.loads, (fixtures / f"{version}.jsonl").read_text().splitlines())
