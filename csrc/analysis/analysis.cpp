@@ -40,6 +40,13 @@ void Analysis::end_recording(const recording::Reader& reader) {
   findings_before_recording_ = findings_.size();
 }
 
+void Analysis::merge(Analysis& part) {
+  absorb(part);
+  std::ranges::move(part.take_findings(), std::back_inserter(findings_));
+  for (Unchecked& unchecked : part.unchecked_) could_not_check(std::move(unchecked));
+  std::ranges::move(part.notes_, std::back_inserter(notes_));
+}
+
 void Analysis::found(Finding finding) {
   if (!finding.calls.empty()) {
     const Where& where = finding.calls.front().call.where;

@@ -14,8 +14,8 @@
 namespace simple_trace::analysis {
 
 // Turns calls into findings. The same class serves live tracing, where it gets the calls of one
-// process, and the command and the page, where it gets the recordings of one job in turn. It is
-// used by one thread at a time, and the calls already have all their figures.
+// process, and the command and the page, where it gets the recordings of one job. It is used by one
+// thread at a time, and the calls already have all their figures.
 class Analysis {
  public:
   struct Setup {
@@ -57,6 +57,11 @@ class Analysis {
   void add(const recording::ReadEvent& event);
   void end_recording(const recording::Reader& reader);
 
+  // If this is false, the analysis is fed a job's recordings in turn. Otherwise they are read on
+  // all cores, each by an analysis of its own, and this one merges those in the job's order.
+  [[nodiscard]] virtual bool merges() const { return false; }
+  void merge(Analysis& part);
+
   [[nodiscard]] bool has_findings() const { return !findings_.empty(); }
   std::vector<Finding> take_findings() {
     findings_before_recording_ = 0;
@@ -85,6 +90,8 @@ class Analysis {
   // The recording has no step-out for the call: it `never_returned`, or else that part is lost.
   virtual void cut_off(const Call& /*call*/, bool /*never_returned*/) {}
   virtual void recording_ended(const recording::Reader& /*reader*/) {}
+  // Takes over what an analysis of the same class knows. Findings that it leaves there are kept.
+  virtual void absorb(Analysis& /*part*/) {}
 
   std::vector<Finding> findings_;
   size_t findings_before_recording_ = 0;

@@ -69,6 +69,10 @@ class Check final : public Analysis {
     };
   }
 
+  [[nodiscard]] bool merges() const override {
+    return std::ranges::all_of(rules_, [](const Rule& rule) { return rule.analysis->merges(); });
+  }
+
  private:
   struct Rule {
     const Kind* kind;
@@ -80,6 +84,11 @@ class Check final : public Analysis {
   }
   void recording_ended(const recording::Reader& reader) override {
     tell([&](Analysis& rule) { rule.end_recording(reader); });
+  }
+
+  void absorb(Analysis& part) override {
+    for (size_t i = 0; i < rules_.size(); ++i)
+      rules_[i].analysis->merge(*static_cast<Check&>(part).rules_[i].analysis);
   }
 
   template <class Tell>

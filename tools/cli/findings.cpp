@@ -1,7 +1,10 @@
 #include "findings.h"
 
+#include <sched.h>
 #include <spdlog/fmt/fmt.h>
 #include <spdlog/fmt/ranges.h>
+
+#include <future>
 
 #include "base/text.h"
 #include "format/value_text.h"
@@ -20,8 +23,79 @@ void check_details(const analysis::Kind& kind, const recording::Reader& reader) 
                                         : option,
                     option));
   }
-  if (!reader.details().where && !kind.without_where.empty())
-    report(fmt::format("warning: without 'where', {}", kind.without_where));
+}
+
+// What reading one recording has shown, besides its findings.
+struct Reading {
+  std::unique_ptr<analysis::Analysis> part{};
+  std::vector<std::string> warnings{};
+  std::vector<GapCount> gaps{};
+  bool trimmed = false;
+  bool lacks_where = false;
+};
+
+Reading feed(analysis::Analysis& analysis, const analysis::Kind& kind,
+             const recording::Job::Member& member, bool shows_progress) {
+  recording::Reader reader(member.path, analysis::reading_options());
+  if (!reader.start_ns() && member.is_helper) return {};
+  check_details(kind, reader);
+  ProgressLine progress(shows_progress);
+  reader.want_values(analysis.begin_recording(reader, member.fate));
+  while (const recording::ReadEvent* event = reader.next()) {
+    analysis.add(*event);
+    progress.tick(reader);
+  }
+  analysis.end_recording(reader);
+  return {nullptr, reader.warnings(), reader.gaps(), reader.trimmed(), !reader.details().where};
+}
+
+// Each holds a file open, and some megabytes. Two spare ones keep the cores busy while the oldest
+// is awaited.
+size_t recordings_at_once() {
+  constexpr int kMostCores = 64;
+  cpu_set_t allowed;
+  const int cores =
+      sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : kMostCores;
+  return std::min(cores, kMostCores) + 2;
+}
+
+// Calls `take` for each recording, in the job's order.
+void feed_all(analysis::Analysis& analysis, const analysis::Kind& kind, const recording::Job& job,
+              const analysis::Analysis::Setup& setup, const std::function<void(Reading)>& take) {
+  const bool is_alone = job.members.size() == 1;
+  const auto feed_part = [&](const recording::Job::Member& member) {
+    std::unique_ptr<analysis::Analysis> part = kind.make();
+    part->set_up(setup);
+    Reading reading = feed(*part, kind, member, is_alone);
+    reading.part = std::move(part);
+    return reading;
+  };
+  ProgressLine progress(!is_alone);
+  std::deque<std::future<Reading>> running;
+  const size_t most_running = analysis.merges() ? recordings_at_once() : 0;
+  for (size_t done = 0; done < job.members.size(); ++done) {
+    while (running.size() < std::min(most_running, job.members.size() - done)) {
+      running.push_back(
+          std::async(std::launch::async, feed_part, std::cref(job.members[done + running.size()])));
+    }
+    if (running.empty()) {
+      take(feed(analysis, kind, job.members[done], is_alone));
+    } else {
+      Reading reading = running.front().get();
+      running.pop_front();
+      analysis.merge(*reading.part);
+      take(std::move(reading));
+    }
+    progress.show(static_cast<double>(done) / static_cast<double>(job.members.size()));
+  }
+}
+
+void report_warnings(std::span<const std::string> warnings) {
+  constexpr size_t kMostShown = 5;
+  for (const std::string& warning : warnings.first(std::min(warnings.size(), kMostShown)))
+    report("warning: " + warning);
+  if (warnings.size() > kMostShown)
+    report(fmt::format("warning: and {} more like these", warnings.size() - kMostShown));
 }
 
 std::set<std::string> ignored_when_recorded(const recording::Job& job) {
@@ -37,30 +111,26 @@ Report find_in(const recording::Job& job, const analysis::Kind& kind, analysis::
   const std::set<std::string> recorded = ignored_when_recorded(job);
   std::vector<std::string> all_ignored = ignored;
   all_ignored.insert(all_ignored.end(), recorded.begin(), recorded.end());
-  analysis.set_up({.ignored = analysis::IgnoredLines(all_ignored)});
+  const analysis::Analysis::Setup setup{.ignored = analysis::IgnoredLines(all_ignored)};
+  analysis.set_up(setup);
   Report report{.missing_ranks = job.missing_ranks,
                 .lacks_ranks = job.is_meant_whole() && !job.missing_ranks.empty(),
                 .notes = job.all_notes()};
   if (!recorded.empty())
     report.notes.push_back(
         escaped(fmt::format("it was recorded with ignore={}", fmt::join(recorded, ","))));
-  for (const recording::Job::Member& member : job.members) {
-    recording::Reader reader(member.path, analysis::reading_options());
-    if (!reader.start_ns() && member.is_helper) continue;
-    check_details(kind, reader);
-    Progress progress(reader);
-    progress.warns = warns;
-    progress.warns_of_gaps = false;
-    reader.want_values(analysis.begin_recording(reader, member.fate));
-    while (const recording::ReadEvent* event = reader.next()) {
-      analysis.add(*event);
-      progress.tick();
-    }
-    analysis.end_recording(reader);
-    std::ranges::copy(reader.gaps(), std::back_inserter(report.gaps));
-    report.trimmed |= reader.trimmed();
-    report.is_damaged |= !reader.warnings().empty();
-  }
+  std::vector<std::string> warnings;
+  bool lacks_where = false;
+  feed_all(analysis, kind, job, setup, [&](Reading reading) {
+    std::ranges::move(reading.warnings, std::back_inserter(warnings));
+    add_gaps(reading.gaps, report.gaps);
+    report.trimmed |= reading.trimmed;
+    lacks_where |= reading.lacks_where;
+  });
+  report.is_damaged = !warnings.empty();
+  if (lacks_where && !kind.without_where.empty())
+    report_warnings({{fmt::format("without 'where', {}", kind.without_where)}});
+  if (warns) report_warnings(warnings);
   analysis.finish();
   analysis.move_results_to(report);
   for (const recording::Job& earlier :

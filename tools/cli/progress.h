@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <iostream>
+#include <utility>
 
 #include "base/clock.h"
 #include "base/messages.h"
@@ -18,18 +19,43 @@ inline void report_notes(const recording::Job& job) {
   for (const std::string& note : job.notes_to_print()) report("note: " + note);
 }
 
-// Accompanies the reading of a recording: shows how far it has got on a terminal, once it has taken
-// a second, and gives the reader's warnings at the end.
+// Shows how far the reading has got on a terminal, once it has taken a second.
+class ProgressLine {
+ public:
+  explicit ProgressLine(bool wanted) : wanted_(wanted && isatty(STDERR_FILENO) == 1) {}
+  ~ProgressLine() { erase(); }
+  ProgressLine(const ProgressLine&) = delete;
+  ProgressLine& operator=(const ProgressLine&) = delete;
+
+  void tick(const recording::Reader& reader) {
+    if (wanted_ && ++ticks_ % 4096 == 0) show(reader.progress());
+  }
+  void show(double share) {
+    if (!wanted_ || now_ns() < next_ns_) return;
+    std::cerr << "\rreading: " << static_cast<int>(100 * share) << '%' << std::flush;
+    shown_ = true;
+    next_ns_ = now_ns() + 200'000'000;
+  }
+  void erase() {
+    if (std::exchange(shown_, false)) std::cerr << "\r\033[K" << std::flush;
+  }
+
+ private:
+  bool wanted_;
+  bool shown_ = false;
+  uint64_t ticks_ = 0;
+  int64_t next_ns_ = now_ns() + 1'000'000'000;
+};
+
+// Accompanies the reading of a recording, and gives the reader's warnings at the end.
 class Progress {
  public:
   // With `prints_meanwhile`, it shows no progress if stdout may be going to the same terminal.
   explicit Progress(const recording::Reader& reader, bool prints_meanwhile = false)
-      : reader_(reader),
-        wanted_(isatty(STDERR_FILENO) == 1 &&
-                !(prints_meanwhile && lseek(STDOUT_FILENO, 0, SEEK_CUR) < 0)) {}
+      : reader_(reader), line_(!(prints_meanwhile && lseek(STDOUT_FILENO, 0, SEEK_CUR) < 0)) {}
   ~Progress() {
     std::cout.flush();
-    if (shown_) std::cerr << "\r\033[K" << std::flush;
+    line_.erase();
     if (!warns) return;
     for (const std::string& warning : reader_.warnings()) report("warning: " + warning);
     if (!warns_of_gaps) return;
@@ -38,22 +64,14 @@ class Progress {
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
 
-  void tick() {
-    if (!wanted_ || ++ticks_ % 4096 != 0 || now_ns() < next_ns_) return;
-    std::cerr << "\rreading: " << static_cast<int>(100 * reader_.progress()) << '%' << std::flush;
-    shown_ = true;
-    next_ns_ = now_ns() + 200'000'000;
-  }
+  void tick() { line_.tick(reader_); }
 
   bool warns = true;          // false if another pass over the recording gives the warnings
   bool warns_of_gaps = true;  // false if the command's own report has them
 
  private:
   const recording::Reader& reader_;
-  bool wanted_;
-  bool shown_ = false;
-  uint64_t ticks_ = 0;
-  int64_t next_ns_ = now_ns() + 1'000'000'000;
+  ProgressLine line_;
 };
 
 }  // namespace simple_trace::cli

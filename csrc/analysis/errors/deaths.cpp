@@ -33,6 +33,10 @@ struct Death {
   [[nodiscard]] bool follows_from(const Death& earlier) const {
     if (thread.pid == earlier.thread.pid && thread.rank == earlier.thread.rank)
       return message == earlier.message && brief == earlier.brief && site() == earlier.site();
+    // Ranks that fail alike may have other numbers in their messages.
+    if (thread.rank != earlier.thread.rank && brief == earlier.brief && site() == earlier.site() &&
+        finding.certain == earlier.finding.certain)
+      return true;
     const std::string_view reason = first_line(earlier.message);
     const bool repeats = !reason.empty() && message.find(reason) != std::string::npos;
     return earlier.finding.certain && (!is_own_fault || repeats);
@@ -180,6 +184,7 @@ void add_followers(Death& first, std::vector<Death>& deaths) {
   });
   for (auto& [brief, those] : ranks) {
     std::ranges::sort(those);
+    those.erase(std::ranges::unique(those).begin(), those.end());
     first.finding.add("also", fmt::format("{}: {}", ranks_text(those), brief));
   }
 }

@@ -69,7 +69,18 @@ class Errors final : public Analysis {
     for (Finding& finding : explain_deaths(std::exchange(ends_, {}))) found(std::move(finding));
   }
 
+  [[nodiscard]] bool merges() const override { return true; }
+
  private:
+  void absorb(Analysis& part) override {
+    for (RecordedEnd& end : static_cast<Errors&>(part).ends_) {
+      const bool is_needed = end.fate.died() || !end.endings.empty() || !end.fate.is_helper;
+      // A worker's op may have failed for its parent.
+      if (is_needed || (!end.raised.empty() && workers_kept_++ < kMostWorkersKept))
+        ends_.push_back(std::move(end));
+    }
+  }
+
   void cut_off(const Call& call, bool never_returned) override { log_->end(call, never_returned); }
 
   void recording_ended(const recording::Reader& reader) override {
@@ -78,21 +89,15 @@ class Errors final : public Analysis {
                        "an older release made the recording, which holds only the errors "
                        "that ops raised"});
     }
-    const bool may_have_failed_for_parent =
-        !log_->raised.empty() && ends_.size() < kMostWorkersKept;
-    if (fate_.died() || !reader.endings().empty() || may_have_failed_for_parent ||
-        !fate_.is_helper) {
-      ends_.push_back({fate_, reader.path(), reader.details(), std::move(log_->raised),
-                       std::move(log_->unfinished), last_, reader.endings()});
-    }
-    log_ = std::make_unique<FailureLog>();
-    last_ = {};
+    ends_.push_back({fate_, reader.path(), reader.details(), std::move(log_->raised),
+                     std::move(log_->unfinished), last_, reader.endings()});
   }
 
   std::unique_ptr<FailureLog> log_ = std::make_unique<FailureLog>();
   flow::LastCall last_;
   recording::Fate fate_;
   std::vector<RecordedEnd> ends_;
+  size_t workers_kept_ = 0;
 };
 
 }  // namespace

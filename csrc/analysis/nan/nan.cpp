@@ -4,6 +4,7 @@
 #include <deque>
 #include <set>
 
+#include "analysis/nan/across_ranks.h"
 #include "analysis/nan/clues.h"
 #include "analysis/nan/report.h"
 #include "analysis/nan/search.h"
@@ -12,72 +13,6 @@
 
 namespace simple_trace::analysis {
 namespace {
-
-bool was_received(const Taint& taint) {
-  return taint->origin->kind == Origin::Kind::Received;
-}
-
-// The taint that another rank gave to the same collective. Ranks that use send and recv, or other
-// process groups, number their collectives differently. Then it takes the nearest one up to that
-// step.
-Taint sender_of(const Origin& received, std::span<const NanSearch* const> processes) {
-  Taint nearest;
-  std::tuple<bool, int64_t, bool, int64_t> best;
-  for (const NanSearch* process : processes) {
-    for (const auto& [exchange, taint] : process->sent()) {
-      if (exchange.step > received.next_exchange.step) break;
-      if (taint->origin->call.thread.pid == received.call.thread.pid &&
-          taint->origin->call.thread.rank == received.call.thread.rank) {
-        continue;
-      }
-      const std::tuple fit{exchange == received.next_exchange, exchange.step, !was_received(taint),
-                           -static_cast<int64_t>(exchange.ordinal)};
-      if (!nearest || fit > best) std::tie(nearest, best) = std::tie(taint, fit);
-    }
-  }
-  return nearest;
-}
-
-Taint traced_back(Taint taint, std::span<const NanSearch* const> processes) {
-  for (size_t hops = 0; hops < 4 * processes.size() && was_received(taint); ++hops) {
-    const Taint sent = sender_of(*taint->origin, processes);
-    if (!sent) break;
-    Trail joined = *sent;
-    joined.met_parameter |= taint->met_parameter;
-    joined.hops.push_back({taint->origin->call.op, taint->origin->call.where});
-    taint = std::make_shared<Trail>(std::move(joined));
-  }
-  return taint;
-}
-
-// The harms in all the processes of a job, earliest first. Values that a rank received are traced
-// to the rank that sent them. Collectives are matched by their order, not by clocks.
-std::vector<Harm> harms_across_ranks(std::span<const NanSearch* const> processes) {
-  std::vector<Handover> handovers;
-  for (const NanSearch* process : processes)
-    handovers.insert(handovers.end(), process->handovers.begin(), process->handovers.end());
-  std::vector<Harm> harms;
-  for (const NanSearch* process : processes) {
-    for (Harm harm : process->harms) {
-      harm.trail = traced_to_worker(traced_back(harm.trail, processes), handovers);
-      if (harm.is_read && !harm.certain)
-        harm.certain = !harm.trail->origin->is_metric || !may_be_metric(*harm.trail);
-      harms.push_back(std::move(harm));
-    }
-  }
-  std::ranges::stable_sort(harms, {}, [&](const Harm& harm) {
-    const Origin& origin = *harm.trail->origin;
-    const std::tuple among_ranks(was_received(harm.trail), origin.next_exchange,
-                                 harm.at.thread.rank != origin.call.thread.rank);
-    return std::pair(!harm.certain, processes.size() > 1 ? among_ranks : decltype(among_ranks)());
-  });
-  std::set<std::tuple<int32_t, uint32_t, const Site*>> seen;
-  std::erase_if(harms, [&](const Harm& harm) {
-    const Call& call = harm.trail->origin->call;
-    return !seen.emplace(call.thread.rank, call.op->name.id(), call.where.site).second;
-  });
-  return harms;
-}
 
 // Runs a search for each process, because one process's storages mean nothing in another.
 class NanAnalysis final : public Analysis {
@@ -126,17 +61,17 @@ class NanAnalysis final : public Analysis {
   void finish() override {
     if (current_ != nullptr) current_->finish();
     if (is_live()) return publish_new_harms();
-    std::vector<const NanSearch*> processes;
-    processes.reserve(searches_.size());
-    for (const NanSearch& search : searches_) processes.push_back(&search);
-    for (const Harm& harm : harms_across_ranks(processes)) {
+    for (const auto& [harm, other_ranks] : harms_across_ranks(outcomes_)) {
       const ThreadId& thread = harm.trail->origin->call.thread;
       const Source& source = sources_[{thread.pid, thread.rank}];
       Finding finding = finding_for(harm, source.trimmed);
       finding.calls.front().recording = source.path;
+      add_other_ranks(finding, other_ranks);
       found(std::move(finding));
     }
   }
+
+  [[nodiscard]] bool merges() const override { return true; }
 
   [[nodiscard]] std::string text(const Report& report, bool all) const override {
     return report_text(report, "No NaN or Inf did harm.") + harmless_text(harmless(), all);
@@ -156,18 +91,29 @@ class NanAnalysis final : public Analysis {
   static constexpr Process kNoProcess{-1, process::kNoRank};
   static constexpr size_t kMostBlamed = 256;
 
+  void absorb(Analysis& part) override {
+    auto& other = static_cast<NanAnalysis&>(part);
+    std::ranges::move(other.outcomes_, std::back_inserter(outcomes_));
+    sources_.merge(other.sources_);
+  }
+
+  void end_process() {
+    const std::unique_ptr<NanSearch> search = std::move(current_);
+    if (search == nullptr) return;
+    search->finish();
+    if (!search->saw_nothing()) outcomes_.push_back(search->take_outcome());
+  }
+
   void begin_process() {
-    if (current_ != nullptr) current_->finish();
-    if (!searches_.empty() && searches_.back().saw_nothing()) searches_.pop_back();
-    current_ = &searches_.emplace_back(ignored(), is_worker_, awaits_harm());
+    end_process();
+    current_ = std::make_unique<NanSearch>(ignored(), is_worker_, awaits_harm());
     if (clues_) current_->on_origin = [this](const auto& origin) { clues_->note_origin(origin); };
   }
 
   void recording_ended(const recording::Reader& reader) override {
-    if (current_ != nullptr) std::exchange(current_, nullptr)->finish();
+    end_process();
     for (const Process& process : std::exchange(in_recording_, {}))
       sources_.try_emplace(process, reader.path(), reader.trimmed());
-    last_process_ = kNoProcess;
   }
 
   void publish_new_harms() {
@@ -207,13 +153,14 @@ class NanAnalysis final : public Analysis {
 
   [[nodiscard]] std::vector<const NanSearch::OriginSite*> harmless() const {
     std::vector<const NanSearch::OriginSite*> all;
-    for (const NanSearch& search : searches_)
-      std::ranges::copy(search.harmless(), std::back_inserter(all));
+    for (const NanSearch::Outcome& outcome : outcomes_) {
+      for (const NanSearch::OriginSite& site : outcome.harmless) all.push_back(&site);
+    }
     return all;
   }
 
-  std::deque<NanSearch> searches_;  // those that met any NaN or Inf, and the last
-  NanSearch* current_ = nullptr;
+  std::vector<NanSearch::Outcome> outcomes_;  // of the processes that met any NaN or Inf
+  std::unique_ptr<NanSearch> current_;
   Process last_process_ = kNoProcess;
   std::set<Process> in_recording_;
   std::map<Process, Source> sources_;

@@ -76,26 +76,41 @@ void Group::add(const Call& call) {
   member.has_them_all &= ordinal == member.end;
   member.end = std::max(member.end, ordinal + 1);
   member.last = call;
-  const uint64_t signature = signature_of(call);
-  if (ordinal < first_kept_) {
-    not_compared_ += has_dropped_ ? 1 : 0;
-    return;
+  if (Entry* entry = entry_for(ordinal); entry != nullptr && entry->sample == nullptr) {
+    const uint64_t signature = signature_of(call);
+    *entry = {signature, sample_for(call, signature), call.index, call.where.step};
   }
+}
+
+void Group::absorb(Group other) {
+  Member& member = other.members.begin()->second;
+  not_compared_ += other.dropped_;
+  for (uint64_t ordinal = other.first_kept_; const Entry& theirs : other.entries_) {
+    Entry* entry = theirs.sample != nullptr ? entry_for(ordinal) : nullptr;
+    if (entry == nullptr) {
+      not_compared_ += theirs.sample != nullptr && dropped_ > 0 ? 1 : 0;
+    } else if (entry->sample == nullptr) {
+      *entry = theirs;
+      entry->sample = sample_for(*theirs.sample, theirs.signature);
+    } else if (entry->signature != theirs.signature && !member.difference) {
+      member.difference = other.first_call(ordinal);
+      member.differs_from = first_call(ordinal);
+    }
+    ++ordinal;
+  }
+  members.merge(other.members);
+}
+
+Group::Entry* Group::entry_for(uint64_t ordinal) {
+  if (ordinal < first_kept_) return nullptr;
   if (ordinal - first_kept_ > entries_.size() + kMostKept || entries_.empty()) {
     entries_.clear();
     first_kept_ = ordinal;
   }
   // Entries stay empty for the collectives that a rank's recording has left out.
   if (ordinal - first_kept_ >= entries_.size()) entries_.resize(ordinal - first_kept_ + 1);
-  Entry& entry = entries_[ordinal - first_kept_];
-  if (entry.sample == nullptr) {
-    entry = {signature, sample_for(call, signature), call.index, call.where.step};
-  } else if (entry.signature != signature && !member.difference &&
-             entry.sample->thread.rank != call.thread.rank) {
-    member.difference = call;
-    member.differs_from = first_call(ordinal);
-  }
-  for (; entries_.size() > kMostKept; ++first_kept_, has_dropped_ = true) entries_.pop_front();
+  for (; entries_.size() > kMostKept; ++first_kept_, ++dropped_) entries_.pop_front();
+  return &entries_[ordinal - first_kept_];
 }
 
 void Group::add_message(const Call& call, Member& member) {

@@ -64,8 +64,10 @@ class Group {
   static constexpr size_t kMostKept = 100'000;
 
   explicit Group(const GroupUse& use);
-  // Give it all the calls of one rank, and then those of the next.
+  // Give it the calls of one rank.
   void add(const Call& call);
+  // Compares a group that was given another rank's calls with the ranks so far, and takes it over.
+  void absorb(Group other);
 
   // The call of the first rank that made this collective, if it is still kept.
   [[nodiscard]] std::optional<Call> first_call(uint64_t ordinal) const;
@@ -86,12 +88,14 @@ class Group {
   };
 
   void add_message(const Call& call, Member& member);
+  // Null if the collective is older than those that are kept.
+  Entry* entry_for(uint64_t ordinal);
   const Call* sample_for(const Call& call, uint64_t signature);
 
   std::deque<Entry> entries_;
   uint64_t first_kept_ = 0;
   uint64_t not_compared_ = 0;
-  bool has_dropped_ = false;
+  uint64_t dropped_ = 0;
   std::map<std::tuple<ThreadId, const Site*, Phase, uint64_t>, Call> samples_;
 };
 

@@ -22,11 +22,7 @@ class RanksAnalysis final : public Analysis {
   recording::WantsValues begin_recording(const recording::Reader& reader,
                                          const recording::Fate& fate) override {
     const int rank = reader.rank();
-    // Of several recordings with one rank, all but the first are of other runs.
-    const bool is_new = !fate.is_helper && !ledger_.processes.contains(rank);
-    process_ = is_new ? &(ledger_.processes[rank] = {rank, fate, reader.path()}) : nullptr;
-    collectives_ = 0;
-    waits_since_ns_ = 0;
+    if (!fate.is_helper) process_ = &(ledger_.processes[rank] = {rank, fate, reader.path()});
     return is_collective;
   }
 
@@ -67,7 +63,23 @@ class RanksAnalysis final : public Analysis {
     if (auto hang = find_hang(ledger_, mismatches)) found(std::move(*hang));
   }
 
+  [[nodiscard]] bool merges() const override { return true; }
+
  private:
+  void absorb(Analysis& part) override {
+    Ledger& theirs = static_cast<RanksAnalysis&>(part).ledger_;
+    ledger_.processes.merge(theirs.processes);
+    // Of several recordings with one rank, all but the first are of other runs.
+    if (!theirs.processes.empty()) return;
+    for (auto& [key, group] : theirs.groups) {
+      if (const auto known = ledger_.groups.find(key); known != ledger_.groups.end()) {
+        known->second.absorb(std::move(group));
+      } else if (ledger_.groups.size() < kMostGroups) {
+        ledger_.groups.emplace(key, std::move(group));
+      }
+    }
+  }
+
   void add_collective(const Call& call) {
     // The first waits for ranks that are still starting.
     if (++collectives_ > 1) waits_since_ns_ = call.time_ns;

@@ -47,7 +47,7 @@ class SilentFaults final : public Analysis {
     };
     const bool is_rank = reader.rank() != process::kNoRank && !fate.is_helper;
     for (const RuleRow& row : kRules) lacks(row.name, row.needs);
-    rank_ = is_rank && !lacks("ranks_differ", kTraining) ? reader.rank() : process::kNoRank;
+    if (is_rank && !lacks("ranks_differ", kTraining)) weights_ = {reader.rank(), reader.path()};
     return nullptr;
   }
 
@@ -83,6 +83,12 @@ class SilentFaults final : public Analysis {
                       "more to show",
                       longest_training_, longest_training_ == 1 ? "" : "s", kTimesToBelieve));
     }
+    for (auto& [finding, ranks] : merged_) {
+      ranks.erase(finding.calls.front().call.thread.rank);
+      ranks.erase(process::kNoRank);
+      add_other_ranks(finding, {ranks.begin(), ranks.end()});
+      keep(std::move(finding));
+    }
     for (Finding& finding : replicas_.findings()) found(std::move(finding));
     if (replicas_.ranks() == 1 && replicas_.has_replicas())
       could_not_check(
@@ -94,8 +100,34 @@ class SilentFaults final : public Analysis {
     reported_.clear();
   }
 
+  [[nodiscard]] bool merges() const override { return true; }
+
  private:
+  using Place = std::tuple<uint32_t, int32_t, int32_t, uint32_t, bool>;
+  struct Merged {
+    Finding finding;
+    std::set<int> ranks;
+  };
+
+  // The ranks and workers of a job all have the faults of its code.
+  void absorb(Analysis& part) override {
+    auto& other = static_cast<SilentFaults&>(part);
+    longest_training_ = std::max(longest_training_, other.longest_training_);
+    if (other.weights_) replicas_.add(*other.weights_);
+    for (Finding& finding : other.take_findings()) {
+      const int rank = finding.calls.front().call.thread.rank;
+      auto& places = reported_[finding.rule];
+      if (const auto known = places.find(place_of(finding)); known != places.end()) {
+        merged_[known->second].ranks.insert(rank);
+      } else if (places.size() < kMostOfOneRule) {
+        places.emplace(place_of(finding), merged_.size());
+        merged_.push_back({std::move(finding), {}});
+      }
+    }
+  }
+
   void begin_process(int32_t pid) {
+    const bool is_first = pid_ == 0;
     end_process();
     pid_ = pid;
     run_ = std::make_unique<Run>();
@@ -106,9 +138,7 @@ class SilentFaults final : public Analysis {
       if (!recorded_ || missing_option(row.needs, *recorded_).empty())
         rules_.push_back(row.make(*run_));
     }
-    if (rank_ != process::kNoRank)
-      rules_.push_back(
-          replicas_.follow(std::exchange(rank_, process::kNoRank), reader_->path(), *run_));
+    if (weights_ && is_first) rules_.push_back(weights_->follow(*run_));
     for (const auto& rule : rules_) run_->training.add_observer(*rule);
   }
 
@@ -130,27 +160,29 @@ class SilentFaults final : public Analysis {
     reader_ = nullptr;
   }
 
-  // The ranks and workers of a job all have the faults of its code.
-  void report(Finding finding) {
+  static Place place_of(const Finding& finding) {
     const Site& site = *finding.calls.front().call.where.site;
     const Symbol first = finding.parameters.empty() ? Symbol() : finding.parameters.front();
+    return {site.file.id(), site.line, site.caller_line, first.id(), finding.certain};
+  }
+
+  void report(Finding finding) {
     auto& places = reported_[finding.rule];
     if (ignored().covers(finding.calls.front().call.where) || places.size() == kMostOfOneRule)
       return;
-    if (places.emplace(site.file.id(), site.line, site.caller_line, first.id(), finding.certain)
-            .second)
-      found(std::move(finding));
+    if (places.emplace(place_of(finding), 0).second) found(std::move(finding));
   }
 
   std::optional<Details> recorded_;  // none in live tracing, which has everything
   const recording::Reader* reader_ = nullptr;
-  int rank_ = process::kNoRank;  // if it is to be compared with the others
+  std::optional<WeightLog> weights_;  // if they are to be compared with other ranks'
   int32_t pid_ = 0;
   int64_t longest_training_ = 0;
   std::unique_ptr<Run> run_;
   Replicas replicas_;
   std::vector<std::unique_ptr<Rule>> rules_;
-  std::map<std::string, std::set<std::tuple<uint32_t, int32_t, int32_t, uint32_t, bool>>> reported_;
+  std::map<std::string, std::map<Place, size_t>> reported_;  // by rule; the number is for merged_
+  std::vector<Merged> merged_;
 };
 
 }  // namespace

@@ -1,0 +1,137 @@
+"""`check` on a job of two nodes that restarts, and on a thousand ranks."""
+
+import os
+import resource
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from harness import PROGRAMS, ROOT, command, findings, interpreter, line_of, python_file
+
+SCRIPT = PROGRAMS / "job_with_a_fault.py"
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+RANKS = 1024
+SCREEN = 60
+
+
+def line(mark):
+    return line_of(f"# {mark}", SCRIPT)
+
+
+def test_two_nodes_restart_into_one_folder_and_each_attempt_has_its_rank_at_fault():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launcher = (
+        "-m torch.distributed.run --nnodes 2 --nproc-per-node 2 --max-restarts 3 --rdzv-id job "
+        f"--rdzv-backend c10d --rdzv-endpoint 127.0.0.1:{port} --local-addr 127.0.0.1"
+    )
+    variables = {"SIMPLE_TRACE": "norms,output=run.trace", "PYTHON_EXEC": interpreter("torch")}
+    nodes = [
+        subprocess.Popen(
+            [
+                interpreter("torch"),
+                *launcher.split(),
+                f"--rdzv-conf=is_host={is_host}",
+                SCRIPT,
+                "restart",
+                "6",
+            ],
+            env=os.environ | LOOPBACK | variables,
+        )
+        for is_host in (1, 0)
+    ]
+    try:
+        assert [node.wait(600) for node in nodes] == [0, 0]
+    finally:
+        for node in nodes:
+            node.terminate()
+    found = [one for one in findings(".") if one["certain"]]
+    assert [
+        (one["rule"], one["at"]["rank"], one["at"]["line"], "earlier_run" in one) for one in found
+    ] == [
+        ("nan", 1, line("the NaN"), False),
+        ("error", 3, line("the error"), True),
+    ]
+    assert "missing" not in command("check", ".", check=False).stdout
+
+
+def record_two_ranks(fault):
+    variables = {"WORLD_SIZE": "2", "SIMPLE_TRACE": "norms,keep=4MB,output=real/run.trace"}
+    Path("real").mkdir()
+    ranks = [
+        subprocess.Popen(
+            [interpreter("torch"), SCRIPT, fault, "13" if fault == "broadcast" else "5"],
+            env=os.environ | LOOPBACK | variables | {"RANK": rank},
+            stdout=subprocess.PIPE,
+        )
+        for rank in "01"
+    ]
+    deadline = time.monotonic() + 300
+    while any(rank.poll() is None for rank in ranks) and time.monotonic() < deadline:
+        time.sleep(0.2)
+        if fault in ("hang", "mismatch") and Path("real/run.rank1.trace").exists():
+            rules = {
+                one["rule"] for one in findings("real") if one["at"] and one["at"]["step"] == 2
+            }
+            if rules & {"hang", "collective"}:
+                time.sleep(2)
+                break
+    for rank in ranks:
+        rank.kill()
+    for rank in ranks:
+        rank.communicate()
+
+
+def check_many_ranks(fault):
+    """The findings, after checking that few files are open and that the report fits a screen."""
+    record_two_ranks(fault)
+    python_file(ROOT / "tools/multiply_ranks.py", "real", "job", f"--ranks={RANKS}", "--odd=617")
+    most_files = len(os.sched_getaffinity(0)) + 16
+    done = command(
+        *("check", "job"),
+        check=False,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files)),
+    )
+    assert done.stderr == "" and len(done.stdout.splitlines()) < SCREEN, done.stdout[:5000]
+    assert max(map(len, done.stdout.splitlines())) < 400
+    return findings("job")
+
+
+@pytest.mark.parametrize(
+    ("fault", "rule", "says"),
+    [
+        pytest.param("nan", "nan", "rank     617\n", marks=pytest.mark.quick),
+        ("error", "error", "rank     617\n"),
+        ("hang", "hang", "ranks 0-616, 618-1023 waited for rank 617"),
+        ("mismatch", "collective", "rank 617 called c10d::barrier"),
+        ("drift", "ranks_differ", "on rank 0 and rank 617"),
+    ],
+)
+def test_one_rank_in_a_thousand_is_named(fault, rule, says):
+    first = check_many_ranks(fault)[0]
+    assert (first["rule"], first["certain"]) == (rule, True) and says in first["report"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "mark"),
+    [
+        ("nan everywhere", "the NaN"),
+        ("error everywhere", "the error"),
+        ("broadcast", "the broadcast"),
+    ],
+)
+def test_ranks_that_agree_share_one_finding(fault, mark):
+    [found] = check_many_ranks(fault)
+    assert found["at"]["line"] == line(mark)
+    assert "-1023" in found["report"].partition("\n  also ")[2].splitlines()[0]
+
+
+def test_a_healthy_job_is_clear_and_damage_to_many_files_takes_few_lines():
+    assert check_many_ranks("none") == []
+    for rank in range(100):
+        os.truncate(f"job/run.rank{rank}.trace", 3000)
+    done = command("check", "job", check=False)
+    assert done.stderr.count("\n") < 10 and "and 95 more" in done.stderr
+    assert "in the part that could be read" in done.stdout
