@@ -16,7 +16,7 @@ ctest=(ctest --test-dir "build/cpp-$(basename "$venv")" --parallel 2 --output-on
 [ "${1:-}" != --frameworks ] || set -- tests/python/frameworks "${@:2}"
 
 tools/setup.sh pytest pytest-xdist expecttest hypothesis transformers timm \
-  accelerate ipykernel lightning peft
+  accelerate ipykernel lightning peft duckdb pandas polars pyarrow xxhash
 tools/install_packages.sh chromium
 tools/build_cpp.sh
 "${ctest[@]}" --exclude-regex cuda_kernel

@@ -1,10 +1,13 @@
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include "bindings.h"
 #include "format/json.h"
 #include "format/report.h"
 #include "recording/read/job.h"
+#include "recording/read/table.h"
 #include "recording/read/whole_calls.h"
 
 namespace simple_trace::python {
@@ -21,6 +24,50 @@ struct Calls {
   recording::CallsInOrder in_order{reader};
 };
 
+nb::list as_bytes(const std::vector<std::string>& texts) {
+  nb::list all;
+  for (const std::string& text : texts) all.append(nb::bytes(text.data(), text.size()));
+  return all;
+}
+
+// It is valid until the next batch.
+nb::object view_of(std::string_view buffer) {
+  char* data = const_cast<char*>(buffer.empty() ? "" : buffer.data());
+  return nb::steal(PyMemoryView_FromMemory(data, std::ssize(buffer), PyBUF_READ));
+}
+
+void bind_table_reader(nb::module_& module) {
+  using recording::Column;
+  using recording::TableReader;
+  nb::enum_<Column::Type>(module, "ColumnType")
+      .value("INTEGER", Column::Type::Integer)
+      .value("REAL", Column::Type::Real)
+      .value("FLAG", Column::Type::Flag)
+      .value("TEXT", Column::Type::Text)
+      .value("INTEGERS", Column::Type::Integers);
+  nb::class_<TableReader>(module, "TableReader")
+      .def("__init__",
+           [](TableReader* self, const std::vector<nb::bytes>& given) {
+             std::vector<std::filesystem::path> paths;
+             paths.reserve(given.size());
+             for (const nb::bytes& path : given) paths.emplace_back(path.c_str());
+             new (self) TableReader(std::move(paths));
+           })
+      .def("next_batch", &TableReader::next_batch, nb::call_guard<nb::gil_scoped_release>())
+      .def("columns",
+           [](TableReader& reader) {
+             nb::list columns;
+             for (Column& column : reader.columns()) {
+               nb::list buffers;
+               for (const std::string_view buffer : column.buffers())
+                 buffers.append(view_of(buffer));
+               columns.append(nb::make_tuple(std::string(column.name), column.type, buffers));
+             }
+             return columns;
+           })
+      .def("warnings", [](const TableReader& reader) { return as_bytes(reader.warnings()); });
+}
+
 }  // namespace
 
 void bind_recordings(nb::module_& module) {
@@ -33,15 +80,22 @@ void bind_recordings(nb::module_& module) {
                           : std::nullopt;
            })
       .def("warnings", [](const Calls& calls) {
-        nb::list all;
-        for (const std::string& text : calls.reader.warnings()) all.append(nb::bytes(text.c_str()));
-        for (const GapCount& gap : calls.reader.gaps())
-          all.append(nb::bytes(gap_text(gap).c_str()));
-        for (const std::string& note :
-             calls.job.from_folder ? calls.job.all_notes() : calls.job.notes)
-          all.append(nb::bytes(note.c_str()));
-        return all;
+        std::vector<std::string> all = calls.reader.warnings();
+        std::ranges::transform(calls.reader.gaps(), std::back_inserter(all), gap_text);
+        std::ranges::copy(calls.job.from_folder ? calls.job.all_notes() : calls.job.notes,
+                          std::back_inserter(all));
+        return as_bytes(all);
       });
+  module.def(
+      "recordings_at",
+      [](const nb::bytes& path, bool is_whole_job) {
+        const auto job = recording::Job::at(path.c_str());
+        const auto paths = job.paths();
+        return std::pair(as_bytes({paths.begin(), paths.end()}),
+                         as_bytes(is_whole_job && job.from_folder ? job.all_notes() : job.notes));
+      },
+      nb::arg("path"), nb::arg("is_whole_job"));
+  bind_table_reader(module);
 }
 
 }  // namespace simple_trace::python

@@ -8,7 +8,7 @@ from pathlib import Path as _Path
 from torch_simple_trace import _native, _switches
 from torch_simple_trace._errors import CheckError, NonFiniteError
 from torch_simple_trace._origins import NanOrigin
-from torch_simple_trace._recordings import load
+from torch_simple_trace._recordings import load, table
 from torch_simple_trace._switches import (
     disable_simple_trace,
     enable_simple_trace,
@@ -32,6 +32,7 @@ __all__ = [
     "no_trace",
     "simple_trace",
     "step",
+    "table",
     "using_simple_trace",
 ]
 

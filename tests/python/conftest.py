@@ -36,7 +36,7 @@ def op_library():
 
 @pytest.fixture
 def recorded(tmp_path):
-    """`with recorded(**options) as calls:` writes run.trace, and loads it when the block ends."""
+    """`with recorded(**options) as calls:` adds to run.trace, and loads it when the block ends."""
 
     @contextlib.contextmanager
     def record(**options):

@@ -11,6 +11,7 @@
 #include "format/report.h"
 #include "format/text_trace.h"
 #include "recording/read/job.h"
+#include "recording/read/table.h"
 #include "recording/read/whole_calls.h"
 #include "session/consumers.h"
 
@@ -36,8 +37,13 @@ inline size_t read_everything(const std::filesystem::path& path) {
       summary.add(*event);
     }
     (void)summary.rows();
-    for (const auto& analysis : analyses) {
+    for (size_t i = 0; i < analyses.size(); ++i) {
+      std::unique_ptr<analysis::Analysis>& analysis = analyses[i];
       analysis->end_recording(reader);
+      if (analysis->merges()) {
+        const auto part = std::exchange(analysis, analysis_kinds()[i]->make());
+        analysis->merge(*part);
+      }
       analysis->finish();
       const Report report{analysis->take_findings()};
       (void)analysis->text(report, /*all=*/true);
@@ -52,6 +58,8 @@ inline size_t read_everything(const std::filesystem::path& path) {
       call_json_text(whole->call, whole->returned);
       timeline.add(*whole);
     }
+
+    for (recording::TableReader table({path}); table.next_batch() > 0;) continue;
 
     const std::filesystem::path other = SIMPLE_TRACE_FIXTURES "/version1.trace";
     recording::Reader left(path, analysis::diff::reading_options());
