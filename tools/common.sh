@@ -3,6 +3,12 @@
 # The header-only libraries of cmake/dependencies.cmake, as Debian names them.
 header_packages=(libspdlog-dev libhwy-dev nlohmann-json3-dev libcli11-dev libxxhash-dev)
 
+# Copies those libraries into a folder, for the CMake variable SIMPLE_TRACE_HEADERS.
+copy_headers() {
+  mkdir -p "$1"
+  cp -rLp /usr/include/{spdlog,fmt,hwy,nlohmann,CLI,xxhash.h} "$1"
+}
+
 # Prints the folder that holds the given Python's torch. Importing torch would take seconds.
 folder_holding_torch() {
   "$1" -c 'from importlib import metadata; print(metadata.distribution("torch").locate_file(""))'

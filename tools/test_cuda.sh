@@ -12,8 +12,7 @@ unset SIMPLE_TRACE IPEX_SIMPLE_TRACE
 
 gather() {
   tools/install_packages.sh "${header_packages[@]}"
-  rm -rf "$offline.part" && mkdir -p "$offline.part/include"
-  cp -rL /usr/include/{spdlog,fmt,hwy,nlohmann,CLI,xxhash.h} "$offline.part/include"
+  rm -rf "$offline.part" && copy_headers "$offline.part/include"
   # These packages are pure Python, so they suit the other machine's version. 3.10 needs the last two.
   "$python" -m pip install --quiet --no-compile --target "$offline.part/python" \
     pip scikit-build-core nanobind pytest pytest-xdist exceptiongroup tomli
@@ -30,7 +29,7 @@ build_offline() {
     >"$site/borrowed.pth"
   echo "$offline/python" >>"$site/borrowed.pth"
   echo "Building torch-simple-trace from build/offline/ ..." >&2
-  "$VENV/bin/python" -m pip install --quiet --no-index --no-build-isolation --ignore-installed \
+  "$VENV/bin/python" -m pip install --quiet --no-index --no-deps --no-build-isolation --ignore-installed \
     --config-settings "build-dir=build/wheel-$(basename "$VENV")" \
     --config-settings "cmake.define.SIMPLE_TRACE_HEADERS=$offline/include" .
   "$VENV/bin/python" -m torch_simple_trace build >/dev/null

@@ -1,13 +1,16 @@
 """Compiles the dispatch layer against the installed torch, once for each build of torch.
 
-Boxed fallbacks are not part of libtorch's stable ABI, so a wheel cannot ship this part compiled.
+Boxed fallbacks are not part of libtorch's stable ABI, so a wheel can carry this part compiled only
+for releases of torch that are known when it is made.
 """
 
 import contextlib
 import fcntl
+import gzip
 import hashlib
 import importlib.util
 import os
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -20,7 +23,8 @@ from torch_simple_trace import _console, _native
 
 _PACKAGE = Path(_native.__file__).parent
 _SOURCES = _PACKAGE / "_sources"
-_FLAGS = ["-std=c++20", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden"]
+_LIBRARY = "libsimple_trace.so"
+_FLAGS = ["-std=c++20", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-fno-plt"]
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 _OLDEST_TORCH = (2, 10)
 _RETRY = f"then run: {shlex.quote(sys.executable)} -m torch_simple_trace build"
@@ -39,7 +43,7 @@ def library() -> Path:
     name = f"torch-{version}-{_fingerprint(torch_root)}"
     refusals = []
     for cache in _caches():
-        built = cache / name / "libsimple_trace.so"
+        built = cache / name / _LIBRARY
         try:
             if not _is_whole(built):
                 _build_once(torch_root, version, built)
@@ -59,6 +63,26 @@ def libraries() -> list[Path]:
 
     torch_cpu = Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"
     return [torch_cpu, _PACKAGE / "libsimple_trace_core.so", built]
+
+
+def build_into_package(torch_root: Path) -> Path:
+    """Compiles the library that a wheel carries, for a torch that need not be installed."""
+    ready = _PACKAGE / _ready_built_name(torch_root)
+    ready.parent.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp())  # it stays if the log is needed
+    version = runpy.run_path(str(torch_root / "version.py"))["__version__"]
+    _compile(torch_root, version, folder / _LIBRARY, folder / "build.log")
+    shutil.move(folder / _LIBRARY, ready)
+    shutil.rmtree(folder)
+    return ready
+
+
+def _ready_built_name(torch_root: Path) -> Path:
+    """PyTorch's builds of one commit have one C++ interface, whichever accelerator they are for."""
+    about = runpy.run_path(str(torch_root / "version.py"))
+    release = about["__version__"].partition("+")[0]
+    commit = f"{about.get('git_version')}"[:12] + ("-debug" if about.get("debug") else "")
+    return Path("_ready_built") / f"torch-{release}-{commit}" / _LIBRARY
 
 
 def _caches() -> Iterator[Path]:
@@ -99,8 +123,11 @@ def _build_once(torch_root: Path, version: str, built: Path) -> None:
             return
         with tempfile.TemporaryDirectory(dir=built.parent, ignore_cleanup_errors=True) as folder:
             unfinished = Path(folder) / built.name
-            _compile(torch_root, version, unfinished, built.with_name("build.log"))
-            contents = unfinished.read_bytes()
+            if (ready := _PACKAGE / f"{_ready_built_name(torch_root)}.gz").is_file():
+                contents = gzip.decompress(ready.read_bytes())
+            else:
+                _compile(torch_root, version, unfinished, built.with_name("build.log"))
+                contents = unfinished.read_bytes()
             unfinished.write_bytes(contents + hashlib.sha256(contents).digest())
             if not _is_whole(built):  # another host may have finished, and be using its copy
                 unfinished.replace(built)

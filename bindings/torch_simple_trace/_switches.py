@@ -5,6 +5,7 @@ import functools
 import importlib.util
 import operator
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
@@ -148,6 +149,10 @@ def _load_tracer() -> None:
 
     from torch_simple_trace import _build
 
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():
+        raise RuntimeError(
+            "tracing needs Python's global lock: run without PYTHON_GIL=0 or -X gil=0"
+        )
     path = _build.library()
     try:
         ctypes.CDLL(str(path))

@@ -1,11 +1,13 @@
 """The package builds itself for the torch at hand, and C++ projects can use the library."""
 
 import fcntl
+import gzip
 import importlib.metadata
 import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -21,7 +23,7 @@ TORCH_PREFIX = torch.utils.cmake_prefix_path
 
 @pytest.mark.quick
 def test_pip_is_never_asked_for_torch():
-    assert not importlib.metadata.requires("torch-simple-trace")
+    assert importlib.metadata.requires("torch-simple-trace") == ["nanoarrow>=0.7"]
 
 
 def test_eight_processes_share_one_build(tmp_path):
@@ -103,6 +105,37 @@ def test_another_build_of_torch_gets_another_library(tmp_path):
     assert _build._fingerprint(tmp_path) == _build._fingerprint(real)
     (tmp_path / "version.py").write_text("__version__ = '9.0.0'")
     assert _build._fingerprint(tmp_path) != _build._fingerprint(real)
+
+
+@pytest.mark.quick
+def test_a_ready_built_library_serves_one_commit_of_torch_on_any_accelerator(tmp_path, monkeypatch):
+    real = Path(torch.__file__).parent
+    about = (real / "version.py").read_text()
+
+    def name_with(change):
+        (tmp_path / "version.py").write_text(f"{about}\n{change}\n")
+        return _build._ready_built_name(tmp_path)
+
+    own = _build._ready_built_name(real)
+    assert name_with("__version__ = __version__.partition('+')[0] + '+other'") == own
+    for change in "git_version = 'Unknown'", "debug = True", "__version__ = '9.0.0'":
+        assert name_with(change) != own
+
+    (tmp_path / own).parent.mkdir(parents=True)
+    (tmp_path / f"{own}.gz").write_bytes(gzip.compress(b"ready"))
+    monkeypatch.setattr(_build, "_PACKAGE", tmp_path)
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    assert _build.library().read_bytes().startswith(b"ready")
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="Python has a GIL")
+def test_a_free_threaded_python_gets_the_lock_back_only_when_it_is_traced():
+    code = "import sys, torch; torch.ones(1); print(sys._is_gil_enabled())"
+    assert python(code, trace="").stdout == "False\n"
+    assert python(code, trace="nan").stdout == "True\n"
+    refused = python(code, trace="nan", env={"PYTHON_GIL": "0"})
+    assert refused.stdout == "False\n" and "PYTHON_GIL=0" in messages(refused)[0]
 
 
 def cache_compilations_under(folder, monkeypatch):
