@@ -38,25 +38,26 @@ def seconds(work: Work, mode: Mode, repeats: int) -> tuple[float, float | None]:
         return running, running + finishing if any(Path(folder).iterdir()) else None
 
 
-def compare(work: Work, modes: list[str], budget: float, turn: float) -> dict[str, float]:
+def compare(
+    work: Work, modes: dict[str, Mode], budget: float, turn: float, fewest: int = FEWEST_ROUNDS
+) -> dict[str, float]:
     work()
     gc.freeze()  # otherwise every collection would scan the objects of all imported libraries
-    repeats = max(1, round(turn / seconds(work, MODES["untraced"], 1)[0]))
+    repeats = max(1, round(turn / seconds(work, modes["untraced"], 1)[0]))
     order = random.Random(0)
     untraced: list[float] = []
     ratios: dict[str, list[float]] = {}
     deadline = time.perf_counter() + budget
-    while len(untraced) < FEWEST_ROUNDS or time.perf_counter() < deadline:
-        turns = {
-            name: seconds(work, MODES[name], repeats) for name in order.sample(modes, len(modes))
-        }
+    while len(untraced) < fewest or time.perf_counter() < deadline:
+        shuffled = order.sample(list(modes), len(modes))
+        turns = {name: seconds(work, modes[name], repeats) for name in shuffled}
         untraced.append(turns["untraced"][0])
-        for name in modes[1:]:
+        for name in list(modes)[1:]:
             for suffix, taken in zip(("", ", and its file"), turns[name], strict=True):
                 if taken is not None:
                     ratios.setdefault(name + suffix, []).append(taken / untraced[-1])
     gc.unfreeze()
-    setting = {"rounds": len(untraced), "untraced ms": round(1e3 * statistics.median(untraced), 2)}
+    setting = {"rounds": len(untraced), "untraced ms": round(1e3 * statistics.median(untraced), 4)}
     return setting | {name: round(statistics.median(each), 3) for name, each in ratios.items()}
 
 
@@ -72,7 +73,7 @@ def main() -> None:
     for name, make in WORKLOADS.items():
         if re.search(arguments.workloads, name):
             print(f"timing {name} ...", file=sys.stderr)
-            modes = [mode for mode in chosen if applies(mode, name)]
+            modes = {mode: MODES[mode] for mode in chosen if applies(mode, name)}
             results[name] = compare(make(), modes, arguments.seconds, arguments.turn)
     print(json.dumps(results, indent=2))
 
