@@ -80,7 +80,8 @@ def test_a_small_write_has_the_figures_of_what_it_wrote_unless_norms_are_asked_f
         program()
     calls = list(st.load("whole.trace"))
     assert not any("partial" in one for one in large_results(calls))
-    assert (large_results(calls)[-1]["norm"], large_results(calls)[-1]["min"]) == (32, 0)
+    written = large_results([call for call in calls if call["depth"] == 0])[-1]
+    assert (written["norm"], written["min"]) == (32, 0)
 
 
 @pytest.mark.parametrize("way", [way for way in WRITES if way != "sparse"])
