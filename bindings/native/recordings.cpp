@@ -5,7 +5,6 @@
 
 #include "bindings.h"
 #include "format/json.h"
-#include "format/report.h"
 #include "recording/read/job.h"
 #include "recording/read/table.h"
 #include "recording/read/whole_calls.h"
@@ -80,10 +79,8 @@ void bind_recordings(nb::module_& module) {
                           : std::nullopt;
            })
       .def("warnings", [](const Calls& calls) {
-        std::vector<std::string> all = calls.reader.warnings();
-        std::ranges::transform(calls.reader.gaps(), std::back_inserter(all), gap_text);
-        std::ranges::copy(calls.job.from_folder ? calls.job.all_notes() : calls.job.notes,
-                          std::back_inserter(all));
+        std::vector<std::string> all = calls.reader.warnings_with_gaps();
+        std::ranges::copy(calls.job.notes_to_print(), std::back_inserter(all));
         return as_bytes(all);
       });
   module.def(
@@ -92,7 +89,7 @@ void bind_recordings(nb::module_& module) {
         const auto job = recording::Job::at(path.c_str());
         const auto paths = job.paths();
         return std::pair(as_bytes({paths.begin(), paths.end()}),
-                         as_bytes(is_whole_job && job.from_folder ? job.all_notes() : job.notes));
+                         as_bytes(is_whole_job ? job.notes_to_print() : job.notes));
       },
       nb::arg("path"), nb::arg("is_whole_job"));
   bind_table_reader(module);

@@ -57,9 +57,8 @@ class Progress {
     std::cout.flush();
     line_.erase();
     if (!warns) return;
-    for (const std::string& warning : reader_.warnings()) report("warning: " + warning);
-    if (!warns_of_gaps) return;
-    for (const GapCount& gap : reader_.gaps()) report("warning: " + gap_text(gap));
+    for (const auto& warning : warns_of_gaps ? reader_.warnings_with_gaps() : reader_.warnings())
+      report("warning: " + warning);
   }
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;

@@ -1,4 +1,5 @@
 #include "recording/read/reader.h"
+#include "format/report.h"
 
 #include <spdlog/fmt/fmt.h>
 
@@ -166,6 +167,12 @@ double Reader::progress() const {
   size_t blocks = 0;
   for (const BlockIndex& index : state_->indexes) blocks += index.blocks;
   return static_cast<double>(read) / static_cast<double>(std::max<size_t>(1, blocks));
+}
+
+std::vector<std::string> Reader::warnings_with_gaps() const {
+  std::vector<std::string> all = warnings();
+  std::ranges::transform(gaps(), std::back_inserter(all), gap_text);
+  return all;
 }
 
 const std::vector<GapCount>& Reader::gaps() const {

@@ -37,6 +37,8 @@ struct ReadEvent {
   uint32_t stream = 0;         // small and dense
   int64_t time_ns = 0;
   const Sighting* sighting = nullptr;
+
+  [[nodiscard]] bool returned() const { return kind == Kind::StepOut && !call->raised; }
 };
 
 // Whether an op's arguments and results are wanted; null for every op. Those of a call that raised
@@ -96,6 +98,8 @@ class Reader {
   [[nodiscard]] double progress() const;
   // What was cut off or skipped, among what has been read so far.
   [[nodiscard]] std::vector<std::string> warnings() const;
+  // The same, followed by a sentence for each of the gaps.
+  [[nodiscard]] std::vector<std::string> warnings_with_gaps() const;
   // The figures that devices did not give, among what has been read so far.
   [[nodiscard]] const std::vector<GapCount>& gaps() const;
   // The last few among what has been read so far, oldest first.

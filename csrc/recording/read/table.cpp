@@ -7,8 +7,7 @@
 
 #include "base/lasting.h"
 #include "format/json.h"
-#include "format/report.h"
-#include "recording/read/reader.h"
+#include "recording/read/in_order.h"
 
 namespace simple_trace::recording {
 namespace {
@@ -16,7 +15,6 @@ namespace {
 constexpr size_t kRowsInBatch = 8192;
 // Columns are filled one at a time, from as many rows as stay in the cache.
 constexpr size_t kRowsInChunk = 128;
-// A call that stays open while this many later ones begin is put after them.
 constexpr size_t kMostRowsHeld = 1 << 17;
 
 // With the same replacements as in JSON.
@@ -27,7 +25,6 @@ std::string valid_utf8(std::string_view text) {
 }  // namespace
 
 struct TableReader::Row {
-  bool has_ended = false;
   const Op* op = nullptr;
   ThreadId thread;
   int64_t index = 0;
@@ -50,11 +47,10 @@ struct TableReader::Row {
 
   void take(const ReadEvent& end) {
     const Call& call = *end.call;
-    has_ended = true;
     std::tie(op, thread, index, depth, time_ns, duration_ns, where, group, fell_back_to_cpu) =
         std::tie(call.op, call.thread, call.index, call.depth, call.time_ns, call.duration_ns,
                  call.where, call.group.name, call.fell_back_to_cpu);
-    returned = end.kind == ReadEvent::Kind::StepOut && !call.raised;
+    returned = end.returned();
     error = call.raised ? valid_utf8(call.message()) : std::string();
     const Value* first = std::ranges::find(call.results, Value::Kind::Tensor, &Value::kind);
     const TensorInfo& tensor = returned && first != call.results.end()
@@ -68,55 +64,17 @@ struct TableReader::Row {
   }
 };
 
-// Puts one recording's calls, which are complete only when they end, in the order they began.
-class TableReader::Rows {
- public:
+// Those of one recording.
+struct TableReader::Rows {
   explicit Rows(const std::filesystem::path& path) : reader(path) {}
 
-  // It is valid until the next call, and null at the end.
-  Row* next() {
-    while (true) {
-      if (first_ < end_ && held_[first_].has_ended) return &held_[first_++];
-      if (end_ - first_ > kMostRowsHeld) {
-        ++first_;
-        continue;
-      }
-      const ReadEvent* event = reader.next();
-      if (event == nullptr) return nullptr;
-      if (event->stream >= open_.size()) open_.resize(event->stream + 1);
-      std::vector<uint64_t>& open = open_[event->stream];
-      if (event->kind == ReadEvent::Kind::CallInto) {
-        make_room();
-        open.push_back(first_serial_ + end_);
-        held_[end_++].has_ended = false;
-        continue;
-      }
-      const bool is_overtaken = open.back() < first_serial_ + first_;
-      Row& row = is_overtaken ? overtaken_ : held_[open.back() - first_serial_];
-      open.pop_back();
-      row.take(*event);
-      if (is_overtaken) return &row;
-    }
+  static size_t fill(Row& row, const ReadEvent& end) {
+    row.take(end);
+    return 1;
   }
 
   Reader reader;
-
- private:
-  void make_room() {
-    if (first_ == end_ || (end_ == held_.size() && 2 * first_ > end_)) {
-      std::swap_ranges(held_.data() + first_, held_.data() + end_, held_.data());
-      first_serial_ += first_;
-      end_ -= std::exchange(first_, 0);
-    }
-    if (end_ == held_.size()) held_.emplace_back();
-  }
-
-  std::vector<Row> held_;  // reused, so that their buffers are too
-  size_t first_ = 0;
-  size_t end_ = 0;
-  uint64_t first_serial_ = 0;                // of held_[0], among all the calls
-  std::vector<std::vector<uint64_t>> open_;  // the serials of each stream's open calls
-  Row overtaken_;
+  InOrder<Row, fill> in_order{reader, kMostRowsHeld};
 };
 
 TableReader::TableReader(std::vector<std::filesystem::path> paths)
@@ -136,15 +94,14 @@ size_t TableReader::next_batch() {
     }
     size_t taken = 0;
     for (; taken < chunk_.size(); ++taken) {
-      Row* row = rows_->next();
+      Row* row = rows_->in_order.next();
       if (row == nullptr) break;
       std::swap(chunk_[taken], *row);
     }
     add(std::span(chunk_).first(taken));
     count += taken;
     if (taken == chunk_.size()) continue;
-    std::ranges::move(rows_->reader.warnings(), std::back_inserter(warnings_));
-    std::ranges::transform(rows_->reader.gaps(), std::back_inserter(warnings_), gap_text);
+    std::ranges::move(rows_->reader.warnings_with_gaps(), std::back_inserter(warnings_));
     rows_ = nullptr;
   }
   return count;

@@ -10,7 +10,7 @@
 namespace simple_trace::recording {
 
 // Reads recordings one after another, as batches with a row for each call. docs/tables.md lists the
-// columns. Within a recording, the rows are in the order of CallsInOrder.
+// columns. Within a recording, the rows are in the order in which the calls began.
 class TableReader {
  public:
   explicit TableReader(std::vector<std::filesystem::path> paths);
@@ -26,7 +26,7 @@ class TableReader {
 
  private:
   struct Row;
-  class Rows;
+  struct Rows;
 
   void add(std::span<const Row> rows);
   std::string_view as_utf8(Symbol symbol);

@@ -7,14 +7,12 @@
 namespace simple_trace::recording {
 namespace {
 
-constexpr size_t kMaxHeldValues = 500'000;
-
 constexpr size_t kNeighbours = 6;
 // Calls further before the one sought are not worth copying.
 constexpr uint64_t kFarthestNeighbour = 2000;
 
-size_t weight_of(const Call& call) {
-  return 1 + call.arguments.size() + call.results.size();
+WholeCall whole_at(const ReadEvent& end) {
+  return {*end.call, end.returned(), end.time_ns};
 }
 
 struct Search {
@@ -26,19 +24,16 @@ struct Search {
   void add(const ReadEvent& event) {
     const Call& call = *event.call;
     if (call.thread != id.thread || is_complete()) return;
-    const auto whole = [&] {
-      return WholeCall{call, event.kind == ReadEvent::Kind::StepOut && !call.raised, event.time_ns};
-    };
     std::vector<WholeCall>& around = excerpt.around;
     if (call.index == id.index) {
       found = true;
-      around.push_back(excerpt.whole = whole());
+      around.push_back(excerpt.whole = whole_at(event));
     } else if (found && call.index < id.index) {
       if (call.depth == 0) excerpt.outermost = call;
-      around.push_back(whole());
+      around.push_back(whole_at(event));
     } else if (call.depth == 0 && call.index + kFarthestNeighbour > id.index) {
       if (!found && around.size() == kNeighbours) around.erase(around.begin());
-      around.push_back(whole());
+      around.push_back(whole_at(event));
       after += found ? 1 : 0;
     }
   }
@@ -47,31 +42,14 @@ struct Search {
 
 }  // namespace
 
+size_t CallsInOrder::fill(WholeCall& whole, const ReadEvent& end) {
+  whole = whole_at(end);
+  return 1 + whole.call.arguments.size() + whole.call.results.size();
+}
+
 std::optional<WholeCall> CallsInOrder::next() {
-  const auto can_release = [&] {
-    return !ended_.empty() && (held_values_ > kMaxHeldValues ||
-                               std::ranges::none_of(open_by_stream_, [&](const auto& open) {
-                                 return open.second.front() < ended_.begin()->first;
-                               }));
-  };
-  while (!can_release()) {
-    const ReadEvent* event = reader_.next();
-    if (event == nullptr) return std::nullopt;
-    std::vector<uint64_t>& open = open_by_stream_[event->stream];
-    if (event->kind == ReadEvent::Kind::CallInto) {
-      open.push_back(begun_++);
-      continue;
-    }
-    const Call& call = *event->call;
-    ended_[open.back()] = {call, event->kind == ReadEvent::Kind::StepOut && !call.raised,
-                           event->time_ns};
-    held_values_ += weight_of(call);
-    open.pop_back();
-    if (open.empty()) open_by_stream_.erase(event->stream);
-  }
-  WholeCall whole = std::move(ended_.extract(ended_.begin()).mapped());
-  held_values_ -= weight_of(whole.call);
-  return whole;
+  WholeCall* whole = calls_.next();
+  return whole != nullptr ? std::optional(std::move(*whole)) : std::nullopt;
 }
 
 std::vector<Excerpt> find_excerpts(const std::filesystem::path& path, std::span<const CallId> ids) {

@@ -1,30 +1,27 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <optional>
 #include <span>
-#include <unordered_map>
 #include <vector>
 
+#include "recording/read/in_order.h"
 #include "recording/read/reader.h"
 
 namespace simple_trace::recording {
 
-// Yields a recording's calls, each with its outcome, in the order they began. To bound memory, a
-// call that stays open while very many later ones end is yielded after them.
+// Yields a recording's calls, each with its outcome, in the order they began.
 class CallsInOrder {
  public:
-  explicit CallsInOrder(Reader& reader) : reader_(reader) {}
+  explicit CallsInOrder(Reader& reader) : calls_(reader, kMostValuesHeld) {}
 
   std::optional<WholeCall> next();
 
  private:
-  Reader& reader_;
-  uint64_t begun_ = 0;
-  std::unordered_map<uint32_t, std::vector<uint64_t>> open_by_stream_;
-  std::map<uint64_t, WholeCall> ended_;
-  size_t held_values_ = 0;
+  static constexpr size_t kMostValuesHeld = 500'000;
+  static size_t fill(WholeCall& whole, const ReadEvent& end);
+
+  InOrder<WholeCall, fill> calls_;
 };
 
 // A call in full, and its surroundings on its thread.

@@ -72,6 +72,9 @@ def test_a_call_that_outlasts_very_many_others_comes_after_them(op_library):
     outermost = frame.with_row_index("row").filter(depth=0)
     assert outermost["op"].to_list() == ["aten::ones", "tables::long", "aten::abs"]
     assert outermost["row"][1] > 140_000
+    loaded = [call["index"] for call in st.load("run.trace")]
+    assert sorted(loaded) == list(range(len(frame)))
+    assert loaded.index(outermost["index"][1]) > 140_000
 
 
 def test_duckdb_polars_and_pandas_take_a_folder_of_ranks_and_write_parquet(monkeypatch):
