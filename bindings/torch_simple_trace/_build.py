@@ -65,16 +65,14 @@ def libraries() -> list[Path]:
     return [torch_cpu, _PACKAGE / "libsimple_trace_core.so", built]
 
 
-def build_into_package(torch_root: Path) -> Path:
+def build_into_package(torch_root: Path) -> None:
     """Compiles the library that a wheel carries, for a torch that need not be installed."""
     ready = _PACKAGE / _ready_built_name(torch_root)
     ready.parent.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp())  # it stays if the log is needed
-    version = runpy.run_path(str(torch_root / "version.py"))["__version__"]
-    _compile(torch_root, version, folder / _LIBRARY, folder / "build.log")
+    _compile(torch_root, f"in {torch_root}", folder / _LIBRARY, folder / "build.log")
     shutil.move(folder / _LIBRARY, ready)
     shutil.rmtree(folder)
-    return ready
 
 
 def _ready_built_name(torch_root: Path) -> Path:

@@ -10,9 +10,8 @@
 
 #include "base/clock.h"
 #include "base/own_file.h"
-#include "base/text.h"
-
 #include "base/process.h"
+#include "base/text.h"
 
 namespace simple_trace {
 namespace {

@@ -35,6 +35,18 @@ const GapWording& wording_of(Gap gap) {
   return kGapWordings[static_cast<size_t>(gap)];
 }
 
+template <typename MakeFirst>
+void add_gap(Symbol device, Gap gap, uint64_t tensors, const MakeFirst& first,
+             std::vector<GapCount>& counts) {
+  const auto found = std::ranges::find_if(
+      counts, [&](const GapCount& count) { return count.device == device && count.gap == gap; });
+  if (found != counts.end()) {
+    found->tensors += tensors;
+  } else if (counts.size() < kMaxGapCounts) {
+    counts.push_back({device, gap, tensors, first()});
+  }
+}
+
 }  // namespace
 
 void report_gap(Symbol device, Gap gap, std::string_view detail) {
@@ -55,22 +67,13 @@ void count_gaps(const Call& call, const Values& values, std::vector<GapCount>& c
   for (const Value& value : values) {
     const TensorInfo& tensor = value.tensor;
     if (value.kind != Value::Kind::Tensor || tensor.figures.gap == Gap::None) continue;
-    const GapCount one{tensor.device, tensor.figures.gap, 1, call.head()};
-    add_gaps({&one, 1}, counts);
+    add_gap(tensor.device, tensor.figures.gap, 1, [&] { return call.head(); }, counts);
   }
 }
 
 void add_gaps(std::span<const GapCount> more, std::vector<GapCount>& counts) {
-  for (const GapCount& added : more) {
-    const auto found = std::ranges::find_if(counts, [&](const GapCount& count) {
-      return count.device == added.device && count.gap == added.gap;
-    });
-    if (found != counts.end()) {
-      found->tensors += added.tensors;
-    } else if (counts.size() < kMaxGapCounts) {
-      counts.push_back(added);
-    }
-  }
+  for (const GapCount& added : more)
+    add_gap(added.device, added.gap, added.tensors, [&] { return added.first; }, counts);
 }
 
 bool is_device_error(std::string_view message) {

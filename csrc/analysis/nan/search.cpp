@@ -57,12 +57,11 @@ Taint without_metrics(const Taint& taint) {
 }
 
 // The search follows the touched elements of a large tensor as it would a view of them.
+// Their summary stays marked as partial, so that no report gives it as that of the whole tensor.
 const Call& with_touched_parts(const Call& call, Call& copy) {
-  const auto is_touched = [](const Value& value) {
-    return value.kind == Value::Kind::Tensor && value.tensor.figures.touched;
-  };
-  const auto leads_with_one = [&](const Values& values) {
-    return !values.empty() && is_touched(values[0]);
+  const auto leads_with_one = [](const Values& values) {
+    return !values.empty() && values[0].kind == Value::Kind::Tensor &&
+           values[0].tensor.figures.touched;
   };
   if (!leads_with_one(call.arguments) && !leads_with_one(call.results)) [[likely]]
     return call;  // NOLINT(bugprone-return-const-ref-from-parameter): never a temporary

@@ -77,7 +77,8 @@ class SilentFaults final : public Analysis {
   void finish() override {
     finish_rules();
     if (is_live()) return;
-    if (longest_training_ > 0 && longest_training_ < kTimesToBelieve && reported_.empty()) {
+    if (longest_training_ > 0 && longest_training_ < kTimesToBelieve && reported_.empty() &&
+        merged_.empty()) {
       add_note(
           fmt::format("training was traced for only {} step{} in a row, and some faults take {} or "
                       "more to show",
@@ -116,7 +117,7 @@ class SilentFaults final : public Analysis {
     if (other.weights_) replicas_.add(*other.weights_);
     for (Finding& finding : other.take_findings()) {
       const int rank = finding.calls.front().call.thread.rank;
-      auto& places = reported_[finding.rule];
+      auto& places = merged_at_[finding.rule];
       if (const auto known = places.find(place_of(finding)); known != places.end()) {
         merged_[known->second].ranks.insert(rank);
       } else if (places.size() < kMostOfOneRule) {
@@ -170,7 +171,7 @@ class SilentFaults final : public Analysis {
     auto& places = reported_[finding.rule];
     if (ignored().covers(finding.calls.front().call.where) || places.size() == kMostOfOneRule)
       return;
-    if (places.emplace(place_of(finding), 0).second) found(std::move(finding));
+    if (places.insert(place_of(finding)).second) found(std::move(finding));
   }
 
   std::optional<Details> recorded_;  // none in live tracing, which has everything
@@ -181,8 +182,9 @@ class SilentFaults final : public Analysis {
   std::unique_ptr<Run> run_;
   Replicas replicas_;
   std::vector<std::unique_ptr<Rule>> rules_;
-  std::map<std::string, std::map<Place, size_t>> reported_;  // by rule; the number is for merged_
+  std::map<std::string, std::set<Place>> reported_;  // by rule
   std::vector<Merged> merged_;
+  std::map<std::string, std::map<Place, size_t>> merged_at_;  // by rule, the indexes into merged_
 };
 
 }  // namespace
