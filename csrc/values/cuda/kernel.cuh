@@ -465,7 +465,7 @@ __forceinline__ void run_task(const Launch& launch, uint32_t task) {
   for (uint32_t step = 128; step > 0; step /= 2) {
     if (at + step < launch.items && launch.entries[at + step].item.first_task <= task) at += step;
   }
-  const Item item = launch.entries[at].item;
+  const Item& item = launch.entries[at].item;  // a copy would spill registers on older GPUs
   Scratch& scratch = *launch.scratch;
   if (width_of(item.scalar) == 1) {
     block.byte_values[threadIdx.x] = byte_value(item.scalar, threadIdx.x);
