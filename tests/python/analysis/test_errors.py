@@ -203,15 +203,18 @@ def test_optimizer_state_that_does_not_fit_is_named_by_its_parameter(kind, optio
     assert (found["at"]["line"], found["at"]["phase"]) == (line_of("# raises", case), "optimizer")
 
 
-def test_an_op_that_fails_in_a_loaders_worker_is_found_there():
+@pytest.mark.parametrize("start", ["fork", "forkserver"])
+def test_an_op_that_fails_in_a_loaders_worker_is_found_there(start):
     python(
-        """
+        f"""
         import torch
         rows = [torch.ones(2), torch.ones(2), torch.ones(2), torch.ones(3)]
         def collate(batch):
             return torch.stack(batch)
-        for batch in torch.utils.data.DataLoader(rows, 2, num_workers=1, collate_fn=collate):
-            torch.optim.SGD([batch]).step()
+        if __name__ == "__main__":
+            torch.multiprocessing.set_start_method("{start}")
+            for batch in torch.utils.data.DataLoader(rows, 2, num_workers=1, collate_fn=collate):
+                torch.optim.SGD([batch]).step()
         """,
         trace="output=run.trace",
         check=False,
@@ -278,7 +281,8 @@ def test_a_traceback_that_is_quoted_in_a_message_gives_the_line():
         import torch
         def collate(batch):
             return {}[batch[0]]
-        list(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=collate))
+        if __name__ == "__main__":
+            list(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=collate))
         """,
         warm=None,
     )

@@ -35,7 +35,7 @@ def origins(found):
 
 @pytest.mark.parametrize(
     ("start", "way"),
-    [("fork", "whole"), ("fork", "sliced"), ("fork", "unbatched"), ("spawn", "whole")],
+    [("fork", "whole"), ("fork", "sliced"), ("fork", "unbatched"), ("forkserver", "whole")],
 )
 def test_a_nan_is_followed_from_a_worker_into_its_parent(start, way):
     script = PROGRAMS / "loader_with_a_silent_clip.py"
@@ -288,8 +288,9 @@ def test_a_mask_from_a_worker_has_the_workers_line():
         import torch
         def collate(rows):
             return torch.full([2, 3], -torch.inf)
-        for mask in torch.utils.data.DataLoader([0], num_workers=1, collate_fn=collate):
-            (torch.ones(2, 3) + mask).softmax(1).argmax()
+        if __name__ == "__main__":
+            for mask in torch.utils.data.DataLoader([0], num_workers=1, collate_fn=collate):
+                (torch.ones(2, 3) + mask).softmax(1).argmax()
         """,
         trace="check,output=run.trace",
     )

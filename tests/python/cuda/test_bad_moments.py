@@ -34,8 +34,9 @@ def test_forked_workers_and_exit(reader):
         from torch.utils.data import DataLoader, TensorDataset
 
         model = torch.nn.Linear(4, 4).cuda()
+        rows = TensorDataset(torch.ones(8, 4))
         for epoch in range(2):
-            for (x,) in DataLoader(TensorDataset(torch.ones(8, 4)), batch_size=4, num_workers=1):
+            for (x,) in DataLoader(rows, 4, num_workers=1, multiprocessing_context="fork"):
                 model(x.cuda()).sum().backward()
         last = x.cuda()
         if os.fork() == 0:

@@ -175,6 +175,7 @@ def test_each_skipped_batch_from_a_worker_gets_its_own_sample():
             def __getitem__(self, n):
                 return torch.tensor([-n - 1.0, 1]).log()
 
+        torch.multiprocessing.set_start_method("fork")
         for batch in torch.utils.data.DataLoader(Logs(), num_workers=1):
             time.sleep(0.1)  # the worker runs ahead
             try:

@@ -171,7 +171,7 @@ def test_the_programs_text_stays_text():
     assert not list(Path().rglob("owned"))
 
 
-@pytest.mark.parametrize(("start", "warm"), [("fork", "compiler"), ("spawn", None)])
+@pytest.mark.parametrize(("start", "warm"), [("fork", "compiler"), ("forkserver", None)])
 def test_a_loader_workers_op_is_dumped_by_its_parent(start, warm):
     program = PROGRAMS / "loader_with_a_silent_clip.py"
     report = python_file(program, start, "batched", trace="dump=dumps", warm=warm).stderr
@@ -186,6 +186,7 @@ def test_so_is_its_error():
         "class Rows(torch.utils.data.Dataset):\n"
         "    def __len__(self): return 8\n"
         "    def __getitem__(self, n): return torch.ones(3 + (n == 5))\n"
+        "torch.multiprocessing.set_start_method('fork')\n"
         "list(torch.utils.data.DataLoader(Rows(), 2, num_workers=2))",
     )
     assert [len(row) for row in load(dump)["tensors"]] == [3, 4]

@@ -37,7 +37,8 @@ if sys.argv[2:] == ["fault"] and dist.get_rank() == 1:
     layers[1].norm1.register_forward_hook(spoil)
 
 optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
-for tokens in torch.utils.data.DataLoader(torch.randint(0, 50, (12, 9)), 4, num_workers=1):
+texts = torch.randint(0, 50, (12, 9))
+for tokens in torch.utils.data.DataLoader(texts, 4, num_workers=1, multiprocessing_context="fork"):
     with torch.autocast("cpu"):
         logits = model(tokens[:, :-1])
         loss = nn.functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())

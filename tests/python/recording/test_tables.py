@@ -64,17 +64,17 @@ def test_every_format_makes_a_table(name):
 def test_a_call_that_outlasts_very_many_others_comes_after_them(op_library):
     library = op_library("tables")
     library.define("long(Tensor x) -> Tensor")
-    library.impl("long", lambda x: torch._foreach_neg([x] * 140_000)[0], "CPU")
+    library.impl("long", lambda x: torch._foreach_neg([x] * 180_000)[0], "CPU")
     with st.simple_trace(output="run.trace"):
         torch.ops.tables.long(torch.ones(1)).abs()
     frame = pl.DataFrame(st.table("run.trace"))
     assert frame["index"].sort().to_list() == list(range(len(frame))) and frame["returned"].all()
     outermost = frame.with_row_index("row").filter(depth=0)
     assert outermost["op"].to_list() == ["aten::ones", "tables::long", "aten::abs"]
-    assert outermost["row"][1] > 140_000
+    assert outermost["row"][1] > 180_000
     loaded = [call["index"] for call in st.load("run.trace")]
     assert sorted(loaded) == list(range(len(frame)))
-    assert loaded.index(outermost["index"][1]) > 140_000
+    assert loaded.index(outermost["index"][1]) > 180_000
 
 
 def test_duckdb_polars_and_pandas_take_a_folder_of_ranks_and_write_parquet(monkeypatch):

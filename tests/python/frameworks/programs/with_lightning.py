@@ -47,4 +47,5 @@ trainer = lightning.Trainer(
     callbacks=[lightning.pytorch.callbacks.EarlyStopping("f1", mode="max", patience=15)],
     logger=False,
 )
-trainer.fit(Lit(), DataLoader(data, 4, num_workers=1), DataLoader(data, 4))
+batches = DataLoader(data, 4, num_workers=1, multiprocessing_context="fork")
+trainer.fit(Lit(), batches, DataLoader(data, 4))

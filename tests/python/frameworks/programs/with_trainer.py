@@ -5,6 +5,7 @@ import torch
 import transformers
 from planting import LEAN, LONG, Planted
 
+torch.multiprocessing.set_start_method("fork")
 torch.manual_seed(0)
 model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
 model.resize_token_embeddings(1000)  # bfloat16 is very slow on some CPUs
