@@ -11,7 +11,7 @@ from jupyter_client.kernelspec import KernelSpec
 pytestmark = pytest.mark.sample
 
 MODEL = """
-import torch, torch_simple_trace as st
+import traceback, torch, torch_simple_trace as st
 from torch.utils.checkpoint import checkpoint
 
 class Root(torch.nn.Module):
@@ -27,8 +27,13 @@ optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 
 def train(steps):
     for _ in range(steps):
-        with torch.autocast("cpu"):
-            loss = checkpoint(model, torch.ones(2, 4), use_reentrant=False).sum()
+        try:
+            with torch.autocast("cpu"):
+                loss = checkpoint(model, torch.ones(2, 4), use_reentrant=False).sum()
+        except RuntimeError as error:
+            # In torch 2.10, a checkpoint that raised keeps its hooks while its frame lives.
+            traceback.clear_frames(error.__traceback__)
+            raise
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -14,8 +14,11 @@ TEST_CASE("the kernel spills no registers on the oldest GPU, on sm_90 and on the
     CHECK(compiled.image.starts_with("\177ELF"));
     CHECK(compiled.log.find("'sm_" + std::to_string(architecture) + "'") != std::string::npos);
     const std::string_view log = compiled.log;
-    const size_t figures = log.find(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill");
-    REQUIRE(figures != std::string::npos);
+    const size_t frame = log.find(" bytes stack frame, 0 bytes spill stores, 0 bytes spill");
+    REQUIRE(frame != std::string::npos);
+    // For sm_100 and later, NVRTC 12.8 unpacks vectors of bytes on the stack. More than that would
+    // be a copy of an array or of the launch.
+    CHECK(std::stoi(compiled.log.substr(log.rfind(' ', frame - 1))) <= 32);
     // It is all one function, so no other can spill.
     CHECK(log.find("stack frame") == log.rfind("stack frame"));
   }
