@@ -35,7 +35,13 @@ def origins(found):
 
 @pytest.mark.parametrize(
     ("start", "way"),
-    [("fork", "whole"), ("fork", "sliced"), ("fork", "unbatched"), ("forkserver", "whole")],
+    [
+        ("fork", "whole"),
+        ("fork", "sliced"),
+        ("fork", "unbatched"),
+        ("spawn", "whole"),
+        ("forkserver", "whole"),
+    ],
 )
 def test_a_nan_is_followed_from_a_worker_into_its_parent(start, way):
     script = PROGRAMS / "loader_with_a_silent_clip.py"

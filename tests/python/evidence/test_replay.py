@@ -171,7 +171,9 @@ def test_the_programs_text_stays_text():
     assert not list(Path().rglob("owned"))
 
 
-@pytest.mark.parametrize(("start", "warm"), [("fork", "compiler"), ("forkserver", None)])
+@pytest.mark.parametrize(
+    ("start", "warm"), [("fork", "compiler"), ("spawn", None), ("forkserver", None)]
+)
 def test_a_loader_workers_op_is_dumped_by_its_parent(start, warm):
     program = PROGRAMS / "loader_with_a_silent_clip.py"
     report = python_file(program, start, "batched", trace="dump=dumps", warm=warm).stderr

@@ -18,7 +18,8 @@ TEST_CASE("the kernel spills no registers on the oldest GPU, on sm_90 and on the
     REQUIRE(frame != std::string::npos);
     // For sm_100 and later, NVRTC 12.8 unpacks vectors of bytes on the stack. More than that would
     // be a copy of an array or of the launch.
-    CHECK(std::stoi(compiled.log.substr(log.rfind(' ', frame - 1))) <= 32);
+    CHECK(std::stoi(compiled.log.substr(log.rfind(' ', frame - 1))) <=
+          (architecture >= 100 ? 32 : 0));
     // It is all one function, so no other can spill.
     CHECK(log.find("stack frame") == log.rfind("stack frame"));
   }
