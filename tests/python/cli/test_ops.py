@@ -204,3 +204,19 @@ kernels.impl("normal_", lambda x, *_, **__: x.copy_(torch.zeros(x.shape)))
         "aten.sort",
     }
     assert found["PASSED"] >= {"aten.topk", "aten.uniform_"}
+
+
+def test_unwritten_results_and_indexes_that_must_fit_do_not_fail_the_cpu_against_itself():
+    torch.manual_seed(0)
+    with st.simple_trace(norms=True, output="run.trace"):
+        for n in range(3, 9):
+            scores = torch.randn(20 + n, 3, 6, requires_grad=True).log_softmax(2)
+            labels = torch.randint(1, 6, (3, 5))
+            nn.functional.ctc_loss(scores, labels, [20 + n, 15, 12], [5, 3, 4]).backward()
+            rows, columns, values = torch.arange(n + 1), torch.arange(n), torch.randn(n)
+            torch.sparse_csr_tensor(rows, columns, values, (n, n)) @ torch.randn(n, 2)
+            torch.sparse_coo_tensor([[0] * n, [9999] * n], values, (1, 10_000)).to_dense()
+            nn.EmbeddingBag(9, 2)(columns, torch.tensor([0, 2])).sum().backward()
+    command("ops", "run.trace", "--tests", "test_ops.py")
+    found = outcomes()
+    assert found.keys() == {"PASSED", "SKIPPED"} and "aten._ctc_loss" in found["PASSED"]

@@ -25,6 +25,10 @@ PRIVATE_OPS = re.compile(
     r"^aten::.*(_for_cpu|_for_mps|mkldnn|nnpack|thnn_|slow_conv|cudnn|miopen"
     r"|_fused_sdp_choice|shallow_copy_type|is_pinned|pin_memory|record_stream)"
 )
+# These must fit the op's other arguments, and the CPU's kernels read out of bounds if they do not.
+STRUCTURAL_ARGUMENTS = re.compile(
+    r"(crow|ccol|compressed)_indices|offset2bag|batch_sizes|lengths|nested_\w+"
+)
 # Among equal values, these may choose any.
 ORDERING_OPS = {"argsort", "kthvalue", "median", "mode", "nanmedian", "sort", "topk"}
 # Drawing numbers is slow, so larger tensors repeat these. A prime fits no tensor's rows.
@@ -75,6 +79,10 @@ class Arguments:
         torch.default_generator.manual_seed(case["number"])
         for declared, recorded in zip(schema.arguments, case["arguments"], strict=True):
             value = self.build(recorded)
+            if isinstance(value, torch.Tensor) and STRUCTURAL_ARGUMENTS.fullmatch(declared.name):
+                raise CannotRun(f"random numbers would not do for {declared.name}")
+            if isinstance(value, torch.Tensor) and declared.name == "offsets":
+                value = value.cpu().sort().values.to(value.device)
             if isinstance(value, bool | int | float | complex) and "Tensor" in str(declared.type):
                 name = schema.name.partition("::")[2]
                 is_allowed = torch._C._should_allow_numbers_as_tensors(name)
@@ -147,19 +155,28 @@ def without_order_of_ties(results: list[Any], given: dict[str, Any]) -> list[Any
     return values if given.get("sorted", True) else [one.sort(dim).values for one in values]
 
 
-def run(case: Case, device: str) -> tuple[list[Any], float]:
-    """What the op returns and then what it writes to, on the CPU, and the tolerance for those."""
+def op_of(case: Case) -> Any:
     namespace, _, full_name = case["op"].partition("::")
     name, _, overload = full_name.partition(".")
     try:
-        op = getattr(getattr(getattr(torch.ops, namespace), name), overload or "default")
+        return getattr(getattr(getattr(torch.ops, namespace), name), overload or "default")
     except AttributeError:
         raise CannotRun("the op is not registered") from None
+
+
+def run(case: Case, device: str) -> tuple[list[Any], float]:
+    """What the op returns and then what it writes to, on the CPU, and the tolerance for those."""
+    op = op_of(case)
+    name = op.__name__.partition(".")[0]
     arguments = Arguments(case, op._schema, device)
     with torch.no_grad():
         returned = flattened(op(*arguments.positional, **arguments.named))
     written = [one for one in flattened(arguments.written) if not any(one is r for r in returned)]
     values = returned + written
+    for one in values:
+        if isinstance(one, torch.Tensor) and one.is_sparse and device == "cpu":
+            # Torch builds it from any indexes, and crashes when it is used.
+            torch.sparse_coo_tensor(one._indices(), one._values(), one.shape, check_invariants=True)
     used = flattened([arguments.positional, values])
     dtypes = [one.dtype for one in used if isinstance(one, torch.Tensor)]
     dtypes = [dtype.to_real() for dtype in dtypes if dtype.is_floating_point or dtype.is_complex]
@@ -176,6 +193,8 @@ def assert_same_values(actual: Any, expected: Any, tolerance: float) -> None:
     actual, expected = actual.to_dense(), expected.to_dense()
     if expected.itemsize == 1 and expected.is_floating_point():
         actual, expected = actual.float(), expected.float()
+    elif expected.is_complex() and expected.itemsize < 8:
+        actual, expected = actual.cfloat(), expected.cfloat()
     if torch.equal(actual, expected):
         return
     if not expected.is_floating_point() and not expected.is_complex():
@@ -203,6 +222,31 @@ def assert_same_statistics(actual: Any, expected: Any, op: str) -> None:
         assert abs(one.mean() - reference.mean()) <= slack, f"moment {power} of the values differs"
 
 
+def unwritten_part(case: Case, position: int) -> Any:
+    """Marks the elements of a result that the CPU's kernel leaves as they were allocated."""
+    was_on = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(True, warn_only=True)  # so that new memory is filled
+    try:
+        filled = run(case, "cpu")[0][position].to_dense()
+        filler = torch.empty((), dtype=filled.dtype)
+    finally:
+        torch.use_deterministic_algorithms(was_on)
+    return filled.isnan() if filler.isnan() else filled == filler
+
+
+def assert_same_result(
+    actual: Any, expected: Any, tolerance: float, case: Case, position: int
+) -> None:
+    try:
+        assert_same_values(actual, expected, tolerance)
+    except AssertionError:
+        # These kernels write every element, so a NaN or a True in their result is meant.
+        if torch.Tag.pointwise in op_of(case).tags or expected.dtype == torch.bool:
+            raise
+        written = ~unwritten_part(case, position)
+        assert_same_values(actual.to_dense()[written], expected.to_dense()[written], tolerance)
+
+
 def compare(case: Case) -> None:
     if PRIVATE_OPS.search(case["op"]) and DEVICE != "cpu":
         raise CannotRun("this op depends on the kind of device")
@@ -212,7 +256,7 @@ def compare(case: Case) -> None:
         raise CannotRun(f"the CPU refuses these arguments: {error}") from None
     actual, _ = run(case, DEVICE)
     assert len(actual) == len(expected), "the number of results differs"
-    for one, reference in zip(actual, expected, strict=True):
+    for position, (one, reference) in enumerate(zip(actual, expected, strict=True)):
         if isinstance(reference, float | complex):
             assert one == pytest.approx(reference, rel=tolerance, nan_ok=True)
         elif not isinstance(reference, torch.Tensor):
@@ -222,7 +266,7 @@ def compare(case: Case) -> None:
             if case["compares"] == "statistics":
                 assert_same_statistics(one, reference, case["op"])
             else:
-                assert_same_values(one, reference, tolerance)
+                assert_same_result(one, reference, tolerance, case, position)
 
 
 @functools.cache
