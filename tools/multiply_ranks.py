@@ -15,7 +15,7 @@ SLOT = 256 << 10
 FILE_HEADER = struct.Struct("<8sIIQ40s")
 WRITER = struct.Struct("<QQ16sQ56sii88s")
 BLOCK_HEADER = struct.Struct("<4sIQQ24siI")
-HEADERS_END = FILE_HEADER.size + WRITER.size
+HEADERS_END = 4096
 
 
 def checksum(data: bytes) -> int:
@@ -57,6 +57,7 @@ def write_as_rank(recording: bytes, path: Path, rank: int, ranks: int) -> None:
     with path.open("wb") as file:
         file.write(FILE_HEADER.pack(magic, version, SLOT, length, signs))
         file.write(struct.pack("<Q", checksum(writer)) + writer)
+        file.write(recording[file.tell() : HEADERS_END])  # the manifest
         for number, (header, old_records) in enumerate(blocks):
             state, *_, origin, _, details = BLOCK_HEADER.unpack(header)
             records = in_larger_group(old_records, ranks)

@@ -8,6 +8,8 @@ namespace simple_trace::python {
 void bind_findings(nanobind::module_& module);
 void bind_outside_ops(nanobind::module_& module);
 void bind_recordings(nanobind::module_& module);
+void bind_switches(nanobind::module_& module);
+void bind_wrappers(nanobind::module_& module);
 // Lets the core reach sys.stdout, sys.stderr, class names and the Python stack.
 void install_host();
 

@@ -6,6 +6,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "analysis/live.h"
+#include "base/escaping.h"
+#include "base/lasting.h"
 #include "bindings.h"
 #include "format/json.h"
 #include "session/switches.h"
@@ -20,8 +22,8 @@ std::vector<std::shared_ptr<analysis::LiveAnalysis>> analyses_of(
     const std::shared_ptr<Session>& session) {
   std::vector<std::shared_ptr<analysis::LiveAnalysis>> analyses;
   if (!session) return analyses;
-  for (const auto& consumer : session->consumers()) {
-    if (auto live = std::dynamic_pointer_cast<analysis::LiveAnalysis>(consumer))
+  for (const Session::Receiver& receiver : session->consumers()) {
+    if (auto live = std::dynamic_pointer_cast<analysis::LiveAnalysis>(receiver.consumer))
       analyses.push_back(std::move(live));
   }
   return analyses;
@@ -33,8 +35,8 @@ nb::bytes report_of(const Finding& finding) {
 }
 
 // The JSON and the text of the first certain finding.
-std::optional<std::pair<std::string, nb::bytes>> take_first_finding() {
-  for (const auto& live : analyses_of(active_session())) {
+std::optional<std::pair<std::string, nb::bytes>> take_first_finding(uint64_t guard) {
+  for (const auto& live : analyses_of(session_of_guard(guard))) {
     if (const auto finding = live->take_first_finding())
       return std::pair(json_text(finding_json(*finding)), report_of(*finding));
   }
@@ -44,19 +46,35 @@ std::optional<std::pair<std::string, nb::bytes>> take_first_finding() {
 // Whether each is certain, and its text.
 std::vector<std::pair<bool, nb::bytes>> take_collected(uint64_t guard) {
   std::vector<std::pair<bool, nb::bytes>> reports;
-  for (const auto& live : analyses_of(session_of_guard(guard))) {
+  const std::shared_ptr<Session> session = session_of_guard(guard);
+  for (const auto& live : analyses_of(session)) {
     for (const Finding& finding : live->take_collected())
       reports.emplace_back(finding.certain, report_of(finding));
   }
+  if (const auto incomplete = session ? session->coverage().incomplete() : std::nullopt)
+    reports.emplace_back(false, nb::bytes(escaped(*incomplete).c_str()));
   return reports;
 }
 
+// The last one whose handler called sys.exit(). The exception itself would keep its tensors alive.
+std::pair<Ending, PythonStack>& last_exit() {
+  return lasting([] { return std::pair<Ending, PythonStack>(); });
+}
+
 void note_exception(Ending::Reach reach, std::string type, std::string message, std::string causes,
-                    nb::handle traceback, const QuotedFrames& quoted) {
+                    nb::handle traceback, const QuotedFrames& quoted, uint64_t guard) {
   PythonStack stack = read_traceback(traceback.ptr());
   if (!quoted.empty()) stack.site = &continued_by(*stack.site, quoted);
+  const Ending ending{reach, std::move(type), std::move(message), std::move(causes)};
+  if (reach == Ending::Reach::Exit) last_exit() = {ending, stack};
   const nb::gil_scoped_release unlocked;
-  note_ending({reach, std::move(type), std::move(message), std::move(causes)}, stack);
+  note_ending(ending, stack, guard);
+}
+
+void confirm_exit() {
+  auto [ending, stack] = last_exit();
+  ending.reach = Ending::Reach::Process;
+  note_ending(std::move(ending), stack, 0);
 }
 
 }  // namespace
@@ -70,10 +88,11 @@ void bind_findings(nb::module_& module) {
       .value("EXIT", Ending::Reach::Exit)
       .value("THREAD", Ending::Reach::Thread);
   module.def("note_exception", note_exception, "reach"_a, "kind"_a, "message"_a, "causes"_a,
-             "traceback"_a.none(), "quoted"_a);
+             "traceback"_a.none(), "quoted"_a, "guard"_a);
+  module.def("confirm_exit", confirm_exit, nb::call_guard<nb::gil_scoped_release>());
   module.def("take_first_finding", take_first_finding);
   module.def("take_collected", take_collected);
-  module.def("flush", flush_active_session, nb::call_guard<nb::gil_scoped_release>());
+  module.def("flush", flush_active_sessions, nb::call_guard<nb::gil_scoped_release>());
   module.def("start_afresh", start_afresh, nb::call_guard<nb::gil_scoped_release>());
 }
 

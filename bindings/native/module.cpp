@@ -1,25 +1,22 @@
 #include <nanobind/nanobind.h>
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 #include <simple_trace/simple_trace.h>
 
 #include <cstdlib>
-#include <optional>
 
 #include "base/console.h"
+#include "base/coverage.h"
+#include "base/escaping.h"
 #include "base/mailbox.h"
 #include "base/messages.h"
 #include "bindings.h"
 #include "event/op_facts.h"
-#include "evidence/dump_folder.h"
 #include "interpreter.h"
 #include "session/destination.h"
 #include "session/hooks.h"
-#include "session/options.h"
 #include "session/switches.h"
-#include "session/thread_state.h"
 #include "stack_reader.h"
 #include "torch_landmarks.h"
 #include "training_objects.h"
@@ -28,46 +25,6 @@ namespace nb = nanobind;
 namespace st = simple_trace;
 
 namespace {
-
-// Values cross as bytes, since a path need not be UTF-8.
-using ByteItems = std::vector<std::pair<std::string, nb::bytes>>;
-
-st::Settings from_python(const ByteItems& items) {
-  st::OptionItems texts;
-  for (const auto& [name, value] : items) {
-    texts.emplace_back(name, std::string(value.c_str(), value.size()));
-  }
-  return st::parse_options(texts);
-}
-
-ByteItems to_python(const st::Settings& options) {
-  ByteItems items;
-  for (const auto& [name, text] : st::option_items(options)) {
-    items.emplace_back(name, nb::bytes(text.data(), text.size()));
-  }
-  return items;
-}
-
-std::optional<ByteItems> options_from_environment() {
-  const auto options = st::options_from_environment();
-  return options ? std::optional(to_python(*options)) : std::nullopt;
-}
-
-// For text in the syntax of SIMPLE_TRACE.
-std::optional<ByteItems> parse_request(const nb::bytes& text) {
-  const st::Request request = st::parse_request({text.c_str(), text.size()});
-  if (request.help) throw std::invalid_argument(st::options_help());
-  return request.options ? std::optional(to_python(*request.options)) : std::nullopt;
-}
-
-std::optional<ByteItems> process_wide_options() {
-  const auto session = st::process_wide_session();
-  if (!session) return std::nullopt;
-  st::Settings options = session->options;
-  if (!session->destination->console()) options.output = session->destination->path();
-  if (session->dumps) options.dump = session->dumps->path();
-  return to_python(options);
-}
 
 // Only the facts that the Python package asks about.
 void bind_op_facts(nb::module_& module) {
@@ -132,22 +89,6 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(translate_error);
   st::python::install_host();
 
-  module.def("check_options", [](const ByteItems& items) { from_python(items); });
-  module.def("parse_request", parse_request);
-  module.def("options_from_environment", options_from_environment);
-  module.def("process_wide_options", process_wide_options);
-  module.def("traces_any_thread", st::traces_any_thread);
-  module.def("enable", [](const ByteItems& items) { st::enable(from_python(items)); });
-  module.def("disable", st::disable_simple_trace);
-  module.def("enabled", st::using_simple_trace);
-  module.def("begin_guard", [](const ByteItems& items, bool observed, bool collects) {
-    st::Settings options = from_python(items);
-    options.observed = observed;
-    options.collects = collects;
-    return st::begin_guard(std::make_shared<st::Session>(options));
-  });
-  module.def("end_guard", st::end_guard);
-
   module.def("step", st::step);
   module.def("expect_training", st::expect_training);
   module.def("mailbox_address", st::mailbox::address);
@@ -163,16 +104,12 @@ NB_MODULE(_native, module) {
   });
   module.def("set_landmarks", set_landmarks);
   bind_op_facts(module);
+  st::python::bind_switches(module);
+  st::python::bind_wrappers(module);
   st::python::bind_findings(module);
   st::python::bind_recordings(module);
   st::python::bind_outside_ops(module);
 
-  module.def("mute", [] {
-    if (auto* thread = st::ThreadState::current()) thread->mute();
-  });
-  module.def("unmute", [] {
-    if (auto* thread = st::ThreadState::current()) thread->unmute();
-  });
   module.def("hold_key_down", [](bool down) { return st::capture.load()->hold_key_down(down); });
   module.def("owner_rank_of", [](const nb::bytes& file) {
     return st::python::owner_rank_of({file.c_str(), file.size()});
@@ -180,6 +117,16 @@ NB_MODULE(_native, module) {
   module.def("rank", st::process::rank);
   module.def("join_job", st::join_job);
   module.def("report", [](const nb::bytes& text) { st::report({text.c_str(), text.size()}); });
+  module.def("lose_in_process", [](const nb::bytes& text) {
+    st::lose_in_process({text.c_str(), text.size()});
+    st::report_queued();
+  });
+  module.def("lose_in_active_sessions", [](const nb::bytes& text) {
+    st::Coverage lost;
+    lost.lose({text.c_str(), text.size()});
+    for (const auto& session : st::active_sessions()) session->add_to_coverage(lost);
+  });
+  module.def("escaped", [](const std::string& text) { return st::escaped(text); });
   module.def("stop_using_interpreter", st::python::stop_using_interpreter);
   module.def("owners_variable", [] {
     const char* value = std::getenv(st::files::kOwnersVariable);

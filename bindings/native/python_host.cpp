@@ -5,6 +5,7 @@
 #include "module_tree.h"
 #include "session/hooks.h"
 #include "stack_reader.h"
+#include "task_variable.h"
 #include "torch_landmarks.h"
 #include "training_objects.h"
 
@@ -81,7 +82,9 @@ constexpr Host kHost{class_name,
                      python_names,
                      with_module_inputs,
                      local_part_of,
-                     visible_replicas};
+                     visible_replicas,
+                     context_version,
+                     task_scopes};
 
 }  // namespace
 

@@ -79,7 +79,7 @@ void bind_recordings(nb::module_& module) {
                           : std::nullopt;
            })
       .def("warnings", [](const Calls& calls) {
-        std::vector<std::string> all = calls.reader.warnings_with_gaps();
+        std::vector<std::string> all = calls.reader.warnings();
         std::ranges::copy(calls.job.notes_to_print(), std::back_inserter(all));
         return as_bytes(all);
       });

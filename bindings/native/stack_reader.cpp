@@ -13,6 +13,7 @@
 #include "frames.h"
 #include "module_paths.h"
 #include "session/thread_state.h"
+#include "source_text.h"
 #include "torch_landmarks.h"
 #include "watch.h"
 
@@ -134,7 +135,8 @@ SourceLine source_of(const Instruction& at) {
   const std::string name = file_system_bytes(at.code->co_filename);
   const int line = std::max(0, PyCode_Addr2Line(at.code, at.offset));
   if (access(name.c_str(), F_OK) == 0)
-    return {Symbol::from_program(Symbol::Kind::File, name), line};
+    return {Symbol::from_program(Symbol::Kind::File, name), line,
+            fingerprint_of_line(at.code, name, line)};
   // Evaluated code has a quota of its own, so that it cannot crowd out real files.
   return {Symbol::from_program(Symbol::Kind::EvaluatedCode, name), line,
           cached_text(at.code, line)};

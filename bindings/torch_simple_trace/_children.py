@@ -7,37 +7,38 @@ from collections.abc import Callable
 from torch_simple_trace import _native
 
 Items = list[tuple[str, bytes]]
+Sessions = list[tuple[Items, bytes]]  # the options and the spool of each, outermost first
 _KEY = "simple_trace"
 
 
 class _Inheritance:
     """Enables tracing in the process that unpickles it."""
 
-    def __init__(self, items: Items) -> None:
-        self._items = items
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions = sessions
 
-    def __reduce__(self) -> tuple[Callable[[Items, int], "_Inheritance"], tuple[Items, int]]:
-        return _inherit, (self._items, _native.mailbox_address())
+    def __reduce__(self) -> tuple[Callable[[Sessions, int], "_Inheritance"], tuple[Sessions, int]]:
+        return _inherit, (self._sessions, _native.mailbox_address())
 
 
-def _inherit(items: Items, mailbox: int) -> _Inheritance:
+def _inherit(sessions: Sessions, mailbox: int) -> _Inheritance:
     from torch_simple_trace import _switches
 
     _native.join_mailbox(mailbox)
-    _switches.enable_or_report(items)
-    return _Inheritance(items)
+    _switches.continue_in_child(sessions)
+    return _Inheritance(sessions)
 
 
-def pass_on(items: Items | None) -> None:
-    """Make processes that `multiprocessing` spawns from now on trace with `items`."""
+def pass_on(sessions: Sessions) -> None:
+    """Make processes that `multiprocessing` spawns from now on trace as these sessions do."""
     # A new Process copies this private dictionary, and "spawn" and "forkserver" pickle the copy. An
     # environment variable is not used, because it would also make unrelated subprocesses print a
     # trace, and the program may be parsing their output.
     inherited = vars(multiprocessing.current_process()).get("_config", {})
-    if items is None:
-        inherited.pop(_KEY, None)
+    if sessions:
+        inherited[_KEY] = _Inheritance(sessions)
     else:
-        inherited[_KEY] = _Inheritance(items)
+        inherited.pop(_KEY, None)
     pass_on_owners()
 
 

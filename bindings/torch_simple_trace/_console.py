@@ -43,8 +43,18 @@ def report(message: str) -> None:
 
 
 @functools.lru_cache(maxsize=1000)
-def report_once(message: str) -> None:
+def _report_once(message: str) -> None:
     report(message)
+
+
+def report_loss(message: str, *, lasts: bool) -> None:
+    """The tracer misses something: in the running trace, or if it `lasts` in all later ones too."""
+    encoded = message.encode(errors="backslashreplace")
+    if lasts:
+        _native.lose_in_process(encoded)
+    else:
+        _report_once(message)
+        _native.lose_in_active_sessions(encoded)
 
 
 atexit.register(_native.stop_using_interpreter)

@@ -7,9 +7,9 @@ import multiprocessing.process
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any
 
 from torch_simple_trace import _native
 
@@ -18,15 +18,17 @@ _MOST_CAUSES = 8
 _QUOTED_FRAME = re.compile(r'^ *File "(.+)", line (\d{1,9})\b', re.MULTILINE)
 
 
-def note(error: BaseException, reach: _native.Reach) -> None:
+def note(error: BaseException, reach: _native.Reach, guard: int = 0) -> None:
+    """With the number of a guard, it has ended only that guard's block."""
     if not _native.traces_any_thread():
         return
     causes = "\n".join(_text_of(cause).partition("\n")[0] for cause in _causes_of(error))
     text = _text_of(error).encode(errors="backslashreplace").decode()
     quoted = [(file, int(line)) for file, line in _QUOTED_FRAME.findall(text)]
     kind = type(error).__name__
-    traceback = error.__traceback__
-    _native.note_exception(reach, kind, _shortened(text), _shortened(causes), traceback, quoted)
+    _native.note_exception(
+        reach, kind, _shortened(text), _shortened(causes), error.__traceback__, quoted, guard
+    )
 
 
 def _text_of(error: BaseException) -> str:
@@ -55,7 +57,6 @@ def _causes_of(error: BaseException) -> Iterator[BaseException]:
 class _Exit:
     """A call of sys.exit() from the handler of an exception."""
 
-    error: Exception
     outermost: FrameType
     instruction: int  # at which that frame was
 
@@ -76,31 +77,25 @@ def _note_uncaught() -> None:
     if isinstance(error, BaseException) and reached_the_top and not hasattr(sys, "ps1"):
         note(error, _native.Reach.PROCESS)
     elif _last_exit is not None and _last_exit.was_obeyed():
-        note(_last_exit.error, _native.Reach.PROCESS)
+        _native.confirm_exit()
 
 
 def _is_failure(status: object) -> bool:
     return status != 0 if isinstance(status, int) else status is not None
 
 
-def _noting_handled_exception(real_exit: Callable[..., NoReturn]) -> Callable[..., NoReturn]:
+def _before_exit(status: object = None, /) -> None:
     """Launchers such as Hydra catch an exception, print it, and call sys.exit(1)."""
-
-    @functools.wraps(real_exit)
-    def exit(status: object = None, /) -> NoReturn:
-        global _last_exit
-        _last_exit = None
-        error = sys.exc_info()[1]
-        ends_process = threading.current_thread() is threading.main_thread()
-        if _is_failure(status) and isinstance(error, Exception) and ends_process:
-            note(error, _native.Reach.EXIT)
-            frame = sys._getframe()
-            while frame.f_back is not None:
-                frame = frame.f_back
-            _last_exit = _Exit(error, frame, frame.f_lasti)
-        real_exit(status)
-
-    return exit
+    global _last_exit
+    _last_exit = None
+    error = sys.exc_info()[1]
+    ends_process = threading.current_thread() is threading.main_thread()
+    if _is_failure(status) and isinstance(error, Exception) and ends_process:
+        note(error, _native.Reach.EXIT)
+        frame = sys._getframe()
+        while frame.f_back is not None:
+            frame = frame.f_back
+        _last_exit = _Exit(frame, frame.f_lasti) if _native.traces_any_thread() else None
 
 
 def _note_failures_of_children() -> None:
@@ -129,20 +124,14 @@ def _note_failures_of_children() -> None:
     base._bootstrap = bootstrap_and_note
 
 
-def _note_failures_of_threads() -> None:
-    print_exception = threading.excepthook
-
-    def print_and_note(failure: threading.ExceptHookArgs) -> None:
-        print_exception(failure)
-        if isinstance(failure.exc_value, Exception):
-            note(failure.exc_value, _native.Reach.THREAD)
-
-    threading.excepthook = print_and_note
+def _after_failure_of_thread(result: None, failure: threading.ExceptHookArgs) -> None:
+    if isinstance(failure.exc_value, Exception):
+        note(failure.exc_value, _native.Reach.THREAD)
 
 
 def install() -> None:
-    _note_failures_of_threads()
-    sys.exit = _noting_handled_exception(sys.exit)
+    _native.wrap(threading, "excepthook", after=_after_failure_of_thread)
+    _native.wrap(sys, "exit", before=_before_exit)
     _note_failures_of_children()
     # Unlike atexit, this runs before Python waits for other threads, which may never end.
     with contextlib.suppress(RuntimeError):  # Python is already shutting down

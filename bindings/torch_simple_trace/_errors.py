@@ -6,22 +6,22 @@ import json
 from torch_simple_trace._origins import NanOrigin, origin_in
 
 
-class NonFiniteError(FloatingPointError):
+class CheckError(FloatingPointError):
+    """`check=raise` or `nan=raise` has a certain finding. The message is its report."""
+
+    __module__ = "torch_simple_trace"
+
+    # Only a NonFiniteError has one, and not a copy that a DataLoader made from the message alone.
+    origin: NanOrigin | None = None
+
+
+class NonFiniteError(CheckError):
     """A NaN or Inf has done harm. The message is the report on its origin."""
 
     __module__ = "torch_simple_trace"
 
-    # It is None in a copy that was made from the message alone, as a DataLoader makes one.
-    origin: NanOrigin | None = None
 
-
-class CheckError(NonFiniteError):
-    """`check=raise` has found a fault other than a NaN or Inf. The message is its report."""
-
-    __module__ = "torch_simple_trace"
-
-
-def _error_for(report: list[int], finding: str) -> NonFiniteError:
+def _error_for(report: list[int], finding: str) -> CheckError:
     # The report arrives as bytes, because a path in it may not be valid UTF-8.
     text = bytes(byte % 256 for byte in report).decode(errors="backslashreplace")
     found = json.loads(finding)
@@ -39,10 +39,10 @@ def _raise(report: list[int], finding: str) -> None:
 
 @functools.cache
 def define_raising_op() -> object:
-    """Defines the op that C++ calls to raise NonFiniteError. The cache keeps the op registered."""
+    """Defines the op that C++ calls to raise a CheckError. The cache keeps the op registered."""
     import torch
 
     library = torch.library.Library("simple_trace", "FRAGMENT")
-    library.define("raise_non_finite(int[] report, str finding) -> ()")
-    library.impl("raise_non_finite", _raise, "CompositeExplicitAutograd")
+    library.define("raise_finding(int[] report, str finding) -> ()")
+    library.impl("raise_finding", _raise, "CompositeExplicitAutograd")
     return library

@@ -19,7 +19,9 @@ from torch_simple_trace import (
     _native,
     _notebooks,
     _os_hooks,
+    _tasks,
 )
+from torch_simple_trace._blocks import Block
 from torch_simple_trace._children import Items
 
 _Scalar: TypeAlias = bool | int | str | os.PathLike[str]
@@ -37,7 +39,7 @@ def enable_simple_trace(**options: OptionValue) -> None:
 
     Raises ValueError for a bad option or an unwritable path. `SIMPLE_TRACE=help` lists the options.
     """
-    enable_items(_items(options))
+    _enable(_native.Settings(_items(options)))
 
 
 def disable_simple_trace() -> None:
@@ -51,22 +53,31 @@ def using_simple_trace() -> bool:
     return _native.enabled()
 
 
-def simple_trace(**options: OptionValue) -> "contextlib._GeneratorContextManager[None]":
-    """Trace inside a `with` block or a decorated function, then restore the previous setting."""
-    return guard(_items(options))
+def simple_trace(**options: OptionValue) -> Block:
+    """Trace inside a `with` block or a decorated function, then restore the previous setting.
+
+    The rules of an outer block, such as `check`, stay on.
+    """
+    return Guard(_items(options))
+
+
+def no_trace() -> Block:
+    """Keep this thread's ops out of the trace, inside a `with` block or a decorated function.
+
+    That includes the backward passes that it starts, on whichever thread they run. In an asyncio
+    task, it hides only the ops of that task and of those that it starts.
+    """
+    return _NoTrace()
 
 
 @contextlib.contextmanager
-def no_trace() -> Iterator[None]:
-    """Keep this thread's ops out of the trace, inside a `with` block or a decorated function.
-
-    That includes the backward passes that it starts, on whichever thread they run.
-    """
-    _native.mute()
+def own_ops() -> Iterator[None]:
+    """Hides ops that the package runs for itself, which a verdict need not mention."""
+    _native.mute(by_user=False)
     try:
         yield
     finally:
-        _native.unmute()
+        _native.unmute(by_user=False)
 
 
 def step(number: int) -> None:
@@ -74,23 +85,38 @@ def step(number: int) -> None:
     _native.step(operator.index(number))
 
 
-def enable_items(items: Items) -> None:
+def _enable(settings: _native.Settings) -> None:
     with _switch():
         _load_tracer()
-        _native.enable(items)
+        _native.enable(settings)
 
 
-def enable_or_report(items: Items) -> None:
+def continue_in_child(sessions: _children.Sessions) -> None:
+    outermost, *inner = (
+        _native.Settings(items, spool=spool, is_inherited=True) for items, spool in sessions
+    )
     try:
-        enable_items(items)
+        _enable(outermost)
+        for settings in inner:
+            with _switch():
+                _native.begin_guard(settings)
     except (OSError, RuntimeError, ValueError) as error:
         _console.report(f"not tracing: {error}")
 
 
 def obey_environment() -> None:
-    items = _native.options_from_environment()
-    if items is not None:
-        enable_or_report(items)
+    """A mistake in the options ends the program, and a failure of the tracer does not."""
+    items = None
+    try:
+        if (items := _native.options_from_environment()) is not None:
+            _enable(_native.Settings(items))
+    except ValueError as mistake:
+        _console.report(f"SIMPLE_TRACE: {mistake}")
+        # torch would blame any other exception on its own loading of backends.
+        raise SystemExit(_native.STATUS_OF_BAD_OPTION) from None
+    except (OSError, RuntimeError) as failure:
+        _console.report(f"not tracing: {failure}")
+        _native.note_untraced_run(_native.Settings(items or []))
 
 
 def meet_torch() -> bool:
@@ -106,30 +132,72 @@ def meet_torch() -> bool:
     return True
 
 
-@contextlib.contextmanager
-def guard(items: Items, *, observed: bool = False) -> Iterator[None]:
-    """Traces while the block runs. With `observed`, calls go to a check instead of any output."""
-    with numbered_guard(items, observed=observed):
-        try:
-            yield
-        except Exception as error:
-            _endings.note(error, _native.Reach.BLOCK)
-            raise
+class Guard(Block):
+    """See `_native.Settings` for the arguments."""
 
+    number = 0
+    _scope: int | None = None
 
-@contextlib.contextmanager
-def numbered_guard(
-    items: Items, *, observed: bool = False, collects: bool = False
-) -> Iterator[int]:
-    """With `collects`, findings are not printed, but wait for `_native.take_collected(number)`."""
-    with _switch():
-        _load_tracer()
-        number = _native.begin_guard(items, observed, collects)
-    try:
-        yield number
-    finally:
+    def __init__(
+        self,
+        items: Items,
+        *,
+        observed: bool = False,
+        is_exclusive: bool = False,
+        spool: bytes = b"",
+    ) -> None:
+        self._settings = _native.Settings(
+            items, observed=observed, is_exclusive=is_exclusive, spool=spool
+        )
+
+    def _begin(self) -> None:
         with _switch():
-            _native.end_guard(number)
+            _load_tracer()
+            self.number = _native.begin_guard(self._settings)
+        self._join_task()
+
+    def _pause(self) -> None:
+        self._leave_task()
+        with _switch():
+            _native.pause_guard(self.number)
+
+    def _resume(self) -> None:
+        with _switch():
+            _native.resume_guard(self.number)
+        self._join_task()
+
+    def _end(self, error: BaseException | None) -> None:
+        try:
+            if isinstance(error, Exception):
+                _endings.note(error, _native.Reach.BLOCK, self.number)
+        finally:
+            self._leave_task()
+            with _switch():
+                _native.end_guard(self.number)
+
+    def _join_task(self) -> None:
+        self._scope = _tasks.open_scope(self.number) if self._settings.this_thread else None
+
+    def _leave_task(self) -> None:
+        if self._scope is not None:
+            _tasks.close_scope(self._scope)
+
+
+class _NoTrace(Block):
+    _scope: int | None = None
+
+    def _begin(self) -> None:
+        self._scope = _tasks.open_scope(0)
+        if self._scope is None:
+            _native.mute(by_user=True)
+
+    def _end(self, error: BaseException | None = None) -> None:
+        if self._scope is None:
+            _native.unmute(by_user=True)
+        else:
+            _tasks.close_scope(self._scope)
+
+    _pause, _resume = _end, _begin
 
 
 @contextlib.contextmanager
@@ -138,7 +206,7 @@ def _switch() -> Iterator[None]:
     with _switching:
         _children.note_if_worker()
         yield
-        _children.pass_on(_native.process_wide_options())
+        _children.pass_on(_native.process_wide_sessions())
         for follow in _followers:
             follow(_native.traces_any_thread())
 
@@ -182,5 +250,4 @@ def _items(options: dict[str, OptionValue]) -> Items:
         for value in given if several else [given]:  # type: ignore[union-attr]
             text = value if isinstance(value, bytes | os.PathLike) else str(value)
             items.append((name, os.fsencode(text)))
-    _native.check_options(items)
     return items

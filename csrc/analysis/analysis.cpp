@@ -5,17 +5,12 @@
 namespace simple_trace::analysis {
 
 std::string Analysis::text(const Report& report, bool /*all*/) const {
-  return report_text(report, report.is_damaged ? "Nothing was found in the part that could be read."
-                             : report.trimmed  ? "Nothing was found in the ops that keep has left."
-                                               : "Nothing was found.");
+  return report_text(report, "Nothing was found.");
 }
 
 Json Analysis::json(const Report& report, bool /*all*/) const {
   Json json{{"findings", Json::array()}};
   for (const Finding& finding : report.findings) json["findings"].push_back(finding_json(finding));
-  json["not_checked"] = Json::array();
-  for (const auto& [rule, reason] : report.unchecked)
-    json["not_checked"].push_back({{"rule", rule}, {"reason", reason}});
   add_blind_spots(json, report);
   return json;
 }
@@ -43,8 +38,7 @@ void Analysis::end_recording(const recording::Reader& reader) {
 void Analysis::merge(Analysis& part) {
   absorb(part);
   std::ranges::move(part.take_findings(), std::back_inserter(findings_));
-  for (Unchecked& unchecked : part.unchecked_) could_not_check(std::move(unchecked));
-  std::ranges::move(part.notes_, std::back_inserter(notes_));
+  coverage_.add(part.coverage_);
 }
 
 void Analysis::found(Finding finding) {
@@ -57,14 +51,13 @@ void Analysis::found(Finding finding) {
   keep(std::move(finding));
 }
 
-void Analysis::could_not_check(Unchecked unchecked) {
-  if (std::ranges::count(unchecked_, unchecked) == 0) unchecked_.push_back(std::move(unchecked));
+void Analysis::note_findings_left_out(std::string_view rule) {
+  coverage_.skip(rule, "it has more findings than are reported: mend these first");
 }
 
 void Analysis::move_results_to(Report& report) {
   std::ranges::move(take_findings(), std::back_inserter(report.findings));
-  std::ranges::move(std::exchange(unchecked_, {}), std::back_inserter(report.unchecked));
-  std::ranges::move(std::exchange(notes_, {}), std::back_inserter(report.notes));
+  report.coverage.add(coverage_);
 }
 
 std::string_view missing_option(const Kind& kind, const Details& recorded) {
@@ -73,10 +66,14 @@ std::string_view missing_option(const Kind& kind, const Details& recorded) {
   return kind.takes_any_recording ? "" : missing_option(needed, recorded);
 }
 
-Unchecked unchecked_without(std::string_view rule, std::string_view option) {
-  return {std::string(rule),
-          fmt::format("the recording has no {}: record with SIMPLE_TRACE=check,output=run.trace",
-                      option)};
+std::string recorded_without(std::string_view option) {
+  return fmt::format("the recording has no {}: record with SIMPLE_TRACE=check,output=run.trace",
+                     option);
+}
+
+void skip_if_without_where(const Kind& kind, const Details& recorded, Coverage& coverage) {
+  if (!recorded.where && !kind.without_where.empty())
+    coverage.skip(kind.name, fmt::format("without locations {}", kind.without_where));
 }
 
 std::string_view missing_option(const Details& needed, const Details& recorded) {

@@ -67,6 +67,8 @@ class Analysis {
     findings_before_recording_ = 0;
     return std::exchange(findings_, {});
   }
+  // It is up to date after finish().
+  [[nodiscard]] const Coverage& coverage() const { return coverage_; }
   // Call it after finish(). It adds the findings, and what the analysis could not check.
   void move_results_to(Report& report);
 
@@ -76,9 +78,10 @@ class Analysis {
   void found(Finding finding);
   // The same for a statement of fact, which `ignore=` has no say in.
   void keep(Finding finding) { findings_.push_back(std::move(finding)); }
-  void could_not_check(Unchecked unchecked);
-  // For the report on a recording. It has no full stop.
-  void add_note(std::string note) { notes_.push_back(std::move(note)); }
+  // Whatever it drops or cannot see goes here. It is not emptied when findings are taken.
+  Coverage& account() { return coverage_; }
+  // Says that a rule has more findings than it reports.
+  void note_findings_left_out(std::string_view rule);
   [[nodiscard]] bool is_live() const { return setup_.is_live; }
   [[nodiscard]] bool awaits_harm() const { return setup_.awaits_harm; }
   [[nodiscard]] Evidence* evidence() const { return setup_.evidence.get(); }
@@ -95,8 +98,7 @@ class Analysis {
 
   std::vector<Finding> findings_;
   size_t findings_before_recording_ = 0;
-  std::vector<Unchecked> unchecked_;
-  std::vector<std::string> notes_;
+  Coverage coverage_;
   Setup setup_;
 };
 
@@ -133,6 +135,8 @@ inline recording::ReadOptions reading_options() {
 std::string_view missing_option(const Kind& kind, const Details& recorded);
 std::string_view missing_option(const Details& needed, const Details& recorded);
 // Why a rule was not run on a recording without that option.
-Unchecked unchecked_without(std::string_view rule, std::string_view option);
+std::string recorded_without(std::string_view option);
+// See Kind::without_where.
+void skip_if_without_where(const Kind& kind, const Details& recorded, Coverage& coverage);
 
 }  // namespace simple_trace::analysis

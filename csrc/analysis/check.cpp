@@ -1,7 +1,5 @@
 #include "analysis/check.h"
 
-#include <spdlog/fmt/fmt.h>
-
 #include <algorithm>
 
 namespace simple_trace::analysis {
@@ -54,13 +52,10 @@ class Check final : public Analysis {
     std::vector<recording::WantsValues> wishes;
     for (const auto& [kind, analysis] : rules_) {
       if (const auto option = missing_option(*kind, reader.details()); !option.empty()) {
-        could_not_check(unchecked_without(kind->name, option));
+        account().skip(kind->name, recorded_without(option));
         continue;
       }
-      if (!reader.details().where && !kind->without_where.empty()) {
-        could_not_check(
-            {std::string(kind->name), fmt::format("without locations {}", kind->without_where)});
-      }
+      skip_if_without_where(*kind, reader.details(), account());
       fed_.push_back(analysis.get());
       wishes.push_back(analysis->begin_recording(reader, fate));
     }
@@ -102,9 +97,7 @@ class Check final : public Analysis {
 
   void gather(Analysis& rule) {
     std::ranges::move(rule.take_findings(), std::back_inserter(findings_));
-    for (Unchecked& unchecked : std::exchange(rule.unchecked_, {}))
-      could_not_check(std::move(unchecked));
-    for (std::string& note : std::exchange(rule.notes_, {})) add_note(std::move(note));
+    account().add(rule.coverage());
   }
 
   std::vector<Rule> rules_;

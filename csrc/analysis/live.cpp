@@ -1,9 +1,12 @@
 #include "analysis/live.h"
 
+#include <spdlog/fmt/fmt.h>
+
 #include <algorithm>
 #include <map>
 #include <utility>
 
+#include "analysis/spool.h"
 #include "base/lasting.h"
 #include "base/line_writer.h"
 #include "base/messages.h"
@@ -25,17 +28,25 @@ bool any_late(const Call& call, bool (*test)(const LateFigures&)) {
 
 void wait_for_figures(Values& values, values::Wait how) {
   for (Value& value : values) {
-    if (const auto late = std::exchange(value.tensor.late, {}))
-      value.tensor.figures = late->wait(how);
+    const auto late = std::exchange(value.tensor.late, {});
+    if (!late) continue;
+    value.tensor.figures = late->wait(how);
+    // The other kinds of gap are known, and reported, when the op runs.
+    if (value.tensor.figures.gap == values::Gap::NeverArrived)
+      report_gap(value.tensor.device, values::Gap::NeverArrived);
   }
+}
+
+std::pair<const Op*, const Site*> place_of(const Finding& finding) {
+  const Call& call = finding.calls.front().call;
+  return {call.op, call.where.site};
 }
 
 // Each request has an analysis of its own, and a fault may recur in all of them.
 bool has_been_reported_often(const Finding& finding) {
   constexpr size_t kMostPlaces = 1000;
   if (finding.calls.empty()) return false;
-  const Call& call = finding.calls.front().call;
-  const std::tuple place(call.op, call.where.site, finding.certain);
+  const std::tuple place(place_of(finding), finding.certain, finding.grade);
   const std::lock_guard lock(process::mutex());
   auto& counts = lasting([] { return std::map<std::remove_const_t<decltype(place)>, size_t>(); });
   if (counts.size() == kMostPlaces && !counts.contains(place)) counts.clear();
@@ -53,7 +64,7 @@ LiveAnalysis::LiveAnalysis(std::unique_ptr<Analysis> analysis, Delivery delivery
 void LiveAnalysis::add(const Call& call, bool begins) {
   std::unique_lock lock(mutex_);
   if (queue_.empty() && !any_late(call, [](const LateFigures& /*late*/) { return true; })) {
-    begins ? analysis_->call_into(call) : analysis_->step_out(call);
+    feed(call, begins);
   } else {
     if (delivery_.evidence && !begins) delivery_.evidence->hold(call);
     queue_.push_back({call, begins});
@@ -64,6 +75,15 @@ void LiveAnalysis::add(const Call& call, bool begins) {
   if (delivery_.stops) return accept_stops(call.thread);
   accept_findings(delivery_.raises);
   print_pending(std::move(lock));
+}
+
+void LiveAnalysis::feed(const Call& call, bool begins) {
+  if (begins) return analysis_->call_into(call);
+  analysis_->step_out(call);
+  // Whoever collects the findings does not see the messages about gaps.
+  const bool is_collected = delivery_.collects || !delivery_.spool.empty();
+  if (is_collected && !call.op->is(Op::kView | Op::kDelegates | Op::kAllocation))
+    count_gaps(call, call.results, gaps_);
 }
 
 // Any finding is handed on at the next call.
@@ -93,7 +113,7 @@ void LiveAnalysis::drain(values::Wait how, size_t most_queued) {
     }
     wait_for_figures(next.call.arguments, how);
     wait_for_figures(next.call.results, how);
-    next.begins ? analysis_->call_into(next.call) : analysis_->step_out(next.call);
+    feed(next.call, next.begins);
     if (delivery_.evidence && !next.begins) delivery_.evidence->release(next.call);
   }
 }
@@ -103,6 +123,17 @@ void LiveAnalysis::conclude() {
   if (!delivery_.stops) analysis_->finish();
   if (has_error_.exchange(false)) pending_.push_back(std::move(error_));
   accept_findings(/*may_raise=*/false);
+  Coverage all = analysis_->coverage();
+  add_gaps(std::exchange(gaps_, {}), all);
+  Coverage news;
+  for (const std::string& loss : all.losses()) {
+    if (losses_told_.insert(loss).second) news.lose(loss);
+  }
+  if (auto incomplete = news.incomplete()) add_notice(*std::move(incomplete));
+}
+
+void LiveAnalysis::add_notice(std::string text) {
+  pending_.push_back({.message = std::move(text), .certain = false, .was_asked_for = true});
 }
 
 void LiveAnalysis::flush() {
@@ -114,6 +145,9 @@ void LiveAnalysis::flush() {
 void LiveAnalysis::note_ending(const Ending& ending) {
   std::unique_lock lock(mutex_);
   conclude();
+  // It has ended a child, whose parent may never ask how that ended.
+  if (ending.was_raised_by_tracer() && last_raised_)
+    pending_.push_back(*std::exchange(last_raised_, {}));
   analysis_->note_ending(ending);
   // What ended the program is reported however much came before, and `keep` cannot overwrite it.
   for (Finding& finding : analysis_->take_findings()) {
@@ -133,16 +167,32 @@ void LiveAnalysis::note_crash(const Crash& crash) const noexcept {
 
 void LiveAnalysis::start_afresh() {
   const std::lock_guard lock(mutex_);
-  certain_reported_ = hints_reported_ = 0;
+  reported_.clear();
+  left_out_.clear();
+  stops_made_ = 0;
   analysis_->start_afresh();
+}
+
+bool LiveAnalysis::admits(const Finding& finding) {
+  const size_t count = ++reported_[{finding.rule, finding.certain, finding.grade}];
+  if (count <= kMostReports) return true;
+  if (!finding.calls.empty()) left_out_.insert(place_of(finding));
+  if (count == kMostReports + 1 &&
+      !(delivery_.is_one_of_many && has_been_reported_often(finding))) {
+    add_notice(fmt::format(
+        "further {} of this kind are left out: to see them all, record with output=run.trace and "
+        "run simple-trace check",
+        finding.certain ? "findings" : "hints"));
+  }
+  return false;
 }
 
 void LiveAnalysis::accept_findings(bool may_raise) {
   for (Finding& finding : analysis_->take_findings()) {
+    if (finding.is_repeat && !left_out_.contains(place_of(finding))) continue;
     if (finding.certain && !first_) first_ = finding;
     const bool raises = may_raise && finding.certain && !has_error_;
-    if (!raises && ++(finding.certain ? certain_reported_ : hints_reported_) > kMostReports)
-      continue;
+    if (!raises && !admits(finding)) continue;
     const bool is_stale = delivery_.is_one_of_many && has_been_reported_often(finding);
     if (is_stale && !raises) continue;
     if (finding.certain && !is_stale) save_recording(finding);
@@ -158,7 +208,7 @@ void LiveAnalysis::accept_findings(bool may_raise) {
 
 void LiveAnalysis::accept_stops(const ThreadId& thread) {
   for (Finding& finding : analysis_->take_findings()) {
-    if (!finding.certain || stops_.contains(thread) || ++certain_reported_ > kMostReports) continue;
+    if (!finding.certain || stops_.contains(thread) || ++stops_made_ > kMostReports) continue;
     finding.message.insert(0, "stop=nan stops because ");
     stops_[thread] = finding_message(finding);
     has_stops_ = true;
@@ -181,7 +231,11 @@ void LiveAnalysis::print_pending(std::unique_lock<std::mutex> lock) {
   if (delivery_.collects) return;
   const std::vector<Finding> findings = std::exchange(pending_, {});
   lock.unlock();
-  for (const Finding& finding : findings) report(finding_message(finding));
+  for (const Finding& finding : findings) {
+    const std::string text = finding_message(finding);
+    if (!delivery_.spool.empty()) add_to_spool(delivery_.spool, finding.certain, text);
+    report(text);
+  }
 }
 
 std::optional<Alarm> LiveAnalysis::take_error() {
@@ -189,7 +243,8 @@ std::optional<Alarm> LiveAnalysis::take_error() {
   const std::lock_guard lock(mutex_);
   if (!has_error_.exchange(false)) return std::nullopt;
   analysis_->note_raised();
-  return Alarm{finding_message(error_), json_text(finding_json(error_))};
+  if (!delivery_.spool.empty()) last_raised_ = error_;
+  return Alarm{finding_message(error_), json_text(finding_json(error_)), error_.rule == "nan"};
 }
 
 std::optional<Finding> LiveAnalysis::take_first_finding() {

@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "analysis/analysis.h"
 #include "event/consumer.h"
@@ -20,6 +21,7 @@ class LiveAnalysis final : public Consumer {
   struct Delivery {
     bool raises = false;    // a certain one waits for take_error()
     bool collects = false;  // the others wait for take_collected()
+    std::string spool{};    // or else go to this file, for the process that collects them
     bool reports_crashes = false;
     bool is_one_of_many = false;  // so a finding that others have often printed is dropped
     bool stops = false;           // a certain one waits for take_stop(), and hints are dropped
@@ -61,7 +63,11 @@ class LiveAnalysis final : public Consumer {
   void conclude();
   // It unlocks before it prints, because printing may need Python's lock.
   void print_pending(std::unique_lock<std::mutex> lock);
+  void feed(const Call& call, bool begins);
   void accept_findings(bool may_raise);
+  // Whether the limit on the number of reports leaves room for it.
+  bool admits(const Finding& finding);
+  void add_notice(std::string text);
   void accept_stops(const ThreadId& thread);
   void save_recording(Finding& finding);
   void save_dump(Finding& finding) const;
@@ -73,8 +79,12 @@ class LiveAnalysis final : public Consumer {
   std::deque<Queued> queue_;
   std::optional<Finding> first_;  // that is certain
   std::vector<Finding> pending_;  // to be printed or collected
-  size_t certain_reported_ = 0;
-  size_t hints_reported_ = 0;
+  std::map<std::tuple<std::string, bool, Finding::Grade>, size_t> reported_;
+  std::set<std::pair<const Op*, const Site*>> left_out_;  // the places of those past the limit
+  size_t stops_made_ = 0;
+  std::vector<GapCount> gaps_;
+  std::set<std::string> losses_told_;
+  std::optional<Finding> last_raised_;  // only with a spool
   std::atomic<bool> has_error_{false};
   Finding error_;
   std::atomic<bool> has_stops_{false};

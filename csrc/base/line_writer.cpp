@@ -91,7 +91,8 @@ bool prints_to_descriptor(Console console) {
   return hooks == nullptr || hooks->prints_to_descriptor(console);
 }
 
-LineWriter::LineWriter(std::shared_ptr<OwnFile> file) : file_(std::move(file)) {
+LineWriter::LineWriter(std::shared_ptr<OwnFile> file, std::function<void(size_t)> require_room)
+    : file_(std::move(file)), require_room_(std::move(require_room)) {
   file_is_pipe_ = target_of(file_->descriptor()).is_pipe;
 }
 
@@ -107,6 +108,7 @@ std::string LineWriter::name() const {
 }
 
 void LineWriter::write(std::string_view lines) const {
+  if (require_room_) require_room_(lines.size());
   if (file_) return write_to(file_->descriptor(), file_is_pipe_, lines);
   if (!to_descriptor_ && python_console.load()->write(console_, lines)) return;
   const auto target = to_descriptor_ ? console_target(console_) : std::nullopt;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -22,7 +23,8 @@ class LineWriter {
  public:
   LineWriter(Console console, bool to_descriptor)
       : console_(console), to_descriptor_(to_descriptor) {}
-  explicit LineWriter(std::shared_ptr<OwnFile> file);
+  // `require_room` is told the size of each write beforehand, and may throw.
+  explicit LineWriter(std::shared_ptr<OwnFile> file, std::function<void(size_t)> require_room = {});
 
   // `lines` ends with a newline. Throws for a closed descriptor or pipe, or a full disk.
   void write(std::string_view lines) const;
@@ -38,6 +40,7 @@ class LineWriter {
   Console console_ = Console::Out;
   bool to_descriptor_ = true;
   std::shared_ptr<OwnFile> file_;  // in place of the console
+  std::function<void(size_t)> require_room_;
   bool file_is_pipe_ = false;
   bool has_size_limit_ = limits_file_size();
 };

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/escaping.h"
 #include "base/lasting.h"
 #include "base/line_writer.h"
 #include "base/process.h"
@@ -30,7 +31,7 @@ std::atomic<bool> any_queued{false};
 void report(std::string_view message) {
   try {
     auto writer = std::make_shared<LineWriter>(Console::Err, prints_to_descriptor(Console::Err));
-    make_line_logger(std::move(writer), "%n: %v")->warn("{}", message);
+    make_line_logger(std::move(writer), "%n: %v")->warn("{}", escaped_lines(message));
   } catch (const std::exception&) {
     return;  // there is nowhere left to say it
   }

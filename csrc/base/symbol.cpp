@@ -7,6 +7,7 @@
 #include <mutex>
 #include <unordered_set>
 
+#include "base/coverage.h"
 #include "base/lasting.h"
 #include "base/messages.h"
 #include "base/process.h"
@@ -84,8 +85,13 @@ Symbol Symbol::from_program(Kind kind, std::string_view text) {
     return Symbol(text);
   }
   if (!quota.what.empty() && !find(quota.stand_in)) {
-    report_later(fmt::format("the program has more {} than the tracer keeps; the rest show as {}",
-                             quota.what, quota.stand_in));
+    const std::string message =
+        fmt::format("the program has more {} than the tracer keeps; the rest show as {}",
+                    quota.what, quota.stand_in);
+    report_later(message);
+    // Only parameters are matched by their names. The other names are merely shown.
+    kind == Kind::Parameter ? lose_in_process(message)
+                            : skip_in_process(Coverage::kAllRules, message);
   }
   return Symbol(quota.stand_in);
 }

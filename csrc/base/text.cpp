@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/escaping.h"
+
 namespace simple_trace {
 namespace {
 
@@ -88,7 +90,7 @@ std::string with_home(const std::string& path) {
 std::string quote(std::string_view text) {
   std::string shown(prefix(text, 300));
   std::ranges::replace_if(shown, [](unsigned char c) { return c < ' '; }, ' ');
-  return "'" + shown + (shown.size() < text.size() ? "...'" : "'");
+  return "'" + escaped(shown) + (shown.size() < text.size() ? "...'" : "'");
 }
 
 std::string_view prefix(std::string_view text, size_t limit) {

@@ -7,7 +7,7 @@
 #include <system_error>
 #include <utility>
 
-#include "base/messages.h"
+#include "base/coverage.h"
 #include "base/other_threads.h"
 #include "base/process.h"
 
@@ -32,7 +32,7 @@ void try_torchs_lock() {
   if (finish_on_another_thread(attempt, kPatience)) return;
   if (auto doubt = TorchsLock::InDoubt;
       torchs_lock.compare_exchange_strong(doubt, TorchsLock::Stuck)) {
-    report_later(
+    lose_in_process(
         "this process was forked while another thread held the lock on torch's callbacks, so its "
         "trace may miss ops; fork before starting threads, or use the 'spawn' start method");
   }

@@ -72,9 +72,10 @@ struct Crash {
 struct Alarm {
   std::string report;
   std::string json;
+  bool is_non_finite;  // see NonFiniteError
 };
 
-// Receives calls as they begin and end. Its functions throw if it fails, which stops the tracing.
+// Receives calls as they begin and end. Its functions throw if it fails, and it is then dropped.
 class Consumer {
  public:
   virtual ~Consumer() = default;

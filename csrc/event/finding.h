@@ -26,6 +26,9 @@ struct Finding {
     std::filesystem::path recording{};  // filled in if the call was read from one
   };
 
+  // Limits on the number of reports apply to each grade apart, so a lesser one hides no graver one.
+  enum class Grade : uint8_t { OnlyRead, Ordinary, ReachesLoss };
+
   std::string rule;     // "nan"
   std::string title;    // a word or two that the page puts before the message
   std::string message;  // one line
@@ -35,6 +38,8 @@ struct Finding {
   std::vector<Symbol> parameters{};  // those that it is about, most relevant first
   bool is_consequence = false;       // of another rule's finding, which is shown first
   bool was_asked_for = false;        // it is a report that shows no fault, and so is no hint either
+  Grade grade = Grade::Ordinary;
+  bool is_repeat = false;  // of an earlier finding at its call's line, which had a lesser grade
   nlohmann::ordered_json extra_json = nlohmann::ordered_json::object();
   std::optional<DumpRequest> dump{};  // in live tracing with `dump=`
 

@@ -4,8 +4,8 @@
 #include <mutex>
 #include <tuple>
 
+#include "base/coverage.h"
 #include "base/lasting.h"
-#include "base/messages.h"
 #include "base/process.h"
 
 namespace simple_trace {
@@ -39,7 +39,7 @@ const Site& Site::from_program(const Site& fields) {
   const auto [site, added] = find_or_add(fields, count < kMostSitesFromProgram);
   count += added ? 1 : 0;
   if (site != nullptr) return *site;
-  report_later(
+  lose_in_process(
       "the program has more locations than the tracer keeps; the rest have no module or line");
   // It needs a caller, because an op without one counts as run by a library's own thread.
   const Symbol placeholder("(too many places)");

@@ -15,7 +15,8 @@ struct Site {
   int32_t line = 0;    // if it is 0, `file` may be the name of a native function
   Symbol caller_file;  // the innermost source outside any installed package
   int32_t caller_line = 0;
-  // The text of those two lines, if they are in no file, as in a notebook.
+  // The text of those two lines if they are in no file, as in a notebook, and otherwise their
+  // fingerprints if those are known. See event/source_lines.h.
   Symbol text{};
   Symbol caller_text{};
   uint32_t id = 0;  // small and dense; 0 for a site of which nothing is known

@@ -14,6 +14,7 @@
 #include "base/own_file.h"
 #include "base/text.h"
 #include "evidence/replay_script.h"
+#include "files/disk_share.h"
 #include "format/json.h"
 #include "format/report.h"
 
@@ -27,10 +28,12 @@ constexpr int kMostInFolder = 100;    // for a rank, with those of its workers a
 constexpr uint64_t kMostBytes = uint64_t{8} << 30;
 constexpr std::string_view kReplayFile = "replay.py";
 
-bool takes_one_of_the_dumps() {
+// Those for a NaN that reaches the loss are counted apart, so that no others use them up.
+bool takes_one_of_the_dumps(const Finding& finding) {
   const std::lock_guard lock(process::mutex());
-  auto& by_forks = lasting([] { return std::map<uint32_t, int>(); });
-  return ++by_forks[process::forks] <= kMostForFindings;
+  auto& counts = lasting([] { return std::map<std::pair<uint32_t, bool>, int>(); });
+  const bool reaches_loss = finding.grade == Finding::Grade::ReachesLoss;
+  return ++counts[{process::forks, reaches_loss}] <= kMostForFindings;
 }
 
 std::string rank_prefix(int rank) {
@@ -130,7 +133,7 @@ void DumpFolder::save(Finding& finding) const {
                                    ? "the worker could not hand its tensors over"
                                    : "its tensors had not been kept");
     }
-    if (!request.is_last && !takes_one_of_the_dumps())
+    if (!request.is_last && !takes_one_of_the_dumps(finding))
       throw std::runtime_error(fmt::format("this process has made its {} dumps", kMostForFindings));
     describe(finding, write(request, *exhibit, finding_text(finding)), request, *exhibit);
   } catch (const std::exception& failure) {
@@ -156,7 +159,7 @@ fs::path DumpFolder::write(const DumpRequest& request, const Exhibit& exhibit,
     throw std::runtime_error(fmt::format("it would take more than {} GB", kMostBytes >> 30));
   fs::create_directories(path_);
   // The program needs the disk too, for its checkpoints.
-  if (exhibit.size() > fs::space(path_).available / 2)
+  if (!files::has_room_for(exhibit.size(), path_))
     throw std::runtime_error("it would take more than half of the disk's free space");
   fs::path subfolder = make_subfolder(request.clue);
   try {

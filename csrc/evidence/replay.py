@@ -25,8 +25,14 @@ MOST_DIMENSIONS = 64  # that torch can reduce
 RECURS, DOES_NOT_RECUR, CANNOT_TELL = 1, 0, 2
 
 
+def say(*lines: str) -> None:
+    """An error's text may hold codes that would steer the terminal."""
+    for line in lines:
+        print("".join(one if one.isprintable() else ascii(one)[1:-1] for one in line))
+
+
 def end(status: int, verdict: str) -> NoReturn:
-    print(verdict)
+    say(verdict)
     sys.exit(status)
 
 
@@ -79,7 +85,7 @@ def describe(name: str, tensor: torch.Tensor) -> None:
                 ":" if past - first == size else f"{first}:{past}".removesuffix(f":{first + 1}")
             )
         text += f" in [{', '.join(box)}]" if box else ""
-    print(text)
+    say(text)
 
 
 def spreads_to(tensor: torch.Tensor, result: torch.Tensor) -> bool:
@@ -99,7 +105,7 @@ def show_first_bad_value(result: torch.Tensor, inputs: dict[str, Any], is_pointw
         for name, tensor in tensors_in(inputs)
         if is_pointwise and name != "out" and spreads_to(tensor, result)
     ]
-    print(text + (", where " + ", ".join(sources) if sources else ""))
+    say(text + (", where " + ", ".join(sources) if sources else ""))
 
 
 def usable(device: torch.device | str) -> torch.device:
@@ -173,13 +179,23 @@ def restore_random_state(arguments: dict[str, Any], context: dict[str, Any]) -> 
         return
     device = usable(context["random_device"])
     if not str(context["random_device"]).startswith(device.type):
-        return print("The random numbers will differ, because the device is another kind.")
+        return say("The random numbers will differ, because the device is another kind.")
     if "generator" in arguments:
         arguments["generator"] = torch.Generator(device).set_state(context["random_state"])
     elif device.type == "cpu":
         torch.set_rng_state(context["random_state"])
     else:
         getattr(torch, device.type).set_rng_state(context["random_state"], device)
+
+
+def restore_settings(context: dict[str, Any]) -> None:
+    torch.set_default_dtype(context["default_dtype"])
+    torch.use_deterministic_algorithms(context["deterministic"])
+    for setter, *values in context["settings"]:
+        try:
+            getattr(torch._C, setter)(*values)
+        except (AttributeError, RuntimeError, TypeError):
+            say(f"This torch refuses {setter}{tuple(values)}, so the results may differ.")
 
 
 def run(op: Any, arguments: dict[str, Any], context: dict[str, Any]) -> dict[str, Any]:
@@ -193,8 +209,7 @@ def run(op: Any, arguments: dict[str, Any], context: dict[str, Any]) -> dict[str
         elif "Tensor" in str(argument.type) and isinstance(value, (int, float, complex)):
             arguments[argument.name] = value if takes_numbers else torch.tensor(value)
     restore_random_state(arguments, context)
-    torch.set_default_dtype(context["default_dtype"])
-    torch.use_deterministic_algorithms(context["deterministic"])
+    restore_settings(context)
     with contextlib.ExitStack() as modes:
         modes.enter_context(torch.inference_mode(context["inference"]))
         modes.enter_context(torch.set_grad_enabled(context["grad"]))
@@ -223,7 +238,7 @@ def gist(message: str) -> str:
 
 
 def judge_error(error: Exception) -> NoReturn:
-    print(f"It raised {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}")
+    say(f"It raised {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}")
     expected = [gist(message) for message in FACTS["errors"]]
     if any(message in gist(str(error)) for message in expected):
         end(RECURS, "The fault recurs.")
@@ -233,11 +248,11 @@ def judge_error(error: Exception) -> NoReturn:
 def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    print(*FACTS["report"], *(f"Note: {remark}." for remark in FACTS["remarks"]), "", sep="\n")
+    say(*FACTS["report"], *(f"Note: {remark}." for remark in FACTS["remarks"]), "")
     inputs, context = (
         torch.load(FOLDER / name, weights_only=True) for name in ("inputs.pt", "context.pt")
     )
-    print("The tensors in inputs.pt:")
+    say("The tensors in inputs.pt:")
     for name, tensor in tensors_in(inputs):
         describe(name, tensor)
     if FACTS["why_no_replay"]:
@@ -255,7 +270,7 @@ def main() -> NoReturn:
         made = kinds_in(results)  # a device may raise only now
     except Exception as error:
         judge_error(error)
-    print(f"The results of {op}:")
+    say(f"The results of {op}:")
     for name, tensor in tensors_in(results):
         describe(name, tensor)
         show_first_bad_value(tensor, inputs, torch.Tag.pointwise in op.tags)

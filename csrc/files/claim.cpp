@@ -10,6 +10,8 @@
 #include "base/text.h"
 #include "files/earlier_runs.h"
 #include "files/names.h"
+#include "files/ownership.h"
+#include "files/start_marker.h"
 #include "files/workers.h"
 
 namespace simple_trace::files {
@@ -27,13 +29,14 @@ Claim::Claim(Names names, const Writer& writer, bool wants_plain_name)
     open_as(path);
     return;
   }
-  const fs::path plain = names_.of_rank(writer_.rank);
-  if (!wants_plain_name || fs::exists(plain)) delete_surplus_runs(names_, writer_);
+  const fs::path plain = prepare_plain_name(/*tidies=*/!wants_plain_name);
   if (wants_plain_name) {
     const Turn turn(plain);
-    has_plain_name_ = turn && free_plain_name(plain);
+    const bool is_unused =
+        turn && is_empty_file(plain) && !read_writer(plain, kept_) && !OwnFile::is_locked(plain);
+    has_plain_name_ = is_unused || (turn && free_plain_name(plain));
     if (has_plain_name_) {
-      OwnFile(plain, O_WRONLY | O_CREAT | O_EXCL).release();
+      if (!is_unused) OwnFile(plain, O_WRONLY | O_CREAT | O_EXCL).release();
       open_as(plain);
       return;
     }
@@ -41,11 +44,18 @@ Claim::Claim(Names names, const Writer& writer, bool wants_plain_name)
   open_as(reserve_name_with_pid(writer_.pid, writer_.rank));
 }
 
+fs::path Claim::prepare_plain_name(bool tidies) const {
+  fs::path plain = behind_links(names_.of_rank(writer_.rank));
+  if (tidies || fs::exists(plain)) delete_surplus_runs(names_.in(plain.parent_path()), writer_);
+  return plain;
+}
+
 void Claim::open_as(const fs::path& path) {
   file_ = std::make_unique<OwnFile>(path, kept_ == Kept::InHeader ? O_RDWR : O_RDWR | O_APPEND);
   if (file_->lock()) writer_.flags |= Writer::kLocks;
   writer_.name = hash_of(path.filename().native());
   write_writer(*file_, kept_, writer_);
+  remove_start_marker(names_.output());
 }
 
 // Exclusive creation is atomic across hosts, so two processes with the same pid get different
@@ -83,6 +93,12 @@ bool Claim::free_plain_name(const fs::path& path) {
   // A process that started after this one is not an earlier run, even if it has already finished.
   const bool is_peer = holder && holder->began_ns >= writer_.began_ns && !joined;
   if (life != Life::Gone || is_peer) return false;
+  if (!holds_only_a_trace(path, kept_)) {
+    report_later(fmt::format(
+        "{} holds something other than a trace, so this run's file has its pid in its name",
+        quote(path.native())));
+    return false;
+  }
   if (holder && holder->state == Writer::State::Tracing && is_same_process(*holder, writer_)) {
     holder->state = Writer::State::SwitchedOff;  // it did not crash, but called exec()
     OwnFile before_exec(path, O_RDWR);
@@ -176,10 +192,10 @@ void Claim::become(const Writer& writer) {
   const fs::path from = file_->path();
   if (!is_intact()) return;
   if (!keeps_name && identity_of(from) == file_->identity()) {
-    const fs::path plain = names_.of_rank(writer_.rank);
-    if (fs::exists(plain)) delete_surplus_runs(names_, writer_);
+    const fs::path plain = prepare_plain_name(/*tidies=*/false);
     const Turn turn(plain);
-    has_plain_name_ = turn && free_plain_name(plain);
+    // A link may lead to another disk, to which an open file cannot be moved.
+    has_plain_name_ = turn && plain.parent_path() == from.parent_path() && free_plain_name(plain);
     const fs::path to = has_plain_name_ ? plain : reserve_name_with_pid(writer_.pid, writer_.rank);
     fs::rename(from, to);
     file_->moved_to(to);
@@ -200,8 +216,9 @@ fs::path Claim::save_copy() {
     throw std::runtime_error("the folder has many workers' copies already");
   }
   const fs::path path = copy_of(file_->path());
+  if (!has_room_for(file_->size(), path.parent_path())) throw too_little_room_for(path);
   const Turn turn(path);
-  if (turn && fs::exists(path)) set_aside(path, kept_);
+  if (turn && holds_only_a_trace(path, kept_)) set_aside(path, kept_);
   OwnFile copy(path, O_WRONLY | O_CREAT | O_EXCL);
   std::string bytes(1 << 20, '\0');
   uint64_t done = 0;
@@ -216,6 +233,17 @@ fs::path Claim::save_copy() {
   finished.state = Writer::State::SwitchedOff;
   write_writer(copy, kept_, finished);
   return path;
+}
+
+void Claim::require_room(size_t bytes) {
+  if ((unchecked_room_ -= static_cast<int64_t>(bytes)) >= 0) [[likely]]
+    return;
+  const std::lock_guard lock(process::mutex());
+  const uint64_t size = file_->size() + bytes;
+  const uint64_t allowed = share_of_disk().allowed;
+  if (size > allowed) throw too_little_room_for(file_->path());
+  // Other processes are filling the disk too.
+  unchecked_room_ = static_cast<int64_t>(std::min<uint64_t>((allowed - size) / 16, 1 << 20));
 }
 
 uint64_t Claim::share_of(uint64_t keep) {

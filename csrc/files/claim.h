@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/own_file.h"
+#include "files/disk_share.h"
 #include "files/mapped_writer.h"
 #include "files/names.h"
 #include "files/writer.h"
@@ -13,8 +14,8 @@
 namespace simple_trace::files {
 
 // The file that this process writes for one output. Claiming a file never overwrites anything, and
-// never moves a file that a living process is writing. Use it under process::mutex(). Its methods
-// throw std::system_error.
+// never moves a file that a living process is writing, or that the tracer did not write. Use it
+// under process::mutex(). Its methods throw std::system_error.
 class Claim : public std::enable_shared_from_this<Claim> {
  public:
   // The file's name includes the pid if `wants_plain_name` is false, or if the plain name is in
@@ -48,6 +49,11 @@ class Claim : public std::enable_shared_from_this<Claim> {
 
   // How much of `keep` this file may use, given that a process shares the limit with its workers.
   uint64_t share_of(uint64_t keep);
+  // See DiskShare.
+  DiskShare::Limits share_of_disk() { return disk_share_.limits_for(*file_, names_); }
+  // For a text trace, which can drop nothing. It throws, and takes the lock itself.
+  void require_room(size_t bytes);
+  void note_no_room() { disk_share_.note_no_room(*file_); }
 
   std::any layout;  // state that the file's sink keeps while tracing is off
   int users = 0;
@@ -55,6 +61,8 @@ class Claim : public std::enable_shared_from_this<Claim> {
   std::atomic<bool> has_heartbeat{false};
 
  private:
+  // The file without a pid in its name. Earlier runs are deleted if it exists, or with `tidies`.
+  [[nodiscard]] std::filesystem::path prepare_plain_name(bool tidies) const;
   [[nodiscard]] bool free_plain_name(const std::filesystem::path& path);
   [[nodiscard]] std::filesystem::path reserve_name_with_pid(int pid, int rank) const;
   void open_as(const std::filesystem::path& path);
@@ -65,6 +73,8 @@ class Claim : public std::enable_shared_from_this<Claim> {
   Kept kept_;
   Writer writer_;
   std::unique_ptr<OwnFile> file_;
+  DiskShare disk_share_;
+  std::atomic<int64_t> unchecked_room_{0};  // what may be written before the disk is asked again
   bool has_plain_name_ = false;
   bool has_workers_ = false;
   bool abandoned_ = false;

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "files/names.h"
+#include "files/ownership.h"
 #include "files/runs.h"
 
 namespace simple_trace::files {
@@ -22,7 +23,8 @@ void delete_surplus_of_unknown_runs(const fs::path& original, Kept kept) {
   std::vector<std::pair<int64_t, fs::path>> files;
   for (const Names::Found& found : Names(original).list()) {
     if (found.is_old && original_name(found.path) == original.filename() &&
-        !says_who_wrote_it(found.path, kept) && !OwnFile::is_locked(found.path)) {
+        !says_who_wrote_it(found.path, kept) && !OwnFile::is_locked(found.path) &&
+        holds_only_a_trace(found.path, kept)) {
       files.emplace_back(modified_ns(found.path), found.path);
     }
   }
@@ -58,7 +60,8 @@ void delete_run(const Run& run, Kept kept) {
     const Turn turn(file->path.parent_path() / original_name(file->path));
     const auto writer = turn ? read_writer(file->path, kept) : std::nullopt;
     std::error_code ignored;
-    if (writer && writer->checksum == file->writer.checksum) fs::remove(file->path, ignored);
+    if (writer && writer->checksum == file->writer.checksum && holds_only_a_trace(file->path, kept))
+      fs::remove(file->path, ignored);
   }
 }
 
@@ -66,7 +69,9 @@ void delete_run(const Run& run, Kept kept) {
 
 void set_aside(const fs::path& path, Kept kept) {
   const fs::path old = path.native() + ".old";
-  const bool displaces = fs::exists(old);
+  const bool displaces = fs::exists(fs::symlink_status(old));
+  if (displaces && !holds_only_a_trace(old, kept))
+    return fs::rename(path, dated_name(path, modified_ns(path)));
   const bool displaces_unknown = displaces && !says_who_wrote_it(old, kept);
   if (displaces) fs::rename(old, dated_name(path, modified_ns(old)));
   fs::rename(path, old);

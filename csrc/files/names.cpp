@@ -34,8 +34,13 @@ std::optional<std::string_view> take_tag(std::string_view& name, std::string_vie
 
 }  // namespace
 
-bool Names::are_recordings() const {
-  return lowercase(output_.native()).ends_with(".trace");
+Names::Names(fs::path output, std::string_view given)
+    : output_(std::move(output)), are_recordings_(lowercase(trimmed(given)).ends_with(".trace")) {}
+
+Names Names::in(const fs::path& folder) const {
+  Names moved = *this;
+  moved.output_ = folder / output_.filename();
+  return moved;
 }
 
 fs::path Names::tagged(const std::string& tag, int rank) const {
@@ -57,8 +62,9 @@ std::vector<Names::Found> Names::list() const {
   const std::string extension = output_.extension();
   std::vector<Found> found;
   std::error_code error;
-  for (fs::directory_iterator entry(output_.parent_path(), error), end; !error && entry != end;
-       entry.increment(error)) {
+  for (fs::directory_iterator entry(output_.has_parent_path() ? output_.parent_path() : ".", error),
+       end;
+       !error && entry != end; entry.increment(error)) {
     if (!entry->path().filename().native().starts_with(stem)) continue;
     const std::string name = original_name(entry->path());
     if (name.size() < stem.size() + extension.size() || !name.ends_with(extension)) continue;

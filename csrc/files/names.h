@@ -12,10 +12,14 @@ namespace simple_trace::files {
 // The names of the files that one `output=` gives rise to, as docs/files.md lists them.
 class Names {
  public:
-  explicit Names(std::filesystem::path output) : output_(std::move(output)) {}
+  explicit Names(const std::filesystem::path& output) : Names(output, output.native()) {}
+  // `given` is the name as the user gave it, which may be a link to `output`.
+  Names(std::filesystem::path output, std::string_view given);
 
   [[nodiscard]] const std::filesystem::path& output() const { return output_; }
-  [[nodiscard]] bool are_recordings() const;
+  [[nodiscard]] bool are_recordings() const { return are_recordings_; }
+  // The same names in another folder.
+  [[nodiscard]] Names in(const std::filesystem::path& folder) const;
   // run.trace or run.rank3.trace
   [[nodiscard]] std::filesystem::path of_rank(int rank) const;
   // run.PID.trace or run.PID.rank3.trace, and from the second attempt run.PID-2.trace
@@ -34,6 +38,7 @@ class Names {
   [[nodiscard]] std::filesystem::path tagged(const std::string& tag, int rank) const;
 
   std::filesystem::path output_;
+  bool are_recordings_;
 };
 
 // "run.trace" for run.trace, run.trace.old and run.trace.20260131-235959.old

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "base/coverage.h"
 #include "files/earlier_runs.h"
 
 namespace simple_trace::files {
@@ -70,6 +71,7 @@ uint64_t Workers::make_room(uint64_t keep) const {
     finished -= std::min(finished, bytes_in(file.path));
     std::error_code taken_over;
     std::filesystem::remove(file.path, taken_over);
+    skip_in_process(Coverage::kAllRules, "keep= dropped the recordings of earlier workers");
   }
   return std::min(share, for_workers - std::min(for_workers, bytes_in(running_) + finished));
 }

@@ -171,4 +171,9 @@ int64_t wall_time_ns() {
   return read_clock(CLOCK_REALTIME);
 }
 
+int64_t start_of_process_ns() {
+  const auto ticks = static_cast<int64_t>(look_up("self").start_ticks);
+  return wall_time_ns() - read_clock(CLOCK_BOOTTIME) + ticks * (kSecond / sysconf(_SC_CLK_TCK));
+}
+
 }  // namespace simple_trace::files

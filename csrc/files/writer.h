@@ -11,6 +11,8 @@
 
 namespace simple_trace::files {
 
+inline constexpr std::array<char, 8> kRecordingMagic = {'\x89', 'S', 'T', 'R', 'A', 'C', 'E', '\n'};
+
 // Who wrote a file, and how that process ended. A recording has it in its header, and a text trace
 // in an extended attribute. docs/format.md specifies it.
 struct Writer {
@@ -83,5 +85,7 @@ bool locks_span_hosts(std::string_view type, std::string_view options);
 int64_t modified_ns(const std::filesystem::path& path);
 // Unlike now_ns(), this follows changes to the system clock, as file times do.
 int64_t wall_time_ns();
+// By that clock, and up to a hundredth of a second too early.
+int64_t start_of_process_ns();
 
 }  // namespace simple_trace::files

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "base/escaping.h"
 #include "format/report.h"
 
 namespace simple_trace {
@@ -45,9 +46,7 @@ CrashLine::CrashLine(const Crash& crash, Style style) {
   if (site.line != 0) add(":{}", site.line);
   if (style == Style::MessageWithDump)
     add("; to save its arguments, run again with at={}{}", thread, call.index);
-  std::replace_if(
-      letters_.data(), letters_.data() + size_,
-      [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, '?');
+  blank_out_controls({letters_.data(), size_});
   letters_[size_++] = '\n';
 }
 

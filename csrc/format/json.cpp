@@ -5,6 +5,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "base/escaping.h"
 #include "format/report.h"
 
 namespace simple_trace {
@@ -143,7 +144,16 @@ Json finding_json(const Finding& finding) {
   return json;
 }
 
+void add_coverage(Json& json, const Coverage& coverage) {
+  const std::optional<std::string> incomplete = coverage.incomplete();
+  json["incomplete"] = incomplete ? Json(*incomplete) : Json();
+  json["not_checked"] = Json::array();
+  for (const auto& [rule, reason] : coverage.skips())
+    json["not_checked"].push_back({{"rule", rule}, {"reason", reason}});
+}
+
 void add_blind_spots(Json& json, const Report& report) {
+  add_coverage(json, report.coverage);
   json["no_figures"] = Json::array();
   for (const GapCount& gap : report.gaps) {
     json["no_figures"].push_back({{"device", gap.device.text()},
@@ -157,7 +167,7 @@ void add_blind_spots(Json& json, const Report& report) {
 }
 
 std::string json_text(const Json& json) {
-  return json.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+  return escaped_json(json.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace));
 }
 
 std::string call_json_text(const Call& call, bool returned) {

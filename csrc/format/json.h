@@ -14,7 +14,9 @@ Json name_json(Symbol name);
 // A call as docs/command.md describes it. Only a call that `returned` has outputs.
 Json call_json(const Call& call, bool returned);
 Json finding_json(const Finding& finding);
-// Adds what the report could not see: "no_figures", "missing_ranks" and "notes".
+// Adds "incomplete" and "not_checked".
+void add_coverage(Json& json, const Coverage& coverage);
+// Adds those, and the details behind them: "no_figures", "missing_ranks" and "notes".
 void add_blind_spots(Json& json, const Report& report);
 
 // On one line, and strictly valid even if a name is not UTF-8.

@@ -3,11 +3,9 @@
 #include <spdlog/fmt/fmt.h>
 #include <spdlog/fmt/ranges.h>
 
-#include <filesystem>
-#include <fstream>
-
 #include "base/text.h"
 #include "event/rank_list.h"
+#include "event/source_lines.h"
 #include "format/value_text.h"
 
 namespace simple_trace {
@@ -16,18 +14,6 @@ namespace {
 constexpr size_t kMaxTensorLines = 6;
 constexpr size_t kMaxFusedLines = 5;
 constexpr size_t kMaxQuotedLength = 160;
-constexpr uintmax_t kMaxSourceSize = 16 << 20;
-
-std::string text_of_line(Symbol file, int number) {
-  // A recording may name any file, such as a pipe, which has no size.
-  std::error_code error;
-  if (number == 0 || std::filesystem::file_size(file.text(), error) > kMaxSourceSize || error)
-    return "";
-  std::ifstream source{std::string(file.text())};
-  std::string line;
-  while (number > 0 && std::getline(source, line)) --number;
-  return number == 0 ? std::string(prefix(trimmed(line), kMaxQuotedLength)) : "";
-}
 
 // A fused kernel's last arguments are its ops, and then its source lines as "file:line".
 void add_fused_ops(Finding& finding, const Call& call) {
@@ -107,8 +93,7 @@ std::string parameter_text(const TensorInfo& tensor) {
 
 void add_source(Finding& finding, std::string_view name, const Site& site) {
   finding.add(name, source_line(site.file, site.line));
-  finding.add("", site.text.empty() ? text_of_line(site.file, site.line)
-                                    : std::string(prefix(site.text.text(), kMaxQuotedLength)));
+  finding.add("", prefix(quoted_line(site.file, site.line, site.text), kMaxQuotedLength));
 }
 
 void add_sources(Finding& finding, std::string_view name, const Site& site) {
@@ -191,32 +176,39 @@ std::string finding_message(const Finding& finding) {
   return text;
 }
 
-std::vector<std::string> unchecked_lines(std::span<const Unchecked> all) {
+void add_gaps(std::span<const GapCount> gaps, Coverage& coverage) {
+  for (const GapCount& gap : gaps)
+    gap.gap == values::Gap::Captured ? coverage.skip(gap_text(gap)) : coverage.lose(gap_text(gap));
+}
+
+std::vector<std::string> unchecked_lines(const Coverage& coverage) {
   std::vector<std::string> lines;
-  for (const Unchecked& first : all) {
-    if (&*std::ranges::find(all, first.reason, &Unchecked::reason) != &first) continue;
+  const auto all = coverage.skips();
+  for (const Coverage::Skip& first : all) {
+    if (&*std::ranges::find(all, first.reason, &Coverage::Skip::reason) != &first) continue;
     std::vector<std::string_view> rules;
     for (const auto& [rule, reason] : all) {
       if (reason == first.reason) rules.emplace_back(rule);
     }
-    lines.push_back(
-        fmt::format("Not checked: {}, because {}.", fmt::join(rules, ", "), escaped(first.reason)));
+    lines.push_back(escaped(
+        first.rule == Coverage::kAllRules
+            ? fmt::format("Not checked: {}.", first.reason)
+            : fmt::format("Not checked: {}, because {}.", fmt::join(rules, ", "), first.reason)));
   }
   return lines;
 }
 
 std::string report_text(const Report& report, std::string_view all_clear) {
   std::string text;
-  if (report.findings.empty() && (!report.gaps.empty() || report.lacks_ranks)) {
-    text = fmt::format("Incomplete: some {} are missing, and the rest show no harm.\n",
-                       report.gaps.empty() ? "ranks" : "values");
-  } else if (report.findings.empty()) {
-    text = fmt::format("{}\n", all_clear);
-  }
+  const std::optional<std::string> incomplete = report.coverage.incomplete();
   for (const Finding& finding : report.findings) text += finding_text(finding) + '\n';
-  for (const std::string& line : unchecked_lines(report.unchecked)) text += line + '\n';
-  for (const GapCount& gap : report.gaps) text += "Note: " + gap_text(gap) + ".\n";
+  if (incomplete) text += escaped(*incomplete) + '\n';
+  if (report.findings.empty())
+    text += fmt::format("{}\n", incomplete ? kRestShowsNoFault : all_clear);
+  for (const std::string& line : unchecked_lines(report.coverage)) text += line + '\n';
   for (const std::string& note : report.notes) text += "Note: " + note + ".\n";
+  if (!report.extent.empty() && std::ranges::none_of(report.findings, &Finding::certain))
+    text += report.extent + '\n';
   return text;
 }
 

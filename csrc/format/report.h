@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/coverage.h"
 #include "event/finding.h"
 #include "event/gaps.h"
 
@@ -41,30 +42,26 @@ std::string finding_text(const Finding& finding);
 // The same without the last newline.
 std::string finding_message(const Finding& finding);
 
-// A rule that a recording lacks the data for.
-struct Unchecked {
-  std::string rule;
-  std::string reason;
+// A device that was not read is a loss. The inside of a captured graph is never seen.
+void add_gaps(std::span<const GapCount> gaps, Coverage& coverage);
 
-  bool operator==(const Unchecked&) const = default;
-};
-
-// A sentence for each reason.
-std::vector<std::string> unchecked_lines(std::span<const Unchecked> all);
+// A sentence for each reason why something was not checked.
+std::vector<std::string> unchecked_lines(const Coverage& coverage);
 
 // What an analysis found in the recordings of a job, and what it could not see there.
 struct Report {
   std::vector<Finding> findings{};
+  Coverage coverage{};
+  std::string extent{};  // a sentence that says how much was read
   std::vector<GapCount> gaps{};
   std::vector<int> missing_ranks{};
-  bool lacks_ranks = false;  // some are missing although the whole job was asked about
-  bool trimmed = false;      // `keep` has dropped the start of a recording
+  bool trimmed = false;  // the start of a recording was dropped
   std::vector<std::string> notes{};
-  std::vector<Unchecked> unchecked{};
-  bool is_damaged = false;  // a recording is cut short, or has damaged blocks
 };
 
-// `all_clear` is the sentence for a report that has no findings and misses nothing.
+inline constexpr std::string_view kRestShowsNoFault = "The rest shows no fault.";
+
+// `all_clear` is the sentence for a report that has no findings and has lost nothing.
 std::string report_text(const Report& report, std::string_view all_clear);
 
 }  // namespace simple_trace

@@ -208,12 +208,6 @@ std::string where_text(const Where& where) {
   return text;
 }
 
-std::string escaped(std::string_view text) {
-  std::string safe;
-  append_escaped(safe, text);
-  return safe;
-}
-
 std::string source_line(Symbol file, int line) {
   return std::string(file.text()) + (file.empty() || line == 0 ? "" : ":" + std::to_string(line));
 }
@@ -225,19 +219,6 @@ void append_duration(std::string& out, int64_t nanoseconds) {
                                            : std::pair{time / 1e9, "s"};
   append_number(out, scaled, std::chars_format::fixed, 2);
   out += unit;
-}
-
-void append_escaped(std::string& out, std::string_view text) {
-  for (const char letter : text) {
-    const auto byte = static_cast<unsigned char>(letter);
-    if (byte >= ' ' && byte != 0x7f) {
-      out += letter;
-    } else if (letter == '\n') {
-      out += "\\n";
-    } else {
-      fmt::format_to(std::back_inserter(out), "\\x{:02x}", byte);
-    }
-  }
 }
 
 }  // namespace simple_trace

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/escaping.h"
 #include "event/call.h"
 #include "values/figures.h"
 
@@ -18,8 +19,6 @@ void append_values(std::string& out, const Values& values, values::Wanted shown)
 void append_where(std::string& out, const Where& where);
 // 12.3us
 void append_duration(std::string& out, int64_t nanoseconds);
-// The text with control characters escaped, so that it cannot break a line or steer a terminal.
-void append_escaped(std::string& out, std::string_view text);
 
 // The same as strings of their own, with all figures.
 std::string values_text(const Values& values);
@@ -27,7 +26,6 @@ std::string shape_text(const TensorInfo& tensor);
 std::string duration_text(int64_t nanoseconds);
 std::string bytes_text(int64_t bytes);  // 1.5 MB, with units of 1024
 std::string where_text(const Where& where);
-std::string escaped(std::string_view text);
 // model.py:12
 std::string source_line(Symbol file, int line);
 // library.py:12, from train.py:40

@@ -6,17 +6,19 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "event/call.h"
 #include "event/sighting.h"
+#include "files/writer.h"
 
 // The recording format, which docs/format.md specifies.
 namespace simple_trace::recording {
 
 static_assert(std::endian::native == std::endian::little);
 
-inline constexpr std::array<char, 8> kMagic = {'\x89', 'S', 'T', 'R', 'A', 'C', 'E', '\n'};
-inline constexpr uint32_t kVersion = 3;
+inline constexpr std::array<char, 8> kMagic = files::kRecordingMagic;
+inline constexpr uint32_t kVersion = 4;
 inline constexpr uint32_t kLastVersionWithOldHash = 2;
 
 inline constexpr uint32_t kMinSlotSize = 8 << 10;
@@ -30,15 +32,20 @@ struct FileHeader {
   uint32_t version = kVersion;
   uint32_t slot_size = 0;
   uint64_t length = 0;       // of the file, which tells a reader that it was cut
-  uint64_t overwritten = 0;  // how many slots `keep` has used again
-  // Version 1 ends here. In later ones a files::LastSigns and a files::Writer follow.
-  uint64_t streams = 0;
+  uint64_t overwritten = 0;  // how many blocks were dropped to make room; slots before version 4
+  // Version 1 ends here. In later ones a files::LastSigns and a files::Writer follow, and from
+  // version 4 on a Manifest.
+  uint32_t streams = 0;
+  uint32_t blocks = 0;  // how many were ever begun; 0 before version 4
 
   static constexpr uint64_t kSizeInVersion1 = 32;
   static constexpr uint64_t kSizeWithWriter = 256;
+  static constexpr uint64_t kSizeWithManifest = 4096;
 
+  [[nodiscard]] bool has_manifest() const { return version >= 4; }
   [[nodiscard]] uint64_t slot_offset(uint64_t slot) const {
-    return (version == 1 ? kSizeInVersion1 : kSizeWithWriter) + slot * slot_size;
+    const uint64_t older = version == 1 ? kSizeInVersion1 : kSizeWithWriter;
+    return (has_manifest() ? kSizeWithManifest : older) + slot * slot_size;
   }
   [[nodiscard]] bool is_sound() const {
     return version != 0 && std::has_single_bit(slot_size) && slot_size >= kMinSlotSize &&
@@ -66,8 +73,8 @@ struct BlockHeader {
   };
 
   uint32_t state = 0;
-  uint32_t used = 0;             // bytes of whole records after this header
-  uint64_t checksum = 0;         // of those bytes, once sealed
+  uint32_t used = 0;      // bytes of whole records after this header
+  uint64_t checksum = 0;  // of those bytes: XXH3 once sealed, and before that a RunningChecksum
   uint64_t header_checksum = 0;  // of the members below
   int64_t time_ns = 0;
   uint32_t stream = 0;
@@ -85,6 +92,34 @@ struct BlockHeader {
   [[nodiscard]] uint32_t extent() const { return (sizeof(*this) + used + 7) & ~7U; }
 };
 static_assert(sizeof(BlockHeader) == 56);
+
+// The checksum of a block that is still being filled, such as the last one of a killed process.
+class RunningChecksum {
+ public:
+  // The value after no bytes. It is not 0, so that zeroing a header does not pass for that.
+  static constexpr uint64_t kOfNothing = 1;
+
+  // Its upper half says how many bytes a value covers.
+  static uint32_t bytes_covered_by(uint64_t value) { return value >> 32; }
+
+  // `records` must have grown only at its end since the last call. Zeros must follow it up to a
+  // multiple of 8 bytes.
+  uint64_t value_for(const char* records, uint32_t bytes) {
+    for (; done_ + 8 <= bytes; done_ += 8) state_ = mixed(records + done_);
+    const uint64_t state = done_ < bytes ? mixed(records + done_) : state_;
+    return uint64_t{bytes} << 32 | static_cast<uint32_t>(state ^ state >> 32);
+  }
+
+ private:
+  [[nodiscard]] uint64_t mixed(const char* at) const {
+    uint64_t word = 0;
+    std::memcpy(&word, at, sizeof(word));
+    return (std::rotl(state_, 29) ^ word) * 0x9e3779b97f4a7c15;
+  }
+
+  uint64_t state_ = kOfNothing;
+  uint32_t done_ = 0;
+};
 
 enum class Record : uint8_t {
   Symbol = 1,

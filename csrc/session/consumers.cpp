@@ -1,5 +1,7 @@
 #include "session/consumers.h"
 
+#include <set>
+
 #include "analysis/check.h"
 #include "analysis/errors/errors.h"
 #include "analysis/live.h"
@@ -9,6 +11,7 @@
 #include "analysis/silent/silent.h"
 #include "base/lasting.h"
 #include "base/line_writer.h"
+#include "event/rank_list.h"
 #include "evidence/named_calls.h"
 #include "format/json.h"
 #include "format/text_trace.h"
@@ -45,7 +48,8 @@ std::shared_ptr<LineWriter> text_writer(Destination& destination, bool prints_to
     return std::make_shared<LineWriter>(*console, prints_to_descriptor);
   if (destination.is_stream()) return std::make_shared<LineWriter>(destination.open_stream());
   const auto claim = destination.open_file();
-  return std::make_shared<LineWriter>(std::shared_ptr<OwnFile>(claim, &claim->file()));
+  return std::make_shared<LineWriter>(std::shared_ptr<OwnFile>(claim, &claim->file()),
+                                      [claim](size_t bytes) { claim->require_room(bytes); });
 }
 
 ConsumerForThread open_text_trace(Opening& opening) {
@@ -76,6 +80,22 @@ std::optional<Needs> recording_needs(const Settings& options) {
           .peaks = true};
 }
 
+// What the options leave out.
+recording::Manifest manifest_for(const Options& options) {
+  recording::Manifest manifest{.keep = options.keep};
+  Coverage& coverage = manifest.coverage;
+  if (!options.steps.empty()) coverage.skip("steps=" + options.steps + " left out the other steps");
+  if (!options.signal.empty()) coverage.skip("signal=" + options.signal + " paused the tracing");
+  if (options.this_thread) coverage.skip("this_thread left out the other threads");
+  if (!options.rank.empty()) {
+    const std::set<int> distinct(options.rank.begin(), options.rank.end());
+    const std::vector<int> ranks(distinct.begin(), distinct.end());
+    manifest.ranks = encode_ranks(ranks);
+    coverage.skip("rank= left out all but " + ranks_text(ranks));
+  }
+  return manifest;
+}
+
 ConsumerForThread open_recording(Opening& opening) {
   if (opening.destination.is_stream())
     throw std::invalid_argument("a recording needs a file, not a pipe or a device");
@@ -85,8 +105,10 @@ ConsumerForThread open_recording(Opening& opening) {
   Details details = opening.gathered;
   details.endings = true;
   details.intermittent = !opening.options.steps.empty() || !opening.options.signal.empty();
-  return [file = std::make_shared<recording::BlockFile>(claim->shared_from_this(), keep), claim,
-          details, ignored = opening.options.ignore](const ThreadId& thread) {
+  opening.recording = std::make_shared<recording::BlockFile>(claim->shared_from_this(), keep);
+  opening.recording->add_to_manifest(manifest_for(opening.options));
+  return [file = opening.recording, claim, details,
+          ignored = opening.options.ignore](const ThreadId& thread) {
     return recording::borrow_recorder(file, claim, thread, details, ignored);
   };
 }
@@ -189,17 +211,17 @@ ConsumerForThread open_nan_stop(Opening& opening) {
 std::vector<ConsumerRow>& consumer_table() {
   return lasting([] {
     return std::vector<ConsumerRow>{
-        {text_trace_needs, open_text_trace, /*is_filtered=*/true},
-        {recording_needs, open_recording},
-        {observer_needs, open_observer},
-        {named_calls_needs, open_named_calls},
+        {"text trace", text_trace_needs, open_text_trace, /*is_filtered=*/true},
+        {kRecordingTitle, recording_needs, open_recording},
+        {"one-call check", observer_needs, open_observer},
+        {"watch for at= and stop=", named_calls_needs, open_named_calls},
         row_for(kCheck),
         row_for(analysis::kNanSearch),
         row_for(analysis::kRanks),
         row_for(analysis::kErrors),
         row_for(analysis::kSilentFaults),
         row_for(analysis::kMemory),
-        {nan_stop_needs, open_nan_stop},
+        {"watch for stop=nan", nan_stop_needs, open_nan_stop},
     };
   });
 }
@@ -223,16 +245,18 @@ ConsumerRow row_for(const analysis::Kind& kind) {
                   .ignored = analysis::IgnoredLines(options.ignore),
                   .awaits_harm = !options.nan.ends_with("any"),
                   .evidence = store});
+    const bool is_child = !opening.is_in_enabling_process;
     analysis::LiveAnalysis::Delivery delivery{
         .raises = live_mode(options, kind) == Mode::Raise,
-        .collects = options.collects && opening.is_in_enabling_process,
+        .collects = !options.spool.empty() && !is_child,
+        .spool = is_child ? options.spool : "",
         .reports_crashes = kind.runs_rules,
-        .is_one_of_many = options.this_thread && !options.collects,
+        .is_one_of_many = options.this_thread && options.spool.empty(),
         .dumps = opening.dumps,
         .evidence = store};
     return shared_by_threads(std::move(made), std::move(delivery), opening);
   };
-  return {.needs = needs, .open = open, .analysis = &kind};
+  return {.title = kind.title, .needs = needs, .open = open, .analysis = &kind};
 }
 
 std::vector<const analysis::Kind*> analysis_kinds() {

@@ -7,6 +7,7 @@
 #include "analysis/analysis.h"
 #include "event/consumer.h"
 #include "evidence/dump_folder.h"
+#include "recording/write/block_file.h"
 #include "session/destination.h"
 #include "session/options.h"
 
@@ -25,12 +26,16 @@ struct Opening {
   std::shared_ptr<Evidence> evidence;
   // The recording's row sets it for the rows below, if `keep` will overwrite the file.
   std::weak_ptr<files::Claim> bounded_recording{};
+  std::shared_ptr<recording::BlockFile> recording{};  // that row sets this for the session
 };
 
 // Returns the consumer for a thread, which may be the same one for all threads.
 using ConsumerForThread = std::function<std::shared_ptr<Consumer>(const ThreadId&)>;
 
+inline constexpr std::string_view kRecordingTitle = "recording";
+
 struct ConsumerRow {
+  std::string_view title;                                      // for the message if it fails
   std::function<std::optional<Needs>(const Settings&)> needs;  // empty if it is not asked for
   std::function<ConsumerForThread(Opening&)> open;
   bool is_filtered = false;  // it gets only the calls that pass op=, skip= and the other filters

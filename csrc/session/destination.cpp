@@ -17,6 +17,8 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "files/earlier_runs.h"
+#include "files/ownership.h"
+#include "files/start_marker.h"
 #include "files/writer.h"
 #include "recording/write/spare_recorders.h"
 
@@ -47,7 +49,8 @@ fs::path resolve(const std::string& output) {
   const fs::path path = with_home(output);
   std::error_code error;
   const fs::path resolved =
-      names_stream(path) ? path : fs::weakly_canonical(fs::absolute(path), error);
+      names_stream(path) ? path
+                         : fs::weakly_canonical(files::behind_links(fs::absolute(path)), error);
   return error ? fs::absolute(path) : resolved;
 }
 
@@ -60,11 +63,13 @@ bool names_lost_console(const fs::path& path) {
          (is_lost(Console::Out, "stdout", "1") || is_lost(Console::Err, "stderr", "2"));
 }
 
+[[noreturn]] void refuse_path(const fs::path& path, std::string_view reason) {
+  throw std::invalid_argument(
+      fmt::format("cannot write the trace to {}: {}", quote(path.native()), reason));
+}
+
 void check_writable(const fs::path& path) {
-  const auto refuse = [&](const std::string& reason) {
-    throw std::invalid_argument(
-        fmt::format("cannot write the trace to {}: {}", quote(path.native()), reason));
-  };
+  const auto refuse = [&](const std::string& reason) { refuse_path(path, reason); };
   std::error_code error;
   if (fs::is_directory(path, error) || !path.has_filename()) {
     refuse("it is a folder; name a file in it");
@@ -73,9 +78,11 @@ void check_writable(const fs::path& path) {
   if (names_lost_console(path)) refuse("the program has closed it; name a file");
   // A trailing slash makes access() fail for a parent that is a plain file.
   const fs::path target = names_stream(path) ? path : path.parent_path() / "";
+  if (!names_stream(path)) fs::create_directories(path.parent_path(), error);
   if (access(target.c_str(), W_OK) == 0) return;
-  refuse(errno == ENOENT ? "its folder does not exist; create it or choose another path"
-                         : std::generic_category().message(errno) + "; choose another path");
+  const std::error_code reason =
+      errno == ENOENT && error ? error : std::error_code(errno, std::generic_category());
+  refuse(reason.message() + "; choose another path");
 }
 
 // Runs an update of a file's header. If that fails, the program must carry on all the same.
@@ -112,7 +119,7 @@ std::shared_ptr<Destination> Destination::named(const std::string& output) {
     }
     auto made = is_console
                     ? std::make_shared<Destination>(path == "stdout" ? Console::Out : Console::Err)
-                    : std::make_shared<Destination>(path);
+                    : std::make_shared<Destination>(path, output);
     all.emplace(path, std::move(made));
   }
   const std::shared_ptr<Destination>& found = all.at(path);
@@ -137,8 +144,10 @@ bool Destination::is_open_at(const std::string& output) const {
          claim_->file().identity();
 }
 
-Destination::Destination(fs::path path)
-    : path_(std::move(path)), stream_(names_stream(path_) ? identity_of(path_) : 0) {
+Destination::Destination(fs::path path, const std::string& given)
+    : path_(std::move(path)),
+      given_path_(fs::absolute(with_home(given))),
+      stream_(names_stream(path_) ? identity_of(path_) : 0) {
   if (is_stream()) return;
   // glibc's is the only exit handler that is told the status.
   static bool registered = false;
@@ -146,13 +155,46 @@ Destination::Destination(fs::path path)
     on_exit([](int status, void* /*argument*/) { note_exit(status); }, nullptr);
   std::optional<files::Owner> ancestor = files::inherited_owner(path_);
   if (ancestor && ancestor->pid == getpid()) ancestor.reset();  // this process, before an exec()
+  if (!ancestor) refuse_if_foreign();
   begin_as_child_of(ancestor);
   identify();
+}
+
+// Claiming the file reads all of it, and takes another name if need be.
+void Destination::refuse_if_foreign() const {
+  constexpr uint64_t kBytesLookedAt = 1 << 20;
+  const fs::path plain = files::behind_links(names().of_rank(process::rank()));
+  const auto [identity, size] = identity_and_size_of(plain);
+  // Another traced process may be setting the file aside just now.
+  if (size > 0 && !files::holds_only_a_trace(plain, writer_kept_by(names()), kBytesLookedAt) &&
+      identity_of(plain) == identity) {
+    refuse_path(plain, "it holds something other than a trace; move it, or choose another path");
+  }
+}
+
+void Destination::note_start() {
+  if (is_stream() || forks_ != process::forks || claim_ || writer_.is(Writer::kWorker)) return;
+  const bool is_own = files::leave_start_marker(path_) || marker_ == Marker::Left;
+  marker_ = is_own ? Marker::Left : Marker::Found;
+}
+
+// An earlier run's marker stays, because nothing has been recorded since that run.
+void Destination::note_end() {
+  if (marker_ != Marker::Left || !awaits_first_op()) return;
+  files::remove_start_marker(path_);
+  marker_ = Marker::Removed;
+}
+
+// The first op of any descendant removes the marker too, so a launcher does not count.
+bool Destination::awaits_first_op() const {
+  if (marker_ == Marker::None || claim_ || forks_ != process::forks) return false;
+  return identity_of(files::start_marker(path_)) != 0;
 }
 
 void Destination::begin_as_child_of(std::optional<files::Owner> ancestor) {
   forks_ = process::forks;
   ancestor_ = ancestor;
+  marker_ = Marker::None;
   claim_ = nullptr;
   in_use_.reset();
   std::random_device random;
@@ -166,8 +208,7 @@ void Destination::begin_as_child_of(std::optional<files::Owner> ancestor) {
   // A process that a supervisor or launcher starts is a run of its own, not a worker. Such parents
   // are recognised by having written no trace themselves.
   const auto ancestor_writes = [&] {
-    const files::Names names(path_);
-    const auto found = read_writer(names.of_rank(ancestor->rank), writer_kept_by(names));
+    const auto found = read_writer(names().of_rank(ancestor->rank), writer_kept_by(names()));
     return found && found->id == ancestor->id;
   };
   if (process::is_worker() || ancestor_writes()) writer_.flags = Writer::kWorker;
@@ -214,7 +255,7 @@ std::shared_ptr<files::Claim> Destination::open_file() {
   if (!claim_) {
     if (is_settled) writer_.began_ns = files::wall_time_ns();
     const bool wants_plain_name = is_own_task_ || writer_.rank != process::kNoRank;
-    claim_ = std::make_shared<files::Claim>(files::Names(path_), writer_, wants_plain_name);
+    claim_ = std::make_shared<files::Claim>(names(), writer_, wants_plain_name);
   } else if (has_moved) {
     claim_->become(writer_);
   }
@@ -250,6 +291,9 @@ void Destination::note_exit(int status) {
   recording::close_spare_recorders();
   for (const auto& [name, destination] : destinations()) {
     const std::shared_ptr<files::Claim>& claim = destination->claim_;
+    if (status == 0) destination->note_end();
+    // The program may have left its traced block by the very exit.
+    if (status != 0 && destination->marker_ == Marker::Removed) destination->note_start();
     if (!claim || destination->forks_ != process::forks) continue;
     if (status == 0 && claim->writer().state == Writer::State::SwitchedOff) continue;
     tell_file([&] { claim->note_exit(status); });

@@ -20,7 +20,7 @@ namespace simple_trace {
 class Destination {
  public:
   // Returns the same object for the same output, among the last 1,000 that were named. It creates
-  // no file, and throws std::invalid_argument if the path cannot be written.
+  // the folder but no file, and throws std::invalid_argument if the path cannot be written.
   static std::shared_ptr<Destination> named(const std::string& output);
 
   // These three update every file that this process has written. They take the lock themselves.
@@ -29,10 +29,12 @@ class Destination {
   static void note_exec(bool is_under_way);
 
   explicit Destination(Console console) : console_(console) {}
-  explicit Destination(std::filesystem::path path);
+  Destination(std::filesystem::path path, const std::string& given);
 
   [[nodiscard]] std::optional<Console> console() const { return console_; }
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  // The same from any working directory, and with any link left as it is.
+  [[nodiscard]] const std::filesystem::path& given_path() const { return given_path_; }
   // A device, a pipe, or a name for a descriptor that is already open, such as /dev/stdout.
   [[nodiscard]] bool is_stream() const { return stream_ != 0; }
   // Whether an ancestor of this process named it too.
@@ -43,6 +45,12 @@ class Destination {
   // So does the account of memory.
   const std::shared_ptr<MemoryAccount> memory_account = std::make_shared<MemoryAccount>();
 
+  // A recording is wanted from now on, or no longer. See files/start_marker.h.
+  void note_start();
+  void note_end();
+  // Whether this process was asked for a recording, and nothing yet shows that its run exists.
+  [[nodiscard]] bool awaits_first_op() const;
+
   // Both throw std::system_error.
   [[nodiscard]] std::shared_ptr<OwnFile> open_stream() const;
   // Others see the file as in use for as long as a copy of the pointer lives.
@@ -52,12 +60,15 @@ class Destination {
   // Whether its file is being opened again and again, so that most checks can be spared.
   [[nodiscard]] bool stays_open() const;
   [[nodiscard]] bool is_open_at(const std::string& output) const;
+  [[nodiscard]] files::Names names() const { return {path_, given_path_.native()}; }
+  void refuse_if_foreign() const;
   void begin_as_child_of(std::optional<files::Owner> ancestor);
   // Brings `writer_` up to date. Returns whether the process's rank or role has changed.
   bool identify();
 
   std::optional<Console> console_;
   std::filesystem::path path_;
+  std::filesystem::path given_path_;
   uint64_t stream_ = 0;  // its identity when it was named
   uint64_t last_named_ = 0;
 
@@ -66,6 +77,8 @@ class Destination {
   files::Owner owner_;  // what a forked child has for its ancestor
   files::Writer writer_;
   bool is_own_task_ = true;  // and not merely started by another
+  enum class Marker : uint8_t { None, Found, Left, Removed };
+  Marker marker_ = Marker::None;
   std::shared_ptr<files::Claim> claim_;
   std::weak_ptr<files::Claim> in_use_;
 };

@@ -87,7 +87,8 @@ struct PythonNames {
 
 // An object in the arguments of a module.
 struct PythonValue {
-  enum class Kind : uint8_t { Leaf, List, Tuple, Dict };
+  // An Unsaved one has only the name of its class.
+  enum class Kind : uint8_t { Leaf, List, Tuple, Dict, Unsaved };
 
   Kind kind = Kind::Leaf;
   std::variant<std::monostate, bool, int64_t, double, std::string, void*>
@@ -124,6 +125,9 @@ struct Host {
   // null for any other object. The second finds the wrappers that this thread's frames refer to.
   void* (*local_part_of)(const void* object);
   std::vector<Replica> (*visible_replicas)();
+  // See session/tasks.h. The first changes when the thread changes its task, and needs no lock.
+  uint64_t (*context_version)();
+  std::vector<uint64_t> (*task_scopes)();
 };
 extern std::atomic<const Host*> host;
 

@@ -50,6 +50,28 @@ std::vector<std::string_view> split_at_commas(std::string_view text) {
   return parts;
 }
 
+std::string with_plain_punctuation(std::string_view text) {
+  constexpr std::pair<std::string_view, char> kPlain[] = {{"\u201c", '"'},  {"\u201d", '"'},
+                                                          {"\u2018", '\''}, {"\u2019", '\''},
+                                                          {"\u00a0", ' '},  {"\ufeff", ' '}};
+  const auto is_edge = [](std::string_view side, bool is_before) {
+    side = trimmed(side);
+    return side.empty() || std::string_view(",=").find(is_before ? side.back() : side.front()) !=
+                               std::string_view::npos;
+  };
+  std::string plain;
+  while (!text.empty()) {
+    const auto* fancy =
+        std::ranges::find_if(kPlain, [&](const auto& one) { return text.starts_with(one.first); });
+    const bool is_replaced =
+        fancy != std::end(kPlain) &&
+        (is_edge(plain, true) || is_edge(text.substr(fancy->first.size()), false));
+    plain += is_replaced ? fancy->second : text.front();
+    text.remove_prefix(is_replaced ? fancy->first.size() : 1);
+  }
+  return plain;
+}
+
 bool is_quoted(std::string_view text) {
   return text.size() >= 2 && is_quote(text[0]) && text.find(text[0], 1) == text.size() - 1;
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -12,6 +13,10 @@ namespace simple_trace {
 // quote counts only at the start of a part or of its value. Throws std::invalid_argument if one is
 // open.
 std::vector<std::string_view> split_at_commas(std::string_view text);
+
+// Text that was copied from a document has curly quotes, non-breaking spaces or a byte order mark.
+// They stay as they are in the middle of a value, where they may belong to a path.
+std::string with_plain_punctuation(std::string_view text);
 
 bool is_quoted(std::string_view text);
 // Without the quotes around it, if it has any.

@@ -332,10 +332,34 @@ void refuse_missing_comma(std::string_view part) {
   }
 }
 
+// Docker's and systemd's files of variables leave the quotes around the whole text in. The same
+// quotes may open a value within it, as in "check,output="a.trace"".
+std::string_view without_outer_quotes(std::string_view text) {
+  const bool is_quoted =
+      text.size() > 2 && (text[0] == '"' || text[0] == '\'') && text.back() == text[0];
+  if (is_quoted && text[text.find(text[0], 1) - 1] == '=') return text.substr(1, text.size() - 2);
+  return unquoted(text);
+}
+
+// People quote single options too. A quoted word that is no option may be an item of a list, and
+// keeps its quotes.
+std::vector<std::string_view> parts_of_request(std::string_view text) {
+  std::vector<std::string_view> parts;
+  for (const std::string_view part : split_at_commas(without_outer_quotes(trimmed(text)))) {
+    const std::string_view inside = trimmed(unquoted(part));
+    parts.push_back(option_named(inside.substr(0, inside.find('='))) != nullptr ? inside : part);
+  }
+  return parts;
+}
+
 }  // namespace
 
 bool is_recording(const Options& options) {
   return lowercase(trimmed(options.output)).ends_with(".trace");
+}
+
+bool writes_to_file(const Options& options) {
+  return !options.output.empty() && options.output != "stdout" && options.output != "stderr";
 }
 
 Mode mode_of(const Settings& options, std::string_view analysis) {
@@ -394,7 +418,9 @@ OptionItems option_items(const Settings& options) {
 Settings normalised(const Settings& options) {
   Settings checked = parse_options(option_items(options));
   checked.observed = options.observed;
-  checked.collects = options.collects;
+  checked.is_exclusive = options.is_exclusive;
+  checked.spool = options.spool;
+  checked.is_inherited = options.is_inherited;
   return checked;
 }
 
@@ -402,8 +428,8 @@ Request parse_request(std::string_view text) {
   Request request;
   OptionItems items;
   std::optional<bool> on;
-  // Docker's and systemd's files of variables leave the quotes in.
-  for (const std::string_view item : split_at_commas(unquoted(trimmed(text)))) {
+  const std::string typed = with_plain_punctuation(text);
+  for (const std::string_view item : parts_of_request(typed)) {
     refuse_missing_comma(item);
     if (const size_t equals = item.find('='); equals != std::string_view::npos) {
       items.emplace_back(trimmed(item.substr(0, equals)),

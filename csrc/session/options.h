@@ -21,12 +21,16 @@ struct Settings : Options {
   // An analysis with no field in Options gets an option of its own name. These are their values.
   std::map<std::string, std::string, std::less<>> analyses;
   bool observed = false;  // the calls go to one of the Python package's checks, and to no output
-  bool collects = false;  // findings are kept for the pytest plugin, and not printed
+  bool is_exclusive = false;  // it runs such a check, so the rules of outer blocks pause
+  // Under the pytest plugin. Findings are kept for it, and those of children go to this file.
+  std::string spool;
+  bool is_inherited = false;  // by a child that was not forked
 
   bool operator==(const Settings&) const = default;
 };
 
 bool is_recording(const Options& options);
+bool writes_to_file(const Options& options);
 
 inline constexpr std::string_view kStopAtNan = "nan";
 

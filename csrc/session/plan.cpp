@@ -23,7 +23,9 @@ Plan make_plan(const Settings& given) {
   Plan plan{
       options, needs_of(options), parse_steps(options.steps), parse_signal(options.signal), {}};
   for (size_t row = 0; row < consumer_table().size(); ++row) {
-    if (consumer_table()[row].needs(options)) plan.consumers.push_back(row);
+    if (!consumer_table()[row].needs(options)) continue;
+    plan.consumers.push_back(row);
+    plan.has_rules |= consumer_table()[row].analysis != nullptr;
   }
   return plan;
 }

@@ -3,14 +3,17 @@
 #include <spdlog/fmt/fmt.h>
 #include <sys/resource.h>
 
+#include <bit>
 #include <mutex>
 #include <set>
 
+#include "analysis/spool.h"
 #include "base/clock.h"
 #include "base/console.h"
 #include "base/lasting.h"
 #include "base/line_writer.h"
 #include "base/messages.h"
+#include "base/text.h"
 #include "session/consumers.h"
 #include "session/destination.h"
 #include "session/filter.h"
@@ -60,8 +63,8 @@ Session::Session(const Settings& given)
       step_range(plan->step_range),
       needs_where(needs.details.where || needs.explanations || !options.module.empty() ||
                   !options.phase.empty() || !options.steps.empty()),
-      steps(destination->console() || options.collects ? std::make_shared<Steps>()
-                                                       : destination->steps),
+      steps(destination->console() || !options.spool.empty() ? std::make_shared<Steps>()
+                                                             : destination->steps),
       globs(options),
       memory_account(is_recording(options) ? destination->memory_account
                                            : std::make_shared<MemoryAccount>()),
@@ -69,6 +72,59 @@ Session::Session(const Settings& given)
   // Ask now, because Python cannot be called under the lock that open() needs.
   const auto console = needs.waits_for_devices ? destination->console() : std::nullopt;
   prints_to_descriptor_ = console && prints_to_descriptor(*console);
+  const std::lock_guard lock(process::mutex());
+  coverage_ = process_coverage();
+  if (is_recording(options) && includes_rank(options, process::rank())) destination->note_start();
+}
+
+bool Session::is_in_enabling_process() const {
+  return forks_ == process::forks && !options.is_inherited;
+}
+
+void Session::add_to_coverage(const Coverage& more, bool stops_recording) {
+  const std::lock_guard lock(process::mutex());
+  const size_t losses_before = coverage_.losses().size();
+  coverage_.add(more);
+  if (!options.spool.empty() && !is_in_enabling_process() &&
+      coverage_.losses().size() != losses_before) {
+    analysis::add_to_spool(options.spool, /*is_certain=*/false, more.incomplete().value_or(""));
+  }
+  if (!recording_ || opened_by_pid_ != process::pid()) return;
+  try {
+    recording_->add_to_manifest({.coverage = coverage_, .has_stopped = stops_recording});
+  } catch (const std::system_error& failure) {
+    report_later("the recording could not be marked as incomplete", failure.what());
+  }
+}
+
+Coverage Session::coverage() const {
+  const std::lock_guard lock(process::mutex());
+  return coverage_;
+}
+
+void Session::note_stop(std::string_view what, std::string_view reason, bool stops_recording) {
+  Coverage stop;
+  stop.lose(fmt::format("{} stopped before the program did ({}): mend that, and run it again", what,
+                        first_line(reason)));
+  add_to_coverage(stop, stops_recording);
+}
+
+void Session::note_hidden_op() {
+  if (has_hidden_ops_.exchange(true)) return;
+  Coverage hidden;
+  hidden.skip("no_trace hid some ops");
+  add_to_coverage(hidden);
+}
+
+bool Session::drop_row(size_t row, std::string_view reason) {
+  const uint64_t bit = uint64_t{1} << row;
+  const uint64_t failed_before = failed_rows_.fetch_or(bit);
+  if (std::cmp_equal(std::popcount(failed_before | bit), plan->consumers.size())) return false;
+  if ((failed_before & bit) != 0) return true;
+  const std::string_view title = consumer_table()[plan->consumers[row]].title;
+  report_later(fmt::format("the {} stopped, but the rest goes on: {}", title, first_line(reason)));
+  note_stop(fmt::format("the {}", title), reason, /*stops_recording=*/title == kRecordingTitle);
+  return true;
 }
 
 bool Session::may_rest() const {
@@ -83,44 +139,53 @@ std::vector<Session::Receiver> Session::open(const ThreadId& thread) {
     if (const Capture* hooks = capture; dumps && hooks != nullptr)
       store_ = process::leaked_by_children(hooks->make_evidence());
     Opening opening{
-        options, needs.details, *destination, prints_to_descriptor_, forks_ == process::forks,
+        options, needs.details, *destination, prints_to_descriptor_, is_in_enabling_process(),
         dumps,   store_};
-    std::vector<OpenRow> rows;
-    for (const size_t number : plan->consumers) {
-      const ConsumerRow& row = consumer_table()[number];
-      rows.push_back({row.open(opening), row.is_filtered});
+    std::vector<OpenRow> rows(plan->consumers.size());
+    for (size_t i = 0; i < rows.size(); ++i) {
+      const ConsumerRow& row = consumer_table()[plan->consumers[i]];
+      with_row(i, [&] { rows[i] = {row.open(opening), row.is_filtered}; });
     }
     rows_ = std::move(rows);
+    recording_ = opening.recording;
     opened_by_pid_ = thread.pid;
+    add_to_coverage({});
   } else if (opened_for_rank_ != thread.rank) {
     Destination::follow_rank();  // the program has set RANK itself
   }
   opened_for_rank_ = thread.rank;
   std::vector<Receiver> receivers;
-  for (OpenRow& row : rows_) {
-    const std::shared_ptr<Consumer> consumer = row.consumer_for(thread);
-    std::erase_if(row.consumers, [](const auto& other) { return other.expired(); });
-    const bool is_shared = !row.consumers.empty() && row.consumers.back().lock() == consumer;
-    if (!is_shared) row.consumers.push_back(consumer);
-    receivers.push_back({consumer, row.is_filtered});
+  for (size_t i = 0; i < rows_.size(); ++i) {
+    with_row(i, [&, &row = rows_[i]] {
+      const std::shared_ptr<Consumer> consumer = row.consumer_for(thread);
+      std::erase_if(row.consumers, [](const auto& other) { return other.expired(); });
+      const bool is_shared = !row.consumers.empty() && row.consumers.back().lock() == consumer;
+      if (!is_shared) row.consumers.push_back(consumer);
+      receivers.push_back({consumer, row.is_filtered, i});
+    });
   }
   return receivers;
 }
 
-std::vector<std::shared_ptr<Consumer>> Session::consumers() const {
-  std::vector<std::shared_ptr<Consumer>> all;
+std::vector<Session::Receiver> Session::consumers() const {
+  std::vector<Receiver> all;
   const std::lock_guard lock(process::mutex());
-  if (failed || opened_by_pid_ != process::pid()) return all;
-  for (const OpenRow& row : rows_) {
-    for (const auto& maybe : row.consumers) {
-      if (auto consumer = maybe.lock()) all.push_back(std::move(consumer));
+  for (size_t i = 0; i < rows_.size() && opened_by_pid_ == process::pid(); ++i) {
+    for (const auto& maybe : rows_[i].consumers) {
+      if (auto consumer = maybe.lock())
+        all.push_back({std::move(consumer), rows_[i].is_filtered, i});
     }
   }
   return all;
 }
 
+void Session::start_afresh() {
+  for (const Receiver& each : consumers())
+    with_row(each.row, [&] { each.consumer->start_afresh(); });
+}
+
 void Session::flush() {
-  for (const auto& consumer : consumers()) consumer->flush();
+  for (const Receiver& each : consumers()) with_row(each.row, [&] { each.consumer->flush(); });
   std::unique_lock lock(process::mutex());
   Evidence* store = opened_by_pid_ == process::pid() ? store_.get() : nullptr;
   lock.unlock();
@@ -136,8 +201,18 @@ void Session::note_ending(Ending ending) {
     std::tie(thread.pid, thread.rank) = std::pair(process::pid(), process::rank());
     (*call)->where = (*call)->where.seen_from(ending.raising.where);
   }
-  for (const Receiver& receiver : receivers_of(ending.raising.thread))
-    receiver.consumer->note_ending(ending);
+  std::unique_lock lock(process::mutex());
+  const bool is_fatal =
+      ending.reach == Ending::Reach::Process || ending.reach == Ending::Reach::Block;
+  // Another rank's first op may have removed the marker.
+  const bool is_expected = is_recording(options) && !process::is_helper() &&
+                           includes_rank(options, process::rank()) &&
+                           (destination->awaits_first_op() || process::rank() != process::kNoRank);
+  const std::vector<Receiver> receivers =
+      is_fatal && is_expected ? open(ending.raising.thread) : receivers_of(ending.raising.thread);
+  lock.unlock();
+  for (const Receiver& each : receivers)
+    with_row(each.row, [&] { each.consumer->note_ending(ending); });
 }
 
 void Session::note_survivors(std::span<const std::shared_ptr<Session>> others) {
@@ -154,11 +229,13 @@ void Session::note_survivors(std::span<const std::shared_ptr<Session>> others) {
   }
   std::ranges::sort(alive);
   alive.erase(std::ranges::unique(alive).begin(), alive.end());
-  for (const auto& consumer : consumers()) {
-    if (consumer->take_survivors(alive)) return;
-  }
-  for (const Receiver& receiver : receivers_of(named_thread()))
-    receiver.consumer->take_survivors(alive);
+  bool is_taken = false;
+  const auto offer = [&](const std::vector<Receiver>& receivers) {
+    for (const Receiver& each : receivers)
+      with_row(each.row, [&] { is_taken = is_taken || each.consumer->take_survivors(alive); });
+  };
+  offer(consumers());
+  if (!is_taken) offer(receivers_of(named_thread()));
 }
 
 std::vector<Session::Receiver> Session::receivers_of(const ThreadId& thread) {

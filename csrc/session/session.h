@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 
+#include "base/coverage.h"
 #include "base/signals.h"
 #include "event/call.h"
 #include "event/consumer.h"
@@ -20,6 +21,9 @@ class Destination;
 struct MemoryAccount;
 namespace evidence {
 class DumpFolder;
+}
+namespace recording {
+class BlockFile;
 }
 
 // The options and the output of one call of enable or one guard, for all the threads that it
@@ -50,13 +54,29 @@ class Session {
   // process::mutex().
   std::atomic<bool> resting{false};
 
+  // It changes whenever ops may have run that the session did not see.
+  [[nodiscard]] uint64_t interruptions() const { return process::generation - uneventful_switches; }
+  std::atomic<uint64_t> uneventful_switches{0};  // those through which it has stayed on
+
   // Whether no op is wanted now, and none is needed to find out when the range of steps begins.
   [[nodiscard]] bool may_rest() const;
 
   struct Receiver {
     std::shared_ptr<Consumer> consumer;
     bool is_filtered;
+    size_t row;  // among the plan's consumers
   };
+  // A consumer that fails is dropped, and the others go on. If it was the last, this throws.
+  template <class Work>
+  [[gnu::always_inline]] void with_row(size_t row, const Work& work) {
+    if ((failed_rows_.load(std::memory_order_relaxed) >> row) % 2 == 1) [[unlikely]]
+      return;
+    try {
+      work();
+    } catch (const std::exception& failure) {
+      if (!drop_row(row, failure.what())) throw;
+    }
+  }
   // The consumers of one thread's calls. The first call in each process opens the output. Call it
   // under process::mutex().
   std::vector<Receiver> open(const ThreadId& thread);
@@ -64,22 +84,36 @@ class Session {
   [[nodiscard]] Evidence* store() const { return store_.get(); }
   // Collects the figures that devices still owe, and reports what is left to report. Hold no lock.
   void flush();
-  // These do nothing unless this process has traced an op. Hold no lock.
+  // These three do nothing unless this process has traced an op, except that an exception before
+  // the first op of a recording opens it. Hold no lock.
   void note_ending(Ending ending);
+  void start_afresh();
   // `others` are the living sessions, which may be writing to the same output.
   void note_survivors(std::span<const std::shared_ptr<Session>> others);
   // In the table's order, so that a recording is complete before an analysis copies it.
-  [[nodiscard]] std::vector<std::shared_ptr<Consumer>> consumers() const;
+  [[nodiscard]] std::vector<Receiver> consumers() const;
+
+  // What the session as a whole has not seen. It goes into the recording too. These take the lock.
+  void add_to_coverage(const Coverage& more, bool stops_recording = false);
+  [[nodiscard]] Coverage coverage() const;
+  // `what` is such as "the recording", or "tracing" for all of it.
+  void note_stop(std::string_view what, std::string_view reason, bool stops_recording);
+  // The program has hidden an op with no_trace.
+  void note_hidden_op();
+
   // Call it when the session ends, with no lock held. It reports the options that matched nothing.
   void report_unmatched() const;
 
  private:
   struct OpenRow {
     std::function<std::shared_ptr<Consumer>(const ThreadId&)> consumer_for;
-    bool is_filtered;
+    bool is_filtered = false;
     std::vector<std::weak_ptr<Consumer>> consumers{};
   };
 
+  // Returns false if no row is left.
+  bool drop_row(size_t row, std::string_view reason);
+  [[nodiscard]] bool is_in_enabling_process() const;
   // For a thread that may have no lane, because it ran no op or the session is resting.
   std::vector<Receiver> receivers_of(const ThreadId& thread);
   [[nodiscard]] std::vector<std::string> unmatched_ranks() const;
@@ -88,7 +122,11 @@ class Session {
   int64_t childrens_work_before_;
   uint32_t forks_ = process::forks;
   std::vector<OpenRow> rows_;
+  std::atomic<uint64_t> failed_rows_{0};  // a bit for each
   std::shared_ptr<Evidence> store_;
+  std::shared_ptr<recording::BlockFile> recording_;
+  Coverage coverage_;
+  std::atomic<bool> has_hidden_ops_{false};
   int32_t opened_by_pid_ = 0;
   int32_t opened_for_rank_ = process::kNoRank;
 };

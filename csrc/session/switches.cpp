@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <functional>
 #include <mutex>
 #include <vector>
 
@@ -14,6 +15,7 @@
 #include "session/destination.h"
 #include "session/hooks.h"
 #include "session/options.h"
+#include "session/tasks.h"
 #include "session/thread_state.h"
 
 namespace simple_trace {
@@ -21,35 +23,44 @@ namespace {
 
 constexpr uint64_t kPlainSwitch = 0;  // the id that enable and disable share
 
-using Sessions = std::vector<std::shared_ptr<Session>>;
-
 // Tells the threads and the dispatch layer what is wanted now. Call it under process::mutex().
 void apply_decisions() {
   ++process::generation;
   const Sessions sessions = Decisions::get().in_effect();
+  const bool pauses_rules =
+      std::ranges::any_of(sessions, [](const auto& one) { return one->options.is_exclusive; });
   bool intercepts = false;
   for (const auto& session : sessions) {
     session->resting = session->may_rest();
     intercepts |= !session->resting;
+    if (session->plan->has_rules && !session->resting && !pauses_rules)
+      ++session->uneventful_switches;
   }
   if (const Capture* hooks = capture) hooks->set_active(!sessions.empty(), intercepts);
 }
 
-// Drops the decision `id`, and adds `next` if there is one.
-void decide(uint64_t id, std::optional<Decisions::Decision> next = std::nullopt) {
+// `change` returns the session that it has ended, if any.
+template <class Change>
+void decide(const Change& change) {
   std::shared_ptr<Session> ended;
   std::string failure;
   {
     const std::lock_guard lock(process::mutex());
-    ended = Decisions::get().drop(id);
-    if (next) Decisions::get().add(*next);
+    ended = change(Decisions::get());
+    const auto shares_output = [&](const auto& other) {
+      return other->destination == ended->destination;
+    };
+    if (ended && ended->destination->awaits_first_op() && !ended->failed &&
+        std::ranges::none_of(Decisions::get().living(), shares_output)) {
+      ended->destination->note_end();
+    }
     try {
       apply_decisions();
     } catch (const std::exception& error) {
       failure = error.what();
     }
   }
-  if (const auto session = failure.empty() ? nullptr : active_session())
+  for (const auto& session : failure.empty() ? Sessions() : active_sessions())
     stop_after_failure(*session, failure);
   if (ThreadState* thread = ThreadState::current()) thread->drop_lanes_of_ended_sessions();
   if (ended) ended->report_unmatched();
@@ -58,7 +69,7 @@ void decide(uint64_t id, std::optional<Decisions::Decision> next = std::nullopt)
 template <class Work>
 void with_session(const std::shared_ptr<Session>& session, const Work& work) {
   try {
-    if (session) work(*session);
+    if (session && !session->failed) work(*session);
   } catch (const std::exception& failure) {
     stop_after_failure(*session, failure.what());
   }
@@ -75,13 +86,66 @@ Sessions living_sessions() {
   return Decisions::get().living();
 }
 
+void note_survivors_of(Session& session) {
+  const auto is_it = [&](const auto& other) { return other.get() == &session; };
+  if (session.needs.survivors && std::ranges::any_of(sessions_in_effect(), is_it))
+    session.note_survivors(living_sessions());
+}
+
 // For a session that is about to end, or to be overridden.
 void leave(const std::shared_ptr<Session>& session) {
-  with_session(session, [&](Session& left) {
-    if (left.needs.survivors && std::ranges::count(sessions_in_effect(), session) > 0)
-      left.note_survivors(living_sessions());
+  with_session(session, [](Session& left) {
+    note_survivors_of(left);
     left.flush();
   });
+}
+
+// Leaves the sessions that `next` is about to switch off, unless it replaces them altogether.
+void override_with(const Decisions::Decision& next) {
+  Sessions current = active_sessions();
+  for (auto& shared : next.is_for_one_thread() ? Sessions() : process_wide_sessions()) {
+    if (std::ranges::count(current, shared) == 0) current.push_back(std::move(shared));
+  }
+  const std::shared_ptr<Session> replaced = session_of_guard(next.id);
+  for (const auto& outer : current) {
+    const bool shares_file = next.session && writes_to_file(outer->options) &&
+                             outer->destination == next.session->destination;
+    const bool stays_on = outer->plan->has_rules && next.session &&
+                          !next.session->options.is_exclusive &&
+                          (!shares_file || outer->options == next.session->options);
+    if (outer == replaced || stays_on) continue;
+    if (!shares_file && is_recording(outer->options)) {
+      Coverage left_out;
+      left_out.skip("an inner block or a later switch took over for a part of the run");
+      outer->add_to_coverage(left_out);
+    }
+    if (outer->options.this_thread || !next.is_for_one_thread()) leave(outer);
+  }
+}
+
+// A file can take the calls of only one session, so a new one for the file of an outer one takes
+// over its rules instead of running beside it.
+std::shared_ptr<Session> make_session(Settings options, uint64_t id) {
+  listen_to_process_coverage([] {
+    for (const auto& session : Decisions::get().living())
+      session->add_to_coverage(process_coverage());
+  });
+  auto session = std::make_shared<Session>(options);
+  for (const auto& outer : writes_to_file(session->options) ? active_sessions() : Sessions()) {
+    const Settings& theirs = outer->options;
+    if (!outer->plan->has_rules || outer->destination != session->destination ||
+        theirs == session->options || outer == session_of_guard(id)) {
+      continue;
+    }
+    for (const auto rule : {&Options::check, &Options::nan, &Options::dump}) {
+      if (!(theirs.*rule).empty() &&
+          ((options.*rule).empty() || (theirs.*rule).starts_with("raise")))
+        options.*rule = theirs.*rule;
+    }
+    options.ignore.insert(options.ignore.end(), theirs.ignore.begin(), theirs.ignore.end());
+    return std::make_shared<Session>(options);
+  }
+  return session;
 }
 
 uint64_t mark_for(const std::shared_ptr<Session>& session) {
@@ -92,13 +156,14 @@ uint64_t mark_for(const std::shared_ptr<Session>& session) {
 
 void add_decision(uint64_t id, const std::shared_ptr<Session>& session) {
   const Decisions::Decision next{id, session, mark_for(session)};
-  const std::shared_ptr<Session> own = active_session();
-  const std::shared_ptr<Session> shared = process_wide_session();
-  if (own != shared) leave(own);
-  if (!next.is_for_one_thread()) leave(shared);
+  override_with(next);
   if (id == kPlainSwitch) leave(session_of_guard(id));
   if (session) forget_reported();
-  decide(id, next);
+  decide([&](Decisions& decisions) {
+    std::shared_ptr<Session> ended = decisions.drop(id);
+    decisions.add(next);
+    return ended;
+  });
 }
 
 uint64_t new_decision_id() {
@@ -108,16 +173,17 @@ uint64_t new_decision_id() {
 
 }  // namespace
 
-std::shared_ptr<Session> active_session() {
+Sessions active_sessions() {
+  if (ThreadState* thread = ThreadState::current()) follow_task(*thread);
   const std::lock_guard lock(process::mutex());
   const Decisions& decisions = Decisions::get();
-  return decisions.any_for_one_thread() ? decisions.for_thread(ThreadState::marks())
-                                        : decisions.for_process();
+  return decisions.for_thread(decisions.any_for_one_thread() ? ThreadState::marks()
+                                                             : std::vector<uint64_t>());
 }
 
-std::shared_ptr<Session> process_wide_session() {
+Sessions process_wide_sessions() {
   const std::lock_guard lock(process::mutex());
-  return Decisions::get().for_process();
+  return Decisions::get().for_thread({});
 }
 
 bool traces_any_thread() {
@@ -126,7 +192,8 @@ bool traces_any_thread() {
 
 void stop_after_failure(Session& session, std::string_view reason) {
   if (session.failed.exchange(true)) return;
-  decide(new_decision_id());
+  session.note_stop("tracing", reason, /*stops_recording=*/true);
+  decide([](Decisions& /*unchanged*/) { return nullptr; });
   report(fmt::format("tracing stopped: {}", first_line(reason)));
 }
 
@@ -136,17 +203,16 @@ void rest_or_wake() {
   if (std::ranges::any_of(Decisions::get().in_effect(), changes)) apply_decisions();
 }
 
-void flush_active_session() {
-  with_session(active_session(), [](Session& session) { session.flush(); });
+void flush_active_sessions() {
+  for (const auto& each : active_sessions()) with_session(each, std::mem_fn(&Session::flush));
 }
 
 void flush_all_sessions() {
-  for (const auto& each : sessions_in_effect())
-    with_session(each, [](Session& session) { session.flush(); });
+  for (const auto& each : sessions_in_effect()) with_session(each, std::mem_fn(&Session::flush));
 }
 
-void note_ending(Ending ending, const PythonStack& stack) {
-  with_session(active_session(), [&](Session& session) {
+void note_ending(Ending ending, const PythonStack& stack, uint64_t guard) {
+  const auto note = [&](Session& session) {
     if (!session.needs.explanations) return;
     const bool updates = stack.in_optimizer && stack.site->module.empty();
     ending.raising.op = &Op::intern(Symbol(kRaiseOp), Symbol("Python"), 0);
@@ -159,18 +225,20 @@ void note_ending(Ending ending, const PythonStack& stack) {
         .site = stack.site,
         .counting = session.steps->counting()};
     if (const Capture* hooks = capture) hooks->add_failed_node(ending);
-    session.note_ending(std::move(ending));
-  });
+    session.note_ending(ending);
+  };
+  for (const auto& each : active_sessions()) {
+    if (guard == 0 || each == session_of_guard(guard)) with_session(each, note);
+  }
 }
 
 void start_afresh() {
-  with_session(active_session(), [](Session& session) {
-    for (const auto& consumer : session.consumers()) consumer->start_afresh();
-  });
+  for (const auto& each : active_sessions())
+    with_session(each, std::mem_fn(&Session::start_afresh));
 }
 
 void finish_tracing() {
-  for (const auto& session : sessions_in_effect()) leave(session);
+  for (const auto& session : living_sessions()) leave(session);
   report_queued();
   for (const auto& session : living_sessions()) session->report_unmatched();
   for (const std::string& complaint : evidence::take_unmet_calls()) report(complaint);
@@ -196,7 +264,7 @@ void enable_simple_trace(const Options& options) {
 }
 
 void enable(const Settings& options) {
-  add_decision(kPlainSwitch, std::make_shared<Session>(options));
+  add_decision(kPlainSwitch, make_session(options, kPlainSwitch));
 }
 
 void disable_simple_trace() {
@@ -204,57 +272,84 @@ void disable_simple_trace() {
 }
 
 bool using_simple_trace() {
-  const auto session = active_session();
-  return session && session->signal.on();
+  return std::ranges::any_of(active_sessions(), [](const auto& each) { return each->signal.on(); });
 }
 
-uint64_t begin_guard(const std::shared_ptr<Session>& session) {
+uint64_t begin_guard(const Settings& options) {
   const uint64_t id = new_decision_id();
-  add_decision(id, session);
+  add_decision(id, make_session(options, id));
   return id;
 }
 
 void end_guard(uint64_t id) {
   leave(session_of_guard(id));
-  decide(id);
+  decide([id](Decisions& decisions) { return decisions.drop(id); });
+}
+
+void pause_guard(uint64_t id) {
+  with_session(session_of_guard(id), note_survivors_of);
+  decide([id](Decisions& decisions) {
+    if (Decisions::Decision* guard = decisions.find(id)) guard->is_paused = true;
+    return nullptr;
+  });
+}
+
+void resume_guard(uint64_t id) {
+  const std::shared_ptr<Session> session = session_of_guard(id);
+  if (!session) return;
+  const Decisions::Decision resumed{id, session, mark_for(session)};
+  override_with(resumed);
+  decide([&](Decisions& decisions) {
+    decisions.renew(resumed);
+    return nullptr;
+  });
+}
+
+void set_guard_is_for_other_task(uint64_t id, bool is_for_other) {
+  const std::lock_guard lock(process::mutex());
+  Decisions::Decision* guard = Decisions::get().find(id);
+  if (guard == nullptr) return;
+  guard->is_for_other_task = is_for_other;
+  ++process::generation;
+  for (const auto& session : Decisions::get().for_thread({})) ++session->uneventful_switches;
 }
 
 std::shared_ptr<Session> session_of_guard(uint64_t id) {
   const std::lock_guard lock(process::mutex());
-  return Decisions::get().session_of(id);
+  const Decisions::Decision* guard = Decisions::get().find(id);
+  return guard != nullptr ? guard->session : nullptr;
 }
 
-TraceGuard::TraceGuard(const Options& options)
-    : id_(begin_guard(std::make_shared<Session>(options))) {}
+TraceGuard::TraceGuard(const Options& options) : id_(begin_guard(options)) {}
 
 TraceGuard::~TraceGuard() {
   end_guard(id_);
 }
 
 std::optional<Settings> options_from_environment() {
-  static std::atomic<bool> obeyed{false};
-  if (obeyed.exchange(true)) return std::nullopt;
+  static std::atomic<bool> was_read{false};
+  if (was_read) return std::nullopt;
   const char* text = std::getenv("SIMPLE_TRACE");
-  if (text == nullptr || trimmed(text).empty()) {
-    const char* ipex = std::getenv("IPEX_SIMPLE_TRACE");
-    const bool on = ipex != nullptr && parse_switch(ipex).value_or(false);
-    return on ? std::optional(Settings{}) : std::nullopt;
+  const char* ipex = std::getenv("IPEX_SIMPLE_TRACE");
+  Request request;
+  if (text != nullptr && !trimmed(text).empty()) {
+    request = parse_request(text);
+  } else if (ipex != nullptr && parse_switch(ipex).value_or(false)) {
+    request.options.emplace();
   }
-  try {
-    const Request request = parse_request(text);
-    if (request.help) report(options_help());
-    return request.options;
-  } catch (const std::exception& error) {
-    report(fmt::format("not tracing: {}", error.what()));
-    return std::nullopt;
-  }
+  was_read = true;
+  if (request.help) report(options_help());
+  return request.options;
 }
 
-void enable_or_report(const Settings& options) {
+void obey_environment() {
   try {
-    enable(options);
-  } catch (const std::exception& error) {
-    report(fmt::format("not tracing: {}", error.what()));
+    if (const auto options = options_from_environment()) enable(*options);
+  } catch (const std::invalid_argument& mistake) {
+    report(fmt::format("SIMPLE_TRACE: {}", mistake.what()));
+    std::exit(kStatusOfBadOption);
+  } catch (const std::exception& failure) {
+    report(fmt::format("not tracing: {}", failure.what()));
   }
 }
 

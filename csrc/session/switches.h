@@ -3,20 +3,25 @@
 #include <memory>
 #include <string_view>
 
-#include "session/session.h"
+#include "session/decisions.h"
 
 // The on/off state behind the public switches.
 namespace simple_trace {
 
-// The session that the calling thread reports to, or null if it is not traced.
-std::shared_ptr<Session> active_session();
-// That of the threads which have no guard of their own.
-std::shared_ptr<Session> process_wide_session();
+// The sessions that the calling thread reports to. See Decisions::for_thread().
+Sessions active_sessions();
+// Those of the threads which have no guard of their own.
+Sessions process_wide_sessions();
 bool traces_any_thread();
 
-// What a TraceGuard does at its start and its end.
-uint64_t begin_guard(const std::shared_ptr<Session>& session);
+// What a TraceGuard does at its start and its end. The first throws as enable() does.
+uint64_t begin_guard(const Settings& options);
 void end_guard(uint64_t id);
+// A paused guard counts for nothing, but its session keeps what it knows. It resumes as the newest.
+void pause_guard(uint64_t id);
+void resume_guard(uint64_t id);
+// See session/tasks.h.
+void set_guard_is_for_other_task(uint64_t id, bool is_for_other);
 // Null if the guard has ended.
 std::shared_ptr<Session> session_of_guard(uint64_t id);
 
@@ -24,11 +29,12 @@ std::shared_ptr<Session> session_of_guard(uint64_t id);
 void rest_or_wake();
 
 // See Session::flush().
-void flush_active_session();
+void flush_active_sessions();
 void flush_all_sessions();
 
-// `stack` is what the exception's traceback says. This fills in `ending.raising`.
-void note_ending(Ending ending, const PythonStack& stack);
+// `stack` is what the exception's traceback says. This fills in `ending.raising`. It tells the
+// session of `guard`, or with 0 all those of the thread.
+void note_ending(Ending ending, const PythonStack& stack, uint64_t guard);
 // See Consumer::start_afresh().
 void start_afresh();
 
@@ -44,12 +50,14 @@ void join_job(int rank, int ranks);
 // report it.
 void stop_after_failure(Session& session, std::string_view reason);
 
-// Obeys SIMPLE_TRACE and IPEX_SIMPLE_TRACE, the first time it is called. Returns the options to
-// enable, if any. Help and mistakes are printed, not thrown.
+// Reads SIMPLE_TRACE and IPEX_SIMPLE_TRACE, until it has once succeeded. Returns the options to
+// enable, if any, and prints any help. Throws std::invalid_argument for a mistake.
 std::optional<Settings> options_from_environment();
 // The same as enable_simple_trace().
 void enable(const Settings& options);
-// Like enable(), but it prints any error instead of throwing it.
-void enable_or_report(const Settings& options);
+// Both of those, for a program without Python. A mistake ends the process.
+void obey_environment();
+
+inline constexpr int kStatusOfBadOption = 2;
 
 }  // namespace simple_trace

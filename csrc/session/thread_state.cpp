@@ -20,14 +20,14 @@ Lane::Lane(std::shared_ptr<Session> session, const ThreadId& thread,
 
 // A consumer's own destructor would be too late, because Session::flush() cannot wait for that.
 Lane::~Lane() {
-  for (const Session::Receiver& receiver : receivers_) {
-    try {
-      receiver.consumer->end_thread();
-    } catch (const std::exception& failure) {
-      // The caller may hold a lock, and a session that has failed has already said so.
-      if (!session_->failed)
-        report_later("a thread's last figures could not be written", failure.what());
-    }
+  try {
+    for (const Session::Receiver& receiver : receivers_)
+      session_->with_row(receiver.row, [&] { receiver.consumer->end_thread(); });
+  } catch (const std::exception& failure) {
+    // The caller may hold a lock, and a session that has failed has already said so.
+    if (session_->failed) return;
+    report_later("a thread's last figures could not be written", failure.what());
+    session_->note_stop("tracing", failure.what(), /*stops_recording=*/true);
   }
 }
 
@@ -47,27 +47,31 @@ bool Lane::begin(const Op& op, Call& call) {
   call.depth = position_->depth++;
   call.clear();
   if (crash_watch_) crash_watch_->begin(call);
-  return wants_every_call_ || filter_.shows(call);
+  return wants_every_call_ || shows(call);
+}
+
+template <class Tell>
+[[gnu::always_inline]] inline void Lane::tell(const Tell& tell_one) {
+  if (!usable()) return;
+  for (const Session::Receiver& receiver : receivers_)
+    session_->with_row(receiver.row, [&] { tell_one(*receiver.consumer, receiver.is_filtered); });
 }
 
 void Lane::call_into(const Call& call) {
-  if (!usable()) return;
-  for (const auto& [consumer, is_filtered] : receivers_) {
-    if (!is_filtered || filter_.shows(call)) consumer->call_into(call);
-  }
+  tell([&](Consumer& consumer, bool is_filtered) {
+    if (!is_filtered || shows(call)) consumer.call_into(call);
+  });
 }
 
 void Lane::step_out(const Call& call) {
-  if (!usable()) return;
-  for (const auto& [consumer, is_filtered] : receivers_) {
-    if (!is_filtered || filter_.shows(call)) consumer->step_out(call);
-  }
+  tell([&](Consumer& consumer, bool is_filtered) {
+    if (!is_filtered || shows(call)) consumer.step_out(call);
+  });
 }
 
 void Lane::note_sighting(Sighting& sighting) {
-  if (!usable()) return;
   sighting.at.thread = thread_;
-  for (const Session::Receiver& receiver : receivers_) receiver.consumer->note_sighting(sighting);
+  tell([&](Consumer& consumer, bool /*is_filtered*/) { consumer.note_sighting(sighting); });
 }
 
 std::optional<Alarm> Lane::take_error() {
@@ -86,7 +90,7 @@ std::optional<std::string> Lane::take_stop() {
 }
 
 void Lane::catch_up() {
-  for (const Session::Receiver& receiver : receivers_) receiver.consumer->catch_up();
+  tell([](Consumer& consumer, bool /*is_filtered*/) { consumer.catch_up(); });
 }
 
 ThreadState* ThreadState::current() {
@@ -116,39 +120,64 @@ void ThreadState::refresh() {
   depends_on_marks_ = decisions.any_for_one_thread();
   const std::vector<uint64_t> carried = depends_on_marks_ ? marks() : std::vector<uint64_t>();
   newest_mark_ = carried.empty() ? 0 : carried.back();
-  std::shared_ptr<Session> session = decisions.for_thread(carried);
+  const Sessions sessions = decisions.for_thread(carried);
   const ThreadId thread{process::pid(), tid_, process::rank()};
   const auto is_wanted = [&](const Session& one) {
     return !one.ended && !one.failed && one.signal.on() && !one.resting &&
            includes_rank(one.options, thread.rank);
   };
   lane_ = nullptr;
+  layers_.clear();
   std::erase_if(lanes_, [&](const auto& lane) {
     return lane->thread() != thread || !is_wanted(lane->session());
   });
-  if (!session || !is_wanted(*session)) return;
-  for (const auto& lane : lanes_) {
-    if (&lane->session() == session.get()) lane_ = lane;
+  for (const auto& session : sessions) {
+    if (!is_wanted(*session)) continue;
+    layers_.push_back(lane_to(session, thread));
+    layers_.back()->is_outer = session != sessions.back();
   }
-  if (lane_) return;
+  if (layer_ < layers_.size()) lane_ = layers_[layer_];
+}
+
+std::shared_ptr<Lane> ThreadState::lane_to(const std::shared_ptr<Session>& session,
+                                           const ThreadId& thread) {
+  for (const auto& lane : lanes_) {
+    if (&lane->session() == session.get()) return lane;
+  }
   sweeper_.make_room(positions_, [](const auto& entry) { return entry.second.in.expired(); });
   Progress& progress = positions_[session->destination.get()];
   if (progress.in.expired()) progress = {session->destination, std::make_shared<Lane::Position>()};
-  lane_ =
-      lanes_.emplace_back(std::make_shared<Lane>(std::move(session), thread, progress.position));
+  // Two sessions on one console would otherwise count each call twice.
+  const bool is_counted = std::ranges::any_of(
+      layers_, [&](const auto& outer) { return &outer->position() == progress.position.get(); });
+  return lanes_.emplace_back(std::make_shared<Lane>(
+      session, thread,
+      is_counted ? std::make_shared<Lane::Position>(Lane::Position{progress.position->next_index})
+                 : progress.position));
+}
+
+void ThreadState::switch_layer(size_t layer) {
+  if (layer == layer_) return;
+  parts_of_layers_.resize(std::max({parts_of_layers_.size(), layer + 1, layer_ + 1}));
+  for (const size_t which : {layer_, layer})
+    std::ranges::swap_ranges(parts_of_layers_[which], std::span(parts_).first(kSlotsOfLayer));
+  layer_ = layer;
+  lane_ = layer < layers_.size() ? layers_[layer] : nullptr;
 }
 
 void ThreadState::drop_lanes() {
-  lane_ = nullptr;
+  drop_lanes_of_ended_sessions();
   lanes_.clear();
-  generation_ = 0;
 }
 
 void ThreadState::drop_lanes_of_ended_sessions() {
   lane_ = nullptr;
   generation_ = 0;
-  std::erase_if(lanes_,
-                [](const auto& lane) { return lane->session().ended || lane->session().failed; });
+  const auto is_over = [](const auto& lane) {
+    return lane->session().ended || lane->session().failed;
+  };
+  layers_.clear();
+  std::erase_if(lanes_, is_over);
 }
 
 uint64_t ThreadState::mark() {
@@ -163,24 +192,34 @@ std::vector<uint64_t> ThreadState::marks() {
   return thread != nullptr ? std::vector{thread->mark()} : std::vector<uint64_t>();
 }
 
-void ThreadState::mute() {
+void ThreadState::mute(bool by_user) {
+  users_mutes_ += by_user ? 1 : 0;
   if (const Capture* hooks = capture; ++mutes_ == 1 && hooks != nullptr)
     hooks->mute_launched_work(true);
 }
 
-void ThreadState::unmute() {
+void ThreadState::unmute(bool by_user) {
   // A Python generator may end its no_trace() block on another thread than the one it began on.
-  if (mutes_ == 0) return;
+  if ((by_user ? users_mutes_ : mutes_) == 0) return;
+  users_mutes_ -= by_user ? 1 : 0;
   if (const Capture* hooks = capture; --mutes_ == 0 && hooks != nullptr)
     hooks->mute_launched_work(false);
 }
 
 NoTraceGuard::NoTraceGuard() {
-  if (ThreadState* thread = ThreadState::current()) thread->mute();
+  if (ThreadState* thread = ThreadState::current()) thread->mute(/*by_user=*/true);
 }
 
 NoTraceGuard::~NoTraceGuard() {
-  if (ThreadState* thread = ThreadState::current()) thread->unmute();
+  if (ThreadState* thread = ThreadState::current()) thread->unmute(/*by_user=*/true);
+}
+
+Muted::Muted() {
+  if (ThreadState* thread = ThreadState::current()) thread->mute(/*by_user=*/false);
+}
+
+Muted::~Muted() {
+  if (ThreadState* thread = ThreadState::current()) thread->unmute(/*by_user=*/false);
 }
 
 }  // namespace simple_trace

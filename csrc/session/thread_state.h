@@ -33,6 +33,10 @@ class Lane {
   [[nodiscard]] Session& session() const { return *session_; }
   [[nodiscard]] const ThreadId& thread() const { return thread_; }
   [[nodiscard]] std::span<const Session::Receiver> receivers() const { return receivers_; }
+  [[nodiscard]] const Position& position() const { return *position_; }
+
+  // An inner block's options decide what is printed, although this session's rules stay on.
+  bool is_outer = false;
 
   // Makes `call`, whose `where` is already set, the thread's next call of `op`. Later calls are one
   // level deeper until end(). Returns whether any consumer wants call_into() and step_out() for it.
@@ -54,6 +58,9 @@ class Lane {
  private:
   // A forked child inherits its parent's lanes, and is in the middle of a call if an op forked.
   [[nodiscard]] bool usable() const { return !session_->failed && forks_ == process::forks; }
+  template <class Tell>
+  void tell(const Tell& tell_one);
+  bool shows(const Call& call) { return !is_outer && filter_.shows(call); }
 
   std::shared_ptr<Session> session_;
   ThreadId thread_;
@@ -76,17 +83,18 @@ class ThreadState {
     virtual ~Part() = default;
   };
   enum Slot : uint8_t {
-    kRunningCalls,
+    kRunningCalls,  // each layer has its own of these three
+    kKeeping,
+    kTraining,
     kLabels,
     kScopes,
     kPythonStack,
     kNativeStack,
     kScriptErrors,
     kParameters,
-    kKeeping,
-    kTraining,
     kScratch,
     kSpareLists,
+    kTasks,
     kSlots
   };
 
@@ -104,6 +112,35 @@ class ThreadState {
       refresh();
     return lane_;
   }
+
+  // Inside an inner block the thread may report to several sessions, and each op is then captured
+  // once for each. A layer is what serves one of them. Layer 0 is the outermost, and is the current
+  // one except while an InLayer lives.
+  class InLayer {
+   public:
+    InLayer(ThreadState& thread, size_t layer) : thread_(thread), before_(thread.layer_) {
+      thread.switch_layer(layer);
+    }
+    ~InLayer() { thread_.switch_layer(before_); }
+    InLayer(const InLayer&) = delete;
+    InLayer& operator=(const InLayer&) = delete;
+
+   private:
+    ThreadState& thread_;
+    size_t before_;
+  };
+  [[nodiscard]] size_t layer() const { return layer_; }
+  template <class Work>
+  [[gnu::always_inline]] void for_each_layer(const Work& work) {
+    if (!lane() || layers_.size() == 1) [[likely]]
+      return work();
+    // Any `work` may end a session, after which lane() works the layers out again.
+    for (size_t layer = 0; lane() && layer < layers_.size(); ++layer) {
+      const InLayer current(*this, layer);
+      work();
+    }
+  }
+
   // Dropping a lane lets its files be closed. The next op takes a new one if need be.
   void drop_lanes();
   void drop_lanes_of_ended_sessions();
@@ -126,10 +163,11 @@ class ThreadState {
     return static_cast<Derived&>(*parts_[Derived::kSlot]);
   }
 
-  // What a NoTraceGuard does. The calls nest.
-  void mute();
-  void unmute();
+  // Hides the thread's ops, for a NoTraceGuard or for the tracer's own purposes. The calls nest.
+  void mute(bool by_user);
+  void unmute(bool by_user);
   [[nodiscard]] bool is_muted() const { return mutes_ > 0; }
+  [[nodiscard]] bool is_muted_by_user() const { return users_mutes_ > 0; }
 
   // Dynamo's guards compare the thread's dispatch keys, so the key stays off while compiled code
   // runs.
@@ -137,7 +175,8 @@ class ThreadState {
   // Whether gradients were on when compiled code was entered. It runs its own ops with them off.
   bool compiled_call_wants_grad = false;
   bool used_thread_pool = false;
-  Symbol own_name;  // see session/thread_names.h
+  bool has_task_scopes = false;  // see session/tasks.h
+  Symbol own_name;               // see session/thread_names.h
   // Handles of torch's callbacks: see dispatch/intercept/thread_marks.h.
   uint64_t this_thread_mark = 0;
   uint64_t mute_mark = 0;
@@ -148,24 +187,42 @@ class ThreadState {
     std::shared_ptr<Lane::Position> position;
   };
 
+  static constexpr size_t kSlotsOfLayer = kTraining + 1;
+
   void refresh();
+  std::shared_ptr<Lane> lane_to(const std::shared_ptr<Session>& session, const ThreadId& thread);
+  void switch_layer(size_t layer);
   template <class Derived>
   [[gnu::noinline]] void make_part() {
     parts_[Derived::kSlot] = std::make_unique<Derived>();
   }
 
   uint64_t generation_ = 0;
-  std::shared_ptr<Lane> lane_;
+  std::shared_ptr<Lane> lane_;  // of the current layer
+  std::vector<std::shared_ptr<Lane>> layers_;
+  size_t layer_ = 0;
   // To all the living sessions that it has reported to, since opening a lane is slow.
   std::vector<std::shared_ptr<Lane>> lanes_;
   bool depends_on_marks_ = false;
   uint64_t newest_mark_ = 0;
   int mutes_ = 0;
+  int users_mutes_ = 0;
   uint32_t forks_ = UINT32_MAX;
   int32_t tid_ = 0;
   std::unordered_map<const Destination*, Progress> positions_;
   Sweeper sweeper_;
   std::array<std::unique_ptr<Part>, kSlots> parts_;
+  // By layer. Those of the current one are in `parts_` instead.
+  std::vector<std::array<std::unique_ptr<Part>, kSlotsOfLayer>> parts_of_layers_;
+};
+
+// While it lives, the tracer's own ops are kept out of the trace.
+class Muted {
+ public:
+  Muted();
+  ~Muted();
+  Muted(const Muted&) = delete;
+  Muted& operator=(const Muted&) = delete;
 };
 
 }  // namespace simple_trace

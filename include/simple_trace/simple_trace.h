@@ -10,7 +10,8 @@
 
 // Shows every operator that a PyTorch program runs. Tracing applies to the whole process. The most
 // recent enable, disable or living TraceGuard decides whether it is on, and its options replace all
-// earlier ones. A guard with `this_thread` decides for its own thread alone.
+// earlier ones, except that an outer guard's or switch's rules stay on. A guard with `this_thread`
+// decides for its own thread alone.
 namespace simple_trace {
 
 // See docs/options.md. New fields go last, so that designated initialisers keep compiling.
@@ -57,12 +58,17 @@ bool using_simple_trace();
 // Sets the step number. This turns off the automatic counting of steps.
 void step(int64_t number);
 
-// With nan = "raise", an op throws this once a NaN or Inf has done harm, and with "raise_any" as
-// soon as one is made. With check = "raise", it stands for any certain finding. what() is the
-// report.
-class __attribute__((visibility("default"))) NonFiniteError : public std::runtime_error {
+// With check = "raise", an op throws this at a certain finding. what() is the report.
+class __attribute__((visibility("default"))) CheckError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
+};
+
+// The finding is a NaN or Inf. With nan = "raise" that has done harm, and with "raise_any" it has
+// only just been made.
+class __attribute__((visibility("default"))) NonFiniteError : public CheckError {
+ public:
+  using CheckError::CheckError;
 };
 
 // Traces for as long as it exists. Guards may be destroyed in any order and on any thread.

@@ -26,9 +26,9 @@ def record(program, **options):
 
 def diff(*flags, paths=("a.trace", "b.trace")):
     done = command("diff", *paths, "--json", *flags, check=False)
-    assert done.returncode < 2, done.stderr
+    assert done.returncode != 2, done.stderr
     found = json.loads(done.stdout)
-    assert done.returncode == (found["first_difference"] is not None)
+    assert done.returncode == (1 if found["first_difference"] else 3 if found["incomplete"] else 0)
     return found
 
 

@@ -133,6 +133,12 @@ def findings(*arguments):
     return found
 
 
+def is_all_clear(*arguments):
+    """Whether the command finds nothing, and has neither lost nor skipped anything."""
+    text = command(*arguments).stdout
+    return bool(re.fullmatch(r"(Nothing was found|No NaN or Inf did harm)\.\nChecked .*\n", text))
+
+
 def line_of(text, file):
     """The number of the first line in `file` that ends with `text`."""
     lines = Path(file).read_text().splitlines()

@@ -6,6 +6,7 @@ import pytest
 
 TESTS = Path(__file__).parent
 NOT_QUICK = {
+    "analysis/test_lost_evidence.py": "it runs hundreds of commands",
     "cuda/*": "needs a GPU, or the simulated one",
     "dispatch/test_opinfo.py": "importing torch's op samples alone takes many seconds",
     "dispatch/test_real_models.py": "downloads and trains pretrained models",

@@ -16,6 +16,7 @@ struct AnalysisArguments {
   std::vector<std::string> ignore;
   bool all = false;
   bool json = false;
+  bool strict = false;
 };
 
 Status analyse(const analysis::Kind& kind, const AnalysisArguments& arguments) {
@@ -25,8 +26,9 @@ Status analyse(const analysis::Kind& kind, const AnalysisArguments& arguments) {
   const Report report = find_in(job, kind, *analysis, arguments.ignore, /*warns=*/true);
   std::cout << (arguments.json ? json_text(analysis->json(report, arguments.all)) + '\n'
                                : analysis->text(report, arguments.all));
-  return std::ranges::any_of(report.findings, &Finding::certain) ? Status::Finding
-                                                                 : Status::NothingFound;
+  if (kind.is_account) return Status::NothingFound;
+  return status_of(std::ranges::any_of(report.findings, &Finding::certain),
+                   !report.findings.empty(), report.coverage, arguments.strict);
 }
 
 }  // namespace
@@ -45,6 +47,7 @@ Action declare_analysis(CLI::App& command, const analysis::Kind& kind) {
       ->type_name("FILE:LINE")
       ->allow_extra_args(false)
       ->delimiter(',');
+  if (!kind.is_account) declare_strict(command, arguments->strict);
   command.add_flag("--json", arguments->json, "print JSON");
   return [&kind, arguments] { return analyse(kind, *arguments); };
 }

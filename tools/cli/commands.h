@@ -7,7 +7,18 @@
 
 namespace simple_trace::cli {
 
-enum class Status : uint8_t { NothingFound = 0, Finding = 1, Trouble = 2 };
+enum class Status : uint8_t { NothingFound = 0, Finding = 1, Trouble = 2, Incomplete = 3 };
+
+// What a verdict comes to. With `strict`, a hint counts as a finding and a skip as a loss.
+inline Status status_of(bool has_certain, bool has_hint, const Coverage& coverage, bool strict) {
+  if (has_certain || (strict && has_hint)) return Status::Finding;
+  const bool is_complete = coverage.losses().empty() && (!strict || coverage.skips().empty());
+  return is_complete ? Status::NothingFound : Status::Incomplete;
+}
+
+inline void declare_strict(CLI::App& command, bool& strict) {
+  command.add_flag("--strict", strict, "exit with 1 for a hint, and 3 if anything was not checked");
+}
 
 // Each declares its arguments on `command`, and returns what to run once they are parsed.
 using Action = std::function<Status()>;

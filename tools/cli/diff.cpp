@@ -25,6 +25,7 @@ struct DiffArguments {
   double rtol = 0;
   std::string by;
   bool json = false;
+  bool strict = false;
 };
 
 DiffReport compare_recordings(const std::filesystem::path& a, const std::filesystem::path& b,
@@ -48,12 +49,13 @@ auto lateness_of(const DiffReport& report) {
 }
 
 void add_notes(const Job& job, std::string_view lead, Comparison& comparison) {
-  if (!job.from_folder) return;
-  for (const std::string& note : job.all_notes())
-    comparison.notes.push_back(std::string(lead) + note);
-  if (!job.missing_ranks.empty()) comparison.cast_doubt(analysis::diff::kValuesMissing);
+  Job compared = job;
+  // Whoever names one rank's file compares that rank alone.
+  if (!job.from_folder) compared.missing_ranks.clear();
+  comparison.coverage.add(compared.coverage());
+  for (const std::string& note : job.notes) comparison.notes.push_back(std::string(lead) + note);
   if (const size_t helpers = job.members.size() - job.mains().size(); helpers > 0) {
-    comparison.notes.push_back(
+    comparison.coverage.skip(
         fmt::format("{}{} recording(s) of workers were not compared", lead, helpers));
   }
 }
@@ -71,7 +73,8 @@ Status print_diff(const DiffArguments& arguments) {
         "--by module needs hashes: record both with SIMPLE_TRACE=norms,hashes,output=run.trace");
   }
   std::cout << (arguments.json ? report.json(by_module) : finding_text(report.finding(by_module)));
-  return report.comparison.first ? Status::Finding : Status::NothingFound;
+  return status_of(report.comparison.first.has_value(), /*has_hint=*/false,
+                   report.comparison.account(), arguments.strict);
 }
 
 }  // namespace
@@ -90,6 +93,7 @@ DiffReport compare_jobs(const Job& a, const Job& b, const Request& request) {
   const auto right = b.mains();
   const bool is_one_pair = left.size() == 1 && right.size() == 1;
   std::optional<DiffReport> earliest;
+  Coverage of_all_ranks;
   size_t pairs = 0;
   for (const Job::Member& member : left) {
     const auto other =
@@ -97,6 +101,7 @@ DiffReport compare_jobs(const Job& a, const Job& b, const Request& request) {
     if (other == right.end()) continue;
     ++pairs;
     DiffReport report = compare_recordings(member.path, other->path, request);
+    of_all_ranks.add(report.comparison.coverage);
     if (!earliest || lateness_of(report) < lateness_of(*earliest)) earliest = std::move(report);
   }
   if (!earliest) {
@@ -104,12 +109,13 @@ DiffReport compare_jobs(const Job& a, const Job& b, const Request& request) {
         "the two runs have no rank or main process in common: name the two recordings to compare");
   }
   Comparison& comparison = earliest->comparison;
+  comparison.coverage.add(of_all_ranks);
   if (!is_one_pair) {
     comparison.notes.push_back(
         fmt::format("{} rank(s) compared, of {} in a and {} in b; the counts above are one rank's",
                     pairs, left.size(), right.size()));
     if (a.from_folder && b.from_folder && pairs < std::max(left.size(), right.size()))
-      comparison.cast_doubt(analysis::diff::kValuesMissing);
+      comparison.cast_doubt("only one run has some of the ranks: record the same ranks of both");
   }
   add_notes(a, "in a, ", comparison);
   add_notes(b, "in b, ", comparison);
@@ -139,6 +145,7 @@ Action declare_diff(CLI::App& command) {
   declare_rtol(command, arguments->rtol);
   command.add_option("--by", arguments->by, "also list the distance of each module's output")
       ->transform(CLI::IsMember({"module"}, CLI::ignore_case));
+  declare_strict(command, arguments->strict);
   command.add_flag("--json", arguments->json, "print JSON");
   return [arguments] { return print_diff(*arguments); };
 }

@@ -6,6 +6,7 @@
 
 #include <future>
 
+#include "analysis/extent.h"
 #include "base/text.h"
 #include "format/value_text.h"
 #include "progress.h"
@@ -28,25 +29,32 @@ void check_details(const analysis::Kind& kind, const recording::Reader& reader) 
 // What reading one recording has shown, besides its findings.
 struct Reading {
   std::unique_ptr<analysis::Analysis> part{};
-  std::vector<std::string> warnings{};
+  Coverage coverage{};
+  analysis::Extent extent{};
   std::vector<GapCount> gaps{};
   bool trimmed = false;
-  bool lacks_where = false;
 };
 
 Reading feed(analysis::Analysis& analysis, const analysis::Kind& kind,
              const recording::Job::Member& member, bool shows_progress) {
   recording::Reader reader(member.path, analysis::reading_options());
-  if (!reader.start_ns() && member.is_helper) return {};
+  // A file with no calls does not say what it was recorded with.
+  const bool is_empty = !reader.start_ns();
+  if (is_empty && (member.is_helper || reader.coverage().incomplete()))
+    return {.coverage = reader.coverage()};
   check_details(kind, reader);
   ProgressLine progress(shows_progress);
   reader.want_values(analysis.begin_recording(reader, member.fate));
+  analysis::Extent extent;
   while (const recording::ReadEvent* event = reader.next()) {
     analysis.add(*event);
+    extent.add(*event);
     progress.tick(reader);
   }
   analysis.end_recording(reader);
-  return {nullptr, reader.warnings(), reader.gaps(), reader.trimmed(), !reader.details().where};
+  Reading reading{nullptr, reader.coverage(), extent, reader.gaps(), reader.trimmed()};
+  skip_if_without_where(kind, reader.details(), reading.coverage);
+  return reading;
 }
 
 // Each holds a file open, and some megabytes. Two spare ones keep the cores busy while the oldest
@@ -61,7 +69,8 @@ size_t recordings_at_once() {
 
 // Calls `take` for each recording, in the job's order.
 void feed_all(analysis::Analysis& analysis, const analysis::Kind& kind, const recording::Job& job,
-              const analysis::Analysis::Setup& setup, const std::function<void(Reading)>& take) {
+              const analysis::Analysis::Setup& setup,
+              const std::function<void(const Reading&)>& take) {
   const bool is_alone = job.members.size() == 1;
   const auto feed_part = [&](const recording::Job::Member& member) {
     std::unique_ptr<analysis::Analysis> part = kind.make();
@@ -81,10 +90,10 @@ void feed_all(analysis::Analysis& analysis, const analysis::Kind& kind, const re
     if (running.empty()) {
       take(feed(analysis, kind, job.members[done], is_alone));
     } else {
-      Reading reading = running.front().get();
+      const Reading reading = running.front().get();
       running.pop_front();
       analysis.merge(*reading.part);
-      take(std::move(reading));
+      take(reading);
     }
     progress.show(static_cast<double>(done) / static_cast<double>(job.members.size()));
   }
@@ -113,24 +122,25 @@ Report find_in(const recording::Job& job, const analysis::Kind& kind, analysis::
   all_ignored.insert(all_ignored.end(), recorded.begin(), recorded.end());
   const analysis::Analysis::Setup setup{.ignored = analysis::IgnoredLines(all_ignored)};
   analysis.set_up(setup);
-  Report report{.missing_ranks = job.missing_ranks,
-                .lacks_ranks = job.is_meant_whole() && !job.missing_ranks.empty(),
-                .notes = job.all_notes()};
+  Report report{.coverage = job.coverage(), .missing_ranks = job.missing_ranks, .notes = job.notes};
   if (!recorded.empty())
     report.notes.push_back(
         escaped(fmt::format("it was recorded with ignore={}", fmt::join(recorded, ","))));
-  std::vector<std::string> warnings;
-  bool lacks_where = false;
-  feed_all(analysis, kind, job, setup, [&](Reading reading) {
-    std::ranges::move(reading.warnings, std::back_inserter(warnings));
+  Coverage of_recordings;
+  analysis::Extent extent;
+  feed_all(analysis, kind, job, setup, [&](const Reading& reading) {
+    of_recordings.add(reading.coverage);
+    extent.add(reading.extent);
     add_gaps(reading.gaps, report.gaps);
     report.trimmed |= reading.trimmed;
-    lacks_where |= reading.lacks_where;
   });
-  report.is_damaged = !warnings.empty();
-  if (lacks_where && !kind.without_where.empty())
-    report_warnings({{fmt::format("without 'where', {}", kind.without_where)}});
-  if (warns) report_warnings(warnings);
+  if (warns) report_warnings(of_recordings.losses());
+  report.coverage.add(of_recordings);
+  if (!kind.is_account) {  // which needs no values
+    add_gaps(report.gaps, report.coverage);
+    extent.add_blind_spots_to(report.coverage);
+    report.extent = extent.text(job.members.size());
+  }
   analysis.finish();
   analysis.move_results_to(report);
   for (const recording::Job& earlier :

@@ -56,16 +56,16 @@ class Progress {
   ~Progress() {
     std::cout.flush();
     line_.erase();
-    if (!warns) return;
-    for (const auto& warning : warns_of_gaps ? reader_.warnings_with_gaps() : reader_.warnings())
-      report("warning: " + warning);
+    const Coverage coverage = reader_.coverage();
+    for (const std::string& loss : coverage.losses()) report("warning: " + loss);
+    if (!warns_of_gaps) return;
+    for (const GapCount& gap : reader_.gaps()) report("warning: " + gap_text(gap));
   }
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
 
   void tick() { line_.tick(reader_); }
 
-  bool warns = true;          // false if another pass over the recording gives the warnings
   bool warns_of_gaps = true;  // false if the command's own report has them
 
  private:

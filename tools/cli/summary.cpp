@@ -145,7 +145,7 @@ Status summarise(const SummaryArguments& arguments) {
                       : fmt::format(" in steps {}-{}", steps->first, steps->second));
   }
   if (job.members.size() > 1) std::cout << ", from " << job.members.size() << " recordings";
-  std::cout << (reader.trimmed() ? "; keep dropped the earlier ones\n" : "\n");
+  std::cout << (reader.trimmed() ? "; the earlier ones were dropped\n" : "\n");
   print_table(summary, arguments, reader.details().timing);
   if (reader.details().timing) print_idle_time(summary.idle_time(), reader.details().figures.any());
   print_by_line("Syncs (.item() and the like, which wait for an accelerator)", summary.syncs());

@@ -13,16 +13,17 @@ def find_first_nan(
     model: torch.nn.Module, /, *inputs: object, **keywords: object
 ) -> NanOrigin | None:
     """Returns the origin of a NaN or Inf that reaches the output or does other harm, or None."""
-    with trial(model) as plain_model, _switches.simple_trace(nan="raise", this_thread=True):
+    search = _switches.Guard([("nan", b"raise"), ("this_thread", b"1")], is_exclusive=True)
+    with trial(model) as plain_model, search:
         try:
             for _, tensor in _modules.tensors_in(plain_model(*inputs, **keywords)):
                 # The search counts this op as reading the values, because tolist() calls it.
                 probing.local_part(tensor).resolve_neg()
         except Exception:
-            if (finding := _native.take_first_finding()) is None:
+            if (finding := _native.take_first_finding(search.number)) is None:
                 raise
         else:
-            finding = _native.take_first_finding()
+            finding = _native.take_first_finding(search.number)
     if finding is None:
         return None
     found = json.loads(finding[0])

@@ -51,7 +51,7 @@ def grad_stats(model: torch.nn.Module, *globs: str) -> Iterator[GradStats]:
         if (path, of) not in rows:
             rows[path, of] = GradientFigures(path, of)
             stats.rows[:] = sorted(rows.values(), key=lambda row: (order[row.module], row.of))
-        with _switches.no_trace(), torch.no_grad():
+        with _switches.own_ops(), torch.no_grad():
             _add(rows[path, of], probing.local_part(gradient))
 
     with contextlib.ExitStack() as hooks:

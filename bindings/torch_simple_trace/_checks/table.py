@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from torch_simple_trace import _native
+
 
 class PrintsAsTable:
     def __repr__(self) -> str:
@@ -15,4 +17,5 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def _text(cell: object) -> str:
-    return f"{cell:.4g}" if isinstance(cell, float) else "-" if cell is None else str(cell)
+    text = f"{cell:.4g}" if isinstance(cell, float) else "-" if cell is None else str(cell)
+    return _native.escaped(text.encode(errors="backslashreplace").decode())

@@ -66,7 +66,7 @@ def observed(observer: Observer) -> Iterator[None]:
     """Calls `observer` with each top-level call and its results."""
     _observers.append(observer)
     try:
-        with _switches.guard([("this_thread", b"1")], observed=True):
+        with _switches.Guard([("this_thread", b"1")], observed=True, is_exclusive=True):
             yield
     finally:
         _observers.pop()

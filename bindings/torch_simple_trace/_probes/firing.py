@@ -132,7 +132,7 @@ def _watch(probe: Probe, position: int, tensor: torch.Tensor, *, partial: bool) 
 
 def _run(probe: Probe, method: Callable[..., None], values: tuple[object, ...]) -> None:
     if probe.is_for_this_rank():
-        with _switches.no_trace(), torch.no_grad():
+        with _switches.own_ops(), torch.no_grad():
             method(*templates.with_tensors(values, _bare))
         probe.pass_words_to_trace()
 
@@ -149,7 +149,7 @@ def _found(key: str) -> _Compiled:
 
 def _kept(probe: Probe, tensor: torch.Tensor) -> torch.Tensor:
     """Copies the tensor if the probe may keep it, because Inductor reuses its buffers."""
-    with _switches.no_trace():
+    with _switches.own_ops():
         return tensor.clone() if probe.keeps_tensors else tensor
 
 

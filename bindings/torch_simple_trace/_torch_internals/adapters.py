@@ -24,11 +24,12 @@ def _apply(adapter: Adapter, otherwise: str, module: Any) -> None:
     try:
         adapter(module)
     except (AttributeError, TypeError) as error:
-        report_difference(error, otherwise)
+        report_difference(error, otherwise, lasts=True)
 
 
-def report_difference(error: Exception, otherwise: str) -> None:
-    _console.report_once(
+def report_difference(error: Exception, otherwise: str, *, lasts: bool) -> None:
+    _console.report_loss(
         f"torch {torch.__version__} differs from those known ({error}), so {otherwise}; "
-        "upgrade torch-simple-trace"
+        "upgrade torch-simple-trace",
+        lasts=lasts,
     )

@@ -18,7 +18,7 @@ def _trace_compiled_graphs(output_code: Any) -> None:
         try:
             graph = graphs.traced(compiled, _describe)
         except Exception as error:  # a failure of the tracer must not stop the program
-            report_difference(error, _OTHERWISE)
+            report_difference(error, _OTHERWISE, lasts=False)
             graph = None
         if graph is None:
             return call(compiled, inputs)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch_simple_trace import _console, _native
 from torch_simple_trace._compiled import triton_launches
-from torch_simple_trace._switches import no_trace
+from torch_simple_trace._switches import own_ops
 from torch_simple_trace._torch_internals.adapters import adapts
 
 _NO_TRITON = "Triton kernels have no lines of their own"
@@ -25,7 +25,7 @@ def _replace(owner: Any, name: str, wrapper: Callable[..., object]) -> None:
 def _trace_replays(graphs: Any) -> None:
     replay = graphs.CUDAGraph.replay
     op = _native.OutsideOp("cuda::graph_replay", "CUDAGraph", _native.REPLAY, [], {}, None)
-    quietly = no_trace()(replay)  # it runs ops of its own to advance the random generator
+    quietly = own_ops()(replay)  # it runs ops of its own to advance the random generator
 
     def replay_traced(graph: object) -> object:
         return op.run([], quietly, (graph,), None) if _native.enabled() else replay(graph)
@@ -42,7 +42,9 @@ def _trace_launches(kernel_type: Any) -> None:
             try:
                 described = triton_launches.describe(kernel, args, kwargs)
             except Exception as error:  # a failure of the tracer must not stop the program
-                _console.report_once(f"a Triton kernel has no line of its own: {error!r}")
+                _console.report_loss(
+                    f"a Triton kernel has no line of its own: {error!r}", lasts=False
+                )
         if described is None:
             return run(kernel, *args, **kwargs)
         return described[0].run(described[1], run, (kernel, *args), kwargs)
@@ -66,7 +68,7 @@ def _mute_autotuning(autotuner: Any) -> None:
     bench = autotuner.Autotuner._bench
 
     def bench_quietly(*args: object, **kwargs: object) -> object:
-        with no_trace():
+        with own_ops():
             return bench(*args, **kwargs)
 
     _replace(autotuner.Autotuner, "_bench", bench_quietly)

@@ -55,14 +55,14 @@ def _mute_compilation(callback: Any) -> None:
 
     @contextlib.contextmanager
     def install_callbacks_and_mute(*args: object, **kwargs: object) -> Iterator[None]:
-        _native.mute()
+        _native.mute(by_user=False)
         was_down = _native.hold_key_down(True)
         try:
             with install_callbacks(*args, **kwargs):
                 yield
         finally:
             _native.hold_key_down(was_down)
-            _native.unmute()
+            _native.unmute(by_user=False)
 
     handler.install_callbacks = install_callbacks_and_mute
 

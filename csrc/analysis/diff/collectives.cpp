@@ -35,7 +35,7 @@ Collective collective_of(const Call& call) {
 
 struct Rank {
   explicit Rank(const std::filesystem::path& path)
-      : reader(path, {.wants_values = is_for_all_ranks}) {}
+      : reader(path, {.wants_values = is_for_all_ranks, .ends_at_damage = true}) {}
 
   std::optional<Collective> next() {
     while (const recording::ReadEvent* event = reader.next()) {
@@ -54,12 +54,7 @@ struct Rank {
   std::optional<CallId> last_call;
 };
 
-}  // namespace
-
-void compare_collectives(const std::filesystem::path& a, const std::filesystem::path& b,
-                         Comparison& comparison) {
-  Rank left(a);
-  Rank right(b);
+void compare_in_turn(Rank& left, Rank& right, Comparison& comparison) {
   const int rank_a = left.reader.rank();
   const int rank_b = right.reader.rank();
   if (rank_a == process::kNoRank || rank_b == process::kNoRank || rank_a == rank_b) return;
@@ -76,7 +71,7 @@ void compare_collectives(const std::filesystem::path& a, const std::filesystem::
     x = left.next();
     y = right.next();
   }
-  const auto is_whole = [](const Rank& rank) { return rank.reader.warnings().empty(); };
+  const auto is_whole = [](const Rank& rank) { return rank.reader.is_whole(); };
   if ((x || y) && (x || is_whole(left)) && (y || is_whole(right))) {
     comparison.first = {.kind = Difference::Kind::Collective,
                         .a = x ? x->id : *left.last_call,
@@ -86,6 +81,16 @@ void compare_collectives(const std::filesystem::path& a, const std::filesystem::
   }
   comparison.notes.push_back(fmt::format("ranks {} and {} agree on {} {} collective(s)", rank_a,
                                          rank_b, comparison.first ? "the first" : "all", agreed));
+}
+
+}  // namespace
+
+void compare_collectives(const std::filesystem::path& a, const std::filesystem::path& b,
+                         Comparison& comparison) {
+  Rank left(a);
+  Rank right(b);
+  compare_in_turn(left, right, comparison);
+  for (const Rank* rank : {&left, &right}) comparison.coverage.add(rank->reader.coverage());
 }
 
 }  // namespace simple_trace::analysis::diff

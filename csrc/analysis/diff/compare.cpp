@@ -24,27 +24,18 @@ void note_evidence(const Request& request, Comparison& comparison) {
       "record both with SIMPLE_TRACE=norms,hashes,output=run.trace";
   if (comparison.evidence == Evidence::Hashes) return;
   if (comparison.evidence == Evidence::Sketches) {
-    comparison.notes.emplace_back(
+    comparison.coverage.skip(
         "an older release made one recording, whose hashes are of another kind, so values are "
         "compared by their figures: to compare every bit, record both with one release");
     return;
   }
   if (request.rtol > 0) throw recording::Refusal(fmt::format("--rtol needs hashes: {}", kRemedy));
-  comparison.notes.push_back(
+  comparison.coverage.skip(
       fmt::format("{}: {}",
                   comparison.evidence == Evidence::Summaries
                       ? "without hashes, values are compared only by their extremes"
                       : "without values, the runs are compared only by structure",
                   kRemedy));
-}
-
-void note_gaps(const recording::Reader& reader, char side, Comparison& comparison) {
-  for (const GapCount& gap : reader.gaps()) {
-    comparison.doubt = kValuesMissing;
-    comparison.notes.push_back(fmt::format("in {}, {}", side, gap_text(gap)));
-  }
-  if (!reader.warnings().empty())
-    comparison.cast_doubt(fmt::format("a part of {} could not be read", side));
 }
 
 // Pairs of calls say more about the cause, so their finding is kept if it is about the same work.
@@ -71,7 +62,8 @@ Comparison compare(recording::Reader& a, recording::Reader& b, Request request) 
   Comparison comparison;
   comparison.rtol = request.rtol;
   compare_collectives(a.path(), b.path(), comparison);
-  if (comparison.first) return comparison;
+  const bool has_nothing_left = comparison.coverage.incomplete() && !(a.start_ns() && b.start_ns());
+  if (comparison.first || has_nothing_left) return comparison;
   comparison.evidence = std::min(evidence_in(a.details()), evidence_in(b.details()));
   if (comparison.evidence == Evidence::Hashes &&
       a.details().has_old_hash != b.details().has_old_hash) {
@@ -94,13 +86,20 @@ Comparison compare(recording::Reader& a, recording::Reader& b, Request request) 
         "groupings, as with a cache, padding or micro-batches, record both with "
         "SIMPLE_TRACE=rows,output=run.trace, and without keep");
     if (comparison.only_a + comparison.only_b > 0 && census.finds_other_shapes())
-      comparison.cast_doubt("much of the work has other shapes in the two runs");
+      comparison.cast_doubt(
+          "much of the work has other shapes in the two runs: record both with rows");
   }
-  note_gaps(a, 'a', comparison);
-  note_gaps(b, 'b', comparison);
+  for (const recording::Reader* reader : {&a, &b}) {
+    comparison.coverage.add(reader->coverage());
+    add_gaps(reader->gaps(), comparison.coverage);
+  }
+  if (has_other_shapes && census.was_full)
+    comparison.coverage.lose(table_was_full(Census::kMostEntries, "shapes of results"));
+  if (comparison.not_compared[static_cast<size_t>(Omission::TooManyRows)] > 0)
+    comparison.coverage.skip("some ops have too many rows to be compared");
   if (comparison.evidence >= Evidence::Sketches && !comparison.by_rows &&
       !comparison.has_compared_values)
-    comparison.cast_doubt("no op has values that could be compared");
+    comparison.cast_doubt("no op has values that could be compared: trace more of the program");
   return comparison;
 }
 

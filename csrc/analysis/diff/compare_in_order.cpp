@@ -211,7 +211,8 @@ void note_lengths(const Side& a, const Side& b, const Verdicts& verdicts, Compar
   }
   if (verdicts.goes_on(0) != verdicts.goes_on(1)) {
     const size_t longer = verdicts.goes_on(0) ? 0 : 1;
-    comparison.cast_doubt(fmt::format("{} goes on after {} ends", "ab"[longer], "ab"[1 - longer]));
+    comparison.cast_doubt(fmt::format("{} goes on after {} ends: record the same steps of both",
+                                      "ab"[longer], "ab"[1 - longer]));
   }
 }
 
@@ -219,7 +220,9 @@ void note_healing(const Outcomes& outcomes, bool has_lost_track, Comparison& com
   comparison.first_healed = outcomes.unproved ? outcomes.unproved : outcomes.healed;
   comparison.healed = has_lost_track ? 0 : outcomes.healed_count;
   comparison.unproved = outcomes.unproved_count + (has_lost_track ? outcomes.healed_count : 0);
-  if (comparison.unproved > 0) comparison.cast_doubt("healing could not be proved");
+  if (comparison.unproved > 0)
+    comparison.cast_doubt("healing could not be proved: record both runs to their ends");
+  if (has_lost_track) comparison.coverage.skip("more tensors were alive than the diff follows");
 }
 
 }  // namespace
@@ -235,9 +238,11 @@ void compare_in_order(recording::Reader& a, recording::Reader& b, const Request&
             find_resumption({a.path(), b.path()}, comparison.evidence, request.tick))
       start_where_resumed(*resumption, left, right, comparison);
   }
-  if (!left.fill(1) || !right.fill(1))
+  if (!left.fill(1) || !right.fill(1)) {
+    if (a.coverage().incomplete() || b.coverage().incomplete()) return;
     throw recording::Refusal(
         "the recordings have no ops to compare: record the same steps of both runs");
+  }
   Verdicts verdicts({request.rtol}, comparison);
   ModuleDistances modules(request.rtol);
   Pairing(left, right, {request.rtol}, verdicts, census, request.by_module ? &modules : nullptr)

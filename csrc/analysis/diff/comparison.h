@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "analysis/diff/graph.h"
+#include "base/coverage.h"
 
 // What a comparison of two runs comes to. Arrays of two have run a first.
 namespace simple_trace::analysis::diff {
@@ -107,6 +108,7 @@ struct Comparison {
   bool has_compared_values = false;
   // If it is not empty, finding no difference does not show that the runs agree, for this reason.
   std::string doubt;
+  Coverage coverage;          // it holds whether or not a difference was found
   size_t ranks_compared = 0;  // if only the collectives of one job's ranks were
 
   void omit(Omission why, uint64_t ops = 1) { not_compared[static_cast<size_t>(why)] += ops; }
@@ -114,10 +116,15 @@ struct Comparison {
   void cast_doubt(std::string_view reason) {
     if (doubt.empty()) doubt = reason;
   }
+  // The coverage, with the doubt if that matters.
+  [[nodiscard]] Coverage account() const {
+    Coverage all = coverage;
+    if (!first && !doubt.empty()) all.lose(doubt);
+    return all;
+  }
 };
 
-inline constexpr std::string_view kValuesMissing = "some values are missing (see the notes)";
 inline constexpr std::string_view kEndsInNan =
-    "both runs end in NaN, and two NaNs are no agreement";
+    "both runs end in NaN, and two NaNs are no agreement: find its origin with simple-trace nan";
 
 }  // namespace simple_trace::analysis::diff

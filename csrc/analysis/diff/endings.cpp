@@ -12,7 +12,9 @@ namespace {
 using Standing = History::Standing;
 
 constexpr size_t kMaxLeftoversWaiting = 4;
-constexpr std::string_view kOwnResults = "the runs end with results that have no counterpart";
+constexpr std::string_view kOwnResults =
+    "the runs end with results that have no counterpart: compute with the whole result before "
+    "tracing ends";
 
 // A run's leftovers by their size.
 class Lookalikes {

@@ -12,8 +12,12 @@
 namespace simple_trace::analysis::diff {
 
 // What a NodeStream's reader must be opened with.
+// Calls after a lost block would be paired with the wrong ones of the other run.
 inline recording::ReadOptions reading_options(bool wants_rows = false) {
-  return {.wants_freed = true, .wants_survivors = true, .wants_rows = wants_rows};
+  return {.wants_freed = true,
+          .wants_survivors = true,
+          .wants_rows = wants_rows,
+          .ends_at_damage = true};
 }
 
 // Reads a recording as nodes, which are kernels, top-level views, and the ops by which the program

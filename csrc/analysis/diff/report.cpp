@@ -175,11 +175,11 @@ void add_healing(Finding& finding, const Comparison& comparison, const Maker& fi
 }
 
 std::string agreement_text(const Comparison& comparison) {
+  const std::optional<std::string> incomplete = comparison.account().incomplete();
   if (comparison.ranks_compared > 0) {
-    return fmt::format(
-        "{} {} ranks agree on their collectives. Their values were not compared.",
-        comparison.doubt.empty() ? "The" : "Incomplete: some ranks are missing, and the other",
-        comparison.ranks_compared);
+    return fmt::format("{} {} ranks agree on their collectives. Their values were not compared.",
+                       incomplete ? *incomplete + " As far as they were read, the" : "The",
+                       comparison.ranks_compared);
   }
   const std::string_view scope =
       comparison.evidence == Evidence::Hashes      ? ""
@@ -187,14 +187,10 @@ std::string agreement_text(const Comparison& comparison) {
       : comparison.evidence == Evidence::Summaries ? " in the extremes of the results"
                                                    : " in structure; values were not recorded";
   return fmt::format(
-      "{}{}{}.",
-      comparison.doubt.empty() ? "No difference"
-                               : fmt::format("Incomplete: {}. The rest agrees", comparison.doubt),
-      scope,
-      comparison.rtol == 0
-          ? ""
-          : fmt::format(" {} a relative distance of {}",
-                        comparison.doubt.empty() ? "beyond" : "within", comparison.rtol));
+      "{}{}{}.", incomplete ? *incomplete + " The rest agrees" : "No difference", scope,
+      comparison.rtol == 0 ? ""
+                           : fmt::format(" {} a relative distance of {}",
+                                         incomplete ? "within" : "beyond", comparison.rtol));
 }
 
 Json optional_json(const auto& value) {
@@ -273,6 +269,10 @@ Finding DiffReport::finding(bool by_module) const {
   if (const auto& healed = comparison.first_healed;
       healed && (!first || healed->serial < first->serial))
     add_healing(finding, comparison, healed->pair);
+  if (const auto incomplete = comparison.coverage.incomplete(); incomplete && first)
+    finding.add_heading(*incomplete);
+  for (std::string& line : unchecked_lines(comparison.coverage))
+    finding.add_heading(std::move(line));
   for (const std::string& note : comparison.notes) finding.add_heading("Note: " + note + ".");
   return finding;
 }
@@ -303,9 +303,7 @@ std::string DiffReport::json(bool by_module) const {
     if (comparison.not_compared[i] > 0)
       not_compared[kOmissions[i].name] = comparison.not_compared[i];
   }
-  const bool is_incomplete = !comparison.doubt.empty() || comparison.evidence != Evidence::Hashes;
   Json json{{"first_difference", first ? difference_json(*first, sides) : Json()},
-            {"incomplete", first || !is_incomplete ? Json() : Json(agreement_text(comparison))},
             {"pairs", comparison.pairs},
             {"only_in_a", comparison.only_a},
             {"only_in_b", comparison.only_b},
@@ -313,6 +311,7 @@ std::string DiffReport::json(bool by_module) const {
             {"healed", comparison.healed},
             {"growth", std::move(growth)},
             {"notes", comparison.notes}};
+  add_coverage(json, comparison.account());
   if (by_module) json["modules"] = modules_json();
   return json_text(json) + '\n';
 }

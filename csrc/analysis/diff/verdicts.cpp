@@ -254,7 +254,9 @@ void Verdicts::note_omission(const Node& a, const Node& b, Likeness worst) {
              (comparison_.evidence < Evidence::Summaries && !a.reads)) {
     comparison_.omit(Omission::NoValues);
     if (a.reads && worst == Likeness::Unknown && !(left.known && right.known))
-      comparison_.cast_doubt("the program read values that could not be compared");
+      comparison_.cast_doubt(
+          "the program read values that could not be compared: compute with the whole result "
+          "before tracing ends");
   } else if (worst == Likeness::Different && (left.uninitialised || right.uninitialised)) {
     comparison_.omit(Omission::Uninitialised);
   } else {

@@ -15,8 +15,6 @@ namespace {
 
 using recording::Fate;
 
-constexpr size_t kMostErrors = 20;
-
 // One process's end. In a job, most are the result of another's.
 struct Death {
   Finding finding;
@@ -191,14 +189,14 @@ void add_followers(Death& first, std::vector<Death>& deaths) {
 
 }  // namespace
 
-std::vector<Finding> explain_deaths(const std::vector<RecordedEnd>& ends) {
+std::vector<Finding> explain_deaths(const std::vector<RecordedEnd>& ends, size_t most) {
   std::vector<Death> deaths;
   for (const RecordedEnd& end : ends) add_deaths(end, ends, deaths);
   std::ranges::stable_sort(deaths, {}, [](const Death& death) {
     return std::tuple(!death.finding.certain, !death.is_own_fault, death.time_ns);
   });
   std::vector<Finding> findings;
-  while (!deaths.empty() && findings.size() < kMostErrors) {
+  while (!deaths.empty() && findings.size() < most) {
     Death first = std::move(deaths.front());
     deaths.erase(deaths.begin());
     add_followers(first, deaths);

@@ -24,6 +24,6 @@ struct RecordedEnd {
 };
 
 // Causes come first.
-std::vector<Finding> explain_deaths(const std::vector<RecordedEnd>& ends);
+std::vector<Finding> explain_deaths(const std::vector<RecordedEnd>& ends, size_t most);
 
 }  // namespace simple_trace::analysis

@@ -11,6 +11,7 @@ namespace simple_trace::analysis {
 namespace {
 
 constexpr size_t kMostWorkersKept = 256;
+constexpr size_t kMostErrors = 20;
 
 DumpRequest request_for_error(const Ending& ending, const std::vector<const Failure*>& sources) {
   DumpRequest request;
@@ -66,7 +67,12 @@ class Errors final : public Analysis {
   }
 
   void finish() override {
-    for (Finding& finding : explain_deaths(std::exchange(ends_, {}))) found(std::move(finding));
+    std::vector<Finding> findings = explain_deaths(std::exchange(ends_, {}), kMostErrors + 1);
+    if (findings.size() > kMostErrors) {
+      findings.resize(kMostErrors);
+      note_findings_left_out("error");
+    }
+    for (Finding& finding : findings) found(std::move(finding));
   }
 
   [[nodiscard]] bool merges() const override { return true; }
@@ -85,10 +91,13 @@ class Errors final : public Analysis {
 
   void recording_ended(const recording::Reader& reader) override {
     if (!reader.details().endings && reader.start_ns()) {
-      could_not_check({"error",
-                       "an older release made the recording, which holds only the errors "
-                       "that ops raised"});
+      account().skip("error",
+                     "an older release made the recording, which holds only the errors that ops "
+                     "raised");
     }
+    if (reader.has_dropped_endings())
+      account().skip("error", "only the latest exceptions of a recording are looked at");
+    if (reader.has_stopped()) fate_ = {};  // its last call says nothing about how it ended
     ends_.push_back({fate_, reader.path(), reader.details(), std::move(log_->raised),
                      std::move(log_->unfinished), last_, reader.endings()});
   }

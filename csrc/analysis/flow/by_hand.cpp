@@ -47,7 +47,7 @@ void Training::follow_gradients(const Call& call) {
       const auto owner = owner_of_gradient_in(*input);
       if (!is_unheld(owner) || input->tensor.elements() != result->elements()) continue;
       if (owner.get() == written && input->tensor.storage != result->storage) note_update(owner);
-      if (from_gradients_.size() == kMostDerived) from_gradients_.clear();
+      empty_if_full(from_gradients_, kMostDerived, "tensors made from gradients", coverage_);
       if (written == nullptr) from_gradients_[result->storage] = owner;
     }
   }

@@ -118,7 +118,7 @@ void Training::forget(uint64_t storage) {
 }
 
 void Training::remember(const Footprint& footprint, const values::Summary& figures) {
-  if (storages_.size() >= kMostFollowedStorages) storages_.clear();
+  empty_if_full(storages_, kMostFollowedStorages, "tensors with figures", coverage_);
   storages_[footprint.storage] = {figures, footprint.offset, footprint.elements};
 }
 
@@ -198,7 +198,9 @@ void Training::end_top_level(const Call& call) {
 
 void Training::note_loss(const Call& call) {
   const TensorInfo* tensor = tensor_in(call.arguments, 0);
-  if (tensor == nullptr || tensor->elements() != 1 || losses_.size() == kMostLosses) return;
+  if (tensor == nullptr || tensor->elements() != 1) return;
+  if (losses_.size() == kMostLosses)
+    return coverage_.skip("a backward pass has more losses than the rules of training follow");
   end_backward();
   Loss& loss = losses_.emplace_back(Loss{call});
   trainer_ = call.thread;
@@ -265,12 +267,18 @@ void Training::note_scale(const Call& call) {
     scaled_loss_ = {call.results[0].tensor.storage, product->mean / (by != nullptr ? factor : 1)};
 }
 
+bool Training::has_room_for_a_parameter(size_t count) {
+  if (count < kMostFollowedParameters) return true;
+  coverage_.lose(table_was_full(kMostFollowedParameters, "parameters"));
+  return false;
+}
+
 const std::shared_ptr<Parameter>& Training::meet(const Footprint& footprint, Symbol name) {
   const std::pair place(footprint.storage, footprint.offset);
   const auto known = parameters_.find(place);
   // An optimizer may hold a flat buffer that begins with one of the model's parameters.
   const bool has_room = known == parameters_.end()
-                            ? parameters_.size() < kMostFollowedParameters
+                            ? has_room_for_a_parameter(parameters_.size())
                             : known->second->steps_held == 0 ||
                                   known->second->footprint.elements <= footprint.elements;
   std::shared_ptr<Parameter>& parameter =
@@ -293,7 +301,7 @@ bool Training::place_gradient(const std::shared_ptr<Parameter>& parameter, const
     parameter->gradient = seen.gradient;
     ++parameter->gradient_serial;
     parameter->gradient_was_zeroed = false;
-    if (gradients_.size() >= kMostFollowedStorages) gradients_.clear();
+    empty_if_full(gradients_, kMostFollowedStorages, "gradients", coverage_);
     if (seen.gradient.storage != 0)
       gradients_[{seen.gradient.storage, seen.gradient.offset}] = parameter;
     const values::Summary* figures = figures_of(seen.gradient);
@@ -322,7 +330,7 @@ void Training::add(const Sighting& sighting) {
       observer.gradient_arrived(*parameter, sighting, accumulated);
     });
   } else if (sighting.kind == Held) {
-    if (sighting.tensor.storage == 0 || held_.size() >= kMostFollowedParameters) return;
+    if (sighting.tensor.storage == 0 || !has_room_for_a_parameter(held_.size())) return;
     const std::shared_ptr<Parameter> parameter = meet(sighting.tensor, sighting.name);
     parameter->optimizer = sighting.updater;
     longest_training_ = std::max(longest_training_, ++parameter->steps_held);

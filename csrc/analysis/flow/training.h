@@ -8,6 +8,7 @@
 
 #include "analysis/flow/nesting.h"
 #include "analysis/flow/parameter.h"
+#include "base/coverage.h"
 
 namespace simple_trace::analysis::flow {
 
@@ -58,6 +59,8 @@ class TrainingObserver {
 // sightings.
 class Training {
  public:
+  explicit Training(Coverage& coverage) : coverage_(coverage) {}
+
   void add_observer(TrainingObserver& observer) { observers_.push_back(&observer); }
 
   void begin(const Call& call);
@@ -93,6 +96,7 @@ class Training {
     for (TrainingObserver* observer : observers_) event(*observer);
   }
   void forget(uint64_t storage);
+  bool has_room_for_a_parameter(size_t count);
   void forget_new(const Values& values);
   void follow_backward(const Call& call);
   void end_backward();
@@ -113,6 +117,7 @@ class Training {
   bool place_gradient(const std::shared_ptr<Parameter>& parameter, const Sighting& seen);
   [[nodiscard]] const values::Summary* figures_of(const Footprint& footprint) const;
 
+  Coverage& coverage_;
   std::vector<TrainingObserver*> observers_;
   Nesting nesting_;
   std::unordered_map<uint64_t, Storage> storages_;

@@ -140,12 +140,21 @@ Json use_json(const DeviceUse& use) {
   return json;
 }
 
+constexpr std::string_view kOpaqueTensors =
+    "mkldnn tensors have no storage, so they count only in the call that makes them";
+
+bool is_opaque(const Value& value) {
+  return value.kind == Value::Kind::Tensor && value.tensor.form.text() == "mkldnn";
+}
+
 class MemoryAnalysis final : public Analysis {
  public:
   recording::WantsValues begin_recording(const recording::Reader& reader,
                                          const recording::Fate& fate) override {
     is_worker_ = fate.is_helper;
-    lacks_scratch_ |= !reader.details().scratch;
+    if (!reader.details().scratch) {
+      account().skip("what kernels allocate for themselves is counted only with the option memory");
+    }
     ledger_ = Ledger(reader.trimmed());
     return nullptr;
   }
@@ -155,6 +164,7 @@ class MemoryAnalysis final : public Analysis {
     if (const int32_t before = std::exchange(pid_, call.thread.pid); before != 0 && before != pid_)
       end_process();
     ledger_.add(call);
+    if (std::ranges::any_of(call.results, is_opaque)) account().skip(kOpaqueTensors);
     // An op says more than the allocation inside it does.
     if (call.depth == 0 && std::exchange(has_nested_peak_, false)) {
       for (auto& [name, use] : current_) {
@@ -180,39 +190,29 @@ class MemoryAnalysis final : public Analysis {
   void finish() override {
     std::ranges::stable_sort(uses_, std::greater(), &DeviceUse::peak);
     if (!is_live() || !std::exchange(has_news_, false) || process::is_helper()) return;
-    for (const DeviceUse& use : current_uses()) keep(report_on(use, /*all=*/false));
+    for (const DeviceUse& use : current_uses()) {
+      Finding finding = report_on(use, /*all=*/false);
+      for (std::string& line : unchecked_lines(coverage())) finding.add_heading(std::move(line));
+      keep(std::move(finding));
+    }
   }
 
   [[nodiscard]] std::string text(const Report& report, bool all) const override {
-    Report whole = with_notes(report);
+    Report whole = report;
     for (const DeviceUse& use : uses_) whole.findings.push_back(report_on(use, all));
-    whole.gaps.clear();
     return report_text(whole, "No memory was seen.");
   }
 
   [[nodiscard]] Json json(const Report& report, bool /*all*/) const override {
     Json json{{"devices", Json::array()},
               {"missing_ranks", report.missing_ranks},
-              {"notes", with_notes(report).notes}};
+              {"notes", report.notes}};
+    add_coverage(json, report.coverage);
     for (const DeviceUse& use : uses_) json["devices"].push_back(use_json(use));
     return json;
   }
 
  private:
-  [[nodiscard]] Report with_notes(Report report) const {
-    if (report.trimmed) {
-      report.notes.emplace_back(
-          lacks_census_ ? "keep has left too little to tell what was alive: raise it"
-                        : "keep dropped the earlier ops, so an earlier peak may have been higher");
-    }
-    if (lacks_scratch_)
-      report.notes.emplace_back(
-          "what kernels allocate for themselves is counted only with the option memory");
-    if (report.is_damaged)
-      report.notes.emplace_back("a recording is damaged, so these figures may be wrong");
-    return report;
-  }
-
   [[nodiscard]] std::vector<DeviceUse> current_uses() const {
     const auto lines =
         ledger_.climbing(std::clamp(ledger_.rounds(), kFewestRisesOfGrowth, kRisesOfGrowth));
@@ -231,7 +231,8 @@ class MemoryAnalysis final : public Analysis {
   }
 
   void end_process() {
-    lacks_census_ |= !ledger_.is_whole() && !is_worker_;
+    if (!ledger_.is_whole() && !is_worker_)
+      account().lose("too little of the recording is left to tell what was alive: raise keep=");
     std::vector<DeviceUse> uses = current_uses();
     // Each epoch has new workers, which matter only if they leak.
     if (is_worker_)
@@ -241,7 +242,8 @@ class MemoryAnalysis final : public Analysis {
     ledger_ = Ledger();
   }
 
-  void recording_ended(const recording::Reader& /*reader*/) override {
+  void recording_ended(const recording::Reader& reader) override {
+    if (reader.trimmed()) account().skip("an earlier peak may have been higher");
     end_process();
     pid_ = 0;
   }
@@ -253,8 +255,6 @@ class MemoryAnalysis final : public Analysis {
   bool is_worker_ = false;
   bool has_nested_peak_ = false;
   bool has_news_ = false;
-  bool lacks_census_ = false;
-  bool lacks_scratch_ = false;
 };
 
 }  // namespace

@@ -81,11 +81,17 @@ std::vector<JobHarm> grouped_by_line(std::vector<Harm> harms) {
     return std::tuple(call.op->name.id(), call.where.site, harm.certain);
   };
   const auto rank_of = [](const Harm& harm) { return harm.trail->origin->call.thread.rank; };
-  std::set<std::tuple<int32_t, uint32_t, const Site*>> seen;
-  std::erase_if(harms, [&](const Harm& harm) {
+  const auto place_of = [&](const Harm& harm) {
     const auto [op, site, certain] = line_of(harm);
-    return !seen.emplace(rank_of(harm), op, site).second;
-  });
+    return std::tuple(rank_of(harm), op, site);
+  };
+  std::set<std::tuple<int32_t, uint32_t, const Site*>> seen;
+  std::set<std::tuple<int32_t, uint32_t, const Site*>> reach_loss;
+  for (const Harm& harm : harms) {
+    if (harm.reaches_loss) reach_loss.insert(place_of(harm));
+  }
+  std::erase_if(harms, [&](const Harm& harm) { return !seen.insert(place_of(harm)).second; });
+  for (Harm& harm : harms) harm.reaches_loss = reach_loss.contains(place_of(harm));
   std::map<std::tuple<uint32_t, const Site*, bool>, std::vector<int>> ranks;
   for (const Harm& harm : harms) ranks[line_of(harm)].push_back(rank_of(harm));
   std::vector<JobHarm> grouped;

@@ -7,8 +7,6 @@
 namespace simple_trace::analysis {
 namespace {
 
-constexpr size_t kMostLooseEnds = 10'000;
-
 // From its first element to just after its last.
 std::pair<double, double> extent_of(const TensorInfo& tensor) {
   double length = tensor.strides.empty() ? tensor.elements() : 1;
@@ -65,7 +63,11 @@ void LooseEnds::note_result(const Call& call, const TensorInfo& result, Taint na
   const bool moves_garbage =
       nan->origin->kind == Origin::Kind::Uninitialised &&
       call.op->has(Fact::Copies, Fact::CopiesInto, Fact::Casts, Fact::Clones);
-  if (moves_garbage || by_storage_.size() >= kMostLooseEnds) return;
+  if (moves_garbage) return;
+  if (by_storage_.size() >= kMost) {
+    was_full = true;
+    return;
+  }
   by_storage_[result.storage] = {{.trail = std::move(nan),
                                   .what = "is in a result that no later op used",
                                   .at = call.head(),

@@ -11,6 +11,8 @@ namespace simple_trace::analysis {
 // pointer, as C++ programs do, which the tracer cannot see.
 class LooseEnds {
  public:
+  static constexpr size_t kMost = 10'000;
+
   // Call it first for every call that begins or returns, since any may show that a storage is gone.
   void note_freed(const Call& call, const Values& values);
   // For the program's calls that have returned: before and after their results get their taints.
@@ -20,6 +22,7 @@ class LooseEnds {
   void end_all();
 
   std::vector<Harm> ended;
+  bool was_full = false;
 
  private:
   struct Waiting {

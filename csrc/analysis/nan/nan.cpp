@@ -106,7 +106,7 @@ class NanAnalysis final : public Analysis {
 
   void begin_process() {
     end_process();
-    current_ = std::make_unique<NanSearch>(ignored(), is_worker_, awaits_harm());
+    current_ = std::make_unique<NanSearch>(ignored(), account(), is_worker_, awaits_harm());
     if (clues_) current_->on_origin = [this](const auto& origin) { clues_->note_origin(origin); };
   }
 

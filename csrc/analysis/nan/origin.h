@@ -142,6 +142,8 @@ struct Harm {
   bool certain = true;
   Symbol parameter{};  // that it has reached
   bool is_loose_end = false;
+  bool reaches_loss = false;
+  bool is_repeat = false;  // its origin has been reported, but only for being read
 };
 
 // Whether they are, or may be, the values of a metric that is undefined.

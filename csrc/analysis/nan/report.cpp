@@ -141,7 +141,11 @@ Finding finding_for(const Harm& harm, bool trimmed) {
                   .title = "Origin",
                   .message = heading(origin, trimmed),
                   .certain = harm.certain,
-                  .calls = {{call}}};
+                  .calls = {{call}},
+                  .grade = harm.reaches_loss ? Finding::Grade::ReachesLoss
+                           : harm.is_read    ? Finding::Grade::OnlyRead
+                                             : Finding::Grade::Ordinary,
+                  .is_repeat = harm.is_repeat};
   finding.add_parameter(harm.parameter);
   finding.add("cause", cause_of(origin, trimmed));
   if (const auto& before = origin.written_after) add_source(finding, "after", *before->where.site);

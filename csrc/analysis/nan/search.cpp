@@ -86,8 +86,10 @@ bool may_come_from_scaling(const Origin& origin) {
 
 }  // namespace
 
-NanSearch::NanSearch(const IgnoredLines& ignored, bool is_worker, bool awaits_harm)
+NanSearch::NanSearch(const IgnoredLines& ignored, Coverage& coverage, bool is_worker,
+                     bool awaits_harm)
     : ignored_(ignored),
+      coverage_(coverage),
       is_worker_(is_worker),
       awaits_harm_(awaits_harm),
       tracker_({.on_origin = [this](const auto& origin) { note_origin(origin); },
@@ -275,7 +277,10 @@ void NanSearch::judge_reading(const TaintTracker::Context& context) {
   if (call.op->has(Fact::StartsBackward)) {
     const Taint taint = TaintTracker::best(taints);
     if (taint && call.depth == 0 && call.where.phase != Phase::Recompute)
-      possible_root_ = {taint, "reaches the loss that backward() starts from", call};
+      possible_root_ = {.trail = taint,
+                        .what = "reaches the loss that backward() starts from",
+                        .at = call,
+                        .reaches_loss = true};
   } else if (is_read) {
     const Taint taint = unintended(taints);
     if (!taint) return;
@@ -358,6 +363,7 @@ void NanSearch::follow_scaler(const Call& call) {
                               : nullptr;
       if (!taint) continue;
       skipped_through_ = newest_origin_;
+      std::erase_if(undecided_, [&](const Harm& harm) { return was_skipped(*harm.trail->origin); });
       if (!overflow_in_step_ || taint->origin->serial < overflow_in_step_->origin->serial)
         overflow_in_step_ = taint;
     }
@@ -380,7 +386,13 @@ bool NanSearch::was_skipped(const Origin& origin) const {
 void NanSearch::harm_unless_skipped(Harm harm) {
   const Origin& origin = *harm.trail->origin;
   if (!may_come_from_scaling(origin)) return note_harm(std::move(harm));
-  if (!was_skipped(origin) && undecided_.size() < kMaxUndecided)
+  if (was_skipped(origin)) return;
+  // Those of one kind stand or fall together, so a few of each are enough.
+  const auto is_alike = [&](const Harm& other) {
+    return other.certain && other.is_read == harm.is_read &&
+           other.reaches_loss == harm.reaches_loss;
+  };
+  if (std::cmp_less(std::ranges::count_if(undecided_, is_alike), kMaxUndecided))
     undecided_.push_back(std::move(harm));
 }
 
@@ -389,7 +401,9 @@ bool NanSearch::claim_hint(const Origin& origin) {
 }
 
 void NanSearch::note_hint(Harm hint) {
-  if (undecided_.size() >= kMaxUndecided || !claim_hint(*hint.trail->origin)) return;
+  if (std::cmp_greater_equal(std::ranges::count(undecided_, false, &Harm::certain), kMaxUndecided))
+    return coverage_.skip("nan", "a step has more hints than are reported");
+  if (!claim_hint(*hint.trail->origin)) return;
   hint.certain = false;
   undecided_.push_back(std::move(hint));
 }
@@ -399,6 +413,10 @@ void NanSearch::finish() {
   loose_ends_.end_all();
   hint_at_loose_ends();
   end_step();
+  if (tracker_.has_forgotten_taints())
+    coverage_.lose(table_was_full(TaintTracker::kMostTainted, "tensors with NaN or Inf"));
+  if (loose_ends_.was_full)
+    coverage_.lose(table_was_full(LooseEnds::kMost, "unused results with NaN"));
 }
 
 void NanSearch::end_step() {
@@ -414,17 +432,31 @@ void NanSearch::note_harm(Harm harm) {
   // gives bad gradients.
   const Where& where = origin.call.where;
   const bool follows =
-      stands_for(blown_up_at_, origin) &&
+      stands_for(blown_up_at_, origin) && !(harm.reaches_loss && has_blown_up_only_in_print_) &&
       (origin.overflow || (where.phase == Phase::Backward && where.step == blown_up_in_step_));
-  const bool is_news = !was_reported(origin) && !follows;
-  if (harm.certain && !was_reported(origin))
-    origin_sites_[key_of(origin)].reported_at = newest_origin_;
+  bool is_news = !was_reported(origin) && !follows;
+  if (harm.certain) {
+    OriginSite& site = origin_sites_[key_of(origin)];
+    if (!was_reported(origin)) {
+      std::tie(site.reported_at, site.was_only_read, site.has_finding) =
+          std::tuple(newest_origin_, harm.is_read, is_news);
+    } else if (harm.reaches_loss && std::exchange(site.was_only_read, false)) {
+      std::tie(is_news, harm.is_repeat) = std::pair(!follows, site.has_finding);
+    }
+  }
   // A value that was only read, or only made, has spoilt nothing, unless it shows that the run was
   // diverging.
   const bool spoils = (!harm.is_read && !harm.what.empty()) || origin.overflow;
-  if (harm.certain && spoils && (is_news || blown_up_at_ == 0))
-    std::tie(blown_up_at_, blown_up_in_step_) = std::pair(newest_origin_, harm.at.where.step);
-  if (is_news && harms.size() < kMaxHarms) harms.push_back(std::move(harm));
+  if (harm.certain && spoils && (is_news || blown_up_at_ == 0)) {
+    std::tie(blown_up_at_, blown_up_in_step_, has_blown_up_only_in_print_) =
+        std::tuple(newest_origin_, harm.at.where.step, harm.is_read);
+  }
+  if (!is_news) return;
+  if (harms.size() < (harm.reaches_loss ? 2 * kMaxHarms : kMaxHarms)) {
+    harms.push_back(std::move(harm));
+  } else {
+    coverage_.lose(table_was_full(kMaxHarms, "origins of NaN and Inf"));
+  }
 }
 
 NanSearch::Outcome NanSearch::take_outcome() {

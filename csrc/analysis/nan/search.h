@@ -10,6 +10,7 @@
 #include "analysis/nan/handover.h"
 #include "analysis/nan/loose_ends.h"
 #include "analysis/nan/taint_tracker.h"
+#include "base/coverage.h"
 
 namespace simple_trace::analysis {
 
@@ -23,6 +24,8 @@ class NanSearch {
     uint64_t times = 0;
     uint64_t reported_at = 0;  // the serial of the newest origin when it did harm, or 0
     bool is_hinted = false;
+    bool was_only_read = false;
+    bool has_finding = false;  // and was not passed over as a consequence
   };
 
   // What a search has found, which outlasts the search.
@@ -35,7 +38,7 @@ class NanSearch {
   };
 
   // A worker's search keeps its handovers.
-  NanSearch(const IgnoredLines& ignored, bool is_worker, bool awaits_harm = true);
+  NanSearch(const IgnoredLines& ignored, Coverage& coverage, bool is_worker, bool awaits_harm);
   NanSearch(const NanSearch&) = delete;
   NanSearch& operator=(const NanSearch&) = delete;
 
@@ -51,8 +54,8 @@ class NanSearch {
   // For an origin that is being reported because a worker has passed its values on.
   void drop_hints_for(const Origin& origin) { claim_hint(origin); }
 
-  // In the order in which they were found, with at most one hint and one certain harm for each
-  // OriginSite. A live search takes them away as they come.
+  // In the order in which they were found, with at most one hint, one certain harm and one repeat
+  // for each OriginSite. A live search takes them away as they come.
   std::vector<Harm> harms;
   std::vector<Handover> handovers;
   // If it is set, it is told of each new origin that is not ignored.
@@ -96,6 +99,7 @@ class NanSearch {
   [[nodiscard]] bool was_skipped(const Origin& origin) const;
 
   const IgnoredLines& ignored_;
+  Coverage& coverage_;
   bool is_worker_;
   bool awaits_harm_;
   std::vector<Taint> new_origins_;  // unless it awaits harm
@@ -109,6 +113,7 @@ class NanSearch {
   uint64_t newest_origin_ = 0;
   uint64_t blown_up_at_ = 0;  // like OriginSite::reported_at
   int64_t blown_up_in_step_ = 0;
+  bool has_blown_up_only_in_print_ = false;
   uint64_t reports_again_after_ = 0;
 
   std::optional<Harm> possible_root_;

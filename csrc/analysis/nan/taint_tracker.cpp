@@ -13,7 +13,7 @@ namespace {
 
 using OriginKind = Origin::Kind;
 
-constexpr size_t kMaxStorages = 200'000;
+constexpr size_t kMaxStorages = 2 * TaintTracker::kMostTainted;
 constexpr size_t kMostStoragesSearched = 20'000;
 constexpr size_t kMostHeld = 16;
 constexpr size_t kMaxFilledSites = 10'000;
@@ -118,15 +118,15 @@ void TaintTracker::forget_least_telling() {
   // Every op writes to some storage, so the finite ones are soon known again.
   std::erase_if(
       all, [](const auto& entry) { return !entry.second.trainable && !best(entry.second.taints); });
-  constexpr size_t kKept = kMaxStorages / 2;
-  if (all.size() <= kKept) return;
+  if (all.size() <= kMostTainted) return;
+  has_forgotten_taints_ = true;
   std::vector<std::pair<Taint, uint64_t>> tainted;
   tainted.reserve(all.size());
   for (const auto& [id, storage] : all) tainted.emplace_back(best(storage.taints), id);
-  std::ranges::nth_element(tainted, tainted.begin() + kKept, [](const auto& a, const auto& b) {
-    return a.first && better(b.first, a.first) != b.first;
-  });
-  for (const auto& [taint, id] : std::span(tainted).subspan(kKept)) all.erase(id);
+  std::ranges::nth_element(
+      tainted, tainted.begin() + kMostTainted,
+      [](const auto& a, const auto& b) { return a.first && better(b.first, a.first) != b.first; });
+  for (const auto& [taint, id] : std::span(tainted).subspan(kMostTainted)) all.erase(id);
 }
 
 void TaintTracker::begin(const Call& call) {

@@ -19,6 +19,8 @@ namespace simple_trace::analysis {
 // taints on from their inputs to their results.
 class TaintTracker {
  public:
+  static constexpr size_t kMostTainted = 100'000;
+
   using Taints = std::array<Taint, kNonFiniteKinds>;
   // A call, and what the program called if that is another op.
   struct Context {
@@ -55,6 +57,7 @@ class TaintTracker {
   [[nodiscard]] Exchange next_exchange(int64_t step) const;
 
   static Taint best(const Taints& taints);
+  [[nodiscard]] bool has_forgotten_taints() const { return has_forgotten_taints_; }
 
  private:
   struct Incoming {
@@ -131,6 +134,7 @@ class TaintTracker {
   std::shared_ptr<Call> copy_;
   bool has_exchanged_ = false;
   bool has_forgotten_ = false;
+  bool has_forgotten_taints_ = false;
   NormHistory history_;
   uint64_t origins_ = 0;
   Exchange next_exchange_;

@@ -47,15 +47,15 @@ class RanksAnalysis final : public Analysis {
     for (const auto& [key, group] : ledger_.groups) {
       if (auto mismatch = find_mismatch(group, ledger_)) mismatches.push_back(std::move(*mismatch));
       if (group.not_compared() > 0) {
-        could_not_check(
-            {"collective", fmt::format("only the last {} collectives of {} are compared",
-                                       Group::kMostKept, group_text(group))});
+        account().skip("collective", fmt::format("only the last {} collectives of {} are compared",
+                                                 Group::kMostKept, group_text(group)));
       }
     }
     if (!ledger_.groups.empty() && ledger_.processes.size() == 1 &&
         !ledger_.processes.contains(process::kNoRank)) {
-      could_not_check({"collective", "only one rank's recording was read: pass the job's folder"});
+      account().skip("collective", "only one rank's recording was read: pass the job's folder");
     }
+    if (mismatches.size() > kMostMismatches) note_findings_left_out("collective");
     for (const Mismatch& mismatch :
          std::span(mismatches).first(std::min(mismatches.size(), kMostMismatches))) {
       found(mismatch_finding(mismatch, ledger_));
@@ -74,10 +74,16 @@ class RanksAnalysis final : public Analysis {
     for (auto& [key, group] : theirs.groups) {
       if (const auto known = ledger_.groups.find(key); known != ledger_.groups.end()) {
         known->second.absorb(std::move(group));
-      } else if (ledger_.groups.size() < kMostGroups) {
+      } else if (has_room_for_a_group()) {
         ledger_.groups.emplace(key, std::move(group));
       }
     }
+  }
+
+  bool has_room_for_a_group() {
+    if (ledger_.groups.size() < kMostGroups) return true;
+    account().lose(table_was_full(kMostGroups, "process groups"));
+    return false;
   }
 
   void add_collective(const Call& call) {
@@ -85,7 +91,7 @@ class RanksAnalysis final : public Analysis {
     if (++collectives_ > 1) waits_since_ns_ = call.time_ns;
     const std::pair key(call.group.name.text(), call.group.ranks.text());
     if (call.thread.rank != process_->rank ||
-        (ledger_.groups.size() >= kMostGroups && !ledger_.groups.contains(key))) {
+        (!ledger_.groups.contains(key) && !has_room_for_a_group())) {
       return;
     }
     ledger_.groups.try_emplace(key, call.group).first->second.add(call);
@@ -94,11 +100,11 @@ class RanksAnalysis final : public Analysis {
   void recording_ended(const recording::Reader& reader) override {
     if (process_ == nullptr) return;
     Process& process = *std::exchange(process_, nullptr);
-    const bool is_damaged = !reader.warnings().empty();
+    const bool is_damaged = !reader.is_whole();
     process.is_whole = !is_damaged && !reader.details().intermittent;
     if (is_damaged) {
       process.fate = {};  // its last calls may be among those that are lost
-      could_not_check({"hang", "a recording is damaged or cut short"});
+      account().skip("hang", "a recording is damaged or cut short");
     }
     for (const Ending& ending : reader.endings()) {
       if (ending.reach != Ending::Reach::Process && !process.fate.exited_with_error()) continue;
@@ -106,9 +112,9 @@ class RanksAnalysis final : public Analysis {
       process.was_interrupted = ending.is_interrupt();
     }
     if (reader.details().endings || process.rank == process::kNoRank) return;
-    could_not_check({"collective",
-                     "an older release made the recording, which names no process "
-                     "groups: try simple-trace diff"});
+    account().skip("collective",
+                   "an older release made the recording, which names no process groups: try "
+                   "simple-trace diff");
   }
 
   Ledger ledger_;

@@ -135,7 +135,7 @@ class Broadcast final : public Rule {
     is_one_call ? report_with_dump(std::move(finding)) : run().report(std::move(finding));
   }
 
-  Marks<Mark> marks_;
+  Marks<Mark> marks_{run()};
   std::shared_ptr<Call> expansion_;              // if it was the call before
   std::pair<uint64_t, const Site*> unsqueezed_;  // the latest such storage, and where
   std::set<const Site*> settled_;                // reported, or known to be meant

@@ -41,7 +41,7 @@ void Cuts::start_again() {
 }
 
 void Cuts::cut(Mark& mark, Kind kind, const Call& at) {
-  if (mark.uncut.none()) return;
+  if (mark.uncut.empty()) return;
   cuts_.reserve(kMostCuts);
   auto found = std::ranges::find_if(cuts_, [&](const Cut& other) {
     return other.kind == kind && share_a_line(*other.at.where.site, *at.where.site);
@@ -51,8 +51,10 @@ void Cuts::cut(Mark& mark, Kind kind, const Call& at) {
   if (found != cuts_.end()) {
     found->sources |= mark.uncut;
     mark.cuts.set(found - cuts_.begin());
+  } else {
+    dropped_ |= mark.uncut;
   }
-  mark.uncut.reset();
+  mark.uncut.clear();
 }
 
 void Cuts::cut_if_new_leaf(Mark& mark, const TensorInfo& tensor, const Call& user) {
@@ -71,7 +73,7 @@ Cuts::Mark Cuts::mark_of(const Value& value, const Call& user) {
   const Mark* known = marks_.find(value);
   Mark mark = known != nullptr ? *known : Mark{};
   if (const auto source = flow::has_storage(value) ? source_of_(value.tensor) : std::nullopt) {
-    mark.uncut.set(*source);
+    mark.uncut.insert(*source);
   } else if (known != nullptr) {
     cut_if_new_leaf(mark, value.tensor, user);
   }
@@ -115,7 +117,7 @@ void Cuts::note_escape(const Call& call, bool gives_number) {
 
 void Cuts::note_detach(const Call& call) {
   Mark mark = mark_of(call.arguments[0], call);
-  if (mark.uncut.none()) return;
+  if (mark.uncut.empty()) return;
   const TensorInfo& tensor = call.arguments[0].tensor;
   // torch.tensor(t) detaches t, copies it, and detaches the copy in place.
   const bool ends_copy = tensor.written && !tensor.in_graph && mark.leaving &&
@@ -158,7 +160,7 @@ Cuts::Mark Cuts::mark_of_result(const Call& call, const TensorInfo& result) {
     Mark mark = mark_of(argument, call);
     const bool in_graph = argument.tensor.in_graph;
     merged.cuts |= mark.cuts;
-    if (mark.uncut.none()) continue;
+    if (mark.uncut.empty()) continue;
     if (in_graph && is_off) {
       const auto [kind, at] = cause_while_off(call);
       cut(mark, kind, at);

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "analysis/silent/rule.h"
+#include "base/bit_set.h"
 
 namespace simple_trace::analysis::silent {
 
@@ -11,8 +12,8 @@ namespace simple_trace::analysis::silent {
 // without autograd's graph. Those places are the cuts.
 class Cuts {
  public:
-  static constexpr size_t kMostSources = 512;
-  using Sources = std::bitset<kMostSources>;
+  using Sources = BitSet;
+  static constexpr size_t kMostCuts = 64;
 
   // Those that no correct program makes come first.
   enum class Kind : uint8_t {
@@ -40,8 +41,8 @@ class Cuts {
   // Gives an argument's number among the sources, if it is one.
   using SourceOf = std::function<std::optional<size_t>(const TensorInfo&)>;
 
-  Cuts(const flow::Training& training, SourceOf source_of)
-      : training_(training), source_of_(std::move(source_of)) {}
+  Cuts(Run& run, SourceOf source_of)
+      : training_(run.training), source_of_(std::move(source_of)), marks_(run) {}
 
   void note_graph(const Sighting& sighting);
   void add(const Call& call);
@@ -51,18 +52,21 @@ class Cuts {
   // Call it when there is nothing left to follow.
   void start_again();
   // And this when the numbers of the sources are free for others.
-  void forget_sources() { cuts_.clear(); }
+  void forget_sources() {
+    cuts_.clear();
+    dropped_.clear();
+  }
+  // Whether the source's values have met a cut for which there was no room.
+  [[nodiscard]] bool has_lost_track_of(size_t source) const { return dropped_.contains(source); }
 
  private:
-  static constexpr size_t kMostCuts = 64;
-
   struct Mark {
     Sources uncut;
     std::bitset<kMostCuts> cuts;
     // What has taken these values out of the graph, if they have only been copied since.
     std::optional<std::pair<Kind, std::shared_ptr<const Call>>> leaving{};
 
-    [[nodiscard]] bool any() const { return uncut.any() || cuts.any(); }
+    [[nodiscard]] bool any() const { return !uncut.empty() || cuts.any(); }
   };
   // Values that Python has been given.
   struct Escape {
@@ -98,6 +102,7 @@ class Cuts {
   SourceOf source_of_;
   Marks<Mark> marks_;
   std::vector<Cut> cuts_;  // it never moves them
+  Sources dropped_;
   std::deque<Escape> escapes_;
   Graph graph_;
 };

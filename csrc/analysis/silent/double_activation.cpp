@@ -123,7 +123,7 @@ class DoubleActivation final : public Rule {
     report_with_dump(std::move(finding));
   }
 
-  Marks<Mark> marks_;
+  Marks<Mark> marks_{run()};
   struct {
     uint64_t storage = 0;
     double elements = 0;

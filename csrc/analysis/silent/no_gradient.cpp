@@ -12,6 +12,7 @@ struct CutWording {
   std::string_view fix;
 };
 
+constexpr size_t kMostSuspects = 50'000;
 constexpr std::string_view kUnlessMeant = "Unless that is meant, ";
 // By Cuts::Kind.
 constexpr CutWording kCutWordings[] = {
@@ -40,7 +41,7 @@ class NoGradient final : public Rule {
  public:
   explicit NoGradient(Run& run)
       : Rule(run),
-        cuts_(run.training, [this](const TensorInfo& tensor) { return open_suspect_in(tensor); }) {}
+        cuts_(run, [this](const TensorInfo& tensor) { return open_suspect_in(tensor); }) {}
 
   void forget(uint64_t storage) override { cuts_.forget(storage); }
 
@@ -58,7 +59,7 @@ class NoGradient final : public Rule {
         for (size_t i = 0; i < suspects_.size(); ++i) {
           Suspect& suspect = suspects_[i];
           // Zeros have many causes, of which only a flat op is a cut.
-          if (!cut->sources[i] || cut->is_in_doubt ||
+          if (!cut->sources.contains(i) || cut->is_in_doubt ||
               (suspect.gets_zeros && cut->kind != Cuts::Kind::Flat))
             continue;
           // If a program cuts one way on purpose, it may mean the others too.
@@ -79,9 +80,11 @@ class NoGradient final : public Rule {
                               (gets_zeros || !held.seen.has(Sighting::kHasGradient));
       auto place = places_.find(parameter.serial);
       if (place == places_.end()) {
-        // A layer that starts as zeros gives zeros to all before it, and they must not fill the
-        // table.
-        if (!is_starved || suspects_.size() >= Cuts::kMostSources / (gets_zeros ? 2 : 1)) continue;
+        if (!is_starved) continue;
+        if (suspects_.size() == kMostSuspects) {
+          run().coverage.lose(table_was_full(kMostSuspects, "parameters without a gradient"));
+          continue;
+        }
         place = places_.emplace(parameter.serial, suspects_.size()).first;
         suspects_.push_back({held.parameter});
       }
@@ -120,7 +123,13 @@ class NoGradient final : public Rule {
     cuts_.forget_sources();
   }
 
-  void finish() override { judge(/*at_end=*/true); }
+  void finish() override {
+    judge(/*at_end=*/true);
+    for (size_t i = 0; i < suspects_.size(); ++i) {
+      if (suspects_[i].is_open && !suspects_[i].has_learnt && cuts_.has_lost_track_of(i))
+        run().coverage.lose(table_was_full(Cuts::kMostCuts, "lines that cut the graph"));
+    }
+  }
 
  private:
   struct Suspect {

@@ -26,13 +26,13 @@ bool are_far_apart(const values::Summary& a, const values::Summary& b) {
 
 }  // namespace
 
-void Replicas::add(const WeightLog& rank) {
+void Replicas::add(const WeightLog& rank, Coverage& coverage) {
   // Of several recordings with one rank, all but the first are of other runs.
   if (!ranks_.insert(rank.rank).second) return;
   for (const WeightLog::Weight& weight : rank.weights) {
     if (const auto found = shared_.find(weight.key); found != shared_.end()) {
       if (weight.lived_to_end) compare(rank, weight, found->second);
-    } else if (shared_.size() < WeightLog::kMostWeights) {
+    } else if (WeightLog::has_room(shared_.size(), coverage)) {
       in_order_.push_back(
           &(shared_[weight.key] = {weight.name, weight.is_ddps, rank.rank, weight.by_step}));
     }

@@ -11,7 +11,7 @@ namespace simple_trace::analysis::silent {
 // with the first of its group, so memory does not grow with their number.
 class Replicas {
  public:
-  void add(const WeightLog& rank);
+  void add(const WeightLog& rank, Coverage& coverage);
 
   [[nodiscard]] size_t ranks() const { return ranks_.size(); }
   // Whether DDP owns any parameter.

@@ -20,6 +20,9 @@ inline constexpr int kPatience = 100;
 
 // What the rules know about one process.
 struct Run {
+  explicit Run(Coverage& account) : coverage(account), training(account) {}
+
+  Coverage& coverage;
   flow::Training training;
   flow::MemoryLedger memory;
   std::function<void(Finding)> report;
@@ -63,6 +66,8 @@ std::unique_ptr<Rule> make_leak(Run& run);
 template <class Mark>
 class Marks {
  public:
+  explicit Marks(Run& run) : coverage_(run.coverage) {}
+
   [[nodiscard]] bool empty() const { return marks_.empty(); }
   // Null if there is no tensor or no mark.
   Mark* find(const TensorInfo* tensor) {
@@ -73,7 +78,7 @@ class Marks {
     return find(flow::has_storage(value) ? &value.tensor : nullptr);
   }
   void set(const TensorInfo& tensor, Mark mark) {
-    if (marks_.size() >= kMostMarks) marks_.clear();
+    empty_if_full(marks_, kMostMarks, "tensors that a rule follows", coverage_);
     marks_[tensor.storage] = std::move(mark);
   }
   void forget(uint64_t storage) {
@@ -99,6 +104,7 @@ class Marks {
  private:
   static constexpr size_t kMostMarks = 50'000;
 
+  Coverage& coverage_;
   std::unordered_map<uint64_t, Mark> marks_;
 };
 

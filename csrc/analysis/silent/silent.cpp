@@ -42,7 +42,7 @@ class SilentFaults final : public Analysis {
     reader_ = &reader;
     const auto lacks = [&](std::string_view rule, const Details& needs) {
       const std::string_view option = missing_option(needs, *recorded_);
-      if (!option.empty()) could_not_check(unchecked_without(rule, option));
+      if (!option.empty()) account().skip(rule, recorded_without(option));
       return !option.empty();
     };
     const bool is_rank = reader.rank() != process::kNoRank && !fate.is_helper;
@@ -68,8 +68,8 @@ class SilentFaults final : public Analysis {
 
   void note_sighting(const Sighting& sighting) override {
     if (!run_) return;
-    const bool is_damaged = sighting.kind == Sighting::Kind::Stepped && reader_ != nullptr &&
-                            !reader_->warnings().empty();
+    const bool is_damaged =
+        sighting.kind == Sighting::Kind::Stepped && reader_ != nullptr && !reader_->is_whole();
     if (is_damaged || sighting.has(Sighting::kOpsWereHidden)) ++run_->gaps;
     run_->training.add(sighting);
   }
@@ -79,7 +79,7 @@ class SilentFaults final : public Analysis {
     if (is_live()) return;
     if (longest_training_ > 0 && longest_training_ < kTimesToBelieve && reported_.empty() &&
         merged_.empty()) {
-      add_note(
+      account().skip(
           fmt::format("training was traced for only {} step{} in a row, and some faults take {} or "
                       "more to show",
                       longest_training_, longest_training_ == 1 ? "" : "s", kTimesToBelieve));
@@ -92,8 +92,7 @@ class SilentFaults final : public Analysis {
     }
     for (Finding& finding : replicas_.findings()) found(std::move(finding));
     if (replicas_.ranks() == 1 && replicas_.has_replicas())
-      could_not_check(
-          {"ranks_differ", "only one rank's recording was read: pass the job's folder"});
+      account().skip("ranks_differ", "only one rank's recording was read: pass the job's folder");
   }
 
   void start_afresh() override {
@@ -105,6 +104,8 @@ class SilentFaults final : public Analysis {
 
  private:
   using Place = std::tuple<uint32_t, int32_t, int32_t, uint32_t, bool>;
+  // A rule's hints are counted apart, so that they leave room for its certain findings.
+  using FindingKind = std::pair<std::string, bool>;
   struct Merged {
     Finding finding;
     std::set<int> ranks;
@@ -114,15 +115,17 @@ class SilentFaults final : public Analysis {
   void absorb(Analysis& part) override {
     auto& other = static_cast<SilentFaults&>(part);
     longest_training_ = std::max(longest_training_, other.longest_training_);
-    if (other.weights_) replicas_.add(*other.weights_);
+    if (other.weights_) replicas_.add(*other.weights_, account());
     for (Finding& finding : other.take_findings()) {
       const int rank = finding.calls.front().call.thread.rank;
-      auto& places = merged_at_[finding.rule];
+      auto& places = merged_at_[kind_of(finding)];
       if (const auto known = places.find(place_of(finding)); known != places.end()) {
         merged_[known->second].ranks.insert(rank);
       } else if (places.size() < kMostOfOneRule) {
         places.emplace(place_of(finding), merged_.size());
         merged_.push_back({std::move(finding), {}});
+      } else {
+        note_findings_left_out(finding.rule);
       }
     }
   }
@@ -131,7 +134,7 @@ class SilentFaults final : public Analysis {
     const bool is_first = pid_ == 0;
     end_process();
     pid_ = pid;
-    run_ = std::make_unique<Run>();
+    run_ = std::make_unique<Run>(account());
     run_->memory = flow::MemoryLedger(reader_ != nullptr && reader_->trimmed());
     run_->report = [this](Finding finding) { report(std::move(finding)); };
     run_->evidence = evidence();
@@ -161,6 +164,8 @@ class SilentFaults final : public Analysis {
     reader_ = nullptr;
   }
 
+  static FindingKind kind_of(const Finding& finding) { return {finding.rule, finding.certain}; }
+
   static Place place_of(const Finding& finding) {
     const Site& site = *finding.calls.front().call.where.site;
     const Symbol first = finding.parameters.empty() ? Symbol() : finding.parameters.front();
@@ -168,10 +173,12 @@ class SilentFaults final : public Analysis {
   }
 
   void report(Finding finding) {
-    auto& places = reported_[finding.rule];
-    if (ignored().covers(finding.calls.front().call.where) || places.size() == kMostOfOneRule)
-      return;
-    if (places.insert(place_of(finding)).second) found(std::move(finding));
+    if (ignored().covers(finding.calls.front().call.where)) return;
+    auto& places = reported_[kind_of(finding)];
+    if (places.contains(place_of(finding))) return;
+    if (places.size() == kMostOfOneRule) return note_findings_left_out(finding.rule);
+    places.insert(place_of(finding));
+    found(std::move(finding));
   }
 
   std::optional<Details> recorded_;  // none in live tracing, which has everything
@@ -182,9 +189,9 @@ class SilentFaults final : public Analysis {
   std::unique_ptr<Run> run_;
   Replicas replicas_;
   std::vector<std::unique_ptr<Rule>> rules_;
-  std::map<std::string, std::set<Place>> reported_;  // by rule
+  std::map<FindingKind, std::set<Place>> reported_;
   std::vector<Merged> merged_;
-  std::map<std::string, std::map<Place, size_t>> merged_at_;  // by rule, the indexes into merged_
+  std::map<FindingKind, std::map<Place, size_t>> merged_at_;  // the indexes into merged_
 };
 
 }  // namespace

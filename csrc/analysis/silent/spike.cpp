@@ -68,7 +68,7 @@ class Spike final : public Rule {
     if (call.where.phase != Phase::Forward || result == nullptr || !result->figures.summary ||
         !flow::is_floating_point(*result))
       return;
-    if (ranges_.size() >= kMostRanges) ranges_.clear();
+    empty_if_full(ranges_, kMostRanges, "ranges of results", run().coverage);
     // One line often runs an op on a whole batch, and again on a statistic of it.
     const uint64_t variant =
         result->shape.size() +
@@ -101,7 +101,7 @@ class Spike final : public Rule {
   void backward_begins(std::span<const flow::Loss> losses) override {
     for (const flow::Loss& loss : losses) {
       if (!loss.value) continue;
-      if (series_.size() == kMostSeries) series_.clear();
+      empty_if_full(series_, kMostSeries, "series of losses", run().coverage);
       const TensorInfo last{.storage = last_parameter_.storage, .offset = last_parameter_.offset};
       const flow::Parameter* model = training().parameter_of(last);
       Series& series =
@@ -159,7 +159,7 @@ class Spike final : public Rule {
   }
 
   std::unordered_map<uint64_t, Range> ranges_;
-  Marks<Mark> marks_;
+  Marks<Mark> marks_{run()};
   uint64_t terms_ = 0;  // a bit for each line that has made a part of this pass's loss
   Footprint last_parameter_;
   std::map<std::tuple<const Site*, uint64_t, uint64_t>, Series> series_;

@@ -36,7 +36,7 @@ class LostGradients final : public Rule {
     const values::Summary* before = training().figures_of(*input);
     const auto& after = result->figures.summary;
     if (before == nullptr || !after || !after->all_finite() || !(before->norm > 0)) return;
-    if (casts_.size() == kMostCasts) casts_.clear();
+    empty_if_full(casts_, kMostCasts, "casts to float16", run().coverage);
     // One line may cast several gradients, of which only some are tiny.
     auto& [losses, has_held] =
         casts_[{call.where.site, result->shape.empty() ? 0 : result->shape.back()}];
@@ -93,7 +93,7 @@ class LostGradients final : public Rule {
 
   std::map<std::pair<const Site*, int64_t>, History> casts_;
   std::optional<Cast> cast_;  // the first to report in this pass
-  Marks<bool> marks_;
+  Marks<bool> marks_{run()};
   std::vector<Symbol> starved_;
   bool is_scaled_ = false;
   bool has_reported_ = false;

@@ -22,7 +22,7 @@ class LostUpdates final : public Rule {
   void sighted(const Sighting& seen, flow::Parameter* parameter) override {
     if (seen.kind != Sighting::Kind::Rounded || !std::isfinite(seen.exact)) return;
     if (parameter != nullptr) stills_[*parameter].is_measured = true;
-    if (series_.size() == kMostLost) series_.clear();
+    empty_if_full(series_, kMostLost, "updated 16-bit tensors", run().coverage);
     Series& series = series_[seen.updater];
     const bool is_kept = !(seen.moved < kLeastShareOfUpdate * seen.exact);
     if (is_kept) series.largest_kept = std::max(series.largest_kept, seen.exact);

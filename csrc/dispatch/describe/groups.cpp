@@ -54,7 +54,10 @@ GroupUse use_of(c10d::ProcessGroup& group, const RunningCall& running, const c10
   const std::pair<const c10d::ProcessGroup*, uint64_t> id(&group, running.lane->session().id);
   std::unique_lock lock(process::mutex());
   auto& groups = lasting([] { return std::map<std::string, KnownGroup>(); });
-  if (groups.size() >= kMostGroups && !groups.contains(group.getGroupName())) return {};
+  if (groups.size() >= kMostGroups && !groups.contains(group.getGroupName())) {
+    lose_in_process(table_was_full(kMostGroups, "process groups"));
+    return {};
+  }
   KnownGroup& known = groups[group.getGroupName()];
   if (known.object_and_session != id) {
     lock.unlock();
@@ -77,6 +80,12 @@ GroupUse use_of(c10d::ProcessGroup& group, const RunningCall& running, const c10
 void describe_group(RunningCall& running, c10::ArrayRef<c10::IValue> arguments) {
   const Op& op = *running.call.op;
   if (!op.has(Fact::ProcessGroupOp) || !op.is(Op::kTorchKernel)) return;
+  // A collective is counted once, however many sessions trace it.
+  for (const RunningCall* outer = running.outer; outer != nullptr; outer = outer->outer) {
+    if (outer->lane == nullptr || outer->call.group.name.empty()) continue;
+    running.call.group = outer->call.group;
+    return;
+  }
   const c10::IValue* boxed = argument_named(running, arguments, "process_group");
   if (boxed == nullptr || !boxed->isObject()) return;
   // toCustomClass() would need symbols that a torch without torch.distributed lacks.

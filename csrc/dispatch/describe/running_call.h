@@ -34,7 +34,12 @@ struct RunningCall {
   Schema outside_schema;  // what `serving` points to, for an OutsideOp
   ThreadState* thread = nullptr;
   RunningCall* parent = nullptr;
-  bool wanted = false;  // by any consumer
+  size_t layer = 0;  // see ThreadState::InLayer
+  // The same op in the layers next to it.
+  RunningCall* outer = nullptr;
+  RunningCall* inner = nullptr;
+  bool has_marked_module_call = false;  // it or an outer one: see Host::mark_module_call
+  bool wanted = false;                  // by any consumer
   // One of torch's kernels called it, and may be handing it buffers that are only partly filled.
   bool inside_kernel = false;
   bool is_sampled = false;  // see watch/half_updates.h

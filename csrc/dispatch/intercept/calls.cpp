@@ -23,6 +23,7 @@
 #include "dispatch/watch/training_watch.h"
 #include "event/gaps.h"
 #include "session/switches.h"
+#include "session/tasks.h"
 #include "session/thread_state.h"
 
 namespace simple_trace::dispatch {
@@ -97,7 +98,7 @@ bool locate(ThreadCalls& calls, RunningCall& running, const Lane& lane,
   if (!session.needs_where) {
     running.call.where = {};
   } else if (is_top_level(running, lane)) {
-    running.call.where = calls.locator.locate(*running.thread, running.serving, arguments, session);
+    running.call.where = calls.locator.locate(running, arguments, session);
   } else {
     running.call.where = running.parent->call.where;
   }
@@ -168,19 +169,28 @@ void stop_if_asked(ThreadCalls& calls, Lane& lane) {
   }
 }
 
+void note_hidden_op(ThreadState& thread) {
+  TrainingWatch::note_hidden_op();
+  if (thread.is_muted_by_user() && thread.lane()) thread.lane()->session().note_hidden_op();
+}
+
 template <class Find>
-RunningCall* begin(ThreadState& thread, c10::DispatchKeySet keys,
-                   c10::ArrayRef<c10::IValue> arguments, Tensors tensors, const OutsideOp* outside,
-                   const Find& find_operator) {
+RunningCall* begin_in_layer(ThreadState& thread, RunningCall* outer, c10::DispatchKeySet keys,
+                            c10::ArrayRef<c10::IValue> arguments, Tensors tensors,
+                            const OutsideOp* outside, const Find& find_operator) {
   auto& calls = thread.part<ThreadCalls>();
   if (is_muted(thread) || (calls.top != nullptr && calls.top->lane == nullptr)) {
     calls.result_figures.forget_readings();
-    if (calls.top == nullptr) TrainingWatch::note_hidden_op();
+    if (calls.top == nullptr) note_hidden_op(thread);
     return nullptr;
   }
   RunningCall& running = calls.push();
   running.thread = &thread;
   running.tensors = tensors;
+  running.layer = thread.layer();
+  running.outer = outer;
+  running.inner = nullptr;
+  running.has_marked_module_call = outer != nullptr && outer->has_marked_module_call;
   const std::shared_ptr<Lane>& current = thread.lane();
   Lane* lane = current.get();
   if (lane == nullptr || fake_mode_is_active(keys)) return &running;
@@ -204,9 +214,21 @@ RunningCall* begin(ThreadState& thread, c10::DispatchKeySet keys,
   }
 }
 
+// Returns the call in the outermost layer that traces it.
+template <class... Details>
+RunningCall* begin(ThreadState& thread, const Details&... details) {
+  RunningCall* outermost = nullptr;
+  RunningCall* outer = nullptr;
+  thread.for_each_layer([&] {
+    if (RunningCall* running = begin_in_layer(thread, outer, details...))
+      outer = (outer != nullptr ? outer->inner : outermost) = running;
+  });
+  return outermost;
+}
+
 // Runs `fill` and steps out. Whatever happens, the call is no longer running afterwards.
 template <class Fill>
-void finish(RunningCall& running, const Fill& fill) {
+void finish_in_layer(RunningCall& running, const Fill& fill) {
   auto& calls = running.thread->part<ThreadCalls>();
   if (running.lane != nullptr) {
     try {
@@ -216,7 +238,7 @@ void finish(RunningCall& running, const Fill& fill) {
       if (call.where.known() && is_top_level(running, *running.lane))
         calls.locator.claim_new_nodes(call);
       if (needs.explanations && !running.written.empty()) note_writes(running);
-      fill(calls, needs);
+      fill(running, calls, needs);
       if (running.wanted) running.lane->step_out(call);
       stop_if_asked(calls, *running.lane);
     } catch (const std::exception& failure) {
@@ -227,18 +249,43 @@ void finish(RunningCall& running, const Fill& fill) {
   if (calls.depth == 0) report_queued();
 }
 
+template <class Fill>
+void finish(RunningCall& outermost, const Fill& fill) {
+  if (outermost.inner == nullptr && outermost.layer == outermost.thread->layer()) [[likely]]
+    return finish_in_layer(outermost, fill);
+  if (outermost.inner != nullptr) finish(*outermost.inner, fill);
+  const ThreadState::InLayer its_own(*outermost.thread, outermost.layer);
+  finish_in_layer(outermost, fill);
+}
+
+std::optional<Alarm> take_error_of_layer(ThreadState& thread) {
+  Lane* lane = thread.lane().get();
+  if (lane == nullptr || !lane->session().needs.may_raise) [[likely]]
+    return std::nullopt;
+  const auto& calls = thread.part<ThreadCalls>();
+  if (calls.depth > 0 || calls.stack.empty()) return std::nullopt;
+  // In a Python program, a library's own thread, such as gloo's, would swallow the error or die of
+  // it. One that has a guard of its own expects it.
+  const Where& last = calls.stack.front()->call.where;
+  const bool has_line = !last.site->file.empty() &&
+                        (!calls.locator.was_native() || lane->session().options.this_thread);
+  if (host != nullptr && !has_line && last.phase != Phase::Backward) return std::nullopt;
+  return lane->take_error();
+}
+
 }  // namespace
 
 ThreadState* traced_thread() {
   ThreadState* thread = ThreadState::current();
   if (thread == nullptr) return nullptr;
+  follow_task(*thread);
   if (thread->depends_on_marks()) thread->note_newest_mark(newest_thread_mark());
   return thread->lane() ? thread : nullptr;
 }
 
 RunningCall* enter(ThreadState& thread, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                    c10::ArrayRef<c10::IValue> arguments, Tensors tensors) {
-  return begin(thread, keys, arguments, tensors, nullptr,
+  return begin(thread, keys, arguments, tensors, static_cast<const OutsideOp*>(nullptr),
                [&](ThreadCalls& calls, RunningCall& /*running*/) {
                  return calls.operators.find(op, keys, arguments);
                });
@@ -252,15 +299,17 @@ RunningCall* enter(ThreadState& thread, const OutsideOp& op, c10::ArrayRef<c10::
                });
 }
 
-void after_launch(const RunningCall& running) {
-  if (running.lane == nullptr || !running.accelerator) return;
-  const Op& op = *running.call.op;
-  if (op.is(Op::kTorchKernel) && !ignores_values(op)) note_kernel_launched();
-  if (running.lane->session().needs.details.sync) wait_for_stream(*running.accelerator);
+void after_launch(const RunningCall& outermost) {
+  for (const RunningCall* running = &outermost; running != nullptr; running = running->inner) {
+    if (running->lane == nullptr || !running->accelerator) continue;
+    const Op& op = *running->call.op;
+    if (op.is(Op::kTorchKernel) && !ignores_values(op)) note_kernel_launched();
+    if (running->lane->session().needs.details.sync) wait_for_stream(*running->accelerator);
+  }
 }
 
-void leave(RunningCall& running, c10::ArrayRef<c10::IValue> results) {
-  finish(running, [&](ThreadCalls& calls, const Needs& needs) {
+void leave(RunningCall& outermost, c10::ArrayRef<c10::IValue> results) {
+  finish(outermost, [&](RunningCall& running, ThreadCalls& calls, const Needs& needs) {
     if (!needs.details.shapes || (running.inside_kernel && !needs.kernel_insides)) return;
     const auto& described = calls.describer.add_results(running, results);
     for (size_t i = 0; needs.live_results && i < described.size(); ++i)
@@ -281,8 +330,8 @@ void leave_after_waiting(RunningCall& running, c10::ArrayRef<c10::IValue> result
   leave(running, results);
 }
 
-void leave_raising(RunningCall& running, const std::exception_ptr& exception) {
-  finish(running, [&](ThreadCalls& calls, const Needs& needs) {
+void leave_raising(RunningCall& outermost, const std::exception_ptr& exception) {
+  finish(outermost, [&](RunningCall& running, ThreadCalls& calls, const Needs& needs) {
     calls.result_figures.forget_readings();
     running.call.raised = true;
     // The net cannot see the exception, but it usually came through the fallback from a nested op.
@@ -300,23 +349,21 @@ void leave_raising(RunningCall& running, const std::exception_ptr& exception) {
 }
 
 bool take_exception_of_debugger(ThreadState& thread) {
-  auto& calls = thread.part<ThreadCalls>();
-  return calls.depth == 0 && std::exchange(calls.debugger_has_raised, false);
+  bool has_raised = false;
+  thread.for_each_layer([&] {
+    auto& calls = thread.part<ThreadCalls>();
+    has_raised |= calls.depth == 0 && std::exchange(calls.debugger_has_raised, false);
+  });
+  return has_raised;
 }
 
+// If several sessions have found the fault, the innermost one's report is raised, and only that.
 std::optional<Alarm> take_error(ThreadState& thread) {
-  Lane* lane = thread.lane().get();
-  if (lane == nullptr || !lane->session().needs.may_raise) [[likely]]
-    return std::nullopt;
-  const auto& calls = thread.part<ThreadCalls>();
-  if (calls.depth > 0) return std::nullopt;
-  // In a Python program, a library's own thread, such as gloo's, would swallow the error or die of
-  // it. One that has a guard of its own expects it.
-  const Where& last = calls.stack.front()->call.where;
-  const bool has_line = !last.site->file.empty() &&
-                        (!calls.locator.was_native() || lane->session().options.this_thread);
-  if (host != nullptr && !has_line && last.phase != Phase::Backward) return std::nullopt;
-  return lane->take_error();
+  std::optional<Alarm> innermost;
+  thread.for_each_layer([&] {
+    if (auto error = take_error_of_layer(thread)) innermost = std::move(error);
+  });
+  return innermost;
 }
 
 }  // namespace simple_trace::dispatch

@@ -14,18 +14,19 @@ namespace simple_trace::dispatch {
 // The calling thread's state if its ops are traced, and otherwise null.
 ThreadState* traced_thread();
 
-// Returns null if the op is not traced. Otherwise one of the leave functions must follow.
+// Returns null if the op is not traced. Otherwise one of the leave functions must follow. The call
+// that it returns is that of the outermost layer, and stands for those of the others.
 RunningCall* enter(ThreadState& thread, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                    c10::ArrayRef<c10::IValue> arguments, Tensors tensors = Tensors::MayBeReleased);
 RunningCall* enter(ThreadState& thread, const OutsideOp& op, c10::ArrayRef<c10::IValue> arguments);
 // Call it when the op has returned. With `sync` it waits for the device, and throws the device's
 // error.
-void after_launch(const RunningCall& running);
-void leave(RunningCall& running, c10::ArrayRef<c10::IValue> results);
+void after_launch(const RunningCall& outermost);
+void leave(RunningCall& outermost, c10::ArrayRef<c10::IValue> results);
 // Does both of those, for a caller that cannot throw.
 void leave_after_waiting(RunningCall& running, c10::ArrayRef<c10::IValue> results);
 // `exception` is null if the caller cannot see it.
-void leave_raising(RunningCall& running, const std::exception_ptr& exception);
+void leave_raising(RunningCall& outermost, const std::exception_ptr& exception);
 
 // A finding that a consumer wants raised. There is one only between top-level ops, so that no
 // kernel is left half done.

@@ -63,7 +63,7 @@ constexpr Capture kCapture{set_active,
   // The Python package does the rest itself, once it has prepared torch's Python side.
   if (host != nullptr) return true;
   (void)std::atexit(finish_tracing);
-  if (const auto options = options_from_environment()) enable_or_report(*options);
+  obey_environment();
   return true;
 }();
 

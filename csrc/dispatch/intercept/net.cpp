@@ -37,21 +37,25 @@ bool is_unboxable(const at::RecordFunction& event, const char* name) {
 
 void release_node() {
   ThreadState* thread = traced_thread();
-  const std::shared_ptr<Lane> lane = thread != nullptr ? thread->lane() : nullptr;
-  if (!lane || !lane->session().needs.explanations) return;
-  try {
-    const at::Tensor* leaf = node_ends(*thread, /*failed=*/std::uncaught_exceptions() > 0);
-    if (leaf != nullptr && lane->session().needs.details.training && !is_muted(*thread))
-      TrainingWatch::note_gradient(*thread, *lane, *leaf);
-  } catch (const std::exception& failure) {
-    stop_after_failure(lane->session(), failure.what());
-  }
+  if (thread == nullptr) return;
+  thread->for_each_layer([thread] {
+    const std::shared_ptr<Lane> lane = thread->lane();
+    if (!lane || !lane->session().needs.explanations) return;
+    try {
+      const at::Tensor* leaf = node_ends(*thread, /*failed=*/std::uncaught_exceptions() > 0);
+      if (leaf != nullptr && lane->session().needs.details.training && !is_muted(*thread))
+        TrainingWatch::note_gradient(*thread, *lane, *leaf);
+    } catch (const std::exception& failure) {
+      stop_after_failure(lane->session(), failure.what());
+    }
+  });
 }
 
 [[gnu::noinline]] std::unique_ptr<at::ObserverContext> catch_op(const at::RecordFunction& event,
                                                                 KeyState key) {
   ThreadState* thread = traced_thread();
-  if (thread == nullptr || is_muted(*thread)) return {};
+  // An op that the user hides goes on to enter(), which notes that.
+  if (thread == nullptr || (is_muted(*thread) && !thread->is_muted_by_user())) return {};
   const auto name = event.operator_name();
   const auto op = name ? c10::Dispatcher::singleton().findSchema(*name) : std::nullopt;
   if (!op) return {};

@@ -51,9 +51,10 @@ void leave_outside_raising(void* running, std::string_view message) {
 // torch turns any C++ exception into a RuntimeError, but carries one from a Python kernel through
 // unchanged, even out of autograd's threads.
 void raise_in_program(const Alarm& alarm) {
-  call_if_defined("simple_trace::raise_non_finite",
+  call_if_defined("simple_trace::raise_finding",
                   {std::vector<int64_t>(alarm.report.begin(), alarm.report.end()), alarm.json});
-  throw NonFiniteError(alarm.report);
+  if (alarm.is_non_finite) throw NonFiniteError(alarm.report);
+  throw CheckError(alarm.report);
 }
 
 bool open_debugger() {
@@ -63,7 +64,7 @@ bool open_debugger() {
     return false;
   }
   // What the user types there is not traced, and runs as it would outside any op.
-  const NoTraceGuard untraced;
+  const Muted untraced;
   const c10::impl::ForceDispatchKeyGuard usual(c10::default_included_set,
                                                c10::default_excluded_set);
   torch::jit::Stack stack;

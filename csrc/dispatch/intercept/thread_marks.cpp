@@ -64,6 +64,9 @@ void mute_launched_work(bool muted) {
 }
 
 bool is_muted(const ThreadState& thread) {
+  // Its mark may be that of another task.
+  if (thread.has_task_scopes) [[unlikely]]
+    return thread.is_muted();
   return thread.is_muted() ||
          std::ranges::any_of(
              at::get_record_function_tls_().sorted_tls_callbacks_,

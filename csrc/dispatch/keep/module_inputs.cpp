@@ -21,6 +21,8 @@ Picture::Node node_for(const PythonValue& value, Picture& picture) {
   using Kind = Picture::Node::Kind;
   if (value.kind == PythonValue::Kind::Leaf)
     return picture.node_of(std::visit(LeafValue{}, value.leaf), "an input of the model");
+  if (value.kind == PythonValue::Kind::Unsaved)
+    return picture.unsaved("an input of the model", std::get<std::string>(value.leaf));
   Picture::Node node{.kind = value.kind == PythonValue::Kind::Dict    ? Kind::Dict
                              : value.kind == PythonValue::Kind::Tuple ? Kind::Tuple
                                                                       : Kind::List};

@@ -212,7 +212,8 @@ Circumstances OpenCall::circumstances() const {
           .autocast_dtype =
               autocasts ? std::optional(at::autocast::get_autocast_dtype(type)) : std::nullopt,
           .random_device = random_device_,
-          .random_state = random_state_};
+          .random_state = random_state_,
+          .settings = current_torch_settings()};
 }
 
 }  // namespace simple_trace::dispatch

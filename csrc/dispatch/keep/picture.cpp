@@ -51,6 +51,15 @@ void mark_pieces(const Node& node, std::vector<bool>& is_used) {
   for (const Node& item : node.items) mark_pieces(item, is_used);
 }
 
+void add_spans(const Node& node, std::vector<std::vector<ByteRange>>& spans) {
+  for (const Node& item : node.items) add_spans(item, spans);
+  if (node.piece == Node::kNoPiece || std::ranges::count(node.sizes, 0) > 0) return;
+  size_t elements = 1;
+  for (size_t d = 0; d < node.sizes.size(); ++d) elements += (node.sizes[d] - 1) * node.strides[d];
+  spans[node.piece].push_back(
+      {node.first_byte, node.first_byte + elements * c10::elementSize(node.dtype)});
+}
+
 size_t bytes_of(const Picture::Piece& piece) {
   return piece.why_lost.empty() ? piece.range.size() : 0;
 }
@@ -121,7 +130,9 @@ Node Picture::tensor_node(const at::Tensor& tensor, std::string_view owner) {
 }
 
 Node Picture::unsaved(std::string_view owner, const std::string& kind_of_value) {
-  unsaved_.push_back(c10::str(owner, " is missing, because a ", kind_of_value, " cannot be saved"));
+  std::string remark =
+      c10::str(owner, " is missing, because a ", kind_of_value, " cannot be saved");
+  if (std::ranges::count(unsaved_, remark) == 0) unsaved_.push_back(std::move(remark));
   return {.plain = c10::str("<", kind_of_value, ">")};
 }
 
@@ -131,9 +142,16 @@ Picture::Piece* Picture::piece_of(const c10::StorageImpl* storage) {
 }
 
 void Picture::select(Item item) {
-  for (Node& argument : root.items) {
+  for (size_t i = 1; i < root.items.size(); i += 2) {
+    Node& argument = root.items[i];
     if (argument.kind == Node::Kind::List && std::ssize(argument.items) == item.count)
       argument.items = {Node(argument.items[item.index])};
+    // Such a tensor stands for a list of numbers.
+    if (argument.kind == Node::Kind::Dense && argument.sizes == c10::DimVector{item.count} &&
+        root.items[i - 1].plain.toStringRef() == "scalars") {
+      argument.first_byte += item.index * argument.strides[0] * c10::elementSize(argument.dtype);
+      argument.sizes = {1};
+    }
   }
   std::vector<bool> is_used(pieces.size());
   mark_pieces(root, is_used);
@@ -168,6 +186,12 @@ size_t Picture::bytes() const {
   size_t total = 0;
   for (const Piece& piece : pieces) total += bytes_of(piece);
   return total;
+}
+
+std::vector<std::vector<ByteRange>> Picture::spans() const {
+  std::vector<std::vector<ByteRange>> spans(pieces.size());
+  add_spans(root, spans);
+  return spans;
 }
 
 bool Picture::list_losses(std::vector<std::string>& remarks) const {

@@ -65,6 +65,8 @@ class Picture {
   }
   // A node for the root, whose tensors are on loan. `owner` names the value in remarks.
   Node node_of(const c10::IValue& value, std::string_view owner);
+  // A stand-in for a value that cannot be saved, which gets a remark.
+  Node unsaved(std::string_view owner, const std::string& kind_of_value);
   // The piece that a tensor of this storage has got from node_of(), or null.
   Piece* piece_of(const c10::StorageImpl* storage);
 
@@ -76,6 +78,8 @@ class Picture {
   void copy_loans(CopyTo target);
 
   [[nodiscard]] size_t bytes() const;
+  // For each piece, the ranges from its tensors' first elements to their last.
+  [[nodiscard]] std::vector<std::vector<ByteRange>> spans() const;
   // Adds a remark for each value that is missing. Returns whether any is.
   bool list_losses(std::vector<std::string>& remarks) const;
 
@@ -84,7 +88,6 @@ class Picture {
 
  private:
   Node tensor_node(const at::Tensor& tensor, std::string_view owner);
-  Node unsaved(std::string_view owner, const std::string& kind_of_value);
 
   std::unordered_map<const c10::StorageImpl*, size_t> piece_numbers_;
   std::vector<std::string> unsaved_;  // remarks on values that have no piece

@@ -34,6 +34,13 @@ Picture context_for(const Circumstances& given, const Picture& arguments) {
     context.add("random_device", {.plain = given.random_device});
     context.add("random_state", context.node_of(given.random_state, "the random state"));
   }
+  Node settings{.kind = Node::Kind::List};
+  for (const auto& [setter, values] : given.settings) {
+    Node& call =
+        settings.items.emplace_back(Node{.kind = Node::Kind::Tuple, .items = {{.plain = setter}}});
+    for (const c10::IValue& value : values) call.items.push_back({.plain = value});
+  }
+  context.add("settings", std::move(settings));
   Node tensors{.kind = Node::Kind::List};
   list_tensors(arguments.root, tensors);
   context.add("tensors", std::move(tensors));

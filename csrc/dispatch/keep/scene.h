@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "dispatch/keep/picture.h"
+#include "dispatch/keep/torch_settings.h"
 
 namespace simple_trace::dispatch {
 
@@ -18,6 +19,7 @@ struct Circumstances {
   std::optional<c10::ScalarType> autocast_dtype;
   c10::Device random_device;
   at::Tensor random_state;  // undefined unless the op draws numbers
+  std::vector<TorchSetting> settings;
 };
 
 // All that goes into one call's dump.

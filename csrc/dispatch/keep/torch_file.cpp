@@ -171,6 +171,17 @@ void with_piece_bytes(const Picture::Piece& piece,
   with_bytes(*copy_bytes(storage, piece.range, CopyTo::Host), use);
 }
 
+// A piece begins at a cache line, and may lie around several tensors. What is in none of them is
+// the program's other data.
+void with_only_spans(std::string_view bytes, size_t first, std::span<const ByteRange> spans,
+                     const std::function<void(std::string_view)>& use) {
+  if (spans.size() == 1 && spans[0].size() == bytes.size()) return use(bytes);
+  std::string kept(bytes.size(), '\0');
+  for (const ByteRange& span : spans)
+    bytes.copy(&kept[span.first - first], span.size(), span.first - first);
+  use(kept);
+}
+
 void write_archive(const Picture& picture, const Exhibit::Sink& sink) {
   // The writer would throw again from its destructor, so it must never see the sink fail.
   std::exception_ptr failure;
@@ -185,11 +196,14 @@ void write_archive(const Picture& picture, const Exhibit::Sink& sink) {
   const auto add = [&](const std::string& name, std::string_view bytes) {
     if (!failure) archive.writeRecord(name, bytes.data(), bytes.size());
   };
+  const auto spans = picture.spans();
   add("data.pkl", Pickler(picture).pickle());
   for (size_t i = 0; i < picture.pieces.size(); ++i) {
     if (!picture.pieces[i].why_lost.empty()) continue;
-    with_piece_bytes(picture.pieces[i],
-                     [&](std::string_view bytes) { add("data/" + std::to_string(i), bytes); });
+    with_piece_bytes(picture.pieces[i], [&](std::string_view bytes) {
+      with_only_spans(bytes, picture.pieces[i].range.first, spans[i],
+                      [&](std::string_view kept) { add("data/" + std::to_string(i), kept); });
+    });
   }
   archive.writeEndOfFile();
   if (failure) std::rethrow_exception(failure);

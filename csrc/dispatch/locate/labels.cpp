@@ -44,7 +44,7 @@ struct ThreadLabels final : ThreadState::Part {
 
 struct OpenLabel final : at::ObserverContext {
   std::shared_ptr<Label> label = std::make_shared<Label>();
-  std::shared_ptr<Steps> steps;  // if its end is the end of an optimizer's step
+  std::vector<std::shared_ptr<Steps>> steps;  // in which its end is that of an optimizer's step
 };
 
 std::unique_ptr<at::ObserverContext> begin_script(ThreadState& thread) {
@@ -57,10 +57,29 @@ std::unique_ptr<at::ObserverContext> begin_script(ThreadState& thread) {
   return open;
 }
 
+// Returns whether it is the optimizer by which the session counts its steps.
+bool begins_step_in(Session& session, ThreadState& thread) {
+  const Host* hooks = host;
+  bool counts = false;
+  if (hooks == nullptr) return counts;
+  try {
+    hooks->with_stepping_optimizer(/*with_states=*/true, [&](const SteppingOptimizer& stepping) {
+      const void* first = stepping.parameters.empty() ? nullptr : stepping.parameters.front();
+      counts = session.steps->optimizer_began(stepping.optimizer, first);
+      if (session.needs.explanations && !session.resting)
+        thread.part<ParameterNames>().name_state_of(stepping);
+    });
+  } catch (const std::exception& failure) {
+    stop_after_failure(session, failure.what());
+  }
+  return counts;
+}
+
 std::unique_ptr<at::ObserverContext> begin_label(const at::RecordFunction& event) {
   ThreadState* thread = ThreadState::current();
-  const auto session = active_session();
-  if (thread == nullptr || !session || !session->needs_where) return {};
+  Sessions sessions = active_sessions();
+  std::erase_if(sessions, [](const auto& session) { return !session->needs_where; });
+  if (thread == nullptr || sessions.empty()) return {};
   if (event.scope() == at::RecordScope::TORCHSCRIPT_FUNCTION) return begin_script(*thread);
   const std::string_view name = event.name();
   const bool already_stepping = current_labels(*thread).in_optimizer_step;
@@ -71,19 +90,10 @@ std::unique_ptr<at::ObserverContext> begin_label(const at::RecordFunction& event
                          current_labels(*thread).script_class};
   thread->part<ThreadLabels>().add(open->label);
 
-  if (name.starts_with("Optimizer.")) session->steps->note_training();
-  if (const Host* hooks = host; steps && !already_stepping && hooks != nullptr) {
-    try {
-      hooks->with_stepping_optimizer(/*with_states=*/true, [&](const SteppingOptimizer& stepping) {
-        const void* first = stepping.parameters.empty() ? nullptr : stepping.parameters.front();
-        if (session->steps->optimizer_began(stepping.optimizer, first))
-          open->steps = session->steps;
-        if (session->needs.explanations && !session->resting)
-          thread->part<ParameterNames>().name_state_of(stepping);
-      });
-    } catch (const std::exception& failure) {
-      stop_after_failure(*session, failure.what());
-    }
+  for (const auto& session : sessions) {
+    if (name.starts_with("Optimizer.")) session->steps->note_training();
+    if (steps && !already_stepping && begins_step_in(*session, *thread))
+      open->steps.push_back(session->steps);
   }
   return open;
 }
@@ -95,7 +105,7 @@ void end_label(const at::RecordFunction& event, at::ObserverContext* context) {
   if (context == nullptr) return;
   const auto& open = static_cast<const OpenLabel&>(*context);
   open.label->ended = true;
-  if (open.steps) open.steps->optimizer_ended();
+  for (const auto& steps : open.steps) steps->optimizer_ended();
 }
 
 }  // namespace

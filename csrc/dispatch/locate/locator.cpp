@@ -39,8 +39,10 @@ bool builds_graph(c10::ArrayRef<c10::IValue> arguments) {
 
 }  // namespace
 
-Where Locator::locate(ThreadState& thread, const Operator& serving,
-                      c10::ArrayRef<c10::IValue> arguments, const Session& session) {
+Where Locator::locate(RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
+                      const Session& session) {
+  ThreadState& thread = *running.thread;
+  const Operator& serving = running.serving;
   const std::shared_ptr<Steps>& steps = session.steps;
   stop_letting_errors_through(thread);
   const Op& op = *serving.op;
@@ -50,7 +52,8 @@ Where Locator::locate(ThreadState& thread, const Operator& serving,
     steps->note_backward();
     locate_backward(thread, labels, where);
   } else {
-    const PythonStack stack = python_stack(/*in_backward=*/false);
+    PythonStack stack = python_stack(/*in_backward=*/false);
+    if (running.has_marked_module_call) stack.outermost_call = PythonStack::ModuleCall::Unmarked;
     where.site = stack.site;
     was_native_ = !stack.exists;
     reentrant_checkpoint_ = stack.reentrant_checkpoint;
@@ -72,6 +75,7 @@ Where Locator::locate(ThreadState& thread, const Operator& serving,
     if (stack.outermost_call == PythonStack::ModuleCall::Unmarked &&
         (counts_passes || session.needs.evidence)) {
       host.load()->mark_module_call();
+      running.has_marked_module_call = true;
       ++module_calls_;
     }
     if (counts_passes) count_module_calls(thread, stack.outermost_call, steps);

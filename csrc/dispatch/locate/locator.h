@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "dispatch/describe/operators.h"
+#include "dispatch/describe/running_call.h"
 #include "dispatch/locate/labels.h"
 #include "dispatch/locate/native_optimizers.h"
 #include "dispatch/locate/torchscript.h"
@@ -22,8 +23,7 @@ namespace simple_trace::dispatch {
 // Works out where one thread's top-level ops come from. Nested ops share the answer.
 class Locator {
  public:
-  Where locate(ThreadState& thread, const Operator& serving, c10::ArrayRef<c10::IValue> arguments,
-               const Session& session);
+  Where locate(RunningCall& running, c10::ArrayRef<c10::IValue> arguments, const Session& session);
   // If the session keeps evidence, the number of the outermost module call that the last op outside
   // a backward pass was in, or 0 for none.
   [[nodiscard]] uint64_t module_call() const { return is_in_module_call_ ? module_calls_ : 0; }

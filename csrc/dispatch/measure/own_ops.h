@@ -2,11 +2,11 @@
 
 #include <ATen/record_function.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
-#include <simple_trace/simple_trace.h>
 
 #include <optional>
 
 #include "dispatch/global_callback.h"
+#include "session/thread_state.h"
 
 namespace simple_trace::dispatch {
 
@@ -24,7 +24,7 @@ class OwnOps {
       c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, Key::BackendSelect) |
       c10::DispatchKeySet({Key::BackendSelect, Key::Conjugate, Key::Negative});
 
-  NoTraceGuard untraced_;
+  Muted untraced_;
   std::optional<at::DisableRecordFunctionGuard> unprofiled_;
   c10::impl::ForceDispatchKeyGuard direct_{c10::DispatchKeySet(Key::BackendSelect),
                                            c10::DispatchKeySet(c10::DispatchKeySet::FULL) - kKept};

@@ -104,8 +104,9 @@ void HalfRebuilds::end(const RunningCall& running, c10::ArrayRef<c10::IValue> re
   TensorReader reader(running.lane->session().needs);
   link.after = Sample(result, reader);
   reader.send();
-  sweeper_.make_room(
-      followed_, [](const auto& entry) { return entry.second.storage.expired(); }, kMostFollowed);
+  const auto is_freed = [](const auto& entry) { return entry.second.storage.expired(); };
+  if (sweeper_.make_room(followed_, is_freed, kMostFollowed))
+    skip_in_process("update_lost", table_was_emptied(kMostFollowed, "updated 16-bit tensors"));
   followed_.insert_or_assign(
       place_of(result),
       Followed{result.unsafeGetTensorImpl()->unsafe_storage().getWeakStorageImpl(), link.series,

@@ -44,8 +44,9 @@ void HalfUpdates::add_update(const RunningCall& running, c10::ArrayRef<c10::IVal
   const at::Tensor& tensor = item_in(arguments[0], item).toTensor();
   if (!has_16_bits(tensor) || !Sample::is_possible(tensor)) return;
   const Call& call = running.call;
-  sweeper_.make_room(
-      targets_, [](const auto& entry) { return entry.second->storage.expired(); }, kMostTargets);
+  const auto is_freed = [](const auto& entry) { return entry.second->storage.expired(); };
+  if (sweeper_.make_room(targets_, is_freed, kMostTargets))
+    skip_in_process("update_lost", table_was_emptied(kMostTargets, "updated 16-bit tensors"));
   std::shared_ptr<Target>& target = targets_[{info.storage, info.offset}];
   if (!target) {
     const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();

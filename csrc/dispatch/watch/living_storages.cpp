@@ -24,7 +24,8 @@ class LivingStorages {
 
   void meet(const at::Tensor& tensor, const TensorInfo& info, MemoryChange::Kind kind, Call& call) {
     const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
-    if (info.storage == 0 || storage.device_type() == c10::kMeta) return;
+    const bool owns_memory = info.storage != 0 || (storage && tensor.is_quantized());
+    if (!owns_memory || storage.device_type() == c10::kMeta) return;
     const auto [place, is_new] = places_.emplace(storage.unsafeGetStorageImpl(), entries_.size());
     if (!is_new) return note_size(entries_[place->second], call);
     const MemoryChange made{

@@ -70,13 +70,13 @@ void TrainingWatch::note_gradient(ThreadState& thread, Lane& lane, const at::Ten
     return;
   Sighting sighting = sighting_of(Sighting::Kind::Gradient, thread, leaf, leaf);
   sighting.set(Sighting::kOptimizerExists, is_training_expected());
-  sighting.set(Sighting::kOpsWereHidden, thread.part<TrainingWatch>().take_interruption());
+  sighting.set(Sighting::kOpsWereHidden, thread.part<TrainingWatch>().take_interruption(session));
   describe_gradient(*gradient, session.needs, sighting);
   lane.note_sighting(sighting);
 }
 
-bool TrainingWatch::take_interruption() {
-  const uint64_t now = hidden_ops + process::generation;
+bool TrainingWatch::take_interruption(const Session& session) {
+  const uint64_t now = hidden_ops + session.interruptions();
   const uint64_t before = std::exchange(interruptions_, now);
   // What came before any training, such as joining a job, cannot have hidden a part of it.
   return before != 0 && before != now;
@@ -186,7 +186,7 @@ std::vector<Sighting> TrainingWatch::end_step(const SteppingOptimizer& optimizer
   reader.send();
   sightings.push_back(
       {.kind = Sighting::Kind::Stepped, .at = running.call.head(), .updater = number});
-  sightings.back().set(Sighting::kOpsWereHidden, take_interruption());
+  sightings.back().set(Sighting::kOpsWereHidden, take_interruption(running.lane->session()));
   return sightings;
 }
 

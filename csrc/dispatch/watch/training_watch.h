@@ -36,7 +36,7 @@ class TrainingWatch final : public ThreadState::Part {
   void report_moves(Lane& lane);
   uint64_t number_of(const Watched& optimizer);
   // Whether ops may have run untraced since it was last asked.
-  bool take_interruption();
+  bool take_interruption(const Session& session);
 
   uint64_t session_ = 0;
   bool is_graph_off_ = false;

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <map>
 #include <stdexcept>
+#include <thread>
 
 #include "base/text.h"
 
@@ -19,6 +20,36 @@ bool is_sound(const BlockHeader& header, uint64_t room) {
   return (header.state == BlockHeader::kOpen || header.state == BlockHeader::kSealed) &&
          header.header_checksum == header.expected_header_checksum() &&
          sizeof(header) + header.used <= room;
+}
+
+// A running writer may be in the middle of changing what `read` reads.
+template <class Read>
+auto read_patiently(const Read& read) {
+  auto result = read();
+  for (int attempt = 1; !result && attempt < 3; ++attempt) {
+    std::this_thread::yield();
+    result = read();
+  }
+  return result;
+}
+
+// The writer stores an open block's checksum first and its length after that.
+uint32_t used_in(const BlockHeader& block, const FileHeader& file) {
+  const uint32_t covered = RunningChecksum::bytes_covered_by(block.checksum);
+  const bool is_running = block.state == BlockHeader::kOpen && file.has_manifest();
+  return is_running && covered <= file.slot_size ? covered : block.used;
+}
+
+bool fits_checksum(const BlockHeader& block, std::string& records, const FileHeader& file) {
+  // The writer stores the final checksum just before it marks the block as sealed.
+  if (block.checksum == XXH3_64bits(records.data(), records.size())) return true;
+  if (block.state == BlockHeader::kSealed) return false;
+  if (!file.has_manifest()) return true;
+  const size_t size = records.size();
+  records.resize(size + sizeof(uint64_t));
+  const uint64_t expected = RunningChecksum().value_for(records.data(), size);
+  records.resize(size);
+  return block.checksum == expected;
 }
 
 // Why a file that starts like this is no recording, and what to do about it.
@@ -63,7 +94,7 @@ void BlockIndex::read_file_header(const std::filesystem::path& path) {
   }
   cut = start.size() < FileHeader::kSizeInVersion1;
   if (cut) return;
-  std::memcpy(static_cast<void*>(&header_), start.data(), FileHeader::kSizeInVersion1);
+  std::memcpy(static_cast<void*>(&header_), start.data(), std::min(start.size(), sizeof(header_)));
   if (header_.version > kVersion) {
     refuse(
         fmt::format("has a newer format (version {}; this release reads up to {}): upgrade "
@@ -71,11 +102,19 @@ void BlockIndex::read_file_header(const std::filesystem::path& path) {
                     header_.version, kVersion));
   }
   if (!header_.is_sound()) refuse("is a recording whose header is damaged: fetch another copy");
-  if (header_.version > 1) writer = read_writer(*file_, files::Kept::InHeader);
   // Measured again, since a running writer grows the file before it updates the header.
   size_ = file_->size();
-  cut = size_ < header_.length;
+  cut = size_ < std::max(header_.length, header_.slot_offset(0));
   trimmed = header_.overwritten > 0;
+  if (header_.version > 1) {
+    writer = read_patiently([&] { return read_writer(*file_, files::Kept::InHeader); });
+    has_damaged_header = !writer;
+  }
+  if (header_.has_manifest()) {
+    const auto found = read_patiently([&] { return read_manifest(*file_); });
+    has_damaged_header |= !found || header_.overwritten > header_.blocks;
+    manifest = found.value_or(Manifest{});
+  }
 }
 
 void BlockIndex::find_blocks() {
@@ -118,9 +157,23 @@ void BlockIndex::find_blocks() {
                stream.blocks.size();
     streams.push_back(std::move(stream));
   }
-  if (!trimmed && !cut) missing_ = missing;
+  count_missing_blocks(missing);
   std::ranges::stable_sort(streams, {},
                            [](const Stream& stream) { return stream.blocks[0].time_ns; });
+}
+
+void BlockIndex::count_missing_blocks(size_t gaps_in_streams) {
+  if (header_.has_manifest()) {
+    FileHeader now;
+    read_at(0, &now, sizeof(now));
+    // A running writer may have dropped blocks since the search began, or shortened the file.
+    const uint64_t dropped = std::max(header_.overwritten, now.overwritten);
+    cut &= now.length == header_.length || file_->size() < now.length;
+    trimmed = dropped > 0 && blocks < now.blocks;
+    if (!cut && blocks + dropped < header_.blocks) missing_ = header_.blocks - blocks - dropped;
+  } else if (!trimmed && !cut) {
+    missing_ = gaps_in_streams;
+  }
 }
 
 bool BlockIndex::read(const Stream& stream, const BlockEntry& entry, std::string& records) {
@@ -132,14 +185,12 @@ bool BlockIndex::read(const Stream& stream, const BlockEntry& entry, std::string
   };
   if (is_still_there()) {
     const BlockHeader first = header;
-    records.resize(first.used);
+    const uint32_t used = used_in(first, header_);
+    records.resize(used);
     records.resize(read_at(entry.offset + sizeof(header), records.data(), records.size()));
-    const bool whole = records.size() == first.used;
+    const bool whole = records.size() == used;
     cut |= !whole;
-    if (is_still_there()) {
-      return !whole || first.state == BlockHeader::kOpen ||
-             first.checksum == XXH3_64bits(records.data(), records.size());
-    }
+    if (is_still_there()) return !whole || fits_checksum(first, records, header_);
   }
   // A running writer has used the slot again.
   trimmed = true;

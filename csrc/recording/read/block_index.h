@@ -11,6 +11,7 @@
 
 #include "files/writer.h"
 #include "recording/format.h"
+#include "recording/manifest.h"
 #include "recording/read/reader.h"
 
 namespace simple_trace::recording {
@@ -39,7 +40,7 @@ class BlockIndex {
   explicit BlockIndex(const std::filesystem::path& path, Extent extent = kWhole);
 
   [[nodiscard]] const std::filesystem::path& path() const { return file_->path(); }
-  [[nodiscard]] uint32_t version() const { return header_.version; }
+  [[nodiscard]] const FileHeader& header() const { return header_; }
   // Closes the file until it is next read.
   void rest() { file_->release(); }
 
@@ -56,13 +57,16 @@ class BlockIndex {
   std::vector<Stream> streams;  // in the order they began
   uint32_t detail_bits = 0;     // what any of them holds
   std::optional<files::Writer> writer;
+  Manifest manifest;
   size_t blocks = 0;
   bool cut = false;
-  bool trimmed = false;  // `keep` has dropped its start
+  bool has_damaged_header = false;
+  bool trimmed = false;  // its start was dropped to make room
 
  private:
   void read_file_header(const std::filesystem::path& path);
   void find_blocks();
+  void count_missing_blocks(size_t gaps_in_streams);
   size_t read_at(uint64_t offset, void* data, size_t bytes) {
     return file_->read_at(offset, data, bytes);
   }

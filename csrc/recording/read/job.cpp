@@ -7,11 +7,13 @@
 #include <ranges>
 #include <set>
 
+#include "base/escaping.h"
 #include "base/text.h"
 #include "event/rank_list.h"
 #include "files/names.h"
+#include "files/ownership.h"
 #include "files/runs.h"
-#include "format/value_text.h"
+#include "files/start_marker.h"
 #include "recording/read/block_index.h"
 
 namespace simple_trace::recording {
@@ -25,7 +27,8 @@ constexpr size_t kMostRunsNamed = 10;
 constexpr size_t kMostFilesNamed = 5;
 constexpr int kMostRanks = 1 << 20;
 
-// Format 1 does not say who wrote a file, but its blocks tell most of it. Throws Refusal.
+// Format 1 and a damaged header do not say who wrote a file, but its blocks tell most of it. Throws
+// Refusal.
 WrittenFile with_writer(const fs::path& path) {
   if (const auto writer = BlockIndex(path, BlockIndex::kOnlyHeader).writer) return {path, *writer};
   const BlockIndex index(path);
@@ -37,7 +40,8 @@ WrittenFile with_writer(const fs::path& path) {
     writer.began_ns = std::min(writer.began_ns, stream.blocks.front().time_ns);
     std::tie(writer.pid, writer.rank) = std::tie(stream.thread.pid, stream.thread.rank);
     // Exiting seals the main thread's last block.
-    if (stream.thread.tid == stream.thread.pid && stream.has_open_block)
+    if (!index.has_damaged_header && stream.thread.tid == stream.thread.pid &&
+        stream.has_open_block)
       writer.state = Writer::State::Tracing;
   }
   if (fs::path(files::original_name(path)).stem().extension() == fmt::format(".{}", writer.pid))
@@ -62,15 +66,43 @@ void find_parents_in_format_1(std::vector<WrittenFile>& found) {
   }
 }
 
-void add_recordings_in(const fs::path& folder, std::vector<WrittenFile>& found, Job& job) {
+// A file that may be all that is left of a run.
+struct Remnant {
+  fs::path path;
+  std::string loss;
+};
+
+Remnant remnant_of_start(const fs::path& marker) {
+  return {marker,
+          fmt::format("a later run has recorded no op, because it failed or hangs before its "
+                      "first or could not be traced, so this is about the run before it: run it "
+                      "again, or delete {}",
+                      quote(marker.native()))};
+}
+
+// Ranks and workers write beside the file that a link leads to.
+void add_files_behind(const fs::path& link, std::set<fs::path>& paths) {
+  const fs::path target = files::behind_links(link);
+  for (const files::Names::Found& file : files::Names(target).list())
+    paths.insert(file.path.lexically_normal());
+}
+
+void add_recordings_in(const fs::path& folder, std::vector<WrittenFile>& found,
+                       std::vector<Remnant>& remnants, Job& job) {
   const size_t before = found.size();
+  std::ranges::transform(files::start_markers_in(folder), std::back_inserter(remnants),
+                         remnant_of_start);
   std::error_code error;
   std::set<fs::path> paths;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     std::error_code vanished;
-    if (files::Names(files::original_name(entry)).are_recordings() &&
-        entry.is_regular_file(vanished))
+    if (!files::Names(files::original_name(entry)).are_recordings()) continue;
+    if (entry.is_symlink(vanished)) {
+      add_files_behind(entry, paths);
+      remnants.push_back(remnant_of_start(files::start_marker(files::behind_links(entry))));
+    } else if (entry.is_regular_file(vanished)) {
       paths.insert(entry.path().lexically_normal());
+    }
   }
   if (error) throw Refusal(quote(folder.native()) + " cannot be read: " + error.message());
   size_t refused = 0;
@@ -78,6 +110,9 @@ void add_recordings_in(const fs::path& folder, std::vector<WrittenFile>& found, 
     try {
       found.push_back(with_writer(path));
     } catch (const Refusal& refusal) {
+      remnants.push_back({path, fmt::format("{} may belong to this run or a later one, but cannot "
+                                            "be read: fetch another copy, or move it away",
+                                            quote(path.native()))});
       if (++refused <= kMostFilesNamed)
         job.notes.push_back(fmt::format("a file was passed over: {}", refusal.what()));
     }
@@ -175,20 +210,42 @@ void note_runs(const std::vector<files::Run>& runs, Job& job) {
     job.notes.push_back(fmt::format("so did {} more", troubled - kMostRunsNamed));
 }
 
+void note_remnants(std::span<const Remnant> remnants, int64_t began_ns, Job& job) {
+  for (const auto& [path, loss] : remnants) {
+    if (files::modified_ns(path) >= began_ns) job.of_files.lose(loss);
+  }
+}
+
+bool is_set_aside(const WrittenFile& file) {
+  return files::original_name(file.path) != file.path.filename();
+}
+
+std::string missing_text(std::span<const int> ranks) {
+  return ranks.size() == 1
+             ? fmt::format("the recording of rank {} is missing", ranks[0])
+             : fmt::format("the recordings of ranks {} are missing", ranges_text(ranks));
+}
+
 }  // namespace
 
 Job Job::at(std::span<const std::string> paths) {
   Job job;
   std::vector<WrittenFile> given;
   std::vector<WrittenFile> in_folders;
+  std::vector<Remnant> remnants;
   for (const std::string& typed : paths) {
     const fs::path path = with_home(typed);
     std::error_code unreadable;
     if (fs::is_directory(path, unreadable)) {
-      add_recordings_in(path, in_folders, job);
+      add_recordings_in(path, in_folders, remnants, job);
     } else {
-      given.push_back(with_writer(path));
-      add_member(job, given.back(), /*is_helper=*/false);
+      const WrittenFile& file = given.emplace_back(with_writer(files::behind_links(path)));
+      add_member(job, file, /*is_helper=*/false);
+      // Whoever names an earlier run's file, or a copy, means that run.
+      if (file.writer.named(file.path) && !is_set_aside(file)) {
+        const fs::path marker = files::start_marker(file.path.parent_path(), file.writer.output);
+        note_remnants({{remnant_of_start(marker)}}, file.writer.began_ns, job);
+      }
     }
   }
   std::vector<files::Run> read = sort_into_runs(std::move(given));
@@ -205,6 +262,12 @@ Job Job::at(std::span<const std::string> paths) {
     find_parents_in_format_1(in_folders);
     const std::vector<files::Run> runs = sort_into_runs(std::move(in_folders));
     note_runs(runs, job);
+    note_remnants(remnants, runs.back().began_ns, job);
+    if (is_set_aside(*runs.back().files().front())) {
+      job.of_files.lose(
+          "the newest run has left no recording, so this is about an earlier one: run it again, or "
+          "name the files to read");
+    }
     add_members(job, read.emplace_back(runs.back()));
   }
   job.missing_ranks = ranks_missing_from(read);
@@ -246,13 +309,35 @@ std::span<const Job::Member> Job::mains() const {
   return {members.begin(), std::ranges::find(members, true, &Member::is_helper)};
 }
 
-std::vector<std::string> Job::all_notes() const {
-  std::vector<std::string> all = notes;
-  if (missing_ranks.empty()) return all;
-  all.insert(all.begin(), fmt::format(fmt::runtime(missing_ranks.size() == 1
-                                                       ? "the recording of rank {} is missing"
-                                                       : "the recordings of ranks {} are missing"),
-                                      ranges_text(missing_ranks)));
+Coverage Job::coverage() const {
+  Coverage coverage = of_files;
+  std::vector<int> missing = missing_ranks;
+  if (!missing.empty()) {
+    const std::vector<int> chosen =
+        decode_ranks(BlockIndex(members.front().path, BlockIndex::kOnlyHeader).manifest.ranks);
+    const std::set<int> traced(chosen.begin(), chosen.end());
+    std::erase_if(missing, [&](int rank) { return !traced.empty() && !traced.contains(rank); });
+  }
+  if (!missing.empty() && is_meant_whole()) {
+    coverage.lose(missing_text(missing) + ": gather the files of all ranks");
+  } else if (!missing.empty()) {
+    coverage.skip(missing_text(missing) + " from the files named: pass the job's folder");
+  }
+  for (const Member& member : mains()) {
+    if (member.fate.kind == Fate::Kind::Running) coverage.skip("the program is still running");
+    if (member.fate.kind != Fate::Kind::Unseen) continue;
+    coverage.lose(fmt::format(
+        "{} does not say how its process ended: read it under its own name, on the host that "
+        "wrote it",
+        quote(member.path.native())));
+  }
+  return coverage;
+}
+
+std::vector<std::string> Job::notes_to_print() const {
+  std::vector<std::string> all(of_files.losses().begin(), of_files.losses().end());
+  if (is_meant_whole() && !missing_ranks.empty()) all.push_back(missing_text(missing_ranks));
+  all.insert(all.end(), notes.begin(), notes.end());
   return all;
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/coverage.h"
 #include "base/process.h"
 #include "recording/read/fate.h"
 
@@ -30,12 +31,10 @@ struct Job {
   [[nodiscard]] std::vector<std::filesystem::path> paths() const;
   // The members that are not helpers.
   [[nodiscard]] std::span<const Member> mains() const;
-  // The notes, led by the one on missing ranks if there are any.
-  [[nodiscard]] std::vector<std::string> all_notes() const;
-  // The notes that a command prints. Other ranks are not missing if only one was asked about.
-  [[nodiscard]] std::vector<std::string> notes_to_print() const {
-    return is_meant_whole() ? all_notes() : notes;
-  }
+  // The notes, for a command that has no verdict. They include the files that are missing.
+  [[nodiscard]] std::vector<std::string> notes_to_print() const;
+  // What is missing from the job as a whole. Each recording has an account of its own besides.
+  [[nodiscard]] Coverage coverage() const;
   // False if the user named a single file, which is then read without the other ranks.
   [[nodiscard]] bool is_meant_whole() const { return from_folder || mains().size() > 1; }
 
@@ -43,6 +42,7 @@ struct Job {
   bool from_folder = false;
   std::vector<int> missing_ranks;
   std::vector<std::string> notes;  // on earlier runs, and on files that were passed over
+  Coverage of_files;               // the part of coverage() that shows in its folders
   std::vector<Job> troubled;       // the folder's earlier runs that crashed, failed or hang
 };
 

@@ -1,5 +1,4 @@
 #include "recording/read/reader.h"
-#include "format/report.h"
 
 #include <spdlog/fmt/fmt.h>
 
@@ -8,6 +7,8 @@
 #include <utility>
 
 #include "base/text.h"
+#include "event/source_lines.h"
+#include "format/report.h"
 #include "recording/read/stream_reader.h"
 
 namespace simple_trace::recording {
@@ -98,11 +99,12 @@ Reader::Reader(const std::vector<std::filesystem::path>& paths, const ReadOption
   }
   state.details = details_in(details);
   state.details.has_old_hash = std::ranges::any_of(state.indexes, [](const BlockIndex& index) {
-    return index.version() <= kLastVersionWithOldHash;
+    return index.header().version <= kLastVersionWithOldHash;
   });
   std::ranges::stable_sort(state.streams, {}, [](const State::Unread& unread) {
     return std::pair(unread.group, unread.start_ns);
   });
+  if (const auto start = start_ns()) note_start_of_run(*start);
 }
 
 Reader::~Reader() = default;
@@ -113,6 +115,7 @@ void Reader::want_values(WantsValues wants) {
 
 const ReadEvent* Reader::next() {
   State& state = *state_;
+  if (state.gathered.has_met_damage && state.options.ends_at_damage) return nullptr;
   if (state.current && state.current->advance()) {
     if (state.current_is_earliest()) [[likely]]
       return &state.current->event();
@@ -169,12 +172,6 @@ double Reader::progress() const {
   return static_cast<double>(read) / static_cast<double>(std::max<size_t>(1, blocks));
 }
 
-std::vector<std::string> Reader::warnings_with_gaps() const {
-  std::vector<std::string> all = warnings();
-  std::ranges::transform(gaps(), std::back_inserter(all), gap_text);
-  return all;
-}
-
 const std::vector<GapCount>& Reader::gaps() const {
   return state_->gathered.gaps;
 }
@@ -183,21 +180,58 @@ const std::deque<Ending>& Reader::endings() const {
   return state_->gathered.endings;
 }
 
+bool Reader::has_dropped_endings() const {
+  return state_->gathered.has_dropped_endings;
+}
+
 const std::set<std::string>& Reader::ignored_lines() const {
   return state_->gathered.ignored_lines;
 }
 
-std::vector<std::string> Reader::warnings() const {
-  std::vector<std::string> warnings;
+bool Reader::has_stopped() const {
+  return std::ranges::any_of(state_->indexes,
+                             [](const BlockIndex& index) { return index.manifest.has_stopped; });
+}
+
+bool Reader::is_whole() const {
+  return !has_stopped() && std::ranges::none_of(state_->indexes, [](const BlockIndex& index) {
+    return index.cut || index.damaged() > 0;
+  });
+}
+
+Coverage Reader::coverage() const {
+  Coverage coverage;
   for (const BlockIndex& index : state_->indexes) {
-    const std::string name = quote(index.path().native());
-    if (index.cut) warnings.push_back(name + " is cut short; everything before the cut was read");
-    if (index.damaged() > 0) {
-      warnings.push_back(fmt::format("{}: skipped {} damaged block{}", name, index.damaged(),
-                                     index.damaged() == 1 ? "" : "s"));
+    const auto lose = [&](std::string_view what) {
+      coverage.lose(fmt::format("{}{}: fetch another copy, or record again",
+                                quote(index.path().native()), what));
+    };
+    if (index.cut) {
+      lose(" is cut short, and was read up to the cut");
+    } else if (index.has_damaged_header) {
+      lose(" has a damaged header");
+    }
+    if (const size_t blocks = index.damaged(); blocks > 0)
+      lose(fmt::format(": skipped {} damaged block{}", blocks, blocks == 1 ? "" : "s"));
+    coverage.add(index.manifest.coverage);
+    if (index.trimmed && (!index.header().has_manifest() || !index.manifest.keep.empty())) {
+      coverage.skip(fmt::format("keep={} dropped the oldest calls", index.manifest.keep));
+    } else if (index.trimmed && index.manifest.coverage.losses().empty()) {
+      lose(" has lost its oldest calls");
     }
   }
-  return warnings;
+  const bool predates_manifests = std::ranges::none_of(
+      state_->indexes, [](const BlockIndex& index) { return index.header().has_manifest(); });
+  if (details().intermittent && predates_manifests)
+    coverage.skip("steps= or signal= left out a part of the run");
+  return coverage;
+}
+
+std::vector<std::string> Reader::warnings() const {
+  const Coverage lacking = coverage();
+  std::vector<std::string> all(lacking.losses().begin(), lacking.losses().end());
+  std::ranges::transform(gaps(), std::back_inserter(all), gap_text);
+  return all;
 }
 
 }  // namespace simple_trace::recording

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "base/coverage.h"
 #include "event/call.h"
 #include "event/consumer.h"
 #include "event/gaps.h"
@@ -54,6 +55,8 @@ struct ReadOptions {
   bool wants_rows = false;
   bool wants_sightings = false;
   bool wants_memory = false;  // see Call::memory
+  // Ends at the first block that is damaged or missing, as if the file were cut there.
+  bool ends_at_damage = false;
 };
 
 // The storages that were still alive when tracing ended or paused.
@@ -92,18 +95,24 @@ class Reader {
   [[nodiscard]] const Details& details() const;
   // The rank of its newest thread, because a process may join a job after its first ops.
   [[nodiscard]] int rank() const;
-  // Whether `keep` has dropped its start.
+  // Whether its start was dropped, by `keep` or to leave room on the disk.
   [[nodiscard]] bool trimmed() const;
   // From 0 to 1.
   [[nodiscard]] double progress() const;
-  // What was cut off or skipped, among what has been read so far.
+  // These three are about what has been read so far. A recording is not whole if it has stopped
+  // early, or is cut short or damaged.
+  [[nodiscard]] bool is_whole() const;
+  // All that it lacks, apart from the gaps.
+  [[nodiscard]] Coverage coverage() const;
+  // The losses in that, followed by a sentence for each of the gaps.
   [[nodiscard]] std::vector<std::string> warnings() const;
-  // The same, followed by a sentence for each of the gaps.
-  [[nodiscard]] std::vector<std::string> warnings_with_gaps() const;
+  // Whether the program went on after the last recorded call, because the tracer had failed.
+  [[nodiscard]] bool has_stopped() const;
   // The figures that devices did not give, among what has been read so far.
   [[nodiscard]] const std::vector<GapCount>& gaps() const;
   // The last few among what has been read so far, oldest first.
   [[nodiscard]] const std::deque<Ending>& endings() const;
+  [[nodiscard]] bool has_dropped_endings() const;
   // The values of `ignore=` that it was made with. They are known after the first event.
   [[nodiscard]] const std::set<std::string>& ignored_lines() const;
 

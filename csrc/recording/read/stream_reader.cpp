@@ -107,6 +107,7 @@ bool StreamReader::advance() {
   try {
     if (open_.size() <= confirmed_) decode_arguments(*open_.back());
   } catch (const Malformed&) {
+    index_.note_damage(stream_.blocks.back().offset);
     open_.back()->call.arguments.clear();
   }
   return abandon_innermost(ReadEvent::Kind::Unfinished);
@@ -120,9 +121,12 @@ bool StreamReader::load_block() {
     rows_.reset();
     error_.clear();
     has_skipped_ = entry.number > 0;
+    gathered_.has_met_damage |= has_skipped_ && !index_.trimmed;
   }
   after_gap_ = !index_.read(stream_, entry, records_);
   if (after_gap_) index_.note_damage(entry.offset);
+  gathered_.has_met_damage |= after_gap_;
+  if (gathered_.has_met_damage && options_.ends_at_damage) return false;
   // The factor allows for the records that are read ahead for deliveries, and for their
   // definitions.
   budget_.raise(held_, sizeof(*this) + 4 * records_.size());
@@ -303,7 +307,10 @@ void StreamReader::read_ending(ByteReader payload) {
   ending->raising.time_ns = static_cast<int64_t>(payload.number_up_to(kLatestTime));
   for (std::string* text : {&ending->type, &ending->message, &ending->causes})
     *text = payload.text().substr(0, kMaxTextLength);
-  if (gathered_.endings.size() == kMaxEndings) gathered_.endings.pop_front();
+  if (gathered_.endings.size() == kMaxEndings) {
+    gathered_.endings.pop_front();
+    gathered_.has_dropped_endings = true;
+  }
   gathered_.endings.push_back(std::move(*ending));
 }
 

@@ -48,6 +48,8 @@ class MemoryBudget {
 struct Gathered {
   std::vector<GapCount> gaps;
   std::deque<Ending> endings;
+  bool has_dropped_endings = false;
+  bool has_met_damage = false;
   std::set<std::string> ignored_lines;
   std::map<int64_t, std::vector<uint64_t>> survivors;  // by time
 };

@@ -101,7 +101,7 @@ size_t TableReader::next_batch() {
     add(std::span(chunk_).first(taken));
     count += taken;
     if (taken == chunk_.size()) continue;
-    std::ranges::move(rows_->reader.warnings_with_gaps(), std::back_inserter(warnings_));
+    std::ranges::move(rows_->reader.warnings(), std::back_inserter(warnings_));
     rows_ = nullptr;
   }
   return count;

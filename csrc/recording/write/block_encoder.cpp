@@ -44,7 +44,7 @@ void BlockEncoder::numbers(Record kind, std::initializer_list<uint64_t> fields) 
 }
 
 void BlockEncoder::call_into(const Call& call) {
-  begin_call(Record::Call, call, slot_size_ / 3);
+  begin_call(Record::Call, call, budget_for_values());
 }
 
 void BlockEncoder::resume(const Call& call, size_t open_calls) {
@@ -236,7 +236,7 @@ void BlockEncoder::step_out(const Call& call) {
   if (call.failed() && !(details_.shapes && details_.where)) aside(Aside::Restated, call);
   if (!call.error.empty())
     record(Record::Error, [&] { out_.bytes(prefix(call.error, kMaxTextLength)); });
-  const KnownSignature& known = signature(nullptr, call.results, slot_size_ / 3);
+  const KnownSignature& known = signature(nullptr, call.results, budget_for_values());
   names(call.results, known.values);
   out_.sized_numbers(static_cast<uint8_t>(Record::StepOut), 3 + known.values, [&](Cursor& out) {
     out.number(known.number);
@@ -283,6 +283,7 @@ BlockEncoder::KnownSignature BlockEncoder::define_signature(const Op* op, const 
   spelt_.clear();
   const KnownSignature known{hash, signature_count_++,
                              static_cast<uint32_t>(encode_values(spelt_, values, budget))};
+  has_overflowed_ |= known.values < values.size() && budget == budget_for_values();
   if (op != nullptr) define(*op);
   for (size_t i = 0; i < known.values; ++i) {
     const TensorInfo& tensor = values[i].tensor;

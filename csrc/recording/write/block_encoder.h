@@ -42,6 +42,9 @@ class BlockEncoder {
   void promise(bool of_result, size_t position, uint64_t ticket);
   void delivery(uint64_t ticket, const values::Figures& figures);
 
+  // Whether a call has had more values than fit in a block, since this was last asked.
+  bool take_overflow() { return std::exchange(has_overflowed_, false); }
+
   // The records since the last take().
   std::string_view take() {
     const std::string_view records = out_.view();
@@ -58,6 +61,8 @@ class BlockEncoder {
     uint32_t values;  // how many of them fitted
   };
 
+  // For a call's arguments, or its results.
+  [[nodiscard]] size_t budget_for_values() const { return slot_size_ / 3; }
   void begin_call(Record kind, const Call& call, size_t budget);
   void aside(Aside role, const Call& call);
   void move_to(const Where& where) {
@@ -95,6 +100,7 @@ class BlockEncoder {
   ByteWriter out_;
   ByteWriter spelt_;  // a signature that is being defined
 
+  bool has_overflowed_ = false;
   uint32_t block_ = 0;
   // By id, the block that last defined each.
   std::vector<uint32_t> symbols_;

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "base/clock.h"
+#include "base/messages.h"
 #include "base/text.h"
 #include "files/last_signs.h"
 
@@ -29,10 +30,17 @@ constexpr size_t kSmallGrowth = 32 << 10;
 // Scanning the folder for workers' files may take at most one part in this many of the time.
 constexpr int64_t kRestBetweenLooks = 100;
 
-uint32_t slot_size_for(uint64_t keep, bool is_worker) {
-  if (keep == 0) return kMaxSlotSize;
-  const uint64_t slots = is_worker ? kWorkersSlotsWhenKeeping : kSlotsWhenKeeping;
-  return std::clamp<uint64_t>(std::bit_floor(keep / slots), kMinSlotSize, kMaxSlotSize);
+uint32_t slot_size_for(uint64_t keep, files::Claim& claim) {
+  const uint64_t slots =
+      claim.writer().is(files::Writer::kWorker) ? kWorkersSlotsWhenKeeping : kSlotsWhenKeeping;
+  const uint64_t size = std::min(keep != 0 ? keep / slots : UINT64_MAX,
+                                 claim.share_of_disk().allowed / kSlotsWhenKeeping);
+  return std::clamp<uint64_t>(std::bit_floor(size), kMinSlotSize, kMaxSlotSize);
+}
+
+bool is_lack_of_room(const std::system_error& error) {
+  const int number = error.code().value();
+  return number == ENOSPC || number == EDQUOT || number == EFBIG;
 }
 
 // A reader may be looking, so the state changes only once the rest is there.
@@ -49,8 +57,7 @@ BlockFile::BlockFile(std::shared_ptr<files::Claim> claim, uint64_t keep)
     : claim_(std::move(claim)), keep_(keep) {
   const std::lock_guard lock(process::mutex());
   if (!claim_->layout.has_value()) {
-    claim_->layout = std::make_shared<Slots>(
-        claim_->file(), slot_size_for(keep, claim_->writer().is(files::Writer::kWorker)));
+    claim_->layout = std::make_shared<Slots>(claim_->file(), slot_size_for(keep, *claim_));
   }
   slots_ = std::any_cast<std::shared_ptr<Slots>>(claim_->layout);
 }
@@ -63,6 +70,19 @@ uint32_t BlockFile::new_stream() {
 void BlockFile::note_training() {
   const std::lock_guard lock(process::mutex());
   claim_->note_training();
+}
+
+void BlockFile::add_to_manifest(const Manifest& news) {
+  const std::lock_guard lock(process::mutex());
+  Manifest& manifest = slots_->manifest;
+  const size_t entries_before = manifest.coverage.size();
+  manifest.coverage.add(news.coverage);
+  bool has_changed = manifest.coverage.size() != entries_before;
+  has_changed |= news.has_stopped && !std::exchange(manifest.has_stopped, true);
+  for (const auto text : {&Manifest::keep, &Manifest::ranks})
+    has_changed |= !(news.*text).empty() && std::exchange(manifest.*text, news.*text) != news.*text;
+  if (has_changed && forks_ == process::forks && claim_->is_intact())
+    write_manifest(claim_->file(), manifest);
 }
 
 void BlockFile::check_intact() {
@@ -96,27 +116,59 @@ BlockFile::Block BlockFile::open(BlockHeader header, bool whole_slot) {
   check_intact();
   update_limit(/*urgent=*/false);
   files::note_faults_in(*claim_);
-  Block block;
-  block.space_ = slots_->take(limit_, whole_slot);
-  block.offset_ = slots_->header.slot_offset(block.space_.slot) + block.space_.start;
-  block.capacity_ = slot_size() - block.space_.start - sizeof(BlockHeader);
-  reserve(block, 0);
+  Block block = take_space(whole_slot);
   header.state = BlockHeader::kOpen;
+  header.checksum = RunningChecksum::kOfNothing;
   block.identity_ = header.header_checksum = header.expected_header_checksum();
   write_block_header(claim_->file(), block.offset_, header);
+  slots_->count_block();
   map(block);
   if (!block.is_shared_) *block.header_ = header;
   return block;
 }
 
+BlockFile::Block BlockFile::take_space(bool whole_slot) {
+  // A quota shows only when it is hit, and the second attempt then drops old blocks instead.
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    const files::DiskShare::Limits disk = claim_->share_of_disk();
+    const uint64_t dropped_before = slots_->header.overwritten;
+    Block block;
+    block.space_ = slots_->take(std::min(limit_, disk.allowed), whole_slot);
+    if (disk.allowed < limit_ && slots_->header.overwritten != dropped_before) note_full_disk();
+    block.offset_ = slots_->header.slot_offset(block.space_.slot) + block.space_.start;
+    block.capacity_ = slot_size() - block.space_.start - sizeof(BlockHeader);
+    const uint64_t end = slots_->header.slot_offset(block.space_.slot + 1);
+    if ((end <= slots_->header.length || end <= disk.at_most) && reserve(block, 0)) return block;
+    slots_->give_back_unused(block.space_);
+  }
+  throw files::too_little_room_for(claim_->file().path());
+}
+
+void BlockFile::note_full_disk() {
+  Manifest news;
+  news.coverage.lose(
+      "the recording dropped its oldest calls to leave room on the disk: record to a larger disk, "
+      "or choose what to keep with keep= or steps=");
+  report_later(news.coverage.losses().front());
+  add_to_manifest(news);
+}
+
 // A file that stays open between guards is not trimmed until the end, so it grows in small steps.
-void BlockFile::reserve(Block& block, size_t bytes) {
+bool BlockFile::reserve(Block& block, size_t bytes) {
   const std::lock_guard lock(process::mutex());
   check_intact();
-  block.reserved_ = claim_->was_opened_before()
-                        ? std::min<size_t>(block.capacity_, bytes + kSmallGrowth)
-                        : block.capacity_;
-  slots_->reserve(block.space_.slot, block.space_.start + sizeof(BlockHeader) + block.reserved_);
+  const uint32_t wanted = claim_->was_opened_before()
+                              ? std::min<size_t>(block.capacity_, bytes + kSmallGrowth)
+                              : block.capacity_;
+  try {
+    slots_->reserve(block.space_.slot, block.space_.start + sizeof(BlockHeader) + wanted);
+  } catch (const std::system_error& error) {
+    if (!is_lack_of_room(error)) throw;
+    claim_->note_no_room();
+    return false;
+  }
+  block.reserved_ = wanted;
+  return true;
 }
 
 void BlockFile::map(Block& block) {
@@ -136,10 +188,9 @@ void BlockFile::map(Block& block) {
 
 bool BlockFile::append(Block& block, std::string_view records, int64_t time_ns) {
   if (!block.is_open() || records.size() > block.capacity_ - block.used_) return false;
-  if (records.size() > block.reserved_ - block.used_) [[unlikely]]
-    reserve(block, block.used_ + records.size());
-  if (!block.is_shared_) [[unlikely]]
-    write_through(block, records);
+  if (records.size() > block.reserved_ - block.used_) [[unlikely]] {
+    if (!reserve(block, block.used_ + records.size())) return false;
+  }
   const int64_t pause_ns = time_ns - std::exchange(block.appended_ns_, time_ns);
   if (pause_ns > kRearmAfterPauseNs || time_ns - block.armed_ns_ > kRearmEveryNs) {
     block.guard_.arm({SIGBUS});
@@ -151,12 +202,17 @@ bool BlockFile::append(Block& block, std::string_view records, int64_t time_ns) 
     BlockHeader& header = *block.header_;
     is_ours = header.header_checksum == block.identity_ && header.used == block.used_;
     if (!is_ours) return;
-    std::ranges::copy(records, reinterpret_cast<char*>(&header + 1) + block.used_);
+    char* const start = reinterpret_cast<char*>(&header + 1);
+    std::ranges::copy(records, start + block.used_);
     block.used_ += records.size();
+    std::atomic_ref(header.checksum)
+        .store(block.checksum_.value_for(start, block.used_), std::memory_order_release);
     std::atomic_ref(header.used).store(block.used_, std::memory_order_release);
   });
   if (!survived || !is_ours) [[unlikely]]
     give_up();
+  if (!block.is_shared_) [[unlikely]]
+    write_through(block, records);
   return true;
 }
 
@@ -164,10 +220,9 @@ bool BlockFile::append(Block& block, std::string_view records, int64_t time_ns) 
 void BlockFile::write_through(const Block& block, std::string_view records) {
   const std::lock_guard lock(process::mutex());
   check_intact();
-  const uint32_t used = block.used_ + records.size();
-  claim_->file().write_at(block.offset_ + sizeof(BlockHeader) + block.used_, records.data(),
-                          records.size());
-  claim_->file().write_at(block.offset_ + offsetof(BlockHeader, used), &used, sizeof(used));
+  claim_->file().write_at(block.offset_ + sizeof(BlockHeader) + block.used_ - records.size(),
+                          records.data(), records.size());
+  claim_->file().write_at(block.offset_, block.header_, offsetof(BlockHeader, header_checksum));
 }
 
 void BlockFile::close(Block& block, bool last) {
@@ -190,7 +245,7 @@ void BlockFile::seal(Block& block, bool last) {
   check_intact();
   header.state = BlockHeader::kSealed;
   write_block_header(claim_->file(), block.offset_, header);
-  slots_->give_back(block.space_.slot, block.space_.start + header.extent(), keep_ != 0, last);
+  slots_->give_back(block.space_.slot, block.space_.start + header.extent(), last);
   if (!last || keep_ == 0 || claim_->writer().is(files::Writer::kWorker)) return;
   update_limit(/*urgent=*/slots_->is_idle());
   slots_->shrink_to(limit_);

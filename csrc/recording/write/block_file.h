@@ -30,6 +30,7 @@ class BlockFile {
     BlockHeader* header_ = nullptr;
     uint64_t identity_ = 0;  // the checksum of its header
     uint32_t used_ = 0;
+    RunningChecksum checksum_;
     uint32_t capacity_ = 0;
     uint32_t reserved_ = 0;  // of the capacity
     Slots::Space space_;
@@ -42,7 +43,7 @@ class BlockFile {
     int64_t appended_ns_ = 0;
   };
 
-  // Goes on from the end of what the file holds. A `keep` of 0 lets it grow without bound.
+  // Goes on from the end of what the file holds. With a `keep` of 0, only the disk bounds it.
   BlockFile(std::shared_ptr<files::Claim> claim, uint64_t keep);
 
   [[nodiscard]] uint32_t slot_size() const { return slots_->header.slot_size; }
@@ -50,6 +51,8 @@ class BlockFile {
   [[nodiscard]] uint64_t keep() const { return keep_; }
   uint32_t new_stream();
   void note_training();
+  // Merges it into the file's manifest.
+  void add_to_manifest(const Manifest& news);
   // Unless `whole_slot` is set, the block may be the rest of a slot whose thread has ended.
   Block open(BlockHeader header, bool whole_slot);
   // Whether the records fitted. Either all of them are in the file afterwards, or none.
@@ -60,7 +63,10 @@ class BlockFile {
   void close(Block& block, bool last);
 
  private:
-  void reserve(Block& block, size_t bytes);
+  Block take_space(bool whole_slot);
+  void note_full_disk();
+  // Returns false if the disk has no room, and then lowers the limit for later blocks.
+  bool reserve(Block& block, size_t bytes);
   void map(Block& block);
   void write_through(const Block& block, std::string_view records);
   void seal(Block& block, bool last);
@@ -73,7 +79,7 @@ class BlockFile {
   uint64_t keep_;
   uint32_t forks_ = process::forks;
   std::shared_ptr<Slots> slots_;
-  uint64_t limit_ = 0;
+  uint64_t limit_ = UINT64_MAX;  // from `keep`
   int64_t next_look_ns_ = 0;
 };
 

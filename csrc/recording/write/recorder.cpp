@@ -85,7 +85,21 @@ void Recorder::step_out(const Call& call) {
   }
   write([&] { encoder_.step_out(call); });
   open_calls_.pop_back();
+  if (encoder_.take_overflow()) [[unlikely]]
+    note_overflow();
   if (has_figures_) collect(values::Wait::InOp);
+}
+
+void Recorder::note_overflow() {
+  Manifest news;
+  if (file_->keep() != 0) {
+    news.coverage.skip("an op had more tensors than fit in a block at this size of keep=");
+  } else {
+    news.coverage.lose(
+        "an op had more tensors than fit in a block of the recording: check the program while it "
+        "runs, with SIMPLE_TRACE=check");
+  }
+  file_->add_to_manifest(news);
 }
 
 void Recorder::note_ending(const Ending& ending) {

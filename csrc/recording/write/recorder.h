@@ -42,6 +42,7 @@ class Recorder final : public Consumer {
   template <class Encode>
   void write(const Encode& encode);
   bool start_block(bool whole_slot);
+  void note_overflow();
   void write_figures(const Values& values, bool of_result);
   void write_rows(const values::Figures& figures);
   void write_freed(std::vector<uint64_t> storages);

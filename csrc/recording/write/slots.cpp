@@ -21,9 +21,15 @@ Slots::Slots(OwnFile& file, uint32_t slot_size) : file_(file) {
       found.length < found.slot_offset(0) || found.length > file.size()) {
     header.slot_size = slot_size;
     set_length(header.slot_offset(0));
+    write_manifest(file, manifest);
     return;
   }
   header = found;
+  if (auto inherited = read_manifest(file)) {
+    manifest = *std::move(inherited);
+  } else {
+    manifest.coverage.lose("the file of an earlier worker was damaged");
+  }
   const uint64_t filled = header.length - header.slot_offset(0);
   inherited_ = count_ = (filled + header.slot_size - 1) / header.slot_size;
   if (const uint32_t end = filled % header.slot_size; end != 0 && end <= header.slot_size / 4 * 3)
@@ -31,7 +37,6 @@ Slots::Slots(OwnFile& file, uint32_t slot_size) : file_(file) {
 }
 
 uint64_t Slots::slots_within(uint64_t limit) const {
-  if (limit == 0) return UINT64_MAX;
   return std::max(kFewestSlots,
                   (limit - std::min(limit, header.slot_offset(0))) / header.slot_size);
 }
@@ -49,7 +54,7 @@ void Slots::find_age_of_inherited() {
 }
 
 Slots::Space Slots::take(uint64_t limit, bool whole_slot) {
-  if (limit != 0 && count_ == inherited_ && taken_ == 0) find_age_of_inherited();
+  if (count_ == inherited_ && taken_ == 0) find_age_of_inherited();
   shrink_to(limit);
   Space space{count_};
   if (!whole_slot && !spare_.empty()) {
@@ -73,9 +78,21 @@ void Slots::reserve(uint64_t slot, uint32_t end) {
   write_header();
 }
 
-void Slots::give_back(uint64_t slot, uint32_t end, bool may_be_reused, bool done) {
+void Slots::count_block() {
+  ++header.blocks;
+  write_header();
+}
+
+void Slots::give_back_unused(Space space) {
   --taken_;
-  if (may_be_reused) closed_.push_back(slot);
+  space.start > 0 ? closed_.push_back(space.slot) : void(free_.insert(space.slot));
+  while (free_.erase(count_ - 1) > 0) --count_;
+  set_length(std::min(header.length, header.slot_offset(count_)));
+}
+
+void Slots::give_back(uint64_t slot, uint32_t end, bool done) {
+  --taken_;
+  closed_.push_back(slot);
   if (done && end <= header.slot_size / 4 * 3) spare_[slot] = end;
   if (done && slot + 1 == count_) set_length(header.slot_offset(slot) + end);
 }
@@ -95,11 +112,21 @@ void Slots::shrink_to(uint64_t limit) {
   set_length(std::min(header.length, header.slot_offset(count_)));
 }
 
+uint64_t Slots::blocks_in(uint64_t slot) {
+  uint64_t count = 0;
+  BlockHeader block;
+  for (uint64_t at = header.slot_offset(slot); at + sizeof(block) <= header.slot_offset(slot + 1);
+       at += block.extent(), ++count) {
+    if (file_.read_at(at, &block, sizeof(block)) < sizeof(block) || block.state == 0) break;
+  }
+  return count;
+}
+
 uint64_t Slots::drop_oldest() {
   const uint64_t slot = closed_.front();
   closed_.pop_front();
   spare_.erase(slot);
-  ++header.overwritten;
+  header.overwritten += blocks_in(slot);
   write_header();  // first, or else a reader would take the gap for damage
   clear(slot);
   return slot;

@@ -7,6 +7,7 @@
 
 #include "base/own_file.h"
 #include "recording/format.h"
+#include "recording/manifest.h"
 
 namespace simple_trace::recording {
 
@@ -22,22 +23,28 @@ class Slots {
   // The file is new, or else a finished worker's. `slot_size` is for a new one.
   Slots(OwnFile& file, uint32_t slot_size);
 
-  // Returns space that is zeroed. A `limit` of 0 means no limit.
+  // Returns space that is zeroed.
   Space take(uint64_t limit, bool whole_slot);
   // Allocates the slot on disk up to `end`. Otherwise a full disk would be found only in the middle
   // of a record.
   void reserve(uint64_t slot, uint32_t end);
+  // Call it once the block's header is in the file.
+  void count_block();
   // The slot is in use up to `end`. If its thread is `done`, the rest may go to another.
-  void give_back(uint64_t slot, uint32_t end, bool may_be_reused, bool done);
+  void give_back(uint64_t slot, uint32_t end, bool done);
+  // For space that could not be reserved.
+  void give_back_unused(Space space);
   void shrink_to(uint64_t limit);
   [[nodiscard]] bool is_idle() const { return taken_ == 0; }
 
   FileHeader header;
+  Manifest manifest;
 
  private:
   [[nodiscard]] uint64_t slots_within(uint64_t limit) const;
   [[nodiscard]] uint64_t in_use() const { return count_ - free_.size(); }
   void find_age_of_inherited();
+  uint64_t blocks_in(uint64_t slot);
   uint64_t drop_oldest();
   void move(uint64_t from, uint64_t to);
   void clear(uint64_t slot);

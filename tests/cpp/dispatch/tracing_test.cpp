@@ -1,5 +1,6 @@
 #include <ATen/Parallel.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/mse_loss.h>
 #include <ATen/ops/ones.h>
 #include <simple_trace/simple_trace.h>
 #include <torch/library.h>
@@ -80,6 +81,19 @@ TEST_CASE("nan=raise throws NonFiniteError once a NaN is read") {
   const st::TraceGuard guard{{.nan = "raise"}};
   const at::Tensor root = at::ones({1}).neg().sqrt();
   CHECK_THROWS_AS(root.item<float>(), st::NonFiniteError);
+}
+
+TEST_CASE("an inner guard leaves the outer one's check on, and any finding is a CheckError") {
+  static_assert(std::is_base_of_v<st::CheckError, st::NonFiniteError>);
+  const st::TraceGuard outer{{.check = "raise"}};
+  const st::TraceGuard inner{{.output = "/dev/null"}};
+  CHECK_THROWS_AS(at::ones({1}).neg().sqrt().item<float>(), st::NonFiniteError);
+  try {
+    at::mse_loss(at::ones({4, 1}).requires_grad_(), at::ones({4}));
+    FAIL("the broadcast was not raised");
+  } catch (const st::CheckError& error) {
+    CHECK(typeid(error) == typeid(st::CheckError));
+  }
 }
 
 TEST_CASE("with RecordFunction off, an eager trace is the same") {

@@ -41,7 +41,7 @@ void run_once(const std::string& output, const std::string& op, Outcome ending =
 }
 
 bool any_note(const Job& job, const std::string& part) {
-  return std::ranges::any_of(job.all_notes(),
+  return std::ranges::any_of(job.notes_to_print(),
                              [&](const auto& note) { return contains(note, part); });
 }
 
@@ -279,7 +279,7 @@ TEST_CASE("a launcher that has a rank and runs ops gives the rank's name up to t
   for (const char* name : {"run.rank0.trace", "run.rank1.trace"})
     CHECK(ops_in(folder / name) == std::map<std::string, int>{{"before", 1}, {"after", 1}});
   const Job job = Job::at(folder / "");
-  CHECK((job.mains().size() == 2 && job.members.size() == 3 && job.all_notes().empty()));
+  CHECK((job.mains().size() == 2 && job.members.size() == 3 && job.notes_to_print().empty()));
   CHECK(ops_in(folder / "").at("launcher") == 2);
 }
 

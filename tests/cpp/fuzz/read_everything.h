@@ -20,7 +20,9 @@ inline size_t read_everything(const std::filesystem::path& path) {
   using namespace simple_trace;
   size_t events = 0;
   try {
-    (void)recording::Job::at(path.native()).all_notes();
+    const auto job = recording::Job::at(path.native());
+    (void)job.notes_to_print();
+    (void)job.coverage();
     recording::Reader reader(path, analysis::reading_options());
     analysis::RunSummary summary(analysis::RunSummary::By::Module);
     std::vector<std::unique_ptr<analysis::Analysis>> analyses;

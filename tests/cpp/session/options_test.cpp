@@ -67,6 +67,15 @@ TEST_CASE("a mistake is named together with its remedy") {
 TEST_CASE("lists, quotes and Python's names for ops mean what the clean form does") {
   const auto [typed, clean] = GENERATE(table<const char*, const char*>({
       {"rank=0,1", "rank=0,rank=1"},
+      {"Check = RAISE , Norms\r\n", "check=raise,norms"},
+      {R"("check", 'norms')", "check,norms"},
+      {R"('check=raise',"output=my run.trace")", "check=raise,output=my run.trace"},
+      {R"("check="raise",output="a,b.trace"")", "check=raise,output='a,b.trace'"},
+      {R"(" check ")", "check"},
+      {R"("on")", "1"},
+      {"\ufeff\u201ccheck,norms\u201d", "check,norms"},
+      {"check=\u2018raise\u2019,\u00a0norms", "check=raise,norms"},
+      {"output=it\u2019s.trace", "output=\"it\u2019s.trace\""},
       {"rank=1, 0,norms", "rank=1,rank=0,norms"},
       {"rank=[0,2]", "rank=0,rank=2"},
       {"rank=0-2,5", "rank=0,rank=1,rank=2,rank=5"},

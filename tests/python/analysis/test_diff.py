@@ -304,8 +304,8 @@ def test_a_cut_recording_is_compared_as_far_as_it_goes():
     record(lambda b: train(3, fault_at=2 if b else None))
     whole = Path("b.trace").read_bytes()
     Path("b.trace").write_bytes(whole[: len(whole.replace(bytes(64), b"")) // 3])
-    done = command("diff", "a.trace", "b.trace")
-    assert "cut short" in done.stderr and "as far as b goes" in done.stdout
+    done = command("diff", "a.trace", "b.trace", check=False)
+    assert done.returncode == 3 and "cut short" in done.stderr and "as far as b goes" in done.stdout
 
 
 @pytest.mark.parametrize("norms", [False, True])
@@ -317,7 +317,7 @@ def test_recordings_without_hashes_are_compared_with_a_note(norms):
 
     record(program, hashes=False, norms=norms)
     assert first() == ("argument", "native_layer_norm", "native_layer_norm")
-    assert ("extremes" if norms else "structure") in diff()["notes"][0]
+    assert ("extremes" if norms else "structure") in diff()["not_checked"][0]["reason"]
     assert first(paths=["a.trace"] * 2) is None
     refused = command("diff", "a.trace", "b.trace", "--rtol", "0.1", check=False)
     assert refused.returncode == 2 and "needs hashes" in refused.stderr

@@ -78,7 +78,7 @@ def test_how_a_process_ends_decides_what_can_be_proved(ending, start):
 
 def test_an_older_recording_cannot_prove_healing():
     paths = [ROOT / f"tests/fixtures/version1_clamped_{side}.trace" for side in "ab"]
-    said = command("diff", *paths).stdout
+    said = command("diff", *paths, check=False).stdout
     assert said.startswith("Incomplete: healing could not be proved") and "aten::add" in said
 
 

@@ -11,7 +11,17 @@ from pathlib import Path
 import pytest
 import torch
 import torch_simple_trace as st
-from harness import ROOT, command, findings, line_of, messages, python, python_file, run
+from harness import (
+    ROOT,
+    command,
+    findings,
+    is_all_clear,
+    line_of,
+    messages,
+    python,
+    python_file,
+    run,
+)
 
 CASES = Path(__file__).parent / "error_cases"
 BOTH = "check,output=run.trace"
@@ -298,7 +308,7 @@ def test_a_pool_that_kills_its_workers_is_healthy():
             pool.map(work, range(4))
     """
     python(code, trace=BOTH)
-    assert command("check", ".").stdout == "Nothing was found.\n"
+    assert is_all_clear("check", ".")
 
 
 @pytest.mark.parametrize(

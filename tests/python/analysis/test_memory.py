@@ -170,7 +170,7 @@ def test_growth_is_given_by_line_for_each_step(steps, every, keep):
     assert growth["bytes_per_step"] == pytest.approx(64 * 256 * 4 / every, rel=0.1)
     if keep:
         assert found["peak_bytes"] == pytest.approx(steps * 64 * 256 * 4, rel=0.05)
-        assert "keep dropped" in command("memory", "run.trace").stdout
+        assert "keep=256KB dropped" in command("memory", "run.trace").stdout
     assert [one["rule"] for one in findings("run.trace")] == ["leak"] * (steps > 10)
 
 

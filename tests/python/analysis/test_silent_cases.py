@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import command, findings, messages, python_file
+from harness import findings, is_all_clear, messages, python_file
 
 CASES = sorted((Path(__file__).parent / "silent_cases").glob("*.py"))
 QUICK = {"actor_and_critic", "cached_generation", "feature_matching", "learned_equaliser"}
@@ -47,4 +47,4 @@ def test_the_program_gets_its_answer_live_and_from_its_recording(case):
     elif marker := re.search(r"# may be meant: (\w+)", source):
         assert {(one["rule"], one["certain"]) for one in found} <= {(marker[1], False)}
     else:
-        assert command("check", ".").stdout == "Nothing was found.\n"
+        assert is_all_clear("check", ".")

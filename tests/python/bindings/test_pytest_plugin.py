@@ -106,3 +106,37 @@ def test_without_the_option_neither_torch_nor_the_package_is_imported():
         "import sys\ndef test_it(): assert not {'torch', 'torch_simple_trace'} & set(sys.modules)"
     )
     assert run_pytest(tests=tests, warm=None).returncode == 0
+
+
+CHILDREN = """
+import multiprocessing, os, pytest, torch
+
+def train(sign):
+    torch.nn.Parameter(sign * torch.ones(2)).log().sum().backward()
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("sign", [-1, 1], ids=["bad", "good"])
+def test_child(method, sign):
+    child = multiprocessing.get_context(method).Process(target=train, args=[sign])
+    child.start(), child.join()
+"""
+
+
+@pytest.mark.parametrize("options", ["check", "check=raise"])
+def test_a_finding_in_a_child_process_fails_its_test(options):
+    done = run_pytest(f"--simple-trace={options}", tests=CHILDREN, warm=None)
+    assert re.findall(r"^FAILED .*\[(.*)\]", done.stdout, re.M) == ["bad-fork", "bad-spawn"]
+    assert done.stdout.count("\nIn a child process: NaN was made by aten::log") == 2
+
+
+def test_a_test_whose_check_was_incomplete_gets_a_warning():
+    tests = """
+import os, torch
+def test_stopped():
+    torch.ones(1), os.truncate("run.trace", 0), torch.ones(1)
+def test_whole():
+    torch.ones(1)
+"""
+    done = run_pytest("--simple-trace=check,output=run.trace", tests=tests)
+    assert "2 passed, 1 warning" in done.stdout
+    assert "SimpleTraceHint: Incomplete: the recording stopped before the program" in done.stdout

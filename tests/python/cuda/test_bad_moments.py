@@ -10,7 +10,7 @@ import pytest
 import torch
 import torch_simple_trace as st
 from gpu import needs_two_gpus, only_simulated, script
-from harness import command, find, messages, parse, python
+from harness import command, find, is_all_clear, messages, parse, python
 
 
 @pytest.fixture(params=["kernel", "torch ops"])
@@ -210,7 +210,7 @@ def test_a_full_gpu_is_left_alone_and_every_report_says_so():
     assert gap in Path("page.html").read_text()
     with pytest.warns(match=gap):
         list(st.load("run.trace"))
-    assert command("nan", "later.trace").stdout == "No NaN or Inf did harm.\n"
+    assert is_all_clear("nan", "later.trace")
 
 
 @only_simulated

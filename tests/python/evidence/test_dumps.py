@@ -1,9 +1,11 @@
 """What `dump=` keeps, when it lets go, and what it does when it cannot write."""
 
+import collections
 import gc
 import pickle
 import re
 import textwrap
+import types
 import weakref
 from pathlib import Path
 
@@ -328,3 +330,28 @@ def test_an_ignored_line_and_a_hint_have_no_dump():
     done = script(f"{NAN}\ntorch.ones(0).mean().item()", trace="dump=dumps,ignore=script.py:10")
     assert [message.split()[1] for message in messages(done)] == ["Hint:"]
     assert not Path("dumps").exists()
+
+
+def test_a_dump_holds_nothing_from_outside_its_tensors():
+    data = torch.arange(1000.0, 1100.0)
+    data[[15, 90]] = 0
+    with st.simple_trace(dump="dumps"):
+        (data[15:17] / data[90:92]).sum().item()
+    saved = load(dumps()[0])
+    storage = torch.empty(0).set_(saved["self"].untyped_storage())
+    assert set(storage.tolist()) == {0, 1016, 1091}
+    assert (saved["self"].tolist(), saved["other"].tolist()) == ([0, 1016], [0, 1091])
+
+
+def test_no_input_of_the_model_is_lost_without_a_remark(capfd):
+    class Model(nn.Module):
+        def forward(self, edges, extra, cache):
+            return sum(value.log().sum() for value in edges.values())
+
+    keys = ("a", "b"), ("b", ("c", 1)), b"x", b"y", object(), (object(),), "n\0a", "n\0b"
+    edges = {key: torch.full([1], number - 1.0) for number, key in enumerate(keys)}
+    with st.simple_trace(dump="dumps"):
+        Model()(edges, types.SimpleNamespace(mask=torch.ones(1)), collections.deque()).item()
+    saved, extra, _ = load(dumps()[0], "model_inputs.pt")["args"]
+    assert list(saved.values()) == list(edges.values()) and list(saved)[:2] == list(keys[:2])
+    assert extra == {"mask": 1} and "deque cannot be saved" in capfd.readouterr().err

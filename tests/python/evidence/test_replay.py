@@ -282,3 +282,27 @@ def test_an_accelerators_arguments_outlast_later_writes():
     assert load(dump)["self"].tolist() == [4, -1, 9]
     assert "python replay.py cpu" in replay(dump, status=CANNOT_TELL)
     replay(dump, "cpu")
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        """
+tiny = torch.tensor([1e-42])
+torch.set_flush_denormal(True)
+(tiny / tiny).item()
+""",
+        """
+torch.use_deterministic_algorithms(True)
+torch.backends.cuda.enable_flash_sdp(False), torch.backends.cuda.enable_math_sdp(False)
+torch.nn.functional.scaled_dot_product_attention(*[torch.ones(1, 1, 2, 8)] * 3)
+""",
+        """
+ones, parts = [torch.ones(200_000)] * 3, [torch.full((200_000,), float(i != 1)) for i in range(3)]
+torch._foreach_addcdiv(ones, parts, parts, torch.tensor([1.0, 2, 3]))[1].sum().item()
+""",
+    ],
+    ids=["denormals", "attention", "tensor of scalars"],
+)
+def test_the_fault_recurs_under_the_runs_own_settings(program):
+    assert "This torch refuses" not in replay(dumped(program)[1])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch_simple_trace as st
-from harness import CPP_BUILD, command, line_of, messages, python, run, torchrun
+from harness import CPP_BUILD, command, is_all_clear, line_of, messages, python, run, torchrun
 
 LATE_RANKS = """
     import os, sys, torch, torch.distributed as dist
@@ -54,7 +54,7 @@ def test_every_command_reads_ranks_that_were_known_late_and_their_workers():
 
     found = json.loads(command("nan", "bad", "--json", check=False).stdout)
     assert (found["origin"]["rank"], found["origin"]["line"], found["others"]) == (1, origin, [])
-    assert command("nan", "good").stdout == "No NaN or Inf did harm.\n"
+    assert is_all_clear("nan", "good")
     parted = json.loads(command("diff", "good", "bad", "--json", check=False).stdout)
     assert [parted["first_difference"]["b"][key] for key in ("rank", "line")] == [1, origin]
     assert command("diff", "good", "good").stdout.startswith("No difference")

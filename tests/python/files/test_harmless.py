@@ -100,7 +100,7 @@ def test_a_poor_file_system_still_records(lacks):
     done = run(
         "bash", "-c", f'ulimit -f 600; "{CPP_PROGRAM}" 99999', trace="output=f.trace", env=poor
     )
-    assert done.stderr.endswith("File too large\nfinished\n")
+    assert "dropped its oldest calls" in done.stderr and done.stderr.endswith("\nfinished\n")
 
 
 def test_without_mappings_or_locks_a_living_writer_is_spared_and_a_kill_loses_nothing():

@@ -80,9 +80,10 @@ def test_a_full_disk_ends_only_the_tracing():
 def test_an_earlier_file_survives_and_odd_names_work():
     path = Path("Läufe 追跡/Run 1.txt")
     path.parent.mkdir()
-    path.write_text("earlier")
+    earlier = "[1.1] Call into OP: aten::earlier -> CPU (#0)\n"
+    path.write_text(earlier)
     run(CPP_PROGRAM, trace=f"output={path}")
-    assert Path(f"{path}.old").read_text() == "earlier"
+    assert Path(f"{path}.old").read_text() == earlier
     assert parse(path.read_text())
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from harness import command, findings, messages, python_file, torchrun
+from harness import findings, is_all_clear, messages, python_file, torchrun
 
 PROGRAMS = Path(__file__).parent / "programs"
 TRACE = "check,output=run.trace"
@@ -17,7 +17,7 @@ def with_samples(names, *sampled):
 
 def assert_clean(done):
     assert messages(done) == []
-    assert command("check", ".").stdout == "Nothing was found.\n"
+    assert is_all_clear("check", ".")
 
 
 WAYS = "resnet vit tied experts warm_up accumulation scaled bfloat16 fused foreach compiled"

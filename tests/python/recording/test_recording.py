@@ -283,13 +283,15 @@ def test_on_a_device_figures_come_late_and_traffic_is_listed():
     assert re.search(r"Fallbacks.*\n +1  aten::trace  \S+script.py:8\n", summary)
 
 
-def test_a_full_disk_leaves_what_was_written():
+def test_a_disk_with_no_room_for_another_block_leaves_what_was_written():
     program = CPP_BUILD / "tests/cpp/unaware_program"
-    done = run("bash", "-c", f'ulimit -f 600; "{program}" 100000', trace="output=run.trace")
-    assert len(messages(done)) == 1 and done.stderr.endswith("File too large\nfinished\n")
+    done = run("bash", "-c", f'ulimit -f 300; "{program}" 100000', trace="output=run.trace")
+    assert len(messages(done)) == 1 and done.stderr.endswith("\nfinished\n")
     assert (
         10_000 < int(re.search(r"(\d+) ops", command("summary", "run.trace").stdout)[1]) < 100_000
     )
+    verdict = command("check", "run.trace", check=False)
+    assert verdict.returncode == 3 and "stopped before the program did" in verdict.stdout
 
 
 @pytest.mark.quick
@@ -318,7 +320,15 @@ def test_other_files_are_called_what_they_are(recorded):
 @pytest.mark.quick
 @pytest.mark.parametrize(
     "version",
-    ["version1", "version2", "version2_failed", "version2_boxes", "version3", "version3_partial"],
+    [
+        "version1",
+        "version2",
+        "version2_failed",
+        "version2_boxes",
+        "version3",
+        "version3_partial",
+        "version4",
+    ],
 )
 def test_every_released_format_still_reads(version):
     fixtures = ROOT / "tests/fixtures"

@@ -42,7 +42,7 @@ def test_it_runs_live_and_can_raise():
         try:
             with st.simple_trace(fp16_range="raise"):
                 torch.ones(3) * -1e5
-        except st.NonFiniteError as error:
+        except st.CheckError as error:
             print(error)
     """)
     assert len(re.findall(MESSAGE, done.stderr)) == 1 and "script.py:6" in done.stderr
@@ -54,7 +54,7 @@ def test_it_has_a_subcommand():
     record(100_000, norms=True)
     record(200_000)
     healthy = example_command("fp16_range", "10.trace")
-    assert (healthy.returncode, healthy.stdout) == (0, "Nothing was found.\n")
+    assert healthy.returncode == 0 and healthy.stdout.startswith("Nothing was found.\nChecked ")
     text = example_command("fp16_range", "100000.trace")
     assert text.returncode == 1 and re.match(MESSAGE, text.stdout)
     [found] = json.loads(example_command("fp16_range", "100000.trace", "--json").stdout)["findings"]

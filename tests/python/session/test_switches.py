@@ -75,7 +75,7 @@ def test_nothing_is_left_behind_by_a_disable():
         ({"depth": "deep"}, "whole number"),
         ({"depth": True}, "whole number"),
         ({"shapes": 2}, "use 1 or 0"),
-        ({"output": "no/such/folder.txt"}, "folder does not exist"),
+        ({"output": "/dev/null/folder/run.txt"}, "Not a directory"),
         ({"output": "."}, "is a folder"),
         ({"output": "trace.json"}, "simple-trace export"),
         ({"output": "run.trace", "depth": 1}, "simple-trace show --depth"),
@@ -112,12 +112,18 @@ def test_an_untraced_program_loads_nothing():
 
 @pytest.mark.parametrize(
     ("value", "message"),
-    [("nroms", "did you mean 'norms'"), ("output=/no/folder/t.txt", "does not exist")],
+    [("nroms", "did you mean 'norms'"), ("output=/dev/null/t.txt", "Not a directory")],
 )
-def test_a_bad_environment_costs_one_message(value, message):
-    done = python(UNEDITED, trace=value)
-    assert done.stdout == "finished\n"
+def test_a_bad_environment_ends_the_program_with_one_message(value, message):
+    done = python(UNEDITED, trace=value, check=False)
+    assert (done.returncode, done.stdout) == (2, "")
     assert len(done.stderr.splitlines()) == 1 and message in done.stderr
+
+
+def test_a_missing_output_folder_is_made():
+    with st.simple_trace(output="new/folder/run.trace"):
+        torch.ones(1)
+    assert list(st.load("new/folder"))
 
 
 def test_help_lists_the_documented_options():
@@ -165,7 +171,9 @@ def test_a_cpp_program_obeys_the_environment_without_calling_anything():
     program = CPP_BUILD / "tests/cpp/unaware_program"
     assert names(parse(run(program, trace="1").stdout), depth=0) == ["aten::ones", "aten::neg"]
     assert run(program, trace="0").stdout == ""
-    assert "did you mean 'depth'" in run(program, trace="dept=1").stderr
+    refused = run(program, trace="dept=1", check=False)
+    assert refused.returncode == 2 and messages(refused) == refused.stderr.splitlines()
+    assert "did you mean 'depth'" in refused.stderr
 
 
 @pytest.mark.quick
@@ -178,3 +186,10 @@ def test_the_cpp_example_keeps_order_with_its_own_output():
 def test_the_python_example_runs():
     done = python_file(ROOT / "examples/train_step.py", trace="norms", warm="compiler")
     assert "aten::embedding_dense_backward" in names(parse(done.stdout))
+
+
+def test_a_non_finite_error_is_one_kind_of_check_error():
+    with pytest.raises(st.CheckError) as raised, st.simple_trace(check="raise"):
+        torch.nn.functional.mse_loss(torch.ones(4, 1, requires_grad=True), torch.ones(4))
+    assert not isinstance(raised.value, st.NonFiniteError) and raised.value.origin is None
+    assert issubclass(st.NonFiniteError, st.CheckError)

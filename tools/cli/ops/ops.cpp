@@ -120,7 +120,7 @@ Status list_ops(const OpsArguments& arguments) {
     }
   }
   report_notes(job);
-  if (reader.trimmed()) report("note: keep has dropped the earlier ops");
+  if (reader.trimmed()) report("note: the earlier ops were dropped from the recording");
   if (signatures.calls_left_out > 0) {
     report(
         fmt::format("warning: only the first {} signatures are listed, which leaves out {} calls",

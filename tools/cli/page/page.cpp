@@ -113,7 +113,8 @@ void Page::add_findings_of(const recording::Job& job) {
     if (kind->is_rule || kind->is_account || !missing_option(*kind, details).empty()) continue;
     Report report = cli::find_in(job, *kind, *kind->make(), {}, /*warns=*/false);
     std::ranges::move(report.findings, std::back_inserter(findings_));
-    std::ranges::move(unchecked_lines(report.unchecked), std::back_inserter(unchecked_));
+    coverage_.add(report.coverage);
+    if (kind->runs_rules) extents_.push_back(std::move(report.extent));
   }
 }
 
@@ -127,12 +128,12 @@ void Page::begin_job(const recording::Job& job) {
     add_findings_of(whole);
   } else {
     for (const recording::Job::Member& member : job.members) {
-      recording::Job alone{.members = {member}};
+      recording::Job alone{.members = {member}, .of_files = job.of_files};
       alone.add_workers();
       add_findings_of(alone);
     }
   }
-  for (const std::string& note : job.notes_to_print()) job_notes_.push_back("Note: " + note + ".");
+  for (const std::string& note : job.notes) job_notes_.push_back("Note: " + note + ".");
 }
 
 void Page::add_recording(recording::Reader& reader, const std::function<void()>& tick) {
@@ -150,15 +151,9 @@ void Page::add_recording(recording::Reader& reader, const std::function<void()>&
   failed_ops_.end_recording(reader);
   run.path = reader.path();
   run.details = reader.details();
-  run.trimmed = reader.trimmed();
-  run.warnings = reader.warnings();
-  run.gaps = reader.gaps();
 }
 
 Json Page::Run::json() const {
-  std::vector<std::string> notes = warnings;
-  if (trimmed) notes.emplace_back("keep dropped the earlier ops.");
-  std::ranges::move(notes_on_missing(details), std::back_inserter(notes));
   const std::vector<analysis::RunSummary::Row> rows = summary.rows();
   Json times = Json::array();
   for (const auto& row :
@@ -171,7 +166,7 @@ Json Page::Run::json() const {
   return {{"file", path.native()},
           {"ops", summary.calls},
           {"steps", summary.steps ? Json(*summary.steps) : Json()},
-          {"notes", notes},
+          {"notes", notes_on_missing(details)},
           {"plots", plots},
           {"modules", rows.size()},
           {"times", std::move(times)}};
@@ -188,6 +183,11 @@ std::vector<Finding> Page::take_findings() {
     if (jobs_ > 1 || says_more) findings.push_back(comparison_->finding());
   }
   std::ranges::stable_partition(findings, &Finding::certain);
+  if (findings.size() > kMaxFindings) {
+    std::ranges::stable_partition(findings, [](const Finding& finding) {
+      return finding.certain && finding.grade != Finding::Grade::OnlyRead;
+    });
+  }
   return findings;
 }
 
@@ -210,11 +210,9 @@ std::string Page::html() {
   for (const Run& run : runs_) {
     if (runs.size() < kMaxRecordingsShown) runs.push_back(run.json());
   }
-  Json gaps = job_notes_;
-  for (const Run& run : runs_) {
-    for (const GapCount& gap : run.gaps)
-      gaps.push_back(fmt::format("In {}, {}.", run.path.native(), gap_text(gap)));
-  }
+  Json notes = extents_;
+  for (const std::string& line : unchecked_lines(coverage_)) notes.push_back(line);
+  const std::optional<std::string> incomplete = coverage_.incomplete();
   const bool agree = comparison_ && !comparison_->comparison.first;
   Json distances;
   if (comparison_ && jobs_ > 1 &&
@@ -223,8 +221,10 @@ std::string Page::html() {
   const Json data{{"findings", findings_json(std::span(findings).first(findings_shown))},
                   {"findings_left_out", findings.size() - findings_shown},
                   {"other_failures", findings_json(take_other_failures(findings))},
-                  {"gaps", std::move(gaps)},
-                  {"unchecked", std::set(unchecked_.begin(), unchecked_.end())},
+                  {"incomplete", incomplete ? Json(*incomplete) : Json()},
+                  {"all_clear", incomplete ? kRestShowsNoFault : "Nothing was found."},
+                  {"coverage", std::move(notes)},
+                  {"notes", job_notes_},
                   {"agreement", agree ? Json(finding_text(comparison_->finding())) : Json()},
                   {"distances", std::move(distances)},
                   {"runs_left_out", runs_.size() - runs.size()},

@@ -29,9 +29,6 @@ class Page {
   struct Run {
     std::filesystem::path path;
     Details details;
-    bool trimmed = false;
-    std::vector<std::string> warnings;
-    std::vector<GapCount> gaps;
     analysis::RunSummary summary{analysis::RunSummary::By::Module};
     nlohmann::ordered_json plots;
 
@@ -48,7 +45,8 @@ class Page {
   size_t jobs_ = 0;
   analysis::FailedOps failed_ops_;
   std::vector<std::string> job_notes_;
-  std::vector<std::string> unchecked_;
+  Coverage coverage_;
+  std::vector<std::string> extents_;
   std::deque<Run> runs_;
   std::optional<analysis::diff::DiffReport> comparison_;
 };

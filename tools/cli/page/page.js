@@ -279,9 +279,10 @@ const data = JSON.parse(document.getElementById("data").textContent);
 document.getElementById("page").append(
   element("section", { id: "findings" },
     element("h2", {}, "Findings"),
-    data.findings.length ? data.findings.map(finding) : element("p", {}, data.gaps.length ? "Nothing was found in what could be read." : "Nothing was found."),
-    data.gaps.map((gap) => element("p", {}, gap)),
-    data.unchecked.map(note),
+    data.incomplete ? element("p", {}, data.incomplete) : null,
+    data.findings.length ? data.findings.map(finding) : element("p", {}, data.all_clear),
+    data.notes.map((text) => element("p", {}, text)),
+    data.coverage.map(note),
     data.findings_left_out ? note(`${data.findings_left_out} more findings are left out.`) : null,
     data.agreement ? element("pre", {}, data.agreement) : null),
   ...[data.distances && distances(data.distances)].filter(Boolean),

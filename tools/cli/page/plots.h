@@ -28,7 +28,8 @@ class Plots final : public analysis::flow::TrainingObserver {
   void add_memory(const Call& call);
   void add_gradient(const Parameter& parameter);
 
-  analysis::flow::Training training_;
+  Coverage coverage_;  // the page shows that of `check`, which has the same limits
+  analysis::flow::Training training_{coverage_};
   analysis::flow::MemoryLedger ledger_;
   bool counts_passes_;  // of backward, since the program's step never changes
   int64_t passes_ = 0;

@@ -6,7 +6,6 @@
 namespace simple_trace::analysis::diff {
 namespace {
 
-constexpr size_t kMaxEntries = 300'000;
 // An op such as unbind has a result for each row.
 constexpr size_t kMaxResultsToldApart = 4;
 constexpr double kLeastShareInOtherShapes = 0.1;
@@ -49,7 +48,10 @@ void Census::add(size_t side, const Node& node) {
   for (size_t result = 0; result < node.results.size(); ++result) {
     const Entry fresh{node.work(), node.source(), shape_key(node, result), node.is_view()};
     const uint64_t key = combine(fresh.source, fresh.shape);
-    if (entries_.size() >= kMaxEntries && !entries_.contains(key)) continue;
+    if (entries_.size() >= kMostEntries && !entries_.contains(key)) {
+      was_full = true;
+      continue;
+    }
     Entry& entry = entries_.try_emplace(key, fresh).first->second;
     entry.tally.add(one);
     const Datum& datum = *node.results[result].datum;

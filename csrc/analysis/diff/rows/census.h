@@ -15,6 +15,8 @@ inline constexpr double kShareThatSumsShow = 0.1;
 // runs group their data differently, and which of their values can be expected to agree.
 class Census {
  public:
+  static constexpr size_t kMostEntries = 300'000;
+
   // The calls of one op by one module. They are told apart by line if both runs have that line.
   struct Group {
     uint64_t key = 0;
@@ -48,6 +50,8 @@ class Census {
   // the group of the work that is `blamed` already.
   [[nodiscard]] std::optional<std::array<CallId, 2>> first_with_other_sums(double rtol,
                                                                            uint64_t blamed) const;
+
+  bool was_full = false;
 
  private:
   struct Sums {

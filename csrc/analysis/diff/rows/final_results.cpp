@@ -220,12 +220,16 @@ void FinalResults::compare_ends(const std::array<End, 2>& ends) {
 void FinalResults::note_doubts(const std::array<End, 2>& ends, Comparison& comparison) const {
   if (ends_in_nan_) comparison.cast_doubt(kEndsInNan);
   if (!ends[0].leftovers.are_alive || !ends[1].leftovers.are_alive)
-    comparison.cast_doubt("a recording does not say which tensors were alive at its end");
+    comparison.cast_doubt(
+        "a recording does not say which tensors were alive at its end: record both runs to their "
+        "ends");
   if (const auto& call = runs_[1].unchecked; call && runs_[0].unchecked && !weights_agree_) {
     comparison.cast_doubt(fmt::format("the results of {} have no match in the other run",
                                       location_text(*call->op, call->where())));
   }
-  if (!has_agreement_) comparison.cast_doubt("the runs have no final result in common");
+  if (!has_agreement_)
+    comparison.cast_doubt(
+        "the runs have no final result in common: keep or print the results while tracing");
   for (const size_t side : {0, 1}) {
     const Run& run = runs_[side];
     if (side == smaller_side_ && run.parting && run.parted_at >= run.agreed_at)
