@@ -49,8 +49,9 @@ Symbol fingerprint_of_line(PyCodeObject* code, const std::string& file, int line
   // It is held by a pointer, because compiling may let another thread in.
   std::shared_ptr<const SourceFile> source = cache[file];
   if (!source || source->changed_ns != changed_ns) {
-    source = std::make_shared<SourceFile>(SourceFile{
-        changed_ns, lines_in(file), is_since_start(changed_ns) ? compile(file) : nb::object()});
+    source = std::make_shared<SourceFile>(
+        SourceFile{changed_ns, lines_in(file),
+                   is_since_start_of_process(changed_ns) ? compile(file) : nb::object()});
     if (cache.size() > kMostFilesCached) cache.clear();
     cache[file] = source;
   }

@@ -20,7 +20,8 @@ constexpr std::string_view kEdited =
     "(not shown, because the file has changed since the run began)";
 
 // It is set on loading, so that a forked child has the time at which its code may have been read.
-std::atomic<int64_t> earliest_start_ns{files::start_of_process_ns()};
+const int64_t kProcessStartNs = files::start_of_process_ns();
+std::atomic<int64_t> earliest_run_ns{kProcessStartNs};
 
 std::string fingerprint_text(std::string_view line) {
   return fmt::format("{}{:06x}", kFingerprintSign, files::hash_of(line) >> 40);
@@ -47,13 +48,13 @@ int64_t last_change_ns(const std::string& file) {
   return stat(file.c_str(), &status) == 0 ? in_ns(status.st_ctim) : 0;
 }
 
-bool is_since_start(int64_t time_ns) {
-  return time_ns >= earliest_start_ns;
+bool is_since_start_of_process(int64_t time_ns) {
+  return time_ns >= kProcessStartNs;
 }
 
 void note_start_of_run(int64_t time_ns) {
-  int64_t known = earliest_start_ns;
-  while (time_ns < known && !earliest_start_ns.compare_exchange_weak(known, time_ns)) {
+  int64_t known = earliest_run_ns;
+  while (time_ns < known && !earliest_run_ns.compare_exchange_weak(known, time_ns)) {
   }
 }
 
@@ -64,7 +65,7 @@ std::string quoted_line(Symbol file, int line, Symbol known) {
   const std::vector<std::string> lines = line > 0 ? lines_in(path) : std::vector<std::string>();
   if (lines.empty()) return "";
   const bool exists = line <= std::ssize(lines);
-  if (known.empty() && !is_since_start(last_change_ns(path))) return exists ? lines[line - 1] : "";
+  if (known.empty() && last_change_ns(path) < earliest_run_ns) return exists ? lines[line - 1] : "";
   return exists && known.text() == fingerprint_text(lines[line - 1]) ? lines[line - 1]
                                                                      : std::string(kEdited);
 }

@@ -20,8 +20,8 @@ Symbol fingerprint_of(std::optional<std::string_view> line);
 
 // Unlike the time of the last write, this one cannot be set back, as `cp -p` does.
 int64_t last_change_ns(const std::string& file);
-// Whether the time is after this process began, or after a run that it has read did.
-bool is_since_start(int64_t time_ns);
+bool is_since_start_of_process(int64_t time_ns);
+// For a run that is being read. A line with no fingerprint is quoted only if its file is older.
 void note_start_of_run(int64_t time_ns);
 
 // What a report shows for a line. `known` is its text or its fingerprint, if the site has either.

@@ -8,6 +8,7 @@
 
 #include "base/own_file.h"
 #include "catch.h"
+#include "files/names.h"
 #include "pretend_program.h"
 #include "scratch_folder.h"
 #include "values/measure.h"
@@ -141,8 +142,15 @@ TEST_CASE("cutting or rewriting a recording ends only the tracing, and spares wh
             enable_simple_trace({.output = path});
             run_op("again");
           }) == 0);
-  CHECK(read_lines(path + ".old") == std::vector<std::string>(size > 0, std::string(size, 'x')));
-  CHECK(ops_in(path) == std::map<std::string, int>{{"again", 1}});
+  const std::vector<files::Names::Found> all = files::Names(path).list();
+  REQUIRE(all.size() == (size > 0 ? 2 : 1));
+  for (const files::Names::Found& file : all) {
+    if (file.path == path && size > 0) {
+      CHECK((read_lines(path) == std::vector{std::string(size, 'x')}));
+    } else {
+      CHECK(ops_in(file.path) == std::map<std::string, int>{{"again", 1}});
+    }
+  }
 }
 
 TEST_CASE("the program's own faults go to its own handlers, in their order") {

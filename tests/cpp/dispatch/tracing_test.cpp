@@ -1,9 +1,9 @@
 #include <ATen/Parallel.h>
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <ATen/ops/mse_loss.h>
 #include <ATen/ops/ones.h>
 #include <simple_trace/simple_trace.h>
 #include <torch/library.h>
+#include <torch/nn/functional/loss.h>
 
 #include <algorithm>
 #include <future>
@@ -89,7 +89,7 @@ TEST_CASE("an inner guard leaves the outer one's check on, and any finding is a 
   const st::TraceGuard inner{{.output = "/dev/null"}};
   CHECK_THROWS_AS(at::ones({1}).neg().sqrt().item<float>(), st::NonFiniteError);
   try {
-    at::mse_loss(at::ones({4, 1}).requires_grad_(), at::ones({4}));
+    torch::nn::functional::mse_loss(at::ones({4, 1}).requires_grad_(), at::ones({4}));
     FAIL("the broadcast was not raised");
   } catch (const st::CheckError& error) {
     CHECK(typeid(error) == typeid(st::CheckError));

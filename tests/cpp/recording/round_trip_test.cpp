@@ -203,11 +203,11 @@ TEST_CASE("a damaged block is skipped and counted, and the rest is right") {
   const ScratchFolder folder;
   const Lines written = record(folder / "run.trace", 150, 256 << 10);
   std::string bytes = contents_of(folder / "run.trace");
-  bytes[FileHeader::kSizeWithWriter + 2 * size_t{kMinSlotSize} + into_block] ^= 0x10;
+  bytes[FileHeader::kSizeWithManifest + 2 * size_t{kMinSlotSize} + into_block] ^= 0x10;
   std::ofstream(folder / "damaged") << bytes;
 
   const ReadBack read = read_back(folder / "damaged");
-  CHECK((read.warnings.size() == 1 && read.warnings[0].ends_with("skipped 1 damaged block")));
+  CHECK((read.warnings.size() == 1 && contains(read.warnings[0], "skipped 1 damaged block:")));
   CHECK(read.lines.size() < written.size());
   CHECK(read.lines.size() > written.size() * 2 / 3);
   CHECK(read.lines.back() == written.back());
@@ -235,17 +235,20 @@ TEST_CASE("a call too large for a block loses only the end of its list") {
   CHECK((lines.size() == 2 && contains(lines[0], "[]@, ...]")));
 }
 
-TEST_CASE("random damage to blocks without a checksum never breaks a reader") {
+TEST_CASE("random damage that passes the checksum never breaks a reader") {
   const ScratchFolder folder;
   record(folder / "run.trace", 20, 0, /*late=*/true);
-  std::string sound = contents_of(folder / "run.trace");
-  std::memcpy(&sound[FileHeader::kSizeWithWriter], &BlockHeader::kOpen, sizeof(BlockHeader::kOpen));
+  const std::string sound = contents_of(folder / "run.trace");
+  constexpr size_t kRecords = FileHeader::kSizeWithManifest + sizeof(BlockHeader);
+  BlockHeader header;
+  std::memcpy(static_cast<void*>(&header), &sound[FileHeader::kSizeWithManifest], sizeof(header));
   std::mt19937_64 random(5);
   size_t events = 0;
   for (int round = 0; round < 150; ++round) {
     std::string bytes = sound;
-    constexpr size_t kRecords = FileHeader::kSizeWithWriter + sizeof(BlockHeader);
-    bytes[kRecords + random() % (bytes.size() - kRecords)] = static_cast<char>(random());
+    bytes[kRecords + random() % header.used] = static_cast<char>(random());
+    header.checksum = XXH3_64bits(&bytes[kRecords], header.used);
+    std::memcpy(&bytes[FileHeader::kSizeWithManifest], &header, sizeof(header));
     std::ofstream(folder / "damaged") << bytes;
     events += read_everything(folder / "damaged");
   }

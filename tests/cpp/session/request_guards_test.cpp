@@ -6,6 +6,7 @@
 
 #include "catch.h"
 #include "pretend_program.h"
+#include "recording/format.h"
 #include "recording/read/fate.h"
 #include "scratch_folder.h"
 
@@ -93,6 +94,7 @@ TEST_CASE("a recording that stays open is started afresh if it is disturbed betw
   namespace fs = std::filesystem;
   const ScratchFolder folder;
   const Options options{.output = folder / "run.trace"};
+  std::string afresh = options.output;
   serve_requests(options, "before", 3);
   SECTION("deleted") {
     fs::remove(options.output);
@@ -105,9 +107,10 @@ TEST_CASE("a recording that stays open is started afresh if it is disturbed betw
   }
   SECTION("overwritten") {
     std::fstream(options.output) << std::string(300, 'x');
+    afresh = folder / ("run." + std::to_string(getpid()) + ".trace");
   }
   serve_requests(options, "after", 3);
-  CHECK(ops_in(options.output) == OpCounts{{"after", 3}});
+  CHECK(ops_in(afresh) == OpCounts{{"after", 3}});
   if (fs::exists(folder / "moved.trace"))
     CHECK(ops_in(folder / "moved.trace") == OpCounts{{"before", 3}});
 }
@@ -123,7 +126,8 @@ TEST_CASE("a relative output follows the current folder between requests") {
           }) == 0);
   CHECK(ops_in(first / "run.trace") == OpCounts{{"a", 6}});
   CHECK(ops_in(second / "run.trace") == OpCounts{{"a", 3}});
-  CHECK(std::filesystem::file_size(second / "run.trace") < 1000);
+  CHECK(std::filesystem::file_size(second / "run.trace") <
+        recording::FileHeader::kSizeWithManifest + 1000);
 }
 
 TEST_CASE("a crash counts against the recordings that are in use, and no others") {

@@ -34,8 +34,7 @@ TEST_CASE("the newest switch or living guard decides") {
 TEST_CASE("a refused enable changes nothing") {
   const ScratchFolder folder;
   const TraceGuard guard{{.output = folder / "kept"}};
-  CHECK_THROWS_AS(enable_simple_trace({.output = folder / "missing/trace.txt"}),
-                  std::invalid_argument);
+  CHECK_THROWS_AS(enable_simple_trace({.output = "/dev/null/trace.txt"}), std::invalid_argument);
   CHECK_THROWS_AS(enable_simple_trace({.output = folder / ""}), std::invalid_argument);
   run_op("a");
   CHECK(read_lines(folder / "kept").size() == 2);
@@ -43,12 +42,13 @@ TEST_CASE("a refused enable changes nothing") {
 
 TEST_CASE("an earlier run's file is kept, and this run's is appended to") {
   const ScratchFolder folder;
-  std::ofstream(folder / "run.txt") << "crash\n";
+  const std::string earlier = "[7.7] Call into OP: crash -> CPU (#0)";
+  std::ofstream(folder / "run.txt") << earlier << '\n';
   for (int i = 0; i < 2; ++i) {
     const TraceGuard guard{{.output = folder / "run.txt"}};
     run_op("a");
   }
-  CHECK(read_lines(folder / "run.txt.old") == std::vector<std::string>{"crash"});
+  CHECK(read_lines(folder / "run.txt.old") == std::vector{earlier});
   const auto lines = read_lines(folder / "run.txt");
   REQUIRE(lines.size() == 4);
   CHECK(lines.back().ends_with("(#1)"));

@@ -119,7 +119,7 @@ def test_two_nans_are_no_agreement(norms):
     assert first() == ("argument", "add_.Tensor", "add_.Tensor")
     record(lambda b: blow_up(50), norms=norms)
     assert diff(paths=["a.trace"] * 2)["not_compared"]["nan"] > 0
-    assert "both runs end in NaN" in command("diff", "a.trace", "a.trace").stdout
+    assert "both runs end in NaN" in diff(paths=["a.trace"] * 2)["incomplete"]
 
 
 def write_a_row(y, b):
@@ -292,7 +292,8 @@ def test_runs_without_values_are_not_called_equal():
     for name in "ab":
         Path(f"{name}.trace").unlink()
     record(lambda b: X.sin(), hashes=False, norms=False)
-    assert "values were not recorded" in diff()["incomplete"]
+    assert "values were not recorded" in report() and diff()["incomplete"] is None
+    assert command("diff", "a.trace", "b.trace", "--strict", check=False).returncode == 3
 
 
 def test_a_seeded_slice_of_the_mutations():

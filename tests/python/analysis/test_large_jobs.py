@@ -134,4 +134,4 @@ def test_a_healthy_job_is_clear_and_damage_to_many_files_takes_few_lines():
         os.truncate(f"job/run.rank{rank}.trace", 3000)
     done = command("check", "job", check=False)
     assert done.stderr.count("\n") < 10 and "and 95 more" in done.stderr
-    assert "in the part that could be read" in done.stdout
+    assert done.returncode == 3 and done.stdout.count("\n") < 10

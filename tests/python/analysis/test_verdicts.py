@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch_simple_trace as st
-from harness import command, findings, messages, python
+from harness import ROOT, command, findings, messages, python
 from torch import nn
 
 
@@ -290,3 +290,10 @@ def test_a_line_that_is_edited_before_its_first_op_is_not_quoted(is_edited, capf
         variables["fail"](-torch.ones(1))
     report = capfd.readouterr().err
     assert (EDITED if is_edited else GUILTY) in report and "abs" not in report
+
+
+def test_a_line_that_pytest_has_rewritten_is_quoted_even_after_reading_an_older_run(capfd):
+    assert list(st.load(ROOT / "tests/fixtures/version1.trace"))
+    with st.simple_trace(nan=True):
+        assert torch.ones(1).neg().sqrt().item() != 0
+    assert "assert torch.ones(1).neg().sqrt()" in capfd.readouterr().err

@@ -2,10 +2,9 @@
 
 import pytest
 import torch
-from harness import find, names
+from harness import command, find, names, python
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses import FakeTensorMode
-from torch_simple_trace._torch_internals.adapters import adapts
 
 
 @torch.library.custom_op("compile_test::halve", mutates_args=())
@@ -97,7 +96,18 @@ def test_fake_ops_stay_out_and_export_is_unchanged(traced):
     assert str(exported.graph) == str(torch.export.export(model, (x,)).graph)
 
 
-def test_a_private_api_that_is_gone_costs_one_message(capfd):
-    for _ in range(2):
-        adapts("torch", otherwise="a feature is lost")(lambda module: module._no_such_thing)
-    assert capfd.readouterr().err.count("a feature is lost") == 1
+def test_a_private_api_that_is_gone_costs_one_message_and_a_clean_verdict():
+    done = python(
+        """
+        import torch, torch_simple_trace as st
+        from torch_simple_trace._torch_internals.adapters import adapts
+        for _ in range(2):
+            adapts("torch", otherwise="a feature is lost")(lambda module: module._no_such_thing)
+        with st.simple_trace(output="run.trace"):
+            torch.ones(1)
+        """,
+        warm="torch",
+    )
+    assert done.stderr.count("a feature is lost") == 1
+    verdict = command("check", "run.trace", check=False)
+    assert verdict.returncode == 3 and "a feature is lost" in verdict.stdout

@@ -334,13 +334,13 @@ def test_an_ignored_line_and_a_hint_have_no_dump():
 
 def test_a_dump_holds_nothing_from_outside_its_tensors():
     data = torch.arange(1000.0, 1100.0)
-    data[[15, 90]] = 0
+    data[90] = 0
     with st.simple_trace(dump="dumps"):
         (data[15:17] / data[90:92]).sum().item()
     saved = load(dumps()[0])
     storage = torch.empty(0).set_(saved["self"].untyped_storage())
-    assert set(storage.tolist()) == {0, 1016, 1091}
-    assert (saved["self"].tolist(), saved["other"].tolist()) == ([0, 1016], [0, 1091])
+    assert set(storage.tolist()) == {0, 1015, 1016, 1091}
+    assert (saved["self"].tolist(), saved["other"].tolist()) == ([1015, 1016], [0, 1091])
 
 
 def test_no_input_of_the_model_is_lost_without_a_remark(capfd):

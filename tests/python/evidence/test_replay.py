@@ -288,9 +288,9 @@ def test_an_accelerators_arguments_outlast_later_writes():
     "program",
     [
         """
-tiny = torch.tensor([1e-42])
+small, tiny = torch.tensor([[1e-10], [1e-42]])
 torch.set_flush_denormal(True)
-(tiny / tiny).item()
+(small / tiny).item()
 """,
         """
 torch.use_deterministic_algorithms(True)
@@ -299,7 +299,7 @@ torch.nn.functional.scaled_dot_product_attention(*[torch.ones(1, 1, 2, 8)] * 3)
 """,
         """
 ones, parts = [torch.ones(200_000)] * 3, [torch.full((200_000,), float(i != 1)) for i in range(3)]
-torch._foreach_addcdiv(ones, parts, parts, torch.tensor([1.0, 2, 3]))[1].sum().item()
+torch._foreach_addcdiv(ones, ones, parts, torch.tensor([1.0, 2, 3]))[1].sum().item()
 """,
     ],
     ids=["denormals", "attention", "tensor of scalars"],

@@ -66,7 +66,7 @@ def test_every_command_reads_ranks_that_were_known_late_and_their_workers():
 
     Path("good/run.rank1.trace").unlink()
     missing = "the recording of rank 1 is missing"
-    said = command("nan", "good").stdout
+    said = command("nan", "good", check=False).stdout
     assert said.startswith("Incomplete") and missing in said
     assert missing in command("nan", "good/run.rank0.trace").stdout
     assert missing in command("summary", "good").stdout
