@@ -17,6 +17,7 @@ import sys
 import tempfile
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -191,7 +192,7 @@ def full_disk(scale: float) -> str:
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
         st.enable_simple_trace(output=name, norms=True)
         with busy_threads(4):
-            while st.using_simple_trace():
+            while Path("messages").stat().st_size == 0:
                 X.neg()
             time.sleep(0.01)
 
@@ -205,7 +206,11 @@ def full_disk(scale: float) -> str:
         status = status_of(in_child(lambda: victim(name, limit)))  # noqa: B023
         check(status == 0, f"the program ended with {status}")
         check(len(Path("messages").read_text().splitlines()) == 1, "there was not just one message")
-        check(name.endswith("txt") or bool(calls_in(name)), "what was written cannot be read")
+        if name.endswith("trace"):
+            with warnings.catch_warnings(record=True) as losses:
+                warnings.simplefilter("always")
+                check(bool(list(st.load(name))), "what was written cannot be read")
+            check(any("leave room" in str(loss.message) for loss in losses), "it passes for whole")
     return f"{count} times; one message each, and the program went on"
 
 

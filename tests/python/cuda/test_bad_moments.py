@@ -200,8 +200,8 @@ def test_a_full_gpu_is_left_alone_and_every_report_says_so():
     gap = "5 tensors on cuda:0 have no figures: the device had no memory"
     for words in ["nan"], ["diff", "later.trace"]:
         for flags in [], ["--json"]:
-            report = command(*words, "run.trace", *flags).stdout
-            assert gap in report and (flags or report.startswith("Incomplete"))
+            verdict = command(*words, "run.trace", *flags, check=False)
+            assert verdict.returncode == 3 and gap in verdict.stdout
     assert gap in command("summary", "run.trace").stdout
     assert (
         gap in command("show", "run.trace").stderr and gap in command("export", "run.trace").stderr

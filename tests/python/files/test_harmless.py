@@ -202,6 +202,7 @@ def test_a_sample_of_the_stress_trials():
         "early_forks",
         "forks",
         "cuts",
+        "full_disk",
     ]
     done = run(sys.executable, ROOT / "tools/stress.py", "--scale", 0.1, *trials)
     assert [line.split(":")[0] for line in done.stdout.splitlines()] == trials
