@@ -236,7 +236,8 @@ fs::path Claim::save_copy() {
 }
 
 void Claim::require_room(size_t bytes) {
-  if ((unchecked_room_ -= static_cast<int64_t>(bytes)) >= 0) [[likely]]
+  const auto wanted = static_cast<int64_t>(bytes);
+  if (unchecked_room_.fetch_sub(wanted) >= wanted) [[likely]]
     return;
   const std::lock_guard lock(process::mutex());
   const uint64_t size = file_->size() + bytes;
