@@ -2,8 +2,10 @@
 
 #include <nanobind/nanobind.h>
 
+#include <algorithm>
 #include <fstream>
 #include <map>
+#include <span>
 #include <sstream>
 
 #include "base/lasting.h"
@@ -37,8 +39,8 @@ bool contains(nb::handle outer, PyCodeObject* code) {
   if (!PyCode_Check(outer.ptr())) return false;
   if (outer.equal(nb::handle(reinterpret_cast<PyObject*>(code)))) return true;
   const nb::tuple constants = outer.attr("co_consts");
-  return std::any_of(constants.begin(), constants.end(),
-                     [&](nb::handle constant) { return contains(constant, code); });
+  return std::ranges::any_of(std::span(PySequence_Fast_ITEMS(constants.ptr()), constants.size()),
+                             [&](nb::handle constant) { return contains(constant, code); });
 }
 
 }  // namespace

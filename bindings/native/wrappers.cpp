@@ -46,7 +46,7 @@ void wrap(const nb::module_& module, const std::string& name, const nb::object& 
   // It must outlive the function, which lasts as long as the process.
   auto* definition =
       new PyMethodDef{Symbol(name).text().data(),
-                      reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call_wrapped)),
+                      reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_wrapped)),
                       METH_VARARGS | METH_KEYWORDS,
                       PyCFunction_Check(original.ptr())
                           ? reinterpret_cast<PyCFunctionObject*>(original.ptr())->m_ml->ml_doc

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from harness import findings, is_all_clear, messages, python_file, torchrun
+from harness import command, findings, is_all_clear, messages, python_file, torchrun
 
 PROGRAMS = Path(__file__).parent / "programs"
 TRACE = "check,output=run.trace"
@@ -20,12 +20,18 @@ def assert_clean(done):
     assert is_all_clear("check", ".")
 
 
-WAYS = "resnet vit tied experts warm_up accumulation scaled bfloat16 fused foreach compiled"
+WAYS = "resnet vit tied experts warm_up accumulation scaled bfloat16 fused foreach"
 
 
 @pytest.mark.parametrize("way", with_samples(WAYS, "scaled"))
 def test_healthy_training_is_clean(way):
     assert_clean(python_file(PROGRAMS / "healthy_training.py", way, trace=TRACE))
+
+
+def test_healthy_compiled_training_is_clean_as_far_as_it_can_be_seen():
+    assert messages(python_file(PROGRAMS / "healthy_training.py", "compiled", trace=TRACE)) == []
+    verdict, unseen, _ = command("check", ".").stdout.splitlines()
+    assert verdict == "Nothing was found." and "torch.compile has fused" in unseen
 
 
 @pytest.mark.parametrize("way", with_samples("ddp bucket_views zero fsdp2", "fsdp2"))
