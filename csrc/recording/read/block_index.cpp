@@ -89,6 +89,9 @@ void BlockIndex::read_file_header(const std::filesystem::path& path) {
 
   std::string start(4096, '\0');
   start.resize(read_at(0, start.data(), start.size()));
+  // The writer's field is stored first, and the disk may have had no room for the rest.
+  if (start.size() <= FileHeader::kSizeWithWriter && start.find_first_not_of('\0') >= kMagic.size())
+    start.clear();
   if (!std::string_view(kMagic.data(), kMagic.size()).starts_with(start.substr(0, kMagic.size()))) {
     refuse(what_it_is_instead(start));
   }

@@ -102,7 +102,8 @@ def test_damage_is_no_fault_of_a_healthy_run(stays_open):
     second, third = [at for at in range(len(whole)) if whole.startswith(STATES, at)][1:3]
     without_writer = whole[:64] + bytes(32) + whole[96:]
     without_a_block = whole[:second] + whole[third:]
-    harms = (draw.choice([cut, overwrite, remove_a_piece]) for _ in range(TRIALS))
+    # A piece that is missing from the last block passes for a cut, which has no checksum to fail.
+    harms = (draw.choice([cut, overwrite]) for _ in range(TRIALS))
     for trial, data in enumerate(
         [without_writer, without_a_block, *(harm(whole, draw) for harm in harms)]
     ):
@@ -118,6 +119,7 @@ def test_a_faulty_run_that_is_starved_of_disk_is_never_clean():
         (trial, draw.randrange(60), int(size * draw.random() ** 3), draw.randrange(2))
         for trial in range(TRIALS // 2)
     ]
+    runs += [(f"header{limit}", 0, limit, 0) for limit in (0, 100, 256, 4096)]
     record(*runs)
     found = [statuses(f"{name}/run.trace") for name, *_ in runs]
     assert {status for each in found for status in each} == {1, 3}, list(
