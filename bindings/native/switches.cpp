@@ -91,15 +91,8 @@ void bind_switches(nb::module_& module) {
   module.def("set_task_variable", set_task_variable);
   module.def("open_task_scope", open_task_scope);
   module.def("close_task_scope", close_task_scope);
-  for (const auto& [name, change] :
-       {std::pair("mute", &ThreadState::mute), std::pair("unmute", &ThreadState::unmute)}) {
-    module.def(
-        name,
-        [change](bool by_user) {
-          if (ThreadState* thread = ThreadState::current()) (thread->*change)(by_user);
-        },
-        "by_user"_a);
-  }
+  module.def("mute", mute_this_thread, "by_user"_a);
+  module.def("unmute", unmute_this_thread, "by_user"_a);
 }
 
 }  // namespace simple_trace::python

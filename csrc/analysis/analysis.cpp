@@ -5,7 +5,7 @@
 namespace simple_trace::analysis {
 
 std::string Analysis::text(const Report& report, bool /*all*/) const {
-  return report_text(report, "Nothing was found.");
+  return report_text(report, kNothingFound);
 }
 
 Json Analysis::json(const Report& report, bool /*all*/) const {

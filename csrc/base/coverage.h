@@ -44,6 +44,14 @@ class Coverage {
 std::string table_was_full(size_t most, std::string_view what);
 std::string table_was_emptied(size_t most, std::string_view what);
 
+// Call it for an entry that is to be added, because a refusal is noted as a loss.
+inline bool has_room(size_t entries, size_t most, std::string_view what, Coverage& coverage) {
+  if (entries < most) [[likely]]
+    return true;
+  coverage.lose(table_was_full(most, what));
+  return false;
+}
+
 template <class Table>
 void empty_if_full(Table& table, size_t most, std::string_view what, Coverage& coverage) {
   if (table.size() < most) [[likely]]

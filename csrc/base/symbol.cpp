@@ -88,10 +88,13 @@ Symbol Symbol::from_program(Kind kind, std::string_view text) {
     const std::string message =
         fmt::format("the program has more {} than the tracer keeps; the rest show as {}",
                     quota.what, quota.stand_in);
-    report_later(message);
     // Only parameters are matched by their names. The other names are merely shown.
-    kind == Kind::Parameter ? lose_in_process(message)
-                            : skip_in_process(Coverage::kAllRules, message);
+    if (kind == Kind::Parameter) {
+      lose_in_process(message);
+    } else {
+      report_later(message);
+      skip_in_process(Coverage::kAllRules, message);
+    }
   }
   return Symbol(quota.stand_in);
 }

@@ -34,8 +34,12 @@ std::optional<std::string_view> take_tag(std::string_view& name, std::string_vie
 
 }  // namespace
 
+bool names_a_recording(std::string_view output) {
+  return lowercase(trimmed(output)).ends_with(".trace");
+}
+
 Names::Names(fs::path output, std::string_view given)
-    : output_(std::move(output)), are_recordings_(lowercase(trimmed(given)).ends_with(".trace")) {}
+    : output_(std::move(output)), are_recordings_(names_a_recording(given)) {}
 
 Names Names::in(const fs::path& folder) const {
   Names moved = *this;

@@ -9,6 +9,8 @@
 
 namespace simple_trace::files {
 
+bool names_a_recording(std::string_view output);
+
 // The names of the files that one `output=` gives rise to, as docs/files.md lists them.
 class Names {
  public:

@@ -59,6 +59,7 @@ struct Report {
   std::vector<std::string> notes{};
 };
 
+inline constexpr std::string_view kNothingFound = "Nothing was found.";
 inline constexpr std::string_view kRestShowsNoFault = "The rest shows no fault.";
 
 // `all_clear` is the sentence for a report that has no findings and has lost nothing.

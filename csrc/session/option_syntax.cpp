@@ -80,6 +80,12 @@ std::string_view unquoted(std::string_view text) {
   return is_quoted(text) ? text.substr(1, text.size() - 2) : text;
 }
 
+std::string_view without_outer_quotes(std::string_view text) {
+  const bool is_enclosed = text.size() > 2 && is_quote(text[0]) && text.back() == text[0];
+  if (is_enclosed && text[text.find(text[0], 1) - 1] == '=') return text.substr(1, text.size() - 2);
+  return unquoted(text);
+}
+
 StepRange parse_steps(std::string_view text) {
   if (text.empty()) return {};
   const size_t dash = text.find('-');

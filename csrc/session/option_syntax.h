@@ -21,6 +21,9 @@ std::string with_plain_punctuation(std::string_view text);
 bool is_quoted(std::string_view text);
 // Without the quotes around it, if it has any.
 std::string_view unquoted(std::string_view text);
+// Docker's and systemd's files of variables leave the quotes around the whole text in. The same
+// quotes may open a value within it, as in "check,output="a.trace"".
+std::string_view without_outer_quotes(std::string_view text);
 
 // The option values that have a syntax of their own. The parsers throw std::invalid_argument with
 // what should have been given.

@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "event/where.h"
 #include "evidence/named_calls.h"
+#include "files/names.h"
 #include "session/consumers.h"
 #include "session/option_syntax.h"
 
@@ -332,15 +333,6 @@ void refuse_missing_comma(std::string_view part) {
   }
 }
 
-// Docker's and systemd's files of variables leave the quotes around the whole text in. The same
-// quotes may open a value within it, as in "check,output="a.trace"".
-std::string_view without_outer_quotes(std::string_view text) {
-  const bool is_quoted =
-      text.size() > 2 && (text[0] == '"' || text[0] == '\'') && text.back() == text[0];
-  if (is_quoted && text[text.find(text[0], 1) - 1] == '=') return text.substr(1, text.size() - 2);
-  return unquoted(text);
-}
-
 // People quote single options too. A quoted word that is no option may be an item of a list, and
 // keeps its quotes.
 std::vector<std::string_view> parts_of_request(std::string_view text) {
@@ -355,7 +347,7 @@ std::vector<std::string_view> parts_of_request(std::string_view text) {
 }  // namespace
 
 bool is_recording(const Options& options) {
-  return lowercase(trimmed(options.output)).ends_with(".trace");
+  return files::names_a_recording(options.output);
 }
 
 bool writes_to_file(const Options& options) {

@@ -173,11 +173,9 @@ void ThreadState::drop_lanes() {
 void ThreadState::drop_lanes_of_ended_sessions() {
   lane_ = nullptr;
   generation_ = 0;
-  const auto is_over = [](const auto& lane) {
-    return lane->session().ended || lane->session().failed;
-  };
   layers_.clear();
-  std::erase_if(lanes_, is_over);
+  std::erase_if(lanes_,
+                [](const auto& lane) { return lane->session().ended || lane->session().failed; });
 }
 
 uint64_t ThreadState::mark() {
@@ -206,20 +204,28 @@ void ThreadState::unmute(bool by_user) {
     hooks->mute_launched_work(false);
 }
 
+void mute_this_thread(bool by_user) {
+  if (ThreadState* thread = ThreadState::current()) thread->mute(by_user);
+}
+
+void unmute_this_thread(bool by_user) {
+  if (ThreadState* thread = ThreadState::current()) thread->unmute(by_user);
+}
+
 NoTraceGuard::NoTraceGuard() {
-  if (ThreadState* thread = ThreadState::current()) thread->mute(/*by_user=*/true);
+  mute_this_thread(/*by_user=*/true);
 }
 
 NoTraceGuard::~NoTraceGuard() {
-  if (ThreadState* thread = ThreadState::current()) thread->unmute(/*by_user=*/true);
+  unmute_this_thread(/*by_user=*/true);
 }
 
 Muted::Muted() {
-  if (ThreadState* thread = ThreadState::current()) thread->mute(/*by_user=*/false);
+  mute_this_thread(/*by_user=*/false);
 }
 
 Muted::~Muted() {
-  if (ThreadState* thread = ThreadState::current()) thread->unmute(/*by_user=*/false);
+  unmute_this_thread(/*by_user=*/false);
 }
 
 }  // namespace simple_trace

@@ -216,6 +216,9 @@ class ThreadState {
   std::vector<std::array<std::unique_ptr<Part>, kSlotsOfLayer>> parts_of_layers_;
 };
 
+void mute_this_thread(bool by_user);
+void unmute_this_thread(bool by_user);
+
 // While it lives, the tracer's own ops are kept out of the trace.
 class Muted {
  public:

@@ -56,10 +56,8 @@ class Progress {
   ~Progress() {
     std::cout.flush();
     line_.erase();
-    const Coverage coverage = reader_.coverage();
-    for (const std::string& loss : coverage.losses()) report("warning: " + loss);
-    if (!warns_of_gaps) return;
-    for (const GapCount& gap : reader_.gaps()) report("warning: " + gap_text(gap));
+    for (const std::string& warning : reader_.warnings(warns_of_gaps))
+      report("warning: " + warning);
   }
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch_simple_trace import _children, _native
+from torch_simple_trace._switches import own_ops
 from torch_simple_trace._torch_internals.adapters import adapts
 
 
@@ -55,14 +56,13 @@ def _mute_compilation(callback: Any) -> None:
 
     @contextlib.contextmanager
     def install_callbacks_and_mute(*args: object, **kwargs: object) -> Iterator[None]:
-        _native.mute(by_user=False)
-        was_down = _native.hold_key_down(True)
-        try:
-            with install_callbacks(*args, **kwargs):
-                yield
-        finally:
-            _native.hold_key_down(was_down)
-            _native.unmute(by_user=False)
+        with own_ops():
+            was_down = _native.hold_key_down(True)
+            try:
+                with install_callbacks(*args, **kwargs):
+                    yield
+            finally:
+                _native.hold_key_down(was_down)
 
     handler.install_callbacks = install_callbacks_and_mute
 

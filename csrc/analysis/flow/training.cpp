@@ -268,21 +268,19 @@ void Training::note_scale(const Call& call) {
 }
 
 bool Training::has_room_for_a_parameter(size_t count) {
-  if (count < kMostFollowedParameters) return true;
-  coverage_.lose(table_was_full(kMostFollowedParameters, "parameters"));
-  return false;
+  return has_room(count, kMostFollowedParameters, "parameters", coverage_);
 }
 
 const std::shared_ptr<Parameter>& Training::meet(const Footprint& footprint, Symbol name) {
   const std::pair place(footprint.storage, footprint.offset);
   const auto known = parameters_.find(place);
   // An optimizer may hold a flat buffer that begins with one of the model's parameters.
-  const bool has_room = known == parameters_.end()
-                            ? has_room_for_a_parameter(parameters_.size())
-                            : known->second->steps_held == 0 ||
-                                  known->second->footprint.elements <= footprint.elements;
+  const bool is_followed = known == parameters_.end()
+                               ? has_room_for_a_parameter(parameters_.size())
+                               : known->second->steps_held == 0 ||
+                                     known->second->footprint.elements <= footprint.elements;
   std::shared_ptr<Parameter>& parameter =
-      footprint.storage != 0 && has_room ? parameters_[place] : unknown_ = nullptr;
+      footprint.storage != 0 && is_followed ? parameters_[place] : unknown_ = nullptr;
   if (!parameter || parameter->footprint != footprint) {
     parameter = std::make_shared<Parameter>();
     parameter->serial = ++serials_;

@@ -81,9 +81,7 @@ class RanksAnalysis final : public Analysis {
   }
 
   bool has_room_for_a_group() {
-    if (ledger_.groups.size() < kMostGroups) return true;
-    account().lose(table_was_full(kMostGroups, "process groups"));
-    return false;
+    return has_room(ledger_.groups.size(), kMostGroups, "process groups", account());
   }
 
   void add_collective(const Call& call) {

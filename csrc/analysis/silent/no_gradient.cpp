@@ -80,9 +80,8 @@ class NoGradient final : public Rule {
                               (gets_zeros || !held.seen.has(Sighting::kHasGradient));
       auto place = places_.find(parameter.serial);
       if (place == places_.end()) {
-        if (!is_starved) continue;
-        if (suspects_.size() == kMostSuspects) {
-          run().coverage.lose(table_was_full(kMostSuspects, "parameters without a gradient"));
+        if (!is_starved || !has_room(suspects_.size(), kMostSuspects,
+                                     "parameters without a gradient", run().coverage)) {
           continue;
         }
         place = places_.emplace(parameter.serial, suspects_.size()).first;

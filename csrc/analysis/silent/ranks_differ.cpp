@@ -32,7 +32,7 @@ void Replicas::add(const WeightLog& rank, Coverage& coverage) {
   for (const WeightLog::Weight& weight : rank.weights) {
     if (const auto found = shared_.find(weight.key); found != shared_.end()) {
       if (weight.lived_to_end) compare(rank, weight, found->second);
-    } else if (WeightLog::has_room(shared_.size(), coverage)) {
+    } else if (WeightLog::has_room_for_a_weight(shared_.size(), coverage)) {
       in_order_.push_back(
           &(shared_[weight.key] = {weight.name, weight.is_ddps, rank.rank, weight.by_step}));
     }

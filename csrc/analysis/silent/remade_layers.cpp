@@ -18,8 +18,10 @@ class RemadeLayers final : public Rule {
   void gradient_arrived(flow::Parameter& parameter, const Sighting& /*seen*/,
                         bool /*accumulated*/) override {
     if (parameter.gradients != 1 || parameter.name.empty() || parameter.use.op == nullptr) return;
-    if (lives_.size() == kMostNames && !lives_.contains(parameter.name.id()))
-      return run().coverage.lose(table_was_full(kMostNames, "parameter names"));
+    if (!lives_.contains(parameter.name.id()) &&
+        !has_room(lives_.size(), kMostNames, "parameter names", run().coverage)) {
+      return;
+    }
     Lives& lives = lives_[parameter.name.id()];
     if (std::exchange(lives.steps, training().steps()) == training().steps()) return;
     if (lives.count++ == 0) in_order_.push_back(parameter.name);

@@ -97,7 +97,7 @@ class WeightLogger final : public Rule {
 
   bool meet(const flow::Held& held, State& state) {
     const flow::Parameter& parameter = *held.parameter;
-    if (!WeightLog::has_room(log_.weights.size(), run().coverage)) return false;
+    if (!WeightLog::has_room_for_a_weight(log_.weights.size(), run().coverage)) return false;
     const int namesakes = namesakes_[{parameter.name.id(), parameter.footprint.elements}]++;
     log_.weights.push_back(
         {{held.seen.replicas.id(), parameter.name.id(), parameter.footprint.elements, namesakes},

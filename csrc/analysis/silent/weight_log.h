@@ -11,11 +11,9 @@ namespace simple_trace::analysis::silent {
 // The figures of one rank's parameters after some of its steps, for comparison with other ranks.
 struct WeightLog {
   static constexpr int64_t kBeforeAnyStep = -1;
-  static bool has_room(size_t weights, Coverage& coverage) {
+  static bool has_room_for_a_weight(size_t weights, Coverage& coverage) {
     constexpr size_t kMostWeights = 20'000;
-    if (weights < kMostWeights) return true;
-    coverage.lose(table_was_full(kMostWeights, "parameters to compare between ranks"));
-    return false;
+    return has_room(weights, kMostWeights, "parameters to compare between ranks", coverage);
   }
 
   // DDP's ranks, the name, the size, and how many others with those came before.

@@ -1,5 +1,6 @@
 #include "dispatch/keep/copies.h"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 
@@ -42,10 +43,9 @@ ByteRange ByteRange::of(const at::Tensor& tensor) {
   constexpr size_t kCacheLine = 64;
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   if (impl.numel() == 0) return {};
-  int64_t last = impl.storage_offset();
-  for (int64_t d = 0; d < impl.dim(); ++d) last += (impl.sizes()[d] - 1) * impl.strides()[d];
   return {impl.storage_offset() * impl.itemsize() / kCacheLine * kCacheLine,
-          (last + 1) * impl.itemsize()};
+          at::detail::computeStorageNbytes(impl.sizes(), impl.strides(), impl.itemsize(),
+                                           impl.storage_offset())};
 }
 
 void copy_host_bytes(const c10::Storage& storage, ByteRange range, char* target) {

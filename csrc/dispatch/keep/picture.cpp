@@ -1,5 +1,6 @@
 #include "dispatch/keep/picture.h"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/SparseCsrTensorImpl.h>
 #include <ATen/SparseTensorImpl.h>
 #include <torch/csrc/autograd/variable.h>
@@ -54,10 +55,9 @@ void mark_pieces(const Node& node, std::vector<bool>& is_used) {
 void add_spans(const Node& node, std::vector<std::vector<ByteRange>>& spans) {
   for (const Node& item : node.items) add_spans(item, spans);
   if (node.piece == Node::kNoPiece || std::ranges::count(node.sizes, 0) > 0) return;
-  size_t elements = 1;
-  for (size_t d = 0; d < node.sizes.size(); ++d) elements += (node.sizes[d] - 1) * node.strides[d];
-  spans[node.piece].push_back(
-      {node.first_byte, node.first_byte + elements * c10::elementSize(node.dtype)});
+  const size_t bytes =
+      at::detail::computeStorageNbytes(node.sizes, node.strides, c10::elementSize(node.dtype));
+  spans[node.piece].push_back({node.first_byte, node.first_byte + bytes});
 }
 
 size_t bytes_of(const Picture::Piece& piece) {

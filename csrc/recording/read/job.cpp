@@ -96,7 +96,7 @@ void add_recordings_in(const fs::path& folder, std::vector<WrittenFile>& found,
   std::set<fs::path> paths;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     std::error_code vanished;
-    if (!files::Names(files::original_name(entry)).are_recordings()) continue;
+    if (!files::names_a_recording(files::original_name(entry))) continue;
     if (entry.is_symlink(vanished)) {
       add_files_behind(entry, paths);
       remnants.push_back(remnant_of_start(files::start_marker(files::behind_links(entry))));

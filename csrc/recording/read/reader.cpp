@@ -227,10 +227,10 @@ Coverage Reader::coverage() const {
   return coverage;
 }
 
-std::vector<std::string> Reader::warnings() const {
+std::vector<std::string> Reader::warnings(bool with_gaps) const {
   const Coverage lacking = coverage();
   std::vector<std::string> all(lacking.losses().begin(), lacking.losses().end());
-  std::ranges::transform(gaps(), std::back_inserter(all), gap_text);
+  if (with_gaps) std::ranges::transform(gaps(), std::back_inserter(all), gap_text);
   return all;
 }
 

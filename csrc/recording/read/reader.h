@@ -105,7 +105,7 @@ class Reader {
   // All that it lacks, apart from the gaps.
   [[nodiscard]] Coverage coverage() const;
   // The losses in that, followed by a sentence for each of the gaps.
-  [[nodiscard]] std::vector<std::string> warnings() const;
+  [[nodiscard]] std::vector<std::string> warnings(bool with_gaps = true) const;
   // Whether the program went on after the last recorded call, because the tracer had failed.
   [[nodiscard]] bool has_stopped() const;
   // The figures that devices did not give, among what has been read so far.

@@ -85,9 +85,12 @@ void Slots::count_block() {
 
 void Slots::give_back_unused(Space space) {
   --taken_;
-  space.start > 0 ? closed_.push_back(space.slot) : void(free_.insert(space.slot));
-  while (free_.erase(count_ - 1) > 0) --count_;
-  set_length(std::min(header.length, header.slot_offset(count_)));
+  if (space.start > 0) {
+    closed_.push_back(space.slot);
+  } else {
+    free_.insert(space.slot);
+  }
+  cut_off_free_slots();
 }
 
 void Slots::give_back(uint64_t slot, uint32_t end, bool done) {
@@ -108,6 +111,10 @@ void Slots::shrink_to(uint64_t limit) {
     move(slot, lower);
     free_.insert(std::exchange(slot, lower));
   }
+  cut_off_free_slots();
+}
+
+void Slots::cut_off_free_slots() {
   while (free_.erase(count_ - 1) > 0) --count_;
   set_length(std::min(header.length, header.slot_offset(count_)));
 }

@@ -44,6 +44,7 @@ class Slots {
   [[nodiscard]] uint64_t slots_within(uint64_t limit) const;
   [[nodiscard]] uint64_t in_use() const { return count_ - free_.size(); }
   void find_age_of_inherited();
+  void cut_off_free_slots();
   uint64_t blocks_in(uint64_t slot);
   uint64_t drop_oldest();
   void move(uint64_t from, uint64_t to);

@@ -222,7 +222,7 @@ std::string Page::html() {
                   {"findings_left_out", findings.size() - findings_shown},
                   {"other_failures", findings_json(take_other_failures(findings))},
                   {"incomplete", incomplete ? Json(*incomplete) : Json()},
-                  {"all_clear", incomplete ? kRestShowsNoFault : "Nothing was found."},
+                  {"all_clear", incomplete ? kRestShowsNoFault : kNothingFound},
                   {"coverage", std::move(notes)},
                   {"notes", job_notes_},
                   {"agreement", agree ? Json(finding_text(comparison_->finding())) : Json()},
