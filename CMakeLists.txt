@@ -25,7 +25,7 @@ if(NOT SIMPLE_TRACE_INSTALL)
   set(only_on_demand EXCLUDE_FROM_ALL)
 endif()
 add_subdirectory(csrc ${only_on_demand})
-add_subdirectory(tools/cli ${only_on_demand})
+add_subdirectory(csrc/cli ${only_on_demand})
 
 if(SKBUILD)
   add_subdirectory(bindings)

@@ -10,11 +10,11 @@
 #include <random>
 #include <vector>
 
-#include "values/measure.h"
+#include "stats/measure.h"
 
 namespace {
 
-namespace values = simple_trace::values;
+namespace stats = simple_trace::stats;
 
 [[gnu::noinline]] uint32_t read_plainly(const std::vector<uint32_t>& words) {
   uint32_t all = 0;
@@ -44,7 +44,7 @@ nlohmann::json measure_size(size_t bytes) {
   for (uint32_t& word : words) word = std::bit_cast<uint32_t>(uniform(random));
   const std::array sizes{static_cast<int64_t>(words.size())};
   const std::array strides{int64_t{1}};
-  const values::StridedView view{words.data(), values::Scalar::Float32, sizes, strides};
+  const stats::StridedView view{words.data(), stats::Scalar::Float32, sizes, strides};
 
   const size_t repeats = std::max<size_t>(1, (size_t{256} << 20) / bytes);
   std::vector<double> read, norms, hashes;
@@ -65,7 +65,7 @@ nlohmann::json measure_size(size_t bytes) {
 
 int main() {
   const nlohmann::json result = {
-      {"instruction_set", values::supported_kernels().front().name},
+      {"instruction_set", stats::supported_kernels().front().name},
       {"float32", {measure_size(size_t{256} << 10), measure_size(size_t{256} << 20)}}};
   std::cout << result.dump(2) << '\n';
 }

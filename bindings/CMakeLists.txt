@@ -17,8 +17,8 @@ install(FILES
   ${PROJECT_SOURCE_DIR}/cmake/pip/simple_trace-config.cmake
   ${CMAKE_CURRENT_BINARY_DIR}/simple_trace-config-version.cmake
   DESTINATION torch_simple_trace/share/cmake/simple_trace)
-# csrc/dispatch travels as source, with the headers it includes, to meet the user's own torch.
+# csrc/capture travels as source, with the headers it includes, to meet the user's own torch.
 set(sources torch_simple_trace/_sources)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/csrc/dispatch DESTINATION ${sources})
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/csrc/capture DESTINATION ${sources})
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/csrc/ ${PROJECT_SOURCE_DIR}/include/
   DESTINATION ${sources} FILES_MATCHING PATTERN *.h)

@@ -1,29 +1,29 @@
 # The tracer is always optimised, whatever the build type of the project that includes it.
 add_compile_options(-O2 -fno-semantic-interposition -fno-plt)
 
-file(GLOB value_sources CONFIGURE_DEPENDS values/*.cpp)
-set_source_files_properties(${value_sources} PROPERTIES COMPILE_OPTIONS -O3)
-add_library(simple_trace_objects OBJECT ${value_sources})
+file(GLOB stats_sources CONFIGURE_DEPENDS stats/*.cpp)
+set_source_files_properties(${stats_sources} PROPERTIES COMPILE_OPTIONS -O3)
+add_library(simple_trace_objects OBJECT ${stats_sources})
 # A translation unit for each folder, since header-only libraries are most of the compile time.
 set_target_properties(simple_trace_objects PROPERTIES
   UNITY_BUILD ${SIMPLE_TRACE_UNITY} UNITY_BUILD_MODE GROUP)
-foreach(folder base values/cuda files event format recording evidence analysis session)
+foreach(folder base stats/cuda event report recording dump model analysis rules diff summary session)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   target_sources(simple_trace_objects PRIVATE ${sources})
   get_filename_component(group ${folder} NAME)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 # The CUDA kernel travels as text, which NVRTC compiles on the user's machine.
-foreach(name base/mix.h values/scalar.h values/hash.h values/sketch.h values/row_sums.h
-    values/float8.h values/cuda/launch.h values/cuda/kernel.cuh)
+foreach(name base/mix.h stats/scalar.h stats/hash.h stats/sketch.h stats/row_sums.h
+    stats/float8.h stats/cuda/launch.h stats/cuda/kernel.cuh)
   file(READ ${name} text)
   string(APPEND kernel_sources "{\"${name}\", R\"source(${text})source\"},\n")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${name})
 endforeach()
-configure_file(values/cuda/sources.h.in values/cuda/sources.h @ONLY)
-file(READ evidence/replay.py replay_script)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS evidence/replay.py)
-configure_file(evidence/replay_script.h.in evidence/replay_script.h @ONLY)
+configure_file(stats/cuda/sources.h.in stats/cuda/sources.h @ONLY)
+file(READ dump/replay.py replay_script)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS dump/replay.py)
+configure_file(dump/replay_script.h.in dump/replay_script.h @ONLY)
 target_include_directories(simple_trace_objects
   PUBLIC . ${PROJECT_SOURCE_DIR}/include PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(simple_trace_objects PUBLIC
@@ -44,8 +44,8 @@ endif()
 
 # bindings/torch_simple_trace/_build.py compiles the same sources for the Python package.
 include(${PROJECT_SOURCE_DIR}/cmake/find_torch.cmake)
-file(GLOB_RECURSE dispatch_sources CONFIGURE_DEPENDS dispatch/*.cpp)
-add_library(simple_trace SHARED ${dispatch_sources})
+file(GLOB_RECURSE capture_sources CONFIGURE_DEPENDS capture/*.cpp)
+add_library(simple_trace SHARED ${capture_sources})
 add_library(simple_trace::simple_trace ALIAS simple_trace)
 set_target_properties(simple_trace PROPERTIES
   UNITY_BUILD ${SIMPLE_TRACE_UNITY}

@@ -7,9 +7,9 @@
 
 #include "analysis/live.h"
 #include "base/escaping.h"
-#include "base/lasting.h"
+#include "base/leaked_singleton.h"
 #include "bindings.h"
-#include "format/json.h"
+#include "report/json.h"
 #include "session/switches.h"
 #include "stack_reader.h"
 
@@ -57,37 +57,38 @@ std::vector<std::pair<bool, nb::bytes>> take_collected(uint64_t guard) {
 }
 
 // The last one whose handler called sys.exit(). The exception itself would keep its tensors alive.
-std::pair<Ending, PythonStack>& last_exit() {
-  return lasting([] { return std::pair<Ending, PythonStack>(); });
+std::pair<ExceptionEvent, PythonStack>& last_exit() {
+  return leaked_singleton([] { return std::pair<ExceptionEvent, PythonStack>(); });
 }
 
-void note_exception(Ending::Reach reach, std::string type, std::string message, std::string causes,
-                    nb::handle traceback, const QuotedFrames& quoted, uint64_t guard) {
+void note_python_exception(ExceptionEvent::Reach reach, std::string type, std::string message,
+                           std::string causes, nb::handle traceback, const QuotedFrames& quoted,
+                           uint64_t guard) {
   PythonStack stack = read_traceback(traceback.ptr());
   if (!quoted.empty()) stack.site = &continued_by(*stack.site, quoted);
-  const Ending ending{reach, std::move(type), std::move(message), std::move(causes)};
-  if (reach == Ending::Reach::Exit) last_exit() = {ending, stack};
+  const ExceptionEvent exception{reach, std::move(type), std::move(message), std::move(causes)};
+  if (reach == ExceptionEvent::Reach::Exit) last_exit() = {exception, stack};
   const nb::gil_scoped_release unlocked;
-  note_ending(ending, stack, guard);
+  note_exception(exception, stack, guard);
 }
 
 void confirm_exit() {
-  auto [ending, stack] = last_exit();
-  ending.reach = Ending::Reach::Process;
-  note_ending(std::move(ending), stack, 0);
+  auto [exception, stack] = last_exit();
+  exception.reach = ExceptionEvent::Reach::Process;
+  note_exception(std::move(exception), stack, 0);
 }
 
 }  // namespace
 
 void bind_findings(nb::module_& module) {
   using namespace nb::literals;
-  nb::enum_<Ending::Reach>(module, "Reach")
-      .value("PROCESS", Ending::Reach::Process)
-      .value("TASK", Ending::Reach::Task)
-      .value("BLOCK", Ending::Reach::Block)
-      .value("EXIT", Ending::Reach::Exit)
-      .value("THREAD", Ending::Reach::Thread);
-  module.def("note_exception", note_exception, "reach"_a, "kind"_a, "message"_a, "causes"_a,
+  nb::enum_<ExceptionEvent::Reach>(module, "Reach")
+      .value("PROCESS", ExceptionEvent::Reach::Process)
+      .value("TASK", ExceptionEvent::Reach::Task)
+      .value("BLOCK", ExceptionEvent::Reach::Block)
+      .value("EXIT", ExceptionEvent::Reach::Exit)
+      .value("THREAD", ExceptionEvent::Reach::Thread);
+  module.def("note_exception", note_python_exception, "reach"_a, "kind"_a, "message"_a, "causes"_a,
              "traceback"_a.none(), "quoted"_a, "guard"_a);
   module.def("confirm_exit", confirm_exit, nb::call_guard<nb::gil_scoped_release>());
   module.def("take_first_finding", take_first_finding);

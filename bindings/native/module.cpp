@@ -18,7 +18,7 @@
 #include "session/hooks.h"
 #include "session/switches.h"
 #include "stack_reader.h"
-#include "torch_landmarks.h"
+#include "torch_objects.h"
 #include "training_objects.h"
 
 namespace nb = nanobind;
@@ -41,9 +41,9 @@ void bind_op_facts(nb::module_& module) {
   module.def("names_with_facts", st::names_with_facts);
 }
 
-void set_landmarks(const nb::dict& given) {
+void set_torch_objects(const nb::dict& given) {
   using st::python::file_system_bytes;
-  auto* landmarks = new st::python::TorchLandmarks{
+  auto* torch_objects = new st::python::TorchObjects{
       .tensor_type = given["tensor_type"],
       .tensor_offset = nb::cast<size_t>(given["tensor_offset"]),
       .parameter_type = given["parameter_type"],
@@ -68,10 +68,10 @@ void set_landmarks(const nb::dict& given) {
       .printing_file = file_system_bytes(given["printing_file"]),
       .standard_library = file_system_bytes(given["standard_library"])};
   for (const nb::handle part : given["hidden_files"])
-    landmarks->hidden_files.push_back(file_system_bytes(part));
+    torch_objects->hidden_files.push_back(file_system_bytes(part));
   for (const auto& [wrapper, child] : nb::dict(given["wrappers"]))
-    landmarks->wrappers.emplace(file_system_bytes(wrapper), file_system_bytes(child));
-  st::python::landmarks = landmarks;
+    torch_objects->wrappers.emplace(file_system_bytes(wrapper), file_system_bytes(child));
+  st::python::torch_objects = torch_objects;
 }
 
 void translate_error(const std::exception_ptr& exception, void* /*payload*/) {
@@ -102,7 +102,7 @@ NB_MODULE(_native, module) {
   module.def("trust_console", [](int number) {
     st::trust_console(number == 1 ? st::Console::Out : st::Console::Err);
   });
-  module.def("set_landmarks", set_landmarks);
+  module.def("set_landmarks", set_torch_objects);
   bind_op_facts(module);
   st::python::bind_switches(module);
   st::python::bind_wrappers(module);
@@ -110,7 +110,8 @@ NB_MODULE(_native, module) {
   st::python::bind_recordings(module);
   st::python::bind_outside_ops(module);
 
-  module.def("hold_key_down", [](bool down) { return st::capture.load()->hold_key_down(down); });
+  module.def("hold_key_down",
+             [](bool down) { return st::dispatch_hooks.load()->hold_key_down(down); });
   module.def("owner_rank_of", [](const nb::bytes& file) {
     return st::python::owner_rank_of({file.c_str(), file.size()});
   });
@@ -133,5 +134,5 @@ NB_MODULE(_native, module) {
     return std::pair(nb::bytes(st::files::kOwnersVariable),
                      nb::bytes(value != nullptr ? value : ""));
   });
-  module.def("dispatch_key_name", [] { return st::capture.load()->key_name(); });
+  module.def("dispatch_key_name", [] { return st::dispatch_hooks.load()->key_name(); });
 }

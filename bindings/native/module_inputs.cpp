@@ -5,7 +5,7 @@
 
 #include "frames.h"
 #include "interpreter.h"
-#include "torch_landmarks.h"
+#include "torch_objects.h"
 
 namespace simple_trace::python {
 namespace {
@@ -98,7 +98,7 @@ void with_module_inputs(const std::function<void(const PythonValue&)>& use) {
     // Module.__call__ takes self, *args and **kwargs.
     std::array<PyObject*, 3> arguments{};
     for_each_frame([&](const Frame& frame) {
-      if (!landmarks.load()->module_call_code.is(reinterpret_cast<PyObject*>(frame.code())))
+      if (!torch_objects.load()->module_call_code.is(reinterpret_cast<PyObject*>(frame.code())))
         return true;
       size_t count = 0;
       frame.for_each_local([&](PyObject* local) {

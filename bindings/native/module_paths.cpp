@@ -5,7 +5,7 @@
 
 #include "interpreter.h"
 #include "module_tree.h"
-#include "torch_landmarks.h"
+#include "torch_objects.h"
 #include "watch.h"
 
 namespace simple_trace::python {
@@ -51,7 +51,7 @@ Symbol find_inner_path(std::span<PyObject* const> running, Symbol callers_path) 
       return remember(module, joined(base, *below), watch(outer));
   }
   // It is called by a module that does not own it.
-  if (class_of(module).text() == landmarks.load()->graph_class)
+  if (class_of(module).text() == torch_objects.load()->graph_class)
     return remember(module, callers_path, {});
   const Symbol path = joined(callers_path, "." + std::string(class_of(module).text()));
   if (path != notes_on(module).path) name_parameters(module, path);

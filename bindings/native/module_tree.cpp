@@ -8,7 +8,7 @@
 #include "frames.h"
 #include "interpreter.h"
 #include "session/hooks.h"
-#include "torch_landmarks.h"
+#include "torch_objects.h"
 #include "watch.h"
 
 namespace simple_trace::python {
@@ -19,7 +19,7 @@ namespace nb = nanobind;
 constexpr int kMostWrappers = 16;  // around one module; it ends a cycle
 
 bool is_module(PyObject* object) {
-  return is_instance(object, landmarks.load()->module_type);
+  return is_instance(object, torch_objects.load()->module_type);
 }
 
 nb::dict dict_in(PyObject* module, const std::string& attribute) {
@@ -28,7 +28,7 @@ nb::dict dict_in(PyObject* module, const std::string& attribute) {
 }
 
 nb::dict children_of(PyObject* module) {
-  return dict_in(module, landmarks.load()->children_attribute);
+  return dict_in(module, torch_objects.load()->children_attribute);
 }
 
 const char* name_of_type(nb::handle type) {
@@ -37,7 +37,7 @@ const char* name_of_type(nb::handle type) {
 
 // Null unless the module is a wrapper.
 PyObject* wrapped_by(PyObject* module) {
-  const auto& wrappers = landmarks.load()->wrappers;
+  const auto& wrappers = torch_objects.load()->wrappers;
   for (const nb::handle type : nb::borrow<nb::tuple>(Py_TYPE(module)->tp_mro)) {
     const auto found = wrappers.find(std::string_view(name_of_type(type)));
     if (found == wrappers.end()) continue;
@@ -102,11 +102,12 @@ void name_parameters(PyObject* root, Symbol path, std::unordered_set<PyObject*>&
     const auto [module, name] = std::move(queue.back());
     queue.pop_back();
     if (!named.insert(module).second) continue;
-    for (const auto& [key, value] : dict_in(module, landmarks.load()->parameters_attribute)) {
+    for (const auto& [key, value] : dict_in(module, torch_objects.load()->parameters_attribute)) {
       void* tensor = tensor_impl_of(value.ptr());
       if (tensor == nullptr || !named.insert(value.ptr()).second) continue;
       const std::string full = name + "." + file_system_bytes(nb::str(key));
-      capture.load()->name_parameter(tensor, Symbol::from_program(Symbol::Kind::Parameter, full));
+      dispatch_hooks.load()->name_parameter(tensor,
+                                            Symbol::from_program(Symbol::Kind::Parameter, full));
     }
     // Depth first and in order, as named_parameters() goes.
     const auto before = std::ssize(queue);
@@ -133,7 +134,7 @@ Symbol class_of(PyObject* module) {
   const PyTypeObject* type = Py_TYPE(unwrapped(module));
   const auto bases = nb::borrow<nb::tuple>(type->tp_bases);
   const bool is_sharded =
-      bases.size() == 2 && name_of_type(bases[0]) == landmarks.load()->sharded_mixin;
+      bases.size() == 2 && name_of_type(bases[0]) == torch_objects.load()->sharded_mixin;
   return Symbol::from_program(Symbol::Kind::Class,
                               is_sharded ? name_of_type(bases[1]) : type->tp_name);
 }
@@ -187,7 +188,7 @@ void name_parameters(PyObject* module, Symbol path) {
 }
 
 std::optional<size_t> name_visible_parameters(bool only_innermost) {
-  if (landmarks == nullptr || PyGILState_GetThisThreadState() == nullptr) return 0;
+  if (torch_objects == nullptr || PyGILState_GetThisThreadState() == nullptr) return 0;
   std::optional<size_t> count;
   with_interpreter([&] {
     if (is_constructing_module()) return;

@@ -30,9 +30,9 @@ std::vector<PyObject*> visible_modules();
 // Those among them and their descendants that have a class of this name among their bases.
 std::vector<PyObject*> visible_instances_of(std::string_view class_name);
 
-// Tells the dispatch layer the names of the parameters of a module and its descendants.
+// Tells the capture layer the names of the parameters of a module and its descendants.
 void name_parameters(PyObject* module, Symbol path);
-// See Host::name_visible_parameters. It takes the lock itself.
+// See PythonHooks::name_visible_parameters. It takes the lock itself.
 std::optional<size_t> name_visible_parameters(bool only_innermost);
 
 }  // namespace simple_trace::python

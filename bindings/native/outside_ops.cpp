@@ -8,7 +8,7 @@
 #include "bindings.h"
 #include "interpreter.h"
 #include "session/hooks.h"
-#include "torch_landmarks.h"
+#include "torch_objects.h"
 
 namespace simple_trace::python {
 namespace {
@@ -72,8 +72,9 @@ std::vector<OutsideValue> outside_values(nb::handle objects) {
 // Reports `work(*args, **kwargs)` as a call of `op` with the arguments `shown`.
 nb::object run(const OutsideOp& op, nb::handle shown, nb::handle work, const nb::tuple& args,
                nb::handle kwargs) {
-  const Capture& hooks = *capture;
-  void* running = landmarks != nullptr ? hooks.enter_outside(op, outside_values(shown)) : nullptr;
+  const DispatchHooks& hooks = *dispatch_hooks;
+  void* running =
+      torch_objects != nullptr ? hooks.enter_outside(op, outside_values(shown)) : nullptr;
   auto result =
       nb::steal(PyObject_Call(work.ptr(), args.ptr(), kwargs.is_none() ? nullptr : kwargs.ptr()));
   if (result) {

@@ -6,7 +6,7 @@
 #include "session/hooks.h"
 #include "stack_reader.h"
 #include "task_variable.h"
-#include "torch_landmarks.h"
+#include "torch_objects.h"
 #include "training_objects.h"
 
 namespace simple_trace::python {
@@ -40,7 +40,7 @@ std::string_view class_name(const void* object) {
 }
 
 bool is_parameter(const void* address) {
-  const TorchLandmarks* torch = landmarks;
+  const TorchObjects* torch = torch_objects;
   auto* object = static_cast<PyObject*>(const_cast<void*>(address));
   return torch != nullptr && !nb::handle(object).type().is(torch->tensor_type) &&
          is_instance(object, torch->parameter_type);
@@ -71,26 +71,26 @@ PythonNames python_names() {
 }
 
 constexpr PythonConsole kConsole{prints_to_descriptor, write_to_console};
-constexpr Host kHost{class_name,
-                     read_stack,
-                     mark_module_call,
-                     with_stepping_optimizer,
-                     is_parameter,
-                     name_visible_parameters,
-                     for_each_saved_tensor,
-                     ranks_of_group,
-                     python_names,
-                     with_module_inputs,
-                     local_part_of,
-                     visible_replicas,
-                     context_version,
-                     task_scopes};
+constexpr PythonHooks kHost{class_name,
+                            read_stack,
+                            mark_module_call,
+                            with_stepping_optimizer,
+                            is_parameter,
+                            name_visible_parameters,
+                            for_each_saved_tensor,
+                            ranks_of_group,
+                            python_names,
+                            with_module_inputs,
+                            local_part_of,
+                            visible_replicas,
+                            context_version,
+                            task_scopes};
 
 }  // namespace
 
 void install_host() {
   python_console = &kConsole;
-  host = &kHost;
+  python_hooks = &kHost;
 }
 
 }  // namespace simple_trace::python

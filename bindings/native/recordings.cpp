@@ -4,10 +4,10 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
-#include "format/json.h"
 #include "recording/read/job.h"
 #include "recording/read/table.h"
 #include "recording/read/whole_calls.h"
+#include "report/json.h"
 
 namespace simple_trace::python {
 namespace {

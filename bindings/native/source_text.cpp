@@ -8,7 +8,7 @@
 #include <span>
 #include <sstream>
 
-#include "base/lasting.h"
+#include "base/leaked_singleton.h"
 #include "event/source_lines.h"
 
 namespace simple_trace::python {
@@ -46,7 +46,8 @@ bool contains(nb::handle outer, PyCodeObject* code) {
 }  // namespace
 
 Symbol fingerprint_of_line(PyCodeObject* code, const std::string& file, int line) {
-  auto& cache = lasting([] { return std::map<std::string, std::shared_ptr<const SourceFile>>(); });
+  auto& cache =
+      leaked_singleton([] { return std::map<std::string, std::shared_ptr<const SourceFile>>(); });
   const int64_t changed_ns = last_change_ns(file);
   // It is held by a pointer, because compiling may let another thread in.
   std::shared_ptr<const SourceFile> source = cache[file];

@@ -14,7 +14,7 @@
 #include "module_paths.h"
 #include "session/thread_state.h"
 #include "source_text.h"
-#include "torch_landmarks.h"
+#include "torch_objects.h"
 #include "watch.h"
 
 namespace simple_trace::python {
@@ -47,7 +47,7 @@ struct CodeInfo {
 
 CodeInfo::Owner owner_of(const std::string& file) {
   using enum CodeInfo::Owner;
-  const TorchLandmarks& torch = *landmarks;
+  const TorchObjects& torch = *torch_objects;
   const auto has = [&](const std::string& part) { return file.find(part) != std::string::npos; };
   if (std::ranges::any_of(torch.hidden_files, has)) return Hidden;
   if (has("/site-packages/") || has("/dist-packages/")) return Package;
@@ -56,7 +56,7 @@ CodeInfo::Owner owner_of(const std::string& file) {
 
 CodeInfo classify(PyCodeObject* code) {
   using Role = CodeInfo::Role;
-  const TorchLandmarks& torch = *landmarks;
+  const TorchObjects& torch = *torch_objects;
   const nb::handle object(reinterpret_cast<PyObject*>(code));
   const std::string file = file_system_bytes(code->co_filename);
   const bool is_forward = PyUnicode_CompareWithASCIIString(code->co_name, "forward") == 0;
@@ -235,7 +235,7 @@ class StackReader final : public ThreadState::Part {
   void note_module(const Frame& frame, bool is_call, Reading& reading) {
     using enum PythonStack::ModuleCall;
     PyObject* self = frame.first_argument();
-    if (!is_call && !is_instance(self, landmarks.load()->module_type)) return;
+    if (!is_call && !is_instance(self, torch_objects.load()->module_type)) return;
     if (self != nullptr && (modules_.empty() || modules_.back() != self)) modules_.push_back(self);
     reading.stack.outermost_call = !is_call ? None : frame.marked() ? Marked : Unmarked;
     reading.entry = {.keeps_last_path = reading.entry.keeps_last_path};
@@ -286,7 +286,7 @@ class StackReader final : public ThreadState::Part {
 
 PythonStack read_stack(bool in_backward) {
   ThreadState* thread = ThreadState::current();
-  if (thread == nullptr || landmarks == nullptr) return {};
+  if (thread == nullptr || torch_objects == nullptr) return {};
   if (!interpreter_is_usable()) return {.exists = true};
   // A thread that Python has never seen must not wait for the interpreter.
   if (PyGILState_GetThisThreadState() == nullptr) return {};
@@ -295,13 +295,13 @@ PythonStack read_stack(bool in_backward) {
 
 PythonStack read_traceback(PyObject* traceback) {
   ThreadState* thread = ThreadState::current();
-  if (thread == nullptr || landmarks == nullptr || !PyTraceBack_Check(traceback)) return {};
+  if (thread == nullptr || torch_objects == nullptr || !PyTraceBack_Check(traceback)) return {};
   return thread->part<StackReader>().read(reinterpret_cast<PyTracebackObject*>(traceback));
 }
 
 const Site& continued_by(const Site& site, const QuotedFrames& frames) {
   Site inner = site;
-  if (landmarks == nullptr) return Site::from_program(inner);
+  if (torch_objects == nullptr) return Site::from_program(inner);
   for (const auto& [name, line] : frames) {
     const CodeInfo::Owner owner = owner_of(name);
     if (owner == CodeInfo::Owner::Hidden || access(name.c_str(), F_OK) != 0) continue;
@@ -315,7 +315,7 @@ const Site& continued_by(const Site& site, const QuotedFrames& frames) {
 }
 
 int owner_rank_of(const std::string& file) {
-  return landmarks != nullptr ? static_cast<int>(owner_of(file)) : 0;
+  return torch_objects != nullptr ? static_cast<int>(owner_of(file)) : 0;
 }
 
 void mark_module_call() {
@@ -323,7 +323,7 @@ void mark_module_call() {
     nb::object outermost;
     for_each_frame_object([&](PyFrameObject* frame) {
       const auto code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
-      if (code.is(landmarks.load()->module_call_code)) {
+      if (code.is(torch_objects.load()->module_call_code)) {
         outermost = nb::borrow(reinterpret_cast<PyObject*>(frame));
       }
       return true;

@@ -4,7 +4,7 @@
 
 #include "session/hooks.h"
 
-// The parts of Host that look at Python's frames. They put no hook on any model.
+// The parts of PythonHooks that look at Python's frames. They put no hook on any model.
 namespace simple_trace::python {
 
 PythonStack read_stack(bool in_backward);

@@ -6,8 +6,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
-#include "evidence/dump_folder.h"
-#include "files/start_marker.h"
+#include "dump/dump_folder.h"
+#include "recording/files/start_marker.h"
 #include "session/destination.h"
 #include "session/switches.h"
 #include "session/tasks.h"

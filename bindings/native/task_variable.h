@@ -5,7 +5,8 @@
 #include <cstdint>
 #include <vector>
 
-// Reads the context variable of _tasks.py. See Host::context_version and Host::task_scopes.
+// Reads the context variable of _tasks.py. See PythonHooks::context_version and
+// PythonHooks::task_scopes.
 namespace simple_trace::python {
 
 void set_task_variable(nanobind::object variable);

@@ -2,11 +2,11 @@
 
 #include <limits>
 
-#include "base/lasting.h"
+#include "base/leaked_singleton.h"
 #include "frames.h"
 #include "interpreter.h"
 #include "module_tree.h"
-#include "torch_landmarks.h"
+#include "torch_objects.h"
 #include "watch.h"
 
 namespace simple_trace::python {
@@ -20,7 +20,7 @@ struct GroupTables {
   nb::dict ranks;
 
   static GroupTables& get() {
-    return lasting([] { return GroupTables(); });
+    return leaked_singleton([] { return GroupTables(); });
   }
 };
 
@@ -56,7 +56,7 @@ PyObject* optimizer_on_stack() {
     if (first != nullptr && PyTuple_Check(first) && PyTuple_GET_SIZE(first) > 0) {
       first = PyTuple_GET_ITEM(first, 0);
     }
-    if (is_instance(first, landmarks.load()->optimizer_type)) optimizer = first;
+    if (is_instance(first, torch_objects.load()->optimizer_type)) optimizer = first;
     return optimizer == nullptr;
   });
   return optimizer;
@@ -99,13 +99,13 @@ void visit_saved(nb::handle saved, const std::function<void(void*)>& visit) {
 
 void with_stepping_optimizer(bool with_states,
                              const std::function<void(const SteppingOptimizer&)>& use) {
-  PyObject* optimizer = landmarks != nullptr ? optimizer_on_stack() : nullptr;
+  PyObject* optimizer = torch_objects != nullptr ? optimizer_on_stack() : nullptr;
   if (optimizer == nullptr) return use({});
   with_interpreter([&] { use(contents_of(optimizer, with_states)); });
 }
 
 void for_each_saved_tensor(const std::function<void(void*)>& visit) {
-  const TorchLandmarks* torch = landmarks;
+  const TorchObjects* torch = torch_objects;
   if (torch == nullptr) return;
   with_interpreter([&] {
     const nb::object node = torch->current_node();
@@ -129,13 +129,13 @@ std::vector<int> ranks_of_group(std::string_view name) {
 
 void* local_part_of(const void* address) {
   const nb::handle object(static_cast<PyObject*>(const_cast<void*>(address)));
-  const TorchLandmarks& torch = *landmarks;
+  const TorchObjects& torch = *torch_objects;
   if (Py_TYPE(object.ptr())->tp_name != torch.sharded_tensor_class) return nullptr;
   return tensor_impl_of(nb::getattr(object, torch.shard_attribute.c_str(), nb::none()).ptr());
 }
 
 std::vector<Replica> visible_replicas() {
-  const TorchLandmarks& torch = *landmarks;
+  const TorchObjects& torch = *torch_objects;
   std::vector<Replica> replicas;
   for (PyObject* wrapper : visible_instances_of(torch.replicating_class)) {
     const nb::handle group = own_attribute(wrapper, "process_group");

@@ -4,7 +4,7 @@
 
 #include "session/hooks.h"
 
-// The parts of Host that look into optimizers, autograd's nodes and process groups.
+// The parts of PythonHooks that look into optimizers, autograd's nodes and process groups.
 namespace simple_trace::python {
 
 void with_stepping_optimizer(bool with_states,

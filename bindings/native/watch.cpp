@@ -3,7 +3,7 @@
 #include <deque>
 #include <vector>
 
-#include "base/lasting.h"
+#include "base/leaked_singleton.h"
 
 namespace simple_trace::python {
 namespace {
@@ -27,7 +27,7 @@ struct Watchlist {
 std::atomic<uint64_t> all_deaths{0};
 
 Lives& lives_of(PyObject* object) {
-  Watchlist& list = lasting([] { return Watchlist(); });
+  Watchlist& list = leaked_singleton([] { return Watchlist(); });
   if (const auto found = list.living.find(object); found != list.living.end())
     return *found->second;
   if (list.vacant.empty()) list.vacant.push_back(&list.all.emplace_back());

@@ -151,7 +151,7 @@ def _compile(torch_root: Path, version: str, built: Path, log: Path) -> None:
         _console.report(f"compiling for torch {version}, once only; this takes under a minute")
     # One translation unit, since parsing torch's headers is most of the work.
     unit = built.with_name("dispatch.cpp")
-    names = sorted(path.relative_to(_SOURCES) for path in _SOURCES.glob("dispatch/**/*.cpp"))
+    names = sorted(path.relative_to(_SOURCES) for path in _SOURCES.glob("capture/**/*.cpp"))
     unit.write_text("".join(f'#include "{name}"\n' for name in names))
     # No run path is needed: these libraries are loaded before this one is.
     command = [

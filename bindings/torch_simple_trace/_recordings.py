@@ -23,7 +23,7 @@ def load(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
 def table(*paths: str | os.PathLike[str]) -> Table:
     """The calls of these recordings as an Arrow table, for pandas, Polars, DuckDB or pyarrow.
 
-    It has a row for each call, with the dtype, shape and figures of the call's first result. A
+    It has a row for each call, with the dtype, shape and statistics of the call's first result. A
     folder stands for its newest run. It raises ValueError if a file is not a recording.
     """
     if not paths:

@@ -20,7 +20,7 @@ void Analysis::add(const recording::ReadEvent& event) {
   switch (event.kind) {
     case CallInto: return call_into(*event.call);
     case StepOut: return step_out(*event.call);
-    case Sighting: return note_sighting(*event.sighting);
+    case TrainingEvent: return note_training_event(*event.training_event);
     default: return cut_off(*event.call, event.kind == Unfinished);
   }
 }
@@ -77,8 +77,8 @@ void skip_if_without_where(const Kind& kind, const Details& recorded, Coverage& 
 }
 
 std::string_view missing_option(const Details& needed, const Details& recorded) {
-  if (needed.figures.summary && !recorded.figures.summary) return "norms";
-  if (needed.figures.hash && !recorded.figures.hash) return "hashes";
+  if (needed.stats.summary && !recorded.stats.summary) return "norms";
+  if (needed.stats.hash && !recorded.stats.hash) return "hashes";
   if (needed.shapes && !recorded.shapes) return "shapes";
   if (needed.timing && !recorded.timing) return "timing";
   if (needed.where && !recorded.where) return "where";

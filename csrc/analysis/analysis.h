@@ -6,23 +6,23 @@
 #include "analysis/ignored_lines.h"
 #include "event/consumer.h"
 #include "event/finding.h"
-#include "format/json.h"
-#include "format/report.h"
-#include "recording/read/fate.h"
+#include "recording/read/process_exit.h"
 #include "recording/read/reader.h"
+#include "report/json.h"
+#include "report/report.h"
 
 namespace simple_trace::analysis {
 
 // Turns calls into findings. The same class serves live tracing, where it gets the calls of one
 // process, and the command and the page, where it gets the recordings of one job. It is used by one
-// thread at a time, and the calls already have all their figures.
+// thread at a time, and the calls already have all their statistics.
 class Analysis {
  public:
   struct Setup {
     bool is_live = false;
     IgnoredLines ignored{};
-    bool awaits_harm = true;               // before it reports a NaN or Inf
-    std::shared_ptr<Evidence> evidence{};  // with `dump=`
+    bool awaits_harm = true;                  // before it reports a NaN or Inf
+    std::shared_ptr<DumpStore> dump_store{};  // with `dump=`
   };
 
   Analysis() = default;
@@ -33,13 +33,13 @@ class Analysis {
   virtual void set_up(const Setup& setup) { setup_ = setup; }
   virtual void call_into(const Call& /*call*/) {}
   virtual void step_out(const Call& /*call*/) {}
-  virtual void note_sighting(const Sighting& /*sighting*/) {}
+  virtual void note_training_event(const TrainingEvent& /*training event*/) {}
   // Decides whatever is still open, because this may be the end. In live tracing more calls can
   // follow.
   virtual void finish() {}
 
   // These three are called only in live tracing. A reader holds a recording's endings.
-  virtual void note_ending(const Ending& /*ending*/) {}
+  virtual void note_exception(const ExceptionEvent& /*ending*/) {}
   // See Consumer::start_afresh().
   virtual void start_afresh() {}
   // A finding was raised. If the program goes on, it expects the next such fault to be raised too.
@@ -51,7 +51,7 @@ class Analysis {
 
   // These feed it a recording. The first returns which values it needs.
   virtual recording::WantsValues begin_recording(const recording::Reader& /*reader*/,
-                                                 const recording::Fate& /*fate*/) {
+                                                 const recording::ProcessExit& /*fate*/) {
     return nullptr;
   }
   void add(const recording::ReadEvent& event);
@@ -84,7 +84,7 @@ class Analysis {
   void note_findings_left_out(std::string_view rule);
   [[nodiscard]] bool is_live() const { return setup_.is_live; }
   [[nodiscard]] bool awaits_harm() const { return setup_.awaits_harm; }
-  [[nodiscard]] Evidence* evidence() const { return setup_.evidence.get(); }
+  [[nodiscard]] DumpStore* dump_store() const { return setup_.dump_store.get(); }
   [[nodiscard]] const IgnoredLines& ignored() const { return setup_.ignored; }
 
  private:
@@ -128,7 +128,7 @@ std::unique_ptr<Analysis> make() {
 
 // Everything that any analysis may look at.
 inline recording::ReadOptions reading_options() {
-  return {.wants_freed = true, .wants_sightings = true, .wants_memory = true};
+  return {.wants_freed = true, .wants_training_events = true, .wants_memory = true};
 }
 
 // The option that a recording with these details lacks for the analysis, or else empty.

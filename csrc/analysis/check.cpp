@@ -23,11 +23,11 @@ class Check final : public Analysis {
   void step_out(const Call& call) override {
     tell([&](Analysis& rule) { rule.step_out(call); });
   }
-  void note_sighting(const Sighting& sighting) override {
-    tell([&](Analysis& rule) { rule.note_sighting(sighting); });
+  void note_training_event(const TrainingEvent& training_event) override {
+    tell([&](Analysis& rule) { rule.note_training_event(training_event); });
   }
-  void note_ending(const Ending& ending) override {
-    tell([&](Analysis& rule) { rule.note_ending(ending); });
+  void note_exception(const ExceptionEvent& exception) override {
+    tell([&](Analysis& rule) { rule.note_exception(exception); });
   }
   void start_afresh() override {
     tell([](Analysis& rule) { rule.start_afresh(); });
@@ -47,7 +47,7 @@ class Check final : public Analysis {
   }
 
   recording::WantsValues begin_recording(const recording::Reader& reader,
-                                         const recording::Fate& fate) override {
+                                         const recording::ProcessExit& exit) override {
     fed_.clear();
     std::vector<recording::WantsValues> wishes;
     for (const auto& [kind, analysis] : rules_) {
@@ -57,7 +57,7 @@ class Check final : public Analysis {
       }
       skip_if_without_where(*kind, reader.details(), account());
       fed_.push_back(analysis.get());
-      wishes.push_back(analysis->begin_recording(reader, fate));
+      wishes.push_back(analysis->begin_recording(reader, exit));
     }
     return [wishes](const Op& op) {
       return std::ranges::any_of(wishes, [&](const auto& wants) { return !wants || wants(op); });

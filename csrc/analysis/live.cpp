@@ -7,11 +7,11 @@
 #include <utility>
 
 #include "analysis/spool.h"
-#include "base/lasting.h"
+#include "base/leaked_singleton.h"
 #include "base/line_writer.h"
 #include "base/messages.h"
-#include "format/crash_line.h"
-#include "format/report.h"
+#include "report/crash_line.h"
+#include "report/report.h"
 
 namespace simple_trace::analysis {
 namespace {
@@ -19,21 +19,21 @@ namespace {
 constexpr size_t kMostQueued = 8192;
 constexpr size_t kMostReports = 5;
 
-bool any_late(const Call& call, bool (*test)(const LateFigures&)) {
+bool any_late(const Call& call, bool (*test)(const PendingStats&)) {
   const auto matches = [test](const Value& value) {
     return value.kind == Value::Kind::Tensor && value.tensor.late && test(*value.tensor.late);
   };
   return std::ranges::any_of(call.arguments, matches) || std::ranges::any_of(call.results, matches);
 }
 
-void wait_for_figures(Values& values, values::Wait how) {
+void wait_for_stats(Values& values, stats::Wait how) {
   for (Value& value : values) {
     const auto late = std::exchange(value.tensor.late, {});
     if (!late) continue;
-    value.tensor.figures = late->wait(how);
+    value.tensor.stats = late->wait(how);
     // The other kinds of gap are known, and reported, when the op runs.
-    if (value.tensor.figures.gap == values::Gap::NeverArrived)
-      report_gap(value.tensor.device, values::Gap::NeverArrived);
+    if (value.tensor.stats.gap == stats::Gap::NeverArrived)
+      report_gap(value.tensor.device, stats::Gap::NeverArrived);
   }
 }
 
@@ -48,7 +48,8 @@ bool has_been_reported_often(const Finding& finding) {
   if (finding.calls.empty()) return false;
   const std::tuple place(place_of(finding), finding.certain, finding.grade);
   const std::lock_guard lock(process::mutex());
-  auto& counts = lasting([] { return std::map<std::remove_const_t<decltype(place)>, size_t>(); });
+  auto& counts =
+      leaked_singleton([] { return std::map<std::remove_const_t<decltype(place)>, size_t>(); });
   if (counts.size() == kMostPlaces && !counts.contains(place)) counts.clear();
   return ++counts[place] > kMostReports;
 }
@@ -56,19 +57,19 @@ bool has_been_reported_often(const Finding& finding) {
 }  // namespace
 
 LiveAnalysis::LiveAnalysis(std::unique_ptr<Analysis> analysis, Delivery delivery,
-                           std::weak_ptr<files::Claim> recording)
+                           std::weak_ptr<files::OutputFile> recording)
     : analysis_(std::move(analysis)),
       delivery_(std::move(delivery)),
       recording_(std::move(recording)) {}
 
 void LiveAnalysis::add(const Call& call, bool begins) {
   std::unique_lock lock(mutex_);
-  if (queue_.empty() && !any_late(call, [](const LateFigures& /*late*/) { return true; })) {
+  if (queue_.empty() && !any_late(call, [](const PendingStats& /*late*/) { return true; })) {
     feed(call, begins);
   } else {
-    if (delivery_.evidence && !begins) delivery_.evidence->hold(call);
+    if (delivery_.dump_store && !begins) delivery_.dump_store->hold(call);
     queue_.push_back({call, begins});
-    drain(values::Wait::InOp, kMostQueued);
+    drain(stats::Wait::InOp, kMostQueued);
   }
   if (!analysis_->has_findings()) [[likely]]
     return;
@@ -87,39 +88,39 @@ void LiveAnalysis::feed(const Call& call, bool begins) {
 }
 
 // Any finding is handed on at the next call.
-void LiveAnalysis::note_sighting(const Sighting& sighting) {
+void LiveAnalysis::note_training_event(const TrainingEvent& training_event) {
   const std::lock_guard lock(mutex_);
-  if (queue_.empty()) return analysis_->note_sighting(sighting);
-  queue_.push_back({{}, false, std::make_shared<Sighting>(sighting)});
+  if (queue_.empty()) return analysis_->note_training_event(training_event);
+  queue_.push_back({{}, false, std::make_shared<TrainingEvent>(training_event)});
 }
 
 void LiveAnalysis::catch_up() {
   std::unique_lock lock(mutex_);
-  drain(values::Wait::InOp, 0);
+  drain(stats::Wait::InOp, 0);
   accept_findings(delivery_.raises);
   print_pending(std::move(lock));
 }
 
-void LiveAnalysis::drain(values::Wait how, size_t most_queued) {
+void LiveAnalysis::drain(stats::Wait how, size_t most_queued) {
   for (; !queue_.empty(); queue_.pop_front()) {
     Queued& next = queue_.front();
-    if (next.sighting) {
-      analysis_->note_sighting(*next.sighting);
+    if (next.training_event) {
+      analysis_->note_training_event(*next.training_event);
       continue;
     }
     if (queue_.size() <= most_queued &&
-        any_late(next.call, [](const LateFigures& late) { return !late.ready(); })) {
+        any_late(next.call, [](const PendingStats& late) { return !late.ready(); })) {
       return;
     }
-    wait_for_figures(next.call.arguments, how);
-    wait_for_figures(next.call.results, how);
+    wait_for_stats(next.call.arguments, how);
+    wait_for_stats(next.call.results, how);
     feed(next.call, next.begins);
-    if (delivery_.evidence && !next.begins) delivery_.evidence->release(next.call);
+    if (delivery_.dump_store && !next.begins) delivery_.dump_store->release(next.call);
   }
 }
 
 void LiveAnalysis::conclude() {
-  drain(values::Wait::AtEnd, 0);
+  drain(stats::Wait::AtEnd, 0);
   if (!delivery_.stops) analysis_->finish();
   if (has_error_.exchange(false)) pending_.push_back(std::move(error_));
   accept_findings(/*may_raise=*/false);
@@ -142,13 +143,13 @@ void LiveAnalysis::flush() {
   print_pending(std::move(lock));
 }
 
-void LiveAnalysis::note_ending(const Ending& ending) {
+void LiveAnalysis::note_exception(const ExceptionEvent& exception) {
   std::unique_lock lock(mutex_);
   conclude();
   // It has ended a child, whose parent may never ask how that ended.
-  if (ending.was_raised_by_tracer() && last_raised_)
+  if (exception.was_raised_by_tracer() && last_raised_)
     pending_.push_back(*std::exchange(last_raised_, {}));
-  analysis_->note_ending(ending);
+  analysis_->note_exception(exception);
   // What ended the program is reported however much came before, and `keep` cannot overwrite it.
   for (Finding& finding : analysis_->take_findings()) {
     save_dump(finding);
@@ -238,13 +239,14 @@ void LiveAnalysis::print_pending(std::unique_lock<std::mutex> lock) {
   }
 }
 
-std::optional<Alarm> LiveAnalysis::take_error() {
+std::optional<FindingError> LiveAnalysis::take_error() {
   if (!has_error_.load(std::memory_order_relaxed)) return std::nullopt;
   const std::lock_guard lock(mutex_);
   if (!has_error_.exchange(false)) return std::nullopt;
   analysis_->note_raised();
   if (!delivery_.spool.empty()) last_raised_ = error_;
-  return Alarm{finding_message(error_), json_text(finding_json(error_)), error_.rule == "nan"};
+  return FindingError{finding_message(error_), json_text(finding_json(error_)),
+                      error_.rule == "nan"};
 }
 
 std::optional<Finding> LiveAnalysis::take_first_finding() {
@@ -263,8 +265,8 @@ std::vector<Finding> LiveAnalysis::take_collected() {
 void LiveAnalysis::save_recording(Finding& finding) {
   try {
     const std::lock_guard lock(process::mutex());
-    if (const auto claim = std::exchange(recording_, {}).lock())
-      finding.add("saved", claim->save_copy().native());
+    if (const auto output_file = std::exchange(recording_, {}).lock())
+      finding.add("saved", output_file->save_copy().native());
   } catch (const std::exception& failure) {
     finding.add("saved", std::string("no copy of the recording: ") + failure.what());
   }

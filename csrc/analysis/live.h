@@ -7,14 +7,14 @@
 #include <set>
 
 #include "analysis/analysis.h"
+#include "dump/dump_folder.h"
 #include "event/consumer.h"
-#include "evidence/dump_folder.h"
-#include "files/claim.h"
+#include "recording/files/output_file.h"
 
 namespace simple_trace::analysis {
 
 // Runs an analysis on the calls of all of a process's threads, and prints or raises what it finds.
-// It does not make the program wait for a device: calls queue up until their figures have come.
+// It does not make the program wait for a device: calls queue up until their statistics have come.
 class LiveAnalysis final : public Consumer {
  public:
   // What becomes of findings, instead of being printed.
@@ -26,26 +26,26 @@ class LiveAnalysis final : public Consumer {
     bool is_one_of_many = false;  // so a finding that others have often printed is dropped
     bool stops = false;           // a certain one waits for take_stop(), and hints are dropped
     // With `dump=`. The analysis must have been set up with the same evidence.
-    std::shared_ptr<const evidence::DumpFolder> dumps{};
-    std::shared_ptr<Evidence> evidence{};
+    std::shared_ptr<const dump::DumpFolder> dumps{};
+    std::shared_ptr<DumpStore> dump_store{};
   };
 
   // If `keep` is going to overwrite a `recording`, the first finding saves a copy of it.
   LiveAnalysis(std::unique_ptr<Analysis> analysis, Delivery delivery,
-               std::weak_ptr<files::Claim> recording);
+               std::weak_ptr<files::OutputFile> recording);
 
   void call_into(const Call& call) override { add(call, true); }
   void step_out(const Call& call) override { add(call, false); }
-  void note_sighting(const Sighting& sighting) override;
+  void note_training_event(const TrainingEvent& training_event) override;
   // It also prints a finding that no op is left to raise.
   void flush() override;
-  void note_ending(const Ending& ending) override;
+  void note_exception(const ExceptionEvent& exception) override;
   void note_crash(const Crash& crash) const noexcept override;
   void start_afresh() override;
-  std::optional<Alarm> take_error() override;
+  std::optional<FindingError> take_error() override;
   std::optional<std::string> take_stop(const ThreadId& thread) override;
   void catch_up() override;
-  // These two wait for all figures. No finding so far will then be printed or raised.
+  // These two wait for all statistics. No finding so far will then be printed or raised.
   std::optional<Finding> take_first_finding();
   std::vector<Finding> take_collected();
 
@@ -53,12 +53,12 @@ class LiveAnalysis final : public Consumer {
   struct Queued {
     Call call;
     bool begins;
-    std::shared_ptr<const Sighting> sighting{};  // in place of the call
+    std::shared_ptr<const TrainingEvent> training_event{};  // in place of the call
   };
 
   void add(const Call& call, bool begins);
-  // It waits for figures only while the queue is longer than `most_queued`.
-  void drain(values::Wait how, size_t most_queued);
+  // It waits for statistics only while the queue is longer than `most_queued`.
+  void drain(stats::Wait how, size_t most_queued);
   // Decides all that is open, and gives up on raising a finding that no op has raised so far.
   void conclude();
   // It unlocks before it prints, because printing may need Python's lock.
@@ -74,7 +74,7 @@ class LiveAnalysis final : public Consumer {
 
   std::unique_ptr<Analysis> analysis_;
   Delivery delivery_;
-  std::weak_ptr<files::Claim> recording_;
+  std::weak_ptr<files::OutputFile> recording_;
   std::mutex mutex_;
   std::deque<Queued> queue_;
   std::optional<Finding> first_;  // that is certain

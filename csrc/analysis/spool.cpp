@@ -5,7 +5,7 @@
 #include <system_error>
 
 #include "base/line_writer.h"
-#include "format/json.h"
+#include "report/json.h"
 
 namespace simple_trace::analysis {
 

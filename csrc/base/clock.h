@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <ctime>
 
-#include "base/lasting.h"
+#include "base/leaked_singleton.h"
 
 namespace simple_trace {
 
@@ -20,7 +20,7 @@ inline int64_t read_clock(clockid_t clock) {
 // Nanoseconds since the epoch, on a clock that never jumps.
 inline int64_t now_ns() {
   const int64_t offset =
-      lasting([] { return read_clock(CLOCK_REALTIME) - read_clock(CLOCK_MONOTONIC); });
+      leaked_singleton([] { return read_clock(CLOCK_REALTIME) - read_clock(CLOCK_MONOTONIC); });
   return offset + read_clock(CLOCK_MONOTONIC);
 }
 

@@ -7,7 +7,7 @@
 #include <atomic>
 #include <filesystem>
 
-#include "base/lasting.h"
+#include "base/leaked_singleton.h"
 
 namespace simple_trace {
 namespace {
@@ -33,8 +33,8 @@ struct KnownConsole {
 };
 
 KnownConsole& known(Console console) {
-  auto& both =
-      lasting([] { return std::array{KnownConsole(Console::Out), KnownConsole(Console::Err)}; });
+  auto& both = leaked_singleton(
+      [] { return std::array{KnownConsole(Console::Out), KnownConsole(Console::Err)}; });
   return both[console == Console::Out ? 0 : 1];
 }
 [[maybe_unused]] const KnownConsole& noted_on_loading = known(Console::Out);

@@ -6,7 +6,7 @@
 #include <atomic>
 #include <mutex>
 
-#include "base/lasting.h"
+#include "base/leaked_singleton.h"
 #include "base/messages.h"
 #include "base/process.h"
 
@@ -20,7 +20,7 @@ constexpr size_t kMostLossesNamed = 5;
 std::atomic<void (*)()> coverage_listener{nullptr};
 
 Coverage& coverage_of_process() {
-  return lasting([] { return Coverage(); });
+  return leaked_singleton([] { return Coverage(); });
 }
 
 template <class Change>

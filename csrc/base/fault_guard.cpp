@@ -16,7 +16,7 @@
 #include <xmmintrin.h>
 #endif
 
-#include "base/lasting.h"
+#include "base/leaked_singleton.h"
 
 namespace simple_trace {
 namespace {
@@ -42,7 +42,7 @@ struct WayOut {
 // Leads to the calling thread's WayOut. A thread_local of a loaded library may allocate when it is
 // first read, which a signal handler must not do.
 pthread_key_t way_out() {
-  return lasting([] {
+  return leaked_singleton([] {
     pthread_key_t made{};
     if (pthread_key_create(&made, nullptr) != 0) throw std::runtime_error("no thread key is left");
     return made;

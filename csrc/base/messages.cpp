@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/escaping.h"
-#include "base/lasting.h"
+#include "base/leaked_singleton.h"
 #include "base/line_writer.h"
 #include "base/process.h"
 
@@ -21,7 +21,7 @@ struct LaterMessages {
   std::vector<std::string> queued;
 
   static LaterMessages& get() {
-    return lasting([] { return LaterMessages(); });
+    return leaked_singleton([] { return LaterMessages(); });
   }
 };
 std::atomic<bool> any_queued{false};

@@ -17,7 +17,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/lasting.h"
+#include "base/leaked_singleton.h"
 #include "base/process.h"
 #include "base/text.h"
 
@@ -163,7 +163,8 @@ NativeCode resolve(uintptr_t address, bool reads_torch) {
     return {};
   }
   NativeCode code{.is_in_package = binary.is_in_package};
-  for (const SourceFrame& frame : lasting([] { return Symbols(); }).frames_at(address, binary)) {
+  for (const SourceFrame& frame :
+       leaked_singleton([] { return Symbols(); }).frames_at(address, binary)) {
     code.is_optimizer_step |= frame.function.find(kMangledStep) != std::string::npos;
     code.is_boundary |= frame.function.starts_with(kMangledEngine);
     if (is_torchs || !code.file.empty() || !frame.is_programs()) continue;
@@ -181,7 +182,7 @@ NativeCode resolve(uintptr_t address, bool reads_torch) {
 
 const NativeCode& native_code_at(uintptr_t address, bool reads_torch) {
   const std::lock_guard lock(process::mutex());
-  auto& resolved = lasting([] { return std::unordered_map<uintptr_t, NativeCode>(); });
+  auto& resolved = leaked_singleton([] { return std::unordered_map<uintptr_t, NativeCode>(); });
   if (const auto found = resolved.find(address); found != resolved.end()) return found->second;
   const int error = errno;
   const NativeCode& code = resolved[address] = resolve(address, reads_torch);

@@ -8,7 +8,7 @@
 #include <unordered_set>
 
 #include "base/coverage.h"
-#include "base/lasting.h"
+#include "base/leaked_singleton.h"
 #include "base/messages.h"
 #include "base/process.h"
 
@@ -48,7 +48,7 @@ struct Symbol::Table {
   std::unordered_set<Entry, Hash> entries;
 
   static Table& get() {
-    return lasting([] { return Table(); });
+    return leaked_singleton([] { return Table(); });
   }
 };
 

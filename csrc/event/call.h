@@ -12,7 +12,7 @@
 #include "base/symbol.h"
 #include "event/op_facts.h"
 #include "event/where.h"
-#include "values/figures.h"
+#include "stats/tensor_stats.h"
 
 // Plain descriptions of ops and their calls, with no torch type in them.
 namespace simple_trace {
@@ -59,14 +59,14 @@ struct Op {
 
 inline constexpr int64_t kUnknownSize = -1;  // symbolic, or ragged in a nested tensor
 
-// Figures that a device is still computing.
-class LateFigures {
+// Statistics that a device is still computing.
+class PendingStats {
  public:
-  virtual ~LateFigures() = default;
+  virtual ~PendingStats() = default;
   // Whether wait() would return at once.
   [[nodiscard]] virtual bool ready() const = 0;
   // If they never come, what it returns has a gap.
-  [[nodiscard]] virtual values::Figures wait(values::Wait how) const = 0;
+  [[nodiscard]] virtual stats::TensorStats wait(stats::Wait how) const = 0;
 };
 
 inline constexpr std::string_view kGradientRole = "grad";
@@ -84,19 +84,18 @@ struct TensorInfo {
   bool trainable = false;  // a leaf that requires a gradient
   bool in_graph = false;   // it requires a gradient, whether or not it is a leaf
   bool written = false;    // the op writes to it in place
-  // No op has used the storage before. Known only with figures, and outside views and kernels.
+  // No op has used the storage before. Known only with statistics, and outside views and kernels.
   bool is_new = false;
   Symbol
       parameter;  // "Net.fc.weight", if it is that parameter, its gradient or its optimizer state
   Symbol role;    // empty for the parameter itself, else kGradientRole or a key of that state
-  values::Figures figures;
-  std::shared_ptr<const LateFigures>
-      late;  // in place of `figures`, unless Needs::waits_for_devices
+  stats::TensorStats stats;
+  std::shared_ptr<const PendingStats> late;  // in place of `stats`, unless Needs::waits_for_devices
 
-  [[nodiscard]] bool has_figures() const { return figures.summary || figures.hash || late; }
+  [[nodiscard]] bool has_stats() const { return stats.summary || stats.hash || late; }
   // Null if there is none, or if it does not fit the shape, as in a damaged recording.
-  [[nodiscard]] const values::Box* box() const {
-    return figures.box && figures.box->size() == shape.size() ? figures.box.get() : nullptr;
+  [[nodiscard]] const stats::Box* box() const {
+    return stats.box && stats.box->size() == shape.size() ? stats.box.get() : nullptr;
   }
   [[nodiscard]] bool is_parameter() const {
     return trainable || (!parameter.empty() && role.empty());
@@ -228,7 +227,7 @@ struct Call {
   Values arguments;
   GroupUse group;
 
-  bool arguments_reread = false;  // some got their figures only now
+  bool arguments_reread = false;  // some got their statistics only now
   Values results;                 // what it returned, then the other arguments that it wrote to
   int64_t duration_ns = kUntimed;
   bool fell_back_to_cpu = false;

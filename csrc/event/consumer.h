@@ -7,42 +7,42 @@
 #include <string>
 
 #include "event/call.h"
-#include "event/ending.h"
-#include "event/sighting.h"
-#include "values/figures.h"
+#include "event/exception_event.h"
+#include "event/training_event.h"
+#include "stats/tensor_stats.h"
 
 namespace simple_trace {
 
 // Which details of each call are gathered, were recorded, or are to be printed.
 struct Details {
   bool shapes = false;
-  values::Wanted figures{};
+  stats::Wanted stats{};
   bool timing = false;
   bool where = false;
   bool sync = false;
-  bool endings = false;  // a recording has fatal exceptions and process groups; old ones do not
+  bool exceptions = false;  // a recording has fatal exceptions and process groups; old ones do not
   bool intermittent = false;  // `steps` or `signal` may have left ops out
-  bool training = false;      // see event/sighting.h; it needs summaries and explanations
+  bool training = false;      // see event/training_event.h; it needs summaries and explanations
   bool memory = false;        // see Call::memory
   bool scratch = false;       // with what kernels allocate for themselves
   bool has_old_hash = false;  // that of the formats 1 and 2
 
-  // Those that the options ask for by name. Figures imply shapes.
+  // Those that the options ask for by name. Statistics imply shapes.
   static Details of(const Options& options);
 };
 
-// What a consumer needs from the dispatch layer. That layer gathers what any consumer needs, and
+// What a consumer needs from the capture layer. That layer gathers what any consumer needs, and
 // never learns who asked for it.
 struct Needs {
   Details details{};
   bool start_times = false;
-  // Figures of the inputs that no op has made, and of all the inputs of an op that goes wrong.
-  bool input_figures = false;
-  bool view_figures = false;    // of views too, and of the results that composite ops pass on
-  bool whole_figures = false;   // even of a large tensor of which an op touches little
+  // Statistics of the inputs that no op has made, and of all the inputs of an op that goes wrong.
+  bool input_stats = false;
+  bool view_stats = false;      // of views too, and of the results that composite ops pass on
+  bool whole_stats = false;     // even of a large tensor of which an op touches little
   bool kernel_insides = false;  // the calls that torch's kernels make internally
-  bool exact_figures = false;   // even if they cost a device without the CUDA kernel extra work
-  // Each call must be complete when it is handed over, so the program waits for figures from
+  bool exact_stats = false;     // even if they cost a device without the CUDA kernel extra work
+  // Each call must be complete when it is handed over, so the program waits for statistics from
   // devices.
   bool waits_for_devices = false;
   bool live_results = false;  // see Call::live_results
@@ -50,11 +50,11 @@ struct Needs {
   // What it takes to explain a failure: every call's arguments and location even if `details`
   // leaves them out, the names of parameters, process groups, and the history of autograd's nodes.
   bool explanations = false;
-  bool survivors = false;  // see Consumer::take_survivors()
-  bool peaks = false;      // frees are noticed soon enough to tell the peak of memory
-  bool crashes = false;    // see Consumer::note_crash()
-  bool evidence = false;   // see event/evidence.h
-  bool may_stop = false;   // see Consumer::take_stop()
+  bool live_storages = false;  // see Consumer::take_live_storages()
+  bool peaks = false;          // frees are noticed soon enough to tell the peak of memory
+  bool crashes = false;        // see Consumer::note_crash()
+  bool dump_store = false;     // see event/dump_store.h
+  bool may_stop = false;       // see Consumer::take_stop()
 
   Needs& operator|=(const Needs& other);
 };
@@ -69,7 +69,7 @@ struct Crash {
 };
 
 // A finding that is to be raised in the program.
-struct Alarm {
+struct FindingError {
   std::string report;
   std::string json;
   bool is_non_finite;  // see NonFiniteError
@@ -81,22 +81,22 @@ class Consumer {
   virtual ~Consumer() = default;
   virtual void call_into(const Call& call) = 0;
   virtual void step_out(const Call& call) = 0;
-  virtual void note_sighting(const Sighting& /*sighting*/) {}
-  // Waits for the figures that devices still owe. Any thread may call it at any time.
+  virtual void note_training_event(const TrainingEvent& /*training event*/) {}
+  // Waits for the statistics that devices still owe. Any thread may call it at any time.
   virtual void flush() {}
   // A thread will give it no more calls.
   virtual void end_thread() {}
   // An exception has ended the program or a part of it.
-  virtual void note_ending(const Ending& /*ending*/) {}
+  virtual void note_exception(const ExceptionEvent& /*ending*/) {}
   // It is called in a signal handler, so it may neither allocate nor lock.
   virtual void note_crash(const Crash& /*crash*/) const noexcept {}
   // Tracing is ending or pausing, and of the storages that ops have used only these are alive. It
   // is enough for one consumer to keep them, so it returns whether this one has.
-  virtual bool take_survivors(std::span<const uint64_t> /*sorted_storages*/) { return false; }
+  virtual bool take_live_storages(std::span<const uint64_t> /*sorted_storages*/) { return false; }
   // A notebook's next cell begins, so whatever was reported before is to be reported again.
   virtual void start_afresh() {}
   // It is asked for between top-level ops.
-  virtual std::optional<Alarm> take_error() { return std::nullopt; }
+  virtual std::optional<FindingError> take_error() { return std::nullopt; }
   // What to say before opening the debugger on this thread. It is asked for whenever a call has
   // begun or stepped out.
   virtual std::optional<std::string> take_stop(const ThreadId& /*thread*/) { return std::nullopt; }

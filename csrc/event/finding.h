@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "event/call.h"
-#include "event/evidence.h"
+#include "event/dump_store.h"
 
 namespace simple_trace {
 
-// Something that an analysis has to tell the user. format/ turns any finding into text or JSON, and
+// Something that an analysis has to tell the user. report/ turns any finding into text or JSON, and
 // the page lays it out, so an analysis only says what it found.
 struct Finding {
   // An indented line such as "  module   Net.fc". One without a name continues the line above.

@@ -10,7 +10,7 @@
 namespace simple_trace {
 namespace {
 
-using values::Gap;
+using stats::Gap;
 
 // A damaged recording may name any number of devices.
 constexpr size_t kMaxGapCounts = 256;
@@ -50,7 +50,7 @@ void add_gap(Symbol device, Gap gap, uint64_t tensors, const MakeFirst& first,
 }  // namespace
 
 void report_gap(Symbol device, Gap gap, std::string_view detail) {
-  report_later(fmt::format("some tensors on {} have no figures and are not checked: {}",
+  report_later(fmt::format("some tensors on {} have no statistics and are not checked: {}",
                            device.text(), wording_of(gap).reason),
                first_line(detail));
 }
@@ -66,8 +66,8 @@ std::string_view GapCount::reason() const {
 void count_gaps(const Call& call, const Values& values, std::vector<GapCount>& counts) {
   for (const Value& value : values) {
     const TensorInfo& tensor = value.tensor;
-    if (value.kind != Value::Kind::Tensor || tensor.figures.gap == Gap::None) continue;
-    add_gap(tensor.device, tensor.figures.gap, 1, [&] { return call.head(); }, counts);
+    if (value.kind != Value::Kind::Tensor || tensor.stats.gap == Gap::None) continue;
+    add_gap(tensor.device, tensor.stats.gap, 1, [&] { return call.head(); }, counts);
   }
 }
 

@@ -7,17 +7,17 @@
 
 #include "event/call.h"
 
-// A gap is a tensor whose figures could not be read. Gaps are always reported, because silence
+// A gap is a tensor whose statistics could not be read. Gaps are always reported, because silence
 // would suggest that the tensor was healthy.
 namespace simple_trace {
 
 // For the live trace. It is said once for each device and reason; see report_later().
-void report_gap(Symbol device, values::Gap gap, std::string_view detail = {});
+void report_gap(Symbol device, stats::Gap gap, std::string_view detail = {});
 
-// The tensors of a recording that one device gave no figures for, for one reason.
+// The tensors of a recording that one device gave no statistics for, for one reason.
 struct GapCount {
   Symbol device;
-  values::Gap gap;
+  stats::Gap gap;
   uint64_t tensors = 0;
   Call first;  // without its values
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "base/lasting.h"
+#include "base/leaked_singleton.h"
 
 namespace simple_trace {
 namespace {
@@ -228,7 +228,7 @@ constexpr Row kTable[] = {
 using FactsByName = std::map<std::string, std::vector<Fact>, std::less<>>;
 
 const FactsByName& facts_by_name() {
-  return lasting([] {
+  return leaked_singleton([] {
     FactsByName made;
     for (const auto& [fact, names] : kTable) {
       for (size_t start = 0, end = 0; start < names.size(); start = end + 1) {

@@ -9,7 +9,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "files/writer.h"
+#include "recording/files/writer_info.h"
 
 namespace simple_trace {
 namespace {

@@ -5,7 +5,7 @@
 #include <tuple>
 
 #include "base/coverage.h"
-#include "base/lasting.h"
+#include "base/leaked_singleton.h"
 #include "base/process.h"
 
 namespace simple_trace {
@@ -19,7 +19,7 @@ std::pair<const Site*, bool> find_or_add(const Site& fields, bool may_add) {
                        fields.caller_file.id(), fields.caller_line, fields.text.id(),
                        fields.caller_text.id()};
   using Sites = std::map<std::remove_const_t<decltype(key)>, Site>;
-  Sites& sites = lasting([] { return Sites(); });
+  Sites& sites = leaked_singleton([] { return Sites(); });
   if (!may_add && !sites.contains(key)) return {nullptr, false};
   const auto [at, added] = sites.try_emplace(key, fields);
   if (added) at->second.id = static_cast<uint32_t>(sites.size());

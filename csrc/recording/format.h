@@ -9,8 +9,8 @@
 #include <cstring>
 
 #include "event/call.h"
-#include "event/sighting.h"
-#include "files/writer.h"
+#include "event/training_event.h"
+#include "recording/files/writer_info.h"
 
 // The recording format, which docs/format.md specifies.
 namespace simple_trace::recording {
@@ -33,7 +33,7 @@ struct FileHeader {
   uint32_t slot_size = 0;
   uint64_t length = 0;       // of the file, which tells a reader that it was cut
   uint64_t overwritten = 0;  // how many blocks were dropped to make room; slots before version 4
-  // Version 1 ends here. In later ones a files::LastSigns and a files::Writer follow, and from
+  // Version 1 ends here. In later ones a files::Heartbeat and a files::WriterInfo follow, and from
   // version 4 on a Manifest.
   uint32_t streams = 0;
   uint32_t blocks = 0;  // how many were ever begun; 0 before version 4
@@ -132,26 +132,26 @@ enum class Record : uint8_t {
   Resume,
   StepOut,
   Error,
-  Figures,
+  TensorStats,
   Promise,
   Delivery,
   Names,
   Group,
   Aside,
-  Ending,
+  ExceptionEvent,
   Ignored,
   Freed,
-  Survivors,
+  LiveStorages,
   Rows,
   Thread,
-  Sighting,
+  TrainingEvent,
   Memory,
 };
 
 // What a call that is written outside the order of calls stands for.
 enum class Aside : uint8_t {
   Restated,  // the innermost open call, with the details that were left out when it began
-  Raising,   // these three are members of the next Ending
+  Raising,   // these three are members of the next ExceptionEvent
   Forward,
   Overwriter
 };
@@ -159,9 +159,10 @@ enum class Aside : uint8_t {
 // The two lowest bits are the change's kind.
 enum MemoryFlag : uint8_t { kBorrowed = 4, kRestated = 8 };
 
-// A sighting's record says which of these it holds.
-inline constexpr std::array kSightingFigures = {
-    &Sighting::rate, &Sighting::gradient_norm, &Sighting::size, &Sighting::moved, &Sighting::exact};
+// A training event's record says which of these it holds.
+inline constexpr std::array kSightingFigures = {&TrainingEvent::rate, &TrainingEvent::gradient_norm,
+                                                &TrainingEvent::size, &TrainingEvent::moved,
+                                                &TrainingEvent::exact};
 
 enum StepOutFlag : uint8_t { kRaised = 1, kFellBack = 2 };
 

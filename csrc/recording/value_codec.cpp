@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "recording/format.h"
-#include "values/hash.h"
+#include "stats/hash.h"
 
 namespace simple_trace::recording {
 namespace {
@@ -67,7 +67,7 @@ void decode_tensor(ByteReader& in, const Definitions<Symbol>& symbols, TensorInf
   tensor.offset = in.signed_number();
   tensor.shape.clear();
   tensor.strides.clear();
-  tensor.figures.clear();
+  tensor.stats.clear();
   tensor.parameter = tensor.role = {};
   for (uint64_t rank = in.number_up_to(kMaxDimensions); rank > 0; --rank) {
     tensor.shape.push_back(in.signed_number());
@@ -75,17 +75,17 @@ void decode_tensor(ByteReader& in, const Definitions<Symbol>& symbols, TensorInf
   }
 }
 
-void encode_summary(ByteWriter& out, const values::Summary& summary) {
+void encode_summary(ByteWriter& out, const stats::Summary& summary) {
   for (const double real : {summary.norm, summary.min, summary.max, summary.mean}) out.real(real);
   for (const int64_t count : {summary.nan, summary.posinf, summary.neginf}) out.number(count);
 }
 
-values::Summary decode_summary(ByteReader& in, bool uncounted) {
+stats::Summary decode_summary(ByteReader& in, bool uncounted) {
   const auto count = [&] { return static_cast<int64_t>(in.number_up_to(INT64_MAX / 4)); };
   return {in.real(), in.real(), in.real(), in.real(), count(), count(), count(), uncounted};
 }
 
-void encode_box(ByteWriter& out, const values::Box& box) {
+void encode_box(ByteWriter& out, const stats::Box& box) {
   out.number(box.size());
   for (const auto& [first, last] : box) {
     out.number(first);
@@ -93,10 +93,10 @@ void encode_box(ByteWriter& out, const values::Box& box) {
   }
 }
 
-std::shared_ptr<values::Box> decode_box(ByteReader& in) {
+std::shared_ptr<stats::Box> decode_box(ByteReader& in) {
   const auto index = [&] { return static_cast<int64_t>(in.number_up_to(INT64_MAX - 1)); };
-  auto box = std::make_shared<values::Box>(in.number_up_to(kMaxDimensions));
-  for (values::Extent& extent : *box) extent = {index(), index()};
+  auto box = std::make_shared<stats::Box>(in.number_up_to(kMaxDimensions));
+  for (stats::Extent& extent : *box) extent = {index(), index()};
   return box;
 }
 
@@ -129,9 +129,9 @@ size_t encode_values(ByteWriter& out, const Values& values, size_t budget) {
 }
 
 uint64_t hash_values(const Values& values, uint64_t seed) {
-  uint64_t hash = seed + values::kPositionStep;
+  uint64_t hash = seed + stats::kPositionStep;
   const auto add = [&hash](uint64_t word) {
-    const __uint128_t product = static_cast<__uint128_t>(hash ^ word) * values::kPositionStep;
+    const __uint128_t product = static_cast<__uint128_t>(hash ^ word) * stats::kPositionStep;
     hash = static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
   };
   // A symbol's address is nearer to hand than its id, and leaves the top bits free.
@@ -204,53 +204,53 @@ void decode_names(ByteReader in, const Definitions<Symbol>& symbols, Values& val
   }
 }
 
-void encode_figures(ByteWriter& out, const values::Figures& figures) {
-  const auto& either = figures.unwritten ? figures.unwritten : figures.any_summary();
-  const bool has_box = figures.box && figures.box->size() <= kMaxDimensions;
-  out.number((has_box ? kBox : 0) | (figures.summary ? kSummary : 0) | (figures.hash ? kHash : 0) |
-             (figures.sketch ? kSketch : 0) | (either && either->uncounted ? kUncounted : 0) |
-             (figures.unwritten ? kUnwritten : 0) | (figures.gap != values::Gap::None ? kGap : 0) |
-             (figures.touched ? kTouched : 0));
-  if (figures.summary) encode_summary(out, *figures.summary);
-  if (figures.hash) out.word(*figures.hash);
-  if (figures.sketch)
-    out.bytes({reinterpret_cast<const char*>(figures.sketch->data()), sizeof(values::Sketch)});
-  if (figures.unwritten) encode_summary(out, *figures.unwritten);
-  if (figures.gap != values::Gap::None) out.number(static_cast<uint64_t>(figures.gap));
-  if (has_box) encode_box(out, *figures.box);
-  if (figures.touched) encode_summary(out, *figures.touched);
+void encode_stats(ByteWriter& out, const stats::TensorStats& stats) {
+  const auto& either = stats.unwritten ? stats.unwritten : stats.any_summary();
+  const bool has_box = stats.box && stats.box->size() <= kMaxDimensions;
+  out.number((has_box ? kBox : 0) | (stats.summary ? kSummary : 0) | (stats.hash ? kHash : 0) |
+             (stats.sketch ? kSketch : 0) | (either && either->uncounted ? kUncounted : 0) |
+             (stats.unwritten ? kUnwritten : 0) | (stats.gap != stats::Gap::None ? kGap : 0) |
+             (stats.touched ? kTouched : 0));
+  if (stats.summary) encode_summary(out, *stats.summary);
+  if (stats.hash) out.word(*stats.hash);
+  if (stats.sketch)
+    out.bytes({reinterpret_cast<const char*>(stats.sketch->data()), sizeof(stats::Sketch)});
+  if (stats.unwritten) encode_summary(out, *stats.unwritten);
+  if (stats.gap != stats::Gap::None) out.number(static_cast<uint64_t>(stats.gap));
+  if (has_box) encode_box(out, *stats.box);
+  if (stats.touched) encode_summary(out, *stats.touched);
 }
 
-values::Figures decode_figures(ByteReader& in) {
+stats::TensorStats decode_stats(ByteReader& in) {
   const uint64_t flags = in.number();
-  values::Figures figures;
-  if ((flags & kSummary) != 0) figures.summary = decode_summary(in, (flags & kUncounted) != 0);
-  if ((flags & kHash) != 0) figures.hash = in.word();
+  stats::TensorStats stats;
+  if ((flags & kSummary) != 0) stats.summary = decode_summary(in, (flags & kUncounted) != 0);
+  if ((flags & kHash) != 0) stats.hash = in.word();
   if ((flags & kSketch) != 0)
-    std::memcpy(figures.sketch.emplace().data(), in.bytes(sizeof(values::Sketch)).data(),
-                sizeof(values::Sketch));
-  if ((flags & kUnwritten) != 0) figures.unwritten = decode_summary(in, (flags & kUncounted) != 0);
+    std::memcpy(stats.sketch.emplace().data(), in.bytes(sizeof(stats::Sketch)).data(),
+                sizeof(stats::Sketch));
+  if ((flags & kUnwritten) != 0) stats.unwritten = decode_summary(in, (flags & kUncounted) != 0);
   if ((flags & kGap) != 0) {
     const uint64_t gap = in.number();
-    const bool is_known = gap <= static_cast<uint64_t>(values::Gap::MemoryGone);
-    figures.gap = is_known ? static_cast<values::Gap>(gap) : values::Gap::Unreadable;
+    const bool is_known = gap <= static_cast<uint64_t>(stats::Gap::MemoryGone);
+    stats.gap = is_known ? static_cast<stats::Gap>(gap) : stats::Gap::Unreadable;
   }
-  if ((flags & kBox) != 0) figures.box = decode_box(in);
+  if ((flags & kBox) != 0) stats.box = decode_box(in);
   if ((flags & kTouched) != 0) {
-    figures.touched = decode_summary(in, (flags & kUncounted) != 0);
-    figures.touched->is_partial = true;
+    stats.touched = decode_summary(in, (flags & kUncounted) != 0);
+    stats.touched->is_partial = true;
   }
-  return figures;
+  return stats;
 }
 
-void decode_rows(ByteReader in, std::shared_ptr<values::Rows>& rows) {
+void decode_rows(ByteReader in, std::shared_ptr<stats::Rows>& rows) {
   const uint64_t first = in.number();
-  const size_t count = in.rest().size() / sizeof(values::RowSums);
-  if (first == 0) rows = std::make_shared<values::Rows>();
-  if (!rows || rows->size() != first || count == 0 || first + count > values::kMostRows)
+  const size_t count = in.rest().size() / sizeof(stats::RowSums);
+  if (first == 0) rows = std::make_shared<stats::Rows>();
+  if (!rows || rows->size() != first || count == 0 || first + count > stats::kMostRows)
     return rows.reset();
   rows->resize(first + count);
-  std::memcpy(rows->data() + first, in.rest().data(), count * sizeof(values::RowSums));
+  std::memcpy(rows->data() + first, in.rest().data(), count * sizeof(stats::RowSums));
 }
 
 }  // namespace simple_trace::recording

@@ -8,11 +8,12 @@
 #include "event/call.h"
 #include "recording/bytes.h"
 
-// How values and figures are spelt inside records.
+// How values and statistics are spelt inside records.
 namespace simple_trace::recording {
 
-// Writes everything except the tensors' storages and figures, so that similar calls give the same
-// bytes. Beyond `budget` bytes, the rest are replaced by "...". Returns how many values it wrote.
+// Writes everything except the tensors' storages and statistics, so that similar calls give the
+// same bytes. Beyond `budget` bytes, the rest are replaced by "...". Returns how many values it
+// wrote.
 size_t encode_values(ByteWriter& out, const Values& values, size_t budget);
 
 // A hash of all that encode_values() writes, which is quicker to compute than the encoding.
@@ -48,9 +49,9 @@ void decode_values(ByteReader in, const Definitions<Symbol>& symbols,
 // Gives the tensors among `values` their parameters' names.
 void decode_names(ByteReader in, const Definitions<Symbol>& symbols, Values& values);
 
-void encode_figures(ByteWriter& out, const values::Figures& figures);
-values::Figures decode_figures(ByteReader& in);
+void encode_stats(ByteWriter& out, const stats::TensorStats& stats);
+stats::TensorStats decode_stats(ByteReader& in);
 // Adds a record's rows to those before it. If some are missing in between, it drops them all.
-void decode_rows(ByteReader in, std::shared_ptr<values::Rows>& rows);
+void decode_rows(ByteReader in, std::shared_ptr<stats::Rows>& rows);
 
 }  // namespace simple_trace::recording

@@ -3,19 +3,19 @@
 #include <set>
 
 #include "analysis/check.h"
-#include "analysis/errors/errors.h"
 #include "analysis/live.h"
-#include "analysis/memory/memory.h"
-#include "analysis/nan/nan.h"
-#include "analysis/ranks/ranks.h"
-#include "analysis/silent/silent.h"
-#include "base/lasting.h"
+#include "base/leaked_singleton.h"
 #include "base/line_writer.h"
+#include "dump/named_calls.h"
 #include "event/rank_list.h"
-#include "evidence/named_calls.h"
-#include "format/json.h"
-#include "format/text_trace.h"
 #include "recording/write/spare_recorders.h"
+#include "report/json.h"
+#include "report/text_trace.h"
+#include "rules/error/errors.h"
+#include "rules/memory/memory.h"
+#include "rules/nan/nan.h"
+#include "rules/ranks/ranks.h"
+#include "rules/silent/silent.h"
 #include "session/hooks.h"
 #include "session/option_syntax.h"
 
@@ -25,10 +25,10 @@ namespace {
 // An output holds every call, with all the details that the options ask for.
 Needs needs_of_output(const Options& options) {
   return {.details = Details::of(options),
-          .view_figures = true,
-          .whole_figures = Details::of(options).figures.any(),
+          .view_stats = true,
+          .whole_stats = Details::of(options).stats.any(),
           .kernel_insides = true,
-          .exact_figures = true};
+          .exact_stats = true};
 }
 
 std::optional<Needs> text_trace_needs(const Settings& options) {
@@ -47,9 +47,10 @@ std::shared_ptr<LineWriter> text_writer(Destination& destination, bool prints_to
   if (const auto console = destination.console())
     return std::make_shared<LineWriter>(*console, prints_to_descriptor);
   if (destination.is_stream()) return std::make_shared<LineWriter>(destination.open_stream());
-  const auto claim = destination.open_file();
-  return std::make_shared<LineWriter>(std::shared_ptr<OwnFile>(claim, &claim->file()),
-                                      [claim](size_t bytes) { claim->require_room(bytes); });
+  const auto output_file = destination.open_file();
+  return std::make_shared<LineWriter>(
+      std::shared_ptr<OwnFile>(output_file, &output_file->file()),
+      [output_file](size_t bytes) { output_file->require_room(bytes); });
 }
 
 ConsumerForThread open_text_trace(Opening& opening) {
@@ -67,16 +68,16 @@ std::optional<Needs> recording_needs(const Settings& options) {
   const bool is_for_diff = options.hashes || options.rows;
   return needs_of_output(options) |=
          {.details = {.shapes = options.shapes.value_or(true),
-                      .figures = {.sketch = is_for_diff, .rows = options.rows},
+                      .stats = {.sketch = is_for_diff, .rows = options.rows},
                       .timing = options.timing.value_or(true),
                       .where = options.where.value_or(true),
                       .training = options.norms || options.rows,
                       .memory = options.memory,
                       .scratch = options.memory},
           .start_times = true,
-          .input_figures = true,
+          .input_stats = true,
           .explanations = true,
-          .survivors = is_for_diff,
+          .live_storages = is_for_diff,
           .peaks = true};
 }
 
@@ -99,17 +100,17 @@ recording::Manifest manifest_for(const Options& options) {
 ConsumerForThread open_recording(Opening& opening) {
   if (opening.destination.is_stream())
     throw std::invalid_argument("a recording needs a file, not a pipe or a device");
-  const auto claim = opening.destination.open_file();
+  const auto output_file = opening.destination.open_file();
   const uint64_t keep = parse_size(opening.options.keep);
-  if (keep != 0) opening.bounded_recording = claim;
+  if (keep != 0) opening.bounded_recording = output_file;
   Details details = opening.gathered;
-  details.endings = true;
+  details.exceptions = true;
   details.intermittent = !opening.options.steps.empty() || !opening.options.signal.empty();
-  opening.recording = std::make_shared<recording::BlockFile>(claim->shared_from_this(), keep);
+  opening.recording = std::make_shared<recording::BlockFile>(output_file->shared_from_this(), keep);
   opening.recording->add_to_manifest(manifest_for(opening.options));
-  return [file = opening.recording, claim, details,
+  return [file = opening.recording, output_file, details,
           ignored = opening.options.ignore](const ThreadId& thread) {
-    return recording::borrow_recorder(file, claim, thread, details, ignored);
+    return recording::borrow_recorder(file, output_file, thread, details, ignored);
   };
 }
 
@@ -120,7 +121,7 @@ class PythonObserver final : public Consumer {
   void call_into(const Call& /*call*/) override { ++open_calls_; }
   void step_out(const Call& call) override {
     if (--open_calls_ == 0)
-      capture.load()->observe(call_json_text(call, !call.raised), call.live_results);
+      dispatch_hooks.load()->observe(call_json_text(call, !call.raised), call.live_results);
   }
 
  private:
@@ -184,11 +185,11 @@ std::optional<Needs> named_calls_needs(const Settings& options) {
 }
 
 ConsumerForThread open_named_calls(Opening& opening) {
-  evidence::expect_calls("at", opening.options.at);
-  evidence::expect_calls("stop", opening.options.stop);
-  return [&options = opening.options, store = opening.evidence,
+  dump::expect_calls("at", opening.options.at);
+  dump::expect_calls("stop", opening.options.stop);
+  return [&options = opening.options, store = opening.dump_store,
           dumps = opening.dumps](const ThreadId& thread) {
-    return std::make_shared<evidence::NamedCalls>(thread, options, store, dumps);
+    return std::make_shared<dump::NamedCalls>(thread, options, store, dumps);
   };
 }
 
@@ -209,7 +210,7 @@ ConsumerForThread open_nan_stop(Opening& opening) {
 }  // namespace
 
 std::vector<ConsumerRow>& consumer_table() {
-  return lasting([] {
+  return leaked_singleton([] {
     return std::vector<ConsumerRow>{
         {"text trace", text_trace_needs, open_text_trace, /*is_filtered=*/true},
         {kRecordingTitle, recording_needs, open_recording},
@@ -230,21 +231,21 @@ ConsumerRow row_for(const analysis::Kind& kind) {
   const auto needs = [&kind](const Settings& options) -> std::optional<Needs> {
     const Mode mode = live_mode(options, kind);
     if (mode == Mode::Off) return std::nullopt;
-    // Whether a dump must copy what an op overwrites is decided from the figures of all of it.
+    // Whether a dump must copy what an op overwrites is decided from the statistics of all of it.
     const bool dumps = !options.dump.empty();
-    Needs all{.whole_figures = dumps, .may_raise = mode == Mode::Raise, .evidence = dumps};
+    Needs all{.whole_stats = dumps, .may_raise = mode == Mode::Raise, .dump_store = dumps};
     for (const analysis::Kind* part : kind.runs_rules ? rules() : std::vector{&kind})
       all |= part->needs;
     return all;
   };
   const auto open = [&kind](Opening& opening) -> ConsumerForThread {
     const Settings& options = opening.options;
-    const std::shared_ptr<Evidence> store = kind.runs_rules ? opening.evidence : nullptr;
+    const std::shared_ptr<DumpStore> store = kind.runs_rules ? opening.dump_store : nullptr;
     std::unique_ptr<analysis::Analysis> made = kind.make();
     made->set_up({.is_live = true,
                   .ignored = analysis::IgnoredLines(options.ignore),
                   .awaits_harm = !options.nan.ends_with("any"),
-                  .evidence = store});
+                  .dump_store = store});
     const bool is_child = !opening.is_in_enabling_process;
     analysis::LiveAnalysis::Delivery delivery{
         .raises = live_mode(options, kind) == Mode::Raise,
@@ -253,7 +254,7 @@ ConsumerRow row_for(const analysis::Kind& kind) {
         .reports_crashes = kind.runs_rules,
         .is_one_of_many = options.this_thread && options.spool.empty(),
         .dumps = opening.dumps,
-        .evidence = store};
+        .dump_store = store};
     return shared_by_threads(std::move(made), std::move(delivery), opening);
   };
   return {.title = kind.title, .needs = needs, .open = open, .analysis = &kind};

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "analysis/analysis.h"
+#include "dump/dump_folder.h"
 #include "event/consumer.h"
-#include "evidence/dump_folder.h"
 #include "recording/write/block_file.h"
 #include "session/destination.h"
 #include "session/options.h"
@@ -22,10 +22,10 @@ struct Opening {
   bool prints_to_descriptor;
   bool is_in_enabling_process;  // and not in a child that has inherited the session
   // With `dump=`.
-  std::shared_ptr<const evidence::DumpFolder> dumps;
-  std::shared_ptr<Evidence> evidence;
+  std::shared_ptr<const dump::DumpFolder> dumps;
+  std::shared_ptr<DumpStore> dump_store;
   // The recording's row sets it for the rows below, if `keep` will overwrite the file.
-  std::weak_ptr<files::Claim> bounded_recording{};
+  std::weak_ptr<files::OutputFile> bounded_recording{};
   std::shared_ptr<recording::BlockFile> recording{};  // that row sets this for the session
 };
 

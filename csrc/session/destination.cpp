@@ -13,25 +13,25 @@
 #include <system_error>
 
 #include "base/console.h"
-#include "base/lasting.h"
+#include "base/leaked_singleton.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "files/earlier_runs.h"
-#include "files/ownership.h"
-#include "files/start_marker.h"
-#include "files/writer.h"
+#include "recording/files/earlier_runs.h"
+#include "recording/files/ownership.h"
+#include "recording/files/start_marker.h"
+#include "recording/files/writer_info.h"
 #include "recording/write/spare_recorders.h"
 
 namespace simple_trace {
 namespace {
 
 namespace fs = std::filesystem;
-using files::Writer;
+using files::WriterInfo;
 
 constexpr size_t kMaxDestinations = 1000;
 
 std::map<std::string, std::shared_ptr<Destination>>& destinations() {
-  return lasting([] { return std::map<std::string, std::shared_ptr<Destination>>(); });
+  return leaked_singleton([] { return std::map<std::string, std::shared_ptr<Destination>>(); });
 }
 
 bool names_descriptor(const fs::path& path) {
@@ -100,7 +100,8 @@ void tell_file(const Tell& tell) {
 
 std::shared_ptr<Destination> Destination::named(const std::string& output) {
   static uint64_t namings = 0;
-  auto& by_spelling = lasting([] { return std::map<std::string, std::weak_ptr<Destination>>(); });
+  auto& by_spelling =
+      leaked_singleton([] { return std::map<std::string, std::weak_ptr<Destination>>(); });
   if (const auto seen = by_spelling.find(output); seen != by_spelling.end()) {
     if (auto known = seen->second.lock(); known && known->is_open_at(output)) {
       known->last_named_ = ++namings;
@@ -132,16 +133,16 @@ std::shared_ptr<Destination> Destination::named(const std::string& output) {
 }
 
 bool Destination::stays_open() const {
-  return claim_ && forks_ == process::forks && claim_->was_opened_before() &&
-         claim_->spares + claim_->users > 0;
+  return output_file_ && forks_ == process::forks && output_file_->was_opened_before() &&
+         output_file_->spares + output_file_->users > 0;
 }
 
 // One system call shows that the current folder and the links on the way are as they were.
 bool Destination::is_open_at(const std::string& output) const {
   if (!stays_open()) return false;
-  const std::string& path = claim_->file().path().native();
+  const std::string& path = output_file_->file().path().native();
   return identity_of(output.substr(0, output.rfind('/') + 1) + path.substr(path.rfind('/') + 1)) ==
-         claim_->file().identity();
+         output_file_->file().identity();
 }
 
 Destination::Destination(fs::path path, const std::string& given)
@@ -173,7 +174,8 @@ void Destination::refuse_if_foreign() const {
 }
 
 void Destination::note_start() {
-  if (is_stream() || forks_ != process::forks || claim_ || writer_.is(Writer::kWorker)) return;
+  if (is_stream() || forks_ != process::forks || output_file_ || writer_.is(WriterInfo::kWorker))
+    return;
   const bool is_own = files::leave_start_marker(path_) || marker_ == Marker::Left;
   marker_ = is_own ? Marker::Left : Marker::Found;
 }
@@ -187,7 +189,7 @@ void Destination::note_end() {
 
 // The first op of any descendant removes the marker too, so a launcher does not count.
 bool Destination::awaits_first_op() const {
-  if (marker_ == Marker::None || claim_ || forks_ != process::forks) return false;
+  if (marker_ == Marker::None || output_file_ || forks_ != process::forks) return false;
   return identity_of(files::start_marker(path_)) != 0;
 }
 
@@ -195,7 +197,7 @@ void Destination::begin_as_child_of(std::optional<files::Owner> ancestor) {
   forks_ = process::forks;
   ancestor_ = ancestor;
   marker_ = Marker::None;
-  claim_ = nullptr;
+  output_file_ = nullptr;
   in_use_.reset();
   std::random_device random;
   writer_ = {.id = std::uniform_int_distribution<uint64_t>(1)(random),
@@ -211,7 +213,7 @@ void Destination::begin_as_child_of(std::optional<files::Owner> ancestor) {
     const auto found = read_writer(names().of_rank(ancestor->rank), writer_kept_by(names()));
     return found && found->id == ancestor->id;
   };
-  if (process::is_worker() || ancestor_writes()) writer_.flags = Writer::kWorker;
+  if (process::is_worker() || ancestor_writes()) writer_.flags = WriterInfo::kWorker;
 }
 
 bool Destination::identify() {
@@ -224,8 +226,8 @@ bool Destination::identify() {
                  (job.rank != process::kNoRank && job.rank != ancestor_->rank &&
                   job.rank != ancestor_->rank_from_launcher) ||
                  (!process::is_worker() && task != ancestor_->task);
-  if (is_own_task_) writer_.flags = job.joined ? Writer::kJoined : 0;
-  const bool is_worker = writer_.is(Writer::kWorker);
+  if (is_own_task_) writer_.flags = job.joined ? WriterInfo::kJoined : 0;
+  const bool is_worker = writer_.is(WriterInfo::kWorker);
   writer_.rank = is_worker ? ancestor_->rank : job.rank;
   writer_.ranks = job.ranks;
   writer_.launch = process::launch_signature();
@@ -244,31 +246,31 @@ std::shared_ptr<OwnFile> Destination::open_stream() const {
   return std::make_shared<OwnFile>(path_, O_WRONLY | O_APPEND);
 }
 
-std::shared_ptr<files::Claim> Destination::open_file() {
+std::shared_ptr<files::OutputFile> Destination::open_file() {
   const bool is_settled = stays_open() && writer_.rank == process::rank();
   const bool has_moved = !is_settled && identify();
-  if (claim_ && !claim_->resume()) {
-    recording::close_spare_recorders(claim_.get());
-    claim_ = nullptr;
+  if (output_file_ && !output_file_->resume()) {
+    recording::close_spare_recorders(output_file_.get());
+    output_file_ = nullptr;
     in_use_.reset();
   }
-  if (!claim_) {
+  if (!output_file_) {
     if (is_settled) writer_.began_ns = files::wall_time_ns();
     const bool wants_plain_name = is_own_task_ || writer_.rank != process::kNoRank;
-    claim_ = std::make_shared<files::Claim>(names(), writer_, wants_plain_name);
+    output_file_ = std::make_shared<files::OutputFile>(names(), writer_, wants_plain_name);
   } else if (has_moved) {
-    claim_->become(writer_);
+    output_file_->become(writer_);
   }
   if (auto shared = in_use_.lock()) return shared;
-  ++claim_->users;
-  std::shared_ptr<files::Claim> shared(claim_.get(),
-                                       [claim = claim_, forks = forks_](files::Claim* /*same*/) {
-                                         // In a forked child the file is still the parent's.
-                                         tell_file([&] {
-                                           if (--claim->users == 0 && forks == process::forks)
-                                             claim->rest();
-                                         });
-                                       });
+  ++output_file_->users;
+  std::shared_ptr<files::OutputFile> shared(
+      output_file_.get(),
+      [output_file = output_file_, forks = forks_](files::OutputFile* /*same*/) {
+        // In a forked child the file is still the parent's.
+        tell_file([&] {
+          if (--output_file->users == 0 && forks == process::forks) output_file->rest();
+        });
+      });
   in_use_ = shared;
   return shared;
 }
@@ -278,10 +280,10 @@ void Destination::follow_rank() {
   for (const auto& [name, destination] : destinations()) {
     if (destination->console_ || destination->is_stream()) continue;
     tell_file([&, &each = *destination] {
-      if (!each.identify() || !each.claim_) return;
-      recording::close_spare_recorders(each.claim_.get());
-      each.claim_->become(each.writer_);
-      if (each.claim_->users == 0) each.claim_->file().release();
+      if (!each.identify() || !each.output_file_) return;
+      recording::close_spare_recorders(each.output_file_.get());
+      each.output_file_->become(each.writer_);
+      if (each.output_file_->users == 0) each.output_file_->file().release();
     });
   }
 }
@@ -290,23 +292,23 @@ void Destination::note_exit(int status) {
   const std::lock_guard lock(process::mutex());
   recording::close_spare_recorders();
   for (const auto& [name, destination] : destinations()) {
-    const std::shared_ptr<files::Claim>& claim = destination->claim_;
+    const std::shared_ptr<files::OutputFile>& output_file = destination->output_file_;
     if (status == 0) destination->note_end();
     // The program may have left its traced block by the very exit.
     if (status != 0 && destination->marker_ == Marker::Removed) destination->note_start();
-    if (!claim || destination->forks_ != process::forks) continue;
-    if (status == 0 && claim->writer().state == Writer::State::SwitchedOff) continue;
-    tell_file([&] { claim->note_exit(status); });
-    if (claim->users == 0) claim->file().release();
+    if (!output_file || destination->forks_ != process::forks) continue;
+    if (status == 0 && output_file->writer().state == WriterInfo::State::SwitchedOff) continue;
+    tell_file([&] { output_file->note_exit(status); });
+    if (output_file->users == 0) output_file->file().release();
   }
 }
 
 void Destination::note_exec(bool is_under_way) {
   const std::lock_guard lock(process::mutex());
   for (const auto& [name, destination] : destinations()) {
-    const std::shared_ptr<files::Claim>& claim = destination->claim_;
-    if (claim && claim->users > 0 && destination->forks_ == process::forks)
-      tell_file([&] { claim->note_exec(is_under_way); });
+    const std::shared_ptr<files::OutputFile>& output_file = destination->output_file_;
+    if (output_file && output_file->users > 0 && destination->forks_ == process::forks)
+      tell_file([&] { output_file->note_exec(is_under_way); });
   }
 }
 

@@ -7,8 +7,8 @@
 #include <string>
 
 #include "base/console.h"
-#include "files/claim.h"
-#include "files/lineage.h"
+#include "recording/files/lineage.h"
+#include "recording/files/output_file.h"
 #include "session/hooks.h"
 #include "session/memory_account.h"
 #include "session/steps.h"
@@ -45,7 +45,7 @@ class Destination {
   // So does the account of memory.
   const std::shared_ptr<MemoryAccount> memory_account = std::make_shared<MemoryAccount>();
 
-  // A recording is wanted from now on, or no longer. See files/start_marker.h.
+  // A recording is wanted from now on, or no longer. See recording/files/start_marker.h.
   void note_start();
   void note_end();
   // Whether this process was asked for a recording, and nothing yet shows that its run exists.
@@ -54,7 +54,7 @@ class Destination {
   // Both throw std::system_error.
   [[nodiscard]] std::shared_ptr<OwnFile> open_stream() const;
   // Others see the file as in use for as long as a copy of the pointer lives.
-  std::shared_ptr<files::Claim> open_file();
+  std::shared_ptr<files::OutputFile> open_file();
 
  private:
   // Whether its file is being opened again and again, so that most checks can be spared.
@@ -75,12 +75,12 @@ class Destination {
   uint32_t forks_ = process::forks;
   std::optional<files::Owner> ancestor_;
   files::Owner owner_;  // what a forked child has for its ancestor
-  files::Writer writer_;
+  files::WriterInfo writer_;
   bool is_own_task_ = true;  // and not merely started by another
   enum class Marker : uint8_t { None, Found, Left, Removed };
   Marker marker_ = Marker::None;
-  std::shared_ptr<files::Claim> claim_;
-  std::weak_ptr<files::Claim> in_use_;
+  std::shared_ptr<files::OutputFile> output_file_;
+  std::weak_ptr<files::OutputFile> in_use_;
 };
 
 }  // namespace simple_trace

@@ -2,7 +2,7 @@
 
 namespace simple_trace {
 
-std::atomic<const Host*> host{nullptr};
-std::atomic<const Capture*> capture{nullptr};
+std::atomic<const PythonHooks*> python_hooks{nullptr};
+std::atomic<const DispatchHooks*> dispatch_hooks{nullptr};
 
 }  // namespace simple_trace

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "event/call.h"
-#include "event/ending.h"
-#include "event/evidence.h"
+#include "event/dump_store.h"
+#include "event/exception_event.h"
 #include "event/where.h"
 
 namespace simple_trace {
@@ -97,7 +97,7 @@ struct PythonValue {
 };
 
 // Set by the Python binding.
-struct Host {
+struct PythonHooks {
   // The class name of a Python object. Needs no interpreter lock.
   std::string_view (*class_name)(const void* object);
   // With `in_backward`, the outermost module gets the path that it had in the forward pass.
@@ -109,9 +109,9 @@ struct Host {
                                   const std::function<void(const SteppingOptimizer&)>& use);
   // Whether a Python object is an nn.Parameter. Needs no interpreter lock.
   bool (*is_parameter)(const void* object);
-  // Calls Capture::name_parameter for the modules that this thread's frames refer to, or only for
-  // the innermost. Returns how many modules and parameters that were, or nothing while a module is
-  // being constructed, since that does not have its parent yet.
+  // Calls DispatchHooks::name_parameter for the modules that this thread's frames refer to, or only
+  // for the innermost. Returns how many modules and parameters that were, or nothing while a module
+  // is being constructed, since that does not have its parent yet.
   std::optional<size_t> (*name_visible_parameters)(bool only_innermost);
   // Visits the TensorImpls that the running autograd node has saved.
   void (*for_each_saved_tensor)(const std::function<void(void*)>& visit);
@@ -129,9 +129,9 @@ struct Host {
   uint64_t (*context_version)();
   std::vector<uint64_t> (*task_scopes)();
 };
-extern std::atomic<const Host*> host;
+extern std::atomic<const PythonHooks*> python_hooks;
 
-// The dispatch layer's table of the storages that one session's ops have used.
+// The capture layer's table of the storages that one session's ops have used.
 struct UsedStorages {
   virtual ~UsedStorages() = default;
   virtual void add_living_to(std::vector<uint64_t>& storages) const = 0;
@@ -139,8 +139,8 @@ struct UsedStorages {
   bool has_news = false;  // an op has used one since this was last cleared
 };
 
-// Set by the dispatch layer when it is loaded.
-struct Capture {
+// Set by the capture layer when it is loaded.
+struct DispatchHooks {
   // Starts or stops following steps, and intercepting ops. Throws if that is impossible.
   void (*set_active)(bool follows_steps, bool intercepts);
   // Marks the calling thread, and the work it launches, for `this_thread`. Returns the mark.
@@ -160,9 +160,9 @@ struct Capture {
   void (*observe)(const std::string& call, std::span<void* const> results);
   void (*name_parameter)(void* tensor, Symbol name);
   // Adds what is known about the autograd node that failed last, if no other has run since.
-  void (*add_failed_node)(Ending& ending);
-  std::unique_ptr<Evidence> (*make_evidence)();
+  void (*add_failed_node)(ExceptionEvent& exception);
+  std::unique_ptr<DumpStore> (*make_dump_store)();
 };
-extern std::atomic<const Capture*> capture;
+extern std::atomic<const DispatchHooks*> dispatch_hooks;
 
 }  // namespace simple_trace

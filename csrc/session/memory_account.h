@@ -4,7 +4,7 @@
 
 namespace simple_trace {
 
-// Where the dispatch layer keeps its table of living storages. Use it under process::mutex().
+// Where the capture layer keeps its table of living storages. Use it under process::mutex().
 struct MemoryAccount {
   std::shared_ptr<void> living_storages;
 };

@@ -44,7 +44,7 @@ class NativeStackReader final : public ThreadState::Part {
   bool add(uintptr_t address) {
     Known& known = known_[address];
     if (known.code == nullptr) [[unlikely]] {
-      const NativeCode& code = native_code_at(address, /*reads_torch=*/host == nullptr);
+      const NativeCode& code = native_code_at(address, /*reads_torch=*/python_hooks == nullptr);
       Site site{.module = {}, .file = code.file, .line = code.line, .caller_file = {}};
       if (!code.is_in_package)
         std::tie(site.caller_file, site.caller_line) = std::tie(code.file, code.line);

@@ -10,11 +10,11 @@
 #include <stdexcept>
 #include <variant>
 
-#include "base/lasting.h"
+#include "base/leaked_singleton.h"
 #include "base/text.h"
+#include "dump/named_calls.h"
 #include "event/where.h"
-#include "evidence/named_calls.h"
-#include "files/names.h"
+#include "recording/files/names.h"
 #include "session/consumers.h"
 #include "session/option_syntax.h"
 
@@ -112,7 +112,7 @@ std::string read_folder(std::string_view value) {
 std::string read_stop(std::string_view value) {
   if (lowercase(trimmed(value)) == kStopAtNan) return std::string(kStopAtNan);
   try {
-    return evidence::read_call_index(value);
+    return dump::read_call_index(value);
   } catch (const std::invalid_argument& remedy) {
     throw std::invalid_argument(fmt::format("use nan, or {}", remedy.what()));
   }
@@ -150,7 +150,7 @@ constexpr Option kOptions[] = {
   {"nan", "", &Options::nan, read_nan_mode, Use::Tracing, "report the origin of a NaN or Inf that does harm; nan=raise raises; any and raise_any await no harm"},
   {"ignore", "FILE:LINE", &Options::ignore, read_ignored_line, Use::Tracing, "drop the findings made at this line; it is a glob, and may be repeated"},
   {"dump", "FOLDER", &Options::dump, read_folder, Use::Tracing, "check, and save the tensors of the op at fault with a script that replays it"},
-  {"at", "INDEX", &Options::at, evidence::read_call_index, Use::Tracing, "with dump, save this call as well; the index is one that a report prints"},
+  {"at", "INDEX", &Options::at, dump::read_call_index, Use::Tracing, "with dump, save this call as well; the index is one that a report prints"},
   {"stop", "INDEX", &Options::stop, read_stop, Use::Tracing, "open the debugger before this call, or with stop=nan after an op makes a NaN or Inf"},
   {"output", "PATH", &Options::output, read_output, Use::Tracing, "stdout (the default), stderr, a text file, or a recording: *.trace"},
   {"op", "GLOB", &Options::op, read_op, Use::Text, "show only these ops, as in op=mm,add"},
@@ -222,7 +222,7 @@ bool is_list(const Option& option) {
 
 // The table above, and an option for each analysis that is not in it.
 const std::vector<Option>& all_options() {
-  return lasting([] {
+  return leaked_singleton([] {
     std::vector<Option> options(std::begin(kOptions), std::end(kOptions));
     for (const analysis::Kind* kind : analysis_kinds()) {
       if (kind->help.empty() || std::ranges::count(kOptions, kind->name, &Option::name) > 0)

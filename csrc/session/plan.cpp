@@ -4,7 +4,7 @@
 #include <deque>
 #include <mutex>
 
-#include "base/lasting.h"
+#include "base/leaked_singleton.h"
 #include "session/consumers.h"
 
 namespace simple_trace {
@@ -34,7 +34,7 @@ Plan make_plan(const Settings& given) {
 
 std::shared_ptr<const Plan> Plan::of(const Settings& given) {
   const std::lock_guard lock(process::mutex());
-  auto& latest = lasting([] { return std::deque<RememberedPlan>(); });
+  auto& latest = leaked_singleton([] { return std::deque<RememberedPlan>(); });
   const auto found = std::ranges::find_if(latest, [&](const RememberedPlan& one) {
     return one.given == given && one.table_size == consumer_table().size();
   });

@@ -10,7 +10,7 @@
 #include "analysis/spool.h"
 #include "base/clock.h"
 #include "base/console.h"
-#include "base/lasting.h"
+#include "base/leaked_singleton.h"
 #include "base/line_writer.h"
 #include "base/messages.h"
 #include "base/text.h"
@@ -44,7 +44,7 @@ int64_t childrens_work() {
 bool is_news(const std::string& complaint) {
   constexpr size_t kMostComplaints = 100;
   const std::lock_guard lock(process::mutex());
-  auto& said = lasting([] { return std::set<std::string>(); });
+  auto& said = leaked_singleton([] { return std::set<std::string>(); });
   return said.size() < kMostComplaints && said.insert(complaint).second;
 }
 
@@ -56,9 +56,8 @@ Session::Session(const Settings& given)
       options(plan->options),
       needs(plan->needs),
       destination(destination_of(options)),
-      dumps(options.dump.empty()
-                ? nullptr
-                : std::make_shared<evidence::DumpFolder>(options.dump, options.at)),
+      dumps(options.dump.empty() ? nullptr
+                                 : std::make_shared<dump::DumpFolder>(options.dump, options.at)),
       signal(plan->signal),
       step_range(plan->step_range),
       needs_where(needs.details.where || needs.explanations || !options.module.empty() ||
@@ -136,8 +135,8 @@ bool Session::may_rest() const {
 
 std::vector<Session::Receiver> Session::open(const ThreadId& thread) {
   if (opened_by_pid_ != thread.pid) {
-    if (const Capture* hooks = capture; dumps && hooks != nullptr)
-      store_ = process::leaked_by_children(hooks->make_evidence());
+    if (const DispatchHooks* hooks = dispatch_hooks; dumps && hooks != nullptr)
+      store_ = process::leaked_by_children(hooks->make_dump_store());
     Opening opening{
         options, needs.details, *destination, prints_to_descriptor_, is_in_enabling_process(),
         dumps,   store_};
@@ -187,37 +186,38 @@ void Session::start_afresh() {
 void Session::flush() {
   for (const Receiver& each : consumers()) with_row(each.row, [&] { each.consumer->flush(); });
   std::unique_lock lock(process::mutex());
-  Evidence* store = opened_by_pid_ == process::pid() ? store_.get() : nullptr;
+  DumpStore* store = opened_by_pid_ == process::pid() ? store_.get() : nullptr;
   lock.unlock();
   if (store != nullptr) store->tidy();
 }
 
-void Session::note_ending(Ending ending) {
-  ending.raising.thread = named_thread();
-  ending.raising.time_ns = now_ns();
-  for (std::optional<Call>* call : {&ending.forward, &ending.overwriter}) {
+void Session::note_exception(ExceptionEvent exception) {
+  exception.raising.thread = named_thread();
+  exception.raising.time_ns = now_ns();
+  for (std::optional<Call>* call : {&exception.forward, &exception.overwriter}) {
     if (!*call) continue;
     ThreadId& thread = (*call)->thread;
     std::tie(thread.pid, thread.rank) = std::pair(process::pid(), process::rank());
-    (*call)->where = (*call)->where.seen_from(ending.raising.where);
+    (*call)->where = (*call)->where.seen_from(exception.raising.where);
   }
   std::unique_lock lock(process::mutex());
-  const bool is_fatal =
-      ending.reach == Ending::Reach::Process || ending.reach == Ending::Reach::Block;
+  const bool is_fatal = exception.reach == ExceptionEvent::Reach::Process ||
+                        exception.reach == ExceptionEvent::Reach::Block;
   // Another rank's first op may have removed the marker.
   const bool is_expected = is_recording(options) && !process::is_helper() &&
                            includes_rank(options, process::rank()) &&
                            (destination->awaits_first_op() || process::rank() != process::kNoRank);
-  const std::vector<Receiver> receivers =
-      is_fatal && is_expected ? open(ending.raising.thread) : receivers_of(ending.raising.thread);
+  const std::vector<Receiver> receivers = is_fatal && is_expected
+                                              ? open(exception.raising.thread)
+                                              : receivers_of(exception.raising.thread);
   lock.unlock();
   for (const Receiver& each : receivers)
-    with_row(each.row, [&] { each.consumer->note_ending(ending); });
+    with_row(each.row, [&] { each.consumer->note_exception(exception); });
 }
 
-void Session::note_survivors(std::span<const std::shared_ptr<Session>> others) {
+void Session::note_live_storages(std::span<const std::shared_ptr<Session>> others) {
   // If ops have run unseen, a tensor that is gone may have left its mark on them.
-  if (!needs.survivors || resting || !signal.on()) return;
+  if (!needs.live_storages || resting || !signal.on()) return;
   std::vector<uint64_t> alive;
   {
     const std::lock_guard lock(process::mutex());
@@ -232,7 +232,7 @@ void Session::note_survivors(std::span<const std::shared_ptr<Session>> others) {
   bool is_taken = false;
   const auto offer = [&](const std::vector<Receiver>& receivers) {
     for (const Receiver& each : receivers)
-      with_row(each.row, [&] { is_taken = is_taken || each.consumer->take_survivors(alive); });
+      with_row(each.row, [&] { is_taken = is_taken || each.consumer->take_live_storages(alive); });
   };
   offer(consumers());
   if (!is_taken) offer(receivers_of(named_thread()));

@@ -19,7 +19,7 @@ namespace simple_trace {
 
 class Destination;
 struct MemoryAccount;
-namespace evidence {
+namespace dump {
 class DumpFolder;
 }
 namespace recording {
@@ -38,7 +38,7 @@ class Session {
   const Settings& options;
   const Needs needs;
   const std::shared_ptr<Destination> destination;
-  const std::shared_ptr<const evidence::DumpFolder> dumps;  // null without `dump=`
+  const std::shared_ptr<const dump::DumpFolder> dumps;  // null without `dump=`
   const SignalSwitch signal;
   const StepRange step_range;
   const bool needs_where;  // to show it, or to choose ops by it
@@ -81,15 +81,16 @@ class Session {
   // under process::mutex().
   std::vector<Receiver> open(const ThreadId& thread);
   // Null without `dump=`. It is valid after open(), under the same lock.
-  [[nodiscard]] Evidence* store() const { return store_.get(); }
-  // Collects the figures that devices still owe, and reports what is left to report. Hold no lock.
+  [[nodiscard]] DumpStore* store() const { return store_.get(); }
+  // Collects the statistics that devices still owe, and reports what is left to report. Hold no
+  // lock.
   void flush();
   // These three do nothing unless this process has traced an op, except that an exception before
   // the first op of a recording opens it. Hold no lock.
-  void note_ending(Ending ending);
+  void note_exception(ExceptionEvent exception);
   void start_afresh();
   // `others` are the living sessions, which may be writing to the same output.
-  void note_survivors(std::span<const std::shared_ptr<Session>> others);
+  void note_live_storages(std::span<const std::shared_ptr<Session>> others);
   // In the table's order, so that a recording is complete before an analysis copies it.
   [[nodiscard]] std::vector<Receiver> consumers() const;
 
@@ -114,7 +115,7 @@ class Session {
   // Returns false if no row is left.
   bool drop_row(size_t row, std::string_view reason);
   [[nodiscard]] bool is_in_enabling_process() const;
-  // For a thread that may have no lane, because it ran no op or the session is resting.
+  // For a thread that may have no sink, because it ran no op or the session is resting.
   std::vector<Receiver> receivers_of(const ThreadId& thread);
   [[nodiscard]] std::vector<std::string> unmatched_ranks() const;
 
@@ -123,7 +124,7 @@ class Session {
   uint32_t forks_ = process::forks;
   std::vector<OpenRow> rows_;
   std::atomic<uint64_t> failed_rows_{0};  // a bit for each
-  std::shared_ptr<Evidence> store_;
+  std::shared_ptr<DumpStore> store_;
   std::shared_ptr<recording::BlockFile> recording_;
   Coverage coverage_;
   std::atomic<bool> has_hidden_ops_{false};

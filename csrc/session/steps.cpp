@@ -41,7 +41,7 @@ int64_t Steps::current() const {
 
 Counting Steps::counting() const {
   if (step_set_by_hand.load(std::memory_order_relaxed) != kNotSet) return Counting::Given;
-  if (host.load(std::memory_order_relaxed) == nullptr)
+  if (python_hooks.load(std::memory_order_relaxed) == nullptr)
     return has_native_optimizer_ ? Counting::Updates : Counting::Unknown;
   return training_.load(std::memory_order_relaxed) ? Counting::Updates : Counting::Passes;
 }

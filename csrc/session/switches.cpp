@@ -10,11 +10,11 @@
 
 #include "base/messages.h"
 #include "base/text.h"
-#include "evidence/named_calls.h"
-#include "session/decisions.h"
+#include "dump/named_calls.h"
 #include "session/destination.h"
 #include "session/hooks.h"
 #include "session/options.h"
+#include "session/session_stack.h"
 #include "session/tasks.h"
 #include "session/thread_state.h"
 
@@ -23,10 +23,10 @@ namespace {
 
 constexpr uint64_t kPlainSwitch = 0;  // the id that enable and disable share
 
-// Tells the threads and the dispatch layer what is wanted now. Call it under process::mutex().
+// Tells the threads and the capture layer what is wanted now. Call it under process::mutex().
 void apply_decisions() {
   ++process::generation;
-  const Sessions sessions = Decisions::get().in_effect();
+  const Sessions sessions = SessionStack::get().in_effect();
   const bool pauses_rules =
       std::ranges::any_of(sessions, [](const auto& one) { return one->options.is_exclusive; });
   bool intercepts = false;
@@ -36,7 +36,7 @@ void apply_decisions() {
     if (session->plan->has_rules && !session->resting && !pauses_rules)
       ++session->uneventful_switches;
   }
-  if (const Capture* hooks = capture) hooks->set_active(!sessions.empty(), intercepts);
+  if (const DispatchHooks* hooks = dispatch_hooks) hooks->set_active(!sessions.empty(), intercepts);
 }
 
 // `change` returns the session that it has ended, if any.
@@ -46,12 +46,12 @@ void decide(const Change& change) {
   std::string failure;
   {
     const std::lock_guard lock(process::mutex());
-    ended = change(Decisions::get());
+    ended = change(SessionStack::get());
     const auto shares_output = [&](const auto& other) {
       return other->destination == ended->destination;
     };
     if (ended && ended->destination->awaits_first_op() && !ended->failed &&
-        std::ranges::none_of(Decisions::get().living(), shares_output)) {
+        std::ranges::none_of(SessionStack::get().living(), shares_output)) {
       ended->destination->note_end();
     }
     try {
@@ -62,7 +62,7 @@ void decide(const Change& change) {
   }
   for (const auto& session : failure.empty() ? Sessions() : active_sessions())
     stop_after_failure(*session, failure);
-  if (ThreadState* thread = ThreadState::current()) thread->drop_lanes_of_ended_sessions();
+  if (ThreadState* thread = ThreadState::current()) thread->drop_sinks_of_ended_sessions();
   if (ended) ended->report_unmatched();
 }
 
@@ -78,30 +78,30 @@ void with_session(const std::shared_ptr<Session>& session, const Work& work) {
 
 Sessions sessions_in_effect() {
   const std::lock_guard lock(process::mutex());
-  return Decisions::get().in_effect();
+  return SessionStack::get().in_effect();
 }
 
 Sessions living_sessions() {
   const std::lock_guard lock(process::mutex());
-  return Decisions::get().living();
+  return SessionStack::get().living();
 }
 
-void note_survivors_of(Session& session) {
+void note_live_storages_of(Session& session) {
   const auto is_it = [&](const auto& other) { return other.get() == &session; };
-  if (session.needs.survivors && std::ranges::any_of(sessions_in_effect(), is_it))
-    session.note_survivors(living_sessions());
+  if (session.needs.live_storages && std::ranges::any_of(sessions_in_effect(), is_it))
+    session.note_live_storages(living_sessions());
 }
 
 // For a session that is about to end, or to be overridden.
 void leave(const std::shared_ptr<Session>& session) {
   with_session(session, [](Session& left) {
-    note_survivors_of(left);
+    note_live_storages_of(left);
     left.flush();
   });
 }
 
 // Leaves the sessions that `next` is about to switch off, unless it replaces them altogether.
-void override_with(const Decisions::Decision& next) {
+void override_with(const SessionStack::SessionEntry& next) {
   Sessions current = active_sessions();
   for (auto& shared : next.is_for_one_thread() ? Sessions() : process_wide_sessions()) {
     if (std::ranges::count(current, shared) == 0) current.push_back(std::move(shared));
@@ -127,7 +127,7 @@ void override_with(const Decisions::Decision& next) {
 // over its rules instead of running beside it.
 std::shared_ptr<Session> make_session(Settings options, uint64_t id) {
   listen_to_process_coverage([] {
-    for (const auto& session : Decisions::get().living())
+    for (const auto& session : SessionStack::get().living())
       session->add_to_coverage(process_coverage());
   });
   auto session = std::make_shared<Session>(options);
@@ -155,11 +155,11 @@ uint64_t mark_for(const std::shared_ptr<Session>& session) {
 }
 
 void add_decision(uint64_t id, const std::shared_ptr<Session>& session) {
-  const Decisions::Decision next{id, session, mark_for(session)};
+  const SessionStack::SessionEntry next{id, session, mark_for(session)};
   override_with(next);
   if (id == kPlainSwitch) leave(session_of_guard(id));
   if (session) forget_reported();
-  decide([&](Decisions& decisions) {
+  decide([&](SessionStack& decisions) {
     std::shared_ptr<Session> ended = decisions.drop(id);
     decisions.add(next);
     return ended;
@@ -176,14 +176,14 @@ uint64_t new_decision_id() {
 Sessions active_sessions() {
   if (ThreadState* thread = ThreadState::current()) follow_task(*thread);
   const std::lock_guard lock(process::mutex());
-  const Decisions& decisions = Decisions::get();
+  const SessionStack& decisions = SessionStack::get();
   return decisions.for_thread(decisions.any_for_one_thread() ? ThreadState::marks()
                                                              : std::vector<uint64_t>());
 }
 
 Sessions process_wide_sessions() {
   const std::lock_guard lock(process::mutex());
-  return Decisions::get().for_thread({});
+  return SessionStack::get().for_thread({});
 }
 
 bool traces_any_thread() {
@@ -193,14 +193,14 @@ bool traces_any_thread() {
 void stop_after_failure(Session& session, std::string_view reason) {
   if (session.failed.exchange(true)) return;
   session.note_stop("tracing", reason, /*stops_recording=*/true);
-  decide([](Decisions& /*unchanged*/) { return nullptr; });
+  decide([](SessionStack& /*unchanged*/) { return nullptr; });
   report(fmt::format("tracing stopped: {}", first_line(reason)));
 }
 
 void rest_or_wake() {
   const std::lock_guard lock(process::mutex());
   const auto changes = [](const auto& session) { return session->resting != session->may_rest(); };
-  if (std::ranges::any_of(Decisions::get().in_effect(), changes)) apply_decisions();
+  if (std::ranges::any_of(SessionStack::get().in_effect(), changes)) apply_decisions();
 }
 
 void flush_active_sessions() {
@@ -211,12 +211,12 @@ void flush_all_sessions() {
   for (const auto& each : sessions_in_effect()) with_session(each, std::mem_fn(&Session::flush));
 }
 
-void note_ending(Ending ending, const PythonStack& stack, uint64_t guard) {
+void note_exception(ExceptionEvent exception, const PythonStack& stack, uint64_t guard) {
   const auto note = [&](Session& session) {
     if (!session.needs.explanations) return;
     const bool updates = stack.in_optimizer && stack.site->module.empty();
-    ending.raising.op = &Op::intern(Symbol(kRaiseOp), Symbol("Python"), 0);
-    ending.raising.where = {
+    exception.raising.op = &Op::intern(Symbol(kRaiseOp), Symbol("Python"), 0);
+    exception.raising.where = {
         .phase = stack.in_backward ? Phase::Backward
                  : updates         ? Phase::Optimizer
                                    : Phase::Forward,
@@ -224,8 +224,8 @@ void note_ending(Ending ending, const PythonStack& stack, uint64_t guard) {
         .step = stack.in_optimizer ? session.steps->of_last_update() : session.steps->current(),
         .site = stack.site,
         .counting = session.steps->counting()};
-    if (const Capture* hooks = capture) hooks->add_failed_node(ending);
-    session.note_ending(ending);
+    if (const DispatchHooks* hooks = dispatch_hooks) hooks->add_failed_node(exception);
+    session.note_exception(exception);
   };
   for (const auto& each : active_sessions()) {
     if (guard == 0 || each == session_of_guard(guard)) with_session(each, note);
@@ -241,14 +241,14 @@ void finish_tracing() {
   for (const auto& session : living_sessions()) leave(session);
   report_queued();
   for (const auto& session : living_sessions()) session->report_unmatched();
-  for (const std::string& complaint : evidence::take_unmet_calls()) report(complaint);
+  for (const std::string& complaint : dump::take_unmet_calls()) report(complaint);
 }
 
 void exit_at_once(int status) {
   // A watchdog that exits because a device hangs must not wait for that device.
   if (status == 0) {
     finish_tracing();
-    if (ThreadState* thread = ThreadState::current()) thread->drop_lanes();
+    if (ThreadState* thread = ThreadState::current()) thread->drop_sinks();
   }
   Destination::note_exit(status);
 }
@@ -283,13 +283,13 @@ uint64_t begin_guard(const Settings& options) {
 
 void end_guard(uint64_t id) {
   leave(session_of_guard(id));
-  decide([id](Decisions& decisions) { return decisions.drop(id); });
+  decide([id](SessionStack& decisions) { return decisions.drop(id); });
 }
 
 void pause_guard(uint64_t id) {
-  with_session(session_of_guard(id), note_survivors_of);
-  decide([id](Decisions& decisions) {
-    if (Decisions::Decision* guard = decisions.find(id)) guard->is_paused = true;
+  with_session(session_of_guard(id), note_live_storages_of);
+  decide([id](SessionStack& decisions) {
+    if (SessionStack::SessionEntry* guard = decisions.find(id)) guard->is_paused = true;
     return nullptr;
   });
 }
@@ -297,9 +297,9 @@ void pause_guard(uint64_t id) {
 void resume_guard(uint64_t id) {
   const std::shared_ptr<Session> session = session_of_guard(id);
   if (!session) return;
-  const Decisions::Decision resumed{id, session, mark_for(session)};
+  const SessionStack::SessionEntry resumed{id, session, mark_for(session)};
   override_with(resumed);
-  decide([&](Decisions& decisions) {
+  decide([&](SessionStack& decisions) {
     decisions.renew(resumed);
     return nullptr;
   });
@@ -307,16 +307,16 @@ void resume_guard(uint64_t id) {
 
 void set_guard_is_for_other_task(uint64_t id, bool is_for_other) {
   const std::lock_guard lock(process::mutex());
-  Decisions::Decision* guard = Decisions::get().find(id);
+  SessionStack::SessionEntry* guard = SessionStack::get().find(id);
   if (guard == nullptr) return;
   guard->is_for_other_task = is_for_other;
   ++process::generation;
-  for (const auto& session : Decisions::get().for_thread({})) ++session->uneventful_switches;
+  for (const auto& session : SessionStack::get().for_thread({})) ++session->uneventful_switches;
 }
 
 std::shared_ptr<Session> session_of_guard(uint64_t id) {
   const std::lock_guard lock(process::mutex());
-  const Decisions::Decision* guard = Decisions::get().find(id);
+  const SessionStack::SessionEntry* guard = SessionStack::get().find(id);
   return guard != nullptr ? guard->session : nullptr;
 }
 

@@ -3,12 +3,12 @@
 #include <memory>
 #include <string_view>
 
-#include "session/decisions.h"
+#include "session/session_stack.h"
 
 // The on/off state behind the public switches.
 namespace simple_trace {
 
-// The sessions that the calling thread reports to. See Decisions::for_thread().
+// The sessions that the calling thread reports to. See SessionStack::for_thread().
 Sessions active_sessions();
 // Those of the threads which have no guard of their own.
 Sessions process_wide_sessions();
@@ -34,7 +34,7 @@ void flush_all_sessions();
 
 // `stack` is what the exception's traceback says. This fills in `ending.raising`. It tells the
 // session of `guard`, or with 0 all those of the thread.
-void note_ending(Ending ending, const PythonStack& stack, uint64_t guard);
+void note_exception(ExceptionEvent exception, const PythonStack& stack, uint64_t guard);
 // See Consumer::start_afresh().
 void start_afresh();
 

@@ -55,12 +55,12 @@ void close_task_scope(uint64_t scope) {
   open.erase(found);
   thread->has_task_scopes = !open.empty();
   // If a change of task was noticed inside a backward pass, torch has put the old mark back since.
-  if (const Capture* hooks = capture) hooks->mute_launched_work(thread->is_muted());
+  if (const DispatchHooks* hooks = dispatch_hooks) hooks->mute_launched_work(thread->is_muted());
 }
 
 void follow_open_scopes(ThreadState& thread) {
   auto& scopes = thread.part<TaskScopes>();
-  const Host& hooks = *host;
+  const PythonHooks& hooks = *python_hooks;
   const uint64_t version = hooks.context_version();
   if (std::exchange(scopes.context_version, version) == version) return;
   const std::vector<uint64_t> own = hooks.task_scopes();

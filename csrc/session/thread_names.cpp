@@ -9,7 +9,7 @@
 #include <map>
 #include <mutex>
 
-#include "base/lasting.h"
+#include "base/leaked_singleton.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "session/hooks.h"
@@ -40,7 +40,8 @@ std::string native_name() {
 // Threads that share a name are numbered in the order of their first ops.
 Symbol numbered(const std::string& name) {
   const std::lock_guard lock(process::mutex());
-  auto& counts = lasting([] { return std::map<std::pair<uint32_t, uint32_t>, uint64_t>(); });
+  auto& counts =
+      leaked_singleton([] { return std::map<std::pair<uint32_t, uint32_t>, uint64_t>(); });
   const Symbol first = Symbol::from_program(Symbol::Kind::Thread, name + ':');
   const uint64_t count = ++counts[{process::forks, first.id()}];
   if (count == 1) return first;
@@ -50,7 +51,8 @@ Symbol numbered(const std::string& name) {
 // It remembers Python's name for the threads that cannot ask for it.
 std::string name_of_worker(const std::string& from_python) {
   const std::lock_guard lock(process::mutex());
-  std::string& name = lasting([] { return std::map<uint32_t, std::string>(); })[process::forks];
+  std::string& name =
+      leaked_singleton([] { return std::map<uint32_t, std::string>(); })[process::forks];
   if (!from_python.empty()) name = tidied(from_python);
   return name.empty() ? "fork-" + process::fork_numbers() : name;
 }
@@ -60,7 +62,7 @@ Symbol name_of_thread(Symbol& own_part) {
   const bool is_main = process::tid() == process::pid();
   const bool is_worker = process::is_helper();
   if (!is_worker && (is_main || !own_part.empty())) return is_main ? Symbol() : own_part;
-  const Host* hooks = host;
+  const PythonHooks* hooks = python_hooks;
   const PythonNames python = hooks != nullptr ? hooks->python_names() : PythonNames{};
   if (!is_main && own_part.empty())
     own_part = numbered(tidied(python.thread.empty() ? native_name() : python.thread));

@@ -5,38 +5,38 @@
 #include <algorithm>
 
 #include "base/messages.h"
-#include "session/decisions.h"
 #include "session/hooks.h"
+#include "session/session_stack.h"
 #include "session/thread_names.h"
 
 namespace simple_trace {
 
-Lane::Lane(std::shared_ptr<Session> session, const ThreadId& thread,
-           std::shared_ptr<Position> position)
+ThreadSink::ThreadSink(std::shared_ptr<Session> session, const ThreadId& thread,
+                       std::shared_ptr<Position> position)
     : session_(std::move(session)),
       thread_(thread),
       position_(std::move(position)),
       filter_(session_->globs) {}
 
 // A consumer's own destructor would be too late, because Session::flush() cannot wait for that.
-Lane::~Lane() {
+ThreadSink::~ThreadSink() {
   try {
     for (const Session::Receiver& receiver : receivers_)
       session_->with_row(receiver.row, [&] { receiver.consumer->end_thread(); });
   } catch (const std::exception& failure) {
     // The caller may hold a lock, and a session that has failed has already said so.
     if (session_->failed) return;
-    report_later("a thread's last figures could not be written", failure.what());
+    report_later("a thread's last statistics could not be written", failure.what());
     session_->note_stop("tracing", failure.what(), /*stops_recording=*/true);
   }
 }
 
-bool Lane::begin(const Op& op, Call& call) {
+bool ThreadSink::begin(const Op& op, Call& call) {
   if (!opened_) [[unlikely]] {
     if (session_->needs.explanations) thread_.name = named_thread().name;
     const std::lock_guard lock(process::mutex());
     receivers_ = session_->open(thread_);
-    evidence_ = session_->store();
+    dump_store_ = session_->store();
     wants_every_call_ = !std::ranges::all_of(receivers_, &Session::Receiver::is_filtered);
     if (session_->needs.crashes) crash_watch_.emplace(receivers_, thread_.tid);
     opened_ = true;
@@ -51,37 +51,39 @@ bool Lane::begin(const Op& op, Call& call) {
 }
 
 template <class Tell>
-[[gnu::always_inline]] inline void Lane::tell(const Tell& tell_one) {
+[[gnu::always_inline]] inline void ThreadSink::tell(const Tell& tell_one) {
   if (!usable()) return;
   for (const Session::Receiver& receiver : receivers_)
     session_->with_row(receiver.row, [&] { tell_one(*receiver.consumer, receiver.is_filtered); });
 }
 
-void Lane::call_into(const Call& call) {
+void ThreadSink::call_into(const Call& call) {
   tell([&](Consumer& consumer, bool is_filtered) {
     if (!is_filtered || shows(call)) consumer.call_into(call);
   });
 }
 
-void Lane::step_out(const Call& call) {
+void ThreadSink::step_out(const Call& call) {
   tell([&](Consumer& consumer, bool is_filtered) {
     if (!is_filtered || shows(call)) consumer.step_out(call);
   });
 }
 
-void Lane::note_sighting(Sighting& sighting) {
-  sighting.at.thread = thread_;
-  tell([&](Consumer& consumer, bool /*is_filtered*/) { consumer.note_sighting(sighting); });
+void ThreadSink::note_training_event(TrainingEvent& training_event) {
+  training_event.at.thread = thread_;
+  tell([&](Consumer& consumer, bool /*is_filtered*/) {
+    consumer.note_training_event(training_event);
+  });
 }
 
-std::optional<Alarm> Lane::take_error() {
+std::optional<FindingError> ThreadSink::take_error() {
   for (const Session::Receiver& receiver : receivers_) {
     if (auto error = receiver.consumer->take_error()) return error;
   }
   return std::nullopt;
 }
 
-std::optional<std::string> Lane::take_stop() {
+std::optional<std::string> ThreadSink::take_stop() {
   if (!usable()) return std::nullopt;
   for (const Session::Receiver& receiver : receivers_) {
     if (auto stop = receiver.consumer->take_stop(thread_)) return stop;
@@ -89,7 +91,7 @@ std::optional<std::string> Lane::take_stop() {
   return std::nullopt;
 }
 
-void Lane::catch_up() {
+void ThreadSink::catch_up() {
   tell([](Consumer& consumer, bool /*is_filtered*/) { consumer.catch_up(); });
 }
 
@@ -116,7 +118,7 @@ void ThreadState::refresh() {
     positions_.clear();
     tid_ = process::tid();
   }
-  const Decisions& decisions = Decisions::get();
+  const SessionStack& decisions = SessionStack::get();
   depends_on_marks_ = decisions.any_for_one_thread();
   const std::vector<uint64_t> carried = depends_on_marks_ ? marks() : std::vector<uint64_t>();
   newest_mark_ = carried.empty() ? 0 : carried.back();
@@ -126,33 +128,35 @@ void ThreadState::refresh() {
     return !one.ended && !one.failed && one.signal.on() && !one.resting &&
            includes_rank(one.options, thread.rank);
   };
-  lane_ = nullptr;
+  sink_ = nullptr;
   layers_.clear();
-  std::erase_if(lanes_, [&](const auto& lane) {
-    return lane->thread() != thread || !is_wanted(lane->session());
+  std::erase_if(sinks_, [&](const auto& sink) {
+    return sink->thread() != thread || !is_wanted(sink->session());
   });
   for (const auto& session : sessions) {
     if (!is_wanted(*session)) continue;
-    layers_.push_back(lane_to(session, thread));
+    layers_.push_back(sink_to(session, thread));
     layers_.back()->is_outer = session != sessions.back();
   }
-  if (layer_ < layers_.size()) lane_ = layers_[layer_];
+  if (layer_ < layers_.size()) sink_ = layers_[layer_];
 }
 
-std::shared_ptr<Lane> ThreadState::lane_to(const std::shared_ptr<Session>& session,
-                                           const ThreadId& thread) {
-  for (const auto& lane : lanes_) {
-    if (&lane->session() == session.get()) return lane;
+std::shared_ptr<ThreadSink> ThreadState::sink_to(const std::shared_ptr<Session>& session,
+                                                 const ThreadId& thread) {
+  for (const auto& sink : sinks_) {
+    if (&sink->session() == session.get()) return sink;
   }
   sweeper_.make_room(positions_, [](const auto& entry) { return entry.second.in.expired(); });
   Progress& progress = positions_[session->destination.get()];
-  if (progress.in.expired()) progress = {session->destination, std::make_shared<Lane::Position>()};
+  if (progress.in.expired())
+    progress = {session->destination, std::make_shared<ThreadSink::Position>()};
   // Two sessions on one console would otherwise count each call twice.
   const bool is_counted = std::ranges::any_of(
       layers_, [&](const auto& outer) { return &outer->position() == progress.position.get(); });
-  return lanes_.emplace_back(std::make_shared<Lane>(
+  return sinks_.emplace_back(std::make_shared<ThreadSink>(
       session, thread,
-      is_counted ? std::make_shared<Lane::Position>(Lane::Position{progress.position->next_index})
+      is_counted ? std::make_shared<ThreadSink::Position>(
+                       ThreadSink::Position{progress.position->next_index})
                  : progress.position));
 }
 
@@ -162,37 +166,37 @@ void ThreadState::switch_layer(size_t layer) {
   for (const size_t which : {layer_, layer})
     std::ranges::swap_ranges(parts_of_layers_[which], std::span(parts_).first(kSlotsOfLayer));
   layer_ = layer;
-  lane_ = layer < layers_.size() ? layers_[layer] : nullptr;
+  sink_ = layer < layers_.size() ? layers_[layer] : nullptr;
 }
 
-void ThreadState::drop_lanes() {
-  drop_lanes_of_ended_sessions();
-  lanes_.clear();
+void ThreadState::drop_sinks() {
+  drop_sinks_of_ended_sessions();
+  sinks_.clear();
 }
 
-void ThreadState::drop_lanes_of_ended_sessions() {
-  lane_ = nullptr;
+void ThreadState::drop_sinks_of_ended_sessions() {
+  sink_ = nullptr;
   generation_ = 0;
   layers_.clear();
-  std::erase_if(lanes_,
-                [](const auto& lane) { return lane->session().ended || lane->session().failed; });
+  std::erase_if(sinks_,
+                [](const auto& sink) { return sink->session().ended || sink->session().failed; });
 }
 
 uint64_t ThreadState::mark() {
   static std::atomic<uint64_t> made_without_torch{0};
-  if (const Capture* hooks = capture) return hooks->mark_thread();
+  if (const DispatchHooks* hooks = dispatch_hooks) return hooks->mark_thread();
   return this_thread_mark != 0 ? this_thread_mark : this_thread_mark = ++made_without_torch;
 }
 
 std::vector<uint64_t> ThreadState::marks() {
-  if (const Capture* hooks = capture) return hooks->thread_marks();
+  if (const DispatchHooks* hooks = dispatch_hooks) return hooks->thread_marks();
   ThreadState* thread = current();
   return thread != nullptr ? std::vector{thread->mark()} : std::vector<uint64_t>();
 }
 
 void ThreadState::mute(bool by_user) {
   users_mutes_ += by_user ? 1 : 0;
-  if (const Capture* hooks = capture; ++mutes_ == 1 && hooks != nullptr)
+  if (const DispatchHooks* hooks = dispatch_hooks; ++mutes_ == 1 && hooks != nullptr)
     hooks->mute_launched_work(true);
 }
 
@@ -200,7 +204,7 @@ void ThreadState::unmute(bool by_user) {
   // A Python generator may end its no_trace() block on another thread than the one it began on.
   if ((by_user ? users_mutes_ : mutes_) == 0) return;
   users_mutes_ -= by_user ? 1 : 0;
-  if (const Capture* hooks = capture; --mutes_ == 0 && hooks != nullptr)
+  if (const DispatchHooks* hooks = dispatch_hooks; --mutes_ == 0 && hooks != nullptr)
     hooks->mute_launched_work(false);
 }
 

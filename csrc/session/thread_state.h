@@ -14,9 +14,9 @@
 namespace simple_trace {
 
 // Connects one thread to one session. It numbers, nests and filters the thread's calls, and passes
-// them to the consumers. A call keeps the lane that it began in, so its step-out goes to the same
+// them to the consumers. A call keeps the sink that it began in, so its step-out goes to the same
 // consumers even if tracing was switched in between.
-class Lane {
+class ThreadSink {
  public:
   // How far a thread has got in one output. It carries over to later sessions with that output.
   struct Position {
@@ -24,11 +24,11 @@ class Lane {
     uint32_t depth = 0;
   };
 
-  Lane(std::shared_ptr<Session> session, const ThreadId& thread,
-       std::shared_ptr<Position> position);
-  ~Lane();
-  Lane(const Lane&) = delete;
-  Lane& operator=(const Lane&) = delete;
+  ThreadSink(std::shared_ptr<Session> session, const ThreadId& thread,
+             std::shared_ptr<Position> position);
+  ~ThreadSink();
+  ThreadSink(const ThreadSink&) = delete;
+  ThreadSink& operator=(const ThreadSink&) = delete;
 
   [[nodiscard]] Session& session() const { return *session_; }
   [[nodiscard]] const ThreadId& thread() const { return thread_; }
@@ -47,16 +47,16 @@ class Lane {
   }
   void call_into(const Call& call);
   void step_out(const Call& call);
-  void note_sighting(Sighting& sighting);
+  void note_training_event(TrainingEvent& training_event);
   // See the members of Consumer with these names.
-  std::optional<Alarm> take_error();
+  std::optional<FindingError> take_error();
   std::optional<std::string> take_stop();
   void catch_up();
   // Null without `dump=`, and until the first begin().
-  [[nodiscard]] Evidence* evidence() const { return usable() ? evidence_ : nullptr; }
+  [[nodiscard]] DumpStore* dump_store() const { return usable() ? dump_store_ : nullptr; }
 
  private:
-  // A forked child inherits its parent's lanes, and is in the middle of a call if an op forked.
+  // A forked child inherits its parent's sinks, and is in the middle of a call if an op forked.
   [[nodiscard]] bool usable() const { return !session_->failed && forks_ == process::forks; }
   template <class Tell>
   void tell(const Tell& tell_one);
@@ -70,14 +70,14 @@ class Lane {
   bool opened_ = false;
   bool wants_every_call_ = false;
   std::vector<Session::Receiver> receivers_;
-  Evidence* evidence_ = nullptr;
+  DumpStore* dump_store_ = nullptr;
   std::optional<CrashWatch> crash_watch_;
 };
 
 // Owns everything that the tracer keeps for one thread. Nothing else is thread-local.
 class ThreadState {
  public:
-  // The dispatch layer and the Python binding are built separately, so their state is kept in parts
+  // The capture layer and the Python binding are built separately, so their state is kept in parts
   // that this class knows only by slot. A part derives from Part, and names its slot as kSlot.
   struct Part {
     virtual ~Part() = default;
@@ -107,10 +107,10 @@ class ThreadState {
 
   // The way to the session that this thread reports to, or null if it reports to none. It takes a
   // lock only after a switch has been touched.
-  const std::shared_ptr<Lane>& lane() {
+  const std::shared_ptr<ThreadSink>& sink() {
     if (generation_ != process::generation.load(std::memory_order_acquire)) [[unlikely]]
       refresh();
-    return lane_;
+    return sink_;
   }
 
   // Inside an inner block the thread may report to several sessions, and each op is then captured
@@ -132,25 +132,25 @@ class ThreadState {
   [[nodiscard]] size_t layer() const { return layer_; }
   template <class Work>
   [[gnu::always_inline]] void for_each_layer(const Work& work) {
-    if (!lane() || layers_.size() == 1) [[likely]]
+    if (!sink() || layers_.size() == 1) [[likely]]
       return work();
-    // Any `work` may end a session, after which lane() works the layers out again.
-    for (size_t layer = 0; lane() && layer < layers_.size(); ++layer) {
+    // Any `work` may end a session, after which sink() works the layers out again.
+    for (size_t layer = 0; sink() && layer < layers_.size(); ++layer) {
       const InLayer current(*this, layer);
       work();
     }
   }
 
-  // Dropping a lane lets its files be closed. The next op takes a new one if need be.
-  void drop_lanes();
-  void drop_lanes_of_ended_sessions();
+  // Dropping a sink lets its files be closed. The next op takes a new one if need be.
+  void drop_sinks();
+  void drop_sinks_of_ended_sessions();
 
   // What `this_thread` knows this thread by. It is made at the first call.
   uint64_t mark();
-  // See Capture::thread_marks.
+  // See DispatchHooks::thread_marks.
   static std::vector<uint64_t> marks();
   // Some of torch's threads work for several others in turn, and so change sessions with no switch.
-  // If this is true, call note_newest_mark() before lane().
+  // If this is true, call note_newest_mark() before sink().
   [[nodiscard]] bool depends_on_marks() const { return depends_on_marks_; }
   void note_newest_mark(uint64_t mark) {
     if (mark != newest_mark_) generation_ = 0;
@@ -177,20 +177,21 @@ class ThreadState {
   bool used_thread_pool = false;
   bool has_task_scopes = false;  // see session/tasks.h
   Symbol own_name;               // see session/thread_names.h
-  // Handles of torch's callbacks: see dispatch/intercept/thread_marks.h.
+  // Handles of torch's callbacks: see capture/intercept/thread_marks.h.
   uint64_t this_thread_mark = 0;
   uint64_t mute_mark = 0;
 
  private:
   struct Progress {
     std::weak_ptr<Destination> in;
-    std::shared_ptr<Lane::Position> position;
+    std::shared_ptr<ThreadSink::Position> position;
   };
 
   static constexpr size_t kSlotsOfLayer = kTraining + 1;
 
   void refresh();
-  std::shared_ptr<Lane> lane_to(const std::shared_ptr<Session>& session, const ThreadId& thread);
+  std::shared_ptr<ThreadSink> sink_to(const std::shared_ptr<Session>& session,
+                                      const ThreadId& thread);
   void switch_layer(size_t layer);
   template <class Derived>
   [[gnu::noinline]] void make_part() {
@@ -198,11 +199,11 @@ class ThreadState {
   }
 
   uint64_t generation_ = 0;
-  std::shared_ptr<Lane> lane_;  // of the current layer
-  std::vector<std::shared_ptr<Lane>> layers_;
+  std::shared_ptr<ThreadSink> sink_;  // of the current layer
+  std::vector<std::shared_ptr<ThreadSink>> layers_;
   size_t layer_ = 0;
-  // To all the living sessions that it has reported to, since opening a lane is slow.
-  std::vector<std::shared_ptr<Lane>> lanes_;
+  // To all the living sessions that it has reported to, since opening a sink is slow.
+  std::vector<std::shared_ptr<ThreadSink>> sinks_;
   bool depends_on_marks_ = false;
   uint64_t newest_mark_ = 0;
   int mutes_ = 0;

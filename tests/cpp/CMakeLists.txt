@@ -12,9 +12,9 @@ add_library(test_main OBJECT main.cpp)
 target_link_libraries(test_main PUBLIC Catch2::Catch2)
 target_include_directories(test_main PUBLIC .)
 
-# The folders mirror those of csrc/. All but dispatch/ and values/cuda/ are tested without torch.
+# The folders mirror those of csrc/. All but capture/ and stats/cuda/ are tested without torch.
 file(GLOB core_tests CONFIGURE_DEPENDS */*_test.cpp)
-list(FILTER core_tests EXCLUDE REGEX "/dispatch/[^/]*$")
+list(FILTER core_tests EXCLUDE REGEX "/capture/[^/]*$")
 add_executable(core_tests ${core_tests})
 set_target_properties(core_tests PROPERTIES UNITY_BUILD ${SIMPLE_TRACE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(core_tests PRIVATE simple_trace_objects test_main)
@@ -30,13 +30,13 @@ if(NOT SIMPLE_TRACE_WITH_TORCH)
   return()
 endif()
 
-add_executable(torch_tests dispatch/fork_test.cpp dispatch/tracing_test.cpp)
+add_executable(torch_tests capture/fork_test.cpp capture/tracing_test.cpp)
 target_link_libraries(torch_tests PRIVATE simple_trace::simple_trace test_main)
 add_test(NAME with_torch COMMAND torch_tests)
 
 include(${PROJECT_SOURCE_DIR}/cmake/find_torch.cmake)
 if(EXISTS ${SIMPLE_TRACE_TORCH_ROOT}/lib/libtorch_cuda.so)
-  add_executable(cuda_kernel_tests values/cuda/kernel_image_test.cpp)
+  add_executable(cuda_kernel_tests stats/cuda/kernel_image_test.cpp)
   target_include_directories(cuda_kernel_tests PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
   target_link_libraries(cuda_kernel_tests PRIVATE simple_trace::simple_trace test_main)
   add_test(NAME cuda_kernel COMMAND cuda_kernel_tests)

@@ -20,20 +20,20 @@
 // Programs without torch, in real processes.
 namespace simple_trace {
 
-// Reports an op as the dispatch layer does.
+// Reports an op as the capture layer does.
 inline void run_op(std::string_view name, const std::function<void()>& inside = [] {}) {
-  const std::shared_ptr<Lane> lane = ThreadState::current()->lane();
-  if (!lane) return inside();
+  const std::shared_ptr<ThreadSink> sink = ThreadState::current()->sink();
+  if (!sink) return inside();
   try {
     Call call;
-    const bool shown = lane->begin(Op::intern(Symbol(name), Symbol("CPU"), 0), call);
+    const bool shown = sink->begin(Op::intern(Symbol(name), Symbol("CPU"), 0), call);
     call.time_ns = now_ns();
-    if (shown) lane->call_into(call);
+    if (shown) sink->call_into(call);
     inside();
-    if (shown) lane->step_out(call);
-    lane->end();
+    if (shown) sink->step_out(call);
+    sink->end();
   } catch (const std::exception& failure) {
-    stop_after_failure(lane->session(), failure.what());
+    stop_after_failure(sink->session(), failure.what());
   }
 }
 

@@ -69,7 +69,7 @@ uint32_t atomicInc(uint32_t* counter, uint32_t limit) {
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
 // The C library's fmin and fmax are not inlined, and calling them would take most of the time.
-namespace simple_trace::values::cuda {
+namespace simple_trace::stats::cuda {
 template <class Number>
 Number fmin(Number a, Number b) {
   return a < b || std::isnan(b) ? a : b;
@@ -80,13 +80,13 @@ Number fmax(Number a, Number b) {
 }
 inline constexpr auto fminf = fmin<float>;
 inline constexpr auto fmaxf = fmax<float>;
-}  // namespace simple_trace::values::cuda
+}  // namespace simple_trace::stats::cuda
 
-#include "values/cuda/kernel.cuh"
+#include "stats/cuda/kernel.cuh"
 
 namespace {
 
-namespace kernel = simple_trace::values::cuda;
+namespace kernel = simple_trace::stats::cuda;
 
 // Not a power of two, or all stacks would compete for the same lines of the cache.
 constexpr size_t kStackBytes = (32 << 10) + 576;
@@ -141,7 +141,7 @@ std::vector<uint32_t> shuffled(uint32_t count) {
 }
 
 // Each thread runs alone until its next barrier. The order of the threads is reversed after each
-// barrier, so that a missing barrier in the kernel gives wrong figures.
+// barrier, so that a missing barrier in the kernel gives wrong statistics.
 void run_block(std::vector<uint32_t>& order) {
   std::memset(&kernel::block, 0xff, sizeof(kernel::block));
   for (size_t waiting = order.size(); waiting > 0; std::ranges::reverse(order)) {

@@ -14,7 +14,7 @@ using namespace simulated_gpu;
 
 namespace {
 
-namespace tracer = simple_trace::values::cuda;
+namespace tracer = simple_trace::stats::cuda;
 
 struct Module {
   int device;

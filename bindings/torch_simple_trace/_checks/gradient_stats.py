@@ -15,7 +15,7 @@ from torch_simple_trace._torch_internals import probing
 
 
 @dataclasses.dataclass
-class GradientFigures:
+class GradientRow:
     """Statistics over every element of every gradient received. `std` is the sample deviation."""
 
     module: str
@@ -30,7 +30,7 @@ class GradientFigures:
 class GradStats(PrintsAsTable):
     """A row for each module's output and each of its parameters that got a gradient."""
 
-    rows: list[GradientFigures]
+    rows: list[GradientRow]
 
     def __str__(self) -> str:
         cells = [(row.module, row.of, row.mean, row.std, row.norm) for row in self.rows]
@@ -39,17 +39,17 @@ class GradStats(PrintsAsTable):
 
 @contextlib.contextmanager
 def grad_stats(model: torch.nn.Module, *globs: str) -> Iterator[GradStats]:
-    """Gathers figures from the forward and backward passes that run inside the block."""
+    """Gathers statistics from the forward and backward passes that run inside the block."""
     modules = _modules.matching(model, globs or ["*"])
     order = {path: position for position, path in enumerate(modules)}
     stats = GradStats([])
-    rows: dict[tuple[str, str], GradientFigures] = {}
+    rows: dict[tuple[str, str], GradientRow] = {}
 
     def note(path: str, gradient: torch.Tensor | None, of: str = "output") -> None:
         if gradient is None:
             return
         if (path, of) not in rows:
-            rows[path, of] = GradientFigures(path, of)
+            rows[path, of] = GradientRow(path, of)
             stats.rows[:] = sorted(rows.values(), key=lambda row: (order[row.module], row.of))
         with _switches.own_ops(), torch.no_grad():
             _add(rows[path, of], probing.local_part(gradient))
@@ -65,7 +65,7 @@ def grad_stats(model: torch.nn.Module, *globs: str) -> Iterator[GradStats]:
         yield stats
 
 
-def _add(row: GradientFigures, gradient: torch.Tensor) -> None:
+def _add(row: GradientRow, gradient: torch.Tensor) -> None:
     values = wide_values(gradient.to_dense())
     if values.numel() == 0:
         return

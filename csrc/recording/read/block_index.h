@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "files/writer.h"
+#include "recording/files/writer_info.h"
 #include "recording/format.h"
 #include "recording/manifest.h"
 #include "recording/read/reader.h"
@@ -56,7 +56,7 @@ class BlockIndex {
 
   std::vector<Stream> streams;  // in the order they began
   uint32_t detail_bits = 0;     // what any of them holds
-  std::optional<files::Writer> writer;
+  std::optional<files::WriterInfo> writer;
   Manifest manifest;
   size_t blocks = 0;
   bool cut = false;

@@ -10,17 +10,17 @@
 #include "base/escaping.h"
 #include "base/text.h"
 #include "event/rank_list.h"
-#include "files/names.h"
-#include "files/ownership.h"
-#include "files/runs.h"
-#include "files/start_marker.h"
+#include "recording/files/names.h"
+#include "recording/files/ownership.h"
+#include "recording/files/runs.h"
+#include "recording/files/start_marker.h"
 #include "recording/read/block_index.h"
 
 namespace simple_trace::recording {
 namespace {
 
 namespace fs = std::filesystem;
-using files::Writer;
+using files::WriterInfo;
 using files::WrittenFile;
 
 constexpr size_t kMostRunsNamed = 10;
@@ -32,20 +32,20 @@ constexpr int kMostRanks = 1 << 20;
 WrittenFile with_writer(const fs::path& path) {
   if (const auto writer = BlockIndex(path, BlockIndex::kOnlyHeader).writer) return {path, *writer};
   const BlockIndex index(path);
-  Writer writer{.id = files::hash_of(path.native()),
-                .name = files::hash_of(path.filename().native()),
-                .began_ns = files::modified_ns(path),
-                .state = Writer::State::SwitchedOff};
+  WriterInfo writer{.id = files::hash_of(path.native()),
+                    .name = files::hash_of(path.filename().native()),
+                    .began_ns = files::modified_ns(path),
+                    .state = WriterInfo::State::SwitchedOff};
   for (const Stream& stream : index.streams) {
     writer.began_ns = std::min(writer.began_ns, stream.blocks.front().time_ns);
     std::tie(writer.pid, writer.rank) = std::tie(stream.thread.pid, stream.thread.rank);
     // Exiting seals the main thread's last block.
     if (!index.has_damaged_header && stream.thread.tid == stream.thread.pid &&
         stream.has_open_block)
-      writer.state = Writer::State::Tracing;
+      writer.state = WriterInfo::State::Tracing;
   }
   if (fs::path(files::original_name(path)).stem().extension() == fmt::format(".{}", writer.pid))
-    writer.flags = Writer::kWorker;
+    writer.flags = WriterInfo::kWorker;
   WrittenFile file(path, writer);
   file.life = files::life_of(path, std::nullopt);
   return file;
@@ -57,8 +57,8 @@ void find_parents_in_format_1(std::vector<WrittenFile>& found) {
   std::ranges::stable_sort(found, {}, [](const WrittenFile& file) { return file.writer.began_ns; });
   std::map<int, uint64_t> latest;
   for (WrittenFile& file : found) {
-    Writer& writer = file.writer;
-    if (!writer.is(Writer::kWorker)) {
+    WriterInfo& writer = file.writer;
+    if (!writer.is(WriterInfo::kWorker)) {
       latest[writer.rank] = writer.id;
     } else if (writer.parent == 0) {
       writer.parent = latest.try_emplace(writer.rank, 1).first->second;
@@ -146,20 +146,21 @@ void drop_copies(std::vector<WrittenFile>& found) {
 std::string trouble_of(const files::Run& run) {
   const WrittenFile* file = run.failure() != nullptr ? run.failure() : run.unfinished();
   // A pool kills its workers when it is done, and its parent may have run no op.
-  if (file == nullptr ||
-      (file->writer.is(Writer::kWorker) && Fate::of(*file).kind == Fate::Kind::Killed))
+  if (file == nullptr || (file->writer.is(WriterInfo::kWorker) &&
+                          ProcessExit::of(*file).kind == ProcessExit::Kind::Killed))
     return {};
-  const Writer& writer = file->writer;
-  const std::string fate =
-      writer.state == Writer::State::Exited ? fmt::format("exited with status {}", writer.status)
-      : file->life == files::Life::Alive    ? "is still running, or hangs"
-      : !writer.named(file->path)           ? "had not ended when this file was copied or renamed"
-      : file->life == files::Life::Gone     ? "crashed, or hung and was killed"
-                                            : "has not ended on " + quote(writer.host_name()) +
+  const WriterInfo& writer = file->writer;
+  const std::string exit =
+      writer.state == WriterInfo::State::Exited
+          ? fmt::format("exited with status {}", writer.status)
+      : file->life == files::Life::Alive ? "is still running, or hangs"
+      : !writer.named(file->path)        ? "had not ended when this file was copied or renamed"
+      : file->life == files::Life::Gone  ? "crashed, or hung and was killed"
+                                         : "has not ended on " + quote(writer.host_name()) +
                                               ", so it crashed, hangs or still runs";
   const size_t others = run.files().size() - 1;
   return fmt::format(
-      "{}: {}{}, begun {:%Y-%m-%d %H:%M:%S} UTC", fate, quote(file->path.native()),
+      "{}: {}{}, begun {:%Y-%m-%d %H:%M:%S} UTC", exit, quote(file->path.native()),
       others > 0 ? fmt::format(" and {} more", others) : "",
       fmt::gmtime(std::time_t{std::clamp<int64_t>(run.began_ns, 0, INT64_MAX) / 1'000'000'000}));
 }
@@ -181,8 +182,8 @@ std::vector<int> ranks_missing_from(const std::vector<files::Run>& runs) {
 }
 
 void add_member(Job& job, const WrittenFile& file, bool is_helper) {
-  job.members.push_back({file.path, file.writer.rank, is_helper, Fate::of(file)});
-  job.members.back().fate.is_helper |= is_helper;
+  job.members.push_back({file.path, file.writer.rank, is_helper, ProcessExit::of(file)});
+  job.members.back().exit.is_helper |= is_helper;
 }
 
 void add_members(Job& job, const files::Run& run) {
@@ -290,7 +291,7 @@ void Job::add_workers() {
          std::set<fs::path>(fs::directory_iterator(folder, unreadable), {})) {
       if (!files::Names(path).are_recordings()) continue;
       const auto writer = read_writer(path, files::Kept::InHeader);
-      if (writer && writer->is(Writer::kWorker) && writer->named(path) &&
+      if (writer && writer->is(WriterInfo::kWorker) && writer->named(path) &&
           named.contains(writer->parent) && !named.contains(writer->id)) {
         add_member(*this, {path.lexically_normal(), *writer}, /*is_helper=*/true);
       }
@@ -324,8 +325,9 @@ Coverage Job::coverage() const {
     coverage.skip(missing_text(missing) + " from the files named: pass the job's folder");
   }
   for (const Member& member : mains()) {
-    if (member.fate.kind == Fate::Kind::Running) coverage.skip("the program is still running");
-    if (member.fate.kind != Fate::Kind::Unseen) continue;
+    if (member.exit.kind == ProcessExit::Kind::Running)
+      coverage.skip("the program is still running");
+    if (member.exit.kind != ProcessExit::Kind::Unseen) continue;
     coverage.lose(fmt::format(
         "{} does not say how its process ended: read it under its own name, on the host that "
         "wrote it",

@@ -7,7 +7,7 @@
 
 #include "base/coverage.h"
 #include "base/process.h"
-#include "recording/read/fate.h"
+#include "recording/read/process_exit.h"
 
 namespace simple_trace::recording {
 
@@ -17,7 +17,7 @@ struct Job {
     std::filesystem::path path;
     int rank = process::kNoRank;
     bool is_helper = false;  // a worker, a subprocess or a launcher
-    Fate fate{};
+    ProcessExit exit{};
   };
 
   // Each path is a recording or a folder. Of all that is in the folders, it takes the newest run.

@@ -8,8 +8,8 @@
 
 #include "base/text.h"
 #include "event/source_lines.h"
-#include "format/report.h"
 #include "recording/read/stream_reader.h"
+#include "report/report.h"
 
 namespace simple_trace::recording {
 namespace {
@@ -17,13 +17,13 @@ namespace {
 Details details_in(uint32_t bits) {
   const auto has = [bits](BlockHeader::Detail detail) { return (bits & detail) != 0; };
   return {.shapes = has(BlockHeader::kShapes),
-          .figures = {.summary = has(BlockHeader::kNorms),
-                      .hash = has(BlockHeader::kHashes),
-                      .rows = has(BlockHeader::kRows)},
+          .stats = {.summary = has(BlockHeader::kNorms),
+                    .hash = has(BlockHeader::kHashes),
+                    .rows = has(BlockHeader::kRows)},
           .timing = has(BlockHeader::kTiming),
           .where = has(BlockHeader::kWhere),
           .sync = has(BlockHeader::kSync),
-          .endings = has(BlockHeader::kEndings),
+          .exceptions = has(BlockHeader::kEndings),
           .intermittent = has(BlockHeader::kIntermittent),
           .training = has(BlockHeader::kTraining),
           .memory = has(BlockHeader::kMemory),
@@ -134,11 +134,11 @@ const ReadEvent* Reader::next() {
   return &state.current->event();
 }
 
-std::optional<Survivors> Reader::take_survivors(int64_t before_ns) {
-  auto& lists = state_->gathered.survivors;
+std::optional<LiveStorages> Reader::take_live_storages(int64_t before_ns) {
+  auto& lists = state_->gathered.live_storages;
   if (lists.empty() || lists.begin()->first >= before_ns) return std::nullopt;
   auto oldest = lists.extract(lists.begin());
-  return Survivors{oldest.key(), std::move(oldest.mapped())};
+  return LiveStorages{oldest.key(), std::move(oldest.mapped())};
 }
 
 const std::filesystem::path& Reader::path() const {
@@ -176,12 +176,12 @@ const std::vector<GapCount>& Reader::gaps() const {
   return state_->gathered.gaps;
 }
 
-const std::deque<Ending>& Reader::endings() const {
-  return state_->gathered.endings;
+const std::deque<ExceptionEvent>& Reader::exceptions() const {
+  return state_->gathered.exceptions;
 }
 
-bool Reader::has_dropped_endings() const {
-  return state_->gathered.has_dropped_endings;
+bool Reader::has_dropped_exceptions() const {
+  return state_->gathered.has_dropped_exceptions;
 }
 
 const std::set<std::string>& Reader::ignored_lines() const {

@@ -28,16 +28,16 @@ struct ReadEvent {
   enum class Kind : uint8_t {
     CallInto,
     StepOut,
-    Unfinished,  // the recording ends inside the call
-    Lost,        // its step-out was in a block that is gone
-    Sighting,    // only if ReadOptions asks for it; `call` is its `at`
+    Unfinished,     // the recording ends inside the call
+    Lost,           // its step-out was in a block that is gone
+    TrainingEvent,  // only if ReadOptions asks for it; `call` is its `at`
   };
 
   Kind kind = Kind::CallInto;
   const Call* call = nullptr;  // valid until the next event is read
   uint32_t stream = 0;         // small and dense
   int64_t time_ns = 0;
-  const Sighting* sighting = nullptr;
+  const TrainingEvent* training_event = nullptr;
 
   [[nodiscard]] bool returned() const { return kind == Kind::StepOut && !call->raised; }
 };
@@ -51,16 +51,16 @@ struct ReadOptions {
   // Reads only enough of each stream to see how it ends.
   bool only_ends = false;
   bool wants_freed = false;  // see Call::freed
-  bool wants_survivors = false;
+  bool wants_live_storages = false;
   bool wants_rows = false;
-  bool wants_sightings = false;
+  bool wants_training_events = false;
   bool wants_memory = false;  // see Call::memory
   // Ends at the first block that is damaged or missing, as if the file were cut there.
   bool ends_at_damage = false;
 };
 
 // The storages that were still alive when tracing ended or paused.
-struct Survivors {
+struct LiveStorages {
   int64_t time_ns = 0;
   std::vector<uint64_t> storages{};  // in rising order
 };
@@ -85,7 +85,7 @@ class Reader {
   const ReadEvent* next();
 
   // The oldest list that has not been taken, if it was made before that time.
-  std::optional<Survivors> take_survivors(int64_t before_ns);
+  std::optional<LiveStorages> take_live_storages(int64_t before_ns);
 
   // The first, if there are several.
   [[nodiscard]] const std::filesystem::path& path() const;
@@ -108,11 +108,11 @@ class Reader {
   [[nodiscard]] std::vector<std::string> warnings(bool with_gaps = true) const;
   // Whether the program went on after the last recorded call, because the tracer had failed.
   [[nodiscard]] bool has_stopped() const;
-  // The figures that devices did not give, among what has been read so far.
+  // The statistics that devices did not give, among what has been read so far.
   [[nodiscard]] const std::vector<GapCount>& gaps() const;
   // The last few among what has been read so far, oldest first.
-  [[nodiscard]] const std::deque<Ending>& endings() const;
-  [[nodiscard]] bool has_dropped_endings() const;
+  [[nodiscard]] const std::deque<ExceptionEvent>& exceptions() const;
+  [[nodiscard]] bool has_dropped_exceptions() const;
   // The values of `ignore=` that it was made with. They are known after the first event.
   [[nodiscard]] const std::set<std::string>& ignored_lines() const;
 

@@ -7,8 +7,8 @@
 
 namespace simple_trace::recording {
 
-values::Figures Deliveries::find(uint64_t ticket, size_t block) {
-  values::Figures never_arrived{.gap = values::Gap::NeverArrived};
+stats::TensorStats Deliveries::find(uint64_t ticket, size_t block) {
+  stats::TensorStats never_arrived{.gap = stats::Gap::NeverArrived};
   while (true) {
     if (unread_.empty()) {
       next_block_ = std::max(next_block_, block);
@@ -23,7 +23,7 @@ values::Figures Deliveries::find(uint64_t ticket, size_t block) {
       ByteReader payload(unread_.text());
       const auto is = [kind](Record record) { return kind == static_cast<uint64_t>(record); };
       if (is(Record::Rows) && wants_rows_) decode_rows(payload, rows_);
-      if (is(Record::Figures)) rows_.reset();
+      if (is(Record::TensorStats)) rows_.reset();
       if (!is(Record::Delivery)) continue;
       const uint64_t delivered = payload.number();
       if (delivered > ticket) {
@@ -32,9 +32,9 @@ values::Figures Deliveries::find(uint64_t ticket, size_t block) {
       }
       auto rows = std::exchange(rows_, nullptr);
       if (delivered < ticket) continue;
-      values::Figures figures = decode_figures(payload);
-      figures.rows = std::move(rows);
-      return figures;
+      stats::TensorStats stats = decode_stats(payload);
+      stats.rows = std::move(rows);
+      return stats;
     } catch (const Malformed&) {
       unread_ = {};
     }
@@ -77,10 +77,10 @@ StreamReader::StreamReader(BlockIndex& index, const Stream& stream, uint32_t num
       budget_(budget),
       gathered_(gathered),
       trained_(index.writer && index.writer->pid == stream.thread.pid &&
-               index.writer->is(files::Writer::kTrained)),
+               index.writer->is(files::WriterInfo::kTrained)),
       event_{.stream = number},
       deliveries_(index, stream_, options.wants_rows) {
-  // The very last block may hold nothing but late figures.
+  // The very last block may hold nothing but late statistics.
   if (options.only_ends)
     next_block_ = stream_.blocks.size() - std::min<size_t>(2, stream_.blocks.size());
 }
@@ -145,7 +145,7 @@ bool StreamReader::load_block() {
   where_ = {};
   names_ = {};
   group_ = {};
-  ending_ = nullptr;
+  exception_ = nullptr;
   time_ns_ = std::clamp<int64_t>(entry.time_ns, 0, kLatestTime - 1);
   next_index_ = 0;
   next_depth_ = 0;
@@ -181,20 +181,21 @@ bool StreamReader::read_record() {
       break;
     case Record::Freed: read_freed(payload); break;
     case Record::Memory: read_memory(payload); break;
-    case Record::Sighting: return options_.wants_sightings && read_sighting(payload);
-    case Record::Survivors: read_survivors(payload); break;
+    case Record::TrainingEvent:
+      return options_.wants_training_events && read_training_event(payload);
+    case Record::LiveStorages: read_live_storages(payload); break;
     case Record::Rows:
       if (options_.wants_rows) decode_rows(payload, rows_);
       break;
     case Record::Delivery: rows_.reset(); break;
     case Record::Aside: read_aside(payload); break;
-    case Record::Ending: read_ending(payload); break;
+    case Record::ExceptionEvent: read_exception(payload); break;
     case Record::Position:
       next_index_ = payload.number();
       next_depth_ = payload.number_up_to(kMaxDepth);
       break;
     case Record::Error: error_ = payload.rest().substr(0, kMaxTextLength); break;
-    case Record::Figures:
+    case Record::TensorStats:
     case Record::Promise: read_attachment(kind, payload); break;
     default: read_definition(kind, payload);
   }
@@ -241,40 +242,43 @@ void StreamReader::read_memory(ByteReader payload) {
   budget_.raise(open_.back()->held, 2 * sizeof(MemoryChange) * changes.size());
 }
 
-bool StreamReader::read_sighting(ByteReader payload) {
+bool StreamReader::read_training_event(ByteReader payload) {
   const uint64_t kind = payload.number();
-  if (kind > static_cast<uint64_t>(Sighting::Kind::Graph)) return false;
+  if (kind > static_cast<uint64_t>(TrainingEvent::Kind::Graph)) return false;
   const auto size = [&] { return static_cast<int64_t>(payload.number_up_to(kLargestSize)); };
-  Sighting& sighting = sighting_;
-  sighting.kind = static_cast<Sighting::Kind>(kind);
-  sighting.flags = static_cast<uint16_t>(payload.number());
-  sighting.at.op = ops_.at(payload.number());
-  if (sighting.at.op == nullptr && sighting.kind >= Sighting::Kind::Stepped) throw Malformed();
-  sighting.at.thread = thread_;
-  sighting.at.index = payload.number();
-  sighting.at.where = sighting.at.op != nullptr ? where_ : Where{};
-  sighting.name = symbols_.at(payload.number());
-  for (Footprint* footprint : {&sighting.tensor, &sighting.gradient})
-    *footprint = {payload.number(), size(), size()};
-  sighting.updater = payload.number();
-  sighting.replicas = symbols_.at(payload.number());
+  TrainingEvent& training_event = training_event_;
+  training_event.kind = static_cast<TrainingEvent::Kind>(kind);
+  training_event.flags = static_cast<uint16_t>(payload.number());
+  training_event.at.op = ops_.at(payload.number());
+  if (training_event.at.op == nullptr && training_event.kind >= TrainingEvent::Kind::Stepped)
+    throw Malformed();
+  training_event.at.thread = thread_;
+  training_event.at.index = payload.number();
+  training_event.at.where = training_event.at.op != nullptr ? where_ : Where{};
+  training_event.name = symbols_.at(payload.number());
+  for (StorageSpan* span : {&training_event.tensor, &training_event.gradient})
+    *span = {payload.number(), size(), size()};
+  training_event.updater = payload.number();
+  training_event.replicas = symbols_.at(payload.number());
   const uint64_t known = payload.number();
   for (size_t i = 0; i < kSightingFigures.size(); ++i)
-    sighting.*kSightingFigures[i] = (known >> i) % 2 == 1 ? payload.real() : Sighting::kUnknown;
-  event_.sighting = &sighting;
-  return produce(ReadEvent::Kind::Sighting, sighting.at);
+    training_event.*kSightingFigures[i] =
+        (known >> i) % 2 == 1 ? payload.real() : TrainingEvent::kUnknown;
+  event_.training_event = &training_event;
+  return produce(ReadEvent::Kind::TrainingEvent, training_event.at);
 }
 
-void StreamReader::read_survivors(ByteReader payload) {
-  if (!options_.wants_survivors) return;
+void StreamReader::read_live_storages(ByteReader payload) {
+  if (!options_.wants_live_storages) return;
   const auto time_ns = static_cast<int64_t>(payload.number_up_to(kLatestTime));
   const bool is_last = payload.number() == 0;
-  for (uint64_t storage = 0; !payload.empty();) survivors_.push_back(storage += payload.number());
+  for (uint64_t storage = 0; !payload.empty();)
+    live_storages_.push_back(storage += payload.number());
   if (!is_last) return;
-  std::vector<uint64_t> list = std::exchange(survivors_, {});
+  std::vector<uint64_t> list = std::exchange(live_storages_, {});
   std::ranges::sort(list);
   // A list with a part missing would pass living storages off as freed.
-  if (!has_skipped_) gathered_.survivors[time_ns] = std::move(list);
+  if (!has_skipped_) gathered_.live_storages[time_ns] = std::move(list);
 }
 
 void StreamReader::read_aside(ByteReader payload) {
@@ -293,34 +297,34 @@ void StreamReader::read_aside(ByteReader payload) {
     if (open.arguments.empty() && open_.back()->signature.values.empty())
       open.arguments = std::move(call.arguments);
   } else if (role == Aside::Raising) {
-    ending_ = std::make_unique<Ending>(Ending{.raising = std::move(call)});
-  } else if (ending_ && (role == Aside::Forward || role == Aside::Overwriter)) {
-    (role == Aside::Forward ? ending_->forward : ending_->overwriter) = std::move(call);
+    exception_ = std::make_unique<ExceptionEvent>(ExceptionEvent{.raising = std::move(call)});
+  } else if (exception_ && (role == Aside::Forward || role == Aside::Overwriter)) {
+    (role == Aside::Forward ? exception_->forward : exception_->overwriter) = std::move(call);
   }
 }
 
-void StreamReader::read_ending(ByteReader payload) {
-  const std::unique_ptr<Ending> ending = std::move(ending_);
-  if (!ending) throw Malformed();
-  ending->reach = static_cast<Ending::Reach>(
-      payload.number_up_to(static_cast<uint64_t>(Ending::Reach::Thread)));
-  ending->raising.time_ns = static_cast<int64_t>(payload.number_up_to(kLatestTime));
-  for (std::string* text : {&ending->type, &ending->message, &ending->causes})
+void StreamReader::read_exception(ByteReader payload) {
+  const std::unique_ptr<ExceptionEvent> exception = std::move(exception_);
+  if (!exception) throw Malformed();
+  exception->reach = static_cast<ExceptionEvent::Reach>(
+      payload.number_up_to(static_cast<uint64_t>(ExceptionEvent::Reach::Thread)));
+  exception->raising.time_ns = static_cast<int64_t>(payload.number_up_to(kLatestTime));
+  for (std::string* text : {&exception->type, &exception->message, &exception->causes})
     *text = payload.text().substr(0, kMaxTextLength);
-  if (gathered_.endings.size() == kMaxEndings) {
-    gathered_.endings.pop_front();
-    gathered_.has_dropped_endings = true;
+  if (gathered_.exceptions.size() == kMaxEndings) {
+    gathered_.exceptions.pop_front();
+    gathered_.has_dropped_exceptions = true;
   }
-  gathered_.endings.push_back(std::move(*ending));
+  gathered_.exceptions.push_back(std::move(*exception));
 }
 
 void StreamReader::read_attachment(Record kind, ByteReader payload) {
   if (attachments_.size() == kMaxAttachments) return;
   const uint64_t target = payload.number();
-  attachments_.push_back({target, kind == Record::Figures
-                                      ? decode_figures(payload)
+  attachments_.push_back({target, kind == Record::TensorStats
+                                      ? decode_stats(payload)
                                       : deliveries_.find(payload.number(), next_block_ - 1)});
-  if (kind == Record::Figures) attachments_.back().figures.rows = std::exchange(rows_, nullptr);
+  if (kind == Record::TensorStats) attachments_.back().stats.rows = std::exchange(rows_, nullptr);
 }
 
 void StreamReader::read_definition(Record kind, ByteReader payload) {
@@ -378,7 +382,7 @@ bool StreamReader::read_call(ByteReader payload, bool resumed) {
   call.group = group;
   const bool has_gap = !resumed && call.op->is(Op::kExamines) && attaches_a_gap();
   if (signature.wanted || has_gap) decode_arguments(open);
-  if (!resumed) attach_figures(call);
+  if (!resumed) attach_stats(call);
   if (has_gap) count_gaps(call, call.arguments, gathered_.gaps);
   open_.push_back(&open);
   ++confirmed_;
@@ -404,7 +408,7 @@ bool StreamReader::read_step_out(ByteReader payload) {
   call.raised = (flags & kRaised) != 0;
   call.fell_back_to_cpu = (flags & kFellBack) != 0;
   if (!error_.empty()) call.error = std::exchange(error_, {});
-  attach_figures(call);
+  attach_stats(call);
   if (has_gap) count_gaps(call, call.results, gathered_.gaps);
   next_depth_ = call.depth;
   open_.pop_back();
@@ -444,13 +448,13 @@ void StreamReader::decode(OpenCall& open, std::string_view values, std::string_v
 
 bool StreamReader::attaches_a_gap() const {
   return std::ranges::any_of(
-      attachments_, [](const Attachment& one) { return one.figures.gap != values::Gap::None; });
+      attachments_, [](const Attachment& one) { return one.stats.gap != stats::Gap::None; });
 }
 
-void StreamReader::attach_figures(Call& call) {
-  for (const auto& [target, figures] : attachments_) {
+void StreamReader::attach_stats(Call& call) {
+  for (const auto& [target, stats] : attachments_) {
     Values& values = target % 2 == 1 ? call.results : call.arguments;
-    if (target / 2 < values.size()) values[target / 2].tensor.figures = figures;
+    if (target / 2 < values.size()) values[target / 2].tensor.stats = stats;
   }
   attachments_.clear();
 }

@@ -14,14 +14,15 @@
 
 namespace simple_trace::recording {
 
-// Runs ahead in a stream to find the figures that a device delivered after their op had returned.
+// Runs ahead in a stream to find the statistics that a device delivered after their op had
+// returned.
 class Deliveries {
  public:
   Deliveries(BlockIndex& index, const Stream& stream, bool wants_rows)
       : index_(index), stream_(stream), wants_rows_(wants_rows) {}
 
   // Tickets must be asked for in rising order. `block` is where this one was promised.
-  values::Figures find(uint64_t ticket, size_t block);
+  stats::TensorStats find(uint64_t ticket, size_t block);
 
  private:
   BlockIndex& index_;
@@ -30,7 +31,7 @@ class Deliveries {
   size_t next_block_ = 0;
   std::string records_;
   ByteReader unread_;
-  std::shared_ptr<values::Rows> rows_;
+  std::shared_ptr<stats::Rows> rows_;
 };
 
 // Bounds the memory that the streams being read hold between them.
@@ -47,11 +48,11 @@ class MemoryBudget {
 // What the streams hold besides their calls.
 struct Gathered {
   std::vector<GapCount> gaps;
-  std::deque<Ending> endings;
-  bool has_dropped_endings = false;
+  std::deque<ExceptionEvent> exceptions;
+  bool has_dropped_exceptions = false;
   bool has_met_damage = false;
   std::set<std::string> ignored_lines;
-  std::map<int64_t, std::vector<uint64_t>> survivors;  // by time
+  std::map<int64_t, std::vector<uint64_t>> live_storages;  // by time
 };
 
 // Turns one stream's records back into events.
@@ -84,7 +85,7 @@ class StreamReader {
   };
   struct Attachment {
     uint64_t target;
-    values::Figures figures;
+    stats::TensorStats stats;
   };
 
   [[gnu::noinline]] bool load_block();
@@ -92,15 +93,15 @@ class StreamReader {
   bool read_record();
   bool read_call(ByteReader payload, bool resumed);
   bool read_step_out(ByteReader payload);
-  [[gnu::noinline]] bool read_sighting(ByteReader payload);
+  [[gnu::noinline]] bool read_training_event(ByteReader payload);
   bool abandon_innermost(ReadEvent::Kind kind);
   [[gnu::noinline]] void read_attachment(Record kind, ByteReader payload);
   [[gnu::noinline]] void read_definition(Record kind, ByteReader payload);
   [[gnu::noinline]] void read_freed(ByteReader payload);
   [[gnu::noinline]] void read_memory(ByteReader payload);
-  [[gnu::noinline]] void read_survivors(ByteReader payload);
+  [[gnu::noinline]] void read_live_storages(ByteReader payload);
   [[gnu::noinline]] void read_aside(ByteReader payload);
-  [[gnu::noinline]] void read_ending(ByteReader payload);
+  [[gnu::noinline]] void read_exception(ByteReader payload);
   void read_where(ByteReader payload);
 
   const Signature& signature_of(ByteReader& payload) const;
@@ -109,7 +110,7 @@ class StreamReader {
   [[gnu::noinline]] void decode(OpenCall& open, std::string_view values, std::string_view names,
                                 std::span<const uint64_t> storages, Values& out);
   [[nodiscard]] bool attaches_a_gap() const;
-  void attach_figures(Call& call);
+  void attach_stats(Call& call);
   bool produce(ReadEvent::Kind kind, const Call& call);
 
   BlockIndex& index_;
@@ -146,13 +147,13 @@ class StreamReader {
   std::vector<std::unique_ptr<OpenCall>> slots_;  // reused, so that their buffers are too
   std::vector<OpenCall*> open_;
   std::vector<Attachment> attachments_;
-  std::shared_ptr<values::Rows> rows_;  // for the next figures
-  std::vector<uint64_t> survivors_;     // the first parts of a list
-  bool has_skipped_ = false;            // a block is missing since the last call
+  std::shared_ptr<stats::Rows> rows_;    // for the next statistics
+  std::vector<uint64_t> live_storages_;  // the first parts of a list
+  bool has_skipped_ = false;             // a block is missing since the last call
   std::vector<uint64_t> result_storages_;
   std::string error_;
-  Sighting sighting_;
-  std::unique_ptr<Ending> ending_;  // while it is being put together
+  TrainingEvent training_event_;
+  std::unique_ptr<ExceptionEvent> exception_;  // while it is being put together
 };
 
 }  // namespace simple_trace::recording

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <functional>
 
-#include "base/lasting.h"
-#include "format/json.h"
+#include "base/leaked_singleton.h"
 #include "recording/read/in_order.h"
+#include "report/json.h"
 
 namespace simple_trace::recording {
 namespace {
@@ -42,7 +42,7 @@ struct TableReader::Row {
   Symbol parameter;
   Symbol role;
   std::vector<int64_t> shape;
-  std::optional<values::Summary> summary;
+  std::optional<stats::Summary> summary;
   std::array<char, 16> hash{};  // zeros if there is none
 
   void take(const ReadEvent& end) {
@@ -55,12 +55,12 @@ struct TableReader::Row {
     const Value* first = std::ranges::find(call.results, Value::Kind::Tensor, &Value::kind);
     const TensorInfo& tensor = returned && first != call.results.end()
                                    ? first->tensor
-                                   : lasting([] { return TensorInfo(); });
+                                   : leaked_singleton([] { return TensorInfo(); });
     std::tie(dtype, device, parameter, role, shape, summary) =
         std::tie(tensor.dtype, tensor.device, tensor.parameter, tensor.role, tensor.shape,
-                 tensor.figures.summary);
+                 tensor.stats.summary);
     hash = {};
-    if (tensor.figures.hash) fmt::format_to(hash.data(), "{:016x}", *tensor.figures.hash);
+    if (tensor.stats.hash) fmt::format_to(hash.data(), "{:016x}", *tensor.stats.hash);
   }
 };
 
@@ -109,7 +109,7 @@ size_t TableReader::next_batch() {
 
 void TableReader::add(std::span<const Row> rows) {
   using Number = std::optional<int64_t>;
-  using values::Summary;
+  using stats::Summary;
   size_t next = 0;
   const auto column = [&](std::string_view name, const auto& cell) {
     if (next == columns_.size()) columns_.emplace_back(name);

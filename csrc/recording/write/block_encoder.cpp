@@ -126,61 +126,61 @@ void BlockEncoder::freed(std::span<const uint64_t> sorted_storages) {
   record(Record::Freed, [&] { rising(sorted_storages); });
 }
 
-void BlockEncoder::survivors(int64_t time_ns, size_t to_come,
-                             std::span<const uint64_t> sorted_storages) {
-  record(Record::Survivors, [&] {
+void BlockEncoder::live_storages(int64_t time_ns, size_t to_come,
+                                 std::span<const uint64_t> sorted_storages) {
+  record(Record::LiveStorages, [&] {
     out_.number(time_ns);
     out_.number(to_come);
     rising(sorted_storages);
   });
 }
 
-void BlockEncoder::rows(size_t first, std::span<const values::RowSums> sums) {
+void BlockEncoder::rows(size_t first, std::span<const stats::RowSums> sums) {
   record(Record::Rows, [&] {
     out_.number(first);
     out_.bytes({reinterpret_cast<const char*>(sums.data()), sums.size_bytes()});
   });
 }
 
-void BlockEncoder::ending(const Ending& ending) {
-  aside(Aside::Raising, ending.raising);
-  if (ending.forward) aside(Aside::Forward, *ending.forward);
-  if (ending.overwriter) aside(Aside::Overwriter, *ending.overwriter);
-  record(Record::Ending, [&] {
-    out_.number(static_cast<uint64_t>(ending.reach));
-    out_.number(ending.raising.time_ns);
-    for (const std::string* text : {&ending.type, &ending.message, &ending.causes})
+void BlockEncoder::exception(const ExceptionEvent& exception) {
+  aside(Aside::Raising, exception.raising);
+  if (exception.forward) aside(Aside::Forward, *exception.forward);
+  if (exception.overwriter) aside(Aside::Overwriter, *exception.overwriter);
+  record(Record::ExceptionEvent, [&] {
+    out_.number(static_cast<uint64_t>(exception.reach));
+    out_.number(exception.raising.time_ns);
+    for (const std::string* text : {&exception.type, &exception.message, &exception.causes})
       out_.text(prefix(*text, kMaxTextLength));
   });
 }
 
-void BlockEncoder::sighting(const Sighting& sighting) {
-  const Op* op = sighting.at.op;
+void BlockEncoder::training_event(const TrainingEvent& training_event) {
+  const Op* op = training_event.at.op;
   if (op != nullptr) {
-    move_to(details_.where ? sighting.at.where : Where{});
+    move_to(details_.where ? training_event.at.where : Where{});
     define(*op);
   }
-  define(sighting.name);
-  define(sighting.replicas);
+  define(training_event.name);
+  define(training_event.replicas);
   uint64_t known = 0;
   for (size_t i = 0; i < kSightingFigures.size(); ++i)
-    known |= std::isnan(sighting.*kSightingFigures[i]) ? 0 : 1 << i;
-  record(Record::Sighting, [&] {
-    out_.number(static_cast<uint64_t>(sighting.kind));
-    out_.number(sighting.flags);
+    known |= std::isnan(training_event.*kSightingFigures[i]) ? 0 : 1 << i;
+  record(Record::TrainingEvent, [&] {
+    out_.number(static_cast<uint64_t>(training_event.kind));
+    out_.number(training_event.flags);
     out_.number(op != nullptr ? op->id + 1 : 0);
-    out_.number(sighting.at.index);
-    out_.number(sighting.name.id());
-    for (const Footprint& footprint : {sighting.tensor, sighting.gradient}) {
-      out_.number(footprint.storage);
-      out_.number(footprint.offset);
-      out_.number(footprint.elements);
+    out_.number(training_event.at.index);
+    out_.number(training_event.name.id());
+    for (const StorageSpan& span : {training_event.tensor, training_event.gradient}) {
+      out_.number(span.storage);
+      out_.number(span.offset);
+      out_.number(span.elements);
     }
-    out_.number(sighting.updater);
-    out_.number(sighting.replicas.id());
+    out_.number(training_event.updater);
+    out_.number(training_event.replicas.id());
     out_.number(known);
     for (const auto figure : kSightingFigures) {
-      if (!std::isnan(sighting.*figure)) out_.real(sighting.*figure);
+      if (!std::isnan(training_event.*figure)) out_.real(training_event.*figure);
     }
   });
 }
@@ -248,10 +248,10 @@ void BlockEncoder::step_out(const Call& call) {
   next_depth_ = call.depth;
 }
 
-void BlockEncoder::figures(bool of_result, size_t position, const values::Figures& figures) {
-  record(Record::Figures, [&] {
+void BlockEncoder::stats(bool of_result, size_t position, const stats::TensorStats& stats) {
+  record(Record::TensorStats, [&] {
     out_.number(2 * position + (of_result ? 1 : 0));
-    encode_figures(out_, figures);
+    encode_stats(out_, stats);
   });
 }
 
@@ -259,10 +259,10 @@ void BlockEncoder::promise(bool of_result, size_t position, uint64_t ticket) {
   numbers(Record::Promise, {2 * position + (of_result ? 1 : 0), ticket});
 }
 
-void BlockEncoder::delivery(uint64_t ticket, const values::Figures& figures) {
+void BlockEncoder::delivery(uint64_t ticket, const stats::TensorStats& stats) {
   record(Record::Delivery, [&] {
     out_.number(ticket);
-    encode_figures(out_, figures);
+    encode_stats(out_, stats);
   });
 }
 

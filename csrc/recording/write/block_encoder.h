@@ -31,16 +31,16 @@ class BlockEncoder {
   void thread(const ThreadId& thread);
   void freed(std::span<const uint64_t> sorted_storages);
   // A long list takes several records, of which the last has `to_come` 0.
-  void survivors(int64_t time_ns, size_t to_come, std::span<const uint64_t> sorted_storages);
-  // For the next figures or delivery.
-  void rows(size_t first, std::span<const values::RowSums> sums);
-  void ending(const Ending& ending);
-  void sighting(const Sighting& sighting);
+  void live_storages(int64_t time_ns, size_t to_come, std::span<const uint64_t> sorted_storages);
+  // For the next statistics or delivery.
+  void rows(size_t first, std::span<const stats::RowSums> sums);
+  void exception(const ExceptionEvent& exception);
+  void training_event(const TrainingEvent& training_event);
   // For the innermost open call.
   void memory(std::span<const MemoryChange> changes);
-  void figures(bool of_result, size_t position, const values::Figures& figures);
+  void stats(bool of_result, size_t position, const stats::TensorStats& stats);
   void promise(bool of_result, size_t position, uint64_t ticket);
-  void delivery(uint64_t ticket, const values::Figures& figures);
+  void delivery(uint64_t ticket, const stats::TensorStats& stats);
 
   // Whether a call has had more values than fit in a block, since this was last asked.
   bool take_overflow() { return std::exchange(has_overflowed_, false); }

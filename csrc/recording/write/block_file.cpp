@@ -13,7 +13,7 @@
 #include "base/clock.h"
 #include "base/messages.h"
 #include "base/text.h"
-#include "files/last_signs.h"
+#include "recording/files/heartbeat.h"
 
 namespace simple_trace::recording {
 namespace {
@@ -30,11 +30,12 @@ constexpr size_t kSmallGrowth = 32 << 10;
 // Scanning the folder for workers' files may take at most one part in this many of the time.
 constexpr int64_t kRestBetweenLooks = 100;
 
-uint32_t slot_size_for(uint64_t keep, files::Claim& claim) {
-  const uint64_t slots =
-      claim.writer().is(files::Writer::kWorker) ? kWorkersSlotsWhenKeeping : kSlotsWhenKeeping;
+uint32_t slot_size_for(uint64_t keep, files::OutputFile& output_file) {
+  const uint64_t slots = output_file.writer().is(files::WriterInfo::kWorker)
+                             ? kWorkersSlotsWhenKeeping
+                             : kSlotsWhenKeeping;
   const uint64_t size = std::min(keep != 0 ? keep / slots : UINT64_MAX,
-                                 claim.share_of_disk().allowed / kSlotsWhenKeeping);
+                                 output_file.share_of_disk().allowed / kSlotsWhenKeeping);
   return std::clamp<uint64_t>(std::bit_floor(size), kMinSlotSize, kMaxSlotSize);
 }
 
@@ -53,13 +54,14 @@ void write_block_header(OwnFile& file, uint64_t offset, const BlockHeader& heade
 
 }  // namespace
 
-BlockFile::BlockFile(std::shared_ptr<files::Claim> claim, uint64_t keep)
-    : claim_(std::move(claim)), keep_(keep) {
+BlockFile::BlockFile(std::shared_ptr<files::OutputFile> output_file, uint64_t keep)
+    : output_file_(std::move(output_file)), keep_(keep) {
   const std::lock_guard lock(process::mutex());
-  if (!claim_->layout.has_value()) {
-    claim_->layout = std::make_shared<Slots>(claim_->file(), slot_size_for(keep, *claim_));
+  if (!output_file_->layout.has_value()) {
+    output_file_->layout =
+        std::make_shared<Slots>(output_file_->file(), slot_size_for(keep, *output_file_));
   }
-  slots_ = std::any_cast<std::shared_ptr<Slots>>(claim_->layout);
+  slots_ = std::any_cast<std::shared_ptr<Slots>>(output_file_->layout);
 }
 
 uint32_t BlockFile::new_stream() {
@@ -69,7 +71,7 @@ uint32_t BlockFile::new_stream() {
 
 void BlockFile::note_training() {
   const std::lock_guard lock(process::mutex());
-  claim_->note_training();
+  output_file_->note_training();
 }
 
 void BlockFile::add_to_manifest(const Manifest& news) {
@@ -81,25 +83,25 @@ void BlockFile::add_to_manifest(const Manifest& news) {
   has_changed |= news.has_stopped && !std::exchange(manifest.has_stopped, true);
   for (const auto text : {&Manifest::keep, &Manifest::ranks})
     has_changed |= !(news.*text).empty() && std::exchange(manifest.*text, news.*text) != news.*text;
-  if (has_changed && forks_ == process::forks && claim_->is_intact())
-    write_manifest(claim_->file(), manifest);
+  if (has_changed && forks_ == process::forks && output_file_->is_intact())
+    write_manifest(output_file_->file(), manifest);
 }
 
 void BlockFile::check_intact() {
-  if (!claim_->is_intact() || claim_->file().size() < slots_->header.length) give_up();
+  if (!output_file_->is_intact() || output_file_->file().size() < slots_->header.length) give_up();
 }
 
 void BlockFile::give_up() {
   const std::lock_guard lock(process::mutex());
-  claim_->abandon();
-  throw std::runtime_error("cannot write to " + quote(claim_->file().path().native()) +
+  output_file_->abandon();
+  throw std::runtime_error("cannot write to " + quote(output_file_->file().path().native()) +
                            ": it was cut or rewritten by something else, or its disk failed");
 }
 
 void BlockFile::update_limit(bool urgent) {
   if (keep_ == 0) return;
   // A process always gets at least half of `keep`, so below that its workers do not matter.
-  const bool is_worker = claim_->writer().is(files::Writer::kWorker);
+  const bool is_worker = output_file_->writer().is(files::WriterInfo::kWorker);
   if (!is_worker && slots_->header.length + slot_size() <= keep_ / 2) {
     limit_ = keep_ / 2;
     next_look_ns_ = 0;
@@ -107,7 +109,7 @@ void BlockFile::update_limit(bool urgent) {
   }
   const int64_t start_ns = now_ns();
   if (!urgent && start_ns < next_look_ns_) return;
-  limit_ = std::max<uint64_t>(1, claim_->share_of(keep_));
+  limit_ = std::max<uint64_t>(1, output_file_->share_of(keep_));
   next_look_ns_ = start_ns + kRestBetweenLooks * (now_ns() - start_ns);
 }
 
@@ -115,12 +117,12 @@ BlockFile::Block BlockFile::open(BlockHeader header, bool whole_slot) {
   const std::lock_guard lock(process::mutex());
   check_intact();
   update_limit(/*urgent=*/false);
-  files::note_faults_in(*claim_);
+  files::note_faults_in(*output_file_);
   Block block = take_space(whole_slot);
   header.state = BlockHeader::kOpen;
   header.checksum = RunningChecksum::kOfNothing;
   block.identity_ = header.header_checksum = header.expected_header_checksum();
-  write_block_header(claim_->file(), block.offset_, header);
+  write_block_header(output_file_->file(), block.offset_, header);
   slots_->count_block();
   map(block);
   if (!block.is_shared_) *block.header_ = header;
@@ -130,7 +132,7 @@ BlockFile::Block BlockFile::open(BlockHeader header, bool whole_slot) {
 BlockFile::Block BlockFile::take_space(bool whole_slot) {
   // A quota shows only when it is hit, and the second attempt then drops old blocks instead.
   for (int attempt = 0; attempt < 2; ++attempt) {
-    const files::DiskShare::Limits disk = claim_->share_of_disk();
+    const files::DiskShare::Limits disk = output_file_->share_of_disk();
     const uint64_t dropped_before = slots_->header.overwritten;
     Block block;
     block.space_ = slots_->take(std::min(limit_, disk.allowed), whole_slot);
@@ -141,7 +143,7 @@ BlockFile::Block BlockFile::take_space(bool whole_slot) {
     if ((end <= slots_->header.length || end <= disk.at_most) && reserve(block, 0)) return block;
     slots_->give_back_unused(block.space_);
   }
-  throw files::too_little_room_for(claim_->file().path());
+  throw files::too_little_room_for(output_file_->file().path());
 }
 
 void BlockFile::note_full_disk() {
@@ -157,14 +159,14 @@ void BlockFile::note_full_disk() {
 bool BlockFile::reserve(Block& block, size_t bytes) {
   const std::lock_guard lock(process::mutex());
   check_intact();
-  const uint32_t wanted = claim_->was_opened_before()
+  const uint32_t wanted = output_file_->was_opened_before()
                               ? std::min<size_t>(block.capacity_, bytes + kSmallGrowth)
                               : block.capacity_;
   try {
     slots_->reserve(block.space_.slot, block.space_.start + sizeof(BlockHeader) + wanted);
   } catch (const std::system_error& error) {
     if (!is_lack_of_room(error)) throw;
-    claim_->note_no_room();
+    output_file_->note_no_room();
     return false;
   }
   block.reserved_ = wanted;
@@ -175,8 +177,9 @@ void BlockFile::map(Block& block) {
   constexpr int kAccess = PROT_READ | PROT_WRITE;
   const uint64_t into_page = block.offset_ % sysconf(_SC_PAGESIZE);
   block.mapped_bytes_ = into_page + sizeof(BlockHeader) + block.capacity_;
-  block.mapping_ = mmap(nullptr, block.mapped_bytes_, kAccess, MAP_SHARED,
-                        claim_->file().descriptor(), static_cast<off_t>(block.offset_ - into_page));
+  block.mapping_ =
+      mmap(nullptr, block.mapped_bytes_, kAccess, MAP_SHARED, output_file_->file().descriptor(),
+           static_cast<off_t>(block.offset_ - into_page));
   block.is_shared_ = block.mapping_ != MAP_FAILED;
   if (!block.is_shared_)
     block.mapping_ =
@@ -220,9 +223,10 @@ bool BlockFile::append(Block& block, std::string_view records, int64_t time_ns) 
 void BlockFile::write_through(const Block& block, std::string_view records) {
   const std::lock_guard lock(process::mutex());
   check_intact();
-  claim_->file().write_at(block.offset_ + sizeof(BlockHeader) + block.used_ - records.size(),
-                          records.data(), records.size());
-  claim_->file().write_at(block.offset_, block.header_, offsetof(BlockHeader, header_checksum));
+  output_file_->file().write_at(block.offset_ + sizeof(BlockHeader) + block.used_ - records.size(),
+                                records.data(), records.size());
+  output_file_->file().write_at(block.offset_, block.header_,
+                                offsetof(BlockHeader, header_checksum));
 }
 
 void BlockFile::close(Block& block, bool last) {
@@ -244,9 +248,9 @@ void BlockFile::seal(Block& block, bool last) {
   if (!survived || header.header_checksum != block.identity_) give_up();
   check_intact();
   header.state = BlockHeader::kSealed;
-  write_block_header(claim_->file(), block.offset_, header);
+  write_block_header(output_file_->file(), block.offset_, header);
   slots_->give_back(block.space_.slot, block.space_.start + header.extent(), last);
-  if (!last || keep_ == 0 || claim_->writer().is(files::Writer::kWorker)) return;
+  if (!last || keep_ == 0 || output_file_->writer().is(files::WriterInfo::kWorker)) return;
   update_limit(/*urgent=*/slots_->is_idle());
   slots_->shrink_to(limit_);
 }

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "base/fault_guard.h"
-#include "files/claim.h"
+#include "recording/files/output_file.h"
 #include "recording/format.h"
 #include "recording/write/slots.h"
 
@@ -44,10 +44,10 @@ class BlockFile {
   };
 
   // Goes on from the end of what the file holds. With a `keep` of 0, only the disk bounds it.
-  BlockFile(std::shared_ptr<files::Claim> claim, uint64_t keep);
+  BlockFile(std::shared_ptr<files::OutputFile> output_file, uint64_t keep);
 
   [[nodiscard]] uint32_t slot_size() const { return slots_->header.slot_size; }
-  [[nodiscard]] files::Claim& claim() const { return *claim_; }
+  [[nodiscard]] files::OutputFile& output_file() const { return *output_file_; }
   [[nodiscard]] uint64_t keep() const { return keep_; }
   uint32_t new_stream();
   void note_training();
@@ -75,7 +75,7 @@ class BlockFile {
   void check_intact();
   [[noreturn]] void give_up();
 
-  std::shared_ptr<files::Claim> claim_;
+  std::shared_ptr<files::OutputFile> output_file_;
   uint64_t keep_;
   uint32_t forks_ = process::forks;
   std::shared_ptr<Slots> slots_;

@@ -5,12 +5,12 @@
 #include <utility>
 
 #include "base/clock.h"
-#include "files/last_signs.h"
+#include "recording/files/heartbeat.h"
 
 namespace simple_trace::recording {
 namespace {
 
-// The program waits for a device only if that owes the figures of this many tensors.
+// The program waits for a device only if that owes the statistics of this many tensors.
 constexpr size_t kMostOwed = 16384;
 constexpr size_t kMostStoragesInRecord = 256;
 // Each may define a site, whose five names can take a sixth of a block.
@@ -25,12 +25,13 @@ void for_each_part(std::span<const Item> items, size_t most, const Visit& visit)
 
 uint32_t detail_bits(const Details& details) {
   return (details.shapes ? BlockHeader::kShapes : 0U) |
-         (details.figures.summary ? BlockHeader::kNorms : 0U) |
-         (details.figures.hash ? BlockHeader::kHashes : 0U) |
+         (details.stats.summary ? BlockHeader::kNorms : 0U) |
+         (details.stats.hash ? BlockHeader::kHashes : 0U) |
          (details.timing ? BlockHeader::kTiming : 0U) | (details.where ? BlockHeader::kWhere : 0U) |
-         (details.sync ? BlockHeader::kSync : 0U) | (details.endings ? BlockHeader::kEndings : 0U) |
+         (details.sync ? BlockHeader::kSync : 0U) |
+         (details.exceptions ? BlockHeader::kEndings : 0U) |
          (details.intermittent ? BlockHeader::kIntermittent : 0U) |
-         (details.figures.rows ? BlockHeader::kRows : 0U) |
+         (details.stats.rows ? BlockHeader::kRows : 0U) |
          (details.training ? BlockHeader::kTraining : 0U) |
          (details.memory ? BlockHeader::kMemory : 0U) |
          (details.scratch ? BlockHeader::kScratch : 0U);
@@ -49,7 +50,7 @@ Recorder::Recorder(std::shared_ptr<BlockFile> file, const ThreadId& thread, cons
       thread_(thread),
       encoder_(file_->slot_size(), details),
       ignored_lines_(std::move(ignored_lines)),
-      has_figures_(details.figures.any()) {}
+      has_stats_(details.stats.any()) {}
 
 Recorder::~Recorder() {
   try {
@@ -64,8 +65,8 @@ void Recorder::call_into(const Call& call) {
   now_ns_ = last_time_ns_ = call.time_ns;
   if (call.where.counting == Counting::Updates && !std::exchange(trains_, true))
     file_->note_training();
-  if (!call.group.name.empty()) files::start_heartbeat(file_->claim());
-  if (has_figures_) write_figures(call.arguments, /*of_result=*/false);
+  if (!call.group.name.empty()) files::start_heartbeat(file_->output_file());
+  if (has_stats_) write_stats(call.arguments, /*of_result=*/false);
   write([&] { encoder_.call_into(call); });
   open_calls_.push_back(&call);
 }
@@ -74,8 +75,8 @@ void Recorder::step_out(const Call& call) {
   const auto lock = lock_if_flushable();
   now_ns_ = call.duration_ns != kUntimed ? call.time_ns + call.duration_ns : now_ns();
   if (call.op->is(Op::kTorchKernel)) BlockFile::note_no_pause(block_, now_ns_);
-  if (call.arguments_reread) write_figures(call.arguments, /*of_result=*/false);
-  if (has_figures_) write_figures(call.results, /*of_result=*/true);
+  if (call.arguments_reread) write_stats(call.arguments, /*of_result=*/false);
+  if (has_stats_) write_stats(call.results, /*of_result=*/true);
   // Without times, a reader could meet these after another thread has used their numbers again.
   if (!call.freed.empty() && call.duration_ns != kUntimed) write_freed(call.freed);
   if (!call.memory.empty()) {
@@ -87,7 +88,7 @@ void Recorder::step_out(const Call& call) {
   open_calls_.pop_back();
   if (encoder_.take_overflow()) [[unlikely]]
     note_overflow();
-  if (has_figures_) collect(values::Wait::InOp);
+  if (has_stats_) collect(stats::Wait::InOp);
 }
 
 void Recorder::note_overflow() {
@@ -102,24 +103,26 @@ void Recorder::note_overflow() {
   file_->add_to_manifest(news);
 }
 
-void Recorder::note_ending(const Ending& ending) {
+void Recorder::note_exception(const ExceptionEvent& exception) {
   const auto lock = lock_if_flushable();
-  now_ns_ = last_time_ns_ = ending.raising.time_ns;
-  if (ending.raising.where.counting == Counting::Updates) file_->note_training();
-  write([&] { encoder_.ending(ending); });
+  now_ns_ = last_time_ns_ = exception.raising.time_ns;
+  if (exception.raising.where.counting == Counting::Updates) file_->note_training();
+  write([&] { encoder_.exception(exception); });
 }
 
-void Recorder::note_sighting(const Sighting& sighting) {
+void Recorder::note_training_event(const TrainingEvent& training_event) {
   const auto lock = lock_if_flushable();
-  if (block_.is_open()) write([&] { encoder_.sighting(sighting); });
+  if (block_.is_open()) write([&] { encoder_.training_event(training_event); });
 }
 
-bool Recorder::take_survivors(std::span<const uint64_t> sorted_storages) {
+bool Recorder::take_live_storages(std::span<const uint64_t> sorted_storages) {
   const auto lock = lock_if_flushable();
   now_ns_ = now_ns();
   if (!block_.is_open()) last_time_ns_ = now_ns_;
   for_each_part(sorted_storages, kMostStoragesInRecord, [&](size_t first, auto some) {
-    write([&] { encoder_.survivors(now_ns_, sorted_storages.size() - first - some.size(), some); });
+    write([&] {
+      encoder_.live_storages(now_ns_, sorted_storages.size() - first - some.size(), some);
+    });
   });
   return true;
 }
@@ -128,7 +131,7 @@ void Recorder::flush() {
   const auto lock = lock_if_flushable();
   if (!lock) return;
   now_ns_ = now_ns();
-  collect(values::Wait::AtEnd);
+  collect(stats::Wait::AtEnd);
 }
 
 void Recorder::end_thread() {
@@ -137,19 +140,19 @@ void Recorder::end_thread() {
   has_lost_calls_ |= !open_calls_.empty();
   open_calls_.clear();  // a thread that exits inside an op has already destroyed them
   now_ns_ = now_ns();
-  if (block_.is_open()) collect(values::Wait::AtEnd);
+  if (block_.is_open()) collect(stats::Wait::AtEnd);
 }
 
 bool Recorder::can_carry_on() const {
   return !is_inherited() && block_.is_open() && !has_lost_calls_ && open_calls_.empty() &&
-         owed_.empty() && !file_->claim().is_abandoned();
+         owed_.empty() && !file_->output_file().is_abandoned();
 }
 
 bool Recorder::suits(const BlockFile& file, const ThreadId& thread, const Details& details,
                      const std::vector<std::string>& ignored_lines) const {
-  return &file.claim() == &file_->claim() && file.keep() == file_->keep() && !is_inherited() &&
-         thread.rank == next_header_.rank && detail_bits(details) == next_header_.details &&
-         ignored_lines == ignored_lines_;
+  return &file.output_file() == &file_->output_file() && file.keep() == file_->keep() &&
+         !is_inherited() && thread.rank == next_header_.rank &&
+         detail_bits(details) == next_header_.details && ignored_lines == ignored_lines_;
 }
 
 void Recorder::serve(const ThreadId& thread) {
@@ -161,7 +164,7 @@ void Recorder::serve(const ThreadId& thread) {
 }
 
 std::unique_lock<std::mutex> Recorder::lock_if_flushable() {
-  return has_figures_ ? std::unique_lock(mutex_) : std::unique_lock<std::mutex>();
+  return has_stats_ ? std::unique_lock(mutex_) : std::unique_lock<std::mutex>();
 }
 
 template <class Encode>
@@ -190,7 +193,7 @@ bool Recorder::start_block(bool whole_slot) {
   return file_->append(block_, encoder_.take(), now_ns_);
 }
 
-void Recorder::write_figures(const Values& values, bool of_result) {
+void Recorder::write_stats(const Values& values, bool of_result) {
   for (size_t position = 0; position < values.size(); ++position) {
     if (values[position].kind != Value::Kind::Tensor) continue;
     const TensorInfo& tensor = values[position].tensor;
@@ -198,10 +201,10 @@ void Recorder::write_figures(const Values& values, bool of_result) {
       write([&] { encoder_.promise(of_result, position, tickets_); });
       owed_.push_back(tensor.late);
       ++tickets_;
-    } else if (tensor.has_figures() || tensor.figures.unwritten || tensor.figures.touched ||
-               tensor.figures.gap != values::Gap::None) {
-      write_rows(tensor.figures);
-      write([&] { encoder_.figures(of_result, position, tensor.figures); });
+    } else if (tensor.has_stats() || tensor.stats.unwritten || tensor.stats.touched ||
+               tensor.stats.gap != stats::Gap::None) {
+      write_rows(tensor.stats);
+      write([&] { encoder_.stats(of_result, position, tensor.stats); });
     }
   }
 }
@@ -213,20 +216,20 @@ void Recorder::write_freed(std::vector<uint64_t> storages) {
   });
 }
 
-void Recorder::write_rows(const values::Figures& figures) {
-  if (!figures.rows) return;
-  const size_t most = file_->slot_size() / 16 / sizeof(values::RowSums);
-  for_each_part<values::RowSums>(*figures.rows, most, [&](size_t first, auto some) {
+void Recorder::write_rows(const stats::TensorStats& stats) {
+  if (!stats.rows) return;
+  const size_t most = file_->slot_size() / 16 / sizeof(stats::RowSums);
+  for_each_part<stats::RowSums>(*stats.rows, most, [&](size_t first, auto some) {
     write([&] { encoder_.rows(first, some); });
   });
 }
 
-void Recorder::collect(values::Wait how) {
-  const size_t most_owed = how == values::Wait::InOp ? kMostOwed : 0;
+void Recorder::collect(stats::Wait how) {
+  const size_t most_owed = how == stats::Wait::InOp ? kMostOwed : 0;
   while (!owed_.empty() && (owed_.size() > most_owed || owed_.front()->ready())) {
-    const values::Figures figures = owed_.front()->wait(how);
-    write_rows(figures);
-    write([&] { encoder_.delivery(tickets_ - owed_.size(), figures); });
+    const stats::TensorStats stats = owed_.front()->wait(how);
+    write_rows(stats);
+    write([&] { encoder_.delivery(tickets_ - owed_.size(), stats); });
     owed_.pop_front();
   }
 }

@@ -22,9 +22,9 @@ class Recorder final : public Consumer {
 
   void call_into(const Call& call) override;
   void step_out(const Call& call) override;
-  void note_ending(const Ending& ending) override;
-  void note_sighting(const Sighting& sighting) override;
-  bool take_survivors(std::span<const uint64_t> sorted_storages) override;
+  void note_exception(const ExceptionEvent& exception) override;
+  void note_training_event(const TrainingEvent& training_event) override;
+  bool take_live_storages(std::span<const uint64_t> sorted_storages) override;
   void flush() override;
   void end_thread() override;
 
@@ -43,12 +43,12 @@ class Recorder final : public Consumer {
   void write(const Encode& encode);
   bool start_block(bool whole_slot);
   void note_overflow();
-  void write_figures(const Values& values, bool of_result);
-  void write_rows(const values::Figures& figures);
+  void write_stats(const Values& values, bool of_result);
+  void write_rows(const stats::TensorStats& stats);
   void write_freed(std::vector<uint64_t> storages);
-  // Writes the late figures that are ready. It waits for the rest at the end, or if too many are
+  // Writes the late statistics that are ready. It waits for the rest at the end, or if too many are
   // owed.
-  void collect(values::Wait how);
+  void collect(stats::Wait how);
   std::unique_lock<std::mutex> lock_if_flushable();
 
   std::shared_ptr<BlockFile> file_;
@@ -64,9 +64,9 @@ class Recorder final : public Consumer {
   bool trains_ = false;
   bool has_lost_calls_ = false;
 
-  bool has_figures_;
+  bool has_stats_;
   std::mutex mutex_;
-  std::deque<std::shared_ptr<const LateFigures>> owed_;
+  std::deque<std::shared_ptr<const PendingStats>> owed_;
   uint64_t tickets_ = 0;
 };
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "base/lasting.h"
+#include "base/leaked_singleton.h"
 
 namespace simple_trace::recording {
 namespace {
@@ -16,49 +16,49 @@ constexpr int kMostSparesWhenKeeping = 8;
 using Spares = std::vector<std::unique_ptr<Recorder>>;  // oldest first
 
 Spares& spares() {
-  return lasting([] { return Spares(); });
+  return leaked_singleton([] { return Spares(); });
 }
 
 std::unique_ptr<Recorder> take_spare(Spares::iterator position) {
   std::unique_ptr<Recorder> recorder = std::move(*position);
   spares().erase(position);
-  --recorder->file().claim().spares;
+  --recorder->file().output_file().spares;
   return recorder;
 }
 
 void close_spare(Spares::iterator position) {
   std::unique_ptr<Recorder> recorder = take_spare(position);
-  const auto claim = recorder->file().claim().shared_from_this();
-  const bool rests = claim->users == 0 && !recorder->is_inherited();
+  const auto output_file = recorder->file().output_file().shared_from_this();
+  const bool rests = output_file->users == 0 && !recorder->is_inherited();
   recorder = nullptr;
   try {
-    if (rests) claim->rest();  // closing has changed the file's size
+    if (rests) output_file->rest();  // closing has changed the file's size
   } catch (const std::exception&) {
-    claim->abandon();
+    output_file->abandon();
   }
 }
 
-Spares::iterator oldest_spare_of(const files::Claim& claim) {
-  return std::ranges::find(spares(), &claim,
-                           [](const auto& spare) { return &spare->file().claim(); });
+Spares::iterator oldest_spare_of(const files::OutputFile& output_file) {
+  return std::ranges::find(spares(), &output_file,
+                           [](const auto& spare) { return &spare->file().output_file(); });
 }
 
 void give_back(std::unique_ptr<Recorder> recorder) {
   const std::lock_guard lock(process::mutex());
-  files::Claim& claim = recorder->file().claim();
-  if (!claim.was_opened_before() || !recorder->can_carry_on()) return recorder.reset();
-  if (recorder->file().keep() != 0 && claim.spares >= kMostSparesWhenKeeping)
-    close_spare(oldest_spare_of(claim));
+  files::OutputFile& output_file = recorder->file().output_file();
+  if (!output_file.was_opened_before() || !recorder->can_carry_on()) return recorder.reset();
+  if (recorder->file().keep() != 0 && output_file.spares >= kMostSparesWhenKeeping)
+    close_spare(oldest_spare_of(output_file));
   if (spares().size() == kMostSpares) close_spare(spares().begin());
-  ++claim.spares;
+  ++output_file.spares;
   spares().push_back(std::move(recorder));
 }
 
 }  // namespace
 
 std::shared_ptr<Recorder> borrow_recorder(const std::shared_ptr<BlockFile>& file,
-                                          std::shared_ptr<files::Claim> use, const ThreadId& thread,
-                                          const Details& details,
+                                          std::shared_ptr<files::OutputFile> use,
+                                          const ThreadId& thread, const Details& details,
                                           const std::vector<std::string>& ignored_lines) {
   // The newest is taken, so that a quiet server fills one block after another.
   const auto found = std::find_if(spares().rbegin(), spares().rend(), [&](const auto& spare) {
@@ -74,9 +74,9 @@ std::shared_ptr<Recorder> borrow_recorder(const std::shared_ptr<BlockFile>& file
           }};
 }
 
-void close_spare_recorders(const files::Claim* claim) {
-  while (claim != nullptr ? claim->spares > 0 : !spares().empty())
-    close_spare(claim != nullptr ? oldest_spare_of(*claim) : spares().begin());
+void close_spare_recorders(const files::OutputFile* output_file) {
+  while (output_file != nullptr ? output_file->spares > 0 : !spares().empty())
+    close_spare(output_file != nullptr ? oldest_spare_of(*output_file) : spares().begin());
 }
 
 }  // namespace simple_trace::recording

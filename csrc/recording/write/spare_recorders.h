@@ -14,11 +14,11 @@ namespace simple_trace::recording {
 
 // The file counts as in use for as long as the result lives, because that holds `use`.
 std::shared_ptr<Recorder> borrow_recorder(const std::shared_ptr<BlockFile>& file,
-                                          std::shared_ptr<files::Claim> use, const ThreadId& thread,
-                                          const Details& details,
+                                          std::shared_ptr<files::OutputFile> use,
+                                          const ThreadId& thread, const Details& details,
                                           const std::vector<std::string>& ignored_lines);
 
 // Closes those of one file, or with null those of all files.
-void close_spare_recorders(const files::Claim* claim = nullptr);
+void close_spare_recorders(const files::OutputFile* output_file = nullptr);
 
 }  // namespace simple_trace::recording

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "analysis/analysis.h"
-#include "analysis/flow/nesting.h"
-#include "analysis/flow/operands.h"
+#include "model/nesting.h"
+#include "model/operands.h"
 
 namespace simple_trace::analysis {
 
@@ -15,7 +15,7 @@ class Fp16Range final : public Analysis {
   void call_into(const Call& call) override { nesting_.begin(call); }
 
   void step_out(const Call& call) override {
-    if (nesting_.end(call) != flow::Owner::Program || call.op->is(Op::kView | Op::kDelegates))
+    if (nesting_.end(call) != model::Owner::Program || call.op->is(Op::kView | Op::kDelegates))
       return;
     if (std::ranges::none_of(call.results, is_large) || !reported_.insert(call.where.site).second)
       return;
@@ -29,20 +29,19 @@ class Fp16Range final : public Analysis {
 
  private:
   static bool is_large(const Value& value) {
-    const auto& summary = value.tensor.figures.summary;
-    return value.kind == Value::Kind::Tensor && flow::is_floating_point(value.tensor) && summary &&
+    const auto& summary = value.tensor.stats.summary;
+    return value.kind == Value::Kind::Tensor && model::is_floating_point(value.tensor) && summary &&
            std::max(-summary->min, summary->max) > 65504;
   }
 
-  flow::Nesting nesting_;
+  model::Nesting nesting_;
   std::set<const Site*> reported_;
 };
 
-inline constexpr Kind kFp16Range{
-    .name = "fp16_range",
-    .title = "check of float16's range",
-    .help = "Name the lines whose results do not fit in float16",
-    .needs = {.details = {.figures = {.summary = true}, .where = true}},
-    .make = make<Fp16Range>};
+inline constexpr Kind kFp16Range{.name = "fp16_range",
+                                 .title = "check of float16's range",
+                                 .help = "Name the lines whose results do not fit in float16",
+                                 .needs = {.details = {.stats = {.summary = true}, .where = true}},
+                                 .make = make<Fp16Range>};
 
 }  // namespace simple_trace::analysis

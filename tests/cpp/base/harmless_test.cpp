@@ -8,10 +8,10 @@
 
 #include "base/own_file.h"
 #include "catch.h"
-#include "files/names.h"
 #include "pretend_program.h"
+#include "recording/files/names.h"
 #include "scratch_folder.h"
-#include "values/measure.h"
+#include "stats/measure.h"
 
 namespace simple_trace {
 namespace {
@@ -190,13 +190,13 @@ TEST_CASE("measuring memory that is gone throws, and leaves the thread as it was
     int faults = 0;
     for (int i = 0; i < 2; ++i) {
       try {
-        values::measure({.data = memory,
-                         .scalar = values::Scalar::UInt8,
-                         .sizes = sizes,
-                         .strides = strides,
-                         .may_be_gone = true},
-                        {true, true});
-      } catch (const values::MemoryGone&) {
+        stats::measure({.data = memory,
+                        .scalar = stats::Scalar::UInt8,
+                        .sizes = sizes,
+                        .strides = strides,
+                        .may_be_gone = true},
+                       {true, true});
+      } catch (const stats::MemoryGone&) {
         ++faults;
       }
     }

@@ -10,11 +10,11 @@ TEST_CASE("a parent reads the newest messages of its workers, and none that is t
   const int status = run_process([] {
     mailbox::open();
     const int worker = run_process([] {
-      for (int i = 0; i < 300; ++i) mailbox::post(mailbox::Topic::Handover, std::to_string(i));
-      mailbox::post(mailbox::Topic::Handover, std::string(5000, 'x'));
+      for (int i = 0; i < 300; ++i) mailbox::post(mailbox::Topic::WorkerOutput, std::to_string(i));
+      mailbox::post(mailbox::Topic::WorkerOutput, std::string(5000, 'x'));
     });
     must(worker == 0);
-    const std::vector<std::string> messages = mailbox::read(mailbox::Topic::Handover);
+    const std::vector<std::string> messages = mailbox::read(mailbox::Topic::WorkerOutput);
     must(messages.size() == 256 && messages.front() == "44" && messages.back() == "299");
   });
   CHECK(status == 0);

@@ -2,18 +2,18 @@
 
 #include <sstream>
 
-#include "analysis/diff/compare.h"
-#include "analysis/diff/node_stream.h"
-#include "analysis/diff/report.h"
-#include "analysis/summary/summary.h"
-#include "format/json.h"
-#include "format/perfetto.h"
-#include "format/report.h"
-#include "format/text_trace.h"
+#include "diff/compare.h"
+#include "diff/node_stream.h"
+#include "diff/report.h"
 #include "recording/read/job.h"
 #include "recording/read/table.h"
 #include "recording/read/whole_calls.h"
+#include "report/json.h"
+#include "report/perfetto.h"
+#include "report/report.h"
+#include "report/text_trace.h"
 #include "session/consumers.h"
+#include "summary/summary.h"
 
 // Passes a file through every consumer of recordings. Returns how many events it held.
 inline size_t read_everything(const std::filesystem::path& path) {
@@ -24,12 +24,12 @@ inline size_t read_everything(const std::filesystem::path& path) {
     (void)job.notes_to_print();
     (void)job.coverage();
     recording::Reader reader(path, analysis::reading_options());
-    analysis::RunSummary summary(analysis::RunSummary::By::Module);
+    RunSummary summary(RunSummary::By::Module);
     std::vector<std::unique_ptr<analysis::Analysis>> analyses;
     for (const analysis::Kind* kind : analysis_kinds()) analyses.push_back(kind->make());
     for (; const recording::ReadEvent* event = reader.next(); ++events) {
       for (const auto& analysis : analyses) analysis->add(*event);
-      if (event->kind == recording::ReadEvent::Kind::Sighting) continue;
+      if (event->kind == recording::ReadEvent::Kind::TrainingEvent) continue;
       const TextStyle style{{true, {true, true}, true, true}};
       Finding finding;
       add_inputs(finding, *event->call);
@@ -64,17 +64,16 @@ inline size_t read_everything(const std::filesystem::path& path) {
     for (recording::TableReader table({path}); table.next_batch() > 0;) continue;
 
     const std::filesystem::path other = SIMPLE_TRACE_FIXTURES "/version1.trace";
-    recording::Reader left(path, analysis::diff::reading_options());
-    recording::Reader right(other, analysis::diff::reading_options());
-    const analysis::diff::DiffReport report(
-        analysis::diff::compare(left, right, {.by_module = true}), path, other);
+    recording::Reader left(path, diff::reading_options());
+    recording::Reader right(other, diff::reading_options());
+    const diff::DiffReport report(diff::compare(left, right, {.by_module = true}), path, other);
     finding_text(report.finding(/*by_module=*/true));
     (void)report.json(/*by_module=*/true);
 
     const std::filesystem::path with_rows = SIMPLE_TRACE_FIXTURES "/version2_rows_a.trace";
-    recording::Reader regrouped(path, analysis::diff::reading_options());
-    recording::Reader whole(with_rows, analysis::diff::reading_options());
-    (void)analysis::diff::compare(regrouped, whole, {.by_module = true});
+    recording::Reader regrouped(path, diff::reading_options());
+    recording::Reader whole(with_rows, diff::reading_options());
+    (void)diff::compare(regrouped, whole, {.by_module = true});
   } catch (const recording::Refusal&) {
     return events;
   }

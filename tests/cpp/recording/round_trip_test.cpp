@@ -6,10 +6,10 @@
 #include <sstream>
 
 #include "catch.h"
-#include "format/text_trace.h"
 #include "fuzz/read_everything.h"
 #include "recording/value_codec.h"
 #include "recording/write/recorder.h"
+#include "report/text_trace.h"
 #include "scratch_folder.h"
 #include "session/destination.h"
 
@@ -27,7 +27,7 @@ std::string event_line(const Call& call, bool begins) {
       line += " " + std::to_string(value.tensor.storage) + parameter_text(value.tensor);
   }
   for (const Value& value : call.results) {
-    const auto& rows = value.tensor.figures.rows;
+    const auto& rows = value.tensor.stats.rows;
     if (!begins && value.kind == Value::Kind::Tensor && rows)
       line += fmt::format(" {} rows to {}", rows->size(), rows->back()[3]);
   }
@@ -36,12 +36,12 @@ std::string event_line(const Call& call, bool begins) {
 }
 
 // Ready only once it has been asked a few times.
-struct SlowFigures final : LateFigures {
-  values::Figures figures;
+struct SlowFigures final : PendingStats {
+  stats::TensorStats stats;
   mutable int asked = 0;
 
   [[nodiscard]] bool ready() const override { return ++asked > 3; }
-  [[nodiscard]] values::Figures wait(values::Wait /*how*/) const override { return figures; }
+  [[nodiscard]] stats::TensorStats wait(stats::Wait /*how*/) const override { return stats; }
 };
 
 // Records random trees of calls, and keeps the lines that they should read back as.
@@ -86,7 +86,7 @@ class RandomProgram {
   int64_t pick(uint64_t below) { return static_cast<int64_t>(random_() % below); }
   Symbol name(const std::string& stem) { return Symbol(stem + std::to_string(pick(4))); }
 
-  void add_values(Values& values, bool with_figures) {
+  void add_values(Values& values, bool with_stats) {
     if (pick(2) == 0)
       values.add(Value::Kind::Float, name("eps")).real = pick(2) == 0 ? -INFINITY : 1e-5;
     if (pick(4) == 0) values.add(Value::Kind::String, name("mode")).text = "mean";
@@ -100,16 +100,16 @@ class RandomProgram {
               .shape = {pick(3), kUnknownSize},
               .storage = static_cast<uint64_t>(pick(300))};
     if (pick(3) == 0) std::tie(tensor.parameter, tensor.role) = std::pair{name("Net.w"), name("m")};
-    if (!with_figures) return;
-    tensor.figures = {values::Summary{.norm = static_cast<double>(pick(99)), .nan = pick(2)},
-                      random_()};
+    if (!with_stats) return;
+    tensor.stats = {stats::Summary{.norm = static_cast<double>(pick(99)), .nan = pick(2)},
+                    random_()};
     if (pick(30) == 0) {
-      tensor.figures.rows = std::make_shared<values::Rows>(
-          1 + pick(150), values::RowSums{0, 0, 0, static_cast<float>(pick(99))});
+      tensor.stats.rows = std::make_shared<stats::Rows>(
+          1 + pick(150), stats::RowSums{0, 0, 0, static_cast<float>(pick(99))});
     }
     if (!late_) return;
     auto slow = std::make_shared<SlowFigures>();
-    slow->figures = tensor.figures;
+    slow->stats = tensor.stats;
     tensor.late = slow;
   }
 
@@ -150,7 +150,7 @@ std::string contents_of(const std::string& path) {
 
 }  // namespace
 
-TEST_CASE("a recording reads back exactly, whenever its figures arrived") {
+TEST_CASE("a recording reads back exactly, whenever its statistics arrived") {
   const bool late = GENERATE(false, true);
   const ScratchFolder folder;
   const Lines written = record(folder / "run.trace", 400, 480 << 10, late);
@@ -160,18 +160,18 @@ TEST_CASE("a recording reads back exactly, whenever its figures arrived") {
   CHECK(std::filesystem::file_size(folder / "run.trace") > 8 * uintmax_t{kMinSlotSize});
 }
 
-TEST_CASE("figures read back with what a device could not give") {
-  const values::Summary some{.norm = 2, .nan = 1, .uncounted = true};
-  for (const values::Figures& figures : {values::Figures{.summary = some, .hash = 7},
-                                         {.unwritten = some},
-                                         {.gap = values::Gap::DeviceError}}) {
+TEST_CASE("statistics read back with what a device could not give") {
+  const stats::Summary some{.norm = 2, .nan = 1, .uncounted = true};
+  for (const stats::TensorStats& stats : {stats::TensorStats{.summary = some, .hash = 7},
+                                          {.unwritten = some},
+                                          {.gap = stats::Gap::DeviceError}}) {
     ByteWriter out;
-    encode_figures(out, figures);
+    encode_stats(out, stats);
     ByteReader in(out.view());
-    const values::Figures read = decode_figures(in);
-    CHECK((in.empty() && read.gap == figures.gap && read.hash == figures.hash));
+    const stats::TensorStats read = decode_stats(in);
+    CHECK((in.empty() && read.gap == stats.gap && read.hash == stats.hash));
     for (const auto& [back, written] :
-         {std::pair{read.summary, figures.summary}, {read.unwritten, figures.unwritten}}) {
+         {std::pair{read.summary, stats.summary}, {read.unwritten, stats.unwritten}}) {
       REQUIRE(back.has_value() == written.has_value());
       CHECK((!back || (back->norm == 2 && back->nan == 1 && back->uncounted)));
     }
@@ -212,7 +212,7 @@ TEST_CASE("a damaged block is skipped and counted, and the rest is right") {
   CHECK(read.lines.size() > written.size() * 2 / 3);
   CHECK(read.lines.back() == written.back());
   const std::set<std::string> real(written.begin(), written.end());
-  // The figures of the first step-out after the gap may have gone with the block.
+  // The statistics of the first step-out after the gap may have gone with the block.
   CHECK(std::ranges::count_if(read.lines, [&](const auto& line) { return !real.contains(line); }) <=
         1);
 }

@@ -7,7 +7,7 @@
 #include "catch.h"
 #include "pretend_program.h"
 #include "recording/format.h"
-#include "recording/read/fate.h"
+#include "recording/read/process_exit.h"
 #include "scratch_folder.h"
 
 namespace simple_trace {
@@ -131,7 +131,7 @@ TEST_CASE("a relative output follows the current folder between requests") {
 }
 
 TEST_CASE("a crash counts against the recordings that are in use, and no others") {
-  using Kind = recording::Fate::Kind;
+  using Kind = recording::ProcessExit::Kind;
   const ScratchFolder folder;
   REQUIRE(run_process([&] {
             for (const char* name : {"busy.trace", "idle.trace"})
@@ -139,11 +139,11 @@ TEST_CASE("a crash counts against the recordings that are in use, and no others"
             const TraceGuard guard{{.output = folder / "busy.trace", .this_thread = true}};
             run_op("b", [] { std::abort(); });
           }) == -SIGABRT);
-  const auto fate_of = [&](const char* name) {
-    return recording::Job::at(folder / name).members.front().fate.kind;
+  const auto exit_of = [&](const char* name) {
+    return recording::Job::at(folder / name).members.front().exit.kind;
   };
-  CHECK(fate_of("busy.trace") == Kind::Crashed);
-  CHECK(fate_of("idle.trace") == Kind::Untraced);
+  CHECK(exit_of("busy.trace") == Kind::Crashed);
+  CHECK(exit_of("idle.trace") == Kind::Untraced);
 }
 
 TEST_CASE("requests respect keep, and leave few files open") {

@@ -35,7 +35,7 @@ def test_each_release_has_its_own_hashes_and_is_exact_with_itself():
 def test_the_same_run_agrees_and_the_report_says_how_far_that_goes(norms):
     found = against_old("--by=module", norms=norms)
     assert found["first_difference"] is None and found["incomplete"] is None
-    assert "by their figures" in found["not_checked"][0]["reason"] and found["modules"]
+    assert "by their statistics" in found["not_checked"][0]["reason"] and found["modules"]
 
 
 def test_a_small_change_is_found_at_its_op_and_rtol_still_works():

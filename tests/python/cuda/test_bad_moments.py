@@ -51,7 +51,7 @@ def test_forked_workers_and_exit(reader):
     )
     assert sum("forked process" in message for message in messages(done)) == 1
     assert len(messages(done)) == 1 + bool(reader)
-    assert ("figures come from torch's own ops" in done.stderr) == bool(reader)
+    assert ("statistics come from torch's own ops" in done.stderr) == bool(reader)
     assert parse(Path("child.txt").read_text())[0].results == "f32[16]@cuda:0"
 
 
@@ -196,8 +196,8 @@ def test_a_full_gpu_is_left_alone_and_every_report_says_so():
     """)
     assert done.stdout.split() == ["1", "2", "0", "0"]
     (message,) = messages(done)
-    assert "on cuda:0 have no figures" in message and "no memory" in message
-    gap = "5 tensors on cuda:0 have no figures: the device had no memory"
+    assert "on cuda:0 have no statistics" in message and "no memory" in message
+    gap = "5 tensors on cuda:0 have no statistics: the device had no memory"
     for words in ["nan"], ["diff", "later.trace"]:
         for flags in [], ["--json"]:
             verdict = command(*words, "run.trace", *flags, check=False)
@@ -223,14 +223,14 @@ def test_the_wait_at_the_end_is_bounded():
         trace="norms,output=run.trace",
     )
     assert "had not delivered them" in done.stderr
-    assert "2 tensors on cuda:0 have no figures" in command("summary", "run.trace").stdout
+    assert "2 tensors on cuda:0 have no statistics" in command("summary", "run.trace").stdout
 
 
 @only_simulated
 def test_where_cuda_is_out_of_reach_there_is_a_message(tmp_path):
     broken = without(tmp_path, "int aoti_torch_get_current_cuda_stream() { return 1; }")
     done = script("torch.ones(4).cuda()", trace="nan", env=broken)
-    assert "on cuda:0 have no figures" in done.stderr
+    assert "on cuda:0 have no statistics" in done.stderr
 
 
 @needs_two_gpus

@@ -163,7 +163,7 @@ def test_a_backward_op_gets_the_batch_of_its_own_forward_pass(change):
 
 def test_a_dump_says_if_another_call_at_its_line_may_have_done_the_harm():
     done = script("torch.stack([torch.tensor([n]).log() for n in (-1.0, -2.0)])[1].item()")
-    assert "the figures cannot tell whose did the harm" in done.stderr
+    assert "the statistics cannot tell whose did the harm" in done.stderr
 
 
 def test_each_skipped_batch_from_a_worker_gets_its_own_sample():

@@ -1,0 +1,102 @@
+#include "capture/describe/groups.h"
+
+#include <map>
+#include <mutex>
+#include <numeric>
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+
+#include "base/leaked_singleton.h"
+#include "event/rank_list.h"
+#include "session/hooks.h"
+
+namespace simple_trace::capture {
+namespace {
+
+constexpr size_t kMostGroups = 10'000;
+
+struct KnownGroup {
+  Symbol name;
+  Symbol ranks;
+  // A new group may get a destroyed one's name, and a later session has missed some collectives.
+  std::pair<const c10d::ProcessGroup*, uint64_t> object_and_session;
+  uint64_t collectives = 0;
+  std::map<std::pair<const Op*, int64_t>, uint64_t> messages;  // by the op and the peer
+};
+
+const c10::IValue* argument_named(const RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
+                                  std::string_view name) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (running.serving.schema->arguments[i].name.text() == name) return &arguments[i];
+  }
+  return nullptr;
+}
+
+std::vector<int> members_of(const c10d::ProcessGroup& group) {
+  const PythonHooks* hooks = python_hooks;
+  std::vector<int> ranks;
+  if (hooks != nullptr) ranks = hooks->ranks_of_group(group.getGroupName());
+  if (ranks.empty() && group.getSize() == process::membership().ranks) {
+    ranks.resize(group.getSize());
+    std::iota(ranks.begin(), ranks.end(), 0);
+  }
+  return ranks;
+}
+
+uint64_t collectives_so_far(c10d::ProcessGroup& group) {
+  try {
+    return group.getSequenceNumberForGroup();
+  } catch (const c10::Error&) {
+    return 0;  // not all backends count them
+  }
+}
+
+GroupUse use_of(c10d::ProcessGroup& group, const RunningCall& running, const c10::IValue* peer) {
+  const std::pair<const c10d::ProcessGroup*, uint64_t> id(&group, running.sink->session().id);
+  std::unique_lock lock(process::mutex());
+  auto& groups = leaked_singleton([] { return std::map<std::string, KnownGroup>(); });
+  if (groups.size() >= kMostGroups && !groups.contains(group.getGroupName())) {
+    lose_in_process(table_was_full(kMostGroups, "process groups"));
+    return {};
+  }
+  KnownGroup& known = groups[group.getGroupName()];
+  if (known.object_and_session != id) {
+    lock.unlock();
+    const Symbol ranks(encode_ranks(members_of(group)));
+    lock.lock();
+    known.name = Symbol(group.getGroupName().empty() ? "(unnamed)" : group.getGroupName());
+    known.ranks = ranks;
+    known.object_and_session = id;
+    known.collectives = std::max(known.collectives, collectives_so_far(group));
+  }
+  const Op& op = *running.call.op;
+  uint64_t& count = op.has(Fact::Sends, Fact::Receives)
+                        ? known.messages[{&op, peer != nullptr ? peer->toInt() : -1}]
+                        : known.collectives;
+  return {known.name, known.ranks, count++};
+}
+
+}  // namespace
+
+void describe_group(RunningCall& running, c10::ArrayRef<c10::IValue> arguments) {
+  const Op& op = *running.call.op;
+  if (!op.has(Fact::ProcessGroupOp) || !op.is(Op::kTorchKernel)) return;
+  // A collective is counted once, however many sessions trace it.
+  for (const RunningCall* outer = running.outer; outer != nullptr; outer = outer->outer) {
+    if (outer->sink == nullptr || outer->call.group.name.empty()) continue;
+    running.call.group = outer->call.group;
+    return;
+  }
+  const c10::IValue* boxed = argument_named(running, arguments, "process_group");
+  if (boxed == nullptr || !boxed->isObject()) return;
+  // toCustomClass() would need symbols that a torch without torch.distributed lacks.
+  const auto holder = boxed->toObjectRef().getSlot(0).toCapsule();
+  try {
+    running.call.group =
+        use_of(static_cast<c10d::ProcessGroup&>(*holder), running,
+               argument_named(running, arguments, op.has(Fact::Sends) ? "dst" : "src"));
+  } catch (const c10::Error&) {
+    return;  // the group has no backend, so the op is about to raise
+  }
+}
+
+}  // namespace simple_trace::capture

@@ -1,0 +1,223 @@
+#include "capture/describe/parameters.h"
+
+#include <atomic>
+#include <bitset>
+#include <map>
+#include <mutex>
+
+#include "base/leaked_singleton.h"
+#include "capture/describe/tensor_memory.h"
+
+namespace simple_trace::capture {
+namespace {
+
+// An optimizer that creates state for one parameter at a time would otherwise cost quadratic time.
+constexpr int kMostLooksAtNewState = 64;
+constexpr int64_t kCostOfSearch = 20;  // besides its modules and parameters
+constexpr size_t kStampCount = 1 << 16;
+
+// The bytes of a storage that a tensor takes up. Several parameters may share one flat storage.
+struct Extent {
+  const c10::StorageImpl* storage;
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  explicit Extent(const at::Tensor& tensor)
+      : storage(tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl()) {
+    if (storage == nullptr || !is_plain(tensor)) return;
+    const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+    const auto item_size = static_cast<int64_t>(impl.itemsize());
+    begin = impl.storage_offset() * item_size;
+    end = begin + impl.numel() * item_size;
+  }
+};
+
+size_t stamp_index(const c10::StorageImpl* storage) {
+  return storage_number(storage) % kStampCount;
+}
+
+// A stamp changes whenever an entry for one of its storages does, and is 0 if they have none.
+std::array<std::atomic<uint32_t>, kStampCount> stamps;
+
+// Use it under process::mutex().
+struct NameTable {
+  struct Entry {
+    // It lets the data be freed as usual, but keeps another storage from taking the address.
+    c10::weak_intrusive_ptr<c10::StorageImpl> storage;
+    int64_t end;
+    ParameterNames::Name name;
+  };
+
+  std::map<std::pair<const c10::StorageImpl*, int64_t>, Entry> entries;
+  size_t sweep_at = 0;
+  uint32_t last_stamp = 0;
+
+  static NameTable& get() {
+    return leaked_singleton([] { return NameTable(); });
+  }
+
+  void restamp(const c10::StorageImpl* storage) {
+    last_stamp = std::max(1U, last_stamp + 1);
+    stamps[stamp_index(storage)] = last_stamp;
+  }
+
+  void sweep() {
+    std::bitset<kStampCount> in_use;
+    for (const auto& [key, entry] : entries) {
+      if (!entry.storage.expired()) in_use.set(stamp_index(key.first));
+    }
+    std::erase_if(entries, [&](const auto& item) {
+      if (!item.second.storage.expired()) return false;
+      const size_t index = stamp_index(item.first.first);
+      in_use[index] ? restamp(item.first.first) : stamps[index].store(0);
+      return true;
+    });
+    sweep_at = 2 * entries.size() + 256;
+  }
+};
+
+void set_name(const at::Tensor& tensor, const ParameterNames::Name& name) {
+  const Extent extent(tensor);
+  if (extent.storage == nullptr) return;
+  const std::lock_guard lock(process::mutex());
+  NameTable& table = NameTable::get();
+  const std::pair key(extent.storage, extent.begin);
+  const auto found = table.entries.find(key);
+  if (found != table.entries.end() && found->second.name == name && found->second.end == extent.end)
+    return;
+  if (table.entries.size() >= table.sweep_at) table.sweep();
+  const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
+  table.entries.insert_or_assign(key,
+                                 NameTable::Entry{storage.getWeakStorageImpl(), extent.end, name});
+  table.restamp(extent.storage);
+}
+
+void copy_name(const ParameterNames::Name* name, TensorInfo& info) {
+  if (name != nullptr) std::tie(info.parameter, info.role) = std::tie(name->parameter, name->role);
+}
+
+}  // namespace
+
+void name_parameter(void* tensor, Symbol name) {
+  set_name(tensor_at(tensor), {name, {}});
+}
+
+const ParameterNames::Name* ParameterNames::find(const at::Tensor& tensor) {
+  const auto* storage = tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
+  const uint32_t stamp = stamps[stamp_index(storage)].load(std::memory_order_relaxed);
+  if (stamp == 0) [[likely]]
+    return nullptr;
+  const Extent extent(tensor);
+  Cached& cached = cache_[(storage_number(storage) + extent.begin) % cache_.size()];
+  if (cached.storage != storage || cached.begin != extent.begin || cached.stamp != stamp) {
+    cached = {.storage = storage, .begin = extent.begin, .stamp = stamp};
+    const std::lock_guard lock(process::mutex());
+    const auto& entries = NameTable::get().entries;
+    const auto before = std::reverse_iterator(entries.upper_bound({storage, extent.begin}));
+    if (before != entries.rend() && before->first.first == storage)
+      std::tie(cached.end, cached.name) = std::tie(before->second.end, before->second.name);
+  }
+  return extent.end <= cached.end ? &cached.name : nullptr;
+}
+
+const ParameterNames::Name* ParameterNames::find_or_search(const at::Tensor& tensor) {
+  if (const Name* name = find(tensor)) return name;
+  const PythonHooks* hooks = python_hooks;
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  const void* object = impl.pyobj_slot()->load_pyobj();
+  if (hooks == nullptr || object == nullptr || !impl.unsafe_storage() ||
+      !hooks->is_parameter(object)) {
+    return nullptr;
+  }
+  if (!hooks->name_visible_parameters(/*only_innermost=*/true)) return nullptr;
+  if (find(tensor) == nullptr && search_everywhere() && find(tensor) == nullptr)
+    set_name(tensor, {});
+  return find(tensor);
+}
+
+bool ParameterNames::search_everywhere() {
+  const PythonHooks* hooks = python_hooks;
+  if (hooks == nullptr || credit_ <= 0) return false;
+  const auto cost = hooks->name_visible_parameters(/*only_innermost=*/false);
+  credit_ -= kCostOfSearch + static_cast<int64_t>(cost.value_or(0));
+  return cost.has_value();
+}
+
+void ParameterNames::name_arguments(RunningCall& running,
+                                    std::span<const DescribedTensor> tensors) {
+  const bool is_top_level = running.parent == nullptr;
+  credit_ = std::min(credit_ + 1, kMostCredit);
+  if (is_top_level && running.call.where.phase == Phase::Optimizer && looks_left_ > 0)
+    follow_new_state(running);
+  for (const auto& [tensor, position] : tensors) {
+    copy_name(is_top_level ? find_or_search(*tensor) : find(*tensor),
+              running.call.arguments[position].tensor);
+  }
+  if (running.call.op->has(Fact::ReplacesData) && tensors.size() == 2) [[unlikely]] {
+    if (const Name* name = find(*tensors[0].tensor)) set_name(*tensors[1].tensor, Name(*name));
+  }
+}
+
+void ParameterNames::name_results(RunningCall& running, std::span<const DescribedTensor> tensors) {
+  for (const auto& [tensor, position] : tensors) {
+    TensorInfo& info = running.call.results[position].tensor;
+    const Name* name = find(*tensor);
+    // It may be the `.data` of a parameter that nothing has used yet, such as a moving average's.
+    const auto& summary = info.stats.any_summary();
+    if (name == nullptr && info.written && summary && summary->nan > 0 &&
+        running.parent == nullptr && running.call.where.site->module.empty() &&
+        search_everywhere()) {
+      name = find(*tensor);
+    }
+    copy_name(name, info);
+  }
+}
+
+void ParameterNames::name_gradient_of(const at::Tensor& parameter) {
+  const at::Tensor* gradient = gradient_of(parameter);
+  const Name* name = find(parameter);
+  if (gradient == nullptr || name == nullptr || name->parameter.empty()) return;
+  set_name(*gradient, {name->parameter, leaked_singleton([] { return Symbol(kGradientRole); })});
+}
+
+void ParameterNames::name_state_of(const SteppingOptimizer& optimizer) {
+  // A teacher or a moving average may be written to long before it runs.
+  if (!last_optimizer_.alive() && optimizer.optimizer.alive()) {
+    last_optimizer_ = optimizer.optimizer;
+    search_everywhere();
+  }
+  for (void* address : optimizer.parameters) {
+    const at::Tensor parameter = tensor_at(address);
+    if (find_or_search(parameter) != nullptr) name_gradient_of(parameter);
+  }
+  name_state(optimizer);
+  looks_left_ = optimizer.states.empty() ? kMostLooksAtNewState : 0;
+  may_have_new_state_ = false;
+}
+
+void ParameterNames::name_state(const SteppingOptimizer& optimizer) {
+  for (const auto& [parameter, key, tensor] : optimizer.states) {
+    const Name* name = find(tensor_at(parameter));
+    if (name == nullptr || name->parameter.empty()) continue;
+    const Name of_state{name->parameter, key};
+    const at::Tensor state = tensor_at(tensor);
+    // Some optimizers keep the parameter itself in their state.
+    if (const Name* known = find(state);
+        known == nullptr || (*known != of_state && !known->role.empty()))
+      set_name(state, of_state);
+  }
+}
+
+// An optimizer creates its state in its first step, just before it first writes to it.
+void ParameterNames::follow_new_state(const RunningCall& running) {
+  if (may_have_new_state_ && !running.written.empty()) {
+    may_have_new_state_ = false;
+    --looks_left_;
+    python_hooks.load()->with_stepping_optimizer(
+        /*with_states=*/true,
+        [this](const SteppingOptimizer& optimizer) { name_state(optimizer); });
+  }
+  may_have_new_state_ |= running.call.op->has(Fact::MakesZeros, Fact::Clones);
+}
+
+}  // namespace simple_trace::capture

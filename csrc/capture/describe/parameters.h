@@ -1,0 +1,64 @@
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "capture/describe/describer.h"
+#include "session/hooks.h"
+
+// Knows which memory holds a parameter, its gradient or its optimizer state. Going by the memory
+// makes a name hold for views and `.data` too. No tensor is kept alive.
+namespace simple_trace::capture {
+
+// See DispatchHooks::name_parameter.
+void name_parameter(void* tensor, Symbol name);
+
+// One thread's view of the names. It takes a lock only for memory whose name may have changed.
+class ParameterNames final : public ThreadState::Part {
+ public:
+  static constexpr auto kSlot = ThreadState::kParameters;
+
+  void name_arguments(RunningCall& running, std::span<const DescribedTensor> tensors);
+  // Give the results their statistics first.
+  void name_results(RunningCall& running, std::span<const DescribedTensor> tensors);
+  void name_gradient_of(const at::Tensor& parameter);
+  // Call it when an optimizer's step begins.
+  void name_state_of(const SteppingOptimizer& optimizer);
+
+  struct Name {
+    Symbol parameter;  // empty for a parameter that belongs to no module
+    Symbol role;
+
+    bool operator==(const Name&) const = default;
+  };
+  // Null if the tensor has no entry. It is valid until the next call.
+  const Name* find(const at::Tensor& tensor);
+
+ private:
+  struct Cached {
+    const c10::StorageImpl* storage = nullptr;
+    int64_t begin = 0;
+    int64_t end = -1;  // of the entry that begins at or before `begin`; negative if there is none
+    uint32_t stamp = 0;
+    Name name;
+  };
+
+  // Asks Python about an nn.Parameter that has no entry.
+  const Name* find_or_search(const at::Tensor& tensor);
+  // Returns false if it is too early to tell, or if searches have cost too much lately.
+  bool search_everywhere();
+  void name_state(const SteppingOptimizer& optimizer);
+  void follow_new_state(const RunningCall& running);
+
+  static constexpr int64_t kMostCredit = 200'000;
+
+  std::array<Cached, 1024> cache_{};
+  // Each op earns one, and a search spends one for each module and parameter, so that a program
+  // which keeps making parameters does not take quadratic time.
+  int64_t credit_ = kMostCredit;
+  Watched last_optimizer_;
+  int looks_left_ = 0;  // at the state that an optimizer creates during this step
+  bool may_have_new_state_ = false;
+};
+
+}  // namespace simple_trace::capture

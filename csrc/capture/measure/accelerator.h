@@ -1,0 +1,58 @@
+#pragma once
+
+#include <ATen/core/ivalue.h>
+#include <c10/core/DeviceGuard.h>
+
+#include <optional>
+
+#include "capture/describe/running_call.h"
+#include "stats/cuda/libraries.h"
+#include "stats/result_ring.h"
+
+// When the tracer may touch a device other than the CPU, and how. It touches only a device that an
+// op has just used, so it never initialises one.
+namespace simple_trace::capture {
+
+// False for meta tensors, and for backends such as XLA on which reading a value cuts a graph.
+bool runs_eagerly(c10::Device device);
+c10::Stream current_stream(c10::Device device);
+
+// The only way to use a device. It makes the device current, and keeps our calls from spoiling
+// other threads' graph captures. It refuses in a forked child, at exit, during a capture and after
+// an error.
+class DeviceVisit {
+ public:
+  explicit DeviceVisit(c10::Device device);
+
+  // Gap::None if the device may be used.
+  [[nodiscard]] stats::Gap obstacle() const { return obstacle_; }
+  // CUDA's or ROCm's own handle for the current stream.
+  [[nodiscard]] stats::cuda::Stream native_stream() const { return native_stream_; }
+
+ private:
+  stats::Gap obstacle_;
+  stats::cuda::Stream native_stream_ = nullptr;
+  c10::OptionalDeviceGuard current_;
+  std::optional<stats::cuda::RelaxedCapture> relaxed_;
+};
+
+// For `sync`. Throws the device's error, and does nothing if a DeviceVisit would refuse.
+void wait_for_stream(c10::Device device);
+// See PendingRead::finish_stream.
+bool finish_stream(const c10::Stream& stream, stats::Wait how);
+
+// After a device error or a fork, the tracer leaves all devices alone until the program has
+// launched a kernel of its own without an error.
+void note_kernel_launched();
+void note_device_error();
+// From now on the result ring is told of every device error, and is emptied before the process
+// exits.
+void watch_ring(stats::ResultRing& ring);
+
+// The accelerator that a call names, by a tensor or as an argument.
+std::optional<c10::Device> accelerator_of(const Operator& serving,
+                                          c10::ArrayRef<c10::IValue> arguments);
+// Marks the parent call as having fallen back to the CPU, if this op shows that it has.
+void note_cpu_fallback(const RunningCall& running);
+
+}  // namespace simple_trace::capture

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <c10/core/Storage.h>
+#include <c10/core/Stream.h>
+#include <c10/util/flat_hash_map.h>
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "capture/describe/running_call.h"
+
+namespace simple_trace::capture {
+
+// The storages that a session's ops have used, on any thread. Use it under process::mutex().
+class KnownStorages final : public UsedStorages {
+ public:
+  // Why a storage's values are not there yet.
+  enum class Awaits : uint8_t { Nothing, FirstWrite, Collective, CopyToHost };
+
+  struct Entry {
+    // It lets the data be freed as usual, but keeps another storage from taking the address.
+    c10::weak_intrusive_ptr<c10::StorageImpl> reference;
+    uint64_t read_in = 0;  // the epoch in which all its values had their statistics, or 0
+    Awaits awaits = Awaits::Nothing;
+    std::optional<c10::StreamId> stream{};  // that last wrote to it
+
+    [[nodiscard]] bool is_in_flight() const {
+      return awaits == Awaits::Collective || awaits == Awaits::CopyToHost;
+    }
+    // If so, the write may not have happened yet when the current stream reads it.
+    [[nodiscard]] bool was_written_on_another_stream(c10::Device device) const;
+  };
+
+  static KnownStorages& of(Session& session);
+
+  void add_living_to(std::vector<uint64_t>& storages) const override;
+
+  // Returns the entry, which is valid until the next call, and whether it is new. Any storages that
+  // it finds to have been freed are noted in `running`.
+  std::pair<Entry*, bool> meet(const c10::Storage& storage, RunningCall& running);
+  // Null if no op has used the storage.
+  Entry* find(const c10::Storage& storage);
+
+  // A new epoch begins with each graph replay, because a replay may change anything on a device.
+  uint64_t epoch = 1;
+
+ private:
+  ska::flat_hash_map<const c10::StorageImpl*, Entry> entries_;
+  size_t sweep_at_ = 0;
+};
+
+}  // namespace simple_trace::capture

@@ -1,0 +1,108 @@
+#include "capture/watch/in_place_update_sampler.h"
+
+#include <algorithm>
+
+#include "capture/describe/tensor_memory.h"
+
+namespace simple_trace::capture {
+namespace {
+
+constexpr size_t kMostTargets = 4096;
+constexpr int kMostOpsInTurn = 5;
+
+bool is_update(const RunningCall& running) {
+  const Call& call = running.call;
+  const Phase phase = call.where.phase;
+  return running.written.size() == 1 && running.written.front().first == 0 &&
+         call.op->is(Op::kTorchKernel) && !running.inside_kernel && can_be_repeated(*call.op) &&
+         (phase == Phase::Forward || phase == Phase::Optimizer);
+}
+
+}  // namespace
+
+void InPlaceUpdateSampler::begin(RunningCall& running, c10::ArrayRef<c10::IValue> arguments) {
+  running.is_sampled = false;
+  if (!is_update(running)) [[likely]]
+    return;
+  running_.clear();
+  const Values& described = running.call.arguments;
+  const bool is_list = described[0].kind == Value::Kind::List;
+  TensorReader reader(running.sink->session().needs);
+  for (int64_t item = 0; item < (is_list ? described[0].integer : 1); ++item) {
+    const Value& value = described[is_list ? item + 1 : 0];
+    const TensorInfo& info = value.tensor;
+    // Gradients and an optimizer's moments decay too slowly for 16 bits in any such training.
+    if (value.kind == Value::Kind::Tensor && info.role.empty())
+      add_update(running, arguments, item, info, reader);
+  }
+  reader.send();
+  running.is_sampled = !running_.empty();
+}
+
+void InPlaceUpdateSampler::add_update(const RunningCall& running,
+                                      c10::ArrayRef<c10::IValue> arguments, size_t item,
+                                      const TensorInfo& info, TensorReader& reader) {
+  const at::Tensor& tensor = item_in(arguments[0], item).toTensor();
+  if (!has_16_bits(tensor) || !Sample::is_possible(tensor)) return;
+  const Call& call = running.call;
+  const auto is_freed = [](const auto& entry) { return entry.second->storage.expired(); };
+  if (sweeper_.make_room(targets_, is_freed, kMostTargets))
+    skip_in_process("update_lost", table_was_emptied(kMostTargets, "updated 16-bit tensors"));
+  std::shared_ptr<Target>& target = targets_[{info.storage, info.offset}];
+  if (!target) {
+    const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
+    target = std::make_shared<Target>(
+        Target{storage.getWeakStorageImpl(), call.op, call.where.site, call.where.step});
+    return;
+  }
+  const bool begins_turn = target->first_op == call.op && target->first_site == call.where.site;
+  target->recurs |= begins_turn;
+  if (!target->recurs) {
+    // The first op may have belonged to its initialisation.
+    if (++target->ops_in_vain % kMostOpsInTurn == 0 || target->first_step + 1 < call.where.step) {
+      std::tie(target->first_op, target->first_site, target->first_step) =
+          std::tuple(call.op, call.where.site, call.where.step);
+    }
+    return;
+  }
+  running_.push_back({target,
+                      {.kind = TrainingEvent::Kind::Rounded,
+                       .at = call.head(),
+                       .name = info.parameter,
+                       .tensor = {info.storage, info.offset, tensor.numel()}},
+                      begins_turn,
+                      item,
+                      tensor.scalar_type(),
+                      ExactUpdate(*call.op, arguments, item, tensor, reader)});
+}
+
+void InPlaceUpdateSampler::end(const RunningCall& running) {
+  TensorReader reader(running.sink->session().needs);
+  for (Update& update : running_)
+    update.after = Sample(item_in(*running.written.front().second, update.item).toTensor(), reader);
+  reader.send();
+  std::ranges::move(running_, std::back_inserter(unsettled_));
+  running_.clear();
+  settle_ready(unsettled_, [&](Update& update) { settle(update, *running.sink); });
+}
+
+void InPlaceUpdateSampler::settle(Update& update, ThreadSink& sink) {
+  Target& target = *update.target;
+  const std::vector<double>& before = update.exact.operand(0);
+  const std::vector<double>& after = update.after.values();
+  const std::vector<double> exact = update.exact.result(before.size());
+  const bool is_whole = !exact.empty() && after.size() == before.size();
+  if (!is_whole || target.drift.elements() != before.size()) {
+    target.turns = 0;
+    target.drift.clear();
+  }
+  if (!is_whole || (target.turns == 0 && !update.begins_turn)) return;
+  if (update.begins_turn && target.turns++ == TrainingEvent::kUpdatesInWindow) {
+    target.drift.report(update.training_event, before, update.dtype);
+    sink.note_training_event(update.training_event);
+    target.turns = 1;
+  }
+  target.drift.add(before, after, exact);
+}
+
+}  // namespace simple_trace::capture

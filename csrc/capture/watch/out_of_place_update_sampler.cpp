@@ -1,0 +1,162 @@
+#include "capture/watch/out_of_place_update_sampler.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "capture/describe/tensor_memory.h"
+
+namespace simple_trace::capture {
+namespace {
+
+constexpr size_t kMostFollowed = 4096;
+constexpr int kFarthest = 4;
+constexpr int kLongestTurn = 8;
+// A result that is further than this share from each operand is a new value, and no update.
+constexpr double kLargestUpdate = 0.25;
+
+bool is_copy(const Op& op) {
+  return op.has(Fact::Clones, Fact::CopiesInto, Fact::CopiesIfNeeded);
+}
+
+// Inside a model, sampling every sum and product would cost too much.
+bool looks_like_average(const Op& op, c10::ArrayRef<c10::IValue> arguments) {
+  constexpr double kSmallestDecay = 0.9;
+  if (!op.has(Fact::Mul)) return op.has(Fact::Lerp);
+  const double decay = number_in(arguments[1]).value_or(0);
+  return decay >= kSmallestDecay && decay < 1;
+}
+
+std::pair<const c10::StorageImpl*, int64_t> place_of(const at::Tensor& tensor) {
+  return {tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl(),
+          tensor.storage_offset()};
+}
+
+double relative_distance(const std::vector<double>& from, const std::vector<double>& to) {
+  if (from.size() != to.size()) return HUGE_VAL;
+  std::vector<double> change = to;
+  std::ranges::transform(change, from, change.begin(), std::minus());
+  return root_mean_square(change) / root_mean_square(from);
+}
+
+}  // namespace
+
+const OutOfPlaceUpdateSampler::Followed* OutOfPlaceUpdateSampler::find(
+    const at::Tensor& tensor) const {
+  const auto found = followed_.empty() ? followed_.end() : followed_.find(place_of(tensor));
+  return found != followed_.end() ? &found->second : nullptr;
+}
+
+void OutOfPlaceUpdateSampler::begin(const RunningCall& running,
+                                    c10::ArrayRef<c10::IValue> arguments) {
+  running_.reset();
+  const Call& call = running.call;
+  const Op& op = *call.op;
+  const bool copies = is_copy(op);
+  if (!(copies || can_be_repeated(op)) || arguments.size() < 2 || !arguments[0].isTensor() ||
+      (call.where.phase != Phase::Forward && call.where.phase != Phase::Optimizer)) [[likely]] {
+    return;
+  }
+  const size_t first = op.has(Fact::CopiesInto) ? 1 : 0;
+  const bool is_in_place =
+      !copies && !running.written.empty() && running.written.front().first == 0;
+  const bool may_begin =
+      !is_in_place && (call.where.site->module.empty() || looks_like_average(op, arguments));
+  std::array<Operand, 2> operands;
+  const at::Tensor* model = nullptr;
+  int distance = kFarthest + 1;
+  for (size_t i = 0; i < (copies || is_in_place ? 1 : operands.size()); ++i) {
+    if (!arguments[first + i].isTensor()) continue;
+    const at::Tensor& tensor = arguments[first + i].toTensor();
+    if (!tensor.defined() || !is_plain(tensor)) continue;
+    const TensorInfo& info = call.arguments[first + i].tensor;
+    if (info.in_graph && c10::GradMode::is_enabled()) return;
+    if (!info.role.empty()) continue;
+    if (const Followed* known = find(tensor)) {
+      operands[i].series = known->series;
+      distance = std::min(distance, known->distance + 1);
+      if (is_in_place && distance > kFarthest) followed_.erase(place_of(tensor));
+    }
+    if (has_16_bits(tensor)) {
+      operands[i] = {operands[i].series,
+                     info.parameter,
+                     {info.storage, info.offset, tensor.numel()},
+                     tensor.scalar_type()};
+      if (may_begin && (!copies || op.has(Fact::CopiesIfNeeded) || operands[i].series))
+        distance = 0;
+    }
+    if (model == nullptr || tensor.numel() > model->numel()) model = &tensor;
+  }
+  if (distance > kFarthest || !Sample::is_possible(*model)) return;
+  TensorReader reader(running.sink->session().needs);
+  running_.emplace(
+      Link{call.head(),
+           copies ? ExactUpdate(*model, reader) : ExactUpdate(op, arguments, 0, *model, reader),
+           std::move(operands), model->strides().vec(), distance});
+  reader.send();
+}
+
+void OutOfPlaceUpdateSampler::end(const RunningCall& running, c10::ArrayRef<c10::IValue> results) {
+  if (!running_) [[likely]]
+    return;
+  Link link = *std::exchange(running_, {});
+  if (results.size() != 1 || !results[0].isTensor()) return;
+  const at::Tensor& result = results[0].toTensor();
+  if (running.copies_late || !Sample::is_possible(result) || result.strides() != link.strides)
+    return;
+  TensorReader reader(running.sink->session().needs);
+  link.after = Sample(result, reader);
+  reader.send();
+  const auto is_freed = [](const auto& entry) { return entry.second.storage.expired(); };
+  if (sweeper_.make_room(followed_, is_freed, kMostFollowed))
+    skip_in_process("update_lost", table_was_emptied(kMostFollowed, "updated 16-bit tensors"));
+  followed_.insert_or_assign(
+      place_of(result),
+      Followed{result.unsafeGetTensorImpl()->unsafe_storage().getWeakStorageImpl(), link.series,
+               link.distance});
+  unsettled_.push_back(std::move(link));
+  settle_ready(unsettled_, [&](Link& oldest) { settle(oldest, *running.sink); });
+}
+
+void OutOfPlaceUpdateSampler::settle(Link& link, ThreadSink& sink) {
+  const std::vector<double>& after = link.after.values();
+  const std::vector<double> exact = link.exact.result(after.size());
+  if (exact.empty()) return;
+  const bool copies = is_copy(*link.at.op);
+  const double first = relative_distance(link.exact.operand(0), after);
+  const double second = copies ? HUGE_VAL : relative_distance(link.exact.operand(1), after);
+  const size_t closest = second < first || std::isnan(first) ? 1 : 0;
+  const Operand& old = link.operands[closest];
+  const bool is_close = (closest == 0 ? first : second) <= kLargestUpdate;
+  const bool is_next_turn = old.series && old.series->begins_turn(link.at) &&
+                            link.exact.operand(closest).size() == after.size();
+  if (!is_close && !is_next_turn) return;
+  const std::vector<double>& before = link.exact.operand(closest);
+
+  Series& series = *link.series;
+  if (old.series) series = *old.series;
+  if (old.dtype != c10::ScalarType::Undefined)
+    std::tie(series.name, series.home, series.dtype) = std::tuple(old.name, old.span, old.dtype);
+  if (series.drift.elements() != before.size() || ++series.ops_in_turn > kLongestTurn) {
+    series.turns = 0;
+    series.drift.clear();
+  }
+  if (series.turns == 0) {
+    if (copies) return;
+    std::tie(series.first_op, series.first_site) = std::pair(link.at.op, link.at.where.site);
+  }
+  if (series.begins_turn(link.at)) {
+    series.ops_in_turn = 0;
+    if (series.turns++ == TrainingEvent::kUpdatesInWindow) {
+      TrainingEvent training_event{.kind = TrainingEvent::Kind::Rounded,
+                                   .at = link.at,
+                                   .name = series.name,
+                                   .tensor = series.home};
+      series.drift.report(training_event, before, series.dtype);
+      if (series.dtype != c10::ScalarType::Undefined) sink.note_training_event(training_event);
+      series.turns = 1;
+    }
+  }
+  series.drift.add(before, after, exact);
+}
+
+}  // namespace simple_trace::capture

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "base/sweep.h"
+#include "capture/describe/running_call.h"
+#include "capture/watch/exact_update.h"
+
+namespace simple_trace::capture {
+
+// Like InPlaceUpdateSampler, for updates that make new tensors, as `average = 0.99 * average + ...`
+// does. The account of a series passes from each operand to a result whose values are close to its
+// own, and so in the end back to the op that began it.
+class OutOfPlaceUpdateSampler {
+ public:
+  // Give them the top-level calls.
+  void begin(const RunningCall& running, c10::ArrayRef<c10::IValue> arguments);
+  void end(const RunningCall& running, c10::ArrayRef<c10::IValue> results);
+
+ private:
+  // A turn lasts until the op that began it comes again.
+  struct Series {
+    const Op* first_op = nullptr;
+    const Site* first_site = nullptr;
+    int turns = 0;
+    int ops_in_turn = 0;
+    Drift drift;
+    // The latest 16-bit tensor that held the values.
+    Symbol name;
+    StorageSpan home;
+    c10::ScalarType dtype = c10::ScalarType::Undefined;
+
+    [[nodiscard]] bool begins_turn(const Call& call) const {
+      return first_op == call.op && first_site == call.where.site;
+    }
+  };
+  struct Followed {
+    c10::weak_intrusive_ptr<c10::StorageImpl> storage;
+    std::shared_ptr<Series> series;  // it is filled in when the op that made the tensor is settled
+    int distance;  // in ops, from the last that made a new tensor out of a 16-bit one
+  };
+  struct Operand {
+    std::shared_ptr<Series> series{};
+    Symbol name{};
+    StorageSpan span{};
+    c10::ScalarType dtype = c10::ScalarType::Undefined;  // unless it has 16 bits
+  };
+  struct Link {
+    Call at;
+    ExactUpdate exact;
+    std::array<Operand, 2> operands;  // that may be the old values
+    std::vector<int64_t> strides;
+    int distance;
+    Sample after{};
+    std::shared_ptr<Series> series = std::make_shared<Series>();
+  };
+
+  [[nodiscard]] const Followed* find(const at::Tensor& tensor) const;
+  static void settle(Link& link, ThreadSink& sink);
+
+  std::map<std::pair<const c10::StorageImpl*, int64_t>, Followed> followed_;  // and by offset
+  Sweeper sweeper_;
+  std::optional<Link> running_;
+  std::deque<Link> unsettled_;
+};
+
+}  // namespace simple_trace::capture

@@ -1,0 +1,127 @@
+#include "capture/watch/scratch_memory.h"
+
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/CachingDeviceAllocator.h>
+#include <c10/util/flat_hash_map.h>
+
+#include <atomic>
+
+#include "base/leaked_singleton.h"
+#include "capture/measure/accelerator.h"
+
+namespace simple_trace::capture {
+namespace {
+
+struct DeviceCounts {
+  int64_t bytes;
+  int64_t peak;
+  int64_t frees;
+  int64_t freed_bytes;
+};
+
+struct Scratch final : ThreadState::Part {
+  static constexpr auto kSlot = ThreadState::kScratch;
+
+  bool is_counting = false;
+  ska::flat_hash_map<void*, int64_t> sizes;
+  int64_t bytes = 0;
+  int64_t highest = 0;
+  std::optional<DeviceCounts> on_device;  // when the call began
+  SymbolCache devices;
+};
+
+std::atomic<int> threads_counting{0};
+
+Scratch* counting_scratch() {
+  ThreadState* thread =
+      threads_counting.load(std::memory_order_relaxed) > 0 ? ThreadState::current() : nullptr;
+  // The tracer's own ops run muted.
+  if (thread == nullptr || thread->is_muted()) return nullptr;
+  return thread->part<Scratch>().is_counting ? &thread->part<Scratch>() : nullptr;
+}
+
+class CountingAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    c10::DataPtr made = c10::GetDefaultCPUAllocator()->allocate(bytes);
+    if (Scratch* scratch = counting_scratch(); scratch != nullptr && made.get() != nullptr) {
+      scratch->sizes[made.get()] = static_cast<int64_t>(bytes);
+      scratch->highest = std::max(scratch->highest, scratch->bytes += static_cast<int64_t>(bytes));
+    }
+    (void)made.compare_exchange_deleter(made.get_deleter(), release);
+    return made;
+  }
+  [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override { return release; }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+
+ private:
+  static void release(void* data) {
+    if (Scratch* scratch = counting_scratch()) {
+      if (const auto found = scratch->sizes.find(data); found != scratch->sizes.end()) {
+        scratch->bytes -= found->second;
+        scratch->sizes.erase(found);
+      }
+    }
+    c10::GetDefaultCPUAllocator()->raw_deleter()(data);
+  }
+};
+
+std::optional<DeviceCounts> counts_on(c10::Device device) {
+  // A pluggable allocator raises instead.
+  static std::atomic<bool> keeps_counts{true};
+  auto* allocator = device.is_cuda() && device.has_index() && keeps_counts
+                        ? dynamic_cast<c10::DeviceAllocator*>(c10::GetAllocator(device.type()))
+                        : nullptr;
+  if (allocator == nullptr || !allocator->initialized()) return std::nullopt;
+  const DeviceVisit visit(device);
+  if (visit.obstacle() != stats::Gap::None) return std::nullopt;
+  try {
+    const auto stats = allocator->getDeviceStats(device.index());
+    const auto& bytes = stats.allocated_bytes.front();
+    return DeviceCounts{bytes.current, bytes.peak, stats.allocation.front().freed, bytes.freed};
+  } catch (const c10::Error&) {
+    keeps_counts = false;
+    return std::nullopt;
+  }
+}
+
+// The peak is the program's own figure, so it must not be reset to measure one call.
+int64_t scratch_between(const DeviceCounts& before, const DeviceCounts& after) {
+  const int64_t below_peak = after.peak - after.bytes;
+  if (after.peak > before.peak) return below_peak;
+  return after.frees == before.frees + 1
+             ? std::min(after.freed_bytes - before.freed_bytes, below_peak)
+             : 0;
+}
+
+}  // namespace
+
+void begin_counting_scratch(const RunningCall& running) {
+  auto& scratch = running.thread->part<Scratch>();
+  scratch.on_device = running.accelerator ? counts_on(*running.accelerator) : std::nullopt;
+  if (running.accelerator) return;
+  if (c10::GetCPUAllocator() == c10::GetDefaultCPUAllocator()) [[unlikely]]
+    c10::SetCPUAllocator(&leaked_singleton([] { return CountingAllocator(); }));
+  if (!std::exchange(scratch.is_counting, true)) ++threads_counting;
+  // Clearing takes as long as the table has ever been large.
+  constexpr size_t kMostBuckets = 64;
+  scratch.sizes.bucket_count() > kMostBuckets ? void(scratch.sizes = {}) : scratch.sizes.clear();
+  scratch.bytes = scratch.highest = 0;
+}
+
+AllocatorReport end_counting_scratch(const RunningCall& running) {
+  auto& scratch = running.thread->part<Scratch>();
+  if (std::exchange(scratch.is_counting, false)) {
+    --threads_counting;
+    return AllocatorReport{scratch.devices.of("cpu"), scratch.highest - scratch.bytes};
+  }
+  const auto before = std::exchange(scratch.on_device, {});
+  const auto after = before && running.accelerator ? counts_on(*running.accelerator) : std::nullopt;
+  if (!after) return {};
+  return AllocatorReport{scratch.devices.of(running.accelerator->str()),
+                         scratch_between(*before, *after), after->bytes};
+}
+
+}  // namespace simple_trace::capture

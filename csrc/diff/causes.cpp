@@ -1,0 +1,149 @@
+#include "diff/causes.h"
+
+#include <algorithm>
+
+#include "diff/settings.h"
+
+namespace simple_trace::diff {
+namespace {
+
+using Cause = Difference::Kind;
+
+Cause cause_of_input(const Datum& a, const Datum& b) {
+  using enum Datum::Source;
+  if (a.source == Received || b.source == Received) return Cause::Received;
+  if (a.source == Computed && b.source == Computed) return Cause::OtherTensor;
+  return a.trainable || b.trainable ? Cause::Weights : Cause::Data;
+}
+
+// Blames the calls that only one run made on the way to these inputs. False if there are none.
+bool blame_changes(const Datum& a, const Datum& b, Tolerance tolerance, Difference& difference) {
+  const auto* in_a = history_of(a).change.get();
+  const auto* in_b = history_of(b).change.get();
+  // If one run only added a view or a cast and the other made a real change, blame the real change.
+  if (in_a != nullptr && in_b != nullptr && in_a->mild != in_b->mild)
+    (in_a->mild ? in_a : in_b) = nullptr;
+  if (in_a == nullptr && in_b == nullptr) return false;
+  const Datum& before_a = in_a != nullptr && in_a->before ? *in_a->before : a;
+  const Datum& before_b = in_b != nullptr && in_b->before ? *in_b->before : b;
+  const bool mild = (in_a != nullptr ? in_a : in_b)->mild;
+  if (mild && before_a.size == before_b.size &&
+      tolerance.compare(before_a, before_b) == Likeness::Different) {
+    difference.kind = cause_of_input(before_a, before_b);
+    if (difference.kind != Cause::OtherTensor) return true;
+  }
+  if (in_a != nullptr) difference.a = in_a->call;
+  if (in_b != nullptr) difference.b = in_b->call;
+  difference.only_a = in_a != nullptr;
+  difference.only_b = in_b != nullptr;
+  const bool one_sided = difference.only_a != difference.only_b;
+  difference.kind =
+      one_sided && (in_a != nullptr ? in_a : in_b)->in_place ? Cause::Overwritten : Cause::OtherOp;
+  return true;
+}
+
+Difference find_kind(const Node& a, const Node& b, Tolerance tolerance) {
+  Difference difference{.a = a.id, .b = b.id};
+  const bool same_op = a.name == b.name;
+  const bool same_call = same_op && a.arguments == b.arguments;
+  const size_t inputs = std::min(a.inputs.size(), b.inputs.size());
+  Likeness worst = Likeness::Equal;
+  bool uninitialised = false;
+  for (size_t i = 0; i < inputs; ++i) {
+    const Datum& left = *a.inputs[i];
+    const Datum& right = *b.inputs[i];
+    const Likeness likeness = tolerance.compare(left, right);
+    worst = std::max(worst, likeness);
+    uninitialised |= left.uninitialised || right.uninitialised;
+    if (likeness <= Likeness::Close || !same_op || a.inputs.size() != b.inputs.size()) continue;
+    difference.input = i;
+    difference.equal_inputs = false;
+    const bool differs =
+        likeness == Likeness::Different && !left.uninitialised && !right.uninitialised;
+    if (!blame_changes(left, right, tolerance, difference)) {
+      if (!differs) continue;
+      difference.kind = cause_of_input(left, right);
+    }
+    difference.permuted = differs && are_permuted(left, right);
+    if (differs) name_parameter(left, right, difference);
+    return difference;
+  }
+  difference.input.reset();
+  difference.equal_inputs =
+      worst == Likeness::Unknown ? std::nullopt : std::optional(worst <= Likeness::Close);
+  if (!same_op) {
+    difference.kind = Cause::OtherOp;
+    // The ops that lead up to it may be replaced as well.
+    if (inputs > 0 && worst == Likeness::Different)
+      blame_changes(*a.inputs[0], *b.inputs[0], tolerance, difference);
+    difference.only_a |= difference.kind == Cause::OtherOp;
+    difference.only_b |= difference.kind == Cause::OtherOp;
+  } else if (!same_call) {
+    difference.kind = Cause::Argument;
+  } else if (a.draws_random_numbers) {
+    difference.kind = Cause::Random;
+  } else if (uninitialised) {
+    difference.kind = Cause::Uninitialised;
+  } else if (a.op->is(Op::kBringsData) || (a.is_view() && inputs > 0 && !a.inputs[0]->known)) {
+    // A view computes nothing, so the difference must already have been in its base.
+    difference.kind = cause_of_input(*a.results[0].datum, *b.results[0].datum);
+    if (inputs > 0 && a.inputs[0]->trainable) difference.kind = Cause::Weights;
+    if (inputs > 0) name_parameter(*a.inputs[0], *b.inputs[0], difference);
+    difference.equal_inputs = false;
+  } else {
+    difference.kind = worst == Likeness::Equal   ? Cause::SameCall
+                      : worst == Likeness::Close ? Cause::Amplified
+                                                 : Cause::Unknown;
+  }
+  return difference;
+}
+
+}  // namespace
+
+const History& history_of(const Datum& datum) {
+  const bool has_own = !datum.history.divergences.empty() || datum.history.change;
+  return has_own || !datum.whole ? datum.history : datum.whole->history;
+}
+
+void name_parameter(const Datum& a, const Datum& b, Difference& difference) {
+  const Datum& named = a.parameter.empty() ? b : a;
+  if (!named.parameter.empty())
+    difference.parameter = {named.parameter, named.role, {a.maker, b.maker}};
+}
+
+Difference find_cause(const Node& a, const Node& b, Tolerance tolerance) {
+  Difference difference = find_kind(a, b, tolerance);
+  for (const size_t side : {0, 1}) {
+    const auto settings = settings_up_to(side == 0 ? a : b);
+    if (settings && difference.kind == Cause::OtherOp) difference.settings[side] = *settings;
+  }
+  return difference;
+}
+
+std::shared_ptr<const Change> change_by(const Node& node, const Node::Result& result,
+                                        Tolerance tolerance) {
+  const Datum& datum = *result.datum;
+  const auto same_size =
+      std::ranges::find(node.inputs, datum.size, [](const DatumPtr& input) { return input->size; });
+  DatumPtr given = same_size != node.inputs.end() ? *same_size
+                   : node.inputs.empty()          ? nullptr
+                                                  : node.inputs[0];
+  const bool in_place = result.in_place || result.replaced;
+  if (result.replaced && !result.contents) given = result.replaced;
+  std::shared_ptr<const Change> earlier = given ? history_of(*given).change : nullptr;
+  const DatumPtr before = earlier && earlier->before ? earlier->before : given;
+  const bool to_part = result.contents && !result.in_place;
+  if (before && !to_part && !node.is_view() && tolerance.accepts(*before, datum)) return nullptr;
+  if (given && !to_part && given->fingerprint == datum.fingerprint) return earlier;
+  const bool mild = node.is_view() || node.op->has(Fact::Casts);
+  if (earlier && (mild || !earlier->mild)) return earlier;
+  // Copy it without its history, or each change would keep all the earlier ones alive.
+  DatumPtr shared = before ? std::make_shared<Datum>(*before) : nullptr;
+  if (shared) shared->history = {}, shared->whole = nullptr;
+  const Datum* start = result.contents ? result.replaced.get() : given.get();
+  if (start != nullptr && start->whole) start = start->whole.get();
+  const uint64_t pair = earlier ? earlier->shared : start != nullptr ? start->history.pair : 0;
+  return std::make_shared<Change>(Change{node.id, in_place, mild, std::move(shared), pair});
+}
+
+}  // namespace simple_trace::diff

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <deque>
+
+#include "diff/comparison.h"
+#include "diff/similarity.h"
+
+namespace simple_trace::diff {
+
+// Judges what two runs leave behind. A tensor that is alive when tracing ends is a result, because
+// the program may do anything with it, and so is the last that a run computes.
+class FinalState {
+ public:
+  explicit FinalState(Tolerance tolerance) : tolerance_(tolerance) {}
+
+  // Give it each node once it has been judged, and leftovers after the nodes before them. It keeps
+  // the differences that those carry from counting as healed.
+  void add(size_t side, const Node& node, bool is_paired);
+  void add(size_t side, Leftovers leftovers);
+  // Returns a difference that no pair of calls has shown, because it comes from a call that only
+  // one run made. A run that `goes_on` with more of the same work is expected to have such calls.
+  std::optional<Difference> finish(const std::array<bool, 2>& goes_on, Comparison& comparison);
+
+ private:
+  struct Run {
+    CallId last_call;
+    DatumPtr last_result;
+    DatumPtr last_view;  // if the run ends with one that has no counterpart
+    bool is_last_paired = true;
+    std::deque<Leftovers> waiting;
+    Leftovers latest;
+  };
+
+  void judge_oldest_leftovers();
+  void hold_open(const Leftovers& own, const Leftovers& other) const;
+  [[nodiscard]] std::optional<Difference> lasting_change(size_t side, Comparison& comparison) const;
+  [[nodiscard]] std::optional<Difference> other_last_results(Comparison& comparison) const;
+
+  Tolerance tolerance_;
+  std::array<Run, 2> runs_;
+};
+
+}  // namespace simple_trace::diff

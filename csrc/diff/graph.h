@@ -1,0 +1,177 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "event/call.h"
+
+// A run as the diff sees it: a graph of the calls that compute, and the values between them.
+namespace simple_trace::diff {
+
+// The most telling kind of data that both recordings hold.
+// With Sketches, both runs have hashes, but of different definitions.
+enum class Evidence : uint8_t { Ops, Structure, Summaries, Sketches, Hashes };
+
+struct Datum;
+struct Divergence;
+struct Lineage;
+using DatumPtr = std::shared_ptr<Datum>;
+
+// Enough of a call to name it in a sentence.
+struct Maker {
+  const Op* op = nullptr;  // null if no traced op made the value
+  const Site* site = nullptr;
+  CallId id{};
+  int64_t step = 0;
+  Phase phase = Phase::Unknown;
+  Counting counting = Counting::Given;
+  Symbol label{};
+
+  [[nodiscard]] Where where() const {
+    return {.phase = phase,
+            .step = step,
+            .site = site,
+            .label = label,
+            .node = {},
+            .counting = counting};
+  }
+};
+
+// Something that steers a computation, whether one fused op does it or several plain ones.
+struct Setting {
+  enum class Kind : uint8_t { Draw, Mask, Number };
+
+  Kind kind;
+  Symbol name;
+  double number;
+  const Op* op;  // the one that the program called
+  const Site* site;
+};
+using Settings = std::vector<Setting>;
+
+// A call that only one run made, and that changed a value.
+struct Change {
+  CallId call;
+  bool in_place = false;
+  bool mild = false;    // a view or a cast, which a later change takes the blame from
+  DatumPtr before;      // the last value that the runs shared
+  uint64_t shared = 0;  // the History::pair of the storage that it started from
+};
+
+// What has become known of a value, once the call that made it was compared.
+struct History {
+  enum class Standing : uint8_t { Unknown, Agrees, Differs };
+
+  std::vector<std::shared_ptr<Divergence>>
+      divergences{};  // the earlier differences that it stems from
+  std::shared_ptr<const Change> change{};
+  std::shared_ptr<const Settings> settings{};  // of the calls on the way that only this run made
+  uint64_t pair = 0;                           // the same for its counterpart, or 0 if it has none
+  Standing standing = Standing::Unknown;
+};
+
+// The value of a tensor or a number at one time.
+struct Datum {
+  enum class Source : uint8_t { Outside, Computed, Received };
+
+  uint64_t fingerprint = 0;
+  bool known = false;  // otherwise unequal fingerprints prove nothing
+  bool floating = false;
+  bool counts = false;  // it holds indices, counts or truth values, which have no rounding error
+  bool trainable = false;
+  bool uninitialised = false;  // in part, perhaps
+  bool has_nan = false;
+  bool only_nan = false;
+  bool has_inf = false;
+  bool used = false;  // by a call that has been read
+  Source source = Source::Outside;
+  Symbol dtype;
+  Symbol parameter;  // see TensorInfo
+  Symbol role;
+  uint64_t serial = 0;  // it rises through the run, and is 0 unless a traced op wrote the value
+  int64_t size = 0;
+  int64_t row_length = 0;
+  uint64_t shape = 0;  // a hash
+  uint64_t order = 0;  // see BaseLayout::order_within()
+  // A hash of the counts of NaN and Inf, and the rest of the summary. The norm is -1 without one.
+  uint64_t non_finite = 0;
+  double norm = -1;
+  float min = 0;
+  float max = 0;
+  float mean = 0;
+  // If it is only the rounding error left by terms that cancel, the size of those terms.
+  float cancelled = 0;
+  std::optional<stats::Sketch> sketch;
+  std::shared_ptr<const stats::Rows> rows;  // only until its node has been looked at
+  DatumPtr whole;                           // for a view, the storage's contents
+  Maker maker;                              // of a view, it is that of the contents
+  History history;
+  std::shared_ptr<const Lineage> lineage;  // only if the runs are compared by their rows
+
+  [[nodiscard]] double typical_number() const {
+    return norm / std::sqrt(static_cast<double>(size));
+  }
+};
+
+struct Node {
+  struct Result {
+    DatumPtr datum;
+    bool in_place = false;
+    DatumPtr replaced{};     // the storage's contents before a write
+    DatumPtr contents{};     // and after it, if the write was to a part
+    DatumPtr overwritten{};  // the view of that part, if the program took one
+    uint64_t order = 0;      // of the part: see Datum::order
+    uint64_t region = 0;     // equal for writes to the same part
+  };
+
+  CallId id;
+  const Op* op = nullptr;
+  const Site* site = nullptr;
+  int64_t step = 0;
+  int64_t item = 0;  // which turn of a foreach op's loop it is
+  Symbol label;
+  Phase phase = Phase::Unknown;
+  Counting counting = Counting::Given;
+  bool reads = false;  // it hands values to the program, or raises
+  bool draws_random_numbers = false;
+  bool has_twin = false;   // the other run has the same op with the same results nearby
+  uint64_t name = 0;       // of the op, the same for its overloads and its in-place form
+  uint64_t line = 0;       // the same for two checkouts of a program, whose folders differ
+  uint64_t arguments = 0;  // those that are no tensors
+  uint64_t shapes = 0;
+  uint64_t values = 0;
+  std::vector<DatumPtr> inputs;
+  std::vector<Result> results;
+  Settings settings;
+
+  [[nodiscard]] bool is_view() const {
+    return op->is(Op::kView) && !op->is(Op::kBringsData) && !reads;
+  }
+  [[nodiscard]] Maker maker() const { return {op, site, id, step, phase, counting, label}; }
+  // Equal for calls of one op by one module in one phase, and for source() also from one line.
+  [[nodiscard]] uint64_t work() const;
+  [[nodiscard]] uint64_t source() const;
+};
+
+constexpr uint64_t combine(uint64_t hash, uint64_t word) {
+  return mix(hash + stats::kPositionStep) ^ word;
+}
+
+inline uint64_t Node::work() const {
+  return combine(combine(name, site->module.id()), static_cast<uint64_t>(phase));
+}
+inline uint64_t Node::source() const {
+  return combine(work(), line);
+}
+
+// What a run's storages hold when tracing ends or pauses.
+struct Leftovers {
+  std::vector<DatumPtr> contents{};  // oldest first
+  std::vector<DatumPtr> views{};     // of what the run has computed
+  bool are_alive = false;  // otherwise the recording does not say whether they had been freed
+};
+
+}  // namespace simple_trace::diff

@@ -1,0 +1,90 @@
+#include "diff/module_distances.h"
+
+#include <algorithm>
+#include <map>
+
+#include "diff/similarity.h"
+
+namespace simple_trace::diff {
+namespace {
+
+constexpr size_t kMaxOutputsInStep = 5000;
+constexpr size_t kMaxStepsWaiting = 2;
+
+bool is_within(std::string_view inner, std::string_view outer) {
+  return inner.starts_with(outer) && (inner.size() == outer.size() || inner[outer.size()] == '.');
+}
+
+// A port of a model usually has another class.
+std::string_view without_class(Symbol module) {
+  return module.text().substr(std::min(module.text().find('.'), module.text().size()));
+}
+
+}  // namespace
+
+void ModuleDistances::add(size_t side, const Node& node, std::optional<double> distance,
+                          Symbol counterparts_module) {
+  if (largest_ > rtol_ || node.is_view() || node.reads || node.results.empty()) return;
+  Run& run = runs_[side];
+  const Symbol module = node.phase == Phase::Forward ? node.site->module : Symbol();
+  const auto step = node.counting < Counting::Unknown ? std::optional(node.step) : std::nullopt;
+  if (node.step != run.last.row.step.value_or(0)) end_step(run);
+  if (module != run.last.row.module) leave_modules(run, module.text());
+  const DatumPtr& datum = node.results[0].datum;
+  if (!datum->floating && !run.last.row.module.empty()) return;
+  run.last = {{datum->floating ? module : Symbol(), counterparts_module, step, distance}, datum};
+}
+
+void ModuleDistances::leave_modules(Run& run, std::string_view next_module) {
+  std::string_view path = run.last.row.module.text();
+  for (; !path.empty() && !is_within(next_module, path);
+       path = path.substr(0, path.rfind('.') == std::string_view::npos ? 0 : path.rfind('.'))) {
+    run.last.row.module = Symbol(path);
+    if (run.step.size() < kMaxOutputsInStep) run.step.push_back(run.last);
+    run.last.row.other_module = {};
+  }
+  run.last.row.module = Symbol(path);
+}
+
+void ModuleDistances::end_step(Run& run) {
+  leave_modules(run, "");
+  if (!run.step.empty()) run.finished.push_back(std::exchange(run.step, {}));
+  const bool both_have = !runs_[0].finished.empty() && !runs_[1].finished.empty();
+  if (both_have || run.finished.size() > kMaxStepsWaiting) compare_oldest_steps();
+}
+
+void ModuleDistances::compare_oldest_steps() {
+  std::array<Step, 2> steps;
+  for (const size_t side : {0, 1}) {
+    if (runs_[side].finished.empty()) continue;
+    steps[side] = std::move(runs_[side].finished.front());
+    runs_[side].finished.pop_front();
+  }
+  std::map<std::string_view, std::deque<const Datum*>> in_b;
+  for (const Output& output : steps[1])
+    in_b[without_class(output.row.module)].push_back(output.datum.get());
+  std::vector<ModuleDistance> rows;
+  double largest = -1;
+  for (auto& [row, datum] : steps[0]) {
+    if (auto& namesakes = in_b[without_class(row.module)]; !namesakes.empty()) {
+      if (const auto apart = distance(*datum, *namesakes.front()))
+        row = {row.module, {}, row.step, apart};
+      namesakes.pop_front();
+    }
+    if (row.other_module == row.module) row.other_module = {};
+    if (datum->only_nan) row.distance.reset();
+    largest = std::max(largest, row.distance.value_or(-1));
+    rows.push_back(row);
+  }
+  if (largest_ > rtol_ || (largest <= largest_ && !chosen_.empty())) return;
+  largest_ = largest;
+  chosen_ = std::move(rows);
+}
+
+std::vector<ModuleDistance> ModuleDistances::finish() {
+  for (Run& run : runs_) end_step(run);
+  while (!runs_[0].finished.empty()) compare_oldest_steps();
+  return std::move(chosen_);
+}
+
+}  // namespace simple_trace::diff

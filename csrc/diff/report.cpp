@@ -1,0 +1,319 @@
+#include "diff/report.h"
+
+#include <spdlog/fmt/fmt.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/text.h"
+#include "diff/explanation.h"
+#include "report/json.h"
+#include "report/report.h"
+#include "report/value_text.h"
+
+namespace simple_trace::diff {
+namespace {
+
+using Reason = Difference::Kind;
+using Sides = std::span<const recording::Excerpt>;
+
+constexpr size_t kMaxRisesShown = 12;
+constexpr size_t kMaxResultsLength = 400;
+
+struct OmissionWording {
+  std::string_view name;
+  std::string_view text;
+};
+// In the order of Omission.
+constexpr OmissionWording kOmissions[] = {
+    {"no_counterpart", "with no counterpart in the other run"},
+    {"no_values", "with no recorded values to compare"},
+    {"nan", "whose results are NaN"},
+    {"uninitialised", "on uninitialised memory"},
+    {"too_many_rows", "with too many rows"}};
+static_assert(std::size(kOmissions) == static_cast<size_t>(Omission::kCount));
+
+std::string maker_text(const Maker& maker) {
+  return fmt::format("#{}{}: {}", maker.id.text(), step_text(maker.where(), " in "),
+                     location_text(*maker.op, maker.where()));
+}
+
+std::string name_of(const Difference::Parameter& parameter) {
+  TensorInfo named;
+  std::tie(named.parameter, named.role) = std::tie(parameter.name, parameter.role);
+  return parameter_text(named);
+}
+
+void add_origins(Finding& finding, const Difference& difference) {
+  if (const auto& parameter = difference.parameter) {
+    finding.add("tensor", name_of(*parameter));
+    finding.add_parameter(parameter->name);
+    const bool is_written_here =
+        parameter->writers[0].id == difference.a && parameter->writers[1].id == difference.b;
+    for (size_t side = 0; side < 2 && !is_written_here; ++side) {
+      const Maker& writer = parameter->writers[side];
+      finding.add(
+          side == 0 ? "written" : "",
+          fmt::format("in {}, {}", "ab"[side],
+                      writer.op != nullptr ? "last by " + maker_text(writer) : "by no traced op"));
+    }
+  }
+  if (const auto& agreement = difference.last_agreement)
+    finding.add("agreed", fmt::format("in {}, up to {}", "ab"[agreement->first],
+                                      maker_text(agreement->second)));
+  if (const auto& indices = difference.indices) {
+    finding.add(
+        "from",
+        fmt::format(
+            "in {}, it is computed from {}{}", "ab"[indices->side],
+            indices -> min == indices -> max ? fmt::format("the integer {}", indices->min)
+                                             : fmt::format("integers from {} to {}", indices->min,
+                                                           indices->max),
+            indices -> maker.op != nullptr ? ", made by " + maker_text(indices->maker) : ""));
+  }
+}
+
+void add_side(Finding& finding, char side, const std::filesystem::path& path,
+              const recording::Excerpt& excerpt) {
+  const Call& call = excerpt.whole.call;
+  finding.add_heading(
+      fmt::format("{}: {}, in {}", side, op_title(call, excerpt.outermost), path.native()));
+  add_location(finding, call);
+  add_inputs(finding, call);
+  if (call.raised) return finding.add("error", call.message());
+  finding.add("results", prefix(values_text(call.results), kMaxResultsLength));
+}
+
+// An older recording does not name its threads, so only its main thread's calls can be asked for.
+void add_dump_commands(Finding& finding, Sides sides,
+                       std::span<const std::filesystem::path> paths) {
+  for (const recording::Excerpt& side : sides) {
+    const ThreadId& thread = side.whole.call.thread;
+    if (thread.tid != thread.pid && thread.name.empty()) return;
+  }
+  finding.add_heading("");
+  finding.add_heading("To save the tensors of both calls, run the two programs again:");
+  for (size_t side = 0; side < sides.size(); ++side) {
+    const Call& call = sides[side].whole.call;
+    const int rank = call.thread.rank;
+    finding.add_heading(fmt::format(
+        "  SIMPLE_TRACE=dump=dumps/{},at={}{} <the command that made {}>", "ab"[side],
+        CallId::of(call).text(), rank != process::kNoRank ? fmt::format(",rank={}", rank) : "",
+        paths[side].native()));
+  }
+}
+
+// The first rise starts from zero, so it counts as the largest jump only if there is no other.
+size_t largest_jump(const std::vector<Rise>& growth) {
+  size_t jump = 0;
+  const auto factor = [&](size_t i) {
+    return i == 0 ? 0 : growth[i].distance / growth[i - 1].distance;
+  };
+  for (size_t i = 1; i < growth.size(); ++i) jump = factor(i) > factor(jump) ? i : jump;
+  return jump;
+}
+
+void add_growth(Finding& finding, const std::vector<Rise>& growth) {
+  if (growth.empty()) return;
+  const size_t jump = largest_jump(growth);
+  const size_t stride = (growth.size() + kMaxRisesShown - 1) / kMaxRisesShown;
+  finding.add_heading("");
+  finding.add_heading("How the relative distance grows (estimated, to about 20%):");
+  for (size_t i = 0; i < growth.size(); ++i) {
+    if (i % stride != 0 && i != jump && i + 1 != jump && i + 1 != growth.size()) continue;
+    const Rise& rise = growth[i];
+    finding.add(fmt::format("{:.2g}", rise.distance),
+                fmt::format("{}{}{}", step_text(rise.call.where(), "", ": "),
+                            location_text(*rise.call.op, rise.call.where()),
+                            i == jump && i > 0 ? "  <- the largest jump" : ""));
+  }
+}
+
+void add_modules(Finding& finding, const std::vector<ModuleDistance>& modules, double rtol) {
+  finding.add_heading("");
+  if (modules.empty())
+    return finding.add_heading("No module computed anything that could be compared.");
+  finding.add_heading(
+      fmt::format("The relative distance of each module's output{}, in order of execution:",
+                  modules[0].step ? fmt::format(" in step {}", *modules[0].step) : ""));
+  bool is_beyond = false;
+  for (const ModuleDistance& row : modules) {
+    const bool is_first_beyond = row.distance > rtol && !std::exchange(is_beyond, true);
+    finding.add(
+        row.distance ? fmt::format("{:.2g}", *row.distance) : "-",
+        fmt::format(
+            "{}{}{}", row.module.text(),
+            row.other_module.empty() ? "" : fmt::format(" (b: {})", row.other_module.text()),
+            is_first_beyond ? "  <- the first that differs" : ""));
+  }
+}
+
+void add_counts(Finding& finding, const Comparison& comparison) {
+  finding.add_heading("");
+  finding.add_heading(
+      comparison.by_rows
+          ? fmt::format("The rows of {} ops were looked for in the other run.", comparison.pairs)
+          : fmt::format("{} pairs of ops compared; {} ops only in a, {} only in b.",
+                        comparison.pairs, comparison.only_a, comparison.only_b));
+  std::string reasons;
+  for (size_t i = 0; i < std::size(kOmissions); ++i) {
+    if (const uint64_t ops = comparison.not_compared[i]; ops > 0)
+      reasons += fmt::format("{}{} op{} {}", reasons.empty() ? "" : "; ", ops, ops == 1 ? "" : "s",
+                             kOmissions[i].text);
+  }
+  finding.add_heading(fmt::format("Ops not compared: {}.", reasons.empty() ? "none" : reasons));
+}
+
+void add_healing(Finding& finding, const Comparison& comparison, const Maker& first) {
+  const std::string place = maker_text(first);
+  finding.add_heading(
+      comparison.unproved == 0
+          ? fmt::format("{} difference(s) healed, the first at {}.", comparison.healed, place)
+          : fmt::format("{} difference(s) changed no later result, but the recordings do not show "
+                        "that their tensors were freed. The first is at {}.",
+                        comparison.unproved, place));
+}
+
+std::string agreement_text(const Comparison& comparison) {
+  const std::optional<std::string> incomplete = comparison.account().incomplete();
+  if (comparison.ranks_compared > 0) {
+    return fmt::format("{} {} ranks agree on their collectives. Their values were not compared.",
+                       incomplete ? *incomplete + " As far as they were read, the" : "The",
+                       comparison.ranks_compared);
+  }
+  const std::string_view scope =
+      comparison.evidence == Evidence::Hashes      ? ""
+      : comparison.evidence == Evidence::Sketches  ? " in the statistics of the results"
+      : comparison.evidence == Evidence::Summaries ? " in the extremes of the results"
+                                                   : " in structure; values were not recorded";
+  return fmt::format(
+      "{}{}{}.", incomplete ? *incomplete + " The rest agrees" : "No difference", scope,
+      comparison.rtol == 0 ? ""
+                           : fmt::format(" {} a relative distance of {}",
+                                         incomplete ? "within" : "beyond", comparison.rtol));
+}
+
+Json optional_json(const auto& value) {
+  return value ? Json(*value) : Json();
+}
+
+Json maker_json(const Maker& maker) {
+  return {{"index", maker.id.index},
+          {"step", maker.counting < Counting::Unknown ? Json(maker.step) : Json()},
+          {"op", maker.op->name.text()},
+          {"module", name_json(maker.site->module)},
+          {"file", name_json(maker.site->file)},
+          {"line", maker.site->line == 0 ? Json() : Json(maker.site->line)}};
+}
+
+Json difference_json(const Difference& difference, Sides sides) {
+  Json json;
+  for (size_t i = 0; i < 2; ++i)
+    json[i == 0 ? "a" : "b"] = call_json(sides[i].whole.call, sides[i].whole.returned);
+  json["kind"] = kind_name(difference.kind);
+  json["explanation"] = explanation(difference, sides);
+  json["equal_inputs"] = optional_json(difference.equal_inputs);
+  json["distance"] = optional_json(difference.distance);
+  json["permuted"] = difference.permuted;
+  json["parameter"] = difference.parameter ? name_json(difference.parameter->name) : Json();
+  json["last_written_by"] = Json();
+  for (size_t side = 0; difference.parameter && side < 2; ++side) {
+    const Maker& writer = difference.parameter->writers[side];
+    json["last_written_by"].push_back(writer.op != nullptr ? maker_json(writer) : Json());
+  }
+  for (const recording::Excerpt& side : sides)
+    json["called_through"].push_back(side.outermost ? name_json(side.outermost->op->name) : Json());
+  return json;
+}
+
+}  // namespace
+
+DiffReport::DiffReport(Comparison found, const std::filesystem::path& a,
+                       const std::filesystem::path& b)
+    : comparison(std::move(found)), paths{a, b} {
+  if (!comparison.first) return;
+  sides.push_back(recording::read_excerpts(a, {&comparison.first->a, 1})[0]);
+  sides.push_back(recording::read_excerpts(b, {&comparison.first->b, 1})[0]);
+}
+
+Finding DiffReport::finding(bool by_module) const {
+  const double rtol = comparison.rtol;
+  const std::optional<Difference>& first = comparison.first;
+  Finding finding{.rule = "difference", .title = "Difference", .message = {}};
+  for (size_t i = 0; i < sides.size(); ++i)
+    finding.calls.push_back({sides[i].whole.call, sides[i].whole.returned, paths[i]});
+  if (!first) {
+    finding.message = agreement_text(comparison);
+  } else if (first->kind == Reason::Unrelated) {
+    finding.message = "No comparison: " + explanation(*first, sides) + ".";
+  } else {
+    finding.message = "First difference: " + explanation(*first, sides);
+    if (first->equal_inputs)
+      finding.add("inputs", !*first->equal_inputs ? "not equal"
+                            : rtol > 0            ? "equal within the tolerance"
+                                                  : "equal");
+    if (first->distance)
+      finding.add("distance", fmt::format("about {:.2g}, relative", *first->distance));
+    add_origins(finding, *first);
+    add_side(finding, 'a', paths[0], sides[0]);
+    add_side(finding, 'b', paths[1], sides[1]);
+    add_dump_commands(finding, sides, paths);
+  }
+  if (by_module) {
+    add_modules(finding, comparison.modules, rtol);
+  } else if (rtol > 0) {
+    add_growth(finding, comparison.growth);
+  }
+  if (first ? first->kind != Reason::Collective : comparison.ranks_compared == 0)
+    add_counts(finding, comparison);
+  if (const auto& healed = comparison.first_healed;
+      healed && (!first || healed->serial < first->serial))
+    add_healing(finding, comparison, healed->pair);
+  if (const auto incomplete = comparison.coverage.incomplete(); incomplete && first)
+    finding.add_heading(*incomplete);
+  for (std::string& line : unchecked_lines(comparison.coverage))
+    finding.add_heading(std::move(line));
+  for (const std::string& note : comparison.notes) finding.add_heading("Note: " + note + ".");
+  return finding;
+}
+
+nlohmann::ordered_json DiffReport::modules_json() const {
+  Json rows = Json::array();
+  for (const ModuleDistance& row : comparison.modules) {
+    rows.push_back({{"module", row.module.text()},
+                    {"module_in_b", name_json(row.other_module)},
+                    {"step", optional_json(row.step)},
+                    {"distance", optional_json(row.distance)}});
+  }
+  return rows;
+}
+
+std::string DiffReport::json(bool by_module) const {
+  const std::optional<Difference>& first = comparison.first;
+  Json growth = Json::array();
+  const size_t jump = largest_jump(comparison.growth);
+  for (const Rise& rise : comparison.growth) {
+    Json entry{{"distance", rise.distance}};
+    entry.update(maker_json(rise.call));
+    entry["largest_jump"] = growth.size() == jump;
+    growth.push_back(std::move(entry));
+  }
+  Json not_compared = Json::object();
+  for (size_t i = 0; i < std::size(kOmissions); ++i) {
+    if (comparison.not_compared[i] > 0)
+      not_compared[kOmissions[i].name] = comparison.not_compared[i];
+  }
+  Json json{{"first_difference", first ? difference_json(*first, sides) : Json()},
+            {"pairs", comparison.pairs},
+            {"only_in_a", comparison.only_a},
+            {"only_in_b", comparison.only_b},
+            {"not_compared", std::move(not_compared)},
+            {"healed", comparison.healed},
+            {"growth", std::move(growth)},
+            {"notes", comparison.notes}};
+  add_coverage(json, comparison.account());
+  if (by_module) json["modules"] = modules_json();
+  return json_text(json) + '\n';
+}
+
+}  // namespace simple_trace::diff

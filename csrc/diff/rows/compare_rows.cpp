@@ -1,0 +1,240 @@
+#include "diff/rows/compare_rows.h"
+
+#include <algorithm>
+
+#include "diff/module_distances.h"
+#include "diff/rows/filling.h"
+#include "diff/rows/final_results.h"
+#include "diff/rows/row_run.h"
+#include "diff/rows/row_tree.h"
+
+namespace simple_trace::diff {
+namespace {
+
+// Kernels add in another order when the shapes change, so rows are never equal bit for bit.
+constexpr double kLeastTolerance = 1e-5;
+// How long a result is watched for a use, before it counts as final.
+constexpr size_t kMaxResultsWatched = 200'000;
+
+// The call of the other run that had the same rows as inputs, as far as can be told.
+const Pool::Member& counterpart_of(const Pool::Member& member, const Pool::Side& own,
+                                   const Pool::Side& other, uint64_t nearest_node) {
+  if (own.members.size() == other.members.size())
+    return other.members[&member - own.members.data()];
+  const auto after = std::ranges::upper_bound(other.members, nearest_node, {}, &Pool::Member::node);
+  const auto unmatched = std::find_if(
+      after, other.members.end(), [](const Pool::Member& member) { return member.unmatched > 0; });
+  if (unmatched != other.members.end()) return *unmatched;
+  return after != other.members.end() ? *after : other.members.back();
+}
+
+Omission omission_of(const Datum& datum) {
+  if (datum.only_nan) return Omission::Nan;
+  if (datum.uninitialised) return Omission::Uninitialised;
+  return datum.known ? Omission::NoCounterpart : Omission::NoValues;
+}
+
+// Moving rows about leaves them as they were.
+void pass_matches_on(const Node& node, const Datum& result, Lineage& lineage) {
+  if (!node.reads && !node.is_view() &&
+      !node.op->has(Fact::Joins, Fact::Copies, Fact::Clones, Fact::Selects))
+    return;
+  for (const DatumPtr& input : node.inputs) {
+    // A view with a pool has found nothing in the other run, and may be a column of the same
+    // length.
+    const bool keeps_rows = result.size == input->size || (result.row_length == input->row_length &&
+                                                           (lineage.pool == 0 || !node.is_view()));
+    lineage.has_matched_rows |=
+        keeps_rows && input->floating && lineage_of(*input).has_matched_rows;
+    lineage.has_no_counterpart |= lineage_of(*input).has_no_counterpart;
+  }
+}
+
+// Reads one run again once the rows are matched, and follows the unmatched ones to its results.
+class Following {
+ public:
+  Following(const std::filesystem::path& path, size_t side, const Request& request,
+            const ShapeCounts& shape_counts, Pools& pools, FinalResults& finals,
+            Comparison& comparison)
+      : run(path, request),
+        side_(side),
+        shape_counts_(shape_counts),
+        pools_(pools),
+        finals_(finals),
+        comparison_(comparison) {}
+
+  // Adds the next node, and returns false at the end. Pools hold only the first `updates` steps.
+  bool add_next(uint64_t updates, ModuleDistances* modules) {
+    const bool has_node = run.advance();
+    while (auto newer = run.stream.take_leftovers(run.count)) {
+      for (const DatumPtr& datum : end.leftovers.contents) finals_.add_alone(side_, *datum);
+      end.leftovers = *std::move(newer);
+    }
+    if (run.node) add(*run.node, run.updates < updates, modules);
+    while (unused_.size() > (has_node ? kMaxResultsWatched : 0)) stop_watching_oldest();
+    return has_node;
+  }
+
+  RowRun run;
+  FinalResults::End end;
+
+ private:
+  void add(const Node& node, bool is_pooled, ModuleDistances* modules) {
+    end.trains |= node.phase == Phase::Backward;
+    std::optional<Omission> omission;
+    std::optional<double> apart;
+    for (size_t i = 0; i < node.results.size(); ++i) {
+      Lineage lineage = derive_lineage(shape_counts_, side_, node, i);
+      Pool* pool = lineage.pool != 0 && is_pooled ? pools_.find(lineage.pool) : nullptr;
+      const Pool::Member* member = pool != nullptr ? pool->sides[side_].take_next() : nullptr;
+      if (member != nullptr) {
+        judge(node, *pool, *member, lineage);
+      } else {
+        pass_matches_on(node, *node.results[i].datum, lineage);
+      }
+      if (i == 0 && member != nullptr) {
+        apart = member->distance;
+        if (member->unmatched > 0 && !pool->parts()) omission = Omission::NoCounterpart;
+      } else if (i == 0) {
+        const bool was_dropped =
+            lineage.lacking_pool != 0 || (lineage.pool != 0 && (!is_pooled || pool != nullptr));
+        omission = was_dropped ? Omission::TooManyRows : omission_of(*node.results[0].datum);
+      }
+      set_lineage(node, i, std::move(lineage));
+    }
+    if (node.reads) {
+      finals_.add_read(side_, node);
+    } else if (!node.is_view() && !node.results.empty()) {
+      count(omission);
+      end.last_result = node.results[0].datum;
+      if (std::ranges::none_of(node.results, &Node::Result::in_place)) watch(node);
+    }
+    if (modules != nullptr) modules->add(0, node, apart);
+  }
+
+  void count(std::optional<Omission> omission) {
+    if (omission) comparison_.omit(*omission);
+    if (omission == Omission::NoCounterpart)
+      ++(side_ == 0 ? comparison_.only_a : comparison_.only_b);
+    if (!omission && side_ == pools_.smaller_side()) ++comparison_.pairs;
+  }
+
+  void watch(const Node& node) {
+    auto& results = unused_.emplace_back();
+    for (const Node::Result& result : node.results) results.push_back(result.datum);
+    // Most results are used at once.
+    if (unused_.size() > 1 && std::ranges::any_of(unused_.end()[-2], &Datum::used))
+      unused_.erase(unused_.end() - 2);
+  }
+
+  void stop_watching_oldest() {
+    if (std::ranges::none_of(unused_.front(), &Datum::used))
+      finals_.add_alone(side_, *unused_.front()[0]);
+    unused_.pop_front();
+  }
+
+  void judge(const Node& node, const Pool& pool, const Pool::Member& member,
+             Lineage& lineage) const {
+    // If a run has repeated a row in place of another, only the other run has an unmatched one.
+    const bool parts = pool.parts() && (member.unmatched > 0 ||
+                                        (member.is_doubtful && pool.sides[side_].unmatched == 0));
+    if (parts && !lineage.parting) {
+      // A wrong position gives a row that is right for another, so it shows only where the two
+      // meet.
+      const bool meets =
+          lineage.suspect && std::ranges::any_of(node.inputs, [](const DatumPtr& input) {
+            return lineage_of(*input).stems_from_rows && !lineage_of(*input).suspect;
+          });
+      lineage.parting = meets ? lineage.suspect : parting_at(node, pool, member, lineage);
+    } else if (!parts && member.unmatched == 0) {
+      lineage.parting = nullptr;
+      if (member.is_doubtful && &pool == pools_.first_to_part() && side_ == pools_.smaller_side())
+        lineage.suspect = parting_at(node, pool, member, lineage);
+    }
+    lineage.has_matched_rows = !parts && member.unmatched < member.rows;
+    lineage.has_no_counterpart = member.unmatched == member.rows && !node.is_view();
+    if (lineage.has_matched_rows) lineage.last_agreement = node.maker();
+    lineage.nearest_node = member.nearest_node;
+  }
+
+  [[nodiscard]] std::shared_ptr<const Parting> parting_at(const Node& node, const Pool& pool,
+                                                          const Pool::Member& member,
+                                                          const Lineage& lineage) const {
+    const Pool::Member& other =
+        counterpart_of(member, pool.sides[side_], pool.sides[1 - side_], lineage.nearest_node);
+    using enum Difference::Kind;
+    const double size =
+        std::min(squared_distance(member.weights, {}), squared_distance(other.weights, {}));
+    const bool other_weights = size > 0 && squared_distance(member.weights, other.weights) >
+                                               comparison_.rtol * comparison_.rtol * size;
+    Difference difference{.kind = node.draws_random_numbers ? Random
+                                  : other_weights           ? Weights
+                                  : member.settings != other.settings && member.call == node.id
+                                      ? Argument
+                                      : Rows,
+                          .a = side_ == 0 ? member.call : other.call,
+                          .b = side_ == 0 ? other.call : member.call,
+                          .by_gradient = member.call != node.id,
+                          .work = node.work(),
+                          .indices = lineage.stems_from_rows ? std::nullopt : lineage.indices};
+    const auto is_regrouped = [](const DatumPtr& input) {
+      return input->floating && lineage_of(*input).regrouped;
+    };
+    const auto is_matched = [](const DatumPtr& input) {
+      return lineage_of(*input).regrouped && lineage_of(*input).has_matched_rows;
+    };
+    const bool is_cause_hidden = std::ranges::any_of(node.inputs, is_regrouped) &&
+                                 std::ranges::none_of(node.inputs, is_matched);
+    if (member.unmatched > 0) difference.distance = member.distance;
+    return std::make_shared<Parting>(Parting{
+        std::move(difference), run.count, lineage.stems_from_rows, is_cause_hidden, !pool.parts()});
+  }
+
+  size_t side_;
+  const ShapeCounts& shape_counts_;
+  Pools& pools_;
+  FinalResults& finals_;
+  Comparison& comparison_;
+  std::deque<std::vector<DatumPtr>> unused_;  // the results of calls, as far as is known yet
+};
+
+}  // namespace
+
+Comparison compare_rows(const std::array<std::filesystem::path, 2>& paths,
+                        const ShapeCounts& shape_counts, const Request& request) {
+  Comparison comparison;
+  comparison.by_rows = true;
+  comparison.rtol = std::max(request.rtol, kLeastTolerance);
+  Pools pools;
+  const uint64_t updates = fill(pools, paths, shape_counts, request, comparison);
+  pools.match(comparison.rtol);
+
+  FinalResults finals(shape_counts, {comparison.rtol}, pools.smaller_side());
+  ModuleDistances modules(comparison.rtol);
+  std::array<Following, 2> runs{
+      Following(paths[0], 0, request, shape_counts, pools, finals, comparison),
+      Following(paths[1], 1, request, shape_counts, pools, finals, comparison)};
+  // The runs are read side by side, so that few of the values that they read wait for each other.
+  constexpr int kNodesInTurn = 1000;
+  for (std::array ended{false, false}; !ended[0] || !ended[1];) {
+    const size_t side =
+        ended[0] || (!ended[1] && runs[1].run.reader.progress() < runs[0].run.reader.progress())
+            ? 1
+            : 0;
+    ModuleDistances* wanted =
+        request.by_module && side == pools.smaller_side() ? &modules : nullptr;
+    for (int i = 0; i < kNodesInTurn && !ended[side]; ++i)
+      ended[side] = !runs[side].add_next(updates, wanted);
+  }
+  finals.finish({runs[0].end, runs[1].end}, comparison);
+  // In training, every total differs as soon as one update does.
+  if (finals.is_cause_hidden() && !runs[0].end.trains) {
+    if (const auto calls =
+            shape_counts.first_with_other_sums(comparison.rtol, comparison.first->work))
+      comparison.first = {Difference::Kind::Totals, (*calls)[0], (*calls)[1]};
+  }
+  comparison.modules = modules.finish();
+  return comparison;
+}
+
+}  // namespace simple_trace::diff

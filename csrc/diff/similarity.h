@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+
+#include "diff/graph.h"
+
+namespace simple_trace::diff {
+
+// |a - b| / max(|a|, |b|), estimated from the sketches. Empty where those cannot tell.
+std::optional<double> distance(const Datum& a, const Datum& b);
+
+enum class Likeness : uint8_t { Equal, Close, Unknown, Different };
+
+// Judges whether two values count as the same.
+struct Tolerance {
+  double rtol = 0;
+
+  [[nodiscard]] Likeness compare(const Datum& a, const Datum& b) const;
+  [[nodiscard]] bool accepts(const Datum& a, const Datum& b) const {
+    return compare(a, b) <= Likeness::Close;
+  }
+};
+
+// Whether two values that differ are the same numbers in another order.
+bool are_permuted(const Datum& a, const Datum& b);
+
+// The rest judges whether a node of one run and a node of the other do the same work.
+
+// The same op with the same shapes, from the same line.
+bool are_same_site(const Node& a, const Node& b);
+// Whether two nodes with the same op and shapes may be paired without weighing others.
+bool may_anchor(const Node& a, const Node& b);
+// How well two nodes match, or 0 if they cannot be paired. `last` says that both end their runs.
+int affinity(const Node& a, const Node& b, Tolerance tolerance, bool last);
+// Whether any result of one matches any result of the other. A fused kernel's results have no fixed
+// order, so this is all that can be asked of it.
+bool share_a_result(const Node& a, const Node& b, Tolerance tolerance);
+
+}  // namespace simple_trace::diff

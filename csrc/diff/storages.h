@@ -1,0 +1,77 @@
+#pragma once
+
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "diff/graph.h"
+#include "diff/view_order.h"
+#include "model/storage_table.h"
+
+namespace simple_trace::diff {
+
+// Remembers what each storage of one run holds, so that an op's inputs have values too.
+class Storages {
+ public:
+  explicit Storages(Evidence evidence, bool has_old_hash = false)
+      : evidence_(evidence), has_old_hash_(has_old_hash) {}
+
+  // Call these first, for every call that begins or ends.
+  void begin(const Call& call) { storages_.begin(call); }
+  void end(const Call& call) { storages_.end(call); }
+
+  [[nodiscard]] bool has_usable_stats(const TensorInfo& tensor) const {
+    return evidence_ == Evidence::Sketches ? tensor.stats.sketch.has_value()
+                                           : evidence_ > Evidence::Structure && tensor.has_stats();
+  }
+  // `derived` stands in for the values where the recordings have none.
+  [[nodiscard]] DatumPtr describe(const TensorInfo& tensor, uint64_t derived) const;
+  DatumPtr read(const TensorInfo& tensor);
+  // Returns the view's value. If the view is a node, that is always a new Datum.
+  DatumPtr note_view(const TensorInfo& tensor, uint64_t derived, bool is_node);
+  void note_base(const TensorInfo& tensor);
+  void note_allocation(const TensorInfo& tensor);
+  // `reads_it` is false for an op that only overwrites.
+  Node::Result write(const TensorInfo& tensor, DatumPtr datum, bool reads_it);
+  [[nodiscard]] bool holds(const TensorInfo& tensor, const Datum& datum) const;
+  void forget(const TensorInfo& tensor) { storages_.all().erase(tensor.storage); }
+
+  // Forgets all the storages but these, which are in rising order.
+  void keep_only(std::span<const uint64_t> alive);
+  [[nodiscard]] Leftovers leftovers();
+  // Whether there were so many storages that some were forgotten although they may be alive.
+  [[nodiscard]] bool has_lost_track() const { return has_lost_track_; }
+
+ private:
+  struct Storage {
+    DatumPtr contents{};
+    std::vector<std::pair<uint64_t, DatumPtr>> views{};  // by layout, since the last write
+    int64_t unwritten = 0;                               // about how many elements still are
+    BaseLayout layout{};                                 // of the contents
+    int64_t size = 0;
+    bool trainable = false;
+    Symbol parameter{};
+    Symbol role{};
+
+    // A view of a parameter can mark its storage before any op has found that storage to be new.
+    void renew() {
+      *this = contents ? Storage{}
+                       : Storage{.trainable = trainable, .parameter = parameter, .role = role};
+    }
+    void fill(const TensorInfo& tensor, const DatumPtr& datum);
+    [[nodiscard]] DatumPtr find(uint64_t layout) const;
+  };
+
+  Storage& storage_of(const TensorInfo& tensor);
+  DatumPtr value_of(Storage& storage, const TensorInfo& tensor) const;
+  static void look_into(const Storage& storage, const TensorInfo& tensor, Datum& datum);
+  static void remember(Storage& storage, const TensorInfo& tensor, const DatumPtr& datum);
+
+  Evidence evidence_;
+  bool has_old_hash_;
+  bool has_lost_track_ = false;
+  uint64_t writes_ = 0;
+  model::StorageTable<Storage> storages_;
+};
+
+}  // namespace simple_trace::diff

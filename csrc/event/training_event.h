@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+#include "event/call.h"
+
+namespace simple_trace {
+
+// The elements of a storage that a dense tensor takes up.
+struct StorageSpan {
+  uint64_t storage = 0;  // 0 if unknown
+  int64_t offset = 0;
+  int64_t elements = 0;
+
+  bool operator==(const StorageSpan&) const = default;
+};
+
+// Something about training that no op shows. It is not a call, so it takes no index.
+struct TrainingEvent {
+  // Recordings hold the numbers of kinds and flags.
+  enum class Kind : uint8_t {
+    Gradient,  // a backward pass has given `tensor` its `gradient`
+    Held,      // the optimizer whose step is ending holds `tensor`, at this `rate`
+    Stepped,   // that step has ended, `at` this call; it follows the last Held
+    Moved,     // the step `at` this call changed `tensor`; from a device this comes some time later
+    Rounded,   // the same for the last kUpdatesInWindow updates of a 16-bit tensor
+    Graph,     // from the call that it is `at`, this thread's forward ops have these flags
+  };
+  enum Flag : uint16_t {
+    kTrainable = 1 << 0,
+    kHasGradient = 1 << 1,
+    kIsHalf = 1 << 2,           // float16 or bfloat16
+    kCustomReduction = 1 << 3,  // DDP leaves the averaging of its gradient to a hook
+    kOptimizerExists = 1 << 4,  // somewhere in the process
+    kOpsWereHidden = 1 << 5,    // by no_trace or a pause, since the last Gradient or Stepped
+    kGraphIsOff = 1 << 6,       // autograd records nothing
+    kInCheckpoint = 1 << 7,     // a reentrant one, and the site of `at` is the line that began it
+  };
+  static constexpr int kUpdatesInWindow = 10;
+  static constexpr double kUnknown = std::numeric_limits<double>::quiet_NaN();
+
+  Kind kind = Kind::Gradient;
+  uint16_t flags = 0;
+  Call at{};  // without values; it always has the thread, but an op only for the kinds that say so
+  Symbol name{};
+  StorageSpan tensor{};
+  StorageSpan gradient{};
+  uint64_t updater = 0;  // numbers the optimizer, or for Rounded the series of updates
+  Symbol replicas{};     // the ranks among which DDP keeps `tensor` equal: see event/rank_list.h
+  double rate = kUnknown;
+  double gradient_norm = kUnknown;  // known only if the gradient shares its storage with others
+  // Root mean squares over a sample of the elements: of their values, of how far they moved, and of
+  // how far they would have moved without rounding.
+  double size = kUnknown;
+  double moved = kUnknown;
+  double exact = kUnknown;
+
+  [[nodiscard]] bool has(Flag flag) const { return (flags & flag) != 0; }
+  void set(Flag flag, bool on) { flags |= on ? flag : 0; }
+};
+
+}  // namespace simple_trace

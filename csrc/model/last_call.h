@@ -1,0 +1,38 @@
+#pragma once
+
+#include "event/call.h"
+
+namespace simple_trace::model {
+
+// Follows what one process did last, leaving out the threads of libraries such as gloo.
+class LastCall {
+ public:
+  void begin(const Call& call) {
+    if (call.depth > 0 || call.op->has(Fact::Bookkeeping)) return;
+    const bool is_programs = call.thread.tid == call.thread.pid || call.where.site->is_programs() ||
+                             call.where.phase == Phase::Backward;
+    if (!is_programs && call_.op != nullptr && call.thread != call_.thread) return;
+    call_.take_head_of(call);
+    latest_ns_ = call.time_ns;
+    has_ended_ = false;
+  }
+
+  void end(const Call& call) {
+    if (call.index != call_.index || call.thread != call_.thread) return;
+    has_ended_ = true;
+    if (call.duration_ns != kUntimed) latest_ns_ = call.time_ns + call.duration_ns;
+  }
+
+  // The top-level call, without its values, or null if there was none.
+  [[nodiscard]] const Call* call() const { return call_.op != nullptr ? &call_ : nullptr; }
+  [[nodiscard]] bool has_ended() const { return has_ended_; }
+  // When it ended, or else when it began.
+  [[nodiscard]] int64_t latest_ns() const { return latest_ns_; }
+
+ private:
+  Call call_;
+  int64_t latest_ns_ = 0;
+  bool has_ended_ = false;
+};
+
+}  // namespace simple_trace::model

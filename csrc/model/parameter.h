@@ -1,0 +1,69 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "base/sweep.h"
+#include "event/training_event.h"
+
+namespace simple_trace::model {
+
+// Stands for the optimizer where the program's own ops subtract the gradients.
+inline constexpr uint64_t kByHand = UINT64_MAX;
+
+// A tensor that is trained, or could be. It is known by its memory, since names need not be unique.
+struct Parameter : std::enable_shared_from_this<Parameter> {
+  uint64_t serial = 0;  // rises in the order in which they were met
+  Symbol name;          // empty if it belongs to no module
+  StorageSpan span;
+  std::optional<stats::Summary> stats;
+  Call use;                  // the latest forward call that could train it; its op may be null
+  int64_t steps_at_use = 0;  // see Training::steps()
+  uint64_t optimizer = 0;    // the latest that has held it in a step
+  int64_t steps_held = 0;
+  uint64_t writes = 0;   // by ops
+  uint64_t changes = 0;  // writes that cannot have left it as it was, and steps that moved it
+
+  bool is_being_updated = false;  // by hand, and no observer has heard of that yet
+
+  int64_t steps_at_gradient = -1;  // when an optimizer last found one
+  uint64_t gradients = 0;          // how many backward passes have given it one
+  StorageSpan gradient;
+  uint64_t gradient_serial = 0;  // changes when the gradient moves to other memory
+  // It is infinite if the gradient is not finite. An optimizer's scratch work on it is left out.
+  std::optional<double> gradient_norm;
+  bool gradient_was_zeroed = false;  // since it last came, and not by the optimizer's step
+  bool gradient_is_clear = false;    // the same, by anything
+};
+
+// What an observer keeps about each parameter, for as long as that lives.
+template <class State>
+class ByParameter {
+ public:
+  State& operator[](Parameter& parameter) {
+    if (const auto found = entries_.find(parameter.serial); found != entries_.end())
+      return found->second.state;
+    sweeper_.make_room(entries_,
+                       [](const auto& entry) { return entry.second.parameter.expired(); });
+    return (entries_[parameter.serial] = {parameter.weak_from_this()}).state;
+  }
+
+  // In the order in which they were met.
+  template <class Visit>
+  void for_each(const Visit& visit) {
+    for (auto& [serial, entry] : entries_) {
+      if (const auto parameter = entry.parameter.lock()) visit(*parameter, entry.state);
+    }
+  }
+
+ private:
+  struct Entry {
+    std::weak_ptr<Parameter> parameter;
+    State state{};
+  };
+
+  std::map<uint64_t, Entry> entries_;
+  Sweeper sweeper_;
+};
+
+}  // namespace simple_trace::model

@@ -1,0 +1,212 @@
+#include "rules/error/deaths.h"
+
+#include <spdlog/fmt/fmt.h>
+
+#include <algorithm>
+#include <csignal>
+#include <map>
+
+#include "base/text.h"
+#include "event/rank_list.h"
+#include "rules/error/report.h"
+
+namespace simple_trace::analysis {
+namespace {
+
+using recording::ProcessExit;
+
+// One process's end. In a job, most are the result of another's.
+struct Death {
+  Finding finding;
+  bool is_own_fault;  // it was neither stopped from outside nor waiting for another rank
+  int64_t time_ns;
+  ThreadId thread;
+  std::string message;  // of the exception
+  std::string brief;    // completes "rank 3: ..."
+
+  [[nodiscard]] const Site* site() const {
+    return finding.calls.empty() ? nullptr : finding.calls.front().call.where.site;
+  }
+
+  [[nodiscard]] bool follows_from(const Death& earlier) const {
+    if (thread.pid == earlier.thread.pid && thread.rank == earlier.thread.rank)
+      return message == earlier.message && brief == earlier.brief && site() == earlier.site();
+    // Ranks that fail alike may have other numbers in their messages.
+    if (thread.rank != earlier.thread.rank && brief == earlier.brief && site() == earlier.site() &&
+        finding.certain == earlier.finding.certain)
+      return true;
+    const std::string_view reason = first_line(earlier.message);
+    const bool repeats = !reason.empty() && message.find(reason) != std::string::npos;
+    return earlier.finding.certain && (!is_own_fault || repeats);
+  }
+};
+
+bool ended_in_collective(const RecordedEnd& end) {
+  return end.last.call() != nullptr && end.last.call()->op->is(Op::kCollective);
+}
+
+// A backend raises when a peer has gone or does not come in time.
+bool is_from_backend(const ExceptionEvent& exception) {
+  return exception.type.starts_with("Dist") || exception.says("gloo/") || exception.says("NCCL");
+}
+
+// The op that the process was in when it died, or that raised with no op after it.
+const Failure* last_failure(const RecordedEnd& end) {
+  const Call* call = end.last.call();
+  const int32_t tid = end.exit.kind == ProcessExit::Kind::Crashed ? end.exit.thread.tid
+                      : call != nullptr                           ? call->thread.tid
+                                                                  : 0;
+  const auto running = std::ranges::find(
+      end.unfinished, tid, [](const Failure& failure) { return failure.innermost.thread.tid; });
+  if (running != end.unfinished.end()) return &*running;
+  // An op's work may crash on a thread of its pool.
+  if (!end.unfinished.empty() && end.exit.kind != ProcessExit::Kind::Exited)
+    return &end.unfinished.back();
+  return !end.raised.empty() && !end.raised.front().went_on ? &end.raised.front() : nullptr;
+}
+
+void note_recording(Finding& finding, const RecordedEnd& end) {
+  for (Finding::Mention& mention : finding.calls) {
+    if (mention.call.op->name.text() != kRaiseOp) mention.recording = end.path;
+  }
+}
+
+Death death_by(const ExceptionEvent& exception, const RecordedEnd& end,
+               const std::vector<RecordedEnd>& all) {
+  const RecordedEnd* source = &end;
+  std::optional<Failure> failure;
+  if (const Failure* own = source_of(exception, end.raised)) failure = *own;
+  // A DataLoader raises its worker's exception again. The worker has counted no steps.
+  for (const RecordedEnd& worker : all) {
+    if (failure || !worker.exit.is_helper || worker.exit.thread.rank != end.exit.thread.rank)
+      continue;
+    if (const Failure* theirs = source_of(exception, worker.raised)) {
+      source = &worker;
+      failure = *theirs;
+      failure->innermost.where.step = exception.raising.where.step;
+    }
+  }
+  Finding finding =
+      exception_finding(exception, failure ? &*failure : nullptr, end.raised,
+                        {.synced = source->details.sync, .is_child = end.exit.is_helper});
+  if (source != &end)
+    finding.add("worker", fmt::format("process {}", failure->innermost.thread.pid));
+  note_recording(finding, *source);
+  return {std::move(finding),        !exception.is_interrupt() && !is_from_backend(exception),
+          exception.raising.time_ns, exception.raising.thread,
+          exception.message,         "raised " + exception.type};
+}
+
+std::optional<Death> death_without_exception(const RecordedEnd& end) {
+  const ProcessExit& exit = end.exit;
+  const Failure* failure = last_failure(end);
+  // An old recording may say nothing but that its last op raised.
+  const bool may_have_died = !end.details.exceptions && exit.kind == ProcessExit::Kind::Untraced &&
+                             failure != nullptr && failure->innermost.raised;
+  // Healthy programs kill their workers.
+  if (exit.is_helper ? exit.kind != ProcessExit::Kind::Crashed : !exit.died() && !may_have_died)
+    return std::nullopt;
+  Finding finding = death_finding(exit, failure, end.last, end.details.sync);
+  note_recording(finding, end);
+  // A correct program may choose any exit status.
+  finding.certain = exit.died() && (exit.kind != ProcessExit::Kind::Exited || failure != nullptr);
+  const bool was_killed = exit.kind == ProcessExit::Kind::Killed;
+  // gloo aborts when a peer sends it more than it expects.
+  const bool may_be_backends = exit.number == SIGABRT && ended_in_collective(end);
+  return Death{
+      std::move(finding),
+      !was_killed && !may_be_backends,
+      was_killed && exit.alive_ns == 0 ? INT64_MAX : std::max(exit.alive_ns, end.last.latest_ns()),
+      exit.thread,
+      {},
+      was_killed ? "killed"
+      : exit.kind == ProcessExit::Kind::Crashed
+          ? "crashed"
+          : fmt::format("exited with status {}", exit.number)};
+}
+
+// A program may log an error and exit, skip a batch, or hang in a `finally` with the error on its
+// way.
+std::optional<Death> error_before_the_end(const RecordedEnd& end) {
+  constexpr int64_t kShortestSilenceNs = 1'000'000'000;
+  const bool is_silent = end.exit.alive_ns - end.last.latest_ns() > kShortestSilenceNs &&
+                         ended_in_collective(end) && end.exit.kind != ProcessExit::Kind::Exited &&
+                         end.exit.kind != ProcessExit::Kind::Untraced;
+  if (end.exit.is_helper || !(end.exit.died() || is_silent) || end.last.call() == nullptr)
+    return std::nullopt;
+  const Failure* failure = raised_in_step(end.last.call()->where, end.raised);
+  if (failure == nullptr || !failure->went_on) return std::nullopt;
+  Finding finding = earlier_error_finding(*failure, end.details.sync);
+  note_recording(finding, end);
+  const Call& call = failure->innermost;
+  return Death{std::move(finding), true, call.time_ns, call.thread, call.error, "had an op raise"};
+}
+
+void add_deaths(const RecordedEnd& end, const std::vector<RecordedEnd>& all,
+                std::vector<Death>& deaths) {
+  using enum ExceptionEvent::Reach;
+  // A parent may well have expected its child to fail.
+  const bool was_survived =
+      end.exit.is_helper && std::ranges::any_of(all, [](const RecordedEnd& one) {
+        return !one.exit.is_helper && !one.exit.died();
+      });
+  bool has_exception = false;
+  bool is_explained = false;
+  for (const ExceptionEvent& exception : end.exceptions) {
+    const Call* last = end.last.call();
+    const bool is_last = &exception == &end.exceptions.back() &&
+                         (last == nullptr || last->time_ns <= exception.raising.time_ns);
+    const bool was_fatal =
+        exception.reach == Process || (is_last && end.exit.exited_with_error() &&
+                                       (exception.reach == Block || exception.reach == Exit));
+    // A test that failed makes pytest exit with an error too.
+    const bool accounts_for_end =
+        was_fatal || (exception.reach == Task && end.exit.exited_with_error());
+    has_exception |= accounts_for_end;
+    is_explained |= accounts_for_end && !exception.is_interrupt() && !is_from_backend(exception);
+    if (exception.was_raised_by_tracer() || (exception.reach == Exit && !was_fatal)) continue;
+    deaths.push_back(death_by(exception, end, all));
+    deaths.back().finding.certain = (was_fatal && !was_survived) || exception.reach == Task;
+  }
+  if (auto earlier = is_explained ? std::nullopt : error_before_the_end(end))
+    deaths.push_back(std::move(*earlier));
+  if (auto death = has_exception ? std::nullopt : death_without_exception(end))
+    deaths.push_back(std::move(*death));
+}
+
+// Moves the deaths that `first` explains into its finding.
+void add_followers(Death& first, std::vector<Death>& deaths) {
+  std::map<std::string, std::vector<int>> ranks;
+  std::erase_if(deaths, [&](const Death& death) {
+    if (!death.follows_from(first)) return false;
+    if (death.thread.rank != process::kNoRank && death.thread.rank != first.thread.rank)
+      ranks[death.brief].push_back(death.thread.rank);
+    return true;
+  });
+  for (auto& [brief, those] : ranks) {
+    std::ranges::sort(those);
+    those.erase(std::ranges::unique(those).begin(), those.end());
+    first.finding.add("also", fmt::format("{}: {}", ranks_text(those), brief));
+  }
+}
+
+}  // namespace
+
+std::vector<Finding> explain_deaths(const std::vector<RecordedEnd>& ends, size_t most) {
+  std::vector<Death> deaths;
+  for (const RecordedEnd& end : ends) add_deaths(end, ends, deaths);
+  std::ranges::stable_sort(deaths, {}, [](const Death& death) {
+    return std::tuple(!death.finding.certain, !death.is_own_fault, death.time_ns);
+  });
+  std::vector<Finding> findings;
+  while (!deaths.empty() && findings.size() < most) {
+    Death first = std::move(deaths.front());
+    deaths.erase(deaths.begin());
+    add_followers(first, deaths);
+    first.finding.is_consequence = !first.is_own_fault;
+    findings.push_back(std::move(first.finding));
+  }
+  return findings;
+}
+
+}  // namespace simple_trace::analysis

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "report/json.h"
+#include "report/report.h"
+#include "rules/nan/search.h"
+
+// Puts the results of the NaN search into words, and into the JSON that docs/nan.md describes.
+namespace simple_trace::analysis {
+
+using Harmless = std::span<const NanSearch::OriginSite* const>;
+
+// `trimmed` is whether `keep` has dropped the start of the origin's recording.
+Finding finding_for(const Harm& harm, bool trimmed);
+// Without `all`, harmless origins are only counted.
+std::string harmless_text(Harmless sites, bool all);
+Json nan_report_json(const Report& report, Harmless sites, bool all);
+
+}  // namespace simple_trace::analysis

@@ -1,0 +1,126 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <tuple>
+#include <vector>
+
+#include "analysis/ignored_lines.h"
+#include "base/coverage.h"
+#include "model/nesting.h"
+#include "rules/nan/taint_tracker.h"
+#include "rules/nan/unused_results.h"
+#include "rules/nan/worker_outputs.h"
+
+namespace simple_trace::analysis {
+
+// Finds the origins of NaN and Inf that do harm in one process, from its events, live or recorded.
+// docs/nan.md gives the rules.
+class NanSearch {
+ public:
+  // One op at one source line, and how often it was an origin.
+  struct OriginSite {
+    Origin first;
+    uint64_t times = 0;
+    uint64_t reported_at = 0;  // the serial of the newest origin when it did harm, or 0
+    bool is_hinted = false;
+    bool was_only_read = false;
+    bool has_finding = false;  // and was not passed over as a consequence
+  };
+
+  // What a search has found, which outlasts the search.
+  struct Outcome {
+    std::vector<Harm> harms;
+    std::vector<WorkerOutput> worker_outputs;
+    // The first and the newest collectives to which this rank gave NaN or Inf.
+    std::map<CollectiveId, Taint> sent;
+    std::vector<OriginSite> harmless;
+  };
+
+  // A worker's search keeps its worker outputs.
+  NanSearch(const IgnoredLines& ignored, Coverage& coverage, bool is_worker, bool awaits_harm);
+  NanSearch(const NanSearch&) = delete;
+  NanSearch& operator=(const NanSearch&) = delete;
+
+  void call_into(const Call& given);
+  void step_out(const Call& given);
+  // Decides all that is still open.
+  void finish();
+
+  // Lets the lines that have been reported be reported again: for values that they make from now
+  // on, or with `even_for_old_values` for any.
+  void report_again(bool even_for_old_values);
+
+  // For an origin that is being reported because a worker has passed its values on.
+  void drop_hints_for(const Origin& origin) { claim_hint(origin); }
+
+  // In the order in which they were found, with at most one hint, one certain harm and one repeat
+  // for each OriginSite. A live search takes them away as they come.
+  std::vector<Harm> harms;
+  std::vector<WorkerOutput> worker_outputs;
+  // If it is set, it is told of each new origin that is not ignored.
+  std::function<void(const std::shared_ptr<Origin>&)> on_origin;
+
+  // Call it last, after finish().
+  Outcome take_outcome();
+  [[nodiscard]] const TaintTracker& tracker() const { return tracker_; }
+  [[nodiscard]] bool saw_nothing() const { return origin_sites_.empty(); }
+
+ private:
+  using SiteKey = std::tuple<uint32_t, uint32_t, int32_t, Phase>;
+
+  static SiteKey key_of(const Origin& origin);
+  TaintTracker::Context context_of(const Call& call);
+  // Decides the cases that were waiting for the end of their step, in case a loss scaler skipped
+  // it.
+  void end_step();
+  void follow_unused_results(const Call& call);
+  void hint_at_unused_results();
+  void report_new_origins(const Call& call);
+  void judge_root(const Call& call);
+  void judge_reading(const TaintTracker::Context& context);
+  // The positions of the results that are weights, and are getting their first NaN.
+  [[nodiscard]] std::vector<size_t> weights_turning_nan(const Call& call) const;
+  void judge_writing(const Call& call, std::span<const size_t> turned_nan);
+  void judge_new_data(const Call& call);
+  void note_worker_output(const Call& call, const TensorInfo& tensor);
+  void note_origin(const std::shared_ptr<Origin>& made);
+  [[nodiscard]] bool was_reported(const Origin& origin) const;
+  // Whether a report that was made when `serial` was the newest origin still stands for this one.
+  [[nodiscard]] bool stands_for(uint64_t serial, const Origin& origin) const;
+  // Each line gets one hint. Returns whether that is still to come.
+  bool claim_hint(const Origin& origin);
+  // It waits for the end of the step, by which time the same values may have done real harm.
+  void note_hint(Harm hint);
+  void follow_scaler(const Call& call);
+  void note_harm(Harm harm);
+  // For harm that a loss scaler may yet explain.
+  void harm_unless_skipped(Harm harm);
+  [[nodiscard]] bool was_skipped(const Origin& origin) const;
+
+  const IgnoredLines& ignored_;
+  Coverage& coverage_;
+  bool is_worker_;
+  bool awaits_harm_;
+  std::vector<Taint> new_origins_;  // unless it awaits harm
+  UnusedResults unused_results_;
+  TaintTracker tracker_;
+  model::Nesting nesting_;
+  Call copy_with_parts_;
+  std::map<SiteKey, OriginSite> origin_sites_;
+  std::map<CollectiveId, Taint> sent_;
+  bool device_failed_ = false;
+  uint64_t newest_origin_ = 0;
+  uint64_t blown_up_at_ = 0;  // like OriginSite::reported_at
+  int64_t blown_up_in_step_ = 0;
+  bool has_blown_up_only_in_print_ = false;
+  uint64_t reports_again_after_ = 0;
+
+  std::optional<Harm> possible_root_;
+  std::vector<Harm> undecided_;
+  Taint overflow_in_step_;
+  uint64_t skipped_through_ = 0;  // the newest origin that a loss scaler has thrown away
+  int skips_in_a_row_ = 0;
+};
+
+}  // namespace simple_trace::analysis

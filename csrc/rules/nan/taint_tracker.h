@@ -1,0 +1,150 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <set>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "model/storage_table.h"
+#include "rules/nan/mixture.h"
+#include "rules/nan/origin.h"
+
+namespace simple_trace::analysis {
+
+// Marks each storage of one process with the origins of the NaN and Inf in it. Ops pass these
+// taints on from their inputs to their results.
+class TaintTracker {
+ public:
+  static constexpr size_t kMostTainted = 100'000;
+
+  using Taints = std::array<Taint, kNonFiniteKinds>;
+  // A call, and what the program called if that is another op.
+  struct Context {
+    const Call& call;
+    const Call* outermost;
+  };
+  struct Listener {
+    std::function<void(const std::shared_ptr<Origin>&)> on_origin;
+    std::function<bool(const Origin&)> was_reported;
+  };
+
+  explicit TaintTracker(Listener listener) : listener_(std::move(listener)) {}
+
+  // Call these first, for every call that begins or returns.
+  void begin(const Call& call);
+  void end(const Call& call);
+
+  // Returns an input's taints. Values that no op was seen to make get their origin here.
+  Taints read(const Context& context, const TensorInfo& tensor);
+  // For a call that is starting: reads the inputs that it is about to change.
+  void prepare(const Context& context);
+  // Taints the results of a call that has returned.
+  void propagate(const Context& context);
+  // For a call that the search ignores. What it wrote must not be blamed on code outside the
+  // dispatcher.
+  void lose_sight_of(const Values& results);
+  // For a collective that is starting. Returns the taint of what this rank sends, if any.
+  Taint exchange(const Context& context);
+
+  [[nodiscard]] Taints taints_of(const TensorInfo& tensor) const;
+  // The statistics of the whole storage, if they are known.
+  [[nodiscard]] std::optional<stats::Summary> summary_of_storage(const TensorInfo& tensor) const;
+  [[nodiscard]] bool is_trainable(const TensorInfo& tensor) const;
+  [[nodiscard]] CollectiveId next_exchange(int64_t step) const;
+
+  static Taint best(const Taints& taints);
+  [[nodiscard]] bool has_forgotten_taints() const { return has_forgotten_taints_; }
+
+ private:
+  struct Incoming {
+    Call call;
+    CollectiveId exchange;
+    Taint own;
+    Taint received;
+  };
+  struct Moment {
+    const Op* op = nullptr;  // null for none
+    uint64_t index = 0;
+    Where where{};
+    uint64_t replays = 0;  // how many came before
+
+    [[nodiscard]] Call call_on(const ThreadId& thread) const {
+      return {.op = op, .thread = thread, .index = index, .where = where};
+    }
+  };
+  struct Storage {
+    Taints taints{};
+    std::optional<stats::Summary> summary{};  // of the whole of it, when last written
+    const Op* writer = nullptr;
+    int32_t written_by_thread = 0;
+    uint64_t written_at = 0;  // the index of the call
+    bool trainable = false;
+    // Set while we can account for all its values, so that any new one must have been written
+    // without an op.
+    Moment last_seen{};
+    // Set while parts of it may never have been written.
+    Moment allocated{};
+    std::shared_ptr<const TensorInfo> as_allocated{};  // if its statistics were taken then
+    bool untouched = false;
+    std::shared_ptr<Incoming> incoming{};   // the collective that fills it
+    std::shared_ptr<const Call> brought{};  // that wrapped it, if it was too large to read then
+
+    void renew() { *this = {}; }
+    [[nodiscard]] bool was_written_inside(const Call& call) const {
+      return written_by_thread == call.thread.tid && written_at > call.index;
+    }
+  };
+
+  void forget_least_telling();
+  void taint_result(const Context& context, size_t position);
+  [[nodiscard]] Taints taints_of_inputs(const Call& call, size_t result) const;
+  // The taints for a result that is not finite.
+  Taints explain(const Context& context, size_t position);
+  // The taint of one kind of value in a result, when values of that kind came in. If the op has
+  // made more of them, `of_new_values` gives their taint.
+  Taint blend(const Call& call, size_t position, size_t kind,
+              const std::function<Taint()>& of_new_values);
+  void add_to_storage(Storage& storage, const TensorInfo& result, const Taints& taints);
+  void note_stopped_recomputation(const Call& call);
+  std::vector<Held> held_values();
+  Taint arrival(const Context& context, const TensorInfo& tensor, Storage& storage);
+  // `inf` is the taint of any Inf among the inputs, and `item` the result's in the whole call.
+  Taint fresh(const Context& context, size_t position, const Taint& inf, std::optional<Item> item);
+  Taint written_outside(const Context& context, const TensorInfo& tensor, const Storage& storage);
+  // Whether memory that an op allocated has changed with no op writing to it.
+  bool was_filled_outside(const Storage& storage, const TensorInfo& tensor);
+  [[nodiscard]] Moment moment_of(const Call& call) const {
+    return {call.op, call.index, call.where, replays_};
+  }
+  [[nodiscard]] std::optional<Call> replay_since(const Moment& moment,
+                                                 const TensorInfo& tensor) const;
+  Taint allocation(const Storage& storage, const Call& user, const TensorInfo& tensor);
+  Taint make(Origin::Kind kind, const Context& context, const TensorInfo& tensor,
+             const std::function<void(Origin&)>& complete = {});
+  // All the origins in one long call share a copy of it.
+  std::shared_ptr<Call> copy_of(const Call& call);
+  Storage& storage_of(const TensorInfo& tensor);
+
+  Listener listener_;
+  model::StorageTable<Storage> storages_;
+  std::shared_ptr<Call> copy_;
+  bool has_exchanged_ = false;
+  bool has_forgotten_ = false;
+  bool has_forgotten_taints_ = false;
+  NormHistory history_;
+  uint64_t origins_ = 0;
+  CollectiveId next_exchange_;
+  uint64_t replays_ = 0;
+  Call last_replay_;
+  ForwardOrigins forward_origins_;
+  // A checkpoint stops its last op before that returns, though the backward pass uses its result.
+  Taints of_stopped_op_;
+  // The sites whose allocations have been seen to get filled without an op.
+  std::set<std::tuple<const Op*, const Site*, Phase>> filled_outside_;
+};
+
+}  // namespace simple_trace::analysis

@@ -1,0 +1,61 @@
+#include "rules/silent/rule.h"
+
+#include <spdlog/fmt/fmt.h>
+
+#include "report/report.h"
+
+namespace simple_trace::analysis::silent {
+namespace {
+
+constexpr size_t kMostNamesListed = 6;
+
+std::string_view name_text(Symbol name) {
+  return name.empty() ? "A tensor outside any module" : name.text();
+}
+
+}  // namespace
+
+void Rule::report_with_dump(Finding finding) const {
+  if (run_.dump_store != nullptr && finding.certain) {
+    finding.dump = {
+        .handle = run_.dump_store->keep(finding.calls.front().call, {}),
+        .why_no_replay = "the op raises nothing and makes no NaN, so a replay would show no fault"};
+  }
+  run_.report(std::move(finding));
+}
+
+Finding finding_at(std::string_view rule, bool certain, std::string message, const Call& at) {
+  Finding finding{.rule = std::string(rule),
+                  .title = std::string(rule),
+                  .message = std::move(message),
+                  .certain = certain,
+                  .calls = {{at}}};
+  add_location(finding, at);
+  return finding;
+}
+
+void add_related(Finding& finding, std::string_view name, const Call& call) {
+  if (call.op == nullptr) return;
+  finding.calls.push_back({call});
+  add_sources(finding, name, *call.where.site);
+}
+
+void add_parameters(Finding& finding, std::span<const Symbol> names) {
+  for (const Symbol name : names) finding.add_parameter(name);
+  if (names.size() < 2) return;
+  const size_t listed = std::min(finding.parameters.size(), kMostNamesListed);
+  for (size_t i = 0; i < listed; ++i)
+    finding.add(i == 0 ? "affects" : "", finding.parameters[i].text());
+  if (listed > 0 && names.size() > listed)
+    finding.add("", fmt::format("and {} more", names.size() - listed));
+}
+
+std::string parameters_then(std::span<const Symbol> names, std::string_view one,
+                            std::string_view many) {
+  if (names.size() == 1) return fmt::format("{} {}", name_text(names.front()), one);
+  return fmt::format("{} and {} more {}{} {}", name_text(names.front()), names.size() - 1,
+                     names.front().empty() ? "tensor" : "parameter", names.size() == 2 ? "" : "s",
+                     many);
+}
+
+}  // namespace simple_trace::analysis::silent

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "session/session.h"
+
+namespace simple_trace {
+
+using Sessions = std::vector<std::shared_ptr<Session>>;
+
+// The switches and guards that stand, and which of them decide for a thread. Use it under
+// process::mutex().
+class SessionStack {
+ public:
+  struct SessionEntry {
+    uint64_t id;
+    std::shared_ptr<Session> session;  // null for "off"
+    uint64_t made_on;                  // the mark of the thread, or 0 if that has none
+    bool is_paused = false;            // as a generator's guard is between its items
+    bool is_for_other_task = false;    // than the one that its thread is running
+
+    [[nodiscard]] bool is_for_one_thread() const { return session && session->options.this_thread; }
+  };
+
+  static SessionStack& get();
+
+  void add(SessionEntry decision) { all_.push_back(std::move(decision)); }
+  // Puts it in place of the one with its id, as the newest.
+  void renew(SessionEntry decision);
+  // Returns its session, if it had one.
+  std::shared_ptr<Session> drop(uint64_t id);
+  // Null if it has been dropped. It is valid until the next change.
+  SessionEntry* find(uint64_t id);
+
+  // The session that decides comes last, after the outer ones whose rules stay on. With no marks,
+  // these are the sessions of a thread that has no guard of its own.
+  [[nodiscard]] Sessions for_thread(std::span<const uint64_t> marks) const;
+  [[nodiscard]] bool any_for_one_thread() const;
+  // Those that some thread may be reporting to.
+  [[nodiscard]] Sessions in_effect() const;
+  // With those that are paused, or that a newer decision overrides.
+  [[nodiscard]] Sessions living() const;
+
+ private:
+  [[nodiscard]] const SessionEntry* deciding_for(std::span<const uint64_t> marks) const;
+
+  std::vector<SessionEntry> all_;  // oldest first
+};
+
+}  // namespace simple_trace

@@ -1,0 +1,102 @@
+#include "catch.h"
+#include "model/nesting.h"
+#include "model/operands.h"
+#include "model/storage_table.h"
+
+namespace simple_trace::model {
+namespace {
+
+Call call_of(std::string_view name, uint16_t traits, uint32_t depth = 0, int32_t tid = 1) {
+  return {.op = &Op::intern(Symbol(name), Symbol("CPU"), traits),
+          .thread = {1, tid},
+          .depth = depth,
+          .where = {.phase = Phase::Forward}};
+}
+
+void add_tensor_list(Values& values, int64_t count, uint64_t first_storage) {
+  values.add(Value::Kind::List).integer = count;
+  for (int64_t i = 0; i < count; ++i)
+    values.add(Value::Kind::Tensor).tensor.storage = first_storage + i;
+}
+
+TEST_CASE("a kernel owns the ops inside it, and a composite does not") {
+  Nesting nesting;
+  const Call composite = call_of("aten::linear", Op::kDelegates);
+  const Call kernel = call_of("aten::addmm", Op::kTorchKernel, 1);
+  const Call inner = call_of("aten::copy_", Op::kTorchKernel, 2);
+  CHECK(nesting.begin(composite) == Owner::Program);
+  CHECK(nesting.begin(kernel) == Owner::Program);
+  CHECK(nesting.begin(inner) == Owner::Kernel);
+  CHECK(nesting.begin(call_of("aten::add", 0, 2, /*tid=*/2)) == Owner::Program);
+  CHECK(nesting.end(inner) == Owner::Kernel);
+  CHECK(nesting.outermost(kernel)->op == composite.op);
+  CHECK(nesting.end(kernel) == Owner::Program);
+  CHECK(nesting.begin(call_of("aten::t", Op::kView, 1)) == Owner::Program);
+}
+
+TEST_CASE("a backend owns its thread's ops from the moment that a collective starts") {
+  Nesting nesting;
+  const Call early = call_of("aten::copy_", Op::kTorchKernel, 0, /*tid=*/2);
+  Call collective = call_of("c10d::allreduce_", Op::kTorchKernel | Op::kCollective);
+  collective.where.site = &Site::intern({.file = Symbol("train.py"), .line = 3});
+  CHECK(nesting.begin(early) == Owner::Program);
+  CHECK(nesting.begin(collective) == Owner::Program);
+  CHECK(nesting.end(early) == Owner::Backend);
+  CHECK(nesting.begin(early) == Owner::Backend);
+  CHECK(nesting.end(early) == Owner::Backend);
+  CHECK(nesting.end(collective) == Owner::Program);
+}
+
+TEST_CASE("a result of a foreach op comes from its own item, even if a list of numbers was cut") {
+  const auto name =
+      GENERATE("aten::_foreach_mul.ScalarList", "aten::_fused_sgd", "mylib::scale_foreach_row");
+  Call call = call_of(name, Op::kTorchKernel);
+  add_tensor_list(call.arguments, 5, 10);
+  call.arguments.add(Value::Kind::List).integer = 3;
+  for (const double scale : {0.5, 1.5}) call.arguments.add(Value::Kind::Float).real = scale;
+  call.arguments.add(Value::Kind::Word).text = "...";
+  add_tensor_list(call.results, 5, 20);
+  if (!call.op->has(Fact::Aten)) {
+    CHECK(count_items(call) == 0);
+    CHECK(inputs_of(call, 2).size() == 8);
+    return;
+  }
+  REQUIRE(count_items(call) == 5);
+  const auto inputs = inputs_of(call, 2);
+  REQUIRE(inputs.size() == 2);
+  CHECK((inputs[0]->tensor.storage == 11 && inputs[1]->real == 1.5));
+  Call last;
+  select_item(call, {4, 5}, last);
+  CHECK((last.arguments[1].tensor.storage == 14 && last.arguments[3].text == "..."));
+  CHECK((last.results.size() == 2 && last.results[1].tensor.storage == 24));
+  // Such a result, like the loss scaler's found_inf, depends on all the items.
+  call.results.add(Value::Kind::Tensor);
+  CHECK(count_items(call) == 0);
+  CHECK(inputs_of(call, 6).size() == 8);
+}
+
+TEST_CASE("a new storage does not inherit from the freed one whose number it has") {
+  struct Note {
+    int number = 0;
+    void renew() { number = 0; }
+  };
+  StorageTable<Note> table;
+  Call call = call_of("aten::neg", Op::kTorchKernel);
+  TensorInfo& tensor = call.arguments.add(Value::Kind::Tensor).tensor = {.storage = 7};
+  table[tensor].number = 1;
+  table.begin(call);
+  CHECK(table[tensor].number == 1);
+  tensor.is_new = true;
+  table.begin(call);
+  CHECK(table[tensor].number++ == 0);
+  table.end(call);
+  CHECK(table[tensor].number == 1);
+  call.freed = {7};
+  table.end(call);
+  CHECK(table.find(tensor) == nullptr);
+  table[TensorInfo{}].number = 1;
+  CHECK(table[TensorInfo{}].number == 0);
+}
+
+}  // namespace
+}  // namespace simple_trace::model

@@ -1,0 +1,100 @@
+#include <numeric>
+
+#include "catch.h"
+#include "event/rank_list.h"
+#include "report/report.h"
+#include "rules/ranks/hangs.h"
+#include "rules/ranks/mismatches.h"
+
+namespace simple_trace::analysis::ranks {
+namespace {
+
+constexpr int64_t kSecondNs = 1'000'000'000;
+
+// A job of any size, whose ranks have all been silent for a minute.
+class PretendJob {
+ public:
+  explicit PretendJob(int size) {
+    std::vector<int> all(size);
+    std::iota(all.begin(), all.end(), 0);
+    use_ = {Symbol("0"), Symbol(encode_ranks(all))};
+    group_ = &ledger.groups.try_emplace({use_.name.text(), use_.ranks.text()}, use_).first->second;
+  }
+
+  // The rank reduces a tensor of each size, the first as the group's collective number `first`.
+  void add_rank(int rank, const std::vector<int64_t>& sizes, uint64_t first = 0) {
+    Process& process = ledger.processes[rank];
+    process = {rank, {.kind = recording::ProcessExit::Kind::Running, .alive_ns = 60 * kSecondNs}};
+    Call call{.op = &Op::intern(Symbol("c10d::allreduce_"), Symbol("CPU"), Op::kCollective),
+              .thread = {rank + 1, rank + 1, rank},
+              .group = use_};
+    TensorInfo& tensor = call.arguments.add(Value::Kind::Tensor).tensor;
+    Group own(use_);
+    for (call.group.ordinal = first; const int64_t size : sizes) {
+      tensor.shape = {size};
+      process.last.begin(call);
+      own.add(call);
+      ++call.group.ordinal;
+    }
+    group_->absorb(std::move(own));
+  }
+
+  [[nodiscard]] std::optional<Mismatch> mismatch() const { return find_mismatch(*group_, ledger); }
+  [[nodiscard]] const Group& group() const { return *group_; }
+
+  Ledger ledger;
+
+ private:
+  GroupUse use_;
+  Group* group_;
+};
+
+TEST_CASE("among a thousand ranks, the report is short and names the one that is behind") {
+  PretendJob job(1000);
+  for (int rank = 0; rank < 1000; ++rank)
+    job.add_rank(rank, std::vector<int64_t>(rank == 617 ? 2 : 3, 8));
+  CHECK_FALSE(job.mismatch());
+  const Finding hang = find_hang(job.ledger, {}).value();
+  CHECK(hang.message.find("ranks 0-616, 618-999 wait for rank 617") != std::string::npos);
+  CHECK_FALSE(hang.certain);
+  CHECK(hang.fields.size() < 10);
+}
+
+TEST_CASE("the odd rank comes first, even if it is the one that the others are compared with") {
+  PretendJob job(4);
+  for (int rank = 0; rank < 4; ++rank) job.add_rank(rank, {1, 2, rank == 0 ? 4 : 3, rank});
+  const Mismatch mismatch = job.mismatch().value();
+  CHECK((mismatch.ordinal == 2 && mismatch.certain));
+  CHECK(mismatch.sides.at(0).ranks == std::vector{0});
+  CHECK(mismatch.sides.at(1).ranks == std::vector{1, 2, 3});
+}
+
+TEST_CASE("recordings that begin at different collectives are compared where they overlap") {
+  PretendJob job(3);
+  job.add_rank(0, {4, 5, 6}, 4);
+  job.add_rank(1, {2, 3, 4, 5, 6}, 2);
+  CHECK_FALSE(job.mismatch());
+  job.add_rank(2, {5, 7}, 5);
+  CHECK(job.mismatch().value().ordinal == 6);
+}
+
+TEST_CASE("a long job keeps only its newest collectives, and counts those that it cannot compare") {
+  PretendJob job(2);
+  std::vector<int64_t> sizes(Group::kMostKept + 10, 1);
+  job.add_rank(0, sizes);
+  sizes.back() = 2;
+  job.add_rank(1, sizes);
+  CHECK(job.mismatch().value().ordinal == sizes.size() - 1);
+  CHECK(job.group().not_compared() > 0);
+}
+
+TEST_CASE("a rank that has waited as long before is not stuck") {
+  PretendJob job(2);
+  job.add_rank(0, {1, 1});
+  job.add_rank(1, {1});
+  job.ledger.processes.at(0).longest_wait_ns = 40 * kSecondNs;
+  CHECK_FALSE(find_hang(job.ledger, {}));
+}
+
+}  // namespace
+}  // namespace simple_trace::analysis::ranks
