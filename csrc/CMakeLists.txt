@@ -7,7 +7,7 @@ add_library(simple_trace_objects OBJECT ${stats_sources})
 # A translation unit for each folder, since header-only libraries are most of the compile time.
 set_target_properties(simple_trace_objects PROPERTIES
   UNITY_BUILD ${SIMPLE_TRACE_UNITY} UNITY_BUILD_MODE GROUP)
-foreach(folder base stats/cuda event report recording dump model analysis rules diff summary session)
+foreach(folder base stats/cuda event report recording dump model check rules diff summary session)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   target_sources(simple_trace_objects PRIVATE ${sources})
   get_filename_component(group ${folder} NAME)

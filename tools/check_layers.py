@@ -10,28 +10,32 @@ from pathlib import Path
 # so none of them may include another.
 LAYERS = [
     "base",
-    "values",
-    "values/cuda",
-    "files",
+    "stats",
+    "stats/cuda",
+    "recording/files",
     "event",
-    "format",
+    "report",
     "recording",
     "recording/write",
     "recording/read",
-    "evidence",
-    "analysis",
-    "analysis/flow",
-    "analysis/*",
+    "dump",
+    "model",
+    "summary",
+    "diff",
+    "check",
+    "rules",
+    "rules/*",
     "session",
-    "dispatch",
-    "dispatch/describe",
-    "dispatch/locate",
-    "dispatch/measure",
-    "dispatch/watch",
-    "dispatch/keep",
-    "dispatch/intercept",
+    "cli",
+    "capture",
+    "capture/describe",
+    "capture/locate",
+    "capture/measure",
+    "capture/watch",
+    "capture/keep",
+    "capture/intercept",
 ]
-HIDDEN_FROM_DISPATCH = {"files", "format", "recording", "evidence", "analysis"}
+VISIBLE_TO_CAPTURE = {"base", "stats", "event", "session", "capture"}
 TORCH_FOLDERS = {"ATen", "c10", "torch"}
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 
@@ -54,8 +58,8 @@ def read_includes(root: Path) -> Includes:
 
 
 def folder_of(file: Path) -> Path:
-    """A folder inside an analysis is a part of that analysis."""
-    return Path(*file.parent.parts[:2])
+    """The folders inside diff/ and cli/ are parts of those."""
+    return Path(*file.parent.parts[: 1 if file.parts[0] in ("diff", "cli") else 2])
 
 
 def layer_of(file: Path) -> int | None:
@@ -81,17 +85,17 @@ def violations(includes: Includes) -> Iterator[str]:
         if layer is None:
             yield f"{file} is in no layer: add its folder to LAYERS"
             continue
-        in_dispatch = file.parts[0] == "dispatch"
+        in_capture = file.parts[0] == "capture"
         for other in included:
-            if other.parts[0] in TORCH_FOLDERS and not in_dispatch:
-                yield f"{file} includes {other}, but only dispatch/ may use torch's headers"
+            if other.parts[0] in TORCH_FOLDERS and not in_capture:
+                yield f"{file} includes {other}, but only capture/ may use torch's headers"
             if other in includes and folder_of(other) != folder_of(file):
                 other_layer = layer_of(other)
                 if other_layer is not None and other_layer >= layer:
                     yield f"{file} includes {other}, whose folder does not come before its own"
-        for other in sorted(reachable_from(file, includes)) if in_dispatch else []:
-            if other.parts[0] in HIDDEN_FROM_DISPATCH:
-                yield f"{file} reaches {other}, but dispatch/ must know no analysis or file format"
+        for other in sorted(reachable_from(file, includes)) if in_capture else []:
+            if other.parts[0] not in VISIBLE_TO_CAPTURE:
+                yield f"{file} reaches {other}, but capture/ must know no rule or file format"
 
 
 def main() -> int:

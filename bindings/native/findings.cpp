@@ -1,14 +1,14 @@
-// Tells the live analyses how a program ends, and hands their findings to Python.
+// Tells the live checkers how a program ends, and hands their findings to Python.
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "analysis/live.h"
 #include "base/escaping.h"
 #include "base/leaked_singleton.h"
 #include "bindings.h"
+#include "check/live_checker.h"
 #include "report/json.h"
 #include "session/switches.h"
 #include "stack_reader.h"
@@ -18,15 +18,15 @@ namespace {
 
 namespace nb = nanobind;
 
-std::vector<std::shared_ptr<analysis::LiveAnalysis>> analyses_of(
+std::vector<std::shared_ptr<rules::LiveChecker>> checkers_of(
     const std::shared_ptr<Session>& session) {
-  std::vector<std::shared_ptr<analysis::LiveAnalysis>> analyses;
-  if (!session) return analyses;
+  std::vector<std::shared_ptr<rules::LiveChecker>> checkers;
+  if (!session) return checkers;
   for (const Session::Receiver& receiver : session->consumers()) {
-    if (auto live = std::dynamic_pointer_cast<analysis::LiveAnalysis>(receiver.consumer))
-      analyses.push_back(std::move(live));
+    if (auto live = std::dynamic_pointer_cast<rules::LiveChecker>(receiver.consumer))
+      checkers.push_back(std::move(live));
   }
-  return analyses;
+  return checkers;
 }
 
 nb::bytes report_of(const Finding& finding) {
@@ -36,7 +36,7 @@ nb::bytes report_of(const Finding& finding) {
 
 // The JSON and the text of the first certain finding.
 std::optional<std::pair<std::string, nb::bytes>> take_first_finding(uint64_t guard) {
-  for (const auto& live : analyses_of(session_of_guard(guard))) {
+  for (const auto& live : checkers_of(session_of_guard(guard))) {
     if (const auto finding = live->take_first_finding())
       return std::pair(json_text(finding_json(*finding)), report_of(*finding));
   }
@@ -47,7 +47,7 @@ std::optional<std::pair<std::string, nb::bytes>> take_first_finding(uint64_t gua
 std::vector<std::pair<bool, nb::bytes>> take_collected(uint64_t guard) {
   std::vector<std::pair<bool, nb::bytes>> reports;
   const std::shared_ptr<Session> session = session_of_guard(guard);
-  for (const auto& live : analyses_of(session)) {
+  for (const auto& live : checkers_of(session)) {
     for (const Finding& finding : live->take_collected())
       reports.emplace_back(finding.certain, report_of(finding));
   }

@@ -3,7 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <functional>
 
-#include "analysis/analysis.h"
+#include "base/coverage.h"
 
 namespace simple_trace::cli {
 
@@ -28,6 +28,9 @@ Action declare_ops(CLI::App& command);
 Action declare_export(CLI::App& command);
 Action declare_diff(CLI::App& command);
 Action declare_report(CLI::App& command);
-Action declare_analysis(CLI::App& command, const analysis::Kind& kind);
+Action declare_check(CLI::App& command);
+Action declare_nan(CLI::App& command);
+Action declare_memory(CLI::App& command);
+Action declare_explain(CLI::App& command);
 
 }  // namespace simple_trace::cli

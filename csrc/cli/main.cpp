@@ -3,7 +3,6 @@
 
 #include "base/messages.h"
 #include "commands.h"
-#include "session/consumers.h"
 
 namespace simple_trace::cli {
 namespace {
@@ -22,6 +21,13 @@ constexpr Command kCommands[] = {
     {"export", "Write the calls as JSON Lines or as a Perfetto timeline", declare_export},
     {"diff", "Name the first op at which two runs, or two ranks, part", declare_diff},
     {"report", "Show findings, norms and times as one HTML page", declare_report},
+    {"check",
+     "Say what went wrong: an error, a hang, mismatched collectives, a NaN or a fault in training",
+     declare_check},
+    {"nan", "Name the op that made a NaN or Inf that did harm", declare_nan},
+    {"memory", "Give each device's peak of memory, what was alive then, and what grows",
+     declare_memory},
+    {"explain", "List the rules of check, or print the page of one", declare_explain},
 };
 
 Status run(int argc, char** argv) {
@@ -30,15 +36,9 @@ Status run(int argc, char** argv) {
   app.require_subcommand(1);
   app.ignore_case()->option_defaults()->ignore_case();
   Status status = Status::NothingFound;
-  const auto add = [&](std::string_view name, std::string_view help, const auto& declare) {
-    CLI::App& subcommand = *app.add_subcommand(std::string(name), std::string(help));
-    subcommand.callback([&status, action = declare(subcommand)] { status = action(); });
-  };
-  for (const Command& command : kCommands) add(command.name, command.help, command.declare);
-  for (const analysis::Kind* kind : analysis_kinds()) {
-    if (kind->help.empty()) continue;
-    add(kind->name, kind->help,
-        [kind](CLI::App& command) { return declare_analysis(command, *kind); });
+  for (const Command& command : kCommands) {
+    CLI::App& subcommand = *app.add_subcommand(command.name, command.help);
+    subcommand.callback([&status, action = command.declare(subcommand)] { status = action(); });
   }
   try {
     app.parse(argc, argv);

@@ -6,7 +6,6 @@
 #include "diff.h"
 #include "output_file.h"
 #include "page/page.h"
-#include "progress.h"
 
 namespace simple_trace::cli {
 namespace {
@@ -34,14 +33,7 @@ Status write_report(const ReportArguments& arguments) {
   if (are_two_runs) jobs = sides;
 
   page::Page page;
-  for (const recording::Job& job : jobs) {
-    page.begin_job(job);
-    for (const std::filesystem::path& path : job.paths()) {
-      recording::Reader reader(path, analysis::reading_options());
-      Progress progress(reader);
-      page.add_recording(reader, [&] { progress.tick(); });
-    }
-  }
+  for (const recording::Job& job : jobs) page.add_job(job);
   if (are_two_runs || (!sides.empty() && !jobs[0].from_folder)) {
     page.add_comparison(
         compare_jobs(sides[0], sides[1], {.rtol = arguments.rtol, .by_module = true}));

@@ -4,12 +4,13 @@
 #include <memory>
 
 #include "commands.h"
+#include "model/run.h"
 #include "progress.h"
 #include "report/report.h"
 #include "report/value_text.h"
-#include "rules/error/failed_ops.h"
 #include "session/option_syntax.h"
 #include "session/options.h"
+#include "summary/failed_ops.h"
 #include "summary/summary.h"
 
 namespace simple_trace::cli {
@@ -101,34 +102,32 @@ void print_by_line(std::string_view heading, const RunSummary::ByLine& lines) {
   }
 }
 
-void print_errors(analysis::FailedOps& errors) {
-  const std::vector<Finding> findings = errors.take_findings();
-  const auto unfinished = std::ranges::find(findings, "unfinished", &Finding::rule);
-  const std::span raised(findings.begin(), unfinished);
-  for (const Finding& finding : raised) std::cout << finding_text(finding) << '\n';
-  if (errors.times_raised() > raised.size())
-    std::cout << errors.times_raised() << " ops raised in all.\n\n";
-  for (const Finding& finding : std::span(unfinished, findings.end()))
-    std::cout << finding_text(finding) << '\n';
+void print_errors(const model::FailureLog& log, bool synced) {
+  const std::vector<Finding> findings = failed_ops(log, synced);
+  const size_t raised = findings.size() - log.unfinished.size();
+  for (size_t i = 0; i < findings.size(); ++i) {
+    std::cout << finding_text(findings[i]) << '\n';
+    if (i + 1 == raised && log.times_raised > raised)
+      std::cout << log.times_raised << " ops raised in all.\n\n";
+  }
 }
 
 Status summarise(const SummaryArguments& arguments) {
-  analysis::FailedOps errors;
   const auto job = recording::Job::at(arguments.path);
   recording::Reader reader(job.paths(), {.wants_values = RunSummary::wants_values});
   const StepRange range = steps_asked_for(arguments, reader.details());
+  model::Run run({}, reader);
   RunSummary summary(arguments.grouping(), range.first, range.last);
   {
     Progress progress(reader);
     progress.warns_of_gaps = false;
     while (const recording::ReadEvent* event = reader.next()) {
       summary.add(*event);
-      if (range.contains(event->call->where.step)) errors.add(*event);
+      if (range.contains(event->call->where.step)) run.add(*event);
       progress.tick();
     }
   }
-  errors.end_recording(reader);
-  print_errors(errors);
+  print_errors(run.process.failures, reader.details().sync);
   for (const GapCount& gap : reader.gaps()) std::cout << "Note: " << gap_text(gap) << ".\n\n";
   const auto notes = job.notes_to_print();
   for (const std::string& note : notes) std::cout << "Note: " << note << ".\n";

@@ -81,13 +81,7 @@ std::optional<Node> NodeStream::next() {
       return std::nullopt;
     }
     const Call& call = *event->call;
-    if (event->kind == ReadEvent::Kind::CallInto) {
-      storages_.begin(call);
-      nesting_.begin(call);
-      continue;
-    }
-    storages_.end(call);
-    const bool is_the_programs = nesting_.end(call) == model::Owner::Program;
+    const bool is_the_programs = run_.add(*event) == model::Owner::Program;
     if (!is_the_programs || event->kind != ReadEvent::Kind::StepOut || call.op->is(Op::kNote))
       continue;
     if (event->stream >= threads_.size()) threads_.resize(event->stream + 1);
@@ -243,7 +237,7 @@ Node NodeStream::begin_node(const Call& call) {
     if (!is_source_line && !is_item_list)
       node.arguments = combine(node.arguments, hash_of(argument));
   }
-  const Call* outermost = nesting_.outermost(call);
+  const Call* outermost = run_.outermost(call);
   node.settings = settings_of(call, *(outermost != nullptr ? outermost : &call)->op, node);
   return node;
 }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "diff/storages.h"
-#include "model/nesting.h"
+#include "model/run.h"
 #include "recording/read/reader.h"
 
 namespace simple_trace::diff {
@@ -25,7 +25,10 @@ inline recording::ReadOptions reading_options(bool wants_rows = false) {
 class NodeStream {
  public:
   NodeStream(recording::Reader& reader, Evidence evidence)
-      : reader_(reader), evidence_(evidence), storages_(evidence, reader.details().has_old_hash) {}
+      : reader_(reader),
+        evidence_(evidence),
+        run_({}, reader),
+        storages_(run_.storages, evidence, reader.details().has_old_hash) {}
 
   std::optional<Node> next();
   // What the run has left behind, if tracing ended or paused within its first `nodes` nodes. There
@@ -51,7 +54,7 @@ class NodeStream {
 
   recording::Reader& reader_;
   Evidence evidence_;
-  model::Nesting nesting_;
+  model::Run run_;
   Storages storages_;
   std::vector<Thread> threads_;
   std::deque<Node> ready_;

@@ -33,6 +33,17 @@ bool holds_counts(const TensorInfo& tensor) {
 
 }  // namespace
 
+Storages::Storages(model::Storages& storages, Evidence evidence, bool has_old_hash)
+    : evidence_(evidence),
+      has_old_hash_(has_old_hash),
+      storages_(storages, {.on_release = [](Storage& old, const TensorInfo* argument) {
+                  // A view of a parameter can mark its storage before any op has found that to be
+                  // new.
+                  if (argument == nullptr || old.contents) return false;
+                  old = {.trainable = old.trainable, .parameter = old.parameter, .role = old.role};
+                  return true;
+                }}) {}
+
 DatumPtr Storages::describe(const TensorInfo& tensor, uint64_t derived) const {
   const stats::TensorStats& stats = tensor.stats;
   auto datum = std::make_shared<Datum>();
@@ -232,7 +243,7 @@ Leftovers Storages::leftovers() {
 }
 
 bool Storages::holds(const TensorInfo& tensor, const Datum& datum) const {
-  const Storage* storage = storages_.find(tensor);
+  const Storage* storage = storages_.find(tensor.storage);
   return storage != nullptr && std::ranges::any_of(storage->views, [&](const auto& view) {
            return view.second->source == Datum::Source::Computed &&
                   view.second->fingerprint == datum.fingerprint;

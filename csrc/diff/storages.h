@@ -6,19 +6,14 @@
 
 #include "diff/graph.h"
 #include "diff/view_order.h"
-#include "model/storage_table.h"
+#include "model/storages.h"
 
 namespace simple_trace::diff {
 
 // Remembers what each storage of one run holds, so that an op's inputs have values too.
 class Storages {
  public:
-  explicit Storages(Evidence evidence, bool has_old_hash = false)
-      : evidence_(evidence), has_old_hash_(has_old_hash) {}
-
-  // Call these first, for every call that begins or ends.
-  void begin(const Call& call) { storages_.begin(call); }
-  void end(const Call& call) { storages_.end(call); }
+  Storages(model::Storages& storages, Evidence evidence, bool has_old_hash);
 
   [[nodiscard]] bool has_usable_stats(const TensorInfo& tensor) const {
     return evidence_ == Evidence::Sketches ? tensor.stats.sketch.has_value()
@@ -34,7 +29,7 @@ class Storages {
   // `reads_it` is false for an op that only overwrites.
   Node::Result write(const TensorInfo& tensor, DatumPtr datum, bool reads_it);
   [[nodiscard]] bool holds(const TensorInfo& tensor, const Datum& datum) const;
-  void forget(const TensorInfo& tensor) { storages_.all().erase(tensor.storage); }
+  void forget(const TensorInfo& tensor) { storages_.erase(tensor); }
 
   // Forgets all the storages but these, which are in rising order.
   void keep_only(std::span<const uint64_t> alive);
@@ -53,11 +48,6 @@ class Storages {
     Symbol parameter{};
     Symbol role{};
 
-    // A view of a parameter can mark its storage before any op has found that storage to be new.
-    void renew() {
-      *this = contents ? Storage{}
-                       : Storage{.trainable = trainable, .parameter = parameter, .role = role};
-    }
     void fill(const TensorInfo& tensor, const DatumPtr& datum);
     [[nodiscard]] DatumPtr find(uint64_t layout) const;
   };
@@ -71,7 +61,7 @@ class Storages {
   bool has_old_hash_;
   bool has_lost_track_ = false;
   uint64_t writes_ = 0;
-  model::StorageTable<Storage> storages_;
+  model::StorageSlot<Storage> storages_;
 };
 
 }  // namespace simple_trace::diff

@@ -11,8 +11,8 @@
 
 namespace simple_trace {
 
-// Something that an analysis has to tell the user. report/ turns any finding into text or JSON, and
-// the page lays it out, so an analysis only says what it found.
+// Something that a rule or the diff has to tell the user. report/ turns any finding into text or
+// JSON, and the page lays it out, so a rule only says what it found.
 struct Finding {
   // An indented line such as "  module   Net.fc". One without a name continues the line above.
   struct Field {
@@ -29,8 +29,8 @@ struct Finding {
   // Limits on the number of reports apply to each grade apart, so a lesser one hides no graver one.
   enum class Grade : uint8_t { OnlyRead, Ordinary, ReachesLoss };
 
-  std::string rule;     // "nan"
-  std::string title;    // a word or two that the page puts before the message
+  std::string rule{};   // "nan"
+  std::string title{};  // a word or two that the page puts before the message
   std::string message;  // one line
   bool certain = true;  // otherwise it is a hint, which is never raised and never fails a command
   std::vector<Mention> calls{};  // the one at fault comes first; the page shows the ops around each

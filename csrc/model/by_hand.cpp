@@ -13,12 +13,11 @@ std::shared_ptr<Parameter> Training::owner_of_gradient_in(const Value& value) co
   const TensorInfo& tensor = value.tensor;
   if (const auto own = gradients_.find({tensor.storage, tensor.offset}); own != gradients_.end())
     return own->second.lock();
-  const auto derived = from_gradients_.find(tensor.storage);
-  return derived != from_gradients_.end() ? derived->second.lock() : nullptr;
+  const auto* derived = from_gradients_.find(tensor.storage);
+  return derived != nullptr ? derived->lock() : nullptr;
 }
 
 void Training::follow_gradients(const Call& call) {
-  constexpr size_t kMostDerived = 100'000;
   const auto note_update = [&](const std::shared_ptr<Parameter>& parameter) {
     if (std::exchange(parameter->is_being_updated, true)) return;
     parameter->optimizer = kByHand;
@@ -50,20 +49,19 @@ void Training::follow_gradients(const Call& call) {
       const auto owner = owner_of_gradient_in(*input);
       if (!is_unheld(owner) || input->tensor.elements() != result->elements()) continue;
       if (owner.get() == written && input->tensor.storage != result->storage) note_update(owner);
-      empty_if_full(from_gradients_, kMostDerived, "tensors made from gradients", coverage_);
-      if (written == nullptr) from_gradients_[result->storage] = owner;
+      if (written == nullptr) from_gradients_.set(*result, owner);
     }
   }
 }
 
 void Training::end_update_by_hand() {
   if (updated_by_hand_.empty()) return;
-  const std::vector<Held> updated = std::exchange(updated_by_hand_, {});
-  for (const Held& held : updated) held.parameter->is_being_updated = false;
+  const std::vector<SteppedParameter> updated = std::exchange(updated_by_hand_, {});
+  for (const SteppedParameter& held : updated) held.parameter->is_being_updated = false;
   ++steps_;
   const TrainingEvent step{
       .kind = TrainingEvent::Kind::Stepped, .at = update_by_hand_, .updater = kByHand};
-  tell([&](TrainingObserver& observer) { observer.stepped(step, updated); });
+  events_.stepped(step, updated);
 }
 
 }  // namespace simple_trace::model

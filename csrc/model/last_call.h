@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <utility>
+
 #include "event/call.h"
 
 namespace simple_trace::model {
@@ -8,13 +11,9 @@ namespace simple_trace::model {
 class LastCall {
  public:
   void begin(const Call& call) {
-    if (call.depth > 0 || call.op->has(Fact::Bookkeeping)) return;
-    const bool is_programs = call.thread.tid == call.thread.pid || call.where.site->is_programs() ||
-                             call.where.phase == Phase::Backward;
-    if (!is_programs && call_.op != nullptr && call.thread != call_.thread) return;
-    call_.take_head_of(call);
-    latest_ns_ = call.time_ns;
-    has_ended_ = false;
+    follow(call);
+    // The first collective waits for ranks that are still starting.
+    if (!call.group.name.empty() && ++collectives_ > 1) waits_since_ns_ = call.time_ns;
   }
 
   void end(const Call& call) {
@@ -28,11 +27,29 @@ class LastCall {
   [[nodiscard]] bool has_ended() const { return has_ended_; }
   // When it ended, or else when it began.
   [[nodiscard]] int64_t latest_ns() const { return latest_ns_; }
+  // From the start of a collective to the next call.
+  [[nodiscard]] int64_t longest_wait_ns() const { return longest_wait_ns_; }
 
  private:
+  void follow(const Call& call) {
+    if (call.depth > 0 || call.op->has(Fact::Bookkeeping)) return;
+    const bool is_programs = call.thread.tid == call.thread.pid || call.where.site->is_programs() ||
+                             call.where.phase == Phase::Backward;
+    if (!is_programs && call_.op != nullptr && call.thread != call_.thread) return;
+    call_.take_head_of(call);
+    latest_ns_ = call.time_ns;
+    has_ended_ = false;
+    if (waits_since_ns_ != 0)
+      longest_wait_ns_ =
+          std::max(longest_wait_ns_, call.time_ns - std::exchange(waits_since_ns_, 0));
+  }
+
   Call call_;
   int64_t latest_ns_ = 0;
   bool has_ended_ = false;
+  uint64_t collectives_ = 0;
+  int64_t waits_since_ns_ = 0;
+  int64_t longest_wait_ns_ = 0;
 };
 
 }  // namespace simple_trace::model

@@ -51,13 +51,13 @@ class MemoryUsage {
   };
 
   // `missed_start` is whether `keep` has dropped the first calls.
-  explicit MemoryUsage(bool missed_start = false) : awaits_census_(missed_start) {}
+  explicit MemoryUsage(bool missed_start = false) : awaits_restatement_(missed_start) {}
 
   // Give it every call as it ends. Returns whether that ended an iteration.
   bool add(const Call& call);
 
   // False for as long as it has heard of only some of the storages.
-  [[nodiscard]] bool is_whole() const { return !awaits_census_; }
+  [[nodiscard]] bool is_whole() const { return !awaits_restatement_; }
   [[nodiscard]] const std::map<std::string_view, Device>& devices() const { return devices_; }
   // These two are largest first.
   [[nodiscard]] std::vector<Share> shares(Symbol device, bool at_peak) const;
@@ -90,7 +90,7 @@ class MemoryUsage {
   void shift_newest(int direction);
   void end_iteration(Iterations::Sign sign);
 
-  bool awaits_census_;
+  bool awaits_restatement_;
   std::map<std::string_view, Device> devices_;
   std::map<std::tuple<uint32_t, uint32_t, int32_t, uint32_t, int32_t>, Line> lines_;
   std::unordered_map<uint64_t, Account> accounts_;

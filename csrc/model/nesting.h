@@ -7,9 +7,9 @@
 
 namespace simple_trace::model {
 
-// What an analysis keeps about each thread. An entry whose is_idle() is true may be dropped.
+// A value for each thread. An entry whose is_idle() is true may be dropped.
 template <class State>
-class ByThread {
+class ThreadSlot {
  public:
   State& operator[](const ThreadId& thread) {
     if (last_ != nullptr && last_->first == thread) [[likely]]
@@ -19,9 +19,9 @@ class ByThread {
     return last_->second;
   }
 
-  ByThread() = default;
-  ByThread(const ByThread&) = delete;
-  ByThread& operator=(const ByThread&) = delete;
+  ThreadSlot() = default;
+  ThreadSlot(ThreadSlot&&) = default;
+  ThreadSlot& operator=(ThreadSlot&&) = default;
 
  private:
   std::map<ThreadId, State> states_;
@@ -60,7 +60,7 @@ class Nesting {
 
   [[nodiscard]] Owner program_or_backend(const Call& call) const;
 
-  ByThread<Thread> threads_;
+  ThreadSlot<Thread> threads_;
   bool program_runs_collectives_ = false;
 };
 

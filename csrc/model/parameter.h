@@ -24,7 +24,7 @@ struct Parameter : std::enable_shared_from_this<Parameter> {
   uint64_t writes = 0;   // by ops
   uint64_t changes = 0;  // writes that cannot have left it as it was, and steps that moved it
 
-  bool is_being_updated = false;  // by hand, and no observer has heard of that yet
+  bool is_being_updated = false;  // by hand, and that has not been announced yet
 
   int64_t steps_at_gradient = -1;  // when an optimizer last found one
   uint64_t gradients = 0;          // how many backward passes have given it one
@@ -36,9 +36,9 @@ struct Parameter : std::enable_shared_from_this<Parameter> {
   bool gradient_is_clear = false;    // the same, by anything
 };
 
-// What an observer keeps about each parameter, for as long as that lives.
+// A value for each of some parameters, which goes when its parameter does.
 template <class State>
-class ByParameter {
+class ParameterSlot {
  public:
   State& operator[](Parameter& parameter) {
     if (const auto found = entries_.find(parameter.serial); found != entries_.end())

@@ -10,7 +10,6 @@ namespace {
 
 constexpr size_t kMostFollowedStorages = 200'000;
 constexpr size_t kMostFollowedParameters = 50'000;
-constexpr size_t kMostLosses = 16;
 constexpr double kSmallestLossScale = 100;
 
 StorageSpan span_of(const TensorInfo& tensor) {
@@ -41,90 +40,45 @@ bool are_same(const stats::Summary& a, const stats::Summary& b) {
 
 }  // namespace
 
-void Training::begin(const Call& call) {
-  const Owner owner = nesting_.begin(call);
-  forget_new(call.arguments);
-  if (owner == Owner::Program && call.depth == 0) follow_backward(call);
+Training::Training(Events& events, Storages& storages)
+    : events_(events),
+      storages_(storages),
+      stats_(storages, {kMostFollowedStorages, "tensors with statistics"}),
+      from_gradients_(storages, {kMostFollowedStorages / 2, "tensors made from gradients"}) {
+  subscribe(storages.released, &Training::release);
 }
 
-void Training::follow_backward(const Call& call) {
-  if (!is_backward(call)) {
-    // Another thread may be loading data meanwhile.
-    if (call.thread != trainer_ && trainer_ != ThreadId{}) return;
-    end_backward();
-    if (!call.op->has(Fact::StartsBackward)) losses_.clear();
-  } else if (!std::exchange(is_in_backward_, true)) {
-    end_update_by_hand();
-    for (Loss& loss : losses_) loss.call.where = loss.call.where.seen_from(call.where);
-    trainer_ = losses_.empty() ? ThreadId{} : losses_.front().call.thread;
-    tell([&](TrainingObserver& observer) { observer.backward_begins(losses_); });
-    losses_.clear();
-  }
-}
-
-void Training::finish() {
-  end_backward();
-  end_update_by_hand();
-}
-
-void Training::end_backward() {
-  if (std::exchange(is_in_backward_, false))
-    tell([](TrainingObserver& observer) { observer.backward_ended(); });
-}
-
-void Training::end(const Call& call) {
-  const Owner owner = nesting_.end(call);
-  forget_new(call.results);
-  if (owner == Owner::Program && !call.raised) {
-    if (!call.op->is(Op::kView | Op::kDelegates) || call.op->is(Op::kBringsData)) {
-      for (const Value& argument : call.arguments) {
-        if (has_storage(argument) && argument.tensor.stats.summary) note_stats(argument.tensor);
-      }
-      tell([&](TrainingObserver& observer) { observer.computed(call); });
-      for (const Value& result : call.results) {
-        if (has_storage(result)) note_write(call, result.tensor);
-      }
-      has_loss_scaler_ |= call.op->has(Fact::ChecksScaledGradients, Fact::UpdatesLossScale);
+void Training::add(const Call& call) {
+  if (!call.op->is(Op::kView | Op::kDelegates) || call.op->is(Op::kBringsData)) {
+    for (const Value& argument : call.arguments) {
+      if (has_storage(argument) && argument.tensor.stats.summary) note_stats(argument.tensor);
     }
-    if (call.depth == 0 && !is_backward(call)) end_top_level(call);
+    events_.computed(call);
+    for (const Value& result : call.results) {
+      if (has_storage(result)) note_write(call, result.tensor);
+    }
+    has_loss_scaler_ |= call.op->has(Fact::ChecksScaledGradients, Fact::UpdatesLossScale);
   }
-  for (const uint64_t storage : call.freed) forget(storage);
+  if (call.depth == 0 && !is_backward(call)) end_top_level(call);
 }
 
-void Training::forget_new(const Values& values) {
-  for (const Value& value : values) {
-    if (has_storage(value) && value.tensor.is_new) forget(value.tensor.storage);
-  }
-}
-
-void Training::forget(uint64_t storage) {
-  const auto erase_from = [storage](auto& table, const auto& erasing) {
-    for (auto entry = table.lower_bound({storage, 0});
-         entry != table.end() && entry->first.first == storage;) {
-      erasing(*entry);
+void Training::release(uint64_t address, const TensorInfo* /*argument*/) {
+  const auto erase_from = [address](auto& table, const auto& erasing) {
+    for (auto entry = table.lower_bound({address, 0});
+         entry != table.end() && entry->first.first == address;) {
+      erasing(entry->second);
       entry = table.erase(entry);
     }
   };
-  storages_.erase(storage);
-  if (!from_gradients_.empty()) from_gradients_.erase(storage);
-  if (scaled_loss_.first == storage) scaled_loss_ = {};
-  erase_from(parameters_, [&](const auto& entry) {
-    tell([&](TrainingObserver& observer) { observer.parameter_dies(*entry.second); });
+  erase_from(parameters_, [&](const auto& parameter) { events_.parameter_freed(*parameter); });
+  erase_from(gradients_, [](const auto& owner) {
+    if (const auto parameter = owner.lock()) parameter->gradient = {};
   });
-  erase_from(gradients_, [](const auto& entry) {
-    if (const auto parameter = entry.second.lock()) parameter->gradient = {};
-  });
-  tell([storage](TrainingObserver& observer) { observer.forget(storage); });
-}
-
-void Training::remember(const StorageSpan& span, const stats::Summary& stats) {
-  empty_if_full(storages_, kMostFollowedStorages, "tensors with statistics", coverage_);
-  storages_[span.storage] = {stats, span.offset, span.elements};
 }
 
 void Training::note_stats(const TensorInfo& tensor) {
   const StorageSpan span = span_of(tensor);
-  remember(span, *tensor.stats.summary);
+  stats_.set(tensor, {*tensor.stats.summary, span.offset, span.elements});
   if (tensor.role.empty() && !tensor.is_parameter()) return;
   const std::pair place(span.storage, span.offset);
   if (const auto found = parameters_.find(place);
@@ -139,11 +93,7 @@ void Training::note_stats(const TensorInfo& tensor) {
 void Training::note_write(const Call& call, const TensorInfo& result) {
   const StorageSpan span = span_of(result);
   const auto& stats = result.stats.summary;
-  if (!stats) {
-    storages_.erase(span.storage);
-  } else {
-    remember(span, *stats);
-  }
+  stats ? stats_.set(result, {*stats, span.offset, span.elements}) : stats_.erase(result);
   if (!result.written || call.op->is(Op::kAllocation)) return;
   for_each_overlapping(
       parameters_, span, [](const auto& parameter) { return parameter->span; },
@@ -175,12 +125,11 @@ void Training::note_write(const Call& call, const TensorInfo& result) {
                                      : std::nullopt;
     }
     parameter->gradient_is_clear = clears || (parameter->gradient_is_clear && is_backward(call));
-    tell([&](TrainingObserver& observer) { observer.gradient_written(*parameter, call, result); });
+    events_.gradient_written(*parameter, call);
   });
 }
 
 void Training::end_top_level(const Call& call) {
-  if (call.op->has(Fact::StartsBackward)) note_loss(call);
   if (call.op->has(Fact::Mul)) note_scale(call);
   if (call.op->has(Fact::ReplacesData)) note_replaced_data(call);
   const bool is_optimizers = call.where.phase == Phase::Optimizer;
@@ -188,21 +137,15 @@ void Training::end_top_level(const Call& call) {
   if (!(is_optimizers && has_optimizer_) && call.where.site->module.empty() && !gradients_.empty())
     follow_gradients(call);
   if (!is_optimizers) note_uses(call);
-  tell([&](TrainingObserver& observer) { observer.ran_forward(call); });
+  events_.ran_forward(call);
 }
 
-void Training::note_loss(const Call& call) {
-  const TensorInfo* tensor = tensor_in(call.arguments, 0);
-  if (tensor == nullptr || tensor->elements() != 1) return;
-  if (losses_.size() == kMostLosses)
-    return coverage_.skip("a backward pass has more losses than the rules of training follow");
-  end_backward();
-  Loss& loss = losses_.emplace_back(Loss{call});
-  trainer_ = call.thread;
-  const stats::Summary* stats = stats_of(*tensor);
-  if (stats == nullptr || !stats->all_finite()) return;
-  loss.is_scaled = scaled_loss_.first == tensor->storage;
-  loss.value = loss.is_scaled ? scaled_loss_.second : stats->mean;
+Loss Training::loss_at(const Call& call) const {
+  const TensorInfo& tensor = call.arguments[0].tensor;
+  const stats::Summary* stats = stats_of(tensor);
+  if (stats == nullptr || !stats->all_finite()) return {call};
+  const bool is_scaled = storages_.has_id(tensor, scaled_loss_);
+  return {call, is_scaled ? unscaled_loss_ : stats->mean, is_scaled};
 }
 
 void Training::note_replaced_data(const Call& call) {
@@ -257,13 +200,14 @@ void Training::note_scale(const Call& call) {
   const bool is_scale =
       by != nullptr ? std::frexp(factor, &exponent) == 0.5 && (factor > 1 || has_loss_scaler_)
                     : factor >= kSmallestLossScale;
-  scaled_loss_ = {};
-  if (is_scale && product != nullptr)
-    scaled_loss_ = {call.results[0].tensor.storage, product->mean / (by != nullptr ? factor : 1)};
+  scaled_loss_ = 0;
+  if (!is_scale || product == nullptr) return;
+  scaled_loss_ = storages_.id_of(call.results[0].tensor);
+  unscaled_loss_ = product->mean / (by != nullptr ? factor : 1);
 }
 
 bool Training::has_room_for_a_parameter(size_t count) {
-  return has_room(count, kMostFollowedParameters, "parameters", coverage_);
+  return has_room(count, kMostFollowedParameters, "parameters", storages_.coverage);
 }
 
 const std::shared_ptr<Parameter>& Training::meet(const StorageSpan& span, Symbol name) {
@@ -295,7 +239,7 @@ bool Training::place_gradient(const std::shared_ptr<Parameter>& parameter,
     parameter->gradient = seen.gradient;
     ++parameter->gradient_serial;
     parameter->gradient_was_zeroed = false;
-    empty_if_full(gradients_, kMostFollowedStorages, "gradients", coverage_);
+    empty_if_full(gradients_, kMostFollowedStorages, "gradients", storages_.coverage);
     if (seen.gradient.storage != 0)
       gradients_[{seen.gradient.storage, seen.gradient.offset}] = parameter;
     const stats::Summary* stats = stats_of(seen.gradient);
@@ -309,44 +253,42 @@ bool Training::place_gradient(const std::shared_ptr<Parameter>& parameter,
   return is_new;
 }
 
-void Training::add(const TrainingEvent& training_event) {
+void Training::add(const TrainingEvent& event) {
   using enum TrainingEvent::Kind;
-  if (training_event.kind == Gradient) {
-    const std::shared_ptr<Parameter> parameter = meet(training_event.tensor, training_event.name);
-    const bool is_new = place_gradient(parameter, training_event);
+  if (event.kind == Gradient) {
+    const std::shared_ptr<Parameter> parameter = meet(event.tensor, event.name);
+    const bool is_new = place_gradient(parameter, event);
     const bool was_clear = std::exchange(parameter->gradient_is_clear, false);
     parameter->gradient_was_zeroed = false;
     ++parameter->gradients;
-    has_optimizer_ |= training_event.has(TrainingEvent::kOptimizerExists);
+    has_optimizer_ |= event.has(TrainingEvent::kOptimizerExists);
     // A sparse gradient cannot be followed, so it may have been either.
-    const bool accumulated = training_event.gradient.storage == 0 || (!is_new && !was_clear);
-    tell([&](TrainingObserver& observer) {
-      observer.gradient_arrived(*parameter, training_event, accumulated);
-    });
-  } else if (training_event.kind == Held) {
-    if (training_event.tensor.storage == 0 || !has_room_for_a_parameter(held_.size())) return;
-    const std::shared_ptr<Parameter> parameter = meet(training_event.tensor, training_event.name);
-    parameter->optimizer = training_event.updater;
+    const bool accumulated = event.gradient.storage == 0 || (!is_new && !was_clear);
+    events_.gradient_arrived(*parameter, event, accumulated);
+  } else if (event.kind == Held) {
+    if (event.tensor.storage == 0 || !has_room_for_a_parameter(held_.size())) return;
+    const std::shared_ptr<Parameter> parameter = meet(event.tensor, event.name);
+    parameter->optimizer = event.updater;
     longest_training_ = std::max(longest_training_, ++parameter->steps_held);
-    if (training_event.has(TrainingEvent::kHasGradient)) {
-      place_gradient(parameter, training_event);
+    if (event.has(TrainingEvent::kHasGradient)) {
+      place_gradient(parameter, event);
       parameter->steps_at_gradient = steps_;
     }
-    held_.push_back({parameter, training_event});
-  } else if (training_event.kind == Stepped) {
+    held_.push_back({parameter, event});
+  } else if (event.kind == Stepped) {
     ++steps_;
     // `keep` may have dropped the end of another optimizer's step.
-    std::erase_if(held_, [&](const model::Held& held) {
-      return held.seen.updater != training_event.updater;
-    });
-    tell([&](TrainingObserver& observer) { observer.stepped(training_event, held_); });
+    std::erase_if(held_,
+                  [&](const SteppedParameter& held) { return held.seen.updater != event.updater; });
+    events_.stepped(event, held_);
     held_.clear();
+  } else if (event.kind == Graph) {
+    events_.grad_mode_changed(event);
   } else {
-    const auto found =
-        parameters_.find({training_event.tensor.storage, training_event.tensor.offset});
+    const auto found = parameters_.find({event.tensor.storage, event.tensor.offset});
     Parameter* parameter = found != parameters_.end() ? found->second.get() : nullptr;
-    if (parameter != nullptr && training_event.moved != 0) ++parameter->changes;
-    tell([&](TrainingObserver& observer) { observer.sighted(training_event, parameter); });
+    if (parameter != nullptr && event.moved != 0) ++parameter->changes;
+    events_.update_measured(event, parameter);
   }
 }
 
@@ -363,10 +305,10 @@ const stats::Summary* Training::stats_of(const TensorInfo& tensor) const {
 }
 
 const stats::Summary* Training::stats_of(const StorageSpan& span) const {
-  const auto found = storages_.find(span.storage);
-  const bool fits = found != storages_.end() && found->second.offset == span.offset &&
-                    found->second.elements == span.elements;
-  return fits ? &found->second.stats : nullptr;
+  const Storage* known = stats_.find(span.storage);
+  const bool fits =
+      known != nullptr && known->offset == span.offset && known->elements == span.elements;
+  return fits ? &known->stats : nullptr;
 }
 
 }  // namespace simple_trace::model

@@ -104,9 +104,13 @@ void add_sources(Finding& finding, std::string_view name, const Site& site) {
 }
 
 void add_location(Finding& finding, const Call& call) {
+  if (call.thread.rank != process::kNoRank) finding.add("rank", std::to_string(call.thread.rank));
+  add_location_without_rank(finding, call);
+}
+
+void add_location_without_rank(Finding& finding, const Call& call) {
   const Where& where = call.where;
   const Site& site = *where.site;
-  if (call.thread.rank != process::kNoRank) finding.add("rank", std::to_string(call.thread.rank));
   if (!where.known()) return;
   finding.add("when", fmt::format("{}{}{}{}", step_text(where, "", ", "), where.phase_name(),
                                   where.node.empty() ? "" : ", in ", where.node.text()));

@@ -32,6 +32,8 @@ void add_source(Finding& finding, std::string_view name, const Site& site);
 void add_sources(Finding& finding, std::string_view name, const Site& site);
 // Adds the call's rank, step, phase, module and source lines.
 void add_location(Finding& finding, const Call& call);
+// The same for a finding whose heading has named the rank.
+void add_location_without_rank(Finding& finding, const Call& call);
 // Says that these ranks have the same finding. It adds nothing if there are none.
 void add_other_ranks(Finding& finding, std::vector<int> ranks);
 // Adds the call's arguments, with one line for each tensor and its statistics, and their
@@ -49,7 +51,7 @@ void add_gaps(std::span<const GapCount> gaps, Coverage& coverage);
 // A sentence for each reason why something was not checked.
 std::vector<std::string> unchecked_lines(const Coverage& coverage);
 
-// What an analysis found in the recordings of a job, and what it could not see there.
+// What the rules found in the recordings of a job, and what they could not see there.
 struct Report {
   std::vector<Finding> findings{};
   Coverage coverage{};
@@ -58,6 +60,9 @@ struct Report {
   std::vector<int> missing_ranks{};
   bool trimmed = false;  // the start of a recording was dropped
   std::vector<std::string> notes{};
+  // For the subcommand of a single rule: text to follow the findings, and more fields of JSON.
+  std::string appendix{};
+  nlohmann::ordered_json extra_json = nlohmann::ordered_json::object();
 };
 
 inline constexpr std::string_view kNothingFound = "Nothing was found.";

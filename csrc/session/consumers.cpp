@@ -2,20 +2,14 @@
 
 #include <set>
 
-#include "analysis/check.h"
-#include "analysis/live.h"
-#include "base/leaked_singleton.h"
 #include "base/line_writer.h"
+#include "check/live_checker.h"
 #include "dump/named_calls.h"
 #include "event/rank_list.h"
 #include "recording/write/spare_recorders.h"
 #include "report/json.h"
 #include "report/text_trace.h"
-#include "rules/error/errors.h"
-#include "rules/memory/memory.h"
-#include "rules/nan/nan.h"
-#include "rules/ranks/ranks.h"
-#include "rules/silent/silent.h"
+#include "rules/registry.h"
 #include "session/hooks.h"
 #include "session/option_syntax.h"
 
@@ -32,10 +26,8 @@ Needs needs_of_output(const Options& options) {
 }
 
 std::optional<Needs> text_trace_needs(const Settings& options) {
-  const bool runs_analysis = !options.dump.empty() || !options.stop.empty() ||
-                             std::ranges::any_of(analysis_kinds(), [&](const analysis::Kind* kind) {
-                               return mode_of(options, kind->name) != Mode::Off;
-                             });
+  const bool runs_analysis = !options.dump.empty() || !options.stop.empty() || options.memory ||
+                             Mode(options.check).is_on || Mode(options.nan).is_on;
   if (is_recording(options) || options.observed || (runs_analysis && options.output.empty()))
     return std::nullopt;
   Needs needs = needs_of_output(options);
@@ -138,40 +130,74 @@ ConsumerForThread open_observer(Opening& /*opening*/) {
   return [](const ThreadId& /*thread*/) { return std::make_shared<PythonObserver>(); };
 }
 
-std::vector<const analysis::Kind*> rules() {
-  std::vector<const analysis::Kind*> kinds = analysis_kinds();
-  std::erase_if(kinds, [](const analysis::Kind* kind) { return !kind->is_rule; });
-  return kinds;
+// `dump` implies `check`, which includes `nan`.
+bool runs_check(const Settings& options) {
+  return Mode(options.check).is_on || !options.dump.empty();
 }
 
-constexpr analysis::Kind kCheck{.name = "check",
-                                .title = "check",
-                                .help =
-                                    "Say what went wrong: an error, a hang, mismatched "
-                                    "collectives, a NaN or a fault in training",
-                                .make = [] { return analysis::make_check(rules()); },
-                                .runs_rules = true,
-                                .takes_any_recording = true};
-
-// `dump` implies `check`. A rule that is asked for beside `check` runs once, as a part of that.
-Mode live_mode(const Settings& options, const analysis::Kind& kind) {
-  const Mode of_check =
-      std::max(mode_of(options, kCheck.name), options.dump.empty() ? Mode::Off : Mode::Report);
-  if (kind.is_rule && of_check != Mode::Off) return Mode::Off;
-  if (kind.is_account && is_recording(options)) return Mode::Off;
-  Mode mode = kind.runs_rules ? of_check : mode_of(options, kind.name);
-  if (!kind.runs_rules || mode == Mode::Off) return mode;
-  for (const analysis::Kind* rule : rules()) mode = std::max(mode, mode_of(options, rule->name));
-  return mode;
+bool raises(const Settings& options) {
+  return Mode(options.check).raises || Mode(options.nan).raises;
 }
 
-ConsumerForThread shared_by_threads(std::unique_ptr<analysis::Analysis> made,
-                                    analysis::LiveAnalysis::Delivery delivery,
-                                    const Opening& opening) {
-  std::shared_ptr<Consumer> live =
-      process::leaked_by_children(std::make_unique<analysis::LiveAnalysis>(
-          std::move(made), std::move(delivery), opening.bounded_recording));
+Needs needs_of_rules(const rules::Analysis& analysis, Needs all) {
+  for (const rules::RuleInfo* rule : analysis.rules) all |= rule->needs;
+  return all;
+}
+
+std::optional<Needs> check_needs(const Settings& options) {
+  if (!runs_check(options)) return std::nullopt;
+  // Whether a dump must copy what an op overwrites is decided from the statistics of all of it.
+  const bool dumps = !options.dump.empty();
+  return needs_of_rules(rules::kCheck,
+                        {.whole_stats = dumps, .may_raise = raises(options), .dump_store = dumps});
+}
+
+std::optional<Needs> nan_needs(const Settings& options) {
+  if (!Mode(options.nan).is_on || runs_check(options)) return std::nullopt;
+  return needs_of_rules(rules::kNanSearch, {.may_raise = raises(options)});
+}
+
+// A program that is being recorded leaves the report to the command.
+std::optional<Needs> memory_needs(const Settings& options) {
+  if (!options.memory || is_recording(options)) return std::nullopt;
+  return needs_of_rules(rules::kMemoryReport, {});
+}
+
+// `stop=nan` has a search of its own, which keeps pace with devices.
+std::optional<Needs> nan_stop_needs(const Settings& options) {
+  if (std::ranges::count(options.stop, kStopAtNan) == 0) return std::nullopt;
+  return needs_of_rules(rules::kNanSearch, {.waits_for_devices = true, .may_stop = true});
+}
+
+ConsumerForThread open_checker(const rules::Analysis& analysis,
+                               rules::LiveChecker::Delivery delivery, const Opening& opening) {
+  rules::Setup setup{
+      .ignored = opening.ignored,
+      .is_live = true,
+      .reports_every_nan = delivery.stops || Mode(opening.options.nan).reports_every_nan};
+  std::shared_ptr<Consumer> live = process::leaked_by_children(std::make_unique<rules::LiveChecker>(
+      analysis, std::move(setup), std::move(delivery), opening.bounded_recording));
   return [live = std::move(live)](const ThreadId& /*thread*/) { return live; };
+}
+
+template <const rules::Analysis& TheAnalysis>
+ConsumerForThread open_rules(Opening& opening) {
+  const Settings& options = opening.options;
+  const bool is_check = &TheAnalysis == &rules::kCheck;
+  const bool is_child = !opening.is_in_enabling_process;
+  return open_checker(TheAnalysis,
+                      {.raises = raises(options),
+                       .collects = !options.spool.empty() && !is_child,
+                       .spool = is_child ? options.spool : "",
+                       .reports_crashes = is_check,
+                       .is_one_of_many = options.this_thread && options.spool.empty(),
+                       .dumps = opening.dumps,
+                       .dump_store = is_check ? opening.dump_store : nullptr},
+                      opening);
+}
+
+ConsumerForThread open_nan_stop(Opening& opening) {
+  return open_checker(rules::kNanSearch, {.stops = true}, opening);
 }
 
 std::optional<Needs> named_calls_needs(const Settings& options) {
@@ -193,79 +219,22 @@ ConsumerForThread open_named_calls(Opening& opening) {
   };
 }
 
-// `stop=nan` has a search of its own, which awaits no harm and keeps pace with devices.
-std::optional<Needs> nan_stop_needs(const Settings& options) {
-  if (std::ranges::count(options.stop, kStopAtNan) == 0) return std::nullopt;
-  return Needs{.waits_for_devices = true, .may_stop = true} |= analysis::kNanSearch.needs;
-}
-
-ConsumerForThread open_nan_stop(Opening& opening) {
-  std::unique_ptr<analysis::Analysis> search = analysis::kNanSearch.make();
-  search->set_up({.is_live = true,
-                  .ignored = analysis::IgnoredLines(opening.options.ignore),
-                  .awaits_harm = false});
-  return shared_by_threads(std::move(search), {.stops = true}, opening);
-}
+constexpr ConsumerRow kConsumers[] = {
+    {"text trace", text_trace_needs, open_text_trace, /*is_filtered=*/true},
+    {kRecordingTitle, recording_needs, open_recording},
+    {"one-call check", observer_needs, open_observer},
+    {"watch for at= and stop=", named_calls_needs, open_named_calls},
+    {"check", check_needs, open_rules<rules::kCheck>, false, /*runs_rules=*/true},
+    {"search for NaN", nan_needs, open_rules<rules::kNanSearch>, false, /*runs_rules=*/true},
+    {"report on memory", memory_needs, open_rules<rules::kMemoryReport>, false,
+     /*runs_rules=*/true},
+    {"watch for stop=nan", nan_stop_needs, open_nan_stop},
+};
 
 }  // namespace
 
-std::vector<ConsumerRow>& consumer_table() {
-  return leaked_singleton([] {
-    return std::vector<ConsumerRow>{
-        {"text trace", text_trace_needs, open_text_trace, /*is_filtered=*/true},
-        {kRecordingTitle, recording_needs, open_recording},
-        {"one-call check", observer_needs, open_observer},
-        {"watch for at= and stop=", named_calls_needs, open_named_calls},
-        row_for(kCheck),
-        row_for(analysis::kNanSearch),
-        row_for(analysis::kRanks),
-        row_for(analysis::kErrors),
-        row_for(analysis::kSilentFaults),
-        row_for(analysis::kMemory),
-        {"watch for stop=nan", nan_stop_needs, open_nan_stop},
-    };
-  });
-}
-
-ConsumerRow row_for(const analysis::Kind& kind) {
-  const auto needs = [&kind](const Settings& options) -> std::optional<Needs> {
-    const Mode mode = live_mode(options, kind);
-    if (mode == Mode::Off) return std::nullopt;
-    // Whether a dump must copy what an op overwrites is decided from the statistics of all of it.
-    const bool dumps = !options.dump.empty();
-    Needs all{.whole_stats = dumps, .may_raise = mode == Mode::Raise, .dump_store = dumps};
-    for (const analysis::Kind* part : kind.runs_rules ? rules() : std::vector{&kind})
-      all |= part->needs;
-    return all;
-  };
-  const auto open = [&kind](Opening& opening) -> ConsumerForThread {
-    const Settings& options = opening.options;
-    const std::shared_ptr<DumpStore> store = kind.runs_rules ? opening.dump_store : nullptr;
-    std::unique_ptr<analysis::Analysis> made = kind.make();
-    made->set_up({.is_live = true,
-                  .ignored = analysis::IgnoredLines(options.ignore),
-                  .awaits_harm = !options.nan.ends_with("any"),
-                  .dump_store = store});
-    const bool is_child = !opening.is_in_enabling_process;
-    analysis::LiveAnalysis::Delivery delivery{
-        .raises = live_mode(options, kind) == Mode::Raise,
-        .collects = !options.spool.empty() && !is_child,
-        .spool = is_child ? options.spool : "",
-        .reports_crashes = kind.runs_rules,
-        .is_one_of_many = options.this_thread && options.spool.empty(),
-        .dumps = opening.dumps,
-        .dump_store = store};
-    return shared_by_threads(std::move(made), std::move(delivery), opening);
-  };
-  return {.title = kind.title, .needs = needs, .open = open, .analysis = &kind};
-}
-
-std::vector<const analysis::Kind*> analysis_kinds() {
-  std::vector<const analysis::Kind*> kinds;
-  for (const ConsumerRow& row : consumer_table()) {
-    if (row.analysis != nullptr) kinds.push_back(row.analysis);
-  }
-  return kinds;
+std::span<const ConsumerRow> consumer_table() {
+  return kConsumers;
 }
 
 Needs needs_of(const Settings& options) {

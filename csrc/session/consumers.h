@@ -2,9 +2,9 @@
 
 #include <functional>
 #include <optional>
-#include <vector>
+#include <span>
 
-#include "analysis/analysis.h"
+#include "check/ignore_list.h"
 #include "dump/dump_folder.h"
 #include "event/consumer.h"
 #include "recording/write/block_file.h"
@@ -21,6 +21,7 @@ struct Opening {
   Destination& destination;
   bool prints_to_descriptor;
   bool is_in_enabling_process;  // and not in a child that has inherited the session
+  std::shared_ptr<const rules::IgnoreList> ignored;
   // With `dump=`.
   std::shared_ptr<const dump::DumpFolder> dumps;
   std::shared_ptr<DumpStore> dump_store;
@@ -35,17 +36,15 @@ using ConsumerForThread = std::function<std::shared_ptr<Consumer>(const ThreadId
 inline constexpr std::string_view kRecordingTitle = "recording";
 
 struct ConsumerRow {
-  std::string_view title;                                      // for the message if it fails
-  std::function<std::optional<Needs>(const Settings&)> needs;  // empty if it is not asked for
-  std::function<ConsumerForThread(Opening&)> open;
+  std::string_view title;                          // for the message if it fails
+  std::optional<Needs> (*needs)(const Settings&);  // empty if it is not asked for
+  ConsumerForThread (*open)(Opening&);
   bool is_filtered = false;  // it gets only the calls that pass op=, skip= and the other filters
-  const analysis::Kind* analysis = nullptr;
+  bool runs_rules = false;
 };
 
-ConsumerRow row_for(const analysis::Kind& kind);
-// Consumers get each call in this order. Only tests change the table.
-std::vector<ConsumerRow>& consumer_table();
-std::vector<const analysis::Kind*> analysis_kinds();
+// Consumers get each call in this order.
+std::span<const ConsumerRow> consumer_table();
 
 // The union of what the consumers that these options ask for need.
 Needs needs_of(const Settings& options);

@@ -15,7 +15,7 @@
 #include "dump/named_calls.h"
 #include "event/where.h"
 #include "recording/files/names.h"
-#include "session/consumers.h"
+#include "rules/registry.h"
 #include "session/option_syntax.h"
 
 namespace simple_trace {
@@ -51,8 +51,9 @@ std::string read_op(std::string_view value) {
   return read_glob(value);
 }
 
-std::string read_ignored_line(std::string_view value) {
-  return analysis::IgnoredLines::pattern_for(value);
+std::string read_ignored(std::string_view value) {
+  rules::ignoring({std::string(value)});
+  return std::string(trimmed(value));
 }
 
 std::string read_skip(std::string_view value) {
@@ -66,15 +67,12 @@ std::string read_word(std::string_view value, std::span<const std::string_view> 
                                           nearest(word, words), fmt::join(words, ", ")));
 }
 
+// `check` takes the first three of these words.
+template <size_t Count>
 std::string read_mode(std::string_view value) {
-  if (parse_switch(value)) return read_switch(value);
-  return read_word(value, std::array<std::string_view, 3>{"raise", "on", "off"});
-}
-
-std::string read_nan_mode(std::string_view value) {
-  if (parse_switch(value)) return read_switch(value);
-  return read_word(value,
-                   std::array<std::string_view, 5>{"raise", "any", "raise_any", "on", "off"});
+  constexpr std::array<std::string_view, 5> kModes{"on", "off", "raise", "any", "raise_any"};
+  return parse_switch(value) ? read_switch(value)
+                             : read_word(value, std::span(kModes).first(Count));
 }
 
 std::string read_format(std::string_view value) {
@@ -131,7 +129,7 @@ using Field = std::variant<bool Options::*, std::optional<bool> Options::*, int 
 struct Option {
   std::string_view name;
   std::string_view placeholder;  // empty if the name may stand alone
-  std::optional<Field> field;    // empty if its value goes to Settings::analyses
+  Field field;
   Reader read;
   Use use;
   std::string_view help;
@@ -146,9 +144,9 @@ constexpr Option kOptions[] = {
   {"where", "", &Options::where, read_switch, Use::Anywhere, "each op's step, phase, module, label and source line"},
   {"timing", "", &Options::timing, read_switch, Use::Anywhere, "each op's duration"},
   {"memory", "", &Options::memory, read_switch, Use::Tracing, "record each storage's size and when it is freed, or else report the peak at the end"},
-  {"check", "", &Options::check, read_mode, Use::Tracing, "report what ends the program, a NaN that does harm, and faults in training; check=raise raises"},
-  {"nan", "", &Options::nan, read_nan_mode, Use::Tracing, "report the origin of a NaN or Inf that does harm; nan=raise raises; any and raise_any await no harm"},
-  {"ignore", "FILE:LINE", &Options::ignore, read_ignored_line, Use::Tracing, "drop the findings made at this line; it is a glob, and may be repeated"},
+  {"check", "", &Options::check, read_mode<3>, Use::Tracing, "report what ends the program, a NaN that does harm, and faults in training; check=raise raises"},
+  {"nan", "", &Options::nan, read_mode<5>, Use::Tracing, "report the origin of a NaN or Inf that does harm; nan=raise raises; nan=any reports every NaN or Inf as soon as it is made"},
+  {"ignore", "RULE|FILE:LINE", &Options::ignore, read_ignored, Use::Tracing, "drop the findings of a rule, at a line (a glob), or both, as in nan:train.py:12; may be repeated"},
   {"dump", "FOLDER", &Options::dump, read_folder, Use::Tracing, "check, and save the tensors of the op at fault with a script that replays it"},
   {"at", "INDEX", &Options::at, dump::read_call_index, Use::Tracing, "with dump, save this call as well; the index is one that a report prints"},
   {"stop", "INDEX", &Options::stop, read_stop, Use::Tracing, "open the debugger before this call, or with stop=nan after an op makes a NaN or Inf"},
@@ -209,39 +207,23 @@ Texts spell(const std::vector<int>& field) {
 }
 
 Texts spelt(const Settings& options, const Option& option) {
-  if (option.field)
-    return std::visit([&](auto field) { return spell(options.*field); }, *option.field);
-  const auto found = options.analyses.find(option.name);
-  return found != options.analyses.end() ? Texts{found->second} : Texts{};
+  return std::visit([&](auto field) { return spell(options.*field); }, option.field);
 }
 
 bool is_list(const Option& option) {
-  return option.field && (std::holds_alternative<std::vector<int> Options::*>(*option.field) ||
-                          std::holds_alternative<Texts Options::*>(*option.field));
-}
-
-// The table above, and an option for each analysis that is not in it.
-const std::vector<Option>& all_options() {
-  return leaked_singleton([] {
-    std::vector<Option> options(std::begin(kOptions), std::end(kOptions));
-    for (const analysis::Kind* kind : analysis_kinds()) {
-      if (kind->help.empty() || std::ranges::count(kOptions, kind->name, &Option::name) > 0)
-        continue;
-      options.push_back({kind->name, "", std::nullopt, read_mode, Use::Tracing, kind->help});
-    }
-    return options;
-  });
+  return std::holds_alternative<std::vector<int> Options::*>(option.field) ||
+         std::holds_alternative<Texts Options::*>(option.field);
 }
 
 const Option* option_named(std::string_view typed) {
-  const auto found = std::ranges::find(all_options(), lowercase(trimmed(typed)), &Option::name);
-  return found != all_options().end() ? &*found : nullptr;
+  const Option* found = std::ranges::find(kOptions, lowercase(trimmed(typed)), &Option::name);
+  return found != std::end(kOptions) ? found : nullptr;
 }
 
 const Option& find_option(std::string_view typed) {
   if (const Option* option = option_named(typed)) return *option;
   std::vector<std::string_view> names;
-  for (const Option& option : all_options()) names.push_back(option.name);
+  for (const Option& option : kOptions) names.push_back(option.name);
   throw std::invalid_argument(
       fmt::format("unknown option {}; did you mean '{}'? SIMPLE_TRACE=help lists them all",
                   quote(typed), nearest(trimmed(typed), names)));
@@ -354,13 +336,6 @@ bool writes_to_file(const Options& options) {
   return !options.output.empty() && options.output != "stdout" && options.output != "stderr";
 }
 
-Mode mode_of(const Settings& options, std::string_view analysis) {
-  const Option* option = option_named(analysis);
-  const Texts values = option != nullptr ? spelt(options, *option) : Texts();
-  if (values.empty() || values[0] == "0") return Mode::Off;
-  return values[0].starts_with("raise") ? Mode::Raise : Mode::Report;
-}
-
 Settings parse_options(const OptionItems& items) {
   Settings options;
   std::map<std::string_view, std::string> given;
@@ -373,11 +348,7 @@ Settings parse_options(const OptionItems& items) {
         throw std::invalid_argument(fmt::format("option '{}' takes one value, but got {} and {}",
                                                 option.name, quote(first), quote(value)));
       }
-      if (option.field) {
-        std::visit([&](auto field) { store(options.*field, value); }, *option.field);
-      } else {
-        options.analyses[std::string(option.name)] = value;
-      }
+      std::visit([&](auto field) { store(options.*field, value); }, option.field);
     }
   }
   for (const auto& [name, value] : given) {
@@ -401,7 +372,7 @@ Settings parse_options(const OptionItems& items) {
 
 OptionItems option_items(const Settings& options) {
   OptionItems items;
-  for (const Option& option : all_options()) {
+  for (const Option& option : kOptions) {
     for (const std::string& text : spelt(options, option)) items.emplace_back(option.name, text);
   }
   return items;
@@ -457,7 +428,7 @@ std::string options_help() {
   std::string help =
       "SIMPLE_TRACE shows every operator that a PyTorch program runs. Set it to 1, or to options\n"
       "separated by commas, as in SIMPLE_TRACE=norms,depth=1,output=trace.txt\n";
-  for (const Option& option : all_options()) {
+  for (const Option& option : kOptions) {
     const std::string usage = fmt::format(
         "{}{}{}", option.name, option.placeholder.empty() ? "" : "=", option.placeholder);
     help += fmt::format("\n  {:<18}{}", usage, option.help);

@@ -3,7 +3,6 @@
 #include <simple_trace/simple_trace.h>
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,8 +17,6 @@ namespace simple_trace {
 struct Settings : Options {
   Settings(Options given = {}) : Options(std::move(given)) {}
 
-  // An analysis with no field in Options gets an option of its own name. These are their values.
-  std::map<std::string, std::string, std::less<>> analyses;
   bool observed = false;  // the calls go to one of the Python package's checks, and to no output
   bool is_exclusive = false;  // it runs such a check, so the rules of outer blocks pause
   // Under the pytest plugin. Findings are kept for it, and those of children go to this file.
@@ -34,9 +31,17 @@ bool writes_to_file(const Options& options);
 
 inline constexpr std::string_view kStopAtNan = "nan";
 
-enum class Mode : uint8_t { Off, Report, Raise };
-// How the options ask for the analysis with this name to run live.
-Mode mode_of(const Settings& options, std::string_view analysis);
+// What a value of `check` or `nan` asks for.
+struct Mode {
+  explicit Mode(std::string_view value)
+      : is_on(!value.empty() && value != "0"),
+        raises(value.starts_with("raise")),
+        reports_every_nan(value.ends_with("any")) {}
+
+  bool is_on;
+  bool raises;
+  bool reports_every_nan;
+};
 
 // Names and values as typed. A list option appears once for each item.
 using OptionItems = std::vector<std::pair<std::string, std::string>>;

@@ -14,7 +14,6 @@ constexpr size_t kMostPlans = 64;
 
 struct RememberedPlan {
   Settings given;
-  size_t table_size;  // tests add rows to it
   std::shared_ptr<const Plan> plan;
 };
 
@@ -25,7 +24,7 @@ Plan make_plan(const Settings& given) {
   for (size_t row = 0; row < consumer_table().size(); ++row) {
     if (!consumer_table()[row].needs(options)) continue;
     plan.consumers.push_back(row);
-    plan.has_rules |= consumer_table()[row].analysis != nullptr;
+    plan.has_rules |= consumer_table()[row].runs_rules;
   }
   return plan;
 }
@@ -35,11 +34,9 @@ Plan make_plan(const Settings& given) {
 std::shared_ptr<const Plan> Plan::of(const Settings& given) {
   const std::lock_guard lock(process::mutex());
   auto& latest = leaked_singleton([] { return std::deque<RememberedPlan>(); });
-  const auto found = std::ranges::find_if(latest, [&](const RememberedPlan& one) {
-    return one.given == given && one.table_size == consumer_table().size();
-  });
+  const auto found = std::ranges::find(latest, given, &RememberedPlan::given);
   if (found != latest.end()) return found->plan;
-  latest.push_front({given, consumer_table().size(), std::make_shared<Plan>(make_plan(given))});
+  latest.push_front({given, std::make_shared<Plan>(make_plan(given))});
   if (latest.size() > kMostPlans) latest.pop_back();
   return latest.front().plan;
 }

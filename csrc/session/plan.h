@@ -20,7 +20,7 @@ struct Plan {
   StepRange step_range;
   int signal;
   std::vector<size_t> consumers;  // their rows in the table
-  bool has_rules = false;         // an analysis runs live, and stays on inside other blocks
+  bool has_rules = false;         // rules run live, and stay on inside other blocks
 };
 
 }  // namespace simple_trace

@@ -7,13 +7,14 @@
 #include <mutex>
 #include <set>
 
-#include "analysis/spool.h"
 #include "base/clock.h"
 #include "base/console.h"
 #include "base/leaked_singleton.h"
 #include "base/line_writer.h"
 #include "base/messages.h"
 #include "base/text.h"
+#include "check/spool.h"
+#include "rules/registry.h"
 #include "session/consumers.h"
 #include "session/destination.h"
 #include "session/filter.h"
@@ -67,6 +68,7 @@ Session::Session(const Settings& given)
       globs(options),
       memory_account(is_recording(options) ? destination->memory_account
                                            : std::make_shared<MemoryAccount>()),
+      ignored_(rules::ignoring(options.ignore)),
       childrens_work_before_(options.rank.empty() ? 0 : childrens_work()) {
   // Ask now, because Python cannot be called under the lock that open() needs.
   const auto console = needs.waits_for_devices ? destination->console() : std::nullopt;
@@ -86,7 +88,7 @@ void Session::add_to_coverage(const Coverage& more, bool stops_recording) {
   coverage_.add(more);
   if (!options.spool.empty() && !is_in_enabling_process() &&
       coverage_.losses().size() != losses_before) {
-    analysis::add_to_spool(options.spool, /*is_certain=*/false, more.incomplete().value_or(""));
+    rules::add_to_spool(options.spool, /*is_certain=*/false, more.incomplete().value_or(""));
   }
   if (!recording_ || opened_by_pid_ != process::pid()) return;
   try {
@@ -138,8 +140,8 @@ std::vector<Session::Receiver> Session::open(const ThreadId& thread) {
     if (const DispatchHooks* hooks = dispatch_hooks; dumps && hooks != nullptr)
       store_ = process::leaked_by_children(hooks->make_dump_store());
     Opening opening{
-        options, needs.details, *destination, prints_to_descriptor_, is_in_enabling_process(),
-        dumps,   store_};
+        options,  needs.details, *destination, prints_to_descriptor_, is_in_enabling_process(),
+        ignored_, dumps,         store_};
     std::vector<OpenRow> rows(plan->consumers.size());
     for (size_t i = 0; i < rows.size(); ++i) {
       const ConsumerRow& row = consumer_table()[plan->consumers[i]];
@@ -265,6 +267,13 @@ void Session::report_unmatched() const {
   std::unique_lock lock(process::mutex());
   const bool has_traced = opened_by_pid_ != 0;
   lock.unlock();
+  // Each request or test has a session of its own, and cannot be expected to have every finding.
+  const bool is_whole_run =
+      plan->has_rules && has_traced && !options.this_thread && options.spool.empty();
+  for (const std::string& value : options.ignore) {
+    if (is_whole_run && !ignored_->has_matched(value))
+      complaints.push_back(rules::IgnoreList::complaint_about(value));
+  }
   const bool traced_nothing = !has_traced && includes_rank(options, process::rank());
   if (!options.steps.empty() && steps->counting() == Counting::Unknown) {
     if (passed_over_steps || has_traced) {

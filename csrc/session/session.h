@@ -22,6 +22,9 @@ struct MemoryAccount;
 namespace dump {
 class DumpFolder;
 }
+namespace rules {
+class IgnoreList;
+}
 namespace recording {
 class BlockFile;
 }
@@ -119,6 +122,7 @@ class Session {
   std::vector<Receiver> receivers_of(const ThreadId& thread);
   [[nodiscard]] std::vector<std::string> unmatched_ranks() const;
 
+  std::shared_ptr<const rules::IgnoreList> ignored_;
   bool prints_to_descriptor_ = false;
   int64_t childrens_work_before_;
   uint32_t forks_ = process::forks;

@@ -75,7 +75,7 @@ std::optional<uint32_t> OpSignatures::signature_of(const Call& call) {
 }
 
 void OpSignatures::begin(Stream& stream, const Call& call) {
-  contents_[call.thread.pid].begin(call);
+  processes_[call.thread.pid].storages.begin(call);
   const auto number = call.op->is(Op::kNote) ? std::nullopt : signature_of(call);
   calls_left_out += !number && !call.op->is(Op::kNote) ? 1 : 0;
   if (number) note_argument_ranges(all[*number], call);
@@ -135,26 +135,26 @@ void OpSignatures::count_ended(Stream& stream) {
 
 // An argument has statistics only the first time that it is met, so its storage's are used.
 void OpSignatures::note_argument_ranges(OpSignature& signature, const Call& call) {
-  auto& contents = contents_[call.thread.pid];
+  auto& contents = processes_[call.thread.pid].ranges;
   for (size_t i = 0; i < std::min(call.arguments.size(), signature.ranges.size()); ++i) {
     if (call.arguments[i].kind != Value::Kind::Tensor) continue;
     const TensorInfo& tensor = call.arguments[i].tensor;
     std::optional<ValueRange> range = ValueRange::of(tensor);
-    if (range && tensor.fills_storage) contents[tensor].range = range;
-    if (const Contents* known = contents.find(tensor); !range && known != nullptr)
-      range = known->range;
+    if (range && tensor.fills_storage) contents[tensor] = range;
+    if (const auto* known = contents.find(tensor.storage); !range && known != nullptr)
+      range = *known;
     include_in(signature.ranges[i], range);
   }
 }
 
 void OpSignatures::note_result_ranges(const Call& call) {
-  auto& contents = contents_[call.thread.pid];
-  contents.end(call);
+  auto& [coverage, storages, contents] = processes_[call.thread.pid];
+  storages.end(call);
   if (contents.all().size() > kMostStoragesFollowed) contents.all().clear();
   for (const Value& result : call.results) {
     if (!model::has_storage(result)) continue;
     const std::optional<ValueRange> range = ValueRange::of(result.tensor);
-    std::optional<ValueRange>& known = contents[result.tensor].range;
+    std::optional<ValueRange>& known = contents[result.tensor];
     if (call.op->is(Op::kAllocation) || (range && result.tensor.fills_storage)) {
       known = range;
     } else {

@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "model/storage_table.h"
+#include "model/storages.h"
 #include "recording/read/reader.h"
 
 namespace simple_trace {
@@ -66,10 +66,10 @@ class OpSignatures {
     std::vector<OpenCall> open;
     std::vector<EndedCall> ended;
   };
-  struct Contents {
-    std::optional<ValueRange> range;
-
-    void renew() { range.reset(); }
+  struct Process {
+    Coverage coverage;
+    model::Storages storages{coverage};
+    model::StorageSlot<std::optional<ValueRange>> ranges{storages};
   };
 
   std::optional<uint32_t> signature_of(const Call& call);
@@ -81,7 +81,7 @@ class OpSignatures {
 
   std::unordered_map<std::string, uint32_t> numbers_;
   std::unordered_map<uint32_t, Stream> streams_;
-  std::unordered_map<int32_t, model::StorageTable<Contents>> contents_;  // by pid
+  std::unordered_map<int32_t, Process> processes_;  // by pid
   std::string key_;
 };
 

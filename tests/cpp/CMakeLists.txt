@@ -53,12 +53,3 @@ target_link_libraries(libtorch_program PRIVATE simple_trace::simple_trace)
 add_library(late_device MODULE programs/late_device.cpp)
 target_link_libraries(late_device PRIVATE simple_trace::torch)
 target_compile_definitions(late_device PRIVATE NDEBUG)
-
-# The example analysis, as a library to load into Python and inside a copy of the command.
-add_library(example_row OBJECT programs/example_analysis.cpp)
-target_include_directories(example_row PRIVATE ${PROJECT_SOURCE_DIR}/examples)
-target_link_libraries(example_row PRIVATE simple_trace_objects)
-add_library(example_analysis MODULE $<TARGET_OBJECTS:example_row>)
-target_link_libraries(example_analysis PRIVATE simple_trace_core)
-add_executable(example_command $<TARGET_OBJECTS:example_row>)
-target_link_libraries(example_command PRIVATE simple_trace_commands simple_trace_objects)

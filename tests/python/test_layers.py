@@ -13,11 +13,13 @@ pytestmark = pytest.mark.quick
 @pytest.mark.parametrize(
     ("file", "included", "complaint"),
     [
-        ("event/call.h", '"format/json.h"', "does not come before"),
-        ("event/call.h", '"../format/json.h"', "does not come before"),
-        ("analysis/diff/graph.h", '"analysis/nan/origin.h"', "does not come before"),
-        ("session/session.h", '"analysis/analysis.h"', "must know no analysis"),
-        ("session/steps.h", "<ATen/Tensor.h>", "only dispatch/"),
+        ("event/call.h", '"report/json.h"', "does not come before"),
+        ("event/call.h", '"../report/json.h"', "does not come before"),
+        ("rules/error/report.h", '"rules/nan/origin.h"', "does not come before"),
+        ("rules/spike.cpp", '"rules/nan/origin.h"', "does not come before"),
+        ("model/run.h", '"check/rule.h"', "does not come before"),
+        ("session/session.h", '"check/rule.h"', "must know no rule"),
+        ("session/steps.h", "<ATen/Tensor.h>", "only capture/"),
         ("utils/common.h", "<vector>", "in no layer"),
     ],
 )

@@ -7,12 +7,14 @@
 #include <set>
 
 #include "base/text.h"
-#include "findings.h"
+#include "check_job.h"
 #include "page/assets.h"
+#include "page/plots.h"
 #include "report/json.h"
 #include "report/report.h"
 #include "report/value_text.h"
-#include "session/consumers.h"
+#include "summary/failed_ops.h"
+#include "summary/summary.h"
 
 namespace simple_trace::page {
 namespace {
@@ -85,91 +87,93 @@ Json findings_json(std::span<const Finding> findings) {
 
 // For each option that a recording lacks, what the page must do without.
 std::vector<std::string> notes_on_missing(const Details& details) {
-  std::map<std::string_view, std::string> missing;
-  if (!details.stats.summary) missing["norms"] = "are no plots";
-  if (details.stats.summary && !details.training)
-    missing["gradients and updates"] = "are no plots of those";
-  if (!details.where) missing["where"] = "are no modules or steps";
-  for (const analysis::Kind* kind : analysis_kinds()) {
-    const std::string_view option = missing_option(*kind, details);
-    // The findings already say that `leak` could not be checked.
-    if (option.empty() || kind->is_account) continue;
-    std::string& text = missing[option];
-    text += fmt::format("{} no {}", text.empty() ? "is" : " and", kind->title);
-  }
   std::vector<std::string> notes;
-  notes.reserve(missing.size());
-  for (const auto& [option, text] : missing)
-    notes.push_back(fmt::format("Recorded without {}, so there {}.", option, text));
+  if (details.stats.summary && !details.training)
+    notes.emplace_back("Recorded without gradients and updates, so there are no plots of those.");
+  if (!details.stats.summary)
+    notes.emplace_back("Recorded without norms, so there are no plots and no search for NaN.");
+  if (!details.where)
+    notes.emplace_back("Recorded without where, so there are no modules or steps.");
   return notes;
 }
 
 }  // namespace
 
-void Page::add_findings_of(const recording::Job& job) {
-  ++jobs_;
-  const Details details = recording::Reader(job.members.front().path).details();
-  for (const analysis::Kind* kind : analysis_kinds()) {
-    if (kind->is_rule || kind->is_account || !missing_option(*kind, details).empty()) continue;
-    Report report = cli::find_in(job, *kind, *kind->make(), {}, /*warns=*/false);
-    std::ranges::move(report.findings, std::back_inserter(findings_));
-    coverage_.add(report.coverage);
-    if (kind->runs_rules) extents_.push_back(std::move(report.extent));
+// Fills a section while the rules read its recording.
+class Page::SectionReader : public model::Subscriber {
+ public:
+  SectionReader(model::Run& run, Section& section, bool is_shown) : run_(run), section_(section) {
+    subscribe(run.events.recording_ended, &SectionReader::finish);
+    if (!is_shown) return;
+    plots_.emplace(run);
+    subscribe(run.events.read, &SectionReader::add);
   }
+
+ private:
+  void add(const ReadEvent& event) {
+    if (event.kind != ReadEvent::Kind::TrainingEvent) summary_.add(event);
+  }
+
+  void finish() {
+    const model::Process& process = run_.process;
+    section_.has_process_groups = process.details.exceptions;
+    section_.failed_ops = failed_ops(process.failures, process.details.sync);
+    for (Finding& finding : section_.failed_ops) finding.calls.front().recording = process.path;
+    if (!plots_) return;
+    const std::vector<RunSummary::Row> rows = summary_.rows();
+    Json times = Json::array();
+    for (const auto& row :
+         std::span(rows).first(process.details.timing ? std::min(rows.size(), kMaxTimeRows) : 0)) {
+      times.push_back({{"module", row.name.text()},
+                       {"calls", row.calls},
+                       {"self_ns", row.self_ns},
+                       {"total_ns", row.total_ns}});
+    }
+    section_.json = {{"file", process.path.native()},
+                     {"ops", summary_.calls},
+                     {"steps", summary_.steps ? Json(*summary_.steps) : Json()},
+                     {"notes", notes_on_missing(process.details)},
+                     {"plots", plots_->json()},
+                     {"modules", rows.size()},
+                     {"times", std::move(times)}};
+  }
+
+  model::Run& run_;
+  Section& section_;
+  RunSummary summary_{RunSummary::By::Module};
+  std::optional<Plots> plots_;
+};
+
+void Page::add_related(recording::Job job) {
+  ++jobs_;
+  std::map<std::filesystem::path, size_t> places;
+  for (const std::filesystem::path& path : job.paths()) {
+    if (places.try_emplace(path, sections_.size()).second) sections_.emplace_back();
+  }
+  const auto watch = [&](model::Run& run) -> std::shared_ptr<void> {
+    const auto place = places.find(run.process.path);
+    if (place == places.end()) return nullptr;
+    return std::make_shared<SectionReader>(run, sections_[place->second],
+                                           place->second < kMaxRecordingsShown);
+  };
+  job.add_workers();
+  Report report = cli::check_job(job, rules::kCheck, {.watch = watch});
+  std::ranges::move(report.findings, std::back_inserter(findings_));
+  coverage_.add(report.coverage);
+  extents_.push_back(std::move(report.extent));
 }
 
-void Page::begin_job(const recording::Job& job) {
+void Page::add_job(const recording::Job& job) {
   std::set<int> ranks;
   for (const recording::Job::Member& member : job.members) ranks.insert(member.rank);
   if (job.from_folder ||
       (ranks.size() == job.members.size() && !ranks.contains(process::kNoRank))) {
-    recording::Job whole = job;
-    whole.add_workers();
-    add_findings_of(whole);
+    add_related(job);
   } else {
-    for (const recording::Job::Member& member : job.members) {
-      recording::Job alone{.members = {member}, .of_files = job.of_files};
-      alone.add_workers();
-      add_findings_of(alone);
-    }
+    for (const recording::Job::Member& member : job.members)
+      add_related({.members = {member}, .of_files = job.of_files});
   }
   for (const std::string& note : job.notes) job_notes_.push_back("Note: " + note + ".");
-}
-
-void Page::add_recording(recording::Reader& reader, const std::function<void()>& tick) {
-  Run& run = runs_.emplace_back();
-  Plots plots(reader);
-  const bool is_shown = runs_.size() <= kMaxRecordingsShown;
-  while (const ReadEvent* event = reader.next()) {
-    tick();
-    if (is_shown) plots.add(*event);
-    if (event->kind == ReadEvent::Kind::TrainingEvent) continue;
-    run.summary.add(*event);
-    failed_ops_.add(*event);
-  }
-  run.plots = plots.json();
-  failed_ops_.end_recording(reader);
-  run.path = reader.path();
-  run.details = reader.details();
-}
-
-Json Page::Run::json() const {
-  const std::vector<RunSummary::Row> rows = summary.rows();
-  Json times = Json::array();
-  for (const auto& row :
-       std::span(rows).first(details.timing ? std::min(rows.size(), kMaxTimeRows) : 0)) {
-    times.push_back({{"module", row.name.text()},
-                     {"calls", row.calls},
-                     {"self_ns", row.self_ns},
-                     {"total_ns", row.total_ns}});
-  }
-  return {{"file", path.native()},
-          {"ops", summary.calls},
-          {"steps", summary.steps ? Json(*summary.steps) : Json()},
-          {"notes", notes_on_missing(details)},
-          {"plots", plots},
-          {"modules", rows.size()},
-          {"times", std::move(times)}};
 }
 
 std::vector<Finding> Page::take_findings() {
@@ -179,7 +183,7 @@ std::vector<Finding> Page::take_findings() {
                               : nullptr) {
     // Ranks are meant to have different data, and the rule "collective" has compared the rest.
     const bool says_more =
-        first->kind == diff::Difference::Kind::Collective && !runs_.front().details.exceptions;
+        first->kind == diff::Difference::Kind::Collective && !sections_.front().has_process_groups;
     if (jobs_ > 1 || says_more) findings.push_back(comparison_->finding());
   }
   std::ranges::stable_partition(findings, &Finding::certain);
@@ -192,7 +196,9 @@ std::vector<Finding> Page::take_findings() {
 }
 
 std::vector<Finding> Page::take_other_failures(std::span<const Finding> findings) {
-  std::vector<Finding> others = failed_ops_.take_findings();
+  std::vector<Finding> others;
+  for (Section& section : sections_)
+    std::ranges::move(section.failed_ops, std::back_inserter(others));
   std::erase_if(others, [&](const Finding& failed) {
     return std::ranges::any_of(findings, [&](const Finding& finding) {
       return !finding.calls.empty() &&
@@ -207,8 +213,8 @@ std::string Page::html() {
   const std::vector<Finding> findings = take_findings();
   const size_t findings_shown = std::min(findings.size(), kMaxFindings);
   Json runs = Json::array();
-  for (const Run& run : runs_) {
-    if (runs.size() < kMaxRecordingsShown) runs.push_back(run.json());
+  for (Section& section : sections_) {
+    if (!section.json.is_null()) runs.push_back(std::move(section.json));
   }
   Json notes = extents_;
   for (const std::string& line : unchecked_lines(coverage_)) notes.push_back(line);
@@ -226,7 +232,7 @@ std::string Page::html() {
                   {"notes", job_notes_},
                   {"agreement", agree ? Json(finding_text(comparison_->finding())) : Json()},
                   {"distances", std::move(distances)},
-                  {"runs_left_out", runs_.size() - runs.size()},
+                  {"runs_left_out", sections_.size() - runs.size()},
                   {"runs", std::move(runs)}};
   return fmt::format(fmt::runtime(kHtml), fmt::arg("style", kStyle), fmt::arg("script", kScript),
                      fmt::arg("data", script_text(data)));

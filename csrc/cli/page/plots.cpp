@@ -31,27 +31,22 @@ std::string row_name(const model::Parameter& parameter) {
 
 }  // namespace
 
-Plots::Plots(const recording::Reader& reader)
-    : usage_(reader.trimmed()), counts_passes_(stays_in_first_step(reader.path())) {
-  training_.add_observer(*this);
+Plots::Plots(model::Run& run) : run_(run), counts_passes_(stays_in_first_step(run.process.path)) {
+  subscribe(run.events.read, &Plots::follow_step);
+  subscribe(run.events.call_ended, &Plots::call_ended);
+  subscribe(run.events.backward_began, &Plots::backward_began);
+  subscribe(run.events.gradient_arrived, &Plots::gradient_arrived);
+  subscribe(run.events.stepped, &Plots::stepped);
+  subscribe(run.events.update_measured, &Plots::update_measured);
 }
 
-void Plots::add(const ReadEvent& event) {
-  const Call& call = *event.call;
-  if (event.kind == ReadEvent::Kind::TrainingEvent) return training_.add(*event.training_event);
-  if (event.kind == ReadEvent::Kind::CallInto) {
-    if (!counts_passes_) step_ = call.where.step;
-    // A pass begins with the first op of a module after a backward pass.
-    if (counts_passes_ && call.where.phase == Phase::Forward && !call.where.site->module.empty()) {
-      training_.finish();
-      step_ = passes_;
-    }
-    training_.begin(call);
-  } else if (event.kind == ReadEvent::Kind::StepOut) {
-    training_.end(call);
-    add_memory(call);
-    add_activation(call);
-  }
+void Plots::follow_step(const ReadEvent& event) {
+  if (event.kind != ReadEvent::Kind::CallInto) return;
+  const Where& where = event.call->where;
+  if (!counts_passes_) step_ = where.step;
+  // A pass begins with the first op of a module after a backward pass.
+  if (counts_passes_ && where.phase == Phase::Forward && !where.site->module.empty())
+    step_ = passes_;
 }
 
 void Plots::add_activation(const Call& call) {
@@ -71,20 +66,20 @@ void Plots::add_activation(const Call& call) {
   if (!std::isnan(summary.norm)) activations_.add(module.id(), module.text(), step_, summary.norm);
 }
 
-void Plots::add_memory(const Call& call) {
-  usage_.add(call);
-  if (call.memory.empty() || !usage_.is_whole()) return;
-  for (const auto& [name, device] : usage_.devices())
+void Plots::call_ended(const Call& call, model::Owner /*owner*/) {
+  add_activation(call);
+  if (call.memory.empty() || !run_.memory().is_whole()) return;
+  for (const auto& [name, device] : run_.memory().devices())
     memory_.add(device.name.id(), name, step_, static_cast<double>(device.bytes));
 }
 
-void Plots::backward_begins(std::span<const model::Loss> losses) {
+void Plots::backward_began(const model::BackwardPass& pass) {
   if (counts_passes_) step_ = passes_++;
-  for (const model::Loss& loss : losses) {
+  for (const model::Loss& loss : pass.losses) {
     const Site& site = *loss.call.where.site;
     const bool has_caller = !site.caller_file.empty();
     const std::filesystem::path file((has_caller ? site.caller_file : site.file).text());
-    const stats::Summary* stats = training_.stats_of(loss.call.arguments[0].tensor);
+    const stats::Summary* stats = run_.training().stats_of(loss.call.arguments[0].tensor);
     if (stats == nullptr) continue;
     losses_.add(
         site.id,
@@ -93,9 +88,9 @@ void Plots::backward_begins(std::span<const model::Loss> losses) {
   }
 }
 
-void Plots::add_gradient(const Parameter& parameter) {
+void Plots::add_gradient(const Parameter& parameter, int64_t step) {
   if (parameter.gradient_norm && !std::isnan(*parameter.gradient_norm))
-    gradients_.add(parameter.serial, row_name(parameter), step_, *parameter.gradient_norm);
+    gradients_.add(parameter.serial, row_name(parameter), step, *parameter.gradient_norm);
 }
 
 void Plots::gradient_arrived(Parameter& parameter, const TrainingEvent& /*seen*/,
@@ -104,31 +99,28 @@ void Plots::gradient_arrived(Parameter& parameter, const TrainingEvent& /*seen*/
   if (parameter.name.empty() && parameter.optimizer == 0) return;
   if (parameter.optimizer == 0 && unheld_.size() < kMostUnheld)
     unheld_[parameter.serial] = parameter.name;
-  add_gradient(parameter);
+  add_gradient(parameter, step_);
 }
 
-void Plots::stepped(const TrainingEvent& step, std::span<const model::Held> all) {
+void Plots::stepped(const TrainingEvent& step, std::span<const model::SteppedParameter> all) {
   if (!counts_passes_) step_ = step.at.where.step;
-  for (const model::Held& held : all) {
+  for (const model::SteppedParameter& held : all) {
     const Parameter& parameter = *held.parameter;
     unheld_.erase(parameter.serial);
     if (parameter.use.op == nullptr) held_names_.insert(parameter.name.text());
-    if (held.has_gradient()) add_gradient(parameter);
+    if (held.has_gradient())
+      add_gradient(parameter, counts_passes_ ? std::max<int64_t>(passes_ - 1, 0) : step_);
   }
 }
 
-void Plots::sighted(const TrainingEvent& training_event, Parameter* parameter) {
+void Plots::update_measured(const TrainingEvent& event, Parameter* parameter) {
   // A tensor of zeros has no relative update.
-  if (training_event.kind != TrainingEvent::Kind::Moved || parameter == nullptr ||
-      training_event.size == 0)
-    return;
+  if (event.kind != TrainingEvent::Kind::Moved || parameter == nullptr || event.size == 0) return;
   updates_.add(parameter->serial, row_name(*parameter),
-               counts_passes_ ? step_ : training_event.at.where.step,
-               training_event.moved / training_event.size);
+               counts_passes_ ? step_ : event.at.where.step, event.moved / event.size);
 }
 
 nlohmann::ordered_json Plots::json() {
-  training_.finish();
   // FSDP computes with a gathered copy of each shard that it trains.
   std::set<uint64_t> copies;
   for (const auto& [serial, name] : unheld_) {

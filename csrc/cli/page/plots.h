@@ -1,36 +1,32 @@
 #pragma once
 
-#include "model/memory_usage.h"
-#include "model/training.h"
+#include <set>
+
+#include "model/run.h"
 #include "page/step_grid.h"
-#include "recording/read/reader.h"
 
 namespace simple_trace::page {
 
 // What the page plots by step for one recording.
-class Plots final : public model::TrainingObserver {
+class Plots : public model::Subscriber {
  public:
-  explicit Plots(const recording::Reader& reader);
-  Plots(const Plots&) = delete;
-  Plots& operator=(const Plots&) = delete;
+  explicit Plots(model::Run& run);
 
-  void add(const recording::ReadEvent& event);
   [[nodiscard]] nlohmann::ordered_json json();  // call it once, at the end
 
  private:
   using Parameter = model::Parameter;
 
-  void backward_begins(std::span<const model::Loss> losses) override;
-  void gradient_arrived(Parameter& parameter, const TrainingEvent& seen, bool accumulated) override;
-  void stepped(const TrainingEvent& step, std::span<const model::Held> all) override;
-  void sighted(const TrainingEvent& training_event, Parameter* parameter) override;
+  void follow_step(const recording::ReadEvent& event);
+  void call_ended(const Call& call, model::Owner owner);
+  void backward_began(const model::BackwardPass& pass);
+  void gradient_arrived(Parameter& parameter, const TrainingEvent& seen, bool accumulated);
+  void stepped(const TrainingEvent& step, std::span<const model::SteppedParameter> all);
+  void update_measured(const TrainingEvent& event, Parameter* parameter);
   void add_activation(const Call& call);
-  void add_memory(const Call& call);
-  void add_gradient(const Parameter& parameter);
+  void add_gradient(const Parameter& parameter, int64_t step);
 
-  Coverage coverage_;  // the page shows that of `check`, which has the same limits
-  model::Training training_{coverage_};
-  model::MemoryUsage usage_;
+  model::Run& run_;
   bool counts_passes_;  // of backward, since the program's step never changes
   int64_t passes_ = 0;
   int64_t step_ = 0;

@@ -10,9 +10,10 @@
 #include "event/rank_list.h"
 #include "rules/error/report.h"
 
-namespace simple_trace::analysis {
+namespace simple_trace::rules::error {
 namespace {
 
+using model::Process;
 using recording::ProcessExit;
 
 // One process's end. In a job, most are the result of another's.
@@ -41,8 +42,8 @@ struct Death {
   }
 };
 
-bool ended_in_collective(const RecordedEnd& end) {
-  return end.last.call() != nullptr && end.last.call()->op->is(Op::kCollective);
+bool ended_in_collective(const Process& process) {
+  return process.last.call() != nullptr && process.last.call()->op->is(Op::kCollective);
 }
 
 // A backend raises when a peer has gone or does not come in time.
@@ -51,45 +52,49 @@ bool is_from_backend(const ExceptionEvent& exception) {
 }
 
 // The op that the process was in when it died, or that raised with no op after it.
-const Failure* last_failure(const RecordedEnd& end) {
-  const Call* call = end.last.call();
-  const int32_t tid = end.exit.kind == ProcessExit::Kind::Crashed ? end.exit.thread.tid
-                      : call != nullptr                           ? call->thread.tid
-                                                                  : 0;
-  const auto running = std::ranges::find(
-      end.unfinished, tid, [](const Failure& failure) { return failure.innermost.thread.tid; });
-  if (running != end.unfinished.end()) return &*running;
+const Failure* last_failure(const Process& process) {
+  const Call* call = process.last.call();
+  const int32_t tid = process.exit.kind == ProcessExit::Kind::Crashed ? process.exit.thread.tid
+                      : call != nullptr                               ? call->thread.tid
+                                                                      : 0;
+  const auto running =
+      std::ranges::find(process.failures.unfinished, tid,
+                        [](const Failure& failure) { return failure.innermost.thread.tid; });
+  if (running != process.failures.unfinished.end()) return &*running;
   // An op's work may crash on a thread of its pool.
-  if (!end.unfinished.empty() && end.exit.kind != ProcessExit::Kind::Exited)
-    return &end.unfinished.back();
-  return !end.raised.empty() && !end.raised.front().went_on ? &end.raised.front() : nullptr;
+  if (!process.failures.unfinished.empty() && process.exit.kind != ProcessExit::Kind::Exited)
+    return &process.failures.unfinished.back();
+  return !process.failures.raised.empty() && !process.failures.raised.front().went_on
+             ? &process.failures.raised.front()
+             : nullptr;
 }
 
-void note_recording(Finding& finding, const RecordedEnd& end) {
+void note_recording(Finding& finding, const Process& process) {
   for (Finding::Mention& mention : finding.calls) {
-    if (mention.call.op->name.text() != kRaiseOp) mention.recording = end.path;
+    if (mention.call.op->name.text() != kRaiseOp) mention.recording = process.path;
   }
 }
 
-Death death_by(const ExceptionEvent& exception, const RecordedEnd& end,
-               const std::vector<RecordedEnd>& all) {
-  const RecordedEnd* source = &end;
+Death death_by(const ExceptionEvent& exception, const Process& process,
+               const std::vector<Process>& all) {
+  const Process* source = &process;
   std::optional<Failure> failure;
-  if (const Failure* own = source_of(exception, end.raised)) failure = *own;
+  if (const auto own = sources_of(exception, process.failures.raised); !own.empty())
+    failure = *own.front();
   // A DataLoader raises its worker's exception again. The worker has counted no steps.
-  for (const RecordedEnd& worker : all) {
-    if (failure || !worker.exit.is_helper || worker.exit.thread.rank != end.exit.thread.rank)
+  for (const Process& worker : all) {
+    if (failure || !worker.exit.is_helper || worker.exit.thread.rank != process.exit.thread.rank)
       continue;
-    if (const Failure* theirs = source_of(exception, worker.raised)) {
+    if (const auto theirs = sources_of(exception, worker.failures.raised); !theirs.empty()) {
       source = &worker;
-      failure = *theirs;
+      failure = *theirs.front();
       failure->innermost.where.step = exception.raising.where.step;
     }
   }
   Finding finding =
-      exception_finding(exception, failure ? &*failure : nullptr, end.raised,
-                        {.synced = source->details.sync, .is_child = end.exit.is_helper});
-  if (source != &end)
+      exception_finding(exception, failure ? &*failure : nullptr, process.failures.raised,
+                        {.synced = source->details.sync, .is_child = process.exit.is_helper});
+  if (source != &process)
     finding.add("worker", fmt::format("process {}", failure->innermost.thread.pid));
   note_recording(finding, *source);
   return {std::move(finding),        !exception.is_interrupt() && !is_from_backend(exception),
@@ -97,80 +102,84 @@ Death death_by(const ExceptionEvent& exception, const RecordedEnd& end,
           exception.message,         "raised " + exception.type};
 }
 
-std::optional<Death> death_without_exception(const RecordedEnd& end) {
-  const ProcessExit& exit = end.exit;
-  const Failure* failure = last_failure(end);
-  // An old recording may say nothing but that its last op raised.
-  const bool may_have_died = !end.details.exceptions && exit.kind == ProcessExit::Kind::Untraced &&
-                             failure != nullptr && failure->innermost.raised;
+std::optional<Death> death_without_exception(const Process& process) {
+  const ProcessExit& exit = process.exit;
+  const Failure* failure = last_failure(process);
+  // A recording that holds no exceptions may say nothing but that its last op raised.
+  const bool may_have_died = !process.details.exceptions &&
+                             exit.kind == ProcessExit::Kind::Untraced && failure != nullptr &&
+                             failure->innermost.raised;
   // Healthy programs kill their workers.
   if (exit.is_helper ? exit.kind != ProcessExit::Kind::Crashed : !exit.died() && !may_have_died)
     return std::nullopt;
-  Finding finding = death_finding(exit, failure, end.last, end.details.sync);
-  note_recording(finding, end);
+  Finding finding = death_finding(exit, failure, process.last, process.details.sync);
+  note_recording(finding, process);
   // A correct program may choose any exit status.
   finding.certain = exit.died() && (exit.kind != ProcessExit::Kind::Exited || failure != nullptr);
   const bool was_killed = exit.kind == ProcessExit::Kind::Killed;
   // gloo aborts when a peer sends it more than it expects.
-  const bool may_be_backends = exit.number == SIGABRT && ended_in_collective(end);
-  return Death{
-      std::move(finding),
-      !was_killed && !may_be_backends,
-      was_killed && exit.alive_ns == 0 ? INT64_MAX : std::max(exit.alive_ns, end.last.latest_ns()),
-      exit.thread,
-      {},
-      was_killed ? "killed"
-      : exit.kind == ProcessExit::Kind::Crashed
-          ? "crashed"
-          : fmt::format("exited with status {}", exit.number)};
+  const bool may_be_backends = exit.number == SIGABRT && ended_in_collective(process);
+  return Death{std::move(finding),
+               !was_killed && !may_be_backends,
+               was_killed && exit.alive_ns == 0 ? INT64_MAX
+                                                : std::max(exit.alive_ns, process.last.latest_ns()),
+               exit.thread,
+               {},
+               was_killed ? "killed"
+               : exit.kind == ProcessExit::Kind::Crashed
+                   ? "crashed"
+                   : fmt::format("exited with status {}", exit.number)};
 }
 
 // A program may log an error and exit, skip a batch, or hang in a `finally` with the error on its
 // way.
-std::optional<Death> error_before_the_end(const RecordedEnd& end) {
+std::optional<Death> error_before_the_end(const Process& process) {
   constexpr int64_t kShortestSilenceNs = 1'000'000'000;
-  const bool is_silent = end.exit.alive_ns - end.last.latest_ns() > kShortestSilenceNs &&
-                         ended_in_collective(end) && end.exit.kind != ProcessExit::Kind::Exited &&
-                         end.exit.kind != ProcessExit::Kind::Untraced;
-  if (end.exit.is_helper || !(end.exit.died() || is_silent) || end.last.call() == nullptr)
+  const bool is_silent = process.exit.alive_ns - process.last.latest_ns() > kShortestSilenceNs &&
+                         ended_in_collective(process) &&
+                         process.exit.kind != ProcessExit::Kind::Exited &&
+                         process.exit.kind != ProcessExit::Kind::Untraced;
+  if (process.exit.is_helper || !(process.exit.died() || is_silent) ||
+      process.last.call() == nullptr)
     return std::nullopt;
-  const Failure* failure = raised_in_step(end.last.call()->where, end.raised);
+  const Failure* failure = raised_in_step(process.last.call()->where, process.failures.raised);
   if (failure == nullptr || !failure->went_on) return std::nullopt;
-  Finding finding = earlier_error_finding(*failure, end.details.sync);
-  note_recording(finding, end);
+  Finding finding = earlier_error_finding(*failure, process.details.sync);
+  note_recording(finding, process);
   const Call& call = failure->innermost;
   return Death{std::move(finding), true, call.time_ns, call.thread, call.error, "had an op raise"};
 }
 
-void add_deaths(const RecordedEnd& end, const std::vector<RecordedEnd>& all,
+void add_deaths(const Process& process, const std::vector<Process>& all,
                 std::vector<Death>& deaths) {
-  using enum ExceptionEvent::Reach;
+  using Reach = ExceptionEvent::Reach;
   // A parent may well have expected its child to fail.
   const bool was_survived =
-      end.exit.is_helper && std::ranges::any_of(all, [](const RecordedEnd& one) {
+      process.exit.is_helper && std::ranges::any_of(all, [](const Process& one) {
         return !one.exit.is_helper && !one.exit.died();
       });
   bool has_exception = false;
   bool is_explained = false;
-  for (const ExceptionEvent& exception : end.exceptions) {
-    const Call* last = end.last.call();
-    const bool is_last = &exception == &end.exceptions.back() &&
+  for (const ExceptionEvent& exception : process.exceptions) {
+    const Call* last = process.last.call();
+    const bool is_last = &exception == &process.exceptions.back() &&
                          (last == nullptr || last->time_ns <= exception.raising.time_ns);
-    const bool was_fatal =
-        exception.reach == Process || (is_last && end.exit.exited_with_error() &&
-                                       (exception.reach == Block || exception.reach == Exit));
+    const bool was_fatal = exception.reach == Reach::Process ||
+                           (is_last && process.exit.exited_with_error() &&
+                            (exception.reach == Reach::Block || exception.reach == Reach::Exit));
     // A test that failed makes pytest exit with an error too.
     const bool accounts_for_end =
-        was_fatal || (exception.reach == Task && end.exit.exited_with_error());
+        was_fatal || (exception.reach == Reach::Task && process.exit.exited_with_error());
     has_exception |= accounts_for_end;
     is_explained |= accounts_for_end && !exception.is_interrupt() && !is_from_backend(exception);
-    if (exception.was_raised_by_tracer() || (exception.reach == Exit && !was_fatal)) continue;
-    deaths.push_back(death_by(exception, end, all));
-    deaths.back().finding.certain = (was_fatal && !was_survived) || exception.reach == Task;
+    if (exception.was_raised_by_tracer() || (exception.reach == Reach::Exit && !was_fatal))
+      continue;
+    deaths.push_back(death_by(exception, process, all));
+    deaths.back().finding.certain = (was_fatal && !was_survived) || exception.reach == Reach::Task;
   }
-  if (auto earlier = is_explained ? std::nullopt : error_before_the_end(end))
+  if (auto earlier = is_explained ? std::nullopt : error_before_the_end(process))
     deaths.push_back(std::move(*earlier));
-  if (auto death = has_exception ? std::nullopt : death_without_exception(end))
+  if (auto death = has_exception ? std::nullopt : death_without_exception(process))
     deaths.push_back(std::move(*death));
 }
 
@@ -192,9 +201,9 @@ void add_followers(Death& first, std::vector<Death>& deaths) {
 
 }  // namespace
 
-std::vector<Finding> explain_deaths(const std::vector<RecordedEnd>& ends, size_t most) {
+std::vector<Finding> explain_deaths(const std::vector<Process>& processes, size_t most) {
   std::vector<Death> deaths;
-  for (const RecordedEnd& end : ends) add_deaths(end, ends, deaths);
+  for (const Process& process : processes) add_deaths(process, processes, deaths);
   std::ranges::stable_sort(deaths, {}, [](const Death& death) {
     return std::tuple(!death.finding.certain, !death.is_own_fault, death.time_ns);
   });
@@ -209,4 +218,4 @@ std::vector<Finding> explain_deaths(const std::vector<RecordedEnd>& ends, size_t
   return findings;
 }
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules::error

@@ -2,6 +2,7 @@
 
 #include <spdlog/fmt/fmt.h>
 
+#include <functional>
 #include <map>
 #include <sstream>
 
@@ -10,7 +11,7 @@
 #include "report/report.h"
 #include "report/value_text.h"
 
-namespace simple_trace::analysis {
+namespace simple_trace::rules::error {
 namespace {
 
 using recording::ProcessExit;
@@ -172,9 +173,42 @@ std::string_view what_it_ended(const ExceptionEvent& exception, bool is_child) {
 
 }  // namespace
 
+std::vector<const Failure*> sources_of(const ExceptionEvent& exception,
+                                       const std::deque<Failure>& raised) {
+  const Where& raising = exception.raising.where;
+  const auto is_there = [&](const Failure* failure) {
+    const Site& site = *failure->innermost.where.site;
+    return site.file == raising.site->file && site.line == raising.site->line;
+  };
+  const auto fits = [&](const Failure& failure) {
+    const Call& call = failure.innermost;
+    if (call.time_ns > exception.raising.time_ns) return false;
+    std::string_view error = failure.start_of_error();
+    // Older versions of torch put the type before the message of a Python kernel's exception.
+    if (const std::string type = exception.type + ": "; error.starts_with(type))
+      error.remove_prefix(type.size());
+    if (!error.empty()) return exception.says(error);
+    return call.thread.pid == exception.raising.thread.pid && !failure.went_on &&
+           (is_there(&failure) ||
+            (call.where.phase == Phase::Backward && raising.phase == Phase::Backward));
+  };
+  std::vector<const Failure*> sources;
+  for (const Failure& failure : raised) {
+    if (fits(failure)) sources.push_back(&failure);
+  }
+  // A handler may try again in smaller parts, and then raise the first error once more.
+  if (std::ranges::any_of(sources, is_there)) std::erase_if(sources, std::not_fn(is_there));
+  return sources;
+}
+
+const Failure* raised_in_step(const Where& where, const std::deque<Failure>& raised) {
+  const bool is_recent = !raised.empty() && raised.front().innermost.where.step == where.step;
+  return is_recent ? &raised.front() : nullptr;
+}
+
 Finding exception_finding(const ExceptionEvent& exception, const Failure* failure,
                           const std::deque<Failure>& raised, Circumstances circumstances) {
-  Finding finding{.rule = "error", .title = "Error", .message = {}};
+  Finding finding{.title = "Error", .message = {}};
   const std::string_view what = what_it_ended(exception, circumstances.is_child);
   add_exception(finding, exception);
   if (failure != nullptr) {
@@ -199,8 +233,7 @@ Finding exception_finding(const ExceptionEvent& exception, const Failure* failur
 }
 
 Finding earlier_error_finding(const Failure& failure, bool synced) {
-  Finding finding{.rule = "error",
-                  .title = "Error",
+  Finding finding{.title = "Error",
                   .message = fmt::format("{} raised in the last step, and more ops ran: {}",
                                          op_title(failure.innermost, failure.outermost),
                                          prefix(failure.innermost.message(), kMaxMessageInHeading)),
@@ -211,8 +244,7 @@ Finding earlier_error_finding(const Failure& failure, bool synced) {
 
 Finding death_finding(const ProcessExit& exit, const Failure* failure, const model::LastCall& last,
                       bool synced) {
-  Finding finding{
-      .rule = "error", .title = "Error", .message = exit.is_helper ? "A worker " : "The process "};
+  Finding finding{.title = "Error", .message = exit.is_helper ? "A worker " : "The process "};
   if (exit.kind == ProcessExit::Kind::Crashed) {
     finding.message += fmt::format("crashed with {}", signal_name(exit.number));
   } else if (exit.kind == ProcessExit::Kind::Killed) {
@@ -241,4 +273,4 @@ Finding death_finding(const ProcessExit& exit, const Failure* failure, const mod
   return finding;
 }
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules::error

@@ -1,12 +1,18 @@
 #pragma once
 
-#include "event/exception_event.h"
-#include "model/last_call.h"
-#include "recording/read/process_exit.h"
-#include "rules/error/failures.h"
+#include "model/process.h"
 
-// Puts the end of a process into words.
-namespace simple_trace::analysis {
+// Matches the end of a process with the op that caused it, and puts that into words.
+namespace simple_trace::rules::error {
+
+using model::Failure;
+
+// These two take the failures of one process, newest first.
+// The ops that may have raised this exception, or one from which it was made, newest first.
+std::vector<const Failure*> sources_of(const ExceptionEvent& exception,
+                                       const std::deque<Failure>& raised);
+// The last op that raised in this step, which may have set off whatever followed, or else null.
+const Failure* raised_in_step(const Where& where, const std::deque<Failure>& raised);
 
 struct Circumstances {
   bool synced;  // the option `sync` was on
@@ -23,4 +29,4 @@ Finding earlier_error_finding(const Failure& failure, bool synced);
 Finding death_finding(const recording::ProcessExit& exit, const Failure* failure,
                       const model::LastCall& last, bool synced);
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules::error

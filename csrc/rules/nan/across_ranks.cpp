@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-namespace simple_trace::analysis {
+namespace simple_trace::rules::nan {
 namespace {
 
 // If more ranks than this have one origin, the first stands for them all.
@@ -18,8 +18,9 @@ class Senders {
  public:
   explicit Senders(std::span<const NanSearch::Outcome> processes) {
     for (const NanSearch::Outcome& process : processes) {
-      for (const auto& [exchange, taint] : process.sent) {
-        std::vector<Taint>& kept = sent_[{exchange.step, was_received(taint), exchange.ordinal}];
+      for (const auto& [collective, taint] : process.sent) {
+        std::vector<Taint>& kept =
+            sent_[{collective.step, was_received(taint), collective.ordinal}];
         // A receiver needs only one that is not its own.
         if (kept.empty() ||
             (kept.size() == 1 && !have_one_process(*kept[0]->origin, *taint->origin)))
@@ -50,7 +51,7 @@ class Senders {
   // process groups, number their collectives differently. Then it takes the nearest one up to that
   // step.
   [[nodiscard]] Taint sender_of(const Origin& received) const {
-    const auto [step, ordinal] = received.next_exchange;
+    const auto [step, ordinal] = received.next_collective;
     const auto of_another = [&](const std::vector<Taint>& taints) {
       const auto found = std::ranges::find_if(
           taints, [&](const Taint& taint) { return !have_one_process(*taint->origin, received); });
@@ -125,11 +126,11 @@ std::vector<JobHarm> harms_across_ranks(std::span<const NanSearch::Outcome> proc
   }
   std::ranges::stable_sort(harms, {}, [&](const Harm& harm) {
     const Origin& origin = *harm.path->origin;
-    const std::tuple among_ranks(was_received(harm.path), origin.next_exchange,
+    const std::tuple among_ranks(was_received(harm.path), origin.next_collective,
                                  harm.at.thread.rank != origin.call.thread.rank);
     return std::pair(!harm.certain, processes.size() > 1 ? among_ranks : decltype(among_ranks)());
   });
   return grouped_by_line(std::move(harms));
 }
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules::nan

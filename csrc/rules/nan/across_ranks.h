@@ -6,7 +6,7 @@
 #include "rules/nan/search.h"
 
 // Puts together what the search has found in each process of a job.
-namespace simple_trace::analysis {
+namespace simple_trace::rules::nan {
 
 struct JobHarm {
   Harm harm;
@@ -17,4 +17,4 @@ struct JobHarm {
 // are matched by their order, not by clocks.
 std::vector<JobHarm> harms_across_ranks(std::span<const NanSearch::Outcome> processes);
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules::nan

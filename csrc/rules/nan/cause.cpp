@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace simple_trace::analysis {
+namespace simple_trace::rules::nan {
 namespace {
 
 using Inputs = std::span<const Value* const>;
@@ -172,4 +172,4 @@ bool looks_deliberate(const TensorInfo& tensor) {
          (summary.nan == 0 && !summary.uncounted && !(summary.min < summary.max));
 }
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules::nan

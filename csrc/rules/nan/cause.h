@@ -7,7 +7,7 @@
 #include "event/call.h"
 
 // What the statistics prove about why an op made NaN or Inf.
-namespace simple_trace::analysis {
+namespace simple_trace::rules::nan {
 
 struct Cause {
   std::string text;
@@ -33,4 +33,4 @@ bool has_known_bound(const Op& op);
 // Whether the inputs' statistics prove that the op could not have made a NaN or Inf from them.
 bool must_stay_finite(const Op& op, std::span<const Value* const> inputs, const TensorInfo& result);
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules::nan

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <tuple>
 
-namespace simple_trace::analysis {
+namespace simple_trace::rules::nan {
 namespace {
 
 constexpr size_t kMostShares = 6;
@@ -28,10 +28,10 @@ bool is_same_line(const Origin& a, const Origin& b) {
 // For two origins at the same line.
 Taint merged(const Taint& a, const Taint& b) {
   Taint kept = better(a, b);
-  const bool has_twins = a->origin != b->origin || a->has_twins || b->has_twins;
-  if (kept->has_twins == has_twins) return kept;
+  const bool is_ambiguous = a->origin != b->origin || a->is_ambiguous || b->is_ambiguous;
+  if (kept->is_ambiguous == is_ambiguous) return kept;
   TaintPath path = *kept;
-  path.has_twins = true;
+  path.is_ambiguous = true;
   return std::make_shared<TaintPath>(std::move(path));
 }
 
@@ -151,7 +151,7 @@ Taint taint_in_view(const Taint& of_storage, const TensorInfo& view, size_t kind
   mixture.add(of_storage, 0);
   std::vector<Share>& shares = mixture.shares;
   const auto& summary = view.stats.summary;
-  const int64_t count = summary && !summary->uncounted ? counts_of(*summary)[kind] : 0;
+  const int64_t count = count_in(summary, kind);
   if (!view.fills_storage) {
     const Region region = region_of(view);
     const auto exact = std::ranges::find(shares, region, &Share::region);
@@ -172,4 +172,4 @@ Taint taint_in_view(const Taint& of_storage, const TensorInfo& view, size_t kind
   return mixture.taint();
 }
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules::nan

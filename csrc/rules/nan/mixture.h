@@ -7,7 +7,7 @@
 // A tensor may hold NaN from several origins, of which the program later drops some. The statistics
 // do not say where in a tensor the values are, so origins are told apart by how many values each
 // has, and by the views that they were written to.
-namespace simple_trace::analysis {
+namespace simple_trace::rules::nan {
 
 Region region_of(const TensorInfo& view);
 
@@ -27,4 +27,4 @@ struct Mixture {
 // The taint of the values in one view of a storage. `kind` is the one that `of_storage` is for.
 Taint taint_in_view(const Taint& of_storage, const TensorInfo& view, size_t kind);
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules::nan

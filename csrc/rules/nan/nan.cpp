@@ -1,142 +1,157 @@
-#include "rules/nan/nan.h"
-
 #include <algorithm>
 #include <deque>
-#include <set>
 
 #include "base/mailbox.h"
+#include "check/rule.h"
 #include "dump/offers.h"
 #include "rules/nan/across_ranks.h"
 #include "rules/nan/origin_dumps.h"
 #include "rules/nan/report.h"
 #include "rules/nan/search.h"
 
-namespace simple_trace::analysis {
+namespace simple_trace::rules {
+
+constexpr std::string_view kNanPage = R"page(## nan
+
+A NaN or Inf reaches the loss, a parameter or a value that the program reads.
+
+The finding names the op that made the value, which is often far from where it shows up, and the
+path that it took. It is certain if the value reaches the loss, a parameter, an op that fails or an
+op such as `argmax`, or if the program reads it. It is a hint for a NaN that no op uses, and for a
+metric such as 0/0 that is only read. The details are in docs/nan.md.
+
+### Faulty
+
+```python
+import torch
+
+logits = torch.tensor([[0.0, 200.0]], requires_grad=True)
+probabilities = logits.softmax(dim=1)
+entropy = -(probabilities * probabilities.log()).sum()
+entropy.backward()
+```
+
+### Corrected
+
+```diff
+-entropy = -(probabilities * probabilities.log()).sum()
++entropy = -(probabilities * logits.log_softmax(dim=1)).sum()
+```
+
+### When it may be wrong
+
+A NaN that the program prints on purpose is reported. The -Inf of an attention mask is not, and nor
+is an overflow that a `GradScaler` skips. The rule does not follow values through sparse or
+quantized tensors, and in compiled code it can name only the fused kernel.
+)page";
+
+namespace nan {
 namespace {
 
-// Runs a search for each process, because one process's storages mean nothing in another.
-class NanAnalysis final : public Analysis {
+// Live, it reports each harm as it comes. From recordings it waits for the whole job, because the
+// values may have come from a worker or another rank.
+class Nan final : public Rule {
  public:
-  void set_up(const Setup& setup) override {
-    Analysis::set_up(setup);
-    is_worker_ = is_live() && process::is_helper();
-    if (is_live()) mailbox::open();
-    if (dump_store() != nullptr) dumps_.emplace(*dump_store());
+  explicit Nan(const Context& context) : Rule(context), search_(run(), context.setup) {
+    subscribe(events().call_began, &Nan::call_began);
+    subscribe(events().call_ended, &Nan::call_ended);
+    subscribe(events().backward_began, &Nan::backward_began);
+    subscribe(events().finished, &Nan::finish);
+    if (context.setup.is_live) mailbox::open();
+    if (run().dump_store == nullptr) return;
+    dumps_.emplace(*run().dump_store);
+    search_.on_origin = [this](const auto& origin) { dumps_->note_origin(origin); };
   }
 
-  recording::WantsValues begin_recording(const recording::Reader& /*reader*/,
-                                         const recording::ProcessExit& exit) override {
-    is_worker_ = exit.is_helper;
-    // Views and composites make no values, and are most of the calls.
-    return [](const Op& op) {
-      return !op.is(Op::kView | Op::kDelegates) || op.is(Op::kExamines | Op::kBringsData) ||
-             op.has(Fact::TestsFiniteness, Fact::ReplacesData);
-    };
+  void report_again(bool is_new_cell) override {
+    search_.report_again(/*even_for_old_values=*/is_new_cell);
   }
 
-  void start_afresh() override {
-    if (current_ != nullptr) current_->report_again(/*even_for_old_values=*/true);
+  std::any take_result() override {
+    if (search_.saw_nothing()) return {};
+    return Result{
+        search_.take_outcome(), pid_, {run().process.path, run().process.is_trimmed}, ranks_};
   }
 
-  void note_raised() override {
-    if (current_ != nullptr) current_->report_again(/*even_for_old_values=*/false);
+  void add_result(std::any& any) override {
+    auto& result = std::any_cast<Result&>(any);
+    outcomes_.push_back(std::move(result.outcome));
+    for (const int32_t rank : result.ranks) sources_.try_emplace({result.pid, rank}, result.source);
   }
 
-  void call_into(const Call& call) override {
-    // Workers take over each other's files, but the processes of one file never overlap in time.
-    const std::pair process(call.thread.pid, call.thread.rank);
-    if (current_ == nullptr || process.first != last_process_.first) begin_process();
-    if (std::exchange(last_process_, process) != process) in_recording_.insert(process);
-    current_->call_into(call);
-    if (dumps_) dumps_->began(call, current_->tracker());
-    if (is_live()) publish_new_harms();
-  }
-
-  void step_out(const Call& call) override {
-    current_->step_out(call);
-    if (dumps_) dumps_->ended(call);
-    if (is_live()) publish_new_harms();
-  }
-
-  void finish() override {
-    if (current_ != nullptr) current_->finish();
-    if (is_live()) return publish_new_harms();
+  void check_job(const model::Job& /*job*/, Report& report) override {
     for (const auto& [harm, other_ranks] : harms_across_ranks(outcomes_)) {
       const ThreadId& thread = harm.path->origin->call.thread;
       const Source& source = sources_[{thread.pid, thread.rank}];
-      Finding finding = finding_for(harm, source.trimmed);
+      Finding finding = finding_for(harm, source.is_trimmed);
       finding.calls.front().recording = source.path;
       add_other_ranks(finding, other_ranks);
-      found(std::move(finding));
+      report_always(std::move(finding));
     }
-  }
-
-  [[nodiscard]] bool merges() const override { return true; }
-
-  [[nodiscard]] std::string text(const Report& report, bool all) const override {
-    return report_text(report, "No NaN or Inf did harm.") + harmless_text(harmless(), all);
-  }
-
-  [[nodiscard]] Json json(const Report& report, bool all) const override {
-    return nan_report_json(report, harmless(), all);
+    std::vector<const NanSearch::OriginSite*> harmless;
+    for (const NanSearch::Outcome& outcome : outcomes_) {
+      for (const NanSearch::OriginSite& site : outcome.harmless) harmless.push_back(&site);
+    }
+    complete_report(report, harmless, context().setup.lists_all);
   }
 
  private:
-  using Process = std::pair<int32_t, int32_t>;  // its pid and rank
   struct Source {
     std::filesystem::path path;
-    bool trimmed = false;
+    bool is_trimmed = false;
+  };
+  struct Result {
+    NanSearch::Outcome outcome;
+    int32_t pid;
+    Source source;
+    std::vector<int32_t> ranks;
   };
   using Blame = std::pair<CallId, uint64_t>;  // a worker's call, and the serial of its arrival here
-  static constexpr Process kNoProcess{-1, process::kNoRank};
   static constexpr size_t kMostBlamed = 256;
 
-  void absorb(Analysis& part) override {
-    auto& other = static_cast<NanAnalysis&>(part);
-    std::ranges::move(other.outcomes_, std::back_inserter(outcomes_));
-    sources_.merge(other.sources_);
+  void call_began(const Call& call, model::Owner owner) {
+    pid_ = call.thread.pid;
+    // A process may join a job after its first ops.
+    if (std::ranges::count(ranks_, call.thread.rank) == 0) ranks_.push_back(call.thread.rank);
+    search_.begin(call, owner);
+    if (dumps_) dumps_->began(call, search_.tracker());
+    publish_new_harms();
   }
 
-  void end_process() {
-    const std::unique_ptr<NanSearch> search = std::move(current_);
-    if (search == nullptr) return;
-    search->finish();
-    if (!search->saw_nothing()) outcomes_.push_back(search->take_outcome());
+  void call_ended(const Call& call, model::Owner owner) {
+    search_.end(call, owner);
+    if (dumps_) dumps_->ended(call);
+    publish_new_harms();
   }
 
-  void begin_process() {
-    end_process();
-    current_ = std::make_unique<NanSearch>(ignored(), account(), is_worker_, awaits_harm());
-    if (dumps_) current_->on_origin = [this](const auto& origin) { dumps_->note_origin(origin); };
-  }
+  void backward_began(const model::BackwardPass& pass) { search_.begin_backward(pass); }
 
-  void recording_ended(const recording::Reader& reader) override {
-    end_process();
-    for (const Process& process : std::exchange(in_recording_, {}))
-      sources_.try_emplace(process, reader.path(), reader.trimmed());
+  void finish() {
+    search_.finish();
+    publish_new_harms();
   }
 
   void publish_new_harms() {
-    if (current_ == nullptr || (current_->harms.empty() && current_->worker_outputs.empty()))
+    if (!context().setup.is_live || (search_.harms.empty() && search_.worker_outputs.empty()))
         [[likely]]
       return;
-    for (const WorkerOutput& worker_output : std::exchange(current_->worker_outputs, {})) {
+    for (const WorkerOutput& worker_output : std::exchange(search_.worker_outputs, {})) {
       const Origin& origin = *worker_output.taint->origin;
       if (origin.handle.op != nullptr && origin.kind != Origin::Kind::Deliberate)
         dump::offer(origin.handle, "");
       post_worker_output(worker_output);
     }
-    for (Harm& harm : std::exchange(current_->harms, {})) {
+    for (Harm& harm : std::exchange(search_.harms, {})) {
       const Origin* arrived = harm.path->origin.get();
       harm.path = traced_to_worker(harm.path, unused_worker_outputs(*arrived));
       if (const Origin& origin = *harm.path->origin; origin.is_in_worker) {
         if (blamed_.size() == kMostBlamed) blamed_.pop_front();
         blamed_.emplace_back(CallId::of(origin.call), arrived->serial);
       }
-      if (harm.path->origin.get() != arrived) current_->drop_hints_for(*harm.path->origin);
+      if (harm.path->origin.get() != arrived) search_.drop_hints_for(*harm.path->origin);
       Finding finding = finding_for(harm, /*trimmed=*/false);
       if (dumps_ && finding.certain) finding.dump = dump_request_for(*harm.path);
-      found(std::move(finding));
+      report_always(std::move(finding));
     }
   }
 
@@ -153,36 +168,27 @@ class NanAnalysis final : public Analysis {
     return worker_outputs;
   }
 
-  [[nodiscard]] std::vector<const NanSearch::OriginSite*> harmless() const {
-    std::vector<const NanSearch::OriginSite*> all;
-    for (const NanSearch::Outcome& outcome : outcomes_) {
-      for (const NanSearch::OriginSite& site : outcome.harmless) all.push_back(&site);
-    }
-    return all;
-  }
-
-  std::vector<NanSearch::Outcome> outcomes_;  // of the processes that met any NaN or Inf
-  std::unique_ptr<NanSearch> current_;
-  Process last_process_ = kNoProcess;
-  std::set<Process> in_recording_;
-  std::map<Process, Source> sources_;
-  bool is_worker_ = false;
+  NanSearch search_;
+  int32_t pid_ = 0;
+  std::vector<int32_t> ranks_;
   std::optional<OriginDumps> dumps_;
   std::deque<Blame> blamed_;
+  // Of the job's processes that met any NaN or Inf. The key is a pid and a rank.
+  std::vector<NanSearch::Outcome> outcomes_;
+  std::map<std::pair<int32_t, int32_t>, Source> sources_;
 };
 
 }  // namespace
+}  // namespace nan
 
-constexpr Kind kNanSearch{.name = "nan",
-                          .title = "search for NaN",
-                          .help = "Name the op that made a NaN or Inf that did harm",
-                          .needs = {.details = {.stats = {.summary = true}, .where = true},
-                                    .start_times = true,
-                                    .input_stats = true,
-                                    .explanations = true},
-                          .make = make<NanAnalysis>,
-                          .without_where = "a NaN that only reaches the loss is missed",
-                          .all_help = "also list the origins that were judged harmless",
-                          .is_rule = true};
+extern constexpr RuleInfo kNanRule{.name = "nan",
+                                   .page = kNanPage,
+                                   .needs = {.details = {.stats = {.summary = true}, .where = true},
+                                             .start_times = true,
+                                             .input_stats = true,
+                                             .explanations = true},
+                                   .make = make<nan::Nan>,
+                                   .without_where = "a NaN that only reaches the loss is missed",
+                                   .spans_cells = true};
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules

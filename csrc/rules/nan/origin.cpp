@@ -5,7 +5,7 @@
 #include <tuple>
 #include <utility>
 
-namespace simple_trace::analysis {
+namespace simple_trace::rules::nan {
 
 Taint better(const Taint& a, const Taint& b) {
   const auto rank = [](const Taint& taint) {
@@ -102,4 +102,4 @@ std::vector<StepNorm> NormHistory::growth_before(const Call& call) const {
   return grew ? steps : std::vector<StepNorm>();
 }
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules::nan

@@ -12,9 +12,10 @@
 
 #include "event/call.h"
 #include "event/dump_store.h"
+#include "model/run.h"
 
 // What the search for NaN and Inf knows about where they come from.
-namespace simple_trace::analysis {
+namespace simple_trace::rules::nan {
 
 enum NonFinite : uint8_t { kNan, kPosInf, kNegInf, kNonFiniteKinds };
 
@@ -22,17 +23,16 @@ inline std::array<int64_t, kNonFiniteKinds> counts_of(const stats::Summary& summ
   return {summary.nan, summary.posinf, summary.neginf};
 }
 
+// 0 if it is unknown.
+inline int64_t count_in(const std::optional<stats::Summary>& summary, size_t kind) {
+  return summary && !summary->uncounted ? counts_of(*summary)[kind] : 0;
+}
+
 inline bool may_hold(const stats::Summary& summary, size_t kind) {
   return counts_of(summary)[kind] > 0 || (summary.uncounted && summary.nan > 0);
 }
 
-// Identifies a collective on every rank without a clock: the nth of its step.
-struct CollectiveId {
-  int64_t step = 0;
-  uint64_t ordinal = 0;
-
-  auto operator<=>(const CollectiveId&) const = default;
-};
+using model::CollectiveId;
 
 struct StepNorm {
   int64_t step;
@@ -42,7 +42,7 @@ struct StepNorm {
 struct TaintPath;
 using Taint = std::shared_ptr<const TaintPath>;
 
-struct Held {
+struct TaintedStorage {
   uint64_t storage;
   std::optional<stats::Summary> summary;
   Taint taint;
@@ -79,11 +79,11 @@ struct Origin {
   std::optional<TensorInfo> arrived;  // for an input that no op was seen to bring in
   // For such an input, the tensors with NaN or Inf that the process had then. It may be one of
   // those, come back from a worker.
-  std::vector<Held> held;
+  std::vector<TaintedStorage> held;
   uint64_t times_before = 0;  // that its line was an origin
   uint64_t serial = 0;
   CollectiveId
-      next_exchange;  // places it among other ranks' origins; for Received, the one it came by
+      next_collective;  // places it among other ranks' origins; for Received, the one it came by
   std::optional<Item> item;  // of a foreach op
   DumpHandle handle;         // with `dump=`, to the call at which the values were first seen
 
@@ -124,8 +124,8 @@ struct TaintPath {
   // If the values have several origins: all of them, of which the members above repeat the
   // likeliest.
   std::vector<Share> shares{};
-  bool is_in_doubt = false;  // some of the values were dropped, and nothing shows whose
-  bool has_twins = false;    // other calls at the origin's line may have made some or all of them
+  bool is_in_doubt = false;   // some of the values were dropped, and nothing shows whose
+  bool is_ambiguous = false;  // other calls at the origin's line may have made some or all of them
 };
 
 // Returns the one that is likelier to be a fault: not ignored, then not deliberate, then not
@@ -182,4 +182,4 @@ class NormHistory {
   std::unordered_map<uint64_t, Recent> by_site_;
 };
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules::nan

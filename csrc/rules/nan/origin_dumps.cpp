@@ -6,10 +6,10 @@
 #include "model/operands.h"
 #include "rules/nan/cause.h"
 
-namespace simple_trace::analysis {
+namespace simple_trace::rules::nan {
 namespace {
 
-// Once a run has blown up, a foreach op may be an origin for every parameter.
+// Once a run has diverged, a foreach op may be an origin for every parameter.
 constexpr size_t kMostKeptForOneCall = 4;
 
 std::string_view why_no_replay(const Origin& origin) {
@@ -100,7 +100,7 @@ DumpRequest dump_request_for(const TaintPath& path) {
                       .non_finite = origin.has_nan() ? "nan" : "inf"};
   if (request.handle.op == nullptr) request.handle = {origin.call.op, CallId::of(origin.call)};
   if (origin.is_in_worker) request.offered = dump::offered_for(request.handle.call);
-  if (path.has_twins) {
+  if (path.is_ambiguous) {
     request.doubt =
         "other calls at this line made such values too, and the statistics cannot tell "
         "whose did the harm; this is the earliest";
@@ -108,4 +108,4 @@ DumpRequest dump_request_for(const TaintPath& path) {
   return request;
 }
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules::nan

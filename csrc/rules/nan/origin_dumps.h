@@ -5,7 +5,7 @@
 
 #include "rules/nan/taint_tracker.h"
 
-namespace simple_trace::analysis {
+namespace simple_trace::rules::nan {
 
 // With `dump=`, has the tensors of each origin kept, in case it goes on to do harm.
 class OriginDumps {
@@ -33,4 +33,4 @@ class OriginDumps {
 
 DumpRequest dump_request_for(const TaintPath& path);
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules::nan

@@ -8,7 +8,7 @@
 #include "report/report.h"
 #include "report/value_text.h"
 
-namespace simple_trace::analysis {
+namespace simple_trace::rules::nan {
 namespace {
 
 constexpr std::string_view kKindNames[] = {"computed", "input", "received", "uninitialised",
@@ -130,6 +130,19 @@ uint64_t times_at(Harmless sites) {
   return times;
 }
 
+std::string harmless_text(Harmless sites, bool all) {
+  if (sites.empty()) return "";
+  std::string text = fmt::format("Judged harmless: {} origins at {} places{}\n", times_at(sites),
+                                 sites.size(), all ? ":" : "; --all lists them.");
+  for (const NanSearch::OriginSite* site : all ? sites : Harmless()) {
+    const Origin& origin = site->first;
+    text += fmt::format("{:>8}  {:<14}{}{}{}\n", site->times, kind_name(origin),
+                        escaped(location_text(*origin.call.op, origin.call.where)),
+                        origin.cause.empty() ? "" : ": ", escaped(origin.cause));
+  }
+  return text;
+}
+
 }  // namespace
 
 Finding finding_for(const Harm& harm, bool trimmed) {
@@ -137,8 +150,7 @@ Finding finding_for(const Harm& harm, bool trimmed) {
   const Origin& origin = *path.origin;
   Call call = *origin.whole_call;
   call.where = call.where.seen_from(harm.at.where);
-  Finding finding{.rule = "nan",
-                  .title = "Origin",
+  Finding finding{.title = "Origin",
                   .message = heading(origin, trimmed),
                   .certain = harm.certain,
                   .calls = {{call}},
@@ -183,37 +195,15 @@ Finding finding_for(const Harm& harm, bool trimmed) {
   return finding;
 }
 
-std::string harmless_text(Harmless sites, bool all) {
-  if (sites.empty()) return "";
-  std::string text = fmt::format("Judged harmless: {} origins at {} places{}\n", times_at(sites),
-                                 sites.size(), all ? ":" : "; --all lists them.");
-  for (const NanSearch::OriginSite* site : all ? sites : Harmless()) {
-    const Origin& origin = site->first;
-    text += fmt::format("{:>8}  {:<14}{}{}{}\n", site->times, kind_name(origin),
-                        escaped(location_text(*origin.call.op, origin.call.where)),
-                        origin.cause.empty() ? "" : ": ", escaped(origin.cause));
-  }
-  return text;
-}
-
-Json nan_report_json(const Report& report, Harmless sites, bool all) {
-  Json json{{"origin", nullptr}};
-  Json others = Json::array();
-  Json hints = Json::array();
-  for (const Finding& finding : report.findings) {
-    const bool is_first = finding.certain && json["origin"].is_null();
-    (is_first ? json : (finding.certain ? others : hints).emplace_back()) = finding.extra_json;
-  }
-  json["others"] = std::move(others);
-  json["hints"] = std::move(hints);
-  add_blind_spots(json, report);
+void complete_report(Report& report, Harmless sites, bool all) {
+  report.appendix = harmless_text(sites, all);
+  Json& json = report.extra_json;
   json["harmless_count"] = times_at(sites);
   if (all) json["harmless"] = Json::array();
   for (const NanSearch::OriginSite* site : all ? sites : Harmless()) {
     json["harmless"].push_back(origin_json(site->first, report.trimmed));
     json["harmless"].back()["times"] = site->times;
   }
-  return json;
 }
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules::nan

@@ -8,14 +8,14 @@
 #include "rules/nan/search.h"
 
 // Puts the results of the NaN search into words, and into the JSON that docs/nan.md describes.
-namespace simple_trace::analysis {
+namespace simple_trace::rules::nan {
 
 using Harmless = std::span<const NanSearch::OriginSite* const>;
 
 // `trimmed` is whether `keep` has dropped the start of the origin's recording.
 Finding finding_for(const Harm& harm, bool trimmed);
-// Without `all`, harmless origins are only counted.
-std::string harmless_text(Harmless sites, bool all);
-Json nan_report_json(const Report& report, Harmless sites, bool all);
+// Gives the report of the subcommand `nan` its own parts. Without `all`, harmless origins are only
+// counted.
+void complete_report(Report& report, Harmless sites, bool all);
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules::nan

@@ -5,7 +5,7 @@
 
 #include "model/operands.h"
 
-namespace simple_trace::analysis {
+namespace simple_trace::rules::nan {
 namespace {
 
 constexpr int kMostSkipsInARow = 16;
@@ -86,13 +86,13 @@ bool may_come_from_scaling(const Origin& origin) {
 
 }  // namespace
 
-NanSearch::NanSearch(const IgnoredLines& ignored, Coverage& coverage, bool is_worker,
-                     bool awaits_harm)
-    : ignored_(ignored),
-      coverage_(coverage),
-      is_worker_(is_worker),
-      awaits_harm_(awaits_harm),
-      tracker_({.on_origin = [this](const auto& origin) { note_origin(origin); },
+NanSearch::NanSearch(model::Run& run, const Setup& setup)
+    : run_(run),
+      setup_(setup),
+      is_worker_(setup.is_live ? process::is_helper() : run.process.exit.is_helper),
+      unused_results_(run.storages),
+      tracker_(run,
+               {.on_origin = [this](const auto& origin) { note_origin(origin); },
                 .was_reported = [this](const Origin& origin) { return was_reported(origin); }}) {}
 
 NanSearch::SiteKey NanSearch::key_of(const Origin& origin) {
@@ -103,10 +103,10 @@ NanSearch::SiteKey NanSearch::key_of(const Origin& origin) {
 
 void NanSearch::note_origin(const std::shared_ptr<Origin>& made) {
   Origin& origin = *made;
-  if (!awaits_harm_ && origin.kind != Origin::Kind::Deliberate)
+  if (setup_.reports_every_nan && origin.kind != Origin::Kind::Deliberate)
     new_origins_.push_back(std::make_shared<TaintPath>(TaintPath{made}));
   newest_origin_ = origin.serial;
-  origin.is_ignored = ignored_.covers(origin.call.where);
+  origin.is_ignored = setup_.ignored->covers("nan", origin.call.where);
   if (on_origin && !origin.is_ignored) on_origin(made);
   // Past the limit, an origin is still reported if it does harm.
   if (origin_sites_.size() >= kMaxOriginSites && !origin_sites_.contains(key_of(origin))) return;
@@ -130,27 +130,20 @@ bool NanSearch::was_reported(const Origin& origin) const {
 void NanSearch::report_again(bool even_for_old_values) {
   reports_again_after_ = even_for_old_values ? 0 : newest_origin_;
   if (!even_for_old_values) return;
-  blown_up_at_ = 0;
+  diverged_at_ = 0;
   for (auto& [key, site] : origin_sites_)
     std::tie(site.reported_at, site.is_hinted) = std::pair(0, false);
 }
 
-TaintTracker::Context NanSearch::context_of(const Call& call) {
-  return {call, nesting_.outermost(call)};
-}
-
-void NanSearch::call_into(const Call& given) {
+void NanSearch::begin(const Call& given, model::Owner owner) {
+  if (owner != model::Owner::Program) return;
   const Call& call = with_touched_parts(given, copy_with_parts_);
-  tracker_.begin(call);
-  unused_results_.note_freed(call, call.arguments);
-  if (nesting_.begin(call) != model::Owner::Program) return;
-  if (call.depth == 0) {
-    judge_root(call);
-    if (!undecided_.empty() && undecided_.front().at.where.step != call.where.step) end_step();
-  }
+  tracker_.next_call();
+  if (call.depth == 0 && !undecided_.empty() && undecided_.front().at.where.step != call.where.step)
+    end_step();
   if (call.op->is(Op::kCollective) && call.op->is(Op::kTorchKernel)) {
-    const CollectiveId exchange = tracker_.next_exchange(call.where.step);
-    if (const Taint taint = tracker_.exchange(context_of(call))) sent_[exchange] = taint;
+    const CollectiveId collective = run_.next_collective(call.where.step);
+    if (const Taint taint = tracker_.begin_collective(context_of(call))) sent_[collective] = taint;
     // Drop one from the middle. The earliest are needed, because a search across ranks ends there.
     if (sent_.size() > kMaxSentKept) sent_.erase(std::next(sent_.begin(), kMaxSentKept / 2));
   } else {
@@ -158,13 +151,11 @@ void NanSearch::call_into(const Call& given) {
   }
 }
 
-void NanSearch::step_out(const Call& given) {
-  const Call& call = with_touched_parts(given, copy_with_parts_);
-  tracker_.end(call);
-  unused_results_.note_freed(call, call.results);
-  const model::Owner owner = nesting_.end(call);
-  if (owner == model::Owner::Backend) tracker_.lose_sight_of(call.results);
+void NanSearch::end(const Call& given, model::Owner owner) {
+  if (owner == model::Owner::Backend) tracker_.lose_sight_of(given.results);
   if (owner != model::Owner::Program) return;
+  const Call& call = with_touched_parts(given, copy_with_parts_);
+  tracker_.next_call();
   const TaintTracker::Context context = context_of(call);
   judge_reading(context);
   unused_results_.note_inputs(call, tracker_);
@@ -231,16 +222,11 @@ void NanSearch::note_worker_output(const Call& call, const TensorInfo& tensor) {
     worker_outputs.erase(worker_outputs.begin() + kMaxWorkerOutputs / 2);
 }
 
-// backward() first calls ones_like on the loss. That call counts as harm only if a backward op
-// follows.
-void NanSearch::judge_root(const Call& call) {
-  if (!possible_root_) return;
-  if (!model::is_backward(call) &&
-      (call.thread != possible_root_->at.thread || call.op->has(Fact::StartsBackward)))
-    return;
-  Harm root = *std::exchange(possible_root_, {});
-  root.at.where = root.at.where.seen_from(call.where);
-  if (model::is_backward(call)) harm_unless_skipped(std::move(root));
+void NanSearch::begin_backward(const model::BackwardPass& pass) {
+  std::optional<Harm> root = std::exchange(possible_root_, {});
+  if (!root || std::ranges::count(pass.roots, CallId::of(root->at)) == 0) return;
+  root->at.where = root->at.where.seen_from(pass.where);
+  harm_unless_skipped(*std::move(root));
 }
 
 void NanSearch::judge_reading(const TaintTracker::Context& context) {
@@ -333,7 +319,7 @@ void NanSearch::judge_writing(const Call& call, std::span<const size_t> turned_n
       harm.path = taints[kNan];
       harm.certain = !call.op->has(Fact::FillsWithArgument, Fact::Overwrites);
     }
-    if (!harm.path || (was_reported(*harm.path->origin) && blown_up_at_ != 0)) continue;
+    if (!harm.path || (was_reported(*harm.path->origin) && diverged_at_ != 0)) continue;
     harm.at = call;
     harm.parameter = result.tensor.parameter;
     harm.certain ? note_harm(std::move(harm)) : note_hint(std::move(harm));
@@ -403,7 +389,7 @@ bool NanSearch::claim_hint(const Origin& origin) {
 
 void NanSearch::note_hint(Harm hint) {
   if (std::cmp_greater_equal(std::ranges::count(undecided_, false, &Harm::certain), kMaxUndecided))
-    return coverage_.skip("nan", "a step has more hints than are reported");
+    return run_.coverage.skip("nan", "a step has more hints than are reported");
   if (!claim_hint(*hint.path->origin)) return;
   hint.certain = false;
   undecided_.push_back(std::move(hint));
@@ -415,9 +401,9 @@ void NanSearch::finish() {
   hint_at_unused_results();
   end_step();
   if (tracker_.has_forgotten_taints())
-    coverage_.lose(table_was_full(TaintTracker::kMostTainted, "tensors with NaN or Inf"));
+    run_.coverage.lose(table_was_full(TaintTracker::kMostTainted, "tensors with NaN or Inf"));
   if (unused_results_.was_full)
-    coverage_.lose(table_was_full(UnusedResults::kMost, "unused results with NaN"));
+    run_.coverage.lose(table_was_full(UnusedResults::kMost, "unused results with NaN"));
 }
 
 void NanSearch::end_step() {
@@ -429,12 +415,12 @@ void NanSearch::end_step() {
 void NanSearch::note_harm(Harm harm) {
   const Origin& origin = *harm.path->origin;
   if (origin.is_ignored) return;
-  // Leave out mere consequences: once a run has blown up everything in it overflows, and a bad loss
+  // Leave out mere consequences: once a run has diverged everything in it overflows, and a bad loss
   // gives bad gradients.
   const Where& where = origin.call.where;
   const bool follows =
-      stands_for(blown_up_at_, origin) && !(harm.reaches_loss && has_blown_up_only_in_print_) &&
-      (origin.overflow || (where.phase == Phase::Backward && where.step == blown_up_in_step_));
+      stands_for(diverged_at_, origin) && !(harm.reaches_loss && has_diverged_only_in_print_) &&
+      (origin.overflow || (where.phase == Phase::Backward && where.step == diverged_in_step_));
   bool is_news = !was_reported(origin) && !follows;
   if (harm.certain) {
     OriginSite& site = origin_sites_[key_of(origin)];
@@ -448,15 +434,15 @@ void NanSearch::note_harm(Harm harm) {
   // A value that was only read, or only made, has spoilt nothing, unless it shows that the run was
   // diverging.
   const bool spoils = (!harm.is_read && !harm.what.empty()) || origin.overflow;
-  if (harm.certain && spoils && (is_news || blown_up_at_ == 0)) {
-    std::tie(blown_up_at_, blown_up_in_step_, has_blown_up_only_in_print_) =
+  if (harm.certain && spoils && (is_news || diverged_at_ == 0)) {
+    std::tie(diverged_at_, diverged_in_step_, has_diverged_only_in_print_) =
         std::tuple(newest_origin_, harm.at.where.step, harm.is_read);
   }
   if (!is_news) return;
   if (harms.size() < (harm.reaches_loss ? 2 * kMaxHarms : kMaxHarms)) {
     harms.push_back(std::move(harm));
   } else {
-    coverage_.lose(table_was_full(kMaxHarms, "origins of NaN and Inf"));
+    run_.coverage.lose(table_was_full(kMaxHarms, "origins of NaN and Inf"));
   }
 }
 
@@ -470,4 +456,4 @@ NanSearch::Outcome NanSearch::take_outcome() {
   return outcome;
 }
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules::nan

@@ -5,14 +5,12 @@
 #include <tuple>
 #include <vector>
 
-#include "analysis/ignored_lines.h"
-#include "base/coverage.h"
-#include "model/nesting.h"
+#include "check/findings.h"
 #include "rules/nan/taint_tracker.h"
 #include "rules/nan/unused_results.h"
 #include "rules/nan/worker_outputs.h"
 
-namespace simple_trace::analysis {
+namespace simple_trace::rules::nan {
 
 // Finds the origins of NaN and Inf that do harm in one process, from its events, live or recorded.
 // docs/nan.md gives the rules.
@@ -37,13 +35,11 @@ class NanSearch {
     std::vector<OriginSite> harmless;
   };
 
-  // A worker's search keeps its worker outputs.
-  NanSearch(const IgnoredLines& ignored, Coverage& coverage, bool is_worker, bool awaits_harm);
-  NanSearch(const NanSearch&) = delete;
-  NanSearch& operator=(const NanSearch&) = delete;
+  NanSearch(model::Run& run, const Setup& setup);
 
-  void call_into(const Call& given);
-  void step_out(const Call& given);
+  void begin(const Call& given, model::Owner owner);
+  void end(const Call& given, model::Owner owner);
+  void begin_backward(const model::BackwardPass& pass);
   // Decides all that is still open.
   void finish();
 
@@ -70,14 +66,13 @@ class NanSearch {
   using SiteKey = std::tuple<uint32_t, uint32_t, int32_t, Phase>;
 
   static SiteKey key_of(const Origin& origin);
-  TaintTracker::Context context_of(const Call& call);
+  TaintTracker::Context context_of(const Call& call) { return {call, run_.outermost(call)}; }
   // Decides the cases that were waiting for the end of their step, in case a loss scaler skipped
   // it.
   void end_step();
   void follow_unused_results(const Call& call);
   void hint_at_unused_results();
   void report_new_origins(const Call& call);
-  void judge_root(const Call& call);
   void judge_reading(const TaintTracker::Context& context);
   // The positions of the results that are weights, and are getting their first NaN.
   [[nodiscard]] std::vector<size_t> weights_turning_nan(const Call& call) const;
@@ -98,22 +93,20 @@ class NanSearch {
   void harm_unless_skipped(Harm harm);
   [[nodiscard]] bool was_skipped(const Origin& origin) const;
 
-  const IgnoredLines& ignored_;
-  Coverage& coverage_;
-  bool is_worker_;
-  bool awaits_harm_;
-  std::vector<Taint> new_origins_;  // unless it awaits harm
+  model::Run& run_;
+  const Setup& setup_;
+  bool is_worker_;                  // then it keeps its outputs
+  std::vector<Taint> new_origins_;  // with Setup::reports_every_nan
   UnusedResults unused_results_;
   TaintTracker tracker_;
-  model::Nesting nesting_;
   Call copy_with_parts_;
   std::map<SiteKey, OriginSite> origin_sites_;
   std::map<CollectiveId, Taint> sent_;
   bool device_failed_ = false;
   uint64_t newest_origin_ = 0;
-  uint64_t blown_up_at_ = 0;  // like OriginSite::reported_at
-  int64_t blown_up_in_step_ = 0;
-  bool has_blown_up_only_in_print_ = false;
+  uint64_t diverged_at_ = 0;  // like OriginSite::reported_at
+  int64_t diverged_in_step_ = 0;
+  bool has_diverged_only_in_print_ = false;
   uint64_t reports_again_after_ = 0;
 
   std::optional<Harm> possible_root_;
@@ -123,4 +116,4 @@ class NanSearch {
   int skips_in_a_row_ = 0;
 };
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules::nan

@@ -8,7 +8,7 @@
 #include "report/value_text.h"
 #include "rules/nan/cause.h"
 
-namespace simple_trace::analysis {
+namespace simple_trace::rules::nan {
 namespace {
 
 using OriginKind = Origin::Kind;
@@ -42,11 +42,6 @@ bool has_new_values(const stats::Summary& before, const stats::Summary& now, boo
 // Whether it is a copy from a device that has not arrived yet. It will have its source's values.
 bool is_unfinished_copy(const Call& call, const TensorInfo& result) {
   return !result.stats.summary && result.device.text() == "cpu" && call.op->has(Fact::Copies);
-}
-
-// 0 if it is unknown.
-int64_t count_in(const std::optional<stats::Summary>& summary, size_t kind) {
-  return summary && !summary->uncounted ? counts_of(*summary)[kind] : 0;
 }
 
 bool is_whole(const TensorInfo& tensor) {
@@ -112,7 +107,7 @@ std::shared_ptr<Call> TaintTracker::copy_of(const Call& call) {
   return copy_;
 }
 
-void TaintTracker::forget_least_telling() {
+void TaintTracker::drop_least_useful() {
   has_forgotten_ = true;
   auto& all = storages_.all();
   // Every op writes to some storage, so the finite ones are soon known again.
@@ -129,18 +124,8 @@ void TaintTracker::forget_least_telling() {
   for (const auto& [taint, id] : std::span(tainted).subspan(kMostTainted)) all.erase(id);
 }
 
-void TaintTracker::begin(const Call& call) {
-  copy_ = nullptr;
-  storages_.begin(call);
-}
-
-void TaintTracker::end(const Call& call) {
-  copy_ = nullptr;
-  storages_.end(call);
-}
-
 TaintTracker::Taints TaintTracker::taints_of(const TensorInfo& tensor) const {
-  const Storage* storage = storages_.find(tensor);
+  const Storage* storage = storages_.find(tensor.storage);
   Taints taints = storage != nullptr ? storage->taints : Taints{};
   for (size_t kind = 0; kind < kNonFiniteKinds && tensor.stats.summary; ++kind) {
     if (!may_hold(*tensor.stats.summary, kind)) taints[kind] = nullptr;
@@ -153,17 +138,13 @@ TaintTracker::Taints TaintTracker::taints_of(const TensorInfo& tensor) const {
 }
 
 std::optional<stats::Summary> TaintTracker::summary_of_storage(const TensorInfo& tensor) const {
-  const Storage* storage = storages_.find(tensor);
+  const Storage* storage = storages_.find(tensor.storage);
   return storage != nullptr ? storage->summary : std::nullopt;
 }
 
 bool TaintTracker::is_trainable(const TensorInfo& tensor) const {
-  const Storage* storage = storages_.find(tensor);
+  const Storage* storage = storages_.find(tensor.storage);
   return storage != nullptr && storage->trainable;
-}
-
-CollectiveId TaintTracker::next_exchange(int64_t step) const {
-  return step == next_exchange_.step ? next_exchange_ : CollectiveId{step, 0};
 }
 
 TaintTracker::Taints TaintTracker::read(const Context& context, const TensorInfo& tensor) {
@@ -197,13 +178,14 @@ Taint TaintTracker::arrival(const Context& context, const TensorInfo& tensor, St
   std::shared_ptr<Incoming> incoming = storage.incoming;
   // A backend may receive into a buffer of its own, and copy from there to where it was asked to.
   for (const Value& argument : context.call.arguments) {
-    if (incoming || !has_exchanged_) break;
+    if (incoming || !has_run_collective_) break;
     if (model::has_storage(argument) && argument.tensor.written)
       incoming = storage_of(argument.tensor).incoming;
   }
   if (incoming && !incoming->own && !incoming->received) {
-    incoming->received = make(OriginKind::Received, {incoming->call, nullptr}, tensor,
-                              [&](Origin& origin) { origin.next_exchange = incoming->exchange; });
+    incoming->received =
+        make(OriginKind::Received, {incoming->call, nullptr}, tensor,
+             [&](Origin& origin) { origin.next_collective = incoming->collective; });
   }
   if (incoming) return incoming->own ? incoming->own : incoming->received;
   if (const Taint unseen = best(of_stopped_op_); unseen && storage.last_seen.op == nullptr)
@@ -222,8 +204,8 @@ Taint TaintTracker::arrival(const Context& context, const TensorInfo& tensor, St
               });
 }
 
-std::vector<Held> TaintTracker::held_values() {
-  std::vector<Held> held;
+std::vector<TaintedStorage> TaintTracker::held_values() {
+  std::vector<TaintedStorage> held;
   if (storages_.all().size() > kMostStoragesSearched) return held;
   for (const auto& [number, storage] : storages_.all()) {
     // Leaving out other arrivals keeps origins from forming a chain that is never freed.
@@ -231,7 +213,7 @@ std::vector<Held> TaintTracker::held_values() {
         taint && !taint->origin->arrived && taint->shares.empty() && taint->origin->masks.empty())
       held.push_back({number, storage.summary, std::move(taint)});
   }
-  std::ranges::sort(held, {}, [](const Held& one) { return one.taint->origin->serial; });
+  std::ranges::sort(held, {}, [](const TaintedStorage& one) { return one.taint->origin->serial; });
   held.resize(std::min(held.size(), kMostHeld));
   held.shrink_to_fit();
   return held;
@@ -303,7 +285,7 @@ void TaintTracker::prepare(const Context& context) {
 
 void TaintTracker::propagate(const Context& context) {
   const Call& call = context.call;
-  if (storages_.all().size() > kMaxStorages) forget_least_telling();
+  if (storages_.all().size() > kMaxStorages) drop_least_useful();
   if (call.op->is(Op::kReplay)) {
     ++replays_;
     last_replay_ = call.head();
@@ -579,9 +561,9 @@ Taint TaintTracker::fresh(const Context& context, size_t position, const Taint& 
   return made;
 }
 
-Taint TaintTracker::exchange(const Context& context) {
+Taint TaintTracker::begin_collective(const Context& context) {
   const Call& call = context.call;
-  has_exchanged_ = true;
+  has_run_collective_ = true;
   Taint sent;
   for (const Value& argument : call.arguments) {
     if (model::is_input_with_storage(call, argument))
@@ -592,10 +574,9 @@ Taint TaintTracker::exchange(const Context& context) {
   const bool stale =
       sent && sent->origin->kind == OriginKind::Uninitialised && call.op->has(Fact::Broadcasts);
   if (stale) sent = nullptr;
-  next_exchange_ = next_exchange(call.where.step);
-  const auto incoming = std::make_shared<Incoming>(
-      Incoming{call.head(), next_exchange_, sent ? extended(sent, call, false) : nullptr, nullptr});
-  ++next_exchange_.ordinal;
+  const auto incoming =
+      std::make_shared<Incoming>(Incoming{call.head(), run_.next_collective(call.where.step),
+                                          sent ? extended(sent, call, false) : nullptr, nullptr});
   for (const Value& argument : call.arguments) {
     if (!model::has_storage(argument) || !argument.tensor.written) continue;
     Storage& storage = storage_of(argument.tensor);
@@ -616,7 +597,7 @@ Taint TaintTracker::make(OriginKind kind, const Context& context, const TensorIn
   append_tensor(origin->tensor_text, tensor, {.summary = true});
   origin->elements = tensor.elements();
   origin->serial = ++origins_;
-  origin->next_exchange = next_exchange(context.call.where.step);
+  origin->next_collective = run_.next_collective(context.call.where.step);
   if (complete) complete(*origin);
   if (!origin->whole_call) {
     auto call = std::make_shared<Call>(is_long(context.call) ? origin->call : context.call);
@@ -627,4 +608,4 @@ Taint TaintTracker::make(OriginKind kind, const Context& context, const TensorIn
   return std::make_shared<TaintPath>(TaintPath{std::move(origin)});
 }
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules::nan

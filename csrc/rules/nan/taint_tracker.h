@@ -9,11 +9,11 @@
 #include <unordered_map>
 #include <vector>
 
-#include "model/storage_table.h"
+#include "model/run.h"
 #include "rules/nan/mixture.h"
 #include "rules/nan/origin.h"
 
-namespace simple_trace::analysis {
+namespace simple_trace::rules::nan {
 
 // Marks each storage of one process with the origins of the NaN and Inf in it. Ops pass these
 // taints on from their inputs to their results.
@@ -32,11 +32,10 @@ class TaintTracker {
     std::function<bool(const Origin&)> was_reported;
   };
 
-  explicit TaintTracker(Listener listener) : listener_(std::move(listener)) {}
+  TaintTracker(model::Run& run, Listener listener) : run_(run), listener_(std::move(listener)) {}
 
-  // Call these first, for every call that begins or returns.
-  void begin(const Call& call);
-  void end(const Call& call);
+  // Call it first, for every call that begins or returns.
+  void next_call() { copy_ = nullptr; }
 
   // Returns an input's taints. Values that no op was seen to make get their origin here.
   Taints read(const Context& context, const TensorInfo& tensor);
@@ -48,13 +47,12 @@ class TaintTracker {
   // dispatcher.
   void lose_sight_of(const Values& results);
   // For a collective that is starting. Returns the taint of what this rank sends, if any.
-  Taint exchange(const Context& context);
+  Taint begin_collective(const Context& context);
 
   [[nodiscard]] Taints taints_of(const TensorInfo& tensor) const;
   // The statistics of the whole storage, if they are known.
   [[nodiscard]] std::optional<stats::Summary> summary_of_storage(const TensorInfo& tensor) const;
   [[nodiscard]] bool is_trainable(const TensorInfo& tensor) const;
-  [[nodiscard]] CollectiveId next_exchange(int64_t step) const;
 
   static Taint best(const Taints& taints);
   [[nodiscard]] bool has_forgotten_taints() const { return has_forgotten_taints_; }
@@ -62,7 +60,7 @@ class TaintTracker {
  private:
   struct Incoming {
     Call call;
-    CollectiveId exchange;
+    CollectiveId collective;
     Taint own;
     Taint received;
   };
@@ -93,13 +91,12 @@ class TaintTracker {
     std::shared_ptr<Incoming> incoming{};   // the collective that fills it
     std::shared_ptr<const Call> brought{};  // that wrapped it, if it was too large to read then
 
-    void renew() { *this = {}; }
     [[nodiscard]] bool was_written_inside(const Call& call) const {
       return written_by_thread == call.thread.tid && written_at > call.index;
     }
   };
 
-  void forget_least_telling();
+  void drop_least_useful();
   void taint_result(const Context& context, size_t position);
   [[nodiscard]] Taints taints_of_inputs(const Call& call, size_t result) const;
   // The taints for a result that is not finite.
@@ -110,7 +107,7 @@ class TaintTracker {
               const std::function<Taint()>& of_new_values);
   void add_to_storage(Storage& storage, const TensorInfo& result, const Taints& taints);
   void note_stopped_recomputation(const Call& call);
-  std::vector<Held> held_values();
+  std::vector<TaintedStorage> held_values();
   Taint arrival(const Context& context, const TensorInfo& tensor, Storage& storage);
   // `inf` is the taint of any Inf among the inputs, and `item` the result's in the whole call.
   Taint fresh(const Context& context, size_t position, const Taint& inf, std::optional<Item> item);
@@ -129,15 +126,15 @@ class TaintTracker {
   std::shared_ptr<Call> copy_of(const Call& call);
   Storage& storage_of(const TensorInfo& tensor);
 
+  model::Run& run_;
   Listener listener_;
-  model::StorageTable<Storage> storages_;
+  model::StorageSlot<Storage> storages_{run_.storages};
   std::shared_ptr<Call> copy_;
-  bool has_exchanged_ = false;
+  bool has_run_collective_ = false;
   bool has_forgotten_ = false;
   bool has_forgotten_taints_ = false;
   NormHistory history_;
   uint64_t origins_ = 0;
-  CollectiveId next_exchange_;
   uint64_t replays_ = 0;
   Call last_replay_;
   ForwardOrigins forward_origins_;
@@ -147,4 +144,4 @@ class TaintTracker {
   std::set<std::tuple<const Op*, const Site*, Phase>> filled_outside_;
 };
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules::nan

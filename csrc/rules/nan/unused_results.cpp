@@ -4,7 +4,7 @@
 
 #include "model/operands.h"
 
-namespace simple_trace::analysis {
+namespace simple_trace::rules::nan {
 namespace {
 
 // From its first element to just after its last.
@@ -17,24 +17,19 @@ std::pair<double, double> extent_of(const TensorInfo& tensor) {
 
 }  // namespace
 
-void UnusedResults::end(uint64_t storage) {
-  if (auto entry = by_storage_.extract(storage)) ended.push_back(std::move(entry.mapped().hint));
-}
-
-void UnusedResults::note_freed(const Call& call, const Values& values) {
-  if (by_storage_.empty()) [[likely]]
-    return;
-  for (const uint64_t storage : call.freed) end(storage);
-  for (const Value& value : values) {
-    // Another guard's first op on a storage calls it new too, and then reads the NaN in it.
-    if (!model::has_storage(value) || !value.tensor.is_new) continue;
-    const auto& summary = value.tensor.stats.summary;
-    if (&values == &call.results || (summary && summary->nan == 0)) end(value.tensor.storage);
-  }
-}
+UnusedResults::UnusedResults(model::Storages& storages)
+    : waiting_(storages, {.on_release = [this](Waiting& waiting, const TensorInfo* argument) {
+                 // Another guard's first op on a storage calls it new too, and then reads the NaN
+                 // in it.
+                 if (argument != nullptr &&
+                     !(argument->stats.summary && argument->stats.summary->nan == 0))
+                   return true;
+                 ended.push_back(std::move(waiting.hint));
+                 return false;
+               }}) {}
 
 void UnusedResults::note_inputs(const Call& call, const TaintTracker& tracker) {
-  if (by_storage_.empty()) [[likely]]
+  if (waiting_.empty()) [[likely]]
     return;
   const bool looks =
       call.op->is(Op::kExamines) || call.op->has(Fact::TestsFiniteness, Fact::ReplacesData);
@@ -42,19 +37,17 @@ void UnusedResults::note_inputs(const Call& call, const TaintTracker& tracker) {
     return;
   for (const Value& argument : call.arguments) {
     const TensorInfo& tensor = argument.tensor;
-    const auto found =
-        model::has_storage(argument) ? by_storage_.find(tensor.storage) : by_storage_.end();
-    if (found == by_storage_.end()) continue;
+    Waiting* waiting = waiting_.find(argument);
+    if (waiting == nullptr) continue;
     const auto [first, last] = extent_of(tensor);
-    const auto [first_nan, last_nan] = found->second.extent;
+    const auto [first_nan, last_nan] = waiting->extent;
     if (last <= first_nan || last_nan <= first) continue;
-    if (model::is_input(call, argument)) {
-      if (tracker.taints_of(tensor)[kNan]) by_storage_.erase(found);
-    } else if (first <= first_nan && last_nan <= last && tensor.strides.empty()) {
-      end(tensor.storage);  // a server fills the same buffer for its next request
-    } else {
-      by_storage_.erase(found);  // this may be a repair
-    }
+    const bool is_read = model::is_input(call, argument);
+    if (is_read && !tracker.taints_of(tensor)[kNan]) continue;
+    // A server fills the same buffer for its next request. Any other write may be a repair.
+    if (!is_read && first <= first_nan && last_nan <= last && tensor.strides.empty())
+      ended.push_back(std::move(waiting->hint));
+    waiting_.erase(tensor);
   }
 }
 
@@ -64,24 +57,25 @@ void UnusedResults::note_result(const Call& call, const TensorInfo& result, Tain
       nan->origin->kind == Origin::Kind::Uninitialised &&
       call.op->has(Fact::Copies, Fact::CopiesInto, Fact::Casts, Fact::Clones);
   if (moves_garbage) return;
-  if (by_storage_.size() >= kMost) {
+  if (waiting_.all().size() >= kMost) {
     was_full = true;
     return;
   }
-  by_storage_[result.storage] = {{.path = std::move(nan),
-                                  .what = "is in a result that no later op used",
-                                  .at = call.head(),
-                                  .certain = false,
-                                  .is_unused_result = true},
-                                 extent_of(result)};
+  waiting_[result] = {{.path = std::move(nan),
+                       .what = "is in a result that no later op used",
+                       .at = call.head(),
+                       .certain = false,
+                       .is_unused_result = true},
+                      extent_of(result)};
 }
 
 void UnusedResults::end_all() {
   const auto first = std::ssize(ended);
-  while (!by_storage_.empty()) end(by_storage_.begin()->first);
+  for (auto& [address, waiting] : waiting_.all()) ended.push_back(std::move(waiting.hint));
+  waiting_.clear();
   std::ranges::sort(ended.begin() + first, ended.end(), {}, [](const Harm& hint) {
     return std::pair(hint.path->origin->serial, UINT64_MAX - hint.at.index);
   });
 }
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules::nan

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <map>
 #include <vector>
 
 #include "rules/nan/taint_tracker.h"
 
-namespace simple_trace::analysis {
+namespace simple_trace::rules::nan {
 
 // Finds results with NaN that no op goes on to use. The program may still read them through a
 // pointer, as C++ programs do, which the tracer cannot see.
@@ -13,8 +12,8 @@ class UnusedResults {
  public:
   static constexpr size_t kMost = 10'000;
 
-  // Call it first for every call that begins or returns, since any may show that a storage is gone.
-  void note_freed(const Call& call, const Values& values);
+  explicit UnusedResults(model::Storages& storages);
+
   // For the program's calls that have returned: before and after their results get their taints.
   void note_inputs(const Call& call, const TaintTracker& tracker);
   void note_result(const Call& call, const TensorInfo& result, Taint nan);
@@ -30,9 +29,7 @@ class UnusedResults {
     std::pair<double, double> extent;  // of the result in its storage
   };
 
-  void end(uint64_t storage);
-
-  std::map<uint64_t, Waiting> by_storage_;
+  model::StorageSlot<Waiting> waiting_;
 };
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules::nan

@@ -7,7 +7,7 @@
 #include "base/mailbox.h"
 #include "recording/value_codec.h"
 
-namespace simple_trace::analysis {
+namespace simple_trace::rules::nan {
 namespace {
 
 using recording::ByteReader;
@@ -42,7 +42,7 @@ struct Candidates {
   // Workers run ahead of their parent, which takes their batches in order.
   [[nodiscard]] Taint likeliest() const {
     TaintPath path = *earliest->taint;
-    path.has_twins |= CallId::of(path.origin->call) != CallId::of(latest->taint->origin->call);
+    path.is_ambiguous |= CallId::of(path.origin->call) != CallId::of(latest->taint->origin->call);
     return std::make_shared<TaintPath>(std::move(path));
   }
 };
@@ -139,12 +139,12 @@ WorkerOutput read_worker_output(ByteReader in) {
 }
 
 // A worker's own input may be the parent's data. After a fork it is even the same storage.
-Taint among_held(const TensorInfo& in_worker, std::span<const Held> held) {
-  const auto fits = [&](const Held& one) {
+Taint among_held(const TensorInfo& in_worker, std::span<const TaintedStorage> held) {
+  const auto fits = [&](const TaintedStorage& one) {
     return one.summary && in_worker.stats.summary &&
            may_be_part(*in_worker.stats.summary, *one.summary);
   };
-  const auto same = std::ranges::find(held, in_worker.storage, &Held::storage);
+  const auto same = std::ranges::find(held, in_worker.storage, &TaintedStorage::storage);
   if (same != held.end() && (!same->summary || fits(*same))) return same->taint;
   return std::ranges::count_if(held, fits) == 1 ? std::ranges::find_if(held, fits)->taint : nullptr;
 }
@@ -188,7 +188,7 @@ Taint traced_to_worker(const Taint& taint, std::span<const WorkerOutput> worker_
   origin.whole_call = std::make_shared<Call>(std::move(whole));
   origin.is_in_worker = true;
   origin.is_metric = false;
-  origin.next_exchange = arrival.next_exchange;
+  origin.next_collective = arrival.next_collective;
   joined.origin = std::make_shared<Origin>(std::move(origin));
   joined.hops = {{arrival.call.op, arrival.call.where}};
   joined.hops_left_out = 0;
@@ -223,4 +223,4 @@ std::vector<WorkerOutput> posted_worker_outputs() {
   return worker_outputs;
 }
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules::nan

@@ -7,7 +7,7 @@
 
 // A worker, such as a DataLoader's, hands tensors to its parent in shared memory, which the parent
 // gets without running an op. The two sides are matched by the tensors' statistics.
-namespace simple_trace::analysis {
+namespace simple_trace::rules::nan {
 
 struct WorkerOutput {
   stats::Summary summary;  // of the whole storage
@@ -23,4 +23,4 @@ Taint traced_to_worker(const Taint& taint, std::span<const WorkerOutput> worker_
 void post_worker_output(const WorkerOutput& worker_output);
 std::vector<WorkerOutput> posted_worker_outputs();
 
-}  // namespace simple_trace::analysis
+}  // namespace simple_trace::rules::nan

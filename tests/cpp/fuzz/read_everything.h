@@ -12,7 +12,7 @@
 #include "report/perfetto.h"
 #include "report/report.h"
 #include "report/text_trace.h"
-#include "session/consumers.h"
+#include "rules/registry.h"
 #include "summary/summary.h"
 
 // Passes a file through every consumer of recordings. Returns how many events it held.
@@ -23,12 +23,22 @@ inline size_t read_everything(const std::filesystem::path& path) {
     const auto job = recording::Job::at(path.native());
     (void)job.notes_to_print();
     (void)job.coverage();
-    recording::Reader reader(path, analysis::reading_options());
+    recording::Reader reader(path, model::reading_options());
     RunSummary summary(RunSummary::By::Module);
-    std::vector<std::unique_ptr<analysis::Analysis>> analyses;
-    for (const analysis::Kind* kind : analysis_kinds()) analyses.push_back(kind->make());
+    std::vector all(rules::kCheck.rules.begin(), rules::kCheck.rules.end());
+    all.push_back(rules::kMemoryReport.rules.front());
+    const rules::Analysis everything{all, rules::kCheck.parts};
+    const rules::Setup setup{.ignored = rules::ignoring({}), .lists_all = true};
+    model::Run run(everything.parts, reader);
+    // The rules must survive any events, whatever the file claims to have been recorded with.
+    run.process.details = {.shapes = true,
+                           .stats = {.summary = true},
+                           .where = true,
+                           .training = true,
+                           .memory = true};
+    rules::Checker checker(everything, setup, run);
     for (; const recording::ReadEvent* event = reader.next(); ++events) {
-      for (const auto& analysis : analyses) analysis->add(*event);
+      run.add(*event);
       if (event->kind == recording::ReadEvent::Kind::TrainingEvent) continue;
       const TextStyle style{{true, {true, true}, true, true}};
       Finding finding;
@@ -39,18 +49,15 @@ inline size_t read_everything(const std::filesystem::path& path) {
       summary.add(*event);
     }
     (void)summary.rows();
-    for (size_t i = 0; i < analyses.size(); ++i) {
-      std::unique_ptr<analysis::Analysis>& analysis = analyses[i];
-      analysis->end_recording(reader);
-      if (analysis->merges()) {
-        const auto part = std::exchange(analysis, analysis_kinds()[i]->make());
-        analysis->merge(*part);
-      }
-      analysis->finish();
-      const Report report{analysis->take_findings()};
-      (void)analysis->text(report, /*all=*/true);
-      json_text(analysis->json(report, /*all=*/true));
-    }
+    run.end_recording();
+    model::Run empty(everything.parts);
+    rules::JobChecker of_job(everything, setup, empty);
+    of_job.add(checker.take_recording());
+    Report found;
+    of_job.finish(found);
+    (void)report_text(found, kNothingFound);
+    for (const Finding& finding : found.findings) json_text(finding_json(finding));
+    json_text(found.extra_json);
 
     recording::Reader again(path);
     recording::CallsInOrder calls(again);

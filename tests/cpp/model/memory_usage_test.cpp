@@ -18,7 +18,7 @@ Call call_in_step(int64_t step) {
           .where = {.phase = Phase::Forward, .step = step}};
 }
 
-TEST_CASE("the ledger's peak and its shares are those of adding everything up after each call") {
+TEST_CASE("the peak and its shares are those of adding everything up after each call") {
   std::mt19937 random(GENERATE(1, 2, 3));
   const Symbol device("cpu");
   MemoryUsage memory;

@@ -1,7 +1,6 @@
+#include "model/run.h"
+
 #include "catch.h"
-#include "model/nesting.h"
-#include "model/operands.h"
-#include "model/storage_table.h"
 
 namespace simple_trace::model {
 namespace {
@@ -75,27 +74,54 @@ TEST_CASE("a result of a foreach op comes from its own item, even if a list of n
   CHECK(inputs_of(call, 6).size() == 8);
 }
 
-TEST_CASE("a new storage does not inherit from the freed one whose number it has") {
-  struct Note {
-    int number = 0;
-    void renew() { number = 0; }
-  };
-  StorageTable<Note> table;
+TEST_CASE("a new storage inherits neither the id nor the slots of the freed one at its address") {
+  Run run({});
+  StorageSlot<int> notes(run.storages);
   Call call = call_of("aten::neg", Op::kTorchKernel);
   TensorInfo& tensor = call.arguments.add(Value::Kind::Tensor).tensor = {.storage = 7};
-  table[tensor].number = 1;
-  table.begin(call);
-  CHECK(table[tensor].number == 1);
+  notes[tensor] = 1;
+  const StorageId first = run.storages.id_of(tensor);
+  run.begin(call);
+  CHECK((notes[tensor] == 1 && run.storages.id_of(tensor) == first));
   tensor.is_new = true;
-  table.begin(call);
-  CHECK(table[tensor].number++ == 0);
-  table.end(call);
-  CHECK(table[tensor].number == 1);
+  run.begin(call);
+  CHECK((notes[tensor]++ == 0 && !run.storages.has_id(tensor, first)));
+  const StorageId second = run.storages.id_of(tensor);
+  run.end(call);
+  CHECK((notes[tensor] == 1 && second != first && run.storages.has_id(tensor, second)));
   call.freed = {7};
-  table.end(call);
-  CHECK(table.find(tensor) == nullptr);
-  table[TensorInfo{}].number = 1;
-  CHECK(table[TensorInfo{}].number == 0);
+  run.end(call);
+  CHECK((notes.find(7) == nullptr && run.storages.id_of(tensor) > second));
+  notes[TensorInfo{}] = 1;
+  CHECK(notes[TensorInfo{}] == 0);
+}
+
+TEST_CASE("ones_like marks a loss only if a backward op follows it on its thread") {
+  Run run({.training = true});
+  std::vector<std::pair<size_t, size_t>> passes;  // how many losses and roots each had
+  Subscription subscription = run.events.backward_began.subscribe([&](const BackwardPass& pass) {
+    passes.emplace_back(pass.losses.size(), pass.roots.size());
+  });
+  const auto feed = [&](std::initializer_list<Call> calls) {
+    for (const Call& call : calls) {
+      run.begin(call);
+      run.end(call);
+    }
+  };
+  Call of_loss = call_of("aten::ones_like", Op::kTorchKernel);
+  of_loss.arguments.add(Value::Kind::Tensor).tensor = {.storage = 7};
+  Call of_vector = of_loss;
+  of_vector.arguments[0].tensor.shape = {3};
+  Call backward = call_of("aten::mul", Op::kTorchKernel);
+  backward.where.phase = Phase::Backward;
+  const Call forward = call_of("aten::mul", Op::kTorchKernel);
+  const Call of_loader = call_of("aten::stack", Op::kTorchKernel, 0, /*tid=*/2);
+  feed({of_loss, of_loader, backward, backward, of_loss, forward, backward, of_vector, backward});
+  CHECK(passes == decltype(passes){{1, 1}, {0, 0}, {0, 1}});
+  CHECK(run.last_backward().op == of_loss.op);
+  subscription = nullptr;
+  feed({of_loss, backward});
+  CHECK(passes.size() == 3);
 }
 
 }  // namespace

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <spdlog/fmt/fmt.h>
+
+#include <any>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "check/findings.h"
+#include "model/job.h"
+#include "model/run.h"
+#include "report/report.h"
+
+namespace simple_trace::rules {
+
+// How often a rule must see a fault in training before it reports it.
+inline constexpr int kTimesToReport = 10;
+// A hint that later steps could refute waits this many steps, unless the run ends first.
+inline constexpr int kPatience = 100;
+
+inline constexpr Needs kNeedsShapes{.details = {.shapes = true}};
+inline constexpr Needs kNeedsStats{.details = {.stats = {.summary = true}, .where = true},
+                                   .input_stats = true,
+                                   .explanations = true};
+inline constexpr Needs kNeedsTraining{
+    .details = {.stats = {.summary = true}, .where = true, .training = true},
+    .input_stats = true,
+    .explanations = true};
+
+// Looks for one kind of fault. Each process gets an object of its own, whose constructor subscribes
+// to the events of model/events.h that it needs.
+class Rule : public model::Subscriber {
+ public:
+  struct Context {
+    std::string_view name;
+    model::Run& run;
+    const Setup& setup;
+    Findings& findings;
+  };
+
+  explicit Rule(const Context& context) : context_(context) {}
+  virtual ~Rule() = default;
+
+  // For a rule that compares the recordings of a job. One more object, whose Run stays empty, gets
+  // each process's result in the job's order, and then the whole job.
+  virtual std::any take_result() { return {}; }
+  virtual void add_result(std::any& /*result*/) {}
+  virtual void check_job(const model::Job& /*job*/, Report& /*report*/) {}
+
+  // For a rule with RuleInfo::spans_cells. A finding was raised and the program goes on, or with
+  // `is_new_cell` a notebook has begun its next cell. The user then expects to hear of faults anew.
+  virtual void report_again(bool /*is_new_cell*/) {}
+
+ protected:
+  [[nodiscard]] const Context& context() const { return context_; }
+  [[nodiscard]] model::Run& run() const { return context_.run; }
+  [[nodiscard]] model::Events& events() const { return run().events; }
+  [[nodiscard]] const model::Training& training() const { return run().training(); }
+
+  // Only the first for each line and parameter is shown, and those of all ranks are merged.
+  void report(Finding finding) const { context_.findings.add_once(named(std::move(finding))); }
+  // The same for a call that is ending, whose arguments `dump=` then saves.
+  void report_with_dump(Finding finding) const;
+  // For a rule that bounds its findings itself, and for check_job().
+  void report_always(Finding finding) const { context_.findings.add(named(std::move(finding))); }
+
+ private:
+  [[nodiscard]] Finding named(Finding finding) const;
+
+  Context context_;
+};
+
+// A rule that is made of two.
+template <class First, class Second>
+class Both final : public Rule {
+ public:
+  using Rule::Rule;
+
+ private:
+  First first_{context()};
+  Second second_{context()};
+};
+
+// What a rule declares about itself. Its row in rules/registry.cpp does the rest.
+struct RuleInfo {
+  std::string_view name{};
+  std::string_view page{};  // in Markdown; docs/architecture.md gives its form
+  Needs needs{};            // it is not run on a recording that lacks these details
+  std::unique_ptr<Rule> (*make)(const Rule::Context&) = nullptr;
+  // What it misses in a recording without `where`, if it can run on one all the same.
+  std::string_view without_where{};
+  bool spans_cells = false;  // of a notebook; other rules start afresh in each
+
+  // The option that a recording with these details lacks for it, or else empty.
+  [[nodiscard]] std::string_view missing_option(const Details& recorded) const;
+};
+
+template <class Derived>
+std::unique_ptr<Rule> make(const Rule::Context& context) {
+  return std::make_unique<Derived>(context);
+}
+
+// Why a rule was not run on a recording without that option.
+std::string recorded_without(std::string_view option);
+
+// "Net" for "Net.fc.weight".
+inline std::string_view root_of(Symbol name) {
+  return name.text().substr(0, name.text().find('.'));
+}
+
+// A finding with the location of `at`.
+Finding finding_at(bool certain, std::string message, const Call& at);
+// Adds the call and its source line.
+void add_related(Finding& finding, std::string_view name, const Call& call);
+// Adds them to the finding's parameters, and lists the first few if there are several.
+void add_parameters(Finding& finding, std::span<const Symbol> names);
+// "Net.fc.weight" or "Net.fc.weight and 3 more parameters", and then the verb that fits.
+std::string parameters_then(std::span<const Symbol> names, std::string_view one,
+                            std::string_view many);
+
+}  // namespace simple_trace::rules

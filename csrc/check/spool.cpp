@@ -1,0 +1,18 @@
+#include "check/spool.h"
+
+#include <fcntl.h>
+
+#include <system_error>
+
+#include "base/line_writer.h"
+#include "report/json.h"
+
+namespace simple_trace::rules {
+
+void add_to_spool(const std::string& path, bool is_certain, std::string_view report) try {
+  LineWriter(std::make_shared<OwnFile>(path, O_WRONLY | O_APPEND))
+      .write(json_text(Json::array({is_certain, report})) + '\n');
+} catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): pytest may have ended
+}
+
+}  // namespace simple_trace::rules

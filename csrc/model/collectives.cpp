@@ -1,0 +1,184 @@
+#include "model/collectives.h"
+
+#include <spdlog/fmt/fmt.h>
+
+#include <algorithm>
+#include <bit>
+#include <span>
+
+#include "base/mix.h"
+#include "event/rank_list.h"
+#include "report/value_text.h"
+
+namespace simple_trace::model {
+namespace {
+
+constexpr size_t kMostSamples = 2000;
+
+std::optional<int64_t> number_named(const Call& call, std::string_view name) {
+  for (const Value& argument : call.arguments) {
+    if (argument.kind == Value::Kind::Int && argument.name.text() == name) return argument.integer;
+  }
+  return std::nullopt;
+}
+
+// The tensors of the argument that has the most values. All ranks must agree on those even if each
+// gives or gets a part of its own size, as an all-gather allows.
+std::span<const Value> payload_of(const Call& call) {
+  std::span<const Value> largest;
+  double most = -1;
+  for (size_t i = 0; i < call.arguments.size(); ++i) {
+    const Value& head = call.arguments[i];
+    const bool is_list = head.kind == Value::Kind::List;
+    const std::span<const Value> items(&head + (is_list ? 1 : 0), is_list ? head.integer : 1);
+    if (is_list) i += items.size();
+    if (items.empty() || items.front().kind != Value::Kind::Tensor) continue;
+    double elements = 0;
+    for (const Value& item : items) elements += item.tensor.elements();
+    if (elements > most) std::tie(most, largest) = std::pair(elements, items);
+  }
+  return largest;
+}
+
+// Equal for calls that a backend can pair. A backend sees only flat buffers, so shapes may differ.
+uint64_t signature_of(const Call& call) {
+  uint64_t signature = mix(call.op->name.id());
+  const auto add = [&](uint64_t word) { signature = mix(signature + word + 1); };
+  add(number_named(call, "root_rank").value_or(0));
+  if (call.op->has(Fact::UnevenAcrossRanks)) return signature;
+  for (const Value& item : payload_of(call)) {
+    add(item.tensor.dtype.id());
+    add(std::bit_cast<uint64_t>(item.tensor.elements()));
+  }
+  return signature;
+}
+
+}  // namespace
+
+bool Groups::has_room_for_one(Coverage& coverage) const {
+  constexpr size_t kMostGroups = 10'000;
+  return has_room(all.size(), kMostGroups, "process groups", coverage);
+}
+
+void Groups::add(const Call& call, Coverage& coverage) {
+  const std::pair key(call.group.name.text(), call.group.ranks.text());
+  if (all.contains(key) || has_room_for_one(coverage))
+    all.try_emplace(key, call.group).first->second.add(call);
+}
+
+void Groups::merge(Groups other, Coverage& coverage) {
+  for (auto& [key, group] : other.all) {
+    if (const auto known = all.find(key); known != all.end()) {
+      known->second.merge(std::move(group));
+    } else if (has_room_for_one(coverage)) {
+      all.emplace(key, std::move(group));
+    }
+  }
+}
+
+Group::Group(const GroupUse& use) : name(use.name), ranks(decode_ranks(use.ranks.text())) {}
+
+void Group::add(const Call& call) {
+  Member& member = members[call.thread.rank];
+  if (call.op->has(Fact::Sends, Fact::Receives)) return add_message(call, member);
+  const uint64_t ordinal = call.group.ordinal;
+  if (member.last.op == nullptr) member.first = ordinal;
+  member.has_them_all &= ordinal == member.end;
+  member.end = std::max(member.end, ordinal + 1);
+  member.last = call;
+  if (Entry* entry = entry_for(ordinal); entry != nullptr && entry->sample == nullptr) {
+    const uint64_t signature = signature_of(call);
+    *entry = {signature, sample_for(call, signature), call.index, call.where.step};
+  }
+}
+
+void Group::merge(Group other) {
+  Member& member = other.members.begin()->second;
+  not_compared_ += other.dropped_;
+  for (uint64_t ordinal = other.first_kept_; const Entry& theirs : other.entries_) {
+    Entry* entry = theirs.sample != nullptr ? entry_for(ordinal) : nullptr;
+    if (entry == nullptr) {
+      not_compared_ += theirs.sample != nullptr && dropped_ > 0 ? 1 : 0;
+    } else if (entry->sample == nullptr) {
+      *entry = theirs;
+      entry->sample = sample_for(*theirs.sample, theirs.signature);
+    } else if (entry->signature != theirs.signature && !member.difference) {
+      member.difference = other.first_call(ordinal);
+      member.differs_from = first_call(ordinal);
+    }
+    ++ordinal;
+  }
+  members.merge(other.members);
+}
+
+Group::Entry* Group::entry_for(uint64_t ordinal) {
+  if (ordinal < first_kept_) return nullptr;
+  if (ordinal - first_kept_ > entries_.size() + kMostKept || entries_.empty()) {
+    entries_.clear();
+    first_kept_ = ordinal;
+  }
+  // Entries stay empty for the collectives that a rank's recording has left out.
+  if (ordinal - first_kept_ >= entries_.size()) entries_.resize(ordinal - first_kept_ + 1);
+  for (; entries_.size() > kMostKept; ++first_kept_, ++dropped_) entries_.pop_front();
+  return &entries_[ordinal - first_kept_];
+}
+
+void Group::add_message(const Call& call, Member& member) {
+  const bool sends = call.op->has(Fact::Sends);
+  const std::optional<int64_t> peer = number_named(call, sends ? "dst" : "src");
+  if (peer && (*peer < 0 || *peer >= std::ssize(ranks))) return;
+  Messages& messages = (sends ? member.sends : member.receives)[peer ? ranks[*peer] : kAnyPeer];
+  const std::span<const Value> payload = payload_of(call);
+  // NCCL ignores tags.
+  if (call.group.ordinal != messages.count || payload.empty() ||
+      payload.front().tensor.device.text() != "cpu")
+    messages.tags.reset();
+  if (messages.tags)
+    *messages.tags += mix(static_cast<uint64_t>(number_named(call, "tag").value_or(0)) + 1);
+  messages.count = std::max(messages.count, call.group.ordinal + 1);
+  messages.last = call;
+}
+
+// Past the limit, a sample has the right op and line but no arguments.
+const Call* Group::sample_for(const Call& call, uint64_t signature) {
+  auto key = std::tuple(call.thread, call.where.site, call.where.phase, signature);
+  if (const auto found = samples_.find(key); found != samples_.end()) return &found->second;
+  if (samples_.size() < kMostSamples) return &(samples_[key] = call);
+  std::get<3>(key) = call.op->id;
+  return &samples_.try_emplace(key, call.head()).first->second;
+}
+
+std::optional<Call> Group::first_call(uint64_t ordinal) const {
+  if (ordinal < first_kept_ || ordinal - first_kept_ >= entries_.size()) return std::nullopt;
+  const Entry& entry = entries_[ordinal - first_kept_];
+  if (entry.sample == nullptr) return std::nullopt;
+  Call call = *entry.sample;
+  std::tie(call.index, call.where.step, call.group.ordinal) =
+      std::tie(entry.index, entry.step, ordinal);
+  return call;
+}
+
+std::string collective_text(const Call& call) {
+  std::string text(call.op->name.text());
+  const std::span<const Value> payload = payload_of(call);
+  if (!payload.empty() && !call.op->has(Fact::UnevenAcrossRanks)) {
+    text +=
+        payload.size() == 1 ? " of " : fmt::format(" of {} tensors, the first ", payload.size());
+    append_tensor(text, payload.front().tensor, {});
+  }
+  if (const auto root = number_named(call, "root_rank"))
+    text += fmt::format(" with root {}", *root);
+  if (const auto tag = number_named(call, "tag"); tag.value_or(0) != 0)
+    text += fmt::format(" with tag {}", *tag);
+  return text;
+}
+
+std::string group_text(const Group& group) {
+  if (group.name.text() == "0") return "the default process group";
+  std::vector<int> sorted = group.ranks;
+  std::ranges::sort(sorted);
+  return fmt::format("process group {}{}", group.name.text(),
+                     sorted.empty() ? "" : " (" + ranks_text(sorted) + ")");
+}
+
+}  // namespace simple_trace::model

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "base/coverage.h"
+#include "event/call.h"
+
+// What each rank of a job has asked of its process groups.
+namespace simple_trace::model {
+
+// The sends or the receives of one rank with one peer.
+struct Messages {
+  uint64_t count = 0;
+  Call last;
+  // A hash of their tags in any order, if all are recorded and their backend matches by tag.
+  std::optional<uint64_t> tags = 0;
+};
+
+// One rank's part in one process group.
+struct Member {
+  uint64_t first = 0;  // the ordinals of the collectives that its recording holds
+  uint64_t end = 0;
+  bool has_them_all = true;        // from the group's very first
+  Call last;                       // its op is null if there was none
+  std::optional<Call> difference;  // its first collective that differs from an earlier rank's
+  std::optional<Call> differs_from;
+  // By the peer's rank in the job, which is kAnyPeer for a receive from any source.
+  std::map<int, Messages> sends;
+  std::map<int, Messages> receives;
+};
+inline constexpr int kAnyPeer = -1;
+
+class Group {
+ public:
+  static constexpr size_t kMostKept = 100'000;
+
+  explicit Group(const GroupUse& use);
+  // Give it the calls of one rank.
+  void add(const Call& call);
+  // Compares a group that was given another rank's calls with the ranks so far, and takes it over.
+  void merge(Group other);
+
+  // The call of the first rank that made this collective, if it is still kept.
+  [[nodiscard]] std::optional<Call> first_call(uint64_t ordinal) const;
+  // How many collectives were no longer kept when a later rank came to them.
+  [[nodiscard]] uint64_t not_compared() const { return not_compared_; }
+
+  // How many collectives of that rank are known.
+  [[nodiscard]] uint64_t end_of(int rank) const {
+    const auto found = members.find(rank);
+    return found != members.end() ? found->second.end : 0;
+  }
+
+  Symbol name;
+  std::vector<int> ranks;  // in the group's own order; empty if unknown
+  std::map<int, Member> members;
+
+ private:
+  // Calls are kept as a sample of their kind, and what sets each apart from that.
+  struct Entry {
+    uint64_t signature;
+    const Call* sample;
+    uint64_t index;
+    int64_t step;
+  };
+
+  void add_message(const Call& call, Member& member);
+  // Null if the collective is older than those that are kept.
+  Entry* entry_for(uint64_t ordinal);
+  const Call* sample_for(const Call& call, uint64_t signature);
+
+  std::deque<Entry> entries_;
+  uint64_t first_kept_ = 0;
+  uint64_t not_compared_ = 0;
+  uint64_t dropped_ = 0;
+  std::map<std::tuple<ThreadId, const Site*, Phase, uint64_t>, Call> samples_;
+};
+
+class Groups {
+ public:
+  // Give it one rank's calls that have a group.
+  void add(const Call& call, Coverage& coverage);
+  // Compares another rank's with the ranks so far, and takes them over.
+  void merge(Groups other, Coverage& coverage);
+
+  // By name and ranks, since groups that share no rank may share a name.
+  std::map<std::pair<std::string_view, std::string_view>, Group> all;
+
+ private:
+  bool has_room_for_one(Coverage& coverage) const;
+};
+
+// "c10d::allreduce_ of f32[4]@cpu"
+std::string collective_text(const Call& call);
+// "process group 1 (ranks 0-3)"
+std::string group_text(const Group& group);
+
+}  // namespace simple_trace::model

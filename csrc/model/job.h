@@ -1,0 +1,56 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "model/process.h"
+
+namespace simple_trace::model {
+
+inline constexpr int64_t kShortestHangNs = 1'000'000'000;
+
+// Where one rank has got to. A program without ranks has one, whose number is process::kNoRank.
+struct Rank {
+  int rank = process::kNoRank;
+  recording::ProcessExit exit{};
+  std::filesystem::path path{};
+  LastCall last{};
+  int64_t stopped_ns = 0;  // when an exception ended it, or 0
+  bool was_interrupted = false;
+  bool is_whole = true;  // its recording is not damaged, and was not switched off for a while
+
+  [[nodiscard]] int64_t last_alive_ns() const {
+    return stopped_ns != 0 ? stopped_ns : exit.alive_ns;
+  }
+  // For how long it is known to have run no op.
+  [[nodiscard]] int64_t silence_ns() const {
+    return std::max<int64_t>(0, last_alive_ns() - last.latest_ns());
+  }
+  // Whether that is far longer than it has had to wait before.
+  [[nodiscard]] bool is_stuck() const {
+    return !is_done() && silence_ns() >= kShortestHangNs &&
+           silence_ns() / 2 >= last.longest_wait_ns();
+  }
+  // Whether it has ended well, or stopped tracing.
+  [[nodiscard]] bool is_done() const {
+    using enum recording::ProcessExit::Kind;
+    return stopped_ns == 0 && (exit.kind == Untraced || (exit.kind == Exited && exit.number == 0));
+  }
+};
+
+// The model of all the processes of a job, from their recordings.
+class Job {
+ public:
+  void add(Process process, Coverage& coverage);
+
+  std::vector<Process> processes;  // of the workers, only those in which something failed
+  std::map<int, Rank> ranks;
+  Groups groups;
+  Extent extent;
+  int64_t longest_training = 0;
+
+ private:
+  size_t workers_with_errors_ = 0;
+};
+
+}  // namespace simple_trace::model

@@ -1,0 +1,186 @@
+#include <spdlog/fmt/ranges.h>
+
+#include <set>
+
+#include "check/rule.h"
+
+namespace simple_trace::rules {
+
+constexpr std::string_view kBroadcastPage = R"page(## broadcast
+
+A loss compares every sample with every target, because their shapes differ.
+
+A tensor of shape `[N, 1]` meets one of shape `[N]`, and the `[N, N]` result goes through
+elementwise ops into a mean or a sum of all of it. The model then learns only the average target.
+The same holds for shapes such as `[N, 1, H, W]` and `[N, H, W]`. The finding is certain inside
+torch's own MSE, L1, smooth L1 or Huber loss, and a hint elsewhere.
+
+### Faulty
+
+```python
+import torch
+
+torch.manual_seed(0)
+model = torch.nn.Linear(4, 1)
+inputs, targets = torch.randn(8, 4), torch.randn(8)
+predictions = model(inputs)
+torch.nn.functional.mse_loss(predictions, targets).backward()
+```
+
+### Corrected
+
+```diff
+-predictions = model(inputs)
++predictions = model(inputs).squeeze(1)
+```
+
+### When it may be wrong
+
+A pairwise loss means all pairs. There is no hint if the program plainly asks for them: the two
+tensors share a storage, the same line adds the extra dimension, the op is a comparison such as `<`,
+or the result meets another `[N, N]` matrix. The rule does not see inside a compiled graph.
+)page";
+
+namespace {
+
+using Shape = std::vector<int64_t>;
+
+// Whether one is the other with extra sizes of 1, which shift its other sizes out of line.
+bool are_out_of_line(const TensorInfo& a, const TensorInfo& b) {
+  if (a.shape.size() == b.shape.size() || a.storage == b.storage || a.elements() != b.elements())
+    return false;
+  const Shape& longer = a.shape.size() > b.shape.size() ? a.shape : b.shape;
+  const Shape& shorter = a.shape.size() > b.shape.size() ? b.shape : a.shape;
+  const auto without_ones = [](Shape shape) { return std::erase(shape, 1), shape; };
+  return !shorter.empty() && longer.front() == shorter.front() &&
+         without_ones(longer) == without_ones(shorter);
+}
+
+// An expanded tensor repeats its elements.
+double distinct_elements(const TensorInfo& tensor) {
+  double count = tensor.elements();
+  for (size_t d = 0; d < tensor.strides.size(); ++d)
+    count /=
+        tensor.strides[d] == 0 && tensor.shape[d] > 0 ? static_cast<double>(tensor.shape[d]) : 1;
+  return count;
+}
+
+class Broadcast final : public Rule {
+ public:
+  explicit Broadcast(const Context& context) : Rule(context) {
+    subscribe(events().ran_forward, &Broadcast::ran_forward);
+  }
+
+ private:
+  void ran_forward(const Call& call) {
+    const Op& op = *call.op;
+    const std::shared_ptr<Call> expansion = std::exchange(expansion_, {});
+    if (op.has(Fact::ExpandsTogether) && call.arguments.size() == 3 && call.results.size() == 3 &&
+        meets_column(call)) {
+      expansion_ = std::make_shared<Call>(call);
+      return;
+    }
+    const TensorInfo* result = model::tensor_in(call.results, 0);
+    const bool is_elementwise =
+        op.is(Op::kPointwise) || op.has(Fact::Elementwise, Fact::Copies, Fact::CopiesIfNeeded);
+    std::optional<Mark> mark;
+    if (result == nullptr) return;
+    if (op.has(Fact::Unsqueezes)) unsqueezed_ = {run().storages.id_of(*result), call.where.site};
+    if (expansion && op.has(Fact::DistanceLoss) && expansion->where.site == call.where.site) {
+      mark = {expansion, expansion->results[1].tensor.elements(), /*is_in_torchs_loss=*/true};
+    } else if (is_elementwise && meets_column(call) && !is_plainly_meant(call)) {
+      mark = {std::make_shared<Call>(call), result->elements()};
+    } else if (!marks_.empty() &&
+               (is_elementwise || op.is(Op::kView) || op.has(Fact::Totals, Fact::DistanceLoss))) {
+      mark = carried_by(call);
+    }
+    if (mark && result->elements() == 1 && op.has(Fact::Totals, Fact::DistanceLoss))
+      report_total(*mark, call);
+    if (mark && result->elements() != mark->elements) mark.reset();
+    marks_.set_results(call, mark);
+  }
+
+  struct Mark {
+    std::shared_ptr<const Call> meeting;
+    double elements = 0;
+    bool is_in_torchs_loss = false;
+  };
+
+  // The two of its arguments that are out of line, if that makes its result larger.
+  static std::optional<std::pair<const TensorInfo*, const TensorInfo*>> meets_column(
+      const Call& call) {
+    const TensorInfo* first = nullptr;
+    const auto* result = std::ranges::find_if(call.results, model::has_storage);
+    for (const Value& argument : call.arguments) {
+      if (!model::has_storage(argument) || result == call.results.end()) continue;
+      const TensorInfo& tensor = argument.tensor;
+      if (tensor.elements() >= result->tensor.elements()) return std::nullopt;
+      if (first != nullptr && are_out_of_line(*first, tensor)) return std::pair(first, &tensor);
+      if (tensor.elements() > 1) first = &tensor;
+    }
+    return std::nullopt;
+  }
+
+  // `a[:, None] - b` asks for all pairs in so many words, and `positions < lengths` makes a mask.
+  [[nodiscard]] bool is_plainly_meant(const Call& call) const {
+    const Site* site = unsqueezed_.second;
+    const auto is_unsqueezed = [&](const Value& argument) {
+      return model::has_storage(argument) &&
+             run().storages.has_id(argument.tensor, unsqueezed_.first);
+    };
+    return call.op->has(Fact::Orders) ||
+           (site != nullptr && site->line != 0 && site->line == call.where.site->line &&
+            site->file == call.where.site->file &&
+            std::ranges::any_of(call.arguments, is_unsqueezed));
+  }
+
+  // Meeting a whole matrix of another origin, such as a mask, shows that all pairs are meant.
+  std::optional<Mark> carried_by(const Call& call) {
+    std::optional<Mark> mark;
+    double largest_other = 0;
+    for (const Value& argument : call.arguments) {
+      if (!model::has_storage(argument)) continue;
+      const Mark* one = marks_.find(argument);
+      if (one != nullptr && one->elements == argument.tensor.elements()) {
+        mark = *one;
+      } else {
+        largest_other = std::max(largest_other, distinct_elements(argument.tensor));
+      }
+    }
+    if (!mark || largest_other < mark->elements) return mark;
+    if (!mark->is_in_torchs_loss) settled_.insert(mark->meeting->where.site);
+    return std::nullopt;
+  }
+
+  void report_total(const Mark& mark, const Call& total) {
+    const Call& meeting = *mark.meeting;
+    const auto pair = meets_column(meeting);
+    if (!pair || !settled_.insert(meeting.where.site).second) return;
+    const bool is_one_call = mark.is_in_torchs_loss && total.op->has(Fact::DistanceLoss);
+    const Call& at = is_one_call ? total : meeting;
+    Finding finding = finding_at(
+        mark.is_in_torchs_loss,
+        fmt::format("Shapes [{}] and [{}] are broadcast in {}, so the result covers {:.0f} pairs "
+                    "instead of {:.0f}",
+                    fmt::join(pair->first->shape, ","), fmt::join(pair->second->shape, ","),
+                    op_title(at), mark.elements, pair->first->elements()),
+        at);
+    if (meeting.where.site != total.where.site) add_related(finding, "reduced", total);
+    finding.add("fix",
+                fmt::format("{} both the same shape, with squeeze() or unsqueeze().",
+                            mark.is_in_torchs_loss ? "Give" : "Unless all pairs are meant, give"));
+    is_one_call ? report_with_dump(std::move(finding)) : report(std::move(finding));
+  }
+
+  model::StorageSlot<Mark> marks_{run().storages};
+  std::shared_ptr<Call> expansion_;                      // if it was the call before
+  std::pair<model::StorageId, const Site*> unsqueezed_;  // the latest such storage, and where
+  std::set<const Site*> settled_;                        // reported, or known to be meant
+};
+
+}  // namespace
+
+extern constexpr RuleInfo kBroadcast{
+    .name = "broadcast", .page = kBroadcastPage, .needs = kNeedsShapes, .make = make<Broadcast>};
+
+}  // namespace simple_trace::rules

@@ -1,0 +1,49 @@
+#include "rules/registry.h"
+
+// Declares a rule where it is listed, so that it needs no header.
+#define RULE(info)              \
+  [] {                          \
+    extern const RuleInfo info; \
+    return &(info);             \
+  }()
+
+namespace simple_trace::rules {
+
+// Findings are shown in this order.
+// clang-format off
+constexpr const RuleInfo* kRules[] = {
+    RULE(kNanRule),
+    RULE(kCollective),
+    RULE(kHang),
+    RULE(kError),
+    RULE(kBroadcast),
+    RULE(kDoubleActivation),
+    RULE(kSpike),
+    RULE(kNoGradient),
+    RULE(kNotUpdated),
+    RULE(kUpdateLost),
+    RULE(kStaleGradient),
+    RULE(kLeak),
+    RULE(kRanksDiffer),
+};
+// clang-format on
+constexpr const RuleInfo* kNanAlone[] = {RULE(kNanRule)};
+constexpr const RuleInfo* kMemoryAlone[] = {RULE(kMemory)};
+
+constexpr Analysis kCheck{kRules, {.training = true, .memory = true, .collectives = true}};
+
+constexpr Analysis kNanSearch{
+
+    .rules = kNanAlone,
+    // Views and composites make no values, and are most of the calls.
+    .reads_values_of = [](const Op& op) {
+      return !op.is(Op::kView | Op::kDelegates) || op.is(Op::kExamines | Op::kBringsData) ||
+             op.has(Fact::TestsFiniteness, Fact::ReplacesData);
+    }};
+
+constexpr Analysis kMemoryReport{
+    .rules = kMemoryAlone, .parts = {.memory = true}, .is_report = true};
+
+}  // namespace simple_trace::rules
+
+#undef RULE

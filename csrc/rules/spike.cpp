@@ -1,0 +1,210 @@
+#include <cmath>
+
+#include "base/mix.h"
+#include "check/rule.h"
+
+namespace simple_trace::rules {
+
+constexpr std::string_view kSpikePage = R"page(## spike
+
+One loss is ten times as large as all the losses before it.
+
+The rule needs eight earlier losses. It compares those that one line gives to `backward()` for one
+model and one set of terms, without any loss scale. The finding is always a hint.
+
+One bad batch can undo much training, so the finding follows the loss back to the first forward op
+whose result left its usual range: its norm or its largest magnitude tripled, or its positive
+minimum fell tenfold, as a divisor's does.
+
+### Faulty
+
+```python
+import torch
+
+torch.manual_seed(0)
+model = torch.nn.Linear(4, 1)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+batches = torch.randn(12, 8, 4)
+batches[10, 3, 0] = -9999  # the data set's code for a missing value
+for batch in batches:
+    optimizer.zero_grad()
+    (model(batch) - 1).square().mean().backward()
+    optimizer.step()
+```
+
+### Corrected
+
+```diff
+ for batch in batches:
++    batch = batch.masked_fill(batch == -9999, 0)
+```
+
+### When it may be wrong
+
+A loss may rise that much for a good reason, such as a change of task or of data. In compiled code
+the rule can name only the graph or the fused kernel.
+)page";
+
+namespace {
+
+constexpr int kFewestBefore = 8;
+constexpr double kJump = 10;
+// An op is followed from a smaller jump than the loss, since a square makes the two alike.
+constexpr double kJumpOfOp = 3;
+constexpr size_t kMostSeries = 1000;
+constexpr size_t kMostRanges = 100'000;
+
+// What one op's results at one line have been like.
+struct Range {
+  int64_t count = 0;
+  double largest = 0;  // in magnitude
+  double largest_norm = 0;
+  double lowest_min = HUGE_VAL;
+  double highest_min = -HUGE_VAL;
+
+  // How the statistics lie outside it, or else empty.
+  [[nodiscard]] std::string departure_of(const stats::Summary& stats) const {
+    if (count < kFewestBefore) return "";
+    if (const double size = magnitude(stats); size > kJumpOfOp * largest)
+      return fmt::format("its largest magnitude is {:.3g}, and had been at most {:.3g}", size,
+                         largest);
+    if (stats.norm > kJumpOfOp * largest_norm)
+      return fmt::format("its norm is {:.3g}, and had been at most {:.3g}", stats.norm,
+                         largest_norm);
+    // A divisor or a logarithm's argument goes wrong by coming close to zero.
+    if (lowest_min > 0 &&
+        stats.min * kJump * std::max(1.0, highest_min / lowest_min / kJump) < lowest_min)
+      return fmt::format("its min is {:.3g}, and had been at least {:.3g}", stats.min, lowest_min);
+    return "";
+  }
+
+  void add(const stats::Summary& stats) {
+    ++count;
+    largest = std::max(largest, magnitude(stats));
+    largest_norm = std::max(largest_norm, stats.norm);
+    lowest_min = std::min(lowest_min, stats.min);
+    highest_min = std::max(highest_min, stats.min);
+  }
+
+  static double magnitude(const stats::Summary& stats) { return std::max(-stats.min, stats.max); }
+};
+
+class Spike final : public Rule {
+ public:
+  explicit Spike(const Context& context) : Rule(context) {
+    subscribe(events().computed, &Spike::computed);
+    subscribe(events().ran_forward, &Spike::ran_forward);
+    subscribe(events().backward_began, &Spike::backward_began);
+  }
+
+ private:
+  // A departure is handed on for as long as each result is out of its own range too.
+  void computed(const Call& call) {
+    const TensorInfo* result = model::tensor_in(call.results, 0);
+    if (call.where.phase != Phase::Forward || result == nullptr || !result->stats.summary ||
+        !model::is_floating_point(*result))
+      return;
+    empty_if_full(ranges_, kMostRanges, "ranges of results", run().coverage);
+    // One line often runs an op on a whole batch, and again on a statistic of it.
+    const uint64_t variant =
+        result->shape.size() +
+        16 * static_cast<uint64_t>(result->shape.empty() ? 0 : result->shape.back() == 1);
+    Range& range = ranges_[(uint64_t{call.where.site->id} << 32) | (uint64_t{call.op->id} << 8) |
+                           (variant % 256)];
+    std::string how = range.departure_of(*result->stats.summary);
+    range.add(*result->stats.summary);
+    if (how.empty()) return marks_.erase(*result);
+    Mark first;
+    for (const Value& argument : call.arguments) {
+      const Mark* mark = marks_.find(argument);
+      if (mark != nullptr && (!first || (*mark)->call.index < first->call.index)) first = *mark;
+    }
+    marks_.set(*result, first ? first : departure_at(call, std::move(how)));
+  }
+
+  // One line may call backward() for several models, or on a sum with a rare extra term.
+  void ran_forward(const Call& call) {
+    const TensorInfo* result = model::tensor_in(call.results, 0);
+    if (result == nullptr || !result->in_graph || result->trainable) return;
+    if (result->elements() == 1) terms_ |= uint64_t{1} << (mix(call.where.site->id) % 64);
+    for (const Value& argument : call.arguments) {
+      if (!model::has_storage(argument) || !argument.tensor.trainable ||
+          argument.tensor.parameter.empty())
+        continue;
+      model::Parameter* parameter = training().parameter_of(argument.tensor);
+      last_parameter_ =
+          parameter != nullptr ? parameter->weak_from_this() : std::weak_ptr<model::Parameter>();
+    }
+  }
+
+  void backward_began(const model::BackwardPass& pass) {
+    for (const model::Loss& loss : pass.losses) {
+      if (!loss.value) continue;
+      empty_if_full(series_, kMostSeries, "series of losses", run().coverage);
+      const auto model = last_parameter_.lock();
+      Series& series =
+          series_[{loss.call.where.site, terms_, model != nullptr ? model->serial : 0}];
+      const bool jumps = series.count >= kFewestBefore && series.highest > 0 &&
+                         *loss.value >= kJump * series.highest;
+      // A run that diverges jumps at every step.
+      if (!std::exchange(series.has_jumped, jumps) && jumps) report_jump(loss, series);
+      ++series.count;
+      series.highest = std::max(series.highest, std::abs(*loss.value));
+    }
+    marks_.clear();
+    terms_ = 0;
+  }
+
+  struct Departure {
+    Call call;
+    std::string how;
+  };
+  using Mark = std::shared_ptr<const Departure>;
+  struct Series {
+    int64_t count = 0;
+    double highest = 0;
+    bool has_jumped = false;
+  };
+
+  Mark departure_at(const Call& call, std::string how) const {
+    auto departure = std::make_shared<Departure>(Departure{call, std::move(how)});
+    for (Value& argument : departure->call.arguments) {
+      const stats::Summary* stats = model::has_storage(argument) && !argument.tensor.written
+                                        ? training().stats_of(argument.tensor)
+                                        : nullptr;
+      if (stats != nullptr) argument.tensor.stats.summary = stats::Summary(*stats);
+    }
+    return departure;
+  }
+
+  void report_jump(const model::Loss& loss, const Series& before) {
+    const Mark* mark = marks_.find(loss.call.arguments[0]);
+    const Call& at = mark != nullptr ? (*mark)->call : loss.call;
+    Finding finding = finding_at(
+        false,
+        fmt::format("The loss jumps to {:.4g}{}, after {} losses of at most {:.4g}", *loss.value,
+                    step_text(loss.call.where, " in "), before.count, before.highest),
+        at);
+    if (mark != nullptr) {
+      finding.add("first", fmt::format("{} left its usual range: {}", op_title(at), (*mark)->how));
+      add_inputs(finding, at);
+      add_related(finding, "backward", loss.call);
+    }
+    finding.add("fix",
+                "Look at this batch and at any divisor near zero, or else clip the gradients.");
+    report(std::move(finding));
+  }
+
+  std::unordered_map<uint64_t, Range> ranges_;
+  model::StorageSlot<Mark> marks_{run().storages};
+  uint64_t terms_ = 0;  // a bit for each line that has made a part of this pass's loss
+  std::weak_ptr<model::Parameter> last_parameter_;
+  std::map<std::tuple<const Site*, uint64_t, uint64_t>, Series> series_;
+};
+
+}  // namespace
+
+extern constexpr RuleInfo kSpike{
+    .name = "spike", .page = kSpikePage, .needs = kNeedsStats, .make = make<Spike>};
+
+}  // namespace simple_trace::rules
