@@ -1,15 +1,28 @@
 """`with` blocks that also work as decorators, and cover the body of any kind of function."""
 
 import abc
+import contextlib
 import copy
 import functools
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
+from torch_simple_trace import _native
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _AnyFunction = Callable[..., Any]
+
+
+@contextlib.contextmanager
+def own_ops() -> Iterator[None]:
+    """Hides ops that the package runs for itself, which a verdict need not mention."""
+    _native.mute(by_user=False)
+    try:
+        yield
+    finally:
+        _native.unmute(by_user=False)
 
 
 class Block(abc.ABC):

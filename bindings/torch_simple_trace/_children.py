@@ -1,5 +1,6 @@
 """Continues tracing in the child processes that `multiprocessing` starts without a plain fork."""
 
+import dataclasses
 import multiprocessing
 import os
 from collections.abc import Callable
@@ -8,35 +9,35 @@ from torch_simple_trace import _native
 
 Items = list[tuple[str, bytes]]
 Sessions = list[tuple[Items, bytes]]  # the options and the spool of each, outermost first
+Enable = Callable[[Sessions], None]  # it is pickled by its name, and called in the child
 _KEY = "simple_trace"
 
 
+@dataclasses.dataclass(frozen=True)
 class _Inheritance:
     """Enables tracing in the process that unpickles it."""
 
-    def __init__(self, sessions: Sessions) -> None:
-        self._sessions = sessions
+    sessions: Sessions
+    enable: Enable
 
-    def __reduce__(self) -> tuple[Callable[[Sessions, int], "_Inheritance"], tuple[Sessions, int]]:
-        return _inherit, (self._sessions, _native.mailbox_address())
+    def __reduce__(self) -> tuple[object, ...]:
+        return _inherit, (self.sessions, self.enable, _native.mailbox_address())
 
 
-def _inherit(sessions: Sessions, mailbox: int) -> _Inheritance:
-    from torch_simple_trace import _switches
-
+def _inherit(sessions: Sessions, enable: Enable, mailbox: int) -> _Inheritance:
     _native.join_mailbox(mailbox)
-    _switches.continue_in_child(sessions)
-    return _Inheritance(sessions)
+    enable(sessions)
+    return _Inheritance(sessions, enable)
 
 
-def pass_on(sessions: Sessions) -> None:
+def pass_on(sessions: Sessions, enable: Enable) -> None:
     """Make processes that `multiprocessing` spawns from now on trace as these sessions do."""
     # A new Process copies this private dictionary, and "spawn" and "forkserver" pickle the copy. An
     # environment variable is not used, because it would also make unrelated subprocesses print a
     # trace, and the program may be parsing their output.
     inherited = vars(multiprocessing.current_process()).get("_config", {})
     if sessions:
-        inherited[_KEY] = _Inheritance(sessions)
+        inherited[_KEY] = _Inheritance(sessions, enable)
     else:
         inherited.pop(_KEY, None)
     pass_on_owners()

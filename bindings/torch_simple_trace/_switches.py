@@ -70,16 +70,6 @@ def no_trace() -> Block:
     return _NoTrace()
 
 
-@contextlib.contextmanager
-def own_ops() -> Iterator[None]:
-    """Hides ops that the package runs for itself, which a verdict need not mention."""
-    _native.mute(by_user=False)
-    try:
-        yield
-    finally:
-        _native.unmute(by_user=False)
-
-
 def step(number: int) -> None:
     """Set the step number. This turns off the automatic counting of steps."""
     _native.step(operator.index(number))
@@ -206,7 +196,7 @@ def _switch() -> Iterator[None]:
     with _switching:
         _children.note_if_worker()
         yield
-        _children.pass_on(_native.process_wide_sessions())
+        _children.pass_on(_native.process_wide_sessions(), continue_in_child)
         for follow in _followers:
             follow(_native.traces_any_thread())
 

@@ -7,7 +7,8 @@ import math
 from collections.abc import Iterator
 
 import torch
-from torch_simple_trace import _modules, _switches
+from torch_simple_trace import _modules
+from torch_simple_trace._blocks import own_ops
 from torch_simple_trace._checks.outputs import OutputHooks
 from torch_simple_trace._checks.table import PrintsAsTable, table
 from torch_simple_trace._probes.probe import wide_values
@@ -51,7 +52,7 @@ def grad_stats(model: torch.nn.Module, *globs: str) -> Iterator[GradStats]:
         if (path, of) not in rows:
             rows[path, of] = GradientRow(path, of)
             stats.rows[:] = sorted(rows.values(), key=lambda row: (order[row.module], row.of))
-        with _switches.own_ops(), torch.no_grad():
+        with own_ops(), torch.no_grad():
             _add(rows[path, of], probing.local_part(gradient))
 
     with contextlib.ExitStack() as hooks:

@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable, Sequence
 
 import torch
-from torch_simple_trace import _switches
+from torch_simple_trace._blocks import own_ops
 from torch_simple_trace._probes import gradients, templates
 from torch_simple_trace._probes.probe import Probe
 from torch_simple_trace._torch_internals import probing
@@ -132,7 +132,7 @@ def _watch(probe: Probe, position: int, tensor: torch.Tensor, *, partial: bool) 
 
 def _run(probe: Probe, method: Callable[..., None], values: tuple[object, ...]) -> None:
     if probe.is_for_this_rank():
-        with _switches.own_ops(), torch.no_grad():
+        with own_ops(), torch.no_grad():
             method(*templates.with_tensors(values, _bare))
         probe.pass_words_to_trace()
 
@@ -149,7 +149,7 @@ def _found(key: str) -> _Compiled:
 
 def _kept(probe: Probe, tensor: torch.Tensor) -> torch.Tensor:
     """Copies the tensor if the probe may keep it, because Inductor reuses its buffers."""
-    with _switches.own_ops():
+    with own_ops():
         return tensor.clone() if probe.keeps_tensors else tensor
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 from torch_simple_trace import _console, _native
+from torch_simple_trace._blocks import own_ops
 from torch_simple_trace._compiled import triton_launches
-from torch_simple_trace._switches import own_ops
 from torch_simple_trace._torch_internals.adapters import adapts
 
 _NO_TRITON = "Triton kernels have no lines of their own"

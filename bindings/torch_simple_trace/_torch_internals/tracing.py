@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch_simple_trace import _children, _native
-from torch_simple_trace._switches import own_ops
+from torch_simple_trace._blocks import own_ops
 from torch_simple_trace._torch_internals.adapters import adapts
 
 
