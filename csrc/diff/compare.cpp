@@ -65,8 +65,7 @@ Comparison compare(recording::Reader& a, recording::Reader& b, Request request) 
   const bool has_nothing_left = comparison.coverage.incomplete() && !(a.start_ns() && b.start_ns());
   if (comparison.first || has_nothing_left) return comparison;
   comparison.evidence = std::min(evidence_in(a.details()), evidence_in(b.details()));
-  if (comparison.evidence == Evidence::Hashes &&
-      a.details().has_old_hash != b.details().has_old_hash) {
+  if (comparison.evidence == Evidence::Hashes && a.hash_kind() != b.hash_kind()) {
     comparison.evidence = Evidence::Sketches;
     comparison.rtol = request.rtol = std::max(request.rtol, kRoundingOfSketches);
   }

@@ -25,7 +25,7 @@ inline recording::ReadOptions reading_options(bool wants_rows = false) {
 class NodeStream {
  public:
   NodeStream(recording::Reader& reader, Evidence evidence)
-      : reader_(reader), evidence_(evidence), storages_(evidence, reader.details().has_old_hash) {}
+      : reader_(reader), evidence_(evidence), storages_(evidence, reader.hash_kind()) {}
 
   std::optional<Node> next();
   // What the run has left behind, if tracing ended or paused within its first `nodes` nodes. There

@@ -84,7 +84,7 @@ void add_side(Finding& finding, char side, const std::filesystem::path& path,
   finding.add("results", prefix(values_text(call.results), kMaxResultsLength));
 }
 
-// An older recording does not name its threads, so only its main thread's calls can be asked for.
+// `at=` can ask for a call on another thread than the main one only by that thread's name.
 void add_dump_commands(Finding& finding, Sides sides,
                        std::span<const std::filesystem::path> paths) {
   for (const recording::Excerpt& side : sides) {

@@ -2,8 +2,8 @@
 
 #include <unordered_set>
 
-#include "diff/fingerprints.h"
 #include "diff/node_stream.h"
+#include "diff/similarity.h"
 
 namespace simple_trace::diff {
 namespace {

@@ -1,6 +1,7 @@
 #include "diff/similarity.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 namespace simple_trace::diff {
@@ -36,6 +37,22 @@ Likeness compare_views(const Datum& a, const Datum& b, Tolerance tolerance) {
 }
 
 }  // namespace
+
+std::optional<uint64_t> fingerprint_of(const stats::TensorStats& stats, Evidence evidence) {
+  if (evidence == Evidence::Hashes) return stats.hash;
+  if (evidence != Evidence::Sketches || !stats.sketch) return std::nullopt;
+  uint64_t fingerprint = 0;
+  for (const float sum : *stats.sketch)
+    fingerprint = combine(fingerprint, std::bit_cast<uint32_t>(sum));
+  // A sketch leaves out masks, NaN and Inf.
+  if (const auto& summary = stats.summary) {
+    for (const int64_t count : {summary->nan, summary->posinf, summary->neginf})
+      fingerprint = combine(fingerprint, count);
+    for (const double extreme : {summary->min, summary->max})
+      fingerprint = combine(fingerprint, std::bit_cast<uint64_t>(extreme));
+  }
+  return fingerprint;
+}
 
 std::optional<double> distance(const Datum& a, const Datum& b) {
   if (a.size != b.size || !a.known || !b.known) return std::nullopt;

@@ -6,6 +6,10 @@
 
 namespace simple_trace::diff {
 
+// A number that stands for a tensor's values in both runs: its hash, or with Evidence::Sketches a
+// hash of its sketch and its extremes.
+std::optional<uint64_t> fingerprint_of(const stats::TensorStats& stats, Evidence evidence);
+
 // |a - b| / max(|a|, |b|), estimated from the sketches. Empty where those cannot tell.
 std::optional<double> distance(const Datum& a, const Datum& b);
 

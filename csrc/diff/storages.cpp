@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "diff/fingerprints.h"
+#include "diff/similarity.h"
 
 namespace simple_trace::diff {
 namespace {
@@ -73,7 +73,7 @@ DatumPtr Storages::describe(const TensorInfo& tensor, uint64_t derived) const {
     datum->sketch = stats.sketch;
     // Without a summary, NaN and Inf show only in that the sketch leaves them out.
     if (!stats.summary && stats.hash && datum->floating && datum->sketch == stats::Sketch{})
-      datum->has_inf = has_other_than_zeros(*stats.hash, datum->size, has_old_hash_);
+      datum->has_inf = hash_kind_.of_zeros(datum->size).value_or(*stats.hash) != *stats.hash;
   }
   return datum;
 }

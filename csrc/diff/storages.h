@@ -7,14 +7,15 @@
 #include "diff/graph.h"
 #include "diff/view_order.h"
 #include "model/storage_table.h"
+#include "recording/read/reader.h"
 
 namespace simple_trace::diff {
 
 // Remembers what each storage of one run holds, so that an op's inputs have values too.
 class Storages {
  public:
-  explicit Storages(Evidence evidence, bool has_old_hash = false)
-      : evidence_(evidence), has_old_hash_(has_old_hash) {}
+  Storages(Evidence evidence, recording::HashKind hash_kind)
+      : evidence_(evidence), hash_kind_(hash_kind) {}
 
   // Call these first, for every call that begins or ends.
   void begin(const Call& call) { storages_.begin(call); }
@@ -68,7 +69,7 @@ class Storages {
   static void remember(Storage& storage, const TensorInfo& tensor, const DatumPtr& datum);
 
   Evidence evidence_;
-  bool has_old_hash_;
+  recording::HashKind hash_kind_;
   bool has_lost_track_ = false;
   uint64_t writes_ = 0;
   model::StorageTable<Storage> storages_;

@@ -41,7 +41,7 @@ struct Op {
   Symbol kernel;
   uint16_t traits = 0;
   uint32_t id = 0;  // small and dense
-  Facts facts{};    // looked up by its name, so older recordings get them too
+  Facts facts{};    // looked up by its name, and not recorded
 
   // The one Op with these fields. It lives until the process ends.
   static const Op& intern(Symbol name, Symbol kernel, uint16_t traits);

@@ -20,12 +20,11 @@ struct Details {
   bool timing = false;
   bool where = false;
   bool sync = false;
-  bool exceptions = false;  // a recording has fatal exceptions and process groups; old ones do not
+  bool exceptions = false;    // a recording has fatal exceptions and process groups
   bool intermittent = false;  // `steps` or `signal` may have left ops out
   bool training = false;      // see event/training_event.h; it needs summaries and explanations
   bool memory = false;        // see Call::memory
   bool scratch = false;       // with what kernels allocate for themselves
-  bool has_old_hash = false;  // that of the formats 1 and 2
 
   // Those that the options ask for by name. Statistics imply shapes.
   static Details of(const Options& options);

@@ -94,7 +94,7 @@ constexpr Row kTable[] = {
   {Fact::Addcmul, "addcmul"},
   {Fact::Lerp, "lerp"},
   {Fact::Subtracts, "sub"},
-  // Op::kRandom carries torch's own tag. These names serve recordings that lack it.
+  // Op::kRandom carries torch's own tag. These names serve the calls that lack it.
   {Fact::Random,
     "rand rand_like randn randn_like randint randint_like random randperm normal "
     "normal_functional log_normal uniform bernoulli binomial multinomial exponential poisson "

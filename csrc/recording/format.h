@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "event/call.h"
+#include "event/consumer.h"
 #include "event/training_event.h"
 #include "recording/files/writer_info.h"
 
@@ -19,7 +20,6 @@ static_assert(std::endian::native == std::endian::little);
 
 inline constexpr std::array<char, 8> kMagic = files::kRecordingMagic;
 inline constexpr uint32_t kVersion = 4;
-inline constexpr uint32_t kLastVersionWithOldHash = 2;
 
 inline constexpr uint32_t kMinSlotSize = 8 << 10;
 inline constexpr uint32_t kMaxSlotSize = 256 << 10;
@@ -32,45 +32,26 @@ struct FileHeader {
   uint32_t version = kVersion;
   uint32_t slot_size = 0;
   uint64_t length = 0;       // of the file, which tells a reader that it was cut
-  uint64_t overwritten = 0;  // how many blocks were dropped to make room; slots before version 4
-  // Version 1 ends here. In later ones a files::Heartbeat and a files::WriterInfo follow, and from
-  // version 4 on a Manifest.
+  uint64_t overwritten = 0;  // how many blocks were dropped to make room
   uint32_t streams = 0;
-  uint32_t blocks = 0;  // how many were ever begun; 0 before version 4
+  uint32_t blocks = 0;  // how many were ever begun
 
-  static constexpr uint64_t kSizeInVersion1 = 32;
+  // A files::Heartbeat and a files::WriterInfo follow, and then a Manifest.
   static constexpr uint64_t kSizeWithWriter = 256;
   static constexpr uint64_t kSizeWithManifest = 4096;
 
-  [[nodiscard]] bool has_manifest() const { return version >= 4; }
   [[nodiscard]] uint64_t slot_offset(uint64_t slot) const {
-    const uint64_t older = version == 1 ? kSizeInVersion1 : kSizeWithWriter;
-    return (has_manifest() ? kSizeWithManifest : older) + slot * slot_size;
+    return kSizeWithManifest + slot * slot_size;
   }
   [[nodiscard]] bool is_sound() const {
     return version != 0 && std::has_single_bit(slot_size) && slot_size >= kMinSlotSize &&
            slot_size <= kMaxSlotSize;
   }
 };
-static_assert(offsetof(FileHeader, streams) == FileHeader::kSizeInVersion1);
 
 struct BlockHeader {
   static constexpr uint32_t kOpen = 0x4e45504f;    // "OPEN"
   static constexpr uint32_t kSealed = 0x4c414553;  // "SEAL"
-  enum Detail : uint32_t {
-    kShapes = 1,
-    kNorms = 2,
-    kHashes = 4,
-    kTiming = 8,
-    kWhere = 16,
-    kSync = 32,
-    kEndings = 64,
-    kIntermittent = 128,
-    kRows = 256,
-    kTraining = 512,
-    kMemory = 1024,
-    kScratch = 2048
-  };
 
   uint32_t state = 0;
   uint32_t used = 0;      // bytes of whole records after this header
@@ -82,7 +63,7 @@ struct BlockHeader {
   int32_t pid = 0;
   int32_t tid = 0;
   int32_t rank = process::kNoRank;
-  uint32_t details = 0;
+  uint32_t details = 0;  // see detail_flags()
 
   [[nodiscard]] uint64_t expected_header_checksum() const {
     constexpr size_t kStart = offsetof(BlockHeader, time_ns);
@@ -92,6 +73,13 @@ struct BlockHeader {
   [[nodiscard]] uint32_t extent() const { return (sizeof(*this) + used + 7) & ~7U; }
 };
 static_assert(sizeof(BlockHeader) == 56);
+
+// What each bit of BlockHeader::details stands for, from the lowest up.
+inline std::array<bool*, 12> detail_flags(Details& details) {
+  return {&details.shapes,     &details.stats.summary, &details.stats.hash, &details.timing,
+          &details.where,      &details.sync,          &details.exceptions, &details.intermittent,
+          &details.stats.rows, &details.training,      &details.memory,     &details.scratch};
+}
 
 // The checksum of a block that is still being filled, such as the last one of a killed process.
 class RunningChecksum {

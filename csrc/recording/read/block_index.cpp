@@ -15,6 +15,7 @@ namespace simple_trace::recording {
 namespace {
 
 constexpr size_t kMaxStreams = 1 << 20;
+constexpr uint64_t kHeaderSizeInVersion1 = offsetof(FileHeader, streams);
 
 bool is_sound(const BlockHeader& header, uint64_t room) {
   return (header.state == BlockHeader::kOpen || header.state == BlockHeader::kSealed) &&
@@ -33,18 +34,11 @@ auto read_patiently(const Read& read) {
   return result;
 }
 
-// The writer stores an open block's checksum first and its length after that.
-uint32_t used_in(const BlockHeader& block, const FileHeader& file) {
-  const uint32_t covered = RunningChecksum::bytes_covered_by(block.checksum);
-  const bool is_running = block.state == BlockHeader::kOpen && file.has_manifest();
-  return is_running && covered <= file.slot_size ? covered : block.used;
-}
-
-bool fits_checksum(const BlockHeader& block, std::string& records, const FileHeader& file) {
+bool fits_checksum(const BlockHeader& block, std::string& records, bool is_running) {
   // The writer stores the final checksum just before it marks the block as sealed.
   if (block.checksum == XXH3_64bits(records.data(), records.size())) return true;
   if (block.state == BlockHeader::kSealed) return false;
-  if (!file.has_manifest()) return true;
+  if (!is_running) return true;
   const size_t size = records.size();
   records.resize(size + sizeof(uint64_t));
   const uint64_t expected = RunningChecksum().value_for(records.data(), size);
@@ -95,7 +89,7 @@ void BlockIndex::read_file_header(const std::filesystem::path& path) {
   if (!std::string_view(kMagic.data(), kMagic.size()).starts_with(start.substr(0, kMagic.size()))) {
     refuse(what_it_is_instead(start));
   }
-  cut = start.size() < FileHeader::kSizeInVersion1;
+  cut = start.size() < kHeaderSizeInVersion1;
   if (cut) return;
   std::memcpy(static_cast<void*>(&header_), start.data(), std::min(start.size(), sizeof(header_)));
   if (header_.version > kVersion) {
@@ -107,27 +101,32 @@ void BlockIndex::read_file_header(const std::filesystem::path& path) {
   if (!header_.is_sound()) refuse("is a recording whose header is damaged: fetch another copy");
   // Measured again, since a running writer grows the file before it updates the header.
   size_ = file_->size();
-  cut = size_ < std::max(header_.length, header_.slot_offset(0));
+  cut = size_ < std::max(header_.length, slot_offset(0));
   trimmed = header_.overwritten > 0;
   if (header_.version > 1) {
     writer = read_patiently([&] { return read_writer(*file_, files::Kept::InHeader); });
     has_damaged_header = !writer;
   }
-  if (header_.has_manifest()) {
+  if (has_manifest()) {
     const auto found = read_patiently([&] { return read_manifest(*file_); });
     has_damaged_header |= !found || header_.overwritten > header_.blocks;
     manifest = found.value_or(Manifest{});
   }
 }
 
+uint64_t BlockIndex::slot_offset(uint64_t slot) const {
+  if (has_manifest()) return header_.slot_offset(slot);
+  const uint64_t first = header_.version == 1 ? kHeaderSizeInVersion1 : FileHeader::kSizeWithWriter;
+  return first + slot * header_.slot_size;
+}
+
 void BlockIndex::find_blocks() {
   std::map<uint32_t, Stream> by_id;
   const uint64_t end = std::min(size_, std::max<uint64_t>(header_.length, kMaxSlotSize));
-  for (uint64_t slot = 0; header_.slot_offset(slot) < end; ++slot) {
-    const uint64_t slot_end = header_.slot_offset(slot + 1);
+  for (uint64_t slot = 0; slot_offset(slot) < end; ++slot) {
+    const uint64_t slot_end = slot_offset(slot + 1);
     BlockHeader header;
-    for (uint64_t at = header_.slot_offset(slot); at + sizeof(header) <= slot_end;
-         at += header.extent()) {
+    for (uint64_t at = slot_offset(slot); at + sizeof(header) <= slot_end; at += header.extent()) {
       if (read_at(at, &header, sizeof(header)) < sizeof(header) || header.state == 0) break;
       if (!is_sound(header, slot_end - at)) {
         note_damage(at);
@@ -166,7 +165,7 @@ void BlockIndex::find_blocks() {
 }
 
 void BlockIndex::count_missing_blocks(size_t gaps_in_streams) {
-  if (header_.has_manifest()) {
+  if (has_manifest()) {
     FileHeader now;
     read_at(0, &now, sizeof(now));
     // A running writer may have dropped blocks since the search began, or shortened the file.
@@ -188,12 +187,15 @@ bool BlockIndex::read(const Stream& stream, const BlockEntry& entry, std::string
   };
   if (is_still_there()) {
     const BlockHeader first = header;
-    const uint32_t used = used_in(first, header_);
+    // The writer stores an open block's running checksum first, and its length after that.
+    const bool is_running = first.state == BlockHeader::kOpen && has_manifest();
+    const uint32_t covered = RunningChecksum::bytes_covered_by(first.checksum);
+    const uint32_t used = is_running && covered <= header_.slot_size ? covered : first.used;
     records.resize(used);
     records.resize(read_at(entry.offset + sizeof(header), records.data(), records.size()));
     const bool whole = records.size() == used;
     cut |= !whole;
-    if (is_still_there()) return !whole || fits_checksum(first, records, header_);
+    if (is_still_there()) return !whole || fits_checksum(first, records, is_running);
   }
   // A running writer has used the slot again.
   trimmed = true;

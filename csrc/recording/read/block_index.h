@@ -40,7 +40,9 @@ class BlockIndex {
   explicit BlockIndex(const std::filesystem::path& path, Extent extent = kWhole);
 
   [[nodiscard]] const std::filesystem::path& path() const { return file_->path(); }
-  [[nodiscard]] const FileHeader& header() const { return header_; }
+  [[nodiscard]] bool has_old_hash() const { return header_.version <= 2; }
+  // Version 4 also brought the header's counts of blocks, and the checksums of open blocks.
+  [[nodiscard]] bool has_manifest() const { return header_.version >= 4; }
   // Closes the file until it is next read.
   void rest() { file_->release(); }
 
@@ -49,7 +51,7 @@ class BlockIndex {
   bool read(const Stream& stream, const BlockEntry& entry, std::string& records);
 
   void note_damage(uint64_t offset) {
-    damaged_slots_.insert((offset - header_.slot_offset(0)) / header_.slot_size);
+    damaged_slots_.insert((offset - slot_offset(0)) / header_.slot_size);
   }
   // A block whose header is lost also shows as a gap in its stream, so the two counts overlap.
   [[nodiscard]] size_t damaged() const { return std::max(damaged_slots_.size(), missing_); }
@@ -65,6 +67,7 @@ class BlockIndex {
 
  private:
   void read_file_header(const std::filesystem::path& path);
+  [[nodiscard]] uint64_t slot_offset(uint64_t slot) const;
   void find_blocks();
   void count_missing_blocks(size_t gaps_in_streams);
   size_t read_at(uint64_t offset, void* data, size_t bytes) {

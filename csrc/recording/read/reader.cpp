@@ -4,30 +4,39 @@
 
 #include <algorithm>
 #include <deque>
+#include <mutex>
 #include <utility>
 
+#include "base/leaked_singleton.h"
 #include "base/text.h"
 #include "event/source_lines.h"
 #include "recording/read/stream_reader.h"
 #include "report/report.h"
+#include "stats/hash.h"
 
 namespace simple_trace::recording {
 namespace {
 
-Details details_in(uint32_t bits) {
-  const auto has = [bits](BlockHeader::Detail detail) { return (bits & detail) != 0; };
-  return {.shapes = has(BlockHeader::kShapes),
-          .stats = {.summary = has(BlockHeader::kNorms),
-                    .hash = has(BlockHeader::kHashes),
-                    .rows = has(BlockHeader::kRows)},
-          .timing = has(BlockHeader::kTiming),
-          .where = has(BlockHeader::kWhere),
-          .sync = has(BlockHeader::kSync),
-          .exceptions = has(BlockHeader::kEndings),
-          .intermittent = has(BlockHeader::kIntermittent),
-          .training = has(BlockHeader::kTraining),
-          .memory = has(BlockHeader::kMemory),
-          .scratch = has(BlockHeader::kScratch)};
+std::optional<uint64_t> hash_of_zeros(int64_t count) {
+  return static_cast<uint64_t>(count) * stats::kTermOfZero;
+}
+
+// In the formats 1 and 2, the term of a zero depends on its position.
+std::optional<uint64_t> old_hash_of_zeros(int64_t count) {
+  constexpr int64_t kBlock = 2048;
+  constexpr int64_t kMostZeros = int64_t{1} << 26;
+  if (count >= kMostZeros) return std::nullopt;
+  const auto sum = [](int64_t begin, int64_t end) {
+    uint64_t hash = 0;
+    for (int64_t index = begin; index < end; ++index) hash += mix(stats::position_key(index));
+    return hash;
+  };
+  const std::lock_guard lock(process::mutex());
+  auto& of_blocks = leaked_singleton([] { return std::vector<uint64_t>{0}; });
+  const int64_t blocks = count / kBlock;
+  for (int64_t next = std::ssize(of_blocks); next <= blocks; ++next)
+    of_blocks.push_back(of_blocks.back() + sum((next - 1) * kBlock, next * kBlock));
+  return of_blocks[blocks] + sum(blocks * kBlock, count);
 }
 
 }  // namespace
@@ -97,10 +106,7 @@ Reader::Reader(const std::vector<std::filesystem::path>& paths, const ReadOption
       state.streams.push_back({group, stream.blocks.front().time_ns, &index, &stream});
     details |= index.detail_bits;
   }
-  state.details = details_in(details);
-  state.details.has_old_hash = std::ranges::any_of(state.indexes, [](const BlockIndex& index) {
-    return index.header().version <= kLastVersionWithOldHash;
-  });
+  for (int bit = 0; bool* flag : detail_flags(state.details)) *flag = (details >> bit++) % 2 == 1;
   std::ranges::stable_sort(state.streams, {}, [](const State::Unread& unread) {
     return std::pair(unread.group, unread.start_ns);
   });
@@ -152,6 +158,11 @@ std::optional<int64_t> Reader::start_ns() const {
 
 const Details& Reader::details() const {
   return state_->details;
+}
+
+HashKind Reader::hash_kind() const {
+  const bool is_old = std::ranges::any_of(state_->indexes, &BlockIndex::has_old_hash);
+  return {is_old ? old_hash_of_zeros : hash_of_zeros};
 }
 
 int Reader::rank() const {
@@ -214,14 +225,13 @@ Coverage Reader::coverage() const {
     if (const size_t blocks = index.damaged(); blocks > 0)
       lose(fmt::format(": skipped {} damaged block{}", blocks, blocks == 1 ? "" : "s"));
     coverage.add(index.manifest.coverage);
-    if (index.trimmed && (!index.header().has_manifest() || !index.manifest.keep.empty())) {
+    if (index.trimmed && (!index.has_manifest() || !index.manifest.keep.empty())) {
       coverage.skip(fmt::format("keep={} dropped the oldest calls", index.manifest.keep));
     } else if (index.trimmed && index.manifest.coverage.losses().empty()) {
       lose(" has lost its oldest calls");
     }
   }
-  const bool predates_manifests = std::ranges::none_of(
-      state_->indexes, [](const BlockIndex& index) { return index.header().has_manifest(); });
+  const bool predates_manifests = std::ranges::none_of(state_->indexes, &BlockIndex::has_manifest);
   if (details().intermittent && predates_manifests)
     coverage.skip("steps= or signal= left out a part of the run");
   return coverage;

@@ -65,6 +65,14 @@ struct LiveStorages {
   std::vector<uint64_t> storages{};  // in rising order
 };
 
+// The definition that a recording's hashes follow. Those of different kinds cannot be compared.
+struct HashKind {
+  // The hash of so many zeros, unless it would take too long to work out.
+  std::optional<uint64_t> (*of_zeros)(int64_t count);
+
+  bool operator==(const HashKind&) const = default;
+};
+
 // Reads a recording's events, from all its threads, in the order they happened. Its memory does not
 // grow with their number. It throws Refusal for a file it must refuse.
 class Reader {
@@ -93,6 +101,7 @@ class Reader {
   [[nodiscard]] std::optional<int64_t> start_ns() const;
   // What was recorded.
   [[nodiscard]] const Details& details() const;
+  [[nodiscard]] HashKind hash_kind() const;
   // The rank of its newest thread, because a process may join a job after its first ops.
   [[nodiscard]] int rank() const;
   // Whether its start was dropped, by `keep` or to leave room on the disk.

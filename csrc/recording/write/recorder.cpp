@@ -23,18 +23,10 @@ void for_each_part(std::span<const Item> items, size_t most, const Visit& visit)
     visit(first, items.subspan(first, std::min(most, items.size() - first)));
 }
 
-uint32_t detail_bits(const Details& details) {
-  return (details.shapes ? BlockHeader::kShapes : 0U) |
-         (details.stats.summary ? BlockHeader::kNorms : 0U) |
-         (details.stats.hash ? BlockHeader::kHashes : 0U) |
-         (details.timing ? BlockHeader::kTiming : 0U) | (details.where ? BlockHeader::kWhere : 0U) |
-         (details.sync ? BlockHeader::kSync : 0U) |
-         (details.exceptions ? BlockHeader::kEndings : 0U) |
-         (details.intermittent ? BlockHeader::kIntermittent : 0U) |
-         (details.stats.rows ? BlockHeader::kRows : 0U) |
-         (details.training ? BlockHeader::kTraining : 0U) |
-         (details.memory ? BlockHeader::kMemory : 0U) |
-         (details.scratch ? BlockHeader::kScratch : 0U);
+uint32_t detail_bits(Details details) {
+  uint32_t bits = 0;
+  for (int bit = 0; const bool* flag : detail_flags(details)) bits |= uint32_t{*flag} << bit++;
+  return bits;
 }
 
 }  // namespace
