@@ -23,10 +23,12 @@ Needs& Needs::operator|=(const Needs& other) {
   for (const auto flag :
        {&Needs::start_times, &Needs::input_stats, &Needs::view_stats, &Needs::whole_stats,
         &Needs::kernel_insides, &Needs::exact_stats, &Needs::waits_for_devices,
-        &Needs::live_results, &Needs::may_raise, &Needs::explanations, &Needs::live_storages,
-        &Needs::peaks, &Needs::crashes, &Needs::dump_store, &Needs::may_stop}) {
+        &Needs::live_results, &Needs::may_raise, &Needs::explanations, &Needs::peaks,
+        &Needs::crashes, &Needs::dump_store, &Needs::may_stop}) {
     this->*flag |= other.*flag;
   }
+  if (other.wants_rows_of != nullptr) wants_rows_of = other.wants_rows_of;
+  if (other.wants_name_of != nullptr) wants_name_of = other.wants_name_of;
   // Statistics and storages are found through the descriptions of tensors.
   details.shapes |= details.stats.any() || details.memory;
   return *this;

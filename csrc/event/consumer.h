@@ -49,11 +49,15 @@ struct Needs {
   // What it takes to explain a failure: every call's arguments and location even if `details`
   // leaves them out, the names of parameters, process groups, and the history of autograd's nodes.
   bool explanations = false;
-  bool live_storages = false;  // see Consumer::take_live_storages()
-  bool peaks = false;          // frees are noticed soon enough to tell the peak of memory
-  bool crashes = false;        // see Consumer::note_crash()
-  bool dump_store = false;     // see event/dump_store.h
-  bool may_stop = false;       // see Consumer::take_stop()
+  bool peaks = false;       // frees are noticed soon enough to tell the peak of memory
+  bool crashes = false;     // see Consumer::note_crash()
+  bool dump_store = false;  // see event/dump_store.h
+  bool may_stop = false;    // see Consumer::take_stop()
+  // Each of these tests belongs to one consumer, so a union takes whichever is not null.
+  // Chooses the results that get the fingerprints of `details.stats.rows`. Null chooses all.
+  bool (*wants_rows_of)(const Call& call, const TensorInfo& result) = nullptr;
+  // Whether a tensor that was written outside any module is worth a slow search for its name.
+  bool (*wants_name_of)(const TensorInfo& written) = nullptr;
 
   Needs& operator|=(const Needs& other);
 };
@@ -80,17 +84,17 @@ class Consumer {
   virtual ~Consumer() = default;
   virtual void call_into(const Call& call) = 0;
   virtual void step_out(const Call& call) = 0;
-  virtual void note_training_event(const TrainingEvent& /*training event*/) {}
+  virtual void note_training_event(const TrainingEvent& /*event*/) {}
   // Waits for the statistics that devices still owe. Any thread may call it at any time.
   virtual void flush() {}
   // A thread will give it no more calls.
   virtual void end_thread() {}
   // An exception has ended the program or a part of it.
-  virtual void note_exception(const ExceptionEvent& /*ending*/) {}
+  virtual void note_exception(const ExceptionEvent& /*exception*/) {}
   // It is called in a signal handler, so it may neither allocate nor lock.
   virtual void note_crash(const Crash& /*crash*/) const noexcept {}
   // Tracing is ending or pausing, and of the storages that ops have used only these are alive. It
-  // is enough for one consumer to keep them, so it returns whether this one has.
+  // comes only with sketches. One consumer is enough to keep them, so it returns whether it has.
   virtual bool take_live_storages(std::span<const uint64_t> /*sorted_storages*/) { return false; }
   // A notebook's next cell begins, so whatever was reported before is to be reported again.
   virtual void start_afresh() {}

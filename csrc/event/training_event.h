@@ -37,7 +37,15 @@ struct TrainingEvent {
     kGraphIsOff = 1 << 6,       // autograd records nothing
     kInCheckpoint = 1 << 7,     // a reentrant one, and the site of `at` is the line that began it
   };
+  // These define a Rounded event. Recordings hold those events, so no rule can choose other values.
   static constexpr int kUpdatesInWindow = 10;
+  // An update may take several ops, which may make new tensors, as `a = 0.99 * a + 0.01 * b` does.
+  static constexpr int kMostOpsInUpdate = 8;
+  static constexpr int kMostOpsFromHalf = 4;  // after the last that read a 16-bit tensor
+  // A result that is relatively further than this from each operand is a new value, not an update.
+  static constexpr double kLargestUpdate = 0.25;
+  // Inside a module, such an update must begin with lerp or with a factor from this up to 1.
+  static constexpr double kSmallestDecay = 0.9;
   static constexpr double kUnknown = std::numeric_limits<double>::quiet_NaN();
 
   Kind kind = Kind::Gradient;

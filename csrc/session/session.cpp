@@ -217,7 +217,7 @@ void Session::note_exception(ExceptionEvent exception) {
 
 void Session::note_live_storages(std::span<const std::shared_ptr<Session>> others) {
   // If ops have run unseen, a tensor that is gone may have left its mark on them.
-  if (!needs.live_storages || resting || !signal.on()) return;
+  if (!needs.details.stats.sketch || resting || !signal.on()) return;
   std::vector<uint64_t> alive;
   {
     const std::lock_guard lock(process::mutex());

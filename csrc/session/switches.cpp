@@ -88,7 +88,7 @@ Sessions living_sessions() {
 
 void note_live_storages_of(Session& session) {
   const auto is_it = [&](const auto& other) { return other.get() == &session; };
-  if (session.needs.live_storages && std::ranges::any_of(sessions_in_effect(), is_it))
+  if (session.needs.details.stats.sketch && std::ranges::any_of(sessions_in_effect(), is_it))
     session.note_live_storages(living_sessions());
 }
 

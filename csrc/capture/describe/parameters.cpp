@@ -159,12 +159,12 @@ void ParameterNames::name_arguments(RunningCall& running,
 }
 
 void ParameterNames::name_results(RunningCall& running, std::span<const DescribedTensor> tensors) {
+  const auto wants_name_of = running.sink->session().needs.wants_name_of;
   for (const auto& [tensor, position] : tensors) {
     TensorInfo& info = running.call.results[position].tensor;
     const Name* name = find(*tensor);
     // It may be the `.data` of a parameter that nothing has used yet, such as a moving average's.
-    const auto& summary = info.stats.any_summary();
-    if (name == nullptr && info.written && summary && summary->nan > 0 &&
+    if (name == nullptr && info.written && wants_name_of != nullptr && wants_name_of(info) &&
         running.parent == nullptr && running.call.where.site->module.empty() &&
         search_everywhere()) {
       name = find(*tensor);

@@ -131,13 +131,11 @@ bool only_calls_ops(const RunningCall& running) {
   return op.is(Op::kView) || (is_known_to && !running.serving.keys.has(c10::DispatchKey::Python));
 }
 
-// What an optimizer computes has the same shapes however the data were grouped. A view says
-// something new only if it leaves some values out.
-bool needs_rows(const RunningCall& running, const TensorInfo& result) {
+// Nested views and composite ops would only repeat the rows of another result.
+bool needs_rows(const RunningCall& running, const TensorInfo& result, const Needs& needs) {
   const Op& op = *running.call.op;
-  if (running.call.where.phase == Phase::Optimizer) return false;
-  if (op.is(Op::kView))
-    return running.parent == nullptr && (op.is(Op::kBringsData) || !result.fills_storage);
+  if (needs.wants_rows_of != nullptr && !needs.wants_rows_of(running.call, result)) return false;
+  if (op.is(Op::kView)) return running.parent == nullptr;
   return !op.is(Op::kDelegates) && (!running.inside_kernel || only_calls_ops(*running.parent));
 }
 
@@ -274,7 +272,7 @@ void ResultStats::fill(RunningCall& running, const std::vector<DescribedTensor>&
   for (const DescribedTensor& result : results) {
     const at::Tensor& tensor = *result.tensor;
     TensorInfo& info = running.call.results[result.position].tensor;
-    stats.rows = needs.details.stats.rows && needs_rows(running, info);
+    stats.rows = needs.details.stats.rows && needs_rows(running, info, needs);
     const at::Tensor touched = running.touch.pick ? touched_values(running.touch) : at::Tensor();
     const bool is_skipped = stays_unread(running, tensor, info);
     if (!has_values(running, tensor, info, !touched.defined() && !is_skipped)) {

@@ -9,10 +9,6 @@ namespace simple_trace::capture {
 namespace {
 
 constexpr size_t kMostFollowed = 4096;
-constexpr int kFarthest = 4;
-constexpr int kLongestTurn = 8;
-// A result that is further than this share from each operand is a new value, and no update.
-constexpr double kLargestUpdate = 0.25;
 
 bool is_copy(const Op& op) {
   return op.has(Fact::Clones, Fact::CopiesInto, Fact::CopiesIfNeeded);
@@ -20,10 +16,9 @@ bool is_copy(const Op& op) {
 
 // Inside a model, sampling every sum and product would cost too much.
 bool looks_like_average(const Op& op, c10::ArrayRef<c10::IValue> arguments) {
-  constexpr double kSmallestDecay = 0.9;
   if (!op.has(Fact::Mul)) return op.has(Fact::Lerp);
   const double decay = number_in(arguments[1]).value_or(0);
-  return decay >= kSmallestDecay && decay < 1;
+  return decay >= TrainingEvent::kSmallestDecay && decay < 1;
 }
 
 std::pair<const c10::StorageImpl*, int64_t> place_of(const at::Tensor& tensor) {
@@ -63,7 +58,7 @@ void OutOfPlaceUpdateSampler::begin(const RunningCall& running,
       !is_in_place && (call.where.site->module.empty() || looks_like_average(op, arguments));
   std::array<Operand, 2> operands;
   const at::Tensor* model = nullptr;
-  int distance = kFarthest + 1;
+  int distance = TrainingEvent::kMostOpsFromHalf + 1;
   for (size_t i = 0; i < (copies || is_in_place ? 1 : operands.size()); ++i) {
     if (!arguments[first + i].isTensor()) continue;
     const at::Tensor& tensor = arguments[first + i].toTensor();
@@ -74,7 +69,8 @@ void OutOfPlaceUpdateSampler::begin(const RunningCall& running,
     if (const Followed* known = find(tensor)) {
       operands[i].series = known->series;
       distance = std::min(distance, known->distance + 1);
-      if (is_in_place && distance > kFarthest) followed_.erase(place_of(tensor));
+      if (is_in_place && distance > TrainingEvent::kMostOpsFromHalf)
+        followed_.erase(place_of(tensor));
     }
     if (has_16_bits(tensor)) {
       operands[i] = {operands[i].series,
@@ -86,7 +82,7 @@ void OutOfPlaceUpdateSampler::begin(const RunningCall& running,
     }
     if (model == nullptr || tensor.numel() > model->numel()) model = &tensor;
   }
-  if (distance > kFarthest || !Sample::is_possible(*model)) return;
+  if (distance > TrainingEvent::kMostOpsFromHalf || !Sample::is_possible(*model)) return;
   TensorReader reader(running.sink->session().needs);
   running_.emplace(
       Link{call.head(),
@@ -126,7 +122,7 @@ void OutOfPlaceUpdateSampler::settle(Link& link, ThreadSink& sink) {
   const double second = copies ? HUGE_VAL : relative_distance(link.exact.operand(1), after);
   const size_t closest = second < first || std::isnan(first) ? 1 : 0;
   const Operand& old = link.operands[closest];
-  const bool is_close = (closest == 0 ? first : second) <= kLargestUpdate;
+  const bool is_close = (closest == 0 ? first : second) <= TrainingEvent::kLargestUpdate;
   const bool is_next_turn = old.series && old.series->begins_turn(link.at) &&
                             link.exact.operand(closest).size() == after.size();
   if (!is_close && !is_next_turn) return;
@@ -136,7 +132,8 @@ void OutOfPlaceUpdateSampler::settle(Link& link, ThreadSink& sink) {
   if (old.series) series = *old.series;
   if (old.dtype != c10::ScalarType::Undefined)
     std::tie(series.name, series.home, series.dtype) = std::tuple(old.name, old.span, old.dtype);
-  if (series.drift.elements() != before.size() || ++series.ops_in_turn > kLongestTurn) {
+  if (series.drift.elements() != before.size() ||
+      ++series.ops_in_turn > TrainingEvent::kMostOpsInUpdate) {
     series.turns = 0;
     series.drift.clear();
   }
