@@ -52,11 +52,18 @@ std::string file_system_bytes(nb::handle text) {
   return {encoded.c_str(), encoded.size()};
 }
 
+nb::dict as_dict(nb::handle object) {
+  return object && PyDict_Check(object.ptr()) ? nb::borrow<nb::dict>(object) : nb::dict();
+}
+
+nb::list as_list(nb::handle object) {
+  return object && PyList_Check(object.ptr()) ? nb::borrow<nb::list>(object) : nb::list();
+}
+
 nb::dict own_attributes(PyObject* object) {
   const auto attributes = nb::steal(PyObject_GenericGetDict(object, nullptr));
   PyErr_Clear();
-  return attributes && PyDict_Check(attributes.ptr()) ? nb::borrow<nb::dict>(attributes)
-                                                      : nb::dict();
+  return as_dict(attributes);
 }
 
 nb::handle own_attribute(PyObject* object, const char* name) {

@@ -21,6 +21,9 @@ std::string file_system_bytes(nanobind::handle text);
 nanobind::handle own_attribute(PyObject* object, const char* name);
 // That dictionary, or an empty one.
 nanobind::dict own_attributes(PyObject* object);
+// These give an empty one for any other object, since a program may put anything in an attribute.
+nanobind::dict as_dict(nanobind::handle object);
+nanobind::list as_list(nanobind::handle object);
 // Innermost first, for as long as `visit` returns true.
 void for_each_frame_object(const std::function<bool(PyFrameObject*)>& visit);
 

@@ -23,8 +23,7 @@ bool is_module(PyObject* object) {
 }
 
 nb::dict dict_in(PyObject* module, const std::string& attribute) {
-  const nb::handle found = own_attribute(module, attribute.c_str());
-  return found && PyDict_Check(found.ptr()) ? nb::borrow<nb::dict>(found) : nb::dict();
+  return as_dict(own_attribute(module, attribute.c_str()));
 }
 
 nb::dict children_of(PyObject* module) {

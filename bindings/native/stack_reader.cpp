@@ -113,8 +113,7 @@ struct SiteKeyHash {
 Symbol cached_text(PyCodeObject* code, int line) {
   PyObject* module = PyDict_GetItemString(PyImport_GetModuleDict(), "linecache");
   const nb::handle cache = module != nullptr ? own_attribute(module, "cache") : nb::handle();
-  PyObject* entry =
-      cache && PyDict_Check(cache.ptr()) ? PyDict_GetItem(cache.ptr(), code->co_filename) : nullptr;
+  PyObject* entry = PyDict_GetItem(as_dict(cache).ptr(), code->co_filename);
   const bool has_lines = entry != nullptr && PyTuple_Check(entry) && PyTuple_GET_SIZE(entry) == 4;
   PyObject* lines = has_lines ? PyTuple_GET_ITEM(entry, 2) : Py_None;
   if (!PyList_Check(lines) || line < 1 || line > PyList_GET_SIZE(lines)) return {};

@@ -18,20 +18,7 @@ namespace nb = nanobind;
 struct GroupTables {
   nb::dict names;
   nb::dict ranks;
-
-  static GroupTables& get() {
-    return leaked_singleton([] { return GroupTables(); });
-  }
 };
-
-// These give an empty one for any other object, since a program may put anything in an optimizer.
-nb::dict as_dict(nb::handle object) {
-  return object && PyDict_Check(object.ptr()) ? nb::borrow<nb::dict>(object) : nb::dict();
-}
-
-nb::list as_list(nb::handle object) {
-  return object && PyList_Check(object.ptr()) ? nb::borrow<nb::list>(object) : nb::list();
-}
 
 // Converting any other object could run Python code, or wait for a device.
 double number_in(PyObject* object) {
@@ -43,7 +30,7 @@ double number_in(PyObject* object) {
 std::vector<int> ranks_in(nb::handle group) {
   std::vector<int> ranks;
   for (const auto& [rank, in_group] :
-       as_dict(PyDict_GetItem(GroupTables::get().ranks.ptr(), group.ptr())))
+       as_dict(PyDict_GetItem(leaked_singleton<GroupTables>().ranks.ptr(), group.ptr())))
     ranks.push_back(nb::cast<int>(rank));
   return ranks;
 }
@@ -120,7 +107,7 @@ void for_each_saved_tensor(const std::function<void(void*)>& visit) {
 std::vector<int> ranks_of_group(std::string_view name) {
   std::vector<int> ranks;
   with_interpreter([&] {
-    for (const auto& [group, its_name] : GroupTables::get().names) {
+    for (const auto& [group, its_name] : leaked_singleton<GroupTables>().names) {
       if (ranks.empty() && file_system_bytes(its_name) == name) ranks = ranks_in(group);
     }
   });
@@ -151,7 +138,7 @@ std::vector<Replica> visible_replicas() {
 }
 
 void set_group_tables(const nb::dict& names, const nb::dict& ranks) {
-  GroupTables::get() = {names, ranks};
+  leaked_singleton<GroupTables>() = {names, ranks};
 }
 
 }  // namespace simple_trace::python

@@ -27,7 +27,7 @@ struct Watchlist {
 std::atomic<uint64_t> all_deaths{0};
 
 Lives& lives_of(PyObject* object) {
-  Watchlist& list = leaked_singleton([] { return Watchlist(); });
+  auto& list = leaked_singleton<Watchlist>();
   if (const auto found = list.living.find(object); found != list.living.end())
     return *found->second;
   if (list.vacant.empty()) list.vacant.push_back(&list.all.emplace_back());

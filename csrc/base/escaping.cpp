@@ -82,6 +82,12 @@ void blank_out_controls(std::span<char> text) {
   }
 }
 
+std::string without_apostrophes(std::string_view json) {
+  std::string safe;
+  for (const char letter : json) letter == '\'' ? safe += "\\u0027" : safe += letter;
+  return safe;
+}
+
 std::string escaped_json(std::string json) {
   if (std::ranges::all_of(json, is_plain_ascii)) return json;
   std::string safe;

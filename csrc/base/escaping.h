@@ -16,5 +16,7 @@ std::string escaped_lines(std::string_view text);
 void blank_out_controls(std::span<char> text);
 // For valid JSON, in which only the C0 controls have been escaped.
 std::string escaped_json(std::string json);
+// For JSON that goes inside a Python string in triple quotes, which nothing may end early.
+std::string without_apostrophes(std::string_view json);
 
 }  // namespace simple_trace

@@ -32,4 +32,16 @@ class FaultGuard {
   bool blocked_ = false;  // the kernel kills a thread that faults with the signal blocked
 };
 
+// Runs `read`, under a guard if its memory may have been unmapped. Returns false if it faulted.
+template <class Read>
+[[nodiscard]] bool try_reading(bool may_be_gone, const Read& read) {
+  if (!may_be_gone) {
+    read();
+    return true;
+  }
+  FaultGuard guard;
+  guard.arm({SIGBUS, SIGSEGV});
+  return guard.run(read);
+}
+
 }  // namespace simple_trace

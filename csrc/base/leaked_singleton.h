@@ -25,4 +25,10 @@ auto& leaked_singleton(Make make) {
   return *value;
 }
 
+// The process's only instance of this class.
+template <class Value>
+Value& leaked_singleton() {
+  return leaked_singleton([] { return Value(); });
+}
+
 }  // namespace simple_trace

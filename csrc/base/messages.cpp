@@ -19,10 +19,6 @@ namespace {
 struct LaterMessages {
   std::set<std::string> known;
   std::vector<std::string> queued;
-
-  static LaterMessages& get() {
-    return leaked_singleton([] { return LaterMessages(); });
-  }
 };
 std::atomic<bool> any_queued{false};
 
@@ -39,9 +35,10 @@ void report(std::string_view message) {
 
 void report_later(std::string message, std::string_view detail) {
   const std::lock_guard lock(process::mutex());
-  if (!LaterMessages::get().known.insert(message).second) return;
+  auto& later = leaked_singleton<LaterMessages>();
+  if (!later.known.insert(message).second) return;
   if (!detail.empty()) message.append(" (").append(detail).append(")");
-  LaterMessages::get().queued.push_back(std::move(message));
+  later.queued.push_back(std::move(message));
   any_queued = true;
 }
 
@@ -50,14 +47,14 @@ void report_queued() {
     return;
   std::unique_lock lock(process::mutex());
   any_queued = false;
-  const std::vector<std::string> queued = std::exchange(LaterMessages::get().queued, {});
+  const auto queued = std::exchange(leaked_singleton<LaterMessages>().queued, {});
   lock.unlock();
   for (const std::string& message : queued) report(message);
 }
 
 void forget_reported() {
   const std::lock_guard lock(process::mutex());
-  LaterMessages::get().known.clear();
+  leaked_singleton<LaterMessages>().known.clear();
 }
 
 }  // namespace simple_trace

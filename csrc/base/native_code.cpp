@@ -163,8 +163,7 @@ NativeCode resolve(uintptr_t address, bool reads_torch) {
     return {};
   }
   NativeCode code{.is_in_package = binary.is_in_package};
-  for (const SourceFrame& frame :
-       leaked_singleton([] { return Symbols(); }).frames_at(address, binary)) {
+  for (const SourceFrame& frame : leaked_singleton<Symbols>().frames_at(address, binary)) {
     code.is_optimizer_step |= frame.function.find(kMangledStep) != std::string::npos;
     code.is_boundary |= frame.function.starts_with(kMangledEngine);
     if (is_torchs || !code.file.empty() || !frame.is_programs()) continue;

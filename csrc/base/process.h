@@ -2,9 +2,12 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
+
+#include "base/leaked_singleton.h"
 
 // Who this process is, which changes at a fork and when it joins a distributed job.
 namespace simple_trace::process {
@@ -27,6 +30,13 @@ std::shared_ptr<Thing> leaked_by_children(std::unique_ptr<Thing> thing) {
   return {thing.release(), [made_after = forks.load()](const Thing* done) {
             if (made_after == forks) delete done;
           }};
+}
+
+// Like leaked_singleton(), but a forked child gets a new value. Use it under mutex().
+template <class Make>
+auto& per_process(Make make) {
+  auto& by_forks = leaked_singleton([] { return std::map<uint32_t, decltype(make())>(); });
+  return by_forks.try_emplace(forks.load(), make()).first->second;
 }
 
 // Where those forks came among their parents' forks: "2.1" is the first child of a second child.

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <vector>
 
 namespace simple_trace {
 
@@ -24,6 +26,25 @@ class Sweeper {
 
  private:
   size_t due_at_ = 64;
+};
+
+// A thread's open scopes. Coroutines may set their atomic `ended` in any order and on any thread.
+template <class Entry>
+class OpenStack {
+ public:
+  void push(std::shared_ptr<Entry> entry) {
+    sweeper_.make_room(entries_, [](const auto& other) { return other->ended.load(); });
+    entries_.push_back(std::move(entry));
+  }
+  // Null if none is open.
+  Entry* innermost() {
+    while (!entries_.empty() && entries_.back()->ended) entries_.pop_back();
+    return entries_.empty() ? nullptr : entries_.back().get();
+  }
+
+ private:
+  std::vector<std::shared_ptr<Entry>> entries_;
+  Sweeper sweeper_;
 };
 
 }  // namespace simple_trace

@@ -46,18 +46,15 @@ struct Symbol::Table {
 
   std::pmr::monotonic_buffer_resource texts;
   std::unordered_set<Entry, Hash> entries;
-
-  static Table& get() {
-    return leaked_singleton([] { return Table(); });
-  }
 };
 
 std::optional<Symbol> Symbol::find(std::string_view text) {
   Symbol symbol;
   if (text.empty()) return symbol;
   const std::lock_guard lock(process::mutex());
-  const auto found = Table::get().entries.find({text, 0});
-  if (found == Table::get().entries.end()) return std::nullopt;
+  const auto& entries = leaked_singleton<Table>().entries;
+  const auto found = entries.find({text, 0});
+  if (found == entries.end()) return std::nullopt;
   symbol.entry_ = &*found;
   return symbol;
 }
@@ -68,7 +65,7 @@ Symbol::Symbol(std::string_view text) {
     *this = *known;
     return;
   }
-  Table& table = Table::get();
+  auto& table = leaked_singleton<Table>();
   auto* copy = static_cast<char*>(table.texts.allocate(text.size() + 1, 1));
   *std::ranges::copy(text, copy).out = '\0';
   const auto id = static_cast<uint32_t>(table.entries.size() + 1);

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <nlohmann/json.hpp>
 
+#include "base/escaping.h"
 #include "base/leaked_singleton.h"
 #include "base/own_file.h"
 #include "base/text.h"
@@ -31,9 +32,8 @@ constexpr std::string_view kReplayFile = "replay.py";
 // Those for a NaN that reaches the loss are counted apart, so that no others use them up.
 bool takes_one_of_the_dumps(const Finding& finding) {
   const std::lock_guard lock(process::mutex());
-  auto& counts = leaked_singleton([] { return std::map<std::pair<uint32_t, bool>, int>(); });
-  const bool reaches_loss = finding.grade == Finding::Grade::ReachesLoss;
-  return ++counts[{process::forks, reaches_loss}] <= kMostForFindings;
+  auto& counts = process::per_process([] { return std::map<bool, int>(); });
+  return ++counts[finding.grade == Finding::Grade::ReachesLoss] <= kMostForFindings;
 }
 
 std::string rank_prefix(int rank) {
@@ -204,11 +204,8 @@ void write_replay(const fs::path& subfolder, const DumpRequest& request,
                    {"non_finite", request.non_finite},
                    {"why_no_replay", why_no_replay(request, dump_files)},
                    {"remarks", remarks_on(request, dump_files)}};
-  // With no apostrophe left in it, nothing can end the script's string early.
-  std::string text;
-  for (const char letter :
-       facts.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace))
-    text += letter == '\'' ? std::string_view("\\u0027") : std::string_view(&letter, 1);
+  const std::string text = without_apostrophes(
+      facts.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
   std::string script(kReplayScript);
   script.replace(script.find(kReplayPlaceholder), kReplayPlaceholder.size(), "r'''" + text + "'''");
   write_file(subfolder / kReplayFile, [&](const DumpFiles::Sink& sink) { sink(script); });

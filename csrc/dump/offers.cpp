@@ -32,7 +32,7 @@ struct Offer {
 
 // Oldest first. Use it under process::mutex().
 std::deque<Offer>& own_offers() {
-  return leaked_singleton([] { return std::map<uint32_t, std::deque<Offer>>(); })[process::forks];
+  return process::per_process([] { return std::deque<Offer>(); });
 }
 
 // Adds what the parent needs to read the file to `letter`.

@@ -40,10 +40,9 @@ std::string native_name() {
 // Threads that share a name are numbered in the order of their first ops.
 Symbol numbered(const std::string& name) {
   const std::lock_guard lock(process::mutex());
-  auto& counts =
-      leaked_singleton([] { return std::map<std::pair<uint32_t, uint32_t>, uint64_t>(); });
+  auto& counts = process::per_process([] { return std::map<uint32_t, uint64_t>(); });
   const Symbol first = Symbol::from_program(Symbol::Kind::Thread, name + ':');
-  const uint64_t count = ++counts[{process::forks, first.id()}];
+  const uint64_t count = ++counts[first.id()];
   if (count == 1) return first;
   return Symbol::from_program(Symbol::Kind::Thread, name + '.' + std::to_string(count) + ':');
 }
@@ -51,8 +50,7 @@ Symbol numbered(const std::string& name) {
 // It remembers Python's name for the threads that cannot ask for it.
 std::string name_of_worker(const std::string& from_python) {
   const std::lock_guard lock(process::mutex());
-  std::string& name =
-      leaked_singleton([] { return std::map<uint32_t, std::string>(); })[process::forks];
+  std::string& name = process::per_process([] { return std::string(); });
   if (!from_python.empty()) name = tidied(from_python);
   return name.empty() ? "fork-" + process::fork_numbers() : name;
 }

@@ -118,13 +118,7 @@ std::shared_ptr<Box> find_box(const StridedView& given) {
                            walk.axes(), extents);
     });
   };
-  if (view.may_be_gone) {
-    FaultGuard guard;
-    guard.arm({SIGBUS, SIGSEGV});
-    if (!guard.run(widen)) throw MemoryGone();
-  } else {
-    widen();
-  }
+  if (!try_reading(view.may_be_gone, widen)) throw MemoryGone();
   if (!walk.axes().empty() && extents[0].last < 0) return nullptr;
   return std::make_shared<Box>(box_from(view.sizes, walk.axes(), extents));
 }

@@ -90,9 +90,8 @@ Totals run(const Pass& pass, ParallelFor parallel_for, const Kernels& kernels,
   const auto range = [&](int64_t begin, int64_t end) {
     if (faulted == nullptr) return unguarded(begin, end);
     Totals totals;
-    FaultGuard guard;
-    guard.arm({SIGBUS, SIGSEGV});
-    if (!*faulted && !guard.run([&] { totals = unguarded(begin, end); })) *faulted = true;
+    if (!*faulted && !try_reading(/*may_be_gone=*/true, [&] { totals = unguarded(begin, end); }))
+      *faulted = true;
     return totals;
   };
   const int64_t count = pass.walk.count();

@@ -11,6 +11,7 @@ namespace {
 using How = OpSignature::How;
 
 constexpr size_t kMostParts = 256;
+constexpr size_t kMostIdleStreams = 256;
 constexpr size_t kMostEndedWaiting = 1 << 16;
 constexpr size_t kMostStoragesFollowed = 500'000;
 
@@ -18,9 +19,8 @@ bool only_handles_memory(const Op& op) {
   return op.is(Op::kView | Op::kAllocation);
 }
 
-// Such a kernel serves every device. It mostly calls other ops, but some compute by themselves.
-bool is_generic(const Op& op) {
-  return op.kernel.text().starts_with("Composite");
+void add_part(std::vector<uint32_t>& parts, uint32_t part) {
+  if (parts.size() < kMostParts && std::ranges::count(parts, part) == 0) parts.push_back(part);
 }
 
 void include_in(std::optional<ValueRange>& range, const std::optional<ValueRange>& other) {
@@ -52,12 +52,11 @@ void ValueRange::include(const ValueRange& other) {
 }
 
 void OpSignatures::add(const recording::ReadEvent& event) {
-  using enum recording::ReadEvent::Kind;
   Stream& stream = streams_[event.stream];
-  if (event.kind == CallInto) return begin(stream, *event.call);
-  end(stream, *event.call, event.kind == StepOut && !event.call->raised);
+  if (event.kind == recording::ReadEvent::Kind::CallInto) return begin(stream, *event.call);
+  end(stream, *event.call, event.returned());
   if (stream.open.empty() || stream.ended.size() > kMostEndedWaiting) count_ended(stream);
-  if (stream.open.empty() && streams_.size() > kMostParts) streams_.erase(event.stream);
+  if (stream.open.empty() && streams_.size() > kMostIdleStreams) streams_.erase(event.stream);
 }
 
 std::optional<uint32_t> OpSignatures::signature_of(const Call& call) {
@@ -83,13 +82,11 @@ void OpSignatures::begin(Stream& stream, const Call& call) {
   if (!stream.open.empty()) {
     OpenCall& parent = stream.open.back();
     const Op* outer = parent.signature ? all[*parent.signature].call.op : nullptr;
-    inside_kernel = parent.inside_kernel ||
-                    (outer != nullptr && !outer->is(Op::kDelegates) && !is_generic(*outer));
+    inside_kernel = parent.inside_kernel || (outer != nullptr && !outer->is(Op::kDelegates) &&
+                                             !has_composite_kernel(*outer));
     parent.computes_through_parts |=
         !only_handles_memory(*call.op) || (outer != nullptr && only_handles_memory(*outer));
-    if (number && parent.parts.size() < kMostParts &&
-        std::ranges::count(parent.parts, *number) == 0)
-      parent.parts.push_back(*number);
+    if (number) add_part(parent.parts, *number);
   }
   stream.open.push_back({number, inside_kernel, stream.ended.size()});
 }
@@ -107,16 +104,15 @@ void OpSignatures::end(Stream& stream, const Call& call, bool returned) {
   if (!open.signature) return;
   OpSignature& signature = all[*open.signature];
   const Op& op = *call.op;
-  const bool decomposed = op.is(Op::kDelegates) || (is_generic(op) && open.computes_through_parts);
+  const bool decomposed =
+      op.is(Op::kDelegates) || (has_composite_kernel(op) && open.computes_through_parts);
   const How how = call.fell_back_to_cpu ? How::Fallback
                   : decomposed          ? How::Decomposed
                                         : How::Kernel;
   signature.how = std::max(signature.how, how);
   signature.returned |= returned;
   for (const uint32_t part : open.parts) {
-    if (decomposed && signature.parts.size() < kMostParts &&
-        std::ranges::count(signature.parts, part) == 0)
-      signature.parts.push_back(part);
+    if (decomposed) add_part(signature.parts, part);
   }
   stream.ended.push_back(
       {*open.signature, std::max<int64_t>(0, call.duration_ns), !open.inside_kernel});

@@ -11,6 +11,11 @@
 
 namespace simple_trace {
 
+// Such a kernel serves every device. It mostly calls other ops, but some compute by themselves.
+inline bool has_composite_kernel(const Op& op) {
+  return op.kernel.text().starts_with("Composite");
+}
+
 // What is known about the values of some tensors.
 struct ValueRange {
   double min;

@@ -56,13 +56,6 @@ bool is_row_major(const TensorInfo& info) {
   return matches;
 }
 
-// Tensor::is_leaf() would bring a view's history up to date, which makes an autograd node.
-void describe_autograd(const c10::TensorImpl& impl, TensorInfo& out) {
-  const auto* meta = static_cast<const torch::autograd::AutogradMeta*>(impl.autograd_meta());
-  out.trainable = meta != nullptr && meta->requires_grad_ && !meta->grad_fn_;
-  out.in_graph = meta != nullptr && meta->requires_grad();
-}
-
 void describe_plain(const c10::TensorImpl& impl, TensorInfo& out) {
   const c10::Storage& storage = impl.unsafe_storage();
   out.form = {};
@@ -107,22 +100,6 @@ void add_integer(Values& out, const c10::IValue& value, const Schema::Argument* 
   }
 }
 
-// In `x + 2` the 2 arrives as a tensor.
-bool add_wrapped_number(Values& out, const at::Tensor& tensor, Symbol name) {
-  if (!tensor.unsafeGetTensorImpl()->is_wrapped_number() || !is_plain(tensor) || !tensor.is_cpu()) {
-    return false;
-  }
-  switch (tensor.scalar_type()) {
-    case at::kDouble: out.add(Kind::Float, name).real = *tensor.const_data_ptr<double>(); break;
-    case at::kLong: out.add(Kind::Int, name).integer = *tensor.const_data_ptr<int64_t>(); break;
-    case at::kBool:
-      out.add(Kind::Bool, name).integer = *tensor.const_data_ptr<bool>() ? 1 : 0;
-      break;
-    default: return false;
-  }
-  return true;
-}
-
 std::string word_for(const c10::IValue& value) {
   if (value.isDevice()) return value.toDevice().str();
   if (value.isComplexDouble()) return c10::str(value);
@@ -163,6 +140,12 @@ c10::Device own_device(const at::Tensor& tensor) {
   return OwnDevice::of(*tensor.unsafeGetTensorImpl());
 }
 
+bool is_trainable(const at::TensorBase& tensor) {
+  const auto* meta =
+      static_cast<torch::autograd::AutogradMeta*>(tensor.unsafeGetTensorImpl()->autograd_meta());
+  return meta != nullptr && meta->requires_grad_ && !meta->grad_fn_;
+}
+
 [[gnu::flatten]] void TensorDescriber::describe(const at::Tensor& tensor, TensorInfo& out) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   const auto dtype = impl.dtype();
@@ -173,7 +156,8 @@ c10::Device own_device(const at::Tensor& tensor) {
   out.stats.clear();
   out.strides.clear();
   out.late = nullptr;
-  describe_autograd(impl, out);
+  out.trainable = is_trainable(tensor);
+  out.in_graph = impl.autograd_meta() != nullptr && impl.autograd_meta()->requires_grad();
   out.written = false;
   out.is_new = false;
   out.parameter = out.role = {};
@@ -284,7 +268,7 @@ const std::vector<DescribedTensor>& Describer::add_results(RunningCall& running,
 void Describer::add_item(Values& out, const c10::IValue& value, const Schema::Argument* declared) {
   const Symbol name = declared != nullptr ? declared->name : Symbol();
   if (value.isTensor()) {
-    add_tensor(out, value.toTensor(), name);
+    add_tensor(out, value.toTensor(), declared);
   } else if (value.isInt()) {
     add_integer(out, value, declared);
   } else if (value.isNone()) {
@@ -319,13 +303,14 @@ void Describer::add_items(Values& out, c10::ArrayRef<c10::IValue> items) {
   if (plain_items > kMaxPlainItems) add_word(out, {}, "...");
 }
 
-void Describer::add_tensor(Values& out, const at::Tensor& tensor, Symbol name) {
-  if (!tensor.defined()) {
-    out.add(Kind::None, name);
-  } else if (!add_wrapped_number(out, tensor, name)) {
-    tensors_.push_back({&tensor, out.size()});
-    tensor_describer_.describe(tensor, out.add(Kind::Tensor, name).tensor);
-  }
+void Describer::add_tensor(Values& out, const at::Tensor& tensor,
+                           const Schema::Argument* declared) {
+  const c10::IValue number = wrapped_number(tensor);
+  if (!tensor.defined() || (!number.isNone() && !number.isComplexDouble()))
+    return add_item(out, number, declared);
+  const Symbol name = declared != nullptr ? declared->name : Symbol();
+  tensors_.push_back({&tensor, out.size()});
+  tensor_describer_.describe(tensor, out.add(Kind::Tensor, name).tensor);
 }
 
 }  // namespace simple_trace::capture

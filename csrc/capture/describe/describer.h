@@ -23,8 +23,17 @@ inline at::Tensor tensor_at(void* impl) {
   return at::Tensor(Pointer::reclaim_copy(static_cast<c10::TensorImpl*>(impl)));
 }
 
+// For std::visit, on a value that comes from Python.
+struct ToIValue {
+  c10::IValue operator()(std::monostate /*none*/) const { return {}; }
+  c10::IValue operator()(void* impl) const { return tensor_at(impl); }
+  c10::IValue operator()(const auto& plain) const { return plain; }
+};
+
 // A tensor's device, without asking a subclass that overrides it.
 c10::Device own_device(const at::Tensor& tensor);
+// Tensor::is_leaf() would bring a view's history up to date, which makes an autograd node.
+bool is_trainable(const at::TensorBase& tensor);
 
 // Describes any kind of tensor from its own fields, because asking a subclass would run its Python.
 class TensorDescriber {
@@ -63,7 +72,7 @@ class Describer {
   // `declared` is null for a returned value or an item of a list.
   void add_item(Values& out, const c10::IValue& value, const Schema::Argument* declared);
   void add_items(Values& out, c10::ArrayRef<c10::IValue> items);
-  void add_tensor(Values& out, const at::Tensor& tensor, Symbol name);
+  void add_tensor(Values& out, const at::Tensor& tensor, const Schema::Argument* declared);
 
   TensorDescriber tensor_describer_;
   std::vector<DescribedTensor> tensors_;

@@ -23,14 +23,6 @@ struct KnownGroup {
   std::map<std::pair<const Op*, int64_t>, uint64_t> messages;  // by the op and the peer
 };
 
-const c10::IValue* argument_named(const RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
-                                  std::string_view name) {
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    if (running.serving.schema->arguments[i].name.text() == name) return &arguments[i];
-  }
-  return nullptr;
-}
-
 std::vector<int> members_of(const c10d::ProcessGroup& group) {
   const PythonHooks* hooks = python_hooks;
   std::vector<int> ranks;
@@ -50,7 +42,7 @@ uint64_t collectives_so_far(c10d::ProcessGroup& group) {
   }
 }
 
-GroupUse use_of(c10d::ProcessGroup& group, const RunningCall& running, const c10::IValue* peer) {
+GroupUse use_of(c10d::ProcessGroup& group, const RunningCall& running, const c10::IValue& peer) {
   const std::pair<const c10d::ProcessGroup*, uint64_t> id(&group, running.sink->session().id);
   std::unique_lock lock(process::mutex());
   auto& groups = leaked_singleton([] { return std::map<std::string, KnownGroup>(); });
@@ -70,7 +62,7 @@ GroupUse use_of(c10d::ProcessGroup& group, const RunningCall& running, const c10
   }
   const Op& op = *running.call.op;
   uint64_t& count = op.has(Fact::Sends, Fact::Receives)
-                        ? known.messages[{&op, peer != nullptr ? peer->toInt() : -1}]
+                        ? known.messages[{&op, peer.isNone() ? -1 : peer.toInt()}]
                         : known.collectives;
   return {known.name, known.ranks, count++};
 }
@@ -86,14 +78,14 @@ void describe_group(RunningCall& running, c10::ArrayRef<c10::IValue> arguments) 
     running.call.group = outer->call.group;
     return;
   }
-  const c10::IValue* boxed = argument_named(running, arguments, "process_group");
-  if (boxed == nullptr || !boxed->isObject()) return;
+  const NamedArguments named{*running.serving.schema, arguments};
+  const c10::IValue boxed = named[{"process_group"}];
+  if (!boxed.isObject()) return;
   // toCustomClass() would need symbols that a torch without torch.distributed lacks.
-  const auto holder = boxed->toObjectRef().getSlot(0).toCapsule();
+  const auto holder = boxed.toObjectRef().getSlot(0).toCapsule();
   try {
-    running.call.group =
-        use_of(static_cast<c10d::ProcessGroup&>(*holder), running,
-               argument_named(running, arguments, op.has(Fact::Sends) ? "dst" : "src"));
+    running.call.group = use_of(static_cast<c10d::ProcessGroup&>(*holder), running,
+                                named[{op.has(Fact::Sends) ? "dst" : "src"}]);
   } catch (const c10::Error&) {
     return;  // the group has no backend, so the op is about to raise
   }

@@ -3,6 +3,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/util/flat_hash_map.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -26,6 +27,19 @@ struct Schema {
   uint16_t traits = 0;  // of Op, as far as they do not depend on the kernel
   bool takes_tensor_options = false;
   std::optional<size_t> non_blocking;  // the position of that argument
+};
+
+struct NamedArguments {
+  const Schema& schema;
+  c10::ArrayRef<c10::IValue> values;
+
+  // None if the op has no argument with any of these names.
+  c10::IValue operator[](std::initializer_list<std::string_view> names) const {
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (std::ranges::count(names, schema.arguments[i].name.text()) > 0) return values[i];
+    }
+    return {};
+  }
 };
 
 // An operator as it is served for one set of dispatch keys.

@@ -52,10 +52,6 @@ struct NameTable {
   size_t sweep_at = 0;
   uint32_t last_stamp = 0;
 
-  static NameTable& get() {
-    return leaked_singleton([] { return NameTable(); });
-  }
-
   void restamp(const c10::StorageImpl* storage) {
     last_stamp = std::max(1U, last_stamp + 1);
     stamps[stamp_index(storage)] = last_stamp;
@@ -80,7 +76,7 @@ void set_name(const at::Tensor& tensor, const ParameterNames::Name& name) {
   const Extent extent(tensor);
   if (extent.storage == nullptr) return;
   const std::lock_guard lock(process::mutex());
-  NameTable& table = NameTable::get();
+  auto& table = leaked_singleton<NameTable>();
   const std::pair key(extent.storage, extent.begin);
   const auto found = table.entries.find(key);
   if (found != table.entries.end() && found->second.name == name && found->second.end == extent.end)
@@ -90,10 +86,6 @@ void set_name(const at::Tensor& tensor, const ParameterNames::Name& name) {
   table.entries.insert_or_assign(key,
                                  NameTable::Entry{storage.getWeakStorageImpl(), extent.end, name});
   table.restamp(extent.storage);
-}
-
-void copy_name(const ParameterNames::Name* name, TensorInfo& info) {
-  if (name != nullptr) std::tie(info.parameter, info.role) = std::tie(name->parameter, name->role);
 }
 
 }  // namespace
@@ -112,7 +104,7 @@ const ParameterNames::Name* ParameterNames::find(const at::Tensor& tensor) {
   if (cached.storage != storage || cached.begin != extent.begin || cached.stamp != stamp) {
     cached = {.storage = storage, .begin = extent.begin, .stamp = stamp};
     const std::lock_guard lock(process::mutex());
-    const auto& entries = NameTable::get().entries;
+    const auto& entries = leaked_singleton<NameTable>().entries;
     const auto before = std::reverse_iterator(entries.upper_bound({storage, extent.begin}));
     if (before != entries.rend() && before->first.first == storage)
       std::tie(cached.end, cached.name) = std::tie(before->second.end, before->second.name);

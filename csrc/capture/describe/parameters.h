@@ -61,4 +61,8 @@ class ParameterNames final : public ThreadState::Part {
   bool may_have_new_state_ = false;
 };
 
+inline void copy_name(const ParameterNames::Name* name, TensorInfo& info) {
+  if (name != nullptr) std::tie(info.parameter, info.role) = std::tie(name->parameter, name->role);
+}
+
 }  // namespace simple_trace::capture

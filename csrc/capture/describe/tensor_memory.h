@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
 
 #include <optional>
 
@@ -29,6 +30,19 @@ bool is_readable(const at::Tensor& tensor);
 
 inline bool has_16_bits(const at::Tensor& tensor) {
   return tensor.dtype() == at::kHalf || tensor.dtype() == at::kBFloat16;
+}
+
+// In `x + 2` the 2 arrives as a tensor. For any other tensor this gives None.
+inline c10::IValue wrapped_number(const at::Tensor& tensor) {
+  if (!tensor.unsafeGetTensorImpl()->is_wrapped_number() || !is_plain(tensor) || !tensor.is_cpu())
+    return {};
+  switch (tensor.scalar_type()) {
+    case at::kDouble: return *tensor.const_data_ptr<double>();
+    case at::kLong: return *tensor.const_data_ptr<int64_t>();
+    case at::kBool: return *tensor.const_data_ptr<bool>();
+    case at::kComplexDouble: return *tensor.const_data_ptr<c10::complex<double>>();
+    default: return {};
+  }
 }
 
 // Null if there is none. Tensor::grad() would warn about a tensor that is no leaf.

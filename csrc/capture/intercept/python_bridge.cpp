@@ -12,13 +12,6 @@
 namespace simple_trace::capture {
 namespace {
 
-struct ToIValue {
-  c10::IValue operator()(std::monostate /*none*/) const { return {}; }
-  c10::IValue operator()(int64_t number) const { return number; }
-  c10::IValue operator()(double number) const { return number; }
-  c10::IValue operator()(void* impl) const { return tensor_at(impl); }
-};
-
 c10::SmallVector<c10::IValue, 16> boxed(std::span<const OutsideValue> values) {
   c10::SmallVector<c10::IValue, 16> stack;
   for (const OutsideValue& value : values) stack.push_back(std::visit(ToIValue{}, value));

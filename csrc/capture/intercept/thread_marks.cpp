@@ -3,6 +3,7 @@
 #include <ATen/record_function.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "capture/global_callback.h"
 
@@ -17,6 +18,13 @@ std::unique_ptr<at::ObserverContext> mute_mark(const at::RecordFunction& /*event
   return {};
 }
 void thread_mark(const at::RecordFunction& /*event*/, at::ObserverContext* /*context*/) {}
+
+auto own_marks() {
+  return at::get_record_function_tls_().sorted_tls_callbacks_ |
+         std::views::filter(
+             [](const auto& entry) { return entry.callback_.end() == thread_mark; }) |
+         std::views::transform([](const auto& entry) { return entry.handle_; });
+}
 
 bool thread_has_mark(uint64_t mark) {
   return std::ranges::any_of(at::get_record_function_tls_().sorted_tls_callbacks_,
@@ -38,19 +46,13 @@ uint64_t mark_thread() {
 }
 
 std::vector<uint64_t> thread_marks() {
-  std::vector<uint64_t> marks;
-  for (const auto& entry : at::get_record_function_tls_().sorted_tls_callbacks_) {
-    if (entry.callback_.end() == thread_mark) marks.push_back(entry.handle_);
-  }
-  return marks;
+  auto marks = own_marks();
+  return {marks.begin(), marks.end()};
 }
 
 uint64_t newest_thread_mark() {
-  uint64_t newest = 0;
-  for (const auto& entry : at::get_record_function_tls_().sorted_tls_callbacks_) {
-    if (entry.callback_.end() == thread_mark) newest = entry.handle_;
-  }
-  return newest;
+  auto marks = own_marks();
+  return marks.empty() ? 0 : marks.back();
 }
 
 void mute_launched_work(bool muted) {

@@ -54,10 +54,8 @@ void copy_host_bytes(const c10::Storage& storage, ByteRange range, char* target)
   const auto copy = [&, source = static_cast<const char*>(storage.data())] {
     std::memcpy(target, source + range.first, range.size());
   };
-  if (is_torchs_memory(storage)) return copy();
-  FaultGuard guard;
-  guard.arm({SIGBUS, SIGSEGV});
-  if (!guard.run(copy)) throw std::runtime_error("the memory no longer exists");
+  if (!try_reading(!is_torchs_memory(storage), copy))
+    throw std::runtime_error("the memory no longer exists");
 }
 
 std::shared_ptr<const Copy> copy_bytes(const c10::Storage& storage, ByteRange range,

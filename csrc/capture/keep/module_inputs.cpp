@@ -11,16 +11,10 @@ namespace {
 
 constexpr size_t kMostModuleCalls = 64;
 
-struct LeafValue {
-  c10::IValue operator()(std::monostate /*none*/) const { return {}; }
-  c10::IValue operator()(void* impl) const { return tensor_at(impl); }
-  c10::IValue operator()(const auto& plain) const { return plain; }
-};
-
 TensorSnapshot::Node node_for(const PythonValue& value, TensorSnapshot& snapshot) {
   using Kind = TensorSnapshot::Node::Kind;
   if (value.kind == PythonValue::Kind::Leaf)
-    return snapshot.node_of(std::visit(LeafValue{}, value.leaf), "an input of the model");
+    return snapshot.node_of(std::visit(ToIValue{}, value.leaf), "an input of the model");
   if (value.kind == PythonValue::Kind::Unsaved)
     return snapshot.unsaved("an input of the model", std::get<std::string>(value.leaf));
   TensorSnapshot::Node node{.kind = value.kind == PythonValue::Kind::Dict    ? Kind::Dict

@@ -12,6 +12,7 @@
 #include "capture/keep/held_calls.h"
 #include "capture/keep/open_call.h"
 #include "capture/keep/snapshot_cache.h"
+#include "capture/locate/nodes.h"
 #include "capture/measure/accelerator.h"
 
 namespace simple_trace::capture {
@@ -42,12 +43,9 @@ struct ThreadKeeping final : ThreadState::Part {
            session == running.sink->session().id &&
            is_recomputing == (where.phase == Phase::Recompute);
   }
-  // A custom autograd function takes its number before its first op runs. Numbers from further back
-  // were taken while nothing was traced.
   [[nodiscard]] uint64_t first_new_node() const {
-    constexpr uint64_t kMostBetweenOps = 4;
     const uint64_t now = at::sequence_number::peek();
-    return now - next_node <= kMostBetweenOps ? next_node : now;
+    return now - next_node <= kMaxNodesBetweenOps ? next_node : now;
   }
 };
 

@@ -21,30 +21,15 @@ constexpr size_t kMostLossesListed = 4;
 // It reads only fields, because asking for a view's grad_fn may make an autograd node.
 std::string_view history_of(const at::Tensor& tensor) {
   namespace autograd = torch::autograd;
-  const auto is_leaf = [](const at::TensorBase& one) {
-    const autograd::AutogradMeta* meta = autograd::impl::get_autograd_meta(one);
-    return meta != nullptr && meta->requires_grad_ && !meta->grad_fn_;
-  };
   if (tensor.is_inference()) return "inference";
   if (!tensor.requires_grad()) return "";
-  if (is_leaf(tensor)) return "leaf";
+  if (is_trainable(tensor)) return "leaf";
   const autograd::DifferentiableViewMeta* view = autograd::impl::get_view_autograd_meta(tensor);
   if (view == nullptr || !view->has_bw_view()) return "computed";
   if (view->get_creation_meta() == autograd::CreationMeta::MULTI_OUTPUT_NODE) return "one of views";
   if (view->get_creation_meta() == autograd::CreationMeta::NO_GRAD_MODE)
     return "view under no_grad";
-  return is_leaf(view->get_backward_view().base_) ? "view of leaf" : "computed";
-}
-
-// In `x + 2` the 2 arrives as a tensor.
-c10::IValue wrapped_number(const at::Tensor& tensor) {
-  switch (tensor.scalar_type()) {
-    case at::kDouble: return *tensor.const_data_ptr<double>();
-    case at::kLong: return *tensor.const_data_ptr<int64_t>();
-    case at::kBool: return *tensor.const_data_ptr<bool>();
-    case at::kComplexDouble: return *tensor.const_data_ptr<c10::complex<double>>();
-    default: return {};
-  }
+  return is_trainable(view->get_backward_view().base_) ? "view of leaf" : "computed";
 }
 
 void mark_pieces(const Node& node, std::vector<bool>& is_used) {
@@ -90,10 +75,8 @@ Node TensorSnapshot::tensor_node(const at::Tensor& tensor, std::string_view owne
     TensorDescriber().describe(tensor, info);
     return unsaved(owner, c10::str(info.form.text(), " tensor"));
   }
-  if (impl->is_wrapped_number() && tensor.is_cpu()) {
-    if (c10::IValue number = wrapped_number(tensor); !number.isNone())
-      return {.plain = std::move(number)};
-  }
+  if (c10::IValue number = wrapped_number(tensor); !number.isNone())
+    return {.plain = std::move(number)};
   Node node{.kind = Node::Kind::Sparse,
             .dtype = tensor.scalar_type(),
             .layout = tensor.layout(),

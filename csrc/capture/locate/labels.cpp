@@ -24,22 +24,8 @@ struct Label {
   std::atomic<bool> ended{false};  // perhaps on another thread, or before a label inside it
 };
 
-struct ThreadLabels final : ThreadState::Part {
+struct ThreadLabels final : ThreadState::Part, OpenStack<Label> {
   static constexpr auto kSlot = ThreadState::kLabels;
-
-  std::vector<std::shared_ptr<Label>> open;
-  Sweeper sweeper;
-
-  Labels current() {
-    while (!open.empty() && open.back()->ended) open.pop_back();
-    return open.empty() ? Labels{} : open.back()->labels;
-  }
-
-  // Coroutines end their labels in any order, so ended ones may lie under an open one.
-  void add(std::shared_ptr<Label> label) {
-    sweeper.make_room(open, [](const auto& other) { return other->ended.load(); });
-    open.push_back(std::move(label));
-  }
 };
 
 struct OpenLabel final : at::ObserverContext {
@@ -53,7 +39,7 @@ std::unique_ptr<at::ObserverContext> begin_script(ThreadState& thread) {
   labels.script_class = running_script_class();
   auto open = std::make_unique<OpenLabel>();
   open->label->labels = labels;
-  thread.part<ThreadLabels>().add(open->label);
+  thread.part<ThreadLabels>().push(open->label);
   return open;
 }
 
@@ -88,7 +74,7 @@ std::unique_ptr<at::ObserverContext> begin_label(const at::RecordFunction& event
   open->label->labels = {Symbol::from_program(Symbol::Kind::Label, name), already_stepping || steps,
                          torch::autograd::get_current_node() != nullptr,
                          current_labels(*thread).script_class};
-  thread->part<ThreadLabels>().add(open->label);
+  thread->part<ThreadLabels>().push(open->label);
 
   for (const auto& session : sessions) {
     if (name.starts_with("Optimizer.")) session->steps->note_training();
@@ -120,7 +106,8 @@ void follow_labels(bool on) {
 }
 
 Labels current_labels(ThreadState& thread) {
-  return thread.part<ThreadLabels>().current();
+  const Label* label = thread.part<ThreadLabels>().innermost();
+  return label != nullptr ? label->labels : Labels{};
 }
 
 }  // namespace simple_trace::capture

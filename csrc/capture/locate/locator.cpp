@@ -15,7 +15,6 @@
 namespace simple_trace::capture {
 namespace {
 
-constexpr uint64_t kMaxNodesBetweenOps = 4;
 constexpr size_t kMaxCombinedSites = 50'000;
 
 PythonStack python_stack(bool in_backward) {
@@ -88,8 +87,6 @@ Where Locator::locate(RunningCall& running, c10::ArrayRef<c10::IValue> arguments
       steps->is_first_backward(torch::autograd::get_current_graph_task_id())) {
     where.counting = Counting::FirstBackward;
   }
-  // A custom autograd function takes its sequence number before its first op runs, so that op
-  // claims the number too. Numbers from further back were taken while nothing was traced.
   const uint64_t next_node = at::sequence_number::peek();
   if (next_node - unclaimed_node_ > kMaxNodesBetweenOps) unclaimed_node_ = next_node - 1;
   return where;

@@ -19,10 +19,6 @@ CallTable<1 << 17> last_writers;  // by version counter
 struct FailedNode {
   std::optional<Call> forward;
   std::optional<Call> overwriter;
-
-  static FailedNode& get() {
-    return leaked_singleton([] { return FailedNode(); });
-  }
 };
 std::atomic<bool> has_failed_node{false};
 
@@ -57,8 +53,7 @@ std::optional<Call> find_overwriter(ThreadState& thread, const Call& forward) {
     if (!writer || !came_after(*writer, forward)) return;
     TensorInfo& info = writer->arguments.add(Value::Kind::Tensor).tensor;
     TensorDescriber().describe(saved, info);
-    if (const auto* name = thread.part<ParameterNames>().find(saved))
-      std::tie(info.parameter, info.role) = std::tie(name->parameter, name->role);
+    copy_name(thread.part<ParameterNames>().find(saved), info);
     found = std::move(writer);
   });
   return found;
@@ -72,7 +67,7 @@ void note_failure(ThreadState& thread, const torch::autograd::Node& node) {
   failed.forward->where.node = Symbol::from_program(Symbol::Kind::Class, node.name());
   failed.overwriter = find_overwriter(thread, *failed.forward);
   const std::lock_guard lock(process::mutex());
-  FailedNode::get() = std::move(failed);
+  leaked_singleton<FailedNode>() = std::move(failed);
   has_failed_node = true;
 }
 
@@ -115,8 +110,8 @@ const at::Tensor* node_ends(ThreadState& thread, bool failed) {
 void add_failed_node(ExceptionEvent& exception) {
   const std::lock_guard lock(process::mutex());
   if (!has_failed_node) return;
-  exception.forward = FailedNode::get().forward;
-  exception.overwriter = FailedNode::get().overwriter;
+  exception.forward = leaked_singleton<FailedNode>().forward;
+  exception.overwriter = leaked_singleton<FailedNode>().overwriter;
 }
 
 }  // namespace simple_trace::capture

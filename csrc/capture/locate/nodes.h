@@ -9,6 +9,10 @@
 // that a node's ops, and its failure, can be traced to the forward pass.
 namespace simple_trace::capture {
 
+// A custom autograd function takes its sequence number before its first op runs, so that op claims
+// up to this many earlier numbers. Those from further back were taken while nothing was traced.
+inline constexpr uint64_t kMaxNodesBetweenOps = 4;
+
 // `sequence` is autograd's number for a node that this thread has made.
 void note_maker_of_node(uint64_t sequence, const Call& call);
 std::pair<const Site*, Symbol> forward_site_and_label_of(const torch::autograd::Node& node);

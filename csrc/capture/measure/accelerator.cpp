@@ -20,13 +20,9 @@ std::atomic<bool> exiting{false};
 std::atomic<bool> device_has_failed{false};
 std::atomic<uint32_t> forks_at_last_kernel{0};
 
-struct WatchedRing {
-  stats::ResultRing* ring;
-  uint32_t forks;
-};
 // Use it under process::mutex().
-std::vector<WatchedRing>& watched_rings() {
-  return leaked_singleton([] { return std::vector<WatchedRing>(); });
+std::vector<stats::ResultRing*>& watched_rings() {
+  return process::per_process([] { return std::vector<stats::ResultRing*>(); });
 }
 
 Gap process_obstacle() {
@@ -121,14 +117,12 @@ void note_kernel_launched() {
 void note_device_error() {
   device_has_failed = true;
   const std::lock_guard lock(process::mutex());
-  for (const auto& [ring, forks] : watched_rings()) {
-    if (forks == process::forks) ring->device_failed();
-  }
+  for (stats::ResultRing* ring : watched_rings()) ring->device_failed();
 }
 
 void watch_ring(stats::ResultRing& ring) {
   const std::lock_guard lock(process::mutex());
-  watched_rings().push_back({&ring, process::forks});
+  watched_rings().push_back(&ring);
   // Registered after the device's own exit handlers, so it runs before them.
   (void)std::atexit([] {
     flush_all_sessions();

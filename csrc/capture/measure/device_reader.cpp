@@ -26,10 +26,8 @@ class DeviceReader {
  public:
   static DeviceReader& of(Symbol device_name) {
     const std::lock_guard lock(process::mutex());
-    // A forked child starts afresh, and leaves alone what it has inherited.
-    auto& all =
-        leaked_singleton([] { return std::map<std::pair<uint32_t, uint32_t>, DeviceReader>(); });
-    return all[{process::forks, device_name.id()}];
+    return process::per_process(
+        [] { return std::map<uint32_t, DeviceReader>(); })[device_name.id()];
   }
 
   Sent read(std::span<TensorRequest> requests, Symbol name, const DeviceVisit& visit,

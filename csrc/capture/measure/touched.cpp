@@ -18,19 +18,6 @@ constexpr int64_t kLargeToWrap = 1 << 22;
 // An op that touches more than one element in this many has them all read.
 constexpr int64_t kLargestShare = 8;
 
-struct NamedArguments {
-  const Schema& schema;
-  c10::ArrayRef<c10::IValue> values;
-
-  // None if the op has no argument with any of these names.
-  c10::IValue operator[](std::initializer_list<std::string_view> names) const {
-    for (size_t i = 0; i < values.size(); ++i) {
-      if (std::ranges::count(names, schema.arguments[i].name.text()) > 0) return values[i];
-    }
-    return {};
-  }
-};
-
 struct Selection {
   int64_t elements;
   std::function<at::Tensor()> pick;

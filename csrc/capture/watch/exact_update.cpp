@@ -29,15 +29,9 @@ double exact_result(const Op& op, double old, double first, double second, doubl
 }  // namespace
 
 std::optional<double> number_in(const c10::IValue& value) {
-  if (value.isDouble()) return value.toDouble();
-  if (value.isInt()) return static_cast<double>(value.toInt());
-  if (!value.isTensor()) return {};
-  const at::Tensor& tensor = value.toTensor();
-  if (!tensor.unsafeGetTensorImpl()->is_wrapped_number() || !is_plain(tensor) || !tensor.is_cpu())
-    return {};
-  if (tensor.dtype() == at::kDouble) return *tensor.const_data_ptr<double>();
-  if (tensor.dtype() == at::kLong) return static_cast<double>(*tensor.const_data_ptr<int64_t>());
-  return {};
+  const c10::IValue number = value.isTensor() ? wrapped_number(value.toTensor()) : value;
+  if (number.isInt()) return static_cast<double>(number.toInt());
+  return number.isDouble() ? std::optional(number.toDouble()) : std::nullopt;
 }
 
 const c10::IValue& item_in(const c10::IValue& value, size_t item) {
@@ -98,12 +92,14 @@ void Drift::report(TrainingEvent& training_event, const std::vector<double>& val
   const double exact = root_mean_square(exact_);
   training_event.exact = exact <= noise ? 0 : exact;
   clear();
+  cycles = 1;
 }
 
 void Drift::clear() {
   moved_.clear();
   exact_.clear();
   gross_ = 0;
+  cycles = 0;
 }
 
 }  // namespace simple_trace::capture

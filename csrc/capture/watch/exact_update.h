@@ -46,19 +46,27 @@ class ExactUpdate {
   std::array<Sample, 4> operands_{Sample(1), Sample(1), Sample(1), Sample(1)};
 };
 
-// How far a series of updates has moved some elements, and how far it should have.
+// How far a series of updates has moved some elements, and how far it should have. One update may
+// take a cycle of several ops, which lasts until the op that began it comes again.
 class Drift {
  public:
+  void begin_cycles_at(const Call& call) { first_ = {call.op, call.where.site}; }
+  [[nodiscard]] bool begins_cycle(const Call& call) const {
+    return first_ == std::pair(call.op, call.where.site);
+  }
   [[nodiscard]] size_t elements() const { return moved_.size(); }
   void add(std::span<const double> before, std::span<const double> after,
            std::span<const double> exact);
-  // Gives the training event its statistics, and the number of this series. Then it starts from
-  // zero again.
+  // Gives the training event its statistics, and the number of this series. Then it starts the next
+  // window, in its first cycle.
   void report(TrainingEvent& training_event, const std::vector<double>& values,
               c10::ScalarType dtype);
   void clear();
 
+  int cycles = 0;  // that have begun in this window
+
  private:
+  std::pair<const Op*, const Site*> first_;
   std::vector<double> moved_;
   std::vector<double> exact_;
   double gross_ = 0;  // the sum of the updates' sizes, which may cancel out in `exact_`
@@ -71,7 +79,7 @@ template <class Update, class Settle>
 void settle_ready(std::deque<Update>& unsettled, const Settle& settle) {
   for (; !unsettled.empty(); unsettled.pop_front()) {
     Update& oldest = unsettled.front();
-    const bool is_ready = oldest.exact.ready() && oldest.after.ready();
+    const bool is_ready = oldest.before.ready() && oldest.after.ready();
     if (!is_ready && unsettled.size() <= kMostUnsettled) break;
     if (is_ready) settle(oldest);
   }

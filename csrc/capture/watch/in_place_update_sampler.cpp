@@ -8,7 +8,7 @@ namespace simple_trace::capture {
 namespace {
 
 constexpr size_t kMostTargets = 4096;
-constexpr int kMostOpsInTurn = 5;
+constexpr int kMostOpsInCycle = 5;
 
 bool is_update(const RunningCall& running) {
   const Call& call = running.call;
@@ -51,17 +51,17 @@ void InPlaceUpdateSampler::add_update(const RunningCall& running,
   std::shared_ptr<Target>& target = targets_[{info.storage, info.offset}];
   if (!target) {
     const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
-    target = std::make_shared<Target>(
-        Target{storage.getWeakStorageImpl(), call.op, call.where.site, call.where.step});
+    target = std::make_shared<Target>(Target{storage.getWeakStorageImpl(), call.where.step});
+    target->drift.begin_cycles_at(call);
     return;
   }
-  const bool begins_turn = target->first_op == call.op && target->first_site == call.where.site;
-  target->recurs |= begins_turn;
+  const bool begins_cycle = target->drift.begins_cycle(call);
+  target->recurs |= begins_cycle;
   if (!target->recurs) {
     // The first op may have belonged to its initialisation.
-    if (++target->ops_in_vain % kMostOpsInTurn == 0 || target->first_step + 1 < call.where.step) {
-      std::tie(target->first_op, target->first_site, target->first_step) =
-          std::tuple(call.op, call.where.site, call.where.step);
+    if (++target->ops_in_vain % kMostOpsInCycle == 0 || target->first_step + 1 < call.where.step) {
+      target->drift.begin_cycles_at(call);
+      target->first_step = call.where.step;
     }
     return;
   }
@@ -70,7 +70,7 @@ void InPlaceUpdateSampler::add_update(const RunningCall& running,
                        .at = call.head(),
                        .name = info.parameter,
                        .tensor = {info.storage, info.offset, tensor.numel()}},
-                      begins_turn,
+                      begins_cycle,
                       item,
                       tensor.scalar_type(),
                       ExactUpdate(*call.op, arguments, item, tensor, reader)});
@@ -87,22 +87,18 @@ void InPlaceUpdateSampler::end(const RunningCall& running) {
 }
 
 void InPlaceUpdateSampler::settle(Update& update, ThreadSink& sink) {
-  Target& target = *update.target;
-  const std::vector<double>& before = update.exact.operand(0);
+  Drift& drift = update.target->drift;
+  const std::vector<double>& before = update.before.operand(0);
   const std::vector<double>& after = update.after.values();
-  const std::vector<double> exact = update.exact.result(before.size());
+  const std::vector<double> exact = update.before.result(before.size());
   const bool is_whole = !exact.empty() && after.size() == before.size();
-  if (!is_whole || target.drift.elements() != before.size()) {
-    target.turns = 0;
-    target.drift.clear();
-  }
-  if (!is_whole || (target.turns == 0 && !update.begins_turn)) return;
-  if (update.begins_turn && target.turns++ == TrainingEvent::kUpdatesInWindow) {
-    target.drift.report(update.training_event, before, update.dtype);
+  if (!is_whole || drift.elements() != before.size()) drift.clear();
+  if (!is_whole || (drift.cycles == 0 && !update.begins_cycle)) return;
+  if (update.begins_cycle && drift.cycles++ == TrainingEvent::kUpdatesInWindow) {
+    drift.report(update.training_event, before, update.dtype);
     sink.note_training_event(update.training_event);
-    target.turns = 1;
   }
-  target.drift.add(before, after, exact);
+  drift.add(before, after, exact);
 }
 
 }  // namespace simple_trace::capture

@@ -17,24 +17,21 @@ class InPlaceUpdateSampler {
   void end(const RunningCall& running);
 
  private:
-  // A tensor that has been updated. A turn lasts until the op that began it comes again.
+  // A tensor that has been updated.
   struct Target {
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;
-    const Op* first_op = nullptr;
-    const Site* first_site = nullptr;
     int64_t first_step = 0;
     int ops_in_vain = 0;
     bool recurs = false;  // a temporary never does, and so is never sampled
-    int turns = 0;
     Drift drift{};
   };
   struct Update {
     std::shared_ptr<Target> target;
     TrainingEvent training_event;
-    bool begins_turn;
+    bool begins_cycle;
     size_t item;  // of a foreach op
     c10::ScalarType dtype;
-    ExactUpdate exact;
+    ExactUpdate before;
     Sample after{};
   };
 

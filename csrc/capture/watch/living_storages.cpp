@@ -44,7 +44,7 @@ class LivingStorages {
   void end_call(Call& call, const Session& session, const AllocatorReport& report) {
     if (scratch_serial_ != 0)
       call.memory.push_back({MemoryChange::Kind::Freed, std::exchange(scratch_serial_, 0)});
-    const Total& known = totals_[report.device.id()];
+    const Total known = report.device.empty() ? Total{} : totals_[report.device.id()];
     const bool has_scratch =
         !call.raised && report.scratch > 0 && report.scratch * kSharesOfPeak > known.checked;
     const int64_t counted = known.checked + known.unchecked + known.unseen.bytes;

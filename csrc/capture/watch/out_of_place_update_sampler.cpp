@@ -28,9 +28,7 @@ std::pair<const c10::StorageImpl*, int64_t> place_of(const at::Tensor& tensor) {
 
 double relative_distance(const std::vector<double>& from, const std::vector<double>& to) {
   if (from.size() != to.size()) return HUGE_VAL;
-  std::vector<double> change = to;
-  std::ranges::transform(change, from, change.begin(), std::minus());
-  return root_mean_square(change) / root_mean_square(from);
+  return root_mean_square_distance(from, to) / root_mean_square(from);
 }
 
 }  // namespace
@@ -73,10 +71,8 @@ void OutOfPlaceUpdateSampler::begin(const RunningCall& running,
         followed_.erase(place_of(tensor));
     }
     if (has_16_bits(tensor)) {
-      operands[i] = {operands[i].series,
-                     info.parameter,
-                     {info.storage, info.offset, tensor.numel()},
-                     tensor.scalar_type()};
+      operands[i].half = {
+          info.parameter, {info.storage, info.offset, tensor.numel()}, tensor.scalar_type()};
       if (may_begin && (!copies || op.has(Fact::CopiesIfNeeded) || operands[i].series))
         distance = 0;
     }
@@ -115,45 +111,42 @@ void OutOfPlaceUpdateSampler::end(const RunningCall& running, c10::ArrayRef<c10:
 
 void OutOfPlaceUpdateSampler::settle(Link& link, ThreadSink& sink) {
   const std::vector<double>& after = link.after.values();
-  const std::vector<double> exact = link.exact.result(after.size());
+  const std::vector<double> exact = link.before.result(after.size());
   if (exact.empty()) return;
   const bool copies = is_copy(*link.at.op);
-  const double first = relative_distance(link.exact.operand(0), after);
-  const double second = copies ? HUGE_VAL : relative_distance(link.exact.operand(1), after);
+  const double first = relative_distance(link.before.operand(0), after);
+  const double second = copies ? HUGE_VAL : relative_distance(link.before.operand(1), after);
   const size_t closest = second < first || std::isnan(first) ? 1 : 0;
   const Operand& old = link.operands[closest];
   const bool is_close = (closest == 0 ? first : second) <= TrainingEvent::kLargestUpdate;
-  const bool is_next_turn = old.series && old.series->begins_turn(link.at) &&
-                            link.exact.operand(closest).size() == after.size();
-  if (!is_close && !is_next_turn) return;
-  const std::vector<double>& before = link.exact.operand(closest);
+  const bool is_next_cycle = old.series && old.series->drift.begins_cycle(link.at) &&
+                             link.before.operand(closest).size() == after.size();
+  if (!is_close && !is_next_cycle) return;
+  const std::vector<double>& before = link.before.operand(closest);
 
   Series& series = *link.series;
   if (old.series) series = *old.series;
-  if (old.dtype != c10::ScalarType::Undefined)
-    std::tie(series.name, series.home, series.dtype) = std::tuple(old.name, old.span, old.dtype);
-  if (series.drift.elements() != before.size() ||
-      ++series.ops_in_turn > TrainingEvent::kMostOpsInUpdate) {
-    series.turns = 0;
-    series.drift.clear();
-  }
-  if (series.turns == 0) {
+  if (old.half) series.half = old.half;
+  Drift& drift = series.drift;
+  if (drift.elements() != before.size() || ++series.ops_in_cycle > TrainingEvent::kMostOpsInUpdate)
+    drift.clear();
+  if (drift.cycles == 0) {
     if (copies) return;
-    std::tie(series.first_op, series.first_site) = std::pair(link.at.op, link.at.where.site);
+    drift.begin_cycles_at(link.at);
   }
-  if (series.begins_turn(link.at)) {
-    series.ops_in_turn = 0;
-    if (series.turns++ == TrainingEvent::kUpdatesInWindow) {
+  if (drift.begins_cycle(link.at)) {
+    series.ops_in_cycle = 0;
+    if (drift.cycles++ == TrainingEvent::kUpdatesInWindow) {
+      const HalfTensor half = series.half.value_or(HalfTensor{});
       TrainingEvent training_event{.kind = TrainingEvent::Kind::Rounded,
                                    .at = link.at,
-                                   .name = series.name,
-                                   .tensor = series.home};
-      series.drift.report(training_event, before, series.dtype);
-      if (series.dtype != c10::ScalarType::Undefined) sink.note_training_event(training_event);
-      series.turns = 1;
+                                   .name = half.name,
+                                   .tensor = half.span};
+      drift.report(training_event, before, half.dtype);
+      if (series.half) sink.note_training_event(training_event);
     }
   }
-  series.drift.add(before, after, exact);
+  drift.add(before, after, exact);
 }
 
 }  // namespace simple_trace::capture

@@ -19,21 +19,15 @@ class OutOfPlaceUpdateSampler {
   void end(const RunningCall& running, c10::ArrayRef<c10::IValue> results);
 
  private:
-  // A turn lasts until the op that began it comes again.
-  struct Series {
-    const Op* first_op = nullptr;
-    const Site* first_site = nullptr;
-    int turns = 0;
-    int ops_in_turn = 0;
-    Drift drift;
-    // The latest 16-bit tensor that held the values.
+  struct HalfTensor {
     Symbol name;
-    StorageSpan home;
-    c10::ScalarType dtype = c10::ScalarType::Undefined;
-
-    [[nodiscard]] bool begins_turn(const Call& call) const {
-      return first_op == call.op && first_site == call.where.site;
-    }
+    StorageSpan span;
+    c10::ScalarType dtype;
+  };
+  struct Series {
+    int ops_in_cycle = 0;
+    Drift drift;
+    std::optional<HalfTensor> half;  // the latest that held the values
   };
   struct Followed {
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;
@@ -42,13 +36,11 @@ class OutOfPlaceUpdateSampler {
   };
   struct Operand {
     std::shared_ptr<Series> series{};
-    Symbol name{};
-    StorageSpan span{};
-    c10::ScalarType dtype = c10::ScalarType::Undefined;  // unless it has 16 bits
+    std::optional<HalfTensor> half{};
   };
   struct Link {
     Call at;
-    ExactUpdate exact;
+    ExactUpdate before;
     std::array<Operand, 2> operands;  // that may be the old values
     std::vector<int64_t> strides;
     int distance;

@@ -1,5 +1,6 @@
 #include "capture/watch/sample.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -59,13 +60,7 @@ Sample::Sample(const at::Tensor& tensor, TensorReader& reader) {
     const auto read = [&, data = tensor.const_data_ptr()] {
       gatherer_for(tensor.scalar_type())(data, spacing.stride, values_);
     };
-    if (is_torchs_memory(tensor)) {
-      read();
-    } else {
-      FaultGuard guard;
-      guard.arm({SIGBUS, SIGSEGV});
-      if (!guard.run(read)) values_.clear();
-    }
+    if (!try_reading(!is_torchs_memory(tensor), read)) values_.clear();
     return;
   }
   // The fingerprint of a row with one element is that element, but for its sign.
@@ -86,6 +81,11 @@ const std::vector<double>& Sample::values() {
     }
   }
   return values_;
+}
+
+double root_mean_square_distance(const std::vector<double>& from, std::vector<double> to) {
+  std::ranges::transform(to, from, to.begin(), std::minus());
+  return root_mean_square(to);
 }
 
 double root_mean_square(const std::vector<double>& values) {

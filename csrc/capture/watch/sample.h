@@ -34,5 +34,7 @@ class Sample {
 };
 
 double root_mean_square(const std::vector<double>& values);
+// The two must have the same size.
+double root_mean_square_distance(const std::vector<double>& from, std::vector<double> to);
 
 }  // namespace simple_trace::capture

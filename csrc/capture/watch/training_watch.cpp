@@ -11,8 +11,6 @@
 namespace simple_trace::capture {
 namespace {
 
-constexpr size_t kMostMovesAwaited = 16384;
-
 std::atomic<uint64_t> hidden_ops{0};
 std::atomic<uint64_t> optimizers_seen{0};
 
@@ -195,19 +193,14 @@ std::vector<TrainingEvent> TrainingWatch::end_step(const SteppingOptimizer& opti
 }
 
 void TrainingWatch::report_moves(ThreadSink& sink) {
-  for (; !moves_.empty(); moves_.pop_front()) {
-    auto& [training_event, before, after] = moves_.front();
-    if (!before.ready() || !after.ready()) {
-      if (moves_.size() <= kMostMovesAwaited) return;
-      continue;
-    }
-    std::vector<double> change = after.values();
-    if (change.empty() || change.size() != before.values().size()) continue;
-    std::ranges::transform(change, before.values(), change.begin(), std::minus());
-    training_event.size = root_mean_square(before.values());
-    training_event.moved = root_mean_square(change);
-    sink.note_training_event(training_event);
-  }
+  settle_ready(moves_, [&](Move& move) {
+    const std::vector<double>& before = move.before.values();
+    const std::vector<double>& after = move.after.values();
+    if (after.empty() || after.size() != before.size()) return;
+    move.training_event.size = root_mean_square(before);
+    move.training_event.moved = root_mean_square_distance(before, after);
+    sink.note_training_event(move.training_event);
+  });
 }
 
 }  // namespace simple_trace::capture

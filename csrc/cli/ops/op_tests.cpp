@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/escaping.h"
 #include "model/operands.h"
 #include "ops/harness.h"
 #include "report/json.h"
@@ -43,7 +44,7 @@ bool computes_on_a_device(const OpSignature& signature) {
 
 // Autocast and the like choose other ops to call, and those are tested themselves.
 bool is_transform(const Op& op) {
-  return op.is(Op::kDelegates) && !op.kernel.text().starts_with("Composite");
+  return op.is(Op::kDelegates) && !has_composite_kernel(op);
 }
 
 bool is_testable(const OpSignature& signature, bool has_accelerator) {
@@ -98,15 +99,6 @@ Json arguments_case(const OpSignature& signature, bool has_accelerator) {
   return arguments;
 }
 
-// It goes inside a Python string in triple quotes.
-std::string without_quotes(const Json& json) {
-  std::string text;
-  for (const char letter :
-       json.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace))
-    letter == '\'' ? (void)text.append("\\u0027") : text.push_back(letter);
-  return text;
-}
-
 }  // namespace
 
 OpTests write_op_tests(const std::vector<OpSignature>& signatures) {
@@ -120,16 +112,17 @@ OpTests write_op_tests(const std::vector<OpSignature>& signatures) {
     const std::string_view compares = call.op->is(Op::kAllocation)        ? "shapes"
                                       : model::draws_random_numbers(call) ? "statistics"
                                                                           : "values";
-    cases += without_quotes({{"number", number},
-                             {"op", call.op->name.text()},
-                             {"compares", compares},
-                             {"parts", signature.parts},
-                             {"arguments", arguments_case(signature, has_accelerator)}}) +
-             '\n';
+    const Json test{{"number", number},
+                    {"op", call.op->name.text()},
+                    {"compares", compares},
+                    {"parts", signature.parts},
+                    {"arguments", arguments_case(signature, has_accelerator)}};
+    cases += test.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
     ++tests.count;
   }
   tests.source = kOpTestHarness;
-  tests.source.replace(tests.source.find(kPlaceOfCases), kPlaceOfCases.size() + 1, cases);
+  tests.source.replace(tests.source.find(kPlaceOfCases), kPlaceOfCases.size() + 1,
+                       without_apostrophes(cases));
   return tests;
 }
 
