@@ -11,6 +11,6 @@ void bind_recordings(nanobind::module_& module);
 void bind_switches(nanobind::module_& module);
 void bind_wrappers(nanobind::module_& module);
 // Lets the core reach sys.stdout, sys.stderr, class names and the Python stack.
-void install_host();
+void install_python_hooks(nanobind::module_& module);
 
 }  // namespace simple_trace::python

@@ -87,7 +87,7 @@ void translate_error(const std::exception_ptr& exception, void* /*payload*/) {
 NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate_error);
-  st::python::install_host();
+  st::python::install_python_hooks(module);
 
   module.def("step", st::step);
   module.def("expect_training", st::expect_training);

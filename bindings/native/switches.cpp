@@ -11,7 +11,6 @@
 #include "session/destination.h"
 #include "session/switches.h"
 #include "session/tasks.h"
-#include "task_variable.h"
 
 namespace simple_trace::python {
 namespace {
@@ -88,7 +87,6 @@ void bind_switches(nb::module_& module) {
   module.def("pause_guard", pause_guard);
   module.def("resume_guard", resume_guard);
   module.def("end_guard", end_guard);
-  module.def("set_task_variable", set_task_variable);
   module.def("open_task_scope", open_task_scope);
   module.def("close_task_scope", close_task_scope);
   module.def("mute", mute_this_thread, "by_user"_a);

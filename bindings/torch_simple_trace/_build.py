@@ -1,4 +1,4 @@
-"""Compiles the dispatch layer against the installed torch, once for each build of torch.
+"""Compiles the capture layer against the installed torch, once for each build of torch.
 
 Boxed fallbacks are not part of libtorch's stable ABI, so a wheel can carry this part compiled only
 for releases of torch that are known when it is made.
@@ -140,17 +140,17 @@ def _fingerprint(torch_root: Path) -> str:
     return digest.hexdigest()[:16]
 
 
-def _compile(torch_root: Path, version: str, built: Path, log: Path) -> None:
+def _compile(torch_root: Path, label: str, built: Path, log: Path) -> None:
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     if shutil.which(compiler[0]) is None:
         raise RuntimeError(
-            f"the tracer must be compiled for torch {version}, but there is no '{compiler[0]}': "
+            f"the tracer must be compiled for torch {label}, but there is no '{compiler[0]}': "
             f"install a C++20 compiler (apt install g++) or set CXX, {_RETRY}"
         )
     if os.isatty(2):
-        _console.report(f"compiling for torch {version}, once only; this takes under a minute")
+        _console.report(f"compiling for torch {label}, once only; this takes under a minute")
     # One translation unit, since parsing torch's headers is most of the work.
-    unit = built.with_name("dispatch.cpp")
+    unit = built.with_name("capture.cpp")
     names = sorted(path.relative_to(_SOURCES) for path in _SOURCES.glob("capture/**/*.cpp"))
     unit.write_text("".join(f'#include "{name}"\n' for name in names))
     # No run path is needed: these libraries are loaded before this one is.
@@ -167,6 +167,6 @@ def _compile(torch_root: Path, version: str, built: Path, log: Path) -> None:
     if done.returncode != 0:
         log.write_bytes(done.stdout + done.stderr)
         raise RuntimeError(
-            f"compiling the tracer for torch {version} failed (see {log}): "
+            f"compiling the tracer for torch {label} failed (see {log}): "
             f"upgrade torch-simple-trace or set CXX to a C++20 compiler, {_RETRY}"
         )

@@ -1,16 +1,15 @@
 """Opens the user's debugger for `stop=`, as if their own line had called `breakpoint()`."""
 
-import functools
 import os
 import sys
 import threading
 from types import FrameType
 
 from torch_simple_trace import _native
+from torch_simple_trace._torch_internals import RUN_BACKWARD
 
 # The loop jumps back to its own line, so a debugger that waits for the next line stops there too.
 _BREAKPOINT = "for () in [()]: breakpoint()"
-_BACKWARD = "_engine_run_backward"
 
 _raised: dict[int, BaseException] = {}  # by thread
 
@@ -26,7 +25,7 @@ def _frames_from(frame: FrameType | None) -> list[FrameType]:
 def _users_frame() -> FrameType:
     """A GPU's backward pass has a thread of its own, so the frame may be on another."""
     stacks = {thread: _frames_from(frame) for thread, frame in sys._current_frames().items()}
-    in_backward = [s for s in stacks.values() if any(f.f_code.co_name == _BACKWARD for f in s)]
+    in_backward = [s for s in stacks.values() if any(f.f_code.co_name == RUN_BACKWARD for f in s)]
     own, main = stacks[threading.get_ident()], stacks.get(threading.main_thread().ident or 0, [])
 
     def rank(frame: FrameType) -> int:
@@ -37,15 +36,15 @@ def _users_frame() -> FrameType:
 
 
 def _break_in_users_frame() -> None:
-    """Debuggers stop in the frame that calls them, so this makes a twin of the user's."""
+    """Debuggers stop in the frame that calls them, so this makes a copy of the user's."""
     frame = _users_frame()
     source = "\n" * ((frame.f_lineno or 1) - 1) + _BREAKPOINT
     code = compile(source, frame.f_code.co_filename, "exec").replace(co_name=frame.f_code.co_name)
     exec(code, frame.f_globals, frame.f_locals)
 
 
-def _open() -> bool:
-    """An exception cannot leave from the middle of an op, so it waits for `_raise`."""
+def open_debugger() -> bool:
+    """An exception cannot leave from the middle of an op, so it waits for the next function."""
     dynamo = sys.modules.get("torch._dynamo")
     try:
         (dynamo.disable(_break_in_users_frame) if dynamo else _break_in_users_frame)()
@@ -54,18 +53,5 @@ def _open() -> bool:
     return threading.get_ident() in _raised
 
 
-def _raise() -> None:
+def raise_from_debugger() -> None:
     raise _raised.pop(threading.get_ident())
-
-
-@functools.cache
-def define_ops() -> object:
-    """Defines the ops through which C++ gets here. The cache keeps them registered."""
-    import torch
-
-    library = torch.library.Library("simple_trace", "FRAGMENT")
-    library.define("open_debugger() -> bool")
-    library.impl("open_debugger", _open, "CompositeExplicitAutograd")
-    library.define("raise_from_debugger() -> ()")
-    library.impl("raise_from_debugger", _raise, "CompositeExplicitAutograd")
-    return library

@@ -1,6 +1,5 @@
 """The exceptions of `nan=raise` and `check=raise`."""
 
-import functools
 import json
 
 from torch_simple_trace._origins import NanOrigin, origin_in
@@ -32,17 +31,6 @@ def _error_for(report: list[int], finding: str) -> CheckError:
     return error
 
 
-def _raise(report: list[int], finding: str) -> None:
+def raise_finding(report: list[int], finding: str) -> None:
     # With no variable for the error, it and the frames that it refers to form no cycle.
     raise _error_for(report, finding)
-
-
-@functools.cache
-def define_raising_op() -> object:
-    """Defines the op that C++ calls to raise a CheckError. The cache keeps the op registered."""
-    import torch
-
-    library = torch.library.Library("simple_trace", "FRAGMENT")
-    library.define("raise_finding(int[] report, str finding) -> ()")
-    library.impl("raise_finding", _raise, "CompositeExplicitAutograd")
-    return library

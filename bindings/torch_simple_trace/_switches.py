@@ -202,7 +202,8 @@ def _switch() -> Iterator[None]:
 
 
 @functools.cache
-def _load_tracer() -> None:
+def _load_tracer() -> object:
+    """Returns the library of the ops through which C++ calls Python, so that the cache keeps it."""
     import ctypes
 
     from torch_simple_trace import _build
@@ -219,15 +220,23 @@ def _load_tracer() -> None:
             f"the compiled tracer does not fit this system: delete {path.parent} to rebuild it"
         ) from error
 
+    import torch
     from torch_simple_trace._compiled import graphs
     from torch_simple_trace._torch_internals import inductor, launches, tracing  # noqa: F401
 
     _followers.extend([tracing.follow_switch, graphs.follow_switch])
-    _errors.define_raising_op()
-    _debugger.define_ops()
+    ops = torch.library.Library("simple_trace", "FRAGMENT")
+    for kernel, signature in [
+        (_errors.raise_finding, "(int[] report, str finding) -> ()"),
+        (_debugger.open_debugger, "() -> bool"),
+        (_debugger.raise_from_debugger, "() -> ()"),
+    ]:
+        ops.define(kernel.__name__ + signature)
+        ops.impl(kernel.__name__, kernel, "CompositeExplicitAutograd")
     _os_hooks.install()
     _endings.install()
     _notebooks.install()
+    return ops
 
 
 def _items(options: dict[str, OptionValue]) -> Items:

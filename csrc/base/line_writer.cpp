@@ -36,8 +36,6 @@ class PipeTurn {
  public:
   explicit PipeTurn(int descriptor) : descriptor_(descriptor) { set_lock(F_WRLCK); }
   ~PipeTurn() { set_lock(F_UNLCK); }
-  PipeTurn(const PipeTurn&) = delete;
-  PipeTurn& operator=(const PipeTurn&) = delete;
 
  private:
   void set_lock(short type) const {

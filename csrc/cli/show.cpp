@@ -104,9 +104,8 @@ void show_open(const recording::Job& job, TextStyle style) {
   const auto print = [&](const Call& call, const char* what, int64_t time_ns) {
     std::string line;
     append_call_line(line, call, style);
-    line.append(" | ").append(what).append(" ");
-    append_duration(line, std::max<int64_t>(0, now_ns() - time_ns));
-    std::cout << line << " ago\n";
+    const std::string age = duration_text(std::max<int64_t>(0, now_ns() - time_ns));
+    std::cout << line << " | " << what << ' ' << age << " ago\n";
   };
   for (const auto& [thread, exception] : threads) {
     for (const Call& call : exception.unfinished) print(call, "unfinished, began", call.time_ns);

@@ -7,13 +7,11 @@
 namespace simple_trace::diff {
 namespace {
 
-using Cause = Difference::Kind;
-
-Cause cause_of_input(const Datum& a, const Datum& b) {
+DiffKind cause_of_input(const Datum& a, const Datum& b) {
   using enum Datum::Source;
-  if (a.source == Received || b.source == Received) return Cause::Received;
-  if (a.source == Computed && b.source == Computed) return Cause::OtherTensor;
-  return a.trainable || b.trainable ? Cause::Weights : Cause::Data;
+  if (a.source == Received || b.source == Received) return DiffKind::Received;
+  if (a.source == Computed && b.source == Computed) return DiffKind::OtherTensor;
+  return a.trainable || b.trainable ? DiffKind::Weights : DiffKind::Data;
 }
 
 // Blames the calls that only one run made on the way to these inputs. False if there are none.
@@ -30,15 +28,15 @@ bool blame_changes(const Datum& a, const Datum& b, Tolerance tolerance, Differen
   if (mild && before_a.size == before_b.size &&
       tolerance.compare(before_a, before_b) == Likeness::Different) {
     difference.kind = cause_of_input(before_a, before_b);
-    if (difference.kind != Cause::OtherTensor) return true;
+    if (difference.kind != DiffKind::OtherTensor) return true;
   }
   if (in_a != nullptr) difference.a = in_a->call;
   if (in_b != nullptr) difference.b = in_b->call;
   difference.only_a = in_a != nullptr;
   difference.only_b = in_b != nullptr;
   const bool one_sided = difference.only_a != difference.only_b;
-  difference.kind =
-      one_sided && (in_a != nullptr ? in_a : in_b)->in_place ? Cause::Overwritten : Cause::OtherOp;
+  difference.kind = one_sided && (in_a != nullptr ? in_a : in_b)->in_place ? DiffKind::Overwritten
+                                                                           : DiffKind::OtherOp;
   return true;
 }
 
@@ -72,28 +70,28 @@ Difference find_kind(const Node& a, const Node& b, Tolerance tolerance) {
   difference.equal_inputs =
       worst == Likeness::Unknown ? std::nullopt : std::optional(worst <= Likeness::Close);
   if (!same_op) {
-    difference.kind = Cause::OtherOp;
+    difference.kind = DiffKind::OtherOp;
     // The ops that lead up to it may be replaced as well.
     if (inputs > 0 && worst == Likeness::Different)
       blame_changes(*a.inputs[0], *b.inputs[0], tolerance, difference);
-    difference.only_a |= difference.kind == Cause::OtherOp;
-    difference.only_b |= difference.kind == Cause::OtherOp;
+    difference.only_a |= difference.kind == DiffKind::OtherOp;
+    difference.only_b |= difference.kind == DiffKind::OtherOp;
   } else if (!same_call) {
-    difference.kind = Cause::Argument;
+    difference.kind = DiffKind::Argument;
   } else if (a.draws_random_numbers) {
-    difference.kind = Cause::Random;
+    difference.kind = DiffKind::Random;
   } else if (uninitialised) {
-    difference.kind = Cause::Uninitialised;
+    difference.kind = DiffKind::Uninitialised;
   } else if (a.op->is(Op::kBringsData) || (a.is_view() && inputs > 0 && !a.inputs[0]->known)) {
     // A view computes nothing, so the difference must already have been in its base.
     difference.kind = cause_of_input(*a.results[0].datum, *b.results[0].datum);
-    if (inputs > 0 && a.inputs[0]->trainable) difference.kind = Cause::Weights;
+    if (inputs > 0 && a.inputs[0]->trainable) difference.kind = DiffKind::Weights;
     if (inputs > 0) name_parameter(*a.inputs[0], *b.inputs[0], difference);
     difference.equal_inputs = false;
   } else {
-    difference.kind = worst == Likeness::Equal   ? Cause::SameCall
-                      : worst == Likeness::Close ? Cause::Amplified
-                                                 : Cause::Unknown;
+    difference.kind = worst == Likeness::Equal   ? DiffKind::SameCall
+                      : worst == Likeness::Close ? DiffKind::Amplified
+                                                 : DiffKind::Unknown;
   }
   return difference;
 }
@@ -102,7 +100,7 @@ Difference find_kind(const Node& a, const Node& b, Tolerance tolerance) {
 
 const History& history_of(const Datum& datum) {
   const bool has_own = !datum.history.divergences.empty() || datum.history.change;
-  return has_own || !datum.whole ? datum.history : datum.whole->history;
+  return (has_own ? datum : datum.stored()).history;
 }
 
 void name_parameter(const Datum& a, const Datum& b, Difference& difference) {
@@ -113,9 +111,9 @@ void name_parameter(const Datum& a, const Datum& b, Difference& difference) {
 
 Difference find_cause(const Node& a, const Node& b, Tolerance tolerance) {
   Difference difference = find_kind(a, b, tolerance);
-  for (const size_t side : {0, 1}) {
-    const auto settings = settings_up_to(side == 0 ? a : b);
-    if (settings && difference.kind == Cause::OtherOp) difference.settings[side] = *settings;
+  for (size_t side = 0; side < 2 && difference.kind == DiffKind::OtherOp; ++side) {
+    if (const auto settings = settings_up_to(side == 0 ? a : b))
+      difference.settings[side] = *settings;
   }
   return difference;
 }
@@ -141,8 +139,9 @@ std::shared_ptr<const Change> change_by(const Node& node, const Node::Result& re
   DatumPtr shared = before ? std::make_shared<Datum>(*before) : nullptr;
   if (shared) shared->history = {}, shared->whole = nullptr;
   const Datum* start = result.contents ? result.replaced.get() : given.get();
-  if (start != nullptr && start->whole) start = start->whole.get();
-  const uint64_t pair = earlier ? earlier->shared : start != nullptr ? start->history.pair : 0;
+  const uint64_t pair = earlier            ? earlier->shared
+                        : start != nullptr ? start->stored().history.pair
+                                           : 0;
   return std::make_shared<Change>(Change{node.id, in_place, mild, std::move(shared), pair});
 }
 

@@ -73,7 +73,7 @@ void compare_in_turn(Rank& left, Rank& right, Comparison& comparison) {
   }
   const auto is_whole = [](const Rank& rank) { return rank.reader.is_whole(); };
   if ((x || y) && (x || is_whole(left)) && (y || is_whole(right))) {
-    comparison.first = {.kind = Difference::Kind::Collective,
+    comparison.first = {.kind = DiffKind::Collective,
                         .a = x ? x->id : *left.last_call,
                         .b = y ? y->id : *right.last_call,
                         .only_a = !y,

@@ -42,7 +42,7 @@ void note_evidence(const Request& request, Comparison& comparison) {
 Comparison merged(Comparison by_rows, Comparison in_order) {
   const std::optional<Difference>& paired = in_order.first;
   const bool is_between_equals =
-      paired && !paired->other_size && paired->kind != Difference::Kind::Unrelated;
+      paired && !paired->other_size && paired->kind != DiffKind::Unrelated;
   if (by_rows.first && is_between_equals && by_rows.first->work == paired->work)
     by_rows.first = paired;
   // Rows have proved nothing either.

@@ -190,12 +190,11 @@ std::optional<Difference> overall_difference(const Side& a, const Side& b,
   const uint64_t shorter = comparison.pairs + std::min(a.unpaired, b.unpaired);
   if (shorter >= kFewestToJudge &&
       static_cast<double>(comparison.alike) < kLeastShareAlike * static_cast<double>(shorter)) {
-    return Difference{Difference::Kind::Unrelated, a.first.value_or(CallId{}),
-                      b.first.value_or(CallId{})};
+    return Difference{DiffKind::Unrelated, a.first.value_or(CallId{}), b.first.value_or(CallId{})};
   }
   if (comparison.evidence != Evidence::Ops || !a.first_unpaired || !b.first_unpaired)
     return std::nullopt;
-  return Difference{.kind = Difference::Kind::OtherOp,
+  return Difference{.kind = DiffKind::OtherOp,
                     .a = *a.first_unpaired,
                     .b = *b.first_unpaired,
                     .only_a = true,

@@ -71,6 +71,8 @@ struct Difference {
   std::array<Settings, 2> settings{};  // of the calls that stand for each other
 };
 
+using DiffKind = Difference::Kind;
+
 // A pair of results that are further apart than any pair before them.
 struct Rise {
   Maker call;
@@ -92,8 +94,7 @@ struct Comparison {
   std::optional<Difference> first;
   std::optional<Difference> first_healed;  // or, if there is one, the first that is unproved
   uint64_t healed = 0;
-  uint64_t unproved =
-      0;  // differences that seem to have healed, but may have been alive at the end
+  uint64_t unproved = 0;  // they seem to have healed, but may have been alive at the end
   uint64_t pairs = 0;
   uint64_t alike = 0;  // pairs with the same values, or the same op in the same shape or line
   uint64_t only_a = 0;

@@ -19,7 +19,7 @@ struct Root {
 
   // Lower for the likelier culprit.
   [[nodiscard]] auto rank() const {
-    return std::tuple(difference.kind == Difference::Kind::Uninitialised, difference.minor,
+    return std::tuple(difference.kind == DiffKind::Uninitialised, difference.minor,
                       difference.serial);
   }
 };

@@ -11,15 +11,8 @@
 namespace simple_trace::diff {
 namespace {
 
-using Reason = Difference::Kind;
-using Sides = std::span<const recording::Excerpt>;
-
-struct Wording {
-  std::string_view name;
-  std::string_view text;
-};
 // In the order of Difference::Kind.
-constexpr Wording kWordings[] = {
+constexpr NameAndText kWordings[] = {
     {"input", "different input data"},
     {"weights", "different weights"},
     {"received", "different values came from another rank"},
@@ -39,7 +32,7 @@ constexpr Wording kWordings[] = {
      "a final result differs, and its cause is in ops whose rows cannot be compared"},
     {"collective", "the ranks disagree on a collective"},
     {"unrelated", "the runs are unrelated"}};
-static_assert(std::size(kWordings) == static_cast<size_t>(Reason::Unrelated) + 1);
+static_assert(std::size(kWordings) == static_cast<size_t>(DiffKind::Unrelated) + 1);
 
 // Each argument's name, and its text unless it is a tensor.
 std::vector<std::pair<std::string_view, std::string>> plain_arguments(const Call& call) {
@@ -94,22 +87,22 @@ std::string cause_text(const Difference& difference, const Call& a, const Call& 
   if (difference.only_a != difference.only_b) {
     const std::string_view op = (difference.only_a ? a : b).op->name.text();
     const std::string_view other =
-        difference.kind == Reason::Collective ? "ended or stopped at the op shown"
+        difference.kind == DiffKind::Collective ? "ended or stopped at the op shown"
         : difference.ends_run ? "kept the value as it was, and ended with the op shown"
                               : "went straight on to the op shown";
     return text + fmt::format(": only {} ran {}; {} {}", difference.only_a ? 'a' : 'b', op,
                               difference.only_a ? 'b' : 'a', other);
   }
-  if (difference.kind == Reason::Unrelated) return text + ": too few of their ops correspond";
+  if (difference.kind == DiffKind::Unrelated) return text + ": too few of their ops correspond";
   if (difference.by_gradient)
     return "the op's gradient has rows that the other run lacks, so it has other weights or "
            "targets";
-  if (difference.kind == Reason::FinalResult) return text;
+  if (difference.kind == DiffKind::FinalResult) return text;
   const bool is_same_op = plain_name(a.op->name.text()) == plain_name(b.op->name.text());
-  if (difference.kind == Reason::Argument && is_same_op) return text + differing_arguments(a, b);
+  if (difference.kind == DiffKind::Argument && is_same_op) return text + differing_arguments(a, b);
   if (a.op->name_without_overload() != b.op->name_without_overload())
     return text + fmt::format(": {} in a, {} in b", a.op->name.text(), b.op->name.text());
-  if (difference.kind == Reason::Collective) return text + ": its shapes, dtypes or root differ";
+  if (difference.kind == DiffKind::Collective) return text + ": its shapes, dtypes or root differ";
   return difference.input && !difference.only_a ? text + input_name(a, *difference.input) : text;
 }
 
@@ -135,8 +128,8 @@ std::string explanation(const Difference& difference, Sides sides) {
                                 item_of(sides[1].whole.call, difference.items[1]));
   if (difference.permuted)
     text += "; the values are permuted: they are the same numbers in another order";
-  if (difference.kind != Reason::OtherOp || (difference.only_a == difference.only_b &&
-                                             sides[0].whole.call.op == sides[1].whole.call.op)) {
+  if (difference.kind != DiffKind::OtherOp || (difference.only_a == difference.only_b &&
+                                               sides[0].whole.call.op == sides[1].whole.call.op)) {
     return text;
   }
   if (const std::string outer =

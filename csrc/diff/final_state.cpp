@@ -130,13 +130,12 @@ std::optional<Difference> FinalState::lasting_change(size_t side, Comparison& co
       comparison.cast_doubt(kOwnResults);
       continue;
     }
-    return Difference{
-        .kind = change->in_place ? Difference::Kind::Overwritten : Difference::Kind::OtherOp,
-        .a = side == 0 ? change->call : runs_[0].last_call,
-        .b = side == 1 ? change->call : runs_[1].last_call,
-        .only_a = side == 0,
-        .only_b = side == 1,
-        .ends_run = true};
+    return Difference{.kind = change->in_place ? DiffKind::Overwritten : DiffKind::OtherOp,
+                      .a = side == 0 ? change->call : runs_[0].last_call,
+                      .b = side == 1 ? change->call : runs_[1].last_call,
+                      .only_a = side == 0,
+                      .only_b = side == 1,
+                      .ends_run = true};
   }
   return std::nullopt;
 }
@@ -156,7 +155,7 @@ std::optional<Difference> FinalState::other_last_results(Comparison& comparison)
   if (likeness == Likeness::Unknown) comparison.cast_doubt(kOwnResults);
   if (likeness != Likeness::Different || a.maker.op == nullptr || b.maker.op == nullptr)
     return std::nullopt;
-  return Difference{.kind = Difference::Kind::OtherOp,
+  return Difference{.kind = DiffKind::OtherOp,
                     .a = a.maker.id,
                     .b = b.maker.id,
                     .only_a = true,

@@ -15,6 +15,10 @@ namespace simple_trace::diff {
 // With Sketches, both runs have hashes, but of different definitions.
 enum class Evidence : uint8_t { Ops, Structure, Summaries, Sketches, Hashes };
 
+constexpr uint64_t combine(uint64_t hash, uint64_t word) {
+  return mix(hash + stats::kPositionStep) ^ word;
+}
+
 struct Datum;
 struct Divergence;
 struct Lineage;
@@ -31,12 +35,7 @@ struct Maker {
   Symbol label{};
 
   [[nodiscard]] Where where() const {
-    return {.phase = phase,
-            .step = step,
-            .site = site,
-            .label = label,
-            .node = {},
-            .counting = counting};
+    return {.phase = phase, .step = step, .site = site, .label = label, .counting = counting};
   }
 };
 
@@ -65,8 +64,7 @@ struct Change {
 struct History {
   enum class Standing : uint8_t { Unknown, Agrees, Differs };
 
-  std::vector<std::shared_ptr<Divergence>>
-      divergences{};  // the earlier differences that it stems from
+  std::vector<std::shared_ptr<Divergence>> divergences{};  // that it stems from
   std::shared_ptr<const Change> change{};
   std::shared_ptr<const Settings> settings{};  // of the calls on the way that only this run made
   uint64_t pair = 0;                           // the same for its counterpart, or 0 if it has none
@@ -111,12 +109,15 @@ struct Datum {
   History history;
   std::shared_ptr<const Lineage> lineage;  // only if the runs are compared by their rows
 
+  // For a view, the contents of its storage, and otherwise the value itself.
+  [[nodiscard]] const Datum& stored() const { return whole ? *whole : *this; }
+  Datum& stored() { return whole ? *whole : *this; }
   [[nodiscard]] double typical_number() const {
     return norm / std::sqrt(static_cast<double>(size));
   }
 };
 
-struct Node {
+struct Node : Maker {
   struct Result {
     DatumPtr datum;
     bool in_place = false;
@@ -127,14 +128,7 @@ struct Node {
     uint64_t region = 0;     // equal for writes to the same part
   };
 
-  CallId id;
-  const Op* op = nullptr;
-  const Site* site = nullptr;
-  int64_t step = 0;
-  int64_t item = 0;  // which turn of a foreach op's loop it is
-  Symbol label;
-  Phase phase = Phase::Unknown;
-  Counting counting = Counting::Given;
+  int64_t item = 0;    // of a foreach op
   bool reads = false;  // it hands values to the program, or raises
   bool draws_random_numbers = false;
   bool has_twin = false;   // the other run has the same op with the same results nearby
@@ -150,22 +144,13 @@ struct Node {
   [[nodiscard]] bool is_view() const {
     return op->is(Op::kView) && !op->is(Op::kBringsData) && !reads;
   }
-  [[nodiscard]] Maker maker() const { return {op, site, id, step, phase, counting, label}; }
+  [[nodiscard]] Maker maker() const { return *this; }
   // Equal for calls of one op by one module in one phase, and for source() also from one line.
-  [[nodiscard]] uint64_t work() const;
-  [[nodiscard]] uint64_t source() const;
+  [[nodiscard]] uint64_t work() const {
+    return combine(combine(name, site->module.id()), static_cast<uint64_t>(phase));
+  }
+  [[nodiscard]] uint64_t source() const { return combine(work(), line); }
 };
-
-constexpr uint64_t combine(uint64_t hash, uint64_t word) {
-  return mix(hash + stats::kPositionStep) ^ word;
-}
-
-inline uint64_t Node::work() const {
-  return combine(combine(name, site->module.id()), static_cast<uint64_t>(phase));
-}
-inline uint64_t Node::source() const {
-  return combine(work(), line);
-}
 
 // What a run's storages hold when tracing ends or pauses.
 struct Leftovers {

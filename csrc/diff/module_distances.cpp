@@ -27,7 +27,7 @@ void ModuleDistances::add(size_t side, const Node& node, std::optional<double> d
   if (largest_ > rtol_ || node.is_view() || node.reads || node.results.empty()) return;
   Run& run = runs_[side];
   const Symbol module = node.phase == Phase::Forward ? node.site->module : Symbol();
-  const auto step = node.counting < Counting::Unknown ? std::optional(node.step) : std::nullopt;
+  const auto step = node.where().has_step() ? std::optional(node.step) : std::nullopt;
   if (node.step != run.last.row.step.value_or(0)) end_step(run);
   if (module != run.last.row.module) leave_modules(run, module.text());
   const DatumPtr& datum = node.results[0].datum;

@@ -14,23 +14,15 @@
 namespace simple_trace::diff {
 namespace {
 
-using Reason = Difference::Kind;
-using Sides = std::span<const recording::Excerpt>;
-
 constexpr size_t kMaxRisesShown = 12;
 constexpr size_t kMaxResultsLength = 400;
 
-struct OmissionWording {
-  std::string_view name;
-  std::string_view text;
-};
 // In the order of Omission.
-constexpr OmissionWording kOmissions[] = {
-    {"no_counterpart", "with no counterpart in the other run"},
-    {"no_values", "with no recorded values to compare"},
-    {"nan", "whose results are NaN"},
-    {"uninitialised", "on uninitialised memory"},
-    {"too_many_rows", "with too many rows"}};
+constexpr NameAndText kOmissions[] = {{"no_counterpart", "with no counterpart in the other run"},
+                                      {"no_values", "with no recorded values to compare"},
+                                      {"nan", "whose results are NaN"},
+                                      {"uninitialised", "on uninitialised memory"},
+                                      {"too_many_rows", "with too many rows"}};
 static_assert(std::size(kOmissions) == static_cast<size_t>(Omission::kCount));
 
 std::string maker_text(const Maker& maker) {
@@ -62,14 +54,11 @@ void add_origins(Finding& finding, const Difference& difference) {
     finding.add("agreed", fmt::format("in {}, up to {}", "ab"[agreement->first],
                                       maker_text(agreement->second)));
   if (const auto& indices = difference.indices) {
-    finding.add(
-        "from",
-        fmt::format(
-            "in {}, it is computed from {}{}", "ab"[indices->side],
-            indices -> min == indices -> max ? fmt::format("the integer {}", indices->min)
-                                             : fmt::format("integers from {} to {}", indices->min,
-                                                           indices->max),
-            indices -> maker.op != nullptr ? ", made by " + maker_text(indices->maker) : ""));
+    const auto& [side, maker, min, max] = *indices;
+    const std::string integers = min == max ? fmt::format("the integer {}", min)
+                                            : fmt::format("integers from {} to {}", min, max);
+    finding.add("from", fmt::format("in {}, it is computed from {}{}", "ab"[side], integers,
+                                    maker.op != nullptr ? ", made by " + maker_text(maker) : ""));
   }
 }
 
@@ -244,7 +233,7 @@ Finding DiffReport::finding(bool by_module) const {
     finding.calls.push_back({sides[i].whole.call, sides[i].whole.returned, paths[i]});
   if (!first) {
     finding.message = agreement_text(comparison);
-  } else if (first->kind == Reason::Unrelated) {
+  } else if (first->kind == DiffKind::Unrelated) {
     finding.message = "No comparison: " + explanation(*first, sides) + ".";
   } else {
     finding.message = "First difference: " + explanation(*first, sides);
@@ -264,7 +253,7 @@ Finding DiffReport::finding(bool by_module) const {
   } else if (rtol > 0) {
     add_growth(finding, comparison.growth);
   }
-  if (first ? first->kind != Reason::Collective : comparison.ranks_compared == 0)
+  if (first ? first->kind != DiffKind::Collective : comparison.ranks_compared == 0)
     add_counts(finding, comparison);
   if (const auto& healed = comparison.first_healed;
       healed && (!first || healed->serial < first->serial))

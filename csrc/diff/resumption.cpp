@@ -27,7 +27,7 @@ Start start_of(const std::filesystem::path& path, Evidence evidence,
     start.step = node->step;
     if (node->phase == Phase::Optimizer) return start;
     for (const DatumPtr& input : node->inputs) {
-      const Datum& stored = input->whole ? *input->whole : *input;
+      const Datum& stored = input->stored();
       if ((input->trainable || stored.trainable) && stored.known)
         start.weights.insert(stored.fingerprint);
     }

@@ -17,7 +17,7 @@ constexpr size_t kMaxNamed = 2;
 constexpr double kMaskedScore = -9000;
 
 bool is_additive_mask(const DatumPtr& datum) {
-  const Datum& known = datum->norm < 0 && datum->whole ? *datum->whole : *datum;
+  const Datum& known = datum->norm < 0 ? datum->stored() : *datum;
   return known.has_inf || known.min < kMaskedScore;
 }
 
@@ -33,7 +33,7 @@ bool have_same_effect(const Setting& a, const Setting& b) {
 std::string clause_for(char side, const Setting& setting) {
   const Site line{
       .file = setting.site->file, .line = setting.site->line, .caller_file = setting.site->file};
-  const std::string op = location_text(*setting.op, {.site = &line, .label = {}, .node = {}});
+  const std::string op = location_text(*setting.op, {.site = &line});
   switch (setting.kind) {
     case Setting::Kind::Draw: return fmt::format("only {} draws random numbers ({})", side, op);
     case Setting::Kind::Mask:

@@ -10,6 +10,12 @@ namespace {
 
 // Sketches cannot resolve less than this.
 constexpr double kResolution = 1e-6;
+constexpr double kSimilar = 0.1;
+constexpr size_t kMostResultsTried = 16;
+
+bool is_backward(const Node& node) {
+  return node.phase == Phase::Backward || node.phase == Phase::Recompute;
+}
 
 // No distance can be less than this. It also sees the huge numbers that sketches leave out.
 double distance_of_norms(const Datum& a, const Datum& b) {
@@ -20,7 +26,7 @@ double distance_of_norms(const Datum& a, const Datum& b) {
 
 // A view has no sketch, and on an accelerator no statistics at all.
 const Datum& base_of(const Datum& datum) {
-  return datum.sketch || !datum.whole ? datum : *datum.whole;
+  return datum.sketch ? datum : datum.stored();
 }
 
 // Compares two values by their storages' contents, and by which of those they take in what order.
@@ -119,17 +125,6 @@ bool are_permuted(const Datum& a, const Datum& b) {
          std::abs(left.mean - right.mean) <= spread;
 }
 
-namespace {
-
-constexpr double kSimilar = 0.1;
-constexpr size_t kMostResultsTried = 16;
-
-bool is_backward(const Node& node) {
-  return node.phase == Phase::Backward || node.phase == Phase::Recompute;
-}
-
-}  // namespace
-
 bool are_same_site(const Node& a, const Node& b) {
   return a.name == b.name && a.shapes == b.shapes && a.phase == b.phase &&
          a.site->module == b.site->module && a.line == b.line && may_anchor(a, b);
@@ -166,9 +161,7 @@ int affinity(const Node& a, const Node& b, Tolerance tolerance, bool last) {
       (a.phase != Phase::Unknown && b.phase != Phase::Unknown && is_backward(a) != is_backward(b)))
     return 0;
   // A view or a reading is never paired with a different op that computes.
-  if (a.is_view() != b.is_view() || a.reads != b.reads) {
-    if (!same_op) return 0;
-  }
+  if (!same_op && (a.is_view() != b.is_view() || a.reads != b.reads)) return 0;
 
   const bool same_values = share_a_result(a, b, tolerance);
   const bool same_line = a.line == b.line;

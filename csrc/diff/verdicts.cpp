@@ -37,8 +37,9 @@ void take_up(const Datum& datum) {
 
 // After a write to a part of a storage, the whole has the history of both.
 void finish_write(const Node::Result& result) {
-  for (size_t i = 0; result.overwritten && i < result.overwritten->history.divergences.size(); ++i)
-    result.overwritten->history.divergences[i]->take_up();
+  if (result.overwritten) {
+    for (const auto& divergence : result.overwritten->history.divergences) divergence->take_up();
+  }
   if (!result.contents) {
     if (result.replaced) take_up(*result.replaced);
     return;
@@ -74,7 +75,7 @@ bool loses_values(const Node& node) {
 bool shows_a_difference(const Node& node) {
   const DatumPtr& whole = node.results[0].datum->whole;
   return whole && std::ranges::any_of(whole->history.divergences, [](const auto& divergence) {
-           return divergence->root->difference.kind != Difference::Kind::Uninitialised;
+           return divergence->root->difference.kind != DiffKind::Uninitialised;
          });
 }
 
@@ -150,7 +151,7 @@ std::shared_ptr<Root> inherited_root(const Node& a, const Node& b, Tolerance tol
 }  // namespace
 
 void Verdicts::settle(const Root& root) {
-  if (root.difference.kind == Difference::Kind::Uninitialised) return;
+  if (root.difference.kind == DiffKind::Uninitialised) return;
   if (root.open_weighty_divergences > 0) {
     keep_earliest(outcomes_.leaked_singleton, root.difference);
   } else if (root.open_light_divergences > 0) {
@@ -235,8 +236,8 @@ void Verdicts::link(const Node& a, const Node& b) {
     a.results[i].datum->history.pair = b.results[i].datum->history.pair = ++linked_;
   // No pair has made the tensors that came from outside, such as weights.
   for (size_t i = 0; i < std::min(a.inputs.size(), b.inputs.size()); ++i) {
-    Datum& left = a.inputs[i]->whole ? *a.inputs[i]->whole : *a.inputs[i];
-    Datum& right = b.inputs[i]->whole ? *b.inputs[i]->whole : *b.inputs[i];
+    Datum& left = a.inputs[i]->stored();
+    Datum& right = b.inputs[i]->stored();
     if (left.history.pair == 0 && right.history.pair == 0 && left.fingerprint == right.fingerprint)
       left.history.pair = right.history.pair = ++linked_;
   }
@@ -296,16 +297,16 @@ void Verdicts::add_differing(const Node& a, const Node& b, const std::vector<Lik
   const size_t first = std::ranges::find(results, Likeness::Different) - results.begin();
   const Datum& left = *a.results[first].datum;
   std::shared_ptr<Root> root = inherited_root(a, b, tolerance_);
-  const bool own_cause = root && root->difference.kind == Difference::Kind::Uninitialised &&
-                         a.arguments != b.arguments;
+  const bool own_cause =
+      root && root->difference.kind == DiffKind::Uninitialised && a.arguments != b.arguments;
   const bool is_new = !root || own_cause;
   if (is_new) {
     Difference difference = find_cause(a, b, tolerance_);
-    if (own_cause) difference = {Difference::Kind::Argument, a.id, b.id};
+    if (own_cause) difference = {DiffKind::Argument, a.id, b.id};
     difference.distance = distance(left, *b.results[first].datum);
     if (write_to_other_parts(a, b) && tolerance_.accepts(left, *b.results[0].datum))
-      difference = {Difference::Kind::OtherPlace, a.id, b.id};
-    difference.minor = difference.kind == Difference::Kind::Amplified && left.size == 1;
+      difference = {DiffKind::OtherPlace, a.id, b.id};
+    difference.minor = difference.kind == DiffKind::Amplified && left.size == 1;
     difference.serial = comparison_.pairs;
     difference.pair = a.maker();
     difference.work = a.work();

@@ -35,15 +35,14 @@ const GapWording& wording_of(Gap gap) {
   return kGapWordings[static_cast<size_t>(gap)];
 }
 
-template <typename MakeFirst>
-void add_gap(Symbol device, Gap gap, uint64_t tensors, const MakeFirst& first,
-             std::vector<GapCount>& counts) {
-  const auto found = std::ranges::find_if(
-      counts, [&](const GapCount& count) { return count.device == device && count.gap == gap; });
+void add_gap(const GapCount& added, std::vector<GapCount>& counts) {
+  const auto found = std::ranges::find_if(counts, [&](const GapCount& count) {
+    return count.device == added.device && count.gap == added.gap;
+  });
   if (found != counts.end()) {
-    found->tensors += tensors;
+    found->tensors += added.tensors;
   } else if (counts.size() < kMaxGapCounts) {
-    counts.push_back({device, gap, tensors, first()});
+    counts.push_back(added);
   }
 }
 
@@ -67,13 +66,12 @@ void count_gaps(const Call& call, const Values& values, std::vector<GapCount>& c
   for (const Value& value : values) {
     const TensorInfo& tensor = value.tensor;
     if (value.kind != Value::Kind::Tensor || tensor.stats.gap == Gap::None) continue;
-    add_gap(tensor.device, tensor.stats.gap, 1, [&] { return call.head(); }, counts);
+    add_gap({tensor.device, tensor.stats.gap, 1, call.head()}, counts);
   }
 }
 
 void add_gaps(std::span<const GapCount> more, std::vector<GapCount>& counts) {
-  for (const GapCount& added : more)
-    add_gap(added.device, added.gap, added.tensors, [&] { return added.first; }, counts);
+  for (const GapCount& added : more) add_gap(added, counts);
 }
 
 bool is_device_error(std::string_view message) {

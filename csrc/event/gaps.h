@@ -34,7 +34,6 @@ void add_gaps(std::span<const GapCount> more, std::vector<GapCount>& counts);
 bool is_device_error(std::string_view message);
 inline constexpr std::string_view kSyncAdvice =
     "a device reports its errors late, so an earlier op may be the cause: run again with the "
-    "option "
-    "sync to have the guilty op raise it";
+    "option sync to have the guilty op raise it";
 
 }  // namespace simple_trace

@@ -57,8 +57,8 @@ struct Where {
   int64_t step = 0;
   // A backward op has that of its forward op, unless a hook or a custom backward() called it.
   const Site* site = &kUnknownSite;
-  Symbol label;                         // of the innermost record_function
-  Symbol node;                          // of autograd: "AddmmBackward0"
+  Symbol label{};                       // of the innermost record_function
+  Symbol node{};                        // of autograd: "AddmmBackward0"
   const Site* forward = &kUnknownSite;  // known only if `site` is a backward op's own
   Counting counting = Counting::Given;
 

@@ -68,7 +68,7 @@ void append_step_out_line(std::string& out, const Call& call, const TextStyle& s
   }
   if (style.details.timing && call.duration_ns != kUntimed) {
     out += " | ";
-    append_duration(out, call.duration_ns);
+    out += duration_text(call.duration_ns);
   }
   if (call.raised) {
     out += " | ";

@@ -178,12 +178,6 @@ std::string shape_text(const TensorInfo& tensor) {
   return text;
 }
 
-std::string duration_text(int64_t nanoseconds) {
-  std::string text;
-  append_duration(text, nanoseconds);
-  return text;
-}
-
 std::string lines_text(const Site& site) {
   const bool has_caller = !site.caller_file.empty() && site.caller_file != site.file;
   // The folder of installed packages would take up most of each row of a table.
@@ -212,13 +206,12 @@ std::string source_line(Symbol file, int line) {
   return std::string(file.text()) + (file.empty() || line == 0 ? "" : ":" + std::to_string(line));
 }
 
-void append_duration(std::string& out, int64_t nanoseconds) {
+std::string duration_text(int64_t nanoseconds) {
   const auto time = static_cast<double>(nanoseconds);
   const auto [scaled, unit] = time < 1e6   ? std::pair{time / 1e3, "us"}
                               : time < 1e9 ? std::pair{time / 1e6, "ms"}
                                            : std::pair{time / 1e9, "s"};
-  append_number(out, scaled, std::chars_format::fixed, 2);
-  out += unit;
+  return fmt::format("{:.2f}{}", scaled, unit);
 }
 
 }  // namespace simple_trace

@@ -17,14 +17,12 @@ void append_tensor(std::string& out, const TensorInfo& tensor, stats::Wanted sho
 void append_values(std::string& out, const Values& values, stats::Wanted shown);
 // step=0 phase=forward module=Net.fc at=model.py:12 caller=train.py:40
 void append_where(std::string& out, const Where& where);
-// 12.3us
-void append_duration(std::string& out, int64_t nanoseconds);
 
 // The same as strings of their own, with all statistics.
 std::string values_text(const Values& values);
 std::string shape_text(const TensorInfo& tensor);
-std::string duration_text(int64_t nanoseconds);
-std::string bytes_text(int64_t bytes);  // 1.5 MB, with units of 1024
+std::string duration_text(int64_t nanoseconds);  // 12.3us
+std::string bytes_text(int64_t bytes);           // 1.5 MB, with units of 1024
 std::string where_text(const Where& where);
 // model.py:12
 std::string source_line(Symbol file, int line);

@@ -14,8 +14,6 @@ class CrashWatch {
  public:
   CrashWatch(std::span<const Session::Receiver> receivers, int32_t tid);
   ~CrashWatch();
-  CrashWatch(const CrashWatch&) = delete;
-  CrashWatch& operator=(const CrashWatch&) = delete;
 
   void begin(const Call& call);
   void end();

@@ -10,7 +10,6 @@
 #include "recording/files/lineage.h"
 #include "recording/files/output_file.h"
 #include "session/hooks.h"
-#include "session/memory_account.h"
 #include "session/steps.h"
 
 namespace simple_trace {

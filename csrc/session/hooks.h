@@ -139,6 +139,11 @@ struct UsedStorages {
   bool has_news = false;  // an op has used one since this was last cleared
 };
 
+// Where the capture layer keeps its table of living storages. Use it under process::mutex().
+struct MemoryAccount {
+  std::shared_ptr<void> living_storages;
+};
+
 // Set by the capture layer when it is loaded.
 struct DispatchHooks {
   // Starts or stops following steps, and intercepting ops. Throws if that is impossible.

@@ -28,7 +28,7 @@ std::atomic<uint64_t> sessions_made{0};
 
 std::shared_ptr<Destination> destination_of(const Options& options) {
   trust_redirection(Console::Err);
-  if (!options.output.ends_with(".trace")) trust_redirection(Console::Out);
+  if (!is_recording(options)) trust_redirection(Console::Out);
   const std::lock_guard lock(process::mutex());
   return Destination::named(options.output);
 }

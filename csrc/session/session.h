@@ -36,11 +36,11 @@ class Session {
   const uint64_t id;  // never 0
   const std::shared_ptr<const Plan> plan;
   const Settings& options;
-  const Needs needs;
+  const Needs& needs;
   const std::shared_ptr<Destination> destination;
   const std::shared_ptr<const dump::DumpFolder> dumps;  // null without `dump=`
   const SignalSwitch signal;
-  const StepRange step_range;
+  const StepRange& step_range;
   const bool needs_where;  // to show it, or to choose ops by it
   const std::shared_ptr<Steps> steps;
 

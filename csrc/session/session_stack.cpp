@@ -8,8 +8,6 @@
 namespace simple_trace {
 namespace {
 
-using SessionEntry = SessionStack::SessionEntry;
-
 bool was_made_by(const SessionEntry& decision, std::span<const uint64_t> marks) {
   return std::ranges::count(marks, decision.made_on) > 0;
 }
@@ -37,12 +35,12 @@ void add_outer(const std::shared_ptr<Session>& outer, Sessions& sessions) {
 }  // namespace
 
 SessionStack& SessionStack::get() {
-  return leaked_singleton([] { return SessionStack(); });
+  return leaked_singleton<SessionStack>();
 }
 
-void SessionStack::renew(SessionEntry decision) {
+void SessionStack::push(SessionEntry decision) {
   std::erase_if(all_, [&](const SessionEntry& old) { return old.id == decision.id; });
-  add(std::move(decision));
+  all_.push_back(std::move(decision));
 }
 
 std::shared_ptr<Session> SessionStack::drop(uint64_t id) {

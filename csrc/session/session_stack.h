@@ -11,25 +11,25 @@ namespace simple_trace {
 
 using Sessions = std::vector<std::shared_ptr<Session>>;
 
+// A call of enable or disable, or a guard that is open.
+struct SessionEntry {
+  uint64_t id;
+  std::shared_ptr<Session> session;  // null for "off"
+  uint64_t made_on;                  // the mark of the thread, or 0 if that has none
+  bool is_paused = false;            // as a generator's guard is between its items
+  bool is_for_other_task = false;    // than the one that its thread is running
+
+  [[nodiscard]] bool is_for_one_thread() const { return session && session->options.this_thread; }
+};
+
 // The switches and guards that stand, and which of them decide for a thread. Use it under
 // process::mutex().
 class SessionStack {
  public:
-  struct SessionEntry {
-    uint64_t id;
-    std::shared_ptr<Session> session;  // null for "off"
-    uint64_t made_on;                  // the mark of the thread, or 0 if that has none
-    bool is_paused = false;            // as a generator's guard is between its items
-    bool is_for_other_task = false;    // than the one that its thread is running
-
-    [[nodiscard]] bool is_for_one_thread() const { return session && session->options.this_thread; }
-  };
-
   static SessionStack& get();
 
-  void add(SessionEntry decision) { all_.push_back(std::move(decision)); }
-  // Puts it in place of the one with its id, as the newest.
-  void renew(SessionEntry decision);
+  // It becomes the newest, in place of any entry with its id.
+  void push(SessionEntry decision);
   // Returns its session, if it had one.
   std::shared_ptr<Session> drop(uint64_t id);
   // Null if it has been dropped. It is valid until the next change.

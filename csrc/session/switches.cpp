@@ -101,7 +101,7 @@ void leave(const std::shared_ptr<Session>& session) {
 }
 
 // Leaves the sessions that `next` is about to switch off, unless it replaces them altogether.
-void override_with(const SessionStack::SessionEntry& next) {
+void override_with(const SessionEntry& next) {
   Sessions current = active_sessions();
   for (auto& shared : next.is_for_one_thread() ? Sessions() : process_wide_sessions()) {
     if (std::ranges::count(current, shared) == 0) current.push_back(std::move(shared));
@@ -155,13 +155,13 @@ uint64_t mark_for(const std::shared_ptr<Session>& session) {
 }
 
 void add_decision(uint64_t id, const std::shared_ptr<Session>& session) {
-  const SessionStack::SessionEntry next{id, session, mark_for(session)};
+  const SessionEntry next{id, session, mark_for(session)};
   override_with(next);
   if (id == kPlainSwitch) leave(session_of_guard(id));
   if (session) forget_reported();
   decide([&](SessionStack& decisions) {
     std::shared_ptr<Session> ended = decisions.drop(id);
-    decisions.add(next);
+    decisions.push(next);
     return ended;
   });
 }
@@ -289,7 +289,7 @@ void end_guard(uint64_t id) {
 void pause_guard(uint64_t id) {
   with_session(session_of_guard(id), note_live_storages_of);
   decide([id](SessionStack& decisions) {
-    if (SessionStack::SessionEntry* guard = decisions.find(id)) guard->is_paused = true;
+    if (SessionEntry* guard = decisions.find(id)) guard->is_paused = true;
     return nullptr;
   });
 }
@@ -297,17 +297,17 @@ void pause_guard(uint64_t id) {
 void resume_guard(uint64_t id) {
   const std::shared_ptr<Session> session = session_of_guard(id);
   if (!session) return;
-  const SessionStack::SessionEntry resumed{id, session, mark_for(session)};
+  const SessionEntry resumed{id, session, mark_for(session)};
   override_with(resumed);
   decide([&](SessionStack& decisions) {
-    decisions.renew(resumed);
+    decisions.push(resumed);
     return nullptr;
   });
 }
 
 void set_guard_is_for_other_task(uint64_t id, bool is_for_other) {
   const std::lock_guard lock(process::mutex());
-  SessionStack::SessionEntry* guard = SessionStack::get().find(id);
+  SessionEntry* guard = SessionStack::get().find(id);
   if (guard == nullptr) return;
   guard->is_for_other_task = is_for_other;
   ++process::generation;
@@ -316,7 +316,7 @@ void set_guard_is_for_other_task(uint64_t id, bool is_for_other) {
 
 std::shared_ptr<Session> session_of_guard(uint64_t id) {
   const std::lock_guard lock(process::mutex());
-  const SessionStack::SessionEntry* guard = SessionStack::get().find(id);
+  const SessionEntry* guard = SessionStack::get().find(id);
   return guard != nullptr ? guard->session : nullptr;
 }
 

@@ -3,3 +3,5 @@
 Each use has a test that fails if torch changes that API. At run time, such a change disables only
 the affected feature, and prints one message.
 """
+
+RUN_BACKWARD = "_engine_run_backward"  # the function whose frame begins a backward pass

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch_simple_trace._torch_internals import RUN_BACKWARD
 from torch_simple_trace._torch_internals.adapters import adapts
 
 
@@ -95,7 +96,7 @@ def recomputation() -> str | None:
         return None
     for frame, _ in traceback.walk_stack(None):
         code = frame.f_code
-        if code.co_name == "_engine_run_backward":
+        if code.co_name == RUN_BACKWARD:
             break
         if code.co_filename.endswith("torch/utils/checkpoint.py"):
             if code.co_name == "backward":

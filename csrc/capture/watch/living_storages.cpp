@@ -6,7 +6,7 @@
 
 #include "capture/describe/tensor_memory.h"
 #include "capture/watch/scratch_memory.h"
-#include "session/memory_account.h"
+#include "session/hooks.h"
 
 namespace simple_trace::capture {
 namespace {

@@ -231,7 +231,7 @@ Comparison compare_rows(const std::array<std::filesystem::path, 2>& paths,
   if (finals.is_cause_hidden() && !runs[0].end.trains) {
     if (const auto calls =
             shape_counts.first_with_other_sums(comparison.rtol, comparison.first->work))
-      comparison.first = {Difference::Kind::Totals, (*calls)[0], (*calls)[1]};
+      comparison.first = {DiffKind::Totals, (*calls)[0], (*calls)[1]};
   }
   comparison.modules = modules.finish();
   return comparison;

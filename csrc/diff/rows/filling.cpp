@@ -44,7 +44,7 @@ class Filling {
         member.settings = combine(member.settings, std::bit_cast<uint64_t>(setting.number));
     }
     for (const DatumPtr& input : node.inputs) {
-      const auto& sketch = (input->whole ? input->whole : input)->sketch;
+      const auto& sketch = input->stored().sketch;
       if (input->trainable && node.step == 0 && sketch) fold_into(member.weights, *sketch);
     }
     for (size_t i = 0; i < node.results.size(); ++i) {

@@ -15,10 +15,6 @@ constexpr size_t kMaxReadsWaiting = 100'000;
 // A parting is the better explanation, so a mere result counts as later than all of them.
 constexpr uint64_t kAfterAllNodes = uint64_t{1} << 62;
 
-const Datum& stored(const Datum& datum) {
-  return datum.whole ? *datum.whole : datum;
-}
-
 // A micro-batch's loss has no counterpart, but the sum of a step's losses has.
 bool cover_the_same_data(const Datum& a, const Datum& b) {
   const double share_a = lineage_of(a).share;
@@ -51,7 +47,7 @@ void FinalResults::add_read(size_t side, const Node& node) {
   // The call that made the value says more than the one that printed it, unless a view chose it.
   const Datum* given = node.inputs.empty() ? nullptr : node.inputs[0].get();
   const bool is_whole =
-      given != nullptr && given->maker.op != nullptr && stored(*given).size == given->size;
+      given != nullptr && given->maker.op != nullptr && given->stored().size == given->size;
   const Read read{node.results[0].datum, is_whole ? given->maker : node.maker()};
   const auto calls = shape_counts_.calls_like(node);
   auto& waiting = waiting_[shape_counts_.group_of(node).key];
@@ -103,7 +99,7 @@ bool FinalResults::add_alone(size_t side, const Datum& datum) {
   run.has_own_results |= lineage.has_no_counterpart;
   if (lineage.parting) {
     if (!run.parting || lineage.parting->node < run.parting->node) run.parting = lineage.parting;
-    run.parted_at = std::max(run.parted_at, stored(datum).serial);
+    run.parted_at = std::max(run.parted_at, datum.stored().serial);
     return false;
   }
   // Indices that were chosen from rows that agree, such as tokens, agree too.
@@ -128,12 +124,12 @@ void FinalResults::note_difference(const std::array<Read, 2>& results, bool is_t
   const Datum& b = *results[1].datum;
   const Datum& smaller = *results[smaller_side_].datum;
   const Lineage& lineage = lineage_of(smaller);
-  Parting found{{.kind = Difference::Kind::FinalResult,
+  Parting found{{.kind = DiffKind::FinalResult,
                  .a = results[0].call.id,
                  .b = results[1].call.id,
                  .distance = distance(a, b),
                  .permuted = a.shape == b.shape && are_permuted(a, b)},
-                kAfterAllNodes + stored(smaller).serial};
+                kAfterAllNodes + smaller.stored().serial};
   found.is_cause_hidden = true;
   name_parameter(a, b, found.difference);
   if (lineage.last_agreement.op != nullptr)

@@ -72,8 +72,8 @@ void mark_doubtful(Pool::Side& own, const Pool::Side& other, double rtol) {
   if (other.first_unmatched == nullptr) return;
   if (own.unmatched == 0) return mark_repeats(own, rtol);
   for (Pool::Member& member : own.members) {
-    member.is_doubtful = uint64_t{member.first_row + member.rows} * other.row_count >
-                         uint64_t{other.first_unmatched->first_row} * own.row_count;
+    member.is_doubtful = uint64_t{member.first_row + member.rows} * other.row_count() >
+                         uint64_t{other.first_unmatched->first_row} * own.row_count();
   }
 }
 
@@ -81,8 +81,8 @@ void mark_doubtful(Pool::Side& own, const Pool::Side& other, double rtol) {
 
 bool Pool::parts() const {
   const auto& [a, b] = sides;
-  return (a.unmatched > 0 && (b.unmatched > 0 || a.row_count <= b.row_count)) ||
-         (b.unmatched > 0 && b.row_count <= a.row_count);
+  return (a.unmatched > 0 && (b.unmatched > 0 || a.row_count() <= b.row_count())) ||
+         (b.unmatched > 0 && b.row_count() <= a.row_count());
 }
 
 void Pools::add(uint64_t key, size_t side, Pool::Member member,
@@ -98,7 +98,6 @@ void Pools::add(uint64_t key, size_t side, Pool::Member member,
     std::ranges::replace_if(row, [](float sum) { return !std::isfinite(sum); }, 0.0F);
     own.rows.push_back(row);
   }
-  own.row_count += rows.size();
   bytes_ += rows.size_bytes() + sizeof(member);
   if (bytes_ <= kMaxBytes) return;
   const auto size = [](const auto& entry) { return bytes_of(entry.second); };
@@ -127,7 +126,7 @@ void Pools::match(double rtol) {
     for (Pool::Side& side : pool.sides) side.rows = std::vector<stats::RowSums>();
     // If the runs have as many rows, the one with more calls shows more exactly where they part.
     const auto size = [](const Pool::Side& side) {
-      return std::pair(side.row_count, -std::ssize(side.members));
+      return std::pair(side.row_count(), -std::ssize(side.members));
     };
     if (size(pool.sides[0]) != size(pool.sides[1]))
       ++votes[size(pool.sides[0]) < size(pool.sides[1]) ? 0 : 1];

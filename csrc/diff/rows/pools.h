@@ -29,11 +29,13 @@ struct Pool {
   struct Side {
     std::vector<stats::RowSums> rows;
     std::vector<Member> members;
-    uint64_t row_count = 0;
     uint64_t unmatched = 0;
     const Member* first_unmatched = nullptr;
     size_t taken = 0;  // how many of the members have been taken
 
+    [[nodiscard]] uint64_t row_count() const {
+      return members.empty() ? 0 : members.back().first_row + members.back().rows;
+    }
     // In the order in which they were added, and then null.
     const Member* take_next() { return taken < members.size() ? &members[taken++] : nullptr; }
   };

@@ -10,9 +10,7 @@ namespace simple_trace::files {
 namespace {
 
 uint64_t bytes_in(const std::filesystem::path& path) {
-  std::error_code vanished;
-  const uint64_t bytes = std::filesystem::file_size(path, vanished);
-  return vanished ? 0 : bytes;
+  return identity_and_size_of(path).second;
 }
 
 uint64_t bytes_in(const std::vector<WrittenFile>& files) {

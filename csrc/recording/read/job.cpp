@@ -124,7 +124,7 @@ void add_recordings_in(const fs::path& folder, std::vector<WrittenFile>& found,
   }
   const bool is_packed = std::ranges::any_of(
       fs::directory_iterator(folder, error),
-      [](const fs::path& path) { return files::Names(path.stem()).are_recordings(); });
+      [](const fs::path& path) { return files::names_a_recording(path.stem().native()); });
   throw Refusal(quote(folder.native()) + " holds no recording: " +
                 (!job.notes.empty() ? job.notes.back()
                  : is_packed        ? "unpack the compressed ones in it, as with gunzip"
@@ -289,7 +289,7 @@ void Job::add_workers() {
     std::error_code unreadable;
     for (const fs::path& path :
          std::set<fs::path>(fs::directory_iterator(folder, unreadable), {})) {
-      if (!files::Names(path).are_recordings()) continue;
+      if (!files::names_a_recording(path.native())) continue;
       const auto writer = read_writer(path, files::Kept::InHeader);
       if (writer && writer->is(WriterInfo::kWorker) && writer->named(path) &&
           named.contains(writer->parent) && !named.contains(writer->id)) {

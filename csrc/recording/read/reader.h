@@ -84,8 +84,6 @@ class Reader {
   // Reads several as one. To bound memory and open files, it merges kMostMerged at a time.
   explicit Reader(const std::vector<std::filesystem::path>& paths, const ReadOptions& options = {});
   ~Reader();
-  Reader(const Reader&) = delete;
-  Reader& operator=(const Reader&) = delete;
 
   // Replaces that option. Call it before next().
   void want_values(WantsValues wants);

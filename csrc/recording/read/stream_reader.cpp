@@ -58,6 +58,12 @@ int64_t later(int64_t time_ns, int64_t by) {
   return time_ns + by;
 }
 
+// Each number is stored as its distance from the one before.
+void read_rising(ByteReader& in, std::vector<uint64_t>& numbers, size_t most = SIZE_MAX) {
+  for (uint64_t number = 0; !in.empty() && numbers.size() < most;)
+    numbers.push_back(number += in.number());
+}
+
 }  // namespace
 
 void MemoryBudget::raise(size_t& held, size_t bytes) {
@@ -215,10 +221,8 @@ void StreamReader::read_where(ByteReader payload) {
 }
 
 void StreamReader::read_freed(ByteReader payload) {
-  if (!options_.wants_freed || open_.empty()) return;
-  std::vector<uint64_t>& freed = open_.back()->call.freed;
-  for (uint64_t storage = 0; !payload.empty() && freed.size() < kMaxAttachments;)
-    freed.push_back(storage += payload.number());
+  if (options_.wants_freed && !open_.empty())
+    read_rising(payload, open_.back()->call.freed, kMaxAttachments);
 }
 
 void StreamReader::read_memory(ByteReader payload) {
@@ -272,8 +276,7 @@ void StreamReader::read_live_storages(ByteReader payload) {
   if (!options_.wants_live_storages) return;
   const auto time_ns = static_cast<int64_t>(payload.number_up_to(kLatestTime));
   const bool is_last = payload.number() == 0;
-  for (uint64_t storage = 0; !payload.empty();)
-    live_storages_.push_back(storage += payload.number());
+  read_rising(payload, live_storages_);
   if (!is_last) return;
   std::vector<uint64_t> list = std::exchange(live_storages_, {});
   std::ranges::sort(list);

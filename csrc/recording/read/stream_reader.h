@@ -62,8 +62,6 @@ class StreamReader {
   StreamReader(BlockIndex& index, const Stream& stream, uint32_t number, const ReadOptions& options,
                MemoryBudget& budget, Gathered& gathered);
   ~StreamReader();
-  StreamReader(const StreamReader&) = delete;
-  StreamReader& operator=(const StreamReader&) = delete;
 
   // Moves to the next event. Returns false at the end.
   [[gnu::flatten]] bool advance();

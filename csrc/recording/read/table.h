@@ -15,8 +15,6 @@ class TableReader {
  public:
   explicit TableReader(std::vector<std::filesystem::path> paths);
   ~TableReader();
-  TableReader(const TableReader&) = delete;
-  TableReader& operator=(const TableReader&) = delete;
 
   // Fills the columns afresh, and returns their number of rows, which is 0 at the end.
   size_t next_batch();

@@ -24,8 +24,6 @@ struct Request {
 // caller must hold a RelaxedCapture. The reader allocates its memory once and never frees it.
 class KernelReader {
  public:
-  static constexpr size_t kMaxRequests = 4096;
-
   // Throws Failure, or std::runtime_error if the kernel cannot be compiled for this GPU.
   explicit KernelReader(int device);
 

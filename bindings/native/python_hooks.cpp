@@ -5,7 +5,6 @@
 #include "module_tree.h"
 #include "session/hooks.h"
 #include "stack_reader.h"
-#include "task_variable.h"
 #include "torch_objects.h"
 #include "training_objects.h"
 
@@ -13,6 +12,8 @@ namespace simple_trace::python {
 namespace {
 
 namespace nb = nanobind;
+
+nb::handle task_variable;  // the context variable of _tasks.py
 
 nb::object console_function(const char* name) {
   return nb::module_::import_("torch_simple_trace._console").attr(name);
@@ -70,6 +71,21 @@ PythonNames python_names() {
   return names;
 }
 
+// Only the thread itself changes this, so it can be read without the interpreter lock.
+uint64_t context_version() {
+  const PyThreadState* state = interpreter_is_usable() ? PyGILState_GetThisThreadState() : nullptr;
+  return state != nullptr ? state->context_ver : 0;
+}
+
+std::vector<uint64_t> task_scopes() {
+  std::vector<uint64_t> scopes;
+  with_interpreter([&] {
+    for (const nb::handle scope : nb::tuple(task_variable.attr("get")()))
+      scopes.push_back(nb::cast<uint64_t>(scope));
+  });
+  return scopes;
+}
+
 constexpr PythonConsole kConsole{prints_to_descriptor, write_to_console};
 constexpr PythonHooks kHost{class_name,
                             read_stack,
@@ -88,7 +104,8 @@ constexpr PythonHooks kHost{class_name,
 
 }  // namespace
 
-void install_host() {
+void install_python_hooks(nb::module_& module) {
+  module.def("set_task_variable", [](nb::object variable) { task_variable = variable.release(); });
   python_console = &kConsole;
   python_hooks = &kHost;
 }
