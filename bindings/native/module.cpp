@@ -102,7 +102,7 @@ NB_MODULE(_native, module) {
   module.def("trust_console", [](int number) {
     st::trust_console(number == 1 ? st::Console::Out : st::Console::Err);
   });
-  module.def("set_landmarks", set_torch_objects);
+  module.def("set_torch_objects", set_torch_objects);
   bind_op_facts(module);
   st::python::bind_switches(module);
   st::python::bind_wrappers(module);
@@ -110,8 +110,8 @@ NB_MODULE(_native, module) {
   st::python::bind_recordings(module);
   st::python::bind_outside_ops(module);
 
-  module.def("hold_key_down",
-             [](bool down) { return st::dispatch_hooks.load()->hold_key_down(down); });
+  module.def("suppress_key",
+             [](bool suppressed) { return st::dispatch_hooks.load()->suppress_key(suppressed); });
   module.def("owner_rank_of", [](const nb::bytes& file) {
     return st::python::owner_rank_of({file.c_str(), file.size()});
   });

@@ -17,7 +17,7 @@ Symbol joined(Symbol base, const std::string& below) {
   return Symbol::from_program(Symbol::Kind::ModulePath, std::string(base.text()) + below);
 }
 
-Symbol remember(PyObject* module, Symbol path, const Watched& owner) {
+Symbol remember(PyObject* module, Symbol path, const PyWeakRef& owner) {
   ModuleNotes& notes = notes_on(module);
   notes.owner = owner;
   return notes.path = path;
@@ -32,7 +32,7 @@ Symbol find_outermost_path(PyObject* called, const ModulePaths::Entry& entry) {
   if (entry.is_given) return remember(module, class_of(module), {});
   const auto depth = [](Symbol path) { return std::ranges::count(path.text(), '.'); };
   Symbol path = standalone_path(module);
-  Watched owner = notes_on(module).owner;
+  PyWeakRef owner = notes_on(module).owner;
   for (PyObject* outer : visible_modules()) {
     const auto below = unwrapped(outer) != module ? path_below(outer, module) : std::nullopt;
     const Symbol longer = below ? joined(standalone_path(outer), *below) : Symbol();

@@ -30,7 +30,7 @@ class ModulePaths {
 
  private:
   struct Known {
-    Watched module;
+    PyWeakRef module;
     Symbol path;
   };
   // A module, and the path of the one that called it or else its Entry. The low bits say which.

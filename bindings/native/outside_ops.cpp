@@ -18,7 +18,8 @@ namespace nb = nanobind;
 constexpr size_t kMaxExtraLength = 1000;
 
 using Arguments = std::vector<std::pair<std::string, bool>>;
-using Line = std::tuple<nb::str, int32_t, bool>;  // the last: whether it is outside any package
+using SourcePlace =
+    std::tuple<nb::str, int32_t, bool>;  // the last: whether it is outside any package
 
 void add_extra(Values& extras, Symbol name, nb::handle value) {
   if (nb::isinstance<nb::list>(value)) {
@@ -33,7 +34,7 @@ void add_extra(Values& extras, Symbol name, nb::handle value) {
 
 OutsideOp make_op(const std::string& name, const std::string& kernel, uint16_t traits,
                   const Arguments& arguments, const nb::dict& extras,
-                  const std::optional<Line>& line) {
+                  const std::optional<SourcePlace>& line) {
   OutsideOp op;
   op.op = &Op::intern(Symbol(name), Symbol(kernel), traits);
   for (const auto& [argument, written] : arguments)

@@ -87,27 +87,27 @@ std::vector<uint64_t> task_scopes() {
 }
 
 constexpr PythonConsole kConsole{prints_to_descriptor, write_to_console};
-constexpr PythonHooks kHost{class_name,
-                            read_stack,
-                            mark_module_call,
-                            with_stepping_optimizer,
-                            is_parameter,
-                            name_visible_parameters,
-                            for_each_saved_tensor,
-                            ranks_of_group,
-                            python_names,
-                            with_module_inputs,
-                            local_part_of,
-                            visible_replicas,
-                            context_version,
-                            task_scopes};
+constexpr PythonHooks kPythonHooks{class_name,
+                                   read_stack,
+                                   mark_module_call,
+                                   with_stepping_optimizer,
+                                   is_parameter,
+                                   name_visible_parameters,
+                                   for_each_saved_tensor,
+                                   ranks_of_group,
+                                   python_names,
+                                   with_module_inputs,
+                                   local_part_of,
+                                   visible_replicas,
+                                   context_version,
+                                   task_scopes};
 
 }  // namespace
 
 void install_python_hooks(nb::module_& module) {
   module.def("set_task_variable", [](nb::object variable) { task_variable = variable.release(); });
   python_console = &kConsole;
-  python_hooks = &kHost;
+  python_hooks = &kPythonHooks;
 }
 
 }  // namespace simple_trace::python

@@ -143,7 +143,7 @@ SourceLine source_of(const Instruction& at) {
 
 // Code is not kept alive, since a program may evaluate new code without end.
 struct KnownCode {
-  Watched code;
+  PyWeakRef code;
   CodeInfo info;
 
   [[nodiscard]] bool is_current() const { return code.alive(); }
@@ -151,11 +151,11 @@ struct KnownCode {
 
 struct KnownSite {
   const Site* site = nullptr;
-  std::array<Watched, 2> codes{};
+  std::array<PyWeakRef, 2> codes{};
 
   [[nodiscard]] bool is_current() const {
-    return site != nullptr && std::ranges::all_of(codes, [](const Watched& code) {
-             return code == Watched{} || code.alive();
+    return site != nullptr && std::ranges::all_of(codes, [](const PyWeakRef& code) {
+             return code == PyWeakRef{} || code.alive();
            });
   }
 };
@@ -267,8 +267,8 @@ class StackReader final : public ThreadState::Part {
     return known.is_current() ? *known.site : kUnknownSite;
   }
 
-  static Watched watch_code(PyCodeObject* code) {
-    return code != nullptr ? watch(reinterpret_cast<PyObject*>(code)) : Watched{};
+  static PyWeakRef watch_code(PyCodeObject* code) {
+    return code != nullptr ? watch(reinterpret_cast<PyObject*>(code)) : PyWeakRef{};
   }
 
   uint64_t deaths_ = 0;

@@ -10,8 +10,7 @@
 
 namespace simple_trace::python {
 
-// What to look for on the Python stack. _torch_internals supplies it once, and it is never
-// freed.
+// What to look for on the Python stack. _torch_internals supplies it once, and it is never freed.
 struct TorchObjects {
   nanobind::object tensor_type;
   size_t tensor_offset;  // within a tensor's object, of the pointer to its TensorImpl

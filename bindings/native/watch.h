@@ -18,12 +18,12 @@ struct ModuleNotes {
   };
 
   Symbol path;
-  Watched owner;  // the ancestor from which it has that path, if it has one
+  PyWeakRef owner;  // the ancestor from which it has that path, if it has one
   std::unordered_map<PyObject*, Parent> descendants;  // as they were when last listed
 };
 
 // These need the interpreter lock, and an object that allows weak references.
-Watched watch(PyObject* object);
+PyWeakRef watch(PyObject* object);
 ModuleNotes& notes_on(PyObject* module);
 
 // How many watched objects have died. It needs no lock.

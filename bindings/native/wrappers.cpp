@@ -1,5 +1,5 @@
-// Wraps functions of the standard library. The wrapper is a built-in function like the original,
-// so it does not bind as a method, adds no frame to a traceback, and is pickled by its name.
+// Wraps functions of the standard library. The wrapper is a built-in function like the original, so
+// it does not bind as a method, adds no frame to a traceback, and is pickled by its name.
 
 #include <nanobind/stl/string.h>
 

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from torch_simple_trace import _endings, _native
+from torch_simple_trace import _exceptions, _native
 
 
 def _before_cell(info: object) -> None:
@@ -13,7 +13,7 @@ def _before_cell(info: object) -> None:
 def _after_cell(result: Any) -> None:
     _native.flush()
     if isinstance(error := getattr(result, "error_in_exec", None), Exception):
-        _endings.note(error, _native.Reach.TASK)
+        _exceptions.note(error, _native.Reach.TASK)
 
 
 def install() -> None:

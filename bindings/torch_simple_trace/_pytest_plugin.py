@@ -9,7 +9,7 @@ from collections.abc import Generator
 from pathlib import Path
 
 import pytest
-from torch_simple_trace import _endings, _native, _switches
+from torch_simple_trace import _exceptions, _native, _switches
 from torch_simple_trace._children import Items
 
 
@@ -55,7 +55,7 @@ class _TraceEachTest:
         """Adds the findings to the output of a test that has failed by itself."""
         is_verdict = isinstance(error, AssertionError | unittest.SkipTest)
         if isinstance(error, Exception) and not is_verdict and not item.get_closest_marker("xfail"):
-            _endings.note(error, _native.Reach.TASK, guard)
+            _exceptions.note(error, _native.Reach.TASK, guard)
         if reports := self._take_certain_and_warn(guard, item):
             item.add_report_section("call", "simple-trace", reports)
 

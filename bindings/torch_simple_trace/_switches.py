@@ -14,8 +14,8 @@ from torch_simple_trace import (
     _children,
     _console,
     _debugger,
-    _endings,
     _errors,
+    _exceptions,
     _native,
     _notebooks,
     _os_hooks,
@@ -159,7 +159,7 @@ class Guard(Block):
     def _end(self, error: BaseException | None) -> None:
         try:
             if isinstance(error, Exception):
-                _endings.note(error, _native.Reach.BLOCK, self.number)
+                _exceptions.note(error, _native.Reach.BLOCK, self.number)
         finally:
             self._leave_task()
             with _switch():
@@ -234,7 +234,7 @@ def _load_tracer() -> object:
         ops.define(kernel.__name__ + signature)
         ops.impl(kernel.__name__, kernel, "CompositeExplicitAutograd")
     _os_hooks.install()
-    _endings.install()
+    _exceptions.install()
     _notebooks.install()
     return ops
 

@@ -41,7 +41,7 @@ KnownConsole& known(Console console) {
 
 // Whether another descriptor refers to the same file. That suggests dup2(), which leaves its source
 // open, rather than a file that merely got the free number.
-bool has_twin(Console console, uint64_t identity) {
+bool is_open_twice(Console console, uint64_t identity) {
   std::error_code error;
   const std::string own_number = std::to_string(static_cast<int>(console));
   return std::ranges::any_of(std::filesystem::directory_iterator("/proc/self/fd", error),
@@ -67,7 +67,7 @@ std::optional<Target> console_target(Console console) {
     return target;
   const bool is_redirection = may_be_redirection(console) &&
                               (identity == state.at_start || identity == identity_of("/dev/null") ||
-                               has_twin(console, identity));
+                               is_open_twice(console, identity));
   if (!is_redirection) return std::nullopt;
   state.trusted = identity;
   return target;

@@ -34,14 +34,14 @@ std::array<std::atomic<void (*)(int, bool)>, static_cast<size_t>(FaultWatcher::k
     fault_watchers{};
 
 // Where a thread goes on after a fault.
-struct WayOut {
-  sigjmp_buf* volatile landing = nullptr;
-  bool is_announced = false;
+struct RecoveryPoint {
+  sigjmp_buf* volatile jump = nullptr;
+  bool is_registered = false;
 };
 
-// Leads to the calling thread's WayOut. A thread_local of a loaded library may allocate when it is
-// first read, which a signal handler must not do.
-pthread_key_t way_out() {
+// The key of the calling thread's RecoveryPoint. A thread_local of a loaded library may allocate
+// when it is first read, which a signal handler must not do.
+pthread_key_t recovery_key() {
   return leaked_singleton([] {
     pthread_key_t made{};
     if (pthread_key_create(&made, nullptr) != 0) throw std::runtime_error("no thread key is left");
@@ -81,12 +81,12 @@ void pass_down(const struct sigaction& below, int signal, siginfo_t* info, void*
 
 template <size_t Layer>
 void on_fault(int signal, siginfo_t* info, void* context) {
-  const auto* way = static_cast<const WayOut*>(pthread_getspecific(way_out()));
-  sigjmp_buf* landing = way != nullptr ? way->landing : nullptr;
-  if (landing == nullptr || info->si_code <= 0)
+  const auto* point = static_cast<const RecoveryPoint*>(pthread_getspecific(recovery_key()));
+  sigjmp_buf* jump = point != nullptr ? point->jump : nullptr;
+  if (jump == nullptr || info->si_code <= 0)
     return pass_down(below_layer[Layer], signal, info, context);
   restore_thread(*static_cast<const ucontext_t*>(context));
-  siglongjmp(*landing, 1);
+  siglongjmp(*jump, 1);
 }
 
 constexpr auto kLayers = []<size_t... Layer>(std::index_sequence<Layer...>) {
@@ -130,7 +130,7 @@ void watch_faults(FaultWatcher watcher, void (*tell)(int signal, bool is_fatal))
 }
 
 void FaultGuard::arm(std::initializer_list<int> signals) {
-  way_out();
+  recovery_key();
   sigset_t blocked;
   pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
   blocked_ = false;
@@ -149,18 +149,18 @@ bool FaultGuard::run(void (*access)(const void*), const void* argument) const {
     sigaddset(&faults, SIGSEGV);
     pthread_sigmask(SIG_UNBLOCK, &faults, &before);
   }
-  static thread_local WayOut own_way;
-  WayOut* volatile way = &own_way;
-  if (!std::exchange(way->is_announced, true)) [[unlikely]]
-    pthread_setspecific(way_out(), way);
-  sigjmp_buf landing;
+  static thread_local RecoveryPoint own_point;
+  RecoveryPoint* volatile point = &own_point;
+  if (!std::exchange(point->is_registered, true)) [[unlikely]]
+    pthread_setspecific(recovery_key(), point);
+  sigjmp_buf jump;
   volatile bool survived = false;
-  if (sigsetjmp(landing, 0) == 0) {
-    way->landing = &landing;
+  if (sigsetjmp(jump, 0) == 0) {
+    point->jump = &jump;
     access(argument);
     survived = true;
   }
-  way->landing = nullptr;
+  point->jump = nullptr;
   if (blocked_) [[unlikely]]
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
   return survived;

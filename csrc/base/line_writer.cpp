@@ -26,16 +26,15 @@ namespace simple_trace {
 namespace {
 
 std::mutex pipe_mutex;
-// The mutex's holder may be waiting for a slow reader, so a fork resets the mutex instead of taking
-// it.
+// Its holder may be waiting for a slow reader, so a fork resets the mutex instead of taking it.
 [[maybe_unused]] const int fork_handler =
     pthread_atfork(nullptr, nullptr, [] { new (&pipe_mutex) std::mutex; });
 
-// A pipe keeps only short writes whole, so threads and processes take turns at it.
-class PipeTurn {
+// A pipe keeps only short writes whole, so threads and processes lock it for each write.
+class PipeLock {
  public:
-  explicit PipeTurn(int descriptor) : descriptor_(descriptor) { set_lock(F_WRLCK); }
-  ~PipeTurn() { set_lock(F_UNLCK); }
+  explicit PipeLock(int descriptor) : descriptor_(descriptor) { set_lock(F_WRLCK); }
+  ~PipeLock() { set_lock(F_UNLCK); }
 
  private:
   void set_lock(short type) const {
@@ -122,12 +121,12 @@ void LineWriter::write_to(int descriptor, bool is_pipe, std::string_view lines) 
   if (is_pipe || has_size_limit_) signals.emplace();
   // What a C++ program has printed so far comes first.
   if (!file_ && console_ == Console::Out) (void)std::fflush(stdout);
-  std::optional<PipeTurn> turn;
-  if (is_pipe) turn.emplace(descriptor);
+  std::optional<PipeLock> pipe_lock;
+  if (is_pipe) pipe_lock.emplace(descriptor);
   const int error = write_all(descriptor, lines);
   if (error == 0) return;
   if (signals) signals->discard();
-  turn.reset();
+  pipe_lock.reset();
   throw std::system_error(error, std::generic_category(), "cannot write to " + name());
 }
 

@@ -28,7 +28,7 @@ class LineWriter {
 
   // `lines` ends with a newline. Throws for a closed descriptor or pipe, or a full disk.
   void write(std::string_view lines) const;
-  // For a signal handler. It waits for no turn, does not call Python, and ignores any failure.
+  // For a signal handler. It takes no lock, does not call Python, and ignores any failure.
   void write_last_words(std::string_view lines) const noexcept;
   [[nodiscard]] bool wants_colour() const;
 

@@ -13,23 +13,23 @@
 namespace simple_trace::mailbox {
 namespace {
 
-struct Letter {
-  uint64_t checksum;  // tells a reader that the letter is whole, so that nobody needs a lock
+struct Slot {
+  uint64_t checksum;  // tells a reader that the message is whole, so that nobody needs a lock
   uint64_t size;
   std::array<char, 4080> bytes;
 };
 
-struct Box {
-  static constexpr uint64_t kLetters = 256;
+struct SharedMemory {
+  static constexpr uint64_t kSlots = 256;
 
   std::atomic<uint64_t> posted;
-  std::array<Letter, kLetters> letters;
+  std::array<Slot, kSlots> slots;
 };
 
-std::atomic<Box*> attached_box{nullptr};
+std::atomic<SharedMemory*> attached_shared{nullptr};
 std::atomic<int> attached_segment{-1};
 
-// A letter's checksum fits only its own topic.
+// The topic is the seed, so a message of another topic fails the check.
 uint64_t checksum_of(Topic topic, std::string_view text) {
   return XXH3_64bits_withSeed(text.data(), text.size(), static_cast<uint64_t>(topic));
 }
@@ -39,16 +39,17 @@ uint64_t checksum_of(Topic topic, std::string_view text) {
 void join(int address) {
   const std::lock_guard lock(process::mutex());
   shmid_ds status{};
-  if (shmctl(address, IPC_STAT, &status) != 0 || status.shm_segsz != sizeof(Box)) return;
+  if (shmctl(address, IPC_STAT, &status) != 0 || status.shm_segsz != sizeof(SharedMemory)) return;
   void* memory = shmat(address, nullptr, 0);
   if (reinterpret_cast<intptr_t>(memory) == -1) return;
-  attached_box = static_cast<Box*>(memory);
+  attached_shared = static_cast<SharedMemory*>(memory);
   attached_segment = address;
 }
 
 void open() {
   const std::lock_guard lock(process::mutex());
-  const int made = attached_box == nullptr ? shmget(IPC_PRIVATE, sizeof(Box), 0600) : -1;
+  const int made =
+      attached_shared == nullptr ? shmget(IPC_PRIVATE, sizeof(SharedMemory), 0600) : -1;
   if (made < 0) return;
   join(made);
   shmctl(made, IPC_RMID, nullptr);  // on Linux, others can still attach it
@@ -59,22 +60,22 @@ int address() {
 }
 
 void post(Topic topic, std::string_view message) {
-  Box* box = attached_box;
-  if (box == nullptr || message.size() > sizeof(Letter::bytes)) return;
-  Letter& letter = box->letters[box->posted++ % Box::kLetters];
-  std::ranges::copy(message, letter.bytes.begin());
-  letter.size = message.size();
-  letter.checksum = checksum_of(topic, message);
+  SharedMemory* shared = attached_shared;
+  if (shared == nullptr || message.size() > sizeof(Slot::bytes)) return;
+  Slot& slot = shared->slots[shared->posted++ % SharedMemory::kSlots];
+  std::ranges::copy(message, slot.bytes.begin());
+  slot.size = message.size();
+  slot.checksum = checksum_of(topic, message);
 }
 
 std::vector<std::string> read(Topic topic) {
   std::vector<std::string> messages;
-  const Box* box = attached_box;
-  const uint64_t end = box != nullptr ? box->posted.load() : 0;
-  for (uint64_t number = end - std::min(end, Box::kLetters); number < end; ++number) {
-    const Letter letter = box->letters[number % Box::kLetters];
-    const std::string_view text(letter.bytes.data(), std::min(letter.size, sizeof(letter.bytes)));
-    if (letter.checksum == checksum_of(topic, text)) messages.emplace_back(text);
+  const SharedMemory* shared = attached_shared;
+  const uint64_t end = shared != nullptr ? shared->posted.load() : 0;
+  for (uint64_t number = end - std::min(end, SharedMemory::kSlots); number < end; ++number) {
+    const Slot slot = shared->slots[number % SharedMemory::kSlots];
+    const std::string_view text(slot.bytes.data(), std::min(slot.size, sizeof(slot.bytes)));
+    if (slot.checksum == checksum_of(topic, text)) messages.emplace_back(text);
   }
   return messages;
 }

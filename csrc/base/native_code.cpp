@@ -144,7 +144,7 @@ std::string demangled(const std::string& function) {
                                  : nullptr,
       std::free);
   std::string_view text = name ? name.get() : function.c_str();
-  // Spelt out, the types of its parameters can take hundreds of letters.
+  // Spelt out, the types of its parameters can take hundreds of characters.
   int depth = 0;
   for (size_t i = text.rfind(')') + 1; i-- > 0;) {
     depth += (text[i] == ')' ? 1 : 0) - (text[i] == '(' ? 1 : 0);

@@ -14,8 +14,7 @@ struct NativeCode {
   int32_t line = 0;
   bool is_in_package = false;      // that pip or conda has installed
   bool is_optimizer_step = false;  // of torch::optim, or of a class that derives from it
-  bool is_boundary =
-      false;  // of autograd's engine or of Python: its callers did not ask for the op
+  bool is_boundary = false;  // autograd's engine or Python, whose callers did not ask for the op
 };
 
 // Each address is resolved once. Without `reads_torch`, torch's own functions are not told apart,

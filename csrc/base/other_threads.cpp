@@ -54,11 +54,11 @@ void let_busy_threads_run(std::chrono::nanoseconds cpu_time, std::chrono::nanose
   }
 }
 
-bool finish_on_another_thread(std::function<void()> work, std::chrono::nanoseconds patience) {
+bool finish_on_another_thread(std::function<void()> work, std::chrono::nanoseconds timeout) {
   std::packaged_task<void()> task(std::move(work));
   std::future<void> finished = task.get_future();
   std::thread worker(std::move(task));
-  if (finished.wait_for(patience) != std::future_status::ready) {
+  if (finished.wait_for(timeout) != std::future_status::ready) {
     worker.detach();
     return false;
   }

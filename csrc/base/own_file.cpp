@@ -20,10 +20,10 @@
 namespace simple_trace {
 namespace {
 
-// We mark our descriptors by setting this signal with F_SETSIG, which distinguishes them from the
+// We tag our descriptors by setting this signal with F_SETSIG, which distinguishes them from the
 // program's. No signal is ever sent.
-constexpr int kMark = SIGURG;
-// This is incremented just before a descriptor is marked.
+constexpr int kTagSignal = SIGURG;
+// This is incremented just before a descriptor is tagged.
 std::atomic<uint64_t> openings{0};
 
 uint64_t identity_from(dev_t device, uint64_t inode) {
@@ -95,7 +95,7 @@ OwnFile::OwnFile(std::filesystem::path path, int flags)
     : path_(std::move(path)), flags_(flags & ~(O_CREAT | O_EXCL)) {
   const int opened = open_with(flags);
   identity_ = target_of(opened).identity;
-  mark_ = fcntl(opened, F_GETSIG);
+  tag_ = fcntl(opened, F_GETSIG);
   descriptor_ = opened;
 }
 
@@ -104,20 +104,20 @@ int OwnFile::open_with(int flags) {
   const int opened = low < 0 ? low : moved_high(low);
   check(opened < 0 ? errno : 0, "cannot open ");
   ++openings;
-  fcntl(opened, F_SETSIG, kMark);
+  fcntl(opened, F_SETSIG, kTagSignal);
   return opened;
 }
 
 bool OwnFile::is_mine(int descriptor) const {
-  return descriptor >= 0 && fcntl(descriptor, F_GETSIG) == mark_ &&
+  return descriptor >= 0 && fcntl(descriptor, F_GETSIG) == tag_ &&
          target_of(descriptor).identity == identity_;
 }
 
 int OwnFile::descriptor() {
-  // The mark alone is enough, unless the tracer has since opened a file that may have this number.
+  // The tag alone is enough, unless the tracer has since opened a file that may have this number.
   const uint64_t checked = openings_when_checked_;
   const int held = descriptor_;
-  if (fcntl(held, F_GETSIG) == kMark && openings == checked) [[likely]]
+  if (fcntl(held, F_GETSIG) == kTagSignal && openings == checked) [[likely]]
     return held;
   if (const uint64_t now = openings; is_mine(held)) {
     openings_when_checked_ = now;

@@ -64,7 +64,7 @@ class OwnFile {
   int flags_;
   uint64_t identity_ = 0;
   uint64_t resizes_ = 0;
-  int mark_ = 0;
+  int tag_ = 0;
   bool locked_ = false;
   std::atomic<int> descriptor_{-1};
   std::atomic<uint64_t> openings_when_checked_{0};

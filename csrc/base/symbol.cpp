@@ -19,7 +19,7 @@ struct Quota {
   size_t most;
   size_t most_bytes;
   std::string_view what;  // empty if running out is not worth a message
-  std::string_view stand_in;
+  std::string_view placeholder;
   size_t count = 0;
   size_t bytes = 0;
 };
@@ -81,10 +81,10 @@ Symbol Symbol::from_program(Kind kind, std::string_view text) {
     quota.bytes += text.size();
     return Symbol(text);
   }
-  if (!quota.what.empty() && !find(quota.stand_in)) {
+  if (!quota.what.empty() && !find(quota.placeholder)) {
     const std::string message =
         fmt::format("the program has more {} than the tracer keeps; the rest show as {}",
-                    quota.what, quota.stand_in);
+                    quota.what, quota.placeholder);
     // Only parameters are matched by their names. The other names are merely shown.
     if (kind == Kind::Parameter) {
       lose_in_process(message);
@@ -93,7 +93,7 @@ Symbol Symbol::from_program(Kind kind, std::string_view text) {
       skip_in_process(Coverage::kAllRules, message);
     }
   }
-  return Symbol(quota.stand_in);
+  return Symbol(quota.placeholder);
 }
 
 }  // namespace simple_trace

@@ -13,10 +13,10 @@
 namespace simple_trace::cli {
 namespace {
 
+using diff::CompareOptions;
 using diff::Comparison;
 using diff::Difference;
 using diff::DiffReport;
-using diff::Request;
 using recording::Job;
 
 struct DiffArguments {
@@ -29,35 +29,34 @@ struct DiffArguments {
 };
 
 DiffReport compare_recordings(const std::filesystem::path& a, const std::filesystem::path& b,
-                              Request request) {
+                              CompareOptions options) {
   recording::Reader left(a, diff::reading_options());
   recording::Reader right(b, diff::reading_options());
   Progress progress(left);
   Progress only_warnings(right);
   progress.warns_of_gaps = only_warnings.warns_of_gaps = false;
-  request.tick = [&] { progress.tick(); };
-  return {diff::compare(left, right, request), a, b};
+  options.tick = [&] { progress.tick(); };
+  return {diff::compare(left, right, options), a, b};
 }
 
-// A sort key. A rank that only received different values was not the first to part, whatever its
-// step.
-auto lateness_of(const DiffReport& report) {
+// A rank that only received different values was not the first to differ, whatever its step.
+auto blame_order_of(const DiffReport& report) {
   const std::optional<Difference>& first = report.comparison.first;
   if (!first) return std::tuple(true, report.comparison.doubt.empty(), int64_t{0}, uint64_t{0});
   const Call& call = report.sides[0].whole.call;
   return std::tuple(false, first->kind == Difference::Kind::Received, call.where.step, call.index);
 }
 
-void add_notes(const Job& job, std::string_view divergence, Comparison& comparison) {
+void add_notes(const Job& job, std::string_view which_run, Comparison& comparison) {
   Job compared = job;
   // Whoever names one rank's file compares that rank alone.
   if (!job.from_folder) compared.missing_ranks.clear();
   comparison.coverage.add(compared.coverage());
   for (const std::string& note : job.notes)
-    comparison.notes.push_back(std::string(divergence) + note);
+    comparison.notes.push_back(std::string(which_run) + note);
   if (const size_t helpers = job.members.size() - job.mains().size(); helpers > 0) {
     comparison.coverage.skip(
-        fmt::format("{}{} recording(s) of workers were not compared", divergence, helpers));
+        fmt::format("{}{} recording(s) of workers were not compared", which_run, helpers));
   }
 }
 
@@ -89,7 +88,7 @@ void declare_rtol(CLI::App& command, double& rtol) {
       ->check(check);
 }
 
-DiffReport compare_jobs(const Job& a, const Job& b, const Request& request) {
+DiffReport compare_jobs(const Job& a, const Job& b, const CompareOptions& options) {
   const auto left = a.mains();
   const auto right = b.mains();
   const bool is_one_pair = left.size() == 1 && right.size() == 1;
@@ -101,9 +100,10 @@ DiffReport compare_jobs(const Job& a, const Job& b, const Request& request) {
         is_one_pair ? right.begin() : std::ranges::find(right, member.rank, &Job::Member::rank);
     if (other == right.end()) continue;
     ++pairs;
-    DiffReport report = compare_recordings(member.path, other->path, request);
+    DiffReport report = compare_recordings(member.path, other->path, options);
     of_all_ranks.add(report.comparison.coverage);
-    if (!earliest || lateness_of(report) < lateness_of(*earliest)) earliest = std::move(report);
+    if (!earliest || blame_order_of(report) < blame_order_of(*earliest))
+      earliest = std::move(report);
   }
   if (!earliest) {
     throw std::runtime_error(

@@ -10,10 +10,10 @@
 namespace simple_trace::cli {
 
 void declare_rtol(CLI::App& command, double& rtol);
-// Compares each rank of one run with the same rank of the other, and reports the one that parts
+// Compares each rank of one run with the same rank of the other, and reports the one that differs
 // first. Two single recordings are compared whatever their ranks.
 diff::DiffReport compare_jobs(const recording::Job& a, const recording::Job& b,
-                              const diff::Request& request);
+                              const diff::CompareOptions& options);
 // Looks for a collective on which a job's ranks disagree. Throws unless it has two ranks or more.
 diff::DiffReport compare_ranks(const recording::Job& job);
 

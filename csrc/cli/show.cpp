@@ -82,21 +82,21 @@ void show_lines(const recording::Job& job, const ShowArguments& arguments, const
 }
 
 void show_open(const recording::Job& job, TextStyle style) {
-  struct ExceptionEvent {
+  struct ThreadEnd {
     std::deque<Call> unfinished;  // outermost first
     std::optional<Call> last;
     int64_t last_ns = 0;
   };
-  std::map<ThreadId, ExceptionEvent> threads;
+  std::map<ThreadId, ThreadEnd> threads;
   recording::Reader reader(job.paths(), {.only_ends = true});
   const Progress progress(reader);
   while (const ReadEvent* event = reader.next()) {
-    ExceptionEvent& exception = threads[event->call->thread];
+    ThreadEnd& end = threads[event->call->thread];
     if (event->kind == ReadEvent::Kind::Unfinished) {
-      exception.unfinished.push_front(*event->call);
+      end.unfinished.push_front(*event->call);
     } else if (event->kind == ReadEvent::Kind::StepOut) {
-      exception.last = *event->call;
-      exception.last_ns = event->time_ns;
+      end.last = *event->call;
+      end.last_ns = event->time_ns;
     }
   }
 
@@ -107,11 +107,10 @@ void show_open(const recording::Job& job, TextStyle style) {
     const std::string age = duration_text(std::max<int64_t>(0, now_ns() - time_ns));
     std::cout << line << " | " << what << ' ' << age << " ago\n";
   };
-  for (const auto& [thread, exception] : threads) {
-    for (const Call& call : exception.unfinished) print(call, "unfinished, began", call.time_ns);
-    if (exception.unfinished.empty() && exception.last) {
-      print(*exception.last, exception.last->raised ? "last op, raised" : "last op, returned",
-            exception.last_ns);
+  for (const auto& [thread, end] : threads) {
+    for (const Call& call : end.unfinished) print(call, "unfinished, began", call.time_ns);
+    if (end.unfinished.empty() && end.last) {
+      print(*end.last, end.last->raised ? "last op, raised" : "last op, returned", end.last_ns);
     }
   }
 }

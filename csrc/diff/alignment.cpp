@@ -7,18 +7,18 @@
 namespace simple_trace::diff {
 namespace {
 
-// A gap with more pairs than this is split at anchors before each pair is weighed.
+// A stretch with more pairs than this is split at anchors before each pair is weighed.
 constexpr size_t kMaxWeighedPairs = 40'000;
 constexpr size_t kBlockSide = 200;
 constexpr int kMaxSplits = 40;
 
-struct Gap {
+struct Stretch {
   size_t a, a_end, b, b_end;
 
   [[nodiscard]] size_t pairs() const { return (a_end - a) * (b_end - b); }
 };
 
-using Key = uint64_t (*)(const Node&);
+using NodeKey = uint64_t (*)(const Node&);
 
 uint64_t op_and_values(const Node& node) {
   return combine(node.name, node.values);
@@ -57,38 +57,40 @@ class Aligner {
   Aligner(const Window& a, const Window& b, Tolerance tolerance, bool at_end)
       : a_(a), b_(b), tolerance_(tolerance), at_end_(at_end) {}
 
-  void align(Gap gap, int splits) {
-    while (gap.pairs() > 0 && are_identical(a_[gap.a], b_[gap.b]))
-      matches.push_back({gap.a++, gap.b++});
-    if (gap.pairs() == 0) return;
-    if (gap.pairs() <= kMaxWeighedPairs) return weigh(gap, gap.a_end);
-    if (splits > kMaxSplits) return walk(gap);
-    std::vector<Match> anchors = anchors_by(phase_and_values, gap, /*only_unique=*/true);
-    if (anchors.empty() && has_same_sites(gap)) return walk(gap);
-    for (const Key key : {step_and_module, module_and_op, op_and_shapes}) {
-      if (anchors.empty()) anchors = anchors_by(key, gap, /*only_unique=*/false);
+  void align(Stretch stretch, int splits) {
+    while (stretch.pairs() > 0 && are_identical(a_[stretch.a], b_[stretch.b]))
+      matches.push_back({stretch.a++, stretch.b++});
+    if (stretch.pairs() == 0) return;
+    if (stretch.pairs() <= kMaxWeighedPairs) return weigh(stretch, stretch.a_end);
+    if (splits > kMaxSplits) return walk(stretch);
+    std::vector<Match> anchors = anchors_by(phase_and_values, stretch, /*only_unique=*/true);
+    if (anchors.empty() && has_same_sites(stretch)) return walk(stretch);
+    for (const NodeKey key : {step_and_module, module_and_op, op_and_shapes}) {
+      if (anchors.empty()) anchors = anchors_by(key, stretch, /*only_unique=*/false);
     }
-    if (anchors.empty()) return walk(gap);
+    if (anchors.empty()) return walk(stretch);
     for (const Match& anchor : anchors) {
-      align({gap.a, anchor.a, gap.b, anchor.b}, splits + 1);
+      align({stretch.a, anchor.a, stretch.b, anchor.b}, splits + 1);
       matches.push_back(anchor);
-      gap.a = anchor.a + 1;
-      gap.b = anchor.b + 1;
+      stretch.a = anchor.a + 1;
+      stretch.b = anchor.b + 1;
     }
-    align(gap, splits + 1);
+    align(stretch, splits + 1);
   }
 
   std::vector<Match> matches;
 
  private:
   // Whether one side is the start of the other, line for line.
-  [[nodiscard]] bool has_same_sites(Gap gap) const {
-    while (gap.pairs() > 0 && are_same_site(a_[gap.a], b_[gap.b])) ++gap.a, ++gap.b;
-    return gap.pairs() == 0;
+  [[nodiscard]] bool has_same_sites(Stretch stretch) const {
+    while (stretch.pairs() > 0 && are_same_site(a_[stretch.a], b_[stretch.b]))
+      ++stretch.a, ++stretch.b;
+    return stretch.pairs() == 0;
   }
 
   // A key that both sides have equally often pairs its nodes in order.
-  [[nodiscard]] std::vector<Match> anchors_by(Key key, const Gap& gap, bool only_unique) const {
+  [[nodiscard]] std::vector<Match> anchors_by(NodeKey key, const Stretch& stretch,
+                                              bool only_unique) const {
     using Keyed = std::pair<uint64_t, size_t>;
     const auto sorted = [key](const Window& window, size_t begin, size_t end) {
       std::vector<Keyed> keyed;
@@ -96,8 +98,8 @@ class Aligner {
       std::ranges::sort(keyed);
       return keyed;
     };
-    const std::vector<Keyed> left = sorted(a_, gap.a, gap.a_end);
-    const std::vector<Keyed> right = sorted(b_, gap.b, gap.b_end);
+    const std::vector<Keyed> left = sorted(a_, stretch.a, stretch.a_end);
+    const std::vector<Keyed> right = sorted(b_, stretch.b, stretch.b_end);
     std::vector<Match> found;
     for (size_t i = 0, j = 0; i < left.size() && j < right.size();) {
       const uint64_t lowest = std::min(left[i].first, right[j].first);
@@ -115,48 +117,49 @@ class Aligner {
     return longest_chain(found);
   }
 
-  // For a long gap with no anchors. It pairs nodes one by one while their ops and lines agree, and
-  // weighs them block by block elsewhere.
-  void walk(Gap gap) {
-    while (gap.pairs() > 0) {
-      if (are_same_site(a_[gap.a], b_[gap.b])) {
-        matches.push_back({gap.a++, gap.b++});
+  // For a long stretch with no anchors. It pairs nodes one by one while their ops and lines agree,
+  // and weighs them block by block elsewhere.
+  void walk(Stretch stretch) {
+    while (stretch.pairs() > 0) {
+      if (are_same_site(a_[stretch.a], b_[stretch.b])) {
+        matches.push_back({stretch.a++, stretch.b++});
         continue;
       }
-      const Gap block{gap.a, std::min(gap.a_end, gap.a + kBlockSide), gap.b,
-                      std::min(gap.b_end, gap.b + kBlockSide)};
+      const Stretch block{stretch.a, std::min(stretch.a_end, stretch.a + kBlockSide), stretch.b,
+                          std::min(stretch.b_end, stretch.b + kBlockSide)};
       const size_t before = matches.size();
-      weigh(block, gap.a + kBlockSide / 2);
+      weigh(block, stretch.a + kBlockSide / 2);
       const bool found = matches.size() > before;
-      gap.a = found ? matches.back().a + 1 : block.a_end;
-      gap.b = found ? matches.back().b + 1 : block.b_end;
+      stretch.a = found ? matches.back().a + 1 : block.a_end;
+      stretch.b = found ? matches.back().b + 1 : block.b_end;
     }
   }
 
   // Takes the pairs with the greatest total affinity, as far as `a_limit`.
-  void weigh(const Gap& gap, size_t a_limit) {
-    const size_t rows = gap.a_end - gap.a;
-    const size_t columns = gap.b_end - gap.b;
+  void weigh(const Stretch& stretch, size_t a_limit) {
+    const size_t rows = stretch.a_end - stretch.a;
+    const size_t columns = stretch.b_end - stretch.b;
     best_.assign((rows + 1) * (columns + 1), 0);
     const auto best = [&](size_t i, size_t j) -> int& { return best_[i * (columns + 1) + j]; };
     for (size_t i = rows; i-- > 0;) {
-      const Node& left = a_[gap.a + i];
-      auto right = b_.begin() + static_cast<ptrdiff_t>(gap.b_end);
+      const Node& left = a_[stretch.a + i];
+      auto right = b_.begin() + static_cast<ptrdiff_t>(stretch.b_end);
       for (size_t j = columns; j-- > 0;) {
-        const bool last = at_end_ && gap.a + i + 1 == a_.size() && gap.b + j + 1 == b_.size();
+        const bool last =
+            at_end_ && stretch.a + i + 1 == a_.size() && stretch.b + j + 1 == b_.size();
         const int weight = affinity(left, *--right, tolerance_, last);
         best(i, j) = std::max({best(i + 1, j), best(i, j + 1), best(i + 1, j + 1) + weight});
       }
     }
-    for (size_t i = 0, j = 0; i < rows && j < columns && best(i, j) > 0 && gap.a + i < a_limit;) {
-      // Of equally good pairs the later is taken, since the end of a chain is what the next op
-      // reads.
+    for (size_t i = 0, j = 0;
+         i < rows && j < columns && best(i, j) > 0 && stretch.a + i < a_limit;) {
+      // Of equally good pairs the later is taken, since the next op reads the end of a chain.
       if (best(i, j) == best(i + 1, j)) {
         ++i;
       } else if (best(i, j) == best(i, j + 1)) {
         ++j;
       } else {
-        matches.push_back({gap.a + i++, gap.b + j++});
+        matches.push_back({stretch.a + i++, stretch.b + j++});
       }
     }
   }
@@ -168,11 +171,12 @@ class Aligner {
   std::vector<int> best_;
 };
 
-void mark_twins(Window& nodes, const Window& others) {
+void mark_exact_matches(Window& nodes, const Window& others) {
   std::vector<uint64_t> keys;
   for (const Node& other : others) keys.push_back(op_and_values(other));
   std::ranges::sort(keys);
-  for (Node& node : nodes) node.has_twin |= std::ranges::binary_search(keys, op_and_values(node));
+  for (Node& node : nodes)
+    node.has_exact_match |= std::ranges::binary_search(keys, op_and_values(node));
 }
 
 }  // namespace
@@ -182,8 +186,8 @@ bool are_identical(const Node& a, const Node& b) {
 }
 
 std::vector<Match> align(Window& a, Window& b, Tolerance tolerance, bool at_end) {
-  mark_twins(a, b);
-  mark_twins(b, a);
+  mark_exact_matches(a, b);
+  mark_exact_matches(b, a);
   Aligner aligner(a, b, tolerance, at_end);
   aligner.align({0, a.size(), 0, b.size()}, 0);
   return std::move(aligner.matches);

@@ -7,26 +7,27 @@
 namespace simple_trace::diff {
 namespace {
 
-DiffKind cause_of_input(const Datum& a, const Datum& b) {
-  using enum Datum::Source;
+DiffKind cause_of_input(const TensorState& a, const TensorState& b) {
+  using enum TensorState::Source;
   if (a.source == Received || b.source == Received) return DiffKind::Received;
   if (a.source == Computed && b.source == Computed) return DiffKind::OtherTensor;
   return a.trainable || b.trainable ? DiffKind::Weights : DiffKind::Data;
 }
 
 // Blames the calls that only one run made on the way to these inputs. False if there are none.
-bool blame_changes(const Datum& a, const Datum& b, Tolerance tolerance, Difference& difference) {
+bool blame_changes(const TensorState& a, const TensorState& b, Tolerance tolerance,
+                   Difference& difference) {
   const auto* in_a = history_of(a).change.get();
   const auto* in_b = history_of(b).change.get();
   // If one run only added a view or a cast and the other made a real change, blame the real change.
-  if (in_a != nullptr && in_b != nullptr && in_a->mild != in_b->mild)
-    (in_a->mild ? in_a : in_b) = nullptr;
+  if (in_a != nullptr && in_b != nullptr && in_a->is_view_or_cast != in_b->is_view_or_cast)
+    (in_a->is_view_or_cast ? in_a : in_b) = nullptr;
   if (in_a == nullptr && in_b == nullptr) return false;
-  const Datum& before_a = in_a != nullptr && in_a->before ? *in_a->before : a;
-  const Datum& before_b = in_b != nullptr && in_b->before ? *in_b->before : b;
-  const bool mild = (in_a != nullptr ? in_a : in_b)->mild;
-  if (mild && before_a.size == before_b.size &&
-      tolerance.compare(before_a, before_b) == Likeness::Different) {
+  const TensorState& before_a = in_a != nullptr && in_a->before ? *in_a->before : a;
+  const TensorState& before_b = in_b != nullptr && in_b->before ? *in_b->before : b;
+  const bool is_view_or_cast = (in_a != nullptr ? in_a : in_b)->is_view_or_cast;
+  if (is_view_or_cast && before_a.size == before_b.size &&
+      tolerance.compare(before_a, before_b) == Similarity::Different) {
     difference.kind = cause_of_input(before_a, before_b);
     if (difference.kind != DiffKind::OtherTensor) return true;
   }
@@ -45,19 +46,19 @@ Difference find_kind(const Node& a, const Node& b, Tolerance tolerance) {
   const bool same_op = a.name == b.name;
   const bool same_call = same_op && a.arguments == b.arguments;
   const size_t inputs = std::min(a.inputs.size(), b.inputs.size());
-  Likeness worst = Likeness::Equal;
+  Similarity worst = Similarity::Equal;
   bool uninitialised = false;
   for (size_t i = 0; i < inputs; ++i) {
-    const Datum& left = *a.inputs[i];
-    const Datum& right = *b.inputs[i];
-    const Likeness likeness = tolerance.compare(left, right);
-    worst = std::max(worst, likeness);
+    const TensorState& left = *a.inputs[i];
+    const TensorState& right = *b.inputs[i];
+    const Similarity similarity = tolerance.compare(left, right);
+    worst = std::max(worst, similarity);
     uninitialised |= left.uninitialised || right.uninitialised;
-    if (likeness <= Likeness::Close || !same_op || a.inputs.size() != b.inputs.size()) continue;
+    if (similarity <= Similarity::Close || !same_op || a.inputs.size() != b.inputs.size()) continue;
     difference.input = i;
     difference.equal_inputs = false;
     const bool differs =
-        likeness == Likeness::Different && !left.uninitialised && !right.uninitialised;
+        similarity == Similarity::Different && !left.uninitialised && !right.uninitialised;
     if (!blame_changes(left, right, tolerance, difference)) {
       if (!differs) continue;
       difference.kind = cause_of_input(left, right);
@@ -68,11 +69,11 @@ Difference find_kind(const Node& a, const Node& b, Tolerance tolerance) {
   }
   difference.input.reset();
   difference.equal_inputs =
-      worst == Likeness::Unknown ? std::nullopt : std::optional(worst <= Likeness::Close);
+      worst == Similarity::Unknown ? std::nullopt : std::optional(worst <= Similarity::Close);
   if (!same_op) {
     difference.kind = DiffKind::OtherOp;
     // The ops that lead up to it may be replaced as well.
-    if (inputs > 0 && worst == Likeness::Different)
+    if (inputs > 0 && worst == Similarity::Different)
       blame_changes(*a.inputs[0], *b.inputs[0], tolerance, difference);
     difference.only_a |= difference.kind == DiffKind::OtherOp;
     difference.only_b |= difference.kind == DiffKind::OtherOp;
@@ -84,29 +85,29 @@ Difference find_kind(const Node& a, const Node& b, Tolerance tolerance) {
     difference.kind = DiffKind::Uninitialised;
   } else if (a.op->is(Op::kBringsData) || (a.is_view() && inputs > 0 && !a.inputs[0]->known)) {
     // A view computes nothing, so the difference must already have been in its base.
-    difference.kind = cause_of_input(*a.results[0].datum, *b.results[0].datum);
+    difference.kind = cause_of_input(*a.results[0].state, *b.results[0].state);
     if (inputs > 0 && a.inputs[0]->trainable) difference.kind = DiffKind::Weights;
     if (inputs > 0) name_parameter(*a.inputs[0], *b.inputs[0], difference);
     difference.equal_inputs = false;
   } else {
-    difference.kind = worst == Likeness::Equal   ? DiffKind::SameCall
-                      : worst == Likeness::Close ? DiffKind::Amplified
-                                                 : DiffKind::Unknown;
+    difference.kind = worst == Similarity::Equal   ? DiffKind::SameCall
+                      : worst == Similarity::Close ? DiffKind::Amplified
+                                                   : DiffKind::Unknown;
   }
   return difference;
 }
 
 }  // namespace
 
-const History& history_of(const Datum& datum) {
-  const bool has_own = !datum.history.divergences.empty() || datum.history.change;
-  return (has_own ? datum : datum.stored()).history;
+const History& history_of(const TensorState& state) {
+  const bool has_own = !state.history.divergences.empty() || state.history.change;
+  return (has_own ? state : state.stored()).history;
 }
 
-void name_parameter(const Datum& a, const Datum& b, Difference& difference) {
-  const Datum& named = a.parameter.empty() ? b : a;
+void name_parameter(const TensorState& a, const TensorState& b, Difference& difference) {
+  const TensorState& named = a.parameter.empty() ? b : a;
   if (!named.parameter.empty())
-    difference.parameter = {named.parameter, named.role, {a.maker, b.maker}};
+    difference.parameter = {named.parameter, named.role, {a.producer, b.producer}};
 }
 
 Difference find_cause(const Node& a, const Node& b, Tolerance tolerance) {
@@ -120,29 +121,30 @@ Difference find_cause(const Node& a, const Node& b, Tolerance tolerance) {
 
 std::shared_ptr<const Change> change_by(const Node& node, const Node::Result& result,
                                         Tolerance tolerance) {
-  const Datum& datum = *result.datum;
+  const TensorState& state = *result.state;
   const auto same_size =
-      std::ranges::find(node.inputs, datum.size, [](const DatumPtr& input) { return input->size; });
-  DatumPtr given = same_size != node.inputs.end() ? *same_size
+      std::ranges::find(node.inputs, state.size, [](const StatePtr& input) { return input->size; });
+  StatePtr given = same_size != node.inputs.end() ? *same_size
                    : node.inputs.empty()          ? nullptr
                                                   : node.inputs[0];
   const bool in_place = result.in_place || result.replaced;
   if (result.replaced && !result.contents) given = result.replaced;
   std::shared_ptr<const Change> earlier = given ? history_of(*given).change : nullptr;
-  const DatumPtr before = earlier && earlier->before ? earlier->before : given;
+  const StatePtr before = earlier && earlier->before ? earlier->before : given;
   const bool to_part = result.contents && !result.in_place;
-  if (before && !to_part && !node.is_view() && tolerance.accepts(*before, datum)) return nullptr;
-  if (given && !to_part && given->fingerprint == datum.fingerprint) return earlier;
-  const bool mild = node.is_view() || node.op->has(Fact::Casts);
-  if (earlier && (mild || !earlier->mild)) return earlier;
+  if (before && !to_part && !node.is_view() && tolerance.accepts(*before, state)) return nullptr;
+  if (given && !to_part && given->fingerprint == state.fingerprint) return earlier;
+  const bool is_view_or_cast = node.is_view() || node.op->has(Fact::Casts);
+  if (earlier && (is_view_or_cast || !earlier->is_view_or_cast)) return earlier;
   // Copy it without its history, or each change would keep all the earlier ones alive.
-  DatumPtr shared = before ? std::make_shared<Datum>(*before) : nullptr;
+  StatePtr shared = before ? std::make_shared<TensorState>(*before) : nullptr;
   if (shared) shared->history = {}, shared->whole = nullptr;
-  const Datum* start = result.contents ? result.replaced.get() : given.get();
+  const TensorState* start = result.contents ? result.replaced.get() : given.get();
   const uint64_t pair = earlier            ? earlier->shared
                         : start != nullptr ? start->stored().history.pair
                                            : 0;
-  return std::make_shared<Change>(Change{node.id, in_place, mild, std::move(shared), pair});
+  return std::make_shared<Change>(
+      Change{node.id, in_place, is_view_or_cast, std::move(shared), pair});
 }
 
 }  // namespace simple_trace::diff

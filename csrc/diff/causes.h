@@ -6,10 +6,10 @@
 namespace simple_trace::diff {
 
 // The value's own history or, for a view that has none, that of its storage.
-const History& history_of(const Datum& datum);
+const History& history_of(const TensorState& state);
 
 // Names the parameter that these values belong to, if any, and the calls that wrote them.
-void name_parameter(const Datum& a, const Datum& b, Difference& difference);
+void name_parameter(const TensorState& a, const TensorState& b, Difference& difference);
 
 // Why a pair's results differ, given that they inherit no earlier difference.
 Difference find_cause(const Node& a, const Node& b, Tolerance tolerance);

@@ -19,7 +19,7 @@ Evidence evidence_in(const Details& details) {
   return details.shapes ? Evidence::Structure : Evidence::Ops;
 }
 
-void note_evidence(const Request& request, Comparison& comparison) {
+void note_evidence(const CompareOptions& options, Comparison& comparison) {
   constexpr std::string_view kRemedy =
       "record both with SIMPLE_TRACE=norms,hashes,output=run.trace";
   if (comparison.evidence == Evidence::Hashes) return;
@@ -29,7 +29,7 @@ void note_evidence(const Request& request, Comparison& comparison) {
         "compared by their statistics: to compare every bit, record both with one release");
     return;
   }
-  if (request.rtol > 0) throw recording::Refusal(fmt::format("--rtol needs hashes: {}", kRemedy));
+  if (options.rtol > 0) throw recording::Refusal(fmt::format("--rtol needs hashes: {}", kRemedy));
   comparison.coverage.skip(
       fmt::format("{}: {}",
                   comparison.evidence == Evidence::Summaries
@@ -58,20 +58,20 @@ Comparison merged(Comparison by_rows, Comparison in_order) {
 
 }  // namespace
 
-Comparison compare(recording::Reader& a, recording::Reader& b, Request request) {
+Comparison compare(recording::Reader& a, recording::Reader& b, CompareOptions options) {
   Comparison comparison;
-  comparison.rtol = request.rtol;
+  comparison.rtol = options.rtol;
   compare_collectives(a.path(), b.path(), comparison);
   const bool has_nothing_left = comparison.coverage.incomplete() && !(a.start_ns() && b.start_ns());
   if (comparison.first || has_nothing_left) return comparison;
   comparison.evidence = std::min(evidence_in(a.details()), evidence_in(b.details()));
   if (comparison.evidence == Evidence::Hashes && a.hash_kind() != b.hash_kind()) {
     comparison.evidence = Evidence::Sketches;
-    comparison.rtol = request.rtol = std::max(request.rtol, kRoundingOfSketches);
+    comparison.rtol = options.rtol = std::max(options.rtol, kRoundingOfSketches);
   }
-  note_evidence(request, comparison);
+  note_evidence(options, comparison);
   ShapeCounts shape_counts;
-  compare_in_order(a, b, request, shape_counts, comparison);
+  compare_in_order(a, b, options, shape_counts, comparison);
   shape_counts.finish();
 
   const std::optional<Difference>& first = comparison.first;
@@ -79,7 +79,7 @@ Comparison compare(recording::Reader& a, recording::Reader& b, Request request) 
   if (has_other_shapes && a.details().stats.rows && b.details().stats.rows && !a.trimmed() &&
       !b.trimmed()) {
     comparison =
-        merged(compare_rows({a.path(), b.path()}, shape_counts, request), std::move(comparison));
+        merged(compare_rows({a.path(), b.path()}, shape_counts, options), std::move(comparison));
   } else if (has_other_shapes) {
     comparison.notes.emplace_back(
         "the runs have different shapes. If they are meant to compute the same values in other "

@@ -5,10 +5,10 @@
 #include <algorithm>
 
 #include "diff/alignment.h"
+#include "diff/difference_tracker.h"
 #include "diff/module_distances.h"
 #include "diff/node_stream.h"
 #include "diff/resumption.h"
-#include "diff/verdicts.h"
 
 namespace simple_trace::diff {
 namespace {
@@ -46,11 +46,11 @@ class Side {
   void drop_steps_before(int64_t step, Comparison& comparison) {
     for (; fill(1) && window.front().step < step; pop()) {
       comparison.omit(Omission::NoCounterpart);
-      while (take_leftovers()) continue;
+      while (take_live_tensors()) continue;
     }
   }
   // Those that come before the window.
-  std::optional<Leftovers> take_leftovers() { return stream_.take_leftovers(popped_); }
+  std::optional<LiveTensors> take_live_tensors() { return stream_.take_live_tensors(popped_); }
   [[nodiscard]] bool has_lost_track() const { return stream_.has_lost_track(); }
 
   const size_t index;
@@ -72,12 +72,12 @@ class Side {
 
 class Pairing {
  public:
-  Pairing(Side& a, Side& b, Tolerance tolerance, Verdicts& verdicts, ShapeCounts& shape_counts,
-          ModuleDistances* modules)
+  Pairing(Side& a, Side& b, Tolerance tolerance, DifferenceTracker& tracker,
+          ShapeCounts& shape_counts, ModuleDistances* modules)
       : a_(a),
         b_(b),
         tolerance_(tolerance),
-        verdicts_(verdicts),
+        tracker_(tracker),
         shape_counts_(shape_counts),
         modules_(modules) {}
 
@@ -92,27 +92,27 @@ class Pairing {
     for (Side* side : {&a_, &b_}) {
       while (side->fill(1)) skip(*side, 1);
     }
-    for (Side* side : {&a_, &b_}) hand_over_leftovers(*side);
+    for (Side* side : {&a_, &b_}) hand_over_live_tensors(*side);
   }
 
  private:
-  void hand_over_leftovers(Side& side) {
-    while (auto leftovers = side.take_leftovers())
-      verdicts_.add_leftovers(side.index, *std::move(leftovers));
+  void hand_over_live_tensors(Side& side) {
+    while (auto live_tensors = side.take_live_tensors())
+      tracker_.add_live_tensors(side.index, *std::move(live_tensors));
   }
 
   void pop(Side& side) {
     shape_counts_.add(side.index, side.window.front());
     side.pop();
-    hand_over_leftovers(side);
+    hand_over_live_tensors(side);
   }
 
   void pair() {
     const Node& a = a_.window.front();
     const Node& b = b_.window.front();
-    verdicts_.add_pair(a, b);
+    tracker_.add_pair(a, b);
     if (modules_ != nullptr && !a.results.empty() && !b.results.empty()) {
-      modules_->add(0, a, distance(*a.results[0].datum, *b.results[0].datum), b.site->module);
+      modules_->add(0, a, distance(*a.results[0].state, *b.results[0].state), b.site->module);
       modules_->add(1, b);
     }
     for (Side* side : {&a_, &b_}) {
@@ -125,7 +125,7 @@ class Pairing {
     for (; count > 0; --count, ++side.unpaired, ++side.unpaired_in_a_row) {
       const Node& node = side.window.front();
       if (!side.first_unpaired) side.first_unpaired = node.id;
-      verdicts_.add_unpaired(side.index, node);
+      tracker_.add_unpaired(side.index, node);
       if (modules_ != nullptr) modules_->add(side.index, node);
       pop(side);
     }
@@ -155,7 +155,7 @@ class Pairing {
   Side& a_;
   Side& b_;
   Tolerance tolerance_;
-  Verdicts& verdicts_;
+  DifferenceTracker& tracker_;
   ShapeCounts& shape_counts_;
   ModuleDistances* modules_;  // null unless they are wanted
 };
@@ -201,15 +201,16 @@ std::optional<Difference> overall_difference(const Side& a, const Side& b,
                     .only_b = true};
 }
 
-void note_lengths(const Side& a, const Side& b, const Verdicts& verdicts, Comparison& comparison) {
+void note_lengths(const Side& a, const Side& b, const DifferenceTracker& tracker,
+                  Comparison& comparison) {
   if ((a.unpaired_in_a_row == 0) != (b.unpaired_in_a_row == 0)) {
     const size_t longer = a.unpaired_in_a_row > 0 ? 0 : 1;
     comparison.notes.push_back(fmt::format("compared as far as {} goes; {} has {} more ops",
                                            "ab"[1 - longer], "ab"[longer],
                                            a.unpaired_in_a_row + b.unpaired_in_a_row));
   }
-  if (verdicts.goes_on(0) != verdicts.goes_on(1)) {
-    const size_t longer = verdicts.goes_on(0) ? 0 : 1;
+  if (tracker.goes_on(0) != tracker.goes_on(1)) {
+    const size_t longer = tracker.goes_on(0) ? 0 : 1;
     comparison.cast_doubt(fmt::format("{} goes on after {} ends: record the same steps of both",
                                       "ab"[longer], "ab"[1 - longer]));
   }
@@ -226,15 +227,15 @@ void note_healing(const Outcomes& outcomes, bool has_lost_track, Comparison& com
 
 }  // namespace
 
-void compare_in_order(recording::Reader& a, recording::Reader& b, const Request& request,
+void compare_in_order(recording::Reader& a, recording::Reader& b, const CompareOptions& options,
                       ShapeCounts& shape_counts, Comparison& comparison) {
-  Side left(0, a, comparison.evidence, request.tick);
-  Side right(1, b, comparison.evidence, request.tick);
+  Side left(0, a, comparison.evidence, options.tick);
+  Side right(1, b, comparison.evidence, options.tick);
   if (a.trimmed() || b.trimmed()) {
     start_at_a_common_step(left, right, comparison);
   } else if (comparison.evidence >= Evidence::Sketches) {
     if (const auto resumption =
-            find_resumption({a.path(), b.path()}, comparison.evidence, request.tick))
+            find_resumption({a.path(), b.path()}, comparison.evidence, options.tick))
       start_where_resumed(*resumption, left, right, comparison);
   }
   if (!left.fill(1) || !right.fill(1)) {
@@ -242,20 +243,20 @@ void compare_in_order(recording::Reader& a, recording::Reader& b, const Request&
     throw recording::Refusal(
         "the recordings have no ops to compare: record the same steps of both runs");
   }
-  Verdicts verdicts({request.rtol}, comparison);
-  ModuleDistances modules(request.rtol);
-  Pairing(left, right, {request.rtol}, verdicts, shape_counts,
-          request.by_module ? &modules : nullptr)
+  DifferenceTracker tracker({options.rtol}, comparison);
+  ModuleDistances modules(options.rtol);
+  Pairing(left, right, {options.rtol}, tracker, shape_counts,
+          options.by_module ? &modules : nullptr)
       .run();
-  const Outcomes outcomes = verdicts.finish();
+  const Outcomes outcomes = tracker.finish();
   comparison.modules = modules.finish();
   comparison.only_a = left.unpaired;
   comparison.only_b = right.unpaired;
 
   comparison.first = overall_difference(left, right, comparison);
   if (!comparison.first) {
-    note_lengths(left, right, verdicts, comparison);
-    comparison.first = outcomes.leaked_singleton ? outcomes.leaked_singleton : outcomes.doubtful;
+    note_lengths(left, right, tracker, comparison);
+    comparison.first = outcomes.lasting ? outcomes.lasting : outcomes.doubtful;
   }
   note_healing(outcomes, left.has_lost_track() || right.has_lost_track(), comparison);
 }

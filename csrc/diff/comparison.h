@@ -11,8 +11,7 @@
 // What a comparison of two runs comes to. Arrays of two have run a first.
 namespace simple_trace::diff {
 
-// A pair of calls whose results differ for a reason of their own, and not because of an earlier
-// one.
+// A pair of calls whose results differ, and not because of an earlier difference.
 struct Difference {
   enum class Kind : uint8_t {
     Data,  // an input that no op made
@@ -38,12 +37,12 @@ struct Difference {
   struct Parameter {
     Symbol name;
     Symbol role;
-    std::array<Maker, 2> writers;
+    std::array<Producer, 2> writers;
   };
   // The integers from which a call's input was computed, such as positions.
   struct Indices {
     size_t side;
-    Maker maker;
+    Producer producer;
     double min;
     double max;
   };
@@ -51,7 +50,7 @@ struct Difference {
   Kind kind = Kind::SameCall;
   CallId a;
   CallId b;
-  Maker pair{};  // the call of run a at which the results first differed
+  Producer pair{};  // the call of run a at which the results first differed
   std::optional<bool> equal_inputs{};
   std::optional<size_t> input{};  // the tensor that differs, among those that the op reads
   bool only_a = false;            // the op in a is one that b did not run, and the reverse
@@ -67,15 +66,15 @@ struct Difference {
   uint64_t serial = 0;
   std::optional<Parameter> parameter{};
   std::optional<Indices> indices{};
-  std::optional<std::pair<size_t, Maker>> last_agreement{};  // the run, and its call
-  std::array<Settings, 2> settings{};  // of the calls that stand for each other
+  std::optional<std::pair<size_t, Producer>> last_agreement{};  // the run, and its call
+  std::array<SettingList, 2> settings{};  // of the ops that do this work in each run
 };
 
 using DiffKind = Difference::Kind;
 
 // A pair of results that are further apart than any pair before them.
 struct Rise {
-  Maker call;
+  Producer call;
   double distance;
 };
 

@@ -13,10 +13,10 @@ class FinalState {
  public:
   explicit FinalState(Tolerance tolerance) : tolerance_(tolerance) {}
 
-  // Give it each node once it has been judged, and leftovers after the nodes before them. It keeps
-  // the differences that those carry from counting as healed.
+  // Give it each node once it has been judged, and live tensors after the nodes before them. A
+  // difference in a live tensor never counts as healed.
   void add(size_t side, const Node& node, bool is_paired);
-  void add(size_t side, Leftovers leftovers);
+  void add(size_t side, LiveTensors live_tensors);
   // Returns a difference that no pair of calls has shown, because it comes from a call that only
   // one run made. A run that `goes_on` with more of the same work is expected to have such calls.
   std::optional<Difference> finish(const std::array<bool, 2>& goes_on, Comparison& comparison);
@@ -24,15 +24,15 @@ class FinalState {
  private:
   struct Run {
     CallId last_call;
-    DatumPtr last_result;
-    DatumPtr last_view;  // if the run ends with one that has no counterpart
+    StatePtr last_result;
+    StatePtr last_view;  // if the run ends with one that has no counterpart
     bool is_last_paired = true;
-    std::deque<Leftovers> waiting;
-    Leftovers latest;
+    std::deque<LiveTensors> waiting;
+    LiveTensors latest;
   };
 
-  void judge_oldest_leftovers();
-  void hold_open(const Leftovers& own, const Leftovers& other) const;
+  void judge_oldest_lists();
+  void mark_surviving_differences(const LiveTensors& own, const LiveTensors& other) const;
   [[nodiscard]] std::optional<Difference> lasting_change(size_t side, Comparison& comparison) const;
   [[nodiscard]] std::optional<Difference> other_last_results(Comparison& comparison) const;
 

@@ -11,7 +11,7 @@
 // A run as the diff sees it: a graph of the calls that compute, and the values between them.
 namespace simple_trace::diff {
 
-// The most telling kind of data that both recordings hold.
+// The most precise kind of data that both recordings hold.
 // With Sketches, both runs have hashes, but of different definitions.
 enum class Evidence : uint8_t { Ops, Structure, Summaries, Sketches, Hashes };
 
@@ -19,13 +19,13 @@ constexpr uint64_t combine(uint64_t hash, uint64_t word) {
   return mix(hash + stats::kPositionStep) ^ word;
 }
 
-struct Datum;
+struct TensorState;
 struct Divergence;
 struct Lineage;
-using DatumPtr = std::shared_ptr<Datum>;
+using StatePtr = std::shared_ptr<TensorState>;
 
 // Enough of a call to name it in a sentence.
-struct Maker {
+struct Producer {
   const Op* op = nullptr;  // null if no traced op made the value
   const Site* site = nullptr;
   CallId id{};
@@ -39,7 +39,7 @@ struct Maker {
   }
 };
 
-// Something that steers a computation, whether one fused op does it or several plain ones.
+// A random draw, a mask or a constant, whether one fused op applies it or several plain ones.
 struct Setting {
   enum class Kind : uint8_t { Draw, Mask, Number };
 
@@ -49,30 +49,30 @@ struct Setting {
   const Op* op;  // the one that the program called
   const Site* site;
 };
-using Settings = std::vector<Setting>;
+using SettingList = std::vector<Setting>;
 
 // A call that only one run made, and that changed a value.
 struct Change {
   CallId call;
   bool in_place = false;
-  bool mild = false;    // a view or a cast, which a later change takes the blame from
-  DatumPtr before;      // the last value that the runs shared
-  uint64_t shared = 0;  // the History::pair of the storage that it started from
+  bool is_view_or_cast = false;  // if so, a later change is blamed instead
+  StatePtr before;               // the last value that the runs shared
+  uint64_t shared = 0;           // the History::pair of the storage that it started from
 };
 
 // What has become known of a value, once the call that made it was compared.
 struct History {
-  enum class Standing : uint8_t { Unknown, Agrees, Differs };
+  enum class Status : uint8_t { Unknown, Agrees, Differs };
 
   std::vector<std::shared_ptr<Divergence>> divergences{};  // that it stems from
   std::shared_ptr<const Change> change{};
-  std::shared_ptr<const Settings> settings{};  // of the calls on the way that only this run made
-  uint64_t pair = 0;                           // the same for its counterpart, or 0 if it has none
-  Standing standing = Standing::Unknown;
+  std::shared_ptr<const SettingList> settings{};  // of the calls on the way that only this run made
+  uint64_t pair = 0;  // the same for its counterpart, or 0 if it has none
+  Status status = Status::Unknown;
 };
 
 // The value of a tensor or a number at one time.
-struct Datum {
+struct TensorState {
   enum class Source : uint8_t { Outside, Computed, Received };
 
   uint64_t fingerprint = 0;
@@ -104,47 +104,47 @@ struct Datum {
   float cancelled = 0;
   std::optional<stats::Sketch> sketch;
   std::shared_ptr<const stats::Rows> rows;  // only until its node has been looked at
-  DatumPtr whole;                           // for a view, the storage's contents
-  Maker maker;                              // of a view, it is that of the contents
+  StatePtr whole;                           // for a view, the storage's contents
+  Producer producer;                        // of a view, it is that of the contents
   History history;
   std::shared_ptr<const Lineage> lineage;  // only if the runs are compared by their rows
 
   // For a view, the contents of its storage, and otherwise the value itself.
-  [[nodiscard]] const Datum& stored() const { return whole ? *whole : *this; }
-  Datum& stored() { return whole ? *whole : *this; }
+  [[nodiscard]] const TensorState& stored() const { return whole ? *whole : *this; }
+  TensorState& stored() { return whole ? *whole : *this; }
   [[nodiscard]] double typical_number() const {
     return norm / std::sqrt(static_cast<double>(size));
   }
 };
 
-struct Node : Maker {
+struct Node : Producer {
   struct Result {
-    DatumPtr datum;
+    StatePtr state;
     bool in_place = false;
-    DatumPtr replaced{};     // the storage's contents before a write
-    DatumPtr contents{};     // and after it, if the write was to a part
-    DatumPtr overwritten{};  // the view of that part, if the program took one
-    uint64_t order = 0;      // of the part: see Datum::order
+    StatePtr replaced{};     // the storage's contents before a write
+    StatePtr contents{};     // and after it, if the write was to a part
+    StatePtr overwritten{};  // the view of that part, if the program took one
+    uint64_t order = 0;      // of the part: see TensorState::order
     uint64_t region = 0;     // equal for writes to the same part
   };
 
   int64_t item = 0;    // of a foreach op
   bool reads = false;  // it hands values to the program, or raises
   bool draws_random_numbers = false;
-  bool has_twin = false;   // the other run has the same op with the same results nearby
-  uint64_t name = 0;       // of the op, the same for its overloads and its in-place form
-  uint64_t line = 0;       // the same for two checkouts of a program, whose folders differ
-  uint64_t arguments = 0;  // those that are no tensors
+  bool has_exact_match = false;  // the other run has the same op with the same results nearby
+  uint64_t name = 0;             // of the op, the same for its overloads and its in-place form
+  uint64_t line = 0;             // the same for two checkouts of a program, whose folders differ
+  uint64_t arguments = 0;        // those that are no tensors
   uint64_t shapes = 0;
   uint64_t values = 0;
-  std::vector<DatumPtr> inputs;
+  std::vector<StatePtr> inputs;
   std::vector<Result> results;
-  Settings settings;
+  SettingList settings;
 
   [[nodiscard]] bool is_view() const {
     return op->is(Op::kView) && !op->is(Op::kBringsData) && !reads;
   }
-  [[nodiscard]] Maker maker() const { return *this; }
+  [[nodiscard]] Producer producer() const { return *this; }
   // Equal for calls of one op by one module in one phase, and for source() also from one line.
   [[nodiscard]] uint64_t work() const {
     return combine(combine(name, site->module.id()), static_cast<uint64_t>(phase));
@@ -153,9 +153,9 @@ struct Node : Maker {
 };
 
 // What a run's storages hold when tracing ends or pauses.
-struct Leftovers {
-  std::vector<DatumPtr> contents{};  // oldest first
-  std::vector<DatumPtr> views{};     // of what the run has computed
+struct LiveTensors {
+  std::vector<StatePtr> contents{};  // oldest first
+  std::vector<StatePtr> views{};     // of what the run has computed
   bool are_alive = false;  // otherwise the recording does not say whether they had been freed
 };
 

@@ -30,9 +30,9 @@ void ModuleDistances::add(size_t side, const Node& node, std::optional<double> d
   const auto step = node.where().has_step() ? std::optional(node.step) : std::nullopt;
   if (node.step != run.last.row.step.value_or(0)) end_step(run);
   if (module != run.last.row.module) leave_modules(run, module.text());
-  const DatumPtr& datum = node.results[0].datum;
-  if (!datum->floating && !run.last.row.module.empty()) return;
-  run.last = {{datum->floating ? module : Symbol(), counterparts_module, step, distance}, datum};
+  const StatePtr& state = node.results[0].state;
+  if (!state->floating && !run.last.row.module.empty()) return;
+  run.last = {{state->floating ? module : Symbol(), counterparts_module, step, distance}, state};
 }
 
 void ModuleDistances::leave_modules(Run& run, std::string_view next_module) {
@@ -60,19 +60,19 @@ void ModuleDistances::compare_oldest_steps() {
     steps[side] = std::move(runs_[side].finished.front());
     runs_[side].finished.pop_front();
   }
-  std::map<std::string_view, std::deque<const Datum*>> in_b;
+  std::map<std::string_view, std::deque<const TensorState*>> in_b;
   for (const Output& output : steps[1])
-    in_b[without_class(output.row.module)].push_back(output.datum.get());
+    in_b[without_class(output.row.module)].push_back(output.state.get());
   std::vector<ModuleDistance> rows;
   double largest = -1;
-  for (auto& [row, datum] : steps[0]) {
-    if (auto& namesakes = in_b[without_class(row.module)]; !namesakes.empty()) {
-      if (const auto apart = distance(*datum, *namesakes.front()))
+  for (auto& [row, state] : steps[0]) {
+    if (auto& same_path = in_b[without_class(row.module)]; !same_path.empty()) {
+      if (const auto apart = distance(*state, *same_path.front()))
         row = {row.module, {}, row.step, apart};
-      namesakes.pop_front();
+      same_path.pop_front();
     }
     if (row.other_module == row.module) row.other_module = {};
-    if (datum->only_nan) row.distance.reset();
+    if (state->only_nan) row.distance.reset();
     largest = std::max(largest, row.distance.value_or(-1));
     rows.push_back(row);
   }

@@ -25,7 +25,7 @@ class ModuleDistances {
  private:
   struct Output {
     ModuleDistance row;
-    DatumPtr datum;
+    StatePtr state;
   };
   using Step = std::vector<Output>;
   struct Run {

@@ -25,9 +25,9 @@ constexpr NameAndText kOmissions[] = {{"no_counterpart", "with no counterpart in
                                       {"too_many_rows", "with too many rows"}};
 static_assert(std::size(kOmissions) == static_cast<size_t>(Omission::kCount));
 
-std::string maker_text(const Maker& maker) {
-  return fmt::format("#{}{}: {}", maker.id.text(), step_text(maker.where(), " in "),
-                     location_text(*maker.op, maker.where()));
+std::string producer_text(const Producer& producer) {
+  return fmt::format("#{}{}: {}", producer.id.text(), step_text(producer.where(), " in "),
+                     location_text(*producer.op, producer.where()));
 }
 
 std::string name_of(const Difference::Parameter& parameter) {
@@ -43,22 +43,23 @@ void add_origins(Finding& finding, const Difference& difference) {
     const bool is_written_here =
         parameter->writers[0].id == difference.a && parameter->writers[1].id == difference.b;
     for (size_t side = 0; side < 2 && !is_written_here; ++side) {
-      const Maker& writer = parameter->writers[side];
-      finding.add(
-          side == 0 ? "written" : "",
-          fmt::format("in {}, {}", "ab"[side],
-                      writer.op != nullptr ? "last by " + maker_text(writer) : "by no traced op"));
+      const Producer& writer = parameter->writers[side];
+      finding.add(side == 0 ? "written" : "",
+                  fmt::format("in {}, {}", "ab"[side],
+                              writer.op != nullptr ? "last by " + producer_text(writer)
+                                                   : "by no traced op"));
     }
   }
   if (const auto& agreement = difference.last_agreement)
     finding.add("agreed", fmt::format("in {}, up to {}", "ab"[agreement->first],
-                                      maker_text(agreement->second)));
+                                      producer_text(agreement->second)));
   if (const auto& indices = difference.indices) {
-    const auto& [side, maker, min, max] = *indices;
+    const auto& [side, producer, min, max] = *indices;
     const std::string integers = min == max ? fmt::format("the integer {}", min)
                                             : fmt::format("integers from {} to {}", min, max);
-    finding.add("from", fmt::format("in {}, it is computed from {}{}", "ab"[side], integers,
-                                    maker.op != nullptr ? ", made by " + maker_text(maker) : ""));
+    finding.add("from",
+                fmt::format("in {}, it is computed from {}{}", "ab"[side], integers,
+                            producer.op != nullptr ? ", made by " + producer_text(producer) : ""));
   }
 }
 
@@ -153,8 +154,8 @@ void add_counts(Finding& finding, const Comparison& comparison) {
   finding.add_heading(fmt::format("Ops not compared: {}.", reasons.empty() ? "none" : reasons));
 }
 
-void add_healing(Finding& finding, const Comparison& comparison, const Maker& first) {
-  const std::string place = maker_text(first);
+void add_healing(Finding& finding, const Comparison& comparison, const Producer& first) {
+  const std::string place = producer_text(first);
   finding.add_heading(
       comparison.unproved == 0
           ? fmt::format("{} difference(s) healed, the first at {}.", comparison.healed, place)
@@ -186,13 +187,13 @@ Json optional_json(const auto& value) {
   return value ? Json(*value) : Json();
 }
 
-Json maker_json(const Maker& maker) {
-  return {{"index", maker.id.index},
-          {"step", maker.counting < Counting::Unknown ? Json(maker.step) : Json()},
-          {"op", maker.op->name.text()},
-          {"module", name_json(maker.site->module)},
-          {"file", name_json(maker.site->file)},
-          {"line", maker.site->line == 0 ? Json() : Json(maker.site->line)}};
+Json producer_json(const Producer& producer) {
+  return {{"index", producer.id.index},
+          {"step", producer.counting < Counting::Unknown ? Json(producer.step) : Json()},
+          {"op", producer.op->name.text()},
+          {"module", name_json(producer.site->module)},
+          {"file", name_json(producer.site->file)},
+          {"line", producer.site->line == 0 ? Json() : Json(producer.site->line)}};
 }
 
 Json difference_json(const Difference& difference, Sides sides) {
@@ -207,8 +208,8 @@ Json difference_json(const Difference& difference, Sides sides) {
   json["parameter"] = difference.parameter ? name_json(difference.parameter->name) : Json();
   json["last_written_by"] = Json();
   for (size_t side = 0; difference.parameter && side < 2; ++side) {
-    const Maker& writer = difference.parameter->writers[side];
-    json["last_written_by"].push_back(writer.op != nullptr ? maker_json(writer) : Json());
+    const Producer& writer = difference.parameter->writers[side];
+    json["last_written_by"].push_back(writer.op != nullptr ? producer_json(writer) : Json());
   }
   for (const recording::Excerpt& side : sides)
     json["called_through"].push_back(side.outermost ? name_json(side.outermost->op->name) : Json());
@@ -283,7 +284,7 @@ std::string DiffReport::json(bool by_module) const {
   const size_t jump = largest_jump(comparison.growth);
   for (const Rise& rise : comparison.growth) {
     Json entry{{"distance", rise.distance}};
-    entry.update(maker_json(rise.call));
+    entry.update(producer_json(rise.call));
     entry["largest_jump"] = growth.size() == jump;
     growth.push_back(std::move(entry));
   }

@@ -26,12 +26,12 @@ Start start_of(const std::filesystem::path& path, Evidence evidence,
     if (!node) break;
     start.step = node->step;
     if (node->phase == Phase::Optimizer) return start;
-    for (const DatumPtr& input : node->inputs) {
-      const Datum& stored = input->stored();
+    for (const StatePtr& input : node->inputs) {
+      const TensorState& stored = input->stored();
       if ((input->trainable || stored.trainable) && stored.known)
         start.weights.insert(stored.fingerprint);
     }
-    while (nodes.take_leftovers(UINT64_MAX)) continue;
+    while (nodes.take_live_tensors(UINT64_MAX)) continue;
   }
   return {};
 }

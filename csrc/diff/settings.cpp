@@ -16,8 +16,8 @@ constexpr size_t kMaxNamed = 2;
 // Scores are masked with numbers at least this far below zero.
 constexpr double kMaskedScore = -9000;
 
-bool is_additive_mask(const DatumPtr& datum) {
-  const Datum& known = datum->norm < 0 ? datum->stored() : *datum;
+bool is_additive_mask(const StatePtr& state) {
+  const TensorState& known = state->norm < 0 ? state->stored() : *state;
   return known.has_inf || known.min < kMaskedScore;
 }
 
@@ -47,8 +47,8 @@ std::string clause_for(char side, const Setting& setting) {
 
 }  // namespace
 
-Settings settings_of(const Call& call, const Op& called, const Node& node) {
-  Settings settings;
+SettingList settings_of(const Call& call, const Op& called, const Node& node) {
+  SettingList settings;
   const auto add = [&](Setting::Kind kind, Symbol name = {}, double number = 0) {
     if (settings.size() < kMaxSettings)
       settings.push_back({kind, name, number, &called, node.site});
@@ -87,7 +87,7 @@ Settings settings_of(const Call& call, const Op& called, const Node& node) {
   return settings;
 }
 
-void add_new(Settings& settings, const Settings& more) {
+void add_new(SettingList& settings, const SettingList& more) {
   for (const Setting& setting : more) {
     const bool is_new = std::ranges::none_of(settings, [&](const Setting& known) {
       return known.kind == setting.kind && known.number == setting.number;
@@ -97,14 +97,14 @@ void add_new(Settings& settings, const Settings& more) {
   }
 }
 
-std::shared_ptr<const Settings> settings_up_to(const Node& node) {
-  std::shared_ptr<const Settings> all;
-  const auto extend = [&](const Settings& more) {
-    Settings joined = all ? *all : Settings();
+std::shared_ptr<const SettingList> settings_up_to(const Node& node) {
+  std::shared_ptr<const SettingList> all;
+  const auto extend = [&](const SettingList& more) {
+    SettingList joined = all ? *all : SettingList();
     add_new(joined, more);
-    all = std::make_shared<Settings>(std::move(joined));
+    all = std::make_shared<SettingList>(std::move(joined));
   };
-  for (const DatumPtr& input : node.inputs) {
+  for (const StatePtr& input : node.inputs) {
     const auto& earlier = history_of(*input).settings;
     if (!all) all = earlier;
     if (earlier && earlier != all) extend(*earlier);
@@ -113,10 +113,10 @@ std::shared_ptr<const Settings> settings_up_to(const Node& node) {
   return all;
 }
 
-std::vector<std::string> one_sided_settings(const std::array<Settings, 2>& settings) {
+std::vector<std::string> one_sided_settings(const std::array<SettingList, 2>& settings) {
   std::vector<std::string> clauses;
   for (const size_t side : {0, 1}) {
-    Settings own = settings[side];
+    SettingList own = settings[side];
     std::erase_if(own, [&](const Setting& setting) {
       return std::ranges::any_of(settings[1 - side], [&](const Setting& other) {
         return have_same_effect(setting, other) || have_same_effect(other, setting);

@@ -11,11 +11,11 @@
 namespace simple_trace::diff {
 
 // `called` is the top-level op around the call. The node must have its inputs.
-Settings settings_of(const Call& call, const Op& called, const Node& node);
-void add_new(Settings& settings, const Settings& more);
+SettingList settings_of(const Call& call, const Op& called, const Node& node);
+void add_new(SettingList& settings, const SettingList& more);
 // Those of the node, and of the calls that lead up to it and that only its run made.
-std::shared_ptr<const Settings> settings_up_to(const Node& node);
+std::shared_ptr<const SettingList> settings_up_to(const Node& node);
 // A clause for each setting that only one run has, such as "only b has eps=1e-06 (aten::add)".
-std::vector<std::string> one_sided_settings(const std::array<Settings, 2>& settings);
+std::vector<std::string> one_sided_settings(const std::array<SettingList, 2>& settings);
 
 }  // namespace simple_trace::diff

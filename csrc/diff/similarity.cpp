@@ -18,28 +18,28 @@ bool is_backward(const Node& node) {
 }
 
 // No distance can be less than this. It also sees the huge numbers that sketches leave out.
-double distance_of_norms(const Datum& a, const Datum& b) {
+double distance_of_norms(const TensorState& a, const TensorState& b) {
   const double larger = std::max(a.norm, b.norm);
   const bool has_norms = a.norm >= 0 && b.norm >= 0 && larger > 0 && std::isfinite(larger);
   return has_norms ? std::abs(a.norm - b.norm) / larger : 0;
 }
 
 // A view has no sketch, and on an accelerator no statistics at all.
-const Datum& base_of(const Datum& datum) {
-  return datum.sketch ? datum : datum.stored();
+const TensorState& base_of(const TensorState& state) {
+  return state.sketch ? state : state.stored();
 }
 
 // Compares two values by their storages' contents, and by which of those they take in what order.
-Likeness compare_views(const Datum& a, const Datum& b, Tolerance tolerance) {
-  const Datum& left = base_of(a);
-  const Datum& right = base_of(b);
+Similarity compare_views(const TensorState& a, const TensorState& b, Tolerance tolerance) {
+  const TensorState& left = base_of(a);
+  const TensorState& right = base_of(b);
   if ((&left == &a && &right == &b) || a.order == 0 || b.order == 0 || a.uninitialised ||
       b.uninitialised) {
-    return Likeness::Unknown;
+    return Similarity::Unknown;
   }
-  const Likeness bases = tolerance.compare(left, right);
-  if (bases > Likeness::Close) return Likeness::Unknown;
-  return a.order == b.order ? bases : Likeness::Different;
+  const Similarity bases = tolerance.compare(left, right);
+  if (bases > Similarity::Close) return Similarity::Unknown;
+  return a.order == b.order ? bases : Similarity::Different;
 }
 
 }  // namespace
@@ -60,7 +60,7 @@ std::optional<uint64_t> fingerprint_of(const stats::TensorStats& stats, Evidence
   return fingerprint;
 }
 
-std::optional<double> distance(const Datum& a, const Datum& b) {
+std::optional<double> distance(const TensorState& a, const TensorState& b) {
   if (a.size != b.size || !a.known || !b.known) return std::nullopt;
   if (a.fingerprint == b.fingerprint) return 0;
   if (!a.sketch || !b.sketch) return std::nullopt;
@@ -84,45 +84,44 @@ std::optional<double> distance(const Datum& a, const Datum& b) {
   return at_least > kResolution ? std::max(relative, at_least) : relative;
 }
 
-Likeness Tolerance::compare(const Datum& a, const Datum& b) const {
-  if (a.size != b.size) return Likeness::Different;
-  if (a.fingerprint == b.fingerprint) return Likeness::Equal;
+Similarity Tolerance::compare(const TensorState& a, const TensorState& b) const {
+  if (a.size != b.size) return Similarity::Different;
+  if (a.fingerprint == b.fingerprint) return Similarity::Equal;
   if (!a.known || !b.known) return compare_views(a, b, *this);
   // Token 50001 is not nearly token 50000.
   const bool are_counts = a.counts && b.counts;
   if (rtol == 0 || (are_counts && a.dtype == b.dtype) ||
       (a.norm >= 0 && b.norm >= 0 && a.non_finite != b.non_finite)) {
-    return Likeness::Different;
+    return Similarity::Different;
   }
-  const auto is_noise = [&](const Datum& datum) {
-    return datum.typical_number() < rtol * datum.cancelled;
+  const auto is_noise = [&](const TensorState& state) {
+    return state.typical_number() < rtol * state.cancelled;
   };
-  if (a.norm >= 0 && b.norm >= 0 && is_noise(a) && is_noise(b)) return Likeness::Close;
+  if (a.norm >= 0 && b.norm >= 0 && is_noise(a) && is_noise(b)) return Similarity::Close;
   const double limit = are_counts ? std::min(rtol, kResolution) : rtol;
   if (const auto apart = distance(a, b))
-    return *apart > limit ? Likeness::Different : Likeness::Close;
-  const Likeness views = compare_views(a, b, *this);
-  if (views == Likeness::Unknown)
-    return distance_of_norms(a, b) > std::max(limit, kResolution) ? Likeness::Different : views;
+    return *apart > limit ? Similarity::Different : Similarity::Close;
+  const Similarity views = compare_views(a, b, *this);
+  if (views == Similarity::Unknown)
+    return distance_of_norms(a, b) > std::max(limit, kResolution) ? Similarity::Different : views;
   // If the bases are identical, something that was not traced has changed one of them.
-  return views == Likeness::Equal ? Likeness::Different : views;
+  return views == Similarity::Equal ? Similarity::Different : views;
 }
 
-bool are_permuted(const Datum& a, const Datum& b) {
-  constexpr double kSameFigures = 1e-5;
+bool are_permuted(const TensorState& a, const TensorState& b) {
+  constexpr double kSameStats = 1e-5;
   constexpr double kFarApart = 0.02;
   if (a.size != b.size || a.size < 2) return false;
-  const Datum& left = base_of(a);
-  const Datum& right = base_of(b);
+  const TensorState& left = base_of(a);
+  const TensorState& right = base_of(b);
   if (left.size != a.size || right.size != b.size) return false;
   const double bases = distance(left, right).value_or(0);
   if (bases < kFarApart)
-    return a.order != b.order && compare_views(a, b, {kFarApart}) == Likeness::Different;
-  const double spread = kSameFigures * (left.max - left.min);
+    return a.order != b.order && compare_views(a, b, {kFarApart}) == Similarity::Different;
+  const double spread = kSameStats * (left.max - left.min);
   return left.norm > 0 && right.norm > 0 && left.non_finite == right.non_finite &&
-         distance_of_norms(left, right) <= kSameFigures &&
-         std::abs(left.min - right.min) <= spread && std::abs(left.max - right.max) <= spread &&
-         std::abs(left.mean - right.mean) <= spread;
+         distance_of_norms(left, right) <= kSameStats && std::abs(left.min - right.min) <= spread &&
+         std::abs(left.max - right.max) <= spread && std::abs(left.mean - right.mean) <= spread;
 }
 
 bool are_same_site(const Node& a, const Node& b) {
@@ -130,10 +129,9 @@ bool are_same_site(const Node& a, const Node& b) {
          a.site->module == b.site->module && a.line == b.line && may_anchor(a, b);
 }
 
-// If both nodes have an exact twin in the other run, the work was only reordered, as by two
-// threads.
+// If both nodes have an exact match in the other run, the work was only reordered.
 bool may_anchor(const Node& a, const Node& b) {
-  return a.values == b.values || !(a.has_twin && b.has_twin);
+  return a.values == b.values || !(a.has_exact_match && b.has_exact_match);
 }
 
 bool share_a_result(const Node& a, const Node& b, Tolerance tolerance) {
@@ -143,7 +141,7 @@ bool share_a_result(const Node& a, const Node& b, Tolerance tolerance) {
   };
   for (const Node::Result& left : tried(a)) {
     for (const Node::Result& right : tried(b)) {
-      if (left.datum->size == right.datum->size && tolerance.accepts(*left.datum, *right.datum))
+      if (left.state->size == right.state->size && tolerance.accepts(*left.state, *right.state))
         return true;
     }
   }
@@ -153,8 +151,8 @@ bool share_a_result(const Node& a, const Node& b, Tolerance tolerance) {
 int affinity(const Node& a, const Node& b, Tolerance tolerance, bool last) {
   const bool same_op = a.name == b.name;
   if (a.results.empty() || b.results.empty()) return same_op ? 1 : 0;
-  const Datum& left = *a.results[0].datum;
-  const Datum& right = *b.results[0].datum;
+  const TensorState& left = *a.results[0].state;
+  const TensorState& right = *b.results[0].state;
   const bool fused = a.op->is_fused_kernel() || b.op->is_fused_kernel();
   const bool same_size = left.size == right.size;
   if ((!same_op && !same_size && !fused) ||
@@ -167,10 +165,10 @@ int affinity(const Node& a, const Node& b, Tolerance tolerance, bool last) {
   const bool same_line = a.line == b.line;
   const bool same_module = a.site->module == b.site->module;
   const bool same_input = std::ranges::any_of(
-      std::span(a.inputs).first(std::min<size_t>(3, a.inputs.size())), [&](const DatumPtr& input) {
+      std::span(a.inputs).first(std::min<size_t>(3, a.inputs.size())), [&](const StatePtr& input) {
         return std::ranges::any_of(
             std::span(b.inputs).first(std::min<size_t>(3, b.inputs.size())),
-            [&](const DatumPtr& other) { return tolerance.accepts(*input, *other); });
+            [&](const StatePtr& other) { return tolerance.accepts(*input, *other); });
       });
   if (!same_values) {
     // All of an optimizer's ops have one line.
@@ -178,7 +176,8 @@ int affinity(const Node& a, const Node& b, Tolerance tolerance, bool last) {
                                      (same_input && same_module));
     const bool replaces = same_size && !fused && same_input && (same_line || left.size > 1);
     const bool ends = last && same_size && (fused || left.size > 1);
-    const bool moved = (a.has_twin || b.has_twin) && !(same_op && same_line && may_anchor(a, b));
+    const bool moved =
+        (a.has_exact_match || b.has_exact_match) && !(same_op && same_line && may_anchor(a, b));
     if (!(repeats || replaces || ends) || moved) return 0;
   }
   const bool similar = !same_values && same_size && distance(left, right).value_or(1) < kSimilar;

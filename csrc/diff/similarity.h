@@ -11,22 +11,22 @@ namespace simple_trace::diff {
 std::optional<uint64_t> fingerprint_of(const stats::TensorStats& stats, Evidence evidence);
 
 // |a - b| / max(|a|, |b|), estimated from the sketches. Empty where those cannot tell.
-std::optional<double> distance(const Datum& a, const Datum& b);
+std::optional<double> distance(const TensorState& a, const TensorState& b);
 
-enum class Likeness : uint8_t { Equal, Close, Unknown, Different };
+enum class Similarity : uint8_t { Equal, Close, Unknown, Different };
 
 // Judges whether two values count as the same.
 struct Tolerance {
   double rtol = 0;
 
-  [[nodiscard]] Likeness compare(const Datum& a, const Datum& b) const;
-  [[nodiscard]] bool accepts(const Datum& a, const Datum& b) const {
-    return compare(a, b) <= Likeness::Close;
+  [[nodiscard]] Similarity compare(const TensorState& a, const TensorState& b) const;
+  [[nodiscard]] bool accepts(const TensorState& a, const TensorState& b) const {
+    return compare(a, b) <= Similarity::Close;
   }
 };
 
 // Whether two values that differ are the same numbers in another order.
-bool are_permuted(const Datum& a, const Datum& b);
+bool are_permuted(const TensorState& a, const TensorState& b);
 
 // The rest judges whether a node of one run and a node of the other do the same work.
 

@@ -7,7 +7,7 @@
 namespace simple_trace::diff {
 namespace {
 
-using Axis = stats::Walk::Axis;
+using WalkAxis = stats::Walk::Axis;
 
 // A damaged recording may hold any numbers, and the arithmetic below must not overflow.
 bool is_ordinary(const TensorInfo& tensor) {
@@ -26,8 +26,8 @@ template <class Visit>
 void for_each_axis(const TensorInfo& tensor, const Visit& visit) {
   int64_t index_step = 1;
   for (size_t d = tensor.shape.size(); d-- > 0; index_step *= tensor.shape[d])
-    visit(
-        Axis{tensor.shape[d], tensor.strides.empty() ? index_step : tensor.strides[d], index_step});
+    visit(WalkAxis{tensor.shape[d], tensor.strides.empty() ? index_step : tensor.strides[d],
+                   index_step});
 }
 
 // Hashes a walk through indexes so that it does not matter how its axes were split.
@@ -55,7 +55,7 @@ BaseLayout::BaseLayout(const TensorInfo& base)
     : offset_(base.offset), is_known_(is_ordinary(base)) {
   if (!is_known_ || base.strides.empty()) return;
   stats::Walk walk;
-  for_each_axis(base, [&](const Axis& axis) { walk.add(axis); });
+  for_each_axis(base, [&](const WalkAxis& axis) { walk.add(axis); });
   walk.simplify();
   is_known_ = walk.dense();
   axes_.assign(walk.axes().begin(), walk.axes().end());
@@ -65,13 +65,13 @@ uint64_t BaseLayout::order_within(const TensorInfo& view) const {
   if (!is_known_ || !is_ordinary(view) || view.offset < offset_) return 0;
   const int64_t offset = view.offset - offset_;
   int64_t first = axes_.empty() ? offset : 0;
-  for (const Axis& axis : axes_) first += offset / axis.stride % axis.size * axis.index_step;
+  for (const WalkAxis& axis : axes_) first += offset / axis.stride % axis.size * axis.index_step;
   OrderHash order(first);
   bool is_regular = true;
-  for_each_axis(view, [&](Axis rest) {
+  for_each_axis(view, [&](WalkAxis rest) {
     if (axes_.empty() || rest.stride == 0) return order.add(rest.size, rest.stride);
     // An axis of the view may run through several of the base.
-    for (const Axis& axis : axes_) {
+    for (const WalkAxis& axis : axes_) {
       const int64_t span = axis.stride * axis.size;
       if (rest.size == 1 || rest.stride >= span) continue;
       const int64_t size = std::min(rest.size, (span - 1) / rest.stride + 1);

@@ -122,7 +122,7 @@ DumpFolder::DumpFolder(const std::string& given, std::vector<std::string> asked_
 
 void DumpFolder::save(Finding& finding) const {
   const DumpRequest request = *std::exchange(finding.dump, {});
-  const auto dump_files = request.offered ? request.offered : request.handle.dump_files.lock();
+  const auto dump_files = request.files ? request.files : request.handle.dump_files.lock();
   if (request.handle.op == nullptr)
     return finding.add("dump", "none, because no op raised the error");
   const std::string index = request.handle.call.text();
@@ -145,8 +145,8 @@ void DumpFolder::save(Finding& finding) const {
 
 std::optional<fs::path> DumpFolder::save_asked(Finding& finding, const DumpRequest& request) const {
   try {
-    fs::path subfolder = write(request, *request.offered, finding_text(finding));
-    describe(finding, subfolder, request, *request.offered);
+    fs::path subfolder = write(request, *request.files, finding_text(finding));
+    describe(finding, subfolder, request, *request.files);
     return subfolder;
   } catch (const std::exception& failure) {
     finding.add("dump", fmt::format("none: {}", first_line(failure.what())));

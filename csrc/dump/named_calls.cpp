@@ -98,7 +98,7 @@ void NamedCalls::save(const Call& call) {
   Finding finding = meet("at", "saves", call);
   const std::string heading = finding_text(finding);
   const auto dump_files = std::make_shared<DumpFiles>(dump_store_->borrow(call));
-  const DumpRequest request{.handle = {call.op, CallId::of(call)}, .offered = dump_files};
+  const DumpRequest request{.handle = {call.op, CallId::of(call)}, .files = dump_files};
   const auto subfolder = folder_->save_asked(finding, request);
   dump_files->files.clear();  // they refer to the program's own tensors
   if (subfolder) running_.push_back({call.index, *subfolder, request, heading});
@@ -112,7 +112,7 @@ void NamedCalls::step_out(const Call& call) {
   if (!call.failed()) return;
   ended.request.errors = {call.error};
   try {
-    write_replay(ended.subfolder, ended.request, *ended.request.offered, ended.report);
+    write_replay(ended.subfolder, ended.request, *ended.request.files, ended.report);
   } catch (const std::system_error& failure) {
     report(failure.what());
   }

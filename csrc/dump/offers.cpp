@@ -35,8 +35,8 @@ std::deque<Offer>& own_offers() {
   return process::per_process([] { return std::deque<Offer>(); });
 }
 
-// Adds what the parent needs to read the file to `letter`.
-void write_to_memory(const DumpFiles& dump_files, Offer& offer, Json& letter) {
+// Adds what the parent needs to read the file to `notice`.
+void write_to_memory(const DumpFiles& dump_files, Offer& offer, Json& notice) {
   const int made = memfd_create("simple-trace", MFD_CLOEXEC);
   const std::shared_ptr<void> closer(nullptr, [made](void* /*none*/) { close(made); });
   offer.file = std::make_unique<OwnFile>(fmt::format("/proc/self/fd/{}", made), O_RDWR);
@@ -49,19 +49,19 @@ void write_to_memory(const DumpFiles& dump_files, Offer& offer, Json& letter) {
     });
     files.push_back({file.name, start, offer.size - start});
   }
-  letter["exhibit"] = {{"descriptor", offer.file->descriptor()},
-                       {"identity", offer.file->identity()},
-                       {"files", std::move(files)},
-                       {"remarks", dump_files.remarks},
-                       {"lacks_arguments", dump_files.lacks_arguments},
-                       {"second_run_helps", dump_files.second_run_helps}};
+  notice["dump"] = {{"descriptor", offer.file->descriptor()},
+                    {"identity", offer.file->identity()},
+                    {"files", std::move(files)},
+                    {"remarks", dump_files.remarks},
+                    {"lacks_arguments", dump_files.lacks_arguments},
+                    {"second_run_helps", dump_files.second_run_helps}};
 }
 
-std::shared_ptr<const DumpFiles> dump_files_in(const Json& letter) {
-  if (!letter.contains("exhibit")) return nullptr;
-  const Json& told = letter["exhibit"];
+std::shared_ptr<const DumpFiles> dump_files_in(const Json& notice) {
+  if (!notice.contains("dump")) return nullptr;
+  const Json& told = notice["dump"];
   const std::string path =
-      fmt::format("/proc/{}/fd/{}", letter["pid"].get<int>(), told["descriptor"].get<int>());
+      fmt::format("/proc/{}/fd/{}", notice["pid"].get<int>(), told["descriptor"].get<int>());
   if (identity_of(path) != told["identity"]) return nullptr;
   try {
     const auto source = std::make_shared<OwnFile>(path, O_RDONLY | O_NONBLOCK);
@@ -82,16 +82,16 @@ std::shared_ptr<const DumpFiles> dump_files_in(const Json& letter) {
   }
 }
 
-std::vector<Json> letters() {
+std::vector<Json> notices() {
   std::vector<Json> all;
   for (const std::string& message : mailbox::read(mailbox::Topic::Offer))
     all.push_back(Json::parse(message));
   return all;
 }
 
-CallId call_in(const Json& letter) {
-  const Symbol name(letter["thread"].get<std::string>());
-  return {{letter["pid"], letter["tid"], process::rank(), name}, letter["index"]};
+CallId call_in(const Json& notice) {
+  const Symbol name(notice["thread"].get<std::string>());
+  return {{notice["pid"], notice["tid"], process::rank(), name}, notice["index"]};
 }
 
 }  // namespace
@@ -101,7 +101,7 @@ void offer(const DumpHandle& handle, std::string_view error) {
   std::unique_lock lock(process::mutex());
   if (std::ranges::count(own_offers(), call, &Offer::call) > 0) return;
   lock.unlock();
-  Json letter{{"pid", call.thread.pid},
+  Json notice{{"pid", call.thread.pid},
               {"tid", call.thread.tid},
               {"thread", call.thread.name.text()},
               {"index", call.index},
@@ -111,11 +111,11 @@ void offer(const DumpHandle& handle, std::string_view error) {
   try {
     const auto dump_files = handle.dump_files.lock();
     if (dump_files && dump_files->size() <= kMostOfferedBytes / 2)
-      write_to_memory(*dump_files, made, letter);
+      write_to_memory(*dump_files, made, notice);
   } catch (const std::exception&) {
     made = {call};  // the parent will advise a second run
   }
-  mailbox::post(mailbox::Topic::Offer, json_text(letter));
+  mailbox::post(mailbox::Topic::Offer, json_text(notice));
 
   lock.lock();
   std::deque<Offer>& offers = own_offers();
@@ -127,10 +127,10 @@ void offer(const DumpHandle& handle, std::string_view error) {
 }
 
 std::shared_ptr<const DumpFiles> offered_for(const CallId& call) {
-  for (const Json& letter : letters()) {
-    if (letter["pid"] == call.thread.pid && letter["tid"] == call.thread.tid &&
-        letter["index"] == call.index) {
-      return dump_files_in(letter);
+  for (const Json& notice : notices()) {
+    if (notice["pid"] == call.thread.pid && notice["tid"] == call.thread.tid &&
+        notice["index"] == call.index) {
+      return dump_files_in(notice);
     }
   }
   return nullptr;
@@ -139,15 +139,15 @@ std::shared_ptr<const DumpFiles> offered_for(const CallId& call) {
 std::optional<DumpRequest> offered_for(const ExceptionEvent& exception) {
   // Workers run ahead of their parent, which meets the oldest of their errors first.
   std::optional<DumpRequest> found;
-  for (const Json& letter : letters()) {
-    const std::string error = letter["error"];
+  for (const Json& notice : notices()) {
+    const std::string error = notice["error"];
     if (error.empty() || !exception.says(error)) continue;
     if (found) {
       found->doubt = "other calls in workers raised the same error; this is the earliest";
       break;
     }
-    const Op& op = Op::intern(Symbol(letter["op"].get<std::string>()), {}, 0);
-    found = {.handle = {&op, call_in(letter)}, .offered = dump_files_in(letter), .errors = {error}};
+    const Op& op = Op::intern(Symbol(notice["op"].get<std::string>()), {}, 0);
+    found = {.handle = {&op, call_in(notice)}, .files = dump_files_in(notice), .errors = {error}};
   }
   return found;
 }

@@ -86,9 +86,8 @@ struct TensorInfo {
   bool written = false;    // the op writes to it in place
   // No op has used the storage before. Known only with statistics, and outside views and kernels.
   bool is_new = false;
-  Symbol
-      parameter;  // "Net.fc.weight", if it is that parameter, its gradient or its optimizer state
-  Symbol role;    // empty for the parameter itself, else kGradientRole or a key of that state
+  Symbol parameter;  // "Net.fc.weight", for that parameter, its gradient or its optimizer state
+  Symbol role;       // empty for the parameter itself, else kGradientRole or a key of that state
   stats::TensorStats stats;
   std::shared_ptr<const PendingStats> late;  // in place of `stats`, unless Needs::waits_for_devices
 
@@ -173,9 +172,8 @@ struct ThreadId {
   int32_t pid = 0;
   int32_t tid = 0;
   int32_t rank = process::kNoRank;
-  // What goes before its calls' indexes in reports, such as "process-2/" or "thread-1:". Unlike the
-  // numbers above, it is the same in every run. It is empty for a program's or a rank's main
-  // thread.
+  // The prefix of its calls' indexes in reports, such as "process-2/" or "thread-1:". Unlike the
+  // numbers above, it is the same in every run. It is empty for a main thread.
   Symbol name{};
 
   [[nodiscard]] bool is_in_worker() const {
@@ -297,7 +295,7 @@ struct CallId {
 struct WholeCall {
   Call call;
   bool returned = false;
-  int64_t end_ns = 0;  // its last sign of life, if it is untimed or never returned
+  int64_t end_ns = 0;  // when it was last known to be running, if it is untimed or never returned
 };
 
 }  // namespace simple_trace

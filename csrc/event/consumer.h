@@ -85,7 +85,7 @@ class Consumer {
   virtual void call_into(const Call& call) = 0;
   virtual void step_out(const Call& call) = 0;
   virtual void note_training_event(const TrainingEvent& /*event*/) {}
-  // Waits for the statistics that devices still owe. Any thread may call it at any time.
+  // Waits for the statistics that devices are still computing. Any thread may call it at any time.
   virtual void flush() {}
   // A thread will give it no more calls.
   virtual void end_thread() {}

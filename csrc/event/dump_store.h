@@ -10,10 +10,10 @@
 
 #include "event/call.h"
 
-// How analyses ask the capture layer to keep a call's tensors for `dump=`.
+// How rules ask the capture layer to keep a call's tensors for `dump=`.
 namespace simple_trace {
 
-// A foreach op or a fused optimizer does the work of a loop. This is one turn of that loop.
+// A foreach op or a fused optimizer does the work of a loop. This is one iteration.
 struct Item {
   int64_t index;
   int64_t count;
@@ -40,7 +40,7 @@ struct DumpFiles {
   }
 };
 
-// Leads to a dump for as long as the budget has room for it.
+// Refers to a call's saved tensors, which expire when the memory budget needs their room.
 struct DumpHandle {
   const Op* op = nullptr;  // null for none
   CallId call{};
@@ -50,9 +50,9 @@ struct DumpHandle {
 // What a finding wants in its dump.
 struct DumpRequest {
   DumpHandle handle{};
-  std::shared_ptr<const DumpFiles> offered{};  // by a worker; it stands in for the handle's
+  std::shared_ptr<const DumpFiles> files{};  // from a worker or for `at=`, in place of the handle's
   std::string why_no_replay{};
-  std::string doubt{};  // about whether this is the call that did the harm
+  std::string doubt{};  // says why this may not be the call that caused the fault
   // The fault that a replay looks for: an error with one of these messages, or else "nan" or "inf".
   std::vector<std::string> errors{};
   std::string non_finite{};

@@ -43,7 +43,7 @@ enum class Counting : uint8_t {
   Given,    // the program sets it
   Passes,   // of a model, until training begins and the count starts again
   Updates,  // by an optimizer
-  Unknown,  // nothing in this C++ program has marked a step so far
+  Unknown,  // nothing in this C++ program has shown a step so far
   // The same, in the first backward pass. That belongs to step 0 however the weights are updated.
   FirstBackward,
 };

@@ -125,7 +125,7 @@ enum class Record : uint8_t {
   Delivery,
   Names,
   Group,
-  Aside,
+  ExtraCall,
   ExceptionEvent,
   Ignored,
   Freed,
@@ -137,7 +137,7 @@ enum class Record : uint8_t {
 };
 
 // What a call that is written outside the order of calls stands for.
-enum class Aside : uint8_t {
+enum class ExtraCall : uint8_t {
   Restated,  // the innermost open call, with the details that were left out when it began
   Raising,   // these three are members of the next ExceptionEvent
   Forward,
@@ -148,9 +148,9 @@ enum class Aside : uint8_t {
 enum MemoryFlag : uint8_t { kBorrowed = 4, kRestated = 8 };
 
 // A training event's record says which of these it holds.
-inline constexpr std::array kSightingFigures = {&TrainingEvent::rate, &TrainingEvent::gradient_norm,
-                                                &TrainingEvent::size, &TrainingEvent::moved,
-                                                &TrainingEvent::exact};
+inline constexpr std::array kTrainingEventNumbers = {
+    &TrainingEvent::rate, &TrainingEvent::gradient_norm, &TrainingEvent::size,
+    &TrainingEvent::moved, &TrainingEvent::exact};
 
 enum StepOutFlag : uint8_t { kRaised = 1, kFellBack = 2 };
 

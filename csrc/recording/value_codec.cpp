@@ -22,7 +22,7 @@ enum TensorFlag : uint8_t {
   kNew = 16,
   kInGraph = 32
 };
-enum FiguresFlag : uint8_t {
+enum StatsFlag : uint8_t {
   kSummary = 1,
   kHash = 2,
   kSketch = 4,

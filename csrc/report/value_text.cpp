@@ -43,7 +43,7 @@ void append_sizes(std::string& out, const std::vector<int64_t>& sizes) {
 }
 
 void append_summary(std::string& out, const stats::Summary& summary) {
-  const auto figure = [&](std::string_view label, double number) {
+  const auto statistic = [&](std::string_view label, double number) {
     if (std::isnan(number)) return;  // no finite value to take it from
     out += label;
     append_number(out, number, std::chars_format::general, 5);
@@ -54,10 +54,10 @@ void append_summary(std::string& out, const stats::Summary& summary) {
     append_number(out, number);
   };
   if (summary.is_partial) out += " partial:";
-  figure(" norm=", summary.norm);
-  figure(" min=", summary.min);
-  figure(" max=", summary.max);
-  figure(" mean=", summary.mean);
+  statistic(" norm=", summary.norm);
+  statistic(" min=", summary.min);
+  statistic(" max=", summary.max);
+  statistic(" mean=", summary.mean);
   count(" nan", summary.nan);
   count(" +inf", summary.posinf);
   count(" -inf", summary.neginf);

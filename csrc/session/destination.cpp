@@ -154,20 +154,20 @@ Destination::Destination(fs::path path, const std::string& given)
   static bool registered = false;
   if (!std::exchange(registered, true))
     on_exit([](int status, void* /*argument*/) { note_exit(status); }, nullptr);
-  std::optional<files::Owner> ancestor = files::inherited_owner(path_);
+  std::optional<files::OutputOwner> ancestor = files::inherited_owner(path_);
   if (ancestor && ancestor->pid == getpid()) ancestor.reset();  // this process, before an exec()
   if (!ancestor) refuse_if_foreign();
   begin_as_child_of(ancestor);
   identify();
 }
 
-// Claiming the file reads all of it, and takes another name if need be.
+// Opening the file later reads all of it, and takes another name if need be.
 void Destination::refuse_if_foreign() const {
   constexpr uint64_t kBytesLookedAt = 1 << 20;
   const fs::path plain = files::behind_links(names().of_rank(process::rank()));
   const auto [identity, size] = identity_and_size_of(plain);
   // Another traced process may be setting the file aside just now.
-  if (size > 0 && !files::holds_only_a_trace(plain, writer_kept_by(names()), kBytesLookedAt) &&
+  if (size > 0 && !files::holds_only_a_trace(plain, info_place_for(names()), kBytesLookedAt) &&
       identity_of(plain) == identity) {
     refuse_path(plain, "it holds something other than a trace; move it, or choose another path");
   }
@@ -193,7 +193,7 @@ bool Destination::awaits_first_op() const {
   return identity_of(files::start_marker(path_)) != 0;
 }
 
-void Destination::begin_as_child_of(std::optional<files::Owner> ancestor) {
+void Destination::begin_as_child_of(std::optional<files::OutputOwner> ancestor) {
   forks_ = process::forks;
   ancestor_ = ancestor;
   marker_ = Marker::None;
@@ -210,7 +210,7 @@ void Destination::begin_as_child_of(std::optional<files::Owner> ancestor) {
   // A process that a supervisor or launcher starts is a run of its own, not a worker. Such parents
   // are recognised by having written no trace themselves.
   const auto ancestor_writes = [&] {
-    const auto found = read_writer(names().of_rank(ancestor->rank), writer_kept_by(names()));
+    const auto found = read_writer(names().of_rank(ancestor->rank), info_place_for(names()));
     return found && found->id == ancestor->id;
   };
   if (process::is_worker() || ancestor_writes()) writer_.flags = WriterInfo::kWorker;
@@ -232,8 +232,8 @@ bool Destination::identify() {
   writer_.ranks = job.ranks;
   writer_.launch = process::launch_signature();
   owner_ = is_worker ? *ancestor_
-                     : files::Owner{writer_.id, writer_.pid, writer_.rank,
-                                    process::rank_from_launcher(), task};
+                     : files::OutputOwner{writer_.id, writer_.pid, writer_.rank,
+                                          process::rank_from_launcher(), task};
   files::tell_descendants(path_, owner_);
   return role() != before;
 }
@@ -268,7 +268,7 @@ std::shared_ptr<files::OutputFile> Destination::open_file() {
       [output_file = output_file_, forks = forks_](files::OutputFile* /*same*/) {
         // In a forked child the file is still the parent's.
         tell_file([&] {
-          if (--output_file->users == 0 && forks == process::forks) output_file->rest();
+          if (--output_file->users == 0 && forks == process::forks) output_file->suspend();
         });
       });
   in_use_ = shared;

@@ -41,7 +41,7 @@ class Destination {
 
   // Step numbers, like call indexes, carry on when a later session appends to the same file.
   const std::shared_ptr<Steps> steps = std::make_shared<Steps>();
-  // So does the account of memory.
+  // So does the table of living storages.
   const std::shared_ptr<MemoryAccount> memory_account = std::make_shared<MemoryAccount>();
 
   // A recording is wanted from now on, or no longer. See recording/files/start_marker.h.
@@ -59,9 +59,9 @@ class Destination {
   // Whether its file is being opened again and again, so that most checks can be spared.
   [[nodiscard]] bool stays_open() const;
   [[nodiscard]] bool is_open_at(const std::string& output) const;
-  [[nodiscard]] files::Names names() const { return {path_, given_path_.native()}; }
+  [[nodiscard]] files::FileNames names() const { return {path_, given_path_.native()}; }
   void refuse_if_foreign() const;
-  void begin_as_child_of(std::optional<files::Owner> ancestor);
+  void begin_as_child_of(std::optional<files::OutputOwner> ancestor);
   // Brings `writer_` up to date. Returns whether the process's rank or role has changed.
   bool identify();
 
@@ -72,8 +72,8 @@ class Destination {
   uint64_t last_named_ = 0;
 
   uint32_t forks_ = process::forks;
-  std::optional<files::Owner> ancestor_;
-  files::Owner owner_;  // what a forked child has for its ancestor
+  std::optional<files::OutputOwner> ancestor_;
+  files::OutputOwner owner_;  // what a forked child has for its ancestor
   files::WriterInfo writer_;
   bool is_own_task_ = true;  // and not merely started by another
   enum class Marker : uint8_t { None, Found, Left, Removed };

@@ -36,12 +36,12 @@ using OutsideValue = std::variant<std::monostate, int64_t, double, void*>;
 // The core is built without torch and Python, so those layers plug in through the hooks below.
 
 // Tells whether a Python object is still alive, without keeping it alive.
-struct Watched {
+struct PyWeakRef {
   const std::atomic<uint64_t>* deaths = nullptr;  // of the objects that have had its address
   uint64_t deaths_before = 0;
 
   [[nodiscard]] bool alive() const { return deaths != nullptr && *deaths == deaths_before; }
-  bool operator==(const Watched&) const = default;
+  bool operator==(const PyWeakRef&) const = default;
 };
 
 // What the calling thread's Python frames say, up to the start of any backward pass.
@@ -66,7 +66,7 @@ struct SteppingOptimizer {
     void* tensor;
   };
 
-  Watched optimizer;
+  PyWeakRef optimizer;
   std::vector<void*> parameters;  // those in its groups at this moment
   std::vector<double> rates;      // one for each of them; NaN unless it is a Python number
   std::vector<State> states;
@@ -148,14 +148,14 @@ struct MemoryAccount {
 struct DispatchHooks {
   // Starts or stops following steps, and intercepting ops. Throws if that is impossible.
   void (*set_active)(bool follows_steps, bool intercepts);
-  // Marks the calling thread, and the work it launches, for `this_thread`. Returns the mark.
-  uint64_t (*mark_thread)();
-  // The calling thread's own mark, after those of the threads that launched its current work.
-  std::vector<uint64_t> (*thread_marks)();
+  // Tags the calling thread, and the work it launches, for `this_thread`. Returns the tag.
+  uint64_t (*tag_thread)();
+  // The calling thread's own tag, after those of the threads that launched its current work.
+  std::vector<uint64_t> (*thread_tags)();
   // Extends the calling thread's NoTraceGuard to the work that it launches, or ends that.
   void (*mute_launched_work)(bool muted);
   // Keeps the dispatch key off the calling thread, or lets it back on. Returns the old setting.
-  bool (*hold_key_down)(bool down);
+  bool (*suppress_key)(bool suppressed);
   const char* (*key_name)();
   // Returns null if the call is not traced, and otherwise a handle for one of the two that follow.
   void* (*enter_outside)(const OutsideOp& op, std::span<const OutsideValue> arguments);

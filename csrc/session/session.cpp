@@ -41,7 +41,7 @@ int64_t childrens_work() {
 }
 
 // Without this, a guard around each request would repeat the same complaint every time.
-bool is_news(const std::string& complaint) {
+bool is_first_time(const std::string& complaint) {
   constexpr size_t kMostComplaints = 100;
   const std::lock_guard lock(process::mutex());
   auto& said = leaked_singleton([] { return std::set<std::string>(); });
@@ -126,7 +126,7 @@ bool Session::drop_row(size_t row, std::string_view reason) {
   return true;
 }
 
-bool Session::may_rest() const {
+bool Session::may_idle() const {
   if (!options.rank.empty() && !includes_rank(options, process::rank())) return true;
   const int64_t step = steps->current();
   return (step > step_range.last && !steps->may_restart()) ||
@@ -216,8 +216,8 @@ void Session::note_exception(ExceptionEvent exception) {
 }
 
 void Session::note_live_storages(std::span<const std::shared_ptr<Session>> others) {
-  // If ops have run unseen, a tensor that is gone may have left its mark on them.
-  if (!needs.details.stats.sketch || resting || !signal.on()) return;
+  // If ops have run unseen, a tensor that is gone may have affected their results.
+  if (!needs.details.stats.sketch || is_idle || !signal.on()) return;
   std::vector<uint64_t> alive;
   {
     const std::lock_guard lock(process::mutex());
@@ -279,7 +279,7 @@ void Session::report_unmatched() const {
         options.steps));
   }
   for (const std::string& complaint : complaints) {
-    if (is_news(complaint)) report(complaint);
+    if (is_first_time(complaint)) report(complaint);
   }
 }
 

@@ -26,8 +26,7 @@ namespace recording {
 class BlockFile;
 }
 
-// The options and the output of one call of enable or one guard, for all the threads that it
-// traces.
+// The options and the output of one call of enable or one guard, for all its threads.
 class Session {
  public:
   // Throws std::invalid_argument for a bad option or an unwritable path.
@@ -50,16 +49,15 @@ class Session {
   std::atomic<bool> ended{false};
   std::atomic<bool> passed_over_steps{false};  // an op was outside `step_range`
   std::atomic<bool> failed{false};
-  // While it rests, no op is intercepted, so ops cost nothing extra. Change it under
-  // process::mutex().
-  std::atomic<bool> resting{false};
+  // While it is idle, no op is intercepted or slowed. Change it under process::mutex().
+  std::atomic<bool> is_idle{false};
 
   // It changes whenever ops may have run that the session did not see.
-  [[nodiscard]] uint64_t interruptions() const { return process::generation - uneventful_switches; }
-  std::atomic<uint64_t> uneventful_switches{0};  // those through which it has stayed on
+  [[nodiscard]] uint64_t interruptions() const { return process::generation - switches_survived; }
+  std::atomic<uint64_t> switches_survived{0};  // those through which it has stayed on
 
   // Whether no op is wanted now, and none is needed to find out when the range of steps begins.
-  [[nodiscard]] bool may_rest() const;
+  [[nodiscard]] bool may_idle() const;
 
   struct Receiver {
     std::shared_ptr<Consumer> consumer;
@@ -82,8 +80,7 @@ class Session {
   std::vector<Receiver> open(const ThreadId& thread);
   // Null without `dump=`. It is valid after open(), under the same lock.
   [[nodiscard]] DumpStore* store() const { return store_.get(); }
-  // Collects the statistics that devices still owe, and reports what is left to report. Hold no
-  // lock.
+  // Collects pending statistics from devices, and reports what is left to report. Hold no lock.
   void flush();
   // These three do nothing unless this process has traced an op, except that an exception before
   // the first op of a recording opens it. Hold no lock.
@@ -91,7 +88,7 @@ class Session {
   void start_afresh();
   // `others` are the living sessions, which may be writing to the same output.
   void note_live_storages(std::span<const std::shared_ptr<Session>> others);
-  // In the table's order, so that a recording is complete before an analysis copies it.
+  // In the table's order, so that a recording is complete before a rule copies it.
   [[nodiscard]] std::vector<Receiver> consumers() const;
 
   // What the session as a whole has not seen. It goes into the recording too. These take the lock.
@@ -115,7 +112,7 @@ class Session {
   // Returns false if no row is left.
   bool drop_row(size_t row, std::string_view reason);
   [[nodiscard]] bool is_in_enabling_process() const;
-  // For a thread that may have no sink, because it ran no op or the session is resting.
+  // For a thread that may have no sink, because it ran no op or the session is idle.
   std::vector<Receiver> receivers_of(const ThreadId& thread);
   [[nodiscard]] std::vector<std::string> unmatched_ranks() const;
 

@@ -8,13 +8,13 @@
 namespace simple_trace {
 namespace {
 
-bool was_made_by(const SessionEntry& decision, std::span<const uint64_t> marks) {
-  return std::ranges::count(marks, decision.made_on) > 0;
+bool was_made_by(const SessionEntry& entry, std::span<const uint64_t> tags) {
+  return std::ranges::count(tags, entry.made_on) > 0;
 }
 
-bool applies_to(const SessionEntry& decision, std::span<const uint64_t> marks) {
-  return !decision.is_paused && !decision.is_for_other_task &&
-         (!decision.is_for_one_thread() || was_made_by(decision, marks));
+bool applies_to(const SessionEntry& entry, std::span<const uint64_t> tags) {
+  return !entry.is_paused && !entry.is_for_other_task &&
+         (!entry.is_for_one_thread() || was_made_by(entry, tags));
 }
 
 // `sessions` are those inside it, innermost first.
@@ -38,9 +38,9 @@ SessionStack& SessionStack::get() {
   return leaked_singleton<SessionStack>();
 }
 
-void SessionStack::push(SessionEntry decision) {
-  std::erase_if(all_, [&](const SessionEntry& old) { return old.id == decision.id; });
-  all_.push_back(std::move(decision));
+void SessionStack::push(SessionEntry entry) {
+  std::erase_if(all_, [&](const SessionEntry& old) { return old.id == entry.id; });
+  all_.push_back(std::move(entry));
 }
 
 std::shared_ptr<Session> SessionStack::drop(uint64_t id) {
@@ -58,28 +58,28 @@ SessionEntry* SessionStack::find(uint64_t id) {
 }
 
 // Only the thread itself can override its own guard.
-const SessionEntry* SessionStack::deciding_for(std::span<const uint64_t> marks) const {
+const SessionEntry* SessionStack::deciding_for(std::span<const uint64_t> tags) const {
   const SessionEntry* of_process = nullptr;
-  for (const SessionEntry& decision : all_ | std::views::reverse) {
-    if (!applies_to(decision, marks)) continue;
-    if (decision.is_for_one_thread()) return &decision;
-    if (of_process == nullptr) of_process = &decision;
-    if (marks.empty() || was_made_by(decision, marks)) break;
+  for (const SessionEntry& entry : all_ | std::views::reverse) {
+    if (!applies_to(entry, tags)) continue;
+    if (entry.is_for_one_thread()) return &entry;
+    if (of_process == nullptr) of_process = &entry;
+    if (tags.empty() || was_made_by(entry, tags)) break;
   }
   return of_process;
 }
 
-Sessions SessionStack::for_thread(std::span<const uint64_t> marks) const {
-  const SessionEntry* deciding = deciding_for(marks);
+Sessions SessionStack::for_thread(std::span<const uint64_t> tags) const {
+  const SessionEntry* deciding = deciding_for(tags);
   if (deciding == nullptr || !deciding->session) return {};
   Sessions sessions;
   if (!deciding->session->failed) sessions.push_back(deciding->session);
   if (deciding->session->options.is_exclusive) return sessions;
   bool is_off_for_process = false;
   for (const SessionEntry& outer : all_ | std::views::reverse) {
-    if (&outer == deciding || !applies_to(outer, marks)) continue;
+    if (&outer == deciding || !applies_to(outer, tags)) continue;
     if (!outer.session) {
-      if (marks.empty() || was_made_by(outer, marks)) break;
+      if (tags.empty() || was_made_by(outer, tags)) break;
       is_off_for_process = true;
     } else if (outer.session->plan->has_rules && !outer.session->failed &&
                (outer.is_for_one_thread() || !is_off_for_process)) {
@@ -97,14 +97,14 @@ bool SessionStack::any_for_one_thread() const {
 Sessions SessionStack::in_effect() const {
   Sessions sessions = for_thread({});
   std::vector<uint64_t> threads;
-  for (const SessionEntry& decision : all_) {
-    if (!decision.is_for_one_thread() || decision.is_paused || decision.session->failed) continue;
-    if (decision.is_for_other_task) {
-      sessions.push_back(decision.session);
-    } else if (std::ranges::count(threads, decision.made_on) == 0) {
-      threads.push_back(decision.made_on);
+  for (const SessionEntry& entry : all_) {
+    if (!entry.is_for_one_thread() || entry.is_paused || entry.session->failed) continue;
+    if (entry.is_for_other_task) {
+      sessions.push_back(entry.session);
+    } else if (std::ranges::count(threads, entry.made_on) == 0) {
+      threads.push_back(entry.made_on);
       std::ranges::copy_if(
-          for_thread({&decision.made_on, 1}), std::back_inserter(sessions),
+          for_thread({&entry.made_on, 1}), std::back_inserter(sessions),
           [&](const auto& session) { return std::ranges::count(sessions, session) == 0; });
     }
   }
@@ -113,8 +113,8 @@ Sessions SessionStack::in_effect() const {
 
 Sessions SessionStack::living() const {
   Sessions sessions;
-  for (const SessionEntry& decision : all_) {
-    if (decision.session) sessions.push_back(decision.session);
+  for (const SessionEntry& entry : all_) {
+    if (entry.session) sessions.push_back(entry.session);
   }
   return sessions;
 }

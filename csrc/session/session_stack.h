@@ -15,37 +15,36 @@ using Sessions = std::vector<std::shared_ptr<Session>>;
 struct SessionEntry {
   uint64_t id;
   std::shared_ptr<Session> session;  // null for "off"
-  uint64_t made_on;                  // the mark of the thread, or 0 if that has none
+  uint64_t made_on;                  // the tag of the thread, or 0 if that has none
   bool is_paused = false;            // as a generator's guard is between its items
   bool is_for_other_task = false;    // than the one that its thread is running
 
   [[nodiscard]] bool is_for_one_thread() const { return session && session->options.this_thread; }
 };
 
-// The switches and guards that stand, and which of them decide for a thread. Use it under
-// process::mutex().
+// Decides which sessions apply to a thread. Use it under process::mutex().
 class SessionStack {
  public:
   static SessionStack& get();
 
   // It becomes the newest, in place of any entry with its id.
-  void push(SessionEntry decision);
+  void push(SessionEntry entry);
   // Returns its session, if it had one.
   std::shared_ptr<Session> drop(uint64_t id);
   // Null if it has been dropped. It is valid until the next change.
   SessionEntry* find(uint64_t id);
 
-  // The session that decides comes last, after the outer ones whose rules stay on. With no marks,
+  // The session that decides comes last, after the outer ones whose rules stay on. With no tags,
   // these are the sessions of a thread that has no guard of its own.
-  [[nodiscard]] Sessions for_thread(std::span<const uint64_t> marks) const;
+  [[nodiscard]] Sessions for_thread(std::span<const uint64_t> tags) const;
   [[nodiscard]] bool any_for_one_thread() const;
   // Those that some thread may be reporting to.
   [[nodiscard]] Sessions in_effect() const;
-  // With those that are paused, or that a newer decision overrides.
+  // With those that are paused, or that a newer entry overrides.
   [[nodiscard]] Sessions living() const;
 
  private:
-  [[nodiscard]] const SessionEntry* deciding_for(std::span<const uint64_t> marks) const;
+  [[nodiscard]] const SessionEntry* deciding_for(std::span<const uint64_t> tags) const;
 
   std::vector<SessionEntry> all_;  // oldest first
 };

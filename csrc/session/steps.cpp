@@ -23,11 +23,11 @@ std::atomic<bool> expects_training{false};
 void step(int64_t number) {
   if (number < 0) throw std::invalid_argument("steps count from 0, so give no negative number");
   step_set_by_hand = number;
-  rest_or_wake();
+  update_idle_sessions();
 }
 
 void expect_training() {
-  if (!expects_training.exchange(true)) rest_or_wake();
+  if (!expects_training.exchange(true)) update_idle_sessions();
 }
 
 bool is_training_expected() {
@@ -59,24 +59,23 @@ void Steps::begin_training() {
   if (training_) return;
   count_ = 0;
   training_ = true;
-  rest_or_wake();
+  update_idle_sessions();
 }
 
-bool Steps::optimizer_began(const Watched& optimizer, const void* first_parameter) {
+bool Steps::optimizer_began(const PyWeakRef& optimizer, const void* first_parameter) {
   const std::lock_guard lock(process::mutex());
   if (!optimizer_.alive()) {
     optimizer_ = optimizer;
     groups_in_step_.clear();
   }
   if (optimizer_ == optimizer) {
-    // DeepSpeed calls step() once for each group. Only the next call shows that one was not the
-    // last.
+    // DeepSpeed calls step() once for each group. Only the next call shows if more follow.
     const bool continues = !has_new_gradients_.exchange(false) && !groups_in_step_.empty() &&
                            groups_in_step_.size() < kMostGroupsInStep &&
                            std::ranges::count(groups_in_step_, first_parameter) == 0;
     if (continues) {
       --count_;
-      rest_or_wake();
+      update_idle_sessions();
     } else {
       groups_in_step_.clear();
     }
@@ -91,7 +90,7 @@ void Steps::optimizer_ended() {
   has_optimizer_ = true;
   stepped_since_scaler_ = true;
   ++count_;
-  rest_or_wake();
+  update_idle_sessions();
 }
 
 void Steps::note_native_optimizer() {

@@ -40,7 +40,7 @@ class Steps {
   void module_returned_without_grad() { ++count_; }
   // Returns whether optimizer_ended() must follow. Only the first optimizer counts, for as long as
   // it lives. `first_parameter` tells its parameter groups apart.
-  bool optimizer_began(const Watched& optimizer, const void* first_parameter);
+  bool optimizer_began(const PyWeakRef& optimizer, const void* first_parameter);
   void optimizer_ended();
   // These two are for torch::optim, whose steps show only in the ops that they run.
   void note_native_optimizer();
@@ -62,7 +62,7 @@ class Steps {
   std::atomic<bool> has_scaler_{false};
   std::atomic<bool> has_native_optimizer_{false};
   std::atomic<int> first_graph_task_{-1};
-  Watched optimizer_;
+  PyWeakRef optimizer_;
   std::vector<const void*> groups_in_step_;  // each by its first parameter
 };
 

@@ -24,24 +24,24 @@ namespace {
 constexpr uint64_t kPlainSwitch = 0;  // the id that enable and disable share
 
 // Tells the threads and the capture layer what is wanted now. Call it under process::mutex().
-void apply_decisions() {
+void apply_stack() {
   ++process::generation;
   const Sessions sessions = SessionStack::get().in_effect();
   const bool pauses_rules =
       std::ranges::any_of(sessions, [](const auto& one) { return one->options.is_exclusive; });
   bool intercepts = false;
   for (const auto& session : sessions) {
-    session->resting = session->may_rest();
-    intercepts |= !session->resting;
-    if (session->plan->has_rules && !session->resting && !pauses_rules)
-      ++session->uneventful_switches;
+    session->is_idle = session->may_idle();
+    intercepts |= !session->is_idle;
+    if (session->plan->has_rules && !session->is_idle && !pauses_rules)
+      ++session->switches_survived;
   }
   if (const DispatchHooks* hooks = dispatch_hooks) hooks->set_active(!sessions.empty(), intercepts);
 }
 
 // `change` returns the session that it has ended, if any.
 template <class Change>
-void decide(const Change& change) {
+void change_stack(const Change& change) {
   std::shared_ptr<Session> ended;
   std::string failure;
   {
@@ -55,7 +55,7 @@ void decide(const Change& change) {
       ended->destination->note_end();
     }
     try {
-      apply_decisions();
+      apply_stack();
     } catch (const std::exception& error) {
       failure = error.what();
     }
@@ -148,25 +148,25 @@ std::shared_ptr<Session> make_session(Settings options, uint64_t id) {
   return session;
 }
 
-uint64_t mark_for(const std::shared_ptr<Session>& session) {
+uint64_t tag_for(const std::shared_ptr<Session>& session) {
   ThreadState* thread = ThreadState::current();
   if (thread == nullptr) return 0;
-  return session && session->options.this_thread ? thread->mark() : thread->this_thread_mark;
+  return session && session->options.this_thread ? thread->tag() : thread->own_tag;
 }
 
-void add_decision(uint64_t id, const std::shared_ptr<Session>& session) {
-  const SessionEntry next{id, session, mark_for(session)};
+void push_entry(uint64_t id, const std::shared_ptr<Session>& session) {
+  const SessionEntry next{id, session, tag_for(session)};
   override_with(next);
   if (id == kPlainSwitch) leave(session_of_guard(id));
   if (session) forget_reported();
-  decide([&](SessionStack& decisions) {
-    std::shared_ptr<Session> ended = decisions.drop(id);
-    decisions.push(next);
+  change_stack([&](SessionStack& stack) {
+    std::shared_ptr<Session> ended = stack.drop(id);
+    stack.push(next);
     return ended;
   });
 }
 
-uint64_t new_decision_id() {
+uint64_t new_guard_id() {
   static std::atomic<uint64_t> last{kPlainSwitch};
   return ++last;
 }
@@ -176,9 +176,9 @@ uint64_t new_decision_id() {
 Sessions active_sessions() {
   if (ThreadState* thread = ThreadState::current()) follow_task(*thread);
   const std::lock_guard lock(process::mutex());
-  const SessionStack& decisions = SessionStack::get();
-  return decisions.for_thread(decisions.any_for_one_thread() ? ThreadState::marks()
-                                                             : std::vector<uint64_t>());
+  const SessionStack& stack = SessionStack::get();
+  return stack.for_thread(stack.any_for_one_thread() ? ThreadState::tags()
+                                                     : std::vector<uint64_t>());
 }
 
 Sessions process_wide_sessions() {
@@ -193,14 +193,14 @@ bool traces_any_thread() {
 void stop_after_failure(Session& session, std::string_view reason) {
   if (session.failed.exchange(true)) return;
   session.note_stop("tracing", reason, /*stops_recording=*/true);
-  decide([](SessionStack& /*unchanged*/) { return nullptr; });
+  change_stack([](SessionStack& /*unchanged*/) { return nullptr; });
   report(fmt::format("tracing stopped: {}", first_line(reason)));
 }
 
-void rest_or_wake() {
+void update_idle_sessions() {
   const std::lock_guard lock(process::mutex());
-  const auto changes = [](const auto& session) { return session->resting != session->may_rest(); };
-  if (std::ranges::any_of(SessionStack::get().in_effect(), changes)) apply_decisions();
+  const auto changes = [](const auto& session) { return session->is_idle != session->may_idle(); };
+  if (std::ranges::any_of(SessionStack::get().in_effect(), changes)) apply_stack();
 }
 
 void flush_active_sessions() {
@@ -256,7 +256,7 @@ void exit_at_once(int status) {
 void join_job(int rank, int ranks) {
   process::join(rank, ranks);
   Destination::follow_rank();
-  rest_or_wake();
+  update_idle_sessions();
 }
 
 void enable_simple_trace(const Options& options) {
@@ -264,11 +264,11 @@ void enable_simple_trace(const Options& options) {
 }
 
 void enable(const Settings& options) {
-  add_decision(kPlainSwitch, make_session(options, kPlainSwitch));
+  push_entry(kPlainSwitch, make_session(options, kPlainSwitch));
 }
 
 void disable_simple_trace() {
-  add_decision(kPlainSwitch, nullptr);
+  push_entry(kPlainSwitch, nullptr);
 }
 
 bool using_simple_trace() {
@@ -276,20 +276,20 @@ bool using_simple_trace() {
 }
 
 uint64_t begin_guard(const Settings& options) {
-  const uint64_t id = new_decision_id();
-  add_decision(id, make_session(options, id));
+  const uint64_t id = new_guard_id();
+  push_entry(id, make_session(options, id));
   return id;
 }
 
 void end_guard(uint64_t id) {
   leave(session_of_guard(id));
-  decide([id](SessionStack& decisions) { return decisions.drop(id); });
+  change_stack([id](SessionStack& stack) { return stack.drop(id); });
 }
 
 void pause_guard(uint64_t id) {
   with_session(session_of_guard(id), note_live_storages_of);
-  decide([id](SessionStack& decisions) {
-    if (SessionEntry* guard = decisions.find(id)) guard->is_paused = true;
+  change_stack([id](SessionStack& stack) {
+    if (SessionEntry* guard = stack.find(id)) guard->is_paused = true;
     return nullptr;
   });
 }
@@ -297,10 +297,10 @@ void pause_guard(uint64_t id) {
 void resume_guard(uint64_t id) {
   const std::shared_ptr<Session> session = session_of_guard(id);
   if (!session) return;
-  const SessionEntry resumed{id, session, mark_for(session)};
+  const SessionEntry resumed{id, session, tag_for(session)};
   override_with(resumed);
-  decide([&](SessionStack& decisions) {
-    decisions.push(resumed);
+  change_stack([&](SessionStack& stack) {
+    stack.push(resumed);
     return nullptr;
   });
 }
@@ -311,7 +311,7 @@ void set_guard_is_for_other_task(uint64_t id, bool is_for_other) {
   if (guard == nullptr) return;
   guard->is_for_other_task = is_for_other;
   ++process::generation;
-  for (const auto& session : SessionStack::get().for_thread({})) ++session->uneventful_switches;
+  for (const auto& session : SessionStack::get().for_thread({})) ++session->switches_survived;
 }
 
 std::shared_ptr<Session> session_of_guard(uint64_t id) {

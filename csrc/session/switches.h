@@ -25,14 +25,14 @@ void set_guard_is_for_other_task(uint64_t id, bool is_for_other);
 // Null if the guard has ended.
 std::shared_ptr<Session> session_of_guard(uint64_t id);
 
-// Call it when the step or the rank has changed. See Session::resting.
-void rest_or_wake();
+// Call it when the step or the rank has changed. See Session::is_idle.
+void update_idle_sessions();
 
 // See Session::flush().
 void flush_active_sessions();
 void flush_all_sessions();
 
-// `stack` is what the exception's traceback says. This fills in `ending.raising`. It tells the
+// `stack` is what the exception's traceback says. This fills in `exception.raising`. It tells the
 // session of `guard`, or with 0 all those of the thread.
 void note_exception(ExceptionEvent exception, const PythonStack& stack, uint64_t guard);
 // See Consumer::start_afresh().

@@ -54,7 +54,7 @@ void close_task_scope(uint64_t scope) {
   set_applies(*thread, *found, found->guard != 0);
   open.erase(found);
   thread->has_task_scopes = !open.empty();
-  // If a change of task was noticed inside a backward pass, torch has put the old mark back since.
+  // If a change of task was noticed inside a backward pass, torch has put the old tag back since.
   if (const DispatchHooks* hooks = dispatch_hooks) hooks->mute_launched_work(thread->is_muted());
 }
 

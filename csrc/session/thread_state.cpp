@@ -69,11 +69,9 @@ void ThreadSink::step_out(const Call& call) {
   });
 }
 
-void ThreadSink::note_training_event(TrainingEvent& training_event) {
-  training_event.at.thread = thread_;
-  tell([&](Consumer& consumer, bool /*is_filtered*/) {
-    consumer.note_training_event(training_event);
-  });
+void ThreadSink::note_training_event(TrainingEvent& event) {
+  event.at.thread = thread_;
+  tell([&](Consumer& consumer, bool /*is_filtered*/) { consumer.note_training_event(event); });
 }
 
 std::optional<FindingError> ThreadSink::take_error() {
@@ -118,14 +116,14 @@ void ThreadState::refresh() {
     positions_.clear();
     tid_ = process::tid();
   }
-  const SessionStack& decisions = SessionStack::get();
-  depends_on_marks_ = decisions.any_for_one_thread();
-  const std::vector<uint64_t> carried = depends_on_marks_ ? marks() : std::vector<uint64_t>();
-  newest_mark_ = carried.empty() ? 0 : carried.back();
-  const Sessions sessions = decisions.for_thread(carried);
+  const SessionStack& stack = SessionStack::get();
+  depends_on_tags_ = stack.any_for_one_thread();
+  const std::vector<uint64_t> carried = depends_on_tags_ ? tags() : std::vector<uint64_t>();
+  newest_tag_ = carried.empty() ? 0 : carried.back();
+  const Sessions sessions = stack.for_thread(carried);
   const ThreadId thread{process::pid(), tid_, process::rank()};
   const auto is_wanted = [&](const Session& one) {
-    return !one.ended && !one.failed && one.signal.on() && !one.resting &&
+    return !one.ended && !one.failed && one.signal.on() && !one.is_idle &&
            includes_rank(one.options, thread.rank);
   };
   sink_ = nullptr;
@@ -182,16 +180,16 @@ void ThreadState::drop_sinks_of_ended_sessions() {
                 [](const auto& sink) { return sink->session().ended || sink->session().failed; });
 }
 
-uint64_t ThreadState::mark() {
+uint64_t ThreadState::tag() {
   static std::atomic<uint64_t> made_without_torch{0};
-  if (const DispatchHooks* hooks = dispatch_hooks) return hooks->mark_thread();
-  return this_thread_mark != 0 ? this_thread_mark : this_thread_mark = ++made_without_torch;
+  if (const DispatchHooks* hooks = dispatch_hooks) return hooks->tag_thread();
+  return own_tag != 0 ? own_tag : own_tag = ++made_without_torch;
 }
 
-std::vector<uint64_t> ThreadState::marks() {
-  if (const DispatchHooks* hooks = dispatch_hooks) return hooks->thread_marks();
+std::vector<uint64_t> ThreadState::tags() {
+  if (const DispatchHooks* hooks = dispatch_hooks) return hooks->thread_tags();
   ThreadState* thread = current();
-  return thread != nullptr ? std::vector{thread->mark()} : std::vector<uint64_t>();
+  return thread != nullptr ? std::vector{thread->tag()} : std::vector<uint64_t>();
 }
 
 void ThreadState::mute(bool by_user) {

@@ -47,7 +47,7 @@ class ThreadSink {
   }
   void call_into(const Call& call);
   void step_out(const Call& call);
-  void note_training_event(TrainingEvent& training_event);
+  void note_training_event(TrainingEvent& event);
   // See the members of Consumer with these names.
   std::optional<FindingError> take_error();
   std::optional<std::string> take_stop();
@@ -84,7 +84,7 @@ class ThreadState {
   };
   enum Slot : uint8_t {
     kRunningCalls,  // each layer has its own of these three
-    kKeeping,
+    kSnapshots,
     kTraining,
     kLabels,
     kScopes,
@@ -105,7 +105,7 @@ class ThreadState {
   ThreadState(const ThreadState&) = delete;
   ThreadState& operator=(const ThreadState&) = delete;
 
-  // The way to the session that this thread reports to, or null if it reports to none. It takes a
+  // The sink of the session that this thread reports to, or null if it reports to none. It takes a
   // lock only after a switch has been touched.
   const std::shared_ptr<ThreadSink>& sink() {
     if (generation_ != process::generation.load(std::memory_order_acquire)) [[unlikely]]
@@ -146,14 +146,14 @@ class ThreadState {
   void drop_sinks_of_ended_sessions();
 
   // What `this_thread` knows this thread by. It is made at the first call.
-  uint64_t mark();
-  // See DispatchHooks::thread_marks.
-  static std::vector<uint64_t> marks();
+  uint64_t tag();
+  // See DispatchHooks::thread_tags.
+  static std::vector<uint64_t> tags();
   // Some of torch's threads work for several others in turn, and so change sessions with no switch.
-  // If this is true, call note_newest_mark() before sink().
-  [[nodiscard]] bool depends_on_marks() const { return depends_on_marks_; }
-  void note_newest_mark(uint64_t mark) {
-    if (mark != newest_mark_) generation_ = 0;
+  // If this is true, call note_newest_tag() before sink().
+  [[nodiscard]] bool depends_on_tags() const { return depends_on_tags_; }
+  void note_newest_tag(uint64_t tag) {
+    if (tag != newest_tag_) generation_ = 0;
   }
 
   template <class Derived>
@@ -171,15 +171,15 @@ class ThreadState {
 
   // Dynamo's guards compare the thread's dispatch keys, so the key stays off while compiled code
   // runs.
-  bool key_held_down = false;
+  bool key_is_suppressed = false;
   // Whether gradients were on when compiled code was entered. It runs its own ops with them off.
   bool compiled_call_wants_grad = false;
   bool used_thread_pool = false;
   bool has_task_scopes = false;  // see session/tasks.h
   Symbol own_name;               // see session/thread_names.h
-  // Handles of torch's callbacks: see capture/intercept/thread_marks.h.
-  uint64_t this_thread_mark = 0;
-  uint64_t mute_mark = 0;
+  // Handles of torch's callbacks: see capture/intercept/thread_tags.h.
+  uint64_t own_tag = 0;
+  uint64_t mute_tag = 0;
 
  private:
   struct Progress {
@@ -204,8 +204,8 @@ class ThreadState {
   size_t layer_ = 0;
   // To all the living sessions that it has reported to, since opening a sink is slow.
   std::vector<std::shared_ptr<ThreadSink>> sinks_;
-  bool depends_on_marks_ = false;
-  uint64_t newest_mark_ = 0;
+  bool depends_on_tags_ = false;
+  uint64_t newest_tag_ = 0;
   int mutes_ = 0;
   int users_mutes_ = 0;
   uint32_t forks_ = UINT32_MAX;

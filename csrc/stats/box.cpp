@@ -14,7 +14,7 @@ namespace {
 
 // The numbers along a tensor's innermost axis.
 template <class Bits>
-struct Line {
+struct InnerAxis {
   const char* data;
   int64_t stride;
   Bits exponent;  // all these bits are set in a NaN or Inf
@@ -66,7 +66,8 @@ uint64_t exponent_of(Scalar scalar) {
 
 // Attention masks put Inf in most lines, so it skips what is inside the box already.
 template <class Bits>
-void widen_by_lines(Line<Bits> line, std::span<const Walk::Axis> axes, std::span<Extent> extents) {
+void widen_by_lines(InnerAxis<Bits> line, std::span<const Walk::Axis> axes,
+                    std::span<Extent> extents) {
   std::array<int64_t, Walk::kMaxAxes> at{};
   for (size_t carry = 0; carry < axes.size();) {
     bool is_inside = true;

@@ -207,7 +207,7 @@ HWY_INLINE float signed_by(uint64_t key, uint64_t index, T number) {
 template <class T>
 HWY_INLINE void sketch_one(T number, uint64_t index, SketchRows& rows) {
   const uint64_t key = group_key(index / kSketchSize);
-  rows.by_turn[turn_of(key)][index % kSketchSize] += signed_by(key, index, number);
+  rows.by_rotation[rotation_of(key)][index % kSketchSize] += signed_by(key, index, number);
 }
 
 // The numbers from `place` on in the group with this key, each with its sign.
@@ -235,14 +235,14 @@ HWY_INLINE void sketch_groups(const float* numbers, uint64_t first, size_t count
                                           0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     auto sums = hn::Zero(d);
     for (size_t group = 0; group < count; ++group, numbers += kSketchSize) {
-      const auto sources = hn::SetTableIndices(d, kPlaces + kSketchSize - turn_of(keys[group]));
+      const auto sources = hn::SetTableIndices(d, kPlaces + kSketchSize - rotation_of(keys[group]));
       sums = hn::Add(sums, hn::TableLookupLanes(load_signed(d, numbers, 0, keys[group]), sources));
     }
-    float* unturned = rows.by_turn[0].data();
+    float* unturned = rows.by_rotation[0].data();
     return hn::Store(hn::Add(hn::Load(d, unturned), sums), d, unturned);
   }
   for (size_t group = 0; group < count; ++group, numbers += kSketchSize) {
-    float* row = rows.by_turn[turn_of(keys[group])].data();
+    float* row = rows.by_rotation[rotation_of(keys[group])].data();
     for (size_t i = 0; i < kSketchSize; i += hn::Lanes(d))
       hn::Store(hn::Add(hn::Load(d, row + i), load_signed(d, numbers, i, keys[group])), d, row + i);
   }

@@ -37,11 +37,11 @@ void gather(const Pass& pass, int64_t begin, int64_t count, Bits* buffer) {
     buffer[i] = negated_bits(pass.scalar, buffer[i]);
 }
 
-void add_turned(const SketchRows& rows, Sketch& sketch) {
+void add_rotated(const SketchRows& rows, Sketch& sketch) {
   std::array<float, 2 * kSketchSize> unwrapped{};
-  for (size_t turn = 0; turn < kSketchSize; ++turn) {
+  for (size_t rotation = 0; rotation < kSketchSize; ++rotation) {
     for (size_t place = 0; place < kSketchSize; ++place)
-      unwrapped[turn + place] += rows.by_turn[turn][place];
+      unwrapped[rotation + place] += rows.by_rotation[rotation][place];
   }
   for (size_t i = 0; i < kSketchSize; ++i) sketch[i] += unwrapped[i] + unwrapped[i + kSketchSize];
 }
@@ -70,7 +70,7 @@ Totals measure_range(const Pass& pass, const Kernels& kernels, int64_t begin, in
       block += run.count * sizeof(Bits);
     });
   }
-  if (pass.wanted.sketch) add_turned(rows, totals.sketch);
+  if (pass.wanted.sketch) add_rotated(rows, totals.sketch);
   return totals;
 }
 

@@ -25,7 +25,7 @@ class PendingRead {
 
   // These two are valid once ResultRing::wait() has returned Gap::None.
   std::vector<Totals> totals;
-  bool troubled = false;  // a result is not finite, so the Role::Suspect inputs were read too
+  bool has_bad_result = false;  // a result is not finite, so the Role::Suspect inputs were read too
 
   // Waits until the stream that sends this pending read is idle. Returns false without waiting if
   // it is not safe to use the device now.

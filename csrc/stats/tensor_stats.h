@@ -31,8 +31,7 @@ struct Summary {
   [[nodiscard]] bool all_finite() const { return nan == 0 && posinf == 0 && neginf == 0; }
 };
 
-// Why a tensor that should have statistics has none. Recordings store these numbers, so keep their
-// order.
+// Why a tensor that should have statistics has none. Recordings hold these numbers.
 enum class Gap : uint8_t {
   None,
   Captured,

@@ -70,7 +70,7 @@ def _add(row: GradientRow, gradient: torch.Tensor) -> None:
     values = wide_values(gradient.to_dense())
     if values.numel() == 0:
         return
-    variance, mean = (figure.item() for figure in torch.var_mean(values, correction=0))
+    variance, mean = (moment.item() for moment in torch.var_mean(values, correction=0))
     count, shift = row.count + values.numel(), mean - row.mean
     deviations = row.std * row.std * max(0, row.count - 1) + variance * values.numel()
     deviations += shift * shift * row.count * values.numel() / count

@@ -118,8 +118,8 @@ def _files_in_place_of(file: str) -> list[str]:
     loaded = {name: vars(module).get("__file__") or "" for name, module in modules.items()}
     if file in loaded.values() or Line(file, 0).in_package:
         return [file]
-    namesakes = [path for path in loaded.values() if path.endswith(f"/{Path(file).name}")]
-    return [*namesakes, loaded.get("__main__", ""), file]
+    same_name = [path for path in loaded.values() if path.endswith(f"/{Path(file).name}")]
+    return [*same_name, loaded.get("__main__", ""), file]
 
 
 def _cut_into_segments(nodes: list[_Node], library_ops: dict[int, str]) -> list[int]:

@@ -69,13 +69,13 @@ class _Graph:
         self.op = _native.OutsideOp(name, "Inductor", _native.GRAPH, [], extras, None)
         self.namespaces = generated.namespaces
         self.sites: dict[str, dict[int, _Site]] = {}
-        self.stands_in = False
+        self.is_wrapped = False
         code = generated_code.read(generated.source)
         for call, fused in zip(code.kernels, fused_lines.of(code, generated.fx_graph), strict=True):
             self.sites.setdefault(call.name, {})[call.line] = _site(call, fused)
 
-    def stand_in(self, wanted: bool) -> None:
-        self.stands_in = wanted
+    def set_wrapped(self, wanted: bool) -> None:
+        self.is_wrapped = wanted
         for namespace in self.namespaces:
             for name in self.sites.keys() & namespace.keys():
                 found = namespace[name]
@@ -91,8 +91,8 @@ def follow_switch(tracing: bool) -> None:
     global _tracing
     _tracing = tracing
     for graph in [] if tracing else list(_graphs.values()):
-        if graph is not None and graph.stands_in:
-            graph.stand_in(False)
+        if graph is not None and graph.is_wrapped:
+            graph.set_wrapped(False)
 
 
 def traced(compiled: object, describe: Callable[[Any], Generated]) -> _native.OutsideOp | None:
@@ -104,8 +104,8 @@ def traced(compiled: object, describe: Callable[[Any], Generated]) -> _native.Ou
         weakref.finalize(compiled, _graphs.pop, id(compiled), None)
         _graphs[id(compiled)] = _Graph(describe(compiled))
     graph = _graphs[id(compiled)]
-    if graph is not None and not graph.stands_in:
-        graph.stand_in(True)
+    if graph is not None and not graph.is_wrapped:
+        graph.set_wrapped(True)
     return graph.op if graph is not None else None
 
 
@@ -122,8 +122,8 @@ def _site(call: generated_code.KernelCall, fused: fused_lines.Fused) -> _Site:
     }
     if fused.infinity is not None:
         extras["constant"] = fused.infinity
-    lead = fused.lines[0] if fused.lines and not fused.lines[0].in_torch else None
-    place = (lead.file, lead.number, not lead.in_package) if lead else None
+    first = fused.lines[0] if fused.lines and not fused.lines[0].in_torch else None
+    place = (first.file, first.number, not first.in_package) if first else None
     name = f"inductor::{call.name}"
     return _Site(
         _native.OutsideOp(name, call.kind, _native.KERNEL, arguments, extras, place), shown

@@ -134,7 +134,7 @@ def _run(probe: Probe, method: Callable[..., None], values: tuple[object, ...]) 
     if probe.is_for_this_rank():
         with own_ops(), torch.no_grad():
             method(*templates.with_tensors(values, _bare))
-        probe.pass_words_to_trace()
+        probe.pass_text_to_trace()
 
 
 def _bare(tensor: torch.Tensor) -> torch.Tensor:

@@ -40,7 +40,7 @@ class Probe:
         sys.stdout.flush()
         self.said.append(text)
 
-    def pass_words_to_trace(self) -> None:
+    def pass_text_to_trace(self) -> None:
         while self.said:
             lines = self.said.pop(0).split("\n")
             if _native.enabled():

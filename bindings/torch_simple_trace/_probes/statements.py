@@ -130,7 +130,7 @@ class _GradLog(Probe):
         """Prints the incomplete lines, which wait for tensors that the loss does not depend on."""
         while self._lines:
             self._say_oldest()
-        self.pass_words_to_trace()
+        self.pass_text_to_trace()
 
     def _say_oldest(self) -> None:
         line = self._lines.pop(0)

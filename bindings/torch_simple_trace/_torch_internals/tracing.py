@@ -28,7 +28,7 @@ def _hide_key_from_guards(eval_frame: Any) -> None:
     set_eval_frame = eval_frame._maybe_set_eval_frame
 
     def set_eval_frame_and_key(callback: object) -> object:
-        _native.hold_key_down(callback is not None)
+        _native.suppress_key(callback is not None)
         return set_eval_frame(callback)
 
     eval_frame._maybe_set_eval_frame = set_eval_frame_and_key
@@ -38,11 +38,11 @@ def _hide_key_from_guards(eval_frame: Any) -> None:
     # of this module that runs before then.
     skips_guards = eval_frame._is_skip_guard_eval_unsafe_stance
 
-    def skips_guards_with_key_down() -> object:
-        _native.hold_key_down(True)
+    def skips_guards_with_key_suppressed() -> object:
+        _native.suppress_key(True)
         return skips_guards()
 
-    eval_frame._is_skip_guard_eval_unsafe_stance = skips_guards_with_key_down
+    eval_frame._is_skip_guard_eval_unsafe_stance = skips_guards_with_key_suppressed
 
 
 @adapts("torch._dynamo.callback", otherwise="ops run by the compiler may appear in the trace")
@@ -57,12 +57,12 @@ def _mute_compilation(callback: Any) -> None:
     @contextlib.contextmanager
     def install_callbacks_and_mute(*args: object, **kwargs: object) -> Iterator[None]:
         with own_ops():
-            was_down = _native.hold_key_down(True)
+            was_suppressed = _native.suppress_key(True)
             try:
                 with install_callbacks(*args, **kwargs):
                     yield
             finally:
-                _native.hold_key_down(was_down)
+                _native.suppress_key(was_suppressed)
 
     handler.install_callbacks = install_callbacks_and_mute
 
@@ -118,7 +118,7 @@ def _offset_of_tensor_impl() -> int:
 @adapts("torch.autograd.graph", otherwise="ops have no module or source line")
 def _describe_the_stack(graph: Any) -> None:
     torch_folder = Path(torch.__file__).parent
-    _native.set_landmarks(
+    _native.set_torch_objects(
         {
             "tensor_type": torch.Tensor,
             "tensor_offset": _offset_of_tensor_impl(),

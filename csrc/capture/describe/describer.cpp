@@ -226,8 +226,7 @@ const std::vector<DescribedTensor>& Describer::add_arguments(RunningCall& runnin
                                                              c10::ArrayRef<c10::IValue> arguments) {
   tensors_.clear();
   Values& out = running.call.arguments;
-  // With statistics, even a filtered-out op is described, to keep track of which tensors hold
-  // values.
+  // With statistics, even a filtered-out op is described, to track which tensors hold values.
   const bool all = running.wanted || running.sink->session().needs.details.stats.any();
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Schema::Argument& declared = running.serving.schema->arguments[i];

@@ -17,12 +17,12 @@ constexpr int64_t kCostOfSearch = 20;  // besides its modules and parameters
 constexpr size_t kStampCount = 1 << 16;
 
 // The bytes of a storage that a tensor takes up. Several parameters may share one flat storage.
-struct Extent {
+struct TensorBytes {
   const c10::StorageImpl* storage;
   int64_t begin = 0;
   int64_t end = 0;
 
-  explicit Extent(const at::Tensor& tensor)
+  explicit TensorBytes(const at::Tensor& tensor)
       : storage(tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl()) {
     if (storage == nullptr || !is_plain(tensor)) return;
     const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
@@ -73,7 +73,7 @@ struct NameTable {
 };
 
 void set_name(const at::Tensor& tensor, const ParameterNames::Name& name) {
-  const Extent extent(tensor);
+  const TensorBytes extent(tensor);
   if (extent.storage == nullptr) return;
   const std::lock_guard lock(process::mutex());
   auto& table = leaked_singleton<NameTable>();
@@ -99,7 +99,7 @@ const ParameterNames::Name* ParameterNames::find(const at::Tensor& tensor) {
   const uint32_t stamp = stamps[stamp_index(storage)].load(std::memory_order_relaxed);
   if (stamp == 0) [[likely]]
     return nullptr;
-  const Extent extent(tensor);
+  const TensorBytes extent(tensor);
   Cached& cached = cache_[(storage_number(storage) + extent.begin) % cache_.size()];
   if (cached.storage != storage || cached.begin != extent.begin || cached.stamp != stamp) {
     cached = {.storage = storage, .begin = extent.begin, .stamp = stamp};

@@ -53,10 +53,10 @@ class ParameterNames final : public ThreadState::Part {
   static constexpr int64_t kMostCredit = 200'000;
 
   std::array<Cached, 1024> cache_{};
-  // Each op earns one, and a search spends one for each module and parameter, so that a program
-  // which keeps making parameters does not take quadratic time.
+  // Limits the rate of searches, which would take quadratic time in a program that keeps making
+  // parameters. Each op adds one, and a search takes one for each module and parameter.
   int64_t credit_ = kMostCredit;
-  Watched last_optimizer_;
+  PyWeakRef last_optimizer_;
   int looks_left_ = 0;  // at the state that an optimizer creates during this step
   bool may_have_new_state_ = false;
 };

@@ -42,8 +42,8 @@ struct RunningCall {
   bool wanted = false;                  // by any consumer
   // One of torch's kernels called it, and may be handing it buffers that are only partly filled.
   bool inside_kernel = false;
-  bool is_sampled = false;  // see watch/half_updates.h
-  bool is_kept = false;     // see keep/keeper.h
+  bool is_sampled = false;    // see watch/in_place_update_sampler.h
+  bool has_snapshot = false;  // see keep/snapshot_store.h
   uint64_t readings_before = 0;
   std::optional<c10::Device> accelerator;
   bool copies_late = false;  // what it copies from the accelerator arrives after it has returned

@@ -12,7 +12,7 @@
 #include "capture/describe/parameters.h"
 #include "capture/intercept/key.h"
 #include "capture/intercept/python_bridge.h"
-#include "capture/intercept/thread_marks.h"
+#include "capture/intercept/thread_tags.h"
 #include "capture/keep/snapshot_store.h"
 #include "capture/locate/locator.h"
 #include "capture/locate/nodes.h"
@@ -52,7 +52,7 @@ struct ThreadCalls final : ThreadState::Part {
   }
 
   void pop() {
-    if (top->is_kept) end_keeping(*top);
+    if (top->has_snapshot) end_snapshot(*top);
     top->written.clear();
     top->unread.clear();
     if (top->touch.kind != Touch::None) top->touch = {};
@@ -102,7 +102,7 @@ bool locate(ThreadCalls& calls, RunningCall& running, const ThreadSink& sink,
   } else {
     running.call.where = running.parent->call.where;
   }
-  if (running.call.where.step > session.step_range.last) rest_or_wake();
+  if (running.call.where.step > session.step_range.last) update_idle_sessions();
   if (session.step_range.contains(running.call.where.step)) return true;
   sink.session().passed_over_steps.store(true, std::memory_order_relaxed);
   return false;
@@ -138,24 +138,23 @@ void call_into(ThreadCalls& calls, RunningCall& running, c10::ArrayRef<c10::IVal
           running.accelerator && !details.sync && is_non_blocking(running, arguments);
       calls.result_stats.begin(running);
       plan_touch(running, arguments);
-      meet_inputs(running, described);
+      read_new_inputs(running, described);
     }
     if (details.memory) follow_arguments(running, described);
     if (details.training)
       running.thread->part<TrainingWatch>().begin(running, arguments,
                                                   calls.locator.reentrant_checkpoint());
     if (running.sink->dump_store() != nullptr)
-      begin_keeping(running, arguments, described, calls.locator.module_call());
+      begin_snapshot(running, arguments, described, calls.locator.module_call());
   }
   if (outside != nullptr && (details.shapes || outside->op->is(Op::kNote))) {
     for (const Value& extra : outside->extras) running.call.arguments.add(extra.kind) = extra;
   }
-  // If the consumers allow it, read the clock last, so that the time to print a line is not
-  // counted.
+  // If the consumers allow it, read the clock last, so that printing a line is not timed.
   const bool reads_clock_last = details.timing && (needs.waits_for_devices || !needs.start_times);
   if (needs.start_times) running.call.time_ns = now_ns();
   if (running.wanted) running.sink->call_into(running.call);
-  if (running.is_kept) keep_before_op(running);
+  if (running.has_snapshot) snapshot_before_op(running);
   if (reads_clock_last) running.call.time_ns = now_ns();
 }
 
@@ -279,7 +278,7 @@ ThreadState* traced_thread() {
   ThreadState* thread = ThreadState::current();
   if (thread == nullptr) return nullptr;
   follow_task(*thread);
-  if (thread->depends_on_marks()) thread->note_newest_mark(newest_thread_mark());
+  if (thread->depends_on_tags()) thread->note_newest_tag(newest_thread_tag());
   return thread->sink() ? thread : nullptr;
 }
 
@@ -334,8 +333,7 @@ void leave_raising(RunningCall& outermost, const std::exception_ptr& exception) 
   finish(outermost, [&](RunningCall& running, ThreadCalls& calls, const Needs& needs) {
     calls.result_stats.forget_readings();
     running.call.raised = true;
-    // The RecordFunction observer cannot see the exception, but it usually came through the
-    // fallback from a nested op.
+    // The observer cannot see the exception, but the fallback usually saw it in a nested op.
     running.call.error = exception ? first_line_of(exception) : running.nested_error;
     if (running.parent != nullptr) running.parent->nested_error = running.call.error;
     if (is_device_error(running.call.error)) {

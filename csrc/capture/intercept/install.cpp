@@ -8,7 +8,7 @@
 #include "capture/intercept/calls.h"
 #include "capture/intercept/key.h"
 #include "capture/intercept/python_bridge.h"
-#include "capture/intercept/thread_marks.h"
+#include "capture/intercept/thread_tags.h"
 #include "capture/keep/snapshot_store.h"
 #include "capture/locate/labels.h"
 #include "capture/locate/nodes.h"
@@ -26,39 +26,39 @@ void set_active(bool follows_steps, bool intercepts) {
     throw std::runtime_error(c10::str("another library holds the dispatch key ", kKey,
                                       "; run without it, or without a second copy of this tracer"));
   }
-  set_net(intercepts);
+  set_observer(intercepts);
   follow_labels(follows_steps);
   const ThreadState* thread = ThreadState::current();
-  include_key(intercepts && thread != nullptr && !thread->key_held_down);
+  include_key(intercepts && thread != nullptr && !thread->key_is_suppressed);
 }
 
-bool hold_key_down(bool down) {
+bool suppress_key(bool suppressed) {
   ThreadState* thread = ThreadState::current();
   if (thread == nullptr) return false;
-  if (owns_key) include_key(!down && traced_thread() != nullptr);
-  if (down) thread->compiled_call_wants_grad = c10::GradMode::is_enabled();
-  return std::exchange(thread->key_held_down, down);
+  if (owns_key) include_key(!suppressed && traced_thread() != nullptr);
+  if (suppressed) thread->compiled_call_wants_grad = c10::GradMode::is_enabled();
+  return std::exchange(thread->key_is_suppressed, suppressed);
 }
 
-constexpr DispatchHooks kCapture{set_active,
-                                 mark_thread,
-                                 thread_marks,
-                                 mute_launched_work,
-                                 hold_key_down,
-                                 [] { return c10::toString(kKey); },
-                                 enter_outside,
-                                 leave_outside,
-                                 leave_outside_raising,
-                                 observe,
-                                 name_parameter,
-                                 add_failed_node,
-                                 make_dump_store};
+constexpr DispatchHooks kDispatchHooks{set_active,
+                                       tag_thread,
+                                       thread_tags,
+                                       mute_launched_work,
+                                       suppress_key,
+                                       [] { return c10::toString(kKey); },
+                                       enter_outside,
+                                       leave_outside,
+                                       leave_outside_raising,
+                                       observe,
+                                       name_parameter,
+                                       add_failed_node,
+                                       make_dump_store};
 
 [[maybe_unused]] const bool installed = [] {
   if (dispatch_hooks != nullptr) return false;  // a second copy on the same core has nothing to add
   owns_key = register_fallback();
   watch_operator_registry();
-  dispatch_hooks = &kCapture;
+  dispatch_hooks = &kDispatchHooks;
   if (const ThreadState* thread = ThreadState::current()) mute_launched_work(thread->is_muted());
   // The Python package does the rest itself, once it has prepared torch's Python side.
   if (python_hooks != nullptr) return true;

@@ -5,7 +5,7 @@
 
 #include "capture/describe/running_call.h"
 
-// Ops are intercepted by a fallback on a dispatch key, and by a "net" for those that miss it.
+// Ops are intercepted by a fallback on a dispatch key, and by an observer for those that miss it.
 namespace simple_trace::capture {
 
 // Code outside PyTorch cannot add a dispatch key, so the tracer takes an unused one near the top.
@@ -17,7 +17,7 @@ inline constexpr c10::DispatchKeySet kBelowKey{c10::DispatchKeySet::FULL_AFTER, 
 [[maybe_unused]] static const auto& dispatch_table_offsets = c10::offsetsAndMasks();
 
 // Whether the calling thread includes or excludes the key. Ops reach the fallback only while the
-// key is "up", which means included and not excluded.
+// key is active, which means included and not excluded.
 struct KeyState {
   bool included = false;
   bool excluded = false;
@@ -30,7 +30,7 @@ struct KeyState {
     c10::impl::tls_set_dispatch_key_included(kKey, included);
     c10::impl::tls_set_dispatch_key_excluded(kKey, excluded);
   }
-  [[nodiscard]] bool up() const { return included && !excluded; }
+  [[nodiscard]] bool is_active() const { return included && !excluded; }
 };
 
 // The keys that the dispatcher would take from these arguments and the thread.
@@ -50,9 +50,8 @@ inline void include_key(bool included) {
 // Registers the fallback permanently, because dispatch tables cannot be changed safely while ops
 // run. Returns false if another library holds the key.
 bool register_fallback();
-// The RecordFunction observer is a RecordFunction callback for ops that arrive without the key: on
-// threads that never raised it, under __torch_dispatch__, and in compiled code. Call this under
-// process::mutex().
-void set_net(bool on);
+// The observer is a RecordFunction callback for ops that arrive without the key: on threads that
+// never included it, under __torch_dispatch__, and in compiled code. Hold process::mutex().
+void set_observer(bool on);
 
 }  // namespace simple_trace::capture

@@ -43,11 +43,11 @@ void leave_outside_raising(void* running, std::string_view message) {
 
 // torch turns any C++ exception into a RuntimeError, but carries one from a Python kernel through
 // unchanged, even out of autograd's threads.
-void raise_in_program(const FindingError& alarm) {
+void raise_in_program(const FindingError& error) {
   call_if_defined("simple_trace::raise_finding",
-                  {std::vector<int64_t>(alarm.report.begin(), alarm.report.end()), alarm.json});
-  if (alarm.is_non_finite) throw NonFiniteError(alarm.report);
-  throw CheckError(alarm.report);
+                  {std::vector<int64_t>(error.report.begin(), error.report.end()), error.json});
+  if (error.is_non_finite) throw NonFiniteError(error.report);
+  throw CheckError(error.report);
 }
 
 bool open_debugger() {

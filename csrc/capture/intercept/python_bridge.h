@@ -18,7 +18,7 @@ void leave_outside_raising(void* running, std::string_view message);
 void observe(const std::string& call, std::span<void* const> results);
 
 // Raises the package's NonFiniteError if the package is loaded, and otherwise throws the C++ one.
-[[noreturn]] void raise_in_program(const FindingError& alarm);
+[[noreturn]] void raise_in_program(const FindingError& error);
 
 // Calls breakpoint() if the package is loaded, and otherwise raises SIGTRAP. Returns whether an
 // exception is waiting for the function that follows.

@@ -7,7 +7,7 @@
 #include "capture/global_callback.h"
 #include "capture/intercept/calls.h"
 #include "capture/intercept/key.h"
-#include "capture/intercept/thread_marks.h"
+#include "capture/intercept/thread_tags.h"
 #include "capture/locate/nodes.h"
 #include "capture/watch/training_watch.h"
 #include "session/switches.h"
@@ -67,9 +67,8 @@ void release_node() {
   auto caught = std::make_unique<CaughtOp>();
   caught->running = enter(*thread, *op, keys_of(arguments), arguments);
   if (caught->running == nullptr) return {};
-  // Raise the key so that nested ops take the fallback. It stays up afterwards, unless it is held
-  // down.
-  if (key.excluded || thread->key_held_down) caught->key_to_restore = key;
+  // Activate the key so that nested ops take the fallback. It stays active unless it is suppressed.
+  if (key.excluded || thread->key_is_suppressed) caught->key_to_restore = key;
   KeyState{.included = true}.set();
   return caught;
 }
@@ -81,7 +80,7 @@ std::unique_ptr<at::ObserverContext> see_event(const at::RecordFunction& event) 
     return {};
   }
   const KeyState key = KeyState::get();
-  return key.up() && !is_unboxable(event, name) ? nullptr : catch_op(event, key);
+  return key.is_active() && !is_unboxable(event, name) ? nullptr : catch_op(event, key);
 }
 
 void release_op(const at::RecordFunction& event, at::ObserverContext* context) {
@@ -101,7 +100,7 @@ void release_op(const at::RecordFunction& event, at::ObserverContext* context) {
 
 }  // namespace
 
-void set_net(bool on) {
+void set_observer(bool on) {
   GlobalCallback& callback = leaked_singleton([] {
     return GlobalCallback(at::RecordFunctionCallback(see_event, release_op)
                               .needsInputs(true)

@@ -41,8 +41,8 @@
 #include <ATen/ops/view_ops.h>
 #include <ATen/ops/zero_ops.h>
 
+#include "capture/intercept/borrowed_values.h"
 #include "capture/intercept/key.h"
-#include "capture/intercept/lent_values.h"
 #include "capture/intercept/on_key.h"
 
 namespace simple_trace::capture {
@@ -74,16 +74,17 @@ class UnboxedKernel<Result(Arguments...)> {
         throw;
       }
     }();
-    leave_on_key(*running, LentValues(*running->thread, result).view());
+    leave_on_key(*running, BorrowedValues(*running->thread, result).view());
     return result;
   }
 
  private:
   [[nodiscard]] RunningCall* begin(c10::DispatchKeySet keys, const Arguments&... arguments) const {
     ThreadState* thread = thread_on_key();
-    return thread == nullptr ? nullptr
-                             : enter(*thread, op_, keys, LentValues(*thread, arguments...).view(),
-                                     Tensors::OutliveCall);
+    return thread == nullptr
+               ? nullptr
+               : enter(*thread, op_, keys, BorrowedValues(*thread, arguments...).view(),
+                       Tensors::OutliveCall);
   }
 
   c10::OperatorHandle op_;

@@ -18,7 +18,7 @@ void list_tensors(const TensorSnapshot::Node& node, TensorSnapshot::Node& list) 
 }
 
 // replay.py reads these.
-TensorSnapshot context_for(const Circumstances& given, const TensorSnapshot& arguments) {
+TensorSnapshot context_for(const OpContext& given, const TensorSnapshot& arguments) {
   using Node = TensorSnapshot::Node;
   TensorSnapshot context;
   context.add("grad", {.plain = given.grad});
@@ -57,7 +57,7 @@ DumpFiles CallSnapshot::to_dump_files() && {
         return !piece.why_lost.empty() || piece.is_from_after;
       });
 
-  TensorSnapshot context = context_for(circumstances, arguments);
+  TensorSnapshot context = context_for(op_context, arguments);
   dump_files.files = {
       torch_file("inputs.pt", std::make_shared<TensorSnapshot>(std::move(arguments))),
       torch_file("context.pt", std::make_shared<TensorSnapshot>(std::move(context)))};
@@ -70,7 +70,7 @@ DumpFiles CallSnapshot::to_dump_files() && {
     dump_files.remarks.emplace_back(
         "the model's inputs are missing, because its call was not seen or is too long ago");
   }
-  if (circumstances.is_transformed)
+  if (op_context.is_transformed)
     dump_files.remarks.emplace_back(
         "it ran under a transform or a dispatch mode, which a replay does not restore");
   return dump_files;

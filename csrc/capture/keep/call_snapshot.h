@@ -9,7 +9,7 @@
 namespace simple_trace::capture {
 
 // The settings and the random state that an op began with.
-struct Circumstances {
+struct OpContext {
   bool grad;
   bool inference;
   bool deterministic;
@@ -25,13 +25,13 @@ struct Circumstances {
 // All that goes into one call's dump.
 struct CallSnapshot {
   TensorSnapshot arguments;
-  Circumstances circumstances;
+  OpContext op_context;
   bool is_in_module = false;
   std::shared_ptr<const TensorSnapshot> module_inputs{};  // null if they are unknown
   std::optional<c10::Stream> stream{};                    // of the op, on an accelerator
   CopyTo target = CopyTo::SameDevice;
 
-  // The files refer to whatever is still on loan.
+  // The files refer to the storages that are still borrowed.
   DumpFiles to_dump_files() &&;
 };
 

@@ -23,8 +23,8 @@ void require_range(const c10::Storage& storage, ByteRange range) {
 // Calls `use` with the bytes as a tensor, if the device may be used.
 template <class Use>
 void with_device_bytes(const c10::Storage& storage, ByteRange range, const Use& use) {
-  const DeviceVisit visit(storage.device());
-  if (visit.obstacle() != stats::Gap::None)
+  const DeviceAccess access(storage.device());
+  if (access.obstacle() != stats::Gap::None)
     throw std::runtime_error("the device has failed, or cannot be used at this moment");
   require_range(storage, range);
   const OwnOps own_ops;
@@ -63,7 +63,7 @@ std::shared_ptr<const Copy> copy_bytes(const c10::Storage& storage, ByteRange ra
   auto copy = std::make_shared<Copy>(Copy{range.size()});
   if (range.size() == 0) return copy;
   const bool is_on_host = storage.device_type() == c10::kCPU;
-  if (is_on_host || target == CopyTo::PythonHooks)
+  if (is_on_host || target == CopyTo::Host)
     copy->on_host = std::make_unique_for_overwrite<char[]>(range.size());
   if (is_on_host) {
     copy_host_bytes(storage, range, copy->on_host.get());
@@ -82,12 +82,12 @@ std::shared_ptr<const Copy> copy_bytes(const c10::Storage& storage, ByteRange ra
 
 void with_bytes(const Copy& copy, const std::function<void(std::string_view)>& use) {
   if (!copy.stream) return use({copy.on_host.get(), copy.size});
-  if (const DeviceVisit visit(copy.stream->device());
-      visit.obstacle() == stats::Gap::None &&
+  if (const DeviceAccess access(copy.stream->device());
+      access.obstacle() == stats::Gap::None &&
       current_stream(copy.stream->device()) != copy.stream) {
     copy.stream->synchronize();
   }
-  with_bytes(*copy_bytes(copy.on_device, {0, copy.size}, CopyTo::PythonHooks), use);
+  with_bytes(*copy_bytes(copy.on_device, {0, copy.size}, CopyTo::Host), use);
 }
 
 }  // namespace simple_trace::capture

@@ -37,7 +37,7 @@ struct Copy {
 
 // These throw std::exception if the bytes cannot be had. A copy that stays on the device is queued
 // on the current stream, and any other waits for that stream.
-enum class CopyTo : uint8_t { SameDevice, PythonHooks };
+enum class CopyTo : uint8_t { SameDevice, Host };
 std::shared_ptr<const Copy> copy_bytes(const c10::Storage& storage, ByteRange range, CopyTo target);
 void copy_host_bytes(const c10::Storage& storage, ByteRange range, char* target);
 void with_bytes(const Copy& copy, const std::function<void(std::string_view)>& use);

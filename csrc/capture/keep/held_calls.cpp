@@ -6,13 +6,14 @@ void HeldCalls::add(const Call& call, CallSnapshot call_snapshot) {
   size_t copied_bytes = 0;
   for (TensorSnapshot::Piece& piece : call_snapshot.arguments.pieces) {
     if (piece.copy) copied_bytes += piece.copy->size;
-    if (!piece.loan) continue;
-    const c10::Storage& storage = piece.loan->storage;
+    if (!piece.borrowed) continue;
+    const c10::Storage& storage = piece.borrowed->storage;
     // The model keeps its parameters alive anyway.
-    const Lent lent{piece.loan, piece.is_parameter ? 0 : storage.nbytes()};
-    const auto [known, is_new] = loans_.try_emplace(storage.unsafeGetStorageImpl(), lent);
-    if (is_new) bytes_ += lent.bytes;
-    piece.loan = known->second.loan;
+    const HeldStorage held_storage{piece.borrowed, piece.is_parameter ? 0 : storage.nbytes()};
+    const auto [known, is_new] =
+        storages_.try_emplace(storage.unsafeGetStorageImpl(), held_storage);
+    if (is_new) bytes_ += held_storage.bytes;
+    piece.borrowed = known->second.borrowed;
   }
   bytes_ += copied_bytes;
   calls_.emplace(CallId::of(call), Held{std::move(call_snapshot), copied_bytes});
@@ -28,16 +29,16 @@ void HeldCalls::release(const Call& call) {
   if (!held) return;
   bytes_ -= held.mapped().copied_bytes;
   for (const TensorSnapshot::Piece& piece : held.mapped().call_snapshot.arguments.pieces) {
-    const bool is_last_user = piece.loan.use_count() == 2 && piece.loan->storage;
-    if (is_last_user) give_up(piece.loan->storage.unsafeGetStorageImpl());
+    const bool is_last_user = piece.borrowed.use_count() == 2 && piece.borrowed->storage;
+    if (is_last_user) give_up(piece.borrowed->storage.unsafeGetStorageImpl());
   }
 }
 
 void HeldCalls::give_up(const c10::StorageImpl* storage) {
-  auto lent = loans_.extract(storage);
-  if (!lent) return;
-  bytes_ -= lent.mapped().bytes;
-  released.push_back(std::exchange(lent.mapped().loan->storage, {}));
+  auto held_storage = storages_.extract(storage);
+  if (!held_storage) return;
+  bytes_ -= held_storage.mapped().bytes;
+  released.push_back(std::exchange(held_storage.mapped().borrowed->storage, {}));
 }
 
 }  // namespace simple_trace::capture

@@ -10,7 +10,7 @@
 namespace simple_trace::capture {
 
 // The calls whose statistics a device has yet to deliver, so that nobody knows whether they are at
-// fault. Their arguments stay on loan meanwhile, which costs no copy.
+// fault. Their arguments stay borrowed meanwhile, which costs no copy.
 class HeldCalls {
  public:
   static constexpr size_t kBudget = 512 << 20;
@@ -23,7 +23,7 @@ class HeldCalls {
   [[nodiscard]] bool empty() const { return calls_.empty(); }
   [[nodiscard]] bool is_over_budget() const { return bytes_ > kBudget; }
   [[nodiscard]] bool holds(const c10::StorageImpl* storage) const {
-    return loans_.contains(storage);
+    return storages_.contains(storage);
   }
   // For a storage that is about to be overwritten.
   void give_up(const c10::StorageImpl* storage);
@@ -36,13 +36,13 @@ class HeldCalls {
     CallSnapshot call_snapshot;
     size_t copied_bytes;
   };
-  struct Lent {
-    std::shared_ptr<TensorSnapshot::Loan> loan;
+  struct HeldStorage {
+    std::shared_ptr<TensorSnapshot::BorrowedStorage> borrowed;
     size_t bytes;
   };
 
   std::map<CallId, Held> calls_;
-  std::unordered_map<const c10::StorageImpl*, Lent> loans_;
+  std::unordered_map<const c10::StorageImpl*, HeldStorage> storages_;
   size_t bytes_ = 0;
 };
 

@@ -8,8 +8,8 @@
 
 namespace simple_trace::capture {
 
-// The `module`, `args` and `kwargs` of the outermost module call on this thread, in that order and
-// on loan. It calls into Python.
+// The `module`, `args` and `kwargs` of the outermost module call on this thread, in that order.
+// Their storages are borrowed. It calls into Python.
 TensorSnapshot borrow_module_inputs();
 
 // The inputs of one step's outermost module calls. A backward op finds its own by the numbers that

@@ -33,7 +33,7 @@ void OpenCall::begin(const RunningCall& running, c10::ArrayRef<c10::IValue> argu
   arguments_.assign(arguments.begin(), arguments.end());
   const Op& op = *running.call.op;
   if (op.is(Op::kRandom)) take_random_state();
-  // What a collective writes is itself the evidence.
+  // A dump of a collective is to show what it received, so its old values are not copied.
   if (running.written.empty() || running.inside_kernel || op.is(Op::kView | Op::kAllocation) ||
       op.has(Fact::Collective))
     return;
@@ -144,7 +144,7 @@ void OpenCall::take_random_state() {
   };
   try {
     if (device.is_cpu()) return take();
-    if (const DeviceVisit visit(device); visit.obstacle() == stats::Gap::None) {
+    if (const DeviceAccess access(device); access.obstacle() == stats::Gap::None) {
       const OwnOps own_ops;
       take();
     }
@@ -175,9 +175,10 @@ TensorSnapshot OpenCall::arguments(bool has_run) const {
 
 void OpenCall::restore(const Target& target, TensorSnapshot::Piece& piece) const {
   if (!target.is_read) {
-    piece.loan = nullptr;
+    piece.borrowed = nullptr;
   } else if ((target.copy || target.in_buffer) && target.range.covers(piece.range)) {
-    std::tie(piece.range, piece.loan, piece.copy) = std::tuple(target.range, nullptr, target.copy);
+    std::tie(piece.range, piece.borrowed, piece.copy) =
+        std::tuple(target.range, nullptr, target.copy);
     if (!target.in_buffer) return;
     Copy copy{target.range.size(), std::make_unique_for_overwrite<char[]>(target.range.size())};
     std::memcpy(copy.on_host.get(), buffer_.get() + *target.in_buffer, copy.size);
@@ -193,7 +194,7 @@ void OpenCall::restore(const Target& target, TensorSnapshot::Piece& piece) const
   }
 }
 
-Circumstances OpenCall::circumstances() const {
+OpContext OpenCall::op_context() const {
   using Key = c10::DispatchKey;
   const c10::DispatchKeySet keys = running_->serving.keys;
   const at::Context& context = at::globalContext();

@@ -25,7 +25,7 @@ class OpenCall {
   void copy_targets();
   void end();
 
-  // Whether so much would be copied that it is quicker to ask for an outlook.
+  // Whether so much would be copied that it is quicker to ask for a forecast.
   [[nodiscard]] bool wants_forecast() const;
   DumpStore::Forecast forecast = DumpStore::Forecast::Unknown;
 
@@ -35,9 +35,9 @@ class OpenCall {
   // Inductor warms a CUDA graph up in a private pool, and fails if any unknown tensor stays there.
   [[nodiscard]] bool may_leave_memory_on_device() const;
 
-  // The arguments by name. What the op has not written to is on loan.
+  // The arguments by name. What the op has not written to is borrowed, not copied.
   [[nodiscard]] TensorSnapshot arguments(bool has_run) const;
-  [[nodiscard]] Circumstances circumstances() const;
+  [[nodiscard]] OpContext op_context() const;
 
  private:
   // A storage that the op writes to.

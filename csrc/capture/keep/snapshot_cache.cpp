@@ -8,8 +8,8 @@
 namespace simple_trace::capture {
 namespace {
 
-constexpr size_t kMostBytesInPicture = SnapshotCache::kBudget / 2;
-constexpr size_t kMostOnShelf = 256;
+constexpr size_t kMostBytesInSnapshot = SnapshotCache::kBudget / 2;
+constexpr size_t kMostEntries = 256;
 constexpr size_t kMostForOnePlace = 8;
 constexpr size_t kMostPlaces = 10'000;
 constexpr std::string_view kOverBudget = "there was no room for it in the budget of memory";
@@ -31,7 +31,7 @@ std::shared_ptr<const DumpFiles> SnapshotCache::add(const Call& call,
                         "it is large, and the op's NaN or Inf looked deliberate");
   // A copy could spoil the program's recovery.
   if (call.ran_out_of_memory()) arguments.shrink_to(0, "the device had run out of memory");
-  arguments.shrink_to(kMostBytesInPicture, kOverBudget);
+  arguments.shrink_to(kMostBytesInSnapshot, kOverBudget);
 
   const Place place{call.op, call.where.site, call.where.phase};
   if (std::ranges::count(entries_, place, &Entry::place) == kMostForOnePlace) {
@@ -43,8 +43,8 @@ std::shared_ptr<const DumpFiles> SnapshotCache::add(const Call& call,
   }
   arguments.shrink_to(make_room(arguments.bytes(), /*may_drop_faults=*/!is_deliberate),
                       kOverBudget);
-  arguments.copy_loans(call_snapshot.target);
-  if (entries_.size() >= kMostOnShelf) return nullptr;
+  arguments.copy_borrowed(call_snapshot.target);
+  if (entries_.size() >= kMostEntries) return nullptr;
 
   const bool is_first =
       reason.kind == Kind::Origin && places_.size() < kMostPlaces && places_.insert(place).second;
@@ -55,14 +55,14 @@ std::shared_ptr<const DumpFiles> SnapshotCache::add(const Call& call,
 }
 
 void SnapshotCache::add(ModuleCalls::Entry entry, TensorSnapshot inputs, bool may_use_device) {
-  inputs.shrink_to(kMostBytesInPicture, kOverBudget);
+  inputs.shrink_to(kMostBytesInSnapshot, kOverBudget);
   inputs.shrink_to(make_room(inputs.bytes(), /*may_drop_faults=*/false), kOverBudget);
-  inputs.copy_loans(may_use_device ? CopyTo::SameDevice : CopyTo::PythonHooks);
+  inputs.copy_borrowed(may_use_device ? CopyTo::SameDevice : CopyTo::Host);
   entry.inputs = std::make_shared<TensorSnapshot>(std::move(inputs));
   module_calls.add(std::move(entry));
 }
 
-// A step's last harm may be found only once the next has begun.
+// Entries stay for one more step, since a step's last fault may be found only in the next.
 void SnapshotCache::begin_step(int64_t step) {
   module_calls.begin_step(step);
   std::erase_if(entries_, [&](const Entry& entry) {
@@ -90,7 +90,7 @@ size_t SnapshotCache::make_room(size_t wanted, bool may_drop_faults) {
   };
   while (true) {
     const size_t room = kBudget - std::min(kBudget, used());
-    if (room >= wanted && entries_.size() < kMostOnShelf) return room;
+    if (room >= wanted && entries_.size() < kMostEntries) return room;
     const auto least = std::ranges::min_element(entries_, {}, worth);
     const bool is_deliberate = least != entries_.end() && least->kind == Kind::Deliberate;
     if (!is_deliberate && room < wanted && module_calls.drop_oldest()) continue;

@@ -10,13 +10,13 @@
 
 namespace simple_trace::capture {
 
-// The copies that wait to see whether harm follows, within one budget. docs/evidence.md gives the
-// rules for what goes first.
+// Keeps copies of calls' arguments, within one budget, in case a later finding wants their dumps.
+// docs/evidence.md says which are dropped first.
 class SnapshotCache {
  public:
   static constexpr size_t kBudget = 512 << 20;
 
-  // Copies what is on loan in the call snapshot, as far as there is room.
+  // Copies the snapshot's borrowed storages, as far as there is room.
   std::shared_ptr<const DumpFiles> add(const Call& call, const DumpStore::Reason& reason,
                                        CallSnapshot call_snapshot);
   // The same for the inputs of a module.
@@ -33,7 +33,7 @@ class SnapshotCache {
     Place place;
     int64_t step;
     Kind kind;
-    bool is_first;  // origin at its place, which is the one that a report names if several do harm
+    bool is_first;  // the first origin at its place, which is the one that a report names
     size_t bytes;   // of its arguments
     std::shared_ptr<const TensorSnapshot> module_inputs;
     std::shared_ptr<const DumpFiles> dump_files;

@@ -18,12 +18,12 @@
 namespace simple_trace::capture {
 namespace {
 
-struct ThreadKeeping final : ThreadState::Part {
-  static constexpr auto kSlot = ThreadState::kKeeping;
+struct ThreadSnapshots final : ThreadState::Part {
+  static constexpr auto kSlot = ThreadState::kSnapshots;
 
   std::deque<OpenCall> stack;  // reused
   size_t depth = 0;
-  // What this thread has last told a session's keeper.
+  // What this thread has last told a session's store.
   uint64_t session = 0;
   int64_t step = 0;
   uint64_t module_call = 0;
@@ -53,7 +53,7 @@ struct ThreadKeeping final : ThreadState::Part {
 OpenCall* open_call_for(const Call& call) {
   ThreadState* thread = ThreadState::current();
   if (thread == nullptr) return nullptr;
-  auto& own = thread->part<ThreadKeeping>();
+  auto& own = thread->part<ThreadSnapshots>();
   OpenCall* top = own.depth > 0 ? &own.stack[own.depth - 1] : nullptr;
   return top != nullptr && CallId::of(top->running().call) == CallId::of(call) ? top : nullptr;
 }
@@ -87,7 +87,7 @@ class SnapshotStore final : public DumpStore {
       // A copy on another stream could come after the memory has been used again.
       if (call_snapshot->stream &&
           current_stream(call_snapshot->stream->device()) != call_snapshot->stream)
-        call_snapshot->target = CopyTo::PythonHooks;
+        call_snapshot->target = CopyTo::Host;
     } else if (const OpenCall* open = open_call_for(call);
                open != nullptr && !open->running().inside_kernel) {
       call_snapshot = call_snapshot_of(*open, /*has_run=*/true);
@@ -128,7 +128,7 @@ class SnapshotStore final : public DumpStore {
   }
 
   // For a call that finds its thread's state out of date.
-  void move_on(ThreadKeeping& own, const OpenCall& open, uint64_t module_call) {
+  void catch_up_with(ThreadSnapshots& own, const OpenCall& open, uint64_t module_call) {
     const Call& call = open.running().call;
     ThreadSink& sink = *open.running().sink;
     const bool is_new_session = std::exchange(own.session, sink.session().id) != sink.session().id;
@@ -185,7 +185,7 @@ class SnapshotStore final : public DumpStore {
 
   // These two are for the calling thread's running op. Hold mutex_.
   [[nodiscard]] std::shared_ptr<const TensorSnapshot> module_inputs_for(
-      const ThreadKeeping& own) const {
+      const ThreadSnapshots& own) const {
     const uint64_t thread = at::RecordFunction::currentThreadId();
     const auto node = torch::autograd::get_current_node();
     if (!node) return cache_.module_calls.running(thread, own.module_call);
@@ -201,12 +201,12 @@ class SnapshotStore final : public DumpStore {
     const RunningCall& running = open.running();
     CallSnapshot call_snapshot{
         .arguments = open.arguments(has_run),
-        .circumstances = open.circumstances(),
+        .op_context = open.op_context(),
         .is_in_module = !running.call.where.site->module.empty(),
-        .module_inputs = module_inputs_for(running.thread->part<ThreadKeeping>())};
+        .module_inputs = module_inputs_for(running.thread->part<ThreadSnapshots>())};
     if (running.accelerator && runs_eagerly(*running.accelerator))
       call_snapshot.stream = current_stream(*running.accelerator);
-    if (!open.may_leave_memory_on_device()) call_snapshot.target = CopyTo::PythonHooks;
+    if (!open.may_leave_memory_on_device()) call_snapshot.target = CopyTo::Host;
     return call_snapshot;
   }
 
@@ -223,29 +223,29 @@ std::unique_ptr<DumpStore> make_dump_store() {
   return std::make_unique<SnapshotStore>();
 }
 
-void begin_keeping(RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
-                   std::span<const DescribedTensor> tensors, uint64_t module_call) {
-  auto& keeper = static_cast<SnapshotStore&>(*running.sink->dump_store());
-  auto& own = running.thread->part<ThreadKeeping>();
+void begin_snapshot(RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
+                    std::span<const DescribedTensor> tensors, uint64_t module_call) {
+  auto& store = static_cast<SnapshotStore&>(*running.sink->dump_store());
+  auto& own = running.thread->part<ThreadSnapshots>();
   if (own.depth == own.stack.size()) own.stack.emplace_back();
   OpenCall& open = own.stack[own.depth++];
-  running.is_kept = true;
+  running.has_snapshot = true;
   open.begin(running, arguments, tensors);
   if (!own.is_up_to_date(running, module_call)) [[unlikely]]
-    keeper.move_on(own, open, module_call);
-  keeper.prepare_for(open);
+    store.catch_up_with(own, open, module_call);
+  store.prepare_for(open);
 }
 
-void keep_before_op(RunningCall& running) {
-  auto& own = running.thread->part<ThreadKeeping>();
+void snapshot_before_op(RunningCall& running) {
+  auto& own = running.thread->part<ThreadSnapshots>();
   own.stack[own.depth - 1].copy_targets();
 }
 
-void end_keeping(RunningCall& running) {
-  auto& own = running.thread->part<ThreadKeeping>();
+void end_snapshot(RunningCall& running) {
+  auto& own = running.thread->part<ThreadSnapshots>();
   own.stack[--own.depth].end();
   own.next_node = at::sequence_number::peek();
-  running.is_kept = false;
+  running.has_snapshot = false;
 }
 
 }  // namespace simple_trace::capture

@@ -11,12 +11,13 @@ namespace simple_trace::capture {
 
 std::unique_ptr<DumpStore> make_dump_store();
 
-// For a call whose sink has evidence, before the consumers see it. `module_call` numbers the
+// For a call whose sink has a DumpStore, before the consumers see it. `module_call` numbers the
 // outermost module call that the thread is in, and is 0 outside any. Hold no lock.
-void begin_keeping(RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
-                   std::span<const DescribedTensor> tensors, uint64_t module_call);
-// These must follow if `running.is_kept`: the first once the consumers have seen the call begin.
-void keep_before_op(RunningCall& running);
-void end_keeping(RunningCall& running);
+void begin_snapshot(RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
+                    std::span<const DescribedTensor> tensors, uint64_t module_call);
+// These must follow if `running.has_snapshot`: the first once the consumers have seen the call
+// begin.
+void snapshot_before_op(RunningCall& running);
+void end_snapshot(RunningCall& running);
 
 }  // namespace simple_trace::capture

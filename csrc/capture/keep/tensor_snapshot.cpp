@@ -103,8 +103,9 @@ Node TensorSnapshot::tensor_node(const at::Tensor& tensor, std::string_view owne
   const auto [number, is_new] =
       piece_numbers_.try_emplace(storage.unsafeGetStorageImpl(), pieces.size());
   if (is_new)
-    pieces.push_back(
-        {{}, std::string(owner), std::make_shared<Loan>(Loan{storage, storage.data()})});
+    pieces.push_back({{},
+                      std::string(owner),
+                      std::make_shared<BorrowedStorage>(BorrowedStorage{storage, storage.data()})});
   node.piece = number->second;
   node.first_byte = tensor.storage_offset() * tensor.itemsize();
   pieces[node.piece].range.add(ByteRange::of(tensor));
@@ -151,15 +152,15 @@ void TensorSnapshot::shrink_to(size_t most_bytes, std::string_view why) {
   }
 }
 
-void TensorSnapshot::copy_loans(CopyTo target) {
+void TensorSnapshot::copy_borrowed(CopyTo target) {
   for (Piece& piece : pieces) {
-    const std::shared_ptr<Loan> loan = std::exchange(piece.loan, nullptr);
-    if (!loan) continue;
+    const std::shared_ptr<BorrowedStorage> borrowed = std::exchange(piece.borrowed, nullptr);
+    if (!borrowed) continue;
     try {
-      if (!loan->storage || loan->storage.data() != loan->data)
+      if (!borrowed->storage || borrowed->storage.data() != borrowed->data)
         throw std::runtime_error(
             "it was overwritten before the device had delivered its statistics");
-      piece.copy = copy_bytes(loan->storage, piece.range, target);
+      piece.copy = copy_bytes(borrowed->storage, piece.range, target);
     } catch (const std::exception& failure) {
       piece.lose(std::string(first_line(failure.what())));
     }

@@ -17,16 +17,16 @@ namespace simple_trace::capture {
 class TensorSnapshot {
  public:
   // One of the program's storages. Snapshots share it, so that one write can take it from them all.
-  struct Loan {
+  struct BorrowedStorage {
     c10::Storage storage;
     const void* data = nullptr;  // FSDP frees a storage's memory and gives it more, with no op
   };
 
-  // The bytes of one storage that the tensors use. With neither a loan nor a copy, they are zeros.
+  // The bytes of one storage that the tensors use. If neither borrowed nor copied, they are zeros.
   struct Piece {
     ByteRange range;
     std::string owner;  // the first argument that lies in it
-    std::shared_ptr<Loan> loan{};
+    std::shared_ptr<BorrowedStorage> borrowed{};
     std::shared_ptr<const Copy> copy{};
     std::string why_lost{};
     bool is_parameter = false;
@@ -63,9 +63,9 @@ class TensorSnapshot {
     root.items.push_back({.plain = std::move(key)});
     root.items.push_back(std::move(value));
   }
-  // A node for the root, whose tensors are on loan. `owner` names the value in remarks.
+  // A node for the root, whose storages are borrowed. `owner` names the value in remarks.
   Node node_of(const c10::IValue& value, std::string_view owner);
-  // A stand-in for a value that cannot be saved, which gets a remark.
+  // A placeholder for a value that cannot be saved, which gets a remark.
   Node unsaved(std::string_view owner, const std::string& kind_of_value);
   // The piece that a tensor of this storage has got from node_of(), or null.
   Piece* piece_of(const c10::StorageImpl* storage);
@@ -74,8 +74,8 @@ class TensorSnapshot {
   void select(Item item);
   // Gives up the largest pieces until the rest take at most this much.
   void shrink_to(size_t most_bytes, std::string_view why);
-  // Replaces each loan with a copy. A piece that cannot be copied is lost.
-  void copy_loans(CopyTo target);
+  // Replaces each borrowed storage with a copy. A piece that cannot be copied is lost.
+  void copy_borrowed(CopyTo target);
 
   [[nodiscard]] size_t bytes() const;
   // For each piece, the ranges from its tensors' first elements to their last.

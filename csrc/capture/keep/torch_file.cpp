@@ -164,11 +164,11 @@ class Pickler {
 void with_piece_bytes(const TensorSnapshot::Piece& piece,
                       const std::function<void(std::string_view)>& use) {
   if (piece.copy) return with_bytes(*piece.copy, use);
-  if (!piece.loan) return use(std::string(piece.range.size(), '\0'));
-  const c10::Storage& storage = piece.loan->storage;
+  if (!piece.borrowed) return use(std::string(piece.range.size(), '\0'));
+  const c10::Storage& storage = piece.borrowed->storage;
   if (storage.device_type() == c10::kCPU && is_torchs_memory(storage))
     return use({static_cast<const char*>(storage.data()) + piece.range.first, piece.range.size()});
-  with_bytes(*copy_bytes(storage, piece.range, CopyTo::PythonHooks), use);
+  with_bytes(*copy_bytes(storage, piece.range, CopyTo::Host), use);
 }
 
 // A piece begins at a cache line, and may lie around several tensors. What is in none of them is

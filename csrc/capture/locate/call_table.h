@@ -18,16 +18,16 @@ class CallTable {
  public:
   // `key` must not be 0.
   void set(uint64_t key, const Call& call) {
-    const Mark mark{call.op,
-                    call.where.site,
-                    call.where.label,
-                    call.thread.name,
-                    call.index & kIndexMask,
-                    static_cast<uint64_t>(call.thread.tid) & kTidMask,
-                    static_cast<uint64_t>(call.where.step) & kStepMask,
-                    static_cast<uint64_t>(call.where.phase) & 0xf,
-                    static_cast<uint64_t>(call.where.counting) & 0xf};
-    const auto words = std::bit_cast<Words>(mark);
+    const PackedCall packed{call.op,
+                            call.where.site,
+                            call.where.label,
+                            call.thread.name,
+                            call.index & kIndexMask,
+                            static_cast<uint64_t>(call.thread.tid) & kTidMask,
+                            static_cast<uint64_t>(call.where.step) & kStepMask,
+                            static_cast<uint64_t>(call.where.phase) & 0xf,
+                            static_cast<uint64_t>(call.where.counting) & 0xf};
+    const auto words = std::bit_cast<Words>(packed);
     Entry& entry = entries_[key % Size];
     std::atomic_ref(entry.key).store(0, std::memory_order_relaxed);
     for (size_t i = 0; i < words.size(); ++i)
@@ -37,21 +37,21 @@ class CallTable {
 
   // The call has only its op, index, thread, step, phase, site and label.
   std::optional<Call> get(uint64_t key) {
-    const std::optional<Mark> mark = mark_for(key);
-    if (!mark) return std::nullopt;
-    return Call{.op = mark->op,
-                .thread = {.tid = static_cast<int32_t>(mark->tid), .name = mark->thread},
-                .index = mark->index,
-                .where = {.phase = static_cast<Phase>(mark->phase),
-                          .step = static_cast<int64_t>(mark->step),
-                          .site = mark->site,
-                          .label = mark->label,
-                          .counting = static_cast<Counting>(mark->counting)}};
+    const std::optional<PackedCall> packed = packed_for(key);
+    if (!packed) return std::nullopt;
+    return Call{.op = packed->op,
+                .thread = {.tid = static_cast<int32_t>(packed->tid), .name = packed->thread},
+                .index = packed->index,
+                .where = {.phase = static_cast<Phase>(packed->phase),
+                          .step = static_cast<int64_t>(packed->step),
+                          .site = packed->site,
+                          .label = packed->label,
+                          .counting = static_cast<Counting>(packed->counting)}};
   }
 
   std::pair<const Site*, Symbol> site_and_label_for(uint64_t key) {
-    const std::optional<Mark> mark = mark_for(key);
-    return mark ? std::pair(mark->site, mark->label) : std::pair(&kUnknownSite, Symbol());
+    const std::optional<PackedCall> packed = packed_for(key);
+    return packed ? std::pair(packed->site, packed->label) : std::pair(&kUnknownSite, Symbol());
   }
 
  private:
@@ -59,7 +59,7 @@ class CallTable {
   static constexpr uint64_t kTidMask = (uint64_t{1} << 24) - 1;
   static constexpr uint64_t kStepMask = (uint64_t{1} << 56) - 1;
 
-  struct Mark {
+  struct PackedCall {
     const Op* op;
     const Site* site;
     Symbol label;
@@ -76,14 +76,14 @@ class CallTable {
     Words words;
   };
 
-  std::optional<Mark> mark_for(uint64_t key) {
+  std::optional<PackedCall> packed_for(uint64_t key) {
     Entry& entry = entries_[key % Size];
     const auto is_there = [&] { return std::atomic_ref(entry.key) == key; };
     if (!is_there()) return std::nullopt;
     Words words{};
     for (size_t i = 0; i < words.size(); ++i) words[i] = std::atomic_ref(entry.words[i]);
     // Another thread may be giving the entry to a newer key.
-    return is_there() ? std::optional(std::bit_cast<Mark>(words)) : std::nullopt;
+    return is_there() ? std::optional(std::bit_cast<PackedCall>(words)) : std::nullopt;
   }
 
   std::array<Entry, Size> entries_;

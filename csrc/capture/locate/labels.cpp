@@ -52,7 +52,7 @@ bool begins_step_in(Session& session, ThreadState& thread) {
     hooks->with_stepping_optimizer(/*with_states=*/true, [&](const SteppingOptimizer& stepping) {
       const void* first = stepping.parameters.empty() ? nullptr : stepping.parameters.front();
       counts = session.steps->optimizer_began(stepping.optimizer, first);
-      if (session.needs.explanations && !session.resting)
+      if (session.needs.explanations && !session.is_idle)
         thread.part<ParameterNames>().name_state_of(stepping);
     });
   } catch (const std::exception& failure) {

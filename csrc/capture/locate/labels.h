@@ -3,8 +3,8 @@
 #include "base/symbol.h"
 #include "session/thread_state.h"
 
-// Follows torch.profiler.record_function, which is also how an optimizer announces its steps,
-// and the calls of TorchScript's functions.
+// Follows torch.profiler.record_function, which is also how an optimizer announces its steps, and
+// the calls of TorchScript's functions.
 namespace simple_trace::capture {
 
 // Call it under process::mutex().

@@ -24,8 +24,8 @@ namespace simple_trace::capture {
 class Locator {
  public:
   Where locate(RunningCall& running, c10::ArrayRef<c10::IValue> arguments, const Session& session);
-  // If the session keeps evidence, the number of the outermost module call that the last op outside
-  // a backward pass was in, or 0 for none.
+  // With `dump=`, the number of the outermost module call that the last op outside a backward pass
+  // was in, or 0 for none.
   [[nodiscard]] uint64_t module_call() const { return is_in_module_call_ ? module_calls_ : 0; }
   // Whether the last op outside a backward pass came from no Python code.
   [[nodiscard]] bool was_native() const { return was_native_; }

@@ -52,7 +52,7 @@ c10::Stream current_stream(c10::Device device) {
   return backend.getStream(device.has_index() ? device : backend.getDevice());
 }
 
-DeviceVisit::DeviceVisit(c10::Device device)
+DeviceAccess::DeviceAccess(c10::Device device)
     : obstacle_(runs_eagerly(device) ? process_obstacle() : Gap::Unreadable) {
   if (obstacle_ != Gap::None) return;
   const c10::Stream stream = current_stream(device);
@@ -78,8 +78,8 @@ DeviceVisit::DeviceVisit(c10::Device device)
 }
 
 void wait_for_stream(c10::Device device) {
-  const DeviceVisit visit(device);
-  if (visit.obstacle() == Gap::None) current_stream(device).synchronize();
+  const DeviceAccess access(device);
+  if (access.obstacle() == Gap::None) current_stream(device).synchronize();
 }
 
 bool finish_stream(const c10::Stream& stream, stats::Wait how) {
@@ -96,10 +96,10 @@ bool finish_stream(const c10::Stream& stream, stats::Wait how) {
     }
     // Another thread's stream may be destroyed, or start a capture, at any moment.
     if (!in_op || current_stream(stream.device()) != stream) return false;
-    const DeviceVisit visit(stream.device());
-    if (visit.obstacle() != Gap::None) return false;
+    const DeviceAccess access(stream.device());
+    if (access.obstacle() != Gap::None) return false;
     // This bypasses torch, whose sync debug mode would blame the program for the wait.
-    if (const int error = Streams::get()->synchronize(visit.native_stream()); error != 0)
+    if (const int error = Streams::get()->synchronize(access.native_stream()); error != 0)
       throw stats::cuda::take_failure(error);
   } catch (const std::exception&) {
     note_device_error();

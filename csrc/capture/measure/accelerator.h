@@ -20,23 +20,23 @@ c10::Stream current_stream(c10::Device device);
 // The only way to use a device. It makes the device current, and keeps our calls from spoiling
 // other threads' graph captures. It refuses in a forked child, at exit, during a capture and after
 // an error.
-class DeviceVisit {
+class DeviceAccess {
  public:
-  explicit DeviceVisit(c10::Device device);
+  explicit DeviceAccess(c10::Device device);
 
   // Gap::None if the device may be used.
   [[nodiscard]] stats::Gap obstacle() const { return obstacle_; }
   // CUDA's or ROCm's own handle for the current stream.
-  [[nodiscard]] stats::cuda::Stream native_stream() const { return native_stream_; }
+  [[nodiscard]] stats::cuda::NativeStream native_stream() const { return native_stream_; }
 
  private:
   stats::Gap obstacle_;
-  stats::cuda::Stream native_stream_ = nullptr;
+  stats::cuda::NativeStream native_stream_ = nullptr;
   c10::OptionalDeviceGuard current_;
   std::optional<stats::cuda::RelaxedCapture> relaxed_;
 };
 
-// For `sync`. Throws the device's error, and does nothing if a DeviceVisit would refuse.
+// For `sync`. Throws the device's error, and does nothing if a DeviceAccess would refuse.
 void wait_for_stream(c10::Device device);
 // See PendingRead::finish_stream.
 bool finish_stream(const c10::Stream& stream, stats::Wait how);

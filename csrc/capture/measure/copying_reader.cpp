@@ -23,7 +23,7 @@ class CopiedRead final : public stats::PendingRead {
 }  // namespace
 
 // torch has no way to ask, except by trying.
-bool is_young_backend(const c10::Stream& stream) {
+bool needs_blocking_copies(const c10::Stream& stream) {
   try {
     c10::Event(stream.device_type()).record(stream);
     return at::globalContext().getPinnedMemoryAllocator(stream.device_type()) == nullptr;
@@ -39,11 +39,11 @@ std::shared_ptr<stats::PendingRead> read_by_copying(std::span<TensorRequest> req
   const auto pending = std::make_shared<CopiedRead>(requests.size());
   for (size_t i = 0; i < requests.size(); ++i) {
     auto& [tensor, wanted, role, gap] = requests[i];
-    if (role == Role::Suspect && !pending->troubled) break;
+    if (role == Role::Suspect && !pending->has_bad_result) break;
     try {
       const at::Tensor copy = tensor.to(at::kCPU);
       pending->totals[i] = stats::measure(strided_view(copy), wanted);
-      pending->troubled |= role == Role::Result && !pending->totals[i].all_finite();
+      pending->has_bad_result |= role == Role::Result && !pending->totals[i].all_finite();
     } catch (const std::exception& error) {
       if (gap_after(error) != stats::Gap::Unreadable) throw;
       gap = stats::Gap::Unreadable;

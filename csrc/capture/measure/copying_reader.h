@@ -4,12 +4,12 @@
 
 #include "capture/measure/device_reader.h"
 
-// A backend in its first weeks has few kernels, and those may be wrong. So its tensors are copied
-// to the host, as Tensor.cpu() does, and read there while the program waits.
+// A backend that is still being written has few kernels, and those may be wrong. So its tensors are
+// copied to the host, as Tensor.cpu() does, and read there while the program waits.
 namespace simple_trace::capture {
 
 // Whether it lacks events or pinned memory.
-bool is_young_backend(const c10::Stream& stream);
+bool needs_blocking_copies(const c10::Stream& stream);
 
 // The pending read is complete at once.
 std::shared_ptr<stats::PendingRead> read_by_copying(std::span<TensorRequest> requests,

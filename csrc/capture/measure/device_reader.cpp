@@ -30,8 +30,8 @@ class DeviceReader {
         [] { return std::map<uint32_t, DeviceReader>(); })[device_name.id()];
   }
 
-  Sent read(std::span<TensorRequest> requests, Symbol name, const DeviceVisit& visit,
-            const Needs& needs) {
+  QueuedRead read(std::span<TensorRequest> requests, Symbol name, const DeviceAccess& access,
+                  const Needs& needs) {
     const c10::Stream stream = current_stream(requests.front().tensor.device());
     const auto finish = [stream](stats::Wait how) { return finish_stream(stream, how); };
     const std::lock_guard lock(mutex_);
@@ -41,15 +41,15 @@ class DeviceReader {
       return {&torch_ops_->ring(),
               torch_ops_->read(requests, name, /*learns=*/needs.exact_stats, finish)};
     }
-    c10::SmallVector<cuda::Request, 8> views;
+    c10::SmallVector<cuda::KernelRequest, 8> views;
     for (TensorRequest& request : requests) {
       const stats::StridedView view = strided_view(request.tensor);
       // A misaligned load would stop the GPU with an error.
       if (reinterpret_cast<uintptr_t>(view.data) % width_of(view.scalar) != 0)
-        throw cuda::Failure(Gap::Unreadable, "a tensor is not aligned");
+        throw cuda::CudaError(Gap::Unreadable, "a tensor is not aligned");
       views.push_back({view, request.wanted, request.role});
     }
-    return {&kernel_->ring(), kernel_->read(views, visit.native_stream(), finish)};
+    return {&kernel_->ring(), kernel_->read(views, access.native_stream(), finish)};
   }
 
   // After running out of memory, a device is left alone until tracing is next switched.
@@ -58,13 +58,13 @@ class DeviceReader {
  private:
   void choose(const c10::Stream& stream, Symbol name) {
     const c10::Device device = stream.device();
-    copies_ = !device.is_cuda() && is_young_backend(stream);
+    copies_ = !device.is_cuda() && needs_blocking_copies(stream);
     if (copies_) return;
     if (device.is_cuda() && !at::detail::getCUDAHooks().hasROCM()) {
       try {
         return watch_ring(kernel_.emplace(device.index()).ring());
       } catch (const std::runtime_error& error) {
-        const auto* failure = dynamic_cast<const cuda::Failure*>(&error);
+        const auto* failure = dynamic_cast<const cuda::CudaError*>(&error);
         if (failure != nullptr && failure->gap != Gap::Unreadable) throw;
         report_later(c10::str("the fused kernel cannot run on ", name.text(),
                               ", so statistics come from torch's own ops, which is much slower"),
@@ -82,14 +82,15 @@ class DeviceReader {
 
 }  // namespace
 
-Sent read_on_device(std::span<TensorRequest> requests, Symbol device_name, const Needs& needs) {
+QueuedRead read_on_device(std::span<TensorRequest> requests, Symbol device_name,
+                          const Needs& needs) {
   DeviceReader& reader = DeviceReader::of(device_name);
   Gap gap = Gap::NoMemory;
   try {
     if (reader.short_of_memory_in != process::generation) {
-      const DeviceVisit visit(requests.front().tensor.device());
-      gap = visit.obstacle();
-      if (gap == Gap::None) return reader.read(requests, device_name, visit, needs);
+      const DeviceAccess access(requests.front().tensor.device());
+      gap = access.obstacle();
+      if (gap == Gap::None) return reader.read(requests, device_name, access, needs);
     }
   } catch (const std::exception& error) {
     gap = gap_after(error);

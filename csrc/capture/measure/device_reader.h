@@ -20,14 +20,15 @@ struct TensorRequest {
 };
 
 // The pending read has totals for each request, and is null if none is read.
-struct Sent {
+struct QueuedRead {
   stats::ResultRing* ring = nullptr;  // null if the pending read is complete already
   std::shared_ptr<stats::PendingRead> pending;
 };
 
 // Queues the reading of tensors on one device's current stream. Any with Role::Suspect must come
-// last. It uses the tracer's CUDA kernel if it can, and otherwise torch's own ops, or on a young
-// backend a copy.
-Sent read_on_device(std::span<TensorRequest> requests, Symbol device_name, const Needs& needs);
+// last. It uses the tracer's CUDA kernel if it can, and otherwise torch's own ops, or a copy to the
+// host if the backend lacks events or pinned memory.
+QueuedRead read_on_device(std::span<TensorRequest> requests, Symbol device_name,
+                          const Needs& needs);
 
 }  // namespace simple_trace::capture

@@ -22,8 +22,8 @@ void KnownStorages::add_living_to(std::vector<uint64_t>& storages) const {
   }
 }
 
-std::pair<KnownStorages::Entry*, bool> KnownStorages::meet(const c10::Storage& storage,
-                                                           RunningCall& running) {
+std::pair<KnownStorages::Entry*, bool> KnownStorages::note_use(const c10::Storage& storage,
+                                                               RunningCall& running) {
   has_news = true;
   const c10::StorageImpl* address = storage.unsafeGetStorageImpl();
   if (const auto found = entries_.find(address); found != entries_.end())

@@ -38,7 +38,7 @@ class KnownStorages final : public UsedStorages {
 
   // Returns the entry, which is valid until the next call, and whether it is new. Any storages that
   // it finds to have been freed are noted in `running`.
-  std::pair<Entry*, bool> meet(const c10::Storage& storage, RunningCall& running);
+  std::pair<Entry*, bool> note_use(const c10::Storage& storage, RunningCall& running);
   // Null if no op has used the storage.
   Entry* find(const c10::Storage& storage);
 

@@ -37,11 +37,13 @@ bool may_come_too_early(const RunningCall& running, const at::Tensor& tensor,
 }
 
 // Records that the op uses this tensor, and sets `info.is_new`.
-Input meet(RunningCall& running, const at::Tensor& tensor, TensorInfo& info, bool is_read_whole) {
+Input note_use(RunningCall& running, const at::Tensor& tensor, TensorInfo& info,
+               bool is_read_whole) {
   const Op& op = *running.call.op;
   const std::lock_guard lock(process::mutex());
   KnownStorages& known = KnownStorages::of(running.sink->session());
-  const auto [entry, is_new] = known.meet(tensor.unsafeGetTensorImpl()->unsafe_storage(), running);
+  const auto [entry, is_new] =
+      known.note_use(tensor.unsafeGetTensorImpl()->unsafe_storage(), running);
   info.is_new = is_new;
   if ((ignores_values(op) && !op.is(Op::kExamines)) || (info.written && op.is(Op::kOverwrites)) ||
       may_come_too_early(running, tensor, *entry)) {
@@ -109,7 +111,7 @@ bool has_values(RunningCall& running, const at::Tensor& tensor, TensorInfo& info
     return entry->awaits == Awaits::Nothing &&
            !entry->was_written_on_another_stream(tensor.device());
   }
-  const auto [entry, is_new] = known.meet(storage, running);
+  const auto [entry, is_new] = known.note_use(storage, running);
   info.is_new = is_new;
   // A custom op may return what a collective or a copy inside it has yet to fill.
   const bool custom = !op.is(Op::kTorchKernel | Op::kOverwrites);
@@ -170,7 +172,7 @@ struct WithoutBox final : PendingStats {
 
 }  // namespace
 
-void meet_inputs(RunningCall& running, const std::vector<DescribedTensor>& arguments) {
+void read_new_inputs(RunningCall& running, const std::vector<DescribedTensor>& arguments) {
   const Op& op = *running.call.op;
   Session& session = running.sink->session();
   if (op.is(Op::kReplay)) {
@@ -178,8 +180,7 @@ void meet_inputs(RunningCall& running, const std::vector<DescribedTensor>& argum
     ++KnownStorages::of(session).epoch;
   }
   const bool examines = op.is(Op::kExamines) && (running.parent == nullptr || !op.is(Op::kView));
-  // A view's input may not have been filled yet, and a composite's inputs are read by its nested
-  // ops.
+  // A view's input may not have been filled yet, and a composite's nested ops read its inputs.
   if (running.inside_kernel || (op.is(Op::kView | Op::kDelegates) && !examines)) return;
   const Needs& needs = session.needs;
   const Details& details = needs.details;
@@ -189,7 +190,7 @@ void meet_inputs(RunningCall& running, const std::vector<DescribedTensor>& argum
     TensorInfo& info = running.call.arguments[position].tensor;
     const Touch::Kind touch = position == 0 ? running.touch.kind : Touch::None;
     const Input input =
-        info.storage != 0 ? meet(running, *tensor, info, touch == Touch::None) : Input::Unused;
+        info.storage != 0 ? note_use(running, *tensor, info, touch == Touch::None) : Input::Unused;
     if (input == Input::Unused || !needs.input_stats) continue;
     if (touch != Touch::None) {
       if (touch == Touch::Updates && input == Input::Unknown) {
@@ -262,7 +263,7 @@ void ResultStats::fill(RunningCall& running, const std::vector<DescribedTensor>&
   // return a nested op's result, and reading that again would cost more than the sketch.
   stats::Wanted stats = needs.details.stats;
   stats.sketch &= !op.is(Op::kView) || op.is(Op::kBringsData);
-  // On an accelerator each reading costs a launch. Analyses use neither views nor the insides of
+  // On an accelerator each reading costs a launch. Rules use neither views nor the insides of
   // kernels, so those are read only for a consumer that prints each call.
   const bool worth_a_launch = needs.waits_for_devices || !(passes_on(op) || running.inside_kernel);
 

@@ -10,10 +10,9 @@
 namespace simple_trace::capture {
 
 // Marks the storages that are new, and reads the inputs that have no statistics from an earlier op,
-// such as weights, data from numpy and what a collective wrote. That lets an analysis tell a value
-// that arrived from one that was computed. Inputs that can wait for the op's end go to
-// `running.unread`.
-void meet_inputs(RunningCall& running, const std::vector<DescribedTensor>& arguments);
+// such as weights, data from numpy and what a collective wrote. That lets a rule tell a value that
+// arrived from one that was computed. Inputs that can wait for the op's end go to `running.unread`.
+void read_new_inputs(RunningCall& running, const std::vector<DescribedTensor>& arguments);
 // Call it after adding the results. Inputs that already have statistics are read again only if the
 // call is `in_doubt` or a result is not finite, to settle whether they were to blame.
 void add_unread_inputs(RunningCall& running, bool in_doubt, TensorReader& reader);

@@ -138,7 +138,7 @@ stats::TensorStats missing(Symbol device, Gap gap, Role role) {
 
 // It holds nothing of the device's, so it may be dropped in a forked child or at exit.
 struct LateReading final : PendingStats {
-  Sent sent;
+  QueuedRead sent;
   size_t first_part;
   size_t parts;
   int64_t implicit_zeros;
@@ -156,10 +156,9 @@ struct LateReading final : PendingStats {
     const Gap gap = sent.ring != nullptr ? sent.ring->wait(*sent.pending, how) : Gap::None;
     if (gap != Gap::None) return missing(device, gap, role);
     const auto totals = std::span(sent.pending->totals).subspan(first_part, parts);
-    // If a suspect was only checked for NaN and has none, its earlier statistics are the better
-    // ones.
+    // If an input was only checked for NaN and has none, its earlier statistics are better.
     const bool only_checked = std::isnan(totals[0].squares) && totals[0].all_finite();
-    if (role == Role::Suspect && (!sent.pending->troubled || only_checked)) return {};
+    if (role == Role::Suspect && (!sent.pending->has_bad_result || only_checked)) return {};
     return stats_from(totals, implicit_zeros, wanted, role);
   }
 };
@@ -217,7 +216,7 @@ void TensorReader::add_zeros(const at::Tensor& tensor, stats::Wanted wanted, Rol
     const NumberFormat format = number_format(tensor.scalar_type());
     // float8_e8m0fnu has no zero, so the 8-bit floats are simply read.
     if (!format.opaque && !is_float8(format.scalar) &&
-        DeviceVisit(tensor.device()).obstacle() == Gap::None) {
+        DeviceAccess(tensor.device()).obstacle() == Gap::None) {
       totals = stats::totals_of_zeros(tensor.numel() * (format.complex ? 2 : 1), wanted);
     }
   }
@@ -296,7 +295,7 @@ bool TensorReader::send_group(std::span<Queued> group) {
       requests.push_back(std::move(part));
     }
   }
-  const Sent sent = read_on_device(requests, group.front().info->device, needs_);
+  const QueuedRead sent = read_on_device(requests, group.front().info->device, needs_);
 
   bool exact = true;
   size_t next = 0;

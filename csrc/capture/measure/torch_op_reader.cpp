@@ -35,7 +35,7 @@ constexpr int64_t kMaxPieceSize = int64_t{1} << 20;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr long double kUnknown = std::numeric_limits<long double>::quiet_NaN();
 
-constexpr int64_t kTorchOpInboxBytes = 32 << 20;
+constexpr int64_t kTorchOpRingBytes = 32 << 20;
 constexpr size_t kStampSourceBytes = 64;
 constexpr size_t kPartAlignment = 16;
 
@@ -60,7 +60,7 @@ at::Tensor stored_span(const at::Tensor& tensor) {
   return span;
 }
 
-Outcome send_whole(at::Tensor tensor, stats::Wanted wanted) {
+QueuedResult send_whole(at::Tensor tensor, stats::Wanted wanted) {
   at::Tensor span = stored_span(tensor);
   if (std::cmp_greater(span.nbytes(), kMaxBytesSentWhole)) {
     tensor = tensor.contiguous();
@@ -102,7 +102,7 @@ at::Tensor comparable(const at::Tensor& piece) {
 }
 
 // Its outcome has the extremes in its first half, and the sum and the norm in its second.
-Outcome queue_quick_summary(const at::Tensor& piece, bool with_sums) {
+QueuedResult queue_quick_summary(const at::Tensor& piece, bool with_sums) {
   constexpr int64_t kHalf = 16;
   const at::Tensor ordered = comparable(piece);
   const at::Tensor out = at::empty({2 * kHalf}, piece.options().dtype(at::kByte));
@@ -149,7 +149,7 @@ Outcome queue_quick_summary(const at::Tensor& piece, bool with_sums) {
           }};
 }
 
-void queue_exact_summary(const at::Tensor& piece, std::vector<Outcome>& outcomes) {
+void queue_exact_summary(const at::Tensor& piece, std::vector<QueuedResult>& outcomes) {
   const bool is_double = piece.scalar_type() == at::kDouble;
   const at::Tensor wide = is_double ? piece : piece.to(at::kFloat);
   const at::Tensor finite = wide.abs().lt(kInfinity);
@@ -180,7 +180,7 @@ void queue_exact_summary(const at::Tensor& piece, std::vector<Outcome>& outcomes
 }
 
 // `piece` holds the numbers of `whole` from `first_index` on.
-Outcome queue_box(const at::Tensor& piece, int64_t first_index, const at::Tensor& whole) {
+QueuedResult queue_box(const at::Tensor& piece, int64_t first_index, const at::Tensor& whole) {
   constexpr stats::Extent kNone;
   const at::Tensor wide = is_usual_float(piece) ? piece : piece.to(at::kFloat);
   const at::Tensor finite = wide.abs().lt(kInfinity);
@@ -249,8 +249,7 @@ at::Tensor queue_hash(const at::Tensor& piece, int64_t first_index) {
       .sum();
 }
 
-// The last axis of `numbers` as groups of a sketch, each number with its sign, and the groups'
-// keys.
+// The last axis of `numbers` as groups of a sketch, with their signs, and the groups' keys.
 std::pair<at::Tensor, at::Tensor> signed_groups(const at::Tensor& numbers, int64_t first_index) {
   constexpr auto kSize = static_cast<int64_t>(stats::kSketchSize);
   const int64_t skipped = first_index % kSize;
@@ -277,7 +276,7 @@ at::Tensor queue_sketch(const at::Tensor& piece, int64_t first_index) {
 }
 
 // See stats/row_sums.h. The piece must consist of whole rows.
-Outcome queue_rows(const at::Tensor& piece, int64_t length) {
+QueuedResult queue_rows(const at::Tensor& piece, int64_t length) {
   const int64_t count = piece.numel() / length;
   const at::Tensor groups = signed_groups(piece.view({count, length}), 0).first;
   return {groups.view({count, -1, stats::kRowSums}).sum(1),
@@ -301,7 +300,7 @@ class TorchOpRead final : public stats::PendingRead {
     size_t request;
     stats::Role role;
     size_t offset;
-    Outcome::Add add;
+    QueuedResult::Add add;
     std::atomic<bool>* needs_care;
   };
 
@@ -312,10 +311,10 @@ class TorchOpRead final : public stats::PendingRead {
  private:
   void unpack(const std::byte* contents) override {
     for (const Part& part : parts) {
-      if (part.role == stats::Role::Suspect && !troubled) return;
+      if (part.role == stats::Role::Suspect && !has_bad_result) return;
       stats::Totals& sum = totals[part.request];
       part.add(contents + part.offset, sum);
-      troubled |= part.role == stats::Role::Result && !sum.all_finite();
+      has_bad_result |= part.role == stats::Role::Result && !sum.all_finite();
       if (part.needs_care != nullptr && (std::isnan(sum.squares) || !sum.all_finite()))
         *part.needs_care = true;
     }
@@ -324,7 +323,7 @@ class TorchOpRead final : public stats::PendingRead {
 
 at::Tensor pinned_memory(c10::Device device) {
   return at::detail::empty_generic(
-      {kTorchOpInboxBytes}, at::globalContext().getPinnedMemoryAllocator(device.type()),
+      {kTorchOpRingBytes}, at::globalContext().getPinnedMemoryAllocator(device.type()),
       c10::DispatchKeySet(c10::DispatchKey::CPU), at::kByte, std::nullopt);
 }
 
@@ -334,7 +333,8 @@ void copy_to_host(const at::Tensor& from, void* to) {
 
 }  // namespace
 
-std::vector<Outcome> queue_totals(const at::Tensor& tensor, stats::Wanted wanted, Effort effort) {
+std::vector<QueuedResult> queue_totals(const at::Tensor& tensor, stats::Wanted wanted,
+                                       Effort effort) {
   if (tensor.numel() == 0) return {};
   if (std::cmp_less_equal(tensor.nbytes(), kMaxBytesSentWhole)) return {send_whole(tensor, wanted)};
   const bool with_sums = effort != Effort::Extremes;
@@ -342,7 +342,7 @@ std::vector<Outcome> queue_totals(const at::Tensor& tensor, stats::Wanted wanted
       tensor.is_non_overlapping_and_dense()) {
     return {queue_quick_summary(stored_span(tensor), with_sums)};
   }
-  std::vector<Outcome> outcomes;
+  std::vector<QueuedResult> outcomes;
   int64_t numbers = 0;
   for_each_piece(tensor, [&](const at::Tensor& piece) {
     if (wanted.summary && effort >= Effort::Exact && piece.is_floating_point()) {
@@ -362,7 +362,8 @@ std::vector<Outcome> queue_totals(const at::Tensor& tensor, stats::Wanted wanted
 }
 
 stats::Gap gap_after(const std::exception& error) {
-  if (const auto* failure = dynamic_cast<const stats::cuda::Failure*>(&error)) return failure->gap;
+  if (const auto* failure = dynamic_cast<const stats::cuda::CudaError*>(&error))
+    return failure->gap;
   if (dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr) return stats::Gap::NoMemory;
   return is_device_error(error.what()) ? stats::Gap::DeviceError : stats::Gap::Unreadable;
 }
@@ -393,7 +394,7 @@ std::shared_ptr<stats::PendingRead> TorchOpReader::read(
                                                  : Effort::Quick;
     if (!is_reported) wanted = {.summary = wanted.summary, .box = wanted.box};
     try {
-      for (Outcome& outcome : queue_totals(tensor, wanted, effort)) {
+      for (QueuedResult& outcome : queue_totals(tensor, wanted, effort)) {
         pending->parts.push_back(
             {i, role, bytes, std::move(outcome.add), is_reported ? &needs_care : nullptr});
         bytes += (outcome.tensor.nbytes() + kPartAlignment - 1) / kPartAlignment * kPartAlignment;

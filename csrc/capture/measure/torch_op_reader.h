@@ -22,7 +22,7 @@ enum class Effort : uint8_t {
 };
 
 // A contiguous tensor on the device, and how to add its bytes to the totals once they are here.
-struct Outcome {
+struct QueuedResult {
   using Add = std::function<void(const std::byte*, stats::Totals&)>;
 
   at::Tensor tensor;
@@ -30,7 +30,8 @@ struct Outcome {
 };
 
 // Queues the ops on the current stream. Call it under OwnOps.
-std::vector<Outcome> queue_totals(const at::Tensor& tensor, stats::Wanted wanted, Effort effort);
+std::vector<QueuedResult> queue_totals(const at::Tensor& tensor, stats::Wanted wanted,
+                                       Effort effort);
 
 // The reason to give for the statistics that are missing because a reader threw this error.
 stats::Gap gap_after(const std::exception& error);

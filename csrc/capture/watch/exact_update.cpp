@@ -67,8 +67,8 @@ std::vector<double> ExactUpdate::result(size_t elements) {
   return results;
 }
 
-void Drift::add(std::span<const double> before, std::span<const double> after,
-                std::span<const double> exact) {
+void UpdateWindow::add(std::span<const double> before, std::span<const double> after,
+                       std::span<const double> exact) {
   moved_.resize(before.size());
   exact_.resize(before.size());
   double squares = 0;
@@ -81,21 +81,21 @@ void Drift::add(std::span<const double> before, std::span<const double> after,
   gross_ += std::sqrt(squares / static_cast<double>(before.size()));
 }
 
-void Drift::report(TrainingEvent& training_event, const std::vector<double>& values,
-                   c10::ScalarType dtype) {
+void UpdateWindow::report(TrainingEvent& event, const std::vector<double>& values,
+                          c10::ScalarType dtype) {
   if (series_ == 0) series_ = ++series_seen;
-  training_event.updater = series_;
-  training_event.size = root_mean_square(values);
-  training_event.moved = root_mean_square(moved_);
+  event.updater = series_;
+  event.size = root_mean_square(values);
+  event.moved = root_mean_square(moved_);
   // An average of a constant decays and grows by the same, but for the rounding of its operands.
   const double noise = gross_ * (dtype == at::kHalf ? 0x1p-12 : 0x1p-9);
   const double exact = root_mean_square(exact_);
-  training_event.exact = exact <= noise ? 0 : exact;
+  event.exact = exact <= noise ? 0 : exact;
   clear();
   cycles = 1;
 }
 
-void Drift::clear() {
+void UpdateWindow::clear() {
   moved_.clear();
   exact_.clear();
   gross_ = 0;

@@ -48,7 +48,7 @@ class ExactUpdate {
 
 // How far a series of updates has moved some elements, and how far it should have. One update may
 // take a cycle of several ops, which lasts until the op that began it comes again.
-class Drift {
+class UpdateWindow {
  public:
   void begin_cycles_at(const Call& call) { first_ = {call.op, call.where.site}; }
   [[nodiscard]] bool begins_cycle(const Call& call) const {
@@ -59,8 +59,7 @@ class Drift {
            std::span<const double> exact);
   // Gives the training event its statistics, and the number of this series. Then it starts the next
   // window, in its first cycle.
-  void report(TrainingEvent& training_event, const std::vector<double>& values,
-              c10::ScalarType dtype);
+  void report(TrainingEvent& event, const std::vector<double>& values, c10::ScalarType dtype);
   void clear();
 
   int cycles = 0;  // that have begun in this window

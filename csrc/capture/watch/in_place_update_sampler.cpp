@@ -52,15 +52,16 @@ void InPlaceUpdateSampler::add_update(const RunningCall& running,
   if (!target) {
     const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
     target = std::make_shared<Target>(Target{storage.getWeakStorageImpl(), call.where.step});
-    target->drift.begin_cycles_at(call);
+    target->window.begin_cycles_at(call);
     return;
   }
-  const bool begins_cycle = target->drift.begins_cycle(call);
+  const bool begins_cycle = target->window.begins_cycle(call);
   target->recurs |= begins_cycle;
   if (!target->recurs) {
     // The first op may have belonged to its initialisation.
-    if (++target->ops_in_vain % kMostOpsInCycle == 0 || target->first_step + 1 < call.where.step) {
-      target->drift.begin_cycles_at(call);
+    if (++target->ops_without_cycle % kMostOpsInCycle == 0 ||
+        target->first_step + 1 < call.where.step) {
+      target->window.begin_cycles_at(call);
       target->first_step = call.where.step;
     }
     return;
@@ -87,18 +88,18 @@ void InPlaceUpdateSampler::end(const RunningCall& running) {
 }
 
 void InPlaceUpdateSampler::settle(Update& update, ThreadSink& sink) {
-  Drift& drift = update.target->drift;
+  UpdateWindow& window = update.target->window;
   const std::vector<double>& before = update.before.operand(0);
   const std::vector<double>& after = update.after.values();
   const std::vector<double> exact = update.before.result(before.size());
   const bool is_whole = !exact.empty() && after.size() == before.size();
-  if (!is_whole || drift.elements() != before.size()) drift.clear();
-  if (!is_whole || (drift.cycles == 0 && !update.begins_cycle)) return;
-  if (update.begins_cycle && drift.cycles++ == TrainingEvent::kUpdatesInWindow) {
-    drift.report(update.training_event, before, update.dtype);
-    sink.note_training_event(update.training_event);
+  if (!is_whole || window.elements() != before.size()) window.clear();
+  if (!is_whole || (window.cycles == 0 && !update.begins_cycle)) return;
+  if (update.begins_cycle && window.cycles++ == TrainingEvent::kUpdatesInWindow) {
+    window.report(update.event, before, update.dtype);
+    sink.note_training_event(update.event);
   }
-  drift.add(before, after, exact);
+  window.add(before, after, exact);
 }
 
 }  // namespace simple_trace::capture

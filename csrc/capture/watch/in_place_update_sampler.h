@@ -21,13 +21,13 @@ class InPlaceUpdateSampler {
   struct Target {
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;
     int64_t first_step = 0;
-    int ops_in_vain = 0;
+    int ops_without_cycle = 0;
     bool recurs = false;  // a temporary never does, and so is never sampled
-    Drift drift{};
+    UpdateWindow window{};
   };
   struct Update {
     std::shared_ptr<Target> target;
-    TrainingEvent training_event;
+    TrainingEvent event;
     bool begins_cycle;
     size_t item;  // of a foreach op
     c10::ScalarType dtype;

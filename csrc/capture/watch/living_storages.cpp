@@ -22,7 +22,8 @@ class LivingStorages {
     return *static_cast<LivingStorages*>(kept.get());
   }
 
-  void meet(const at::Tensor& tensor, const TensorInfo& info, MemoryChange::Kind kind, Call& call) {
+  void note_use(const at::Tensor& tensor, const TensorInfo& info, MemoryChange::Kind kind,
+                Call& call) {
     const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
     const bool owns_memory = info.storage != 0 || (storage && tensor.is_quantized());
     if (!owns_memory || storage.device_type() == c10::kMeta) return;
@@ -65,7 +66,8 @@ class LivingStorages {
       call.memory.push_back({MemoryChange::Kind::Made, scratch_serial_ = ++last_serial_,
                              report.scratch, report.device, call.where.site});
     if (!session.options.keep.empty() &&
-        ++calls_since_census_ > kCallsForCensus * entries_.size() + kFewestCallsForCensus)
+        ++calls_since_restating_ >
+            kCallsPerRestatedEntry * entries_.size() + kFewestCallsBetweenRestating)
       restate(call);
   }
 
@@ -75,8 +77,8 @@ class LivingStorages {
   static constexpr size_t kCreditForPeaks = 64;
   // Unnoticed frees make a total too high by at most one of this many parts.
   static constexpr int64_t kSharesOfPeak = 100;
-  static constexpr size_t kCallsForCensus = 2;
-  static constexpr size_t kFewestCallsForCensus = 256;
+  static constexpr size_t kCallsPerRestatedEntry = 2;
+  static constexpr size_t kFewestCallsBetweenRestating = 256;
 
   struct Entry {
     // It lets the data be freed as usual, but keeps another storage from taking the address.
@@ -86,8 +88,7 @@ class LivingStorages {
   struct Total {
     int64_t checked = 0;    // at the last sweep
     int64_t unchecked = 0;  // made since then
-    // What the allocator counts beyond those: workspaces, rounding, and tensors that no op has
-    // used.
+    // What the allocator counts beyond those: workspaces, rounding, and unused tensors.
     MemoryChange unseen{.kind = MemoryChange::Kind::Found};
   };
 
@@ -143,7 +144,7 @@ class LivingStorages {
 
   // `keep` drops the records in which old storages were made.
   void restate(Call& call) {
-    calls_since_census_ = 0;
+    calls_since_restating_ = 0;
     for (const auto& [device, total] : totals_) {
       if (total.unseen.serial != 0) call.memory.emplace_back(total.unseen).is_restated = true;
     }
@@ -156,7 +157,7 @@ class LivingStorages {
   uint64_t last_serial_ = 0;
   uint64_t scratch_serial_ = 0;
   size_t credit_ = 0;
-  size_t calls_since_census_ = 0;
+  size_t calls_since_restating_ = 0;
   int64_t step_ = -1;
   uint32_t forks_ = process::forks;
 };
@@ -179,7 +180,7 @@ void follow_arguments(RunningCall& running, std::span<const DescribedTensor> arg
   for (const auto& [tensor, position] : arguments) {
     const TensorInfo& info = call.arguments[position].tensor;
     // Compiled code allocates its buffers with no op.
-    living.meet(*tensor, info, info.written && call.op->is(Op::kCompiled) ? Made : Found, call);
+    living.note_use(*tensor, info, info.written && call.op->is(Op::kCompiled) ? Made : Found, call);
   }
 }
 
@@ -198,7 +199,7 @@ void follow_results(RunningCall& running, std::span<const DescribedTensor> resul
     const bool is_old =
         passes_on && (!info.written || (!call.arguments.empty() &&
                                         call.arguments[0].tensor.storage == info.storage));
-    living.meet(*tensor, info, is_old ? Found : Made, call);
+    living.note_use(*tensor, info, is_old ? Found : Made, call);
   }
   living.end_call(call, running.sink->session(), report);
 }

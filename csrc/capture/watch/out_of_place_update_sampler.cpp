@@ -119,7 +119,7 @@ void OutOfPlaceUpdateSampler::settle(Link& link, ThreadSink& sink) {
   const size_t closest = second < first || std::isnan(first) ? 1 : 0;
   const Operand& old = link.operands[closest];
   const bool is_close = (closest == 0 ? first : second) <= TrainingEvent::kLargestUpdate;
-  const bool is_next_cycle = old.series && old.series->drift.begins_cycle(link.at) &&
+  const bool is_next_cycle = old.series && old.series->window.begins_cycle(link.at) &&
                              link.before.operand(closest).size() == after.size();
   if (!is_close && !is_next_cycle) return;
   const std::vector<double>& before = link.before.operand(closest);
@@ -127,26 +127,26 @@ void OutOfPlaceUpdateSampler::settle(Link& link, ThreadSink& sink) {
   Series& series = *link.series;
   if (old.series) series = *old.series;
   if (old.half) series.half = old.half;
-  Drift& drift = series.drift;
-  if (drift.elements() != before.size() || ++series.ops_in_cycle > TrainingEvent::kMostOpsInUpdate)
-    drift.clear();
-  if (drift.cycles == 0) {
+  UpdateWindow& window = series.window;
+  if (window.elements() != before.size() || ++series.ops_in_cycle > TrainingEvent::kMostOpsInUpdate)
+    window.clear();
+  if (window.cycles == 0) {
     if (copies) return;
-    drift.begin_cycles_at(link.at);
+    window.begin_cycles_at(link.at);
   }
-  if (drift.begins_cycle(link.at)) {
+  if (window.begins_cycle(link.at)) {
     series.ops_in_cycle = 0;
-    if (drift.cycles++ == TrainingEvent::kUpdatesInWindow) {
+    if (window.cycles++ == TrainingEvent::kUpdatesInWindow) {
       const HalfTensor half = series.half.value_or(HalfTensor{});
-      TrainingEvent training_event{.kind = TrainingEvent::Kind::Rounded,
-                                   .at = link.at,
-                                   .name = half.name,
-                                   .tensor = half.span};
-      drift.report(training_event, before, half.dtype);
-      if (series.half) sink.note_training_event(training_event);
+      TrainingEvent event{.kind = TrainingEvent::Kind::Rounded,
+                          .at = link.at,
+                          .name = half.name,
+                          .tensor = half.span};
+      window.report(event, before, half.dtype);
+      if (series.half) sink.note_training_event(event);
     }
   }
-  drift.add(before, after, exact);
+  window.add(before, after, exact);
 }
 
 }  // namespace simple_trace::capture

@@ -10,8 +10,8 @@
 namespace simple_trace::capture {
 
 // Like InPlaceUpdateSampler, for updates that make new tensors, as `average = 0.99 * average + ...`
-// does. The account of a series passes from each operand to a result whose values are close to its
-// own, and so in the end back to the op that began it.
+// does. A series' sums pass from an operand to the result if their values are close, and so in the
+// end come back to the op that began the update.
 class OutOfPlaceUpdateSampler {
  public:
   // Give them the top-level calls.
@@ -26,7 +26,7 @@ class OutOfPlaceUpdateSampler {
   };
   struct Series {
     int ops_in_cycle = 0;
-    Drift drift;
+    UpdateWindow window;
     std::optional<HalfTensor> half;  // the latest that held the values
   };
   struct Followed {

@@ -19,7 +19,7 @@ struct DeviceCounts {
   int64_t freed_bytes;
 };
 
-struct Scratch final : ThreadState::Part {
+struct ScratchCounter final : ThreadState::Part {
   static constexpr auto kSlot = ThreadState::kScratch;
 
   bool is_counting = false;
@@ -32,19 +32,19 @@ struct Scratch final : ThreadState::Part {
 
 std::atomic<int> threads_counting{0};
 
-Scratch* counting_scratch() {
+ScratchCounter* counting_scratch() {
   ThreadState* thread =
       threads_counting.load(std::memory_order_relaxed) > 0 ? ThreadState::current() : nullptr;
   // The tracer's own ops run muted.
   if (thread == nullptr || thread->is_muted()) return nullptr;
-  return thread->part<Scratch>().is_counting ? &thread->part<Scratch>() : nullptr;
+  return thread->part<ScratchCounter>().is_counting ? &thread->part<ScratchCounter>() : nullptr;
 }
 
 class CountingAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
     c10::DataPtr made = c10::GetDefaultCPUAllocator()->allocate(bytes);
-    if (Scratch* scratch = counting_scratch(); scratch != nullptr && made.get() != nullptr) {
+    if (ScratchCounter* scratch = counting_scratch(); scratch != nullptr && made.get() != nullptr) {
       scratch->sizes[made.get()] = static_cast<int64_t>(bytes);
       scratch->highest = std::max(scratch->highest, scratch->bytes += static_cast<int64_t>(bytes));
     }
@@ -58,7 +58,7 @@ class CountingAllocator final : public c10::Allocator {
 
  private:
   static void release(void* data) {
-    if (Scratch* scratch = counting_scratch()) {
+    if (ScratchCounter* scratch = counting_scratch()) {
       if (const auto found = scratch->sizes.find(data); found != scratch->sizes.end()) {
         scratch->bytes -= found->second;
         scratch->sizes.erase(found);
@@ -75,8 +75,8 @@ std::optional<DeviceCounts> counts_on(c10::Device device) {
                         ? dynamic_cast<c10::DeviceAllocator*>(c10::GetAllocator(device.type()))
                         : nullptr;
   if (allocator == nullptr || !allocator->initialized()) return std::nullopt;
-  const DeviceVisit visit(device);
-  if (visit.obstacle() != stats::Gap::None) return std::nullopt;
+  const DeviceAccess access(device);
+  if (access.obstacle() != stats::Gap::None) return std::nullopt;
   try {
     const auto stats = allocator->getDeviceStats(device.index());
     const auto& bytes = stats.allocated_bytes.front();
@@ -87,7 +87,7 @@ std::optional<DeviceCounts> counts_on(c10::Device device) {
   }
 }
 
-// The peak is the program's own figure, so it must not be reset to measure one call.
+// The program may read the peak itself, so it must not be reset to measure one call.
 int64_t scratch_between(const DeviceCounts& before, const DeviceCounts& after) {
   const int64_t below_peak = after.peak - after.bytes;
   if (after.peak > before.peak) return below_peak;
@@ -99,7 +99,7 @@ int64_t scratch_between(const DeviceCounts& before, const DeviceCounts& after) {
 }  // namespace
 
 void begin_counting_scratch(const RunningCall& running) {
-  auto& scratch = running.thread->part<Scratch>();
+  auto& scratch = running.thread->part<ScratchCounter>();
   scratch.on_device = running.accelerator ? counts_on(*running.accelerator) : std::nullopt;
   if (running.accelerator) return;
   if (c10::GetCPUAllocator() == c10::GetDefaultCPUAllocator()) [[unlikely]]
@@ -112,7 +112,7 @@ void begin_counting_scratch(const RunningCall& running) {
 }
 
 AllocatorReport end_counting_scratch(const RunningCall& running) {
-  auto& scratch = running.thread->part<Scratch>();
+  auto& scratch = running.thread->part<ScratchCounter>();
   if (std::exchange(scratch.is_counting, false)) {
     --threads_counting;
     return AllocatorReport{scratch.devices.of("cpu"), scratch.highest - scratch.bytes};

@@ -14,7 +14,7 @@ struct AllocatorReport {
   std::optional<int64_t> total{};  // at its end, if the allocator counts that
 };
 
-// CUDA's allocator keeps counts. The CPU's does not, so the first call for it installs a stand-in,
+// CUDA's allocator keeps counts. The CPU's does not, so the first call for it installs a wrapper,
 // which passes everything on, and stays. A program that has set an allocator of its own keeps that.
 void begin_counting_scratch(const RunningCall& running);
 AllocatorReport end_counting_scratch(const RunningCall& running);

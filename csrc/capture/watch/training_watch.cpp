@@ -29,29 +29,28 @@ StorageSpan span_of(const at::Tensor& tensor) {
   return {storage_number(storage.unsafeGetStorageImpl()), tensor.storage_offset(), tensor.numel()};
 }
 
-void describe_gradient(const at::Tensor& gradient, const Needs& needs,
-                       TrainingEvent& training_event) {
-  training_event.set(TrainingEvent::kHasGradient, true);
-  training_event.gradient = span_of(gradient);
+void describe_gradient(const at::Tensor& gradient, const Needs& needs, TrainingEvent& event) {
+  event.set(TrainingEvent::kHasGradient, true);
+  event.gradient = span_of(gradient);
   // Any other gradient has had its statistics as an op's result.
-  if (training_event.gradient.storage == 0 || !gradient.is_cpu() ||
+  if (event.gradient.storage == 0 || !gradient.is_cpu() ||
       gradient.nbytes() >= gradient.unsafeGetTensorImpl()->unsafe_storage().nbytes()) {
     return;
   }
   TensorInfo info;
   TensorReader(needs).add(gradient, {.summary = true}, stats::Role::View, info);
   if (const auto& summary = info.stats.summary)
-    training_event.gradient_norm = summary->all_finite() ? summary->norm : HUGE_VAL;
+    event.gradient_norm = summary->all_finite() ? summary->norm : HUGE_VAL;
 }
 
 TrainingEvent training_event_of(TrainingEvent::Kind kind, ThreadState& thread,
                                 const at::Tensor& parameter, const at::Tensor& local) {
   const ParameterNames::Name* name = thread.part<ParameterNames>().find(parameter);
-  TrainingEvent training_event{
+  TrainingEvent event{
       .kind = kind, .name = name != nullptr ? name->parameter : Symbol(), .tensor = span_of(local)};
-  training_event.set(TrainingEvent::kTrainable, parameter.requires_grad());
-  training_event.set(TrainingEvent::kIsHalf, has_16_bits(local));
-  return training_event;
+  event.set(TrainingEvent::kTrainable, parameter.requires_grad());
+  event.set(TrainingEvent::kIsHalf, has_16_bits(local));
+  return event;
 }
 
 }  // namespace
@@ -66,13 +65,11 @@ void TrainingWatch::note_gradient(ThreadState& thread, ThreadSink& sink, const a
   if (gradient == nullptr || !is_plain(leaf) ||
       !session.step_range.contains(session.steps->current()))
     return;
-  TrainingEvent training_event =
-      training_event_of(TrainingEvent::Kind::Gradient, thread, leaf, leaf);
-  training_event.set(TrainingEvent::kOptimizerExists, is_training_expected());
-  training_event.set(TrainingEvent::kOpsWereHidden,
-                     thread.part<TrainingWatch>().take_interruption(session));
-  describe_gradient(*gradient, session.needs, training_event);
-  sink.note_training_event(training_event);
+  TrainingEvent event = training_event_of(TrainingEvent::Kind::Gradient, thread, leaf, leaf);
+  event.set(TrainingEvent::kOptimizerExists, is_training_expected());
+  event.set(TrainingEvent::kOpsWereHidden, thread.part<TrainingWatch>().take_interruption(session));
+  describe_gradient(*gradient, session.needs, event);
+  sink.note_training_event(event);
 }
 
 bool TrainingWatch::take_interruption(const Session& session) {
@@ -90,11 +87,11 @@ void TrainingWatch::begin(RunningCall& running, c10::ArrayRef<c10::IValue> argum
     checkpoint_ = nullptr;
     interruptions_ = 0;
     moves_.clear();
-    half_updates_ = {};
-    half_rebuilds_ = {};
+    in_place_updates_ = {};
+    out_of_place_updates_ = {};
   }
-  half_updates_.begin(running, arguments);
-  if (running.parent == nullptr) half_rebuilds_.begin(running, arguments);
+  in_place_updates_.begin(running, arguments);
+  if (running.parent == nullptr) out_of_place_updates_.begin(running, arguments);
   const Phase phase = running.call.where.phase;
   const bool is_graph_off = !c10::GradMode::is_enabled();
   if (running.parent != nullptr || (phase != Phase::Forward && phase != Phase::Optimizer) ||
@@ -102,36 +99,35 @@ void TrainingWatch::begin(RunningCall& running, c10::ArrayRef<c10::IValue> argum
     return;
   }
   std::tie(is_graph_off_, checkpoint_) = std::pair(is_graph_off, checkpoint);
-  TrainingEvent training_event{.kind = TrainingEvent::Kind::Graph, .at = running.call.head()};
-  training_event.set(TrainingEvent::kGraphIsOff, is_graph_off);
-  training_event.set(TrainingEvent::kInCheckpoint, checkpoint != nullptr);
-  if (checkpoint != nullptr) training_event.at.where.site = checkpoint;
-  running.sink->note_training_event(training_event);
+  TrainingEvent event{.kind = TrainingEvent::Kind::Graph, .at = running.call.head()};
+  event.set(TrainingEvent::kGraphIsOff, is_graph_off);
+  event.set(TrainingEvent::kInCheckpoint, checkpoint != nullptr);
+  if (checkpoint != nullptr) event.at.where.site = checkpoint;
+  running.sink->note_training_event(event);
 }
 
 void TrainingWatch::end(const RunningCall& running, c10::ArrayRef<c10::IValue> results) {
-  if (running.is_sampled) half_updates_.end(running);
-  if (running.parent == nullptr) half_rebuilds_.end(running, results);
+  if (running.is_sampled) in_place_updates_.end(running);
+  if (running.parent == nullptr) out_of_place_updates_.end(running, results);
   const PythonHooks* hooks = python_hooks;
   if (!running.call.op->has(Fact::Bookkeeping) || hooks == nullptr) [[likely]]
     return;
   const bool is_stepping = current_labels(*running.thread).in_optimizer_step;
   if (std::exchange(is_stepping_, is_stepping) == is_stepping) return;
-  std::vector<TrainingEvent> training_events;
+  std::vector<TrainingEvent> events;
   hooks->with_stepping_optimizer(/*with_states=*/false, [&](const SteppingOptimizer& optimizer) {
-    is_stepping ? begin_step(optimizer, running)
-                : void(training_events = end_step(optimizer, running));
+    is_stepping ? begin_step(optimizer, running) : void(events = end_step(optimizer, running));
   });
   // A consumer may print, and must not take its own lock while holding the interpreter's.
-  for (TrainingEvent& training_event : training_events) {
-    if (training_event.kind == TrainingEvent::Kind::Stepped) report_moves(*running.sink);
-    running.sink->note_training_event(training_event);
+  for (TrainingEvent& event : events) {
+    if (event.kind == TrainingEvent::Kind::Stepped) report_moves(*running.sink);
+    running.sink->note_training_event(event);
   }
 }
 
-uint64_t TrainingWatch::number_of(const Watched& optimizer) {
+uint64_t TrainingWatch::number_of(const PyWeakRef& optimizer) {
   const auto known =
-      std::ranges::find(optimizers_, optimizer, &std::pair<Watched, uint64_t>::first);
+      std::ranges::find(optimizers_, optimizer, &std::pair<PyWeakRef, uint64_t>::first);
   if (known != optimizers_.end()) return known->second;
   std::erase_if(optimizers_, [](const auto& other) { return !other.first.alive(); });
   replicated_.clear();
@@ -159,8 +155,8 @@ void TrainingWatch::begin_step(const SteppingOptimizer& optimizer, const Running
 // The gradients are looked at only now, because a closure may compute them during the step.
 std::vector<TrainingEvent> TrainingWatch::end_step(const SteppingOptimizer& optimizer,
                                                    const RunningCall& running) {
-  std::vector<TrainingEvent> training_events;
-  if (optimizer.parameters.empty()) return training_events;
+  std::vector<TrainingEvent> events;
+  if (optimizer.parameters.empty()) return events;
   const Needs& needs = running.sink->session().needs;
   const uint64_t number = number_of(optimizer.optimizer);
   TensorReader reader(needs);
@@ -168,7 +164,7 @@ std::vector<TrainingEvent> TrainingWatch::end_step(const SteppingOptimizer& opti
     void* address = optimizer.parameters[i];
     const at::Tensor parameter = tensor_at(address);
     const at::Tensor local = local_part(parameter);
-    TrainingEvent& held = training_events.emplace_back(
+    TrainingEvent& held = events.emplace_back(
         training_event_of(TrainingEvent::Kind::Held, *running.thread, parameter, local));
     if (auto before = before_step_.extract(address); before && Sample::is_possible(local)) {
       moves_.push_back(
@@ -185,11 +181,10 @@ std::vector<TrainingEvent> TrainingWatch::end_step(const SteppingOptimizer& opti
     }
   }
   reader.send();
-  training_events.push_back(
+  events.push_back(
       {.kind = TrainingEvent::Kind::Stepped, .at = running.call.head(), .updater = number});
-  training_events.back().set(TrainingEvent::kOpsWereHidden,
-                             take_interruption(running.sink->session()));
-  return training_events;
+  events.back().set(TrainingEvent::kOpsWereHidden, take_interruption(running.sink->session()));
+  return events;
 }
 
 void TrainingWatch::report_moves(ThreadSink& sink) {
@@ -197,9 +192,9 @@ void TrainingWatch::report_moves(ThreadSink& sink) {
     const std::vector<double>& before = move.before.values();
     const std::vector<double>& after = move.after.values();
     if (after.empty() || after.size() != before.size()) return;
-    move.training_event.size = root_mean_square(before);
-    move.training_event.moved = root_mean_square_distance(before, after);
-    sink.note_training_event(move.training_event);
+    move.event.size = root_mean_square(before);
+    move.event.moved = root_mean_square_distance(before, after);
+    sink.note_training_event(move.event);
   });
 }
 

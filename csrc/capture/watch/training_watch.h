@@ -22,7 +22,7 @@ class TrainingWatch final : public ThreadState::Part {
 
  private:
   struct Move {
-    TrainingEvent training_event;
+    TrainingEvent event;
     Sample before;
     Sample after{};
   };
@@ -35,7 +35,7 @@ class TrainingWatch final : public ThreadState::Part {
   std::vector<TrainingEvent> end_step(const SteppingOptimizer& optimizer,
                                       const RunningCall& running);
   void report_moves(ThreadSink& sink);
-  uint64_t number_of(const Watched& optimizer);
+  uint64_t number_of(const PyWeakRef& optimizer);
   // Whether ops may have run untraced since it was last asked.
   bool take_interruption(const Session& session);
 
@@ -44,12 +44,12 @@ class TrainingWatch final : public ThreadState::Part {
   const Site* checkpoint_ = nullptr;
   bool is_stepping_ = false;
   uint64_t interruptions_ = 0;
-  std::vector<std::pair<Watched, uint64_t>> optimizers_;
+  std::vector<std::pair<PyWeakRef, uint64_t>> optimizers_;
   std::unordered_map<const void*, Replicated> replicated_;  // by TensorImpl
   std::unordered_map<const void*, Sample> before_step_;     // likewise
   std::deque<Move> moves_;
-  InPlaceUpdateSampler half_updates_;
-  OutOfPlaceUpdateSampler half_rebuilds_;
+  InPlaceUpdateSampler in_place_updates_;
+  OutOfPlaceUpdateSampler out_of_place_updates_;
 };
 
 }  // namespace simple_trace::capture

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "diff/module_distances.h"
-#include "diff/rows/filling.h"
 #include "diff/rows/final_results.h"
+#include "diff/rows/pool_filler.h"
 #include "diff/rows/row_run.h"
 #include "diff/rows/row_tree.h"
 
@@ -28,18 +28,18 @@ const Pool::Member& counterpart_of(const Pool::Member& member, const Pool::Side&
   return after != other.members.end() ? *after : other.members.back();
 }
 
-Omission omission_of(const Datum& datum) {
-  if (datum.only_nan) return Omission::Nan;
-  if (datum.uninitialised) return Omission::Uninitialised;
-  return datum.known ? Omission::NoCounterpart : Omission::NoValues;
+Omission omission_of(const TensorState& state) {
+  if (state.only_nan) return Omission::Nan;
+  if (state.uninitialised) return Omission::Uninitialised;
+  return state.known ? Omission::NoCounterpart : Omission::NoValues;
 }
 
-// Moving rows about leaves them as they were.
-void pass_matches_on(const Node& node, const Datum& result, Lineage& lineage) {
+// An op that only moves rows does not change whether they match.
+void pass_matches_on(const Node& node, const TensorState& result, Lineage& lineage) {
   if (!node.reads && !node.is_view() &&
       !node.op->has(Fact::Joins, Fact::Copies, Fact::Clones, Fact::Selects))
     return;
-  for (const DatumPtr& input : node.inputs) {
+  for (const StatePtr& input : node.inputs) {
     // A view with a pool has found nothing in the other run, and may be a column of the same
     // length.
     const bool keeps_rows = result.size == input->size || (result.row_length == input->row_length &&
@@ -51,12 +51,12 @@ void pass_matches_on(const Node& node, const Datum& result, Lineage& lineage) {
 }
 
 // Reads one run again once the rows are matched, and follows the unmatched ones to its results.
-class Following {
+class ResultTracker {
  public:
-  Following(const std::filesystem::path& path, size_t side, const Request& request,
-            const ShapeCounts& shape_counts, Pools& pools, FinalResults& finals,
-            Comparison& comparison)
-      : run(path, request),
+  ResultTracker(const std::filesystem::path& path, size_t side, const CompareOptions& options,
+                const ShapeCounts& shape_counts, Pools& pools, FinalResults& finals,
+                Comparison& comparison)
+      : run(path, options),
         side_(side),
         shape_counts_(shape_counts),
         pools_(pools),
@@ -66,9 +66,9 @@ class Following {
   // Adds the next node, and returns false at the end. Pools hold only the first `updates` steps.
   bool add_next(uint64_t updates, ModuleDistances* modules) {
     const bool has_node = run.advance();
-    while (auto newer = run.stream.take_leftovers(run.count)) {
-      for (const DatumPtr& datum : end.leftovers.contents) finals_.add_alone(side_, *datum);
-      end.leftovers = *std::move(newer);
+    while (auto newer = run.stream.take_live_tensors(run.count)) {
+      for (const StatePtr& state : end.live_tensors.contents) finals_.add_alone(side_, *state);
+      end.live_tensors = *std::move(newer);
     }
     if (run.node) add(*run.node, run.updates < updates, modules);
     while (unused_.size() > (has_node ? kMaxResultsWatched : 0)) stop_watching_oldest();
@@ -90,15 +90,15 @@ class Following {
       if (member != nullptr) {
         judge(node, *pool, *member, lineage);
       } else {
-        pass_matches_on(node, *node.results[i].datum, lineage);
+        pass_matches_on(node, *node.results[i].state, lineage);
       }
       if (i == 0 && member != nullptr) {
         apart = member->distance;
-        if (member->unmatched > 0 && !pool->parts()) omission = Omission::NoCounterpart;
+        if (member->unmatched > 0 && !pool->differs()) omission = Omission::NoCounterpart;
       } else if (i == 0) {
         const bool was_dropped =
             lineage.lacking_pool != 0 || (lineage.pool != 0 && (!is_pooled || pool != nullptr));
-        omission = was_dropped ? Omission::TooManyRows : omission_of(*node.results[0].datum);
+        omission = was_dropped ? Omission::TooManyRows : omission_of(*node.results[0].state);
       }
       set_lineage(node, i, std::move(lineage));
     }
@@ -106,7 +106,7 @@ class Following {
       finals_.add_read(side_, node);
     } else if (!node.is_view() && !node.results.empty()) {
       count(omission);
-      end.last_result = node.results[0].datum;
+      end.last_result = node.results[0].state;
       if (std::ranges::none_of(node.results, &Node::Result::in_place)) watch(node);
     }
     if (modules != nullptr) modules->add(0, node, apart);
@@ -121,14 +121,14 @@ class Following {
 
   void watch(const Node& node) {
     auto& results = unused_.emplace_back();
-    for (const Node::Result& result : node.results) results.push_back(result.datum);
+    for (const Node::Result& result : node.results) results.push_back(result.state);
     // Most results are used at once.
-    if (unused_.size() > 1 && std::ranges::any_of(unused_.end()[-2], &Datum::used))
+    if (unused_.size() > 1 && std::ranges::any_of(unused_.end()[-2], &TensorState::used))
       unused_.erase(unused_.end() - 2);
   }
 
   void stop_watching_oldest() {
-    if (std::ranges::none_of(unused_.front(), &Datum::used))
+    if (std::ranges::none_of(unused_.front(), &TensorState::used))
       finals_.add_alone(side_, *unused_.front()[0]);
     unused_.pop_front();
   }
@@ -136,30 +136,31 @@ class Following {
   void judge(const Node& node, const Pool& pool, const Pool::Member& member,
              Lineage& lineage) const {
     // If a run has repeated a row in place of another, only the other run has an unmatched one.
-    const bool parts = pool.parts() && (member.unmatched > 0 ||
-                                        (member.is_doubtful && pool.sides[side_].unmatched == 0));
-    if (parts && !lineage.parting) {
-      // A wrong position gives a row that is right for another, so it shows only where the two
-      // meet.
+    const bool differs =
+        pool.differs() &&
+        (member.unmatched > 0 || (member.is_doubtful && pool.sides[side_].unmatched == 0));
+    if (differs && !lineage.mismatch) {
+      // A row computed at a wrong position equals the row of another position, so the error shows
+      // only where that row is combined with others.
       const bool meets =
-          lineage.suspect && std::ranges::any_of(node.inputs, [](const DatumPtr& input) {
+          lineage.suspect && std::ranges::any_of(node.inputs, [](const StatePtr& input) {
             return lineage_of(*input).stems_from_rows && !lineage_of(*input).suspect;
           });
-      lineage.parting = meets ? lineage.suspect : parting_at(node, pool, member, lineage);
-    } else if (!parts && member.unmatched == 0) {
-      lineage.parting = nullptr;
-      if (member.is_doubtful && &pool == pools_.first_to_part() && side_ == pools_.smaller_side())
-        lineage.suspect = parting_at(node, pool, member, lineage);
+      lineage.mismatch = meets ? lineage.suspect : mismatch_at(node, pool, member, lineage);
+    } else if (!differs && member.unmatched == 0) {
+      lineage.mismatch = nullptr;
+      if (member.is_doubtful && &pool == pools_.first_to_differ() && side_ == pools_.smaller_side())
+        lineage.suspect = mismatch_at(node, pool, member, lineage);
     }
-    lineage.has_matched_rows = !parts && member.unmatched < member.rows;
+    lineage.has_matched_rows = !differs && member.unmatched < member.rows;
     lineage.has_no_counterpart = member.unmatched == member.rows && !node.is_view();
-    if (lineage.has_matched_rows) lineage.last_agreement = node.maker();
+    if (lineage.has_matched_rows) lineage.last_agreement = node.producer();
     lineage.nearest_node = member.nearest_node;
   }
 
-  [[nodiscard]] std::shared_ptr<const Parting> parting_at(const Node& node, const Pool& pool,
-                                                          const Pool::Member& member,
-                                                          const Lineage& lineage) const {
+  [[nodiscard]] std::shared_ptr<const RowMismatch> mismatch_at(const Node& node, const Pool& pool,
+                                                               const Pool::Member& member,
+                                                               const Lineage& lineage) const {
     const Pool::Member& other =
         counterpart_of(member, pool.sides[side_], pool.sides[1 - side_], lineage.nearest_node);
     using enum Difference::Kind;
@@ -177,17 +178,18 @@ class Following {
                           .by_gradient = member.call != node.id,
                           .work = node.work(),
                           .indices = lineage.stems_from_rows ? std::nullopt : lineage.indices};
-    const auto is_regrouped = [](const DatumPtr& input) {
+    const auto is_regrouped = [](const StatePtr& input) {
       return input->floating && lineage_of(*input).regrouped;
     };
-    const auto is_matched = [](const DatumPtr& input) {
+    const auto is_matched = [](const StatePtr& input) {
       return lineage_of(*input).regrouped && lineage_of(*input).has_matched_rows;
     };
     const bool is_cause_hidden = std::ranges::any_of(node.inputs, is_regrouped) &&
                                  std::ranges::none_of(node.inputs, is_matched);
     if (member.unmatched > 0) difference.distance = member.distance;
-    return std::make_shared<Parting>(Parting{
-        std::move(difference), run.count, lineage.stems_from_rows, is_cause_hidden, !pool.parts()});
+    return std::make_shared<RowMismatch>(RowMismatch{std::move(difference), run.count,
+                                                     lineage.stems_from_rows, is_cause_hidden,
+                                                     !pool.differs()});
   }
 
   size_t side_;
@@ -195,25 +197,25 @@ class Following {
   Pools& pools_;
   FinalResults& finals_;
   Comparison& comparison_;
-  std::deque<std::vector<DatumPtr>> unused_;  // the results of calls, as far as is known yet
+  std::deque<std::vector<StatePtr>> unused_;  // the results of calls, as far as is known yet
 };
 
 }  // namespace
 
 Comparison compare_rows(const std::array<std::filesystem::path, 2>& paths,
-                        const ShapeCounts& shape_counts, const Request& request) {
+                        const ShapeCounts& shape_counts, const CompareOptions& options) {
   Comparison comparison;
   comparison.by_rows = true;
-  comparison.rtol = std::max(request.rtol, kLeastTolerance);
+  comparison.rtol = std::max(options.rtol, kLeastTolerance);
   Pools pools;
-  const uint64_t updates = fill(pools, paths, shape_counts, request, comparison);
+  const uint64_t updates = fill(pools, paths, shape_counts, options, comparison);
   pools.match(comparison.rtol);
 
   FinalResults finals(shape_counts, {comparison.rtol}, pools.smaller_side());
   ModuleDistances modules(comparison.rtol);
-  std::array<Following, 2> runs{
-      Following(paths[0], 0, request, shape_counts, pools, finals, comparison),
-      Following(paths[1], 1, request, shape_counts, pools, finals, comparison)};
+  std::array<ResultTracker, 2> runs{
+      ResultTracker(paths[0], 0, options, shape_counts, pools, finals, comparison),
+      ResultTracker(paths[1], 1, options, shape_counts, pools, finals, comparison)};
   // The runs are read side by side, so that few of the values that they read wait for each other.
   constexpr int kNodesInTurn = 1000;
   for (std::array ended{false, false}; !ended[0] || !ended[1];) {
@@ -222,7 +224,7 @@ Comparison compare_rows(const std::array<std::filesystem::path, 2>& paths,
             ? 1
             : 0;
     ModuleDistances* wanted =
-        request.by_module && side == pools.smaller_side() ? &modules : nullptr;
+        options.by_module && side == pools.smaller_side() ? &modules : nullptr;
     for (int i = 0; i < kNodesInTurn && !ended[side]; ++i)
       ended[side] = !runs[side].add_next(updates, wanted);
   }

@@ -17,6 +17,6 @@ inline bool compares_rows_of(const Call& call, const TensorInfo& result) {
 // Compares two runs that group their data differently, such as a cached decode and a full pass.
 // Both recordings must have `rows`. Final results decide whether the runs differ, and rows where.
 Comparison compare_rows(const std::array<std::filesystem::path, 2>& paths,
-                        const ShapeCounts& shape_counts, const Request& request);
+                        const ShapeCounts& shape_counts, const CompareOptions& options);
 
 }  // namespace simple_trace::diff

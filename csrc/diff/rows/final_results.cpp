@@ -12,11 +12,11 @@ namespace simple_trace::diff {
 namespace {
 
 constexpr size_t kMaxReadsWaiting = 100'000;
-// A parting is the better explanation, so a mere result counts as later than all of them.
+// A mismatch of rows explains more, so a differing result counts as later than any of those.
 constexpr uint64_t kAfterAllNodes = uint64_t{1} << 62;
 
 // A micro-batch's loss has no counterpart, but the sum of a step's losses has.
-bool cover_the_same_data(const Datum& a, const Datum& b) {
+bool cover_the_same_data(const TensorState& a, const TensorState& b) {
   const double share_a = lineage_of(a).share;
   const double share_b = lineage_of(b).share;
   return a.role.text() == kGradientRole || b.role.text() == kGradientRole || share_a == 0 ||
@@ -24,18 +24,18 @@ bool cover_the_same_data(const Datum& a, const Datum& b) {
 }
 
 // A tensor that was put together from parts may have other padding, so its rows count instead.
-bool is_put_together(const Datum& datum) {
-  return !lineage_of(datum).is_made_alike && lineage_of(datum).has_matched_rows;
+bool is_put_together(const TensorState& state) {
+  return !lineage_of(state).is_made_alike && lineage_of(state).has_matched_rows;
 }
 
 // A running sum of the mean losses of micro-batches is a multiple of the one for whole batches.
-bool is_multiple(const Datum& a, const Datum& b, double rtol) {
+bool is_multiple(const TensorState& a, const TensorState& b, double rtol) {
   if (a.norm <= 0 || b.norm <= 0) return false;
   const double ratio = std::max(a.norm, b.norm) / std::min(a.norm, b.norm);
   return ratio > 1.5 && std::abs(ratio - std::round(ratio)) <= rtol * ratio;
 }
 
-void keep_earlier(std::optional<Parting>& kept, const Parting& found) {
+void keep_earlier(std::optional<RowMismatch>& kept, const RowMismatch& found) {
   if (!kept || found.node < kept->node) kept = found;
 }
 
@@ -45,14 +45,14 @@ void FinalResults::add_read(size_t side, const Node& node) {
   // A library reads values to choose its path, as when it checks whether there is any padding.
   if (node.results.empty() || node.site->file != node.site->caller_file) return;
   // The call that made the value says more than the one that printed it, unless a view chose it.
-  const Datum* given = node.inputs.empty() ? nullptr : node.inputs[0].get();
+  const TensorState* given = node.inputs.empty() ? nullptr : node.inputs[0].get();
   const bool is_whole =
-      given != nullptr && given->maker.op != nullptr && given->stored().size == given->size;
-  const Read read{node.results[0].datum, is_whole ? given->maker : node.maker()};
+      given != nullptr && given->producer.op != nullptr && given->stored().size == given->size;
+  const Read read{node.results[0].state, is_whole ? given->producer : node.producer()};
   const auto calls = shape_counts_.calls_like(node);
   auto& waiting = waiting_[shape_counts_.group_of(node).key];
   if (calls[0] != calls[1] || waiting[side].size() == kMaxReadsWaiting) {
-    if (!add_alone(side, *read.datum)) add_to_series(side, read);
+    if (!add_alone(side, *read.state)) add_to_series(side, read);
     return;
   }
   waiting[side].push_back(read);
@@ -62,14 +62,14 @@ void FinalResults::add_read(size_t side, const Node& node) {
 }
 
 void FinalResults::add_to_series(size_t side, const Read& read) {
-  const Datum& datum = *read.datum;
-  const Lineage& lineage = lineage_of(datum);
+  const TensorState& state = *read.state;
+  const Lineage& lineage = lineage_of(state);
   if (!lineage.regrouped) return;
   Series& series = runs_[side].series[read.call.site->id];
-  const auto count = static_cast<double>(datum.size);
+  const auto count = static_cast<double>(state.size);
   const double weight = lineage.share > 0 ? count * lineage.weight : count;
-  series = {read.call, series.count + count, series.sum + count * datum.mean,
-            series.weights + weight, series.weighted_sum + weight * datum.mean};
+  series = {read.call, series.count + count, series.sum + count * state.mean,
+            series.weights + weight, series.weighted_sum + weight * state.mean};
 }
 
 // The program adds such numbers up where no op shows it, so each usual way is tried.
@@ -91,51 +91,52 @@ void FinalResults::compare_series() {
   }
 }
 
-bool FinalResults::add_alone(size_t side, const Datum& datum) {
-  const Lineage& lineage = lineage_of(datum);
+bool FinalResults::add_alone(size_t side, const TensorState& state) {
+  const Lineage& lineage = lineage_of(state);
   Run& run = runs_[side];
-  if (datum.uninitialised) return false;
-  ends_in_nan_ |= datum.only_nan && lineage.regrouped;
+  if (state.uninitialised) return false;
+  ends_in_nan_ |= state.only_nan && lineage.regrouped;
   run.has_own_results |= lineage.has_no_counterpart;
-  if (lineage.parting) {
-    if (!run.parting || lineage.parting->node < run.parting->node) run.parting = lineage.parting;
-    run.parted_at = std::max(run.parted_at, datum.stored().serial);
+  if (lineage.mismatch) {
+    if (!run.mismatch || lineage.mismatch->node < run.mismatch->node)
+      run.mismatch = lineage.mismatch;
+    run.mismatch_at = std::max(run.mismatch_at, state.stored().serial);
     return false;
   }
   // Indices that were chosen from rows that agree, such as tokens, agree too.
-  const bool are_chosen = datum.counts && lineage.stems_from_rows && lineage.share == 0;
+  const bool are_chosen = state.counts && lineage.stems_from_rows && lineage.share == 0;
   const bool agrees =
-      lineage.regrouped && !datum.has_nan && (lineage.has_matched_rows || are_chosen);
+      lineage.regrouped && !state.has_nan && (lineage.has_matched_rows || are_chosen);
   has_agreement_ |= agrees;
   return agrees;
 }
 
-void FinalResults::note_agreement(const Datum& a, const Datum& b) {
+void FinalResults::note_agreement(const TensorState& a, const TensorState& b) {
   if (!lineage_of(a).regrouped && !lineage_of(b).regrouped) return;
   has_agreement_ = true;
-  if (!a.trainable && a.maker.phase != Phase::Backward && a.role.empty()) return;
+  if (!a.trainable && a.producer.phase != Phase::Backward && a.role.empty()) return;
   weights_agree_ = true;
   runs_[0].agreed_at = std::max(runs_[0].agreed_at, a.serial);
   runs_[1].agreed_at = std::max(runs_[1].agreed_at, b.serial);
 }
 
 void FinalResults::note_difference(const std::array<Read, 2>& results, bool is_total) {
-  const Datum& a = *results[0].datum;
-  const Datum& b = *results[1].datum;
-  const Datum& smaller = *results[smaller_side_].datum;
+  const TensorState& a = *results[0].state;
+  const TensorState& b = *results[1].state;
+  const TensorState& smaller = *results[smaller_side_].state;
   const Lineage& lineage = lineage_of(smaller);
-  Parting found{{.kind = DiffKind::FinalResult,
-                 .a = results[0].call.id,
-                 .b = results[1].call.id,
-                 .distance = distance(a, b),
-                 .permuted = a.shape == b.shape && are_permuted(a, b)},
-                kAfterAllNodes + smaller.stored().serial};
+  RowMismatch found{{.kind = DiffKind::FinalResult,
+                     .a = results[0].call.id,
+                     .b = results[1].call.id,
+                     .distance = distance(a, b),
+                     .permuted = a.shape == b.shape && are_permuted(a, b)},
+                    kAfterAllNodes + smaller.stored().serial};
   found.is_cause_hidden = true;
   name_parameter(a, b, found.difference);
   if (lineage.last_agreement.op != nullptr)
     found.difference.last_agreement = {smaller_side_, lineage.last_agreement};
-  if (lineage.parting) {
-    found = *lineage.parting;
+  if (lineage.mismatch) {
+    found = *lineage.mismatch;
   } else if (lineage.suspect && lineage.suspect->is_collapse) {
     found = *lineage.suspect;
   }
@@ -143,17 +144,17 @@ void FinalResults::note_difference(const std::array<Read, 2>& results, bool is_t
 }
 
 bool FinalResults::compare(const std::array<Read, 2>& results, bool are_read) {
-  const Datum& a = *results[0].datum;
-  const Datum& b = *results[1].datum;
-  const Likeness likeness = a.size == b.size ? tolerance_.compare(a, b) : Likeness::Unknown;
-  if (likeness <= Likeness::Close && !a.only_nan) {
+  const TensorState& a = *results[0].state;
+  const TensorState& b = *results[1].state;
+  const Similarity similarity = a.size == b.size ? tolerance_.compare(a, b) : Similarity::Unknown;
+  if (similarity <= Similarity::Close && !a.only_nan) {
     note_agreement(a, b);
     return true;
   }
   const bool is_total = a.size == 1 && (lineage_of(a).is_total || lineage_of(b).is_total);
   const bool may_be_padded = !are_read && (is_put_together(a) || is_put_together(b)) &&
                              !(a.shape == b.shape && are_permuted(a, b));
-  if (likeness == Likeness::Different && !a.uninitialised && !b.uninitialised &&
+  if (similarity == Similarity::Different && !a.uninitialised && !b.uninitialised &&
       cover_the_same_data(a, b) && !may_be_padded &&
       !(is_total && is_multiple(a, b, tolerance_.rtol)) && results[0].call.op != nullptr &&
       results[1].call.op != nullptr) {
@@ -161,23 +162,23 @@ bool FinalResults::compare(const std::array<Read, 2>& results, bool are_read) {
     return false;
   }
   for (const size_t side : {0, 1}) {
-    if (!add_alone(side, *results[side].datum) && are_read) add_to_series(side, results[side]);
+    if (!add_alone(side, *results[side].state) && are_read) add_to_series(side, results[side]);
   }
   return false;
 }
 
 void FinalResults::compare_ends(const std::array<End, 2>& ends) {
   const std::array last{ends[0].last_result, ends[1].last_result};
-  std::map<uint64_t, std::array<std::vector<DatumPtr>, 2>> by_origin;
+  std::map<uint64_t, std::array<std::vector<StatePtr>, 2>> by_origin;
   for (const size_t side : {0, 1}) {
-    for (const DatumPtr& datum : ends[side].leftovers.contents) {
-      const uint64_t origin = lineage_of(*datum).origin;
-      if (ends[side].leftovers.are_alive && origin != 0)
-        by_origin[combine(origin, datum->size)][side].push_back(datum);
+    for (const StatePtr& state : ends[side].live_tensors.contents) {
+      const uint64_t origin = lineage_of(*state).origin;
+      if (ends[side].live_tensors.are_alive && origin != 0)
+        by_origin[combine(origin, state->size)][side].push_back(state);
     }
   }
-  const auto compare_kept = [&](const DatumPtr& a, const DatumPtr& b) {
-    if (!compare({Read{a, a->maker}, Read{b, b->maker}}, /*are_read=*/false)) return;
+  const auto compare_kept = [&](const StatePtr& a, const StatePtr& b) {
+    if (!compare({Read{a, a->producer}, Read{b, b->producer}}, /*are_read=*/false)) return;
     // If the very last tensors agree, rows that differed on the way did not matter.
     if (a == last[0] && b == last[1] && a->floating && a->size > 1)
       runs_[0].agreed_at = runs_[1].agreed_at = UINT64_MAX;
@@ -190,7 +191,7 @@ void FinalResults::compare_ends(const std::array<End, 2>& ends) {
       are_last_paired |= both[0][i] == last[0] || both[1][i] == last[1];
     }
     for (size_t side = 0; !are_paired && side < 2; ++side) {
-      for (const DatumPtr& datum : both[side]) add_alone(side, *datum);
+      for (const StatePtr& state : both[side]) add_alone(side, *state);
     }
   }
   if (are_last_paired || !last[0] || !last[1]) return;
@@ -205,17 +206,17 @@ void FinalResults::compare_ends(const std::array<End, 2>& ends) {
       are_unchecked[0] && are_unchecked[1] && origin == lineage_of(*last[1]).origin;
   const auto apart = are_alike ? shape_counts_.distance_of_sums(origin) : std::nullopt;
   if (apart > kShareThatSumsShow * tolerance_.rtol)
-    return note_difference({Read{last[0], last[0]->maker}, Read{last[1], last[1]->maker}},
+    return note_difference({Read{last[0], last[0]->producer}, Read{last[1], last[1]->producer}},
                            /*is_total=*/false);
   has_agreement_ |= apart.has_value();
   for (size_t side = 0; !apart && side < 2; ++side) {
-    if (are_unchecked[side]) runs_[side].unchecked = last[side]->maker;
+    if (are_unchecked[side]) runs_[side].unchecked = last[side]->producer;
   }
 }
 
 void FinalResults::note_doubts(const std::array<End, 2>& ends, Comparison& comparison) const {
   if (ends_in_nan_) comparison.cast_doubt(kEndsInNan);
-  if (!ends[0].leftovers.are_alive || !ends[1].leftovers.are_alive)
+  if (!ends[0].live_tensors.are_alive || !ends[1].live_tensors.are_alive)
     comparison.cast_doubt(
         "a recording does not say which tensors were alive at its end: record both runs to their "
         "ends");
@@ -228,7 +229,7 @@ void FinalResults::note_doubts(const std::array<End, 2>& ends, Comparison& compa
         "the runs have no final result in common: keep or print the results while tracing");
   for (const size_t side : {0, 1}) {
     const Run& run = runs_[side];
-    if (side == smaller_side_ && run.parting && run.parted_at >= run.agreed_at)
+    if (side == smaller_side_ && run.mismatch && run.mismatch_at >= run.agreed_at)
       comparison.cast_doubt("a final result that only one run has stems from rows that differ");
     if (run.has_own_results && run.agreed_at == 0)
       comparison.cast_doubt(
@@ -240,10 +241,10 @@ void FinalResults::finish(const std::array<End, 2>& ends, Comparison& comparison
   compare_ends(ends);
   compare_series();
   const auto rows_decide = [](const Run& run) {
-    return run.parting && run.parted_at >= run.agreed_at;
+    return run.mismatch && run.mismatch_at >= run.agreed_at;
   };
   if (std::ranges::all_of(runs_, rows_decide))
-    keep_earlier(differing_, *runs_[smaller_side_].parting);
+    keep_earlier(differing_, *runs_[smaller_side_].mismatch);
   // In training a total is only a log, and it may be scaled in any way.
   if (differing_total_ && !ends[0].trains) keep_earlier(differing_, *differing_total_);
   if (differing_) comparison.first = differing_->difference;

@@ -13,8 +13,8 @@ class FinalResults {
  public:
   // How a run ends.
   struct End {
-    Leftovers leftovers{};
-    DatumPtr last_result{};
+    LiveTensors live_tensors{};
+    StatePtr last_result{};
     bool trains = false;
   };
 
@@ -25,29 +25,29 @@ class FinalResults {
   void add_read(size_t side, const Node& node);
   // For a result that cannot be paired with one of the other run, so that only its rows count.
   // Returns whether those show that it agrees.
-  bool add_alone(size_t side, const Datum& datum);
+  bool add_alone(size_t side, const TensorState& state);
   void finish(const std::array<End, 2>& ends, Comparison& comparison);
   // Whether the runs differ, but no earlier rows lead up to the difference.
   [[nodiscard]] bool is_cause_hidden() const { return differing_ && differing_->is_cause_hidden; }
 
  private:
   struct Read {
-    DatumPtr datum;
-    Maker call;
+    StatePtr state;
+    Producer call;
   };
   // The numbers that a run has read at one line, and that could not be compared one by one.
   struct Series {
-    Maker call{};
+    Producer call{};
     double count = 0;
     double sum = 0;
     double weights = 0;
     double weighted_sum = 0;
   };
   struct Run {
-    std::shared_ptr<const Parting> parting;  // the earliest behind a result that is alone
-    uint64_t parted_at = 0;                  // the serial of the latest such result
+    std::shared_ptr<const RowMismatch> mismatch;  // the earliest behind an unpaired result
+    uint64_t mismatch_at = 0;                     // the serial of the latest such result
     uint64_t agreed_at = 0;  // that of the latest that shows that earlier rows do not matter
-    std::optional<Maker> unchecked{};  // a result of which nothing can be said
+    std::optional<Producer> unchecked{};  // a result of which nothing can be said
     bool has_own_results = false;
     std::map<uint64_t, Series> series{};
   };
@@ -55,7 +55,7 @@ class FinalResults {
   // Returns whether they agree.
   bool compare(const std::array<Read, 2>& results, bool are_read);
   void compare_ends(const std::array<End, 2>& ends);
-  void note_agreement(const Datum& a, const Datum& b);
+  void note_agreement(const TensorState& a, const TensorState& b);
   void note_difference(const std::array<Read, 2>& results, bool is_total);
   void add_to_series(size_t side, const Read& read);
   void compare_series();
@@ -66,8 +66,8 @@ class FinalResults {
   size_t smaller_side_;
   std::map<uint64_t, std::array<std::deque<Read>, 2>> waiting_;  // by group
   std::array<Run, 2> runs_;
-  std::optional<Parting> differing_;
-  std::optional<Parting> differing_total_;
+  std::optional<RowMismatch> differing_;
+  std::optional<RowMismatch> differing_total_;
   bool has_agreement_ = false;
   bool weights_agree_ = false;
   bool ends_in_nan_ = false;

@@ -19,16 +19,16 @@ void inherit(Lineage& lineage, const Lineage& from, bool adds_up) {
   lineage.stems_from_gradient_rows |= from.stems_from_gradient_rows;
   if (!lineage.indices) lineage.indices = from.indices;
   lineage.nearest_node = std::max(lineage.nearest_node, from.nearest_node);
-  if (from.parting && (!lineage.parting || from.parting->node < lineage.parting->node))
-    lineage.parting = from.parting;
+  if (from.mismatch && (!lineage.mismatch || from.mismatch->node < lineage.mismatch->node))
+    lineage.mismatch = from.mismatch;
   if (from.suspect && (!lineage.suspect || from.suspect->node > lineage.suspect->node))
     lineage.suspect = from.suspect;
 }
 
-Lineage inherited_by(const Node& node, size_t side, const Datum& result) {
+Lineage inherited_by(const Node& node, size_t side, const TensorState& result) {
   Lineage lineage;
   int64_t largest = -1;
-  for (const DatumPtr& input : node.inputs) {
+  for (const StatePtr& input : node.inputs) {
     Lineage from = lineage_of(*input);
     if (input->trainable || !input->parameter.empty()) from.stems_from_rows = false;
     // Rows that are looked up or computed from integers start afresh.
@@ -36,7 +36,7 @@ Lineage inherited_by(const Node& node, size_t side, const Datum& result) {
       from.stems_from_rows = false;
       from.suspect = nullptr;
       if (input->norm >= 0 && input->size > 0)
-        from.indices = {side, input->maker, input->min, input->max};
+        from.indices = {side, input->producer, input->min, input->max};
     }
     inherit(lineage, from, node.op->has(Fact::Adds, Fact::Joins));
     if (input->size > largest && from.origin != 0)
@@ -44,7 +44,7 @@ Lineage inherited_by(const Node& node, size_t side, const Datum& result) {
   }
   // Positions are used at once, whereas the rows of padding go through the whole model.
   if (lineage.suspect && !lineage.suspect->stems_from_rows &&
-      std::ranges::any_of(node.inputs, &Datum::trainable))
+      std::ranges::any_of(node.inputs, &TensorState::trainable))
     lineage.suspect = nullptr;
   if (node.phase != Phase::Forward) {
     lineage.suspect = nullptr;
@@ -55,17 +55,17 @@ Lineage inherited_by(const Node& node, size_t side, const Datum& result) {
 
 }  // namespace
 
-const Lineage& lineage_of(const Datum& datum) {
-  if (datum.lineage) return *datum.lineage;
-  return datum.whole ? lineage_of(*datum.whole) : leaked_singleton([] { return Lineage(); });
+const Lineage& lineage_of(const TensorState& state) {
+  if (state.lineage) return *state.lineage;
+  return state.whole ? lineage_of(*state.whole) : leaked_singleton([] { return Lineage(); });
 }
 
 Lineage derive_lineage(const ShapeCounts& shape_counts, size_t side, const Node& node,
                        size_t result) {
-  const Datum& datum = *node.results[result].datum;
+  const TensorState& state = *node.results[result].state;
   const ShapeCounts::Group group = shape_counts.group_of(node);
-  Lineage lineage = inherited_by(node, side, datum);
-  if (node.phase == Phase::Optimizer || datum.trainable) {
+  Lineage lineage = inherited_by(node, side, state);
+  if (node.phase == Phase::Optimizer || state.trainable) {
     lineage.share = 0;
     lineage.stems_from_gradient_rows = false;
     lineage.indices.reset();
@@ -84,7 +84,7 @@ Lineage derive_lineage(const ShapeCounts& shape_counts, size_t side, const Node&
     lineage.share = 1 / static_cast<double>(tally.calls[side]);
     lineage.begins_share = true;
     lineage.weight = node.inputs.empty() ? 1 : static_cast<double>(node.inputs[0]->size);
-    if (node.op->has(Fact::NllLoss)) lineage.weight = node.results.back().datum->norm;
+    if (node.op->has(Fact::NllLoss)) lineage.weight = node.results.back().state->norm;
   } else if (node.op->has(Fact::Div) && node.inputs.size() == 2 && node.inputs[1]->size == 1) {
     lineage.weight = node.inputs[1]->norm;
   }
@@ -93,19 +93,19 @@ Lineage derive_lineage(const ShapeCounts& shape_counts, size_t side, const Node&
   // Calls on different lines that have nothing but their op in common are likely to be unrelated.
   const bool is_same_work = group.is_by_line || !node.site->module.empty() ||
                             lineage.stems_from_rows || node.phase == Phase::Optimizer ||
-                            std::ranges::any_of(node.inputs, &Datum::trainable) ||
+                            std::ranges::any_of(node.inputs, &TensorState::trainable) ||
                             node.op->has(Fact::AddsProducts, Fact::Attention, Fact::Convolution);
-  if (lineage.share > 0 || !is_same_work || !datum.floating || datum.size == 0 ||
-      datum.uninitialised || datum.cancelled > 0 || datum.only_nan || node.reads) {
+  if (lineage.share > 0 || !is_same_work || !state.floating || state.size == 0 ||
+      state.uninitialised || state.cancelled > 0 || state.only_nan || node.reads) {
     return lineage;
   }
   const uint64_t by_rows =
-      combine(combine(group.key, datum.row_length), node.is_view() ? 0 : result);
-  if (datum.rows) {
+      combine(combine(group.key, state.row_length), node.is_view() ? 0 : result);
+  if (state.rows) {
     lineage.pool = by_rows;
-  } else if (!node.is_view() && datum.sketch && lineage.is_made_alike) {
-    lineage.pool = combine(group.key, ~datum.shape);  // the whole tensor counts as one row
-  } else if (!node.is_view() && datum.row_length > 0) {
+  } else if (!node.is_view() && state.sketch && lineage.is_made_alike) {
+    lineage.pool = combine(group.key, ~state.shape);  // the whole tensor counts as one row
+  } else if (!node.is_view() && state.row_length > 0) {
     lineage.lacking_pool = by_rows;
   }
   return lineage;
@@ -118,14 +118,14 @@ void set_lineage(const Node& node, size_t position, Lineage lineage) {
     lineage.stems_from_gradient_rows = node.phase == Phase::Backward;
     lineage.indices.reset();
   }
-  result.datum->rows = nullptr;
+  result.state->rows = nullptr;
   if (result.contents) {
     Lineage whole = lineage;
     if (result.replaced) inherit(whole, lineage_of(*result.replaced), /*adds_up=*/false);
     whole.is_made_alike = false;
     result.contents->lineage = std::make_shared<Lineage>(std::move(whole));
   }
-  result.datum->lineage = std::make_shared<Lineage>(std::move(lineage));
+  result.state->lineage = std::make_shared<Lineage>(std::move(lineage));
 }
 
 }  // namespace simple_trace::diff

@@ -8,12 +8,12 @@
 namespace simple_trace::diff {
 
 // A call that made rows which the other run lacks.
-struct Parting {
+struct RowMismatch {
   Difference difference;
   uint64_t node;  // how many came before it in its run
   bool stems_from_rows = false;
   bool is_cause_hidden = false;  // it has inputs that the run computed, but that were not compared
-  bool is_collapse = false;  // its pool does not part, so the smaller run has only repeated rows
+  bool is_collapse = false;      // its pool does not differ: the smaller run only repeats rows
 };
 
 // How a value of one run stands to the other run, if the two group their data differently.
@@ -39,16 +39,16 @@ struct Lineage {
   bool has_matched_rows = false;
   // The other run has none of its rows, which padding cannot explain.
   bool has_no_counterpart = false;
-  Maker last_agreement{};     // its latest ancestor whose rows agree
+  Producer last_agreement{};  // its latest ancestor whose rows agree
   uint64_t nearest_node = 0;  // see Pool::Member; that of its latest ancestor with rows
-  std::shared_ptr<const Parting> parting{};  // the earliest that it stems from
-  // The latest call in Pools::first_to_part() whose rows the other run has too, though perhaps at
+  std::shared_ptr<const RowMismatch> mismatch{};  // the earliest that it stems from
+  // The latest call in Pools::first_to_differ() whose rows the other run has too, though perhaps at
   // other positions.
-  std::shared_ptr<const Parting> suspect{};
+  std::shared_ptr<const RowMismatch> suspect{};
 };
 
 // Its own or, for a view that has none, that of its storage.
-const Lineage& lineage_of(const Datum& datum);
+const Lineage& lineage_of(const TensorState& state);
 // The lineage of one of the node's results, before its own rows are looked at.
 Lineage derive_lineage(const ShapeCounts& shape_counts, size_t side, const Node& node,
                        size_t result);

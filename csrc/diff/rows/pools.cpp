@@ -79,7 +79,7 @@ void mark_doubtful(Pool::Side& own, const Pool::Side& other, double rtol) {
 
 }  // namespace
 
-bool Pool::parts() const {
+bool Pool::differs() const {
   const auto& [a, b] = sides;
   return (a.unmatched > 0 && (b.unmatched > 0 || a.row_count() <= b.row_count())) ||
          (b.unmatched > 0 && b.row_count() <= a.row_count());
@@ -124,7 +124,7 @@ void Pools::match(double rtol) {
     for (const size_t side : {0, 1}) match_side(pool.sides[side], pool.sides[1 - side], rtol);
     for (const size_t side : {0, 1}) mark_doubtful(pool.sides[side], pool.sides[1 - side], rtol);
     for (Pool::Side& side : pool.sides) side.rows = std::vector<stats::RowSums>();
-    // If the runs have as many rows, the one with more calls shows more exactly where they part.
+    // If the runs have as many rows, the one with more calls shows more exactly where they differ.
     const auto size = [](const Pool::Side& side) {
       return std::pair(side.row_count(), -std::ssize(side.members));
     };
@@ -132,10 +132,10 @@ void Pools::match(double rtol) {
       ++votes[size(pool.sides[0]) < size(pool.sides[1]) ? 0 : 1];
   }
   smaller_side_ = votes[0] > votes[1] ? 0 : 1;
-  find_first_to_part();
+  find_first_to_differ();
 }
 
-void Pools::find_first_to_part() {
+void Pools::find_first_to_differ() {
   std::map<uint64_t, const Pool*> by_node;
   for (const auto& [key, pool] : pools_) {
     if (const Pool::Member* first = pool.sides[1 - smaller_side_].first_unmatched)
@@ -147,8 +147,8 @@ void Pools::find_first_to_part() {
     may_be_padded |= !pool->sides[1 - smaller_side_].first_unmatched->stems_from_rows;
     const bool is_new = !may_be_padded && std::ranges::any_of(pool->sides[smaller_side_].members,
                                                               &Pool::Member::is_doubtful);
-    if (!is_new && !pool->parts()) continue;
-    first_to_part_ = pool;
+    if (!is_new && !pool->differs()) continue;
+    first_to_differ_ = pool;
     return;
   }
 }

@@ -41,7 +41,7 @@ struct Pool {
   };
 
   // Rows that only the run with more of them has are no evidence, as they may be padding.
-  [[nodiscard]] bool parts() const;
+  [[nodiscard]] bool differs() const;
 
   std::array<Side, 2> sides;
   bool dropped = false;  // because some of its rows are missing, or to save memory
@@ -61,18 +61,18 @@ class Pools {
   // The run that has fewer rows in most pools, so that all of them should be in the other.
   [[nodiscard]] size_t smaller_side() const { return smaller_side_; }
   // The pool in which the larger run first has an unmatched row that is not likely to be padding.
-  [[nodiscard]] const Pool* first_to_part() const { return first_to_part_; }
+  [[nodiscard]] const Pool* first_to_differ() const { return first_to_differ_; }
   // Null if no rows were added with this key.
   Pool* find(uint64_t key);
 
  private:
   void drop(Pool& pool);
-  void find_first_to_part();
+  void find_first_to_differ();
 
   std::map<uint64_t, Pool> pools_;
   size_t bytes_ = 0;
   size_t smaller_side_ = 1;
-  const Pool* first_to_part_ = nullptr;
+  const Pool* first_to_differ_ = nullptr;
 };
 
 }  // namespace simple_trace::diff

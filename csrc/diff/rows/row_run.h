@@ -9,8 +9,8 @@ namespace simple_trace::diff {
 
 // One reading of a run, with the fingerprints of its rows.
 struct RowRun {
-  RowRun(const std::filesystem::path& path, const Request& request)
-      : reader(path, reading_options(/*wants_rows=*/true)), tick(request.tick) {}
+  RowRun(const std::filesystem::path& path, const CompareOptions& options)
+      : reader(path, reading_options(/*wants_rows=*/true)), tick(options.tick) {}
 
   // Returns false at the end.
   bool advance() {

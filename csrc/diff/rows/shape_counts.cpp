@@ -11,8 +11,8 @@ constexpr size_t kMaxResultsToldApart = 4;
 constexpr double kLeastShareInOtherShapes = 0.1;
 
 uint64_t shape_key(const Node& node, size_t result) {
-  const Datum& datum = *node.results[result].datum;
-  return combine(combine(datum.size, datum.row_length), std::min(result, kMaxResultsToldApart));
+  const TensorState& state = *node.results[result].state;
+  return combine(combine(state.size, state.row_length), std::min(result, kMaxResultsToldApart));
 }
 
 template <class Map>
@@ -42,7 +42,7 @@ void ShapeCounts::Sums::add(const Sums& other) {
 void ShapeCounts::add(size_t side, const Node& node) {
   Tally one;
   uint64_t inputs = 0;
-  for (const DatumPtr& input : node.inputs) inputs = combine(inputs, input->size);
+  for (const StatePtr& input : node.inputs) inputs = combine(inputs, input->size);
   one.calls[side] = 1;
   one.inputs[side] = {inputs, inputs};
   for (size_t result = 0; result < node.results.size(); ++result) {
@@ -54,12 +54,12 @@ void ShapeCounts::add(size_t side, const Node& node) {
     }
     Entry& entry = entries_.try_emplace(key, fresh).first->second;
     entry.tally.add(one);
-    const Datum& datum = *node.results[result].datum;
-    const auto count = static_cast<double>(datum.size);
-    if (result == 0 && datum.floating && datum.serial != 0 && datum.norm >= 0 &&
-        !datum.uninitialised)
+    const TensorState& state = *node.results[result].state;
+    const auto count = static_cast<double>(state.size);
+    if (result == 0 && state.floating && state.serial != 0 && state.norm >= 0 &&
+        !state.uninitialised)
       entry.sums[side].add(
-          {count, count * datum.mean, datum.norm * datum.norm, datum.serial, node.id});
+          {count, count * state.mean, state.norm * state.norm, state.serial, node.id});
   }
 }
 

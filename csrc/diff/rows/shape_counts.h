@@ -46,8 +46,8 @@ class ShapeCounts {
   // If a group makes as many numbers in both runs, in other shapes, how far apart their norms or
   // sums are, relatively. That shows however the runs cut up their data, even along the last axis.
   [[nodiscard]] std::optional<double> distance_of_sums(uint64_t group) const;
-  // The first calls of the earliest group whose sums stand out from rounding, unless that is
-  // the group of the work that is `blamed` already.
+  // The first calls of the earliest group whose sums stand out from rounding, unless that is the
+  // group of the work that is `blamed` already.
   [[nodiscard]] std::optional<std::array<CallId, 2>> first_with_other_sums(double rtol,
                                                                            uint64_t blamed) const;
 

@@ -16,9 +16,9 @@ constexpr uint64_t kShareWorthRecounting = 16;
 // Counted in full, one large earlier run would leave nothing to the run that matters.
 constexpr uint64_t kDiscountOfEarlierRuns = 3;
 
-uint64_t bytes_of_others(const OwnFile& own, const Names& names) {
+uint64_t bytes_of_others(const OwnFile& own, const FileNames& names) {
   uint64_t bytes = 0;
-  for (const Names::Found& found : names.list()) {
+  for (const FileNames::Found& found : names.list()) {
     const auto [identity, size] = identity_and_size_of(found.path);
     if (identity != own.identity()) bytes += found.is_old ? size / kDiscountOfEarlierRuns : size;
   }
@@ -27,7 +27,7 @@ uint64_t bytes_of_others(const OwnFile& own, const Names& names) {
 
 }  // namespace
 
-DiskShare::Limits DiskShare::limits_for(OwnFile& file, const Names& names) {
+DiskShare::Limits DiskShare::limits_for(OwnFile& file, const FileNames& names) {
   struct statvfs disk{};
   // Some file systems, such as those over an object store, do not tell their size.
   if (fstatvfs(file.descriptor(), &disk) != 0 || disk.f_blocks == 0) return {most_ / 2, most_};

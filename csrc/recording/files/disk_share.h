@@ -18,7 +18,7 @@ class DiskShare {
     uint64_t at_most;  // a file that cannot drop any more stops at this size
   };
 
-  Limits limits_for(OwnFile& file, const Names& names);
+  Limits limits_for(OwnFile& file, const FileNames& names);
   // A write has failed although there seemed to be room, as it does under a quota.
   void note_no_room(OwnFile& file) { most_ = std::min(most_, file.size()); }
 

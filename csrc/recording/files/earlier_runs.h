@@ -11,15 +11,15 @@ namespace simple_trace::files {
 // The first run that failed is kept in addition to these.
 inline constexpr size_t kEarlierRunsKept = 4;
 
-inline Kept writer_kept_by(const Names& names) {
-  return names.are_recordings() ? Kept::InHeader : Kept::InAttribute;
+inline InfoPlace info_place_for(const FileNames& names) {
+  return names.are_recordings() ? InfoPlace::InHeader : InfoPlace::InAttribute;
 }
 
 // Renames the file to NAME.old, after adding a date to the name of any existing NAME.old. The
-// caller must hold the name's Turn.
-void set_aside(const std::filesystem::path& path, Kept kept);
+// caller must hold the name's NameLock.
+void set_aside(const std::filesystem::path& path, InfoPlace place);
 
 // Deletes whole runs that have ended, except those that docs/files.md says are kept.
-void delete_surplus_runs(const Names& names, const WriterInfo& caller);
+void delete_surplus_runs(const FileNames& names, const WriterInfo& caller);
 
 }  // namespace simple_trace::files

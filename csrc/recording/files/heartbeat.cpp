@@ -19,33 +19,33 @@ namespace {
 
 constexpr std::chrono::milliseconds kHeartbeatPeriod{250};
 
-struct NotingFile {
+struct FaultFile {
   std::atomic<int> descriptor{-1};
   std::atomic<uint64_t> writer{0};
   std::atomic<int> pid{0};
 };
 // By descriptor. Threads with guards of their own may be writing several recordings at once.
-std::array<NotingFile, 128> noting_files;
+std::array<FaultFile, 128> fault_files;
 
-void note_fault_in(const NotingFile& file, int signal) {
+void note_fault_in(const FaultFile& file, int signal) {
   const int descriptor = file.descriptor;
-  const Heartbeat signs{.faulted = file.writer, .signal = signal, .tid = process::tid()};
+  const Heartbeat heartbeat{.faulted = file.writer, .signal = signal, .tid = process::tid()};
   // The descriptor may have become the program's since, but then its file lacks our random id.
   uint64_t id = 0;
   if (getpid() != file.pid ||
       pread(descriptor, &id, sizeof(id), WriterInfo::kOffset + offsetof(WriterInfo, id)) !=
           sizeof(id) ||
-      id != signs.faulted) {
+      id != heartbeat.faulted) {
     return;
   }
   constexpr size_t kStart = offsetof(Heartbeat, faulted);
   [[maybe_unused]] const auto written =
-      pwrite(descriptor, reinterpret_cast<const char*>(&signs) + kStart, sizeof(signs) - kStart,
-             Heartbeat::kOffset + kStart);
+      pwrite(descriptor, reinterpret_cast<const char*>(&heartbeat) + kStart,
+             sizeof(heartbeat) - kStart, Heartbeat::kOffset + kStart);
 }
 
 void note_fault(int signal, bool /*is_fatal*/) {
-  for (const NotingFile& file : noting_files) {
+  for (const FaultFile& file : fault_files) {
     if (file.descriptor >= 0) note_fault_in(file, signal);
   }
 }
@@ -69,19 +69,19 @@ bool beat(const std::weak_ptr<OutputFile>& watched) {
 }  // namespace
 
 Heartbeat read_heartbeat(const std::filesystem::path& path, const WriterInfo& writer) {
-  Heartbeat signs;
+  Heartbeat heartbeat;
   try {
-    OwnFile(path, O_RDONLY).read_at(Heartbeat::kOffset, &signs, sizeof(signs));
+    OwnFile(path, O_RDONLY).read_at(Heartbeat::kOffset, &heartbeat, sizeof(heartbeat));
   } catch (const std::system_error&) {
     return {};
   }
   // A worker may have taken the file over from one that crashed.
-  return signs.faulted == writer.id ? signs : Heartbeat{.alive_ns = signs.alive_ns};
+  return heartbeat.faulted == writer.id ? heartbeat : Heartbeat{.alive_ns = heartbeat.alive_ns};
 }
 
 void note_faults_in(OutputFile& output_file) {
   const int descriptor = output_file.file().descriptor();
-  NotingFile& file = noting_files[descriptor % noting_files.size()];
+  FaultFile& file = fault_files[descriptor % fault_files.size()];
   file.descriptor = descriptor;
   file.writer = output_file.writer().id;
   file.pid = output_file.writer().pid;

@@ -6,8 +6,8 @@
 
 #include "recording/files/output_file.h"
 
-// A process that crashes or is killed cannot say how it ended, so it leaves what evidence it can in
-// its recording's header beforehand.
+// A process that crashes or is killed cannot say how it ended, so it notes beforehand, in its
+// recording's header, when it was last alive and any fatal signal.
 namespace simple_trace::files {
 
 struct Heartbeat {

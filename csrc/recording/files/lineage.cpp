@@ -24,19 +24,19 @@ std::string key_for(const std::filesystem::path& output) {
 
 }  // namespace
 
-std::optional<Owner> inherited_owner(const std::filesystem::path& output) {
+std::optional<OutputOwner> inherited_owner(const std::filesystem::path& output) {
   const std::string owners = owners_text();
   const std::string key = key_for(output);
   const size_t at = owners.find(key);
   if (at == std::string::npos) return std::nullopt;
-  Owner owner;
+  OutputOwner owner;
   std::istringstream fields(owners.substr(at + key.size()));
   if (!(fields >> owner.id >> owner.pid >> owner.rank >> owner.rank_from_launcher >> owner.task))
     return std::nullopt;
   return owner;
 }
 
-void tell_descendants(const std::filesystem::path& output, const Owner& owner) {
+void tell_descendants(const std::filesystem::path& output, const OutputOwner& owner) {
   std::string owners = owners_text();
   const std::string key = key_for(output);
   if (const size_t at = owners.find(key); at != std::string::npos)

@@ -11,7 +11,7 @@ namespace simple_trace::files {
 
 inline constexpr const char* kOwnersVariable = "SIMPLE_TRACE_OWNERS";
 
-struct Owner {
+struct OutputOwner {
   uint64_t id = 0;  // as in its WriterInfo
   int pid = 0;
   int rank = process::kNoRank;
@@ -21,7 +21,7 @@ struct Owner {
 
 // inherited_owner() returns the nearest ancestor that owns the output. Call both functions under
 // process::mutex().
-std::optional<Owner> inherited_owner(const std::filesystem::path& output);
-void tell_descendants(const std::filesystem::path& output, const Owner& owner);
+std::optional<OutputOwner> inherited_owner(const std::filesystem::path& output);
+void tell_descendants(const std::filesystem::path& output, const OutputOwner& owner);
 
 }  // namespace simple_trace::files

@@ -16,7 +16,7 @@
 namespace simple_trace::files {
 namespace {
 
-// A marker this old was left by a process that was killed during its turn.
+// A marker this old was left by a process that was killed while it held the lock.
 constexpr int64_t kAbandonedAfterNs = 30'000'000'000;
 
 namespace fs = std::filesystem;
@@ -38,30 +38,30 @@ bool names_a_recording(std::string_view output) {
   return lowercase(trimmed(output)).ends_with(".trace");
 }
 
-Names::Names(fs::path output, std::string_view given)
+FileNames::FileNames(fs::path output, std::string_view given)
     : output_(std::move(output)), are_recordings_(names_a_recording(given)) {}
 
-Names Names::in(const fs::path& folder) const {
-  Names moved = *this;
+FileNames FileNames::in(const fs::path& folder) const {
+  FileNames moved = *this;
   moved.output_ = folder / output_.filename();
   return moved;
 }
 
-fs::path Names::tagged(const std::string& tag, int rank) const {
+fs::path FileNames::tagged(const std::string& tag, int rank) const {
   return output_.parent_path() / (output_.stem().native() + tag +
                                   (rank == process::kNoRank ? "" : fmt::format(".rank{}", rank)) +
                                   output_.extension().native());
 }
 
-fs::path Names::of_rank(int rank) const {
+fs::path FileNames::of_rank(int rank) const {
   return tagged("", rank);
 }
 
-fs::path Names::of_process(int pid, int rank, int attempt) const {
+fs::path FileNames::of_process(int pid, int rank, int attempt) const {
   return tagged(attempt == 1 ? fmt::format(".{}", pid) : fmt::format(".{}-{}", pid, attempt), rank);
 }
 
-std::vector<Names::Found> Names::list() const {
+std::vector<FileNames::Found> FileNames::list() const {
   const std::string stem = output_.stem();
   const std::string extension = output_.extension();
   std::vector<Found> found;
@@ -101,10 +101,10 @@ fs::path dated_name(const fs::path& original, int64_t time_ns) {
   return name;
 }
 
-Turn::Turn(const std::filesystem::path& name, std::chrono::milliseconds patience)
+NameLock::NameLock(const std::filesystem::path& name, std::chrono::milliseconds timeout)
     : marker_(name.parent_path() /
               fmt::format(".simple-trace-{:x}", hash_of(name.filename().native()))) {
-  const auto deadline = std::chrono::steady_clock::now() + patience;
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
   // Other errors are ignored, because the caller's next step will fail with a better message.
   while (mkdir(marker_.c_str(), 0777) != 0 && errno == EEXIST) {
     const int64_t made_ns = modified_ns(marker_);
@@ -113,11 +113,11 @@ Turn::Turn(const std::filesystem::path& name, std::chrono::milliseconds patience
     if (std::chrono::steady_clock::now() >= deadline) return;
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
-  has_come_ = true;
+  is_held_ = true;
 }
 
-Turn::~Turn() {
-  if (has_come_) rmdir(marker_.c_str());
+NameLock::~NameLock() {
+  if (is_held_) rmdir(marker_.c_str());
 }
 
 }  // namespace simple_trace::files

@@ -12,16 +12,16 @@ namespace simple_trace::files {
 bool names_a_recording(std::string_view output);
 
 // The names of the files that one `output=` gives rise to, as docs/files.md lists them.
-class Names {
+class FileNames {
  public:
-  explicit Names(const std::filesystem::path& output) : Names(output, output.native()) {}
+  explicit FileNames(const std::filesystem::path& output) : FileNames(output, output.native()) {}
   // `given` is the name as the user gave it, which may be a link to `output`.
-  Names(std::filesystem::path output, std::string_view given);
+  FileNames(std::filesystem::path output, std::string_view given);
 
   [[nodiscard]] const std::filesystem::path& output() const { return output_; }
   [[nodiscard]] bool are_recordings() const { return are_recordings_; }
   // The same names in another folder.
-  [[nodiscard]] Names in(const std::filesystem::path& folder) const;
+  [[nodiscard]] FileNames in(const std::filesystem::path& folder) const;
   // run.trace or run.rank3.trace
   [[nodiscard]] std::filesystem::path of_rank(int rank) const;
   // run.PID.trace or run.PID.rank3.trace, and from the second attempt run.PID-2.trace
@@ -51,20 +51,20 @@ std::filesystem::path dated_name(const std::filesystem::path& original, int64_t 
 // A lock on a file name. While it is held, no other traced process on any host renames or deletes
 // that file. The lock is a hidden folder next to the file, because creating a folder is atomic even
 // where file locks do not work.
-class Turn {
+class NameLock {
  public:
-  explicit Turn(const std::filesystem::path& name,
-                std::chrono::milliseconds patience = std::chrono::seconds(2));
-  ~Turn();
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
+  explicit NameLock(const std::filesystem::path& name,
+                    std::chrono::milliseconds timeout = std::chrono::seconds(2));
+  ~NameLock();
+  NameLock(const NameLock&) = delete;
+  NameLock& operator=(const NameLock&) = delete;
 
-  // False if another process held the lock for longer than `patience`.
-  explicit operator bool() const { return has_come_; }
+  // False if another process held the lock for longer than `timeout`.
+  explicit operator bool() const { return is_held_; }
 
  private:
   std::filesystem::path marker_;
-  bool has_come_ = false;
+  bool is_held_ = false;
 };
 
 }  // namespace simple_trace::files

@@ -18,8 +18,8 @@ namespace simple_trace::files {
 
 namespace fs = std::filesystem;
 
-OutputFile::OutputFile(Names names, const WriterInfo& writer, bool wants_plain_name)
-    : names_(std::move(names)), kept_(writer_kept_by(names_)), writer_(writer) {
+OutputFile::OutputFile(FileNames names, const WriterInfo& writer, bool wants_plain_name)
+    : names_(std::move(names)), place_(info_place_for(names_)), writer_(writer) {
   if (writer_.is(WriterInfo::kWorker)) {
     const Workers siblings(names_, writer_.parent, writer_.rank, {});
     // The first worker cleans up, because a parent that runs no op never gets the chance.
@@ -31,10 +31,10 @@ OutputFile::OutputFile(Names names, const WriterInfo& writer, bool wants_plain_n
   }
   const fs::path plain = prepare_plain_name(/*tidies=*/!wants_plain_name);
   if (wants_plain_name) {
-    const Turn turn(plain);
-    const bool is_unused =
-        turn && is_empty_file(plain) && !read_writer(plain, kept_) && !OwnFile::is_locked(plain);
-    has_plain_name_ = is_unused || (turn && free_plain_name(plain));
+    const NameLock name_lock(plain);
+    const bool is_unused = name_lock && is_empty_file(plain) && !read_writer(plain, place_) &&
+                           !OwnFile::is_locked(plain);
+    has_plain_name_ = is_unused || (name_lock && free_plain_name(plain));
     if (has_plain_name_) {
       if (!is_unused) OwnFile(plain, O_WRONLY | O_CREAT | O_EXCL).release();
       open_as(plain);
@@ -51,15 +51,15 @@ fs::path OutputFile::prepare_plain_name(bool tidies) const {
 }
 
 void OutputFile::open_as(const fs::path& path) {
-  file_ = std::make_unique<OwnFile>(path, kept_ == Kept::InHeader ? O_RDWR : O_RDWR | O_APPEND);
+  file_ =
+      std::make_unique<OwnFile>(path, place_ == InfoPlace::InHeader ? O_RDWR : O_RDWR | O_APPEND);
   if (file_->lock()) writer_.flags |= WriterInfo::kLocks;
   writer_.name = hash_of(path.filename().native());
-  write_writer(*file_, kept_, writer_);
+  write_writer(*file_, place_, writer_);
   remove_start_marker(names_.output());
 }
 
-// Exclusive creation is atomic across hosts, so two processes with the same pid get different
-// names.
+// Exclusive creation is atomic across hosts, so two processes with one pid get different names.
 fs::path OutputFile::reserve_name_with_pid(int pid, int rank) const {
   for (int attempt = 1;; ++attempt) {
     try {
@@ -72,8 +72,8 @@ fs::path OutputFile::reserve_name_with_pid(int pid, int rank) const {
 
 bool OutputFile::free_plain_name(const fs::path& path) {
   if (!fs::exists(fs::symlink_status(path))) return true;
-  std::optional<WriterInfo> holder = read_writer(path, kept_);
-  const Life life = life_of(path, holder);
+  std::optional<WriterInfo> holder = read_writer(path, place_);
+  const Liveness liveness = liveness_of(path, holder);
   const bool joined = writer_.is(WriterInfo::kJoined);
   if (holder && joined && holder->id == writer_.parent && !holder->is(WriterInfo::kJoined)) {
     // The file belongs to our launcher, which had this rank only in its environment. Move it aside.
@@ -81,10 +81,10 @@ bool OutputFile::free_plain_name(const fs::path& path) {
     fs::rename(path, launchers);
     holder->name = hash_of(launchers.filename().native());
     OwnFile moved(launchers, O_RDWR);
-    write_writer(moved, kept_, *holder);
+    write_writer(moved, place_, *holder);
     return true;
   }
-  if (life == Life::Unknown) {
+  if (liveness == Liveness::Unknown) {
     report_later(fmt::format(
         "{} may still be written on {}, whose locks do not show here, so this run's file has its "
         "pid in its name; to read it, give simple-trace the folder",
@@ -92,8 +92,8 @@ bool OutputFile::free_plain_name(const fs::path& path) {
   }
   // A process that started after this one is not an earlier run, even if it has already finished.
   const bool is_peer = holder && holder->began_ns >= writer_.began_ns && !joined;
-  if (life != Life::Gone || is_peer) return false;
-  if (!holds_only_a_trace(path, kept_)) {
+  if (liveness != Liveness::Gone || is_peer) return false;
+  if (!holds_only_a_trace(path, place_)) {
     report_later(fmt::format(
         "{} holds something other than a trace, so this run's file has its pid in its name",
         quote(path.native())));
@@ -102,19 +102,19 @@ bool OutputFile::free_plain_name(const fs::path& path) {
   if (holder && holder->state == WriterInfo::State::Tracing && is_same_process(*holder, writer_)) {
     holder->state = WriterInfo::State::SwitchedOff;  // it did not crash, but called exec()
     OwnFile before_exec(path, O_RDWR);
-    write_writer(before_exec, kept_, *holder);
+    write_writer(before_exec, place_, *holder);
   }
   if (holder && !WrittenFile(path, *holder).failed()) writer_.flags |= WriterInfo::kAfterCleanRun;
-  set_aside(path, kept_);
+  set_aside(path, place_);
   return true;
 }
 
 bool OutputFile::is_intact() {
   if (abandoned_) return false;
-  const auto found = read_writer(*file_, kept_);
+  const auto found = read_writer(*file_, place_);
   // A rank that this process launched may have renamed the file.
   if (found && found->id == writer_.id) writer_.name = found->name;
-  return found ? found->id == writer_.id : kept_ == Kept::InAttribute;
+  return found ? found->id == writer_.id : place_ == InfoPlace::InAttribute;
 }
 
 void OutputFile::abandon() {
@@ -123,7 +123,7 @@ void OutputFile::abandon() {
 }
 
 void OutputFile::update() {
-  if (is_intact()) write_writer(*file_, kept_, writer_);
+  if (is_intact()) write_writer(*file_, place_, writer_);
 }
 
 bool OutputFile::set_state_quickly(WriterInfo::State from, WriterInfo::State to) {
@@ -134,14 +134,14 @@ bool OutputFile::set_state_quickly(WriterInfo::State from, WriterInfo::State to)
   return true;
 }
 
-void OutputFile::rest() {
+void OutputFile::suspend() {
   using enum WriterInfo::State;
   if (!set_state_quickly(Tracing, SwitchedOff)) {
     if (writer_.state == Tracing) writer_.state = SwitchedOff;
     update();
   }
-  if (spares == 0 || file_->resizes() != resizes_at_rest_) size_at_rest_ = file_->size();
-  resizes_at_rest_ = file_->resizes();
+  if (spares == 0 || file_->resizes() != suspended_resizes_) suspended_size_ = file_->size();
+  suspended_resizes_ = file_->resizes();
   if (spares > 0) return;
   mapped_writer_.reset();
   file_->unlock();
@@ -152,7 +152,7 @@ bool OutputFile::resume() {
   using enum WriterInfo::State;
   const auto [identity, size] = identity_and_size_of(file_->path());
   if (identity != file_->identity()) return false;
-  if (writer_.state == SwitchedOff && kept_ == Kept::InHeader && size != size_at_rest_)
+  if (writer_.state == SwitchedOff && place_ == InfoPlace::InHeader && size != suspended_size_)
     return false;
   was_resumed_ = true;
   if (set_state_quickly(SwitchedOff, Tracing)) return true;
@@ -160,7 +160,7 @@ bool OutputFile::resume() {
   if (writer_.state != SwitchedOff) return true;
   if (spares == 0) file_->lock();
   writer_.state = Tracing;
-  write_writer(*file_, kept_, writer_);
+  write_writer(*file_, place_, writer_);
   return true;
 }
 
@@ -194,32 +194,32 @@ void OutputFile::become(const WriterInfo& writer) {
   if (!is_intact()) return;
   if (!keeps_name && identity_of(from) == file_->identity()) {
     const fs::path plain = prepare_plain_name(/*tidies=*/false);
-    const Turn turn(plain);
+    const NameLock name_lock(plain);
     // A link may lead to another disk, to which an open file cannot be moved.
-    has_plain_name_ = turn && plain.parent_path() == from.parent_path() && free_plain_name(plain);
+    has_plain_name_ =
+        name_lock && plain.parent_path() == from.parent_path() && free_plain_name(plain);
     const fs::path to = has_plain_name_ ? plain : reserve_name_with_pid(writer_.pid, writer_.rank);
     fs::rename(from, to);
     file_->moved_to(to);
     writer_.name = hash_of(to.filename().native());
   }
-  write_writer(*file_, kept_, writer_);
+  write_writer(*file_, place_, writer_);
 }
 
 fs::path OutputFile::save_copy() {
-  // The copy is not called NAME.nan.trace, because a glob for the job's recordings would match
-  // that.
+  // The copy is not called NAME.nan.trace, which a glob for the job's recordings would match.
   const auto copy_of = [](const fs::path& path) {
     return path.parent_path() / ("nan-" + path.filename().native());
   };
   if (writer_.is(WriterInfo::kWorker) &&
-      std::ranges::count(Names(copy_of(names_.output())).list(), true, &Names::Found::has_pid) >=
-          std::ptrdiff_t{Workers::kMostFinished}) {
+      std::ranges::count(FileNames(copy_of(names_.output())).list(), true,
+                         &FileNames::Found::has_pid) >= std::ptrdiff_t{Workers::kMostFinished}) {
     throw std::runtime_error("the folder has many workers' copies already");
   }
   const fs::path path = copy_of(file_->path());
   if (!has_room_for(file_->size(), path.parent_path())) throw too_little_room_for(path);
-  const Turn turn(path);
-  if (turn && holds_only_a_trace(path, kept_)) set_aside(path, kept_);
+  const NameLock name_lock(path);
+  if (name_lock && holds_only_a_trace(path, place_)) set_aside(path, place_);
   OwnFile copy(path, O_WRONLY | O_CREAT | O_EXCL);
   std::string bytes(1 << 20, '\0');
   uint64_t done = 0;
@@ -232,7 +232,7 @@ fs::path OutputFile::save_copy() {
   // The copy's header is never updated, so mark it as finished now or it would look like a crash.
   WriterInfo finished = writer_;
   finished.state = WriterInfo::State::SwitchedOff;
-  write_writer(copy, kept_, finished);
+  write_writer(copy, place_, finished);
   return path;
 }
 

@@ -13,14 +13,14 @@
 
 namespace simple_trace::files {
 
-// The file that this process writes for one output. Claiming a file never overwrites anything, and
+// The file that this process writes for one output. Opening one never overwrites anything, and
 // never moves a file that a living process is writing, or that the tracer did not write. Use it
 // under process::mutex(). Its methods throw std::system_error.
 class OutputFile : public std::enable_shared_from_this<OutputFile> {
  public:
   // The file's name includes the pid if `wants_plain_name` is false, or if the plain name is in
   // use.
-  OutputFile(Names names, const WriterInfo& writer, bool wants_plain_name);
+  OutputFile(FileNames names, const WriterInfo& writer, bool wants_plain_name);
 
   [[nodiscard]] OwnFile& file() { return *file_; }
   [[nodiscard]] const WriterInfo& writer() const { return writer_; }
@@ -32,9 +32,9 @@ class OutputFile : public std::enable_shared_from_this<OutputFile> {
   void abandon();
   [[nodiscard]] bool is_abandoned() const { return abandoned_; }
 
-  // Call rest() when tracing is switched off, and resume() when it is switched on again. resume()
-  // returns false if the file has been moved or changed in between.
-  void rest();
+  // Call suspend() when tracing is switched off, and resume() when it is switched on again.
+  // resume() returns false if the file has been moved or changed in between.
+  void suspend();
   bool resume();
   [[nodiscard]] bool was_opened_before() const { return was_resumed_; }
   void note_exit(int status);
@@ -57,7 +57,7 @@ class OutputFile : public std::enable_shared_from_this<OutputFile> {
 
   std::any layout;  // state that the file's sink keeps while tracing is off
   int users = 0;
-  int spares = 0;  // writers that are idle. While there are any, the file stays open at rest.
+  int spares = 0;  // idle recorders, which keep the file open while it is suspended
   std::atomic<bool> has_heartbeat{false};
 
  private:
@@ -69,8 +69,8 @@ class OutputFile : public std::enable_shared_from_this<OutputFile> {
   void update();
   bool set_state_quickly(WriterInfo::State from, WriterInfo::State to);
 
-  Names names_;
-  Kept kept_;
+  FileNames names_;
+  InfoPlace place_;
   WriterInfo writer_;
   std::unique_ptr<OwnFile> file_;
   DiskShare disk_share_;
@@ -79,8 +79,8 @@ class OutputFile : public std::enable_shared_from_this<OutputFile> {
   bool has_workers_ = false;
   bool abandoned_ = false;
   bool was_resumed_ = false;
-  uint64_t size_at_rest_ = 0;
-  uint64_t resizes_at_rest_ = 0;
+  uint64_t suspended_size_ = 0;
+  uint64_t suspended_resizes_ = 0;
   std::optional<MappedWriter> mapped_writer_;  // only while there are spares
 };
 

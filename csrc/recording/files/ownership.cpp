@@ -38,13 +38,13 @@ bool has_only_trace_lines(std::istream& file, uint64_t most_bytes) {
 
 }  // namespace
 
-bool holds_only_a_trace(const std::filesystem::path& path, Kept kept, uint64_t most_bytes) {
+bool holds_only_a_trace(const std::filesystem::path& path, InfoPlace place, uint64_t most_bytes) {
   std::error_code unreadable;
   if (!is_regular_file(symlink_status(path, unreadable))) return false;
-  if (is_empty_file(path)) return read_writer(path, kept).has_value();
+  if (is_empty_file(path)) return read_writer(path, place).has_value();
   std::ifstream file(path, std::ios::binary);
-  return file && (kept == Kept::InHeader ? starts_as_recording(file)
-                                         : has_only_trace_lines(file, most_bytes));
+  return file && (place == InfoPlace::InHeader ? starts_as_recording(file)
+                                               : has_only_trace_lines(file, most_bytes));
 }
 
 bool is_empty_file(const std::filesystem::path& path) {

@@ -9,7 +9,7 @@
 namespace simple_trace::files {
 namespace {
 
-bool output_files_a_rank(const WriterInfo& writer) {
+bool claims_a_rank(const WriterInfo& writer) {
   return writer.rank != process::kNoRank && !writer.is(WriterInfo::kWorker);
 }
 
@@ -18,7 +18,7 @@ bool output_files_a_rank(const WriterInfo& writer) {
 std::set<uint64_t> find_false_ranks(const std::vector<WrittenFile>& files) {
   std::map<uint64_t, const WriterInfo*> ranks;
   for (const WrittenFile& file : files) {
-    if (output_files_a_rank(file.writer)) ranks[file.writer.id] = &file.writer;
+    if (claims_a_rank(file.writer)) ranks[file.writer.id] = &file.writer;
   }
   std::set<uint64_t> false_ranks;
   for (const auto& [id, child] : ranks) {
@@ -36,10 +36,10 @@ std::set<uint64_t> find_false_ranks(const std::vector<WrittenFile>& files) {
 }
 
 // Ranks that were started together.
-struct Launch {
+struct RankGroup {
   std::pair<uint64_t, int32_t> kind;
   std::map<int32_t, WrittenFile> ranks{};
-  int64_t last_sign_ns = 0;
+  int64_t last_alive_ns = 0;
 
   static std::pair<uint64_t, int32_t> kind_of(const WriterInfo& writer) {
     return {writer.launch, writer.ranks};
@@ -49,22 +49,23 @@ struct Launch {
 // No identifier is unique to a launch, so ranks are grouped by whether they ran at the same time. A
 // rank that died before the others began, or began after they ended, joins the launch that lacks
 // it.
-std::vector<Launch> find_launches(const std::vector<WrittenFile>& ranks) {
-  std::vector<Launch> overlapping;
+std::vector<RankGroup> find_rank_groups(const std::vector<WrittenFile>& ranks) {
+  std::vector<RankGroup> overlapping;
   for (const WrittenFile& file : ranks) {
-    const auto kind = Launch::kind_of(file.writer);
-    auto launch = std::ranges::find(overlapping | std::views::reverse, kind, &Launch::kind);
+    const auto kind = RankGroup::kind_of(file.writer);
+    auto launch = std::ranges::find(overlapping | std::views::reverse, kind, &RankGroup::kind);
     if (launch == overlapping.rend() || launch->ranks.contains(file.writer.rank) ||
-        launch->last_sign_ns < file.writer.began_ns) {
+        launch->last_alive_ns < file.writer.began_ns) {
       overlapping.push_back({kind});
       launch = overlapping.rbegin();
     }
     launch->ranks.emplace(file.writer.rank, file);
-    launch->last_sign_ns = std::max(launch->last_sign_ns, file.last_sign_ns);
+    launch->last_alive_ns = std::max(launch->last_alive_ns, file.last_alive_ns);
   }
-  std::vector<Launch> launches;
-  for (Launch& part : overlapping) {
-    const auto before = std::ranges::find(launches | std::views::reverse, part.kind, &Launch::kind);
+  std::vector<RankGroup> launches;
+  for (RankGroup& part : overlapping) {
+    const auto before =
+        std::ranges::find(launches | std::views::reverse, part.kind, &RankGroup::kind);
     const auto is_taken = [&](const auto& rank) { return before->ranks.contains(rank.first); };
     if (before == launches.rend() || std::ranges::any_of(part.ranks, is_taken)) {
       launches.push_back(std::move(part));
@@ -77,11 +78,11 @@ std::vector<Launch> find_launches(const std::vector<WrittenFile>& ranks) {
 
 class RunSorter {
  public:
-  void add(Launch& launch) {
+  void add(RankGroup& launch) {
     runs.emplace_back();
     for (auto& [rank, file] : launch.ranks) {
       children_in_[file.writer.parent].push_back(runs.size() - 1);
-      join(runs.size() - 1, std::move(file), &Run::mains);
+      join(runs.size() - 1, std::move(file), &ProgramRun::mains);
     }
   }
 
@@ -90,26 +91,26 @@ class RunSorter {
     const WriterInfo& writer = file.writer;
     const bool is_worker = writer.is(WriterInfo::kWorker);
     if (const auto parent = run_of_.find(writer.parent); parent != run_of_.end())
-      return join(parent->second, std::move(file), &Run::helpers);
+      return join(parent->second, std::move(file), &ProgramRun::helpers);
     // A launcher joins the run of the last ranks that it started. A child without a rank joins the
     // run of its siblings that have one.
-    const auto kin = children_in_.find(is_worker ? writer.parent : writer.id);
-    if (kin != children_in_.end()) {
-      size_t run = kin->second.front();
-      for (const size_t later : kin->second) {
-        if (!is_worker || runs[later].began_ns <= file.last_sign_ns) run = later;
+    const auto relatives = children_in_.find(is_worker ? writer.parent : writer.id);
+    if (relatives != children_in_.end()) {
+      size_t run = relatives->second.front();
+      for (const size_t later : relatives->second) {
+        if (!is_worker || runs[later].began_ns <= file.last_alive_ns) run = later;
       }
-      return join(run, std::move(file), &Run::helpers);
+      return join(run, std::move(file), &ProgramRun::helpers);
     }
     if (const auto run = is_worker ? run_lacking_rank_of(file) : std::nullopt)
-      return join(*run, std::move(file), &Run::helpers);
+      return join(*run, std::move(file), &ProgramRun::helpers);
     runs.emplace_back();
     // Workers of the same parent form one run, even if the parent ran no op and so has no file.
     if (is_worker) run_of_[writer.parent] = runs.size() - 1;
-    join(runs.size() - 1, std::move(file), is_worker ? &Run::helpers : &Run::mains);
+    join(runs.size() - 1, std::move(file), is_worker ? &ProgramRun::helpers : &ProgramRun::mains);
   }
 
-  std::vector<Run> runs;
+  std::vector<ProgramRun> runs;
 
  private:
   // Finds the run of a worker whose parent rank left no file of its own.
@@ -120,7 +121,7 @@ class RunSorter {
       const std::vector<WrittenFile>& mains = runs[run].mains;
       if (mains.empty() || mains.front().writer.rank == process::kNoRank ||
           mains.front().writer.launch != writer.launch ||
-          runs[run].began_ns > worker.last_sign_ns) {
+          runs[run].began_ns > worker.last_alive_ns) {
         continue;
       }
       const auto is_its_rank = [&](const WrittenFile& main) {
@@ -131,11 +132,11 @@ class RunSorter {
     return std::nullopt;
   }
 
-  void join(size_t run, WrittenFile file, std::vector<WrittenFile> Run::* role) {
-    if (role == &Run::mains || runs[run].mains.empty())
+  void join(size_t run, WrittenFile file, std::vector<WrittenFile> ProgramRun::* role) {
+    if (role == &ProgramRun::mains || runs[run].mains.empty())
       runs[run].began_ns = std::min(runs[run].began_ns, file.writer.began_ns);
     // A launcher's other children do not belong to the run of its last ranks.
-    if (!children_in_.contains(file.writer.id) || role == &Run::mains)
+    if (!children_in_.contains(file.writer.id) || role == &ProgramRun::mains)
       run_of_[file.writer.id] = run;
     (runs[run].*role).push_back(std::move(file));
   }
@@ -149,18 +150,18 @@ class RunSorter {
 WrittenFile::WrittenFile(std::filesystem::path file, const WriterInfo& by)
     : path(std::move(file)),
       writer(by),
-      life(life_of(path, by)),
-      last_sign_ns(life == Life::Alive                     ? INT64_MAX
-                   : by.state == WriterInfo::State::Exited ? by.exited_ns
-                                                           : modified_ns(path)) {}
+      liveness(liveness_of(path, by)),
+      last_alive_ns(liveness == Liveness::Alive             ? INT64_MAX
+                    : by.state == WriterInfo::State::Exited ? by.exited_ns
+                                                            : modified_ns(path)) {}
 
 bool WrittenFile::failed() const {
   return writer.state == WriterInfo::State::Exited
              ? writer.status != 0
-             : writer.state == WriterInfo::State::Tracing && life == Life::Gone;
+             : writer.state == WriterInfo::State::Tracing && liveness == Liveness::Gone;
 }
 
-std::vector<const WrittenFile*> Run::files() const {
+std::vector<const WrittenFile*> ProgramRun::files() const {
   std::vector<const WrittenFile*> all;
   for (const auto* group : {&mains, &helpers}) {
     for (const WrittenFile& file : *group) all.push_back(&file);
@@ -168,31 +169,31 @@ std::vector<const WrittenFile*> Run::files() const {
   return all;
 }
 
-const WrittenFile* Run::failure() const {
+const WrittenFile* ProgramRun::failure() const {
   const WrittenFile* first = nullptr;
   // Healthy programs kill their workers too.
   for (const WrittenFile& file : mains.empty() ? helpers : mains) {
-    if (file.failed() && (first == nullptr || file.last_sign_ns < first->last_sign_ns))
+    if (file.failed() && (first == nullptr || file.last_alive_ns < first->last_alive_ns))
       first = &file;
   }
   return first;
 }
 
-const WrittenFile* Run::unfinished() const {
+const WrittenFile* ProgramRun::unfinished() const {
   const auto& deciding = mains.empty() ? helpers : mains;
   const auto found = std::ranges::find_if(deciding, [](const WrittenFile& file) {
-    return file.life != Life::Gone && file.writer.state == WriterInfo::State::Tracing;
+    return file.liveness != Liveness::Gone && file.writer.state == WriterInfo::State::Tracing;
   });
   return found != deciding.end() ? &*found : nullptr;
 }
 
-std::vector<Run> sort_into_runs(std::vector<WrittenFile> files) {
+std::vector<ProgramRun> sort_into_runs(std::vector<WrittenFile> files) {
   std::ranges::stable_sort(files, {}, [](const WrittenFile& file) { return file.writer.began_ns; });
   const std::set<uint64_t> false_ranks = find_false_ranks(files);
   std::vector<WrittenFile> ranks;
   std::vector<WrittenFile> others;
   for (WrittenFile& file : files) {
-    const bool is_rank = output_files_a_rank(file.writer) && !false_ranks.contains(file.writer.id);
+    const bool is_rank = claims_a_rank(file.writer) && !false_ranks.contains(file.writer.id);
     (is_rank ? ranks : others).push_back(std::move(file));
   }
   // Workers go last, because a parent that enabled its output again has a new start time, and may
@@ -200,9 +201,9 @@ std::vector<Run> sort_into_runs(std::vector<WrittenFile> files) {
   std::ranges::stable_partition(
       others, [](const WrittenFile& file) { return !file.writer.is(WriterInfo::kWorker); });
   RunSorter sorter;
-  for (Launch& launch : find_launches(ranks)) sorter.add(launch);
+  for (RankGroup& launch : find_rank_groups(ranks)) sorter.add(launch);
   for (WrittenFile& file : others) sorter.add(std::move(file));
-  std::ranges::stable_sort(sorter.runs, {}, &Run::began_ns);
+  std::ranges::stable_sort(sorter.runs, {}, &ProgramRun::began_ns);
   return std::move(sorter.runs);
 }
 

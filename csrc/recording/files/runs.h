@@ -13,15 +13,15 @@ struct WrittenFile {
 
   std::filesystem::path path;
   WriterInfo writer;
-  Life life;
-  int64_t last_sign_ns;  // when the writer was last known to be alive
+  Liveness liveness;
+  int64_t last_alive_ns;  // when the writer was last known to be alive
 
   // Whether the writer exited with an error, or died before it could record how it ended.
   [[nodiscard]] bool failed() const;
 };
 
 // One start of a program, with all its ranks and workers.
-struct Run {
+struct ProgramRun {
   std::vector<WrittenFile> mains;    // in order of rank
   std::vector<WrittenFile> helpers;  // workers, subprocesses and a launcher, oldest first
   int64_t began_ns = INT64_MAX;
@@ -34,6 +34,6 @@ struct Run {
 };
 
 // Returns the runs, oldest first.
-std::vector<Run> sort_into_runs(std::vector<WrittenFile> files);
+std::vector<ProgramRun> sort_into_runs(std::vector<WrittenFile> files);
 
 }  // namespace simple_trace::files

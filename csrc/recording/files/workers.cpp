@@ -21,20 +21,20 @@ uint64_t bytes_in(const std::vector<WrittenFile>& files) {
 
 }  // namespace
 
-Workers::Workers(const Names& names, uint64_t parent, int rank,
+Workers::Workers(const FileNames& names, uint64_t parent, int rank,
                  const std::filesystem::path& except) {
-  for (const Names::Found& found : names.list()) {
+  for (const FileNames::Found& found : names.list()) {
     // The rank is in the name, so that a large job's ranks need not open each other's files.
     if (found.is_old || found.path == except ||
         (found.rank != rank && found.rank != process::kNoRank)) {
       continue;
     }
-    const auto writer = read_writer(found.path, writer_kept_by(names));
+    const auto writer = read_writer(found.path, info_place_for(names));
     if (!writer || !writer->named(found.path)) continue;
     if (writer->id == parent) parents_bytes_ += bytes_in(found.path);
     if (writer->parent != parent || !writer->is(WriterInfo::kWorker)) continue;
     WrittenFile file(found.path, *writer);
-    (file.life == Life::Gone ? finished_ : running_).push_back(std::move(file));
+    (file.liveness == Liveness::Gone ? finished_ : running_).push_back(std::move(file));
   }
   std::ranges::sort(finished_, {}, [](const WrittenFile& file) {
     return std::pair(file.failed(), file.writer.began_ns);

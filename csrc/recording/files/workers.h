@@ -15,7 +15,7 @@ class Workers {
   static constexpr size_t kMostFinished = 8;
 
   // `except` is the caller's own file.
-  Workers(const Names& names, uint64_t parent, int rank, const std::filesystem::path& except);
+  Workers(const FileNames& names, uint64_t parent, int rank, const std::filesystem::path& except);
 
   [[nodiscard]] bool empty() const { return running_.empty() && finished_.empty(); }
 

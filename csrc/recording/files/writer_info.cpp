@@ -87,27 +87,28 @@ uint64_t checksum_of(const WriterInfo& writer) {
   return XXH3_64bits(&writer.id, sizeof(writer) - sizeof(writer.checksum));
 }
 
-std::optional<WriterInfo> read_writer(OwnFile& file, Kept kept) {
+std::optional<WriterInfo> read_writer(OwnFile& file, InfoPlace place) {
   WriterInfo writer;
-  const size_t bytes = kept == Kept::InHeader
+  const size_t bytes = place == InfoPlace::InHeader
                            ? file.read_at(WriterInfo::kOffset, &writer, sizeof(writer))
                            : fgetxattr(file.descriptor(), kAttribute, &writer, sizeof(writer));
   const bool sound = bytes == sizeof(writer) && writer.checksum == checksum_of(writer);
   return sound ? std::optional(writer) : std::nullopt;
 }
 
-std::optional<WriterInfo> read_writer(const std::filesystem::path& path, Kept kept) {
+std::optional<WriterInfo> read_writer(const std::filesystem::path& path, InfoPlace place) {
   try {
     OwnFile file(path, O_RDONLY | O_NONBLOCK);
-    return read_writer(file, kept);
+    return read_writer(file, place);
   } catch (const std::system_error&) {
     return std::nullopt;
   }
 }
 
-void write_writer(OwnFile& file, Kept kept, WriterInfo writer) {
+void write_writer(OwnFile& file, InfoPlace place, WriterInfo writer) {
   writer.checksum = checksum_of(writer);
-  if (kept == Kept::InHeader) return file.write_at(WriterInfo::kOffset, &writer, sizeof(writer));
+  if (place == InfoPlace::InHeader)
+    return file.write_at(WriterInfo::kOffset, &writer, sizeof(writer));
   // A failure is ignored, because the lock still shows that the file is in use.
   fsetxattr(file.descriptor(), kAttribute, &writer, sizeof(writer), 0);
 }
@@ -139,28 +140,28 @@ bool locks_span_hosts(std::string_view type, std::string_view options) {
   return type == "gpfs" || type == "ceph";
 }
 
-Life life_of(const std::filesystem::path& path, const std::optional<WriterInfo>& writer) {
-  if (!writer) return OwnFile::is_locked(path) ? Life::Alive : Life::Gone;
-  if (writer->state == WriterInfo::State::SwitchedOff) return Life::Gone;
+Liveness liveness_of(const std::filesystem::path& path, const std::optional<WriterInfo>& writer) {
+  if (!writer) return OwnFile::is_locked(path) ? Liveness::Alive : Liveness::Gone;
+  if (writer->state == WriterInfo::State::SwitchedOff) return Liveness::Gone;
   const WriterInfo here = this_host();
   const bool same_kernel = writer->boot == here.boot && here.boot != 0;
   const bool same_name = writer->host == here.host;
   if (same_kernel && same_name && writer->process_table == here.process_table &&
       writer->pid_in_table != 0) {
     const RunningProcess found = look_up(std::to_string(writer->pid_in_table));
-    if (found.pid == 0 || found.start_ticks != writer->start_ticks) return Life::Gone;
+    if (found.pid == 0 || found.start_ticks != writer->start_ticks) return Liveness::Gone;
     // A process that has replaced itself with exec() keeps its pid, but not its lock.
     const bool let_go = writer->is(WriterInfo::kLocks) && found.pid == look_up("self").pid &&
                         !OwnFile::is_locked(path);
-    return let_go ? Life::Gone : Life::Alive;
+    return let_go ? Liveness::Gone : Liveness::Alive;
   }
-  if (OwnFile::is_locked(path)) return Life::Alive;
-  if (writer->state == WriterInfo::State::Exited) return Life::Gone;
+  if (OwnFile::is_locked(path)) return Liveness::Alive;
+  if (writer->state == WriterInfo::State::Exited) return Liveness::Gone;
   if (writer->is(WriterInfo::kLocks) && (same_kernel || locks_span_hosts_at(path)))
-    return Life::Gone;
+    return Liveness::Gone;
   const int64_t silence = wall_time_ns() - modified_ns(path);
   const bool rebooted = same_name && !same_kernel && silence > read_clock(CLOCK_BOOTTIME);
-  return rebooted || silence > kLongestSilence ? Life::Gone : Life::Unknown;
+  return rebooted || silence > kLongestSilence ? Liveness::Gone : Liveness::Unknown;
 }
 
 int64_t modified_ns(const std::filesystem::path& path) {

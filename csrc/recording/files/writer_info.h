@@ -56,13 +56,13 @@ static_assert(sizeof(WriterInfo) == 192);
 uint64_t hash_of(std::string_view text);
 
 // Where a file keeps its WriterInfo.
-enum class Kept : uint8_t { InHeader, InAttribute };
+enum class InfoPlace : uint8_t { InHeader, InAttribute };
 
 uint64_t checksum_of(const WriterInfo& writer);
 // Returns nothing if the file has no WriterInfo, or a damaged one.
-std::optional<WriterInfo> read_writer(OwnFile& file, Kept kept);
-std::optional<WriterInfo> read_writer(const std::filesystem::path& path, Kept kept);
-void write_writer(OwnFile& file, Kept kept, WriterInfo writer);
+std::optional<WriterInfo> read_writer(OwnFile& file, InfoPlace place);
+std::optional<WriterInfo> read_writer(const std::filesystem::path& path, InfoPlace place);
+void write_writer(OwnFile& file, InfoPlace place, WriterInfo writer);
 
 // Decides whether the process that wrote a file is still running. Pids are reused, and the process
 // may be on another host, so its pid alone is not enough.
@@ -71,12 +71,12 @@ void write_writer(OwnFile& file, Kept kept, WriterInfo writer);
 void sign_as_this_process(WriterInfo& writer);
 bool is_same_process(const WriterInfo& one, const WriterInfo& other);
 
-enum class Life : uint8_t {
+enum class Liveness : uint8_t {
   Gone,
   Alive,
   Unknown,  // it ran on another host, whose locks are not visible here
 };
-Life life_of(const std::filesystem::path& path, const std::optional<WriterInfo>& writer);
+Liveness liveness_of(const std::filesystem::path& path, const std::optional<WriterInfo>& writer);
 
 // Whether a mount shares locks between hosts, judging by its type and options in /proc/mounts.
 bool locks_span_hosts(std::string_view type, std::string_view options);

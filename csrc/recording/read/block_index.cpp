@@ -104,7 +104,7 @@ void BlockIndex::read_file_header(const std::filesystem::path& path) {
   cut = size_ < std::max(header_.length, slot_offset(0));
   trimmed = header_.overwritten > 0;
   if (header_.version > 1) {
-    writer = read_patiently([&] { return read_writer(*file_, files::Kept::InHeader); });
+    writer = read_patiently([&] { return read_writer(*file_, files::InfoPlace::InHeader); });
     has_damaged_header = !writer;
   }
   if (has_manifest()) {

@@ -44,7 +44,7 @@ class BlockIndex {
   // Version 4 also brought the header's counts of blocks, and the checksums of open blocks.
   [[nodiscard]] bool has_manifest() const { return header_.version >= 4; }
   // Closes the file until it is next read.
-  void rest() { file_->release(); }
+  void close_file() { file_->release(); }
 
   // Fills `records`, or empties it if the block has been overwritten. Returns false if it is
   // damaged.

@@ -47,12 +47,11 @@ WrittenFile with_writer(const fs::path& path) {
   if (fs::path(files::original_name(path)).stem().extension() == fmt::format(".{}", writer.pid))
     writer.flags = WriterInfo::kWorker;
   WrittenFile file(path, writer);
-  file.life = files::life_of(path, std::nullopt);
+  file.liveness = files::liveness_of(path, std::nullopt);
   return file;
 }
 
-// Format 1 names no parents, so a worker is given to the last process of its rank that began before
-// it.
+// Format 1 names no parents, so a worker is given to the latest earlier process of its rank.
 void find_parents_in_format_1(std::vector<WrittenFile>& found) {
   std::ranges::stable_sort(found, {}, [](const WrittenFile& file) { return file.writer.began_ns; });
   std::map<int, uint64_t> latest;
@@ -66,13 +65,13 @@ void find_parents_in_format_1(std::vector<WrittenFile>& found) {
   }
 }
 
-// A file that may be all that is left of a run.
-struct Remnant {
+// A start marker or an unreadable file, which may be all that is left of a run.
+struct StrayFile {
   fs::path path;
   std::string loss;
 };
 
-Remnant remnant_of_start(const fs::path& marker) {
+StrayFile stray_start_marker(const fs::path& marker) {
   return {marker,
           fmt::format("a later run has recorded no op, because it failed or hangs before its "
                       "first or could not be traced, so this is about the run before it: run it "
@@ -83,15 +82,15 @@ Remnant remnant_of_start(const fs::path& marker) {
 // Ranks and workers write beside the file that a link leads to.
 void add_files_behind(const fs::path& link, std::set<fs::path>& paths) {
   const fs::path target = files::behind_links(link);
-  for (const files::Names::Found& file : files::Names(target).list())
+  for (const files::FileNames::Found& file : files::FileNames(target).list())
     paths.insert(file.path.lexically_normal());
 }
 
 void add_recordings_in(const fs::path& folder, std::vector<WrittenFile>& found,
-                       std::vector<Remnant>& remnants, Job& job) {
+                       std::vector<StrayFile>& strays, Job& job) {
   const size_t before = found.size();
-  std::ranges::transform(files::start_markers_in(folder), std::back_inserter(remnants),
-                         remnant_of_start);
+  std::ranges::transform(files::start_markers_in(folder), std::back_inserter(strays),
+                         stray_start_marker);
   std::error_code error;
   std::set<fs::path> paths;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
@@ -99,7 +98,7 @@ void add_recordings_in(const fs::path& folder, std::vector<WrittenFile>& found,
     if (!files::names_a_recording(files::original_name(entry))) continue;
     if (entry.is_symlink(vanished)) {
       add_files_behind(entry, paths);
-      remnants.push_back(remnant_of_start(files::start_marker(files::behind_links(entry))));
+      strays.push_back(stray_start_marker(files::start_marker(files::behind_links(entry))));
     } else if (entry.is_regular_file(vanished)) {
       paths.insert(entry.path().lexically_normal());
     }
@@ -110,9 +109,9 @@ void add_recordings_in(const fs::path& folder, std::vector<WrittenFile>& found,
     try {
       found.push_back(with_writer(path));
     } catch (const Refusal& refusal) {
-      remnants.push_back({path, fmt::format("{} may belong to this run or a later one, but cannot "
-                                            "be read: fetch another copy, or move it away",
-                                            quote(path.native()))});
+      strays.push_back({path, fmt::format("{} may belong to this run or a later one, but cannot "
+                                          "be read: fetch another copy, or move it away",
+                                          quote(path.native()))});
       if (++refused <= kMostFilesNamed)
         job.notes.push_back(fmt::format("a file was passed over: {}", refusal.what()));
     }
@@ -131,8 +130,7 @@ void add_recordings_in(const fs::path& folder, std::vector<WrittenFile>& found,
                                     : "make one with SIMPLE_TRACE=output=run.trace"));
 }
 
-// Of a recording and its copies, such as nan-run.trace, only the one with the original name is
-// read.
+// Of a recording and its copies, such as nan-run.trace, only the original is read.
 void drop_copies(std::vector<WrittenFile>& found) {
   std::ranges::stable_partition(
       found, [](const WrittenFile& file) { return file.writer.named(file.path); });
@@ -143,7 +141,7 @@ void drop_copies(std::vector<WrittenFile>& found) {
 }
 
 // "crashed or was killed: 'run.trace.old', begun ...", or nothing for a run that ended well.
-std::string trouble_of(const files::Run& run) {
+std::string bad_end_of(const files::ProgramRun& run) {
   const WrittenFile* file = run.failure() != nullptr ? run.failure() : run.unfinished();
   // A pool kills its workers when it is done, and its parent may have run no op.
   if (file == nullptr || (file->writer.is(WriterInfo::kWorker) &&
@@ -153,11 +151,11 @@ std::string trouble_of(const files::Run& run) {
   const std::string exit =
       writer.state == WriterInfo::State::Exited
           ? fmt::format("exited with status {}", writer.status)
-      : file->life == files::Life::Alive ? "is still running, or hangs"
-      : !writer.named(file->path)        ? "had not ended when this file was copied or renamed"
-      : file->life == files::Life::Gone  ? "crashed, or hung and was killed"
-                                         : "has not ended on " + quote(writer.host_name()) +
-                                              ", so it crashed, hangs or still runs";
+      : file->liveness == files::Liveness::Alive ? "is still running, or hangs"
+      : !writer.named(file->path) ? "had not ended when this file was copied or renamed"
+      : file->liveness == files::Liveness::Gone ? "crashed, or hung and was killed"
+                                                : "has not ended on " + quote(writer.host_name()) +
+                                                      ", so it crashed, hangs or still runs";
   const size_t others = run.files().size() - 1;
   return fmt::format(
       "{}: {}{}, begun {:%Y-%m-%d %H:%M:%S} UTC", exit, quote(file->path.native()),
@@ -165,10 +163,10 @@ std::string trouble_of(const files::Run& run) {
       fmt::gmtime(std::time_t{std::clamp<int64_t>(run.began_ns, 0, INT64_MAX) / 1'000'000'000}));
 }
 
-std::vector<int> ranks_missing_from(const std::vector<files::Run>& runs) {
+std::vector<int> ranks_missing_from(const std::vector<files::ProgramRun>& runs) {
   std::set<int> present;
   int ranks = 0;
-  for (const files::Run& run : runs) {
+  for (const files::ProgramRun& run : runs) {
     for (const WrittenFile& file : run.mains) present.insert(file.writer.rank);
     // A launcher's own variables may describe another job than its ranks'.
     for (const WrittenFile& file : run.mains.empty() ? run.helpers : run.mains)
@@ -186,21 +184,21 @@ void add_member(Job& job, const WrittenFile& file, bool is_helper) {
   job.members.back().exit.is_helper |= is_helper;
 }
 
-void add_members(Job& job, const files::Run& run) {
+void add_members(Job& job, const files::ProgramRun& run) {
   for (const WrittenFile& file : run.mains) add_member(job, file, /*is_helper=*/false);
   for (const WrittenFile& file : run.helpers) add_member(job, file, /*is_helper=*/true);
 }
 
-void note_runs(const std::vector<files::Run>& runs, Job& job) {
-  if (const std::string trouble = trouble_of(runs.back()); !trouble.empty()) {
+void note_runs(const std::vector<files::ProgramRun>& runs, Job& job) {
+  if (const std::string trouble = bad_end_of(runs.back()); !trouble.empty()) {
     job.notes.push_back("this run " + trouble);
   } else if (runs.size() > 1) {
     job.notes.push_back(fmt::format("this is the newest of {} runs, that of {}", runs.size(),
                                     quote(runs.back().files().front()->path.native())));
   }
   size_t troubled = 0;
-  for (const files::Run& run : std::span(runs).first(runs.size() - 1)) {
-    const std::string trouble = trouble_of(run);
+  for (const files::ProgramRun& run : std::span(runs).first(runs.size() - 1)) {
+    const std::string trouble = bad_end_of(run);
     if (trouble.empty() || ++troubled > kMostRunsNamed) continue;
     job.notes.push_back("an earlier run " + trouble);
     Job earlier{.from_folder = true, .missing_ranks = ranks_missing_from({run})};
@@ -211,8 +209,8 @@ void note_runs(const std::vector<files::Run>& runs, Job& job) {
     job.notes.push_back(fmt::format("so did {} more", troubled - kMostRunsNamed));
 }
 
-void note_remnants(std::span<const Remnant> remnants, int64_t began_ns, Job& job) {
-  for (const auto& [path, loss] : remnants) {
+void note_strays(std::span<const StrayFile> strays, int64_t began_ns, Job& job) {
+  for (const auto& [path, loss] : strays) {
     if (files::modified_ns(path) >= began_ns) job.of_files.lose(loss);
   }
 }
@@ -233,24 +231,24 @@ Job Job::at(std::span<const std::string> paths) {
   Job job;
   std::vector<WrittenFile> given;
   std::vector<WrittenFile> in_folders;
-  std::vector<Remnant> remnants;
+  std::vector<StrayFile> strays;
   for (const std::string& typed : paths) {
     const fs::path path = with_home(typed);
     std::error_code unreadable;
     if (fs::is_directory(path, unreadable)) {
-      add_recordings_in(path, in_folders, remnants, job);
+      add_recordings_in(path, in_folders, strays, job);
     } else {
       const WrittenFile& file = given.emplace_back(with_writer(files::behind_links(path)));
       add_member(job, file, /*is_helper=*/false);
       // Whoever names an earlier run's file, or a copy, means that run.
       if (file.writer.named(file.path) && !is_set_aside(file)) {
         const fs::path marker = files::start_marker(file.path.parent_path(), file.writer.output);
-        note_remnants({{remnant_of_start(marker)}}, file.writer.began_ns, job);
+        note_strays({{stray_start_marker(marker)}}, file.writer.began_ns, job);
       }
     }
   }
-  std::vector<files::Run> read = sort_into_runs(std::move(given));
-  const auto is_ranked = [](const files::Run& run) {
+  std::vector<files::ProgramRun> read = sort_into_runs(std::move(given));
+  const auto is_ranked = [](const files::ProgramRun& run) {
     return !run.mains.empty() && run.mains.front().writer.ranks > 1;
   };
   if (std::ranges::count_if(read, is_ranked) > 1)
@@ -261,9 +259,9 @@ Job Job::at(std::span<const std::string> paths) {
   if (job.from_folder) {
     drop_copies(in_folders);
     find_parents_in_format_1(in_folders);
-    const std::vector<files::Run> runs = sort_into_runs(std::move(in_folders));
+    const std::vector<files::ProgramRun> runs = sort_into_runs(std::move(in_folders));
     note_runs(runs, job);
-    note_remnants(remnants, runs.back().began_ns, job);
+    note_strays(strays, runs.back().began_ns, job);
     if (is_set_aside(*runs.back().files().front())) {
       job.of_files.lose(
           "the newest run has left no recording, so this is about an earlier one: run it again, or "
@@ -281,7 +279,7 @@ void Job::add_workers() {
   std::set<uint64_t> named;
   std::set<fs::path> folders;
   for (const Member& member : members) {
-    if (const auto writer = read_writer(member.path, files::Kept::InHeader))
+    if (const auto writer = read_writer(member.path, files::InfoPlace::InHeader))
       named.insert(writer->id);
     folders.insert(member.path.has_parent_path() ? member.path.parent_path() : ".");
   }
@@ -290,7 +288,7 @@ void Job::add_workers() {
     for (const fs::path& path :
          std::set<fs::path>(fs::directory_iterator(folder, unreadable), {})) {
       if (!files::names_a_recording(path.native())) continue;
-      const auto writer = read_writer(path, files::Kept::InHeader);
+      const auto writer = read_writer(path, files::InfoPlace::InHeader);
       if (writer && writer->is(WriterInfo::kWorker) && writer->named(path) &&
           named.contains(writer->parent) && !named.contains(writer->id)) {
         add_member(*this, {path.lexically_normal(), *writer}, /*is_helper=*/true);

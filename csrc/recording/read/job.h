@@ -33,7 +33,7 @@ struct Job {
   [[nodiscard]] std::span<const Member> mains() const;
   // The notes, for a command that has no verdict. They include the files that are missing.
   [[nodiscard]] std::vector<std::string> notes_to_print() const;
-  // What is missing from the job as a whole. Each recording has an account of its own besides.
+  // What is missing from the job as a whole. Each recording has its own coverage besides.
   [[nodiscard]] Coverage coverage() const;
   // False if the user named a single file, which is then read without the other ranks.
   [[nodiscard]] bool is_meant_whole() const { return from_folder || mains().size() > 1; }

@@ -8,25 +8,25 @@ namespace simple_trace::recording {
 ProcessExit ProcessExit::of(const files::WrittenFile& file) {
   using files::WriterInfo;
   // It may have exited since its header was read. Format 1 has no such header.
-  const auto latest = files::read_writer(file.path, files::Kept::InHeader);
+  const auto latest = files::read_writer(file.path, files::InfoPlace::InHeader);
   const WriterInfo& writer = latest ? *latest : file.writer;
-  const auto signs = latest ? files::read_heartbeat(file.path, writer) : files::Heartbeat{};
-  ProcessExit exit{.thread = {writer.pid, signs.tid, writer.rank},
-                   .alive_ns = std::max<int64_t>(0, signs.alive_ns),
+  const auto heartbeat = latest ? files::read_heartbeat(file.path, writer) : files::Heartbeat{};
+  ProcessExit exit{.thread = {writer.pid, heartbeat.tid, writer.rank},
+                   .alive_ns = std::max<int64_t>(0, heartbeat.alive_ns),
                    .is_helper = writer.is(WriterInfo::kWorker)};
   if (writer.state == WriterInfo::State::Exited) {
     exit.kind = Kind::Exited;
     exit.number = writer.status;
   } else if (writer.state != WriterInfo::State::Tracing) {
     exit.kind = Kind::Untraced;
-  } else if (file.life == files::Life::Alive) {
+  } else if (file.liveness == files::Liveness::Alive) {
     exit.kind = Kind::Running;
     exit.alive_ns = now_ns();
-  } else if (signs.signal != 0) {
+  } else if (heartbeat.signal != 0) {
     exit.kind = Kind::Crashed;
-    exit.number = signs.signal;
+    exit.number = heartbeat.signal;
   } else {
-    const bool is_gone = file.life == files::Life::Gone && writer.named(file.path);
+    const bool is_gone = file.liveness == files::Liveness::Gone && writer.named(file.path);
     exit.kind = is_gone ? Kind::Killed : Kind::Unseen;
   }
   return exit;

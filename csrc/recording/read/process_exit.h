@@ -13,7 +13,7 @@ struct ProcessExit {
     Untraced,  // it switched tracing off, or the recording does not say
     Exited,
     Crashed,
-    Killed,  // it is gone, without a word
+    Killed,  // it is gone, and recorded neither an exit nor a signal
     Running,
     Unseen,  // it had not ended, but the file is a copy or comes from another host
   };

@@ -53,7 +53,7 @@ struct Reader::State {
   std::deque<BlockIndex> indexes{};
   std::vector<Unread> streams{};
   Details details{};
-  Gathered gathered{};
+  StreamExtras extras{};
   MemoryBudget budget{};
   // Streams are opened only when their time comes, and closed at their end.
   uint32_t next_stream = 0;
@@ -82,10 +82,10 @@ struct Reader::State {
   std::unique_ptr<StreamReader> open_next_stream() {
     const Unread& next = streams[next_stream];
     if (next_stream > 0 && streams[next_stream - 1].group != next.group) {
-      for (BlockIndex& index : indexes) index.rest();
+      for (BlockIndex& index : indexes) index.close_file();
     }
     return std::make_unique<StreamReader>(*next.index, *next.stream, next_stream++, options, budget,
-                                          gathered);
+                                          extras);
   }
 
   [[nodiscard]] bool current_is_earliest() const {
@@ -101,7 +101,7 @@ Reader::Reader(const std::vector<std::filesystem::path>& paths, const ReadOption
   for (const std::filesystem::path& path : paths) {
     const size_t group = state.indexes.size() / kMostMerged;
     BlockIndex& index = state.indexes.emplace_back(path);
-    if (group > 0) index.rest();
+    if (group > 0) index.close_file();
     for (const Stream& stream : index.streams)
       state.streams.push_back({group, stream.blocks.front().time_ns, &index, &stream});
     details |= index.detail_bits;
@@ -121,7 +121,7 @@ void Reader::want_values(WantsValues wants) {
 
 const ReadEvent* Reader::next() {
   State& state = *state_;
-  if (state.gathered.has_met_damage && state.options.ends_at_damage) return nullptr;
+  if (state.extras.has_met_damage && state.options.ends_at_damage) return nullptr;
   if (state.current && state.current->advance()) {
     if (state.current_is_earliest()) [[likely]]
       return &state.current->event();
@@ -141,7 +141,7 @@ const ReadEvent* Reader::next() {
 }
 
 std::optional<LiveStorages> Reader::take_live_storages(int64_t before_ns) {
-  auto& lists = state_->gathered.live_storages;
+  auto& lists = state_->extras.live_storages;
   if (lists.empty() || lists.begin()->first >= before_ns) return std::nullopt;
   auto oldest = lists.extract(lists.begin());
   return LiveStorages{oldest.key(), std::move(oldest.mapped())};
@@ -184,19 +184,19 @@ double Reader::progress() const {
 }
 
 const std::vector<GapCount>& Reader::gaps() const {
-  return state_->gathered.gaps;
+  return state_->extras.gaps;
 }
 
 const std::deque<ExceptionEvent>& Reader::exceptions() const {
-  return state_->gathered.exceptions;
+  return state_->extras.exceptions;
 }
 
 bool Reader::has_dropped_exceptions() const {
-  return state_->gathered.has_dropped_exceptions;
+  return state_->extras.has_dropped_exceptions;
 }
 
 const std::set<std::string>& Reader::ignored_lines() const {
-  return state_->gathered.ignored_lines;
+  return state_->extras.ignored_lines;
 }
 
 bool Reader::has_stopped() const {

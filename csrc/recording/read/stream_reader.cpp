@@ -46,7 +46,7 @@ namespace {
 constexpr size_t kMaxHeldBytes = size_t{512} << 20;
 constexpr size_t kMaxAttachments = 1 << 17;
 constexpr uint64_t kLargestSize = uint64_t{1} << 56;
-constexpr size_t kMaxEndings = 64;
+constexpr size_t kMaxExceptions = 64;
 constexpr size_t kMaxIgnoredLines = 1000;
 // Keeps all arithmetic on times, even when damaged, far from overflow. It is in the year 2116.
 constexpr int64_t kLatestTime = int64_t{1} << 62;
@@ -76,12 +76,12 @@ void MemoryBudget::raise(size_t& held, size_t bytes) {
 }
 
 StreamReader::StreamReader(BlockIndex& index, const Stream& stream, uint32_t number,
-                           const ReadOptions& options, MemoryBudget& budget, Gathered& gathered)
+                           const ReadOptions& options, MemoryBudget& budget, StreamExtras& extras)
     : index_(index),
       stream_(stream),
       options_(options),
       budget_(budget),
-      gathered_(gathered),
+      extras_(extras),
       trained_(index.writer && index.writer->pid == stream.thread.pid &&
                index.writer->is(files::WriterInfo::kTrained)),
       event_{.stream = number},
@@ -127,14 +127,13 @@ bool StreamReader::load_block() {
     rows_.reset();
     error_.clear();
     has_skipped_ = entry.number > 0;
-    gathered_.has_met_damage |= has_skipped_ && !index_.trimmed;
+    extras_.has_met_damage |= has_skipped_ && !index_.trimmed;
   }
   after_gap_ = !index_.read(stream_, entry, records_);
   if (after_gap_) index_.note_damage(entry.offset);
-  gathered_.has_met_damage |= after_gap_;
-  if (gathered_.has_met_damage && options_.ends_at_damage) return false;
-  // The factor allows for the records that are read ahead for deliveries, and for their
-  // definitions.
+  extras_.has_met_damage |= after_gap_;
+  if (extras_.has_met_damage && options_.ends_at_damage) return false;
+  // The factor allows for the records' definitions, and for reading ahead to deliveries.
   budget_.raise(held_, sizeof(*this) + 4 * records_.size());
   unread_ = after_gap_ ? ByteReader() : ByteReader(records_);
   after_gap_ = unread_.empty();
@@ -194,7 +193,7 @@ bool StreamReader::read_record() {
       if (options_.wants_rows) decode_rows(payload, rows_);
       break;
     case Record::Delivery: rows_.reset(); break;
-    case Record::Aside: read_aside(payload); break;
+    case Record::ExtraCall: read_extra_call(payload); break;
     case Record::ExceptionEvent: read_exception(payload); break;
     case Record::Position:
       next_index_ = payload.number();
@@ -250,26 +249,25 @@ bool StreamReader::read_training_event(ByteReader payload) {
   const uint64_t kind = payload.number();
   if (kind > static_cast<uint64_t>(TrainingEvent::Kind::Graph)) return false;
   const auto size = [&] { return static_cast<int64_t>(payload.number_up_to(kLargestSize)); };
-  TrainingEvent& training_event = training_event_;
-  training_event.kind = static_cast<TrainingEvent::Kind>(kind);
-  training_event.flags = static_cast<uint16_t>(payload.number());
-  training_event.at.op = ops_.at(payload.number());
-  if (training_event.at.op == nullptr && training_event.kind >= TrainingEvent::Kind::Stepped)
-    throw Malformed();
-  training_event.at.thread = thread_;
-  training_event.at.index = payload.number();
-  training_event.at.where = training_event.at.op != nullptr ? where_ : Where{};
-  training_event.name = symbols_.at(payload.number());
-  for (StorageSpan* span : {&training_event.tensor, &training_event.gradient})
+  TrainingEvent& event = training_event_;
+  event.kind = static_cast<TrainingEvent::Kind>(kind);
+  event.flags = static_cast<uint16_t>(payload.number());
+  event.at.op = ops_.at(payload.number());
+  if (event.at.op == nullptr && event.kind >= TrainingEvent::Kind::Stepped) throw Malformed();
+  event.at.thread = thread_;
+  event.at.index = payload.number();
+  event.at.where = event.at.op != nullptr ? where_ : Where{};
+  event.name = symbols_.at(payload.number());
+  for (StorageSpan* span : {&event.tensor, &event.gradient})
     *span = {payload.number(), size(), size()};
-  training_event.updater = payload.number();
-  training_event.replicas = symbols_.at(payload.number());
+  event.updater = payload.number();
+  event.replicas = symbols_.at(payload.number());
   const uint64_t known = payload.number();
-  for (size_t i = 0; i < kSightingFigures.size(); ++i)
-    training_event.*kSightingFigures[i] =
+  for (size_t i = 0; i < kTrainingEventNumbers.size(); ++i)
+    event.*kTrainingEventNumbers[i] =
         (known >> i) % 2 == 1 ? payload.real() : TrainingEvent::kUnknown;
-  event_.training_event = &training_event;
-  return produce(ReadEvent::Kind::TrainingEvent, training_event.at);
+  event_.training_event = &event;
+  return produce(ReadEvent::Kind::TrainingEvent, event.at);
 }
 
 void StreamReader::read_live_storages(ByteReader payload) {
@@ -281,11 +279,11 @@ void StreamReader::read_live_storages(ByteReader payload) {
   std::vector<uint64_t> list = std::exchange(live_storages_, {});
   std::ranges::sort(list);
   // A list with a part missing would pass living storages off as freed.
-  if (!has_skipped_) gathered_.live_storages[time_ns] = std::move(list);
+  if (!has_skipped_) extras_.live_storages[time_ns] = std::move(list);
 }
 
-void StreamReader::read_aside(ByteReader payload) {
-  const auto role = static_cast<Aside>(std::min<uint64_t>(payload.number(), UINT8_MAX));
+void StreamReader::read_extra_call(ByteReader payload) {
+  const auto role = static_cast<ExtraCall>(std::min<uint64_t>(payload.number(), UINT8_MAX));
   const Signature& signature = signature_of(payload);
   if (signature.op == nullptr) throw Malformed();
   Call call{
@@ -294,15 +292,15 @@ void StreamReader::read_aside(ByteReader payload) {
   if (!payload.empty()) call.thread.name = symbols_.at(payload.number());
   decode_values(ByteReader(signature.values), symbols_, {}, call.arguments);
   decode_names(ByteReader(std::exchange(names_, {})), symbols_, call.arguments);
-  if (role == Aside::Restated && !open_.empty() && open_.back()->call.index == call.index) {
+  if (role == ExtraCall::Restated && !open_.empty() && open_.back()->call.index == call.index) {
     Call& open = open_.back()->call;
     open.where = call.where;
     if (open.arguments.empty() && open_.back()->signature.values.empty())
       open.arguments = std::move(call.arguments);
-  } else if (role == Aside::Raising) {
+  } else if (role == ExtraCall::Raising) {
     exception_ = std::make_unique<ExceptionEvent>(ExceptionEvent{.raising = std::move(call)});
-  } else if (exception_ && (role == Aside::Forward || role == Aside::Overwriter)) {
-    (role == Aside::Forward ? exception_->forward : exception_->overwriter) = std::move(call);
+  } else if (exception_ && (role == ExtraCall::Forward || role == ExtraCall::Overwriter)) {
+    (role == ExtraCall::Forward ? exception_->forward : exception_->overwriter) = std::move(call);
   }
 }
 
@@ -314,11 +312,11 @@ void StreamReader::read_exception(ByteReader payload) {
   exception->raising.time_ns = static_cast<int64_t>(payload.number_up_to(kLatestTime));
   for (std::string* text : {&exception->type, &exception->message, &exception->causes})
     *text = payload.text().substr(0, kMaxTextLength);
-  if (gathered_.exceptions.size() == kMaxEndings) {
-    gathered_.exceptions.pop_front();
-    gathered_.has_dropped_exceptions = true;
+  if (extras_.exceptions.size() == kMaxExceptions) {
+    extras_.exceptions.pop_front();
+    extras_.has_dropped_exceptions = true;
   }
-  gathered_.exceptions.push_back(std::move(*exception));
+  extras_.exceptions.push_back(std::move(*exception));
 }
 
 void StreamReader::read_attachment(Record kind, ByteReader payload) {
@@ -345,8 +343,8 @@ void StreamReader::read_definition(Record kind, ByteReader payload) {
     const uint64_t id = payload.number();
     const Op op{symbol(), symbol(), static_cast<uint16_t>(payload.number())};
     ops_.define(id, &Op::intern(op.name, op.kernel, op.traits));
-  } else if (kind == Record::Ignored && gathered_.ignored_lines.size() < kMaxIgnoredLines) {
-    gathered_.ignored_lines.emplace(payload.rest());
+  } else if (kind == Record::Ignored && extras_.ignored_lines.size() < kMaxIgnoredLines) {
+    extras_.ignored_lines.emplace(payload.rest());
   } else if (kind == Record::Site) {
     const uint64_t id = payload.number();
     Site site{symbol(), symbol(), line(), symbol(), line()};
@@ -386,7 +384,7 @@ bool StreamReader::read_call(ByteReader payload, bool resumed) {
   const bool has_gap = !resumed && call.op->is(Op::kExamines) && attaches_a_gap();
   if (signature.wanted || has_gap) decode_arguments(open);
   if (!resumed) attach_stats(call);
-  if (has_gap) count_gaps(call, call.arguments, gathered_.gaps);
+  if (has_gap) count_gaps(call, call.arguments, extras_.gaps);
   open_.push_back(&open);
   ++confirmed_;
   return produce(ReadEvent::Kind::CallInto, call);
@@ -412,7 +410,7 @@ bool StreamReader::read_step_out(ByteReader payload) {
   call.fell_back_to_cpu = (flags & kFellBack) != 0;
   if (!error_.empty()) call.error = std::exchange(error_, {});
   attach_stats(call);
-  if (has_gap) count_gaps(call, call.results, gathered_.gaps);
+  if (has_gap) count_gaps(call, call.results, extras_.gaps);
   next_depth_ = call.depth;
   open_.pop_back();
   --confirmed_;

@@ -14,8 +14,7 @@
 
 namespace simple_trace::recording {
 
-// Runs ahead in a stream to find the statistics that a device delivered after their op had
-// returned.
+// Reads ahead in a stream for the statistics that a device delivered after their op had returned.
 class Deliveries {
  public:
   Deliveries(BlockIndex& index, const Stream& stream, bool wants_rows)
@@ -46,7 +45,7 @@ class MemoryBudget {
 };
 
 // What the streams hold besides their calls.
-struct Gathered {
+struct StreamExtras {
   std::vector<GapCount> gaps;
   std::deque<ExceptionEvent> exceptions;
   bool has_dropped_exceptions = false;
@@ -60,7 +59,7 @@ class StreamReader {
  public:
   // Its events have `number` for their stream.
   StreamReader(BlockIndex& index, const Stream& stream, uint32_t number, const ReadOptions& options,
-               MemoryBudget& budget, Gathered& gathered);
+               MemoryBudget& budget, StreamExtras& extras);
   ~StreamReader();
 
   // Moves to the next event. Returns false at the end.
@@ -98,7 +97,7 @@ class StreamReader {
   [[gnu::noinline]] void read_freed(ByteReader payload);
   [[gnu::noinline]] void read_memory(ByteReader payload);
   [[gnu::noinline]] void read_live_storages(ByteReader payload);
-  [[gnu::noinline]] void read_aside(ByteReader payload);
+  [[gnu::noinline]] void read_extra_call(ByteReader payload);
   [[gnu::noinline]] void read_exception(ByteReader payload);
   void read_where(ByteReader payload);
 
@@ -115,7 +114,7 @@ class StreamReader {
   const Stream& stream_;
   const ReadOptions& options_;
   MemoryBudget& budget_;
-  Gathered& gathered_;
+  StreamExtras& extras_;
   bool trained_;  // the passes before that are shown as step 0
   size_t held_ = 0;
   ReadEvent event_;

@@ -158,10 +158,12 @@ void TableReader::add(std::span<const Row> rows) {
   text("device", &Row::device);
   text("parameter", &Row::parameter);
   text("role", &Row::role);
-  for (const auto& figure : {std::pair("norm", &Summary::norm), std::pair("min", &Summary::min),
-                             std::pair("max", &Summary::max), std::pair("mean", &Summary::mean)}) {
-    column(figure.first,
-           [&](const Row& row) { return row.summary ? *row.summary.*figure.second : double{NAN}; });
+  for (const auto& statistic :
+       {std::pair("norm", &Summary::norm), std::pair("min", &Summary::min),
+        std::pair("max", &Summary::max), std::pair("mean", &Summary::mean)}) {
+    column(statistic.first, [&](const Row& row) {
+      return row.summary ? *row.summary.*statistic.second : double{NAN};
+    });
   }
   for (const auto& count : {std::pair("nan", &Summary::nan), std::pair("posinf", &Summary::posinf),
                             std::pair("neginf", &Summary::neginf)}) {

@@ -94,13 +94,13 @@ void BlockEncoder::begin_call(Record kind, const Call& call, size_t budget) {
   time_ns_ = call.time_ns;
 }
 
-void BlockEncoder::aside(Aside role, const Call& call) {
+void BlockEncoder::extra_call(ExtraCall role, const Call& call) {
   move_to(call.where);
   const KnownSignature& known = signature(call.op, call.arguments, slot_size_ / 8);
   names(call.arguments, known.values);
   define(call.thread.name);
-  numbers(Record::Aside, {static_cast<uint64_t>(role), known.number, call.index,
-                          static_cast<uint64_t>(call.thread.tid), call.thread.name.id()});
+  numbers(Record::ExtraCall, {static_cast<uint64_t>(role), known.number, call.index,
+                              static_cast<uint64_t>(call.thread.tid), call.thread.name.id()});
 }
 
 void BlockEncoder::ignored_lines(std::span<const std::string> patterns) {
@@ -143,9 +143,9 @@ void BlockEncoder::rows(size_t first, std::span<const stats::RowSums> sums) {
 }
 
 void BlockEncoder::exception(const ExceptionEvent& exception) {
-  aside(Aside::Raising, exception.raising);
-  if (exception.forward) aside(Aside::Forward, *exception.forward);
-  if (exception.overwriter) aside(Aside::Overwriter, *exception.overwriter);
+  extra_call(ExtraCall::Raising, exception.raising);
+  if (exception.forward) extra_call(ExtraCall::Forward, *exception.forward);
+  if (exception.overwriter) extra_call(ExtraCall::Overwriter, *exception.overwriter);
   record(Record::ExceptionEvent, [&] {
     out_.number(static_cast<uint64_t>(exception.reach));
     out_.number(exception.raising.time_ns);
@@ -154,33 +154,33 @@ void BlockEncoder::exception(const ExceptionEvent& exception) {
   });
 }
 
-void BlockEncoder::training_event(const TrainingEvent& training_event) {
-  const Op* op = training_event.at.op;
+void BlockEncoder::training_event(const TrainingEvent& event) {
+  const Op* op = event.at.op;
   if (op != nullptr) {
-    move_to(details_.where ? training_event.at.where : Where{});
+    move_to(details_.where ? event.at.where : Where{});
     define(*op);
   }
-  define(training_event.name);
-  define(training_event.replicas);
+  define(event.name);
+  define(event.replicas);
   uint64_t known = 0;
-  for (size_t i = 0; i < kSightingFigures.size(); ++i)
-    known |= std::isnan(training_event.*kSightingFigures[i]) ? 0 : 1 << i;
+  for (size_t i = 0; i < kTrainingEventNumbers.size(); ++i)
+    known |= std::isnan(event.*kTrainingEventNumbers[i]) ? 0 : 1 << i;
   record(Record::TrainingEvent, [&] {
-    out_.number(static_cast<uint64_t>(training_event.kind));
-    out_.number(training_event.flags);
+    out_.number(static_cast<uint64_t>(event.kind));
+    out_.number(event.flags);
     out_.number(op != nullptr ? op->id + 1 : 0);
-    out_.number(training_event.at.index);
-    out_.number(training_event.name.id());
-    for (const StorageSpan& span : {training_event.tensor, training_event.gradient}) {
+    out_.number(event.at.index);
+    out_.number(event.name.id());
+    for (const StorageSpan& span : {event.tensor, event.gradient}) {
       out_.number(span.storage);
       out_.number(span.offset);
       out_.number(span.elements);
     }
-    out_.number(training_event.updater);
-    out_.number(training_event.replicas.id());
+    out_.number(event.updater);
+    out_.number(event.replicas.id());
     out_.number(known);
-    for (const auto figure : kSightingFigures) {
-      if (!std::isnan(training_event.*figure)) out_.real(training_event.*figure);
+    for (const auto statistic : kTrainingEventNumbers) {
+      if (!std::isnan(event.*statistic)) out_.real(event.*statistic);
     }
   });
 }
@@ -233,7 +233,7 @@ void BlockEncoder::write_names(const Values& values, size_t count) {
 }
 
 void BlockEncoder::step_out(const Call& call) {
-  if (call.failed() && !(details_.shapes && details_.where)) aside(Aside::Restated, call);
+  if (call.failed() && !(details_.shapes && details_.where)) extra_call(ExtraCall::Restated, call);
   if (!call.error.empty())
     record(Record::Error, [&] { out_.bytes(prefix(call.error, kMaxTextLength)); });
   const KnownSignature& known = signature(nullptr, call.results, budget_for_values());
@@ -270,8 +270,7 @@ void BlockEncoder::delivery(uint64_t ticket, const stats::TensorStats& stats) {
     const Op* op, const Values& values, size_t budget) {
   const uint32_t op_id = op != nullptr ? op->id + 1 : 0;
   const uint64_t hash = hash_values(values, (uint64_t{op_id} << 32) | budget);
-  // If two signatures collide in this table, the evicted one is simply defined again when it
-  // recurs.
+  // If two signatures collide in this table, the evicted one is defined again when it recurs.
   KnownSignature& known = signatures_[hash % signatures_.size()];
   if (known.hash != hash) [[unlikely]]
     known = define_signature(op, values, budget, hash);
@@ -280,9 +279,9 @@ void BlockEncoder::delivery(uint64_t ticket, const stats::TensorStats& stats) {
 
 BlockEncoder::KnownSignature BlockEncoder::define_signature(const Op* op, const Values& values,
                                                             size_t budget, uint64_t hash) {
-  spelt_.clear();
+  encoded_.clear();
   const KnownSignature known{hash, signature_count_++,
-                             static_cast<uint32_t>(encode_values(spelt_, values, budget))};
+                             static_cast<uint32_t>(encode_values(encoded_, values, budget))};
   has_overflowed_ |= known.values < values.size() && budget == budget_for_values();
   if (op != nullptr) define(*op);
   for (size_t i = 0; i < known.values; ++i) {
@@ -293,7 +292,7 @@ BlockEncoder::KnownSignature BlockEncoder::define_signature(const Op* op, const 
   }
   record(Record::Signature, [&] {
     out_.number(op != nullptr ? op->id + 1 : 0);
-    out_.bytes(spelt_.view());
+    out_.bytes(encoded_.view());
   });
   return known;
 }

@@ -35,7 +35,7 @@ class BlockEncoder {
   // For the next statistics or delivery.
   void rows(size_t first, std::span<const stats::RowSums> sums);
   void exception(const ExceptionEvent& exception);
-  void training_event(const TrainingEvent& training_event);
+  void training_event(const TrainingEvent& event);
   // For the innermost open call.
   void memory(std::span<const MemoryChange> changes);
   void stats(bool of_result, size_t position, const stats::TensorStats& stats);
@@ -64,7 +64,7 @@ class BlockEncoder {
   // For a call's arguments, or its results.
   [[nodiscard]] size_t budget_for_values() const { return slot_size_ / 3; }
   void begin_call(Record kind, const Call& call, size_t budget);
-  void aside(Aside role, const Call& call);
+  void extra_call(ExtraCall role, const Call& call);
   void move_to(const Where& where) {
     if (where != where_) write_where(where);
   }
@@ -98,7 +98,7 @@ class BlockEncoder {
   Details details_;
   const Values no_values_;
   ByteWriter out_;
-  ByteWriter spelt_;  // a signature that is being defined
+  ByteWriter encoded_;  // a signature that is being defined
 
   bool has_overflowed_ = false;
   uint32_t block_ = 0;

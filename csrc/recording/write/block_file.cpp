@@ -28,7 +28,7 @@ constexpr int64_t kRearmAfterPauseNs = 15'000;
 constexpr int64_t kRearmEveryNs = 1'000'000;
 constexpr size_t kSmallGrowth = 32 << 10;
 // Scanning the folder for workers' files may take at most one part in this many of the time.
-constexpr int64_t kRestBetweenLooks = 100;
+constexpr int64_t kPauseBetweenScans = 100;
 
 uint32_t slot_size_for(uint64_t keep, files::OutputFile& output_file) {
   const uint64_t slots = output_file.writer().is(files::WriterInfo::kWorker)
@@ -104,13 +104,13 @@ void BlockFile::update_limit(bool urgent) {
   const bool is_worker = output_file_->writer().is(files::WriterInfo::kWorker);
   if (!is_worker && slots_->header.length + slot_size() <= keep_ / 2) {
     limit_ = keep_ / 2;
-    next_look_ns_ = 0;
+    next_scan_ns_ = 0;
     return;
   }
   const int64_t start_ns = now_ns();
-  if (!urgent && start_ns < next_look_ns_) return;
+  if (!urgent && start_ns < next_scan_ns_) return;
   limit_ = std::max<uint64_t>(1, output_file_->share_of(keep_));
-  next_look_ns_ = start_ns + kRestBetweenLooks * (now_ns() - start_ns);
+  next_scan_ns_ = start_ns + kPauseBetweenScans * (now_ns() - start_ns);
 }
 
 BlockFile::Block BlockFile::open(BlockHeader header, bool whole_slot) {

@@ -80,7 +80,7 @@ class BlockFile {
   uint32_t forks_ = process::forks;
   std::shared_ptr<Slots> slots_;
   uint64_t limit_ = UINT64_MAX;  // from `keep`
-  int64_t next_look_ns_ = 0;
+  int64_t next_scan_ns_ = 0;
 };
 
 }  // namespace simple_trace::recording

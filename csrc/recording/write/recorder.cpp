@@ -10,8 +10,8 @@
 namespace simple_trace::recording {
 namespace {
 
-// The program waits for a device only if that owes the statistics of this many tensors.
-constexpr size_t kMostOwed = 16384;
+// The program waits for a device only if the statistics of this many tensors are pending.
+constexpr size_t kMostPending = 16384;
 constexpr size_t kMostStoragesInRecord = 256;
 // Each may define a site, whose five names can take a sixth of a block.
 constexpr size_t kMostChangesInRecord = 3;
@@ -102,9 +102,9 @@ void Recorder::note_exception(const ExceptionEvent& exception) {
   write([&] { encoder_.exception(exception); });
 }
 
-void Recorder::note_training_event(const TrainingEvent& training_event) {
+void Recorder::note_training_event(const TrainingEvent& event) {
   const auto lock = lock_if_flushable();
-  if (block_.is_open()) write([&] { encoder_.training_event(training_event); });
+  if (block_.is_open()) write([&] { encoder_.training_event(event); });
 }
 
 bool Recorder::take_live_storages(std::span<const uint64_t> sorted_storages) {
@@ -135,9 +135,9 @@ void Recorder::end_thread() {
   if (block_.is_open()) collect(stats::Wait::AtEnd);
 }
 
-bool Recorder::can_carry_on() const {
+bool Recorder::is_reusable() const {
   return !is_inherited() && block_.is_open() && !has_lost_calls_ && open_calls_.empty() &&
-         owed_.empty() && !file_->output_file().is_abandoned();
+         pending_.empty() && !file_->output_file().is_abandoned();
 }
 
 bool Recorder::suits(const BlockFile& file, const ThreadId& thread, const Details& details,
@@ -191,7 +191,7 @@ void Recorder::write_stats(const Values& values, bool of_result) {
     const TensorInfo& tensor = values[position].tensor;
     if (tensor.late) {
       write([&] { encoder_.promise(of_result, position, tickets_); });
-      owed_.push_back(tensor.late);
+      pending_.push_back(tensor.late);
       ++tickets_;
     } else if (tensor.has_stats() || tensor.stats.unwritten || tensor.stats.touched ||
                tensor.stats.gap != stats::Gap::None) {
@@ -217,12 +217,12 @@ void Recorder::write_rows(const stats::TensorStats& stats) {
 }
 
 void Recorder::collect(stats::Wait how) {
-  const size_t most_owed = how == stats::Wait::InOp ? kMostOwed : 0;
-  while (!owed_.empty() && (owed_.size() > most_owed || owed_.front()->ready())) {
-    const stats::TensorStats stats = owed_.front()->wait(how);
+  const size_t most_pending = how == stats::Wait::InOp ? kMostPending : 0;
+  while (!pending_.empty() && (pending_.size() > most_pending || pending_.front()->ready())) {
+    const stats::TensorStats stats = pending_.front()->wait(how);
     write_rows(stats);
-    write([&] { encoder_.delivery(tickets_ - owed_.size(), stats); });
-    owed_.pop_front();
+    write([&] { encoder_.delivery(tickets_ - pending_.size(), stats); });
+    pending_.pop_front();
   }
 }
 

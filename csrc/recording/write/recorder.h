@@ -23,7 +23,7 @@ class Recorder final : public Consumer {
   void call_into(const Call& call) override;
   void step_out(const Call& call) override;
   void note_exception(const ExceptionEvent& exception) override;
-  void note_training_event(const TrainingEvent& training_event) override;
+  void note_training_event(const TrainingEvent& event) override;
   bool take_live_storages(std::span<const uint64_t> sorted_storages) override;
   void flush() override;
   void end_thread() override;
@@ -31,7 +31,7 @@ class Recorder final : public Consumer {
   // For spare_recorders.h.
   [[nodiscard]] BlockFile& file() const { return *file_; }
   [[nodiscard]] bool is_inherited() const { return forks_ != process::forks; }
-  [[nodiscard]] bool can_carry_on() const;
+  [[nodiscard]] bool is_reusable() const;
   [[nodiscard]] bool suits(const BlockFile& file, const ThreadId& thread, const Details& details,
                            const std::vector<std::string>& ignored_lines) const;
   // The calls from now on are those of this thread.
@@ -46,8 +46,7 @@ class Recorder final : public Consumer {
   void write_stats(const Values& values, bool of_result);
   void write_rows(const stats::TensorStats& stats);
   void write_freed(std::vector<uint64_t> storages);
-  // Writes the late statistics that are ready. It waits for the rest at the end, or if too many are
-  // owed.
+  // Writes the statistics that have arrived. It waits for more at the end, or if too many are late.
   void collect(stats::Wait how);
   std::unique_lock<std::mutex> lock_if_flushable();
 
@@ -66,7 +65,7 @@ class Recorder final : public Consumer {
 
   bool has_stats_;
   std::mutex mutex_;
-  std::deque<std::shared_ptr<const PendingStats>> owed_;
+  std::deque<std::shared_ptr<const PendingStats>> pending_;
   uint64_t tickets_ = 0;
 };
 

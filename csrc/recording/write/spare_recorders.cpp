@@ -29,10 +29,10 @@ std::unique_ptr<Recorder> take_spare(Spares::iterator position) {
 void close_spare(Spares::iterator position) {
   std::unique_ptr<Recorder> recorder = take_spare(position);
   const auto output_file = recorder->file().output_file().shared_from_this();
-  const bool rests = output_file->users == 0 && !recorder->is_inherited();
+  const bool suspends = output_file->users == 0 && !recorder->is_inherited();
   recorder = nullptr;
   try {
-    if (rests) output_file->rest();  // closing has changed the file's size
+    if (suspends) output_file->suspend();  // closing has changed the file's size
   } catch (const std::exception&) {
     output_file->abandon();
   }
@@ -46,7 +46,7 @@ Spares::iterator oldest_spare_of(const files::OutputFile& output_file) {
 void give_back(std::unique_ptr<Recorder> recorder) {
   const std::lock_guard lock(process::mutex());
   files::OutputFile& output_file = recorder->file().output_file();
-  if (!output_file.was_opened_before() || !recorder->can_carry_on()) return recorder.reset();
+  if (!output_file.was_opened_before() || !recorder->is_reusable()) return recorder.reset();
   if (recorder->file().keep() != 0 && output_file.spares >= kMostSparesWhenKeeping)
     close_spare(oldest_spare_of(output_file));
   if (spares().size() == kMostSpares) close_spare(spares().begin());

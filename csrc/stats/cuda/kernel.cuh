@@ -25,7 +25,7 @@ struct Block {
   float sketch[kSketchSize][kThreads];
   float byte_values[256];
   uint64_t sizes[kBoxAxes];
-  Reach reach;
+  BoxBounds bounds;
   uint32_t shared_number;
 };
 static_assert(kThreads == 256, "each thread works out one of the byte values");
@@ -140,28 +140,28 @@ __forceinline__ bool add_quickly(const float (&numbers)[kSize], Round& round) {
 template <class Number>
 __forceinline__ void add_to_sketch(Number number, uint32_t place, uint32_t key) {
   const float kept = fabs(number) < kLargestSketched ? static_cast<float>(number) : 0;
-  block.sketch[(place + turn_of(key)) % kSketchSize][threadIdx.x] +=
+  block.sketch[(place + rotation_of(key)) % kSketchSize][threadIdx.x] +=
       __uint_as_float(__float_as_uint(kept) ^ (key >> place << 31));
 }
 
 template <class Number, class Bits, uint32_t kSize>
-__forceinline__ void add_vector(const Item& item, Vector<Bits, kSize> vector, uint64_t index,
+__forceinline__ void add_vector(const WorkItem& item, Vector<Bits, kSize> vector, uint64_t index,
                                 uint64_t index_step, Round& round, Running& running) {
-  if (kSize == 1 && (item.flags & Item::kNegated) != 0)
+  if (kSize == 1 && (item.flags & WorkItem::kNegated) != 0)
     vector.bits[0] = negated_bits(item.scalar, vector.bits[0]);
   Number numbers[kSize];
   decode(item.scalar, vector, numbers);
-  bool summarised = (item.flags & Item::kSummarised) == 0;
+  bool summarised = (item.flags & WorkItem::kSummarised) == 0;
   if constexpr (sizeof(Number) == 4) summarised = summarised || add_quickly(numbers, round);
   if (!summarised) {
 #pragma unroll
     for (uint32_t i = 0; i < kSize; ++i) add_carefully(numbers[i], running);
   }
-  if ((item.flags & Item::kHashed) == 0) return;
+  if ((item.flags & WorkItem::kHashed) == 0) return;
 #pragma unroll
   for (uint32_t i = 0; i < kSize; ++i)
     running.hash += hash_term(vector.bits[i], index + i * index_step);
-  if ((item.flags & Item::kSketched) == 0) return;
+  if ((item.flags & WorkItem::kSketched) == 0) return;
   uint32_t key = 0;
 #pragma unroll
   for (uint32_t i = 0; i < kSize; ++i, index += index_step) {
@@ -176,9 +176,9 @@ struct Place {
   uint64_t index;
 };
 
-__forceinline__ Place locate(const Launch& launch, const Item& item, uint64_t position) {
+__forceinline__ Place locate(const Launch& launch, const WorkItem& item, uint64_t position) {
   if (item.rank == 0) return {position, position};
-  Place place{0, (item.flags & Item::kImaginary) != 0 ? 1U : 0U};
+  Place place{0, (item.flags & WorkItem::kImaginary) != 0 ? 1U : 0U};
 #pragma unroll 1
   for (uint32_t a = 0; a < item.rank; ++a) {
     const Axis& axis = launch.entries[item.first_axis + a].axis;
@@ -192,8 +192,8 @@ __forceinline__ Place locate(const Launch& launch, const Item& item, uint64_t po
 
 // Adds the numbers at positions [begin, end) of the item's walk.
 template <class Number, class Bits, uint32_t kSize, uint32_t kAtOnce>
-__forceinline__ void add_range(const Launch& launch, const Item& item, uint64_t begin, uint64_t end,
-                               Running& running) {
+__forceinline__ void add_range(const Launch& launch, const WorkItem& item, uint64_t begin,
+                               uint64_t end, Running& running) {
   constexpr uint64_t kApart = uint64_t{kThreads} * kSize;
   const uint64_t index_step = item.rank == 0 ? 1 : launch.entries[item.first_axis].axis.index_step;
 #pragma unroll 1
@@ -226,20 +226,20 @@ __forceinline__ void add_range(const Launch& launch, const Item& item, uint64_t 
 }
 
 // How many numbers each of an item's tasks has. The last ones may have fewer, or none.
-__forceinline__ uint64_t share_of(const Item& item, size_t width) {
+__forceinline__ uint64_t share_of(const WorkItem& item, size_t width) {
   const uint64_t round = uint64_t{kThreads} * kLoads * vector_size(width);
   return ((item.count - 1) / round / item.tasks + 1) * round;
 }
 
 template <class Number, class Bits>
-__forceinline__ void add_part(const Launch& launch, const Item& item, uint32_t part,
+__forceinline__ void add_part(const Launch& launch, const WorkItem& item, uint32_t part,
                               Running& running) {
   constexpr uint32_t kSize = vector_size(sizeof(Bits));
   const uint64_t share = share_of(item, sizeof(Bits));
   const uint64_t begin = part * share;
   if (begin >= item.count) return;
   const uint64_t end = item.count - begin < share ? item.count : begin + share;
-  const uint64_t rest = (item.flags & Item::kVectors) != 0 ? end - end % kSize : begin;
+  const uint64_t rest = (item.flags & WorkItem::kVectors) != 0 ? end - end % kSize : begin;
   add_range<Number, Bits, kSize, kLoads>(launch, item, begin, rest, running);
   add_range<Number, Bits, 1, kLoads / 2>(launch, item, rest, end, running);
 }
@@ -249,7 +249,7 @@ __forceinline__ double combine(uint32_t row, double a, double b) {
 }
 
 // Computes this thread's totals for one task, and stores them in its column.
-__forceinline__ void fill_column(const Launch& launch, const Item& item, uint32_t part) {
+__forceinline__ void fill_column(const Launch& launch, const WorkItem& item, uint32_t part) {
   const size_t width = width_of(item.scalar);
   for (auto& row : block.sketch) row[threadIdx.x] = 0;
   Running running;
@@ -270,9 +270,9 @@ __forceinline__ void fill_column(const Launch& launch, const Item& item, uint32_
   block.words[kPosInfs][threadIdx.x] = running.posinfs;
   block.words[kNegInfs][threadIdx.x] = running.neginfs;
   block.words[kHash][threadIdx.x] = running.hash;
-  if ((item.flags & Item::kResult) != 0 &&
+  if ((item.flags & WorkItem::kResult) != 0 &&
       (running.nans | running.posinfs | running.neginfs) != 0) {
-    static_cast<volatile Counters&>(launch.scratch->counters).troubled_op = launch.op;
+    static_cast<volatile Counters&>(launch.scratch->counters).non_finite_op = launch.op;
     __threadfence();
   }
 }
@@ -353,7 +353,7 @@ __forceinline__ bool is_last(uint32_t& counter, uint32_t count) {
 }
 
 template <class Number, class Bits>
-__forceinline__ Number number_at(const Item& item, uint64_t offset) {
+__forceinline__ Number number_at(const WorkItem& item, uint64_t offset) {
   Number numbers[1];
   decode(item.scalar, reinterpret_cast<const Vector<Bits, 1>*>(item.data)[offset], numbers);
   return numbers[0];
@@ -361,7 +361,7 @@ __forceinline__ Number number_at(const Item& item, uint64_t offset) {
 
 // Returns what `use` makes of the number, which is a float or a double.
 template <class Use>
-__forceinline__ auto with_number_at(const Item& item, uint64_t offset, const Use& use) {
+__forceinline__ auto with_number_at(const WorkItem& item, uint64_t offset, const Use& use) {
   const size_t width = width_of(item.scalar);
   if (width == 1) return use(number_at<float, uint8_t>(item, offset));
   if (width == 2) return use(number_at<float, uint16_t>(item, offset));
@@ -380,13 +380,13 @@ __forceinline__ void raise_to(unsigned long long& largest, uint64_t number) {
   if (number > static_cast<volatile unsigned long long&>(largest)) atomicMax(&largest, number);
 }
 
-// Reads one task's numbers again, and adds the places of its NaN and Inf to `reach`.
-__forceinline__ void widen_box(const Launch& launch, const Item& item, uint32_t part,
-                               const volatile uint64_t* sizes, Reach& reach) {
+// Reads one task's numbers again, and adds the places of its NaN and Inf to `bounds`.
+__forceinline__ void widen_box(const Launch& launch, const WorkItem& item, uint32_t part,
+                               const volatile uint64_t* sizes, BoxBounds& bounds) {
   const uint32_t own = threadIdx.x;
   if (own < kBoxAxes) {
     block.sizes[own] = sizes[own];
-    block.reach.from_start[own] = block.reach.from_end[own] = 0;
+    block.bounds.from_start[own] = block.bounds.from_end[own] = 0;
   }
   __syncthreads();
   const uint64_t share = share_of(item, width_of(item.scalar));
@@ -399,26 +399,26 @@ __forceinline__ void widen_box(const Launch& launch, const Item& item, uint32_t 
 #pragma unroll 1
     for (uint32_t a = 0; a < kBoxAxes && block.sizes[a] != 0; rest /= block.sizes[a++]) {
       const uint64_t index = rest % block.sizes[a];
-      raise_to(block.reach.from_start[a], index + 1);
-      raise_to(block.reach.from_end[a], block.sizes[a] - index);
+      raise_to(block.bounds.from_start[a], index + 1);
+      raise_to(block.bounds.from_end[a], block.sizes[a] - index);
     }
   }
   __syncthreads();
   if (own < kBoxAxes) {
-    raise_to(reach.from_start[own], block.reach.from_start[own]);
-    raise_to(reach.from_end[own], block.reach.from_end[own]);
+    raise_to(bounds.from_start[own], block.bounds.from_start[own]);
+    raise_to(bounds.from_end[own], block.bounds.from_end[own]);
     __threadfence();
   }
   __syncthreads();
 }
 
 // For the item's last block. It leaves zeros for the next launch.
-__forceinline__ void deliver_box(volatile Reach& reach, Reach& out) {
+__forceinline__ void deliver_box(volatile BoxBounds& bounds, BoxBounds& out) {
   if (const uint32_t own = threadIdx.x; own < kBoxAxes) {
-    out.from_start[own] = reach.from_start[own];
-    out.from_end[own] = reach.from_end[own];
-    reach.from_start[own] = 0;
-    reach.from_end[own] = 0;
+    out.from_start[own] = bounds.from_start[own];
+    out.from_end[own] = bounds.from_end[own];
+    bounds.from_start[own] = 0;
+    bounds.from_end[own] = 0;
     __threadfence_system();
   }
   __syncthreads();
@@ -426,7 +426,7 @@ __forceinline__ void deliver_box(volatile Reach& reach, Reach& out) {
 
 // Each row has a team of threads, whose size is a multiple of kRowSums. So all the columns of one
 // thread go to the same sum.
-__forceinline__ void write_rows(const Launch& launch, const Item& item, uint32_t part) {
+__forceinline__ void write_rows(const Launch& launch, const WorkItem& item, uint32_t part) {
   const RowOutput& output = launch.entries[item.first_axis + item.rank].rows;
   const auto rows = static_cast<uint32_t>(item.count / output.length);
   const uint32_t share = (rows - 1) / item.tasks + 1;
@@ -465,28 +465,28 @@ __forceinline__ void run_task(const Launch& launch, uint32_t task) {
   for (uint32_t step = 128; step > 0; step /= 2) {
     if (at + step < launch.items && launch.entries[at + step].item.first_task <= task) at += step;
   }
-  const Item& item = launch.entries[at].item;  // a copy would spill registers on older GPUs
+  const WorkItem& item = launch.entries[at].item;  // a copy would spill registers on older GPUs
   Scratch& scratch = *launch.scratch;
   if (width_of(item.scalar) == 1) {
     block.byte_values[threadIdx.x] = byte_value(item.scalar, threadIdx.x);
     __syncthreads();
   }
   const uint32_t part = task - item.first_task;
-  if ((item.flags & Item::kRows) != 0) return write_rows(launch, item, part);
-  Outcome& outcome = launch.results[at];
-  Reach& reach = scratch.counters.reaches[at];
+  if ((item.flags & WorkItem::kRows) != 0) return write_rows(launch, item, part);
+  ItemResult& outcome = launch.results[at];
+  BoxBounds& bounds = scratch.counters.bounds[at];
   const bool is_alone = item.tasks == 1;
   fill_column(launch, item, part);
   write_totals(is_alone ? item.count : kThreads, is_alone ? outcome.sums : scratch.tasks[task],
                /*to_host=*/is_alone);
-  if (!totals_are_finite()) widen_box(launch, item, part, outcome.sizes, reach);
+  if (!totals_are_finite()) widen_box(launch, item, part, outcome.sizes, bounds);
   if (!is_alone) {
     if (ask_once([&] { return is_last(scratch.counters.finished_tasks[at], item.tasks); }) == 0)
       return;
     gather_column(scratch.tasks + item.first_task, item.tasks);
     write_totals(item.tasks, outcome.sums, /*to_host=*/true);
   }
-  if (!totals_are_finite()) deliver_box(reach, outcome.reach);
+  if (!totals_are_finite()) deliver_box(bounds, outcome.bounds);
 }
 
 // The suspects (the op's inputs) are read only if a result is not finite. Any block that sees this
@@ -496,7 +496,7 @@ __forceinline__ uint32_t take_suspect_task(const Launch& launch) {
   if (launch.first_suspect_task == launch.tasks) return launch.tasks;
   Counters& counters = launch.scratch->counters;
   return ask_once([&] {
-    return static_cast<volatile Counters&>(counters).troubled_op == launch.op
+    return static_cast<volatile Counters&>(counters).non_finite_op == launch.op
                ? launch.first_suspect_task + atomicAdd(&counters.suspect_tasks_taken, 1U)
                : launch.tasks;
   });

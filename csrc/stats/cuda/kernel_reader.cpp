@@ -8,7 +8,7 @@
 namespace simple_trace::stats::cuda {
 namespace {
 
-constexpr size_t kInboxBytes = 4 << 20;
+constexpr size_t kRingBytes = 4 << 20;
 constexpr uint64_t kSmallestTaskBytes = 32 << 10;
 constexpr uint32_t kBlocksForSuspects = 256;
 
@@ -25,10 +25,10 @@ void check(int result) {
   if (result != 0) throw take_failure(result);
 }
 
-// What it takes to turn a Reach into a Box, once the tensor itself may be gone.
+// What it takes to turn a BoxBounds into a Box, once the tensor itself may be gone.
 class BoxFrame {
  public:
-  explicit BoxFrame(const Request& request) {
+  explicit BoxFrame(const KernelRequest& request) {
     const StridedView& view = request.view;
     if (!request.wanted.box || !is_floating(view.scalar) || view.sizes.size() > kBoxAxes) return;
     const Walk walk = axes_of_summary(view);
@@ -38,16 +38,16 @@ class BoxFrame {
     rank_ = std::ranges::copy(walk.axes(), axes_.begin()).out - axes_.begin();
   }
 
-  void write_to(Outcome& outcome) const {
+  void write_to(ItemResult& outcome) const {
     for (size_t a = 0; a < kBoxAxes; ++a) outcome.sizes[a] = a < rank_ ? axes_[a].size : 0;
   }
 
-  [[nodiscard]] std::shared_ptr<Box> box_of(const Reach& reach) const {
+  [[nodiscard]] std::shared_ptr<Box> box_of(const BoxBounds& bounds) const {
     if (!is_known_) return nullptr;
     std::array<Extent, kBoxAxes> extents;
     for (size_t a = 0; a < rank_; ++a) {
-      extents[a] = {axes_[a].size - static_cast<int64_t>(reach.from_end[a]),
-                    static_cast<int64_t>(reach.from_start[a]) - 1};
+      extents[a] = {axes_[a].size - static_cast<int64_t>(bounds.from_end[a]),
+                    static_cast<int64_t>(bounds.from_start[a]) - 1};
     }
     return std::make_shared<Box>(
         box_from({sizes_.data(), dimensions_}, {axes_.data(), rank_}, extents));
@@ -79,21 +79,21 @@ class KernelRead final : public PendingRead {
 
  private:
   void unpack(const std::byte* contents) override {
-    const auto* all = reinterpret_cast<const Outcome*>(contents);
+    const auto* all = reinterpret_cast<const ItemResult*>(contents);
     const auto* rows = reinterpret_cast<const RowSums*>(all + parts.size());
     for (const Part& part : parts) {
-      if (part.role == Role::Suspect && !troubled) return;  // the kernel has not read them
-      const Outcome& outcome = *all++;
+      if (part.role == Role::Suspect && !has_bad_result) return;  // the kernel has not read them
+      const ItemResult& outcome = *all++;
       const Totals added = part.rows > 0
                                ? Totals{.rows = std::make_shared<Rows>(rows, rows + part.rows)}
                                : totals_of(outcome, part);
       rows += part.rows;
       totals[part.request].add(added);
-      troubled |= part.role == Role::Result && !added.all_finite();
+      has_bad_result |= part.role == Role::Result && !added.all_finite();
     }
   }
 
-  static Totals totals_of(const Outcome& outcome, const Part& part) {
+  static Totals totals_of(const ItemResult& outcome, const Part& part) {
     const Sums& sums = outcome.sums;
     constexpr long double kScale = kRangeScale;
     const auto& reals = sums.reals;
@@ -109,7 +109,7 @@ class KernelRead final : public PendingRead {
     if (part.summarised) totals.finite = part.count - totals.nan - totals.posinf - totals.neginf;
     std::ranges::copy(sums.sketch, totals.sketch.begin());
     totals.repeat(part.repeats);
-    if (!totals.all_finite()) totals.box = part.frame.box_of(outcome.reach);
+    if (!totals.all_finite()) totals.box = part.frame.box_of(outcome.bounds);
     return totals;
   }
 };
@@ -125,15 +125,15 @@ bool has_vectors(const Pass& pass) {
 }
 
 template <class Visit>
-void for_each_item(const Request& request, const Visit& visit) {
+void for_each_item(const KernelRequest& request, const Visit& visit) {
   for_each_pass(request.view, request.wanted, visit);
   if (request.wanted.rows) with_logical_pass(request.view, visit);
 }
 
 // Fills a launch with passes.
-class Plan {
+class LaunchBuilder {
  public:
-  explicit Plan(Launch& launch) : launch_(launch) { clear(); }
+  explicit LaunchBuilder(Launch& launch) : launch_(launch) { clear(); }
 
   void clear() {
     launch_.items = 0;
@@ -154,18 +154,20 @@ class Plan {
                                                static_cast<uint64_t>(axes[a].stride),
                                                static_cast<uint64_t>(axes[a].index_step)};
     }
-    const auto flag = [](bool on, Item::Flag bit) { return on ? bit : 0; };
+    const auto flag = [](bool on, WorkItem::Flag bit) { return on ? bit : 0; };
     if (role == Role::Suspect) first_suspect_ = std::min(first_suspect_, launch_.items);
     launch_.entries[launch_.items++].item = {
         .data = pass.data,
         .count = static_cast<uint64_t>(pass.walk.count()),
         .scalar = pass.scalar,
-        .flags = static_cast<uint8_t>(
-            flag(pass.wanted.summary, Item::kSummarised) | flag(pass.wanted.hash, Item::kHashed) |
-            flag(pass.wanted.sketch, Item::kSketched) | flag(pass.negated, Item::kNegated) |
-            flag(pass.first_index == 1, Item::kImaginary) |
-            flag(has_vectors(pass), Item::kVectors) | flag(role == Role::Result, Item::kResult) |
-            flag(pass.wanted.rows, Item::kRows)),
+        .flags = static_cast<uint8_t>(flag(pass.wanted.summary, WorkItem::kSummarised) |
+                                      flag(pass.wanted.hash, WorkItem::kHashed) |
+                                      flag(pass.wanted.sketch, WorkItem::kSketched) |
+                                      flag(pass.negated, WorkItem::kNegated) |
+                                      flag(pass.first_index == 1, WorkItem::kImaginary) |
+                                      flag(has_vectors(pass), WorkItem::kVectors) |
+                                      flag(role == Role::Result, WorkItem::kResult) |
+                                      flag(pass.wanted.rows, WorkItem::kRows)),
         .first_axis = static_cast<uint8_t>(first_axis_),
         .rank = static_cast<uint8_t>(axes.size())};
     return true;
@@ -183,7 +185,7 @@ class Plan {
 
  private:
   void share_tasks(std::span<Launch::Entry> items) {
-    const auto bytes_of = [](const Item& item) { return item.count * width_of(item.scalar); };
+    const auto bytes_of = [](const WorkItem& item) { return item.count * width_of(item.scalar); };
     uint64_t bytes = 0;
     for (const Launch::Entry& entry : items) bytes += bytes_of(entry.item);
     const uint64_t task_bytes =
@@ -212,15 +214,14 @@ KernelReader::KernelReader(int device) : device_(device) {
   image_ = cached_kernel(10 * major + minor);
   function_in_this_context();
 
-  // Avoid torch's allocators, as the program may rely on their statistics and their reuse of
-  // blocks.
+  // Avoid torch's allocators, as the program may rely on their statistics and reuse of blocks.
   void* memory = nullptr;
   check(runtime().allocate(&memory, kScratchAreas * sizeof(Scratch)));
   scratch_ = static_cast<Scratch*>(memory);
-  const int result = runtime().allocate_on_host(&memory, kInboxBytes, kPortableAndMapped);
+  const int result = runtime().allocate_on_host(&memory, kRingBytes, kPortableAndMapped);
   if (result != 0) runtime().free(scratch_);
   check(result);
-  ring_.emplace(std::span(static_cast<std::byte*>(memory), kInboxBytes));
+  ring_.emplace(std::span(static_cast<std::byte*>(memory), kRingBytes));
 }
 
 void* KernelReader::function_in_this_context() {
@@ -238,7 +239,7 @@ void* KernelReader::function_in_this_context() {
   return functions_[context] = function;
 }
 
-KernelReader::Area* KernelReader::area_for(Stream stream) {
+KernelReader::Area* KernelReader::area_for(NativeStream stream) {
   const auto own = std::ranges::find_if(
       areas_, [&](const Area& area) { return area.last && area.stream == stream; });
   if (own != areas_.end()) return &*own;
@@ -249,7 +250,8 @@ KernelReader::Area* KernelReader::area_for(Stream stream) {
   return is_free(oldest) ? &oldest : nullptr;
 }
 
-std::shared_ptr<PendingRead> KernelReader::read(std::span<const Request> requests, Stream stream,
+std::shared_ptr<PendingRead> KernelReader::read(std::span<const KernelRequest> requests,
+                                                NativeStream stream,
                                                 std::function<bool(Wait)> finish_stream) {
   const auto pending = std::make_shared<KernelRead>(requests.size());
   pending->finish_stream = std::move(finish_stream);
@@ -261,19 +263,19 @@ std::shared_ptr<PendingRead> KernelReader::read(std::span<const Request> request
       const size_t rows = pass.wanted.rows ? count_rows(requests[i].view) : 0;
       pending->parts.push_back(
           {i, requests[i].role, pass.walk.count(), pass.repeats, pass.wanted.summary, rows, frame});
-      bytes += sizeof(Outcome) + rows * sizeof(RowSums);
+      bytes += sizeof(ItemResult) + rows * sizeof(RowSums);
     });
   }
 
   const std::lock_guard lock(mutex_);
   Area* area = area_for(stream);
-  if (area == nullptr) throw Failure(Gap::NeverArrived, "too many streams are busy");
+  if (area == nullptr) throw CudaError(Gap::NeverArrived, "too many streams are busy");
   const auto address = ring_->expect(pending, bytes);
   if (!address) return pending;
   *area = {stream, pending, ++ops_, area->zeroed};
   Launch parameters;
   parameters.scratch = scratch_ + (area - areas_.data());
-  parameters.results = reinterpret_cast<Outcome*>(address->contents);
+  parameters.results = reinterpret_cast<ItemResult*>(address->contents);
   for (size_t i = 0; i < pending->parts.size(); ++i)
     pending->parts[i].frame.write_to(parameters.results[i]);
   parameters.stamp = nullptr;
@@ -282,9 +284,9 @@ std::shared_ptr<PendingRead> KernelReader::read(std::span<const Request> request
   try {
     if (!area->zeroed) check(runtime().fill(parameters.scratch, 0, sizeof(Counters), stream));
     area->zeroed = true;
-    Plan plan(parameters);
+    LaunchBuilder plan(parameters);
     auto* next_sums = reinterpret_cast<float*>(parameters.results + pending->parts.size());
-    for (const Request& request : requests) {
+    for (const KernelRequest& request : requests) {
       RowOutput rows{};
       if (request.wanted.rows) {
         rows = {static_cast<uint64_t>(request.view.sizes.back()), next_sums};
@@ -302,14 +304,14 @@ std::shared_ptr<PendingRead> KernelReader::read(std::span<const Request> request
     parameters.stamp = address->stamp;
     plan.split_into_tasks();
     launch(parameters, stream);
-  } catch (const Failure& failure) {
+  } catch (const CudaError& failure) {
     ring_->lose(*pending, failure.gap);
     throw;
   }
   return pending;
 }
 
-void KernelReader::launch(Launch& parameters, Stream stream) {
+void KernelReader::launch(Launch& parameters, NativeStream stream) {
   const uint32_t blocks = parameters.first_suspect_task > 0
                               ? parameters.first_suspect_task
                               : std::min(parameters.tasks, kBlocksForSuspects);

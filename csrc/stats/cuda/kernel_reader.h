@@ -14,7 +14,7 @@
 
 namespace simple_trace::stats::cuda {
 
-struct Request {
+struct KernelRequest {
   StridedView view;  // of device memory
   Wanted wanted;
   Role role;
@@ -24,12 +24,12 @@ struct Request {
 // caller must hold a RelaxedCapture. The reader allocates its memory once and never frees it.
 class KernelReader {
  public:
-  // Throws Failure, or std::runtime_error if the kernel cannot be compiled for this GPU.
+  // Throws CudaError, or std::runtime_error if the kernel cannot be compiled for this GPU.
   explicit KernelReader(int device);
 
   // Queues the reading of one call's tensors on `stream`, which must not be capturing. Requests
-  // with Role::Suspect must come last. Throws Failure.
-  std::shared_ptr<PendingRead> read(std::span<const Request> requests, Stream stream,
+  // with Role::Suspect must come last. Throws CudaError.
+  std::shared_ptr<PendingRead> read(std::span<const KernelRequest> requests, NativeStream stream,
                                     std::function<bool(Wait)> finish_stream);
   ResultRing& ring() { return *ring_; }
 
@@ -39,7 +39,7 @@ class KernelReader {
   // One scratch area. Another stream may take it over once the last pending read that used it has
   // arrived.
   struct Area {
-    Stream stream = nullptr;
+    NativeStream stream = nullptr;
     std::shared_ptr<PendingRead> last;
     uint64_t op = 0;
     bool zeroed = false;
@@ -47,8 +47,8 @@ class KernelReader {
 
   void* function_in_this_context();
   // Returns null if all the areas are in use by other streams.
-  Area* area_for(Stream stream);
-  void launch(Launch& parameters, Stream stream);
+  Area* area_for(NativeStream stream);
+  void launch(Launch& parameters, NativeStream stream);
 
   int device_;
   std::string image_;

@@ -31,18 +31,18 @@ inline constexpr uint32_t kBoxAxes = 8;
 
 // Where an item's NaN and Inf lie. Each number is the largest that any of them gives, so zeros mean
 // that there are none.
-struct Reach {
+struct BoxBounds {
   unsigned long long from_start[kBoxAxes];  // the last index plus one
   unsigned long long from_end[kBoxAxes];    // the size minus the first index
 };
 
 // An item's part of the pending read on the host.
-struct Outcome {
+struct ItemResult {
   Sums sums;
   // The kernel touches these only if the item is not finite. The host sets the sizes of its axes
   // here, innermost first and then zeros, so that they take no room among the parameters.
   uint64_t sizes[kBoxAxes];
-  Reach reach;
+  BoxBounds bounds;
 };
 
 // The most numbers that a thread loads at once.
@@ -51,7 +51,7 @@ constexpr uint32_t vector_size(size_t width) {
 }
 
 // One pass over one tensor. It is cut into tasks, each of which is run by one block.
-struct Item {
+struct WorkItem {
   enum Flag : uint8_t {
     kSummarised = 1,
     kHashed = 2,
@@ -95,8 +95,8 @@ struct Counters {
   uint32_t finished_tasks[kMaxEntries];  // by item
   uint32_t suspect_tasks_taken;
   uint32_t finished_blocks;
-  uint64_t troubled_op;  // the latest call that had a non-finite result
-  Reach reaches[kMaxEntries];
+  uint64_t non_finite_op;  // the latest call that had a non-finite result
+  BoxBounds bounds[kMaxEntries];
 };
 
 // Device memory, which one stream uses at a time.
@@ -109,15 +109,15 @@ struct Scratch {
 // from the back.
 struct Launch {
   Scratch* scratch;
-  Outcome* results;  // on the host, one for each item
-  uint64_t* stamp;   // on the host; null unless this is the op's last launch
+  ItemResult* results;  // on the host, one for each item
+  uint64_t* stamp;      // on the host; null unless this is the op's last launch
   uint64_t stamp_value;
   uint64_t op;
   uint32_t items;
   uint32_t first_suspect_task;
   uint32_t tasks;
   union Entry {
-    Item item;
+    WorkItem item;
     Axis axis;
     RowOutput rows;
   } entries[kMaxEntries];

@@ -106,7 +106,7 @@ const Nvrtc* Nvrtc::get() {
   return found ? &*found : nullptr;
 }
 
-Failure take_failure(int error) {
+CudaError take_failure(int error) {
   constexpr int kOutOfMemory = 2;
   constexpr int kLasting[] = {214, 220, 700, 702, 710, 714, 715, 716, 717, 718, 719};
   Streams::get()->take_last_error();

@@ -11,14 +11,14 @@
 // for success. Each table's get() returns null if one of its functions is missing.
 namespace simple_trace::stats::cuda {
 
-using Stream = void*;
+using NativeStream = void*;
 
 // These functions exist on ROCm as well as on CUDA.
 struct Streams {
-  int (*current)(int device, Stream* stream);  // gives torch's current stream
-  int (*is_capturing)(Stream stream, int* status);
+  int (*current)(int device, NativeStream* stream);  // gives torch's current stream
+  int (*is_capturing)(NativeStream stream, int* status);
   int (*exchange_capture_mode)(int* mode);
-  int (*synchronize)(Stream stream);
+  int (*synchronize)(NativeStream stream);
   int (*take_last_error)();
   const char* (*error_text)(int error);
 
@@ -31,12 +31,13 @@ struct Runtime {
   int (*allocate)(void** memory, size_t bytes);
   int (*allocate_on_host)(void** memory, size_t bytes, unsigned flags);
   int (*free)(void* memory);
-  int (*fill)(void* memory, int byte, size_t bytes, Stream stream);
+  int (*fill)(void* memory, int byte, size_t bytes, NativeStream stream);
   int (*current_context)(void** context);
   int (*load_module)(void** module, const void* image);
   int (*find_function)(void** function, void* module, const char* name);
   int (*launch)(void* function, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned,
-                unsigned, unsigned shared_bytes, Stream stream, void** parameters, void** extra);
+                unsigned, unsigned shared_bytes, NativeStream stream, void** parameters,
+                void** extra);
 
   static const Runtime* get();
 };
@@ -59,14 +60,14 @@ struct Nvrtc {
   static const Nvrtc* get();
 };
 
-struct Failure : std::runtime_error {
-  Failure(Gap why, const std::string& text) : std::runtime_error(text), gap(why) {}
+struct CudaError : std::runtime_error {
+  CudaError(Gap why, const std::string& text) : std::runtime_error(text), gap(why) {}
 
   Gap gap;
 };
-// Converts a CUDA error to a Failure, and clears it so that torch does not raise it at the
+// Converts a CUDA error to a CudaError, and clears it so that torch does not raise it at the
 // program's next op. A sticky error, which leaves the device unusable, cannot be cleared.
-Failure take_failure(int error);
+CudaError take_failure(int error);
 
 // While this exists, this thread's use of CUDA cannot invalidate a graph capture on another stream.
 class RelaxedCapture {

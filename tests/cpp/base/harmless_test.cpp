@@ -142,9 +142,9 @@ TEST_CASE("cutting or rewriting a recording ends only the tracing, and spares wh
             enable_simple_trace({.output = path});
             run_op("again");
           }) == 0);
-  const std::vector<files::Names::Found> all = files::Names(path).list();
+  const std::vector<files::FileNames::Found> all = files::FileNames(path).list();
   REQUIRE(all.size() == (size > 0 ? 2 : 1));
-  for (const files::Names::Found& file : all) {
+  for (const files::FileNames::Found& file : all) {
     if (file.path == path && size > 0) {
       CHECK((read_lines(path) == std::vector{std::string(size, 'x')}));
     } else {

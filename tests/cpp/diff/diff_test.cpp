@@ -6,27 +6,27 @@
 
 #include "catch.h"
 #include "diff/alignment.h"
+#include "diff/difference_tracker.h"
 #include "diff/rows/row_tree.h"
-#include "diff/verdicts.h"
 #include "diff/view_order.h"
 #include "stats/measure.h"
 
 namespace simple_trace::diff {
 namespace {
 
-Datum datum_of(const std::vector<float>& numbers) {
+TensorState state_of(const std::vector<float>& numbers) {
   const std::array sizes{std::ssize(numbers)};
   const std::array strides{int64_t{1}};
   constexpr stats::Wanted kAll{true, true, true};
   const stats::TensorStats stats =
       measure({numbers.data(), stats::Scalar::Float32, sizes, strides}, kAll).stats(kAll);
-  Datum datum;
-  datum.fingerprint = stats.hash.value();
-  datum.known = true;
-  datum.size = sizes[0];
-  datum.norm = stats.summary.value().norm;
-  datum.sketch = stats.sketch;
-  return datum;
+  TensorState state;
+  state.fingerprint = stats.hash.value();
+  state.known = true;
+  state.size = sizes[0];
+  state.norm = stats.summary.value().norm;
+  state.sketch = stats.sketch;
+  return state;
 }
 
 TEST_CASE("The estimated distance is within the stated error, whatever the difference looks like") {
@@ -48,8 +48,8 @@ TEST_CASE("The estimated distance is within the stated error, whatever the diffe
       b[i] += applies[pattern] ? change : 0;
       squares += std::pow(b[i] - a[i], 2);
     }
-    const Datum left = datum_of(a);
-    const Datum right = datum_of(b);
+    const TensorState left = state_of(a);
+    const TensorState right = state_of(b);
     ratios.push_back(distance(left, right).value() * std::max(left.norm, right.norm) /
                      std::sqrt(squares));
   }
@@ -66,11 +66,11 @@ Node node_of(uint64_t name, uint64_t values) {
   node.site = &kUnknownSite;
   node.name = node.shapes = name;
   node.values = values;
-  node.results.push_back({std::make_shared<Datum>()});
-  Datum& datum = *node.results[0].datum;
-  datum.fingerprint = values;
-  datum.known = true;
-  datum.size = static_cast<int64_t>(name);
+  node.results.push_back({std::make_shared<TensorState>()});
+  TensorState& state = *node.results[0].state;
+  state.fingerprint = values;
+  state.known = true;
+  state.size = static_cast<int64_t>(name);
   return node;
 }
 
@@ -101,7 +101,7 @@ TEST_CASE("The verdict is the same whether or not the nodes are still alive") {
   const bool last_one_heals = GENERATE(false, true);
   constexpr uint64_t kDifferences = 500;
   Comparison comparison;
-  Verdicts verdicts({}, comparison);
+  DifferenceTracker tracker({}, comparison);
   Window kept;
   for (uint64_t i = 1; i <= kDifferences; ++i) {
     std::array differing{node_of(2, 2 * i), node_of(2, 2 * i + 1)};
@@ -109,13 +109,13 @@ TEST_CASE("The verdict is the same whether or not the nodes are still alive") {
     for (const size_t side : {0, 1}) {
       differing[side].id.index = i;
       differing[side].results[0].in_place = true;
-      equal[side].inputs = {differing[side].results[0].datum};
+      equal[side].inputs = {differing[side].results[0].state};
     }
-    verdicts.add_pair(differing[0], differing[1]);
-    if (i < kDifferences || last_one_heals) verdicts.add_pair(equal[0], equal[1]);
+    tracker.add_pair(differing[0], differing[1]);
+    if (i < kDifferences || last_one_heals) tracker.add_pair(equal[0], equal[1]);
     if (keeps_nodes) kept.insert(kept.end(), differing.begin(), differing.end());
   }
-  const Outcomes outcomes = verdicts.finish();
+  const Outcomes outcomes = tracker.finish();
   CHECK(outcomes.healed.value().a.index == 1);
   CHECK(outcomes.healed_count == kDifferences - (last_one_heals ? 0 : 1));
   CHECK((outcomes.leaked_singleton ? outcomes.leaked_singleton->a.index : 0) ==

@@ -47,9 +47,9 @@ bool any_note(const Job& job, const std::string& part) {
 
 void edit_writer(const std::string& path, const std::function<void(WriterInfo&)>& edit) {
   OwnFile file(path, O_RDWR);
-  WriterInfo writer = read_writer(file, files::Kept::InHeader).value();
+  WriterInfo writer = read_writer(file, files::InfoPlace::InHeader).value();
   edit(writer);
-  write_writer(file, files::Kept::InHeader, writer);
+  write_writer(file, files::InfoPlace::InHeader, writer);
 }
 
 }  // namespace

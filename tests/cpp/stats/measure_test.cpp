@@ -75,7 +75,7 @@ void check_sketch(const StridedView& view, const Kernels& kernels,
     const double value = value_of(view.scalar, all[i]);
     if (!(std::abs(value) < kLargestSketched)) continue;
     const uint64_t key = group_key(i / kSketchSize);
-    expected[(i + turn_of(key)) % kSketchSize] +=
+    expected[(i + rotation_of(key)) % kSketchSize] +=
         (key >> i % kSketchSize & 1) != 0 ? -value : value;
     magnitude += std::abs(value);
   }

@@ -35,38 +35,38 @@ class SpareLists final : public ThreadState::Part {
 // An op's arguments or its result, as boxing would give them. It allocates nothing, and takes no
 // reference to a tensor, since that can take Python's lock.
 template <size_t Count>
-class LentValues {
+class BorrowedValues {
  public:
   template <class... Given>
-  explicit LentValues(ThreadState& thread, const Given&... given) : LentValues() {
+  explicit BorrowedValues(ThreadState& thread, const Given&... given) : BorrowedValues() {
     c10::IValue* place = values_.data();
-    (new (place++) c10::IValue(lend(thread, given)), ...);
+    (new (place++) c10::IValue(borrow(thread, given)), ...);
   }
-  ~LentValues() {
+  ~BorrowedValues() {
     for (c10::IValue& value : values_) {
       if (value.isTensor()) value.toTensor().unsafeReleaseTensorImpl();
     }
   }
-  LentValues(const LentValues&) = delete;
-  LentValues& operator=(const LentValues&) = delete;
+  BorrowedValues(const BorrowedValues&) = delete;
+  BorrowedValues& operator=(const BorrowedValues&) = delete;
 
   [[nodiscard]] c10::ArrayRef<c10::IValue> view() const { return values_; }
 
  private:
-  // Delegating to this makes the destructor release the tensors, should a later `lend` throw.
-  LentValues() = default;
+  // Delegating to this makes the destructor release the tensors, should a later `borrow` throw.
+  BorrowedValues() = default;
 
-  static c10::IValue lend(ThreadState& /*thread*/, const at::Tensor& tensor) {
+  static c10::IValue borrow(ThreadState& /*thread*/, const at::Tensor& tensor) {
     return c10::MaybeOwnedTraits<at::Tensor>::createBorrow(tensor);
   }
-  static c10::IValue lend(ThreadState& thread, c10::SymIntArrayRef numbers) {
+  static c10::IValue borrow(ThreadState& thread, c10::SymIntArrayRef numbers) {
     return thread.part<SpareLists>().holding(numbers);
   }
-  static c10::IValue lend(ThreadState& thread, c10::IntArrayRef numbers) {
-    return lend(thread, c10::fromIntArrayRefUnchecked(numbers));
+  static c10::IValue borrow(ThreadState& thread, c10::IntArrayRef numbers) {
+    return borrow(thread, c10::fromIntArrayRefUnchecked(numbers));
   }
   template <class Plain>
-  static c10::IValue lend(ThreadState& /*thread*/, const Plain& plain) {
+  static c10::IValue borrow(ThreadState& /*thread*/, const Plain& plain) {
     static_assert(!std::is_same_v<Plain, std::optional<at::Tensor>>, "it would not be released");
     return plain;
   }
@@ -75,6 +75,6 @@ class LentValues {
 };
 
 template <class... Given>
-LentValues(ThreadState&, const Given&...) -> LentValues<sizeof...(Given)>;
+BorrowedValues(ThreadState&, const Given&...) -> BorrowedValues<sizeof...(Given)>;
 
 }  // namespace simple_trace::capture

@@ -6,13 +6,13 @@
 
 // `this_thread` and NoTraceGuard must follow a thread into the work that it launches, on autograd's
 // threads or through at::launch and torch.jit.fork. torch copies thread-local RecordFunction
-// callbacks to such work, so a mark is a callback that never fires.
+// callbacks to such work, so a thread is tagged with a callback that never fires.
 namespace simple_trace::capture {
 
-uint64_t mark_thread();
-std::vector<uint64_t> thread_marks();
+uint64_t tag_thread();
+std::vector<uint64_t> thread_tags();
 // The last of those, or 0.
-uint64_t newest_thread_mark();
+uint64_t newest_thread_tag();
 
 void mute_launched_work(bool muted);
 // Whether a NoTraceGuard lives on this thread, or on the thread that launched its current work.

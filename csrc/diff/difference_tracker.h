@@ -11,7 +11,7 @@ namespace simple_trace::diff {
 
 // The earliest difference with each outcome.
 struct Outcomes {
-  std::optional<Difference> leaked_singleton;
+  std::optional<Difference> lasting;
   // It lasted too, but perhaps only because nothing used it, or else it is a minor one.
   std::optional<Difference> doubtful;
   std::optional<Difference> healed;
@@ -20,17 +20,18 @@ struct Outcomes {
   uint64_t unproved_count = 0;
 };
 
-// Follows each difference through the pairs that come after it, to learn whether it heals or lasts.
-class Verdicts {
+// Follows each difference through the later pairs, to learn whether it lasts or "heals", which
+// means that all the tensors that it affected are gone and later results agree.
+class DifferenceTracker {
  public:
-  Verdicts(Tolerance tolerance, Comparison& comparison)
+  DifferenceTracker(Tolerance tolerance, Comparison& comparison)
       : tolerance_(tolerance), comparison_(comparison), final_state_(tolerance) {}
 
-  // Each node must be given once, in its run's order, and leftovers after the nodes before them.
+  // Each node must be given once, in its run's order, and live tensors after the nodes before them.
   void add_pair(const Node& a, const Node& b);
   void add_unpaired(size_t side, const Node& node);
-  void add_leftovers(size_t side, Leftovers leftovers) {
-    final_state_.add(side, std::move(leftovers));
+  void add_live_tensors(size_t side, LiveTensors live_tensors) {
+    final_state_.add(side, std::move(live_tensors));
   }
   // Whether that run ends with work that both runs have done before, such as further steps.
   [[nodiscard]] bool goes_on(size_t side) const { return goes_on_[side]; }
@@ -38,19 +39,19 @@ class Verdicts {
   Outcomes finish();
 
  private:
-  void add_differing(const Node& a, const Node& b, const std::vector<Likeness>& results);
-  [[nodiscard]] std::vector<Likeness> compare_results(const Node& a, const Node& b) const;
+  void add_differing(const Node& a, const Node& b, const std::vector<Similarity>& results);
+  [[nodiscard]] std::vector<Similarity> compare_results(const Node& a, const Node& b) const;
   void link(const Node& a, const Node& b);
-  void note_omission(const Node& a, const Node& b, Likeness worst);
-  std::shared_ptr<Root> add_root(const Difference& difference);
-  void settle(const Root& root);
+  void note_omission(const Node& a, const Node& b, Similarity worst);
+  std::shared_ptr<RootCause> add_root(const Difference& difference);
+  void settle(const RootCause& root);
   void note_distance(const Node& a, const Node& b);
 
   Tolerance tolerance_;
   Comparison& comparison_;
   FinalState final_state_;
   Outcomes outcomes_;
-  std::vector<std::shared_ptr<Root>> unsettled_;
+  std::vector<std::shared_ptr<RootCause>> unsettled_;
   size_t settle_at_ = 0;
   std::array<bool, 2> goes_on_{};
   std::unordered_set<uint64_t> paired_sources_;

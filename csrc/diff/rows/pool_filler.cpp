@@ -1,4 +1,4 @@
-#include "diff/rows/filling.h"
+#include "diff/rows/pool_filler.h"
 
 #include <spdlog/fmt/fmt.h>
 
@@ -19,10 +19,10 @@ bool is_first_gradient(const Node& node, const Lineage& lineage) {
   return node.phase == Phase::Backward && !lineage.stems_from_gradient_rows;
 }
 
-class Filling {
+class PoolFiller {
  public:
-  Filling(const std::filesystem::path& path, size_t side, const Request& request)
-      : run_(path, request), side_(side) {
+  PoolFiller(const std::filesystem::path& path, size_t side, const CompareOptions& options)
+      : run_(path, options), side_(side) {
     run_.advance();
   }
 
@@ -31,7 +31,7 @@ class Filling {
     for (const uint64_t updates = run_.updates; run_.node && run_.updates == updates;
          run_.advance()) {
       add(*run_.node, shape_counts, pools);
-      while (run_.stream.take_leftovers(UINT64_MAX)) continue;
+      while (run_.stream.take_live_tensors(UINT64_MAX)) continue;
     }
   }
   [[nodiscard]] const RowRun& run() const { return run_; }
@@ -43,13 +43,13 @@ class Filling {
       if (setting.kind == Setting::Kind::Number)
         member.settings = combine(member.settings, std::bit_cast<uint64_t>(setting.number));
     }
-    for (const DatumPtr& input : node.inputs) {
+    for (const StatePtr& input : node.inputs) {
       const auto& sketch = input->stored().sketch;
       if (input->trainable && node.step == 0 && sketch) fold_into(member.weights, *sketch);
     }
     for (size_t i = 0; i < node.results.size(); ++i) {
       Lineage lineage = derive_lineage(shape_counts, side_, node, i);
-      if (lineage.begins_share && node.phase == Phase::Forward && node.results[i].datum->floating)
+      if (lineage.begins_share && node.phase == Phase::Forward && node.results[i].state->floating)
         last_at_[node.site] = node.id;
       if (lineage.lacking_pool != 0) pools.note_missing(lineage.lacking_pool);
       if (lineage.pool != 0) {
@@ -58,11 +58,11 @@ class Filling {
             is_first_gradient(node, lineage) && loss != last_at_.end())
           member.call = loss->second;
         member.stems_from_rows = lineage.stems_from_rows;
-        const Datum& datum = *node.results[i].datum;
+        const TensorState& state = *node.results[i].state;
         stats::RowSums whole{};
-        if (datum.sketch) fold_into(whole, *datum.sketch);
+        if (state.sketch) fold_into(whole, *state.sketch);
         pools.add(lineage.pool, side_, member,
-                  datum.rows ? std::span(*datum.rows) : std::span(&whole, 1));
+                  state.rows ? std::span(*state.rows) : std::span(&whole, 1));
       }
       set_lineage(node, i, std::move(lineage));
     }
@@ -76,9 +76,10 @@ class Filling {
 }  // namespace
 
 uint64_t fill(Pools& pools, const std::array<std::filesystem::path, 2>& paths,
-              const ShapeCounts& shape_counts, const Request& request, Comparison& comparison) {
-  Filling a(paths[0], 0, request);
-  Filling b(paths[1], 1, request);
+              const ShapeCounts& shape_counts, const CompareOptions& options,
+              Comparison& comparison) {
+  PoolFiller a(paths[0], 0, options);
+  PoolFiller b(paths[1], 1, options);
   while (a.run().node || b.run().node) {
     if (pools.is_half_full() && a.run().node && b.run().node) {
       comparison.notes.push_back(fmt::format(

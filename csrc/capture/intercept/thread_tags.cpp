@@ -1,0 +1,76 @@
+#include "capture/intercept/thread_tags.h"
+
+#include <ATen/record_function.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "capture/global_callback.h"
+
+namespace simple_trace::capture {
+namespace {
+
+static_assert(at::INVALID_CALLBACK_HANDLE == 0, "ThreadState starts its tags at 0");
+constexpr uint64_t kTagOfNoThread = UINT64_MAX;
+
+// These are never called. Their addresses distinguish the tags from all other callbacks.
+std::unique_ptr<at::ObserverContext> mute_tag(const at::RecordFunction& /*event*/) {
+  return {};
+}
+void thread_tag(const at::RecordFunction& /*event*/, at::ObserverContext* /*context*/) {}
+
+auto own_tags() {
+  return at::get_record_function_tls_().sorted_tls_callbacks_ |
+         std::views::filter([](const auto& entry) { return entry.callback_.end() == thread_tag; }) |
+         std::views::transform([](const auto& entry) { return entry.handle_; });
+}
+
+bool thread_has_tag(uint64_t tag) {
+  return std::ranges::any_of(at::get_record_function_tls_().sorted_tls_callbacks_,
+                             [tag](const auto& entry) { return entry.handle_ == tag; });
+}
+
+}  // namespace
+
+uint64_t tag_thread() {
+  ThreadState* thread = ThreadState::current();
+  if (thread == nullptr) return kTagOfNoThread;
+  at::CallbackHandle& tag = thread->own_tag;
+  if (!thread_has_tag(tag)) {
+    if (!callbacks_can_change()) return kTagOfNoThread;
+    tag = at::addThreadLocalCallback(
+        at::RecordFunctionCallback(nullptr, thread_tag).scopes({at::RecordScope::BUILD_FEATURE}));
+  }
+  return tag;
+}
+
+std::vector<uint64_t> thread_tags() {
+  auto tags = own_tags();
+  return {tags.begin(), tags.end()};
+}
+
+uint64_t newest_thread_tag() {
+  auto tags = own_tags();
+  return tags.empty() ? 0 : tags.back();
+}
+
+void mute_launched_work(bool muted) {
+  ThreadState* thread = ThreadState::current();
+  if (thread == nullptr) return;
+  at::CallbackHandle& tag = thread->mute_tag;
+  if (thread_has_tag(tag) == muted || !callbacks_can_change()) return;
+  if (!muted) return at::removeCallback(tag);
+  tag = at::addThreadLocalCallback(
+      at::RecordFunctionCallback(mute_tag).scopes({at::RecordScope::BUILD_FEATURE}));
+}
+
+bool is_muted(const ThreadState& thread) {
+  // Its tag may be that of another task.
+  if (thread.has_task_scopes) [[unlikely]]
+    return thread.is_muted();
+  return thread.is_muted() ||
+         std::ranges::any_of(at::get_record_function_tls_().sorted_tls_callbacks_,
+                             [](const auto& entry) { return entry.callback_.start() == mute_tag; });
+}
+
+}  // namespace simple_trace::capture
