@@ -17,7 +17,6 @@
 #include <stdexcept>
 #include <system_error>
 
-#include "base/console.h"
 #include "base/process.h"
 #include "base/signals.h"
 #include "base/text.h"

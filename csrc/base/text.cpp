@@ -7,7 +7,6 @@
 #include <charconv>
 #include <numeric>
 #include <utility>
-#include <vector>
 
 #include "base/escaping.h"
 

@@ -6,7 +6,6 @@
 
 #include "commands.h"
 #include "diff/collectives.h"
-#include "diff/compare.h"
 #include "diff/node_stream.h"
 #include "progress.h"
 

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "diff/similarity.h"
-
 namespace simple_trace::diff {
 namespace {
 

@@ -11,7 +11,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/escaping.h"
-#include "base/leaked_singleton.h"
 #include "base/own_file.h"
 #include "base/text.h"
 #include "dump/replay_script.h"

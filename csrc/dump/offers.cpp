@@ -7,11 +7,9 @@
 
 #include <algorithm>
 #include <deque>
-#include <map>
 #include <mutex>
 #include <nlohmann/json.hpp>
 
-#include "base/leaked_singleton.h"
 #include "base/mailbox.h"
 #include "base/own_file.h"
 #include "base/text.h"

@@ -12,7 +12,6 @@
 #include <stdexcept>
 #include <system_error>
 
-#include "base/console.h"
 #include "base/leaked_singleton.h"
 #include "base/process.h"
 #include "base/text.h"

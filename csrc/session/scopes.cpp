@@ -3,7 +3,6 @@
 #include <simple_trace/simple_trace.h>
 
 #include <atomic>
-#include <vector>
 
 #include "base/sweep.h"
 

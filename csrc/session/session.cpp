@@ -16,7 +16,6 @@
 #include "base/text.h"
 #include "session/consumers.h"
 #include "session/destination.h"
-#include "session/filter.h"
 #include "session/hooks.h"
 #include "session/options.h"
 #include "session/thread_names.h"

@@ -14,7 +14,6 @@
 #include "session/destination.h"
 #include "session/hooks.h"
 #include "session/options.h"
-#include "session/session_stack.h"
 #include "session/tasks.h"
 #include "session/thread_state.h"
 

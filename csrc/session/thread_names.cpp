@@ -9,7 +9,6 @@
 #include <map>
 #include <mutex>
 
-#include "base/leaked_singleton.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "session/hooks.h"

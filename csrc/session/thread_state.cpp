@@ -222,12 +222,4 @@ NoTraceGuard::~NoTraceGuard() {
   unmute_this_thread(/*by_user=*/true);
 }
 
-Muted::Muted() {
-  mute_this_thread(/*by_user=*/false);
-}
-
-Muted::~Muted() {
-  unmute_this_thread(/*by_user=*/false);
-}
-
 }  // namespace simple_trace

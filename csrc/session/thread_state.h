@@ -223,8 +223,8 @@ void unmute_this_thread(bool by_user);
 // While it lives, the tracer's own ops are kept out of the trace.
 class Muted {
  public:
-  Muted();
-  ~Muted();
+  Muted() { mute_this_thread(/*by_user=*/false); }
+  ~Muted() { unmute_this_thread(/*by_user=*/false); }
   Muted(const Muted&) = delete;
   Muted& operator=(const Muted&) = delete;
 };

@@ -230,7 +230,7 @@ HWY_INLINE void sketch_groups(const float* numbers, uint64_t first, size_t count
   uint32_t keys[kBlockSize / kSketchSize];
   for (size_t group = 0; group < count; ++group) keys[group] = group_key(first + group);
   if (hn::Lanes(d) == kSketchSize) {
-    // Turning a group in a register is faster than adding to rows that come in a random order.
+    // Rotating a group in a register is faster than adding to rows that come in a random order.
     static constexpr int32_t kPlaces[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15,
                                           0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     auto sums = hn::Zero(d);
@@ -238,8 +238,8 @@ HWY_INLINE void sketch_groups(const float* numbers, uint64_t first, size_t count
       const auto sources = hn::SetTableIndices(d, kPlaces + kSketchSize - rotation_of(keys[group]));
       sums = hn::Add(sums, hn::TableLookupLanes(load_signed(d, numbers, 0, keys[group]), sources));
     }
-    float* unturned = rows.by_rotation[0].data();
-    return hn::Store(hn::Add(hn::Load(d, unturned), sums), d, unturned);
+    float* unrotated = rows.by_rotation[0].data();
+    return hn::Store(hn::Add(hn::Load(d, unrotated), sums), d, unrotated);
   }
   for (size_t group = 0; group < count; ++group, numbers += kSketchSize) {
     float* row = rows.by_rotation[rotation_of(keys[group])].data();

@@ -8,7 +8,6 @@
 
 #include "base/fault_guard.h"
 #include "stats/box.h"
-#include "stats/kernels.h"
 
 namespace simple_trace::stats {
 namespace {

@@ -1,6 +1,5 @@
 #include "stats/tensor_stats.h"
 
-#include <algorithm>
 #include <cmath>
 
 namespace simple_trace::stats {

@@ -1,9 +1,6 @@
 #include "capture/describe/operators.h"
 
-#include <algorithm>
 #include <atomic>
-#include <optional>
-#include <string_view>
 
 #include "base/leaked_singleton.h"
 #include "event/call.h"

@@ -3,8 +3,6 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
 
-#include <optional>
-
 #include "stats/passes.h"
 
 // Decides whether a tensor's memory may be read, and how its bytes are to be interpreted.

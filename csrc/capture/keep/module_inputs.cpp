@@ -14,7 +14,7 @@ constexpr size_t kMostModuleCalls = 64;
 TensorSnapshot::Node node_for(const PythonValue& value, TensorSnapshot& snapshot) {
   using Kind = TensorSnapshot::Node::Kind;
   if (value.kind == PythonValue::Kind::Leaf)
-    return snapshot.node_of(std::access(ToIValue{}, value.leaf), "an input of the model");
+    return snapshot.node_of(std::visit(ToIValue{}, value.leaf), "an input of the model");
   if (value.kind == PythonValue::Kind::Unsaved)
     return snapshot.unsaved("an input of the model", std::get<std::string>(value.leaf));
   TensorSnapshot::Node node{.kind = value.kind == PythonValue::Kind::Dict    ? Kind::Dict

@@ -14,7 +14,6 @@
 #include "capture/script_errors.h"
 #include "session/hooks.h"
 #include "session/switches.h"
-#include "session/thread_state.h"
 
 namespace simple_trace::capture {
 namespace {

@@ -6,7 +6,6 @@
 #include <torch/csrc/jit/runtime/interpreter.h>
 
 #include "base/leaked_singleton.h"
-#include "capture/describe/running_call.h"
 #include "capture/locate/nodes.h"
 #include "capture/script_errors.h"
 #include "session/native_stack.h"

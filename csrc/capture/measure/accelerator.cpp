@@ -5,7 +5,6 @@
 #include <atomic>
 #include <cstdlib>
 
-#include "base/leaked_singleton.h"
 #include "base/other_threads.h"
 #include "capture/describe/describer.h"
 #include "session/switches.h"

@@ -5,7 +5,6 @@
 #include <map>
 #include <mutex>
 
-#include "base/leaked_singleton.h"
 #include "base/messages.h"
 #include "base/text.h"
 #include "capture/describe/tensor_memory.h"

@@ -6,7 +6,6 @@
 #include "capture/describe/tensor_memory.h"
 #include "capture/measure/accelerator.h"
 #include "capture/measure/known_storages.h"
-#include "capture/measure/tensor_reader.h"
 #include "capture/measure/touched.h"
 
 namespace simple_trace::capture {

@@ -10,7 +10,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <vector>
 
 #include "base/process.h"
 #include "capture/describe/describer.h"

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <ranges>
 
-#include "recording/files/names.h"
 #include "recording/files/ownership.h"
 #include "recording/files/runs.h"
 

@@ -9,7 +9,6 @@
 #include "base/messages.h"
 #include "base/text.h"
 #include "recording/files/earlier_runs.h"
-#include "recording/files/names.h"
 #include "recording/files/ownership.h"
 #include "recording/files/start_marker.h"
 #include "recording/files/workers.h"

@@ -3,10 +3,8 @@
 #include <fcntl.h>
 #include <spdlog/fmt/fmt.h>
 
-#include <algorithm>
 #include <cstring>
 #include <map>
-#include <stdexcept>
 #include <thread>
 
 #include "base/text.h"

@@ -3,7 +3,6 @@
 #include <spdlog/fmt/fmt.h>
 
 #include <algorithm>
-#include <deque>
 #include <mutex>
 #include <utility>
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "recording/value_codec.h"
-
 namespace simple_trace::recording {
 
 stats::TensorStats Deliveries::find(uint64_t ticket, size_t block) {
