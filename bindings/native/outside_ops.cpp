@@ -18,8 +18,7 @@ namespace nb = nanobind;
 constexpr size_t kMaxExtraLength = 1000;
 
 using Arguments = std::vector<std::pair<std::string, bool>>;
-using SourcePlace =
-    std::tuple<nb::str, int32_t, bool>;  // the last: whether it is outside any package
+using SourcePlace = std::tuple<nb::str, int32_t, bool>;  // file, line, is outside any package
 
 void add_extra(Values& extras, Symbol name, nb::handle value) {
   if (nb::isinstance<nb::list>(value)) {

@@ -42,7 +42,11 @@ std::vector<Match> longest_chain(const std::vector<Match>& matches) {
     const auto at = std::ranges::lower_bound(ends, matches[i].b, {},
                                              [&](size_t end) { return matches[end].b; });
     previous[i] = at == ends.begin() ? i : *std::prev(at);
-    (at == ends.end() ? ends.emplace_back() : *at) = i;
+    if (at == ends.end()) {
+      ends.push_back(i);
+    } else {
+      *at = i;
+    }
   }
   std::vector<Match> chain(ends.size());
   for (size_t n = chain.size(), i = n > 0 ? ends.back() : 0; n-- > 0; i = previous[i])

@@ -3,7 +3,6 @@
 #include <ATen/record_function.h>
 
 #include <algorithm>
-#include <ranges>
 
 #include "capture/global_callback.h"
 
@@ -19,10 +18,11 @@ std::unique_ptr<at::ObserverContext> mute_tag(const at::RecordFunction& /*event*
 }
 void thread_tag(const at::RecordFunction& /*event*/, at::ObserverContext* /*context*/) {}
 
-auto own_tags() {
-  return at::get_record_function_tls_().sorted_tls_callbacks_ |
-         std::views::filter([](const auto& entry) { return entry.callback_.end() == thread_tag; }) |
-         std::views::transform([](const auto& entry) { return entry.handle_; });
+template <class Visit>
+void for_each_thread_tag(const Visit& visit) {
+  for (const auto& entry : at::get_record_function_tls_().sorted_tls_callbacks_) {
+    if (entry.callback_.end() == thread_tag) visit(entry.handle_);
+  }
 }
 
 bool thread_has_tag(uint64_t tag) {
@@ -45,13 +45,15 @@ uint64_t tag_thread() {
 }
 
 std::vector<uint64_t> thread_tags() {
-  auto tags = own_tags();
-  return {tags.begin(), tags.end()};
+  std::vector<uint64_t> tags;
+  for_each_thread_tag([&](uint64_t tag) { tags.push_back(tag); });
+  return tags;
 }
 
 uint64_t newest_thread_tag() {
-  auto tags = own_tags();
-  return tags.empty() ? 0 : tags.back();
+  uint64_t newest = 0;
+  for_each_thread_tag([&](uint64_t tag) { newest = tag; });
+  return newest;
 }
 
 void mute_launched_work(bool muted) {

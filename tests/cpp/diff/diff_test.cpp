@@ -118,8 +118,7 @@ TEST_CASE("The verdict is the same whether or not the nodes are still alive") {
   const Outcomes outcomes = tracker.finish();
   CHECK(outcomes.healed.value().a.index == 1);
   CHECK(outcomes.healed_count == kDifferences - (last_one_heals ? 0 : 1));
-  CHECK((outcomes.leaked_singleton ? outcomes.leaked_singleton->a.index : 0) ==
-        (last_one_heals ? 0 : kDifferences));
+  CHECK((outcomes.lasting ? outcomes.lasting->a.index : 0) == (last_one_heals ? 0 : kDifferences));
 }
 
 // A tensor of that shape whose axes lie in memory in that order, outermost first.
