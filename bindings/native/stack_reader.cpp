@@ -113,8 +113,7 @@ struct SiteKeyHash {
 Symbol cached_text(PyCodeObject* code, int line) {
   PyObject* module = PyDict_GetItemString(PyImport_GetModuleDict(), "linecache");
   const nb::handle cache = module != nullptr ? own_attribute(module, "cache") : nb::handle();
-  PyObject* entry =
-      cache && PyDict_Check(cache.ptr()) ? PyDict_GetItem(cache.ptr(), code->co_filename) : nullptr;
+  PyObject* entry = PyDict_GetItem(as_dict(cache).ptr(), code->co_filename);
   const bool has_lines = entry != nullptr && PyTuple_Check(entry) && PyTuple_GET_SIZE(entry) == 4;
   PyObject* lines = has_lines ? PyTuple_GET_ITEM(entry, 2) : Py_None;
   if (!PyList_Check(lines) || line < 1 || line > PyList_GET_SIZE(lines)) return {};
@@ -144,7 +143,7 @@ SourceLine source_of(const Instruction& at) {
 
 // Code is not kept alive, since a program may evaluate new code without end.
 struct KnownCode {
-  Watched code;
+  PyWeakRef code;
   CodeInfo info;
 
   [[nodiscard]] bool is_current() const { return code.alive(); }
@@ -152,11 +151,11 @@ struct KnownCode {
 
 struct KnownSite {
   const Site* site = nullptr;
-  std::array<Watched, 2> codes{};
+  std::array<PyWeakRef, 2> codes{};
 
   [[nodiscard]] bool is_current() const {
-    return site != nullptr && std::ranges::all_of(codes, [](const Watched& code) {
-             return code == Watched{} || code.alive();
+    return site != nullptr && std::ranges::all_of(codes, [](const PyWeakRef& code) {
+             return code == PyWeakRef{} || code.alive();
            });
   }
 };
@@ -268,8 +267,8 @@ class StackReader final : public ThreadState::Part {
     return known.is_current() ? *known.site : kUnknownSite;
   }
 
-  static Watched watch_code(PyCodeObject* code) {
-    return code != nullptr ? watch(reinterpret_cast<PyObject*>(code)) : Watched{};
+  static PyWeakRef watch_code(PyCodeObject* code) {
+    return code != nullptr ? watch(reinterpret_cast<PyObject*>(code)) : PyWeakRef{};
   }
 
   uint64_t deaths_ = 0;

@@ -14,8 +14,8 @@ from torch_simple_trace import (
     _children,
     _console,
     _debugger,
-    _endings,
     _errors,
+    _exceptions,
     _native,
     _notebooks,
     _os_hooks,
@@ -68,16 +68,6 @@ def no_trace() -> Block:
     task, it hides only the ops of that task and of those that it starts.
     """
     return _NoTrace()
-
-
-@contextlib.contextmanager
-def own_ops() -> Iterator[None]:
-    """Hides ops that the package runs for itself, which a verdict need not mention."""
-    _native.mute(by_user=False)
-    try:
-        yield
-    finally:
-        _native.unmute(by_user=False)
 
 
 def step(number: int) -> None:
@@ -169,7 +159,7 @@ class Guard(Block):
     def _end(self, error: BaseException | None) -> None:
         try:
             if isinstance(error, Exception):
-                _endings.note(error, _native.Reach.BLOCK, self.number)
+                _exceptions.note(error, _native.Reach.BLOCK, self.number)
         finally:
             self._leave_task()
             with _switch():
@@ -206,13 +196,14 @@ def _switch() -> Iterator[None]:
     with _switching:
         _children.note_if_worker()
         yield
-        _children.pass_on(_native.process_wide_sessions())
+        _children.pass_on(_native.process_wide_sessions(), continue_in_child)
         for follow in _followers:
             follow(_native.traces_any_thread())
 
 
 @functools.cache
-def _load_tracer() -> None:
+def _load_tracer() -> object:
+    """Returns the library of the ops through which C++ calls Python, so that the cache keeps it."""
     import ctypes
 
     from torch_simple_trace import _build
@@ -229,15 +220,23 @@ def _load_tracer() -> None:
             f"the compiled tracer does not fit this system: delete {path.parent} to rebuild it"
         ) from error
 
+    import torch
     from torch_simple_trace._compiled import graphs
     from torch_simple_trace._torch_internals import inductor, launches, tracing  # noqa: F401
 
     _followers.extend([tracing.follow_switch, graphs.follow_switch])
-    _errors.define_raising_op()
-    _debugger.define_ops()
+    ops = torch.library.Library("simple_trace", "FRAGMENT")
+    for kernel, signature in [
+        (_errors.raise_finding, "(int[] report, str finding) -> ()"),
+        (_debugger.open_debugger, "() -> bool"),
+        (_debugger.raise_from_debugger, "() -> ()"),
+    ]:
+        ops.define(kernel.__name__ + signature)
+        ops.impl(kernel.__name__, kernel, "CompositeExplicitAutograd")
     _os_hooks.install()
-    _endings.install()
+    _exceptions.install()
     _notebooks.install()
+    return ops
 
 
 def _items(options: dict[str, OptionValue]) -> Items:

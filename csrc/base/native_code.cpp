@@ -144,7 +144,7 @@ std::string demangled(const std::string& function) {
                                  : nullptr,
       std::free);
   std::string_view text = name ? name.get() : function.c_str();
-  // Spelt out, the types of its parameters can take hundreds of letters.
+  // Spelt out, the types of its parameters can take hundreds of characters.
   int depth = 0;
   for (size_t i = text.rfind(')') + 1; i-- > 0;) {
     depth += (text[i] == ')' ? 1 : 0) - (text[i] == '(' ? 1 : 0);
@@ -163,8 +163,7 @@ NativeCode resolve(uintptr_t address, bool reads_torch) {
     return {};
   }
   NativeCode code{.is_in_package = binary.is_in_package};
-  for (const SourceFrame& frame :
-       leaked_singleton([] { return Symbols(); }).frames_at(address, binary)) {
+  for (const SourceFrame& frame : leaked_singleton<Symbols>().frames_at(address, binary)) {
     code.is_optimizer_step |= frame.function.find(kMangledStep) != std::string::npos;
     code.is_boundary |= frame.function.starts_with(kMangledEngine);
     if (is_torchs || !code.file.empty() || !frame.is_programs()) continue;

@@ -19,7 +19,7 @@ struct Quota {
   size_t most;
   size_t most_bytes;
   std::string_view what;  // empty if running out is not worth a message
-  std::string_view stand_in;
+  std::string_view placeholder;
   size_t count = 0;
   size_t bytes = 0;
 };
@@ -46,18 +46,15 @@ struct Symbol::Table {
 
   std::pmr::monotonic_buffer_resource texts;
   std::unordered_set<Entry, Hash> entries;
-
-  static Table& get() {
-    return leaked_singleton([] { return Table(); });
-  }
 };
 
 std::optional<Symbol> Symbol::find(std::string_view text) {
   Symbol symbol;
   if (text.empty()) return symbol;
   const std::lock_guard lock(process::mutex());
-  const auto found = Table::get().entries.find({text, 0});
-  if (found == Table::get().entries.end()) return std::nullopt;
+  const auto& entries = leaked_singleton<Table>().entries;
+  const auto found = entries.find({text, 0});
+  if (found == entries.end()) return std::nullopt;
   symbol.entry_ = &*found;
   return symbol;
 }
@@ -68,7 +65,7 @@ Symbol::Symbol(std::string_view text) {
     *this = *known;
     return;
   }
-  Table& table = Table::get();
+  auto& table = leaked_singleton<Table>();
   auto* copy = static_cast<char*>(table.texts.allocate(text.size() + 1, 1));
   *std::ranges::copy(text, copy).out = '\0';
   const auto id = static_cast<uint32_t>(table.entries.size() + 1);
@@ -84,10 +81,10 @@ Symbol Symbol::from_program(Kind kind, std::string_view text) {
     quota.bytes += text.size();
     return Symbol(text);
   }
-  if (!quota.what.empty() && !find(quota.stand_in)) {
+  if (!quota.what.empty() && !find(quota.placeholder)) {
     const std::string message =
         fmt::format("the program has more {} than the tracer keeps; the rest show as {}",
-                    quota.what, quota.stand_in);
+                    quota.what, quota.placeholder);
     // Only parameters are matched by their names. The other names are merely shown.
     if (kind == Kind::Parameter) {
       lose_in_process(message);
@@ -96,7 +93,7 @@ Symbol Symbol::from_program(Kind kind, std::string_view text) {
       skip_in_process(Coverage::kAllRules, message);
     }
   }
-  return Symbol(quota.stand_in);
+  return Symbol(quota.placeholder);
 }
 
 }  // namespace simple_trace

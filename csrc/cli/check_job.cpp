@@ -36,14 +36,16 @@ ReadRecording check_recording(const recording::Job::Member& member, const rules:
                               const rules::Setup& setup, const CheckRequest& request,
                               bool shows_progress) {
   recording::Reader reader(member.path, model::reading_options());
+  model::Run run(analysis.parts, reader, member.exit);
+  const std::shared_ptr<void> watcher = request.watch ? request.watch(run) : nullptr;
   // A file with no calls does not say what it was recorded with.
-  const bool is_empty = !reader.start_ns();
-  if (is_empty && (member.is_helper || reader.coverage().incomplete())) return {reader.coverage()};
+  if (!reader.start_ns() && (member.is_helper || reader.coverage().incomplete())) {
+    run.end_recording();
+    return {reader.coverage()};
+  }
   if (analysis.rules.size() == 1) require_details(*analysis.rules.front(), reader);
   reader.want_values(analysis.reads_values_of);
-  model::Run run(analysis.parts, reader, member.exit);
   rules::Checker checker(analysis, setup, run);
-  const std::shared_ptr<void> watcher = request.watch ? request.watch(run) : nullptr;
   ProgressLine progress(shows_progress);
   while (const recording::ReadEvent* event = reader.next()) {
     run.add(*event);

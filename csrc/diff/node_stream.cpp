@@ -32,31 +32,31 @@ uint64_t hash_of(const Value& value) {
   }
 }
 
-DatumPtr number_datum(const Value& value) {
+StatePtr number_state(const Value& value) {
   const double number = value.kind == Kind::Float ? value.real : static_cast<double>(value.integer);
-  auto datum = std::make_shared<Datum>();
-  datum->fingerprint = hash_of(value);
-  datum->known = true;
-  datum->size = 1;
-  datum->counts = value.kind != Kind::Float;
-  datum->has_nan = datum->only_nan = value.kind == Kind::Float && std::isnan(number);
-  datum->has_inf = value.kind == Kind::Float && std::isinf(number);
-  datum->non_finite = datum->has_nan ? 1 : datum->has_inf ? datum->fingerprint : 0;
-  datum->min = datum->max = datum->mean = static_cast<float>(number);
-  datum->norm = std::isfinite(number) ? std::abs(number) : 0;
-  datum->source = Datum::Source::Computed;
-  datum->sketch = {std::abs(number) < stats::kLargestSketched ? static_cast<float>(number) : 0};
-  return datum;
+  auto state = std::make_shared<TensorState>();
+  state->fingerprint = hash_of(value);
+  state->known = true;
+  state->size = 1;
+  state->counts = value.kind != Kind::Float;
+  state->has_nan = state->only_nan = value.kind == Kind::Float && std::isnan(number);
+  state->has_inf = value.kind == Kind::Float && std::isinf(number);
+  state->non_finite = state->has_nan ? 1 : state->has_inf ? state->fingerprint : 0;
+  state->min = state->max = state->mean = static_cast<float>(number);
+  state->norm = std::isfinite(number) ? std::abs(number) : 0;
+  state->source = TensorState::Source::Computed;
+  state->sketch = {std::abs(number) < stats::kLargestSketched ? static_cast<float>(number) : 0};
+  return state;
 }
 
-// See Datum::cancelled. The gradient of a bias that softmax ignores is an example.
-float cancelled_terms(const Node& node, const Datum& result) {
+// See TensorState::cancelled. The gradient of a bias that softmax ignores is an example.
+float cancelled_terms(const Node& node, const TensorState& result) {
   constexpr double kRounding = 1e-5;
   if (result.norm < 0 || result.size < 2 || !result.floating || result.has_nan || result.has_inf)
     return 0;
   double terms = 0;
   bool has_only_noise = true;
-  for (const DatumPtr& input : node.inputs) {
+  for (const StatePtr& input : node.inputs) {
     terms = std::max<double>(terms, input->cancelled);
     has_only_noise &= input->cancelled > 0 || input->norm == 0;
     if (node.op->has(Fact::Adds) && input->norm > 0 && input->norm < stats::kLargestSketched &&
@@ -95,20 +95,20 @@ std::optional<Node> NodeStream::next() {
 void NodeStream::note_live_storages(int64_t before_ns) {
   while (const auto live_storages = reader_.take_live_storages(before_ns)) {
     storages_.keep_only(live_storages->storages);
-    leftovers_.emplace_back(nodes_, storages_.leftovers()).second.are_alive = true;
-    nodes_at_leftovers_ = nodes_;
+    live_tensors_.emplace_back(nodes_, storages_.live_tensors()).second.are_alive = true;
+    nodes_at_live_tensors_ = nodes_;
   }
 }
 
 void NodeStream::note_end() {
-  if (std::exchange(nodes_at_leftovers_, nodes_) != nodes_)
-    leftovers_.emplace_back(nodes_, storages_.leftovers());
+  if (std::exchange(nodes_at_live_tensors_, nodes_) != nodes_)
+    live_tensors_.emplace_back(nodes_, storages_.live_tensors());
 }
 
-std::optional<Leftovers> NodeStream::take_leftovers(uint64_t nodes) {
-  if (leftovers_.empty() || leftovers_.front().first > nodes) return std::nullopt;
-  Leftovers oldest = std::move(leftovers_.front().second);
-  leftovers_.pop_front();
+std::optional<LiveTensors> NodeStream::take_live_tensors(uint64_t nodes) {
+  if (live_tensors_.empty() || live_tensors_.front().first > nodes) return std::nullopt;
+  LiveTensors oldest = std::move(live_tensors_.front().second);
+  live_tensors_.pop_front();
   return oldest;
 }
 
@@ -117,7 +117,7 @@ void NodeStream::add(Thread& thread, std::optional<Node> node) {
   ++nodes_;
   thread.newest_node = node->id.index;
   for (const Node::Result& result : node->results)
-    node->values = combine(node->values, result.datum->fingerprint);
+    node->values = combine(node->values, result.state->fingerprint);
   ready_.push_back(std::move(*node));
 }
 
@@ -158,7 +158,7 @@ std::optional<Node> NodeStream::printing(Thread& thread, const Call& call) {
   node.name = hash_of(kPrintingLabel);
   node.arguments = 0;
   node.inputs.resize(1, storages_.read(tensor->tensor));
-  node.results.push_back({std::make_shared<Datum>(*node.inputs[0])});
+  node.results.push_back({std::make_shared<TensorState>(*node.inputs[0])});
   return node;
 }
 
@@ -188,9 +188,9 @@ std::optional<Node> NodeStream::node_of(Thread& thread, const Call& call) {
   Node node = begin_node(call);
   node.reads = call.raised || model::hands_values_to_program(call);
   if (call.raised) {
-    node.results.push_back({number_datum({.kind = Kind::Word, .text = "raised"})});
-    node.results[0].datum->sketch.reset();
-    node.results[0].datum->size = -1;
+    node.results.push_back({number_state({.kind = Kind::Word, .text = "raised"})});
+    node.results[0].state->sketch.reset();
+    node.results[0].state->size = -1;
   } else {
     add_results(node, call);
   }
@@ -245,13 +245,13 @@ Node NodeStream::begin_node(const Call& call) {
 void NodeStream::add_results(Node& node, const Call& call) {
   const Op& op = *call.op;
   uint64_t derived = combine(node.name, node.arguments);
-  for (const DatumPtr& input : node.inputs) derived = combine(derived, input->fingerprint);
+  for (const StatePtr& input : node.inputs) derived = combine(derived, input->fingerprint);
   if (op.has(Fact::Clones) && !node.inputs.empty()) derived = node.inputs[0]->fingerprint;
 
   for (const Value& result : call.results) {
     if (result.kind == Kind::Float || result.kind == Kind::Int || result.kind == Kind::Bool) {
-      node.results.push_back({number_datum(result)});
-      node.results.back().datum->maker = node.maker();
+      node.results.push_back({number_state(result)});
+      node.results.back().state->producer = node.producer();
     }
     if (result.kind != Kind::Tensor) continue;
     const TensorInfo& tensor = result.tensor;
@@ -259,14 +259,14 @@ void NodeStream::add_results(Node& node, const Call& call) {
     if (op.is(Op::kView) && !op.is(Op::kBringsData)) {
       node.results.push_back({storages_.note_view(tensor, derived, /*is_node=*/true)});
     } else {
-      DatumPtr datum = storages_.describe(tensor, derived);
-      datum->source = op.is(Op::kBringsData)   ? Datum::Source::Outside
-                      : op.is(Op::kCollective) ? Datum::Source::Received
-                                               : Datum::Source::Computed;
-      datum->maker = node.maker();
-      datum->cancelled = cancelled_terms(node, *datum);
+      StatePtr state = storages_.describe(tensor, derived);
+      state->source = op.is(Op::kBringsData)   ? TensorState::Source::Outside
+                      : op.is(Op::kCollective) ? TensorState::Source::Received
+                                               : TensorState::Source::Computed;
+      state->producer = node.producer();
+      state->cancelled = cancelled_terms(node, *state);
       node.results.push_back(
-          storages_.write(tensor, std::move(datum), tensor.written && !op.is(Op::kOverwrites)));
+          storages_.write(tensor, std::move(state), tensor.written && !op.is(Op::kOverwrites)));
     }
     derived = combine(derived, 1);
   }

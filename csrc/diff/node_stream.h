@@ -28,12 +28,12 @@ class NodeStream {
       : reader_(reader),
         evidence_(evidence),
         run_({}, reader),
-        storages_(run_.storages, evidence, reader.details().has_old_hash) {}
+        storages_(run_.storages, evidence, reader.hash_kind()) {}
 
   std::optional<Node> next();
   // What the run has left behind, if tracing ended or paused within its first `nodes` nodes. There
   // is always a last such list, once next() has come to the end.
-  std::optional<Leftovers> take_leftovers(uint64_t nodes);
+  std::optional<LiveTensors> take_live_tensors(uint64_t nodes);
   [[nodiscard]] bool has_lost_track() const { return storages_.has_lost_track(); }
 
  private:
@@ -60,8 +60,8 @@ class NodeStream {
   std::deque<Node> ready_;
   std::vector<uint64_t> file_names_;  // hashes, by the id of the file's path
   uint64_t nodes_ = 0;
-  std::deque<std::pair<uint64_t, Leftovers>> leftovers_;  // each after so many nodes
-  std::optional<uint64_t> nodes_at_leftovers_;
+  std::deque<std::pair<uint64_t, LiveTensors>> live_tensors_;  // each after so many nodes
+  std::optional<uint64_t> nodes_at_live_tensors_;
 };
 
 }  // namespace simple_trace::diff

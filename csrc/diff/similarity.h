@@ -6,23 +6,27 @@
 
 namespace simple_trace::diff {
 
-// |a - b| / max(|a|, |b|), estimated from the sketches. Empty where those cannot tell.
-std::optional<double> distance(const Datum& a, const Datum& b);
+// A number that stands for a tensor's values in both runs: its hash, or with Evidence::Sketches a
+// hash of its sketch and its extremes.
+std::optional<uint64_t> fingerprint_of(const stats::TensorStats& stats, Evidence evidence);
 
-enum class Likeness : uint8_t { Equal, Close, Unknown, Different };
+// |a - b| / max(|a|, |b|), estimated from the sketches. Empty where those cannot tell.
+std::optional<double> distance(const TensorState& a, const TensorState& b);
+
+enum class Similarity : uint8_t { Equal, Close, Unknown, Different };
 
 // Judges whether two values count as the same.
 struct Tolerance {
   double rtol = 0;
 
-  [[nodiscard]] Likeness compare(const Datum& a, const Datum& b) const;
-  [[nodiscard]] bool accepts(const Datum& a, const Datum& b) const {
-    return compare(a, b) <= Likeness::Close;
+  [[nodiscard]] Similarity compare(const TensorState& a, const TensorState& b) const;
+  [[nodiscard]] bool accepts(const TensorState& a, const TensorState& b) const {
+    return compare(a, b) <= Similarity::Close;
   }
 };
 
 // Whether two values that differ are the same numbers in another order.
-bool are_permuted(const Datum& a, const Datum& b);
+bool are_permuted(const TensorState& a, const TensorState& b);
 
 // The rest judges whether a node of one run and a node of the other do the same work.
 

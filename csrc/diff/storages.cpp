@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "diff/fingerprints.h"
+#include "diff/similarity.h"
 
 namespace simple_trace::diff {
 namespace {
@@ -33,9 +33,9 @@ bool holds_counts(const TensorInfo& tensor) {
 
 }  // namespace
 
-Storages::Storages(model::Storages& storages, Evidence evidence, bool has_old_hash)
+Storages::Storages(model::Storages& storages, Evidence evidence, recording::HashKind hash_kind)
     : evidence_(evidence),
-      has_old_hash_(has_old_hash),
+      hash_kind_(hash_kind),
       storages_(storages, {.on_release = [](Storage& old, const TensorInfo* argument) {
                   // A view of a parameter can mark its storage before any op has found that to be
                   // new.
@@ -44,49 +44,49 @@ Storages::Storages(model::Storages& storages, Evidence evidence, bool has_old_ha
                   return true;
                 }}) {}
 
-DatumPtr Storages::describe(const TensorInfo& tensor, uint64_t derived) const {
+StatePtr Storages::describe(const TensorInfo& tensor, uint64_t derived) const {
   const stats::TensorStats& stats = tensor.stats;
-  auto datum = std::make_shared<Datum>();
-  datum->fingerprint = derived;
-  datum->known = evidence_ <= Evidence::Structure;
-  datum->floating = model::is_floating_point(tensor);
-  datum->trainable = tensor.trainable;
-  datum->size = size_of(tensor);
-  datum->counts = holds_counts(tensor);
-  datum->dtype = tensor.dtype;
-  datum->row_length = tensor.shape.empty() ? 0 : tensor.shape.back();
-  for (const int64_t extent : tensor.shape) datum->shape = combine(datum->shape, extent);
-  if (stats.rows && datum->row_length > 0 &&
-      std::ssize(*stats.rows) == datum->size / datum->row_length) {
-    datum->rows = stats.rows;
+  auto state = std::make_shared<TensorState>();
+  state->fingerprint = derived;
+  state->known = evidence_ <= Evidence::Structure;
+  state->floating = model::is_floating_point(tensor);
+  state->trainable = tensor.trainable;
+  state->size = size_of(tensor);
+  state->counts = holds_counts(tensor);
+  state->dtype = tensor.dtype;
+  state->row_length = tensor.shape.empty() ? 0 : tensor.shape.back();
+  for (const int64_t extent : tensor.shape) state->shape = combine(state->shape, extent);
+  if (stats.rows && state->row_length > 0 &&
+      std::ssize(*stats.rows) == state->size / state->row_length) {
+    state->rows = stats.rows;
   }
   if (const auto& summary = stats.summary;
       summary && !summary->uncounted && evidence_ >= Evidence::Summaries) {
-    datum->norm = summary->norm;
-    datum->min = static_cast<float>(summary->min);
-    datum->max = static_cast<float>(summary->max);
-    datum->mean = static_cast<float>(summary->mean);
-    datum->has_nan = summary->nan > 0;
-    datum->only_nan = datum->has_nan && summary->nan >= datum->size;
-    datum->has_inf = summary->posinf > 0 || summary->neginf > 0;
-    datum->non_finite = combine(combine(summary->nan, summary->posinf), summary->neginf);
+    state->norm = summary->norm;
+    state->min = static_cast<float>(summary->min);
+    state->max = static_cast<float>(summary->max);
+    state->mean = static_cast<float>(summary->mean);
+    state->has_nan = summary->nan > 0;
+    state->only_nan = state->has_nan && summary->nan >= state->size;
+    state->has_inf = summary->posinf > 0 || summary->neginf > 0;
+    state->non_finite = combine(combine(summary->nan, summary->posinf), summary->neginf);
     if (evidence_ == Evidence::Summaries) {
       // Sums depend in their last bits on strides and on the processor, so they are left out.
-      datum->fingerprint =
-          combine(combine(datum->non_finite, std::bit_cast<uint64_t>(summary->min)),
+      state->fingerprint =
+          combine(combine(state->non_finite, std::bit_cast<uint64_t>(summary->min)),
                   std::bit_cast<uint64_t>(summary->max));
-      datum->known = true;
+      state->known = true;
     }
   }
   if (const auto fingerprint = fingerprint_of(stats, evidence_)) {
-    datum->fingerprint = *fingerprint;
-    datum->known = true;
-    datum->sketch = stats.sketch;
+    state->fingerprint = *fingerprint;
+    state->known = true;
+    state->sketch = stats.sketch;
     // Without a summary, NaN and Inf show only in that the sketch leaves them out.
-    if (!stats.summary && stats.hash && datum->floating && datum->sketch == stats::Sketch{})
-      datum->has_inf = has_other_than_zeros(*stats.hash, datum->size, has_old_hash_);
+    if (!stats.summary && stats.hash && state->floating && state->sketch == stats::Sketch{})
+      state->has_inf = hash_kind_.of_zeros(state->size).value_or(*stats.hash) != *stats.hash;
   }
-  return datum;
+  return state;
 }
 
 Storages::Storage& Storages::storage_of(const TensorInfo& tensor) {
@@ -102,81 +102,81 @@ Storages::Storage& Storages::storage_of(const TensorInfo& tensor) {
   return storage;
 }
 
-void Storages::Storage::fill(const TensorInfo& tensor, const DatumPtr& datum) {
-  contents = datum;
-  size = datum->size;
+void Storages::Storage::fill(const TensorInfo& tensor, const StatePtr& state) {
+  contents = state;
+  size = state->size;
   layout = BaseLayout(tensor);
-  datum->order = layout.order_within(tensor);
+  state->order = layout.order_within(tensor);
 }
 
-void Storages::remember(Storage& storage, const TensorInfo& tensor, const DatumPtr& datum) {
+void Storages::remember(Storage& storage, const TensorInfo& tensor, const StatePtr& state) {
   const uint64_t layout = layout_of(tensor);
   std::erase_if(storage.views, [&](const auto& view) { return view.first == layout; });
   if (storage.views.size() == kMaxViews) storage.views.erase(storage.views.begin() + 1);
-  storage.views.emplace_back(layout, datum);
+  storage.views.emplace_back(layout, state);
 }
 
-DatumPtr Storages::Storage::find(uint64_t layout) const {
+StatePtr Storages::Storage::find(uint64_t layout) const {
   const auto found = std::ranges::find(views, layout, [](const auto& view) { return view.first; });
   return found != views.end() ? found->second : nullptr;
 }
 
-void Storages::look_into(const Storage& storage, const TensorInfo& tensor, Datum& datum) {
-  datum.whole = storage.contents;
+void Storages::look_into(const Storage& storage, const TensorInfo& tensor, TensorState& state) {
+  state.whole = storage.contents;
   if (storage.contents) {
-    datum.source = storage.contents->source;
-    datum.maker = storage.contents->maker;
-    datum.cancelled = storage.contents->cancelled;
-    if (storage.contents->dtype == tensor.dtype) datum.order = storage.layout.order_within(tensor);
+    state.source = storage.contents->source;
+    state.producer = storage.contents->producer;
+    state.cancelled = storage.contents->cancelled;
+    if (storage.contents->dtype == tensor.dtype) state.order = storage.layout.order_within(tensor);
   }
-  datum.trainable |= storage.trainable;
-  datum.uninitialised = storage.unwritten > 0;
+  state.trainable |= storage.trainable;
+  state.uninitialised = storage.unwritten > 0;
 }
 
-DatumPtr Storages::read(const TensorInfo& tensor) {
+StatePtr Storages::read(const TensorInfo& tensor) {
   Storage& storage = storage_of(tensor);
   const auto name = std::pair(storage.parameter, storage.role);
-  DatumPtr datum = value_of(storage, tensor);
+  StatePtr state = value_of(storage, tensor);
   // A parameter gets its name only when a module uses it, which is long after it was made.
-  std::tie(datum->parameter, datum->role) = name;
-  datum->used = true;
-  if (datum->whole) datum->whole->used = true;
-  return datum;
+  std::tie(state->parameter, state->role) = name;
+  state->used = true;
+  if (state->whole) state->whole->used = true;
+  return state;
 }
 
-DatumPtr Storages::value_of(Storage& storage, const TensorInfo& tensor) const {
+StatePtr Storages::value_of(Storage& storage, const TensorInfo& tensor) const {
   const uint64_t layout = layout_of(tensor);
-  DatumPtr seen = storage.find(layout);
+  StatePtr seen = storage.find(layout);
   if (seen && !tensor.has_stats()) return seen;
-  DatumPtr datum =
+  StatePtr state =
       describe(tensor, combine(storage.contents ? storage.contents->fingerprint : 0, layout));
-  if (seen && !datum->known) return seen;
+  if (seen && !state->known) return seen;
   if (seen && seen->known) {
-    const bool same = seen->fingerprint == datum->fingerprint;
-    if (same && (seen->sketch || !datum->sketch || storage.contents)) return seen;
+    const bool same = seen->fingerprint == state->fingerprint;
+    if (same && (seen->sketch || !state->sketch || storage.contents)) return seen;
     if (!same) storage = {};  // written behind torch's back
   }
-  look_into(storage, tensor, *datum);
-  if (!storage.contents && tensor.fills_storage) storage.fill(tensor, datum);
-  remember(storage, tensor, datum);
-  return datum;
+  look_into(storage, tensor, *state);
+  if (!storage.contents && tensor.fills_storage) storage.fill(tensor, state);
+  remember(storage, tensor, state);
+  return state;
 }
 
-DatumPtr Storages::note_view(const TensorInfo& tensor, uint64_t derived, bool is_node) {
+StatePtr Storages::note_view(const TensorInfo& tensor, uint64_t derived, bool is_node) {
   Storage& storage = storage_of(tensor);
-  DatumPtr seen = storage.find(layout_of(tensor));
+  StatePtr seen = storage.find(layout_of(tensor));
   if (seen && !is_node && seen->fingerprint == fingerprint_of(tensor.stats, evidence_)) return seen;
-  DatumPtr datum = describe(tensor, derived);
-  look_into(storage, tensor, *datum);
+  StatePtr state = describe(tensor, derived);
+  look_into(storage, tensor, *state);
   // A view with the same layout as its base takes the base's statistics, which include the sketch.
-  if (seen && (evidence_ <= Evidence::Structure || !datum->known ||
-               seen->fingerprint == datum->fingerprint)) {
+  if (seen && (evidence_ <= Evidence::Structure || !state->known ||
+               seen->fingerprint == state->fingerprint)) {
     if (!is_node) return seen;
-    std::tie(datum->fingerprint, datum->known, datum->sketch) =
+    std::tie(state->fingerprint, state->known, state->sketch) =
         std::tie(seen->fingerprint, seen->known, seen->sketch);
   }
-  remember(storage, tensor, datum);
-  return datum;
+  remember(storage, tensor, state);
+  return state;
 }
 
 void Storages::note_base(const TensorInfo& tensor) {
@@ -192,33 +192,33 @@ void Storages::note_allocation(const TensorInfo& tensor) {
   storage.layout = BaseLayout(tensor);
 }
 
-Node::Result Storages::write(const TensorInfo& tensor, DatumPtr datum, bool reads_it) {
+Node::Result Storages::write(const TensorInfo& tensor, StatePtr state, bool reads_it) {
   Storage& storage = storage_of(tensor);
   if (!tensor.written) storage = {};
-  datum->serial = ++writes_;
-  Node::Result result{std::move(datum), tensor.written && reads_it, storage.contents};
-  result.datum->uninitialised = reads_it && storage.unwritten > 0;
+  state->serial = ++writes_;
+  Node::Result result{std::move(state), tensor.written && reads_it, storage.contents};
+  result.state->uninitialised = reads_it && storage.unwritten > 0;
   if (!reads_it)
     storage.unwritten =
-        tensor.fills_storage ? 0 : std::max<int64_t>(0, storage.unwritten - result.datum->size);
+        tensor.fills_storage ? 0 : std::max<int64_t>(0, storage.unwritten - result.state->size);
   if (tensor.written && !tensor.fills_storage) {
     const uint64_t before = storage.contents ? storage.contents->fingerprint : 0;
-    result.contents = std::make_shared<Datum>();
+    result.contents = std::make_shared<TensorState>();
     result.contents->fingerprint =
-        combine(combine(before, layout_of(tensor)), result.datum->fingerprint);
-    result.contents->source = result.datum->source;
-    result.contents->maker = result.datum->maker;
-    result.contents->serial = result.datum->serial;
+        combine(combine(before, layout_of(tensor)), result.state->fingerprint);
+    result.contents->source = result.state->source;
+    result.contents->producer = result.state->producer;
+    result.contents->serial = result.state->serial;
     result.contents->size = storage.size;
     result.order = storage.layout.order_within(tensor);
     result.region = layout_of(tensor);
     result.overwritten = storage.find(result.region);
     storage.contents = result.contents;
   } else {
-    storage.fill(tensor, result.datum);
+    storage.fill(tensor, result.state);
   }
-  std::tie(result.datum->parameter, result.datum->role) = std::tie(storage.parameter, storage.role);
-  storage.views.assign(1, {layout_of(tensor), result.datum});
+  std::tie(result.state->parameter, result.state->role) = std::tie(storage.parameter, storage.role);
+  storage.views.assign(1, {layout_of(tensor), result.state});
   return result;
 }
 
@@ -227,26 +227,26 @@ void Storages::keep_only(std::span<const uint64_t> alive) {
                 [&](const auto& entry) { return !std::ranges::binary_search(alive, entry.first); });
 }
 
-Leftovers Storages::leftovers() {
-  Leftovers left;
+LiveTensors Storages::live_tensors() {
+  LiveTensors left;
   for (const auto& [number, storage] : storages_.all()) {
     if (!storage.contents) continue;
     left.contents.push_back(storage.contents);
     for (const auto& [layout, view] : storage.views) {
-      if (view->whole && !view->trainable && view->source != Datum::Source::Outside)
+      if (view->whole && !view->trainable && view->source != TensorState::Source::Outside)
         left.views.push_back(view);
     }
   }
   // The table's own order depends on addresses.
-  std::ranges::sort(left.contents, {}, [](const DatumPtr& datum) { return datum->serial; });
+  std::ranges::sort(left.contents, {}, [](const StatePtr& state) { return state->serial; });
   return left;
 }
 
-bool Storages::holds(const TensorInfo& tensor, const Datum& datum) const {
+bool Storages::holds(const TensorInfo& tensor, const TensorState& state) const {
   const Storage* storage = storages_.find(tensor.storage);
   return storage != nullptr && std::ranges::any_of(storage->views, [&](const auto& view) {
-           return view.second->source == Datum::Source::Computed &&
-                  view.second->fingerprint == datum.fingerprint;
+           return view.second->source == TensorState::Source::Computed &&
+                  view.second->fingerprint == state.fingerprint;
          });
 }
 

@@ -43,7 +43,7 @@ enum class Counting : uint8_t {
   Given,    // the program sets it
   Passes,   // of a model, until training begins and the count starts again
   Updates,  // by an optimizer
-  Unknown,  // nothing in this C++ program has marked a step so far
+  Unknown,  // nothing in this C++ program has shown a step so far
   // The same, in the first backward pass. That belongs to step 0 however the weights are updated.
   FirstBackward,
 };
@@ -57,8 +57,8 @@ struct Where {
   int64_t step = 0;
   // A backward op has that of its forward op, unless a hook or a custom backward() called it.
   const Site* site = &kUnknownSite;
-  Symbol label;                         // of the innermost record_function
-  Symbol node;                          // of autograd: "AddmmBackward0"
+  Symbol label{};                       // of the innermost record_function
+  Symbol node{};                        // of autograd: "AddmmBackward0"
   const Site* forward = &kUnknownSite;  // known only if `site` is a backward op's own
   Counting counting = Counting::Given;
 

@@ -4,6 +4,7 @@
 
 #include "base/line_writer.h"
 #include "check/live_checker.h"
+#include "diff/rows/compare_rows.h"
 #include "dump/named_calls.h"
 #include "event/rank_list.h"
 #include "recording/write/spare_recorders.h"
@@ -69,8 +70,9 @@ std::optional<Needs> recording_needs(const Settings& options) {
           .start_times = true,
           .input_stats = true,
           .explanations = true,
-          .live_storages = is_for_diff,
-          .peaks = true};
+          .peaks = true,
+          .wants_rows_of = diff::compares_rows_of,
+          .wants_name_of = rules::kNanSearch.rules.front()->needs.wants_name_of};
 }
 
 // What the options leave out.

@@ -17,7 +17,6 @@
 #include "rules/registry.h"
 #include "session/consumers.h"
 #include "session/destination.h"
-#include "session/filter.h"
 #include "session/hooks.h"
 #include "session/options.h"
 #include "session/thread_names.h"
@@ -29,7 +28,7 @@ std::atomic<uint64_t> sessions_made{0};
 
 std::shared_ptr<Destination> destination_of(const Options& options) {
   trust_redirection(Console::Err);
-  if (!options.output.ends_with(".trace")) trust_redirection(Console::Out);
+  if (!is_recording(options)) trust_redirection(Console::Out);
   const std::lock_guard lock(process::mutex());
   return Destination::named(options.output);
 }
@@ -42,7 +41,7 @@ int64_t childrens_work() {
 }
 
 // Without this, a guard around each request would repeat the same complaint every time.
-bool is_news(const std::string& complaint) {
+bool is_first_time(const std::string& complaint) {
   constexpr size_t kMostComplaints = 100;
   const std::lock_guard lock(process::mutex());
   auto& said = leaked_singleton([] { return std::set<std::string>(); });
@@ -128,7 +127,7 @@ bool Session::drop_row(size_t row, std::string_view reason) {
   return true;
 }
 
-bool Session::may_rest() const {
+bool Session::may_idle() const {
   if (!options.rank.empty() && !includes_rank(options, process::rank())) return true;
   const int64_t step = steps->current();
   return (step > step_range.last && !steps->may_restart()) ||
@@ -218,8 +217,8 @@ void Session::note_exception(ExceptionEvent exception) {
 }
 
 void Session::note_live_storages(std::span<const std::shared_ptr<Session>> others) {
-  // If ops have run unseen, a tensor that is gone may have left its mark on them.
-  if (!needs.live_storages || resting || !signal.on()) return;
+  // If ops have run unseen, a tensor that is gone may have affected their results.
+  if (!needs.details.stats.sketch || is_idle || !signal.on()) return;
   std::vector<uint64_t> alive;
   {
     const std::lock_guard lock(process::mutex());
@@ -288,7 +287,7 @@ void Session::report_unmatched() const {
         options.steps));
   }
   for (const std::string& complaint : complaints) {
-    if (is_news(complaint)) report(complaint);
+    if (is_first_time(complaint)) report(complaint);
   }
 }
 

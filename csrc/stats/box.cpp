@@ -14,7 +14,7 @@ namespace {
 
 // The numbers along a tensor's innermost axis.
 template <class Bits>
-struct Line {
+struct InnerAxis {
   const char* data;
   int64_t stride;
   Bits exponent;  // all these bits are set in a NaN or Inf
@@ -66,7 +66,8 @@ uint64_t exponent_of(Scalar scalar) {
 
 // Attention masks put Inf in most lines, so it skips what is inside the box already.
 template <class Bits>
-void widen_by_lines(Line<Bits> line, std::span<const Walk::Axis> axes, std::span<Extent> extents) {
+void widen_by_lines(InnerAxis<Bits> line, std::span<const Walk::Axis> axes,
+                    std::span<Extent> extents) {
   std::array<int64_t, Walk::kMaxAxes> at{};
   for (size_t carry = 0; carry < axes.size();) {
     bool is_inside = true;
@@ -118,13 +119,7 @@ std::shared_ptr<Box> find_box(const StridedView& given) {
                            walk.axes(), extents);
     });
   };
-  if (view.may_be_gone) {
-    FaultGuard guard;
-    guard.arm({SIGBUS, SIGSEGV});
-    if (!guard.run(widen)) throw MemoryGone();
-  } else {
-    widen();
-  }
+  if (!try_reading(view.may_be_gone, widen)) throw MemoryGone();
   if (!walk.axes().empty() && extents[0].last < 0) return nullptr;
   return std::make_shared<Box>(box_from(view.sizes, walk.axes(), extents));
 }

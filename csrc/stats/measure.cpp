@@ -8,7 +8,6 @@
 
 #include "base/fault_guard.h"
 #include "stats/box.h"
-#include "stats/kernels.h"
 
 namespace simple_trace::stats {
 namespace {
@@ -37,11 +36,11 @@ void gather(const Pass& pass, int64_t begin, int64_t count, Bits* buffer) {
     buffer[i] = negated_bits(pass.scalar, buffer[i]);
 }
 
-void add_turned(const SketchRows& rows, Sketch& sketch) {
+void add_rotated(const SketchRows& rows, Sketch& sketch) {
   std::array<float, 2 * kSketchSize> unwrapped{};
-  for (size_t turn = 0; turn < kSketchSize; ++turn) {
+  for (size_t rotation = 0; rotation < kSketchSize; ++rotation) {
     for (size_t place = 0; place < kSketchSize; ++place)
-      unwrapped[turn + place] += rows.by_turn[turn][place];
+      unwrapped[rotation + place] += rows.by_rotation[rotation][place];
   }
   for (size_t i = 0; i < kSketchSize; ++i) sketch[i] += unwrapped[i] + unwrapped[i + kSketchSize];
 }
@@ -70,7 +69,7 @@ Totals measure_range(const Pass& pass, const Kernels& kernels, int64_t begin, in
       block += run.count * sizeof(Bits);
     });
   }
-  if (pass.wanted.sketch) add_turned(rows, totals.sketch);
+  if (pass.wanted.sketch) add_rotated(rows, totals.sketch);
   return totals;
 }
 
@@ -90,9 +89,8 @@ Totals run(const Pass& pass, ParallelFor parallel_for, const Kernels& kernels,
   const auto range = [&](int64_t begin, int64_t end) {
     if (faulted == nullptr) return unguarded(begin, end);
     Totals totals;
-    FaultGuard guard;
-    guard.arm({SIGBUS, SIGSEGV});
-    if (!*faulted && !guard.run([&] { totals = unguarded(begin, end); })) *faulted = true;
+    if (!*faulted && !try_reading(/*may_be_gone=*/true, [&] { totals = unguarded(begin, end); }))
+      *faulted = true;
     return totals;
   };
   const int64_t count = pass.walk.count();

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -10,6 +9,11 @@
 #include "recording/read/reader.h"
 
 namespace simple_trace {
+
+// Such a kernel serves every device. It mostly calls other ops, but some compute by themselves.
+inline bool has_composite_kernel(const Op& op) {
+  return op.kernel.text().starts_with("Composite");
+}
 
 // What is known about the values of some tensors.
 struct ValueRange {

@@ -17,12 +17,12 @@ constexpr int64_t kCostOfSearch = 20;  // besides its modules and parameters
 constexpr size_t kStampCount = 1 << 16;
 
 // The bytes of a storage that a tensor takes up. Several parameters may share one flat storage.
-struct Extent {
+struct TensorBytes {
   const c10::StorageImpl* storage;
   int64_t begin = 0;
   int64_t end = 0;
 
-  explicit Extent(const at::Tensor& tensor)
+  explicit TensorBytes(const at::Tensor& tensor)
       : storage(tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl()) {
     if (storage == nullptr || !is_plain(tensor)) return;
     const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
@@ -52,10 +52,6 @@ struct NameTable {
   size_t sweep_at = 0;
   uint32_t last_stamp = 0;
 
-  static NameTable& get() {
-    return leaked_singleton([] { return NameTable(); });
-  }
-
   void restamp(const c10::StorageImpl* storage) {
     last_stamp = std::max(1U, last_stamp + 1);
     stamps[stamp_index(storage)] = last_stamp;
@@ -77,10 +73,10 @@ struct NameTable {
 };
 
 void set_name(const at::Tensor& tensor, const ParameterNames::Name& name) {
-  const Extent extent(tensor);
+  const TensorBytes extent(tensor);
   if (extent.storage == nullptr) return;
   const std::lock_guard lock(process::mutex());
-  NameTable& table = NameTable::get();
+  auto& table = leaked_singleton<NameTable>();
   const std::pair key(extent.storage, extent.begin);
   const auto found = table.entries.find(key);
   if (found != table.entries.end() && found->second.name == name && found->second.end == extent.end)
@@ -90,10 +86,6 @@ void set_name(const at::Tensor& tensor, const ParameterNames::Name& name) {
   table.entries.insert_or_assign(key,
                                  NameTable::Entry{storage.getWeakStorageImpl(), extent.end, name});
   table.restamp(extent.storage);
-}
-
-void copy_name(const ParameterNames::Name* name, TensorInfo& info) {
-  if (name != nullptr) std::tie(info.parameter, info.role) = std::tie(name->parameter, name->role);
 }
 
 }  // namespace
@@ -107,12 +99,12 @@ const ParameterNames::Name* ParameterNames::find(const at::Tensor& tensor) {
   const uint32_t stamp = stamps[stamp_index(storage)].load(std::memory_order_relaxed);
   if (stamp == 0) [[likely]]
     return nullptr;
-  const Extent extent(tensor);
+  const TensorBytes extent(tensor);
   Cached& cached = cache_[(storage_number(storage) + extent.begin) % cache_.size()];
   if (cached.storage != storage || cached.begin != extent.begin || cached.stamp != stamp) {
     cached = {.storage = storage, .begin = extent.begin, .stamp = stamp};
     const std::lock_guard lock(process::mutex());
-    const auto& entries = NameTable::get().entries;
+    const auto& entries = leaked_singleton<NameTable>().entries;
     const auto before = std::reverse_iterator(entries.upper_bound({storage, extent.begin}));
     if (before != entries.rend() && before->first.first == storage)
       std::tie(cached.end, cached.name) = std::tie(before->second.end, before->second.name);
@@ -159,12 +151,12 @@ void ParameterNames::name_arguments(RunningCall& running,
 }
 
 void ParameterNames::name_results(RunningCall& running, std::span<const DescribedTensor> tensors) {
+  const auto wants_name_of = running.sink->session().needs.wants_name_of;
   for (const auto& [tensor, position] : tensors) {
     TensorInfo& info = running.call.results[position].tensor;
     const Name* name = find(*tensor);
     // It may be the `.data` of a parameter that nothing has used yet, such as a moving average's.
-    const auto& summary = info.stats.any_summary();
-    if (name == nullptr && info.written && summary && summary->nan > 0 &&
+    if (name == nullptr && info.written && wants_name_of != nullptr && wants_name_of(info) &&
         running.parent == nullptr && running.call.where.site->module.empty() &&
         search_everywhere()) {
       name = find(*tensor);

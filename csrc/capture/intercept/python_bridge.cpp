@@ -12,13 +12,6 @@
 namespace simple_trace::capture {
 namespace {
 
-struct ToIValue {
-  c10::IValue operator()(std::monostate /*none*/) const { return {}; }
-  c10::IValue operator()(int64_t number) const { return number; }
-  c10::IValue operator()(double number) const { return number; }
-  c10::IValue operator()(void* impl) const { return tensor_at(impl); }
-};
-
 c10::SmallVector<c10::IValue, 16> boxed(std::span<const OutsideValue> values) {
   c10::SmallVector<c10::IValue, 16> stack;
   for (const OutsideValue& value : values) stack.push_back(std::visit(ToIValue{}, value));
@@ -50,11 +43,11 @@ void leave_outside_raising(void* running, std::string_view message) {
 
 // torch turns any C++ exception into a RuntimeError, but carries one from a Python kernel through
 // unchanged, even out of autograd's threads.
-void raise_in_program(const FindingError& alarm) {
+void raise_in_program(const FindingError& error) {
   call_if_defined("simple_trace::raise_finding",
-                  {std::vector<int64_t>(alarm.report.begin(), alarm.report.end()), alarm.json});
-  if (alarm.is_non_finite) throw NonFiniteError(alarm.report);
-  throw CheckError(alarm.report);
+                  {std::vector<int64_t>(error.report.begin(), error.report.end()), error.json});
+  if (error.is_non_finite) throw NonFiniteError(error.report);
+  throw CheckError(error.report);
 }
 
 bool open_debugger() {

@@ -5,7 +5,6 @@
 #include <atomic>
 #include <cstdlib>
 
-#include "base/leaked_singleton.h"
 #include "base/other_threads.h"
 #include "capture/describe/describer.h"
 #include "session/switches.h"
@@ -20,13 +19,9 @@ std::atomic<bool> exiting{false};
 std::atomic<bool> device_has_failed{false};
 std::atomic<uint32_t> forks_at_last_kernel{0};
 
-struct WatchedRing {
-  stats::ResultRing* ring;
-  uint32_t forks;
-};
 // Use it under process::mutex().
-std::vector<WatchedRing>& watched_rings() {
-  return leaked_singleton([] { return std::vector<WatchedRing>(); });
+std::vector<stats::ResultRing*>& watched_rings() {
+  return process::per_process([] { return std::vector<stats::ResultRing*>(); });
 }
 
 Gap process_obstacle() {
@@ -56,7 +51,7 @@ c10::Stream current_stream(c10::Device device) {
   return backend.getStream(device.has_index() ? device : backend.getDevice());
 }
 
-DeviceVisit::DeviceVisit(c10::Device device)
+DeviceAccess::DeviceAccess(c10::Device device)
     : obstacle_(runs_eagerly(device) ? process_obstacle() : Gap::Unreadable) {
   if (obstacle_ != Gap::None) return;
   const c10::Stream stream = current_stream(device);
@@ -82,8 +77,8 @@ DeviceVisit::DeviceVisit(c10::Device device)
 }
 
 void wait_for_stream(c10::Device device) {
-  const DeviceVisit visit(device);
-  if (visit.obstacle() == Gap::None) current_stream(device).synchronize();
+  const DeviceAccess access(device);
+  if (access.obstacle() == Gap::None) current_stream(device).synchronize();
 }
 
 bool finish_stream(const c10::Stream& stream, stats::Wait how) {
@@ -100,10 +95,10 @@ bool finish_stream(const c10::Stream& stream, stats::Wait how) {
     }
     // Another thread's stream may be destroyed, or start a capture, at any moment.
     if (!in_op || current_stream(stream.device()) != stream) return false;
-    const DeviceVisit visit(stream.device());
-    if (visit.obstacle() != Gap::None) return false;
+    const DeviceAccess access(stream.device());
+    if (access.obstacle() != Gap::None) return false;
     // This bypasses torch, whose sync debug mode would blame the program for the wait.
-    if (const int error = Streams::get()->synchronize(visit.native_stream()); error != 0)
+    if (const int error = Streams::get()->synchronize(access.native_stream()); error != 0)
       throw stats::cuda::take_failure(error);
   } catch (const std::exception&) {
     note_device_error();
@@ -121,14 +116,12 @@ void note_kernel_launched() {
 void note_device_error() {
   device_has_failed = true;
   const std::lock_guard lock(process::mutex());
-  for (const auto& [ring, forks] : watched_rings()) {
-    if (forks == process::forks) ring->device_failed();
-  }
+  for (stats::ResultRing* ring : watched_rings()) ring->device_failed();
 }
 
 void watch_ring(stats::ResultRing& ring) {
   const std::lock_guard lock(process::mutex());
-  watched_rings().push_back({&ring, process::forks});
+  watched_rings().push_back(&ring);
   // Registered after the device's own exit handlers, so it runs before them.
   (void)std::atexit([] {
     flush_all_sessions();

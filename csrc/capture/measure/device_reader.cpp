@@ -5,7 +5,6 @@
 #include <map>
 #include <mutex>
 
-#include "base/leaked_singleton.h"
 #include "base/messages.h"
 #include "base/text.h"
 #include "capture/describe/tensor_memory.h"
@@ -26,14 +25,12 @@ class DeviceReader {
  public:
   static DeviceReader& of(Symbol device_name) {
     const std::lock_guard lock(process::mutex());
-    // A forked child starts afresh, and leaves alone what it has inherited.
-    auto& all =
-        leaked_singleton([] { return std::map<std::pair<uint32_t, uint32_t>, DeviceReader>(); });
-    return all[{process::forks, device_name.id()}];
+    return process::per_process(
+        [] { return std::map<uint32_t, DeviceReader>(); })[device_name.id()];
   }
 
-  Sent read(std::span<TensorRequest> requests, Symbol name, const DeviceVisit& visit,
-            const Needs& needs) {
+  QueuedRead read(std::span<TensorRequest> requests, Symbol name, const DeviceAccess& access,
+                  const Needs& needs) {
     const c10::Stream stream = current_stream(requests.front().tensor.device());
     const auto finish = [stream](stats::Wait how) { return finish_stream(stream, how); };
     const std::lock_guard lock(mutex_);
@@ -43,15 +40,15 @@ class DeviceReader {
       return {&torch_ops_->ring(),
               torch_ops_->read(requests, name, /*learns=*/needs.exact_stats, finish)};
     }
-    c10::SmallVector<cuda::Request, 8> views;
+    c10::SmallVector<cuda::KernelRequest, 8> views;
     for (TensorRequest& request : requests) {
       const stats::StridedView view = strided_view(request.tensor);
       // A misaligned load would stop the GPU with an error.
       if (reinterpret_cast<uintptr_t>(view.data) % width_of(view.scalar) != 0)
-        throw cuda::Failure(Gap::Unreadable, "a tensor is not aligned");
+        throw cuda::CudaError(Gap::Unreadable, "a tensor is not aligned");
       views.push_back({view, request.wanted, request.role});
     }
-    return {&kernel_->ring(), kernel_->read(views, visit.native_stream(), finish)};
+    return {&kernel_->ring(), kernel_->read(views, access.native_stream(), finish)};
   }
 
   // After running out of memory, a device is left alone until tracing is next switched.
@@ -60,13 +57,13 @@ class DeviceReader {
  private:
   void choose(const c10::Stream& stream, Symbol name) {
     const c10::Device device = stream.device();
-    copies_ = !device.is_cuda() && is_young_backend(stream);
+    copies_ = !device.is_cuda() && needs_blocking_copies(stream);
     if (copies_) return;
     if (device.is_cuda() && !at::detail::getCUDAHooks().hasROCM()) {
       try {
         return watch_ring(kernel_.emplace(device.index()).ring());
       } catch (const std::runtime_error& error) {
-        const auto* failure = dynamic_cast<const cuda::Failure*>(&error);
+        const auto* failure = dynamic_cast<const cuda::CudaError*>(&error);
         if (failure != nullptr && failure->gap != Gap::Unreadable) throw;
         report_later(c10::str("the fused kernel cannot run on ", name.text(),
                               ", so statistics come from torch's own ops, which is much slower"),
@@ -84,14 +81,15 @@ class DeviceReader {
 
 }  // namespace
 
-Sent read_on_device(std::span<TensorRequest> requests, Symbol device_name, const Needs& needs) {
+QueuedRead read_on_device(std::span<TensorRequest> requests, Symbol device_name,
+                          const Needs& needs) {
   DeviceReader& reader = DeviceReader::of(device_name);
   Gap gap = Gap::NoMemory;
   try {
     if (reader.short_of_memory_in != process::generation) {
-      const DeviceVisit visit(requests.front().tensor.device());
-      gap = visit.obstacle();
-      if (gap == Gap::None) return reader.read(requests, device_name, visit, needs);
+      const DeviceAccess access(requests.front().tensor.device());
+      gap = access.obstacle();
+      if (gap == Gap::None) return reader.read(requests, device_name, access, needs);
     }
   } catch (const std::exception& error) {
     gap = gap_after(error);

@@ -29,15 +29,9 @@ double exact_result(const Op& op, double old, double first, double second, doubl
 }  // namespace
 
 std::optional<double> number_in(const c10::IValue& value) {
-  if (value.isDouble()) return value.toDouble();
-  if (value.isInt()) return static_cast<double>(value.toInt());
-  if (!value.isTensor()) return {};
-  const at::Tensor& tensor = value.toTensor();
-  if (!tensor.unsafeGetTensorImpl()->is_wrapped_number() || !is_plain(tensor) || !tensor.is_cpu())
-    return {};
-  if (tensor.dtype() == at::kDouble) return *tensor.const_data_ptr<double>();
-  if (tensor.dtype() == at::kLong) return static_cast<double>(*tensor.const_data_ptr<int64_t>());
-  return {};
+  const c10::IValue number = value.isTensor() ? wrapped_number(value.toTensor()) : value;
+  if (number.isInt()) return static_cast<double>(number.toInt());
+  return number.isDouble() ? std::optional(number.toDouble()) : std::nullopt;
 }
 
 const c10::IValue& item_in(const c10::IValue& value, size_t item) {
@@ -73,8 +67,8 @@ std::vector<double> ExactUpdate::result(size_t elements) {
   return results;
 }
 
-void Drift::add(std::span<const double> before, std::span<const double> after,
-                std::span<const double> exact) {
+void UpdateWindow::add(std::span<const double> before, std::span<const double> after,
+                       std::span<const double> exact) {
   moved_.resize(before.size());
   exact_.resize(before.size());
   double squares = 0;
@@ -87,23 +81,25 @@ void Drift::add(std::span<const double> before, std::span<const double> after,
   gross_ += std::sqrt(squares / static_cast<double>(before.size()));
 }
 
-void Drift::report(TrainingEvent& training_event, const std::vector<double>& values,
-                   c10::ScalarType dtype) {
+void UpdateWindow::report(TrainingEvent& event, const std::vector<double>& values,
+                          c10::ScalarType dtype) {
   if (series_ == 0) series_ = ++series_seen;
-  training_event.updater = series_;
-  training_event.size = root_mean_square(values);
-  training_event.moved = root_mean_square(moved_);
+  event.updater = series_;
+  event.size = root_mean_square(values);
+  event.moved = root_mean_square(moved_);
   // An average of a constant decays and grows by the same, but for the rounding of its operands.
   const double noise = gross_ * (dtype == at::kHalf ? 0x1p-12 : 0x1p-9);
   const double exact = root_mean_square(exact_);
-  training_event.exact = exact <= noise ? 0 : exact;
+  event.exact = exact <= noise ? 0 : exact;
   clear();
+  cycles = 1;
 }
 
-void Drift::clear() {
+void UpdateWindow::clear() {
   moved_.clear();
   exact_.clear();
   gross_ = 0;
+  cycles = 0;
 }
 
 }  // namespace simple_trace::capture

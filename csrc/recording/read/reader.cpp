@@ -3,31 +3,39 @@
 #include <spdlog/fmt/fmt.h>
 
 #include <algorithm>
-#include <deque>
+#include <mutex>
 #include <utility>
 
+#include "base/leaked_singleton.h"
 #include "base/text.h"
 #include "event/source_lines.h"
 #include "recording/read/stream_reader.h"
 #include "report/report.h"
+#include "stats/hash.h"
 
 namespace simple_trace::recording {
 namespace {
 
-Details details_in(uint32_t bits) {
-  const auto has = [bits](BlockHeader::Detail detail) { return (bits & detail) != 0; };
-  return {.shapes = has(BlockHeader::kShapes),
-          .stats = {.summary = has(BlockHeader::kNorms),
-                    .hash = has(BlockHeader::kHashes),
-                    .rows = has(BlockHeader::kRows)},
-          .timing = has(BlockHeader::kTiming),
-          .where = has(BlockHeader::kWhere),
-          .sync = has(BlockHeader::kSync),
-          .exceptions = has(BlockHeader::kEndings),
-          .intermittent = has(BlockHeader::kIntermittent),
-          .training = has(BlockHeader::kTraining),
-          .memory = has(BlockHeader::kMemory),
-          .scratch = has(BlockHeader::kScratch)};
+std::optional<uint64_t> hash_of_zeros(int64_t count) {
+  return static_cast<uint64_t>(count) * stats::kTermOfZero;
+}
+
+// In the formats 1 and 2, the term of a zero depends on its position.
+std::optional<uint64_t> old_hash_of_zeros(int64_t count) {
+  constexpr int64_t kBlock = 2048;
+  constexpr int64_t kMostZeros = int64_t{1} << 26;
+  if (count >= kMostZeros) return std::nullopt;
+  const auto sum = [](int64_t begin, int64_t end) {
+    uint64_t hash = 0;
+    for (int64_t index = begin; index < end; ++index) hash += mix(stats::position_key(index));
+    return hash;
+  };
+  const std::lock_guard lock(process::mutex());
+  auto& of_blocks = leaked_singleton([] { return std::vector<uint64_t>{0}; });
+  const int64_t blocks = count / kBlock;
+  for (int64_t next = std::ssize(of_blocks); next <= blocks; ++next)
+    of_blocks.push_back(of_blocks.back() + sum((next - 1) * kBlock, next * kBlock));
+  return of_blocks[blocks] + sum(blocks * kBlock, count);
 }
 
 }  // namespace
@@ -44,7 +52,7 @@ struct Reader::State {
   std::deque<BlockIndex> indexes{};
   std::vector<Unread> streams{};
   Details details{};
-  Gathered gathered{};
+  StreamExtras extras{};
   MemoryBudget budget{};
   // Streams are opened only when their time comes, and closed at their end.
   uint32_t next_stream = 0;
@@ -73,10 +81,10 @@ struct Reader::State {
   std::unique_ptr<StreamReader> open_next_stream() {
     const Unread& next = streams[next_stream];
     if (next_stream > 0 && streams[next_stream - 1].group != next.group) {
-      for (BlockIndex& index : indexes) index.rest();
+      for (BlockIndex& index : indexes) index.close_file();
     }
     return std::make_unique<StreamReader>(*next.index, *next.stream, next_stream++, options, budget,
-                                          gathered);
+                                          extras);
   }
 
   [[nodiscard]] bool current_is_earliest() const {
@@ -92,15 +100,12 @@ Reader::Reader(const std::vector<std::filesystem::path>& paths, const ReadOption
   for (const std::filesystem::path& path : paths) {
     const size_t group = state.indexes.size() / kMostMerged;
     BlockIndex& index = state.indexes.emplace_back(path);
-    if (group > 0) index.rest();
+    if (group > 0) index.close_file();
     for (const Stream& stream : index.streams)
       state.streams.push_back({group, stream.blocks.front().time_ns, &index, &stream});
     details |= index.detail_bits;
   }
-  state.details = details_in(details);
-  state.details.has_old_hash = std::ranges::any_of(state.indexes, [](const BlockIndex& index) {
-    return index.header().version <= kLastVersionWithOldHash;
-  });
+  for (int bit = 0; bool* flag : detail_flags(state.details)) *flag = (details >> bit++) % 2 == 1;
   std::ranges::stable_sort(state.streams, {}, [](const State::Unread& unread) {
     return std::pair(unread.group, unread.start_ns);
   });
@@ -115,7 +120,7 @@ void Reader::want_values(WantsValues wants) {
 
 const ReadEvent* Reader::next() {
   State& state = *state_;
-  if (state.gathered.has_met_damage && state.options.ends_at_damage) return nullptr;
+  if (state.extras.has_met_damage && state.options.ends_at_damage) return nullptr;
   if (state.current && state.current->advance()) {
     if (state.current_is_earliest()) [[likely]]
       return &state.current->event();
@@ -135,7 +140,7 @@ const ReadEvent* Reader::next() {
 }
 
 std::optional<LiveStorages> Reader::take_live_storages(int64_t before_ns) {
-  auto& lists = state_->gathered.live_storages;
+  auto& lists = state_->extras.live_storages;
   if (lists.empty() || lists.begin()->first >= before_ns) return std::nullopt;
   auto oldest = lists.extract(lists.begin());
   return LiveStorages{oldest.key(), std::move(oldest.mapped())};
@@ -152,6 +157,11 @@ std::optional<int64_t> Reader::start_ns() const {
 
 const Details& Reader::details() const {
   return state_->details;
+}
+
+HashKind Reader::hash_kind() const {
+  const bool is_old = std::ranges::any_of(state_->indexes, &BlockIndex::has_old_hash);
+  return {is_old ? old_hash_of_zeros : hash_of_zeros};
 }
 
 int Reader::rank() const {
@@ -173,19 +183,19 @@ double Reader::progress() const {
 }
 
 const std::vector<GapCount>& Reader::gaps() const {
-  return state_->gathered.gaps;
+  return state_->extras.gaps;
 }
 
 const std::deque<ExceptionEvent>& Reader::exceptions() const {
-  return state_->gathered.exceptions;
+  return state_->extras.exceptions;
 }
 
 bool Reader::has_dropped_exceptions() const {
-  return state_->gathered.has_dropped_exceptions;
+  return state_->extras.has_dropped_exceptions;
 }
 
 const std::set<std::string>& Reader::ignored_lines() const {
-  return state_->gathered.ignored_lines;
+  return state_->extras.ignored_lines;
 }
 
 bool Reader::has_stopped() const {
@@ -214,14 +224,13 @@ Coverage Reader::coverage() const {
     if (const size_t blocks = index.damaged(); blocks > 0)
       lose(fmt::format(": skipped {} damaged block{}", blocks, blocks == 1 ? "" : "s"));
     coverage.add(index.manifest.coverage);
-    if (index.trimmed && (!index.header().has_manifest() || !index.manifest.keep.empty())) {
+    if (index.trimmed && (!index.has_manifest() || !index.manifest.keep.empty())) {
       coverage.skip(fmt::format("keep={} dropped the oldest calls", index.manifest.keep));
     } else if (index.trimmed && index.manifest.coverage.losses().empty()) {
       lose(" has lost its oldest calls");
     }
   }
-  const bool predates_manifests = std::ranges::none_of(
-      state_->indexes, [](const BlockIndex& index) { return index.header().has_manifest(); });
+  const bool predates_manifests = std::ranges::none_of(state_->indexes, &BlockIndex::has_manifest);
   if (details().intermittent && predates_manifests)
     coverage.skip("steps= or signal= left out a part of the run");
   return coverage;

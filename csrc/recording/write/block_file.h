@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <string>
 #include <string_view>
 
 #include "base/fault_guard.h"
@@ -80,7 +79,7 @@ class BlockFile {
   uint32_t forks_ = process::forks;
   std::shared_ptr<Slots> slots_;
   uint64_t limit_ = UINT64_MAX;  // from `keep`
-  int64_t next_look_ns_ = 0;
+  int64_t next_scan_ns_ = 0;
 };
 
 }  // namespace simple_trace::recording

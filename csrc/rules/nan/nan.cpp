@@ -48,6 +48,11 @@ quantized tensors, and in compiled code it can name only the fused kernel.
 namespace nan {
 namespace {
 
+bool has_nan(const TensorInfo& tensor) {
+  const auto& summary = tensor.stats.any_summary();
+  return summary && summary->nan > 0;
+}
+
 // Live, it reports each harm as it comes. From recordings it waits for the whole job, because the
 // values may have come from a worker or another rank.
 class Nan final : public Rule {
@@ -186,7 +191,8 @@ extern constexpr RuleInfo kNanRule{.name = "nan",
                                    .needs = {.details = {.stats = {.summary = true}, .where = true},
                                              .start_times = true,
                                              .input_stats = true,
-                                             .explanations = true},
+                                             .explanations = true,
+                                             .wants_name_of = nan::has_nan},
                                    .make = make<nan::Nan>,
                                    .without_where = "a NaN that only reaches the loss is missed",
                                    .spans_cells = true};

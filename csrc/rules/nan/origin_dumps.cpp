@@ -99,7 +99,7 @@ DumpRequest dump_request_for(const TaintPath& path) {
                       .why_no_replay = std::string(why_no_replay(origin)),
                       .non_finite = origin.has_nan() ? "nan" : "inf"};
   if (request.handle.op == nullptr) request.handle = {origin.call.op, CallId::of(origin.call)};
-  if (origin.is_in_worker) request.offered = dump::offered_for(request.handle.call);
+  if (origin.is_in_worker) request.files = dump::offered_for(request.handle.call);
   if (path.is_ambiguous) {
     request.doubt =
         "other calls at this line made such values too, and the statistics cannot tell "
