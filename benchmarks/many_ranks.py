@@ -46,7 +46,8 @@ def main() -> None:
         for rank in ranks:
             rank.wait()
         job = folder / "job"
-        subprocess.run([sys.executable, ROOT / "tools/multiply_ranks.py", folder, job], check=True)
+        multiply = ROOT / "tests/sweeps/multiply_ranks.py"
+        subprocess.run([sys.executable, multiply, folder, job], check=True)
         cores = os.sched_getaffinity(0)
         rounds = [(check(job, cores), check(job, {min(cores)})) for _ in range(3)]
         stored = sum(path.stat().st_blocks * 512 for path in job.iterdir())

@@ -14,6 +14,7 @@ from warm import warm_python
 
 ROOT = Path(__file__).parents[2]
 PROGRAMS = Path(__file__).parent / "programs"
+SWEEPS = ROOT / "tests/sweeps"
 CPP_BUILD = ROOT / "build" / f"cpp-{Path(sys.prefix).name}"
 CPP_EXAMPLES = CPP_BUILD / "examples/cpp"
 LATE_DEVICE = {

@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch_simple_trace as st
 from diffing import X, diff, first, record, record_kept, report, untraced
-from harness import ROOT, command, python, python_file
+from harness import ROOT, SWEEPS, command, python, python_file
 from torch import nn
 
 
@@ -297,5 +297,5 @@ def test_runs_without_values_are_not_called_equal():
 
 
 def test_a_seeded_slice_of_the_mutations():
-    done = python_file(ROOT / "tools/mutation/mutate.py", "--faults", 24, "--harmless", 20)
+    done = python_file(SWEEPS / "mutation/mutate.py", "--faults", 24, "--harmless", 20)
     assert done.stdout.splitlines()[-1].endswith('"harmless changes": {"no difference": 20}}')

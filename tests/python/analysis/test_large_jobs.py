@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import PROGRAMS, ROOT, command, findings, interpreter, line_of, python_file
+from harness import PROGRAMS, SWEEPS, command, findings, interpreter, line_of, python_file
 
 SCRIPT = PROGRAMS / "job_with_a_fault.py"
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
@@ -87,7 +87,7 @@ def record_two_ranks(fault):
 def check_many_ranks(fault):
     """The findings, after checking that few files are open and that the report fits a screen."""
     record_two_ranks(fault)
-    python_file(ROOT / "tools/multiply_ranks.py", "real", "job", f"--ranks={RANKS}", "--odd=617")
+    python_file(SWEEPS / "multiply_ranks.py", "real", "job", f"--ranks={RANKS}", "--odd=617")
     most_files = len(os.sched_getaffinity(0)) + 16
     done = command(
         *("check", "job"),

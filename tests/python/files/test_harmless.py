@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch_simple_trace as st
-from harness import CPP_BUILD, ROOT, command, messages, names, parse, python, run
+from harness import CPP_BUILD, ROOT, SWEEPS, command, messages, names, parse, python, run
 from torch import nn
 
 CPP_PROGRAM = CPP_BUILD / "tests/cpp/unaware_program"
@@ -204,5 +204,5 @@ def test_a_sample_of_the_stress_trials():
         "cuts",
         "full_disk",
     ]
-    done = run(sys.executable, ROOT / "tools/stress.py", "--scale", 0.1, *trials)
+    done = run(sys.executable, SWEEPS / "stress.py", "--scale", 0.1, *trials)
     assert [line.split(":")[0] for line in done.stdout.splitlines()] == trials

@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Sets everything up and runs the slow checks, of which .ci/run runs only a sample.
+# Usage: tools/sweep.sh [NAME [ARGUMENTS]]. With no name it runs them all.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+names=(tests sanitize stress mutation opinfo op_tests fuzz)
+
+# Runs a script of tests/sweeps/.
+script() {
+  tools/setup.sh pytest expecttest hypothesis transformers xxhash >&2
+  "${VENV:-.venv}/bin/python" "tests/sweeps/$1" "${@:2}"
+}
+
+if [ $# = 0 ]; then
+  failed=()
+  for name in "${names[@]}"; do
+    tools/sweep.sh "$name" || failed+=("$name")
+  done
+  [ ${#failed[@]} = 0 ] || echo "These sweeps failed: ${failed[*]}" >&2
+  exit ${#failed[@]}
+fi
+case $1 in
+  tests) tools/test.sh -m sweep "${@:2}" ;;
+  sanitize) tools/sanitize.sh --torch "${@:2}" ;;
+  stress | opinfo | op_tests) script "$1.py" "${@:2}" ;;
+  mutation) script mutation/mutate.py "${@:2}" ;;
+  fuzz) tools/fuzz.sh "${@:2}" ;;
+  *)
+    echo "There is no sweep '$1'. Choose from: ${names[*]}" >&2
+    exit 2
+    ;;
+esac
