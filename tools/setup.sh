@@ -34,8 +34,26 @@ for name in sys.argv[1:]: importlib.metadata.distribution(name)' "${packages[@]}
   echo "Installing Python packages into $venv ..." >&2
   "$venv/bin/pip" install --quiet "${packages[@]}"
 fi
+
+# Installing takes seconds too, so it is skipped if nothing has changed. The stamp's first line
+# stands for the sources and the last installation, and its second names the compiled tracer.
+state() {
+  find "$PWD" -mindepth 1 \( -name '.*' -o -name __pycache__ -o -path "$PWD/build" \
+    -o -path "$PWD/tests" -o -samefile "$venv" \) -prune -o -type f -printf '%p %C@\n'
+  stat -c %z "$(folder_holding_torch "$venv/bin/python")/torch/version.py"
+  echo "${XDG_CACHE_HOME:-$HOME}"
+}
+installed() { stat -c %z "$venv/bin/simple-trace" 2>/dev/null; }
+sources=$(state | cksum)
+stamp=$venv/simple-trace.stamp
+if [ -e "$stamp" ] && [ "$(head -1 "$stamp")" = "$sources $(installed)" ] &&
+  [ -e "$(tail -1 "$stamp")" ]; then
+  exit 0
+fi
+
 echo "Building torch-simple-trace ..." >&2
 export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
 CMAKE_CXX_COMPILER_LAUNCHER=$(command -v ccache || true) "$venv/bin/pip" install --quiet \
   --no-build-isolation --config-settings "build-dir=build/wheel-$(basename "$venv")" .
-"$venv/bin/python" -m torch_simple_trace build >/dev/null
+library=$("$venv/bin/python" -m torch_simple_trace build)
+printf '%s\n' "$sources $(installed)" "$library" >"$stamp"
