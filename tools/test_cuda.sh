@@ -15,7 +15,7 @@ gather() {
   rm -rf "$offline.part" && copy_headers "$offline.part/include"
   # These packages are pure Python, so they suit the other machine's version. 3.10 needs the last two.
   "$python" -m pip install --quiet --no-compile --target "$offline.part/python" \
-    pip scikit-build-core nanobind pytest pytest-xdist exceptiongroup tomli
+    pip scikit-build-core nanobind pytest pytest-timeout pytest-xdist exceptiongroup tomli
   rm -rf "$offline" && mv "$offline.part" "$offline"
   echo "Copy the checkout, with build/offline/, and run tools/test_cuda.sh there." >&2
 }
@@ -50,7 +50,7 @@ esac
 
 if [ -d "$offline" ] && "$python" -c 'import torch' 2>/dev/null; then
   build_offline
-elif ! tools/setup.sh pytest pytest-xdist; then
+elif ! tools/setup.sh pytest pytest-timeout pytest-xdist; then
   echo "If this machine has no network, first run '$0 --gather' on one that has." >&2
   exit 2
 fi

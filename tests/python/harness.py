@@ -10,17 +10,21 @@ import textwrap
 from collections import defaultdict
 from pathlib import Path
 
+import pytest
 from warm import warm_python
 
 ROOT = Path(__file__).parents[2]
 PROGRAMS = Path(__file__).parent / "programs"
 SWEEPS = ROOT / "tests/sweeps"
-CPP_BUILD = ROOT / "build" / f"cpp-{Path(sys.prefix).name}"
+CPP_BUILD = ROOT / os.environ.get("CPP_BUILD", f"build/cpp-{Path(sys.prefix).name}")
 CPP_EXAMPLES = CPP_BUILD / "examples/cpp"
 LATE_DEVICE = {
     "PYTHONPATH": str(PROGRAMS),
     "LATE_DEVICE_LIBRARY": str(CPP_BUILD / "tests/cpp/liblate_device.so"),
 }
+
+# For a test that is long, or that compiles or downloads something on a machine with empty caches.
+long_limit = pytest.mark.timeout(600)
 
 LINE = re.compile(
     r"(?:\[rank (?P<rank>\d+)\] )?\[(?P<pid>\d+)\.(?P<tid>\d+)\] (?P<indent>(?:  )*)"
@@ -74,6 +78,14 @@ def parse(text, *, filtered=False, finished=True):
     return calls
 
 
+def sampled(cases, *, ci=(), quick=()):
+    """Cases for parametrize(), chosen by their first values. The others are left to the sweep."""
+    rows = [case if isinstance(case, tuple) else (case,) for case in cases]
+    marks = dict.fromkeys(ci, ()) | dict.fromkeys(quick, pytest.mark.quick)
+    assert marks.keys() <= {row[0] for row in rows}
+    return [pytest.param(*row, marks=marks.get(row[0], pytest.mark.sweep)) for row in rows]
+
+
 def names(calls, depth=None):
     return [call.op for call in calls if depth in (None, call.depth)]
 
@@ -91,7 +103,6 @@ def run(*words, trace=None, env=None, check=True, **options):
         env=environment,
         capture_output=True,
         text=True,
-        timeout=900,
         **options,
     )
     assert not check or done.returncode == 0, done.stderr[-3000:] + done.stdout[-1000:]

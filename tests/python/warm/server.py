@@ -1,8 +1,11 @@
 """Imports modules once, and then forks a process for the program of each client.
 
-Usage: server.py SOCKET MODULES. It ends when its standard input is closed.
+Its argument maps the descriptors of listening sockets to the modules that each adds to those before
+it. Each socket gets a server when it is first needed, forked from the server of the one before. All
+end when their standard input is closed.
 """
 
+import ast
 import atexit
 import contextlib
 import gc
@@ -19,20 +22,42 @@ import types
 from pathlib import Path
 
 
-def serve(address):
+def serve(modules_by_descriptor):
     """Returns only in a new process, with the connection to that process's client."""
-    with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(address)
-        listener.listen()
-        signal.signal(signal.SIGCHLD, reap)
-        print("ready")
-        while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
-            client, _ = listener.accept()
+    own, later = [], [socket.socket(fileno=descriptor) for descriptor in modules_by_descriptor]
+    signal.signal(signal.SIGCHLD, reap)
+    while sys.stdin not in (ready := select.select([sys.stdin, *own, *later], [], [])[0]):
+        if own and own[0] in ready:
+            client, _ = own[0].accept()
             if os.fork() == 0:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                close(own + later)
                 return client
             client.close()
+        elif os.fork() == 0:
+            close(own)
+            own = [later.pop(0)]
+            preload(modules_by_descriptor[own[0].fileno()])
+        else:
+            close(later)
+            later = []
     os._exit(0)
+
+
+def close(listeners):
+    for listener in listeners:
+        listener.close()
+
+
+def preload(modules):
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # an import may wait for a child of its own
+    gc.disable()
+    for name in modules:
+        importlib.import_module(name)
+    assert "torch_simple_trace" not in sys.modules
+    gc.freeze()  # or each program would copy the whole heap when it collects garbage
+    gc.enable()
+    signal.signal(signal.SIGCHLD, reap)
 
 
 def reap(*_):
@@ -44,12 +69,13 @@ def reap(*_):
 def watch(program, client):
     """Tells the client how its program ended, or kills the program if the client ends first."""
 
-    def kill_when_abandoned():
+    def pass_on_signals():
         with contextlib.suppress(OSError):
-            client.recv(1)
+            while number := client.recv(1):
+                os.kill(program, ord(number))
             os.kill(program, signal.SIGKILL)
 
-    threading.Thread(target=kill_when_abandoned, daemon=True).start()
+    threading.Thread(target=pass_on_signals, daemon=True).start()
     status = os.waitstatus_to_exitcode(os.waitpid(program, 0)[1])
     with contextlib.suppress(OSError):
         client.sendall(b"%d" % status)
@@ -61,6 +87,7 @@ def take_the_place_of(client):
     descriptors = socket.recv_fds(client, 1, 4)[1]
     with client.makefile("rb") as request:
         arguments, environment = marshal.load(request)
+    client.sendall(b".")  # until now, a signal's number could have been read with the request
     if program := os.fork():
         watch(program, client)
     client.close()
@@ -92,6 +119,9 @@ def run(arguments):
         case "-m", module, *rest:
             sys.argv, sys.path[0] = ["-m", *rest], str(Path.cwd())
             runpy.run_module(module, run_name="__main__", alter_sys=True)
+        case "-c", code, *rest:
+            sys.argv, sys.path[0] = ["-c", *rest], ""
+            exec(code, vars(main))
         case script, *rest:
             path = Path(script).absolute()
             sys.argv, sys.path[0], main.__file__ = [script, *rest], str(path.parent), str(path)
@@ -117,13 +147,7 @@ def end(status):
 
 
 if __name__ == "__main__":
-    gc.disable()
-    for name in sys.argv[2:]:
-        importlib.import_module(name)
-    assert "torch_simple_trace" not in sys.modules
-    gc.freeze()  # or each program would copy the whole heap when it collects garbage
-    gc.enable()
-    given = take_the_place_of(serve(sys.argv[1]))
+    given = take_the_place_of(serve(ast.literal_eval(sys.argv[1])))
     obey_environment()
     sys.excepthook = lambda *error: (sys.__excepthook__(*error), end(1))
     end(status_after_running(given))

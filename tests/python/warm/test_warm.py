@@ -1,10 +1,11 @@
 """A warm Python reports what its script did, or the tests that use it would prove nothing."""
 
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
-from harness import python
+from harness import interpreter, python
 
 pytestmark = pytest.mark.quick
 
@@ -36,3 +37,21 @@ def test_a_script_gets_its_own_arguments_folder_and_environment_and_leaves_nothi
     assert first.stdout == "__main__ script.py a red True\nended\n"
     assert "aten::ones" in Path("t.txt").read_text()  # a forked process would add its pid
     assert python(code, warm="torch").stdout == "__main__ script.py None False\nended\n"
+
+
+def test_a_request_to_stop_reaches_the_script():
+    code = """if True:
+        import signal, sys, time
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(5))
+        print("ready"), time.sleep(600)
+    """
+    with subprocess.Popen([interpreter("torch"), "-c", code], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.terminate()
+    assert process.returncode == 5
+
+
+def test_a_kind_has_the_modules_of_those_before_it_and_of_none_after_it():
+    code = "import sys; print(*(name in sys.modules for name in ('torch', 'torch._dynamo')))"
+    assert python(code, warm="compiler").stdout == "True True\n"
+    assert python(code, warm="torch").stdout == "True False\n"
