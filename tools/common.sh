@@ -18,3 +18,14 @@ folder_holding_torch() {
 torch_is_cuda_build() {
   [ -e "$(folder_holding_torch "$1")/torch/lib/libtorch_cuda.so" ]
 }
+
+# Runs two commands at once, and prints the second one's output after the first one's. It uses a
+# pipeline, because a background job would ignore Ctrl-C. `set -e` has no effect inside them.
+side_by_side() {
+  local log status=0
+  log=$(mktemp)
+  "$2" >"$log" 2>&1 | "$1" || status=$?
+  cat "$log"
+  rm "$log"
+  return $status
+}

@@ -3,12 +3,13 @@
 # Usage: tools/sweep.sh [NAME [ARGUMENTS]]. With no name it runs them all.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-names=(tests sanitize stress mutation opinfo op_tests fuzz)
+venv=${VENV:-.venv}
+names=(tests sanitize stress mutation opinfo op_tests cuda_kernel fuzz)
 
 # Runs a script of tests/sweeps/.
 script() {
   tools/setup.sh pytest expecttest hypothesis transformers xxhash >&2
-  "${VENV:-.venv}/bin/python" "tests/sweeps/$1" "${@:2}"
+  "$venv/bin/python" "tests/sweeps/$1" "${@:2}"
 }
 
 if [ $# = 0 ]; then
@@ -24,6 +25,11 @@ case $1 in
   sanitize) tools/sanitize.sh --torch "${@:2}" ;;
   stress | opinfo | op_tests) script "$1.py" "${@:2}" ;;
   mutation) script mutation/mutate.py "${@:2}" ;;
+  cuda_kernel)
+    tools/setup.sh
+    tools/build_cpp.sh --target cuda_kernel_tests
+    VENV=$venv tools/simulated_gpu.sh "build/cpp-$(basename "$venv")/tests/cpp/cuda_kernel_tests"
+    ;;
   fuzz) tools/fuzz.sh "${@:2}" ;;
   *)
     echo "There is no sweep '$1'. Choose from: ${names[*]}" >&2

@@ -24,7 +24,7 @@ def load(dump, name="inputs.pt"):
     return torch.load(dump / name, weights_only=True)
 
 
-def replay(dump, *arguments, status=RECURS, warm="torch", env=None):
+def replay(dump, *arguments, status=RECURS, warm="compiler", env=None):
     """What the script prints, after checking its exit status."""
     Path("without_tracer.py").write_text(WITHOUT_TRACER)
     done = python_file(

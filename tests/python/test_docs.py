@@ -6,16 +6,15 @@ import runpy
 import signal
 import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
 
 import pytest
 import torch_simple_trace as st
-from harness import ROOT, link_examples, parse
+from harness import ROOT, interpreter, link_examples, parse
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TIMEOUT_SECONDS = 600
+PATIENCE_SECONDS = 60
 
 # What may change with the run, the CPU or the version of torch. All other text must match exactly,
 # including op names, source lines, steps, shapes and ranks.
@@ -67,7 +66,9 @@ class Shell:
 
     END = "end of the command's output\n"
 
-    def __init__(self):
+    def __init__(self, warm):
+        if warm:
+            Path("python").symlink_to(interpreter(warm))
         # The environment has no torchrun of its own if it borrows torch from another.
         Path("torchrun").write_text('#!/bin/sh\nexec python -m torch.distributed.run "$@"\n')
         Path("torchrun").chmod(0o755)
@@ -75,6 +76,7 @@ class Shell:
         environment = {
             "PATH": f"{Path.cwd()}:{sys.prefix}/bin:{os.environ['PATH']}",
             "OMP_NUM_THREADS": "1",  # on such small tensors, more threads only spin
+            "PYTHON_EXEC": interpreter(warm),  # for torchrun's ranks
             "GLOO_SOCKET_IFNAME": "lo",
             "PET_RDZV_BACKEND": "c10d",  # torchrun reads its options from these variables too
             "PET_RDZV_ENDPOINT": "127.0.0.1:0",
@@ -89,8 +91,6 @@ class Shell:
             env=os.environ | environment,
             start_new_session=True,
         )
-        self.watchdog = threading.Timer(TIMEOUT_SECONDS, os.killpg, [self.bash.pid, signal.SIGTERM])
-        self.watchdog.start()
         # torchrun stops its ranks when it gets SIGTERM.
         self.run("trap 'kill $(jobs -p) 2>/dev/null; wait' EXIT")
 
@@ -99,20 +99,21 @@ class Shell:
         printed = ""
         while not printed.endswith(self.END):
             line = self.bash.stdout.readline()
-            assert line, f"the shell timed out or exited during `{command}`:\n{printed}"
+            assert line, f"the shell exited during `{command}`:\n{printed}"
             printed += line
         return printed.removesuffix(self.END)
 
     def close(self):
+        os.killpg(self.bash.pid, signal.SIGTERM)
         self.bash.communicate()
-        self.watchdog.cancel()
 
 
-@pytest.fixture
-def shell():
+# The sweep repeats the examples with the real Python, which takes seconds to start each time.
+@pytest.fixture(params=["compiler", pytest.param(None, id="real", marks=pytest.mark.sweep)])
+def shell(request):
     with st.simple_trace(output=os.devnull):
         pass  # the first use compiles the tracer, and the examples should not wait for that
-    opened = Shell()
+    opened = Shell(request.param)
     yield opened
     opened.close()
 
@@ -122,7 +123,7 @@ def test_console_examples_print_what_the_page_says(transcript, shell):
     for command, documented in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", transcript, re.M):
         printed = shell.run(command)
         # A job in the background may need more time to reach the state that the page describes.
-        deadline = time.monotonic() + TIMEOUT_SECONDS / 2
+        deadline = time.monotonic() + PATIENCE_SECONDS
         while not matches(printed, documented) and time.monotonic() < deadline:
             if not shell.run("jobs -pr"):
                 break
@@ -163,6 +164,7 @@ def test_the_comparison_ignores_only_what_varies(old, new, accepted):
     assert matches(REPORT.replace(old, new), REPORT) == accepted
 
 
+@pytest.mark.quick
 def test_links_lead_to_files_and_headings():
     broken = []
     for page in {*PAGES, *ROOT.glob("*.md")}:

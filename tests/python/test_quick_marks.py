@@ -1,17 +1,18 @@
 """`tools/test.sh --quick` leaves no file of tests out by accident."""
 
+import re
 from pathlib import Path
 
 import pytest
 
 TESTS = Path(__file__).parent
 NOT_QUICK = {
+    "analysis/test_large_jobs.py": "each job takes many seconds, and test_ranks.py has its rules",
     "analysis/test_lost_evidence.py": "it runs hundreds of commands",
     "cuda/*": "needs a GPU, or the simulated one",
     "dispatch/test_opinfo.py": "importing torch's op samples alone takes many seconds",
     "dispatch/test_real_models.py": "downloads and trains pretrained models",
     "frameworks/*": "importing a framework alone takes many seconds",
-    "test_docs.py": "each example starts Python afresh",
 }
 
 
@@ -19,6 +20,6 @@ NOT_QUICK = {
 def test_every_file_has_a_quick_test_or_a_reason():
     files = set(TESTS.rglob("test_*.py"))
     excused = {file for pattern in NOT_QUICK for file in TESTS.glob(pattern)}
-    marked = {file for file in files if "pytest.mark.quick" in file.read_text()}
+    marked = {file for file in files if re.search(r"mark\.quick|quick=", file.read_text())}
     assert files - marked - excused == set()
     assert [pattern for pattern in NOT_QUICK if not any(TESTS.glob(pattern))] == []

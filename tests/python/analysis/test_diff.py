@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch_simple_trace as st
 from diffing import CASES, X, diff, first, record, record_script, untraced
-from harness import PROGRAMS, command, line_of, python_with_late_device, torchrun
+from harness import PROGRAMS, command, line_of, long_limit, python_with_late_device, torchrun
 from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
@@ -270,6 +270,7 @@ def test_bfloat16_stays_near_float32_until_a_fault():
     assert jump["module"] == "Sequential.1.norm1"
 
 
+@long_limit
 @pytest.mark.parametrize("scale", [1, 2])
 def test_eager_against_compiled(scale):
     def model(x, scale):
@@ -351,6 +352,8 @@ def test_ranks_that_disagree_on_a_collective():
     assert "agree on the first 1" in diff(**ranks("shape"))["notes"][0]
 
 
+@pytest.mark.sweep
+@long_limit
 def test_changes_planted_in_distilgpt2_are_named():
     from transformers import AutoModelForCausalLM
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch_simple_trace as st
 from diffing import X, diff, first, record, record_kept, report, untraced
-from harness import ROOT, SWEEPS, command, python, python_file
+from harness import ROOT, SWEEPS, command, long_limit, python, python_file
 from torch import nn
 
 
@@ -71,7 +71,8 @@ assert not y.isnan().any()
 def test_how_a_process_ends_decides_what_can_be_proved(ending, start):
     for name, scale in ("a", 2), ("b", 3):
         program = ENDING.format(scale=scale, ending=ending)
-        python(program, trace=f"hashes,output={name}.trace", check=False)
+        warm = "torch" if "kill" in ending else None  # Python's own end frees tensors
+        python(program, trace=f"hashes,output={name}.trace", check=False, warm=warm)
     assert report().startswith(start)
     assert bool(diff()["incomplete"]) == start.startswith("Incomplete")
 
@@ -296,6 +297,9 @@ def test_runs_without_values_are_not_called_equal():
     assert command("diff", "a.trace", "b.trace", "--strict", check=False).returncode == 3
 
 
+@long_limit
 def test_a_seeded_slice_of_the_mutations():
-    done = python_file(SWEEPS / "mutation/mutate.py", "--faults", 24, "--harmless", 20)
+    done = python_file(
+        SWEEPS / "mutation/mutate.py", "--faults", 24, "--harmless", 20, warm="models"
+    )
     assert done.stdout.splitlines()[-1].endswith('"harmless changes": {"no difference": 20}}')

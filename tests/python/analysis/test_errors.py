@@ -21,6 +21,7 @@ from harness import (
     python,
     python_file,
     run,
+    sampled,
 )
 
 CASES = Path(__file__).parent / "error_cases"
@@ -213,7 +214,7 @@ def test_optimizer_state_that_does_not_fit_is_named_by_its_parameter(kind, optio
     assert (found["at"]["line"], found["at"]["phase"]) == (line_of("# raises", case), "optimizer")
 
 
-@pytest.mark.parametrize("start", ["fork", "forkserver"])
+@pytest.mark.parametrize("start", sampled(["fork", "forkserver"], ci=["fork"]))
 def test_an_op_that_fails_in_a_loaders_worker_is_found_there(start):
     python(
         f"""
@@ -228,6 +229,7 @@ def test_an_op_that_fails_in_a_loaders_worker_is_found_there(start):
         """,
         trace="output=run.trace",
         check=False,
+        warm="compiler",
     )
     [found] = findings("run.trace")
     assert [found["at"][key] for key in ("op", "line", "step")] == ["aten::stack", 5, 1]
@@ -245,6 +247,7 @@ def test_a_child_process_that_dies_of_an_exception():
         child.join()
         """,
         trace="output=run.trace",
+        warm="torch",
     )
     [found] = findings(".")
     assert (found["certain"], found["at"]["line"]) == (False, 4)
@@ -293,8 +296,7 @@ def test_a_traceback_that_is_quoted_in_a_message_gives_the_line():
             return {}[batch[0]]
         if __name__ == "__main__":
             list(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=collate))
-        """,
-        warm=None,
+        """
     )
     assert found["at"]["line"] == 4
 
@@ -307,7 +309,7 @@ def test_a_pool_that_kills_its_workers_is_healthy():
         with multiprocessing.get_context("fork").Pool(2) as pool:
             pool.map(work, range(4))
     """
-    python(code, trace=BOTH)
+    python(code, trace=BOTH, warm="torch")
     assert is_all_clear("check", ".")
 
 

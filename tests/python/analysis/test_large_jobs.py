@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import PROGRAMS, SWEEPS, command, findings, interpreter, line_of, python_file
+from harness import PROGRAMS, SWEEPS, command, findings, interpreter, line_of, python_file, sampled
 
 SCRIPT = PROGRAMS / "job_with_a_fault.py"
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
@@ -27,11 +27,11 @@ def test_two_nodes_restart_into_one_folder_and_each_attempt_has_its_rank_at_faul
         "-m torch.distributed.run --nnodes 2 --nproc-per-node 2 --max-restarts 3 --rdzv-id job "
         f"--rdzv-backend c10d --rdzv-endpoint 127.0.0.1:{port} --local-addr 127.0.0.1"
     )
-    variables = {"SIMPLE_TRACE": "norms,output=run.trace", "PYTHON_EXEC": interpreter("torch")}
+    variables = {"SIMPLE_TRACE": "norms,output=run.trace", "PYTHON_EXEC": interpreter("compiler")}
     nodes = [
         subprocess.Popen(
             [
-                interpreter("torch"),
+                interpreter("compiler"),
                 *launcher.split(),
                 f"--rdzv-conf=is_host={is_host}",
                 SCRIPT,
@@ -43,7 +43,7 @@ def test_two_nodes_restart_into_one_folder_and_each_attempt_has_its_rank_at_faul
         for is_host in (1, 0)
     ]
     try:
-        assert [node.wait(600) for node in nodes] == [0, 0]
+        assert [node.wait() for node in nodes] == [0, 0]
     finally:
         for node in nodes:
             node.terminate()
@@ -62,26 +62,27 @@ def record_two_ranks(fault):
     Path("real").mkdir()
     ranks = [
         subprocess.Popen(
-            [interpreter("torch"), SCRIPT, fault, "13" if fault == "broadcast" else "5"],
+            [interpreter("compiler"), SCRIPT, fault, "13" if fault == "broadcast" else "5"],
             env=os.environ | LOOPBACK | variables | {"RANK": rank},
             stdout=subprocess.PIPE,
         )
         for rank in "01"
     ]
-    deadline = time.monotonic() + 300
-    while any(rank.poll() is None for rank in ranks) and time.monotonic() < deadline:
-        time.sleep(0.2)
-        if fault in ("hang", "mismatch") and Path("real/run.rank1.trace").exists():
-            rules = {
-                one["rule"] for one in findings("real") if one["at"] and one["at"]["step"] == 2
-            }
-            if rules & {"hang", "collective"}:
-                time.sleep(2)
-                break
-    for rank in ranks:
-        rank.kill()
-    for rank in ranks:
-        rank.communicate()
+    try:
+        while any(rank.poll() is None for rank in ranks):
+            time.sleep(0.2)
+            if fault in ("hang", "mismatch") and Path("real/run.rank1.trace").exists():
+                rules = {
+                    one["rule"] for one in findings("real") if one["at"] and one["at"]["step"] == 2
+                }
+                if rules & {"hang", "collective"}:
+                    time.sleep(2)
+                    break
+    finally:
+        for rank in ranks:
+            rank.kill()
+        for rank in ranks:
+            rank.communicate()
 
 
 def check_many_ranks(fault):
@@ -101,13 +102,16 @@ def check_many_ranks(fault):
 
 @pytest.mark.parametrize(
     ("fault", "rule", "says"),
-    [
-        pytest.param("nan", "nan", "rank     617\n", marks=pytest.mark.quick),
-        ("error", "error", "rank     617\n"),
-        ("hang", "hang", "ranks 0-616, 618-1023 waited for rank 617"),
-        ("mismatch", "collective", "rank 617 called c10d::barrier"),
-        ("drift", "ranks_differ", "on rank 0 and rank 617"),
-    ],
+    sampled(
+        [
+            ("nan", "nan", "rank     617\n"),
+            ("error", "error", "rank     617\n"),
+            ("hang", "hang", "ranks 0-616, 618-1023 waited for rank 617"),
+            ("mismatch", "collective", "rank 617 called c10d::barrier"),
+            ("drift", "ranks_differ", "on rank 0 and rank 617"),
+        ],
+        ci=["hang"],
+    ),
 )
 def test_one_rank_in_a_thousand_is_named(fault, rule, says):
     first = check_many_ranks(fault)[0]
@@ -116,11 +120,14 @@ def test_one_rank_in_a_thousand_is_named(fault, rule, says):
 
 @pytest.mark.parametrize(
     ("fault", "mark"),
-    [
-        ("nan everywhere", "the NaN"),
-        ("error everywhere", "the error"),
-        ("broadcast", "the broadcast"),
-    ],
+    sampled(
+        [
+            ("nan everywhere", "the NaN"),
+            ("error everywhere", "the error"),
+            ("broadcast", "the broadcast"),
+        ],
+        ci=["error everywhere"],
+    ),
 )
 def test_ranks_that_agree_share_one_finding(fault, mark):
     [found] = check_many_ranks(fault)

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import command, python
+from harness import command, python, sampled
 
 TRIALS = int(os.environ.get("TRIALS", "40"))
 SEED = int(os.environ.get("SEED", "0"))
@@ -37,7 +37,7 @@ RUNS = """
 
 
 def record(*runs):
-    python(RUNS, *(",".join(map(str, run)) for run in runs), warm="torch")
+    python(RUNS, *(",".join(map(str, run)) for run in runs), warm="compiler")
 
 
 def statuses(faulty, healthy="healthy/run.trace"):
@@ -68,7 +68,7 @@ def remove_a_piece(data, draw):
 STATES = b"OPEN", b"SEAL"
 
 
-@pytest.mark.parametrize("stays_open", [0, 1])
+@pytest.mark.parametrize("stays_open", sampled([0, 1], ci=[1]))
 def test_a_cut_or_damaged_recording_of_a_faulty_run_is_never_clean(stays_open):
     draw = random.Random(SEED + stays_open)
     bad_steps = [0, 30, 59] if stays_open else [0, 60, 119]

@@ -193,7 +193,8 @@ def test_a_killed_program_leaves_its_account():
         os.kill(os.getpid(), signal.SIGKILL)
     """
     assert (
-        python(script, trace="memory,output=run.trace", check=False).returncode == -signal.SIGKILL
+        python(script, trace="memory,output=run.trace", check=False, warm="torch").returncode
+        == -signal.SIGKILL
     )
     [share] = account()["alive_at_peak"]
     assert (Path(share["file"]).name, share["line"], share["bytes"]) == ("script.py", 3, 7 * MB)

@@ -17,10 +17,12 @@ from harness import (
     PROGRAMS,
     command,
     line_of,
+    long_limit,
     messages,
     python,
     python_file,
     python_with_late_device,
+    sampled,
     torchrun,
 )
 from torch import nn
@@ -239,7 +241,7 @@ def test_raise_stops_before_the_weights_are_spoilt(harm, capfd):
 
 def test_raise_from_the_environment():
     code = "import torch; print(torch.zeros(2).div(0).argmax()); print('went on')"
-    done = python(code, trace="nan=RAISE", check=False)
+    done = python(code, trace="nan=RAISE", check=False, warm="torch")
     assert done.stdout == "" and "NonFiniteError: NaN was made by aten::div" in done.stderr
 
 
@@ -327,15 +329,19 @@ def train(model, loss, autocast):
         print(value.item())
 
 
+@long_limit
 @pytest.mark.parametrize("autocast", [False, True])
 @pytest.mark.parametrize(
     "name",
-    [
-        "distilbert/distilgpt2",
-        "google-bert/bert-base-uncased",
-        "google-t5/t5-small",
-        "timm/resnet18.a1_in1k",
-    ],
+    sampled(
+        [
+            "distilbert/distilgpt2",
+            "google-bert/bert-base-uncased",
+            "google-t5/t5-small",
+            "timm/resnet18.a1_in1k",
+        ],
+        ci=["timm/resnet18.a1_in1k"],
+    ),
 )
 def test_healthy_training_raises_no_alarm(name, autocast):
     model, loss = pretrained(name)
@@ -344,6 +350,8 @@ def test_healthy_training_raises_no_alarm(name, autocast):
     assert search()["origin"] is None
 
 
+@pytest.mark.sweep
+@long_limit
 def test_a_fault_deep_in_a_real_model_is_named_exactly(capfd):
     model, loss = pretrained("distilbert/distilgpt2")
 

@@ -7,7 +7,7 @@ import re
 import pytest
 import torch
 import torch_simple_trace as st
-from harness import PROGRAMS, command, findings, line_of, messages, python, python_file
+from harness import PROGRAMS, command, findings, line_of, messages, python, python_file, sampled
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -35,17 +35,20 @@ def origins(found):
 
 @pytest.mark.parametrize(
     ("start", "way"),
-    [
-        ("fork", "whole"),
-        ("fork", "sliced"),
-        ("fork", "unbatched"),
-        ("spawn", "whole"),
-        ("forkserver", "whole"),
-    ],
+    sampled(
+        [
+            ("fork", "whole"),
+            ("fork", "sliced"),
+            ("fork", "unbatched"),
+            ("spawn", "whole"),
+            ("forkserver", "whole"),
+        ],
+        ci=["fork", "forkserver"],
+    ),
 )
 def test_a_nan_is_followed_from_a_worker_into_its_parent(start, way):
     script = PROGRAMS / "loader_with_a_silent_clip.py"
-    done = python_file(script, start, way, trace="check,output=run.trace")
+    done = python_file(script, start, way, trace="check,output=run.trace", warm="compiler")
     line, step = line_of("# the fault", script), 13 if way == "unbatched" else 3
     assert len(messages(done)) == 1 and "made by aten::div" in messages(done)[0]
     assert f"step {step}, forward\n  line     {script}:{line}\n" in done.stderr
@@ -265,7 +268,7 @@ def test_a_negated_placeholder_is_no_fault_but_a_negated_masked_score_is(checked
     assert origins(found) == [("masked_fill", True)]
 
 
-@pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.parametrize("start", sampled(["fork", "spawn"], ci=["fork"]))
 def test_the_parents_own_nan_comes_back_through_a_worker(start):
     done = python(
         f"""
@@ -280,6 +283,7 @@ def test_the_parents_own_nan_comes_back_through_a_worker(start):
                 torch.nn.Linear(2, 1)(rows).sum().backward()
         """,
         trace="check,output=run.trace",
+        warm="torch",
     )
     found, unused = findings(".")
     assert (found["at"]["line"], unused["at"]["line"], unused["certain"]) == (6, 4, False)
@@ -299,6 +303,7 @@ def test_a_mask_from_a_worker_has_the_workers_line():
                 (torch.ones(2, 3) + mask).softmax(1).argmax()
         """,
         trace="check,output=run.trace",
+        warm="torch",
     )
     for report in done.stderr, findings(".")[0]["report"]:
         assert re.findall(r"mask +\S+:(\d+)\n", report) == ["4"]

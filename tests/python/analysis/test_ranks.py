@@ -45,7 +45,7 @@ def job(fault, ranks=2, options="", folder="."):
 
 def eventually(holds):
     """The folder's findings, as soon as `holds` is true of them."""
-    deadline = time.monotonic() + 300
+    deadline = time.monotonic() + 60
     while True:
         found = findings(".") if list(Path().glob("*.rank1.trace")) else []
         if holds(found):
@@ -67,7 +67,7 @@ def line(mark):
 
 
 def finish(processes):
-    return [process.wait(300) for process in processes]
+    return [process.wait() for process in processes]
 
 
 @pytest.mark.quick
@@ -233,7 +233,7 @@ def test_ranks_that_were_traced_for_different_spans_raise_no_alarm():
         if __name__ == "__main__":
             torch.multiprocessing.start_processes(work, nprocs=2, start_method="fork")
     """)
-    python_file("script.py", env={"GLOO_SOCKET_IFNAME": "lo"})
+    python_file("script.py", env={"GLOO_SOCKET_IFNAME": "lo"}, warm="torch")
     assert len(list(Path().glob("run.rank*.trace"))) == 2 and findings(".") == []
 
 

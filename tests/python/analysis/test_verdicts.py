@@ -172,7 +172,9 @@ def test_a_run_that_dies_before_its_first_op_is_not_taken_for_the_previous_one(e
 def test_a_run_that_cannot_be_traced_is_not_taken_for_the_previous_one(tmp_path):
     python("import torch; torch.ones(1)", trace="norms,output=run.trace", warm="torch")
     env = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "CXX": "no-such-compiler"}
-    done = python("import torch; torch.ones(1)", trace="norms,output=run.trace", env=env)
+    done = python(
+        "import torch; torch.ones(1)", trace="norms,output=run.trace", env=env, warm="torch"
+    )
     assert "not tracing" in done.stderr and verdict("check", ".")[0] == 3
 
 
@@ -262,7 +264,11 @@ GUILTY, EDITED = "x.log().item()  # secret", "not shown, because the file has ch
 
 
 def test_a_line_is_quoted_only_while_the_file_still_has_it():
-    python(f"import torch\nx = -torch.ones(1)\n{GUILTY}\n", trace="norms,output=run.trace")
+    python(
+        f"import torch\nx = -torch.ones(1)\n{GUILTY}\n",
+        trace="norms,output=run.trace",
+        warm="torch",
+    )
     assert b"secret" not in Path("run.trace").read_bytes()
     script = Path("script.py")
     original, times = script.read_text(), script.stat()

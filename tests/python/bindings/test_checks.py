@@ -6,7 +6,7 @@ import dataclasses
 import pytest
 import torch
 import torch_simple_trace as st
-from harness import line_of, names
+from harness import line_of, long_limit, names
 from torch import nn
 from torch.nn import functional
 
@@ -56,6 +56,7 @@ def test_shapes_are_printed_as_far_as_they_got(model, capsys):
     assert "raised" in last
 
 
+@long_limit
 @pytest.mark.quick
 def test_the_first_nan_is_named_and_a_healthy_model_has_none(model, capfd):
     assert st.find_first_nan(model, X) is None

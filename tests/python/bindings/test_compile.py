@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from harness import command, find, names, python
+from harness import command, find, long_limit, names, python
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses import FakeTensorMode
 
@@ -20,6 +20,7 @@ def fresh_dynamo():
     torch.compiler.reset()
 
 
+@long_limit
 @pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
 @pytest.mark.parametrize("traced_first", [False, True])
 def test_one_graph_serves_traced_and_untraced_calls(traced, backend, traced_first):

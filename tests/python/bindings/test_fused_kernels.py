@@ -8,8 +8,20 @@ from pathlib import Path
 import pytest
 import torch
 import torch_simple_trace as st
-from harness import PROGRAMS, command, find, line_of, messages, parse, python, python_file
+from harness import (
+    PROGRAMS,
+    command,
+    find,
+    line_of,
+    long_limit,
+    messages,
+    parse,
+    python,
+    python_file,
+)
 from torch_simple_trace._compiled import generated_code
+
+pytestmark = long_limit
 
 
 @pytest.fixture(autouse=True)
@@ -144,6 +156,7 @@ def test_a_nan_is_traced_to_a_hand_written_triton_kernel():
     assert re.findall(r"(?:max|nan)=[^\s,]+", call.results) == ["max=1.0986", "nan=1", "max=2"]
 
 
+@pytest.mark.sweep
 def test_a_fault_planted_in_a_compiled_distilgpt2_is_traced_to_its_kernel():
     done = python(
         """

@@ -6,7 +6,6 @@ import importlib.metadata
 import os
 import shutil
 import subprocess
-import sys
 import sysconfig
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch_simple_trace as st
-from harness import CPP_BUILD, ROOT, messages, parse, python, run
+from harness import CPP_BUILD, ROOT, interpreter, long_limit, messages, parse, python, run, sampled
 from torch_simple_trace import _build
 
 TORCH_PREFIX = torch.utils.cmake_prefix_path
@@ -26,16 +25,22 @@ def test_pip_is_never_asked_for_torch():
     assert importlib.metadata.requires("torch-simple-trace") == ["nanoarrow>=0.7"]
 
 
-def test_eight_processes_share_one_build(tmp_path):
+@long_limit
+@pytest.mark.parametrize("way", sampled(["copy", "compile"], ci=["copy"]))
+def test_eight_processes_share_one_build(tmp_path, way):
+    build, warm = {
+        "copy": (f'sleep 2; for last; do :; done; cp "{_build.library()}" "$last"', "torch"),
+        "compile": ('exec c++ "$@" -O0', None),
+    }[way]
     compiler = tmp_path / "counting-c++"
-    compiler.write_text('#!/bin/sh\necho built >> builds.log\nexec c++ "$@" -O0\n')
+    compiler.write_text(f"#!/bin/sh\necho built >> builds.log\n{build}\n")
     compiler.chmod(0o755)
     environment = os.environ | {
         "SIMPLE_TRACE": "1",
         "XDG_CACHE_HOME": str(tmp_path / "ein Cache ü"),
         "CXX": str(compiler),
     }
-    command = [sys.executable, "-c", "import torch; torch.ones(1)"]
+    command = [interpreter(warm), "-c", "import torch; torch.ones(1)"]
     starts = [subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) for _ in range(8)]
     assert all(parse(start.communicate()[0].decode()) for start in starts)
     assert Path("builds.log").read_text() == "built\n"
@@ -43,7 +48,7 @@ def test_eight_processes_share_one_build(tmp_path):
 
 def test_without_a_compiler_one_line_says_what_to_run(tmp_path):
     environment = {"XDG_CACHE_HOME": str(tmp_path), "CXX": "no-such-compiler"}
-    done = python("import torch; print(torch.ones(1))", trace="1", env=environment)
+    done = python("import torch; print(torch.ones(1))", trace="1", env=environment, warm="torch")
     assert done.stdout == "tensor([1.])\n"
     assert len(messages(done)) == 1 and done.stderr.endswith("-m torch_simple_trace build\n")
 
@@ -152,6 +157,7 @@ def build_in_checkout(monkeypatch):
         yield Path(folder)
 
 
+@long_limit
 def test_find_package_after_install(tmp_path, monkeypatch):
     cache_compilations_under(tmp_path, monkeypatch)
     run("cmake", "--install", CPP_BUILD, "--prefix", "prefix")
@@ -168,6 +174,7 @@ def test_find_package_after_install(tmp_path, monkeypatch):
     assert done.returncode != 0 and "was built for torch" in done.stderr
 
 
+@long_limit
 def test_add_subdirectory(build_in_checkout):
     build = build_in_checkout
     Path("CMakeLists.txt").write_text(f"""
@@ -184,6 +191,7 @@ def test_add_subdirectory(build_in_checkout):
     assert parse(run(build / "user", trace="1").stdout)[0].op == "aten::ones"
 
 
+@long_limit
 def test_the_pip_package_serves_an_extension_and_a_program_that_is_not_linked(
     tmp_path, monkeypatch
 ):
@@ -211,7 +219,7 @@ def test_the_pip_package_serves_an_extension_and_a_program_that_is_not_linked(
     run("cmake", "-B", "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={st.cmake_prefix_path}")
     run("cmake", "--build", "build")
     code = "import ctypes, torch; ctypes.CDLL('build/libextension.so').work()"
-    assert messages(python(code, trace="output=run.trace")) == []
+    assert messages(python(code, trace="output=run.trace", warm="torch")) == []
     places = [
         (c["module"], Path(c["file"]).name, c["line"])
         for c in st.load("run.trace")
@@ -221,7 +229,7 @@ def test_the_pip_package_serves_an_extension_and_a_program_that_is_not_linked(
 
     Path("site-packages").mkdir()
     run("strip", "--strip-debug", "build/libextension.so", "-o", "site-packages/libextension.so")
-    python(code.replace("build/", "site-packages/"), trace="output=run.trace")
+    python(code.replace("build/", "site-packages/"), trace="output=run.trace", warm="torch")
     last = list(st.load("run.trace"))[-1]
     assert last["caller_file"] is None and last["line"] is None
 
@@ -229,7 +237,7 @@ def test_the_pip_package_serves_an_extension_and_a_program_that_is_not_linked(
     run("c++", "-std=c++17", "-fsyntax-only", "-x", "c++", header)
 
     assert parse(run("build/unlinked", trace="1").stdout) == []
-    libraries = run(sys.executable, "-m", "torch_simple_trace", "libraries").stdout.strip()
+    libraries = run(interpreter("torch"), "-m", "torch_simple_trace", "libraries").stdout.strip()
     for preload in libraries, str(CPP_BUILD / "csrc/libsimple_trace.so"):
         done = run("build/unlinked", trace="1", env={"LD_PRELOAD": preload})
         assert parse(done.stdout)[0].op == "aten::ones"

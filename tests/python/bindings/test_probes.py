@@ -8,7 +8,7 @@ import re
 import pytest
 import torch
 import torch_simple_trace as st
-from harness import PROGRAMS, command, line_of, python, torchrun
+from harness import PROGRAMS, command, line_of, long_limit, python, torchrun
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils.checkpoint import checkpoint
@@ -40,6 +40,7 @@ def compilations(function):
     return function.counter.frame_count if hasattr(function, "counter") else 1
 
 
+@long_limit
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_each_probe_fires_once_a_call_in_program_order(printed, backend):
     seen = []
@@ -69,6 +70,7 @@ def test_each_probe_fires_once_a_call_in_program_order(printed, backend):
     assert compilations(model) == 1
 
 
+@long_limit
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_parameters_gradient_is_whole_and_its_hooks_do_not_pile_up(printed, backend):
     weight = nn.Parameter(torch.ones(4))
@@ -90,6 +92,7 @@ def test_a_parameters_gradient_is_whole_and_its_hooks_do_not_pile_up(printed, ba
     assert printed() == []
 
 
+@long_limit
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_a_checkpoint_does_not_repeat_a_probe(printed, backend, reentrant):
@@ -154,6 +157,7 @@ def test_a_tensor_without_a_gradient_is_not_passed_over_in_silence(printed, back
     assert printed() == ["[bwd] t0_grad_norm=2.0000 t1_grad_norm=None"]
 
 
+@long_limit
 @pytest.mark.parametrize("backend", BACKENDS[1:])
 def test_numbers_that_change_do_not_recompile_each_time(printed, backend):
     def model(x, step, rate):
@@ -194,6 +198,7 @@ def test_tap_calls_the_very_function_that_it_was_given():
     assert compilations(model) == 2
 
 
+@long_limit
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_logger_makes_real_records_and_follows_its_level(caplog, backend):
     def model(x):
@@ -314,6 +319,7 @@ def test_debug_prints_follow_install_and_remove_on_a_model_that_is_compiled_alre
     assert printed() == [] and not any(module._forward_hooks for module in model.modules())
 
 
+@long_limit
 def test_two_ranks_show_their_own_shards_and_start_no_collective():
     lines = torchrun(PROGRAMS / "distributed_probes.py", warm="compiler").stdout.splitlines()
     for backend in BACKENDS:
@@ -328,6 +334,8 @@ def test_two_ranks_show_their_own_shards_and_start_no_collective():
     assert lines.count("collectives 0") == 2
 
 
+@long_limit
+@pytest.mark.sweep
 def test_every_layer_of_a_compiled_distilgpt2_reports_what_eager_mode_does():
     done = python(
         """

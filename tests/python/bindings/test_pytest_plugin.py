@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import findings, interpreter, run
+from harness import findings, interpreter, run, sampled
 
 TESTS = """
 import pytest, sys, torch
@@ -49,8 +49,9 @@ def reports_by_test(done):
     return dict(zip(parts[1::2], parts[2::2], strict=True))
 
 
-@pytest.mark.quick
-@pytest.mark.parametrize("options", ["nan", " Check ", "check=raise"])
+@pytest.mark.parametrize(
+    "options", [pytest.param("nan", marks=pytest.mark.quick), " Check ", "check=raise"]
+)
 def test_each_bad_test_fails_with_its_own_report_and_a_hint_is_a_warning(options):
     done = run_pytest(f"--simple-trace={options}")
     assert "4 failed, 5 passed, 1 skipped, 1 warning" in done.stdout
@@ -122,9 +123,9 @@ def test_child(method, sign):
 """
 
 
-@pytest.mark.parametrize("options", ["check", "check=raise"])
+@pytest.mark.parametrize("options", sampled(["check", "check=raise"], ci=["check"]))
 def test_a_finding_in_a_child_process_fails_its_test(options):
-    done = run_pytest(f"--simple-trace={options}", tests=CHILDREN, warm=None)
+    done = run_pytest(f"--simple-trace={options}", tests=CHILDREN)
     assert re.findall(r"^FAILED .*\[(.*)\]", done.stdout, re.M) == ["bad-fork", "bad-spawn"]
     assert done.stdout.count("\nIn a child process: NaN was made by aten::log") == 2
 

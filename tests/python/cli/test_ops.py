@@ -3,13 +3,21 @@
 import collections
 import json
 import re
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 import torch_simple_trace as st
-from harness import command, findings, link_examples, messages, python, python_file, run
+from harness import (
+    command,
+    findings,
+    interpreter,
+    link_examples,
+    messages,
+    python,
+    python_file,
+    run,
+)
 from torch import nn
 
 YOUNG = {"PYTHONPATH": "examples", "OPS_DEVICE": "young"}
@@ -22,7 +30,7 @@ def ops_in(path="run.trace"):
 def outcomes(*arguments, env=None):
     """Runs the written tests, and returns the ops of those with each outcome."""
     words = (
-        sys.executable,
+        interpreter("compiler"),
         "-m",
         "pytest",
         "test_ops.py",
@@ -69,7 +77,9 @@ def test_signatures_differ_by_dtype_shape_strides_and_arguments(recorded):
 
 def test_on_a_backend_ops_run_on_a_kernel_decompose_or_fall_back():
     link_examples()
-    done = python_file("examples/young_backend.py", "young", trace="norms,output=run.trace")
+    done = python_file(
+        "examples/young_backend.py", "young", trace="norms,output=run.trace", warm="torch"
+    )
     assert messages(done) == []
     hows = {(op["op"], op["how"]) for op in ops_in() if "young" in json.dumps(op["inputs"])}
     assert hows >= {
@@ -96,6 +106,7 @@ def test_a_young_backend_has_exact_figures_at_any_size():
                 (moved.t() + 50).sqrt().sum().item()
         """,
         env=YOUNG,
+        warm="torch",
     )
     assert done.stderr.count("NaN was made by aten::sqrt") == 2 == len(messages(done))
     cpu, young = (

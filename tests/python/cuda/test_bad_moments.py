@@ -169,7 +169,7 @@ def test_a_device_side_assert_keeps_the_evidence_and_advises_sync(reader):
 
 def test_with_sync_the_guilty_op_raises():
     code = "gpu.index_out_of_range(torch.ones(2).cuda()).cos()"
-    done = script(code, trace="norms,sync,output=run.trace", check=False)
+    done = script(code, trace="norms,sync,output=run.trace", check=False, warm="torch")
     summary = command("summary", "run.trace").stdout
     assert "aten::index_select" in summary.splitlines()[0] and "advice" not in summary
     assert "with the option sync" not in done.stderr
@@ -177,13 +177,14 @@ def test_with_sync_the_guilty_op_raises():
 
 def test_text_goes_on_to_the_op_that_raises():
     code = "gpu.index_out_of_range(torch.ones(2).cuda()).cos()"
-    done = script(code, trace="norms,depth=1", check=False)
+    done = script(code, trace="norms,depth=1", check=False, warm="torch")
     assert "raised: CUDA error" in find(parse(done.stdout, filtered=True), "aten::cos").results
 
 
 @only_simulated
 def test_a_full_gpu_is_left_alone_and_every_report_says_so():
-    done = script("""
+    done = script(
+        """
         x, y = torch.ones(1 << 20).cuda(), torch.ones(1 << 20).cuda()
         for full, name in (True, "run"), (False, "later"):
             gpu.cuda.simulated_gpu_set_out_of_memory(full)
@@ -193,7 +194,9 @@ def test_a_full_gpu_is_left_alone_and_every_report_says_so():
                     y.copy_(x)
             print(counts["allocations"])
         print(torch.cuda.memory_stats()["num_ooms"], torch.cuda.memory_stats()["num_alloc_retries"])
-    """)
+    """,
+        warm="torch",
+    )
     assert done.stdout.split() == ["1", "2", "0", "0"]
     (message,) = messages(done)
     assert "on cuda:0 have no figures" in message and "no memory" in message

@@ -32,7 +32,8 @@ def test_the_kernel_finds_the_cpus_boxes():
 
 
 def test_the_arguments_are_saved_as_they_were_although_the_figures_come_later():
-    done = script("""
+    done = script(
+        """
         import math
 
         class Root(torch.nn.Module):
@@ -47,7 +48,9 @@ def test_the_arguments_are_saved_as_they_were_although_the_figures_come_later():
             root = Root()(x)
             x.copy_(ones)
             root[1].item()
-    """)
+    """,
+        warm="torch",
+    )
     [dump] = dumps()
     assert "nan=1 in [1]" in done.stderr
     assert (
@@ -55,7 +58,7 @@ def test_the_arguments_are_saved_as_they_were_although_the_figures_come_later():
         == load(dump, "model_inputs.pt")["args"][0].tolist()
         == [4, -1, 9]
     )
-    replay(dump, *(["cpu"] if SIMULATED else []), warm=None)
+    replay(dump, *(["cpu"] if SIMULATED else []))
 
 
 @only_simulated
@@ -87,7 +90,8 @@ def test_a_training_step_waits_at_most_twice():
 
 
 def test_a_stop_in_the_backward_pass_is_in_the_frame_that_started_it():
-    done = script("""
+    done = script(
+        """
         import sys
 
         def train():
@@ -100,7 +104,9 @@ def test_a_stop_in_the_backward_pass_is_in_the_frame_that_started_it():
 
         sys.breakpointhook = look
         train()
-    """)
+    """,
+        warm="torch",
+    )
     assert done.stdout == "train x\n" and "backward, in NegBackward0" in done.stderr
 
 
@@ -116,5 +122,6 @@ def test_a_capture_and_a_device_error_are_left_alone():
             gpu.index_out_of_range(x).sum().item()
     """,
         check=False,
+        warm="torch",
     )
     assert "device-side assert" in done.stderr and "run again with at=" in done.stderr

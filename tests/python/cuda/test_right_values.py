@@ -15,7 +15,7 @@ from gpu import (
     work_waits_to_be_asked_for,
     write_through_pointer,
 )
-from harness import PROGRAMS, command, find, names
+from harness import PROGRAMS, command, find, long_limit, names
 
 sys.path.append(str(PROGRAMS))
 
@@ -180,6 +180,7 @@ def test_tritons_autotuning_runs_as_if_untraced(recorded):
     assert counts["launches"] == 3 and [call["op"] for call in calls] == ["triton::log_and_double"]
 
 
+@long_limit
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
 def test_inductors_triton_kernels_are_traced(mode, capfd):
     torch.compiler.reset()

@@ -8,7 +8,17 @@ from pathlib import Path
 import pytest
 import torch
 import torch_simple_trace as st
-from harness import CPP_BUILD, CPP_EXAMPLES, ROOT, command, findings, line_of, messages, run
+from harness import (
+    CPP_BUILD,
+    CPP_EXAMPLES,
+    ROOT,
+    command,
+    findings,
+    line_of,
+    messages,
+    run,
+    sampled,
+)
 from torch import nn
 from torch.jit._script import script
 from torch.jit._trace import trace
@@ -133,7 +143,7 @@ def test_a_custom_backward_has_its_own_line_and_the_forward_one():
     assert call["forward_line"] == marked("custom forward")[1]
 
 
-@pytest.mark.parametrize("kind", ["shared", "own", "new threads"])
+@pytest.mark.parametrize("kind", sampled(["shared", "own", "new threads"], ci=["own"]))
 def test_eight_threads_with_a_guard_for_each_request_lose_no_op(kind):
     requests = 300
     done = run(PROGRAM, "server", kind, requests, trace="output=between.trace")

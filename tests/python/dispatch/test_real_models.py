@@ -1,13 +1,17 @@
 import pytest
-from harness import PROGRAMS, find, messages, parse, python_file
+from harness import PROGRAMS, find, long_limit, messages, parse, python_file, sampled
 
 
+@long_limit
 @pytest.mark.parametrize(
     ("model", "forward", "backward"),
-    [
-        ("distilgpt2", "aten::native_layer_norm", "aten::embedding_dense_backward"),
-        ("resnet18", "aten::native_batch_norm", "aten::convolution_backward"),
-    ],
+    sampled(
+        [
+            ("distilgpt2", "aten::native_layer_norm", "aten::embedding_dense_backward"),
+            ("resnet18", "aten::native_batch_norm", "aten::convolution_backward"),
+        ],
+        ci=["resnet18"],
+    ),
 )
 def test_an_unedited_training_step_is_traced_and_bit_identical(model, forward, backward):
     untraced = python_file(PROGRAMS / "real_model.py", model, warm="models")

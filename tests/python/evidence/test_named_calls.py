@@ -15,6 +15,7 @@ from harness import (
     ROOT,
     command,
     line_of,
+    long_limit,
     messages,
     python,
     python_file,
@@ -177,7 +178,7 @@ def test_an_earlier_stop_hides_no_later_one(hook):
 def test_pdb_sees_the_state_before_the_op_and_its_ops_leave_no_trace():
     code = "import torch\nx = torch.ones(2)\nx.neg_()\nprint('finished', x.tolist())"
     options = f"stop={index_of('aten::neg_', code)},output=stopped.trace"
-    done = python(code, trace=options, input="p (x * 7).tolist()\ncontinue\n")
+    done = python(code, trace=options, input="p (x * 7).tolist()\ncontinue\n", warm="torch")
     assert re.search(
         r"script.py\(3\)<module>\(\)\n-> x.neg_\(\)\n\(Pdb\) \[7.0, 7.0\]", done.stdout
     )
@@ -205,6 +206,7 @@ def test_on_an_accelerator_it_stops_at_once(hook):
     assert done.stdout == f"stopped in <module> {line} None\nx holds [-1.0, 4.0]\n"
 
 
+@long_limit
 def test_in_compiled_code(hook):
     done = python_file(
         PROGRAMS / "compiled_fault.py",

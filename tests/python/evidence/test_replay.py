@@ -10,10 +10,12 @@ from dumps import CANNOT_TELL, DOES_NOT_RECUR, advised, dumps, load, replay
 from harness import (
     CPP_EXAMPLES,
     PROGRAMS,
+    long_limit,
     python,
     python_file,
     python_with_late_device,
     run,
+    sampled,
     torchrun,
 )
 
@@ -22,7 +24,7 @@ NAN_CASES = sorted((ANALYSIS / "nan_cases").glob("*.py"))
 NO_REPLAY = {"input": "came in with the data", "uninitialised": "uninitialised memory"}
 
 
-def dumped(code, *, check=False, warm="torch"):
+def dumped(code, *, check=False, warm="compiler"):
     """Runs `code` after `import torch`. Returns its stderr, and its only dump."""
     done = python("import torch\n" + code, trace="dump=dumps", warm=warm, check=check)
     assert len(dumps()) == 1, done.stderr
@@ -172,7 +174,8 @@ def test_the_programs_text_stays_text():
 
 
 @pytest.mark.parametrize(
-    ("start", "warm"), [("fork", "compiler"), ("spawn", None), ("forkserver", None)]
+    ("start", "warm"),
+    sampled([("fork", "compiler"), ("spawn", None), ("forkserver", None)], ci=["fork"]),
 )
 def test_a_loader_workers_op_is_dumped_by_its_parent(start, warm):
     program = PROGRAMS / "loader_with_a_silent_clip.py"
@@ -210,6 +213,7 @@ def test_each_rank_has_its_own_and_a_collective_has_no_replay():
     assert re.search(r"NaN and .*through a collective", replay(received, status=CANNOT_TELL), re.S)
 
 
+@long_limit
 def test_a_fused_kernel_has_its_tensors_and_no_replay():
     python_file(PROGRAMS / "compiled_fault.py", "fault", trace="dump=dumps", warm="compiler")
     [dump] = dumps()
@@ -245,8 +249,7 @@ def test_a_large_op_in_place_is_kept_if_its_inputs_look_risky(foreach):
     _, dump = dumped(
         "layer = torch.nn.Linear(1000, 1000, bias=False)\n"
         f"optimizer = torch.optim.Adam(layer.parameters(), eps=0, foreach={foreach})\n"
-        "layer(torch.arange(1000.0)).sum().backward(); optimizer.step()",
-        warm="compiler",
+        "layer(torch.arange(1000.0)).sum().backward(); optimizer.step()"
     )
     assert "1000 NaN and 0 Inf in [:, 0]" in replay(dump)
 

@@ -89,7 +89,7 @@ if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
     os.abort()
 """)
     pod = {"RANK": "0", "WORLD_SIZE": "2"}
-    torchrun("--max-restarts=1", "job.py", trace="output=run.trace", env=pod)
+    torchrun("--max-restarts=1", "job.py", trace="output=run.trace", env=pod, warm="torch")
     assert {path.name for path in Path().glob("run*")} == {
         f"run.rank{rank}.trace{old}" for rank in (0, 1) for old in ("", ".old")
     }
@@ -108,6 +108,7 @@ def test_a_supervisor_that_imports_torch_keeps_the_first_crash_and_few_runs():
             subprocess.run(["{program}"], check=True)
         """,
         trace="output=run.trace",
+        warm="torch",
     )
     assert int(done.stdout) == -signal.SIGABRT and messages(done) == []
     assert len(list(Path().glob("run*"))) == 6
@@ -152,7 +153,8 @@ def test_becoming_another_program_is_no_crash_but_a_crash_after_a_failed_attempt
         ends("plain", lambda: os.execlp("true", "true"))
         ends("traced", go_on_in_cpp)
         ends("failed", lambda: os.execve("/no/such/program", ["program"], {{}}))
-        """
+        """,
+        warm="torch",
     )
     assert done.stdout.split()[-2:] == ["0", "-9"]
     assert "crashed" not in command("summary", "plain").stdout

@@ -7,7 +7,19 @@ from pathlib import Path
 import pytest
 import torch
 import torch_simple_trace as st
-from harness import CPP_BUILD, ROOT, SWEEPS, command, messages, names, parse, python, run
+from harness import (
+    CPP_BUILD,
+    ROOT,
+    SWEEPS,
+    command,
+    long_limit,
+    messages,
+    names,
+    parse,
+    python,
+    run,
+    sampled,
+)
 from torch import nn
 
 CPP_PROGRAM = CPP_BUILD / "tests/cpp/unaware_program"
@@ -42,6 +54,7 @@ def test_a_redirection_is_followed_but_a_file_that_took_the_number_is_not():
         assert pickle.loads(pickle.dumps(os._exit)) is os._exit
         """,
         trace="1",
+        warm="torch",
     )
     assert names(parse(done.stdout)) == ["aten::empty.memory_format"]
     assert names(parse(Path("log").read_text(), filtered=True)) == ["aten::neg"]
@@ -81,6 +94,7 @@ def test_faulthandler_reports_the_programs_faults_and_none_of_the_tracers():
         """,
         trace="norms,output=run.trace",
         check=False,
+        warm="torch",
     )
     assert done.stdout == "[None, None, None]\n[-1.0, -1.0]\n" and done.returncode == -signal.SIGBUS
     gone, stopped = messages(done)
@@ -89,7 +103,10 @@ def test_faulthandler_reports_the_programs_faults_and_none_of_the_tracers():
     assert done.stderr.index("was cut") < done.stderr.index("Fatal Python error")
 
 
-@pytest.mark.parametrize("lacks", ["fallocate", "mappings", "fallocate mappings locks"])
+@pytest.mark.parametrize(
+    "lacks",
+    sampled(["fallocate", "mappings", "fallocate mappings locks"], ci=["fallocate mappings locks"]),
+)
 def test_a_poor_file_system_still_records(lacks):
     poor = {"LD_PRELOAD": POOR_FILE_SYSTEM, "LACKS": lacks}
     for name, keep in ("all", ""), ("newest", ",keep=64KB"):
@@ -192,17 +209,13 @@ def test_a_search_with_too_many_tensors_keeps_the_oldest_origin(capfd):
     assert len(kept) == 2100 and "made by aten::div" in capfd.readouterr().err
 
 
-def test_a_sample_of_the_stress_trials():
-    trials = [
-        "evaluated_code",
-        "labels",
-        "new_masks",
-        "many_parameters",
-        "wide_module",
-        "early_forks",
-        "forks",
-        "cuts",
-        "full_disk",
-    ]
-    done = run(sys.executable, SWEEPS / "stress.py", "--scale", 0.1, *trials)
-    assert [line.split(":")[0] for line in done.stdout.splitlines()] == trials
+MEMORY_TRIALS = "evaluated_code labels new_masks many_parameters wide_module"
+HARM_TRIALS = "early_forks forks cuts full_disk"
+
+
+@long_limit
+@pytest.mark.parametrize("scale", sampled([0.02, 0.1], ci=[0.02]))
+@pytest.mark.parametrize("trials", [MEMORY_TRIALS, HARM_TRIALS], ids=["memory", "harm"])
+def test_a_sample_of_the_stress_trials(trials, scale):
+    done = run(sys.executable, SWEEPS / "stress.py", "--scale", scale, *trials.split())
+    assert [line.split(":")[0] for line in done.stdout.splitlines()] == trials.split()

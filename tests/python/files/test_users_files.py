@@ -111,7 +111,11 @@ def test_restarts_spare_the_users_files_with_the_tracers_names():
 
 
 def test_a_trace_to_which_the_program_has_added_is_neither_moved_nor_deleted():
-    python(TRACE.replace("torch.ones(1)", "[torch.ones(1) for _ in range(6000)]"), "run.txt")
+    python(
+        TRACE.replace("torch.ones(1)", "[torch.ones(1) for _ in range(6000)]"),
+        "run.txt",
+        warm="torch",
+    )
     with Path("run.txt").open("a") as log:
         print("accuracy 0.9", file=log)
     for _ in range(7):

@@ -47,6 +47,7 @@ def test_a_crash_leaves_the_culprit_last():
         """,
         trace="output=stderr",
         check=False,
+        warm="torch",
     )
     assert done.returncode == -signal.SIGKILL
     assert "Call into OP: test::crash -> CPU" in done.stderr.splitlines()[-1]

@@ -1,13 +1,12 @@
-"""`check` inside the frameworks that people train and sample with.
-
-`tools/test.sh --frameworks` runs all of these, and `tools/test.sh` runs those marked `sample`.
-"""
+"""`check` inside the frameworks that people train and sample with."""
 
 from pathlib import Path
 
 import pytest
 import torch_simple_trace as st
-from harness import findings, line_of, messages, python_file, torchrun
+from harness import findings, line_of, long_limit, messages, python_file, torchrun
+
+pytestmark = long_limit
 
 PROGRAMS = Path(__file__).parent / "programs"
 PLANTED_IN = {
@@ -16,12 +15,12 @@ PLANTED_IN = {
     "accelerate": "GPT2LMHeadModel.transformer.h.1.mlp.act",
     "generate": "GPT2LMHeadModel.transformer.h.3.mlp.act",
 }
-SAMPLE = {"trainer": "nan", "lightning": "lean", "accelerate": "shape", "generate": "plain"}
+IN_CI = {"trainer": "plain", "lightning": "lean", "accelerate": "shape", "generate": "nan"}
 
 
 def cases(*variants):
     return [
-        pytest.param(name, variant, marks=[pytest.mark.sample] * (SAMPLE[name] == variant))
+        pytest.param(name, variant, marks=[pytest.mark.sweep] * (IN_CI[name] != variant))
         for name in PLANTED_IN
         for variant in variants
     ]
@@ -29,7 +28,8 @@ def cases(*variants):
 
 def run(name, variant, **options):
     start = torchrun if name == "accelerate" else python_file
-    return start(PROGRAMS / f"with_{name}.py", variant, trace="check,output=run.trace", **options)
+    script = PROGRAMS / f"with_{name}.py"
+    return start(script, variant, trace="check,output=run.trace", warm="frameworks", **options)
 
 
 @pytest.mark.parametrize(("name", "variant"), cases("plain", "lean"))

@@ -8,8 +8,6 @@ from harness import findings
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
 
-pytestmark = pytest.mark.sample
-
 MODEL = """
 import traceback, torch, torch_simple_trace as st
 from torch.utils.checkpoint import checkpoint
@@ -50,13 +48,12 @@ def cell(tmp_path):
     manager.start_kernel()
     client = manager.client()
     client.start_channels()
-    client.wait_for_ready(timeout=300)
+    client.wait_for_ready(timeout=60)
 
     def run(code):
         shown = []
         client.execute_interactive(
             code,
-            timeout=300,
             output_hook=lambda sent: shown.append(sent["content"].get("text", "")),
         )
         return "".join(shown)

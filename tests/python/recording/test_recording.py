@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,7 +18,9 @@ from harness import (
     ROOT,
     command,
     findings,
+    interpreter,
     line_of,
+    long_limit,
     messages,
     parse,
     python,
@@ -78,7 +79,7 @@ def test_show_prints_what_live_tracing_would_have(options):
 
 @pytest.mark.parametrize("death", ["os.kill(os.getpid(), 9)", "ctypes.string_at(1)", "os.abort()"])
 def test_every_op_entered_survives_the_process(death):
-    assert python(DYING, death, trace="output=run.trace", check=False).returncode < 0
+    assert python(DYING, death, trace="output=run.trace", check=False, warm="torch").returncode < 0
     done = command("show", "run.trace", "--depth", 1)
     calls = parse(done.stdout, filtered=True, finished=False)
     assert [call.op for call in calls] == ["aten::ones", *["aten::neg"] * 40000, "test::die"]
@@ -89,7 +90,7 @@ def test_every_op_entered_survives_the_process(death):
 def test_a_hung_process_can_be_read():
     python(DYING, "pass", warm="torch")
     environment = os.environ | {"SIMPLE_TRACE": "output=run.trace,keep=64KB"}
-    hang = [sys.executable, "script.py", "print(flush=True); time.sleep(600)"]
+    hang = [interpreter("torch"), "script.py", "print(flush=True); time.sleep(600)"]
     with subprocess.Popen(hang, env=environment, stdout=subprocess.PIPE) as process:
         try:
             process.stdout.readline()
@@ -99,9 +100,10 @@ def test_a_hung_process_can_be_read():
     assert re.fullmatch(r".* test::die .* at=\S+script.py:9 \| unfinished, began \S+s ago\n", shown)
 
 
+@long_limit
 def test_distilgpt2_killed_in_mid_step():
     environment = os.environ | {"SIMPLE_TRACE": "output=run.trace"}
-    script = [sys.executable, PROGRAMS / "train_forever.py"]
+    script = [interpreter("models"), PROGRAMS / "train_forever.py"]
     with subprocess.Popen(script, env=environment, stdout=subprocess.PIPE) as process:
         try:
             assert process.stdout.readline()

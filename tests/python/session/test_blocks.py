@@ -110,7 +110,8 @@ def test_no_trace_disabling_and_a_one_call_check_do_pause_the_outer_rules():
 
 
 def test_a_spawned_child_keeps_the_outer_rules():
-    done = python("""
+    done = python(
+        """
         import multiprocessing, os, torch, torch_simple_trace as st
         def child():
             (-torch.ones(1)).log().item()
@@ -118,7 +119,9 @@ def test_a_spawned_child_keeps_the_outer_rules():
             with st.simple_trace(nan=True), st.simple_trace(output=os.devnull):
                 process = multiprocessing.get_context("spawn").Process(target=child)
                 process.start(), process.join()
-    """)
+    """,
+        warm="torch",
+    )
     assert "NaN was made by aten::log" in done.stderr
 
 

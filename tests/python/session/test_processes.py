@@ -23,13 +23,22 @@ LOADER = """
 """
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
-@pytest.mark.parametrize("from_environment", [True, False])
+@pytest.mark.parametrize(
+    ("method", "from_environment"),
+    [
+        ("fork", True),
+        ("fork", False),
+        ("spawn", True),
+        pytest.param("spawn", False, marks=pytest.mark.sweep),
+        pytest.param("forkserver", True, marks=pytest.mark.sweep),
+        ("forkserver", False),
+    ],
+)
 def test_each_loader_worker_has_its_own_file(method, from_environment):
     if from_environment:
-        done = python(LOADER, method, trace="output=t.txt")
+        done = python(LOADER, method, trace="output=t.txt", warm="torch")
     else:
-        done = python(LOADER, method, "t.txt")
+        done = python(LOADER, method, "t.txt", warm="torch")
     assert messages(done) == [] and not list(Path().glob("*.old"))
     main = parse(Path("t.txt").read_text())
     assert {call.pid for call in main} == {int(done.stdout)}
@@ -63,6 +72,7 @@ def test_forks_under_load_neither_hang_nor_tear_long_lines():
         stop.set()
         """,
         trace="norms,depth=1",
+        warm="torch",
     )
     calls = parse(done.stdout, filtered=True)
     children = Counter((c.pid, c.index) for c in calls if c.op == "aten::_foreach_abs")
@@ -83,6 +93,7 @@ def test_reading_values_does_not_spoil_a_childs_thread_pool():
         assert os.wait()[1] == 0
         """,
         trace="norms",
+        warm="torch",
     )
 
 
@@ -128,6 +139,7 @@ def test_ranks_are_learnt_from_the_process_group_and_can_be_chosen():
         """,
         trace="rank=1",
         env={"GLOO_SOCKET_IFNAME": "lo"},
+        warm="torch",
     )
     calls = parse(done.stdout)
     assert {call.rank for call in calls} == {1} and "c10d::allreduce_" in names(calls)

@@ -127,7 +127,7 @@ def test_a_missing_output_folder_is_made():
 
 
 def test_help_lists_the_documented_options():
-    done = python(UNEDITED, trace="help")
+    done = python(UNEDITED, trace="help", warm="torch")
     listed = re.findall(r"^  (\w+)", done.stderr, re.MULTILINE)
     table = (ROOT / "docs" / "options.md").read_text().split("\n## ")[0]
     assert listed == re.findall(r"^\| `(\w+)", table, re.MULTILINE)
@@ -144,6 +144,7 @@ def test_the_ipex_names_and_columns():
             torch.ones(1)
         """,
         env={"IPEX_SIMPLE_TRACE": "1"},
+        warm="torch",
     )
     first, nested = done.stdout.splitlines()[:2]
     assert re.match(r"\[[ \d.]{13,}\]  Call  into  OP: aten::ones -> ", first)
