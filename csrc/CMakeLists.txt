@@ -1,6 +1,13 @@
 # The tracer is always optimised, whatever the build type of the project that includes it.
 add_compile_options(-O2 -fno-semantic-interposition -fno-plt)
 
+# Makes the header FILE.h, in which the constant NAME is the text of FILE.
+function(embed name file)
+  file(READ ${file} text)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(CONFIGURE OUTPUT ${file}.h @ONLY CONTENT "constexpr char ${name}[] = R\"file(@text@)file\";")
+endfunction()
+
 file(GLOB stats_sources CONFIGURE_DEPENDS stats/*.cpp)
 set_source_files_properties(${stats_sources} PROPERTIES COMPILE_OPTIONS -O3)
 add_library(simple_trace_objects OBJECT ${stats_sources})
@@ -21,9 +28,7 @@ foreach(name base/mix.h stats/scalar.h stats/hash.h stats/sketch.h stats/row_sum
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${name})
 endforeach()
 configure_file(stats/cuda/sources.h.in stats/cuda/sources.h @ONLY)
-file(READ dump/replay.py replay_script)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS dump/replay.py)
-configure_file(dump/replay_script.h.in dump/replay_script.h @ONLY)
+embed(kReplayScript dump/replay.py)
 target_include_directories(simple_trace_objects
   PUBLIC . ${PROJECT_SOURCE_DIR}/include PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(simple_trace_objects PUBLIC

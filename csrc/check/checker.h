@@ -1,9 +1,5 @@
 #pragma once
 
-#include <memory>
-#include <span>
-#include <vector>
-
 #include "check/rule.h"
 
 namespace simple_trace::rules {

@@ -106,10 +106,7 @@ Report check_one_run(const recording::Job& job, const rules::Analysis& analysis,
     running.pop_front();
     of_recordings.add(read.coverage);
     add_gaps(read.gaps, report.gaps);
-    if (read.checked) {
-      report.trimmed |= read.checked->process.is_trimmed;
-      checker.add(*std::move(read.checked));
-    }
+    if (read.checked) checker.add(*std::move(read.checked));
     progress.show(static_cast<double>(done) / static_cast<double>(count));
   }
   progress.erase();

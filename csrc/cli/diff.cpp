@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "commands.h"
-#include "diff/collectives.h"
+#include "diff/compare.h"
 #include "diff/node_stream.h"
 #include "progress.h"
 

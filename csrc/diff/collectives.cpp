@@ -1,4 +1,4 @@
-#include "diff/collectives.h"
+#include "diff/compare.h"
 
 #include <spdlog/fmt/fmt.h>
 

@@ -2,8 +2,6 @@
 
 #include <spdlog/fmt/fmt.h>
 
-#include "diff/collectives.h"
-#include "diff/compare_in_order.h"
 #include "diff/rows/compare_rows.h"
 #include "report/report.h"
 

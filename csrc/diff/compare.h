@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "diff/comparison.h"
+#include "diff/rows/shape_counts.h"
 #include "recording/read/reader.h"
 
 // Finds where two runs first differ. docs/diff.md gives the rules.
@@ -17,5 +18,15 @@ struct CompareOptions {
 // Reads both to their ends, in bounded memory, calling `tick` as it goes. They must have been
 // opened with reading_options().
 Comparison compare(recording::Reader& a, recording::Reader& b, CompareOptions options);
+
+// Pairs the calls of two runs in order, and compares each pair. `comparison` must have its
+// evidence. Every call is counted in `shape_counts`.
+void compare_in_order(recording::Reader& a, recording::Reader& b, const CompareOptions& options,
+                      ShapeCounts& shape_counts, Comparison& comparison);
+
+// For two ranks of one job: sets `first` to the first collective on which they disagree, and adds a
+// note. For other recordings it does nothing.
+void compare_collectives(const std::filesystem::path& a, const std::filesystem::path& b,
+                         Comparison& comparison);
 
 }  // namespace simple_trace::diff

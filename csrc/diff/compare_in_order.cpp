@@ -1,4 +1,4 @@
-#include "diff/compare_in_order.h"
+#include "diff/compare.h"
 
 #include <spdlog/fmt/fmt.h>
 

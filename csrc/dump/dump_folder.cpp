@@ -13,7 +13,7 @@
 #include "base/escaping.h"
 #include "base/own_file.h"
 #include "base/text.h"
-#include "dump/replay_script.h"
+#include "dump/replay.py.h"
 #include "recording/files/disk_share.h"
 #include "report/json.h"
 #include "report/report.h"
@@ -21,6 +21,7 @@
 namespace simple_trace::dump {
 namespace {
 
+constexpr std::string_view kReplayPlaceholder = R"("{}")";
 namespace fs = std::filesystem;
 
 constexpr int kMostForFindings = 10;  // in a process

@@ -15,9 +15,9 @@ constexpr int64_t kMostBytesAlive = int64_t{1} << 60;
 bool MemoryUsage::add(const Call& call) {
   for (const MemoryChange& change : call.memory) apply(change, call);
   if (!call.memory.empty()) {
-    awaits_restatement_ &= !call.memory.back().is_restated;
+    lacks_storages_ &= !call.memory.back().is_restated;
     for (auto& [name, device] : devices_) {
-      if (device.bytes <= device.peak || awaits_restatement_) continue;
+      if (device.bytes <= device.peak || lacks_storages_) continue;
       std::tie(device.peak, device.borrowed_at_peak) = std::pair(device.bytes, device.borrowed);
       ++device.peaks;
     }
@@ -27,7 +27,7 @@ bool MemoryUsage::add(const Call& call) {
                            call.thread.tid == call.thread.pid;
   if (call.depth > 0 || !is_programs) return false;
   const Iterations::Sign sign = turns_.end(call);
-  const bool ends_iteration = sign != Iterations::Sign::None && !awaits_restatement_;
+  const bool ends_iteration = sign != Iterations::Sign::None && !lacks_storages_;
   if (ends_iteration) {
     // What this call has made belongs to the next iteration.
     shift_newest(-1);

@@ -18,7 +18,7 @@ class MemoryUsage {
     Call latest{};  // that made something; it has no values
     int64_t bytes = 0;
     int64_t storages = 0;
-    // A climb is a series of iterations that end higher than ever before, with no fall in between.
+    // A growth is a series of iterations that end higher than ever before, with no fall in between.
     struct Growth {
       int64_t rises = 0;
       int64_t first_iteration = 0;  // the one before the first rise
@@ -51,17 +51,17 @@ class MemoryUsage {
   };
 
   // `missed_start` is whether `keep` has dropped the first calls.
-  explicit MemoryUsage(bool missed_start = false) : awaits_restatement_(missed_start) {}
+  explicit MemoryUsage(bool missed_start = false) : lacks_storages_(missed_start) {}
 
   // Give it every call as it ends. Returns whether that ended an iteration.
   bool add(const Call& call);
 
   // False for as long as it has heard of only some of the storages.
-  [[nodiscard]] bool is_whole() const { return !awaits_restatement_; }
+  [[nodiscard]] bool is_whole() const { return !lacks_storages_; }
   [[nodiscard]] const std::map<std::string_view, Device>& devices() const { return devices_; }
   // These two are largest first.
   [[nodiscard]] std::vector<Share> shares(Symbol device, bool at_peak) const;
-  // The lines that are still climbing, and have risen at least so often.
+  // The lines that are still growing, and have risen at least so often.
   [[nodiscard]] std::vector<const Line*> growing(int64_t fewest_rises) const;
   // Since the sign that ends them last changed.
   [[nodiscard]] int64_t iterations() const { return iterations_; }
@@ -90,7 +90,7 @@ class MemoryUsage {
   void shift_newest(int direction);
   void end_iteration(Iterations::Sign sign);
 
-  bool awaits_restatement_;
+  bool lacks_storages_;
   std::map<std::string_view, Device> devices_;
   std::map<std::tuple<uint32_t, uint32_t, int32_t, uint32_t, int32_t>, Line> lines_;
   std::unordered_map<uint64_t, Account> accounts_;

@@ -28,11 +28,13 @@ Json sizes_json(const std::vector<int64_t>& sizes) {
 }
 
 void add_summary(Json& json, const stats::Summary& summary) {
-  const auto figure = [](double number) { return std::isnan(number) ? Json() : real_json(number); };
-  json["norm"] = figure(summary.norm);
-  json["min"] = figure(summary.min);
-  json["max"] = figure(summary.max);
-  json["mean"] = figure(summary.mean);
+  const auto statistic = [](double number) {
+    return std::isnan(number) ? Json() : real_json(number);
+  };
+  json["norm"] = statistic(summary.norm);
+  json["min"] = statistic(summary.min);
+  json["max"] = statistic(summary.max);
+  json["mean"] = statistic(summary.mean);
   json["nan"] = summary.nan;
   json["posinf"] = summary.posinf;
   json["neginf"] = summary.neginf;

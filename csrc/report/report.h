@@ -58,7 +58,6 @@ struct Report {
   std::string extent{};  // a sentence that says how much was read
   std::vector<GapCount> gaps{};
   std::vector<int> missing_ranks{};
-  bool trimmed = false;  // the start of a recording was dropped
   std::vector<std::string> notes{};
   // For the subcommand of a single rule: text to follow the findings, and more fields of JSON.
   std::string appendix{};

@@ -5,6 +5,7 @@
 #include "check/rule.h"
 
 namespace simple_trace::rules {
+namespace {
 
 constexpr std::string_view kBroadcastPage = R"page(## broadcast
 
@@ -41,8 +42,6 @@ tensors share a storage, the same line adds the extra dimension, the op is a com
 or the result meets another `[N, N]` matrix. The rule does not see inside a compiled graph.
 )page";
 
-namespace {
-
 using Shape = std::vector<int64_t>;
 
 // Whether one is the other with extra sizes of 1, which shift its other sizes out of line.
@@ -76,7 +75,7 @@ class Broadcast final : public Rule {
     const Op& op = *call.op;
     const std::shared_ptr<Call> expansion = std::exchange(expansion_, {});
     if (op.has(Fact::ExpandsTogether) && call.arguments.size() == 3 && call.results.size() == 3 &&
-        meets_column(call)) {
+        mismatched_pair(call)) {
       expansion_ = std::make_shared<Call>(call);
       return;
     }
@@ -88,7 +87,7 @@ class Broadcast final : public Rule {
     if (op.has(Fact::Unsqueezes)) unsqueezed_ = {run().storages.id_of(*result), call.where.site};
     if (expansion && op.has(Fact::DistanceLoss) && expansion->where.site == call.where.site) {
       mark = {expansion, expansion->results[1].tensor.elements(), /*is_in_torchs_loss=*/true};
-    } else if (is_elementwise && meets_column(call) && !is_plainly_meant(call)) {
+    } else if (is_elementwise && mismatched_pair(call) && !is_explicit(call)) {
       mark = {std::make_shared<Call>(call), result->elements()};
     } else if (!marks_.empty() &&
                (is_elementwise || op.is(Op::kView) || op.has(Fact::Totals, Fact::DistanceLoss))) {
@@ -101,13 +100,13 @@ class Broadcast final : public Rule {
   }
 
   struct Mark {
-    std::shared_ptr<const Call> meeting;
+    std::shared_ptr<const Call> expanding;
     double elements = 0;
     bool is_in_torchs_loss = false;
   };
 
   // The two of its arguments that are out of line, if that makes its result larger.
-  static std::optional<std::pair<const TensorInfo*, const TensorInfo*>> meets_column(
+  static std::optional<std::pair<const TensorInfo*, const TensorInfo*>> mismatched_pair(
       const Call& call) {
     const TensorInfo* first = nullptr;
     const auto* result = std::ranges::find_if(call.results, model::has_storage);
@@ -122,7 +121,7 @@ class Broadcast final : public Rule {
   }
 
   // `a[:, None] - b` asks for all pairs in so many words, and `positions < lengths` makes a mask.
-  [[nodiscard]] bool is_plainly_meant(const Call& call) const {
+  [[nodiscard]] bool is_explicit(const Call& call) const {
     const Site* site = unsqueezed_.second;
     const auto is_unsqueezed = [&](const Value& argument) {
       return model::has_storage(argument) &&
@@ -148,16 +147,16 @@ class Broadcast final : public Rule {
       }
     }
     if (!mark || largest_other < mark->elements) return mark;
-    if (!mark->is_in_torchs_loss) settled_.insert(mark->meeting->where.site);
+    if (!mark->is_in_torchs_loss) settled_.insert(mark->expanding->where.site);
     return std::nullopt;
   }
 
   void report_total(const Mark& mark, const Call& total) {
-    const Call& meeting = *mark.meeting;
-    const auto pair = meets_column(meeting);
-    if (!pair || !settled_.insert(meeting.where.site).second) return;
+    const Call& expanding = *mark.expanding;
+    const auto pair = mismatched_pair(expanding);
+    if (!pair || !settled_.insert(expanding.where.site).second) return;
     const bool is_one_call = mark.is_in_torchs_loss && total.op->has(Fact::DistanceLoss);
-    const Call& at = is_one_call ? total : meeting;
+    const Call& at = is_one_call ? total : expanding;
     Finding finding = finding_at(
         mark.is_in_torchs_loss,
         fmt::format("Shapes [{}] and [{}] are broadcast in {}, so the result covers {:.0f} pairs "
@@ -165,7 +164,7 @@ class Broadcast final : public Rule {
                     fmt::join(pair->first->shape, ","), fmt::join(pair->second->shape, ","),
                     op_title(at), mark.elements, pair->first->elements()),
         at);
-    if (meeting.where.site != total.where.site) add_related(finding, "reduced", total);
+    if (expanding.where.site != total.where.site) add_related(finding, "reduced", total);
     finding.add("fix",
                 fmt::format("{} both the same shape, with squeeze() or unsqueeze().",
                             mark.is_in_torchs_loss ? "Give" : "Unless all pairs are meant, give"));

@@ -3,6 +3,7 @@
 #include "model/mismatch.h"
 
 namespace simple_trace::rules {
+namespace {
 
 constexpr std::string_view kCollectivePage = R"page(## collective
 
@@ -43,8 +44,6 @@ dist.destroy_process_group()
 Ranks that were traced for different spans of time can seem to disagree. The rule does not compare
 the reduction, such as a sum or a maximum, nor the sizes in `gather`, `scatter` and `all_to_all`.
 )page";
-
-namespace {
 
 constexpr size_t kMostMismatches = 10;
 constexpr size_t kMostSides = 4;

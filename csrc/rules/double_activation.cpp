@@ -3,6 +3,7 @@
 #include "check/rule.h"
 
 namespace simple_trace::rules {
+namespace {
 
 constexpr std::string_view kDoubleActivationPage = R"page(## double_activation
 
@@ -38,8 +39,6 @@ nn.functional.cross_entropy(model(inputs), labels).backward()
 A softmax over another dimension may be part of the model, and numpy may have changed the values
 without running an op. The rule does not see inside a compiled graph.
 )page";
-
-namespace {
 
 class DoubleActivation final : public Rule {
  public:

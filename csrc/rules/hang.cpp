@@ -8,6 +8,7 @@
 #include "report/value_text.h"
 
 namespace simple_trace::rules {
+namespace {
 
 constexpr std::string_view kHangPage = R"page(## hang
 
@@ -50,8 +51,6 @@ dist.destroy_process_group()
 A rank that is only slow, such as one that saves a checkpoint, looks stuck for as long as it runs no
 op. A rank that waits in a receive from any source is shown at that line, but not as waiting.
 )page";
-
-namespace {
 
 using model::Group, model::Job, model::Member, model::Messages, model::Mismatch, model::Rank;
 using model::kAnyPeer, model::kShortestHangNs;
@@ -173,7 +172,7 @@ bool was_cut_short(const Rank& waiter, const Rank& awaited) {
          awaited.last_alive_ns() - waiter.last.latest_ns() < kShortestHangNs;
 }
 
-bool waits_in_vain(const Rank& waiter, const Rank& awaited) {
+bool can_never_go_on(const Rank& waiter, const Rank& awaited) {
   if (!was_stopped(waiter)) return has_ended(waiter) || has_ended(awaited);
   // A healthy job may be stopped while one rank waits for another that is at work.
   return (has_ended(awaited) && !was_stopped(awaited)) ||
@@ -196,7 +195,7 @@ std::string state_of(const Rank& process, const Wait* wait) {
 }
 
 // Ranks that are at the same line for the same reason are shown together, those that wait first.
-void add_whereabouts(Finding& finding, const Job& job, const Waits& waits) {
+void add_locations(Finding& finding, const Job& job, const Waits& waits) {
   struct Location {
     std::vector<int> ranks;
     const Call* call = nullptr;
@@ -301,7 +300,7 @@ std::optional<Finding> find_hang(const Job& job) {
   std::erase_if(waits, is_brief);
   if (waits.empty()) {
     std::optional<Finding> silence = find_silence(job);
-    if (silence) add_whereabouts(*silence, job, waits);
+    if (silence) add_locations(*silence, job, waits);
     return silence;
   }
 
@@ -313,7 +312,7 @@ std::optional<Finding> find_hang(const Job& job) {
   for (const auto& [rank, wait] : waits) {
     for (const int awaited : wait.for_ranks) {
       const Rank& other = job.ranks.at(awaited);
-      finding.certain |= long_waits.contains(rank) && waits_in_vain(job.ranks.at(rank), other);
+      finding.certain |= long_waits.contains(rank) && can_never_go_on(job.ranks.at(rank), other);
       finding.is_consequence |=
           other.exit.died() && !was_stopped(other) && !waits.contains(awaited);
     }
@@ -324,7 +323,7 @@ std::optional<Finding> find_hang(const Job& job) {
                                                   : "Possible hang",
                                 waits_text(waits, job));
   if (!finding.certain) finding.add("cause", "unproven: the rank that is awaited may only be slow");
-  add_whereabouts(finding, job, waits);
+  add_locations(finding, job, waits);
   return finding;
 }
 

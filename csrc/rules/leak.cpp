@@ -2,6 +2,7 @@
 #include "report/value_text.h"
 
 namespace simple_trace::rules {
+namespace {
 
 constexpr std::string_view kLeakPage = R"page(## leak
 
@@ -45,8 +46,6 @@ for _ in range(15):
 A buffer that has filled up when tracing ends is not reported, but one that is still filling looks
 like a leak. The memory of Python's own objects is not counted.
 )page";
-
-namespace {
 
 // Less than this is a list of losses or labels, which would take years to matter.
 constexpr int64_t kFewestBytesPerIteration = 1024;

@@ -1,16 +1,12 @@
 #include "rules/registry.h"
 
-// Declares a rule where it is listed, so that it needs no header.
-#define RULE(info)              \
-  [] {                          \
-    extern const RuleInfo info; \
-    return &(info);             \
-  }()
-
 namespace simple_trace::rules {
 
-// Findings are shown in this order.
 // clang-format off
+// Declares a rule where it is listed, so that it needs no header.
+#define RULE(info) [] { extern const RuleInfo info; return &(info); }()
+
+// Findings are shown in this order.
 constexpr const RuleInfo* kRules[] = {
     RULE(kNanRule),
     RULE(kCollective),
@@ -45,5 +41,3 @@ constexpr Analysis kMemoryReport{
     .rules = kMemoryAlone, .parts = {.memory = true}, .is_report = true};
 
 }  // namespace simple_trace::rules
-
-#undef RULE

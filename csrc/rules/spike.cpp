@@ -4,6 +4,7 @@
 #include "check/rule.h"
 
 namespace simple_trace::rules {
+namespace {
 
 constexpr std::string_view kSpikePage = R"page(## spike
 
@@ -45,8 +46,6 @@ A loss may rise that much for a good reason, such as a change of task or of data
 the rule can name only the graph or the fused kernel.
 )page";
 
-namespace {
-
 constexpr int kFewestBefore = 8;
 constexpr double kJump = 10;
 // An op is followed from a smaller jump than the loss, since a square makes the two alike.
@@ -63,7 +62,7 @@ struct Range {
   double highest_min = -HUGE_VAL;
 
   // How the statistics lie outside it, or else empty.
-  [[nodiscard]] std::string departure_of(const stats::Summary& stats) const {
+  [[nodiscard]] std::string how_outside(const stats::Summary& stats) const {
     if (count < kFewestBefore) return "";
     if (const double size = magnitude(stats); size > kJumpOfOp * largest)
       return fmt::format("its largest magnitude is {:.3g}, and had been at most {:.3g}", size,
@@ -98,7 +97,7 @@ class Spike final : public Rule {
   }
 
  private:
-  // A departure is handed on for as long as each result is out of its own range too.
+  // An outlier is handed on for as long as each result is out of its own range too.
   void computed(const Call& call) {
     const TensorInfo* result = model::tensor_in(call.results, 0);
     if (call.where.phase != Phase::Forward || result == nullptr || !result->stats.summary ||
@@ -111,7 +110,7 @@ class Spike final : public Rule {
         16 * static_cast<uint64_t>(result->shape.empty() ? 0 : result->shape.back() == 1);
     Range& range = ranges_[(uint64_t{call.where.site->id} << 32) | (uint64_t{call.op->id} << 8) |
                            (variant % 256)];
-    std::string how = range.departure_of(*result->stats.summary);
+    std::string how = range.how_outside(*result->stats.summary);
     range.add(*result->stats.summary);
     if (how.empty()) return marks_.erase(*result);
     Mark first;
@@ -119,7 +118,7 @@ class Spike final : public Rule {
       const Mark* mark = marks_.find(argument);
       if (mark != nullptr && (!first || (*mark)->call.index < first->call.index)) first = *mark;
     }
-    marks_.set(*result, first ? first : departure_at(call, std::move(how)));
+    marks_.set(*result, first ? first : outlier_at(call, std::move(how)));
   }
 
   // One line may call backward() for several models, or on a sum with a rare extra term.
@@ -155,26 +154,26 @@ class Spike final : public Rule {
     terms_ = 0;
   }
 
-  struct Departure {
+  struct Outlier {
     Call call;
     std::string how;
   };
-  using Mark = std::shared_ptr<const Departure>;
+  using Mark = std::shared_ptr<const Outlier>;
   struct Series {
     int64_t count = 0;
     double highest = 0;
     bool has_jumped = false;
   };
 
-  Mark departure_at(const Call& call, std::string how) const {
-    auto departure = std::make_shared<Departure>(Departure{call, std::move(how)});
-    for (Value& argument : departure->call.arguments) {
+  Mark outlier_at(const Call& call, std::string how) const {
+    auto outlier = std::make_shared<Outlier>(Outlier{call, std::move(how)});
+    for (Value& argument : outlier->call.arguments) {
       const stats::Summary* stats = model::has_storage(argument) && !argument.tensor.written
                                         ? training().stats_of(argument.tensor)
                                         : nullptr;
       if (stats != nullptr) argument.tensor.stats.summary = stats::Summary(*stats);
     }
-    return departure;
+    return outlier;
   }
 
   void report_jump(const model::Loss& loss, const Series& before) {

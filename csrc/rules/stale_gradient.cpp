@@ -1,6 +1,7 @@
 #include "check/rule.h"
 
 namespace simple_trace::rules {
+namespace {
 
 constexpr std::string_view kStaleGradientPage = R"page(## stale_gradient
 
@@ -41,8 +42,6 @@ The hints cover programs that decay or clear a gradient in their own way. Adding
 is not reported if it is cleared before the next step, as in a GAN. The steps of C++'s
 `torch::optim` count as steps by hand, and its parameters have no names, so they give only a hint.
 )page";
-
-namespace {
 
 constexpr int kTimesReused = 3;
 

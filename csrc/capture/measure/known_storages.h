@@ -6,9 +6,12 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
 #include <vector>
 
+#include "capture/describe/describer.h"
 #include "capture/describe/running_call.h"
+#include "capture/measure/accelerator.h"
 
 namespace simple_trace::capture {
 
@@ -29,18 +32,49 @@ class KnownStorages final : public UsedStorages {
       return awaits == Awaits::Collective || awaits == Awaits::CopyToHost;
     }
     // If so, the write may not have happened yet when the current stream reads it.
-    [[nodiscard]] bool was_written_on_another_stream(c10::Device device) const;
+    [[nodiscard]] bool was_written_on_another_stream(c10::Device device) const {
+      return stream && *stream != current_stream(device).id();
+    }
   };
 
-  static KnownStorages& of(Session& session);
+  static KnownStorages& of(Session& session) {
+    if (!session.storages) session.storages = std::make_unique<KnownStorages>();
+    return static_cast<KnownStorages&>(*session.storages);
+  }
 
-  void add_living_to(std::vector<uint64_t>& storages) const override;
+  void add_living_to(std::vector<uint64_t>& storages) const override {
+    for (const auto& [address, entry] : entries_) {
+      if (!entry.reference.expired()) storages.push_back(storage_number(address));
+    }
+  }
 
   // Returns the entry, which is valid until the next call, and whether it is new. Any storages that
   // it finds to have been freed are noted in `running`.
-  std::pair<Entry*, bool> note_use(const c10::Storage& storage, RunningCall& running);
+  std::pair<Entry*, bool> note_use(const c10::Storage& storage, RunningCall& running) {
+    has_news = true;
+    const c10::StorageImpl* address = storage.unsafeGetStorageImpl();
+    if (const auto found = entries_.find(address); found != entries_.end())
+      return {&found->second, false};
+    if (entries_.size() >= sweep_at_) {
+      for (auto entry = entries_.begin(); entry != entries_.end();) {
+        if (entry->second.reference.expired()) {
+          running.call.freed.push_back(storage_number(entry->first));
+          running.freed.push_back(std::move(entry->second.reference));
+          entry = entries_.erase(entry);
+        } else {
+          ++entry;
+        }
+      }
+      sweep_at_ = 2 * entries_.size() + 64;
+    }
+    return {&entries_.emplace(address, Entry{storage.getWeakStorageImpl()}).first->second, true};
+  }
+
   // Null if no op has used the storage.
-  Entry* find(const c10::Storage& storage);
+  Entry* find(const c10::Storage& storage) {
+    const auto found = entries_.find(storage.unsafeGetStorageImpl());
+    return found != entries_.end() ? &found->second : nullptr;
+  }
 
   // A new epoch begins with each graph replay, because a replay may change anything on a device.
   uint64_t epoch = 1;

@@ -6,7 +6,7 @@
 
 #include "base/escaping.h"
 #include "model/operands.h"
-#include "ops/harness.h"
+#include "ops/harness.py.h"
 #include "report/json.h"
 
 namespace simple_trace::cli {

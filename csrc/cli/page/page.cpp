@@ -8,7 +8,9 @@
 
 #include "base/text.h"
 #include "check_job.h"
-#include "page/assets.h"
+#include "page/page.css.h"
+#include "page/page.html.h"
+#include "page/page.js.h"
 #include "page/plots.h"
 #include "report/json.h"
 #include "report/report.h"
@@ -234,8 +236,8 @@ std::string Page::html() {
                   {"distances", std::move(distances)},
                   {"runs_left_out", sections_.size() - runs.size()},
                   {"runs", std::move(runs)}};
-  return fmt::format(fmt::runtime(kHtml), fmt::arg("style", kStyle), fmt::arg("script", kScript),
-                     fmt::arg("data", script_text(data)));
+  return fmt::format(fmt::runtime(kPageHtml), fmt::arg("style", kPageStyle),
+                     fmt::arg("script", kPageScript), fmt::arg("data", script_text(data)));
 }
 
 }  // namespace simple_trace::page

@@ -4,7 +4,7 @@
 
 #include "diff/module_distances.h"
 #include "diff/rows/final_results.h"
-#include "diff/rows/pool_filler.h"
+#include "diff/rows/pools.h"
 #include "diff/rows/row_run.h"
 #include "diff/rows/row_tree.h"
 

@@ -1,4 +1,4 @@
-#include "diff/rows/pool_filler.h"
+#include "diff/rows/pools.h"
 
 #include <spdlog/fmt/fmt.h>
 

@@ -5,7 +5,9 @@
 #include <span>
 #include <vector>
 
+#include "diff/compare.h"
 #include "diff/graph.h"
+#include "diff/rows/shape_counts.h"
 
 namespace simple_trace::diff {
 
@@ -74,5 +76,11 @@ class Pools {
   size_t smaller_side_ = 1;
   const Pool* first_to_differ_ = nullptr;
 };
+
+// Reads both runs and puts their rows in their pools. It may stop after some steps of training, to
+// save memory. It then returns how many, and otherwise UINT64_MAX.
+uint64_t fill(Pools& pools, const std::array<std::filesystem::path, 2>& paths,
+              const ShapeCounts& shape_counts, const CompareOptions& options,
+              Comparison& comparison);
 
 }  // namespace simple_trace::diff

@@ -1,5 +1,3 @@
-#include "rules/error/deaths.h"
-
 #include <spdlog/fmt/fmt.h>
 
 #include <algorithm>

@@ -1,7 +1,6 @@
 #include "base/text.h"
 #include "check/rule.h"
 #include "dump/offers.h"
-#include "rules/error/deaths.h"
 #include "rules/error/report.h"
 
 namespace simple_trace::rules {

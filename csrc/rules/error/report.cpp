@@ -207,12 +207,12 @@ const Failure* raised_in_step(const Where& where, const std::deque<Failure>& rai
 }
 
 Finding exception_finding(const ExceptionEvent& exception, const Failure* failure,
-                          const std::deque<Failure>& raised, Circumstances circumstances) {
+                          const std::deque<Failure>& raised, ErrorContext context) {
   Finding finding{.title = "Error", .message = {}};
-  const std::string_view what = what_it_ended(exception, circumstances.is_child);
+  const std::string_view what = what_it_ended(exception, context.is_child);
   add_exception(finding, exception);
   if (failure != nullptr) {
-    explain_op(finding, exception, *failure, circumstances.synced, what);
+    explain_op(finding, exception, *failure, context.synced, what);
   } else if (!exception.forward || !explain_node(finding, exception, what)) {
     const Site& site = *exception.raising.where.site;
     const std::string line = source_line(site.file, site.line);

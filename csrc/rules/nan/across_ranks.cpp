@@ -1,4 +1,4 @@
-#include "rules/nan/across_ranks.h"
+#include "rules/nan/search.h"
 
 #include <algorithm>
 #include <set>

@@ -125,14 +125,14 @@ void Mixture::rescale(int64_t count) {
 Taint Mixture::taint() {
   std::vector<Share> distinct;
   for (Share& share : shares) {
-    const auto twin = std::ranges::find_if(distinct, [&](const Share& other) {
+    const auto same = std::ranges::find_if(distinct, [&](const Share& other) {
       return is_same_line(*other.taint->origin, *share.taint->origin);
     });
-    if (twin == distinct.end()) {
+    if (same == distinct.end()) {
       distinct.push_back(std::move(share));
     } else {
-      const bool adds_up = twin->count > 0 && share.count > 0 && twin->count < INT64_MAX / 4;
-      *twin = {merged(twin->taint, share.taint), adds_up ? twin->count + share.count : 0};
+      const bool adds_up = same->count > 0 && share.count > 0 && same->count < INT64_MAX / 4;
+      *same = {merged(same->taint, share.taint), adds_up ? same->count + share.count : 0};
     }
   }
   if (distinct.size() == 1) return distinct.front().taint;

@@ -4,7 +4,6 @@
 #include "base/mailbox.h"
 #include "check/rule.h"
 #include "dump/offers.h"
-#include "rules/nan/across_ranks.h"
 #include "rules/nan/origin_dumps.h"
 #include "rules/nan/report.h"
 #include "rules/nan/search.h"
@@ -73,23 +72,15 @@ class Nan final : public Rule {
   }
 
   std::any take_result() override {
-    if (search_.saw_nothing()) return {};
-    return Result{
-        search_.take_outcome(), pid_, {run().process.path, run().process.is_trimmed}, ranks_};
+    return search_.saw_nothing() ? std::any() : search_.take_outcome();
   }
-
-  void add_result(std::any& any) override {
-    auto& result = std::any_cast<Result&>(any);
-    outcomes_.push_back(std::move(result.outcome));
-    for (const int32_t rank : result.ranks) sources_.try_emplace({result.pid, rank}, result.source);
+  void add_result(std::any& result) override {
+    outcomes_.push_back(std::any_cast<NanSearch::Outcome>(std::move(result)));
   }
 
   void check_job(const model::Job& /*job*/, Report& report) override {
     for (const auto& [harm, other_ranks] : harms_across_ranks(outcomes_)) {
-      const ThreadId& thread = harm.path->origin->call.thread;
-      const Source& source = sources_[{thread.pid, thread.rank}];
-      Finding finding = finding_for(harm, source.is_trimmed);
-      finding.calls.front().recording = source.path;
+      Finding finding = finding_for(harm);
       add_other_ranks(finding, other_ranks);
       report_always(std::move(finding));
     }
@@ -101,23 +92,10 @@ class Nan final : public Rule {
   }
 
  private:
-  struct Source {
-    std::filesystem::path path;
-    bool is_trimmed = false;
-  };
-  struct Result {
-    NanSearch::Outcome outcome;
-    int32_t pid;
-    Source source;
-    std::vector<int32_t> ranks;
-  };
   using Blame = std::pair<CallId, uint64_t>;  // a worker's call, and the serial of its arrival here
   static constexpr size_t kMostBlamed = 256;
 
   void call_began(const Call& call, model::Owner owner) {
-    pid_ = call.thread.pid;
-    // A process may join a job after its first ops.
-    if (std::ranges::count(ranks_, call.thread.rank) == 0) ranks_.push_back(call.thread.rank);
     search_.begin(call, owner);
     if (dumps_) dumps_->began(call, search_.tracker());
     publish_new_harms();
@@ -146,41 +124,38 @@ class Nan final : public Rule {
         dump::offer(origin.handle, "");
       post_worker_output(worker_output);
     }
+    const auto posted =
+        search_.harms.empty() ? std::vector<WorkerOutput>() : posted_worker_outputs();
     for (Harm& harm : std::exchange(search_.harms, {})) {
       const Origin* arrived = harm.path->origin.get();
-      harm.path = traced_to_worker(harm.path, unused_worker_outputs(*arrived));
+      harm.path = traced_to_worker(harm.path, unused(posted, *arrived));
       if (const Origin& origin = *harm.path->origin; origin.is_in_worker) {
         if (blamed_.size() == kMostBlamed) blamed_.pop_front();
         blamed_.emplace_back(CallId::of(origin.call), arrived->serial);
       }
       if (harm.path->origin.get() != arrived) search_.drop_hints_for(*harm.path->origin);
-      Finding finding = finding_for(harm, /*trimmed=*/false);
+      Finding finding = finding_for(harm);
       if (dumps_ && finding.certain) finding.dump = dump_request_for(*harm.path);
       report_always(std::move(finding));
     }
   }
 
   // A loop that skips bad batches may get several with the same statistics.
-  [[nodiscard]] std::vector<WorkerOutput> unused_worker_outputs(const Origin& arrived) const {
-    std::vector<WorkerOutput> worker_outputs = posted_worker_outputs();
+  [[nodiscard]] std::vector<WorkerOutput> unused(std::vector<WorkerOutput> outputs,
+                                                 const Origin& arrived) const {
     for (const auto& [call, arrival] : blamed_) {
-      const auto used =
-          std::ranges::find(worker_outputs, call, [](const WorkerOutput& worker_output) {
-            return CallId::of(worker_output.taint->origin->call);
-          });
-      if (used != worker_outputs.end() && arrival != arrived.serial) worker_outputs.erase(used);
+      const auto used = std::ranges::find(outputs, call, [](const WorkerOutput& output) {
+        return CallId::of(output.taint->origin->call);
+      });
+      if (used != outputs.end() && arrival != arrived.serial) outputs.erase(used);
     }
-    return worker_outputs;
+    return outputs;
   }
 
   NanSearch search_;
-  int32_t pid_ = 0;
-  std::vector<int32_t> ranks_;
   std::optional<OriginDumps> dumps_;
   std::deque<Blame> blamed_;
-  // Of the job's processes that met any NaN or Inf. The key is a pid and a rank.
-  std::vector<NanSearch::Outcome> outcomes_;
-  std::map<std::pair<int32_t, int32_t>, Source> sources_;
+  std::vector<NanSearch::Outcome> outcomes_;  // of the job's processes that met any NaN or Inf
 };
 
 }  // namespace

@@ -74,6 +74,8 @@ struct Origin {
   bool is_ignored = false;    // by `ignore=`
   bool is_familiar = false;   // its line has been an origin in an earlier step, and did no harm
   mutable bool was_examined = false;  // with isnan() or the like, so the program expects it
+  bool is_in_trimmed = false;         // `keep` has dropped the start of its recording
+  std::filesystem::path recording;
   double elements = 0;                // of its tensor
   std::vector<Taint> masks;           // of the Inf from which it made a NaN
   std::optional<TensorInfo> arrived;  // for an input that no op was seen to bring in
@@ -87,6 +89,7 @@ struct Origin {
   std::optional<Item> item;  // of a foreach op
   DumpHandle handle;         // with `dump=`, to the call at which the values were first seen
 
+  [[nodiscard]] bool lies_before_start() const { return is_in_trimmed && !seen_arriving; }
   [[nodiscard]] bool has_nan() const { return tensor_text.find(" nan") != std::string::npos; }
 };
 

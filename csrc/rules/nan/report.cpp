@@ -2,8 +2,6 @@
 
 #include <spdlog/fmt/fmt.h>
 
-#include <nlohmann/json.hpp>
-
 #include "report/json.h"
 #include "report/report.h"
 #include "report/value_text.h"
@@ -18,15 +16,11 @@ std::string_view kind_name(const Origin& origin) {
   return kKindNames[static_cast<size_t>(origin.kind)];
 }
 
-bool lies_before_start(const Origin& origin, bool trimmed) {
-  return trimmed && !origin.seen_arriving;
-}
-
-std::string heading(const Origin& origin, bool trimmed) {
+std::string heading(const Origin& origin) {
   const bool has_inf = origin.tensor_text.find("inf") != std::string::npos;
   const std::string_view what = has_inf && !origin.has_nan() ? "Inf" : "NaN";
   const std::string op = op_title(origin.call, origin.outermost);
-  if (lies_before_start(origin, trimmed)) {
+  if (origin.lies_before_start()) {
     return fmt::format("{} whose origin lies before the start of the recording, first seen in {}",
                        what, op);
   }
@@ -46,8 +40,8 @@ std::string heading(const Origin& origin, bool trimmed) {
   }
 }
 
-std::string cause_of(const Origin& origin, bool trimmed) {
-  if (lies_before_start(origin, trimmed))
+std::string cause_of(const Origin& origin) {
+  if (origin.lies_before_start())
     return "unknown: raise keep, or add the option nan to catch it live";
   if (origin.may_be_forgotten)
     return "unknown: the program has more tensors than the search can follow at once";
@@ -82,8 +76,8 @@ std::string growth_text(const std::vector<StepNorm>& growth) {
   return text;
 }
 
-Json origin_json(const Origin& origin, bool trimmed) {
-  const std::string cause = cause_of(origin, trimmed);
+Json origin_json(const Origin& origin) {
+  const std::string cause = cause_of(origin);
   Json growth = Json::array();
   for (const StepNorm& step : origin.growth)
     growth.push_back({{"step", step.step}, {"norm", step.norm}});
@@ -92,7 +86,7 @@ Json origin_json(const Origin& origin, bool trimmed) {
           {"kind", kind_name(origin)},
           {"cause", cause.empty() ? Json() : Json(cause)},
           {"written_after", origin.written_after ? call_json(*origin.written_after, true) : Json()},
-          {"before_start", lies_before_start(origin, trimmed)},
+          {"before_start", origin.lies_before_start()},
           {"growth", std::move(growth)}};
 }
 
@@ -145,21 +139,21 @@ std::string harmless_text(Harmless sites, bool all) {
 
 }  // namespace
 
-Finding finding_for(const Harm& harm, bool trimmed) {
+Finding finding_for(const Harm& harm) {
   const TaintPath& path = *harm.path;
   const Origin& origin = *path.origin;
   Call call = *origin.whole_call;
   call.where = call.where.seen_from(harm.at.where);
   Finding finding{.title = "Origin",
-                  .message = heading(origin, trimmed),
+                  .message = heading(origin),
                   .certain = harm.certain,
-                  .calls = {{call}},
+                  .calls = {{call, true, origin.recording}},
                   .grade = harm.reaches_loss ? Finding::Grade::ReachesLoss
                            : harm.is_read    ? Finding::Grade::OnlyRead
                                              : Finding::Grade::Ordinary,
                   .is_repeat = harm.is_repeat};
   finding.add_parameter(harm.parameter);
-  finding.add("cause", cause_of(origin, trimmed));
+  finding.add("cause", cause_of(origin));
   if (const auto& before = origin.written_after) add_source(finding, "after", *before->where.site);
   if (origin.is_in_worker)
     finding.add("worker",
@@ -178,7 +172,7 @@ Finding finding_for(const Harm& harm, bool trimmed) {
       finding.add("", fmt::format("... {} more lines ...", path.hops_left_out));
     finding.add(i == 0 ? "then" : "", location_text(*path.hops[i].op, path.hops[i].where));
   }
-  finding.extra_json = origin_json(origin, trimmed);
+  finding.extra_json = origin_json(origin);
   finding.extra_json["origin"] = call_json(call, true);
   if (harm.what.empty()) return finding;
   const Call& at = harm.at;
@@ -201,7 +195,7 @@ void complete_report(Report& report, Harmless sites, bool all) {
   json["harmless_count"] = times_at(sites);
   if (all) json["harmless"] = Json::array();
   for (const NanSearch::OriginSite* site : all ? sites : Harmless()) {
-    json["harmless"].push_back(origin_json(site->first, report.trimmed));
+    json["harmless"].push_back(origin_json(site->first));
     json["harmless"].back()["times"] = site->times;
   }
 }

@@ -1,9 +1,7 @@
 #pragma once
 
 #include <span>
-#include <string>
 
-#include "report/json.h"
 #include "report/report.h"
 #include "rules/nan/search.h"
 
@@ -12,8 +10,7 @@ namespace simple_trace::rules::nan {
 
 using Harmless = std::span<const NanSearch::OriginSite* const>;
 
-// `trimmed` is whether `keep` has dropped the start of the origin's recording.
-Finding finding_for(const Harm& harm, bool trimmed);
+Finding finding_for(const Harm& harm);
 // Gives the report of the subcommand `nan` its own parts. Without `all`, harmless origins are only
 // counted.
 void complete_report(Report& report, Harmless sites, bool all);

@@ -152,7 +152,7 @@ void NanSearch::begin(const Call& given, model::Owner owner) {
 }
 
 void NanSearch::end(const Call& given, model::Owner owner) {
-  if (owner == model::Owner::Backend) tracker_.lose_sight_of(given.results);
+  if (owner == model::Owner::Backend) tracker_.note_unfollowed_write(given.results);
   if (owner != model::Owner::Program) return;
   const Call& call = with_touched_parts(given, copy_with_parts_);
   tracker_.next_call();

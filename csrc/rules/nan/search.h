@@ -116,4 +116,14 @@ class NanSearch {
   int skips_in_a_row_ = 0;
 };
 
+struct JobHarm {
+  Harm harm;
+  std::vector<int> other_ranks;  // on which the same op at the same line did harm too
+};
+
+// Puts together what the search has found in each process of a job, earliest first. Values that a
+// rank received are traced to the rank that sent them. Collectives are matched by their order, not
+// by clocks.
+std::vector<JobHarm> harms_across_ranks(std::span<const NanSearch::Outcome> processes);
+
 }  // namespace simple_trace::rules::nan

@@ -15,7 +15,7 @@ using OriginKind = Origin::Kind;
 
 constexpr size_t kMaxStorages = 2 * TaintTracker::kMostTainted;
 constexpr size_t kMostStoragesSearched = 20'000;
-constexpr size_t kMostHeld = 16;
+constexpr size_t kMostRemembered = 16;
 constexpr size_t kMaxFilledSites = 10'000;
 
 bool is_long(const Call& call) {
@@ -168,7 +168,7 @@ TaintTracker::Taints TaintTracker::read(const Context& context, const TensorInfo
     }
     if (tensor.fills_storage) {
       storage.summary = summary;
-      storage.last_seen = moment_of(context.call);
+      storage.last_seen = position_of(context.call);
     }
   }
   return taints_of(tensor);
@@ -214,7 +214,7 @@ std::vector<TaintedStorage> TaintTracker::held_values() {
       held.push_back({number, storage.summary, std::move(taint)});
   }
   std::ranges::sort(held, {}, [](const TaintedStorage& one) { return one.taint->origin->serial; });
-  held.resize(std::min(held.size(), kMostHeld));
+  held.resize(std::min(held.size(), kMostRemembered));
   held.shrink_to_fit();
   return held;
 }
@@ -234,7 +234,7 @@ Taint TaintTracker::written_outside(const Context& context, const TensorInfo& te
 }
 
 bool TaintTracker::was_filled_outside(const Storage& storage, const TensorInfo& tensor) {
-  const Moment& allocated = storage.allocated;
+  const CallPosition& allocated = storage.allocated;
   const std::tuple site{allocated.op, allocated.where.site, allocated.where.phase};
   // The allocator may return the block that still holds the same kernel's last results, in which
   // case the new write changes nothing that we can see.
@@ -253,7 +253,7 @@ bool TaintTracker::was_filled_outside(const Storage& storage, const TensorInfo& 
   return true;
 }
 
-std::optional<Call> TaintTracker::replay_since(const Moment& moment,
+std::optional<Call> TaintTracker::replay_since(const CallPosition& moment,
                                                const TensorInfo& tensor) const {
   const bool replayed = moment.replays != replays_ && tensor.device.text() != "cpu";
   return replayed ? std::optional(last_replay_) : std::nullopt;
@@ -267,7 +267,7 @@ Taint TaintTracker::allocation(const Storage& storage, const Call& user, const T
   });
 }
 
-void TaintTracker::lose_sight_of(const Values& results) {
+void TaintTracker::note_unfollowed_write(const Values& results) {
   for (const Value& result : results) {
     if (!model::has_storage(result) || !result.tensor.written) continue;
     Storage& storage = storage_of(result.tensor);
@@ -313,7 +313,7 @@ void TaintTracker::propagate(const Context& context) {
     } else if (call.op->is(Op::kAllocation)) {
       if (!result.written) storage_of(result) = {.untouched = true};
       Storage& storage = storage_of(result);
-      storage.allocated = moment_of(call);
+      storage.allocated = position_of(call);
       if (!result.written) storage.last_seen = storage.allocated;
       storage.as_allocated =
           result.stats.unwritten ? std::make_shared<TensorInfo>(result) : nullptr;
@@ -365,7 +365,7 @@ void TaintTracker::taint_result(const Context& context, size_t position) {
   // A captured op writes when its graph is replayed, which is then outside the dispatcher.
   const bool accounted = (summary || result.stats.gap == stats::Gap::Captured) &&
                          (result.fills_storage || storage.last_seen.op != nullptr);
-  storage.last_seen = accounted ? moment_of(call) : Moment{};
+  storage.last_seen = accounted ? position_of(call) : CallPosition{};
   storage.untouched = false;
   storage.writer = call.op;
   storage.written_by_thread = call.thread.tid;
@@ -596,6 +596,8 @@ Taint TaintTracker::make(OriginKind kind, const Context& context, const TensorIn
   if (context.outermost != nullptr) origin->outermost = *context.outermost;
   append_tensor(origin->tensor_text, tensor, {.summary = true});
   origin->elements = tensor.elements();
+  origin->recording = run_.process.path;
+  origin->is_in_trimmed = run_.process.is_trimmed;
   origin->serial = ++origins_;
   origin->next_collective = run_.next_collective(context.call.where.step);
   if (complete) complete(*origin);

@@ -45,7 +45,7 @@ class TaintTracker {
   void propagate(const Context& context);
   // For a call that the search ignores. What it wrote must not be blamed on code outside the
   // dispatcher.
-  void lose_sight_of(const Values& results);
+  void note_unfollowed_write(const Values& results);
   // For a collective that is starting. Returns the taint of what this rank sends, if any.
   Taint begin_collective(const Context& context);
 
@@ -64,7 +64,7 @@ class TaintTracker {
     Taint own;
     Taint received;
   };
-  struct Moment {
+  struct CallPosition {
     const Op* op = nullptr;  // null for none
     uint64_t index = 0;
     Where where{};
@@ -83,9 +83,9 @@ class TaintTracker {
     bool trainable = false;
     // Set while we can account for all its values, so that any new one must have been written
     // without an op.
-    Moment last_seen{};
+    CallPosition last_seen{};
     // Set while parts of it may never have been written.
-    Moment allocated{};
+    CallPosition allocated{};
     std::shared_ptr<const TensorInfo> as_allocated{};  // if its statistics were taken then
     bool untouched = false;
     std::shared_ptr<Incoming> incoming{};   // the collective that fills it
@@ -114,10 +114,10 @@ class TaintTracker {
   Taint written_outside(const Context& context, const TensorInfo& tensor, const Storage& storage);
   // Whether memory that an op allocated has changed with no op writing to it.
   bool was_filled_outside(const Storage& storage, const TensorInfo& tensor);
-  [[nodiscard]] Moment moment_of(const Call& call) const {
+  [[nodiscard]] CallPosition position_of(const Call& call) const {
     return {call.op, call.index, call.where, replays_};
   }
-  [[nodiscard]] std::optional<Call> replay_since(const Moment& moment,
+  [[nodiscard]] std::optional<Call> replay_since(const CallPosition& moment,
                                                  const TensorInfo& tensor) const;
   Taint allocation(const Storage& storage, const Call& user, const TensorInfo& tensor);
   Taint make(Origin::Kind kind, const Context& context, const TensorInfo& tensor,

@@ -1,6 +1,7 @@
 #include "rules/no_gradient/cuts.h"
 
 namespace simple_trace::rules {
+namespace {
 
 constexpr std::string_view kNoGradientPage = R"page(## no_gradient
 
@@ -44,14 +45,12 @@ is not reported. `.data` runs no op, so the finding names the first line that us
 compiled code it can name only the graph or the fused kernel. The rule needs `torch.optim`.
 )page";
 
-namespace {
-
 struct CutWording {
   std::string_view how;
   std::string_view fix;
 };
 
-constexpr size_t kMostSuspects = 50'000;
+constexpr size_t kMostCandidates = 50'000;
 constexpr std::string_view kUnlessMeant = "Unless that is meant, ";
 // By Cuts::Kind.
 constexpr CutWording kCutWordings[] = {
@@ -91,21 +90,21 @@ class NoGradient final : public Rule {
   void grad_mode_changed(const TrainingEvent& event) { cuts_.note_graph(event); }
 
   void ran_forward(const Call& call) {
-    if (open_suspects_ > 0) cuts_.add(call);
+    if (open_candidates_ > 0) cuts_.add(call);
   }
 
   void backward_began(const model::BackwardPass& pass) {
     for (const model::Loss& loss : pass.losses) {
       for (const Cuts::Cut* cut : cuts_.behind(loss.call)) {
-        for (size_t i = 0; i < suspects_.size(); ++i) {
-          Suspect& suspect = suspects_[i];
+        for (size_t i = 0; i < candidates_.size(); ++i) {
+          Candidate& candidate = candidates_[i];
           // Zeros have many causes, of which only a flat op is a cut.
           if (!cut->sources.contains(i) || cut->is_in_doubt ||
-              (suspect.gets_zeros && cut->kind != Cuts::Kind::Flat))
+              (candidate.gets_zeros && cut->kind != Cuts::Kind::Flat))
             continue;
           // If a program cuts one way on purpose, it may mean the others too.
-          if (suspect.cut == nullptr || cut->kind > suspect.cut->kind) suspect.cut = cut;
-          suspect.has_reached = true;
+          if (candidate.cut == nullptr || cut->kind > candidate.cut->kind) candidate.cut = cut;
+          candidate.has_reached = true;
         }
         backward_ = loss.call.head();
       }
@@ -121,31 +120,31 @@ class NoGradient final : public Rule {
                                   (gets_zeros || !held.seen.has(TrainingEvent::kHasGradient));
       auto place = places_.find(parameter.serial);
       if (place == places_.end()) {
-        if (!lacks_gradient || !has_room(suspects_.size(), kMostSuspects,
+        if (!lacks_gradient || !has_room(candidates_.size(), kMostCandidates,
                                          "parameters without a gradient", run().coverage)) {
           continue;
         }
-        place = places_.emplace(parameter.serial, suspects_.size()).first;
-        suspects_.push_back({held.parameter});
+        place = places_.emplace(parameter.serial, candidates_.size()).first;
+        candidates_.push_back({held.parameter});
       }
-      Suspect& suspect = suspects_[place->second];
+      Candidate& candidate = candidates_[place->second];
       // Something else may be training it, as a moving average or an evolution strategy does.
       const uint64_t events = parameter.gradients + parameter.changes;
-      const bool is_left_alone = std::exchange(suspect.events, events) == events;
-      const bool is_new = std::exchange(suspect.is_new, false);
+      const bool is_left_alone = std::exchange(candidate.events, events) == events;
+      const bool is_new = std::exchange(candidate.is_new, false);
       const bool is_trained = !is_left_alone && !is_new && !gets_zeros;
-      suspect.has_learnt |= gets_zeros ? is_new && parameter.steps_held > 1
-                                       : is_trained || parameter.gradient_serial != 0;
-      suspect.gets_zeros = gets_zeros;
+      candidate.has_learnt |= gets_zeros ? is_new && parameter.steps_held > 1
+                                         : is_trained || parameter.gradient_serial != 0;
+      candidate.gets_zeros = gets_zeros;
       if (!lacks_gradient || is_trained) {
-        close(suspect);
-      } else if (suspect.is_open && std::exchange(suspect.has_reached, false)) {
-        ++suspect.passes;
-        is_due |= suspect.passes == kTimesToReport || suspect.passes == kPatience;
-      } else if (!suspect.is_open && !suspect.is_reported) {
-        std::tie(suspect.is_open, suspect.has_reached, suspect.passes, suspect.cut) =
+        close(candidate);
+      } else if (candidate.is_open && std::exchange(candidate.has_reached, false)) {
+        ++candidate.passes;
+        is_due |= candidate.passes == kTimesToReport || candidate.passes == kPatience;
+      } else if (!candidate.is_open && !candidate.is_reported) {
+        std::tie(candidate.is_open, candidate.has_reached, candidate.passes, candidate.cut) =
             std::tuple(true, false, 1, nullptr);
-        ++open_suspects_;
+        ++open_candidates_;
       }
     }
     if (is_due) judge(/*at_end=*/false);
@@ -154,24 +153,24 @@ class NoGradient final : public Rule {
   void parameter_freed(model::Parameter& parameter) {
     const auto place = places_.find(parameter.serial);
     if (place == places_.end()) return;
-    if (suspects_[place->second].is_open && suspects_[place->second].passes >= kTimesToReport)
+    if (candidates_[place->second].is_open && candidates_[place->second].passes >= kTimesToReport)
       finish();
-    close(suspects_[place->second]);
+    close(candidates_[place->second]);
     places_.erase(place);
     if (!places_.empty()) return;
-    suspects_.clear();
+    candidates_.clear();
     cuts_.forget_sources();
   }
 
   void finish() {
     judge(/*at_end=*/true);
-    for (size_t i = 0; i < suspects_.size(); ++i) {
-      if (suspects_[i].is_open && !suspects_[i].has_learnt && cuts_.has_lost_track_of(i))
+    for (size_t i = 0; i < candidates_.size(); ++i) {
+      if (candidates_[i].is_open && !candidates_[i].has_learnt && cuts_.has_lost_track_of(i))
         run().coverage.lose(table_was_full(Cuts::kMostCuts, "lines that cut the graph"));
     }
   }
 
-  struct Suspect {
+  struct Candidate {
     std::weak_ptr<const model::Parameter> parameter;
     uint64_t events = 0;  // its gradients and changes up to the last step
     const Cuts::Cut* cut = nullptr;
@@ -184,38 +183,39 @@ class NoGradient final : public Rule {
     bool is_reported = false;
   };
 
-  [[nodiscard]] std::optional<size_t> open_suspect_in(const TensorInfo& tensor) const {
+  [[nodiscard]] std::optional<size_t> open_candidate_in(const TensorInfo& tensor) const {
     const model::Parameter* parameter = training().parameter_of(tensor);
     const auto found = parameter != nullptr ? places_.find(parameter->serial) : places_.end();
-    return found != places_.end() && suspects_[found->second].is_open ? std::optional(found->second)
-                                                                      : std::nullopt;
+    return found != places_.end() && candidates_[found->second].is_open
+               ? std::optional(found->second)
+               : std::nullopt;
   }
 
-  void close(Suspect& suspect) {
-    if (std::exchange(suspect.is_open, false) && --open_suspects_ == 0) cuts_.start_again();
+  void close(Candidate& candidate) {
+    if (std::exchange(candidate.is_open, false) && --open_candidates_ == 0) cuts_.start_again();
   }
 
   void judge(bool at_end) {
     std::map<std::pair<const Cuts::Cut*, bool>, std::vector<Symbol>> by_cut;
     int passes = 0;
-    for (Suspect& suspect : suspects_) {
-      const auto parameter = suspect.parameter.lock();
-      if (!parameter || !suspect.is_open || suspect.passes < kTimesToReport ||
-          suspect.cut->is_in_doubt)
+    for (Candidate& candidate : candidates_) {
+      const auto parameter = candidate.parameter.lock();
+      if (!parameter || !candidate.is_open || candidate.passes < kTimesToReport ||
+          candidate.cut->is_in_doubt)
         continue;
-      const Cuts::Cut& cut = *suspect.cut;
+      const Cuts::Cut& cut = *candidate.cut;
       const bool is_never_meant = cut.kind <= Cuts::Kind::Checkpoint;
       // Freezing a part after some steps is common.
-      if (suspect.has_learnt && !is_never_meant) continue;
+      if (candidate.has_learnt && !is_never_meant) continue;
       // Outside a model, numpy may be an environment that an actor meets before it starts to learn.
       const bool may_be_warm_up =
           cut.kind == Cuts::Kind::Numpy && cut.at.where.site->module.empty() && !at_end;
-      const bool is_certain = is_never_meant && !suspect.has_learnt && !may_be_warm_up;
-      if (!is_certain && !at_end && suspect.passes < kPatience) continue;
+      const bool is_certain = is_never_meant && !candidate.has_learnt && !may_be_warm_up;
+      if (!is_certain && !at_end && candidate.passes < kPatience) continue;
       by_cut[{&cut, is_certain}].push_back(parameter->name);
-      passes = std::max(passes, suspect.passes);
-      suspect.is_reported = true;
-      close(suspect);
+      passes = std::max(passes, candidate.passes);
+      candidate.is_reported = true;
+      close(candidate);
     }
     for (const auto& [key, names] : by_cut) {
       const auto [cut, is_certain] = key;
@@ -236,10 +236,10 @@ class NoGradient final : public Rule {
     }
   }
 
-  Cuts cuts_{run(), [this](const TensorInfo& tensor) { return open_suspect_in(tensor); }};
-  std::vector<Suspect> suspects_;
+  Cuts cuts_{run(), [this](const TensorInfo& tensor) { return open_candidate_in(tensor); }};
+  std::vector<Candidate> candidates_;
   std::unordered_map<uint64_t, size_t> places_;  // by serial
-  size_t open_suspects_ = 0;
+  size_t open_candidates_ = 0;
   Call backward_;
 };
 

@@ -6,6 +6,7 @@
 #include "rules/not_updated/remade_layers.h"
 
 namespace simple_trace::rules {
+namespace {
 
 constexpr std::string_view kNotUpdatedPage = R"page(## not_updated
 
@@ -49,12 +50,10 @@ A part that is left out of the optimizer on purpose looks the same. A program th
 or trains only a tensor outside any module, gets no hint about the network that it leaves fixed.
 )page";
 
-namespace {
-
 enum class Cause : uint8_t {
   AllCleared,
-  Twin,
-  FormerTwin,
+  OldCopy,
+  TrainedOldCopy,
   SomeCleared,
   ZeroRate,
   Unmoved,
@@ -190,7 +189,7 @@ class NotUpdated final : public Rule {
     const bool is_suspect =
         !state.has_changed || state.was_zeroed || state.steps_at_zero >= kTimesToReport;
     if (is_suspect && !state.is_reported &&
-        std::exchange(steps_at_death_, training().steps()) != training().steps())
+        std::exchange(steps_at_free_, training().steps()) != training().steps())
       finish();
   }
 
@@ -244,8 +243,8 @@ class NotUpdated final : public Rule {
   }
 
   // One that has been replaced belongs to no module any more, or to an old copy of the model.
-  static bool holds_twin(const Optimizer& optimizer, const model::Parameter& parameter,
-                         bool was_trained) {
+  static bool holds_old_copy(const Optimizer& optimizer, const model::Parameter& parameter,
+                             bool was_trained) {
     return !parameter.name.empty() &&
            std::ranges::any_of(optimizer.idle, [&](const model::Parameter* old) {
              return (old->steps_at_gradient >= 0) == was_trained &&
@@ -275,9 +274,9 @@ class NotUpdated final : public Rule {
     if (state.passes < kTimesToReport || has_changed || state.was_written) return std::nullopt;
     for (const bool was_trained : {false, true}) {
       if (std::ranges::any_of(optimizers, [&](const auto& entry) {
-            return holds_twin(entry.second, parameter, was_trained);
+            return holds_old_copy(entry.second, parameter, was_trained);
           }))
-        return was_trained ? Cause::FormerTwin : Cause::Twin;
+        return was_trained ? Cause::TrainedOldCopy : Cause::OldCopy;
     }
     if (state.update.op != nullptr && training().steps() == 0) return Cause::Discarded;
     // A fixed network shapes an image or a prompt that is outside any module.
@@ -301,7 +300,7 @@ class NotUpdated final : public Rule {
     });
     for (const auto& [cause, all] : by_cause) {
       const auto [first, its_state] = all.front();
-      const bool is_certain = cause <= Cause::Twin;
+      const bool is_certain = cause <= Cause::OldCopy;
       const int64_t times = cause == Cause::ZeroRate ? its_state->steps_at_zero : its_state->passes;
       if (!is_certain && !at_end && times < kPatience) continue;
       std::vector<Symbol> names;
@@ -332,7 +331,7 @@ class NotUpdated final : public Rule {
   }
 
   model::ParameterSlot<State> states_;
-  int64_t steps_at_death_ = -1;  // so that a whole model is judged once
+  int64_t steps_at_free_ = -1;  // so that a whole model is judged once
   bool is_due_ = false;
   bool step_reads_gradients_ = false;
   bool has_overflowed_ = false;  // in the latest backward pass

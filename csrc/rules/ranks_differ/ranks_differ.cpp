@@ -5,6 +5,7 @@
 #include "rules/ranks_differ/weight_log.h"
 
 namespace simple_trace::rules {
+namespace {
 
 constexpr std::string_view kRanksDifferPage = R"page(## ranks_differ
 
@@ -50,8 +51,6 @@ Shards often start alike, so without DDP the parameter must have shown that it i
 equal through an update, or it had the same gradient, or it began with the same varied values in a
 model whose ranks exchange no activations.
 )page";
-
-namespace {
 
 // Different processors add up a norm differently, but never disagree on a min or a max.
 constexpr double kNormTolerance = 1e-5;

@@ -5,6 +5,7 @@
 #include "rules/update_lost/lost_gradients.h"
 
 namespace simple_trace::rules {
+namespace {
 
 constexpr std::string_view kUpdateLostPage = R"page(## update_lost
 
@@ -47,8 +48,6 @@ every sum would cost too much, so it follows an update through new tensors only 
 `lerp` or with a decay of at least 0.9. It takes no samples on accelerators other than CUDA.
 )page";
 
-namespace {
-
 constexpr double kLeastShareOfUpdate = 0.25;
 constexpr double kShrinkageAtConvergence = 20;
 constexpr std::string_view kKeepFloat32 =
@@ -67,7 +66,7 @@ class LostUpdates final : public Rule {
  private:
   void update_measured(const TrainingEvent& seen, model::Parameter* parameter) {
     if (seen.kind != TrainingEvent::Kind::Rounded || !std::isfinite(seen.exact)) return;
-    if (parameter != nullptr) stills_[*parameter].is_measured = true;
+    if (parameter != nullptr) unchanged_[*parameter].is_measured = true;
     empty_if_full(series_, kMostLost, "updated 16-bit tensors", run().coverage);
     Series& series = series_[seen.updater];
     const bool is_kept = !(seen.moved < kLeastShareOfUpdate * seen.exact);
@@ -87,7 +86,7 @@ class LostUpdates final : public Rule {
     for (const model::SteppedParameter& held : all) {
       if (!held.seen.has(TrainingEvent::kIsHalf)) continue;
       model::Parameter& parameter = *held.parameter;
-      Still& still = stills_[parameter];
+      Unchanged& still = unchanged_[parameter];
       const bool was_written = std::exchange(still.writes, parameter.writes) != parameter.writes;
       if (std::exchange(still.changes, parameter.changes) != parameter.changes) still.steps = 0;
       if (!was_written || !held.has_gradient() || !(parameter.gradient_norm > 0) ||
@@ -100,12 +99,13 @@ class LostUpdates final : public Rule {
   }
 
   void parameter_freed(model::Parameter& parameter) {
-    if (parameter.optimizer != 0 && stills_[parameter].steps >= kTimesToReport) report_still();
+    if (parameter.optimizer != 0 && unchanged_[parameter].steps >= kTimesToReport)
+      report_unchanged();
   }
 
   void finish() {
     report_measured();
-    report_still();
+    report_unchanged();
   }
 
   static constexpr size_t kMostLost = 10'000;
@@ -114,7 +114,7 @@ class LostUpdates final : public Rule {
     int windows = 0;
     double largest_kept = 0;
   };
-  struct Still {
+  struct Unchanged {
     uint64_t writes = 0;
     uint64_t changes = 0;
     int steps = 0;
@@ -150,10 +150,10 @@ class LostUpdates final : public Rule {
     lost_.clear();
   }
 
-  void report_still() {
+  void report_unchanged() {
     std::vector<Symbol> names;
-    const Still* first = nullptr;
-    stills_.for_each([&](const model::Parameter& parameter, const Still& still) {
+    const Unchanged* first = nullptr;
+    unchanged_.for_each([&](const model::Parameter& parameter, const Unchanged& still) {
       if (still.steps < kTimesToReport || still.is_measured) return;
       names.push_back(parameter.name);
       if (first == nullptr) first = &still;
@@ -176,7 +176,7 @@ class LostUpdates final : public Rule {
 
   std::map<uint64_t, TrainingEvent> lost_;  // by series, in their latest window
   std::map<uint64_t, Series> series_;
-  model::ParameterSlot<Still> stills_;
+  model::ParameterSlot<Unchanged> unchanged_;
   bool is_due_ = false;
   std::set<std::pair<uint32_t, int32_t>> reported_;
 };
