@@ -37,6 +37,7 @@ def examples(language):
     return [
         pytest.param("".join(blocks), id=f"{page.stem}-{anchor(section.splitlines()[0])}")
         for page in PAGES
+        if page.name != "rules.md"  # rules/test_pages.py runs those
         for section in page.read_text().split("\n## ")
         if (blocks := block.findall(section))
     ]
@@ -178,3 +179,11 @@ def test_links_lead_to_files_and_headings():
 def anchors_in(page):
     prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
     return [anchor(heading) for heading in re.findall(r"^#+ (.*)", prose, re.MULTILINE)]
+
+
+@pytest.mark.quick
+def test_the_architecture_page_shows_the_example_rule_as_it_is():
+    [shown] = re.findall(
+        r"```cpp\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL
+    )
+    assert shown in (ROOT / "examples/rule/fp16_range.cpp").read_text()

@@ -140,7 +140,9 @@ def test_a_float64_tensor_that_cannot_be_read_is_reported_and_the_rest_is_checke
         trace="nan,output=run.trace",
     )
     gap, finding = messages(done)
-    assert "on late:0 have no statistics" in gap and "fp64" in gap and "made by aten::log" in finding
+    assert (
+        "on late:0 have no statistics" in gap and "fp64" in gap and "made by aten::log" in finding
+    )
     (gap,) = json.loads(command("nan", "run.trace", "--json", check=False).stdout)["no_figures"]
     assert (gap["device"], gap["reason"], gap["tensors"]) == ("late:0", "unreadable", 1)
 
