@@ -20,12 +20,16 @@ configure() {
 # Sanitizer runtimes before GCC 14 cannot start under the widest address randomisation.
 run() { setarch "$(uname -m)" --addr-no-randomize "$@"; }
 
-if [ "${1:-}" != --torch ]; then
-  for sanitizers in address,undefined thread; do
-    configure $sanitizers -DSIMPLE_TRACE_WITH_TORCH=OFF
-    cmake --build "$build" --parallel "$(nproc)" --target core_tests
+test_core() {
+  configure "$1" -DSIMPLE_TRACE_WITH_TORCH=OFF &&
+    cmake --build "$build" --parallel "$(nproc)" --target core_tests &&
     run timeout --foreground 300 "$build/tests/cpp/core_tests"
-  done
+}
+addresses() { test_core address,undefined; }
+threads() { test_core thread; }
+
+if [ "${1:-}" != --torch ]; then
+  side_by_side addresses threads
   exit
 fi
 
