@@ -78,12 +78,11 @@ def parse(text, *, filtered=False, finished=True):
     return calls
 
 
-def sampled(cases, *, ci=(), quick=()):
-    """Cases for parametrize(), chosen by their first values. The others are left to the sweep."""
+def sampled(cases, *, ci):
+    """Cases for parametrize(). Those whose first value is not in `ci` are left to the sweep."""
     rows = [case if isinstance(case, tuple) else (case,) for case in cases]
-    marks = dict.fromkeys(ci, ()) | dict.fromkeys(quick, pytest.mark.quick)
-    assert marks.keys() <= {row[0] for row in rows}
-    return [pytest.param(*row, marks=marks.get(row[0], pytest.mark.sweep)) for row in rows]
+    assert set(ci) <= {row[0] for row in rows}
+    return [pytest.param(*row, marks=() if row[0] in ci else pytest.mark.sweep) for row in rows]
 
 
 def names(calls, depth=None):

@@ -1,6 +1,5 @@
 """`tools/test.sh --quick` leaves no file of tests out by accident."""
 
-import re
 from pathlib import Path
 
 import pytest
@@ -20,6 +19,6 @@ NOT_QUICK = {
 def test_every_file_has_a_quick_test_or_a_reason():
     files = set(TESTS.rglob("test_*.py"))
     excused = {file for pattern in NOT_QUICK for file in TESTS.glob(pattern)}
-    marked = {file for file in files if re.search(r"mark\.quick|quick=", file.read_text())}
+    marked = {file for file in files if "pytest.mark.quick" in file.read_text()}
     assert files - marked - excused == set()
     assert [pattern for pattern in NOT_QUICK if not any(TESTS.glob(pattern))] == []

@@ -75,7 +75,7 @@ def test_a_program_that_catches_its_errors_or_checkpoints_is_healthy():
             torch.ones(2).view(3)
         """,
         trace=BOTH,
-        warm="torch",
+        warm="compiler",
     )
     assert done.stderr == "" and findings("run.trace") == []
     assert re.findall("Raised.*", command("summary", "run.trace").stdout)[0].startswith(

@@ -1,5 +1,7 @@
 """Trains distilgpt2 until it is killed."""
 
+import os
+
 import torch
 from transformers import AutoModelForCausalLM
 
@@ -11,4 +13,4 @@ while True:
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
-    print(loss.item(), flush=True)
+    print(os.getpid(), loss.item(), flush=True)

@@ -105,16 +105,16 @@ def test_distilgpt2_killed_in_mid_step():
     environment = os.environ | {"SIMPLE_TRACE": "output=run.trace"}
     script = [interpreter("models"), PROGRAMS / "train_forever.py"]
     with subprocess.Popen(script, env=environment, stdout=subprocess.PIPE) as process:
+        pid = int(process.stdout.readline().split()[0])  # a warm script's is not process.pid
         try:
-            assert process.stdout.readline()
             for _ in range(500):
-                process.send_signal(signal.SIGSTOP)
+                os.kill(pid, signal.SIGSTOP)
                 if "module=GPT2LMHeadModel." in running_op():
                     break
-                process.send_signal(signal.SIGCONT)
+                os.kill(pid, signal.SIGCONT)
                 time.sleep(0.03)
         finally:
-            process.kill()
+            os.kill(pid, signal.SIGKILL)
     assert re.search(
         r"module=GPT2LMHeadModel\.\S+ .*at=\S+\.py:\d+ caller=\S+forever.py", running_op()
     )

@@ -4,7 +4,8 @@ The script gets a real process, forked from a server. The tracer is loaded only 
 it takes the process for one that has never forked. What was settled before the fork stays: output
 is unbuffered, and variables that are read at start-up, such as LD_PRELOAD or TORCH_LOGS, have no
 effect. At the end Python's exit handlers run, but no destructors do. So a test of how a process
-starts or exits must use the real `python`.
+starts or exits must use the real `python`. The process that a test starts is only a client, which
+passes on no signal but SIGINT and SIGTERM. If it is killed, the script dies a moment later.
 """
 
 import atexit

@@ -146,8 +146,15 @@ def end(status):
     os._exit(status)
 
 
+def end_with_traceback(*error):
+    # torch.distributed's hook calls this one with a buffer for stderr, which it would print later.
+    sys.stderr = sys.__stderr__
+    sys.__excepthook__(*error)
+    end(1)
+
+
 if __name__ == "__main__":
     given = take_the_place_of(serve(ast.literal_eval(sys.argv[1])))
     obey_environment()
-    sys.excepthook = lambda *error: (sys.__excepthook__(*error), end(1))
+    sys.excepthook = end_with_traceback
     end(status_after_running(given))
