@@ -38,8 +38,7 @@ configure address,undefined -DSIMPLE_TRACE_WITH_TORCH=ON \
   -DCMAKE_PREFIX_PATH="$(folder_holding_torch "$venv/bin/python")/torch/share/cmake"
 cmake --build "$build" --parallel "$(nproc)" \
   --target torch_tests libtorch_program training late_device
-# This program replaces some forms of operator new, and so frees what ASan's other forms allocated.
-ASAN_OPTIONS=alloc_dealloc_mismatch=0 run timeout --foreground 300 "$build/tests/cpp/torch_tests"
+run timeout --foreground 300 "$build/tests/cpp/torch_tests"
 
 # The package compiles the target simple_trace for itself. Its compiler here copies the sanitized one.
 scratch=$(mktemp -d)

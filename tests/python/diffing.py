@@ -10,7 +10,7 @@ import torch
 import torch_simple_trace as st
 from harness import command
 
-CASES = Path(__file__).parent / "analysis/diff_cases"
+CASES = Path(__file__).parent / "diff/diff_cases"
 X = torch.randn(16, 16, generator=torch.Generator().manual_seed(0))
 
 

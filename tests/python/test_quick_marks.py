@@ -6,11 +6,11 @@ import pytest
 
 TESTS = Path(__file__).parent
 NOT_QUICK = {
-    "analysis/test_large_jobs.py": "each job takes many seconds, and test_ranks.py has its rules",
-    "analysis/test_lost_evidence.py": "it runs hundreds of commands",
+    "rules/test_large_jobs.py": "each job takes many seconds, and test_ranks.py has its rules",
+    "rules/test_lost_evidence.py": "it runs hundreds of commands",
     "cuda/*": "needs a GPU, or the simulated one",
-    "dispatch/test_opinfo.py": "importing torch's op samples alone takes many seconds",
-    "dispatch/test_real_models.py": "downloads and trains pretrained models",
+    "capture/test_opinfo.py": "importing torch's op samples alone takes many seconds",
+    "capture/test_real_models.py": "downloads and trains pretrained models",
     "frameworks/*": "importing a framework alone takes many seconds",
 }
 

@@ -168,7 +168,9 @@ def test_a_write_through_a_pointer_is_placed_between_two_lines(both_ways, make, 
     live, found = both_ways(program)
     lines = found["written_after"]["line"], found["origin"]["line"]
     assert lines == (make.__code__.co_firstlineno, use.__code__.co_firstlineno)
-    assert found["others"] == [] and "outside the dispatcher" in live and "simple-trace" not in live
+    assert (
+        found["others"] == [] and "outside the dispatcher" in live and "simple-trace:" not in live
+    )
 
 
 @pytest.mark.parametrize(

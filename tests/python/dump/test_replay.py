@@ -19,8 +19,8 @@ from harness import (
     torchrun,
 )
 
-ANALYSIS = Path(__file__).parents[1] / "analysis"
-NAN_CASES = sorted((ANALYSIS / "nan_cases").glob("*.py"))
+RULE_TESTS = Path(__file__).parents[1] / "rules"
+NAN_CASES = sorted((RULE_TESTS / "nan_cases").glob("*.py"))
 NO_REPLAY = {"input": "came in with the data", "uninitialised": "uninitialised memory"}
 
 
@@ -51,8 +51,8 @@ def test_nan_case(case):
     ("program", "error"),
     [
         ([PROGRAMS / "sentence_encoder_index_error.py"], "index out of range in self"),
-        ([ANALYSIS / "error_cases/optimizer_state_in_another_order.py", "loop"], "must match"),
-        ([ANALYSIS / "error_cases/optimizer_state_in_another_order.py", "foreach"], "must match"),
+        ([RULE_TESTS / "error_cases/optimizer_state_in_another_order.py", "loop"], "must match"),
+        ([RULE_TESTS / "error_cases/optimizer_state_in_another_order.py", "foreach"], "must match"),
     ],
     ids=["index", "optimizer", "foreach"],
 )
@@ -239,7 +239,7 @@ def test_a_custom_op_has_its_tensors_and_no_replay():
 
 
 def test_an_error_that_no_op_raised_has_no_dump():
-    program = ANALYSIS / "error_cases/gan_step_before_backward.py"
+    program = RULE_TESTS / "error_cases/gan_step_before_backward.py"
     report = python_file(program, trace="dump=dumps", warm="compiler", check=False).stderr
     assert "none, because no op raised" in report and not Path("dumps").exists()
 
