@@ -21,7 +21,8 @@ Run::Run(Parts parts, const recording::Reader& reader, const recording::ProcessE
 
 void Run::restart_training() {
   if (parts_.training) training_.emplace(events, storages);
-  if (parts_.memory) memory_.emplace(process.is_trimmed);
+  // Only the first process of a file can have lost its start.
+  if (parts_.memory) memory_.emplace(process.is_trimmed && pid_ == 0);
   losses_.clear();
   trainer_ = {};
   last_backward_ = {};

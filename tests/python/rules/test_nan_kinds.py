@@ -360,5 +360,5 @@ def test_the_value_that_a_report_names_drops_that_finding_alone():
 
 @pytest.mark.parametrize("value", ["a.py:", ":3", "a.py:three", "a.py:3-5"])
 def test_a_bad_value_for_ignore_is_refused_with_an_example(value):
-    with pytest.raises(ValueError, match=r"as in train\.py:12"):
+    with pytest.raises(ValueError, match=r"as in spike, train\.py:12"):
         st.enable_simple_trace(check=True, ignore=value)
