@@ -30,7 +30,8 @@ std::string heading(const Origin& origin) {
                        op_title(*origin.written_after), op);
   }
   switch (origin.kind) {
-    case Origin::Kind::Input: return fmt::format("{} came in with the input of {}", what, op);
+    case Origin::Kind::Input:
+      return fmt::format("{} was already in the data passed to {}", what, op);
     case Origin::Kind::Received:
       return fmt::format("{} came from another rank through {}", what, op);
     case Origin::Kind::Uninitialised:

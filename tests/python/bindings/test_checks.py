@@ -114,7 +114,7 @@ def test_captured_outputs_are_safe_from_later_in_place_ops(model, backend):
 
 @pytest.mark.quick
 @pytest.mark.parametrize("backend", [None, "aot_eager"])
-def test_gradient_figures_are_torchs(model, backend):
+def test_gradient_statistics_are_torchs(model, backend):
     outputs = []
     twin = copy.deepcopy(model)
     twin.conv.register_forward_hook(lambda *given: outputs.append(given[2]))

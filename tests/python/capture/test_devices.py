@@ -32,7 +32,7 @@ def assert_pairs_agree(done):
 
 
 @pytest.mark.quick
-def test_figures_on_a_device_equal_the_cpus():
+def test_statistics_on_a_device_equal_the_cpus():
     assert_pairs_agree(python_with_late_device("from device_values import *; show_on_both('late')"))
 
 

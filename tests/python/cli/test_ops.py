@@ -93,7 +93,7 @@ def test_on_a_backend_ops_run_on_a_kernel_decompose_or_fall_back():
     assert found["FAILED"] == {"aten.tanh"} and "aten.addmm.out" in found["PASSED"]
 
 
-def test_a_young_backend_has_exact_figures_at_any_size():
+def test_a_young_backend_has_exact_statistics_at_any_size():
     link_examples()
     done = python(
         """

@@ -55,12 +55,12 @@ def test_forked_workers_and_exit(reader):
     assert parse(Path("child.txt").read_text())[0].results == "f32[16]@cuda:0"
 
 
-def test_figures_that_are_owed_at_exit_are_kept():
+def test_statistics_that_are_pending_at_exit_are_kept():
     script("torch.ones(4).cuda()", trace="norms,output=run.trace")
     assert [c for c in st.load("run.trace") if c["depth"] == 0][-1]["outputs"][0]["norm"] == 2
 
 
-def test_a_child_that_is_the_first_to_use_cuda_gets_figures():
+def test_a_child_that_is_the_first_to_use_cuda_gets_statistics():
     # Not through script(), whose prelude asks CUDA for its devices.
     done = python(
         """
@@ -159,7 +159,7 @@ def test_a_device_side_assert_keeps_the_evidence_and_advises_sync(reader):
         check=False,
     )
     assert "device-side assert triggered" in done.stderr and "tracing stopped" not in done.stderr
-    assert "with the option sync" in done.stderr and "NaN came in with the input" in done.stderr
+    assert "with the option sync" in done.stderr and "NaN was already in the data" in done.stderr
     summary = command("summary", "run.trace").stdout
     assert re.match(r"Raised: aten::.*\n  error .*device-side assert.*\n  advice .*sync", summary)
     assert re.search(r"the device failed. The first is at #\d+, aten::index_select", summary)

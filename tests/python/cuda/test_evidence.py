@@ -31,7 +31,7 @@ def test_the_kernel_finds_the_cpus_boxes():
     assert boxes("cuda") == boxes("cpu")
 
 
-def test_the_arguments_are_saved_as_they_were_although_the_figures_come_later():
+def test_the_arguments_are_saved_as_they_were_although_the_statistics_come_later():
     done = script(
         """
         import math

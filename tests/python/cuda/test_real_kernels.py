@@ -53,7 +53,7 @@ def test_two_runs_agree_until_their_kernels_differ():
 
 
 @pytest.mark.parametrize("streams", [1, 8])
-def test_blocks_that_race_always_give_the_same_figures(streams):
+def test_blocks_that_race_always_give_the_same_statistics(streams):
     torch.manual_seed(0)
     sources = [torch.randn(size).cuda() for size in (17, 70_001, 1_000_003, 20_000_001)]
     lanes = [torch.cuda.Stream() for _ in range(streams)]

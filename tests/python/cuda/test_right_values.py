@@ -151,7 +151,7 @@ def test_torchs_sync_debug_mode_does_not_see_the_tracer(traced):
     assert calls[0].figure("norm") == "2"
 
 
-def test_a_triton_launch_is_a_line_with_figures(recorded):
+def test_a_triton_launch_is_a_line_with_statistics(recorded):
     from triton_kernels import launch
 
     with recorded(norms=True) as calls:

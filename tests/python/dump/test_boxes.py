@@ -78,7 +78,7 @@ def test_on_an_accelerator_without_the_cuda_kernel(options, width):
     assert "nan=3 in [11, 2:5]" in done.stdout
 
 
-def test_late_figures_lend_no_box_to_another_shape():
+def test_late_statistics_lend_no_box_to_another_shape():
     python_with_late_device("""
         x, weight, bias = torch.ones(4, 5, 3), torch.ones(6, 3).to("late"), torch.ones(6).to("late")
         x[2, 1, 0] = torch.nan

@@ -262,7 +262,7 @@ def test_summary_splits_total_and_self_time(recorded, op_library):
     assert float(row[2]) == pytest.approx((calls[0]["duration_ns"] - others) / 1e6, abs=0.01)
 
 
-def test_on_a_device_figures_come_late_and_traffic_is_listed():
+def test_on_a_device_statistics_come_late_and_traffic_is_listed():
     python_with_late_device(
         """
         x = torch.ones(2, 2).to("late")

@@ -91,7 +91,7 @@ def test_case(both_ways, case):
         (lambda x: (x - 1).digamma(), None),
     ],
 )
-def test_a_cause_is_given_where_the_figures_prove_it(both_ways, compute, cause):
+def test_a_cause_is_given_where_the_statistics_prove_it(both_ways, compute, cause):
     live, found = both_ways(
         lambda: compute(torch.arange(1.0, 4.0, requires_grad=True)).sum().backward()
     )

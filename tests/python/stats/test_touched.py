@@ -63,7 +63,9 @@ def line(mark):
 
 
 @pytest.mark.parametrize("way", WRITES)
-def test_a_small_write_has_the_figures_of_what_it_wrote_unless_norms_are_asked_for(recorded, way):
+def test_a_small_write_has_the_statistics_of_what_it_wrote_unless_norms_are_asked_for(
+    recorded, way
+):
     def program():
         buffer = torch.zeros(1024, 128)
         WRITES[way](buffer, torch.full((2, 128), 2.0))
@@ -121,7 +123,7 @@ def test_a_nan_that_was_there_before_is_not_blamed_on_the_write():
     with st.simple_trace(nan=True, output="run.trace"):
         totals.index_add_(0, FROM_START, torch.ones(2, 128))[3].sum().item()
     [found] = findings("run.trace")
-    assert "came in with the input" in found["message"] and "partial: " in found["report"]
+    assert "was already in the data" in found["message"] and "partial: " in found["report"]
 
 
 def test_placeholders_masks_and_unwritten_memory_raise_no_alarm(origins):
@@ -181,7 +183,7 @@ def test_a_mapped_data_set_is_read_only_where_it_is_used(origins, take):
     assert resident_bytes_of("samples.bin") < mapped.nbytes / 4
 
 
-def test_partial_figures_are_never_compared_with_whole_ones():
+def test_partial_statistics_are_never_compared_with_whole_ones():
     for name, options in ("a", {"nan": True}), ("b", {"norms": True}):
         with st.simple_trace(output=f"{name}.trace", **options):
             torch.zeros(1024, 128).index_fill_(0, ROWS, 2)

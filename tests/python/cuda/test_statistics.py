@@ -114,7 +114,7 @@ def test_a_tensor_with_more_tasks_than_a_block_has_threads():
     assert figures([x.cuda()]) == figures([x.cuda()])
 
 
-def test_zeros_need_no_launch_and_have_the_cpus_figures(recorded):
+def test_zeros_need_no_launch_and_have_the_cpus_statistics(recorded):
     with recorded(norms=True, hashes=True) as calls:
         for size, dtype in (
             (5, torch.int8),
@@ -182,7 +182,7 @@ def test_a_sparse_tensor(traced):
     assert calls[1].results == calls[0].results.replace("cpu", "cuda:0")
 
 
-def test_many_streams_and_threads_keep_their_figures_apart(recorded):
+def test_many_streams_and_threads_keep_their_statistics_apart(recorded):
     def copy(number):
         with torch.cuda.stream(torch.cuda.Stream()):
             for _ in range(3):
@@ -203,7 +203,7 @@ def test_one_op_on_two_devices():
     assert_same([x, x[1:], x[2:]], [x.to("cuda:1"), x.to("cuda:0")[1:], x.to("cuda:1")[2:]])
 
 
-def test_more_ops_than_the_inbox_holds(recorded):
+def test_more_ops_than_the_result_ring_holds(recorded):
     parts = holding(torch.arange(1000.0)).unbind()
     with recorded(norms=True) as calls:
         for _ in range(30):
