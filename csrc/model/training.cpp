@@ -19,8 +19,8 @@ StorageSpan span_of(const TensorInfo& tensor) {
 }
 
 // Visits the entries whose spans, as `span_in` gives them, overlap this one.
-template <class Table, class FootprintOf, class Visit>
-void for_each_overlapping(Table& table, const StorageSpan& span, const FootprintOf& span_in,
+template <class Table, class SpanIn, class Visit>
+void for_each_overlapping(Table& table, const StorageSpan& span, const SpanIn& span_in,
                           const Visit& visit) {
   auto entry =
       std::reverse_iterator(table.lower_bound({span.storage, span.offset + span.elements}));
@@ -305,7 +305,7 @@ const stats::Summary* Training::stats_of(const TensorInfo& tensor) const {
 }
 
 const stats::Summary* Training::stats_of(const StorageSpan& span) const {
-  const Storage* known = stats_.find(span.storage);
+  const SpanStats* known = stats_.find(span.storage);
   const bool fits =
       known != nullptr && known->offset == span.offset && known->elements == span.elements;
   return fits ? &known->stats : nullptr;

@@ -35,8 +35,9 @@ class Training : public Subscriber {
   [[nodiscard]] bool has_loss_scaler() const { return has_loss_scaler_; }
 
  private:
-  struct Storage {
-    stats::Summary stats;  // of this part of it
+  // The latest statistics of a part of a storage.
+  struct SpanStats {
+    stats::Summary stats;
     int64_t offset = 0;
     int64_t elements = 0;
   };
@@ -44,14 +45,13 @@ class Training : public Subscriber {
   template <class Pointer>
   using ByPlace = std::map<std::pair<uint64_t, int64_t>, Pointer>;
 
-  void release(uint64_t address, const TensorInfo* /*argument*/);
+  void release(uint64_t address, const TensorInfo* argument);
   bool has_room_for_a_parameter(size_t count);
 
   void note_stats(const TensorInfo& tensor);
   void note_write(const Call& call, const TensorInfo& result);
   void note_scale(const Call& call);
   void end_top_level(const Call& call);
-
   void note_replaced_data(const Call& call);
   void note_uses(const Call& call);
   // These two are in by_hand.cpp.
@@ -64,7 +64,7 @@ class Training : public Subscriber {
 
   Events& events_;
   Storages& storages_;
-  StorageSlot<Storage> stats_;
+  StorageSlot<SpanStats> stats_;
   ByPlace<std::shared_ptr<Parameter>> parameters_;
   ByPlace<std::weak_ptr<Parameter>> gradients_;
   std::shared_ptr<Parameter> unknown_;  // stands in for one that cannot be followed
@@ -78,7 +78,6 @@ class Training : public Subscriber {
   uint64_t serials_ = 0;
   int64_t steps_ = 0;
   int64_t longest_training_ = 0;
-
   bool has_optimizer_ = false;
   bool has_loss_scaler_ = false;
 };

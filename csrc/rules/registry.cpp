@@ -29,7 +29,6 @@ constexpr const RuleInfo* kMemoryAlone[] = {RULE(kMemory)};
 constexpr Analysis kCheck{kRules, {.training = true, .memory = true, .collectives = true}};
 
 constexpr Analysis kNanSearch{
-
     .rules = kNanAlone,
     // Views and composites make no values, and are most of the calls.
     .reads_values_of = [](const Op& op) {

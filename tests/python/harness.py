@@ -46,7 +46,7 @@ class Call:
     parent: "Call | None" = dataclasses.field(repr=False)
     results: str | None = None
 
-    def figure(self, name):
+    def statistic(self, name):
         return re.search(rf"(?:^| ){re.escape(name)}=([^\s,\]]+)", self.results)[1]
 
 

@@ -72,7 +72,7 @@ def test_a_graph_compiled_earlier_is_traced_and_then_left_as_it_was(traced):
         assert torch.equal(compiled(x), expected)
     graph, kernel = (call for call in calls if call.op.startswith("inductor::"))
     assert kernel.parent is graph and 'ops=["mul", "sin", "sum"]' in kernel.arguments
-    assert float(kernel.figure("norm")) == pytest.approx(expected.norm().item(), rel=1e-4)
+    assert float(kernel.statistic("norm")) == pytest.approx(expected.norm().item(), rel=1e-4)
     module = sys.modules[f"torch._inductor.runtime.compile_tasks.{graph.op.split('.')[1]}"]
     assert "_Kernel" not in type(vars(module)[kernel.op.removeprefix("inductor::")]).__name__
 

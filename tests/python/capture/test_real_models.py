@@ -19,6 +19,6 @@ def test_an_unedited_training_step_is_traced_and_bit_identical(model, forward, b
     assert traced.stdout.splitlines()[-1] == untraced.stdout.splitlines()[-1]
     assert messages(traced) == []
     calls = parse(traced.stdout)
-    assert float(find(calls, forward).figure("norm")) > 0
-    assert float(find(calls, backward).figure("norm")) > 0
+    assert float(find(calls, forward).statistic("norm")) > 0
+    assert float(find(calls, backward).statistic("norm")) > 0
     assert not [call for call in calls if "nan=" in call.results]

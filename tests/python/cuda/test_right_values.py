@@ -148,7 +148,7 @@ def test_torchs_sync_debug_mode_does_not_see_the_tracer(traced):
             x.clone()
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert calls[0].figure("norm") == "2"
+    assert calls[0].statistic("norm") == "2"
 
 
 def test_a_triton_launch_is_a_line_with_statistics(recorded):

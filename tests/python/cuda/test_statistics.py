@@ -1,4 +1,4 @@
-"""The fused kernel gives the CPU's figures."""
+"""The fused kernel gives the CPU's statistics."""
 
 import json
 import math
@@ -22,15 +22,15 @@ library.define("show(Tensor(a!)[] tensors) -> ()")
 library.impl("show", lambda tensors: None, "CompositeExplicitAutograd")
 
 
-def figures(tensors, name="run.trace", hashes=True):
-    """The figures that are recorded for an op which claims to write to all the tensors."""
+def statistics_of(tensors, name="run.trace", hashes=True):
+    """The statistics that are recorded for an op which claims to write to all the tensors."""
     with st.simple_trace(norms=True, hashes=hashes, output=name):
         torch.ops.cuda_test.show(tensors)
     return list(st.load(name))[-1]["outputs"][0]
 
 
 def assert_same(on_cpu, on_gpu, **options):
-    expected, actual = figures(on_cpu, **options), figures(on_gpu, **options)
+    expected, actual = statistics_of(on_cpu, **options), statistics_of(on_gpu, **options)
     for cpu, gpu in zip(expected, actual, strict=True):
         assert gpu.pop("device").startswith("cuda") and cpu.pop("device") == "cpu"
         largest = max(abs(cpu.get("min") or 0), abs(cpu.get("max") or 0))
@@ -82,7 +82,7 @@ def test_each_bit_pattern_has_its_value(dtype):
 def test_squares_neither_overflow_nor_underflow(dtype, scale):
     torch.manual_seed(0)
     x = (torch.randn(20_000, dtype=torch.float64) * scale).to(dtype)
-    (found,) = figures([x.cuda()])
+    (found,) = statistics_of([x.cuda()])
     assert found["norm"] == pytest.approx(math.hypot(*x.tolist()), rel=1e-5, abs=0)
     assert (found["min"], found["max"]) == (x.min().item(), x.max().item())
 
@@ -111,7 +111,7 @@ def test_a_tensor_with_more_tasks_than_a_block_has_threads():
     x = torch.randn(3_000_001)
     x[-1], x[1234567] = math.inf, math.nan
     assert_same([x], [x.cuda()])
-    assert figures([x.cuda()]) == figures([x.cuda()])
+    assert statistics_of([x.cuda()]) == statistics_of([x.cuda()])
 
 
 def test_zeros_need_no_launch_and_have_the_cpus_statistics(recorded):
@@ -138,7 +138,7 @@ def test_a_cpu_run_can_be_diffed_against_a_gpu_run(dtype, view):
     x = torch.randn(96, 200) * 100
     near = (x + torch.randn_like(x)).to(dtype)
     for name, tensor in ("a", x.to(dtype)), ("cpu", near), ("gpu", near.cuda()):
-        figures([view(tensor)], f"{name}.trace")
+        statistics_of([view(tensor)], f"{name}.trace")
     assert command("diff", "cpu.trace", "gpu.trace").stdout.startswith("No difference.")
     cpu, gpu = (
         json.loads(command("diff", "a.trace", other, "--json", check=False).stdout)

@@ -42,10 +42,10 @@ def test_a_lost_update_is_measured_from_the_devices_own_values(capfd):
         for _ in range(14):
             torch._foreach_lerp_([average], [target], 1e-4)
             torch.cuda.synchronize()
-    figures = "moved values of about 2 by 0.005, and moved them by 0\n"
+    measured = "moved values of about 2 by 0.005, and moved them by 0\n"
     [found] = findings("run.trace")
-    assert found["rule"] == "update_lost" and figures in found["report"]
-    assert figures in capfd.readouterr().err
+    assert found["rule"] == "update_lost" and measured in found["report"]
+    assert measured in capfd.readouterr().err
 
 
 @only_simulated

@@ -1,4 +1,4 @@
-"""A recording with the hashes of format 2 is compared with a new one by its figures."""
+"""A recording with the hashes of format 2 is compared with a new one by its statistics."""
 
 import runpy
 import uuid

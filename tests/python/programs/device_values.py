@@ -1,4 +1,4 @@
-"""Shows the same tensors on the CPU and on a device, for their figures to be compared."""
+"""Shows the same tensors on the CPU and on a device, for their statistics to be compared."""
 
 import math
 

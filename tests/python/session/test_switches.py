@@ -181,7 +181,7 @@ def test_a_cpp_program_obeys_the_environment_without_calling_anything():
 def test_the_cpp_example_keeps_order_with_its_own_output():
     first, call, step_out, last = run(CPP_BUILD / "examples/cpp/guard_example").stdout.splitlines()
     assert (first, last) == ("traced:", "sum 64")
-    assert parse(f"{call}\n{step_out}")[0].figure("norm") == "16"
+    assert parse(f"{call}\n{step_out}")[0].statistic("norm") == "16"
 
 
 def test_the_python_example_runs():

@@ -29,12 +29,12 @@ def assert_summarises(call, tensor):
     numbers = numbers.double()
     finite = numbers[numbers.isfinite()]
     for name in "norm", "min", "max":
-        assert float(call.figure(name)) == pytest.approx(getattr(finite, name)().item(), rel=1e-4)
+        assert float(call.statistic(name)) == pytest.approx(getattr(finite, name)().item(), rel=1e-4)
     slack = 1e-5 * finite.abs().mean().item()
-    assert float(call.figure("mean")) == pytest.approx(finite.mean().item(), rel=1e-4, abs=slack)
+    assert float(call.statistic("mean")) == pytest.approx(finite.mean().item(), rel=1e-4, abs=slack)
     counts = {"nan": numbers.isnan(), "+inf": numbers == math.inf, "-inf": numbers == -math.inf}
     for name, mask in counts.items():
-        count = int(call.figure(name)) if f" {name}=" in call.results else 0
+        count = int(call.statistic(name)) if f" {name}=" in call.results else 0
         assert count == mask.sum()
 
 
@@ -48,7 +48,7 @@ def test_norms_match_torch(shown, dtype):
     for view in x, x.permute(2, 0, 1), x[1::2, :, :5], x[:, :1].expand(-1, 9, -1), x.conj():
         call = shown(view)
         assert_summarises(call, view)
-        assert call.figure("hash") == shown(view.resolve_conj().contiguous()).figure("hash")
+        assert call.statistic("hash") == shown(view.resolve_conj().contiguous()).statistic("hash")
 
 
 @pytest.mark.parametrize("dtype", FLOAT8)
@@ -59,14 +59,14 @@ def test_every_float8_pattern_has_its_value(traced, dtype):
             patterns[i]
     for call, value in zip(calls, patterns.float().tolist(), strict=True):
         if math.isfinite(value):
-            assert float(call.figure("max")) == pytest.approx(value, rel=1e-4, abs=0)
+            assert float(call.statistic("max")) == pytest.approx(value, rel=1e-4, abs=0)
         else:
             assert call.results.endswith(" nan=1" if math.isnan(value) else f" {value:+}=1")
 
 
 def test_hashes_tell_a_permutation_and_a_negation(shown):
     x = torch.arange(6.0)
-    hashes = [shown(t).figure("hash") for t in (x, x.flip(0), -x, x._neg_view())]
+    hashes = [shown(t).statistic("hash") for t in (x, x.flip(0), -x, x._neg_view())]
     assert len(set(hashes[:3])) == 3 and hashes[2] == hashes[3]
 
 
@@ -105,7 +105,7 @@ def test_uninitialised_memory_is_not_summarised(traced):
     assert [
         call.op for call in calls if "nan=" in call.results and "nan" not in call.arguments
     ] == []
-    assert find([c for c in calls if c.depth == 0], "aten::fill_.Scalar").figure("norm") == "2"
+    assert find([c for c in calls if c.depth == 0], "aten::fill_.Scalar").statistic("norm") == "2"
 
 
 def test_writes_behind_torchs_back_are_seen(traced):
@@ -115,7 +115,7 @@ def test_writes_behind_torchs_back_are_seen(traced):
         x.view(2, 2)
         array += 1
         x.view(2, 2)
-    assert [call.figure("norm") for call in calls] == ["0", "2"]
+    assert [call.statistic("norm") for call in calls] == ["0", "2"]
 
 
 @pytest.mark.parametrize(
