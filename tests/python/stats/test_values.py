@@ -29,7 +29,8 @@ def assert_summarises(call, tensor):
     numbers = numbers.double()
     finite = numbers[numbers.isfinite()]
     for name in "norm", "min", "max":
-        assert float(call.statistic(name)) == pytest.approx(getattr(finite, name)().item(), rel=1e-4)
+        expected = getattr(finite, name)().item()
+        assert float(call.statistic(name)) == pytest.approx(expected, rel=1e-4)
     slack = 1e-5 * finite.abs().mean().item()
     assert float(call.statistic("mean")) == pytest.approx(finite.mean().item(), rel=1e-4, abs=slack)
     counts = {"nan": numbers.isnan(), "+inf": numbers == math.inf, "-inf": numbers == -math.inf}
