@@ -28,13 +28,13 @@ constexpr const RuleInfo* kMemoryAlone[] = {RULE(kMemory)};
 
 constexpr Analysis kCheck{kRules, {.training = true, .memory = true, .collectives = true}};
 
-constexpr Analysis kNanSearch{
-    .rules = kNanAlone,
-    // Views and composites make no values, and are most of the calls.
-    .reads_values_of = [](const Op& op) {
-      return !op.is(Op::kView | Op::kDelegates) || op.is(Op::kExamines | Op::kBringsData) ||
-             op.has(Fact::TestsFiniteness, Fact::ReplacesData);
-    }};
+// Views and composites make no values, and are most of the calls.
+bool matters_to_nan_search(const Op& op) {
+  return !op.is(Op::kView | Op::kDelegates) || op.is(Op::kExamines | Op::kBringsData) ||
+         op.has(Fact::TestsFiniteness, Fact::ReplacesData);
+}
+
+constexpr Analysis kNanSearch{.rules = kNanAlone, .reads_values_of = matters_to_nan_search};
 
 constexpr Analysis kMemoryReport{
     .rules = kMemoryAlone, .parts = {.memory = true}, .is_report = true};
