@@ -16,12 +16,12 @@ SCRIPT = PROGRAMS / "troubled_job.py"
 
 
 @contextlib.contextmanager
-def job(fault, ranks=2, options="", folder="."):
+def job(fault, ranks=2, options=""):
     """Starts the ranks with no launcher, so that nothing stops one when another fails."""
     variables = {
         "WORLD_SIZE": str(ranks),
         "GLOO_SOCKET_IFNAME": "lo",
-        "SIMPLE_TRACE": f"output={folder}/run.trace{options}",
+        "SIMPLE_TRACE": f"output=run.trace{options}",
     }
     Path("store").unlink(missing_ok=True)
     started = [
@@ -34,6 +34,9 @@ def job(fault, ranks=2, options="", folder="."):
         for rank in range(ranks)
     ]
     try:
+        # Until every rank has a file, the command rightly calls the job incomplete.
+        files = [Path(f"run.rank{rank}.trace") for rank in range(ranks)]
+        eventually(all, lambda: [file.exists() for file in files])
         yield started
     finally:
         for process in started:
@@ -43,15 +46,13 @@ def job(fault, ranks=2, options="", folder="."):
             process.communicate()
 
 
-def eventually(holds):
-    """The folder's findings, as soon as `holds` is true of them."""
+def eventually(holds, look=lambda: findings(".")):
+    """What `look` returns, as soon as `holds` is true of it."""
     deadline = time.monotonic() + 60
-    while True:
-        found = findings(".") if list(Path().glob("*.rank1.trace")) else []
-        if holds(found):
-            return found
+    while not holds(found := look()):
         assert time.monotonic() < deadline, found
-        time.sleep(0.3)
+        time.sleep(0.1)
+    return found
 
 
 def rules(found):
@@ -100,12 +101,7 @@ def test_a_rank_that_stalls_is_a_hint_while_it_lives_and_certain_once_the_job_is
 
 def test_a_job_that_is_killed_while_it_works_has_no_certain_hang():
     with job("busy", options=",keep=256KB"):
-        eventually(
-            lambda _: (
-                Path("run.rank1.trace").exists()
-                and Path("run.rank1.trace").stat().st_size > 200_000
-            )
-        )
+        eventually(lambda _: Path("run.rank1.trace").stat().st_size > 200_000)
         for _ in range(5):
             assert not any(one["certain"] for one in findings("."))
     found = eventually(lambda found: ("error", True) in rules(found))
