@@ -58,11 +58,13 @@ core=$(find "$PWD/$build" -name libsimple_trace_core.so -printf %h)
 # because a test may expect its program to fail.
 options=detect_leaks=0:handle_segv=0:handle_sigbus=0:log_path=$scratch/report
 files="cpp_programs capture devices names threads transforms where values touched dumps"
+# One test measures the process's peak memory, to which ASan adds its own.
+tests="(test_${files// /.py or test_}.py) and not test_copies_stay_within_the_budget"
 status=0
 run env ASAN_OPTIONS="$options" UBSAN_OPTIONS="print_stacktrace=1:log_path=$scratch/report" \
   LD_PRELOAD="$runtimes" LD_LIBRARY_PATH="$core${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" \
   CPP_BUILD="$build" "$venv/bin/python" -m pytest --disable-plugin-autoload -p timeout --timeout 300 \
-  -k "test_${files// /.py or test_}.py" "${@:2}" || status=$?
+  -k "$tests" "${@:2}" || status=$?
 if compgen -G "$scratch/report.*" >/dev/null; then
   cat "$scratch"/report.* >&2
   exit 1
