@@ -1,12 +1,18 @@
 #include "check/checker.h"
 
-#include "../../../examples/rule/fp16_range.cpp"  // NOLINT(bugprone-suspicious-include)
 #include "catch.h"
+
+// A namespace of its own keeps the example apart from a copy that a reader has put in csrc/rules/.
+namespace manual {
+using namespace ::simple_trace;
+using namespace ::simple_trace::rules;
+#include "../../../examples/rule/fp16_range.cpp"  // NOLINT(bugprone-suspicious-include)
+}  // namespace manual
 
 namespace simple_trace::rules {
 namespace {
 
-constexpr const RuleInfo* kExampleRules[] = {&kFp16Range};
+constexpr const RuleInfo* kExampleRules[] = {&manual::simple_trace::rules::kFp16Range};
 constexpr Analysis kExample{kExampleRules, {.training = true}};
 
 // Runs the example rule on made-up calls.
