@@ -188,7 +188,7 @@ Json optional_json(const auto& value) {
 
 Json producer_json(const Producer& producer) {
   return {{"index", producer.id.index},
-          {"step", producer.counting < Counting::Unknown ? Json(producer.step) : Json()},
+          {"step", producer.where().has_step() ? Json(producer.step) : Json()},
           {"op", producer.op->name.text()},
           {"module", name_json(producer.site->module)},
           {"file", name_json(producer.site->file)},

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch_simple_trace as st
-from diffing import CASES, X, diff, first, record, record_script, untraced
+from diffing import CASES, X, diff, first, record, record_kept, record_script, untraced
 from harness import PROGRAMS, command, line_of, long_limit, python_with_late_device, torchrun
 from torch import nn
 from torch.nn import functional
@@ -268,6 +268,11 @@ def test_bfloat16_stays_near_float32_until_a_fault():
     assert 1e-3 < found["growth"][0]["distance"] < 1e-2
     (jump,) = (rise for rise in found["growth"] if rise["largest_jump"])
     assert jump["module"] == "Sequential.1.norm1"
+
+
+def test_growth_has_no_step_if_none_was_recorded():
+    record_kept(lambda b: X * (2 if b else 1), where=False)
+    assert [rise["step"] for rise in diff("--rtol", "0.05")["growth"]] == [None]
 
 
 @long_limit
