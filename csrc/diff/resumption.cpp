@@ -15,6 +15,14 @@ struct Start {
   std::unordered_set<uint64_t> weights;  // their hashes
 };
 
+// This decodes no values, so it is much quicker than reading nodes until none is left.
+bool trains(const std::filesystem::path& path, const std::function<void()>& tick) {
+  recording::Reader reader(path, {.wants_values = [](const Op&) { return false; }});
+  for (; const recording::ReadEvent* event = reader.next(); tick())
+    if (event->call->where.phase == Phase::Optimizer) return true;
+  return false;
+}
+
 // It has no weights unless the run trains.
 Start start_of(const std::filesystem::path& path, Evidence evidence,
                const std::function<void()>& tick) {
@@ -65,6 +73,7 @@ std::optional<int64_t> step_beginning_with(const std::unordered_set<uint64_t>& w
 
 std::optional<Resumption> find_resumption(const std::array<std::filesystem::path, 2>& paths,
                                           Evidence evidence, const std::function<void()>& tick) {
+  if (!trains(paths[0], tick)) return std::nullopt;
   std::array<Start, 2> starts{start_of(paths[0], evidence, tick)};
   if (starts[0].weights.empty()) return std::nullopt;
   starts[1] = start_of(paths[1], evidence, tick);
