@@ -2,7 +2,9 @@
 
 import concurrent.futures
 import importlib
+import random
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import nn
@@ -77,6 +79,39 @@ def perceptron_step() -> Work:
     return training_step(model, lambda: model(batch).square().mean())
 
 
+def rollout() -> Work:
+    torch.manual_seed(0)
+    policy = nn.Sequential(nn.Linear(8, 64), nn.Tanh(), nn.Linear(64, 4))
+    observation = torch.randn(8)
+
+    @torch.no_grad()
+    def twenty_actions() -> None:
+        for _ in range(20):
+            choice: Any = torch.distributions.Categorical(logits=policy(observation))
+            action = choice.sample()
+            choice.log_prob(action)
+            action.item()
+
+    return twenty_actions
+
+
+def ragged_steps() -> Work:
+    """Hardly any call repeats an earlier one, since the shapes and the branches keep changing."""
+    torch.manual_seed(0)
+    experts = nn.ModuleList(nn.Linear(16, 16) for _ in range(4))
+    sizes = random.Random(0)
+
+    def loss() -> torch.Tensor:
+        x = torch.randn(sizes.randint(1, 12), sizes.randint(1, 40), 16)
+        for _ in range(6):
+            x = experts[int(x.argmax()) % 4](x[:, sizes.randrange(x.shape[1]) // 4 :])
+            x = x.tanh() if x.sum() > 0 else x.flip(1) * sizes.random()
+        return x.square().mean()
+
+    step = training_step(experts, loss)
+    return lambda: [step() for _ in range(5)]
+
+
 def on_threads(count: int) -> Work:
     """Ops that spend their time outside Python's lock, shared out among `count` threads."""
     tensors = [[torch.ones(4) for _ in range(99)] for _ in range(count)]
@@ -100,6 +135,8 @@ WORKLOADS: dict[str, Callable[[], Work]] = {
     "generation": lambda: distilgpt2(generates=True),
     "ResNet-18": resnet18_step,
     "perceptron": perceptron_step,
+    "rollout": rollout,
+    "ragged": ragged_steps,
     "one thread": lambda: on_threads(1),
     "two threads": lambda: on_threads(2),
 }

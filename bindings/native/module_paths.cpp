@@ -60,7 +60,8 @@ Symbol find_inner_path(std::span<PyObject* const> running, Symbol callers_path) 
 
 }  // namespace
 
-Symbol ModulePaths::path_of(std::span<PyObject* const> running, const Entry& entry) {
+[[gnu::noinline]] Symbol ModulePaths::path_of(std::span<PyObject* const> running,
+                                              const Entry& entry) {
   Symbol path;
   for (size_t i = running.size(); i-- > 0;) {
     sweeper_.make_room(

@@ -10,6 +10,7 @@
 
 #include "base/sweep.h"
 #include "base/text.h"
+#include "event/digest.h"
 #include "frames.h"
 #include "module_paths.h"
 #include "session/thread_state.h"
@@ -38,6 +39,7 @@ struct CodeInfo {
     RunBackward,
     Printing,
     OptimizerStep,
+    ReceivesBatch,
     Check
   };
 
@@ -73,6 +75,9 @@ CodeInfo classify(PyCodeObject* code) {
     info.role = is_forward ? Role::ReentrantCheckpoint : Role::Checkpoint;
   } else if (file == torch.printing_file) {
     info.role = Role::Printing;
+  } else if (PyUnicode_CompareWithASCIIString(code->co_name, "_try_get_data") == 0 &&
+             info.owner != CodeInfo::Owner::User) {
+    info.role = Role::ReceivesBatch;  // torchdata's loader has a copy of this method of torch's
   } else if (is_forward) {
     info.role = Role::Forward;
   }
@@ -168,13 +173,23 @@ class StackReader final : public ThreadState::Part {
  public:
   static constexpr auto kSlot = ThreadState::kPythonStack;
 
-  PythonStack read(bool in_backward) {
+  [[gnu::flatten]] PythonStack read(bool in_backward) {
     Reading reading = begin(/*keeps_last_path=*/in_backward);
     for_each_frame([&](const Frame& frame) {
       add(frame, frame.offset(), reading);
       return !(in_backward && reading.stack.in_backward);
     });
     return end(reading);
+  }
+
+  bool receives_batch() {
+    forget_dead_codes();
+    bool does = false;
+    for_each_frame([&](const Frame& frame) {
+      does = info_of(frame.code()).role == CodeInfo::Role::ReceivesBatch;
+      return !does;
+    });
+    return does;
   }
 
   PythonStack read(PyTracebackObject* traceback) {
@@ -194,11 +209,15 @@ class StackReader final : public ThreadState::Part {
     ModulePaths::Entry entry;
   };
 
-  Reading begin(bool keeps_last_path) {
-    modules_.clear();
-    // A new code object may have taken the address of one that died.
+  // A new code object may have taken the address of one that died.
+  void forget_dead_codes() {
     if (const uint64_t deaths = deaths_so_far(); std::exchange(deaths_, deaths) != deaths)
       recent_codes_.fill({});
+  }
+
+  Reading begin(bool keeps_last_path) {
+    modules_.clear();
+    forget_dead_codes();
     return {.entry = {.keeps_last_path = keeps_last_path}};
   }
 
@@ -220,13 +239,27 @@ class StackReader final : public ThreadState::Part {
       case RunBackward: reading.stack.in_backward = true; break;
       case Printing: reading.stack.printing = true; break;
       case OptimizerStep: reading.stack.in_optimizer = true; break;
+      case ReceivesBatch: reading.stack.receives_batch = true; break;
       case Check: reading.entry.is_given = true; break;
     }
   }
 
   PythonStack end(Reading& reading) {
-    reading.key.module = paths_.path_of(modules_, reading.entry);
-    reading.stack.site = &site_of(reading.key);
+    // One entry stands for what would otherwise take a lookup for each module, and one for the
+    // site.
+    uint64_t hash = extend_hash(Digest::kOfNothing + deaths_,
+                                modules_.empty() ? 0 : reading.entry.key(), modules_.size());
+    for (const Instruction& at : {reading.key.source, reading.key.caller})
+      hash = extend_hash(hash, reinterpret_cast<uintptr_t>(at.code), at.offset);
+    for (const PyObject* module : modules_)
+      hash = extend_hash(hash, reinterpret_cast<uintptr_t>(module));
+    auto& [known, site] = recent_sites_[hash % recent_sites_.size()];
+    if (site == nullptr || known != hash) [[unlikely]] {
+      reading.key.module = paths_.path_of(modules_, reading.entry);
+      site = &site_of(reading.key);
+      known = hash;
+    }
+    reading.stack.site = site;
     if (reading.checkpoint) reading.stack.reentrant_checkpoint = &site_of(*reading.checkpoint);
     return reading.stack;
   }
@@ -242,8 +275,11 @@ class StackReader final : public ThreadState::Part {
 
   CodeInfo info_of(PyCodeObject* code) {
     auto& recent = recent_codes_[reinterpret_cast<uintptr_t>(code) / 16 % recent_codes_.size()];
-    if (recent.first == code) [[likely]]
-      return recent.second;
+    return recent.first == code ? recent.second : look_up(code, recent);
+  }
+
+  [[gnu::noinline]] CodeInfo look_up(PyCodeObject* code,
+                                     std::pair<PyCodeObject*, CodeInfo>& recent) {
     code_sweeper_.make_room(codes_, is_out_of_date, kMaxCodes);
     KnownCode& known = codes_[code];
     if (!known.is_current() &&
@@ -253,7 +289,7 @@ class StackReader final : public ThreadState::Part {
     return recent.second;
   }
 
-  const Site& site_of(const SiteKey& key) {
+  [[gnu::noinline]] const Site& site_of(const SiteKey& key) {
     site_sweeper_.make_room(sites_, is_out_of_date, kMaxSites);
     KnownSite& known = sites_[key];
     if (known.is_current()) return *known.site;
@@ -273,6 +309,7 @@ class StackReader final : public ThreadState::Part {
 
   uint64_t deaths_ = 0;
   std::array<std::pair<PyCodeObject*, CodeInfo>, 1024> recent_codes_{};
+  std::array<std::pair<uint64_t, const Site*>, 2048> recent_sites_{};
   std::unordered_map<PyCodeObject*, KnownCode> codes_;
   std::unordered_map<SiteKey, KnownSite, SiteKeyHash> sites_;
   Sweeper code_sweeper_;
@@ -290,6 +327,12 @@ PythonStack read_stack(bool in_backward) {
   // A thread that Python has never seen must not wait for the interpreter.
   if (PyGILState_GetThisThreadState() == nullptr) return {};
   return thread->part<StackReader>().read(in_backward);
+}
+
+bool receives_batch() {
+  ThreadState* thread = ThreadState::current();
+  return thread != nullptr && torch_objects != nullptr &&
+         thread->part<StackReader>().receives_batch();
 }
 
 PythonStack read_traceback(PyObject* traceback) {

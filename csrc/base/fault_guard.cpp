@@ -1,6 +1,7 @@
 #include "base/fault_guard.h"
 
 #include <pthread.h>
+#include <sys/mman.h>
 #include <ucontext.h>
 
 #include <algorithm>
@@ -19,7 +20,30 @@
 #include "base/leaked_singleton.h"
 
 namespace simple_trace {
+
+// These are used again but never freed, so that the signal handler can go through them at any time.
+struct MappedRange {
+  std::atomic<bool> is_taken{true};
+  std::atomic<size_t> bytes{0};
+  std::atomic<char*> start{nullptr};
+  MappedRange* older = nullptr;
+};
+
 namespace {
+
+std::atomic<MappedRange*> newest_range{nullptr};
+
+bool replace_with_zeros(const void* address) {
+  for (const MappedRange* range = newest_range; range != nullptr; range = range->older) {
+    char* const start = range->start;
+    const size_t bytes = range->bytes;
+    const size_t offset = reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(start);
+    if (start == nullptr || offset >= bytes || range->start != start) continue;
+    return mmap(start, bytes, PROT_READ | PROT_WRITE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1,
+                0) != MAP_FAILED;
+  }
+  return false;
+}
 
 using Handler = void (*)(int, siginfo_t*, void*);
 
@@ -81,6 +105,7 @@ void pass_down(const struct sigaction& below, int signal, siginfo_t* info, void*
 
 template <size_t Layer>
 void on_fault(int signal, siginfo_t* info, void* context) {
+  if (signal == SIGBUS && info->si_code > 0 && replace_with_zeros(info->si_addr)) return;
   const auto* point = static_cast<const RecoveryPoint*>(pthread_getspecific(recovery_key()));
   sigjmp_buf* jump = point != nullptr ? point->jump : nullptr;
   if (jump == nullptr || info->si_code <= 0)
@@ -127,6 +152,24 @@ void go_in_front(int signal) {
 void watch_faults(FaultWatcher watcher, void (*tell)(int signal, bool is_fatal)) {
   fault_watchers[static_cast<size_t>(watcher)] = tell;
   FaultGuard().arm({SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL});
+}
+
+GuardedMapping guard_mapping(void* start, size_t bytes) {
+  MappedRange* range = newest_range;
+  while (range != nullptr && range->is_taken.exchange(true)) range = range->older;
+  if (range == nullptr) {
+    range = new MappedRange{.older = newest_range};
+    while (!newest_range.compare_exchange_weak(range->older, range)) {
+    }
+  }
+  range->bytes = bytes;
+  range->start = static_cast<char*>(start);
+  return GuardedMapping(range);
+}
+
+void Unmap::operator()(MappedRange* range) const {
+  munmap(range->start.exchange(nullptr), range->bytes);
+  range->is_taken = false;
 }
 
 void FaultGuard::arm(std::initializer_list<int> signals) {

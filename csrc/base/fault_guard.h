@@ -3,6 +3,7 @@
 #include <csignal>
 #include <cstdint>
 #include <initializer_list>
+#include <memory>
 
 namespace simple_trace {
 
@@ -25,12 +26,23 @@ class FaultGuard {
   [[nodiscard]] bool run(const Access& access) const {
     return run([](const void* erased) { (*static_cast<const Access*>(erased))(); }, &access);
   }
+  // If so, even a GuardedMapping may be touched only inside run().
+  [[nodiscard]] bool is_blocked() const { return blocked_; }
 
  private:
   bool run(void (*access)(const void*), const void* argument) const;
 
   bool blocked_ = false;  // the kernel kills a thread that faults with the signal blocked
 };
+
+// Owns a writable mapping. If a thread that has armed a FaultGuard gets a bus error in it, all of
+// it is replaced with zeros and the access goes on. Unlike run(), that costs an access nothing.
+struct MappedRange;
+struct Unmap {
+  void operator()(MappedRange* range) const;
+};
+using GuardedMapping = std::unique_ptr<MappedRange, Unmap>;
+GuardedMapping guard_mapping(void* start, size_t bytes);
 
 // Runs `read`, under a guard if its memory may have been unmapped. Returns false if it faulted.
 template <class Read>

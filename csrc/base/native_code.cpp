@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "base/leaked_singleton.h"
+#include "base/loaded_binary.h"
 #include "base/process.h"
 #include "base/text.h"
 
@@ -51,28 +52,15 @@ struct Binary {
   bool is_in_package = false;
 };
 
-std::string name_of(const dl_phdr_info& loaded) {
-  const std::string_view path =
-      *loaded.dlpi_name != '\0' ? loaded.dlpi_name : program_invocation_short_name;
+std::string name_of(std::string_view path) {
+  if (path.empty()) path = program_invocation_short_name;
   return std::string(path.substr(path.rfind('/') + 1));
 }
 
 Binary binary_at(uintptr_t address) {
-  std::pair search{address, Binary()};
-  dl_iterate_phdr(
-      [](dl_phdr_info* loaded, size_t /*size*/, void* data) {
-        auto& [wanted, found] = *static_cast<decltype(search)*>(data);
-        for (const auto& part : std::span(loaded->dlpi_phdr, loaded->dlpi_phnum)) {
-          if (part.p_type != PT_LOAD || wanted - loaded->dlpi_addr - part.p_vaddr >= part.p_memsz)
-            continue;
-          found = {name_of(*loaded), loaded->dlpi_addr,
-                   std::strstr(loaded->dlpi_name, "-packages/") != nullptr};
-          return 1;
-        }
-        return 0;
-      },
-      &search);
-  return search.second;
+  const auto loaded = LoadedBinary::at(address);
+  if (!loaded) return {};
+  return {name_of(loaded->path), loaded->base, std::strstr(loaded->path, "-packages/") != nullptr};
 }
 
 // One function that an address lies in. Inlining makes several.
@@ -113,7 +101,8 @@ class Symbols {
     known_ = {{needed.name, needed.base}};
     dl_iterate_phdr(
         [](dl_phdr_info* loaded, size_t /*size*/, void* known) {
-          static_cast<decltype(known_)*>(known)->emplace(name_of(*loaded), loaded->dlpi_addr);
+          static_cast<decltype(known_)*>(known)->emplace(name_of(loaded->dlpi_name),
+                                                         loaded->dlpi_addr);
           return 0;
         },
         &known_);

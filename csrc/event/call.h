@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "base/process.h"
@@ -91,6 +92,17 @@ struct TensorInfo {
   stats::TensorStats stats;
   std::shared_ptr<const PendingStats> late;  // in place of `stats`, unless Needs::waits_for_devices
 
+  // The same as assigning {}, but it keeps its buffers.
+  void clear() {
+    dtype = device = form = parameter = role = {};
+    shape.clear();
+    strides.clear();
+    storage = offset = 0;
+    fills_storage = trainable = in_graph = written = is_new = false;
+    stats.clear();
+    late = nullptr;
+  }
+
   [[nodiscard]] bool has_stats() const { return stats.summary || stats.hash || late; }
   // Null if there is none, or if it does not fit the shape, as in a damaged recording.
   [[nodiscard]] const stats::Box* box() const {
@@ -107,7 +119,8 @@ struct TensorInfo {
   }
 };
 
-// An argument or a result. Only the member that `kind` names is meaningful.
+// An argument or a result. Only the member that `kind` names is meaningful, and `tensor` is empty
+// for the other kinds.
 struct Value {
   enum class Kind : uint8_t {
     None,
@@ -146,7 +159,7 @@ class Values {
     if (end() == std::to_address(slots_.end())) [[unlikely]]
       grow();
     Value& value = slots_[size_++];
-    value.kind = kind;
+    if (std::exchange(value.kind, kind) == Value::Kind::Tensor) value.tensor.clear();
     value.name = name;
     return value;
   }
@@ -212,6 +225,10 @@ struct MemoryChange {
   const Site* site = &kUnknownSite;  // of the op that made it or first used it
   bool is_borrowed = false;          // from numpy, a file or another process
   bool is_restated = false;  // as one of all that are alive, for a reader who missed the start
+
+  // No storage has this serial. Freeing it says that a step or a backward pass has begun with too
+  // many storages alive to look for frees among them.
+  static constexpr uint64_t kFreesAreLate = 0;
 };
 
 // One call of an op. The second group of members is filled when it steps out.

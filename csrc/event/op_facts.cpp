@@ -30,6 +30,7 @@ constexpr Row kTable[] = {
     "_empty_affine_quantized _empty_per_channel_affine_quantized resize resize_as _resize_output_ "
     "inductor::_alloc_from_pool"},
   {Fact::BringsData, "lift_fresh"},
+  {Fact::MapsFile, "from_file"},
   {Fact::UndeclaredView,
     "_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk view_as expand_as reshape_as "
     "inductor::_reinterpret_tensor"},
@@ -273,7 +274,8 @@ Facts Facts::of(std::string_view name) {
 }
 
 std::vector<std::string> names_with_facts() {
-  std::vector<std::string> names{std::string(kUnboxableOp)};
+  std::vector<std::string> names;
+  names.reserve(facts_by_name().size());
   for (const auto& [name, facts] : facts_by_name()) names.push_back(name);
   return names;
 }

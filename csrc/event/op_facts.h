@@ -18,6 +18,7 @@ enum class Fact : uint8_t {
   // What it does with memory, where its schema does not say so or says otherwise.
   Allocates,
   BringsData,  // it wraps data from outside torch, such as a numpy array
+  MapsFile,
   UndeclaredView,
   CopiesIfNeeded,  // it may return its argument, but programs call it for the copy
   Overwrites,      // it does not read the arguments that it writes to
@@ -160,9 +161,5 @@ std::string_view plain_name(std::string_view name);
 
 // No op has this name. It stands for an exception that Python code or autograd raised.
 inline constexpr std::string_view kRaiseOp = "python::raise";
-
-// Boxing would change what this op does, because its kernel compares its arguments' addresses.
-inline constexpr std::string_view kUnboxableOp = "aten::addr";
-inline constexpr std::string_view kUnboxableOverload = "out";
 
 }  // namespace simple_trace

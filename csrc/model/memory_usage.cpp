@@ -27,7 +27,10 @@ bool MemoryUsage::add(const Call& call) {
                            call.thread.tid == call.thread.pid;
   if (call.depth > 0 || !is_programs) return false;
   const Iterations::Sign sign = turns_.end(call);
-  const bool ends_iteration = sign != Iterations::Sign::None && !lacks_storages_;
+  // Without all the frees, the levels would seem to rise.
+  const bool has_levels = !std::exchange(frees_are_late_, false);
+  const bool ends_iteration = sign != Iterations::Sign::None && !lacks_storages_ && has_levels;
+  if (sign != Iterations::Sign::None && !has_levels) ++iterations_without_levels_;
   if (ends_iteration) {
     // What this call has made belongs to the next iteration.
     shift_newest(-1);
@@ -50,7 +53,9 @@ void MemoryUsage::shift_newest(int direction) {
 void MemoryUsage::apply(const MemoryChange& change, const Call& call) {
   using enum MemoryChange::Kind;
   const auto known = storages_.find(change.serial);
-  if (change.kind == Made || change.kind == Found) {
+  if (change.kind == Freed && change.serial == MemoryChange::kFreesAreLate) {
+    frees_are_late_ = true;
+  } else if (change.kind == Made || change.kind == Found) {
     if (known != storages_.end()) return;
     Account& account = account_for(change);
     if (account.device->bytes + account.device->borrowed > kMostBytesAlive) return;
@@ -114,12 +119,15 @@ void MemoryUsage::book(Account& account, int64_t bytes, int storages) {
 void MemoryUsage::end_iteration(Iterations::Sign sign) {
   // Another sign ends iterations at another point of the loop, so the old levels no longer compare.
   const bool starts_again = std::exchange(sign_, sign) != sign;
-  iterations_ = starts_again ? 0 : iterations_ + 1;
+  const int64_t span = 1 + std::exchange(iterations_without_levels_, 0);
+  iterations_ = starts_again ? 0 : iterations_ + span;
   for (auto& [place, line] : lines_) {
     Line::Growth& growth = line.growth;
     if (starts_again) line.highest = line.bytes;
     if (line.bytes > line.highest) {
-      if (growth.rises++ == 0) growth.first_iteration = growth.last_iteration = iterations_ - 1;
+      if (growth.rises == 0) growth.first_iteration = growth.last_iteration = iterations_ - span;
+      growth.rises +=
+          std::clamp<int64_t>(line.storages - line.storages_after_last_iteration, 1, span);
       growth.longest_pause = std::max(growth.longest_pause, iterations_ - growth.last_iteration);
       growth.last_iteration = iterations_;
       line.highest = line.bytes;

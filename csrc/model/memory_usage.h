@@ -90,6 +90,8 @@ class MemoryUsage {
   void shift_newest(int direction);
   void end_iteration(Iterations::Sign sign);
 
+  bool frees_are_late_ = false;
+  int64_t iterations_without_levels_ = 0;  // since the last that is counted in `iterations_`
   bool lacks_storages_;
   std::map<std::string_view, Device> devices_;
   std::map<std::tuple<uint32_t, uint32_t, int32_t, uint32_t, int32_t>, Line> lines_;

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "event/call.h"
 #include "event/consumer.h"
@@ -19,7 +20,7 @@ namespace simple_trace::recording {
 static_assert(std::endian::native == std::endian::little);
 
 inline constexpr std::array<char, 8> kMagic = files::kRecordingMagic;
-inline constexpr uint32_t kVersion = 4;
+inline constexpr uint32_t kVersion = 5;
 
 inline constexpr uint32_t kMinSlotSize = 8 << 10;
 inline constexpr uint32_t kMaxSlotSize = 256 << 10;
@@ -93,19 +94,43 @@ class RunningChecksum {
   // `records` must have grown only at its end since the last call. Zeros must follow it up to a
   // multiple of 8 bytes.
   uint64_t value_for(const char* records, uint32_t bytes) {
-    for (; done_ + 8 <= bytes; done_ += 8) state_ = mixed(records + done_);
-    const uint64_t state = done_ < bytes ? mixed(records + done_) : state_;
-    return uint64_t{bytes} << 32 | static_cast<uint32_t>(state ^ state >> 32);
+    for (; done_ + 8 <= bytes; done_ += 8) state_ = mixed(word_at(records + done_));
+    last_word_ = done_ < bytes ? word_at(records + done_) : 0;
+    return value(bytes);
+  }
+  // Writes `added`, which is under 8 bytes long, after the `bytes` that `records` has, and returns
+  // the new value. It reads nothing back, since a wide load after narrow stores stalls the
+  // processor.
+  [[gnu::always_inline]] uint64_t append(char* records, uint32_t bytes, uint64_t added,
+                                         uint32_t size) {
+    const uint32_t shift = 8 * (bytes - done_);
+    last_word_ |= added << shift;
+    std::memcpy(records + done_, &last_word_, 8);
+    bytes += size;
+    if (bytes >= done_ + 8) {
+      state_ = mixed(std::exchange(last_word_, added >> (64 - shift)));
+      done_ += 8;
+      if (bytes > done_) std::memcpy(records + done_, &last_word_, 8);
+    }
+    return value(bytes);
   }
 
  private:
-  [[nodiscard]] uint64_t mixed(const char* at) const {
+  static uint64_t word_at(const char* at) {
     uint64_t word = 0;
     std::memcpy(&word, at, sizeof(word));
+    return word;
+  }
+  [[nodiscard]] uint64_t mixed(uint64_t word) const {
     return (std::rotl(state_, 29) ^ word) * 0x9e3779b97f4a7c15;
+  }
+  [[nodiscard]] uint64_t value(uint32_t bytes) const {
+    const uint64_t state = done_ < bytes ? mixed(last_word_) : state_;
+    return uint64_t{bytes} << 32 | static_cast<uint32_t>(state ^ state >> 32);
   }
 
   uint64_t state_ = kOfNothing;
+  uint64_t last_word_ = 0;  // which is not yet whole
   uint32_t done_ = 0;
 };
 
@@ -116,7 +141,7 @@ enum class Record : uint8_t {
   Signature,
   Where,
   Position,
-  Call,
+  Call,  // these three and Names are in formats 1 to 4 only
   Resume,
   StepOut,
   Error,
@@ -134,7 +159,18 @@ enum class Record : uint8_t {
   Thread,
   TrainingEvent,
   Memory,
+  Event,
+  Operands,
 };
+
+// A record that begins with this number or a higher one is a predicted event. The excess is its
+// time, and nothing follows.
+inline constexpr uint64_t kPredictedEvent = 64;
+
+enum EventFlag : uint8_t { kRaised = 1, kFellBack = 2, kNotTimed = 4, kResumed = 8 };
+
+// How an operand that was not predicted is given.
+enum class Correction : uint8_t { Earlier, Unnamed, Named, kCount };
 
 // What a call that is written outside the order of calls stands for.
 enum class ExtraCall : uint8_t {
@@ -151,27 +187,5 @@ enum MemoryFlag : uint8_t { kBorrowed = 4, kRestated = 8 };
 inline constexpr std::array kTrainingEventNumbers = {
     &TrainingEvent::rate, &TrainingEvent::gradient_norm, &TrainingEvent::size,
     &TrainingEvent::moved, &TrainingEvent::exact};
-
-enum StepOutFlag : uint8_t { kRaised = 1, kFellBack = 2 };
-
-// A block's recent storages, which its writer and reader each keep, so that most take one byte.
-class RecentStorages {
- public:
-  uint64_t encode(uint64_t storage) {
-    uint64_t& slot = slots_[slot_of(storage)];
-    if (slot == storage) return slot_of(storage);
-    slot = storage;
-    return storage + kSlots;
-  }
-  uint64_t decode(uint64_t code) {
-    return code < kSlots ? slots_[code] : slots_[slot_of(code - kSlots)] = code - kSlots;
-  }
-
- private:
-  static constexpr uint64_t kSlots = 127;
-  static uint64_t slot_of(uint64_t storage) { return storage % kSlots; }
-
-  std::array<uint64_t, kSlots> slots_{};
-};
 
 }  // namespace simple_trace::recording

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "recording/format.h"
-#include "stats/hash.h"
 
 namespace simple_trace::recording {
 namespace {
@@ -11,6 +10,7 @@ namespace {
 using Kind = Value::Kind;
 
 constexpr uint64_t kEndOfList = 8;
+constexpr uint64_t kFloatOperand = 9;
 constexpr uint64_t kNamed = 16;
 static_assert(static_cast<uint64_t>(Kind::List) == 7, "the format numbers the kinds as Kind does");
 
@@ -54,7 +54,11 @@ void encode_tensor(ByteWriter& out, const TensorInfo& tensor) {
   }
 }
 
-void decode_tensor(ByteReader& in, const Definitions<Symbol>& symbols, TensorInfo& tensor) {
+void decode_tensor(ByteReader& in, const Definitions<Symbol>& symbols, const Operand& operand,
+                   TensorInfo& tensor) {
+  tensor.storage = operand.number;
+  tensor.parameter = operand.parameter;
+  tensor.role = operand.role;
   const uint64_t flags = in.number();
   tensor.fills_storage = (flags & kFillsStorage) != 0;
   tensor.trainable = (flags & kTrainable) != 0;
@@ -65,10 +69,6 @@ void decode_tensor(ByteReader& in, const Definitions<Symbol>& symbols, TensorInf
   tensor.device = symbols.at(in.number());
   tensor.form = symbols.at(in.number());
   tensor.offset = in.signed_number();
-  tensor.shape.clear();
-  tensor.strides.clear();
-  tensor.stats.clear();
-  tensor.parameter = tensor.role = {};
   for (uint64_t rank = in.number_up_to(kMaxDimensions); rank > 0; --rank) {
     tensor.shape.push_back(in.signed_number());
     if ((flags & kStrided) != 0) tensor.strides.push_back(in.signed_number());
@@ -102,38 +102,42 @@ std::shared_ptr<stats::Box> decode_box(ByteReader& in) {
 
 }  // namespace
 
-size_t encode_values(ByteWriter& out, const Values& values, size_t budget) {
+EncodedValues encode_values(ByteWriter& out, const Values& values, size_t budget) {
   int64_t items_left = 0;
+  size_t tensors = 0;
+  size_t floats = 0;
   for (size_t i = 0; i < values.size(); ++i) {
-    if (out.size() > budget) {
+    if (out.size() + floats * sizeof(double) > budget) {
       out.number(static_cast<uint64_t>(Kind::Word));
       out.text("...");
-      return i;
+      return {i, tensors + floats};
     }
     const Value& value = values[i];
-    out.number(static_cast<uint64_t>(value.kind) | (value.name.empty() ? 0 : kNamed));
+    const auto tag = value.kind == Kind::Float ? kFloatOperand : static_cast<uint64_t>(value.kind);
+    out.number(tag | (value.name.empty() ? 0 : kNamed));
     if (!value.name.empty()) out.number(value.name.id());
     switch (value.kind) {
       case Kind::None: break;
       case Kind::Bool:
       case Kind::Int: out.signed_number(value.integer); break;
-      case Kind::Float: out.real(value.real); break;
+      case Kind::Float: ++floats; break;
       case Kind::Word:
       case Kind::String: out.text(value.text); break;
-      case Kind::Tensor: encode_tensor(out, value.tensor); break;
+      case Kind::Tensor:
+        encode_tensor(out, value.tensor);
+        ++tensors;
+        break;
       case Kind::List: items_left = value.integer + 1; break;
     }
     if (--items_left == 0) out.number(kEndOfList);
   }
-  return values.size();
+  return {values.size(), tensors + floats};
 }
 
-uint64_t hash_values(const Values& values, uint64_t seed) {
-  uint64_t hash = seed + stats::kPositionStep;
-  const auto add = [&hash](uint64_t word) {
-    const __uint128_t product = static_cast<__uint128_t>(hash ^ word) * stats::kPositionStep;
-    hash = static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
-  };
+void digest_values(const Values& values, Digest& out) {
+  uint64_t hash = Digest::kOfNothing;
+  const auto add = [&hash](uint64_t word) { hash = extend_hash(hash, word); };
+  out.operands.clear();
   // A symbol's address is nearer to hand than its id, and leaves the top bits free.
   const auto with = [](Symbol symbol, uint64_t small) {
     return std::bit_cast<uintptr_t>(symbol) ^ (small << 48);
@@ -148,22 +152,24 @@ uint64_t hash_values(const Values& values, uint64_t seed) {
       if (!tensor.form.empty()) add(with(tensor.form, 0));
       for (const int64_t size : tensor.shape) add(size);
       for (const int64_t stride : tensor.strides) add(stride);
+      out.operands.push_back({tensor.storage, tensor.parameter, tensor.role});
     } else if (value.kind == Kind::Float) {
-      add(std::bit_cast<uint64_t>(value.real));
+      out.operands.push_back({std::bit_cast<uint64_t>(value.real)});
     } else if (value.kind == Kind::Word || value.kind == Kind::String) {
       add(XXH3_64bits(value.text.data(), value.text.size()));
     } else if (value.kind != Kind::None) {
       add(value.integer);
     }
   }
-  return hash;
+  out.hash = hash;
 }
 
 [[gnu::flatten]] void decode_values(ByteReader in, const Definitions<Symbol>& symbols,
-                                    std::span<const uint64_t> storages, Values& out) {
+                                    std::span<const Operand> operands, Values& out) {
   constexpr size_t kNoList = SIZE_MAX;
   size_t list = kNoList;
-  size_t tensors = 0;
+  size_t taken = 0;
+  const auto next_operand = [&] { return taken < operands.size() ? operands[taken++] : Operand{}; };
   out.clear();
   while (!in.empty()) {
     const uint64_t tag = in.number();
@@ -171,8 +177,10 @@ uint64_t hash_values(const Values& values, uint64_t seed) {
       list = kNoList;
       continue;
     }
-    const auto kind = static_cast<Kind>(tag & ~kNamed);
-    if ((tag & ~kNamed) >= kEndOfList || (kind == Kind::List && list != kNoList)) throw Malformed();
+    const bool is_operand = (tag & ~kNamed) == kFloatOperand;
+    if (!is_operand && (tag & ~kNamed) >= kEndOfList) throw Malformed();
+    const auto kind = is_operand ? Kind::Float : static_cast<Kind>(tag & ~kNamed);
+    if (kind == Kind::List && list != kNoList) throw Malformed();
     const Symbol name = (tag & kNamed) != 0 ? symbols.at(in.number()) : Symbol();
     if (list != kNoList) ++out[list].integer;
     Value& value = out.add(kind, name);
@@ -180,13 +188,12 @@ uint64_t hash_values(const Values& values, uint64_t seed) {
       case Kind::None: break;
       case Kind::Bool:
       case Kind::Int: value.integer = in.signed_number(); break;
-      case Kind::Float: value.real = in.real(); break;
+      case Kind::Float:
+        value.real = is_operand ? std::bit_cast<double>(next_operand().number) : in.real();
+        break;
       case Kind::Word:
       case Kind::String: value.text = in.bytes(in.number_up_to(kMaxTextLength)); break;
-      case Kind::Tensor:
-        decode_tensor(in, symbols, value.tensor);
-        value.tensor.storage = tensors < storages.size() ? storages[tensors++] : 0;
-        break;
+      case Kind::Tensor: decode_tensor(in, symbols, next_operand(), value.tensor); break;
       case Kind::List:
         value.integer = 0;
         list = out.size() - 1;

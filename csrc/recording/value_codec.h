@@ -6,18 +6,22 @@
 #include <unordered_map>
 
 #include "event/call.h"
+#include "event/digest.h"
 #include "recording/bytes.h"
 
 // How values and statistics are spelt inside records.
 namespace simple_trace::recording {
 
-// Writes everything except the tensors' storages and statistics, so that similar calls give the
-// same bytes. Beyond `budget` bytes, the rest are replaced by "...". Returns how many values it
-// wrote.
-size_t encode_values(ByteWriter& out, const Values& values, size_t budget);
+struct EncodedValues {
+  size_t values;
+  size_t operands;
+};
+// Writes everything except operands and statistics, so that similar calls give the same bytes.
+// Beyond `budget` bytes, the rest are replaced by "...". Returns how much it wrote.
+EncodedValues encode_values(ByteWriter& out, const Values& values, size_t budget);
 
-// A hash of all that encode_values() writes, which is quicker to compute than the encoding.
-uint64_t hash_values(const Values& values, uint64_t seed);
+// Its hash covers all that encode_values() writes.
+void digest_values(const Values& values, Digest& out);
 
 // What a block has defined, by the writer's ids.
 template <class Thing>
@@ -45,8 +49,8 @@ class Definitions {
 };
 
 void decode_values(ByteReader in, const Definitions<Symbol>& symbols,
-                   std::span<const uint64_t> storages, Values& out);
-// Gives the tensors among `values` their parameters' names.
+                   std::span<const Operand> operands, Values& out);
+// Gives the tensors among `values` their parameters' names, in formats 1 to 4.
 void decode_names(ByteReader in, const Definitions<Symbol>& symbols, Values& values);
 
 void encode_stats(ByteWriter& out, const stats::TensorStats& stats);

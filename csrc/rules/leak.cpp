@@ -64,7 +64,9 @@ class Leak final : public Rule {
   using Line = model::MemoryUsage::Line;
 
   void iteration_ended() {
-    if (run().memory().iterations() % kTimesToReport == 0) judge(/*at_end=*/false);
+    const int64_t now = run().memory().iterations();
+    const bool is_due = now / kTimesToReport != std::exchange(iterations_, now) / kTimesToReport;
+    if (is_due) judge(/*at_end=*/false);
   }
   // A buffer that is still filling looks like a leak, so a small one waits for the end.
   void finish() { judge(/*at_end=*/true); }
@@ -118,6 +120,7 @@ class Leak final : public Rule {
     report(std::move(finding));
   }
 
+  int64_t iterations_ = 0;
   bool has_reported_ = false;
 };
 

@@ -52,9 +52,10 @@ struct PythonStack {
   bool exists = false;  // it is one of Python's threads
   bool in_checkpoint = false;
   const Site* reentrant_checkpoint = nullptr;  // the line that began one whose forward is running
-  bool in_backward = false;   // the frame that started a backward pass is among them
-  bool in_optimizer = false;  // and likewise that of an optimizer's step()
-  bool printing = false;      // torch is turning a tensor into text
+  bool in_backward = false;     // the frame that started a backward pass is among them
+  bool in_optimizer = false;    // and likewise that of an optimizer's step()
+  bool printing = false;        // torch is turning a tensor into text
+  bool receives_batch = false;  // see PythonHooks::receives_batch
   ModuleCall outermost_call = ModuleCall::None;
 };
 
@@ -102,6 +103,8 @@ struct PythonHooks {
   std::string_view (*class_name)(const void* object);
   // With `in_backward`, the outermost module gets the path that it had in the forward pass.
   PythonStack (*read_stack)(bool in_backward);
+  // Whether a DataLoader is unpacking what a worker has sent. It is quicker than read_stack().
+  bool (*receives_batch)();
   // Marks the frame of the outermost module call, so that the next such call can be told from it.
   void (*mark_module_call)();
   // Its tensors stay alive while `use` runs.
@@ -146,8 +149,9 @@ struct MemoryAccount {
 
 // Set by the capture layer when it is loaded.
 struct DispatchHooks {
-  // Starts or stops following steps, and intercepting ops. Throws if that is impossible.
-  void (*set_active)(bool follows_steps, bool intercepts);
+  // Starts or stops following steps, intercepting ops, and counting what kernels allocate. Throws
+  // if that is impossible.
+  void (*set_active)(bool follows_steps, bool intercepts, bool counts_scratch);
   // Tags the calling thread, and the work it launches, for `this_thread`. Returns the tag.
   uint64_t (*tag_thread)();
   // The calling thread's own tag, after those of the threads that launched its current work.

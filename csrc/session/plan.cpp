@@ -26,6 +26,9 @@ Plan make_plan(const Settings& given) {
     plan.consumers.push_back(row);
     plan.has_rules |= consumer_table()[row].runs_rules;
   }
+  const Details& details = plan.needs.details;
+  plan.takes_digests = is_recording(options) && plan.consumers.size() == 1 && details.shapes &&
+                       details.where && !details.stats.any() && !details.memory;
   return plan;
 }
 

@@ -21,6 +21,8 @@ struct Plan {
   int signal;
   std::vector<size_t> consumers;  // their rows in the table
   bool has_rules = false;         // rules run live, and stay on inside other blocks
+  // A recording is the only consumer, and nothing else needs the descriptions of calls.
+  bool takes_digests = false;
 };
 
 }  // namespace simple_trace

@@ -29,13 +29,16 @@ void apply_stack() {
   const bool pauses_rules =
       std::ranges::any_of(sessions, [](const auto& one) { return one->options.is_exclusive; });
   bool intercepts = false;
+  bool counts_scratch = false;
   for (const auto& session : sessions) {
     session->is_idle = session->may_idle();
     intercepts |= !session->is_idle;
+    counts_scratch |= session->needs.details.scratch;
     if (session->plan->has_rules && !session->is_idle && !pauses_rules)
       ++session->switches_survived;
   }
-  if (const DispatchHooks* hooks = dispatch_hooks) hooks->set_active(!sessions.empty(), intercepts);
+  if (const DispatchHooks* hooks = dispatch_hooks)
+    hooks->set_active(!sessions.empty(), intercepts, counts_scratch);
 }
 
 // `change` returns the session that it has ended, if any.

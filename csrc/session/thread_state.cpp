@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/messages.h"
+#include "recording/write/recorder.h"
 #include "session/hooks.h"
 #include "session/session_stack.h"
 #include "session/thread_names.h"
@@ -24,30 +25,23 @@ ThreadSink::~ThreadSink() {
     for (const Session::Receiver& receiver : receivers_)
       session_->with_row(receiver.row, [&] { receiver.consumer->end_thread(); });
   } catch (const std::exception& failure) {
-    // The caller may hold a lock, and a session that has failed has already said so.
+    // A session that has failed has already said so.
     if (session_->failed) return;
     report_later("a thread's last statistics could not be written", failure.what());
     session_->note_stop("tracing", failure.what(), /*stops_recording=*/true);
   }
 }
 
-bool ThreadSink::begin(const Op& op, Call& call) {
-  if (!opened_) [[unlikely]] {
-    if (session_->needs.explanations) thread_.name = named_thread().name;
-    const std::lock_guard lock(process::mutex());
-    receivers_ = session_->open(thread_);
-    dump_store_ = session_->store();
-    wants_every_call_ = !std::ranges::all_of(receivers_, &Session::Receiver::is_filtered);
-    if (session_->needs.crashes) crash_watch_.emplace(receivers_, thread_.tid);
-    opened_ = true;
-  }
-  call.op = &op;
-  call.thread = thread_;
-  call.index = position_->next_index++;
-  call.depth = position_->depth++;
-  call.clear();
-  if (crash_watch_) crash_watch_->begin(call);
-  return wants_every_call_ || shows(call);
+void ThreadSink::open() {
+  if (session_->needs.explanations) thread_.name = named_thread().name;
+  const std::lock_guard lock(process::mutex());
+  receivers_ = session_->open(thread_);
+  if (session_->plan->takes_digests && !receivers_.empty())
+    only_recorder_ = dynamic_cast<recording::Recorder*>(receivers_.front().consumer.get());
+  dump_store_ = session_->store();
+  wants_every_call_ = !std::ranges::all_of(receivers_, &Session::Receiver::is_filtered);
+  if (session_->needs.crashes) crash_watch_.emplace(receivers_, thread_.tid);
+  opened_ = true;
 }
 
 template <class Tell>
@@ -67,6 +61,14 @@ void ThreadSink::step_out(const Call& call) {
   tell([&](Consumer& consumer, bool is_filtered) {
     if (!is_filtered || shows(call)) consumer.step_out(call);
   });
+}
+
+bool ThreadSink::call_into(Call& call, const Digest& arguments, bool is_described) {
+  return !usable() || only_recorder_->call_into(call, arguments, is_described);
+}
+
+bool ThreadSink::step_out(const Call& call, const Digest& results, bool is_described) {
+  return !usable() || only_recorder_->step_out(call, results, is_described);
 }
 
 void ThreadSink::note_training_event(TrainingEvent& event) {
@@ -93,23 +95,22 @@ void ThreadSink::catch_up() {
   tell([](Consumer& consumer, bool /*is_filtered*/) { consumer.catch_up(); });
 }
 
-ThreadState* ThreadState::current() {
-  // This has no destructor, so it is quick to reach and can still be read after `owner` is gone.
-  static thread_local struct {
-    ThreadState* state;
-    bool was_made;
-  } local;
-  if (!local.was_made) [[unlikely]] {
-    static thread_local struct Owner {
-      ThreadState state;
-      ~Owner() { local.state = nullptr; }
-    } owner;
-    local = {&owner.state, true};
-  }
-  return local.state;
+constinit thread_local ThreadState* ThreadState::current_ = nullptr;
+
+ThreadState* ThreadState::make_current() {
+  // This has no destructor, so it can still be read after `owner` is gone.
+  static thread_local bool was_made = false;
+  if (std::exchange(was_made, true)) return nullptr;
+  static thread_local struct Owner {
+    ThreadState state;
+    ~Owner() { current_ = nullptr; }
+  } owner;
+  return current_ = &owner.state;
 }
 
 void ThreadState::refresh() {
+  // It outlives the lock, because closing a sink takes its consumers' locks, which come first.
+  std::vector<std::shared_ptr<ThreadSink>> unwanted;
   const std::lock_guard lock(process::mutex());
   generation_ = process::generation;
   if (std::exchange(forks_, process::forks) != process::forks) {
@@ -128,9 +129,11 @@ void ThreadState::refresh() {
   };
   sink_ = nullptr;
   layers_.clear();
-  std::erase_if(sinks_, [&](const auto& sink) {
-    return sink->thread() != thread || !is_wanted(sink->session());
-  });
+  for (auto& sink : sinks_) {
+    if (sink->thread() != thread || !is_wanted(sink->session()))
+      unwanted.push_back(std::move(sink));
+  }
+  std::erase(sinks_, nullptr);
   for (const auto& session : sessions) {
     if (!is_wanted(*session)) continue;
     layers_.push_back(sink_to(session, thread));

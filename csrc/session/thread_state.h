@@ -7,11 +7,16 @@
 
 #include "base/sweep.h"
 #include "event/call.h"
+#include "event/digest.h"
 #include "session/crash_watch.h"
 #include "session/filter.h"
 #include "session/session.h"
 
 namespace simple_trace {
+
+namespace recording {
+class Recorder;
+}
 
 // Connects one thread to one session. It numbers, nests and filters the thread's calls, and passes
 // them to the consumers. A call keeps the sink that it began in, so its step-out goes to the same
@@ -40,13 +45,27 @@ class ThreadSink {
 
   // Makes `call`, whose `where` is already set, the thread's next call of `op`. Later calls are one
   // level deeper until end(). Returns whether any consumer wants call_into() and step_out() for it.
-  bool begin(const Op& op, Call& call);
+  [[gnu::always_inline]] bool begin(const Op& op, Call& call) {
+    if (!opened_) [[unlikely]]
+      open();
+    call.op = &op;
+    call.thread = thread_;
+    call.index = position_->next_index++;
+    call.depth = position_->depth++;
+    call.clear();
+    if (crash_watch_) crash_watch_->begin(call);
+    return wants_every_call_ || shows(call);
+  }
   void end() {
     --position_->depth;
     if (crash_watch_) crash_watch_->end();
   }
   void call_into(const Call& call);
   void step_out(const Call& call);
+  // After begin(), whether these two may take the place of those. See Recorder for how they work.
+  [[nodiscard]] bool takes_digests() const { return only_recorder_ != nullptr; }
+  bool call_into(Call& call, const Digest& arguments, bool is_described);
+  bool step_out(const Call& call, const Digest& results, bool is_described);
   void note_training_event(TrainingEvent& event);
   // See the members of Consumer with these names.
   std::optional<FindingError> take_error();
@@ -58,6 +77,7 @@ class ThreadSink {
  private:
   // A forked child inherits its parent's sinks, and is in the middle of a call if an op forked.
   [[nodiscard]] bool usable() const { return !session_->failed && forks_ == process::forks; }
+  void open();
   template <class Tell>
   void tell(const Tell& tell_one);
   bool shows(const Call& call) { return !is_outer && filter_.shows(call); }
@@ -70,6 +90,7 @@ class ThreadSink {
   bool opened_ = false;
   bool wants_every_call_ = false;
   std::vector<Session::Receiver> receivers_;
+  recording::Recorder* only_recorder_ = nullptr;
   DumpStore* dump_store_ = nullptr;
   std::optional<CrashWatch> crash_watch_;
 };
@@ -99,7 +120,7 @@ class ThreadState {
   };
 
   // Null once the state has been destroyed, after which other destructors may still run ops.
-  static ThreadState* current();
+  static ThreadState* current() { return current_ != nullptr ? current_ : make_current(); }
 
   ThreadState() = default;
   ThreadState(const ThreadState&) = delete;
@@ -189,6 +210,7 @@ class ThreadState {
 
   static constexpr size_t kSlotsOfLayer = kTraining + 1;
 
+  static ThreadState* make_current();
   void refresh();
   std::shared_ptr<ThreadSink> sink_to(const std::shared_ptr<Session>& session,
                                       const ThreadId& thread);
@@ -197,6 +219,8 @@ class ThreadState {
   [[gnu::noinline]] void make_part() {
     parts_[Derived::kSlot] = std::make_unique<Derived>();
   }
+
+  static constinit thread_local ThreadState* current_;
 
   uint64_t generation_ = 0;
   std::shared_ptr<ThreadSink> sink_;  // of the current layer

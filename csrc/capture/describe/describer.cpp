@@ -19,7 +19,6 @@ namespace {
 using Kind = Value::Kind;
 
 constexpr size_t kMaxStringLength = 200;
-constexpr size_t kMaxPlainItems = 256;  // lists of tensors are never cut
 
 // Reaches a protected member of TensorImpl.
 struct OwnDevice : c10::TensorImpl {
@@ -58,9 +57,7 @@ bool is_row_major(const TensorInfo& info) {
 
 void describe_plain(const c10::TensorImpl& impl, TensorInfo& out) {
   const c10::Storage& storage = impl.unsafe_storage();
-  out.form = {};
   // Quicker than assign(), which calls memmove for these few numbers.
-  out.shape.clear();
   for (const int64_t size : impl.sizes()) out.shape.push_back(size);
   const bool contiguous = impl.is_contiguous();
   for (const int64_t stride : contiguous ? c10::IntArrayRef() : impl.strides())
@@ -73,6 +70,11 @@ void describe_plain(const c10::TensorImpl& impl, TensorInfo& out) {
 
 bool is_strided_nested(c10::DispatchKeySet keys) {
   return keys.has(c10::DispatchKey::NestedTensor) && !keys.has(c10::DispatchKey::Python);
+}
+
+void mark_written(Values& values, size_t start) {
+  for (Value& value : std::span(values.begin() + start, values.end()))
+    value.tensor.written = value.kind == Kind::Tensor;
 }
 
 void add_word(Values& out, Symbol name, std::string_view word) {
@@ -140,10 +142,13 @@ c10::Device own_device(const at::Tensor& tensor) {
   return OwnDevice::of(*tensor.unsafeGetTensorImpl());
 }
 
-bool is_trainable(const at::TensorBase& tensor) {
+// Tensor::is_leaf() would bring a view's history up to date, which makes an autograd node.
+AutogradFlags autograd_flags(const at::TensorBase& tensor) {
   const auto* meta =
       static_cast<torch::autograd::AutogradMeta*>(tensor.unsafeGetTensorImpl()->autograd_meta());
-  return meta != nullptr && meta->requires_grad_ && !meta->grad_fn_;
+  if (meta == nullptr) return {false, false};
+  if (meta->grad_fn_) return {false, true};
+  return {meta->requires_grad_, meta->requires_grad_ || meta->requires_grad()};
 }
 
 [[gnu::flatten]] void TensorDescriber::describe(const at::Tensor& tensor, TensorInfo& out) {
@@ -153,14 +158,9 @@ bool is_trainable(const at::TensorBase& tensor) {
   out.dtype = last_dtype_name_;
   if (const c10::Device device = own_device(tensor); device != last_device_) note_device(device);
   out.device = last_device_name_;
-  out.stats.clear();
-  out.strides.clear();
-  out.late = nullptr;
-  out.trainable = is_trainable(tensor);
-  out.in_graph = impl.autograd_meta() != nullptr && impl.autograd_meta()->requires_grad();
-  out.written = false;
-  out.is_new = false;
-  out.parameter = out.role = {};
+  const AutogradFlags autograd = autograd_flags(tensor);
+  out.trainable = autograd.is_trainable;
+  out.in_graph = autograd.is_in_graph;
   if (is_plain(tensor) && impl.unsafe_storage()) [[likely]]
     return describe_plain(impl, out);
   describe_unusual(tensor, out);
@@ -182,9 +182,6 @@ bool is_trainable(const at::TensorBase& tensor) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   const c10::DispatchKeySet keys = impl.key_set();
   out.form = form_of(tensor);
-  out.storage = 0;
-  out.offset = 0;
-  out.fills_storage = false;
   if (is_strided_nested(keys) &&
       dynamic_cast<const at::native::NestedTensorImpl*>(&impl) != nullptr) {
     return copy_nested_sizes(tensor, out.shape);
@@ -227,17 +224,12 @@ const std::vector<DescribedTensor>& Describer::add_arguments(RunningCall& runnin
   tensors_.clear();
   Values& out = running.call.arguments;
   // With statistics, even a filtered-out op is described, to track which tensors hold values.
-  const bool all = running.wanted || running.sink->session().needs.details.stats.any();
+  if (!running.wanted && !running.sink->session().needs.details.stats.any()) return tensors_;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Schema::Argument& declared = running.serving.schema->arguments[i];
     const size_t start = out.size();
-    if (all) add_item(out, arguments[i], &declared);
-    if (!declared.written) continue;
-    using Held = c10::MaybeOwned<c10::IValue>;
-    running.written.emplace_back(i, running.tensors == Tensors::OutliveCall
-                                        ? Held::borrowed(arguments[i])
-                                        : Held::owned(std::in_place, arguments[i]));
-    for (size_t item = start; item < out.size(); ++item) out[item].tensor.written = true;
+    add_item(out, arguments[i], &declared);
+    if (declared.written) mark_written(out, start);
   }
   return tensors_;
 }
@@ -259,7 +251,7 @@ const std::vector<DescribedTensor>& Describer::add_results(RunningCall& running,
     });
     const size_t start = out.size();
     if (is_new) add_item(out, *value, &running.serving.schema->arguments[position]);
-    for (size_t item = start; item < out.size(); ++item) out[item].tensor.written = true;
+    mark_written(out, start);
   }
   return tensors_;
 }

@@ -10,6 +10,8 @@
 
 namespace simple_trace::capture {
 
+inline constexpr size_t kMaxPlainItems = 256;  // lists of tensors are never cut
+
 Symbol dtype_name(c10::ScalarType dtype);
 Symbol layout_name(c10::Layout layout);
 
@@ -32,12 +34,17 @@ struct ToIValue {
 
 // A tensor's device, without asking a subclass that overrides it.
 c10::Device own_device(const at::Tensor& tensor);
-// Tensor::is_leaf() would bring a view's history up to date, which makes an autograd node.
-bool is_trainable(const at::TensorBase& tensor);
+
+struct AutogradFlags {
+  bool is_trainable;
+  bool is_in_graph;
+};
+AutogradFlags autograd_flags(const at::TensorBase& tensor);
 
 // Describes any kind of tensor from its own fields, because asking a subclass would run its Python.
 class TensorDescriber {
  public:
+  // `out` must be empty.
   void describe(const at::Tensor& tensor, TensorInfo& out);
 
  private:

@@ -1,7 +1,5 @@
 #include "capture/describe/operators.h"
 
-#include <atomic>
-
 #include "base/leaked_singleton.h"
 #include "event/call.h"
 
@@ -124,13 +122,6 @@ bool writes_to(const c10::OperatorHandle& op, Facts facts, const c10::Argument& 
   return facts.has(Fact::UpdatesRunningStatistics) && argument.name().starts_with("running_");
 }
 
-std::atomic<uint64_t> deleted_operators{0};
-
-struct DeletionCounter final : c10::OpRegistrationListener {
-  void onOperatorRegistered(const c10::OperatorHandle& /*op*/) override {}
-  void onOperatorDeregistered(const c10::OperatorHandle& /*op*/) override { ++deleted_operators; }
-};
-
 Schema read_schema(const c10::OperatorHandle& handle) {
   Schema schema;
   schema.name = Symbol(c10::toString(handle.operator_name()));
@@ -141,25 +132,24 @@ Schema read_schema(const c10::OperatorHandle& handle) {
       type = optional->getElementType();
     if (argument.name() == "non_blocking") schema.non_blocking = schema.arguments.size();
     const bool written = writes_to(handle, schema.facts, argument);
-    schema.arguments.push_back({Symbol(argument.name()), type->kind(), written});
+    schema.add({Symbol(argument.name()), type->kind(), written});
   }
   schema.traits = traits_of(handle, schema.facts);
   schema.takes_tensor_options = handle.hasKernelForDispatchKey(c10::DispatchKey::BackendSelect);
   return schema;
 }
 
+}  // namespace
+
+struct Operators::DeletionCounter final : c10::OpRegistrationListener {
+  void onOperatorRegistered(const c10::OperatorHandle& /*op*/) override {}
+  void onOperatorDeregistered(const c10::OperatorHandle& /*op*/) override { ++deletions_; }
+};
+
 // A factory's backend comes from its dtype, layout and device arguments, as in BackendSelect.
-c10::DispatchKeySet keys_from_options(const Schema& schema, c10::ArrayRef<c10::IValue> arguments) {
-  std::optional<c10::ScalarType> dtype;
-  std::optional<c10::Layout> layout;
-  std::optional<c10::Device> device;
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    const c10::IValue& value = arguments[i];
-    const c10::TypeKind type = schema.arguments[i].type;
-    if (value.isDevice()) device = value.toDevice();
-    if (value.isInt() && type == c10::TypeKind::ScalarTypeType) dtype = value.toScalarType();
-    if (value.isInt() && type == c10::TypeKind::LayoutType) layout = value.toLayout();
-  }
+c10::DispatchKeySet Operators::keys_from_options(const Schema& schema,
+                                                 const CallValues& arguments) {
+  const auto [dtype, layout, device] = arguments.factory_options(schema);
   try {
     return c10::DispatchKeySet(c10::computeDispatchKey(dtype, layout, device));
   } catch (const c10::Error&) {
@@ -167,27 +157,38 @@ c10::DispatchKeySet keys_from_options(const Schema& schema, c10::ArrayRef<c10::I
   }
 }
 
-}  // namespace
+bool Operators::has_other_kernel(const c10::OperatorHandle& handle, const Operator& serving) {
+  return serving.has_backend_kernel != has_own_kernel(handle, serving.backend);
+}
 
-Operator Operators::find(const c10::OperatorHandle& handle, c10::DispatchKeySet keys,
-                         c10::ArrayRef<c10::IValue> arguments) {
-  std::unique_ptr<Known>& known = by_address_[std::hash<c10::OperatorHandle>{}(handle)];
-  const uint64_t deletions = deleted_operators.load(std::memory_order_relaxed);
-  if (!known || known->deletions != deletions) [[unlikely]] {
+void Schema::add(const Argument& argument) {
+  if (argument.written) written.push_back(arguments.size());
+  arguments.push_back(argument);
+  const auto type = static_cast<uint64_t>(argument.type);
+  hash = extend_hash(hash,
+                     uint64_t{argument.name.id()} << 32 | type << 1 | (argument.written ? 1 : 0));
+}
+
+Operators::Recent Operators::find_known(const c10::OperatorHandle& handle,
+                                        c10::DispatchKeySet keys) {
+  const size_t address = std::hash<c10::OperatorHandle>{}(handle);
+  std::unique_ptr<Known>& known = by_address_[address];
+  const uint64_t deletions = deletions_.load(std::memory_order_relaxed);
+  if (!known || known->deletions != deletions) {
     if (known) outdated_.push_back(std::move(known));
     known = std::make_unique<Known>(Known{read_schema(handle), {}, deletions});
   }
   const Schema& schema = known->schema;
-  if (schema.takes_tensor_options) keys = keys | keys_from_options(schema, arguments);
-
+  const auto recent = [&](const Operator& serving) {
+    const bool is_settled =
+        serving.backend == c10::DispatchKey::Undefined ||
+        (schema.facts.has(Fact::Aten) && serving.backend == c10::DispatchKey::CPU);
+    return Recent{address, deletions, is_settled, serving};
+  };
   auto& servings = known->servings;
   if (const auto found = std::ranges::find(servings, keys, &Operator::keys);
       found != servings.end()) {
-    // torch does not announce new or removed kernels, so check again unless this is an aten op on
-    // the CPU.
-    const bool settled = schema.facts.has(Fact::Aten) && found->backend == c10::DispatchKey::CPU;
-    if (settled || found->has_backend_kernel == has_own_kernel(handle, found->backend))
-      return *found;
+    if (!has_other_kernel(handle, *found)) return recent(*found);
     servings.erase(found);
   }
   const Kernel kernel = kernel_serving(handle, keys);
@@ -198,16 +199,17 @@ Operator Operators::find(const c10::OperatorHandle& handle, c10::DispatchKeySet 
                             (torch_kernel ? Op::kTorchKernel : 0));
   const Op& op = Op::intern(schema.name, Symbol(c10::toString(kernel.key)), traits);
   servings.push_back({&schema, &op, keys, kernel.backend, has_own_kernel(handle, kernel.backend)});
-  return servings.back();
+  return recent(servings.back());
 }
 
 Operator outside_operator(const OutsideOp& op, c10::DispatchKeySet keys, size_t arguments,
                           Schema& schema) {
   schema.name = op.op->name;
   schema.arguments.clear();
+  schema.written.clear();
   for (size_t i = 0; i < arguments; ++i) {
     const auto declared = i < op.arguments.size() ? op.arguments[i] : OutsideOp::Argument{};
-    schema.arguments.push_back({declared.name, c10::TypeKind::AnyType, declared.written});
+    schema.add({declared.name, c10::TypeKind::AnyType, declared.written});
   }
   return {&schema, op.op, keys, c10::DispatchKey::Undefined, false};
 }
@@ -215,7 +217,7 @@ Operator outside_operator(const OutsideOp& op, c10::DispatchKeySet keys, size_t 
 void watch_operator_registry() {
   leaked_singleton([] {
     return c10::Dispatcher::singleton().addRegistrationListener(
-        std::make_unique<DeletionCounter>());
+        std::make_unique<Operators::DeletionCounter>());
   });
 }
 

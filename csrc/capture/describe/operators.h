@@ -4,11 +4,15 @@
 #include <c10/util/flat_hash_map.h>
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "capture/describe/call_values.h"
+#include "event/digest.h"
 #include "session/hooks.h"
 
 namespace simple_trace::capture {
@@ -23,10 +27,14 @@ struct Schema {
 
   Symbol name;
   std::vector<Argument> arguments;
+  uint64_t hash = Digest::kOfNothing;  // of `arguments`
   Facts facts;
-  uint16_t traits = 0;  // of Op, as far as they do not depend on the kernel
+  std::vector<size_t> written;  // the positions of those arguments
+  uint16_t traits = 0;          // of Op, as far as they do not depend on the kernel
   bool takes_tensor_options = false;
   std::optional<size_t> non_blocking;  // the position of that argument
+
+  void add(const Argument& argument);
 };
 
 struct NamedArguments {
@@ -59,8 +67,15 @@ inline bool ignores_values(const Op& op) {
 // One thread's cache of the operators it has called.
 class Operators {
  public:
-  Operator find(const c10::OperatorHandle& handle, c10::DispatchKeySet keys,
-                c10::ArrayRef<c10::IValue> arguments);
+  // The result is valid until the next call.
+  [[gnu::always_inline]] const Operator& find(const c10::OperatorHandle& handle,
+                                              c10::DispatchKeySet keys,
+                                              const CallValues& arguments) {
+    const Operator& found = find_recent(handle, keys);
+    return found.schema->takes_tensor_options
+               ? find_recent(handle, keys | keys_from_options(*found.schema, arguments))
+               : found;
+  }
   // Frees outdated schemas. Call it only while no Operator from find() is in use.
   void release_outdated() { outdated_.clear(); }
 
@@ -71,6 +86,35 @@ class Operators {
     uint64_t deletions;  // once an operator is deleted, another may take its address
   };
 
+  // Each fills one line of the processor's cache.
+  struct alignas(64) Recent {
+    size_t address = 0;
+    uint64_t deletions = 0;
+    // torch does not announce new or removed kernels, so all but aten's on the CPU are checked
+    // again.
+    bool is_settled = false;
+    Operator serving{};
+  };
+  struct DeletionCounter;
+  friend void watch_operator_registry();
+
+  [[gnu::always_inline]] const Operator& find_recent(const c10::OperatorHandle& handle,
+                                                     c10::DispatchKeySet keys) {
+    const size_t address = std::hash<c10::OperatorHandle>{}(handle);
+    Recent& recent = recent_[extend_hash(address, keys.raw_repr()) % recent_.size()];
+    if (recent.address != address || recent.serving.keys != keys ||
+        recent.deletions != deletions_.load(std::memory_order_relaxed) ||
+        (!recent.is_settled && has_other_kernel(handle, recent.serving))) [[unlikely]] {
+      recent = find_known(handle, keys);
+    }
+    return recent.serving;
+  }
+  Recent find_known(const c10::OperatorHandle& handle, c10::DispatchKeySet keys);
+  static bool has_other_kernel(const c10::OperatorHandle& handle, const Operator& serving);
+  static c10::DispatchKeySet keys_from_options(const Schema& schema, const CallValues& arguments);
+
+  static inline std::atomic<uint64_t> deletions_{0};
+  std::array<Recent, 512> recent_;
   ska::flat_hash_map<size_t, std::unique_ptr<Known>> by_address_;
   std::vector<std::unique_ptr<Known>> outdated_;
 };

@@ -97,19 +97,26 @@ void name_parameter(void* tensor, Symbol name) {
 const ParameterNames::Name* ParameterNames::find(const at::Tensor& tensor) {
   const auto* storage = tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
   const uint32_t stamp = stamps[stamp_index(storage)].load(std::memory_order_relaxed);
-  if (stamp == 0) [[likely]]
-    return nullptr;
+  return stamp != 0 ? find_cached(tensor, stamp) : nullptr;
+}
+
+[[gnu::noinline]] const ParameterNames::Name* ParameterNames::find_cached(const at::Tensor& tensor,
+                                                                          uint32_t stamp) {
   const TensorBytes extent(tensor);
-  Cached& cached = cache_[(storage_number(storage) + extent.begin) % cache_.size()];
-  if (cached.storage != storage || cached.begin != extent.begin || cached.stamp != stamp) {
-    cached = {.storage = storage, .begin = extent.begin, .stamp = stamp};
-    const std::lock_guard lock(process::mutex());
-    const auto& entries = leaked_singleton<NameTable>().entries;
-    const auto before = std::reverse_iterator(entries.upper_bound({storage, extent.begin}));
-    if (before != entries.rend() && before->first.first == storage)
-      std::tie(cached.end, cached.name) = std::tie(before->second.end, before->second.name);
+  Cached& cached = cache_[(storage_number(extent.storage) + extent.begin) % cache_.size()];
+  if (cached.storage != extent.storage || cached.begin != extent.begin || cached.stamp != stamp) {
+    cached = {.storage = extent.storage, .begin = extent.begin, .stamp = stamp};
+    fill(cached);
   }
   return extent.end <= cached.end ? &cached.name : nullptr;
+}
+
+[[gnu::noinline]] void ParameterNames::fill(Cached& cached) {
+  const std::lock_guard lock(process::mutex());
+  const auto& entries = leaked_singleton<NameTable>().entries;
+  const auto before = std::reverse_iterator(entries.upper_bound({cached.storage, cached.begin}));
+  if (before != entries.rend() && before->first.first == cached.storage)
+    std::tie(cached.end, cached.name) = std::tie(before->second.end, before->second.name);
 }
 
 const ParameterNames::Name* ParameterNames::find_or_search(const at::Tensor& tensor) {
@@ -117,11 +124,13 @@ const ParameterNames::Name* ParameterNames::find_or_search(const at::Tensor& ten
   const PythonHooks* hooks = python_hooks;
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   const void* object = impl.pyobj_slot()->load_pyobj();
-  if (hooks == nullptr || object == nullptr || !impl.unsafe_storage() ||
-      !hooks->is_parameter(object)) {
-    return nullptr;
-  }
-  if (!hooks->name_visible_parameters(/*only_innermost=*/true)) return nullptr;
+  const bool is_parameter =
+      hooks != nullptr && object != nullptr && impl.unsafe_storage() && hooks->is_parameter(object);
+  return is_parameter ? search(tensor) : nullptr;
+}
+
+[[gnu::noinline]] const ParameterNames::Name* ParameterNames::search(const at::Tensor& tensor) {
+  if (!python_hooks.load()->name_visible_parameters(/*only_innermost=*/true)) return nullptr;
   if (find(tensor) == nullptr && search_everywhere() && find(tensor) == nullptr)
     set_name(tensor, {});
   return find(tensor);
@@ -137,12 +146,8 @@ bool ParameterNames::search_everywhere() {
 
 void ParameterNames::name_arguments(RunningCall& running,
                                     std::span<const DescribedTensor> tensors) {
-  const bool is_top_level = running.parent == nullptr;
-  credit_ = std::min(credit_ + 1, kMostCredit);
-  if (is_top_level && running.call.where.phase == Phase::Optimizer && looks_left_ > 0)
-    follow_new_state(running);
   for (const auto& [tensor, position] : tensors) {
-    copy_name(is_top_level ? find_or_search(*tensor) : find(*tensor),
+    copy_name(running.parent == nullptr ? find_or_search(*tensor) : find(*tensor),
               running.call.arguments[position].tensor);
   }
   if (running.call.op->has(Fact::ReplacesData) && tensors.size() == 2) [[unlikely]] {

@@ -18,6 +18,13 @@ class ParameterNames final : public ThreadState::Part {
  public:
   static constexpr auto kSlot = ThreadState::kParameters;
 
+  // Call it before a call's arguments are named.
+  void begin_call(const RunningCall& running) {
+    credit_ = std::min(credit_ + 1, kMostCredit);
+    if (looks_left_ > 0 && running.parent == nullptr &&
+        running.call.where.phase == Phase::Optimizer)
+      follow_new_state(running);
+  }
   void name_arguments(RunningCall& running, std::span<const DescribedTensor> tensors);
   // Give the results their statistics first.
   void name_results(RunningCall& running, std::span<const DescribedTensor> tensors);
@@ -33,6 +40,8 @@ class ParameterNames final : public ThreadState::Part {
   };
   // Null if the tensor has no entry. It is valid until the next call.
   const Name* find(const at::Tensor& tensor);
+  // The same, but it asks Python about an nn.Parameter that has no entry.
+  const Name* find_or_search(const at::Tensor& tensor);
 
  private:
   struct Cached {
@@ -43,8 +52,9 @@ class ParameterNames final : public ThreadState::Part {
     Name name;
   };
 
-  // Asks Python about an nn.Parameter that has no entry.
-  const Name* find_or_search(const at::Tensor& tensor);
+  const Name* find_cached(const at::Tensor& tensor, uint32_t stamp);
+  void fill(Cached& cached);
+  const Name* search(const at::Tensor& tensor);
   // Returns false if it is too early to tell, or if searches have cost too much lately.
   bool search_everywhere();
   void name_state(const SteppingOptimizer& optimizer);
@@ -61,8 +71,9 @@ class ParameterNames final : public ThreadState::Part {
   bool may_have_new_state_ = false;
 };
 
-inline void copy_name(const ParameterNames::Name* name, TensorInfo& info) {
-  if (name != nullptr) std::tie(info.parameter, info.role) = std::tie(name->parameter, name->role);
+// To a TensorInfo or an Operand.
+void copy_name(const ParameterNames::Name* name, auto& to) {
+  if (name != nullptr) std::tie(to.parameter, to.role) = std::tie(name->parameter, name->role);
 }
 
 }  // namespace simple_trace::capture

@@ -13,9 +13,6 @@
 
 namespace simple_trace::capture {
 
-// Whether an op's caller holds on to its arguments. A boxed kernel takes them off the stack.
-enum class Tensors : uint8_t { MayBeReleased, OutliveCall };
-
 // How an op uses a few elements of a large first argument. See measure/touched.h.
 struct Touch {
   enum Kind : uint8_t { None, Gathers, Overwrites, Updates };
@@ -27,14 +24,16 @@ struct Touch {
 // An op that is running on this thread.
 struct RunningCall {
   Call call;
+  Digest digest;               // of its arguments, if the sink takes that
+  int64_t started_ns = 0;      // from which its duration counts
   ThreadSink* sink = nullptr;  // null if the op and all inside it are kept out of the trace
   std::shared_ptr<ThreadSink> own_sink;  // the same, unless its parent keeps that alive
-  Tensors tensors = Tensors::MayBeReleased;
   Operator serving{};
   Schema outside_schema;  // what `serving` points to, for an OutsideOp
   ThreadState* thread = nullptr;
   RunningCall* parent = nullptr;
-  size_t layer = 0;  // see ThreadState::InLayer
+  std::unique_ptr<RunningCall> child;  // kept for the next, so that its buffers are too
+  size_t layer = 0;                    // see ThreadState::InLayer
   // The same op in the layers next to it.
   RunningCall* outer = nullptr;
   RunningCall* inner = nullptr;
@@ -42,8 +41,9 @@ struct RunningCall {
   bool wanted = false;                  // by any consumer
   // One of torch's kernels called it, and may be handing it buffers that are only partly filled.
   bool inside_kernel = false;
-  bool is_sampled = false;    // see watch/in_place_update_sampler.h
-  bool has_snapshot = false;  // see keep/snapshot_store.h
+  bool has_collected = false;  // some of the members below may hold something
+  bool is_sampled = false;     // see watch/in_place_update_sampler.h
+  bool has_snapshot = false;   // see keep/snapshot_store.h
   uint64_t readings_before = 0;
   std::optional<c10::Device> accelerator;
   bool copies_late = false;  // what it copies from the accelerator arrives after it has returned

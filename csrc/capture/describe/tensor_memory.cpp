@@ -91,7 +91,7 @@ NumberFormat number_format(c10::ScalarType dtype) {
 bool is_torchs_memory(const c10::Storage& storage) {
   const auto deleter =
       leaked_singleton([] { return c10::GetDefaultCPUAllocator()->raw_deleter(); });
-  // The second may be the wrapper that counts scratch memory.
+  // The second may be that of an allocator which the program has set.
   const c10::DeleterFnPtr own = storage.data_ptr().get_deleter();
   return own == deleter || own == c10::GetCPUAllocator()->raw_deleter();
 }

@@ -4,6 +4,7 @@
 
 #include <exception>
 
+#include "capture/describe/call_values.h"
 #include "capture/describe/running_call.h"
 #include "session/hooks.h"
 
@@ -17,17 +18,22 @@ ThreadState* traced_thread();
 // Returns null if the op is not traced. Otherwise one of the leave functions must follow. The call
 // that it returns is that of the outermost layer, and stands for those of the others.
 RunningCall* enter(ThreadState& thread, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
-                   c10::ArrayRef<c10::IValue> arguments, Tensors tensors = Tensors::MayBeReleased);
+                   CallValues& arguments);
 RunningCall* enter(ThreadState& thread, const OutsideOp& op, c10::ArrayRef<c10::IValue> arguments);
 // Call it when the op has returned. With `sync` it waits for the device, and throws the device's
 // error.
 void after_launch(const RunningCall& outermost);
-void leave(RunningCall& outermost, c10::ArrayRef<c10::IValue> results);
+void leave(RunningCall& outermost, CallValues& results);
 // Does both of those, for a caller that cannot throw.
 void leave_after_waiting(RunningCall& running, c10::ArrayRef<c10::IValue> results);
 // `exception` is null if the caller cannot see it.
 void leave_raising(RunningCall& outermost, const std::exception_ptr& exception);
 
+// If this is false for a call, neither of the two below has anything to give after it.
+inline bool may_have_error(const RunningCall& outermost) {
+  const Needs* needs = outermost.sink != nullptr ? &outermost.sink->session().needs : nullptr;
+  return needs == nullptr || outermost.inner != nullptr || needs->may_raise || needs->may_stop;
+}
 // A finding that a consumer wants raised. There is one only between top-level ops, so that no
 // kernel is left half done.
 std::optional<FindingError> take_error(ThreadState& thread);

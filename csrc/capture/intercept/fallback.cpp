@@ -16,7 +16,8 @@ void trace_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::ji
   ThreadState* thread = thread_on_key();
   if (thread == nullptr) return op.redispatchBoxed(keys, stack);
   const size_t base = stack->size() - op.schema().arguments().size();
-  RunningCall* running = enter(*thread, op, keys, c10::ArrayRef(*stack).slice(base));
+  BoxedValues arguments{c10::ArrayRef(*stack).slice(base)};
+  RunningCall* running = enter(*thread, op, keys, arguments);
   if (running == nullptr) return op.redispatchBoxed(keys, stack);
   try {
     op.redispatchBoxed(keys, stack);
@@ -25,7 +26,8 @@ void trace_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::ji
     leave_raising(*running, std::current_exception());
     throw;
   }
-  leave_on_key(*running, c10::ArrayRef(*stack).slice(base));
+  BoxedValues results{c10::ArrayRef(*stack).slice(base)};
+  leave_on_key(*running, results);
 }
 
 }  // namespace
@@ -36,11 +38,11 @@ ThreadState* thread_on_key() {
   return thread;
 }
 
-void leave_on_key(RunningCall& running, c10::ArrayRef<c10::IValue> results) {
+void leave_on_key(RunningCall& running, CallValues& results) {
   ThreadState& thread = *running.thread;
-  const bool is_outermost = running.parent == nullptr;
+  const bool may_throw = running.parent == nullptr && may_have_error(running);
   leave(running, results);
-  if (!is_outermost) return;
+  if (!may_throw) return;
   if (take_exception_of_debugger(thread)) raise_exception_of_debugger();
   if (const auto error = take_error(thread)) {
     let_error_through_script(thread);
@@ -53,11 +55,8 @@ bool register_fallback() {
   auto& all_ops = leaked_singleton(
       [] { return torch::Library(torch::Library::IMPL, "_", kKey, __FILE__, __LINE__); });
   all_ops.fallback(torch::CppFunction::makeFromBoxedFunction<&trace_op>());
-  // This op skips the fallback, and the RecordFunction observer traces it instead.
   auto& aten = leaked_singleton(
       [] { return torch::Library(torch::Library::IMPL, "aten", kKey, __FILE__, __LINE__); });
-  aten.impl(c10::str(kUnboxableOp, ".", kUnboxableOverload).c_str(),
-            torch::CppFunction::makeFallthrough());
   register_unboxed_kernels(aten);
   return true;
 }

@@ -8,6 +8,7 @@
 #include "capture/intercept/calls.h"
 #include "capture/intercept/key.h"
 #include "capture/intercept/python_bridge.h"
+#include "capture/intercept/redirected_calls.h"
 #include "capture/intercept/thread_tags.h"
 #include "capture/keep/snapshot_store.h"
 #include "capture/locate/labels.h"
@@ -20,13 +21,15 @@ namespace {
 
 bool owns_key = false;
 
-void set_active(bool follows_steps, bool intercepts) {
+void set_active(bool follows_steps, bool intercepts, bool counts_scratch) {
   if (!owns_key) {
     if (!follows_steps) return;
     throw std::runtime_error(c10::str("another library holds the dispatch key ", kKey,
                                       "; run without it, or without a second copy of this tracer"));
   }
   set_observer(intercepts);
+  redirect_callback_lookup(intercepts);
+  redirect_cpu_allocation(counts_scratch);
   follow_labels(follows_steps);
   const ThreadState* thread = ThreadState::current();
   include_key(intercepts && thread != nullptr && !thread->key_is_suppressed);

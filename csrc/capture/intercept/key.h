@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ATen/record_function.h>
 #include <c10/core/DispatchKeySet.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
@@ -53,5 +54,10 @@ bool register_fallback();
 // The observer is a RecordFunction callback for ops that arrive without the key: on threads that
 // never included it, under __torch_dispatch__, and in compiled code. Hold process::mutex().
 void set_observer(bool on);
+// torch looks up its callbacks before every op, and any callback in the answer makes it box the
+// arguments and copy the results. That would cost more than all of tracing, for ops that the
+// observer ignores. A thread cannot switch off one global callback, so this takes it out of the
+// answer instead.
+std::optional<at::StepCallbacks> callbacks_that_matter(at::RecordScope scope);
 
 }  // namespace simple_trace::capture

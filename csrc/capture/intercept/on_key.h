@@ -11,7 +11,7 @@ namespace simple_trace::capture {
 // Like traced_thread(), but it takes the key off a thread that is not traced.
 ThreadState* thread_on_key();
 // Leaves the call, and then throws whatever a consumer or the debugger wants raised.
-void leave_on_key(RunningCall& running, c10::ArrayRef<c10::IValue> results);
+void leave_on_key(RunningCall& running, CallValues& results);
 
 // Gives the commonest ops kernels that take their arguments as they are, without the fallback's
 // boxing.

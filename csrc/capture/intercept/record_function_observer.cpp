@@ -21,18 +21,8 @@ struct CaughtOp final : at::ObserverContext {
   std::optional<KeyState> key_to_restore;
 };
 
-// It runs for every op, and nearly all differ at their second letter.
 bool is_node(const char* event) {
-  return event[0] == kNodeEvent[0] && event[1] == kNodeEvent[1] &&
-         std::string_view(event).starts_with(kNodeEvent);
-}
-
-// This also runs for every op, and comparing whole names would first measure their length.
-bool is_unboxable(const at::RecordFunction& event, const char* name) {
-  for (const char letter : kUnboxableOp) {
-    if (*name++ != letter) return false;
-  }
-  return *name == '\0' && event.overload_name() == kUnboxableOverload;
+  return std::string_view(event).starts_with(kNodeEvent);
 }
 
 void release_node() {
@@ -65,7 +55,8 @@ void release_node() {
   const size_t count = std::min(stack.size(), op->schema().arguments().size());
   const auto arguments = stack.slice(stack.size() - count);
   auto caught = std::make_unique<CaughtOp>();
-  caught->running = enter(*thread, *op, keys_of(arguments), arguments);
+  BoxedValues values(arguments);
+  caught->running = enter(*thread, *op, keys_of(arguments), values);
   if (caught->running == nullptr) return {};
   // Activate the key so that nested ops take the fallback. It stays active unless it is suppressed.
   if (key.excluded || thread->key_is_suppressed) caught->key_to_restore = key;
@@ -74,13 +65,12 @@ void release_node() {
 }
 
 std::unique_ptr<at::ObserverContext> see_event(const at::RecordFunction& event) {
-  const char* name = event.name();
-  if (is_node(name)) {
+  if (is_node(event.name())) {
     node_begins();
     return {};
   }
   const KeyState key = KeyState::get();
-  return key.is_active() && !is_unboxable(event, name) ? nullptr : catch_op(event, key);
+  return key.is_active() ? nullptr : catch_op(event, key);
 }
 
 void release_op(const at::RecordFunction& event, at::ObserverContext* context) {
@@ -99,6 +89,15 @@ void release_op(const at::RecordFunction& event, at::ObserverContext* context) {
 }
 
 }  // namespace
+
+std::optional<at::StepCallbacks> callbacks_that_matter(at::RecordScope scope) {
+  std::optional<at::StepCallbacks> found = at::getStepCallbacksUnlessEmpty(scope);
+  if (found && found->callbacks_.size() == 1 && found->callbacks_.front().start_ == see_event &&
+      KeyState::get().is_active()) {
+    found.reset();
+  }
+  return found;
+}
 
 void set_observer(bool on) {
   GlobalCallback& callback = leaked_singleton([] {

@@ -3,6 +3,7 @@
 #include <ATen/record_function.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "capture/global_callback.h"
 
@@ -11,6 +12,8 @@ namespace {
 
 static_assert(at::INVALID_CALLBACK_HANDLE == 0, "ThreadState starts its tags at 0");
 constexpr uint64_t kTagOfNoThread = UINT64_MAX;
+
+std::atomic<bool> any_thread_was_muted{false};
 
 // These are never called. Their addresses distinguish the tags from all other callbacks.
 std::unique_ptr<at::ObserverContext> mute_tag(const at::RecordFunction& /*event*/) {
@@ -28,6 +31,11 @@ void for_each_thread_tag(const Visit& visit) {
 bool thread_has_tag(uint64_t tag) {
   return std::ranges::any_of(at::get_record_function_tls_().sorted_tls_callbacks_,
                              [tag](const auto& entry) { return entry.handle_ == tag; });
+}
+
+[[gnu::noinline]] bool thread_has_mute_tag() {
+  return std::ranges::any_of(at::get_record_function_tls_().sorted_tls_callbacks_,
+                             [](const auto& entry) { return entry.callback_.start() == mute_tag; });
 }
 
 }  // namespace
@@ -62,17 +70,15 @@ void mute_launched_work(bool muted) {
   at::CallbackHandle& tag = thread->mute_tag;
   if (thread_has_tag(tag) == muted || !callbacks_can_change()) return;
   if (!muted) return at::removeCallback(tag);
+  any_thread_was_muted = true;
   tag = at::addThreadLocalCallback(
       at::RecordFunctionCallback(mute_tag).scopes({at::RecordScope::BUILD_FEATURE}));
 }
 
 bool is_muted(const ThreadState& thread) {
   // Its tag may be that of another task.
-  if (thread.has_task_scopes) [[unlikely]]
-    return thread.is_muted();
-  return thread.is_muted() ||
-         std::ranges::any_of(at::get_record_function_tls_().sorted_tls_callbacks_,
-                             [](const auto& entry) { return entry.callback_.start() == mute_tag; });
+  return thread.is_muted() || (any_thread_was_muted.load(std::memory_order_relaxed) &&
+                               !thread.has_task_scopes && thread_has_mute_tag());
 }
 
 }  // namespace simple_trace::capture

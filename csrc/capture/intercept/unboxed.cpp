@@ -1,49 +1,8 @@
-#include <ATen/ops/_local_scalar_dense_ops.h>
-#include <ATen/ops/_reshape_alias_ops.h>
-#include <ATen/ops/_to_copy_ops.h>
-#include <ATen/ops/_unsafe_view_ops.h>
-#include <ATen/ops/add_ops.h>
-#include <ATen/ops/addcdiv_ops.h>
-#include <ATen/ops/addcmul_ops.h>
-#include <ATen/ops/alias_ops.h>
-#include <ATen/ops/as_strided_ops.h>
-#include <ATen/ops/bmm_ops.h>
-#include <ATen/ops/clone_ops.h>
-#include <ATen/ops/contiguous_ops.h>
-#include <ATen/ops/copy_ops.h>
-#include <ATen/ops/detach_ops.h>
-#include <ATen/ops/div_ops.h>
-#include <ATen/ops/empty_like_ops.h>
-#include <ATen/ops/empty_ops.h>
-#include <ATen/ops/empty_strided_ops.h>
-#include <ATen/ops/expand_ops.h>
-#include <ATen/ops/fill_ops.h>
-#include <ATen/ops/item_ops.h>
-#include <ATen/ops/lerp_ops.h>
-#include <ATen/ops/matmul_ops.h>
-#include <ATen/ops/mm_ops.h>
-#include <ATen/ops/mul_ops.h>
-#include <ATen/ops/narrow_ops.h>
-#include <ATen/ops/neg_ops.h>
-#include <ATen/ops/permute_ops.h>
-#include <ATen/ops/reshape_ops.h>
-#include <ATen/ops/resize_ops.h>
-#include <ATen/ops/resolve_conj_ops.h>
-#include <ATen/ops/resolve_neg_ops.h>
-#include <ATen/ops/select_ops.h>
-#include <ATen/ops/slice_ops.h>
-#include <ATen/ops/sqrt_ops.h>
-#include <ATen/ops/squeeze_ops.h>
-#include <ATen/ops/t_ops.h>
-#include <ATen/ops/to_ops.h>
-#include <ATen/ops/transpose_ops.h>
-#include <ATen/ops/unsqueeze_ops.h>
-#include <ATen/ops/view_ops.h>
-#include <ATen/ops/zero_ops.h>
+#include <ATen/Operators.h>
 
-#include "capture/intercept/borrowed_values.h"
 #include "capture/intercept/key.h"
 #include "capture/intercept/on_key.h"
+#include "capture/intercept/unboxed_values.h"
 
 namespace simple_trace::capture {
 namespace {
@@ -74,17 +33,17 @@ class UnboxedKernel<Result(Arguments...)> {
         throw;
       }
     }();
-    leave_on_key(*running, BorrowedValues(*running->thread, result).view());
+    UnboxedValues returned(*running->thread, result);
+    leave_on_key(*running, returned);
     return result;
   }
 
  private:
   [[nodiscard]] RunningCall* begin(c10::DispatchKeySet keys, const Arguments&... arguments) const {
     ThreadState* thread = thread_on_key();
-    return thread == nullptr
-               ? nullptr
-               : enter(*thread, op_, keys, BorrowedValues(*thread, arguments...).view(),
-                       Tensors::OutliveCall);
+    if (thread == nullptr) return nullptr;
+    UnboxedValues values(*thread, arguments...);
+    return enter(*thread, op_, keys, values);
   }
 
   c10::OperatorHandle op_;
@@ -105,16 +64,27 @@ void register_all(torch::Library& aten) {
 
 }  // namespace
 
-// These are the commonest calls of a transformer's training step.
+// These make up 19 of 20 calls in the training and inference of common models.
 void register_unboxed_kernels(torch::Library& aten) {
-  using namespace at::_ops;
-  register_all<_local_scalar_dense, item, _reshape_alias, _to_copy, _unsafe_view, as_strided,
-               as_strided_, alias, at::_ops::clone, contiguous, copy_, detach, empty_like,
-               empty_memory_format, empty_strided, expand, narrow, permute, reshape, resize_,
-               resolve_conj, resolve_neg, select_int, slice_Tensor, squeeze_dim, t, to_dtype,
-               transpose_int, unsqueeze, view, add_Tensor, add__Tensor, addcdiv_, addcmul_, bmm,
-               div_Tensor, fill__Scalar, lerp__Scalar, matmul, mm, mul_Tensor, mul__Tensor, neg,
-               at::_ops::sqrt, zero_>(aten);
+  namespace ops = at::_ops;
+  register_all<
+      ops::__and___Tensor, ops::_is_all_true, ops::_local_scalar_dense, ops::_reshape_alias,
+      ops::_to_copy, ops::_unsafe_view, ops::abs, ops::add_Tensor, ops::add__Tensor, ops::addcdiv_,
+      ops::addcmul_, ops::addmm, ops::alias, ops::all, ops::any, ops::as_strided, ops::as_strided_,
+      ops::bitwise_and_Tensor, ops::bitwise_not, ops::bmm, ops::clone, ops::contiguous, ops::copy_,
+      ops::detach, ops::detach_, ops::div_Scalar, ops::div_Tensor, ops::div__Scalar,
+      ops::div__Tensor, ops::empty_like, ops::empty_memory_format, ops::empty_strided,
+      ops::eq_Scalar, ops::eq_Tensor, ops::exp, ops::expand, ops::fill__Scalar, ops::ge_Scalar,
+      ops::gt_Scalar, ops::is_nonzero, ops::item, ops::le_Scalar, ops::lerp__Scalar,
+      ops::lift_fresh, ops::linear, ops::log, ops::lt_Scalar, ops::matmul, ops::mean_dim, ops::mm,
+      ops::mul_Scalar, ops::mul_Tensor, ops::mul__Tensor, ops::narrow, ops::neg, ops::permute,
+      ops::pow_Tensor_Scalar, ops::relu, ops::relu_, ops::reshape, ops::resize_, ops::resolve_conj,
+      ops::resolve_neg, ops::result_type_Scalar, ops::rsqrt, ops::select_int, ops::sigmoid,
+      ops::silu, ops::slice_Tensor, ops::sqrt, ops::squeeze_dim, ops::sub_Tensor,
+      ops::sum_dim_IntList, ops::t, ops::tanh, ops::to_dtype, ops::transpose_int, ops::unsqueeze,
+      ops::view, ops::view_as, ops::zero_, ops::zeros>(aten);
+  // Boxing would change what this op does, because its kernel compares its arguments' addresses.
+  register_unboxed<ops::addr_out>(aten);
 }
 
 }  // namespace simple_trace::capture

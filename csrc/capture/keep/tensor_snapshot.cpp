@@ -23,13 +23,13 @@ std::string_view history_of(const at::Tensor& tensor) {
   namespace autograd = torch::autograd;
   if (tensor.is_inference()) return "inference";
   if (!tensor.requires_grad()) return "";
-  if (is_trainable(tensor)) return "leaf";
+  if (autograd_flags(tensor).is_trainable) return "leaf";
   const autograd::DifferentiableViewMeta* view = autograd::impl::get_view_autograd_meta(tensor);
   if (view == nullptr || !view->has_bw_view()) return "computed";
   if (view->get_creation_meta() == autograd::CreationMeta::MULTI_OUTPUT_NODE) return "one of views";
   if (view->get_creation_meta() == autograd::CreationMeta::NO_GRAD_MODE)
     return "view under no_grad";
-  return is_trainable(view->get_backward_view().base_) ? "view of leaf" : "computed";
+  return autograd_flags(view->get_backward_view().base_).is_trainable ? "view of leaf" : "computed";
 }
 
 void mark_pieces(const Node& node, std::vector<bool>& is_used) {

@@ -26,10 +26,10 @@ bool is_main(ThreadState& thread) {
   return sink == nullptr || sink->thread().tid == sink->thread().pid;
 }
 
-bool builds_graph(c10::ArrayRef<c10::IValue> arguments) {
+bool builds_graph(CallValues& arguments) {
   bool any = false;
   if (!c10::GradMode::is_enabled()) return false;
-  for (const c10::IValue& argument : arguments) {
+  for (const c10::IValue& argument : arguments.boxed()) {
     for_each_tensor(argument, [&](const at::Tensor& tensor) { any |= tensor.requires_grad(); });
   }
   return any;
@@ -37,8 +37,7 @@ bool builds_graph(c10::ArrayRef<c10::IValue> arguments) {
 
 }  // namespace
 
-Where Locator::locate(RunningCall& running, c10::ArrayRef<c10::IValue> arguments,
-                      const Session& session) {
+Where Locator::locate(RunningCall& running, CallValues& arguments, const Session& session) {
   ThreadState& thread = *running.thread;
   const Operator& serving = running.serving;
   const std::shared_ptr<Steps>& steps = session.steps;
@@ -48,12 +47,14 @@ Where Locator::locate(RunningCall& running, c10::ArrayRef<c10::IValue> arguments
   Where where{.phase = Phase::Forward, .label = labels.innermost};
   if (torch::autograd::get_current_node()) {
     steps->note_backward();
+    receives_batch_ = false;
     locate_backward(thread, labels, where);
   } else {
     PythonStack stack = python_stack(/*in_backward=*/false);
     if (running.has_marked_module_call) stack.outermost_call = PythonStack::ModuleCall::Unmarked;
     where.site = stack.site;
     was_native_ = !stack.exists;
+    receives_batch_ = stack.receives_batch;
     reentrant_checkpoint_ = stack.reentrant_checkpoint;
     const bool in_native_step =
         was_native_ && locate_natively(thread, serving, arguments, steps, where);
@@ -91,8 +92,7 @@ Where Locator::locate(RunningCall& running, c10::ArrayRef<c10::IValue> arguments
   return where;
 }
 
-bool Locator::locate_natively(ThreadState& thread, const Operator& serving,
-                              c10::ArrayRef<c10::IValue> arguments,
+bool Locator::locate_natively(ThreadState& thread, const Operator& serving, CallValues& arguments,
                               const std::shared_ptr<Steps>& steps, Where& where) {
   // An optimizer may run its ops from any depth of helpers, and a closure may run a backward pass.
   const bool may_be_stepping = native_optimizers_.is_stepping() ||
@@ -101,7 +101,7 @@ bool Locator::locate_natively(ThreadState& thread, const Operator& serving,
   const NativeStack stack = read_native_stack(thread, /*seeks_optimizer=*/may_be_stepping);
   where.site = stack.site;
   if (stack.in_step != 0) {
-    native_optimizers_.note_op_of_step(serving, arguments, stack.in_step, steps);
+    native_optimizers_.note_op_of_step(serving, arguments.boxed(), stack.in_step, steps);
   } else if (native_optimizers_.is_stepping()) {
     native_optimizers_.end_step();
   }

@@ -23,12 +23,14 @@ namespace simple_trace::capture {
 // Works out where one thread's top-level ops come from. Nested ops share the answer.
 class Locator {
  public:
-  Where locate(RunningCall& running, c10::ArrayRef<c10::IValue> arguments, const Session& session);
+  Where locate(RunningCall& running, CallValues& arguments, const Session& session);
   // With `dump=`, the number of the outermost module call that the last op outside a backward pass
   // was in, or 0 for none.
   [[nodiscard]] uint64_t module_call() const { return is_in_module_call_ ? module_calls_ : 0; }
   // Whether the last op outside a backward pass came from no Python code.
   [[nodiscard]] bool was_native() const { return was_native_; }
+  // Whether the op that was located last unpacks a batch from a DataLoader's worker.
+  [[nodiscard]] bool receives_batch() const { return receives_batch_; }
   // The line that began the reentrant checkpoint which that op was in, if any.
   [[nodiscard]] const Site* reentrant_checkpoint() const { return reentrant_checkpoint_; }
   // Call it when the located op has returned, since it may have made autograd nodes.
@@ -39,9 +41,8 @@ class Locator {
 
  private:
   // Returns whether an optimizer of torch::optim is among the op's callers.
-  bool locate_natively(ThreadState& thread, const Operator& serving,
-                       c10::ArrayRef<c10::IValue> arguments, const std::shared_ptr<Steps>& steps,
-                       Where& where);
+  bool locate_natively(ThreadState& thread, const Operator& serving, CallValues& arguments,
+                       const std::shared_ptr<Steps>& steps, Where& where);
   void locate_backward(ThreadState& thread, const Labels& labels, Where& where);
   // The site with the scope added to its module.
   const Site& in_scope(const Site& site, Symbol scope);
@@ -59,6 +60,7 @@ class Locator {
   ScriptPlaces script_places_;
   NativeOptimizers native_optimizers_;
   bool was_native_ = false;
+  bool receives_batch_ = false;
   const Site* reentrant_checkpoint_ = nullptr;
 
   uint64_t module_calls_ = 0;  // that have been marked

@@ -129,19 +129,14 @@ void watch_ring(stats::ResultRing& ring) {
   });
 }
 
-std::optional<c10::Device> accelerator_of(const Operator& serving,
-                                          c10::ArrayRef<c10::IValue> arguments) {
+std::optional<c10::Device> accelerator_of(const Operator& serving, CallValues& arguments) {
   if (serving.op->is(Op::kReplay)) return c10::Device(c10::kCUDA);
-  const c10::BackendComponent backend = serving.keys.highestBackendKey();
-  if (backend <= c10::BackendComponent::CPUBit || backend == c10::BackendComponent::MetaBit ||
-      serving.keys.has(c10::DispatchKey::Python)) {
-    return std::nullopt;  // a subclass may only claim to be on a device
-  }
+  if (!may_use_accelerator(serving)) return std::nullopt;
   std::optional<c10::Device> found;
   const auto consider = [&](c10::Device device) {
     if (!device.is_cpu() && !device.is_meta()) found = device;
   };
-  for (const c10::IValue& argument : arguments) {
+  for (const c10::IValue& argument : arguments.boxed()) {
     if (argument.isDevice()) consider(argument.toDevice());
     for_each_tensor(argument, [&](const at::Tensor& tensor) { consider(own_device(tensor)); });
   }
@@ -151,7 +146,6 @@ std::optional<c10::Device> accelerator_of(const Operator& serving,
 // torch's cpu_fallback begins with aten::_to_cpu. A hand-written fallback calls the same op again.
 void note_cpu_fallback(const RunningCall& running) {
   RunningCall* parent = running.parent;
-  if (parent == nullptr || !parent->accelerator) return;
   const Op& inner = *running.call.op;
   const Op& outer = *parent->call.op;
   const bool again_on_cpu = running.serving.backend == c10::DispatchKey::CPU &&

@@ -49,10 +49,16 @@ void note_device_error();
 // exits.
 void watch_ring(stats::ResultRing& ring);
 
+inline bool may_use_accelerator(const Operator& serving) {
+  const c10::BackendComponent backend = serving.keys.highestBackendKey();
+  // A subclass may only claim to be on a device.
+  return backend > c10::BackendComponent::CPUBit && backend != c10::BackendComponent::MetaBit &&
+         !serving.keys.has(c10::DispatchKey::Python);
+}
 // The accelerator that a call names, by a tensor or as an argument.
-std::optional<c10::Device> accelerator_of(const Operator& serving,
-                                          c10::ArrayRef<c10::IValue> arguments);
-// Marks the parent call as having fallen back to the CPU, if this op shows that it has.
+std::optional<c10::Device> accelerator_of(const Operator& serving, CallValues& arguments);
+// For a call whose parent is on an accelerator. Marks that as having fallen back to the CPU, if
+// this op shows that it has.
 void note_cpu_fallback(const RunningCall& running);
 
 }  // namespace simple_trace::capture

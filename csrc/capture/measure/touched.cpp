@@ -161,12 +161,12 @@ at::Tensor touched_values(const Touch& touch) {
 
 bool stays_unread(const RunningCall& running, const at::Tensor& result, const TensorInfo& info) {
   const Op& op = *running.call.op;
-  if (!(op.is(Op::kView | Op::kDelegates) || is_inside_small_write(running)) || info.storage == 0 ||
-      result.numel() < kLargeToWrite || running.sink->session().needs.whole_stats) {
+  if (info.storage == 0 || result.numel() < kLargeToWrite ||
+      running.sink->session().needs.whole_stats)
     return false;
-  }
-  if (op.is(Op::kBringsData))
+  if (op.is(Op::kBringsData) || op.has(Fact::MapsFile))
     return result.numel() >= kLargeToWrap && result.is_cpu() && !is_torchs_memory(result);
+  if (!op.is(Op::kView | Op::kDelegates) && !is_inside_small_write(running)) return false;
   return std::ranges::any_of(running.call.arguments, [&](const Value& argument) {
     return argument.kind == Value::Kind::Tensor && argument.tensor.storage == info.storage;
   });

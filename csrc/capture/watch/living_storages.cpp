@@ -52,16 +52,30 @@ class LivingStorages {
     const bool disagrees =
         report.total && std::abs(*report.total - counted) * kSharesOfPeak > counted;
     const bool is_new_step = std::exchange(step_, call.where.step) != call.where.step;
-    credit_ += session.needs.peaks ? kCreditForPeaks : kCredit;
-    const bool may_hide_peak =
-        session.needs.peaks && std::ranges::any_of(totals_, [](const auto& total) {
-          return total.second.unchecked * kSharesOfPeak > total.second.checked;
-        });
-    if (is_new_step || has_scratch || disagrees || may_hide_peak || credit_ >= entries_.size() ||
-        call.raised || call.op->has(Fact::StartsBackward)) {
-      sweep(call);
+    const bool wants_levels = is_new_step || call.op->has(Fact::StartsBackward);
+    const bool finds_peaks = session.needs.peaks;
+    credit_ += finds_peaks ? kCreditForPeaks : kCredit;
+    credit_for_levels_ += kCreditForPeaks + (wants_levels ? kNewest : 0);
+    const bool gives_levels = wants_levels && credit_for_levels_ >= entries_.size();
+    if (gives_levels) credit_for_levels_ = 0;
+    if (wants_levels && !gives_levels)
+      call.memory.push_back({MemoryChange::Kind::Freed, MemoryChange::kFreesAreLate});
+
+    if (has_scratch) totals_[report.device.id()].scratch = report.scratch;
+    const auto is_in_doubt = [&] {
+      return (finds_peaks && any_total(&Total::exceeds_peak)) ||
+             (report.total && totals_[report.device.id()].exceeds(*report.total + report.scratch));
+    };
+    const bool sweeps_all =
+        gives_levels || credit_ >= entries_.size() || (call.raised && call.ran_out_of_memory());
+    if (sweeps_all || has_scratch || disagrees || call.raised ||
+        (finds_peaks && any_total(&Total::may_hide_peak))) {
+      // What has been freed is nearly always among the newest.
+      size_t count = sweeps_all ? entries_.size() : kNewest;
+      while (!sweep_newest(count, call) && is_in_doubt()) count *= 4;
       if (report.total) note_unseen(call, report.device, *report.total);
     }
+    if (has_scratch) totals_[report.device.id()].scratch = 0;
     if (has_scratch)
       call.memory.push_back({MemoryChange::Kind::Made, scratch_serial_ = ++last_serial_,
                              report.scratch, report.device, call.where.site});
@@ -75,6 +89,7 @@ class LivingStorages {
   // How many storages may be checked for each call.
   static constexpr size_t kCredit = 8;
   static constexpr size_t kCreditForPeaks = 64;
+  static constexpr size_t kNewest = 512;
   // Unnoticed frees make a total too high by at most one of this many parts.
   static constexpr int64_t kSharesOfPeak = 100;
   static constexpr size_t kCallsPerRestatedEntry = 2;
@@ -90,7 +105,22 @@ class LivingStorages {
     int64_t unchecked = 0;  // made since then
     // What the allocator counts beyond those: workspaces, rounding, and unused tensors.
     MemoryChange unseen{.kind = MemoryChange::Kind::Found};
+    int64_t scratch = 0;  // of the call that is ending
+    int64_t peak = 0;     // the highest that a sweep of all has confirmed
+
+    [[nodiscard]] int64_t bytes() const { return checked + unchecked + unseen.bytes + scratch; }
+    [[nodiscard]] bool exceeds(int64_t level) const {
+      return (bytes() - level) * kSharesOfPeak > level;
+    }
+    [[nodiscard]] bool exceeds_peak() const { return exceeds(peak); }
+    [[nodiscard]] bool may_hide_peak() const {
+      return unchecked * kSharesOfPeak > checked || exceeds_peak();
+    }
   };
+
+  bool any_total(bool (Total::*test)() const) const {
+    return std::ranges::any_of(totals_, [&](const auto& total) { return (total.second.*test)(); });
+  }
 
   static int64_t bytes_of(const c10::StorageImpl& storage) {
     const c10::SymInt bytes = storage.sym_nbytes();
@@ -112,23 +142,32 @@ class LivingStorages {
     call.memory.push_back({MemoryChange::Kind::Resized, entry.made.serial, bytes});
   }
 
-  void sweep(Call& call) {
-    credit_ = 0;
-    for (size_t i = 0; i < entries_.size();) {
+  // Returns whether that was all of them.
+  bool sweep_newest(size_t count, Call& call) {
+    const size_t first = entries_.size() - std::min(count, entries_.size());
+    size_t kept = first;
+    for (size_t i = first; i < entries_.size(); ++i) {
       Entry& entry = entries_[i];
-      if (!entry.storage.expired()) {
-        note_size(entry, call);
-        ++i;
+      if (entry.storage.expired()) {
+        call.memory.push_back({MemoryChange::Kind::Freed, entry.made.serial});
+        if (!entry.made.is_borrowed) totals_[entry.made.device.id()].checked -= entry.made.bytes;
+        places_.erase(entry.storage._unsafe_get_target());
         continue;
       }
-      call.memory.push_back({MemoryChange::Kind::Freed, entry.made.serial});
-      if (!entry.made.is_borrowed) totals_[entry.made.device.id()].checked -= entry.made.bytes;
-      places_[entries_.back().storage._unsafe_get_target()] = i;
-      places_.erase(entry.storage._unsafe_get_target());
-      std::swap(entry, entries_.back());
-      entries_.pop_back();
+      note_size(entry, call);
+      if (kept != i) {
+        places_[entry.storage._unsafe_get_target()] = kept;
+        entries_[kept] = std::move(entry);
+      }
+      ++kept;
     }
-    for (auto& [device, total] : totals_) total.checked += std::exchange(total.unchecked, 0);
+    entries_.erase(entries_.begin() + static_cast<ptrdiff_t>(kept), entries_.end());
+    for (auto& [device, total] : totals_) {
+      total.checked += std::exchange(total.unchecked, 0);
+      if (first == 0) total.peak = std::max(total.peak, total.bytes());
+    }
+    if (first == 0) credit_ = 0;
+    return first == 0;
   }
 
   void note_unseen(Call& call, Symbol device, int64_t allocated) {
@@ -145,18 +184,20 @@ class LivingStorages {
   // `keep` drops the records in which old storages were made.
   void restate(Call& call) {
     calls_since_restating_ = 0;
-    for (const auto& [device, total] : totals_) {
+    for (auto& [device, total] : totals_) {
+      total.peak = 0;
       if (total.unseen.serial != 0) call.memory.emplace_back(total.unseen).is_restated = true;
     }
     for (const Entry& entry : entries_) call.memory.emplace_back(entry.made).is_restated = true;
   }
 
-  std::vector<Entry> entries_;
+  std::vector<Entry> entries_;  // oldest first
   ska::flat_hash_map<const c10::StorageImpl*, size_t> places_;
   ska::flat_hash_map<uint32_t, Total> totals_;  // by device
   uint64_t last_serial_ = 0;
   uint64_t scratch_serial_ = 0;
   size_t credit_ = 0;
+  size_t credit_for_levels_ = 0;  // which are those at the start of a step or of a backward pass
   size_t calls_since_restating_ = 0;
   int64_t step_ = -1;
   uint32_t forks_ = process::forks;

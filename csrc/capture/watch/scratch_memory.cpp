@@ -1,12 +1,11 @@
 #include "capture/watch/scratch_memory.h"
 
-#include <c10/core/CPUAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
+#include <c10/core/impl/alloc_cpu.h>
 #include <c10/util/flat_hash_map.h>
 
 #include <atomic>
 
-#include "base/leaked_singleton.h"
 #include "capture/measure/accelerator.h"
 
 namespace simple_trace::capture {
@@ -40,34 +39,6 @@ ScratchCounter* counting_scratch() {
   return thread->part<ScratchCounter>().is_counting ? &thread->part<ScratchCounter>() : nullptr;
 }
 
-class CountingAllocator final : public c10::Allocator {
- public:
-  c10::DataPtr allocate(size_t bytes) override {
-    c10::DataPtr made = c10::GetDefaultCPUAllocator()->allocate(bytes);
-    if (ScratchCounter* scratch = counting_scratch(); scratch != nullptr && made.get() != nullptr) {
-      scratch->sizes[made.get()] = static_cast<int64_t>(bytes);
-      scratch->highest = std::max(scratch->highest, scratch->bytes += static_cast<int64_t>(bytes));
-    }
-    (void)made.compare_exchange_deleter(made.get_deleter(), release);
-    return made;
-  }
-  [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override { return release; }
-  void copy_data(void* to, const void* from, size_t bytes) const override {
-    default_copy_data(to, from, bytes);
-  }
-
- private:
-  static void release(void* data) {
-    if (ScratchCounter* scratch = counting_scratch()) {
-      if (const auto found = scratch->sizes.find(data); found != scratch->sizes.end()) {
-        scratch->bytes -= found->second;
-        scratch->sizes.erase(found);
-      }
-    }
-    c10::GetDefaultCPUAllocator()->raw_deleter()(data);
-  }
-};
-
 std::optional<DeviceCounts> counts_on(c10::Device device) {
   // A pluggable allocator raises instead.
   static std::atomic<bool> keeps_counts{true};
@@ -98,12 +69,29 @@ int64_t scratch_between(const DeviceCounts& before, const DeviceCounts& after) {
 
 }  // namespace
 
+void* counting_alloc_cpu(size_t bytes) {
+  void* data = c10::alloc_cpu(bytes);
+  if (ScratchCounter* scratch = counting_scratch(); scratch != nullptr && data != nullptr) {
+    scratch->sizes[data] = static_cast<int64_t>(bytes);
+    scratch->highest = std::max(scratch->highest, scratch->bytes += static_cast<int64_t>(bytes));
+  }
+  return data;
+}
+
+void counting_free_cpu(void* data) {
+  if (ScratchCounter* scratch = counting_scratch()) {
+    if (const auto found = scratch->sizes.find(data); found != scratch->sizes.end()) {
+      scratch->bytes -= found->second;
+      scratch->sizes.erase(found);
+    }
+  }
+  c10::free_cpu(data);
+}
+
 void begin_counting_scratch(const RunningCall& running) {
   auto& scratch = running.thread->part<ScratchCounter>();
   scratch.on_device = running.accelerator ? counts_on(*running.accelerator) : std::nullopt;
   if (running.accelerator) return;
-  if (c10::GetCPUAllocator() == c10::GetDefaultCPUAllocator()) [[unlikely]]
-    c10::SetCPUAllocator(&leaked_singleton([] { return CountingAllocator(); }));
   if (!std::exchange(scratch.is_counting, true)) ++threads_counting;
   // Clearing takes as long as the table has ever been large.
   constexpr size_t kMostBuckets = 64;

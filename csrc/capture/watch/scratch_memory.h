@@ -14,8 +14,11 @@ struct AllocatorReport {
   std::optional<int64_t> total{};  // at its end, if the allocator counts that
 };
 
-// CUDA's allocator keeps counts. The CPU's does not, so the first call for it installs a wrapper,
-// which passes everything on, and stays. A program that has set an allocator of its own keeps that.
+// CUDA's allocator keeps counts. The CPU's does not, so it must be made to call these two: see
+// capture/intercept/redirected_calls.h.
+void* counting_alloc_cpu(size_t bytes);
+void counting_free_cpu(void* data);
+
 void begin_counting_scratch(const RunningCall& running);
 AllocatorReport end_counting_scratch(const RunningCall& running);
 

@@ -45,8 +45,11 @@ void tell_descendants(const std::filesystem::path& output, const OutputOwner& ow
                         owner.rank_from_launcher, owner.task);
   if (owners.size() > kMaxOwnersLength)
     owners.erase(0, owners.find('[', owners.size() - kMaxOwnersLength));
-  // Use putenv() with one buffer: setenv() leaks, and a program may name a new output per request.
-  static std::array<char, kMaxOwnersLength + 64> entry;
+  // setenv() leaks, and a program may name a new output per request. The buffers take turns, since
+  // another thread may be reading the one that is in the environment, or starting a child with it.
+  static std::array<std::array<char, kMaxOwnersLength + 64>, 64> entries;
+  static size_t turn = 0;
+  auto& entry = entries[turn++ % entries.size()];
   *fmt::format_to(entry.data(), "{}={}", kOwnersVariable, owners) = '\0';
   putenv(entry.data());
 }

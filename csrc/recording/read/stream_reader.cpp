@@ -18,6 +18,7 @@ stats::TensorStats Deliveries::find(uint64_t ticket, size_t block) {
     try {
       const ByteReader before = unread_;
       const uint64_t kind = unread_.number();
+      if (kind >= kPredictedEvent) continue;
       ByteReader payload(unread_.text());
       const auto is = [kind](Record record) { return kind == static_cast<uint64_t>(record); };
       if (is(Record::Rows) && wants_rows_) decode_rows(payload, rows_);
@@ -41,7 +42,7 @@ stats::TensorStats Deliveries::find(uint64_t ticket, size_t block) {
 
 namespace {
 
-constexpr size_t kMaxHeldBytes = size_t{512} << 20;
+constexpr size_t kMaxHeldBytes = size_t{2} << 30;
 constexpr size_t kMaxAttachments = 1 << 17;
 constexpr uint64_t kLargestSize = uint64_t{1} << 56;
 constexpr size_t kMaxExceptions = 64;
@@ -69,7 +70,7 @@ void MemoryBudget::raise(size_t& held, size_t bytes) {
   total_ += bytes - held;
   held = bytes;
   if (total_ > kMaxHeldBytes) {
-    throw Refusal("the recording has more threads and open ops at once than 512 MB hold");
+    throw Refusal("the recording has more threads and open ops at once than 2 GB hold");
   }
 }
 
@@ -132,7 +133,7 @@ bool StreamReader::load_block() {
   extras_.has_met_damage |= after_gap_;
   if (extras_.has_met_damage && options_.ends_at_damage) return false;
   // The factor allows for the records' definitions, and for reading ahead to deliveries.
-  budget_.raise(held_, sizeof(*this) + 4 * records_.size());
+  budget_.raise(held_, sizeof(*this) + 4 * records_.size() + events_.bytes());
   unread_ = after_gap_ ? ByteReader() : ByteReader(records_);
   after_gap_ = unread_.empty();
 
@@ -143,6 +144,7 @@ bool StreamReader::load_block() {
   sites_.clear();
   sites_.define(0, &kUnknownSite);
   signatures_.clear();
+  events_.start_block();
   recent_storages_ = {};
   thread_ = stream_.thread;
   where_ = {};
@@ -158,21 +160,20 @@ bool StreamReader::load_block() {
 
 bool StreamReader::read_record() {
   const ByteReader before = unread_;
-  const auto kind = static_cast<Record>(std::min<uint64_t>(unread_.number(), UINT8_MAX));
+  const uint64_t head = unread_.number();
+  if (head >= kPredictedEvent) return read_event(events_.predicted(head - kPredictedEvent), before);
+  const auto kind = static_cast<Record>(head);
   ByteReader payload(unread_.text());
-  if (kind == Record::Call || kind == Record::StepOut || kind == Record::Resume) {
-    // After a gap, calls that this block does not restate have ended unseen.
-    const bool stale = confirmed_ < open_.size() &&
-                       (kind != Record::Resume || open_[confirmed_]->call.index != next_index_);
-    if (stale) {
-      unread_ = before;
-      return abandon_innermost(ReadEvent::Kind::Lost);
-    }
-    return kind == Record::StepOut ? read_step_out(payload)
-                                   : read_call(payload, kind == Record::Resume);
-  }
   switch (kind) {
-    case Record::Where: read_where(payload); break;
+    case Record::Event: return read_event(events_.read(payload), before);
+    case Record::Operands: events_.note_corrections(payload); break;
+    case Record::Call:
+    case Record::Resume:
+    case Record::StepOut: return read_old_event(kind, payload, before);
+    case Record::Where:
+      read_where(payload);
+      events_.note_where(where_);
+      break;
     case Record::Thread:
       thread_.tid = static_cast<int32_t>(payload.number_up_to(INT32_MAX));
       thread_.name = Symbol::from_program(Symbol::Kind::Thread, payload.rest());
@@ -282,13 +283,18 @@ void StreamReader::read_live_storages(ByteReader payload) {
 
 void StreamReader::read_extra_call(ByteReader payload) {
   const auto role = static_cast<ExtraCall>(std::min<uint64_t>(payload.number(), UINT8_MAX));
-  const Signature& signature = signature_of(payload);
+  const Signature& signature = signature_at(payload.number());
   if (signature.op == nullptr) throw Malformed();
   Call call{
       .op = signature.op, .thread = stream_.thread, .index = payload.number(), .where = where_};
   call.thread.tid = static_cast<int32_t>(payload.number_up_to(INT32_MAX));
   if (!payload.empty()) call.thread.name = symbols_.at(payload.number());
-  decode_values(ByteReader(signature.values), symbols_, {}, call.arguments);
+  operands_.clear();
+  while (!payload.empty()) {
+    operands_.push_back(
+        {payload.number(), symbols_.at(payload.number()), symbols_.at(payload.number())});
+  }
+  decode_values(ByteReader(signature.values), symbols_, operands_, call.arguments);
   decode_names(ByteReader(std::exchange(names_, {})), symbols_, call.arguments);
   if (role == ExtraCall::Restated && !open_.empty() && open_.back()->call.index == call.index) {
     Call& open = open_.back()->call;
@@ -351,18 +357,57 @@ void StreamReader::read_definition(Record kind, ByteReader payload) {
   }
 }
 
-bool StreamReader::read_call(ByteReader payload, bool resumed) {
-  const Signature& signature = signature_of(payload);
+// After a gap, calls that this block does not restate have ended unseen.
+bool StreamReader::has_lost_call(bool resumes) const {
+  return confirmed_ < open_.size() && (!resumes || open_[confirmed_]->call.index != next_index_);
+}
+
+bool StreamReader::read_event(const EventDecoder::Event& event, ByteReader before) {
+  const bool resumes = (event.flags & kResumed) != 0;
+  if (has_lost_call(resumes)) {
+    unread_ = before;
+    return abandon_innermost(ReadEvent::Kind::Lost);
+  }
+  const Signature& signature = signature_at(event.signature);
+  if (event.operands > signature.values.size()) throw Malformed();
+  events_.take(event, symbols_, signature.op != nullptr ? &where_ : nullptr, operands_);
+  time_ns_ = later(time_ns_, event.delay_ns);
+  if (signature.op != nullptr) return begin_call(signature, resumes);
+  if (resumes || open_.empty()) throw Malformed();
+  if ((event.flags & kNotTimed) != 0) return end_call(signature, event.flags, kUntimed);
+  if (time_ns_ < open_.back()->call.time_ns) throw Malformed();
+  return end_call(signature, event.flags, time_ns_ - open_.back()->call.time_ns);
+}
+
+bool StreamReader::read_old_event(Record kind, ByteReader payload, ByteReader before) {
+  if (has_lost_call(kind == Record::Resume)) {
+    unread_ = before;
+    return abandon_innermost(ReadEvent::Kind::Lost);
+  }
+  const Signature& signature = signature_at(payload.number());
+  if (kind != Record::StepOut) {
+    time_ns_ = later(time_ns_, payload.signed_number());
+    recent_storages_.read(payload, operands_);
+    return begin_call(signature, kind == Record::Resume);
+  }
+  if (open_.empty()) throw Malformed();
+  const uint64_t flags = payload.number();
+  const int64_t duration_ns = static_cast<int64_t>(payload.number_up_to(kLatestTime)) - 1;
+  if (duration_ns != kUntimed) time_ns_ = later(open_.back()->call.time_ns, duration_ns);
+  recent_storages_.read(payload, operands_);
+  return end_call(signature, flags, duration_ns);
+}
+
+bool StreamReader::begin_call(const Signature& signature, bool resumed) {
   if (signature.op == nullptr || next_depth_ >= kMaxDepth || confirmed_ >= kMaxDepth)
     throw Malformed();
-  time_ns_ = later(time_ns_, payload.signed_number());
   if (confirmed_ == slots_.size()) slots_.push_back(std::make_unique<OpenCall>());
   OpenCall& open = *slots_[confirmed_];
-  budget_.raise(open.held, sizeof(open) + 8 * payload.rest().size());
+  budget_.raise(open.held, sizeof(open) + operands_.size() * sizeof(Operand));
   open.signature = signature;
   open.names = std::exchange(names_, {});
   const GroupUse group = std::exchange(group_, {});
-  read_storages(payload, open.storages);
+  open.operands = operands_;
   const uint64_t index = next_index_++;
   const uint32_t depth = next_depth_++;
   if (confirmed_ < open_.size()) {
@@ -388,21 +433,15 @@ bool StreamReader::read_call(ByteReader payload, bool resumed) {
   return produce(ReadEvent::Kind::CallInto, call);
 }
 
-bool StreamReader::read_step_out(ByteReader payload) {
-  if (open_.empty()) throw Malformed();
+bool StreamReader::end_call(const Signature& signature, uint64_t flags, int64_t duration_ns) {
   OpenCall& open = *open_.back();
   Call& call = open.call;
-  const Signature& signature = signature_of(payload);
-  const uint64_t flags = payload.number();
-  const int64_t duration_ns = static_cast<int64_t>(payload.number_up_to(kLatestTime)) - 1;
-  if (duration_ns != kUntimed) time_ns_ = later(call.time_ns, duration_ns);
-  read_storages(payload, result_storages_);
   const std::string_view names = std::exchange(names_, {});
   if ((flags & kRaised) != 0) decode_arguments(open);
   const bool has_gap =
       !call.op->is(Op::kView | Op::kDelegates | Op::kAllocation) && attaches_a_gap();
   if (open.signature.wanted || has_gap)
-    decode(open, signature.values, names, result_storages_, call.results);
+    decode(open, signature.values, names, operands_, call.results);
   call.duration_ns = duration_ns;
   call.raised = (flags & kRaised) != 0;
   call.fell_back_to_cpu = (flags & kFellBack) != 0;
@@ -422,26 +461,20 @@ bool StreamReader::abandon_innermost(ReadEvent::Kind kind) {
   return produce(kind, call);
 }
 
-const StreamReader::Signature& StreamReader::signature_of(ByteReader& payload) const {
-  const uint64_t number = payload.number();
+const StreamReader::Signature& StreamReader::signature_at(uint64_t number) const {
   if (number >= signatures_.size()) throw Malformed();
   return signatures_[number];
 }
 
-void StreamReader::read_storages(ByteReader payload, std::vector<uint64_t>& storages) {
-  storages.clear();
-  while (!payload.empty()) storages.push_back(recent_storages_.decode(payload.number()));
-}
-
 void StreamReader::decode_arguments(OpenCall& open) {
   if (open.call.arguments.empty())
-    decode(open, open.signature.values, open.names, open.storages, open.call.arguments);
+    decode(open, open.signature.values, open.names, open.operands, open.call.arguments);
 }
 
 void StreamReader::decode(OpenCall& open, std::string_view values, std::string_view names,
-                          std::span<const uint64_t> storages, Values& out) {
+                          std::span<const Operand> operands, Values& out) {
   budget_.raise(open.held, 2 * sizeof(Value) * values.size());  // a value takes at least a byte
-  decode_values(ByteReader(values), symbols_, storages, out);
+  decode_values(ByteReader(values), symbols_, operands, out);
   decode_names(ByteReader(names), symbols_, out);
 }
 

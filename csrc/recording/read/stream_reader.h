@@ -9,6 +9,7 @@
 #include "event/gaps.h"
 #include "recording/bytes.h"
 #include "recording/read/block_index.h"
+#include "recording/read/event_decoder.h"
 #include "recording/read/reader.h"
 #include "recording/value_codec.h"
 
@@ -77,7 +78,7 @@ class StreamReader {
     Call call;
     Signature signature{};
     std::string_view names;
-    std::vector<uint64_t> storages;
+    std::vector<Operand> operands;
     size_t held = 0;
   };
   struct Attachment {
@@ -88,8 +89,11 @@ class StreamReader {
   [[gnu::noinline]] bool load_block();
   // Each returns whether it produced an event.
   bool read_record();
-  bool read_call(ByteReader payload, bool resumed);
-  bool read_step_out(ByteReader payload);
+  bool read_event(const EventDecoder::Event& event, ByteReader before);
+  [[gnu::noinline]] bool read_old_event(Record kind, ByteReader payload, ByteReader before);
+  // These two take `operands_`.
+  bool begin_call(const Signature& signature, bool resumed);
+  bool end_call(const Signature& signature, uint64_t flags, int64_t duration_ns);
   [[gnu::noinline]] bool read_training_event(ByteReader payload);
   bool abandon_innermost(ReadEvent::Kind kind);
   [[gnu::noinline]] void read_attachment(Record kind, ByteReader payload);
@@ -101,11 +105,11 @@ class StreamReader {
   [[gnu::noinline]] void read_exception(ByteReader payload);
   void read_where(ByteReader payload);
 
-  const Signature& signature_of(ByteReader& payload) const;
-  void read_storages(ByteReader payload, std::vector<uint64_t>& storages);
+  [[nodiscard]] const Signature& signature_at(uint64_t number) const;
+  [[nodiscard]] bool has_lost_call(bool resumes) const;
   void decode_arguments(OpenCall& open);
   [[gnu::noinline]] void decode(OpenCall& open, std::string_view values, std::string_view names,
-                                std::span<const uint64_t> storages, Values& out);
+                                std::span<const Operand> operands, Values& out);
   [[nodiscard]] bool attaches_a_gap() const;
   void attach_stats(Call& call);
   bool produce(ReadEvent::Kind kind, const Call& call);
@@ -131,6 +135,7 @@ class StreamReader {
   Definitions<const Op*> ops_;
   Definitions<const Site*> sites_;
   std::vector<Signature> signatures_;
+  EventDecoder events_;
   RecentStorages recent_storages_;
   ThreadId thread_;
   Where where_;
@@ -147,7 +152,7 @@ class StreamReader {
   std::shared_ptr<stats::Rows> rows_;    // for the next statistics
   std::vector<uint64_t> live_storages_;  // the first parts of a list
   bool has_skipped_ = false;             // a block is missing since the last call
-  std::vector<uint64_t> result_storages_;
+  std::vector<Operand> operands_;        // of the event that is being read
   std::string error_;
   TrainingEvent training_event_;
   std::unique_ptr<ExceptionEvent> exception_;  // while it is being put together

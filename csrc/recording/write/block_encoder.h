@@ -2,13 +2,17 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "event/consumer.h"
+#include "event/digest.h"
 #include "recording/bytes.h"
 #include "recording/format.h"
+#include "recording/operand_history.h"
+#include "recording/write/tape.h"
 
 namespace simple_trace::recording {
 
@@ -24,9 +28,16 @@ class BlockEncoder {
   void start_block(int64_t time_ns);
 
   void call_into(const Call& call);
+  void step_out(const Call& call);
+  // The same for values that have a digest. Unless they are described too, these do nothing and
+  // return false if the block has not met that digest.
+  bool call_into(const Call& call, const Digest& arguments, bool is_described);
+  bool step_out(const Call& call, const Digest& results, bool is_described);
+  // The signature of the latest event, with which describe() can make up for a description.
+  [[nodiscard]] uint32_t last_signature() const { return last_signature_; }
+  void describe(uint32_t signature, const Digest& digest, Values& out) const;
   // Restates a call that began in an earlier block, as one of `open_calls`.
   void resume(const Call& call, size_t open_calls);
-  void step_out(const Call& call);
   void ignored_lines(std::span<const std::string> patterns);
   void thread(const ThreadId& thread);
   void freed(std::span<const uint64_t> sorted_storages);
@@ -55,26 +66,51 @@ class BlockEncoder {
  private:
   using Cursor = ByteWriter::Cursor;
 
-  struct KnownSignature {
-    uint64_t hash;
-    uint32_t number;
-    uint32_t values;  // how many of them fitted
+  // A call, a resumed call or a step-out.
+  struct NextEvent {
+    const Op* op;  // null for a step-out, like `where`
+    const Where* where;
+    const Digest& digest;
+    const Values* values;  // null if they are not described
+    size_t budget;
+    uint8_t flags;
+    int64_t time_ns;
+  };
+
+  struct Choice {
+    uint32_t signature = 0;
+    uint16_t operands = 0;
+    uint32_t jump = 0;  // back to its model, unless that is the expected one
   };
 
   // For a call's arguments, or its results.
   [[nodiscard]] size_t budget_for_values() const { return slot_size_ / 3; }
-  void begin_call(Record kind, const Call& call, size_t budget);
+  void begin_described(const Call& call, size_t budget, uint8_t flags);
+  bool begin_call(const Call& call, const NextEvent& next);
   void extra_call(ExtraCall role, const Call& call);
+
+  // Returns false if it needs the values. `before_event` may write the records that belong to it.
+  template <class Write>
+  bool event(const NextEvent& next, const Write& before_event);
+  // For an event that was not expected. It writes the signature and the location if need be.
+  std::optional<Choice> find_model(const NextEvent& next, uint64_t key);
+  // Returns how many operands it has.
+  uint16_t define_signature(const Op* op, const Values& values, size_t budget);
+  void operands(std::span<const Operand> given, const Tape::Event* model);
+  void correct(const Operand& given, uint32_t position);
+  void write_corrections();
+  void write_group(const GroupUse& group);
+  void write_names(const Operand& operand, ByteWriter& to);
+
+  // The place that the next call moves to, unless a record says otherwise.
+  [[nodiscard]] uint32_t predicted_place(const Tape::Event* model) const {
+    return new_place_ == 0 && model != nullptr ? model->place : 0;
+  }
+  [[nodiscard]] bool leads_to(uint32_t place, const Where& where) const;
   void move_to(const Where& where) {
     if (where != where_) write_where(where);
   }
   void write_where(const Where& where);
-  void names(const Values& values, size_t count);
-  void write_names(const Values& values, size_t count);
-  // `op` is null for results.
-  const KnownSignature& signature(const Op* op, const Values& values, size_t budget);
-  KnownSignature define_signature(const Op* op, const Values& values, size_t budget, uint64_t hash);
-  void storages(const Values& values, size_t count, Cursor& out);
   void rising(std::span<const uint64_t> sorted);
   void define(Symbol symbol) {
     if (!symbol.empty() && is_new(symbols_, symbol.id())) write_symbol(symbol);
@@ -98,7 +134,10 @@ class BlockEncoder {
   Details details_;
   const Values no_values_;
   ByteWriter out_;
-  ByteWriter encoded_;  // a signature that is being defined
+  ByteWriter corrections_;    // of the next event's operands
+  uint32_t uncorrected_ = 0;  // the position after the last of those
+  size_t names_end_ = 0;
+  Digest digest_;
 
   bool has_overflowed_ = false;
   uint32_t block_ = 0;
@@ -106,9 +145,15 @@ class BlockEncoder {
   std::vector<uint32_t> symbols_;
   std::vector<uint32_t> ops_;
   std::vector<uint32_t> sites_;
-  std::array<KnownSignature, 4096> signatures_{};
-  uint32_t signature_count_ = 0;
-  RecentStorages storages_;
+  std::vector<Symbol> defined_symbols_;
+  ByteWriter signatures_;  // the values of each in turn
+  std::vector<uint32_t> signature_starts_;
+  uint32_t last_signature_ = 0;
+  Tape tape_;
+  OperandHistory<uint64_t> operands_;
+  std::array<uint32_t, 4096> latest_operands_{};  // their positions, by their hashes
+  std::vector<Where> places_;
+  uint32_t new_place_ = 0;  // that a record has moved to since the last call
   Where where_;
   int64_t time_ns_ = 0;
   uint64_t next_index_ = 0;

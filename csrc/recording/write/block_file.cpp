@@ -68,7 +68,7 @@ uint32_t BlockFile::new_stream() {
   return slots_->header.streams++;
 }
 
-void BlockFile::note_training() {
+[[gnu::noinline]] void BlockFile::note_training() {
   const std::lock_guard lock(process::mutex());
   output_file_->note_training();
 }
@@ -90,7 +90,7 @@ void BlockFile::check_intact() {
   if (!output_file_->is_intact() || output_file_->file().size() < slots_->header.length) give_up();
 }
 
-void BlockFile::give_up() {
+[[gnu::noinline]] void BlockFile::give_up() {
   const std::lock_guard lock(process::mutex());
   output_file_->abandon();
   throw std::runtime_error("cannot write to " + quote(output_file_->file().path().native()) +
@@ -155,7 +155,7 @@ void BlockFile::note_full_disk() {
 }
 
 // A file that stays open between guards is not trimmed until the end, so it grows in small steps.
-bool BlockFile::reserve(Block& block, size_t bytes) {
+[[gnu::noinline]] bool BlockFile::reserve(Block& block, size_t bytes) {
   const std::lock_guard lock(process::mutex());
   check_intact();
   const uint32_t wanted = output_file_->was_opened_before()
@@ -175,43 +175,54 @@ bool BlockFile::reserve(Block& block, size_t bytes) {
 void BlockFile::map(Block& block) {
   constexpr int kAccess = PROT_READ | PROT_WRITE;
   const uint64_t into_page = block.offset_ % sysconf(_SC_PAGESIZE);
-  block.mapped_bytes_ = into_page + sizeof(BlockHeader) + block.capacity_;
-  block.mapping_ =
-      mmap(nullptr, block.mapped_bytes_, kAccess, MAP_SHARED, output_file_->file().descriptor(),
-           static_cast<off_t>(block.offset_ - into_page));
-  block.is_shared_ = block.mapping_ != MAP_FAILED;
-  if (!block.is_shared_)
-    block.mapping_ =
-        mmap(nullptr, block.mapped_bytes_, kAccess, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (block.mapping_ == MAP_FAILED)
+  const size_t bytes = into_page + sizeof(BlockHeader) + block.capacity_;
+  void* start = mmap(nullptr, bytes, kAccess, MAP_SHARED, output_file_->file().descriptor(),
+                     static_cast<off_t>(block.offset_ - into_page));
+  block.is_shared_ = start != MAP_FAILED;
+  if (!block.is_shared_) start = mmap(nullptr, bytes, kAccess, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED)
     throw std::system_error(errno, std::generic_category(), "no memory for the recording");
-  block.header_ = reinterpret_cast<BlockHeader*>(static_cast<char*>(block.mapping_) + into_page);
+  block.mapping_ = guard_mapping(start, bytes);
+  block.header_ = reinterpret_cast<BlockHeader*>(static_cast<char*>(start) + into_page);
+}
+
+[[gnu::always_inline]] inline bool BlockFile::store(Block& block, std::string_view records) {
+  BlockHeader& header = *block.header_;
+  // After `cp other run.trace` the mapping shows the other file's bytes, and after a cut zeros.
+  if (header.header_checksum != block.identity_ || header.used != block.used_) return false;
+  char* const start = reinterpret_cast<char*>(&header + 1);
+  const uint32_t used = block.used_ + records.size();
+  uint64_t checksum = 0;
+  if (records.size() < 8 && (used | 7) < block.reserved_) {
+    uint64_t word = 0;
+    for (size_t i = records.size(); i-- > 0;) word = word << 8 | static_cast<uint8_t>(records[i]);
+    checksum = block.checksum_.append(start, block.used_, word, records.size());
+  } else {
+    std::ranges::copy(records, start + block.used_);
+    checksum = block.checksum_.value_for(start, used);
+  }
+  block.used_ = used;
+  std::atomic_ref(header.checksum).store(checksum, std::memory_order_release);
+  std::atomic_ref(header.used).store(used, std::memory_order_release);
+  return true;
 }
 
 bool BlockFile::append(Block& block, std::string_view records, int64_t time_ns) {
-  if (!block.is_open() || records.size() > block.capacity_ - block.used_) return false;
-  if (records.size() > block.reserved_ - block.used_) [[unlikely]] {
-    if (!reserve(block, block.used_ + records.size())) return false;
+  if (const size_t used = block.used_ + records.size(); used > block.reserved_) [[unlikely]] {
+    if (used > block.capacity_ || !reserve(block, used)) return false;
   }
   const int64_t pause_ns = time_ns - std::exchange(block.appended_ns_, time_ns);
   if (pause_ns > kRearmAfterPauseNs || time_ns - block.armed_ns_ > kRearmEveryNs) {
     block.guard_.arm({SIGBUS});
     block.armed_ns_ = time_ns;
   }
-  // After `cp other run.trace` the mapping shows the other file's bytes.
-  bool is_ours = false;
-  const bool survived = block.guard_.run([&] {
-    BlockHeader& header = *block.header_;
-    is_ours = header.header_checksum == block.identity_ && header.used == block.used_;
-    if (!is_ours) return;
-    char* const start = reinterpret_cast<char*>(&header + 1);
-    std::ranges::copy(records, start + block.used_);
-    block.used_ += records.size();
-    std::atomic_ref(header.checksum)
-        .store(block.checksum_.value_for(start, block.used_), std::memory_order_release);
-    std::atomic_ref(header.used).store(block.used_, std::memory_order_release);
-  });
-  if (!survived || !is_ours) [[unlikely]]
+  bool is_stored = false;
+  if (block.guard_.is_blocked()) [[unlikely]] {
+    (void)block.guard_.run([&] { is_stored = store(block, records); });
+  } else {
+    is_stored = store(block, records);
+  }
+  if (!is_stored) [[unlikely]]
     give_up();
   if (!block.is_shared_) [[unlikely]]
     write_through(block, records);
@@ -219,7 +230,7 @@ bool BlockFile::append(Block& block, std::string_view records, int64_t time_ns) 
 }
 
 // For a file system that has no shared mappings.
-void BlockFile::write_through(const Block& block, std::string_view records) {
+[[gnu::noinline]] void BlockFile::write_through(const Block& block, std::string_view records) {
   const std::lock_guard lock(process::mutex());
   check_intact();
   output_file_->file().write_at(block.offset_ + sizeof(BlockHeader) + block.used_ - records.size(),
@@ -231,8 +242,6 @@ void BlockFile::write_through(const Block& block, std::string_view records) {
 void BlockFile::close(Block& block, bool last) {
   if (!block.is_open()) return;
   Block closing = std::exchange(block, {});
-  const auto unmap = [&](void* mapping) { munmap(mapping, closing.mapped_bytes_); };
-  const std::unique_ptr<void, decltype(unmap)> mapping(closing.mapping_, unmap);
   if (forks_ == process::forks) seal(closing, last);  // in a forked child it is the parent's
 }
 

@@ -34,8 +34,7 @@ class BlockFile {
     uint32_t reserved_ = 0;  // of the capacity
     Slots::Space space_;
     uint64_t offset_ = 0;
-    void* mapping_ = nullptr;
-    size_t mapped_bytes_ = 0;
+    GuardedMapping mapping_;
     bool is_shared_ = true;  // or else the memory is only a copy of what is in the file
     FaultGuard guard_;
     int64_t armed_ns_ = 0;
@@ -54,7 +53,8 @@ class BlockFile {
   void add_to_manifest(const Manifest& news);
   // Unless `whole_slot` is set, the block may be the rest of a slot whose thread has ended.
   Block open(BlockHeader header, bool whole_slot);
-  // Whether the records fitted. Either all of them are in the file afterwards, or none.
+  // Whether the records fitted in the open block. Either all of them are in the file afterwards, or
+  // none.
   bool append(Block& block, std::string_view records, int64_t time_ns);
   // Says that the thread has run none of the program's code since it last appended.
   static void note_no_pause(Block& block, int64_t time_ns) { block.appended_ns_ = time_ns; }
@@ -67,6 +67,8 @@ class BlockFile {
   // Returns false if the disk has no room, and then lowers the limit for later blocks.
   bool reserve(Block& block, size_t bytes);
   void map(Block& block);
+  // Returns false if the block is no longer this one's.
+  static bool store(Block& block, std::string_view records);
   void write_through(const Block& block, std::string_view records);
   void seal(Block& block, bool last);
   // Works out this file's share of `keep` again, if that is `urgent` or has not been done lately.

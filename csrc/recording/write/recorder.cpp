@@ -51,22 +51,55 @@ Recorder::~Recorder() {
   }
 }
 
-void Recorder::call_into(const Call& call) {
-  const auto lock = lock_if_flushable();
+void Recorder::note_call(const Call& call) {
   if (call.depth >= kMaxDepth) throw std::runtime_error("ops nest more than 1000 deep");
   now_ns_ = last_time_ns_ = call.time_ns;
   if (call.where.counting == Counting::Updates && !std::exchange(trains_, true))
     file_->note_training();
   if (!call.group.name.empty()) files::start_heartbeat(file_->output_file());
+}
+
+void Recorder::note_step_out(const Call& call) {
+  now_ns_ = call.duration_ns != kUntimed ? call.time_ns + call.duration_ns : now_ns();
+  if (call.op->is(Op::kTorchKernel)) BlockFile::note_no_pause(block_, now_ns_);
+}
+
+void Recorder::end_call() {
+  open_calls_.pop_back();
+  if (encoder_.take_overflow()) [[unlikely]]
+    note_overflow();
+}
+
+[[gnu::flatten]] bool Recorder::call_into(Call& call, const Digest& arguments, bool is_described) {
+  note_call(call);
+  bool is_written = false;
+  write([&] { is_written = encoder_.call_into(call, arguments, is_described); });
+  if (!is_written) return false;
+  open_calls_.emplace_back() = {&call, is_described ? nullptr : &call.arguments, &arguments,
+                                encoder_.last_signature()};
+  return true;
+}
+
+[[gnu::flatten]] bool Recorder::step_out(const Call& call, const Digest& results,
+                                         bool is_described) {
+  note_step_out(call);
+  bool is_written = false;
+  write([&] { is_written = encoder_.step_out(call, results, is_described); });
+  if (is_written) end_call();
+  return is_written;
+}
+
+void Recorder::call_into(const Call& call) {
+  const auto lock = lock_if_flushable();
+  note_call(call);
   if (has_stats_) write_stats(call.arguments, /*of_result=*/false);
   write([&] { encoder_.call_into(call); });
-  open_calls_.push_back(&call);
+  open_calls_.push_back({&call});
 }
 
 void Recorder::step_out(const Call& call) {
   const auto lock = lock_if_flushable();
-  now_ns_ = call.duration_ns != kUntimed ? call.time_ns + call.duration_ns : now_ns();
-  if (call.op->is(Op::kTorchKernel)) BlockFile::note_no_pause(block_, now_ns_);
+  note_step_out(call);
   if (call.arguments_reread) write_stats(call.arguments, /*of_result=*/false);
   if (has_stats_) write_stats(call.results, /*of_result=*/true);
   // Without times, a reader could meet these after another thread has used their numbers again.
@@ -77,13 +110,11 @@ void Recorder::step_out(const Call& call) {
         [&](size_t /*first*/, auto some) { write([&] { encoder_.memory(some); }); });
   }
   write([&] { encoder_.step_out(call); });
-  open_calls_.pop_back();
-  if (encoder_.take_overflow()) [[unlikely]]
-    note_overflow();
+  end_call();
   if (has_stats_) collect(stats::Wait::InOp);
 }
 
-void Recorder::note_overflow() {
+[[gnu::noinline]] void Recorder::note_overflow() {
   Manifest news;
   if (file_->keep() != 0) {
     news.coverage.skip("an op had more tensors than fit in a block at this size of keep=");
@@ -161,19 +192,21 @@ std::unique_lock<std::mutex> Recorder::lock_if_flushable() {
 
 template <class Encode>
 void Recorder::write(const Encode& encode) {
-  const auto fits = [&] {
+  // A second attempt has a new block, and a third a whole slot.
+  for (int attempt = block_.is_open() ? 0 : 1; attempt < 3; ++attempt) {
+    if (attempt > 0 && !start_block(/*whole_slot=*/attempt == 2)) continue;
     encode();
-    return file_->append(block_, encoder_.take(), now_ns_);
-  };
-  if (block_.is_open() && fits()) [[likely]]
-    return;
-  for (const bool whole_slot : {false, true}) {
-    if (start_block(whole_slot) && fits()) return;
+    if (file_->append(block_, encoder_.take(), now_ns_)) [[likely]]
+      return;
   }
   throw std::runtime_error("the open ops do not fit in a block of the recording; raise keep");
 }
 
-bool Recorder::start_block(bool whole_slot) {
+[[gnu::noinline]] bool Recorder::start_block(bool whole_slot) {
+  for (OpenCall& open : open_calls_) {
+    if (Values* arguments = std::exchange(open.undescribed, nullptr))
+      encoder_.describe(open.signature, *open.digest, *arguments);
+  }
   file_->close(block_, /*last=*/false);
   next_header_.time_ns = last_time_ns_;
   block_ = file_->open(next_header_, whole_slot);
@@ -181,7 +214,7 @@ bool Recorder::start_block(bool whole_slot) {
   encoder_.start_block(last_time_ns_);
   encoder_.ignored_lines(ignored_lines_);
   if (thread_.tid != next_header_.tid || !thread_.name.empty()) encoder_.thread(thread_);
-  for (const Call* call : open_calls_) encoder_.resume(*call, open_calls_.size());
+  for (const OpenCall& open : open_calls_) encoder_.resume(*open.call, open_calls_.size());
   return file_->append(block_, encoder_.take(), now_ns_);
 }
 

@@ -22,6 +22,11 @@ class Recorder final : public Consumer {
 
   void call_into(const Call& call) override;
   void step_out(const Call& call) override;
+  // A quicker way for calls without statistics or memory, in a recording with shapes and locations.
+  // These return false if the values must be described and given again. `arguments` must stay in
+  // place too, and may be used to describe the call later.
+  bool call_into(Call& call, const Digest& arguments, bool is_described);
+  bool step_out(const Call& call, const Digest& results, bool is_described);
   void note_exception(const ExceptionEvent& exception) override;
   void note_training_event(const TrainingEvent& event) override;
   bool take_live_storages(std::span<const uint64_t> sorted_storages) override;
@@ -38,6 +43,17 @@ class Recorder final : public Consumer {
   void serve(const ThreadId& thread);
 
  private:
+  struct OpenCall {
+    const Call* call;
+    // Unless it is described already, where its arguments go and what they can be made from.
+    Values* undescribed = nullptr;
+    const Digest* digest = nullptr;
+    uint32_t signature = 0;
+  };
+
+  void note_call(const Call& call);
+  void note_step_out(const Call& call);
+  void end_call();
   // Appends what `encode` produces, running it again in a new block if this one is full.
   template <class Encode>
   void write(const Encode& encode);
@@ -56,7 +72,7 @@ class Recorder final : public Consumer {
   BlockFile::Block block_;
   BlockEncoder encoder_;
   std::vector<std::string> ignored_lines_;
-  std::vector<const Call*> open_calls_;
+  std::vector<OpenCall> open_calls_;
   int64_t last_time_ns_ = 0;  // of a call
   int64_t now_ns_ = 0;
   uint32_t forks_ = process::forks;
@@ -64,7 +80,7 @@ class Recorder final : public Consumer {
   bool has_lost_calls_ = false;
 
   bool has_stats_;
-  std::mutex mutex_;
+  std::mutex mutex_;  // never take it while holding process::mutex()
   std::deque<std::shared_ptr<const PendingStats>> pending_;
   uint64_t tickets_ = 0;
 };

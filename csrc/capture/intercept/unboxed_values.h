@@ -5,7 +5,10 @@
 
 #include <array>
 #include <optional>
+#include <tuple>
 
+#include "capture/describe/call_values.h"
+#include "capture/describe/digester.h"
 #include "session/thread_state.h"
 
 namespace simple_trace::capture {
@@ -32,7 +35,7 @@ class SpareLists final : public ThreadState::Part {
   size_t next_ = 0;
 };
 
-// An op's arguments or its result, as boxing would give them. It allocates nothing, and takes no
+// Values as boxing would give them. It allocates nothing, and takes no
 // reference to a tensor, since that can take Python's lock.
 template <size_t Count>
 class BorrowedValues {
@@ -65,16 +68,64 @@ class BorrowedValues {
   static c10::IValue borrow(ThreadState& thread, c10::IntArrayRef numbers) {
     return borrow(thread, c10::fromIntArrayRefUnchecked(numbers));
   }
+  static c10::IValue borrow(ThreadState& thread, const std::optional<at::Tensor>& maybe) {
+    return maybe ? borrow(thread, *maybe) : c10::IValue();
+  }
   template <class Plain>
   static c10::IValue borrow(ThreadState& /*thread*/, const Plain& plain) {
-    static_assert(!std::is_same_v<Plain, std::optional<at::Tensor>>, "it would not be released");
     return plain;
   }
 
   std::array<c10::IValue, Count> values_;
 };
 
+// The arguments or the result of an unboxed kernel, which must outlive this.
 template <class... Given>
-BorrowedValues(ThreadState&, const Given&...) -> BorrowedValues<sizeof...(Given)>;
+class UnboxedValues final : public CallValues {
+ public:
+  explicit UnboxedValues(ThreadState& thread, const Given&... given)
+      : thread_(thread), given_(given...) {}
+  ~UnboxedValues() {
+    if (is_boxed_) std::destroy_at(&boxed_);
+  }
+  UnboxedValues(const UnboxedValues&) = delete;
+  UnboxedValues& operator=(const UnboxedValues&) = delete;
+
+  c10::ArrayRef<c10::IValue> boxed() override {
+    if (!is_boxed_)
+      std::apply([&](const auto&... each) { std::construct_at(&boxed_, thread_, each...); },
+                 given_);
+    is_boxed_ = true;
+    return boxed_.view();
+  }
+  void add_to(Digester& digester) const override {
+    std::apply([&](const auto&... each) { (digester.add(each), ...); }, given_);
+  }
+  [[nodiscard]] FactoryOptions factory_options(const Schema& /*schema*/) const override {
+    FactoryOptions options;
+    std::apply([&](const auto&... each) { (note_option(each, options), ...); }, given_);
+    return options;
+  }
+  [[nodiscard]] bool outlive_call() const override { return true; }
+
+ private:
+  template <class Value>
+  static void note_option(const Value& value, FactoryOptions& options) {
+    if constexpr (std::is_same_v<decltype(options.dtype), decltype(std::optional{value})>)
+      options.dtype = value;
+    if constexpr (std::is_same_v<decltype(options.layout), decltype(std::optional{value})>)
+      options.layout = value;
+    if constexpr (std::is_same_v<decltype(options.device), decltype(std::optional{value})>)
+      options.device = value;
+  }
+
+  ThreadState& thread_;
+  std::tuple<const Given&...> given_;
+  bool is_boxed_ = false;
+  // std::optional would fill all of its bytes with zeros on every call.
+  union {
+    BorrowedValues<sizeof...(Given)> boxed_;
+  };
+};
 
 }  // namespace simple_trace::capture

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+namespace simple_trace::recording {
+
+// The latest operands of a block, from which its writer and its reader each predict the next. An
+// operand is expected to repeat the one as far back as the corresponding operand of the model did.
+// The reader keeps whole operands as `Item`, and the writer only a hash of each.
+template <class Item>
+class OperandHistory {
+ public:
+  static constexpr uint32_t kWindow = 1 << 16;
+
+  // The position that the next one gets.
+  [[nodiscard]] uint32_t end() const { return end_; }
+  [[nodiscard]] bool reaches(uint64_t distance) const {
+    return distance - 1 < std::min(end_, kWindow);
+  }
+  [[nodiscard]] const Item& back(uint32_t distance) const { return at(end_ - distance).item; }
+  // If the model's operand was new, it is expected to come again itself.
+  [[nodiscard]] uint32_t predicted_distance(uint32_t position_in_model) const {
+    const uint32_t distance = at(position_in_model).distance;
+    return distance != 0 ? distance : end_ - position_in_model;
+  }
+
+  // Call it before adding that many.
+  void make_room(size_t count) {
+    if (ring_.size() < kWindow && end_ + count > ring_.size()) [[unlikely]]
+      grow(count);
+  }
+  // `distance` is 0 for a new one.
+  void add(const Item& item, uint32_t distance) {
+    Slot& slot = ring_[end_++ % kWindow];
+    slot.item = item;
+    slot.distance = distance;
+  }
+  void clear() { end_ = 0; }
+  [[nodiscard]] size_t bytes() const { return ring_.capacity() * sizeof(Slot); }
+
+ private:
+  struct Slot {
+    Item item;
+    uint32_t distance;
+  };
+
+  [[nodiscard]] const Slot& at(uint32_t position) const { return ring_[position % kWindow]; }
+
+  [[gnu::noinline]] void grow(size_t count) {
+    ring_.resize(std::min<size_t>(kWindow, 2 * (end_ + count)));
+  }
+
+  std::vector<Slot> ring_;
+  uint32_t end_ = 0;
+};
+
+}  // namespace simple_trace::recording
