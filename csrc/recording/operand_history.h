@@ -28,7 +28,7 @@ class OperandHistory {
 
   // Call it before adding that many.
   void make_room(size_t count) {
-    if (ring_.size() < kWindow && end_ + count > ring_.size()) [[unlikely]]
+    if (end_ + count > grows_at_) [[unlikely]]
       grow(count);
   }
   // `distance` is 0 for a new one.
@@ -36,6 +36,10 @@ class OperandHistory {
     Slot& slot = ring_[end_++ % kWindow];
     slot.item = item;
     slot.distance = distance;
+  }
+  // For the operands that follow this position.
+  void prefetch(uint32_t position) const {
+    __builtin_prefetch(ring_.data() + (position + 8) % kWindow);
   }
   void clear() { end_ = 0; }
   [[nodiscard]] size_t bytes() const { return ring_.capacity() * sizeof(Slot); }
@@ -50,9 +54,11 @@ class OperandHistory {
 
   [[gnu::noinline]] void grow(size_t count) {
     ring_.resize(std::min<size_t>(kWindow, 2 * (end_ + count)));
+    grows_at_ = ring_.size() < kWindow ? ring_.size() : SIZE_MAX;
   }
 
   std::vector<Slot> ring_;
+  size_t grows_at_ = 0;
   uint32_t end_ = 0;
 };
 

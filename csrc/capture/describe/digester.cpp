@@ -31,18 +31,20 @@ struct RawTensor : c10::TensorImpl {
     return add_number_or_none(tensor);
   }
   if (first_tensor_ == nullptr) first_tensor_ = &impl;
+  const auto* name = seeks_names_ ? names_.find_or_search(tensor) : names_.find(tensor);
   Operand& operand = out_.operands.emplace_back();
   operand.number = storage_number(storage);
-  copy_name(seeks_names_ ? names_.find_or_search(tensor) : names_.find(tensor), operand);
+  copy_name(name, operand);
 
-  const c10::impl::SizesAndStrides& layout = RawTensor::layout_of(impl);
-  const size_t dimensions = layout.size();
   const auto [is_trainable, is_in_graph] = autograd_flags(tensor);
-  uint64_t form = note_device(own_device(tensor)) << 8 | static_cast<uint8_t>(tensor.scalar_type());
-  for (const bool flag : {is_trainable, is_in_graph,
-                          RawTensor::numel_of(impl) * impl.dtype().itemsize() >= storage->nbytes()})
-    form = 2 * form + (flag ? 1 : 0);
-  form = (dimensions << 35 | form) << 8 | static_cast<uint64_t>(Tag::Tensor);
+  const c10::impl::SizesAndStrides& layout = RawTensor::layout_of(impl);
+  const uint64_t dimensions = layout.size();
+  const c10::ScalarType dtype = tensor.scalar_type();
+  const bool is_as_large = RawTensor::numel_of(impl) * impl.dtype().itemsize() >= storage->nbytes();
+  const uint64_t form = dimensions << 48 | note_device(own_device(tensor)) << 24 |
+                        static_cast<uint64_t>(dtype) << 16 | uint64_t{is_trainable} << 10 |
+                        uint64_t{is_in_graph} << 9 | uint64_t{is_as_large} << 8 |
+                        static_cast<uint64_t>(Tag::Tensor);
   uint64_t hash = extend_hash(hash_, RawTensor::offset_of(impl), form);
   const int64_t* sizes = layout.sizes_data();
   const int64_t* strides = layout.strides_data();

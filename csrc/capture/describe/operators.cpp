@@ -173,7 +173,7 @@ Operators::Recent Operators::find_known(const c10::OperatorHandle& handle,
                                         c10::DispatchKeySet keys) {
   const size_t address = std::hash<c10::OperatorHandle>{}(handle);
   std::unique_ptr<Known>& known = by_address_[address];
-  const uint64_t deletions = deletions_.load(std::memory_order_relaxed);
+  const uint32_t deletions = deletions_.load(std::memory_order_relaxed);
   if (!known || known->deletions != deletions) {
     if (known) outdated_.push_back(std::move(known));
     known = std::make_unique<Known>(Known{read_schema(handle), {}, deletions});
@@ -198,7 +198,9 @@ Operators::Recent Operators::find_known(const c10::OperatorHandle& handle,
       static_cast<uint16_t>(schema.traits | (kernel.delegates ? Op::kDelegates : 0) |
                             (torch_kernel ? Op::kTorchKernel : 0));
   const Op& op = Op::intern(schema.name, Symbol(c10::toString(kernel.key)), traits);
-  servings.push_back({&schema, &op, keys, kernel.backend, has_own_kernel(handle, kernel.backend)});
+  servings.push_back({&schema, &op, keys, kernel.backend, has_own_kernel(handle, kernel.backend),
+                      schema.takes_tensor_options, !schema.written.empty(),
+                      !op.is(Op::kCollective) && !op.has(Fact::ReplacesData), schema.hash});
   return recent(servings.back());
 }
 
@@ -211,7 +213,7 @@ Operator outside_operator(const OutsideOp& op, c10::DispatchKeySet keys, size_t 
     const auto declared = i < op.arguments.size() ? op.arguments[i] : OutsideOp::Argument{};
     schema.add({declared.name, c10::TypeKind::AnyType, declared.written});
   }
-  return {&schema, op.op, keys, c10::DispatchKey::Undefined, false};
+  return {&schema, op.op, keys, c10::DispatchKey::Undefined, false, false, !schema.written.empty()};
 }
 
 void watch_operator_registry() {

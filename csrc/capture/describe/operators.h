@@ -57,6 +57,11 @@ struct Operator {
   c10::DispatchKeySet keys;
   c10::DispatchKey backend;
   bool has_backend_kernel;
+  // These repeat what the others say, so that a call need not go there.
+  bool takes_tensor_options = false;
+  bool writes = false;
+  bool may_be_digested = false;
+  uint64_t schema_hash = 0;
 };
 
 // Such an op may be given tensors whose values have not been written yet.
@@ -72,7 +77,7 @@ class Operators {
                                               c10::DispatchKeySet keys,
                                               const CallValues& arguments) {
     const Operator& found = find_recent(handle, keys);
-    return found.schema->takes_tensor_options
+    return found.takes_tensor_options
                ? find_recent(handle, keys | keys_from_options(*found.schema, arguments))
                : found;
   }
@@ -83,13 +88,13 @@ class Operators {
   struct Known {
     Schema schema;
     std::vector<Operator> servings;
-    uint64_t deletions;  // once an operator is deleted, another may take its address
+    uint32_t deletions;  // once an operator is deleted, another may take its address
   };
 
   // Each fills one line of the processor's cache.
   struct alignas(64) Recent {
     size_t address = 0;
-    uint64_t deletions = 0;
+    uint32_t deletions = 0;
     // torch does not announce new or removed kernels, so all but aten's on the CPU are checked
     // again.
     bool is_settled = false;
@@ -113,7 +118,7 @@ class Operators {
   static bool has_other_kernel(const c10::OperatorHandle& handle, const Operator& serving);
   static c10::DispatchKeySet keys_from_options(const Schema& schema, const CallValues& arguments);
 
-  static inline std::atomic<uint64_t> deletions_{0};
+  static inline std::atomic<uint32_t> deletions_{0};
   std::array<Recent, 512> recent_;
   ska::flat_hash_map<size_t, std::unique_ptr<Known>> by_address_;
   std::vector<std::unique_ptr<Known>> outdated_;

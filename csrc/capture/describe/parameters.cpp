@@ -36,6 +36,15 @@ size_t stamp_index(const c10::StorageImpl* storage) {
   return storage_number(storage) % kStampCount;
 }
 
+// An entry has a weak reference. Their count is nearer to hand than the stamp, and starts at 1.
+bool may_have_entry(const at::Tensor& tensor) {
+  auto storage = c10::intrusive_ptr<c10::StorageImpl>::reclaim(
+      tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl());
+  const bool is_watched = storage.weak_use_count() > 1;
+  storage.release();
+  return is_watched;
+}
+
 // A stamp changes whenever an entry for one of its storages does, and is 0 if they have none.
 std::array<std::atomic<uint32_t>, kStampCount> stamps;
 
@@ -95,13 +104,14 @@ void name_parameter(void* tensor, Symbol name) {
 }
 
 const ParameterNames::Name* ParameterNames::find(const at::Tensor& tensor) {
-  const auto* storage = tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
-  const uint32_t stamp = stamps[stamp_index(storage)].load(std::memory_order_relaxed);
-  return stamp != 0 ? find_cached(tensor, stamp) : nullptr;
+  return may_have_entry(tensor) ? find_cached(tensor) : nullptr;
 }
 
-[[gnu::noinline]] const ParameterNames::Name* ParameterNames::find_cached(const at::Tensor& tensor,
-                                                                          uint32_t stamp) {
+[[gnu::noinline]] const ParameterNames::Name* ParameterNames::find_cached(
+    const at::Tensor& tensor) {
+  const auto* storage = tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
+  const uint32_t stamp = stamps[stamp_index(storage)].load(std::memory_order_relaxed);
+  if (stamp == 0) return nullptr;
   const TensorBytes extent(tensor);
   Cached& cached = cache_[(storage_number(extent.storage) + extent.begin) % cache_.size()];
   if (cached.storage != extent.storage || cached.begin != extent.begin || cached.stamp != stamp) {

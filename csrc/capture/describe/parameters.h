@@ -19,7 +19,7 @@ class ParameterNames final : public ThreadState::Part {
   static constexpr auto kSlot = ThreadState::kParameters;
 
   // Call it before a call's arguments are named.
-  void begin_call(const RunningCall& running) {
+  [[gnu::always_inline]] void begin_call(const RunningCall& running) {
     credit_ = std::min(credit_ + 1, kMostCredit);
     if (looks_left_ > 0 && running.parent == nullptr &&
         running.call.where.phase == Phase::Optimizer)
@@ -52,7 +52,7 @@ class ParameterNames final : public ThreadState::Part {
     Name name;
   };
 
-  const Name* find_cached(const at::Tensor& tensor, uint32_t stamp);
+  const Name* find_cached(const at::Tensor& tensor);
   void fill(Cached& cached);
   const Name* search(const at::Tensor& tensor);
   // Returns false if it is too early to tell, or if searches have cost too much lately.

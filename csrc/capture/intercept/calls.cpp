@@ -162,7 +162,7 @@ bool is_non_blocking(const RunningCall& running, c10::ArrayRef<c10::IValue> argu
 // having done nothing, if there is no digest.
 [[gnu::always_inline]] inline bool call_into_by_digest(ThreadCalls& calls, RunningCall& running,
                                                        CallValues& arguments) {
-  Digester digester(running.digest, running.serving.schema->hash,
+  Digester digester(running.digest, running.serving.schema_hash,
                     running.thread->part<ParameterNames>(), running.parent == nullptr);
   arguments.add_to(digester);
   if (!digester.finish()) return false;
@@ -252,13 +252,10 @@ bool is_non_blocking(const RunningCall& running, c10::ArrayRef<c10::IValue> argu
     return;
   }
   if (parent != nullptr && parent->accelerator) note_cpu_fallback(running);
-  if (!running.serving.schema->written.empty() && (needs.details.shapes || needs.explanations))
+  if (running.serving.writes && (needs.details.shapes || needs.explanations))
     hold_written(running, arguments);
   if (needs.explanations) running.thread->part<ParameterNames>().begin_call(running);
-  const Op& op = *running.call.op;
-  const bool is_ordinary =
-      outside == nullptr && !op.is(Op::kCollective) && !op.has(Fact::ReplacesData);
-  if (!running.sink->takes_digests() || !is_ordinary ||
+  if (!running.sink->takes_digests() || !running.serving.may_be_digested ||
       !call_into_by_digest(calls, running, arguments))
     call_into_described(calls, running, arguments, outside);
 }

@@ -32,7 +32,7 @@ void trace_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::ji
 
 }  // namespace
 
-ThreadState* thread_on_key() {
+[[gnu::flatten]] ThreadState* thread_on_key() {
   ThreadState* thread = traced_thread();
   if (thread == nullptr) include_key(false);
   return thread;

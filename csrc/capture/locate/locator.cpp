@@ -129,11 +129,10 @@ void Locator::locate_backward(ThreadState& thread, const Labels& labels, Where& 
     last_node_ = id;
     // The nodes of all Python functions share one type.
     const auto& running = *node;
-    Symbol& name = node_names_[typeid(running)];
-    if (name.empty() || std::string_view(typeid(running).name()).ends_with("PyNodeE")) {
-      name = Symbol::from_program(Symbol::Kind::Class, node->name());
-    }
-    last_node_name_ = name;
+    Symbol& name = node_names_[&typeid(running)];
+    last_node_name_ = name.empty() ? Symbol::from_program(Symbol::Kind::Class, node->name()) : name;
+    if (name.empty() && !std::string_view(typeid(running).name()).ends_with("PyNodeE"))
+      name = last_node_name_;
     // AccumulateGrad has no forward op. It runs straight after the node that made its gradient.
     if (node->sequence_nr() != UINT64_MAX)
       std::tie(last_node_site_, last_node_label_) = forward_site_and_label_of(*node);

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <ATen/core/ivalue.h>
+#include <c10/util/flat_hash_map.h>
 
 #include <array>
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <typeindex>
-#include <unordered_map>
+#include <typeinfo>
 
 #include "capture/describe/operators.h"
 #include "capture/describe/running_call.h"
@@ -54,7 +54,7 @@ class Locator {
   Symbol last_node_name_;
   const Site* last_node_site_ = &kUnknownSite;
   Symbol last_node_label_;
-  std::unordered_map<std::type_index, Symbol> node_names_;
+  ska::flat_hash_map<const std::type_info*, Symbol> node_names_;
   std::map<std::array<uint32_t, 3>, const Site*> combined_sites_;
   std::map<std::array<uint32_t, 2>, const Site*> scoped_sites_;
   ScriptPlaces script_places_;

@@ -49,7 +49,7 @@ void note_device_error();
 // exits.
 void watch_ring(stats::ResultRing& ring);
 
-inline bool may_use_accelerator(const Operator& serving) {
+[[gnu::always_inline]] inline bool may_use_accelerator(const Operator& serving) {
   const c10::BackendComponent backend = serving.keys.highestBackendKey();
   // A subclass may only claim to be on a device.
   return backend > c10::BackendComponent::CPUBit && backend != c10::BackendComponent::MetaBit &&

@@ -65,6 +65,8 @@ void BlockEncoder::record(Record kind, const Write& write) {
                                                           const Tape::Event* model) {
   const bool predicts = model != nullptr && model->operands == given.size();
   operands_.make_room(given.size());
+  operands_.prefetch(operands_.end());
+  if (predicts) operands_.prefetch(model->first_operand);
   for (uint32_t i = 0; i < given.size(); ++i) {
     const uint64_t hash = hash_of(given[i]);
     const uint32_t distance = predicts ? operands_.predicted_distance(model->first_operand + i) : 0;

@@ -130,16 +130,27 @@ class BlockEncoder {
   void record(Record kind, const Write& write);
   void numbers(Record kind, std::initializer_list<uint64_t> fields);
 
+  // What every event uses comes first, so that it takes few lines of the processor's cache.
   uint32_t slot_size_;
+  uint32_t last_signature_ = 0;
+  uint32_t new_place_ = 0;  // that a record has moved to since the last call
+  uint32_t next_depth_ = 0;
+  uint64_t next_index_ = 0;
+  int64_t time_ns_ = 0;
+  bool has_overflowed_ = false;
+  Where where_;
+  ByteWriter out_;
+  ByteWriter corrections_;  // of the next event's operands
+  OperandHistory<uint64_t> operands_;
+  Tape tape_;
+  std::array<uint32_t, 4096> latest_operands_{};  // their positions, by their hashes
+  std::vector<Where> places_;
+
+  uint32_t uncorrected_ = 0;  // the position after the last of the corrections
+  size_t names_end_ = 0;
   Details details_;
   const Values no_values_;
-  ByteWriter out_;
-  ByteWriter corrections_;    // of the next event's operands
-  uint32_t uncorrected_ = 0;  // the position after the last of those
-  size_t names_end_ = 0;
   Digest digest_;
-
-  bool has_overflowed_ = false;
   uint32_t block_ = 0;
   // By id, the block that last defined each.
   std::vector<uint32_t> symbols_;
@@ -148,16 +159,6 @@ class BlockEncoder {
   std::vector<Symbol> defined_symbols_;
   ByteWriter signatures_;  // the values of each in turn
   std::vector<uint32_t> signature_starts_;
-  uint32_t last_signature_ = 0;
-  Tape tape_;
-  OperandHistory<uint64_t> operands_;
-  std::array<uint32_t, 4096> latest_operands_{};  // their positions, by their hashes
-  std::vector<Where> places_;
-  uint32_t new_place_ = 0;  // that a record has moved to since the last call
-  Where where_;
-  int64_t time_ns_ = 0;
-  uint64_t next_index_ = 0;
-  uint32_t next_depth_ = 0;
 };
 
 }  // namespace simple_trace::recording

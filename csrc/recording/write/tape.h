@@ -24,34 +24,36 @@ class Tape {
   };
 
   // Null if there is none. It is valid until the next add().
-  [[nodiscard]] const Event* model() const {
-    return model_ < events_.size() ? &events_[model_] : nullptr;
-  }
+  [[nodiscard]] const Event* model() const { return model_ != size_ ? &events_[model_] : nullptr; }
   // Makes an earlier event with this key the model, if one was remembered at that location or, with
   // a null `where`, at any. Returns how far back it is, or 0.
   uint32_t seek(uint64_t key, const Where* where) {
     const uint32_t position = remembered_[index_of(key, where)];
-    if (position >= events_.size() || events_[position].key != key) return 0;
+    if (position >= size_ || events_[position].key != key) return 0;
     model_ = position;
-    return events_.size() - position;
+    return size_ - position;
   }
   // Lets seek() find the event that is added next.
-  void remember(uint64_t key, const Where* where) {
-    remembered_[index_of(key, where)] = events_.size();
-  }
+  void remember(uint64_t key, const Where* where) { remembered_[index_of(key, where)] = size_; }
   template <class... Fields>
   [[gnu::always_inline]] void add(Fields... fields) {
+    if (size_ == capacity_) [[unlikely]]
+      grow();
     // Copying a whole event from the stack would stall on the narrow stores that made it.
-    events_.emplace_back() = {fields...};
-    ++model_;
+    events_[size_++] = {fields...};
+    __builtin_prefetch(&events_[++model_ + kAhead]);
+    __builtin_prefetch(&events_[size_ + kAhead]);
   }
-  void clear() {
-    events_.clear();
-    model_ = 0;
-  }
+  void clear() { size_ = model_ = 0; }
 
  private:
   static constexpr size_t kRemembered = 8192;
+  static constexpr size_t kAhead = 4;
+
+  [[gnu::noinline]] void grow() {
+    capacity_ = 2 * capacity_ + 64;
+    events_.resize(capacity_ + kAhead + 1);
+  }
 
   static size_t index_of(uint64_t key, const Where* where) {
     if (where != nullptr)
@@ -60,6 +62,8 @@ class Tape {
   }
 
   std::vector<Event> events_;
+  uint32_t size_ = 0;
+  uint32_t capacity_ = 0;
   uint32_t model_ = 0;
   std::array<uint32_t, kRemembered> remembered_{};
 };
