@@ -13,7 +13,8 @@ namespace {
 
 // An optimizer that creates state for one parameter at a time would otherwise cost quadratic time.
 constexpr int kMostLooksAtNewState = 64;
-constexpr int64_t kCostOfSearch = 20;  // besides its modules and parameters
+constexpr int64_t kCostOfSearch = 20;      // besides its modules and parameters
+constexpr size_t kEntriesPerGradient = 8;  // that a sweep may look at
 constexpr size_t kStampCount = 1 << 16;
 
 // The bytes of a storage that a tensor takes up. Several parameters may share one flat storage.
@@ -51,8 +52,7 @@ std::array<std::atomic<uint32_t>, kStampCount> stamps;
 // Use it under process::mutex().
 struct NameTable {
   struct Entry {
-    // It lets the data be freed as usual, but keeps another storage from taking the address.
-    c10::weak_intrusive_ptr<c10::StorageImpl> storage;
+    WeakStorage storage;
     int64_t end;
     ParameterNames::Name name;
   };
@@ -185,6 +185,18 @@ void ParameterNames::name_gradient_of(const at::Tensor& parameter) {
   const Name* name = find(parameter);
   if (gradient == nullptr || name == nullptr || name->parameter.empty()) return;
   set_name(*gradient, {name->parameter, leaked_singleton([] { return Symbol(kGradientRole); })});
+  if (const c10::Storage& storage = gradient->unsafeGetTensorImpl()->unsafe_storage())
+    last_gradient_ = storage.getWeakStorageImpl();
+  ++gradients_;
+}
+
+void ParameterNames::release_gradients() {
+  last_gradient_.reset();
+  const std::lock_guard lock(process::mutex());
+  auto& table = leaked_singleton<NameTable>();
+  if (gradients_ * kEntriesPerGradient < table.entries.size()) return;
+  gradients_ = 0;
+  table.sweep();
 }
 
 void ParameterNames::name_state_of(const SteppingOptimizer& optimizer) {

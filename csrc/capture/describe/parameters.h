@@ -1,9 +1,11 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <span>
 
 #include "capture/describe/describer.h"
+#include "capture/describe/weak_storage.h"
 #include "session/hooks.h"
 
 // Knows which memory holds a parameter, its gradient or its optimizer state. Going by the memory
@@ -21,9 +23,9 @@ class ParameterNames final : public ThreadState::Part {
   // Call it before a call's arguments are named.
   [[gnu::always_inline]] void begin_call(const RunningCall& running) {
     credit_ = std::min(credit_ + 1, kMostCredit);
-    if (looks_left_ > 0 && running.parent == nullptr &&
-        running.call.where.phase == Phase::Optimizer)
-      follow_new_state(running);
+    if (running.parent != nullptr) return;
+    if (looks_left_ > 0 && running.call.where.phase == Phase::Optimizer) follow_new_state(running);
+    if (last_gradient_ && last_gradient_->expired()) release_gradients();
   }
   void name_arguments(RunningCall& running, std::span<const DescribedTensor> tensors);
   // Give the results their statistics first.
@@ -59,6 +61,7 @@ class ParameterNames final : public ThreadState::Part {
   bool search_everywhere();
   void name_state(const SteppingOptimizer& optimizer);
   void follow_new_state(const RunningCall& running);
+  void release_gradients();
 
   static constexpr int64_t kMostCredit = 200'000;
 
@@ -67,7 +70,11 @@ class ParameterNames final : public ThreadState::Part {
   // parameters. Each op adds one, and a search takes one for each module and parameter.
   int64_t credit_ = kMostCredit;
   PyWeakRef last_optimizer_;
-  int looks_left_ = 0;  // at the state that an optimizer creates during this step
+  // When it is freed, the others usually are too. See capture/describe/weak_storage.h for why that
+  // matters.
+  std::optional<WeakStorage> last_gradient_;
+  size_t gradients_ = 0;  // that were named since the last release
+  int looks_left_ = 0;    // at the state that an optimizer creates during this step
   bool may_have_new_state_ = false;
 };
 

@@ -11,6 +11,7 @@
 
 #include "capture/describe/describer.h"
 #include "capture/describe/running_call.h"
+#include "capture/describe/weak_storage.h"
 #include "capture/measure/accelerator.h"
 
 namespace simple_trace::capture {
@@ -22,8 +23,7 @@ class KnownStorages final : public UsedStorages {
   enum class Awaits : uint8_t { Nothing, FirstWrite, Collective, CopyToHost };
 
   struct Entry {
-    // It lets the data be freed as usual, but keeps another storage from taking the address.
-    c10::weak_intrusive_ptr<c10::StorageImpl> reference;
+    WeakStorage reference;
     uint64_t read_in = 0;  // the epoch in which all its values had their statistics, or 0
     Awaits awaits = Awaits::Nothing;
     std::optional<c10::StreamId> stream{};  // that last wrote to it
@@ -55,7 +55,8 @@ class KnownStorages final : public UsedStorages {
     const c10::StorageImpl* address = storage.unsafeGetStorageImpl();
     if (const auto found = entries_.find(address); found != entries_.end())
       return {&found->second, false};
-    if (entries_.size() >= sweep_at_) {
+    credit_ += 2 + checks_earned_by(*address);
+    if (credit_ > entries_.size() + kFewestChecks) {
       for (auto entry = entries_.begin(); entry != entries_.end();) {
         if (entry->second.reference.expired()) {
           running.call.freed.push_back(storage_number(entry->first));
@@ -65,7 +66,7 @@ class KnownStorages final : public UsedStorages {
           ++entry;
         }
       }
-      sweep_at_ = 2 * entries_.size() + 64;
+      credit_ = 0;
     }
     return {&entries_.emplace(address, Entry{storage.getWeakStorageImpl()}).first->second, true};
   }
@@ -80,8 +81,10 @@ class KnownStorages final : public UsedStorages {
   uint64_t epoch = 1;
 
  private:
+  static constexpr size_t kFewestChecks = 64;
+
   ska::flat_hash_map<const c10::StorageImpl*, Entry> entries_;
-  size_t sweep_at_ = 0;
+  size_t credit_ = 0;  // how many entries may be checked
 };
 
 }  // namespace simple_trace::capture

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "capture/describe/tensor_memory.h"
+#include "capture/describe/weak_storage.h"
 #include "capture/watch/scratch_memory.h"
 #include "session/hooks.h"
 
@@ -37,6 +38,7 @@ class LivingStorages {
         .site = call.where.site,
         .is_borrowed = storage.device_type() == c10::kCPU && !is_torchs_memory(storage)};
     entries_.push_back({storage.getWeakStorageImpl(), made});
+    credit_ += checks_earned_by(*storage.unsafeGetStorageImpl());
     call.memory.push_back(made);
     if (!made.is_borrowed) totals_[made.device.id()].unchecked += made.bytes;
   }
@@ -96,8 +98,7 @@ class LivingStorages {
   static constexpr size_t kFewestCallsBetweenRestating = 256;
 
   struct Entry {
-    // It lets the data be freed as usual, but keeps another storage from taking the address.
-    c10::weak_intrusive_ptr<c10::StorageImpl> storage;
+    WeakStorage storage;
     MemoryChange made;  // with its present size
   };
   struct Total {
