@@ -4,6 +4,7 @@ import argparse
 import functools
 import importlib
 import json
+import multiprocessing
 import os
 import re
 import statistics
@@ -34,7 +35,7 @@ def judged(figure: float, most: float) -> dict[str, object]:
 
 def cost_of(workload: str, seconds: float) -> dict[str, object]:
     is_small, is_large = "width 32" in workload, bool(re.search("width 256|distilgpt2", workload))
-    modes = ["untraced", "recording", PROFILER, NORMS, HASHES, "nan"] + [PYTHON] * is_small
+    modes = ["untraced", "recording", PROFILER, NORMS, HASHES, "nan", "check"] + [PYTHON] * is_small
     ratios = compare(
         WORKLOADS[workload](), {name: TIMED[name] for name in modes}, seconds, 0.05, FEWEST_ROUNDS
     )
@@ -42,7 +43,9 @@ def cost_of(workload: str, seconds: float) -> dict[str, object]:
     results: dict[str, object] = {k: v for k, v in ratios.items() if not k.endswith("its file")}
     # A share of next to nothing would be noise.
     if added[PROFILER] > SMALLEST_MEASURABLE:
-        results["recording over profiler"] = judged(added["recording"] / added[PROFILER], 0.8)
+        results["recording over profiler"] = judged(added["recording"] / added[PROFILER], 0.5)
+    if workload in ("one layer, width 32", "rollout"):
+        results["check over profiler"] = judged(added["check"] / added[PROFILER], 1)
     if is_small:
         for name in NORMS, "nan":
             results[f"{name} over Python"] = judged(added[name] / added[PYTHON], 0.125)
@@ -65,6 +68,45 @@ def mapped_slice(size: int, folder: Path) -> Work:
 def cost_by_size(make: Callable[[int], Work], sizes: tuple[int, int]) -> dict[str, object]:
     modes = {name: MODES[name] for name in ("untraced", "nan", "check", "recording, check")}
     return {f"{size:,}": compare(make(size), modes, 2, 0.01) for size in sizes}
+
+
+def beside_living_tensors(mode: str, folder: Path) -> dict[str, object]:
+    """The time of an inference step that keeps its result, beside few and many tensors."""
+    model, batch = torch.nn.ReLU(), torch.ones(20_000)
+
+    def seconds(alive: int) -> float:
+        with MODES[mode](Path(tempfile.mkdtemp(dir=folder))), torch.no_grad():
+            kept = [torch.ones(2) for _ in range(alive)]
+            return seconds_for(lambda: kept.extend(model(batch).sum() for _ in range(5000)))
+
+    ratio = statistics.median(seconds(100_000) / seconds(1000) for _ in range(7))
+    return judged(ratio, 1.5)
+
+
+def bytes_for_a_call(workload: str, folder: Path) -> dict[str, object]:
+    step, path = WORKLOADS[workload](), Path(tempfile.mkdtemp(dir=folder)) / "run.trace"
+    with st.simple_trace(output=path):
+        for _ in range(30):
+            step()
+    return judged(path.stat().st_size / sum(1 for _ in st.load(path)), 8)
+
+
+def peak_megabytes(workload: str, mode: str) -> float:
+    step = WORKLOADS[workload]()
+    with tempfile.TemporaryDirectory() as folder, MODES[mode](Path(folder)):
+        for _ in range(40):
+            step()
+    # Unlike ru_maxrss, this does not start from the parent's.
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+
+def added_megabytes(workload: str, mode: str) -> dict[str, object]:
+    def in_new_process(name: str) -> float:
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            return pool.apply(peak_megabytes, (workload, name))
+
+    added = [in_new_process(mode) - in_new_process("untraced") for _ in range(5)]
+    return judged(statistics.median(added), 30)
 
 
 def seconds_for(work: Work) -> float:
@@ -114,6 +156,14 @@ def main() -> None:
             "mapped slice": lambda: cost_by_size(
                 functools.partial(mapped_slice, folder=folder), (10 << 20, 1000 << 20)
             ),
+            "100,000 living tensors over 1,000": lambda: {
+                mode: beside_living_tensors(mode, folder) for mode in ("check", "recording, memory")
+            },
+            "bytes for a call": lambda: {
+                workload: bytes_for_a_call(workload, folder)
+                for workload in ("one layer, width 32", "width 32", "distilgpt2", "ResNet-18")
+            },
+            "resident MB that check adds": lambda: added_megabytes("ResNet-18", "check"),
             "tables": lambda: speed_of_tables(folder / "run.trace"),
         }
         for title, measure in measures.items():

@@ -30,9 +30,11 @@ LAYERS = [
     "capture",
     "capture/describe",
     "capture/locate",
-    "capture/measure",
-    "capture/watch",
-    "capture/keep",
+    "capture/collectors/stats",
+    "capture/collectors/memory",
+    "capture/collectors/training",
+    "capture/collectors/dumps",
+    "capture/collectors",
     "capture/intercept",
 ]
 VISIBLE_TO_CAPTURE = {"base", "stats", "event", "session", "capture"}
@@ -59,7 +61,8 @@ def read_includes(root: Path) -> Includes:
 
 def folder_of(file: Path) -> Path:
     """The folders inside diff/ and cli/ are parts of those."""
-    return Path(*file.parent.parts[: 1 if file.parts[0] in ("diff", "cli") else 2])
+    depth = {"diff": 1, "cli": 1, "capture": 3}.get(file.parts[0], 2)
+    return Path(*file.parent.parts[:depth])
 
 
 def layer_of(file: Path) -> int | None:

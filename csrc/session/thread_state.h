@@ -14,6 +14,9 @@
 
 namespace simple_trace {
 
+namespace capture {
+struct Collectors;
+}
 namespace recording {
 class Recorder;
 }
@@ -42,6 +45,7 @@ class ThreadSink {
 
   // An inner block's options decide what is printed, although this session's rules stay on.
   bool is_outer = false;
+  std::shared_ptr<const capture::Collectors> collectors;  // the capture layer sets it
 
   // Makes `call`, whose `where` is already set, the thread's next call of `op`. Later calls are one
   // level deeper until end(). Returns whether any consumer wants call_into() and step_out() for it.
@@ -104,7 +108,8 @@ class ThreadState {
     virtual ~Part() = default;
   };
   enum Slot : uint8_t {
-    kRunningCalls,  // each layer has its own of these three
+    kRunningCalls,  // each layer has its own of these four
+    kResultStats,
     kSnapshots,
     kTraining,
     kLabels,

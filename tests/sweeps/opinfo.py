@@ -1,13 +1,15 @@
 """Runs PyTorch's OpInfo samples untraced and under `norms,hashes`, and reports any difference.
 
 Results, gradients, inputs, RNG state, version counters, aliasing and exceptions are compared, bit
-for bit. The exit status is 1 if any sample differs.
+for bit. Each op's plain recording, whose calls are predicted, is also compared with one that
+describes every call. The exit status is 1 if anything differs.
 """
 
 import argparse
 import contextlib
 import itertools
 import random
+import shutil
 import sys
 import tempfile
 import warnings
@@ -117,6 +119,20 @@ def differences(op: Any, variant: str, sample: Any, trace: Path) -> list[str] | 
     return None if unsteady else changed
 
 
+def is_recorded_alike(op: Any, samples: list[tuple[str, Any]], folder: Path) -> bool:
+    def calls(**options: Any) -> list[dict[str, object]]:
+        trace = Path(tempfile.mkdtemp(dir=folder)) / "run.trace"
+        with st.simple_trace(output=trace, **options):
+            for variant, sample in samples:
+                observe(op, variant, sample)
+        loaded = st.load(trace) if trace.exists() else []
+        timeless = [{**call, "time_ns": 0, "duration_ns": 0} for call in loaded]
+        shutil.rmtree(trace.parent)
+        return timeless
+
+    return calls() == calls(memory=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ops", type=int, help="a seeded choice of this many ops (default: all)")
@@ -134,13 +150,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         trace = Path(folder) / "trace.txt"
         for op in ops:
-            for variant, sample in cases(op, arguments.samples):
+            samples = list(cases(op, arguments.samples))
+            for variant, sample in samples:
                 total += 1
                 changed = differences(op, variant, sample, trace)
                 if changed is None:
                     unsteady[op.full_name] += 1
                 elif changed:
                     differing[f"{op.full_name} ({variant}): {', '.join(changed)}"] += 1
+            if not is_recorded_alike(op, samples, trace.parent):
+                differing[f"{op.full_name}: its plain recording"] += 1
             if not trace.exists():
                 unseen.append(op.full_name)
             trace.unlink(missing_ok=True)

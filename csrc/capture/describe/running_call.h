@@ -9,11 +9,12 @@
 #include <vector>
 
 #include "capture/describe/operators.h"
+#include "capture/describe/weak_storage.h"
 #include "session/thread_state.h"
 
 namespace simple_trace::capture {
 
-// How an op uses a few elements of a large first argument. See measure/touched.h.
+// How an op uses a few elements of a large first argument. See collectors/stats/touched.h.
 struct Touch {
   enum Kind : uint8_t { None, Gathers, Overwrites, Updates };
 
@@ -42,8 +43,8 @@ struct RunningCall {
   // One of torch's kernels called it, and may be handing it buffers that are only partly filled.
   bool inside_kernel = false;
   bool has_collected = false;  // some of the members below may hold something
-  bool is_sampled = false;     // see watch/in_place_update_sampler.h
-  bool has_snapshot = false;   // see keep/snapshot_store.h
+  bool is_sampled = false;     // see collectors/training/in_place_update_sampler.h
+  bool has_snapshot = false;   // see collectors/dumps/snapshot_store.h
   uint64_t readings_before = 0;
   std::optional<c10::Device> accelerator;
   bool copies_late = false;  // what it copies from the accelerator arrives after it has returned
@@ -59,7 +60,7 @@ struct RunningCall {
   Touch touch;
   std::string nested_error;
   // These keep the numbers in `call.freed` from being reused before the consumers have seen them.
-  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> freed;
+  std::vector<WeakStorage> freed;
 };
 
 // Calls `visit` with each defined tensor in an argument or result.

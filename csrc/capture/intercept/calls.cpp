@@ -2,26 +2,17 @@
 
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 
-#include <vector>
-
-#include "base/call_clock.h"
 #include "base/messages.h"
 #include "base/text.h"
-#include "capture/describe/describer.h"
-#include "capture/describe/digester.h"
-#include "capture/describe/groups.h"
-#include "capture/describe/parameters.h"
+#include "capture/collectors/stats/accelerator.h"
+#include "capture/collectors/stats/selection.h"
+#include "capture/collectors/training/training_watch.h"
+#include "capture/intercept/delivery.h"
 #include "capture/intercept/key.h"
 #include "capture/intercept/python_bridge.h"
+#include "capture/intercept/thread_calls.h"
 #include "capture/intercept/thread_tags.h"
-#include "capture/keep/snapshot_store.h"
-#include "capture/locate/locator.h"
 #include "capture/locate/nodes.h"
-#include "capture/measure/accelerator.h"
-#include "capture/measure/selection.h"
-#include "capture/measure/touched.h"
-#include "capture/watch/living_storages.h"
-#include "capture/watch/training_watch.h"
 #include "event/gaps.h"
 #include "session/switches.h"
 #include "session/tasks.h"
@@ -31,54 +22,6 @@ namespace simple_trace::capture {
 namespace {
 
 constexpr size_t kMaxErrorLength = 1000;
-
-// The ops that are running on one thread, and the caches that serve them.
-struct ThreadCalls final : ThreadState::Part {
-  static constexpr auto kSlot = ThreadState::kRunningCalls;
-
-  Operators operators;
-  Describer describer;
-  Digest results;
-  CallClock clock;
-  Locator locator;
-  ResultStats result_stats;
-  std::unique_ptr<RunningCall> outermost;
-  RunningCall* top = nullptr;
-  bool debugger_has_raised = false;
-
-  [[gnu::always_inline]] RunningCall& push(ThreadState& thread) {
-    std::unique_ptr<RunningCall>& next = top != nullptr ? top->child : outermost;
-    if (!next) [[unlikely]]
-      next = make_call(thread);
-    return *(top = next.get());
-  }
-
-  [[gnu::always_inline]] void pop() {
-    if (top->has_collected) release_collected();
-    top->written.clear();
-    if (top->sink != nullptr) top->sink->end();
-    top->sink = nullptr;
-    top->own_sink = nullptr;
-    top = top->parent;
-    if (top == nullptr) operators.release_outdated();
-  }
-
- private:
-  [[gnu::noinline]] std::unique_ptr<RunningCall> make_call(ThreadState& thread) const {
-    auto made = std::make_unique<RunningCall>();
-    std::tie(made->thread, made->layer, made->parent) = std::tuple(&thread, thread.layer(), top);
-    return made;
-  }
-
-  [[gnu::noinline]] void release_collected() const {
-    top->has_collected = false;
-    if (top->has_snapshot) end_snapshot(*top);
-    top->unread.clear();
-    if (top->touch.kind != Touch::None) top->touch = {};
-    top->freed.clear();
-    top->nested_error.clear();
-  }
-};
 
 bool fake_mode_is_active(c10::DispatchKeySet keys) {
   using Modes = c10::impl::TorchDispatchModeTLS;
@@ -127,144 +70,11 @@ bool is_top_level(const RunningCall& running, const ThreadSink& sink) {
   return false;
 }
 
-bool is_non_blocking(const RunningCall& running, c10::ArrayRef<c10::IValue> arguments) {
-  const std::optional<size_t> position = running.serving.schema->non_blocking;
-  return position && arguments[*position].isBool() && arguments[*position].toBool();
-}
-
-// The arguments that an op writes to are among its results too.
-[[gnu::noinline]] void hold_written(RunningCall& running, CallValues& arguments) {
-  using Held = c10::MaybeOwned<c10::IValue>;
-  const c10::ArrayRef<c10::IValue> values = arguments.boxed();
-  for (const size_t i : running.serving.schema->written) {
-    if (i >= values.size()) break;
-    running.written.emplace_back(i, arguments.outlive_call()
-                                        ? Held::borrowed(values[i])
-                                        : Held::owned(std::in_place, values[i]));
-  }
-}
-
-[[gnu::noinline]] void call_into_with_new_digest(ThreadCalls& calls, RunningCall& running,
-                                                 CallValues& arguments) {
-  running.thread->part<ParameterNames>().name_arguments(
-      running, calls.describer.add_arguments(running, arguments.boxed()));
-  running.started_ns = running.call.time_ns = calls.clock.now_ns();
-  running.sink->call_into(running.call, running.digest, /*is_described=*/true);
-}
-
-[[gnu::noinline]] void step_out_with_new_digest(ThreadCalls& calls, RunningCall& running,
-                                                CallValues& results) {
-  calls.describer.add_results(running, results.boxed());
-  running.sink->step_out(running.call, calls.results, /*is_described=*/true);
-}
-
-// These two describe the values only if the recording has not met their digest. They return false,
-// having done nothing, if there is no digest.
-[[gnu::always_inline]] inline bool call_into_by_digest(ThreadCalls& calls, RunningCall& running,
-                                                       CallValues& arguments) {
-  Digester digester(running.digest, running.serving.schema_hash,
-                    running.thread->part<ParameterNames>(), running.parent == nullptr);
-  arguments.add_to(digester);
-  if (!digester.finish()) return false;
-  running.accelerator =
-      may_use_accelerator(running.serving) ? digester.accelerator() : std::nullopt;
-  running.started_ns = running.call.time_ns = calls.clock.now_ns();
-  if (!running.sink->call_into(running.call, running.digest, /*is_described=*/false))
-    call_into_with_new_digest(calls, running, arguments);
-  return true;
-}
-
-[[gnu::always_inline]] inline bool step_out_by_digest(ThreadCalls& calls, RunningCall& running,
-                                                      CallValues& results) {
-  Digester digester(calls.results, Digest::kOfNothing, running.thread->part<ParameterNames>(),
-                    /*seeks_names=*/false);
-  results.add_to(digester);
-  for (const auto& [position, value] : running.written)
-    for_each_tensor(*value, [&](const at::Tensor& tensor) { digester.add_written(tensor); });
-  if (!digester.finish()) return false;
-  if (!running.sink->step_out(running.call, calls.results, /*is_described=*/false))
-    step_out_with_new_digest(calls, running, results);
-  return true;
-}
-
-[[gnu::noinline]] void call_into_described(ThreadCalls& calls, RunningCall& running,
-                                           CallValues& values, const OutsideOp* outside) {
-  const Needs& needs = running.sink->session().needs;
-  const Details& details = needs.details;
-  running.has_collected = true;
-  running.accelerator = accelerator_of(running.serving, values);
-  if (details.shapes || needs.explanations) {
-    const c10::ArrayRef<c10::IValue> arguments = values.boxed();
-    const auto& described = calls.describer.add_arguments(running, arguments);
-    if (needs.explanations) {
-      running.thread->part<ParameterNames>().name_arguments(running, described);
-      if (running.call.op->is(Op::kCollective)) describe_group(running, arguments);
-    }
-    if (details.stats.any()) {
-      running.copies_late =
-          running.accelerator && !details.sync && is_non_blocking(running, arguments);
-      calls.result_stats.begin(running);
-      plan_touch(running, arguments);
-      read_new_inputs(running, described);
-    }
-    if (details.memory) follow_arguments(running, described);
-    if (details.training)
-      running.thread->part<TrainingWatch>().begin(running, arguments,
-                                                  calls.locator.reentrant_checkpoint());
-    if (running.sink->dump_store() != nullptr)
-      begin_snapshot(running, arguments, described, calls.locator.module_call());
-  }
-  if (outside != nullptr && (details.shapes || outside->op->is(Op::kNote))) {
-    for (const Value& extra : outside->extras) running.call.arguments.add(extra.kind) = extra;
-  }
-  if (needs.start_times) running.started_ns = running.call.time_ns = calls.clock.now_ns();
-  if (running.wanted) running.sink->call_into(running.call);
-  if (running.has_snapshot) snapshot_before_op(running);
-  // Printing a line is not timed.
-  if (details.timing && !needs.start_times) running.started_ns = calls.clock.now_ns();
-}
-
-[[gnu::noinline]] void step_out_described(ThreadCalls& calls, RunningCall& running,
-                                          CallValues& values) {
-  const Needs& needs = running.sink->session().needs;
-  if (needs.details.shapes) {
-    const c10::ArrayRef<c10::IValue> results = values.boxed();
-    const auto& described = calls.describer.add_results(running, results);
-    for (size_t i = 0; needs.live_results && i < described.size(); ++i)
-      running.call.live_results.push_back(described[i].tensor->unsafeGetTensorImpl());
-    if (needs.details.stats.any()) calls.result_stats.fill(running, described, needs);
-    if (needs.explanations) running.thread->part<ParameterNames>().name_results(running, described);
-    if (needs.details.memory) follow_results(running, described);
-    if (needs.details.training) running.thread->part<TrainingWatch>().end(running, results);
-  }
-  if (running.wanted) running.sink->step_out(running.call);
-}
-
-[[gnu::always_inline]] inline void call_into(ThreadCalls& calls, RunningCall& running,
-                                             CallValues& arguments, const OutsideOp* outside) {
-  const Needs& needs = running.sink->session().needs;
-  const RunningCall* parent = running.parent;
-  running.inside_kernel =
-      parent != nullptr && (parent->inside_kernel || parent->call.op->is(Op::kTorchKernel));
-  if (running.inside_kernel && !needs.kernel_insides) {
-    running.wanted = false;
-    running.accelerator.reset();
-    return;
-  }
-  if (parent != nullptr && parent->accelerator) note_cpu_fallback(running);
-  if (running.serving.writes && (needs.details.shapes || needs.explanations))
-    hold_written(running, arguments);
-  if (needs.explanations) running.thread->part<ParameterNames>().begin_call(running);
-  if (!running.sink->takes_digests() || !running.serving.may_be_digested ||
-      !call_into_by_digest(calls, running, arguments))
-    call_into_described(calls, running, arguments, outside);
-}
-
 [[gnu::noinline]] void stop_if_asked(ThreadCalls& calls, ThreadSink& sink) {
   while (const std::optional<std::string> reason = sink.take_stop()) {
     report(*reason);
     calls.debugger_has_raised |= open_debugger();
-    calls.result_stats.forget_readings();
+    calls.top->thread->part<ResultStats>().forget_readings();
   }
 }
 
@@ -281,7 +91,7 @@ template <class Find>
                                                           const Find& find_operator) {
   auto& calls = thread.part<ThreadCalls>();
   if (is_muted(thread) || (calls.top != nullptr && calls.top->sink == nullptr)) [[unlikely]] {
-    calls.result_stats.forget_readings();
+    thread.part<ResultStats>().forget_readings();
     if (calls.top == nullptr) note_hidden_op(thread);
     return nullptr;
   }
@@ -324,7 +134,7 @@ template <class... Details>
   return outermost;
 }
 
-// Runs `fill` and steps out. Whatever happens, the call is no longer running afterwards.
+// `fill` steps out. Whatever happens, the call is no longer running afterwards.
 template <class Fill>
 [[gnu::always_inline]] inline void finish_in_layer(RunningCall& running, const Fill& fill) {
   auto& calls = running.thread->part<ThreadCalls>();
@@ -336,7 +146,7 @@ template <class Fill>
       if (call.where.known() && is_top_level(running, *running.sink))
         calls.locator.claim_new_nodes(call);
       if (needs.explanations && !running.written.empty()) note_writes(running);
-      fill(running, calls, needs);
+      fill(running, calls);
       if (needs.may_stop) stop_if_asked(calls, *running.sink);
     } catch (const std::exception& failure) {
       stop_after_failure(running.sink->session(), failure.what());
@@ -412,12 +222,8 @@ void after_launch(const RunningCall& outermost) {
 }
 
 void leave(RunningCall& outermost, CallValues& results) {
-  finish(outermost, [&](RunningCall& running, ThreadCalls& calls,
-                        const Needs& needs) __attribute__((always_inline)) {
-    if (running.inside_kernel && !needs.kernel_insides) return;
-    if (!running.sink->takes_digests() || !step_out_by_digest(calls, running, results))
-      step_out_described(calls, running, results);
-  });
+  finish(outermost, [&](RunningCall& running, ThreadCalls& calls)
+                        __attribute__((always_inline)) { step_out(calls, running, results); });
 }
 
 void leave_after_waiting(RunningCall& running, c10::ArrayRef<c10::IValue> results) {
@@ -431,8 +237,7 @@ void leave_after_waiting(RunningCall& running, c10::ArrayRef<c10::IValue> result
 }
 
 void leave_raising(RunningCall& outermost, const std::exception_ptr& exception) {
-  finish(outermost, [&](RunningCall& running, ThreadCalls& calls, const Needs& needs) {
-    calls.result_stats.forget_readings();
+  finish(outermost, [&](RunningCall& running, ThreadCalls& calls) {
     running.call.raised = true;
     // The observer cannot see the exception, but the fallback usually saw it in a nested op.
     running.call.error = exception ? first_line_of(exception) : running.nested_error;
@@ -442,13 +247,11 @@ void leave_raising(RunningCall& outermost, const std::exception_ptr& exception) 
     }
     if (is_device_error(running.call.error)) {
       note_device_error();
-      if (!needs.details.sync)
+      if (!running.sink->session().needs.details.sync)
         report_later(std::string(kSyncAdvice),
                      c10::str("it was raised by ", running.call.op->name.text()));
     }
-    read_inputs_after_error(running);
-    if (needs.details.memory) follow_results(running, {});
-    if (running.wanted) running.sink->step_out(running.call);
+    step_out_raising(calls, running);
   });
 }
 

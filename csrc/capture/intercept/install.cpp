@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <stdexcept>
 
+#include "capture/collectors/dumps/snapshot_store.h"
 #include "capture/describe/operators.h"
 #include "capture/describe/parameters.h"
 #include "capture/intercept/calls.h"
@@ -10,7 +11,6 @@
 #include "capture/intercept/python_bridge.h"
 #include "capture/intercept/redirected_calls.h"
 #include "capture/intercept/thread_tags.h"
-#include "capture/keep/snapshot_store.h"
 #include "capture/locate/labels.h"
 #include "capture/locate/nodes.h"
 #include "session/hooks.h"

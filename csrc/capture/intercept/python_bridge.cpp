@@ -5,9 +5,9 @@
 #include <csignal>
 #include <stdexcept>
 
+#include "capture/collectors/stats/own_ops.h"
 #include "capture/describe/describer.h"
 #include "capture/intercept/calls.h"
-#include "capture/measure/own_ops.h"
 
 namespace simple_trace::capture {
 namespace {

@@ -4,12 +4,12 @@
 #include <optional>
 
 #include "base/leaked_singleton.h"
+#include "capture/collectors/training/training_watch.h"
 #include "capture/global_callback.h"
 #include "capture/intercept/calls.h"
 #include "capture/intercept/key.h"
 #include "capture/intercept/thread_tags.h"
 #include "capture/locate/nodes.h"
-#include "capture/watch/training_watch.h"
 #include "session/switches.h"
 
 namespace simple_trace::capture {

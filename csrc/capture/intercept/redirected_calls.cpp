@@ -4,8 +4,8 @@
 
 #include "base/imported_function.h"
 #include "base/leaked_singleton.h"
+#include "capture/collectors/memory/scratch_memory.h"
 #include "capture/intercept/key.h"
-#include "capture/watch/scratch_memory.h"
 
 namespace simple_trace::capture {
 namespace {

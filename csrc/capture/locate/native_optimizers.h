@@ -64,7 +64,7 @@ class NativeOptimizers {
   // An optimizer without state leaves no sign when it is destroyed, except that others go on alone.
   static constexpr int kMostStepsOfOthers = 16;
 
-  using Storages = std::map<const c10::StorageImpl*, c10::weak_intrusive_ptr<c10::StorageImpl>>;
+  using Storages = std::map<const c10::StorageImpl*, WeakStorage>;
 
   std::shared_ptr<Steps> stepping_;
   Storages written_;

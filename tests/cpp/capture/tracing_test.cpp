@@ -1,6 +1,7 @@
 #include <ATen/Parallel.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/ones.h>
+#include <c10/core/CPUAllocator.h>
 #include <simple_trace/simple_trace.h>
 #include <torch/library.h>
 #include <torch/nn/functional/loss.h>
@@ -8,6 +9,8 @@
 #include <algorithm>
 #include <future>
 #include <thread>
+
+#include "base/imported_function.h"
 
 #undef CHECK  // c10's logging has one too
 #include "catch.h"
@@ -42,6 +45,27 @@ TEST_CASE("a raw thread is traced from its first op, with what nests in it") {
   REQUIRE(lines.size() == 6);
   CHECK(lines[0].ends_with("] Call into OP: aten::ones -> CompositeExplicitAutograd (#0)"));
   CHECK(lines[1].ends_with("]   Call into OP: aten::empty.memory_format -> CPU (#1)"));
+}
+
+TEST_CASE("torch looks up its callbacks through an entry that can be redirected") {
+  static int lookups = 0;
+  const auto* original = reinterpret_cast<const void*>(&at::getStepCallbacksUnlessEmpty);
+  const st::ImportedFunction entry(original,
+                                   "_ZN2at27getStepCallbacksUnlessEmptyENS_11RecordScopeE");
+  entry.redirect_to(reinterpret_cast<const void*>(+[](at::RecordScope scope) {
+    ++lookups;
+    return at::getStepCallbacksUnlessEmpty(scope);
+  }));
+  at::ones({2});
+  entry.redirect_to(original);
+  at::ones({2});
+  CHECK(lookups == 3);
+}
+
+TEST_CASE("counting memory leaves torch's allocator in place") {
+  const ScratchFolder folder;
+  const st::TraceGuard guard{{.output = folder / "run.trace", .memory = true}};
+  CHECK(at::ones({2}).storage().allocator() == c10::GetDefaultCPUAllocator());
 }
 
 TEST_CASE("NoTraceGuard silences only its own thread") {

@@ -62,7 +62,7 @@ class RandomProgram {
     call.thread = {1, 2};
     call.index = calls_++;
     call.depth = depth;
-    call.time_ns = clock_ += pick(1000);
+    call.time_ns = clock_ += static_cast<int64_t>(noise_() % 20'000);
     call.where = {Phase::Backward, pick(3), &Site::intern({name("Net."), name("ü.py"), 7}),
                   name("label")};
     if (pick(4) == 0)
@@ -78,6 +78,14 @@ class RandomProgram {
     call.error = call.raised ? "it broke" : "";
     lines.push_back(event_line(call, false));
     recorder_.step_out(call);
+  }
+
+  // Runs the same ops again, but for a few that come and go, with other storages and times.
+  void run_step(int ops) {
+    for (int i = 0; i < ops; ++i) {
+      random_.seed(noise_() % 50 == 0 ? noise_() : i);
+      run_op();
+    }
   }
 
   Lines lines;
@@ -98,7 +106,7 @@ class RandomProgram {
     tensor = {.dtype = name("float"),
               .device = name("cuda:"),
               .shape = {pick(3), kUnknownSize},
-              .storage = static_cast<uint64_t>(pick(300))};
+              .storage = pick(3) == 0 ? noise_() % 300 : pick(300)};
     if (pick(3) == 0) std::tie(tensor.parameter, tensor.role) = std::pair{name("Net.w"), name("m")};
     if (!with_stats) return;
     tensor.stats = {stats::Summary{.norm = static_cast<double>(pick(99)), .nan = pick(2)},
@@ -116,6 +124,7 @@ class RandomProgram {
   Recorder recorder_;
   bool late_;
   std::mt19937_64 random_{4};
+  std::mt19937_64 noise_{5};
   uint64_t calls_ = 0;
   int64_t clock_ = 1'700'000'000'000'000'000;
 };
@@ -158,6 +167,40 @@ TEST_CASE("a recording reads back exactly, whenever its statistics arrived") {
   CHECK(read.lines == written);
   CHECK(read.warnings.empty());
   CHECK(std::filesystem::file_size(folder / "run.trace") > 8 * uintmax_t{kMinSlotSize});
+}
+
+TEST_CASE("a program that nearly repeats itself reads back exactly") {
+  const int ops_in_step = GENERATE(1, 30);
+  const ScratchFolder folder;
+  Lines written;
+  {
+    RandomProgram program(folder / "run.trace", GENERATE(0, 3 << 20), /*late=*/false);
+    for (int step = 0; step < 1200 / ops_in_step; ++step) program.run_step(ops_in_step);
+    written = program.lines;
+  }
+  const ReadBack read = read_back(folder / "run.trace");
+  CHECK(read.lines == written);
+  CHECK(read.warnings.empty());
+}
+
+TEST_CASE("operands read back when a block holds more than its history does") {
+  const ScratchFolder folder;
+  Call call{.op = &Op::intern(Symbol("aten::cat"), Symbol("CPU"), 0), .thread = {1, 2}};
+  Lines written;
+  {
+    Recorder recorder(
+        std::make_shared<BlockFile>(Destination::named(folder / "run.trace")->open_file(), 0),
+        call.thread, kEverything);
+    for (uint64_t i = 0; i < 999; ++i) call.arguments.add(Value::Kind::Tensor).tensor.storage = i;
+    for (; call.index < 200; ++call.index) {
+      call.arguments[call.index].tensor.storage = 1000 + call.index % 70;
+      written.push_back(event_line(call, true));
+      recorder.call_into(call);
+      written.push_back(event_line(call, false));
+      recorder.step_out(call);
+    }
+  }
+  CHECK(read_back(folder / "run.trace").lines == written);
 }
 
 TEST_CASE("statistics read back with what a device could not give") {

@@ -1,15 +1,55 @@
 #include <simple_trace/simple_trace.h>
 
 #include <atomic>
+#include <future>
 #include <map>
 #include <optional>
 #include <thread>
 
 #include "catch.h"
 #include "pretend_program.h"
+#include "recording/files/lineage.h"
 #include "scratch_folder.h"
 
 namespace simple_trace {
+
+TEST_CASE("a thread closes the sink of an ended session without holding the process's lock") {
+  // Another thread could be holding the recorder's lock, and waiting for that one.
+  struct AsksForLock final : PendingStats {
+    mutable std::optional<bool> was_free;
+
+    [[nodiscard]] bool ready() const override { return false; }
+    [[nodiscard]] stats::TensorStats wait(stats::Wait /*how*/) const override {
+      was_free = std::async(std::launch::async, [] {
+                   return std::unique_lock(process::mutex(), std::try_to_lock).owns_lock();
+                 }).get();
+      return {};
+    }
+  };
+  const ScratchFolder folder;
+  const auto late = std::make_shared<AsksForLock>();
+  const TraceGuard guard{{.norms = true, .output = folder / "run.trace"}};
+  ThreadSink& sink = *ThreadState::current()->sink();
+  Call call;
+  sink.begin(Op::intern(Symbol("op"), Symbol("CPU"), 0), call);
+  sink.call_into(call);
+  call.results.add(Value::Kind::Tensor).tensor.late = late;
+  sink.step_out(call);
+  sink.end();
+  sink.session().ended = true;
+  ++process::generation;
+  CHECK(ThreadState::current()->sink() == nullptr);
+  CHECK(late->was_free == true);
+}
+
+TEST_CASE("naming another output changes no string that was in the environment") {
+  files::tell_descendants("first.trace", {.id = 1});
+  const char* before = std::getenv(files::kOwnersVariable);
+  const std::string copy = before;
+  files::tell_descendants("second.trace", {.id = 2});
+  CHECK(copy == before);
+  CHECK(copy != std::getenv(files::kOwnersVariable));
+}
 
 TEST_CASE("the newest switch or living guard decides") {
   const ScratchFolder folder;

@@ -1,5 +1,6 @@
 """Every thread is traced from its first op, however the switch is moved."""
 
+import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -137,3 +138,34 @@ def test_guards_for_single_threads_are_independent(traced):
     assert sorted(names(others)) == ["aten::exp", "aten::tan", "aten::tan"]
     assert names(seen["sin"]) == ["aten::sin"] and seen["raised"] == "sin"
     assert names(seen["cos"])[:3] == ["aten::cos", "aten::neg", "aten::log"]
+
+
+class SlowFirstWorker(torch.utils.data.Dataset):
+    def __init__(self, delay):
+        self.delay = delay
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, i):
+        time.sleep(self.delay * (i == 0))
+        return torch.ones(2), torch.ones(2).to_sparse()
+
+
+@pytest.mark.parametrize("output", ["run.trace", "run.txt"])
+def test_indexes_do_not_depend_on_when_workers_deliver(output):
+    def indexes(delay, folder):
+        torch.manual_seed(0)
+        path = Path(folder) / output
+        with st.simple_trace(output=path):
+            for dense, _ in torch.utils.data.DataLoader(
+                SlowFirstWorker(delay), None, num_workers=2
+            ):
+                dense.neg()
+        if output.endswith(".txt"):
+            return [(call.index, call.op) for call in parse(path.read_text())]
+        return [(call["index"], call["op"]) for call in st.load(path) if call["pid"] == os.getpid()]
+
+    early, late = indexes(0, "early"), indexes(0.3, "late")
+    assert early == late and [op for _, op in early].count("aten::neg") == 4
+    assert [index for index, _ in early] == list(range(len(early)))

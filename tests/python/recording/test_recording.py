@@ -330,6 +330,7 @@ def test_other_files_are_called_what_they_are(recorded):
         "version3",
         "version3_partial",
         "version4",
+        "version5",
     ],
 )
 def test_every_released_format_still_reads(version):

@@ -1,5 +1,6 @@
 """The option `memory`, and the command of that name."""
 
+import collections
 import itertools
 import json
 import signal
@@ -213,3 +214,33 @@ def test_a_recording_without_the_option_is_refused_with_the_remedy():
         torch.ones(1)
     done = command("memory", "run.trace", check=False)
     assert done.returncode == 2 and "SIMPLE_TRACE=memory,output=run.trace" in done.stderr
+
+
+def test_the_peak_is_right_when_old_tensors_are_freed_behind_many_newer_ones():
+    with st.simple_trace(memory=True, output="run.trace"):
+        old = [megabytes(1) for _ in range(6)]
+        small = [torch.ones(1) for _ in range(20_000)]
+        for i in range(len(old)):
+            old[i] = megabytes(1)
+    assert account()["peak_bytes"] == pytest.approx(7 * MB + 4 * len(small), rel=0.01)
+
+
+@pytest.mark.parametrize("leaks", [False, True])
+def test_a_large_buffer_leaks_only_if_it_grows(leaks):
+    weight = torch.ones(512, requires_grad=True)
+    optimizer = torch.optim.SGD([weight], 0.01)
+    buffer = collections.deque(maxlen=None if leaks else 20_000)
+
+    def remember():
+        buffer.append(torch.ones(512))  # remembered
+
+    with st.simple_trace(memory=True, output="run.trace"):
+        for _ in range(20_000):
+            remember()
+        for _ in range(100):
+            remember()
+            weight.sum().backward()
+            optimizer.step()
+    growth = [(one["line"], one["bytes_per_step"]) for one in account()["growth"]]
+    assert growth == [(line_of("# remembered", __file__), 2048)] * leaks
+    assert [one["rule"] for one in findings("run.trace")] == ["leak"] * leaks

@@ -183,6 +183,19 @@ def test_a_mapped_data_set_is_read_only_where_it_is_used(origins, take):
     assert resident_bytes_of("samples.bin") < mapped.nbytes / 4
 
 
+def test_a_file_that_torch_maps_is_read_only_where_it_is_used(origins):
+    size = 1 << 26
+    np.memmap("samples.bin", dtype="float32", mode="w+", shape=size)[10] = np.nan
+    kept = []
+
+    def program():
+        kept.append(torch.from_file("samples.bin", shared=True, size=size))
+        kept[-1][:16].sum().item()  # uses the file
+
+    assert origins(program) == [(line("uses the file"), True)]
+    assert resident_bytes_of("samples.bin") < size
+
+
 def test_partial_statistics_are_never_compared_with_whole_ones():
     for name, options in ("a", {"nan": True}), ("b", {"norms": True}):
         with st.simple_trace(output=f"{name}.trace", **options):
