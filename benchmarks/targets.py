@@ -86,7 +86,8 @@ def beside_living_tensors(mode: str, folder: Path) -> dict[str, object]:
 def bytes_for_a_call(workload: str, folder: Path) -> dict[str, object]:
     step, path = WORKLOADS[workload](), Path(tempfile.mkdtemp(dir=folder)) / "run.trace"
     with st.simple_trace(output=path):
-        for _ in range(30):
+        # Each thread takes a slot of 256 KB at once, which a short run would not fill.
+        for _ in range(30 if seconds_for(step) > 0.05 else 200):
             step()
     return judged(path.stat().st_size / sum(1 for _ in st.load(path)), 8)
 

@@ -245,10 +245,9 @@ class StackReader final : public ThreadState::Part {
   }
 
   PythonStack end(Reading& reading) {
-    // One entry stands for what would otherwise take a lookup for each module, and one for the
-    // site.
-    uint64_t hash = extend_hash(Digest::kOfNothing + deaths_,
-                                modules_.empty() ? 0 : reading.entry.key(), modules_.size());
+    // This takes the place of a lookup for each module and one for the site.
+    uint64_t hash = extend_hash(Digest::kOfNothing, deaths_, modules_.size());
+    if (!modules_.empty()) hash = extend_hash(hash, reading.entry.key());
     for (const Instruction& at : {reading.key.source, reading.key.caller})
       hash = extend_hash(hash, reinterpret_cast<uintptr_t>(at.code), at.offset);
     for (const PyObject* module : modules_)

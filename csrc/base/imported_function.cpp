@@ -11,8 +11,8 @@
 
 namespace simple_trace {
 
-ImportedFunction::ImportedFunction(const void* in_library, std::string_view mangled_name) {
-  const auto library = LoadedBinary::at(reinterpret_cast<uintptr_t>(in_library));
+ImportedFunction::ImportedFunction(const void* function, std::string_view mangled_name) {
+  const auto library = LoadedBinary::at(reinterpret_cast<uintptr_t>(function));
   const Elf64_Phdr* dynamic = library ? library->segment(PT_DYNAMIC) : nullptr;
   if (dynamic == nullptr) return;
   const auto value_of = [&](int64_t tag) -> uintptr_t {
@@ -26,7 +26,9 @@ ImportedFunction::ImportedFunction(const void* in_library, std::string_view mang
   const auto* names = library->pointer<const char>(value_of(DT_STRTAB));
   for (const Elf64_Rela& import : std::span(library->pointer<const Elf64_Rela>(value_of(DT_JMPREL)),
                                             value_of(DT_PLTRELSZ) / sizeof(Elf64_Rela))) {
-    if (mangled_name != names + symbols[ELF64_R_SYM(import.r_info)].st_name) continue;
+    const Elf64_Sym& symbol = symbols[ELF64_R_SYM(import.r_info)];
+    // In a program that is not position-independent, the address may be that of its own stub.
+    if (symbol.st_shndx == SHN_UNDEF || mangled_name != names + symbol.st_name) continue;
     entry_ = library->pointer<const void*>(import.r_offset);
     const Elf64_Phdr* sealed = library->segment(PT_GNU_RELRO);
     is_read_only_ = sealed != nullptr && import.r_offset - sealed->p_vaddr < sealed->p_memsz;

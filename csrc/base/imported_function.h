@@ -4,12 +4,11 @@
 
 namespace simple_trace {
 
-// The entry of a loaded library's procedure linkage table through which it calls one function.
+// The entry of a library's procedure linkage table through which it calls a function of its own.
 // Changing it affects only that library, and is safe while other threads make the call.
 class ImportedFunction {
  public:
-  // `in_library` is any address in the library.
-  ImportedFunction(const void* in_library, std::string_view mangled_name);
+  ImportedFunction(const void* function, std::string_view mangled_name);
 
   // It does nothing if the library was linked to call the function directly.
   void redirect_to(const void* function) const;

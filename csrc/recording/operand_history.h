@@ -41,7 +41,18 @@ class OperandHistory {
   void prefetch(uint32_t position) const {
     __builtin_prefetch(ring_.data() + (position + 8) % kWindow);
   }
-  void clear() { end_ = 0; }
+  // A new number is written as its difference from the last new storage, which is usually near it.
+  uint64_t difference_of(uint64_t number) {
+    const uint64_t difference = number - last_storage_;
+    note_number(number);
+    return difference;
+  }
+  uint64_t number_of(uint64_t difference) {
+    const uint64_t number = last_storage_ + difference;
+    note_number(number);
+    return number;
+  }
+  void clear() { last_storage_ = end_ = 0; }
   [[nodiscard]] size_t bytes() const { return ring_.capacity() * sizeof(Slot); }
 
  private:
@@ -52,6 +63,10 @@ class OperandHistory {
 
   [[nodiscard]] const Slot& at(uint32_t position) const { return ring_[position % kWindow]; }
 
+  void note_number(uint64_t number) {
+    constexpr uint64_t kLowestFloat = uint64_t{1} << 52;  // but for 0 and subnormal ones
+    if (number != 0 && number < kLowestFloat) last_storage_ = number;
+  }
   [[gnu::noinline]] void grow(size_t count) {
     ring_.resize(std::min<size_t>(kWindow, 2 * (end_ + count)));
     grows_at_ = ring_.size() < kWindow ? ring_.size() : SIZE_MAX;
@@ -59,6 +74,7 @@ class OperandHistory {
 
   std::vector<Slot> ring_;
   size_t grows_at_ = 0;
+  uint64_t last_storage_ = 0;
   uint32_t end_ = 0;
 };
 

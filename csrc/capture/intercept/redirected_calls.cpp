@@ -10,7 +10,6 @@
 namespace simple_trace::capture {
 namespace {
 
-// It affects the calls from the library that defines the function.
 template <auto* Original>
 void redirect(const char* mangled_name, decltype(Original) replacement, bool on) {
   std::optional<ImportedFunction>& entry =

@@ -64,7 +64,7 @@ void register_all(torch::Library& aten) {
 
 }  // namespace
 
-// These make up 19 of 20 calls in the training and inference of common models.
+// These are the commonest calls in the training and inference of common models.
 void register_unboxed_kernels(torch::Library& aten) {
   namespace ops = at::_ops;
   register_all<

@@ -61,15 +61,16 @@ void EventDecoder::take_operands(uint32_t count, const Past* model,
   while (!corrections_.empty()) {
     const uint64_t code = corrections_.number();
     predict_until(operands.size() + code / kWays);
-    const uint64_t number = corrections_.number();
+    if (operands.size() == count) throw Malformed();
     const auto how = static_cast<Correction>(code % kWays);
-    if (operands.size() == count || (how == Correction::Earlier && !history_.reaches(number)))
-      throw Malformed();
     if (how == Correction::Earlier) {
-      repeat(number);
+      const uint64_t distance = corrections_.number();
+      if (!history_.reaches(distance)) throw Malformed();
+      repeat(distance);
       continue;
     }
-    Operand& operand = operands.emplace_back(Operand{number});
+    Operand& operand = operands.emplace_back();
+    operand.number = history_.number_of(corrections_.signed_number());
     if (how == Correction::Named) {
       operand.parameter = symbols.at(corrections_.number());
       operand.role = symbols.at(corrections_.number());

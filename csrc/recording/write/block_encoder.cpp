@@ -97,7 +97,8 @@ void BlockEncoder::record(Record kind, const Write& write) {
                                        : Correction::Unnamed;
   const size_t skipped = position - std::exchange(uncorrected_, position + 1);
   corrections_.number(skipped * static_cast<size_t>(Correction::kCount) + static_cast<size_t>(how));
-  corrections_.number(how == Correction::Earlier ? distance : given.number);
+  if (how == Correction::Earlier) return corrections_.number(distance);
+  corrections_.signed_number(static_cast<int64_t>(operands_.difference_of(given.number)));
   if (how == Correction::Named) write_names(given, corrections_);
 }
 

@@ -66,6 +66,8 @@ class LivingStorages {
   // How many storages may be checked for each call.
   static constexpr size_t kCredit = 8;
   static constexpr size_t kCreditForPeaks = 64;
+  static constexpr size_t kCreditForLevels = 16;
+  static constexpr size_t kCreditOfStep = 128;
   static constexpr size_t kNewest = 512;  // how many a sweep may always check
   // Unnoticed frees make a total too high by at most one of this many parts.
   static constexpr int64_t kSharesOfPeak = 100;
@@ -130,7 +132,8 @@ class LivingStorages {
     if (!is_new_step && !call.op->has(Fact::StartsBackward)) return false;
     // The rule goes by only one of the two, so neither may use up the other's credit.
     Levels& levels = is_new_step ? at_steps_ : at_backward_passes_;
-    levels.credit += kNewest + kCreditForPeaks * (calls_ - std::exchange(levels.calls, calls_));
+    levels.credit +=
+        kCreditOfStep + kCreditForLevels * (calls_ - std::exchange(levels.calls, calls_));
     if (levels.credit < entries_.size()) {
       call.memory.push_back({MemoryChange::Kind::Freed, MemoryChange::kFreesAreLate});
       return false;
