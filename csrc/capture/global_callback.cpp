@@ -10,6 +10,7 @@
 #include "base/coverage.h"
 #include "base/other_threads.h"
 #include "base/process.h"
+#include "capture/thread_pool.h"
 
 namespace simple_trace::capture {
 namespace {
@@ -39,6 +40,7 @@ void try_torchs_lock() {
 }
 
 void prepare_for_fork() {
+  stop_thread_pool();
   process::mutex().lock();
   // A thread allocates under the lock to copy registered callbacks, and fork() blocks allocation.
   // Let those that have just given up Python's interpreter lock to run an op get past that point.

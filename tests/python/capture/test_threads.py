@@ -169,3 +169,19 @@ def test_indexes_do_not_depend_on_when_workers_deliver(output):
     early, late = indexes(0, "early"), indexes(0.3, "late")
     assert early == late and [op for _, op in early].count("aten::neg") == 4
     assert [index for index, _ in early] == list(range(len(early)))
+
+
+def test_a_fork_waits_for_pool_threads_that_were_traced():
+    script = """
+        import os, signal, torch, torch_simple_trace as st
+        signal.alarm(30)
+        torch.set_num_threads(2)
+        table = torch.nn.Embedding(4000, 64)
+        with st.simple_trace(norms=True, output="run.trace"):
+            table(torch.arange(4000)).sum().backward()  # its kernel runs ops on the pool
+            torch.ones(1 << 22).neg()  # the tracer reads this on the pool
+            if os.fork() == 0:
+                os._exit(0)
+        print(len({call["tid"] for call in st.load("run.trace")}), os.wait()[1])
+    """
+    assert python(script, warm="torch").stdout == "2 0\n"

@@ -100,7 +100,7 @@ class LivingStorages {
     }
   };
 
-  bool any_total(bool (Total::*test)() const) const {
+  [[nodiscard]] bool any_total(bool (Total::*test)() const) const {
     return std::ranges::any_of(totals_, [&](const auto& total) { return (total.second.*test)(); });
   }
 

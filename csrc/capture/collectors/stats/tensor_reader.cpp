@@ -5,8 +5,6 @@
 #include <ATen/SparseTensorImpl.h>
 #include <ATen/TensorIterator.h>
 #include <ATen/ops/from_blob.h>
-#include <dlfcn.h>
-#include <pthread.h>
 
 #include <algorithm>
 #include <cmath>
@@ -30,23 +28,6 @@ using stats::Role;
 // This keeps the totals of one group small enough for the device's result ring.
 constexpr size_t kMaxTensorsInGroup = 1024;
 constexpr int64_t kFewestTasksWorthSharing = 2;
-
-// GNU OpenMP hangs in a child whose parent had started its pool. The program itself may never have
-// started it, so the tracer shuts it down before a fork; it restarts when next needed.
-void stop_thread_pool() {
-  constexpr int kSoftPause = 1;
-  ThreadState* thread = ThreadState::current();
-  if (thread == nullptr || !std::exchange(thread->used_thread_pool, false)) return;
-  // Found through torch's own dependencies, which Python loads privately.
-  void* torch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
-  if (torch == nullptr) return;
-  if (void* pause = dlsym(torch, "omp_pause_resource_all")) {
-    reinterpret_cast<int (*)(int)>(pause)(kSoftPause);
-  }
-  dlclose(torch);
-}
-
-[[maybe_unused]] const int pool_fork_handler = pthread_atfork(stop_thread_pool, nullptr, nullptr);
 
 // at::parallel_for is inline OpenMP code, which would tie this library to torch's compiler.
 // TensorIterator's loop is compiled into torch, so we run that over a dummy byte for each task.
