@@ -176,9 +176,10 @@ def test_a_fork_waits_for_pool_threads_that_were_traced():
         import os, signal, torch, torch_simple_trace as st
         signal.alarm(30)
         torch.set_num_threads(2)
-        table = torch.nn.Embedding(4000, 64)
+        x = torch.ones(4, 4, 16, 8, requires_grad=True)
         with st.simple_trace(norms=True, output="run.trace"):
-            table(torch.arange(4000)).sum().backward()  # its kernel runs ops on the pool
+            attended = torch.nn.functional.scaled_dot_product_attention(x, x, x)
+            attended.sum().backward()  # its kernel runs ops on the pool
             torch.ones(1 << 22).neg()  # the tracer reads this on the pool
             if os.fork() == 0:
                 os._exit(0)
