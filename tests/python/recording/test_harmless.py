@@ -110,13 +110,13 @@ def test_faulthandler_reports_the_programs_faults_and_none_of_the_tracers():
 def test_a_poor_file_system_still_records(lacks):
     poor = {"LD_PRELOAD": POOR_FILE_SYSTEM, "LACKS": lacks}
     for name, keep in ("all", ""), ("newest", ",keep=64KB"):
-        done = run(CPP_PROGRAM, 30_000, trace=f"output={name}.trace{keep}", env=poor)
+        done = run(CPP_PROGRAM, 40_000, trace=f"output={name}.trace{keep}", env=poor)
         assert done.stderr == "finished\n"
         indexes = [call["index"] for call in st.load(f"{name}.trace")]
-        assert indexes == list(range(indexes[0], 30_003)) and (indexes[0] > 0) == bool(keep)
-    done = run(
-        "bash", "-c", f'ulimit -f 600; "{CPP_PROGRAM}" 99999', trace="output=f.trace", env=poor
-    )
+        assert indexes == list(range(indexes[0], 40_003)) and (indexes[0] > 0) == bool(keep)
+    # A call takes at least two bytes, however fast the machine is.
+    limited = f'ulimit -f 600; "{CPP_PROGRAM}" 400000'
+    done = run("bash", "-c", limited, trace="output=f.trace", env=poor)
     assert "dropped its oldest calls" in done.stderr and done.stderr.endswith("\nfinished\n")
 
 

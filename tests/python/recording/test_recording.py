@@ -287,10 +287,10 @@ def test_on_a_device_statistics_come_late_and_traffic_is_listed():
 
 def test_a_disk_with_no_room_for_another_block_leaves_what_was_written():
     program = CPP_BUILD / "tests/cpp/unaware_program"
-    done = run("bash", "-c", f'ulimit -f 300; "{program}" 100000', trace="output=run.trace")
+    done = run("bash", "-c", f'ulimit -f 300; "{program}" 200000', trace="output=run.trace")
     assert len(messages(done)) == 1 and done.stderr.endswith("\nfinished\n")
     assert (
-        10_000 < int(re.search(r"(\d+) ops", command("summary", "run.trace").stdout)[1]) < 100_000
+        10_000 < int(re.search(r"(\d+) ops", command("summary", "run.trace").stdout)[1]) < 200_000
     )
     verdict = command("check", "run.trace", check=False)
     assert verdict.returncode == 3 and "stopped before the program did" in verdict.stdout
