@@ -1,15 +1,11 @@
 """Tells the tracer about the exception that ends a program, as opposed to those that it catches."""
 
-import contextlib
 import dataclasses
-import functools
-import multiprocessing.process
 import re
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any
 
 from torch_simple_trace import _native
 
@@ -68,7 +64,7 @@ class _Exit:
 _last_exit: _Exit | None = None
 
 
-def _note_uncaught() -> None:
+def note_uncaught() -> None:
     """Python sets `sys.last_value` whatever `sys.excepthook` is, so that hook is left alone."""
     error = getattr(sys, "last_value", None)
     traceback = getattr(error, "__traceback__", None)
@@ -84,7 +80,7 @@ def _is_failure(status: object) -> bool:
     return status != 0 if isinstance(status, int) else status is not None
 
 
-def _before_exit(status: object = None, /) -> None:
+def before_exit(status: object = None, /) -> None:
     """Launchers such as Hydra catch an exception, print it, and call sys.exit(1)."""
     global _last_exit
     _last_exit = None
@@ -98,41 +94,19 @@ def _before_exit(status: object = None, /) -> None:
         _last_exit = _Exit(frame, frame.f_lasti) if _native.traces_any_thread() else None
 
 
-def _note_failures_of_children() -> None:
+def run_child(run: Callable[[], None]) -> None:
     """A child of `multiprocessing` catches its own fatal exception, so as to print it."""
-    base: Any = multiprocessing.process.BaseProcess
-    bootstrap = base._bootstrap
-
-    @functools.wraps(bootstrap)
-    def bootstrap_and_note(process: Any, *args: object, **kwargs: object) -> object:
-        run = process.run
-
-        def run_and_note() -> None:
-            try:
-                run()
-            except Exception as error:
-                note(error, _native.Reach.PROCESS)
-                raise
-            except SystemExit as request:  # mp.spawn sends the traceback to the parent, and exits
-                if _is_failure(request.code) and isinstance(request.__context__, Exception):
-                    note(request.__context__, _native.Reach.PROCESS)
-                raise
-
-        process.run = run_and_note
-        return bootstrap(process, *args, **kwargs)
-
-    base._bootstrap = bootstrap_and_note
+    try:
+        run()
+    except Exception as error:
+        note(error, _native.Reach.PROCESS)
+        raise
+    except SystemExit as request:  # mp.spawn sends the traceback to the parent, and exits
+        if _is_failure(request.code) and isinstance(request.__context__, Exception):
+            note(request.__context__, _native.Reach.PROCESS)
+        raise
 
 
-def _after_failure_of_thread(result: None, failure: threading.ExceptHookArgs) -> None:
+def after_failure_of_thread(result: None, failure: threading.ExceptHookArgs) -> None:
     if isinstance(failure.exc_value, Exception):
         note(failure.exc_value, _native.Reach.THREAD)
-
-
-def install() -> None:
-    _native.wrap(threading, "excepthook", after=_after_failure_of_thread)
-    _native.wrap(sys, "exit", before=_before_exit)
-    _note_failures_of_children()
-    # Unlike atexit, this runs before Python waits for other threads, which may never end.
-    with contextlib.suppress(RuntimeError):  # Python is already shutting down
-        threading._register_atexit(_note_uncaught)  # type: ignore[attr-defined]

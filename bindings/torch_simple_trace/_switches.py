@@ -18,7 +18,6 @@ from torch_simple_trace import (
     _exceptions,
     _native,
     _notebooks,
-    _os_hooks,
     _tasks,
 )
 from torch_simple_trace._blocks import Block
@@ -222,9 +221,15 @@ def _load_tracer() -> object:
 
     import torch
     from torch_simple_trace._compiled import graphs
-    from torch_simple_trace._torch_internals import inductor, launches, tracing  # noqa: F401
+    from torch_simple_trace._patches import (  # noqa: F401
+        inductor,
+        launches,
+        standard_library,
+        torch_core,
+    )
+    from torch_simple_trace._torch_internals import stack  # noqa: F401
 
-    _followers.extend([tracing.follow_switch, graphs.follow_switch])
+    _followers.extend([torch_core.follow_switch, graphs.follow_switch])
     ops = torch.library.Library("simple_trace", "FRAGMENT")
     for kernel, signature in [
         (_errors.raise_finding, "(int[] report, str finding) -> ()"),
@@ -233,8 +238,7 @@ def _load_tracer() -> object:
     ]:
         ops.define(kernel.__name__ + signature)
         ops.impl(kernel.__name__, kernel, "CompositeExplicitAutograd")
-    _os_hooks.install()
-    _exceptions.install()
+    standard_library.install()
     _notebooks.install()
     return ops
 

@@ -1,4 +1,4 @@
-"""Every use of a private Python API of torch.
+"""Every use of a private Python API of torch, other than those of `_patches`.
 
 Each use has a test that fails if torch changes that API. At run time, such a change disables only
 the affected feature, and prints one message.

@@ -1,12 +1,17 @@
-"""Wraps the functions of `os` whose effects the tracer could not otherwise detect."""
+"""Wraps the functions of Python whose effects the tracer could not otherwise detect."""
 
 import atexit
+import contextlib
+import functools
+import multiprocessing.process
 import operator
 import os
 import signal
 import sys
+import threading
+from typing import Any
 
-from torch_simple_trace import _native
+from torch_simple_trace import _exceptions, _native
 
 
 def _before_exit(status: int) -> None:
@@ -31,6 +36,18 @@ def _at_exit() -> None:
         _native.note_exit(128 + signal.SIGINT)
 
 
+def _note_failures_of_children() -> None:
+    base: Any = multiprocessing.process.BaseProcess
+    bootstrap = base._bootstrap
+
+    @functools.wraps(bootstrap)
+    def bootstrap_and_note(process: Any, *args: object, **kwargs: object) -> object:
+        process.run = functools.partial(_exceptions.run_child, process.run)
+        return bootstrap(process, *args, **kwargs)
+
+    base._bootstrap = bootstrap_and_note
+
+
 def install() -> None:
     _native.wrap(os, "_exit", before=_before_exit)
     _native.wrap(os, "dup2", after=_after_dup2)
@@ -45,4 +62,10 @@ def install() -> None:
         )
         if takes_descriptor:
             os.supports_fd.add(getattr(os, name))
+    _native.wrap(sys, "exit", before=_exceptions.before_exit)
+    _native.wrap(threading, "excepthook", after=_exceptions.after_failure_of_thread)
+    _note_failures_of_children()
     atexit.register(_at_exit)
+    # Unlike atexit, this runs before Python waits for other threads, which may never end.
+    with contextlib.suppress(RuntimeError):  # Python is already shutting down
+        threading._register_atexit(_exceptions.note_uncaught)  # type: ignore[attr-defined]
