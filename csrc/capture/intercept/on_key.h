@@ -13,8 +13,8 @@ ThreadState* thread_on_key();
 // Leaves the call, and then throws whatever a consumer or the debugger wants raised.
 void leave_on_key(RunningCall& running, CallValues& results);
 
-// Gives the commonest ops kernels that take their arguments as they are, without the fallback's
-// boxing.
+// Gives ops with the commonest signatures kernels that take their arguments as they are, without
+// the fallback's boxing.
 void register_unboxed_kernels(torch::Library& aten);
 
 }  // namespace simple_trace::capture

@@ -1,5 +1,7 @@
 #include <ATen/Operators.h>
 
+#include <unordered_map>
+
 #include "capture/intercept/key.h"
 #include "capture/intercept/on_key.h"
 #include "capture/intercept/unboxed_values.h"
@@ -7,32 +9,29 @@
 namespace simple_trace::capture {
 namespace {
 
-// Ops with the same signature share this code, which keeps the build at first use short.
 template <class Signature>
 class UnboxedKernel;
 
 template <class Result, class... Arguments>
 class UnboxedKernel<Result(Arguments...)> {
  public:
-  using Redispatch = Result (*)(c10::DispatchKeySet, Arguments...);
-
-  UnboxedKernel(c10::OperatorHandle op, Redispatch redispatch)
-      : op_(std::move(op)), redispatch_(redispatch) {}
+  // Throws c10::Error if the op has another signature.
+  explicit UnboxedKernel(const c10::OperatorHandle& op) : op_(op.typed<Result(Arguments...)>()) {}
 
   Result operator()(c10::DispatchKeySet keys, Arguments... arguments) const {
     keys = keys & kBelowKey;
     RunningCall* running = begin(keys, arguments...);
-    if (running == nullptr) return redispatch_(keys, std::forward<Arguments>(arguments)...);
     Result result = [&]() -> Result {
       try {
-        Result made = redispatch_(keys, std::forward<Arguments>(arguments)...);
-        after_launch(*running);
+        Result made = op_.redispatch(keys, std::forward<Arguments>(arguments)...);
+        if (running != nullptr) after_launch(*running);
         return made;
       } catch (...) {
-        leave_raising(*running, std::current_exception());
+        if (running != nullptr) leave_raising(*running, std::current_exception());
         throw;
       }
     }();
+    if (running == nullptr) return result;
     UnboxedValues returned(*running->thread, result);
     leave_on_key(*running, returned);
     return result;
@@ -46,45 +45,63 @@ class UnboxedKernel<Result(Arguments...)> {
     return enter(*thread, op_, keys, values);
   }
 
-  c10::OperatorHandle op_;
-  Redispatch redispatch_;
+  c10::TypedOperatorHandle<Result(Arguments...)> op_;
 };
 
-template <class Op>
-void register_unboxed(torch::Library& aten) {
-  const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(Op::name, Op::overload_name);
-  aten.impl(c10::toString(op.operator_name()).c_str(),
-            UnboxedKernel<typename Op::schema>(op, &Op::redispatch));
+template <class Signature>
+void register_kernel(torch::Library& aten, const c10::OperatorHandle& op) {
+  aten.impl(c10::toString(op.operator_name()).c_str(), UnboxedKernel<Signature>(op));
 }
 
-template <class... Ops>
-void register_all(torch::Library& aten) {
-  (register_unboxed<Ops>(aten), ...);
+// Equal for schemas from which torch generates the same C++ signature.
+uint64_t hash_of_types(const c10::FunctionSchema& schema) {
+  uint64_t hash = extend_hash(Digest::kOfNothing, schema.returns().size());
+  for (const auto* values : {&schema.arguments(), &schema.returns()}) {
+    for (const c10::Argument& value : *values) {
+      const bool is_written = value.alias_info() != nullptr && value.alias_info()->isWrite();
+      for (const c10::Type* type = value.real_type().get(); type != nullptr;
+           type = type->containedTypes().empty() ? nullptr : type->containedTypes()[0].get()) {
+        hash = extend_hash(hash, static_cast<uint64_t>(type->kind()), is_written ? 1 : 0);
+      }
+    }
+  }
+  return hash;
+}
+
+template <class... Examples>
+void register_ops_like(torch::Library& aten) {
+  auto& dispatcher = c10::Dispatcher::singleton();
+  const std::unordered_map<uint64_t, decltype(&register_kernel<at::Tensor()>)> by_types{
+      {hash_of_types(
+           dispatcher.findSchemaOrThrow(Examples::name, Examples::overload_name).schema()),
+       register_kernel<typename Examples::schema>}...};
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    const auto op = name.name.starts_with("aten::") ? dispatcher.findSchema(name) : std::nullopt;
+    const auto found = op ? by_types.find(hash_of_types(op->schema())) : by_types.end();
+    try {
+      if (found != by_types.end()) found->second(aten, *op);
+    } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): the fallback serves it
+      // A few ops, such as resize_as_sparse_, take what they write to as a const reference.
+    }
+  }
 }
 
 }  // namespace
 
-// These are the commonest calls in the training and inference of common models.
+// Each signature lengthens the build at first use, so these are only those of the commonest calls
+// in the training and inference of common models. addr_out must be among them: its kernel compares
+// its arguments' addresses, so boxing would change what it does.
 void register_unboxed_kernels(torch::Library& aten) {
   namespace ops = at::_ops;
-  register_all<
-      ops::__and___Tensor, ops::_is_all_true, ops::_local_scalar_dense, ops::_reshape_alias,
-      ops::_to_copy, ops::_unsafe_view, ops::abs, ops::add_Tensor, ops::add__Tensor, ops::addcdiv_,
-      ops::addcmul_, ops::addmm, ops::alias, ops::all, ops::any, ops::as_strided, ops::as_strided_,
-      ops::bitwise_and_Tensor, ops::bitwise_not, ops::bmm, ops::clone, ops::contiguous, ops::copy_,
-      ops::detach, ops::detach_, ops::div_Scalar, ops::div_Tensor, ops::div__Scalar,
-      ops::div__Tensor, ops::empty_like, ops::empty_memory_format, ops::empty_strided,
-      ops::eq_Scalar, ops::eq_Tensor, ops::exp, ops::expand, ops::fill__Scalar, ops::ge_Scalar,
-      ops::gt_Scalar, ops::is_nonzero, ops::item, ops::le_Scalar, ops::lerp__Scalar,
-      ops::lift_fresh, ops::linear, ops::log, ops::lt_Scalar, ops::matmul, ops::mean_dim, ops::mm,
-      ops::mul_Scalar, ops::mul_Tensor, ops::mul__Tensor, ops::narrow, ops::neg, ops::permute,
-      ops::pow_Tensor_Scalar, ops::relu, ops::relu_, ops::reshape, ops::resize_, ops::resolve_conj,
-      ops::resolve_neg, ops::result_type_Scalar, ops::rsqrt, ops::select_int, ops::sigmoid,
-      ops::silu, ops::slice_Tensor, ops::sqrt, ops::squeeze_dim, ops::sub_Tensor,
-      ops::sum_dim_IntList, ops::t, ops::tanh, ops::to_dtype, ops::transpose_int, ops::unsqueeze,
-      ops::view, ops::view_as, ops::zero_, ops::zeros>(aten);
-  // Boxing would change what this op does, because its kernel compares its arguments' addresses.
-  register_unboxed<ops::addr_out>(aten);
+  register_ops_like<
+      ops::_reshape_alias, ops::_softmax, ops::_to_copy, ops::add_Tensor, ops::add__Tensor,
+      ops::addcmul_, ops::addmm, ops::addr_out, ops::amax, ops::as_strided, ops::as_strided_,
+      ops::clone, ops::contiguous, ops::copy_, ops::dropout, ops::empty_like,
+      ops::empty_memory_format, ops::empty_strided, ops::expand, ops::fill__Scalar, ops::is_nonzero,
+      ops::item, ops::linear, ops::mul_Scalar, ops::mul_Tensor, ops::mul__Tensor, ops::narrow,
+      ops::neg, ops::permute, ops::resize_, ops::result_type_Scalar, ops::select_int,
+      ops::slice_Tensor, ops::softmax_int, ops::sum, ops::sum_dim_IntList, ops::to_dtype,
+      ops::transpose_int, ops::unsqueeze, ops::view, ops::zero_, ops::zeros>(aten);
 }
 
 }  // namespace simple_trace::capture

@@ -10,6 +10,7 @@ import pytest
 import torch
 from harness import find, names
 from torch import nn
+from torch_simple_trace import _native
 
 pytestmark = pytest.mark.quick
 
@@ -138,16 +139,38 @@ def test_filters_keep_indexes_and_depths(traced, options, keeps):
 
 def test_the_kernels_for_common_ops_describe_and_raise_as_the_fallback_does(recorded):
     def program(x, view, add_):
-        add_(view(x, [3, 2]), 2)
+        add_(view(x, [3, 2]), two, alpha=0.5)
         with pytest.raises(RuntimeError, match="invalid for input of size 6"):
             view(x, [4])
 
-    x = torch.ones(6)
+    library = torch.library.Library("capture_boxed", "FRAGMENT")
+    library.define("view(Tensor(a) self, SymInt[] size) -> Tensor(a)")
+    library.define("add_(Tensor(a!) self, Tensor other, *, Scalar alpha=1) -> Tensor(a!)")
+    for name in "view", "add_":
+        library.impl(name, getattr(torch.Tensor, name), "CompositeImplicitAutograd")
+    x, two = torch.ones(6), torch.tensor(2.0)
     references = sys.getrefcount(x), x._use_count()
     with recorded() as calls:
         program(x, torch.Tensor.view, torch.Tensor.add_)
         program(x, torch.ops.aten.view.default, torch.ops.aten.add_.Tensor)
-        program(x, torch.view_copy, torch.Tensor.sub_)  # these have no kernels of their own
-    assert references == (sys.getrefcount(x), x._use_count()) and x.tolist() == [5] * 6
-    seen = [(c["inputs"], c["outputs"], c["error"]) for c in calls if c["depth"] == 0]
+        program(x, torch.ops.capture_boxed.view, torch.ops.capture_boxed.add_)
+    library._destroy()
+    assert references == (sys.getrefcount(x), x._use_count()) and x.tolist() == [4] * 6
+    # An error from a kernel written in Python begins with its type.
+    seen = [
+        (c["inputs"], c["outputs"], c["error"] and c["error"].removeprefix("RuntimeError: "))
+        for c in calls
+        if c["depth"] == 0
+    ]
     assert seen[:3] == seen[3:6] == seen[6:]
+
+
+def test_ops_share_a_kernel_only_if_their_signatures_are_the_same(traced):
+    x = torch.ones(2)
+    with traced() as calls:
+        x.erf().atan2_(x)
+        # Its schema has the types of atan2_, but its C++ signature differs.
+        torch.ops.aten.resize_as_sparse_(x.to_sparse(), x.to_sparse())
+    unboxed = torch._C._dispatch_get_registrations_for_dispatch_key(_native.dispatch_key_name())
+    ops = ["aten::erf", "aten::atan2_", "aten::resize_as_sparse_"]
+    assert [op in unboxed for op in ops] == [True, True, False] and set(ops) <= set(names(calls))
