@@ -28,6 +28,7 @@ LAYERS = [
     "session",
     "cli",
     "capture",
+    "capture/storages",
     "capture/describe",
     "capture/locate",
     "capture/collectors/stats",

@@ -30,7 +30,8 @@ if(NOT SIMPLE_TRACE_WITH_TORCH)
   return()
 endif()
 
-add_executable(torch_tests capture/fork_test.cpp capture/tracing_test.cpp)
+add_executable(torch_tests capture/fork_test.cpp capture/storage_map_test.cpp
+  capture/tracing_test.cpp)
 target_include_directories(torch_tests PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
 target_link_libraries(torch_tests PRIVATE simple_trace::simple_trace test_main)
 add_test(NAME with_torch COMMAND torch_tests)

@@ -15,10 +15,6 @@ inline constexpr size_t kMaxPlainItems = 256;  // lists of tensors are never cut
 Symbol dtype_name(c10::ScalarType dtype);
 Symbol layout_name(c10::Layout layout);
 
-inline uint64_t storage_number(const c10::StorageImpl* storage) {
-  return reinterpret_cast<uintptr_t>(storage) / 16;
-}
-
 // The tensor whose TensorImpl has this address.
 inline at::Tensor tensor_at(void* impl) {
   using Pointer = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;

@@ -1,20 +1,20 @@
 #include "capture/describe/parameters.h"
 
+#include <algorithm>
 #include <atomic>
-#include <bitset>
-#include <map>
 #include <mutex>
 
 #include "base/leaked_singleton.h"
 #include "capture/describe/tensor_memory.h"
+#include "capture/storages/storage_map.h"
 
 namespace simple_trace::capture {
 namespace {
 
 // An optimizer that creates state for one parameter at a time would otherwise cost quadratic time.
 constexpr int kMostLooksAtNewState = 64;
-constexpr int64_t kCostOfSearch = 20;      // besides its modules and parameters
-constexpr size_t kEntriesPerGradient = 8;  // that a sweep may look at
+constexpr int64_t kCostOfSearch = 20;  // besides its modules and parameters
+constexpr size_t kChecksPerGradient = 8;
 constexpr size_t kStampCount = 1 << 16;
 
 // The bytes of a storage that a tensor takes up. Several parameters may share one flat storage.
@@ -50,51 +50,62 @@ bool may_have_entry(const at::Tensor& tensor) {
 std::array<std::atomic<uint32_t>, kStampCount> stamps;
 
 // Use it under process::mutex().
-struct NameTable {
+class NameTable {
+ public:
   struct Entry {
-    WeakStorage storage;
+    int64_t begin;
     int64_t end;
     ParameterNames::Name name;
+
+    bool operator==(const Entry&) const = default;
   };
 
-  std::map<std::pair<const c10::StorageImpl*, int64_t>, Entry> entries;
-  size_t sweep_at = 0;
-  uint32_t last_stamp = 0;
-
-  void restamp(const c10::StorageImpl* storage) {
-    last_stamp = std::max(1U, last_stamp + 1);
-    stamps[stamp_index(storage)] = last_stamp;
+  // The last entry that begins at or before this byte, or null.
+  const Entry* find(const c10::StorageImpl* storage, int64_t byte) {
+    const Entries* entries = map_.find(storage);
+    if (entries == nullptr) return nullptr;
+    const Entry* after = std::ranges::upper_bound(*entries, byte, {}, &Entry::begin);
+    return after != entries->begin() ? after - 1 : nullptr;
   }
 
-  void sweep() {
-    std::bitset<kStampCount> in_use;
-    for (const auto& [key, entry] : entries) {
-      if (!entry.storage.expired()) in_use.set(stamp_index(key.first));
+  void set(const c10::Storage& storage, const Entry& entry) {
+    sweep_if_due();
+    const auto [entries, is_new] = map_.find_or_add(storage);
+    Entry* place = std::ranges::lower_bound(*entries, entry.begin, {}, &Entry::begin);
+    if (place == entries->end() || place->begin != entry.begin) {
+      entries->insert(place, entry);
+    } else if (std::exchange(*place, entry) == entry) {
+      return;
     }
-    std::erase_if(entries, [&](const auto& item) {
-      if (!item.second.storage.expired()) return false;
-      const size_t index = stamp_index(item.first.first);
-      in_use[index] ? restamp(item.first.first) : stamps[index].store(0);
-      return true;
-    });
-    sweep_at = 2 * entries.size() + 256;
+    restamp(storage.unsafeGetStorageImpl(), is_new ? 1 : 0);
   }
+
+  void sweep_if_due(size_t earned = 0) {
+    map_.earn(earned);
+    map_.sweep_if_due([this](const auto& freed) { restamp(freed.address(), -1); });
+  }
+
+ private:
+  using Entries = c10::SmallVector<Entry, 1>;  // by their beginnings
+
+  void restamp(const c10::StorageImpl* storage, int added) {
+    const size_t index = stamp_index(storage);
+    last_stamp_ = std::max(1U, last_stamp_ + 1);
+    stamps[index].store((storages_by_stamp_[index] += added) != 0 ? last_stamp_ : 0,
+                        std::memory_order_relaxed);
+  }
+
+  StorageMap<Entries> map_;
+  std::array<int32_t, kStampCount> storages_by_stamp_{};
+  uint32_t last_stamp_ = 0;
 };
 
 void set_name(const at::Tensor& tensor, const ParameterNames::Name& name) {
   const TensorBytes extent(tensor);
   if (extent.storage == nullptr) return;
   const std::lock_guard lock(process::mutex());
-  auto& table = leaked_singleton<NameTable>();
-  const std::pair key(extent.storage, extent.begin);
-  const auto found = table.entries.find(key);
-  if (found != table.entries.end() && found->second.name == name && found->second.end == extent.end)
-    return;
-  if (table.entries.size() >= table.sweep_at) table.sweep();
-  const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
-  table.entries.insert_or_assign(key,
-                                 NameTable::Entry{storage.getWeakStorageImpl(), extent.end, name});
-  table.restamp(extent.storage);
+  leaked_singleton<NameTable>().set(tensor.unsafeGetTensorImpl()->unsafe_storage(),
+                                    {extent.begin, extent.end, name});
 }
 
 }  // namespace
@@ -123,10 +134,8 @@ const ParameterNames::Name* ParameterNames::find(const at::Tensor& tensor) {
 
 [[gnu::noinline]] void ParameterNames::fill(Cached& cached) {
   const std::lock_guard lock(process::mutex());
-  const auto& entries = leaked_singleton<NameTable>().entries;
-  const auto before = std::reverse_iterator(entries.upper_bound({cached.storage, cached.begin}));
-  if (before != entries.rend() && before->first.first == cached.storage)
-    std::tie(cached.end, cached.name) = std::tie(before->second.end, before->second.name);
+  if (const auto* entry = leaked_singleton<NameTable>().find(cached.storage, cached.begin))
+    std::tie(cached.end, cached.name) = std::tie(entry->end, entry->name);
 }
 
 const ParameterNames::Name* ParameterNames::find_or_search(const at::Tensor& tensor) {
@@ -193,10 +202,7 @@ void ParameterNames::name_gradient_of(const at::Tensor& parameter) {
 void ParameterNames::release_gradients() {
   last_gradient_.reset();
   const std::lock_guard lock(process::mutex());
-  auto& table = leaked_singleton<NameTable>();
-  if (gradients_ * kEntriesPerGradient < table.entries.size()) return;
-  gradients_ = 0;
-  table.sweep();
+  leaked_singleton<NameTable>().sweep_if_due(kChecksPerGradient * std::exchange(gradients_, 0));
 }
 
 void ParameterNames::name_state_of(const SteppingOptimizer& optimizer) {

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "capture/describe/describer.h"
-#include "capture/describe/weak_storage.h"
+#include "capture/storages/weak_storage.h"
 #include "session/hooks.h"
 
 // Knows which memory holds a parameter, its gradient or its optimizer state. Going by the memory
@@ -70,8 +70,7 @@ class ParameterNames final : public ThreadState::Part {
   // parameters. Each op adds one, and a search takes one for each module and parameter.
   int64_t credit_ = kMostCredit;
   PyWeakRef last_optimizer_;
-  // When it is freed, the others usually are too. See capture/describe/weak_storage.h for why that
-  // matters.
+  // When it is freed, the others usually are too. WeakStorage says why that matters.
   std::optional<WeakStorage> last_gradient_;
   size_t gradients_ = 0;  // that were named since the last release
   int looks_left_ = 0;    // at the state that an optimizer creates during this step

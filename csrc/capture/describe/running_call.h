@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "capture/describe/operators.h"
-#include "capture/describe/weak_storage.h"
+#include "capture/storages/weak_storage.h"
 #include "session/thread_state.h"
 
 namespace simple_trace::capture {

@@ -6,7 +6,7 @@
 
 #include "capture/collectors/memory/scratch_memory.h"
 #include "capture/describe/tensor_memory.h"
-#include "capture/describe/weak_storage.h"
+#include "capture/storages/storage_map.h"
 #include "session/hooks.h"
 
 namespace simple_trace::capture {
@@ -28,17 +28,15 @@ class LivingStorages {
     const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
     const bool owns_memory = info.storage != 0 || (storage && tensor.is_quantized());
     if (!owns_memory || storage.device_type() == c10::kMeta) return;
-    const auto [place, is_new] = places_.emplace(storage.unsafeGetStorageImpl(), entries_.size());
-    if (!is_new) return note_size(entries_[place->second], call);
-    const MemoryChange made{
-        .kind = kind,
-        .serial = ++last_serial_,
-        .bytes = bytes_of(*storage.unsafeGetStorageImpl()),
-        .device = info.device,
-        .site = call.where.site,
-        .is_borrowed = storage.device_type() == c10::kCPU && !is_torchs_memory(storage)};
-    entries_.push_back({storage.getWeakStorageImpl(), made});
-    credit_ += checks_earned_by(*storage.unsafeGetStorageImpl());
+    const auto [known, is_new] = map_.find_or_add(storage);
+    if (!is_new) return note_size(*storage.unsafeGetStorageImpl(), *known, call);
+    const MemoryChange& made =
+        *known = {.kind = kind,
+                  .serial = ++last_serial_,
+                  .bytes = storage_bytes(*storage.unsafeGetStorageImpl()),
+                  .device = info.device,
+                  .site = call.where.site,
+                  .is_borrowed = storage.device_type() == c10::kCPU && !is_torchs_memory(storage)};
     call.memory.push_back(made);
     if (!made.is_borrowed) totals_[made.device.id()].unchecked += made.bytes;
   }
@@ -58,7 +56,7 @@ class LivingStorages {
     }
     if (!session.options.keep.empty() &&
         ++calls_since_restating_ >
-            kCallsPerRestatedEntry * entries_.size() + kFewestCallsBetweenRestating)
+            kCallsPerRestatedEntry * map_.size() + kFewestCallsBetweenRestating)
       restate(call);
   }
 
@@ -74,10 +72,8 @@ class LivingStorages {
   static constexpr size_t kCallsPerRestatedEntry = 2;
   static constexpr size_t kFewestCallsBetweenRestating = 256;
 
-  struct Entry {
-    WeakStorage storage;
-    MemoryChange made;  // with its present size
-  };
+  using Map = StorageMap<MemoryChange>;  // how each was made, with its present size
+
   struct Levels {
     size_t credit = 0;
     size_t calls = 0;  // that had ended when it was last raised
@@ -104,24 +100,18 @@ class LivingStorages {
     return std::ranges::any_of(totals_, [&](const auto& total) { return (total.second.*test)(); });
   }
 
-  static int64_t bytes_of(const c10::StorageImpl& storage) {
-    const c10::SymInt bytes = storage.sym_nbytes();
-    return bytes.is_heap_allocated() ? 0 : bytes.as_int_unchecked();
-  }
-
   // FSDP frees and refills a storage by resizing it, with no op.
-  void note_size(Entry& entry, Call& call) {
-    const c10::StorageImpl& storage = *entry.storage._unsafe_get_target();
-    const int64_t bytes = bytes_of(storage);
-    if (bytes == entry.made.bytes) [[likely]]
+  void note_size(const c10::StorageImpl& storage, MemoryChange& made, Call& call) {
+    const int64_t bytes = storage_bytes(storage);
+    if (bytes == made.bytes) [[likely]]
       return;
-    if (!entry.made.is_borrowed) {
-      Total& total = totals_[entry.made.device.id()];
-      total.checked -= entry.made.bytes;
+    if (!made.is_borrowed) {
+      Total& total = totals_[made.device.id()];
+      total.checked -= made.bytes;
       total.unchecked += bytes;
     }
-    entry.made.bytes = bytes;
-    call.memory.push_back({MemoryChange::Kind::Resized, entry.made.serial, bytes});
+    made.bytes = bytes;
+    call.memory.push_back({MemoryChange::Kind::Resized, made.serial, bytes});
   }
 
   // The rule for leaks compares the levels at the start of each step or backward pass. Returns
@@ -134,7 +124,7 @@ class LivingStorages {
     Levels& levels = is_new_step ? at_steps_ : at_backward_passes_;
     levels.credit +=
         kCreditOfStep + kCreditForLevels * (calls_ - std::exchange(levels.calls, calls_));
-    if (levels.credit < entries_.size()) {
+    if (levels.credit < map_.size()) {
       call.memory.push_back({MemoryChange::Kind::Freed, MemoryChange::kFreesAreLate});
       return false;
     }
@@ -144,9 +134,9 @@ class LivingStorages {
 
   void look_for_frees(Call& call, bool finds_peaks, const AllocatorReport& report,
                       bool has_scratch) {
-    credit_ += finds_peaks ? kCreditForPeaks : kCredit;
-    const bool sweeps_all = gives_levels(call) || credit_ >= entries_.size() ||
-                            (call.raised && call.ran_out_of_memory());
+    map_.earn(finds_peaks ? kCreditForPeaks : kCredit);
+    const bool sweeps_all =
+        gives_levels(call) || map_.is_sweep_due() || (call.raised && call.ran_out_of_memory());
     const int64_t counted = report.total ? totals_[report.device.id()].bytes() : 0;
     const bool disagrees = std::abs(report.total.value_or(0) - counted) * kSharesOfPeak > counted;
     if (!sweeps_all && !has_scratch && !disagrees && !call.raised &&
@@ -159,37 +149,26 @@ class LivingStorages {
       return (finds_peaks && any_total(&Total::exceeds_peak)) ||
              (report.total && totals_[report.device.id()].exceeds(*report.total + report.scratch));
     };
-    size_t count = sweeps_all ? entries_.size() : kNewest;
+    size_t count = sweeps_all ? map_.size() : kNewest;
     while (!sweep_newest(count, call) && seems_too_high()) count *= 4;
     if (report.total) note_unseen(call, report.device, *report.total);
   }
 
   // Returns whether that was all of them.
   bool sweep_newest(size_t count, Call& call) {
-    const size_t first = entries_.size() - std::min(count, entries_.size());
-    size_t kept = first;
-    for (size_t i = first; i < entries_.size(); ++i) {
-      Entry& entry = entries_[i];
-      if (entry.storage.expired()) {
-        call.memory.push_back({MemoryChange::Kind::Freed, entry.made.serial});
-        if (!entry.made.is_borrowed) totals_[entry.made.device.id()].checked -= entry.made.bytes;
-        places_.erase(entry.storage._unsafe_get_target());
-        continue;
-      }
-      note_size(entry, call);
-      if (kept != i) {
-        places_[entry.storage._unsafe_get_target()] = kept;
-        entries_[kept] = std::move(entry);
-      }
-      ++kept;
-    }
-    entries_.erase(entries_.begin() + static_cast<ptrdiff_t>(kept), entries_.end());
+    const auto note_free = [&](const Map::Entry& entry) {
+      const MemoryChange& made = entry.state;
+      call.memory.push_back({MemoryChange::Kind::Freed, made.serial});
+      if (!made.is_borrowed) totals_[made.device.id()].checked -= made.bytes;
+    };
+    const bool was_all = map_.sweep_newest(count, note_free, [&](Map::Entry& entry) {
+      note_size(*entry.address(), entry.state, call);
+    });
     for (auto& [device, total] : totals_) {
       total.checked += std::exchange(total.unchecked, 0);
-      if (first == 0) total.peak = std::max(total.peak, total.bytes());
+      if (was_all) total.peak = std::max(total.peak, total.bytes());
     }
-    if (first == 0) credit_ = 0;
-    return first == 0;
+    return was_all;
   }
 
   void note_unseen(Call& call, Symbol device, int64_t allocated) {
@@ -210,15 +189,14 @@ class LivingStorages {
       total.peak = 0;
       if (total.unseen.serial != 0) call.memory.emplace_back(total.unseen).is_restated = true;
     }
-    for (const Entry& entry : entries_) call.memory.emplace_back(entry.made).is_restated = true;
+    for (const Map::Entry& entry : map_.entries())
+      call.memory.emplace_back(entry.state).is_restated = true;
   }
 
-  std::vector<Entry> entries_;  // oldest first
-  ska::flat_hash_map<const c10::StorageImpl*, size_t> places_;
+  Map map_;
   ska::flat_hash_map<uint32_t, Total> totals_;  // by device
   uint64_t last_serial_ = 0;
   uint64_t scratch_serial_ = 0;
-  size_t credit_ = 0;
   size_t calls_ = 0;
   Levels at_steps_;
   Levels at_backward_passes_;

@@ -4,8 +4,7 @@
 
 #include "capture/describe/describer.h"
 
-// Fills in Call::memory. Nothing tells the tracer that a storage has been freed, so it holds a weak
-// reference to each, and goes through them now and then. docs/architecture.md says when.
+// Fills in Call::memory. docs/architecture.md says when it looks for freed storages.
 namespace simple_trace::capture {
 
 void follow_arguments(RunningCall& running, std::span<const DescribedTensor> arguments);

@@ -2,7 +2,6 @@
 
 #include <c10/core/Storage.h>
 #include <c10/core/Stream.h>
-#include <c10/util/flat_hash_map.h>
 
 #include <cstdint>
 #include <optional>
@@ -10,9 +9,8 @@
 #include <vector>
 
 #include "capture/collectors/stats/accelerator.h"
-#include "capture/describe/describer.h"
 #include "capture/describe/running_call.h"
-#include "capture/describe/weak_storage.h"
+#include "capture/storages/storage_map.h"
 
 namespace simple_trace::capture {
 
@@ -23,7 +21,6 @@ class KnownStorages final : public UsedStorages {
   enum class Awaits : uint8_t { Nothing, FirstWrite, Collective, CopyToHost };
 
   struct Entry {
-    WeakStorage reference;
     uint64_t read_in = 0;  // the epoch in which all its values had their statistics, or 0
     Awaits awaits = Awaits::Nothing;
     std::optional<c10::StreamId> stream{};  // that last wrote to it
@@ -43,8 +40,8 @@ class KnownStorages final : public UsedStorages {
   }
 
   void add_living_to(std::vector<uint64_t>& storages) const override {
-    for (const auto& [address, entry] : entries_) {
-      if (!entry.reference.expired()) storages.push_back(storage_number(address));
+    for (const auto& entry : map_.entries()) {
+      if (!entry.reference.expired()) storages.push_back(storage_number(entry.address()));
     }
   }
 
@@ -52,39 +49,21 @@ class KnownStorages final : public UsedStorages {
   // it finds to have been freed are noted in `running`.
   std::pair<Entry*, bool> note_use(const c10::Storage& storage, RunningCall& running) {
     has_news = true;
-    const c10::StorageImpl* address = storage.unsafeGetStorageImpl();
-    if (const auto found = entries_.find(address); found != entries_.end())
-      return {&found->second, false};
-    credit_ += 2 + checks_earned_by(*address);
-    if (credit_ > entries_.size() + kFewestChecks) {
-      for (auto entry = entries_.begin(); entry != entries_.end();) {
-        if (entry->second.reference.expired()) {
-          running.call.freed.push_back(storage_number(entry->first));
-          running.freed.push_back(std::move(entry->second.reference));
-          entry = entries_.erase(entry);
-        } else {
-          ++entry;
-        }
-      }
-      credit_ = 0;
-    }
-    return {&entries_.emplace(address, Entry{storage.getWeakStorageImpl()}).first->second, true};
+    map_.sweep_if_due([&](StorageMap<Entry>::Entry& freed) {
+      running.call.freed.push_back(storage_number(freed.address()));
+      running.freed.push_back(std::move(freed.reference));
+    });
+    return map_.find_or_add(storage);
   }
 
   // Null if no op has used the storage.
-  Entry* find(const c10::Storage& storage) {
-    const auto found = entries_.find(storage.unsafeGetStorageImpl());
-    return found != entries_.end() ? &found->second : nullptr;
-  }
+  Entry* find(const c10::Storage& storage) { return map_.find(storage.unsafeGetStorageImpl()); }
 
   // A new epoch begins with each graph replay, because a replay may change anything on a device.
   uint64_t epoch = 1;
 
  private:
-  static constexpr size_t kFewestChecks = 64;
-
-  ska::flat_hash_map<const c10::StorageImpl*, Entry> entries_;
-  size_t credit_ = 0;  // how many entries may be checked
+  StorageMap<Entry> map_;
 };
 
 }  // namespace simple_trace::capture

@@ -2,12 +2,11 @@
 
 #include <algorithm>
 #include <deque>
-#include <map>
 
-#include "base/sweep.h"
 #include "capture/collectors/training/exact_update.h"
 #include "capture/describe/running_call.h"
 #include "capture/describe/tensor_memory.h"
+#include "capture/storages/storage_map.h"
 
 namespace simple_trace::capture {
 
@@ -59,7 +58,6 @@ class InPlaceUpdateSampler {
 
   // A tensor that has been updated.
   struct Target {
-    WeakStorage storage;
     int64_t first_step = 0;
     int ops_without_cycle = 0;
     bool recurs = false;  // a temporary never does, and so is never sampled
@@ -80,13 +78,12 @@ class InPlaceUpdateSampler {
     const at::Tensor& tensor = item_in(arguments[0], item).toTensor();
     if (!has_16_bits(tensor) || !Sample::is_possible(tensor)) return;
     const Call& call = running.call;
-    const auto is_freed = [](const auto& entry) { return entry.second->storage.expired(); };
-    if (sweeper_.make_room(targets_, is_freed, kMostTargets))
+    if (targets_.keep_within(kMostTargets))
       skip_in_process("update_lost", table_was_emptied(kMostTargets, "updated 16-bit tensors"));
-    std::shared_ptr<Target>& target = targets_[{info.storage, info.offset}];
+    std::shared_ptr<Target>& target =
+        *targets_.find_or_add(tensor.unsafeGetTensorImpl()->unsafe_storage(), info.offset).first;
     if (!target) {
-      const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
-      target = std::make_shared<Target>(Target{storage.getWeakStorageImpl(), call.where.step});
+      target = std::make_shared<Target>(Target{call.where.step});
       target->window.begin_cycles_at(call);
       return;
     }
@@ -127,9 +124,7 @@ class InPlaceUpdateSampler {
     window.add(before, after, exact);
   }
 
-  std::map<std::pair<uint64_t, int64_t>, std::shared_ptr<Target>>
-      targets_;  // by storage and offset
-  Sweeper sweeper_;
+  StorageMap<std::shared_ptr<Target>> targets_;
   std::deque<Update> running_;
   std::deque<Update> unsettled_;
 };

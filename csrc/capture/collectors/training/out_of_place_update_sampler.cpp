@@ -21,11 +21,6 @@ bool looks_like_average(const Op& op, c10::ArrayRef<c10::IValue> arguments) {
   return decay >= TrainingEvent::kSmallestDecay && decay < 1;
 }
 
-std::pair<const c10::StorageImpl*, int64_t> place_of(const at::Tensor& tensor) {
-  return {tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl(),
-          tensor.storage_offset()};
-}
-
 double relative_distance(const std::vector<double>& from, const std::vector<double>& to) {
   if (from.size() != to.size()) return HUGE_VAL;
   return root_mean_square_distance(from, to) / root_mean_square(from);
@@ -33,10 +28,10 @@ double relative_distance(const std::vector<double>& from, const std::vector<doub
 
 }  // namespace
 
-const OutOfPlaceUpdateSampler::Followed* OutOfPlaceUpdateSampler::find(
-    const at::Tensor& tensor) const {
-  const auto found = followed_.empty() ? followed_.end() : followed_.find(place_of(tensor));
-  return found != followed_.end() ? &found->second : nullptr;
+OutOfPlaceUpdateSampler::Followed* OutOfPlaceUpdateSampler::find(const at::Tensor& tensor) {
+  const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
+  Followed* found = followed_.find(storage.unsafeGetStorageImpl(), tensor.storage_offset());
+  return found != nullptr && found->series ? found : nullptr;
 }
 
 void OutOfPlaceUpdateSampler::begin(const RunningCall& running,
@@ -64,11 +59,10 @@ void OutOfPlaceUpdateSampler::begin(const RunningCall& running,
     const TensorInfo& info = call.arguments[first + i].tensor;
     if (info.in_graph && c10::GradMode::is_enabled()) return;
     if (!info.role.empty()) continue;
-    if (const Followed* known = find(tensor)) {
+    if (Followed* known = find(tensor)) {
       operands[i].series = known->series;
       distance = std::min(distance, known->distance + 1);
-      if (is_in_place && distance > TrainingEvent::kMostOpsFromHalf)
-        followed_.erase(place_of(tensor));
+      if (is_in_place && distance > TrainingEvent::kMostOpsFromHalf) known->series = nullptr;
     }
     if (has_16_bits(tensor)) {
       operands[i].half = {
@@ -98,13 +92,10 @@ void OutOfPlaceUpdateSampler::end(const RunningCall& running, c10::ArrayRef<c10:
   TensorReader reader(running.sink->session().needs);
   link.after = Sample(result, reader);
   reader.send();
-  const auto is_freed = [](const auto& entry) { return entry.second.storage.expired(); };
-  if (sweeper_.make_room(followed_, is_freed, kMostFollowed))
+  if (followed_.keep_within(kMostFollowed))
     skip_in_process("update_lost", table_was_emptied(kMostFollowed, "updated 16-bit tensors"));
-  followed_.insert_or_assign(
-      place_of(result),
-      Followed{result.unsafeGetTensorImpl()->unsafe_storage().getWeakStorageImpl(), link.series,
-               link.distance});
+  const c10::Storage& storage = result.unsafeGetTensorImpl()->unsafe_storage();
+  *followed_.find_or_add(storage, result.storage_offset()).first = {link.series, link.distance};
   unsettled_.push_back(std::move(link));
   settle_ready(unsettled_, [&](Link& oldest) { settle(oldest, *running.sink); });
 }

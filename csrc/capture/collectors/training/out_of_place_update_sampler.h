@@ -1,11 +1,10 @@
 #pragma once
 
 #include <deque>
-#include <map>
 
-#include "base/sweep.h"
 #include "capture/collectors/training/exact_update.h"
 #include "capture/describe/running_call.h"
+#include "capture/storages/storage_map.h"
 
 namespace simple_trace::capture {
 
@@ -30,7 +29,6 @@ class OutOfPlaceUpdateSampler {
     std::optional<HalfTensor> half;  // the latest that held the values
   };
   struct Followed {
-    WeakStorage storage;
     std::shared_ptr<Series> series;  // it is filled in when the op that made the tensor is settled
     int distance;  // in ops, from the last that made a new tensor out of a 16-bit one
   };
@@ -48,11 +46,11 @@ class OutOfPlaceUpdateSampler {
     std::shared_ptr<Series> series = std::make_shared<Series>();
   };
 
-  [[nodiscard]] const Followed* find(const at::Tensor& tensor) const;
+  // Null if the tensor is not followed.
+  Followed* find(const at::Tensor& tensor);
   static void settle(Link& link, ThreadSink& sink);
 
-  std::map<std::pair<const c10::StorageImpl*, int64_t>, Followed> followed_;  // and by offset
-  Sweeper sweeper_;
+  StorageMap<Followed> followed_;  // those without a series are no longer followed
   std::optional<Link> running_;
   std::deque<Link> unsettled_;
 };

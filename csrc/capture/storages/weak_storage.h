@@ -1,6 +1,6 @@
 #pragma once
 
-#include <c10/core/StorageImpl.h>
+#include <c10/core/Storage.h>
 
 namespace simple_trace::capture {
 
@@ -11,13 +11,15 @@ namespace simple_trace::capture {
 // small ResNet take 400 MB more.
 using WeakStorage = c10::weak_intrusive_ptr<c10::StorageImpl>;
 
-// How many references a table may check for having gained this storage, so that it drops them soon.
-// It is a small share of the time that it takes to fill the storage.
-inline size_t checks_earned_by(const c10::StorageImpl& storage) {
-  constexpr size_t kBytesPerCheck = 1024;
+// What events call the storage.
+inline uint64_t storage_number(const c10::StorageImpl* storage) {
+  return reinterpret_cast<uintptr_t>(storage) / 16;
+}
+
+// 0 if its size is symbolic.
+inline int64_t storage_bytes(const c10::StorageImpl& storage) {
   const c10::SymInt bytes = storage.sym_nbytes();
-  const bool is_in_heap = storage.device_type() == c10::kCPU && !bytes.is_heap_allocated();
-  return is_in_heap ? bytes.as_int_unchecked() / kBytesPerCheck : 0;
+  return bytes.is_heap_allocated() ? 0 : bytes.as_int_unchecked();
 }
 
 }  // namespace simple_trace::capture
