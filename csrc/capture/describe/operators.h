@@ -91,8 +91,9 @@ class Operators {
     uint32_t deletions;  // once an operator is deleted, another may take its address
   };
 
-  // Each fills one line of the processor's cache.
-  struct alignas(64) Recent {
+  // Do not align it to the processor's cache. glibc often cannot use the gap of an aligned block
+  // for the next of that size, so a program that keeps starting threads would grow.
+  struct Recent {
     size_t address = 0;
     uint32_t deletions = 0;
     // torch does not announce new or removed kernels, so all but aten's on the CPU are checked
