@@ -60,6 +60,8 @@ options=detect_leaks=0:handle_segv=0:handle_sigbus=0:log_path=$scratch/report
 files="cpp_programs capture devices names threads transforms where values touched dumps"
 # One test measures the process's peak memory, to which ASan adds its own.
 tests="(test_${files// /.py or test_}.py) and not test_copies_stay_within_the_budget"
+# Another forks just as threads end, and the child may inherit the lock of ASan's own allocator.
+tests+=" and not test_indexes_do_not_depend_on_when_workers_deliver"
 status=0
 run env ASAN_OPTIONS="$options" UBSAN_OPTIONS="print_stacktrace=1:log_path=$scratch/report" \
   LD_PRELOAD="$runtimes" LD_LIBRARY_PATH="$core${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" \
