@@ -11,17 +11,14 @@ namespace simple_trace {
 // the table has doubled, so the cost for each entry is constant.
 class Sweeper {
  public:
-  // Call it before adding an entry. A cache with more than `most` living entries is emptied, and
-  // only then does it return true.
+  // Call it before adding an entry. A cache with more than `most` living entries is emptied.
   template <class Table, class IsDead>
-  bool make_room(Table& table, const IsDead& is_dead, size_t most = SIZE_MAX) {
-    if (table.size() < due_at_ && table.size() < most) return false;
+  void make_room(Table& table, const IsDead& is_dead, size_t most = SIZE_MAX) {
+    if (table.size() < due_at_ && table.size() < most) return;
     const bool was_full = table.size() >= most;
     erase_if(table, is_dead);
-    const bool is_emptied = was_full && table.size() > most / 2;
-    if (is_emptied) table.clear();
+    if (was_full && table.size() > most / 2) table.clear();
     due_at_ = 2 * table.size() + 64;
-    return is_emptied;
   }
 
  private:
