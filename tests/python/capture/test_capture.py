@@ -165,6 +165,15 @@ def test_the_kernels_for_common_ops_describe_and_raise_as_the_fallback_does(reco
     assert seen[:3] == seen[3:6] == seen[6:]
 
 
+def test_a_number_given_for_a_tensor_is_described_alike_with_and_without_boxing(recorded):
+    x = torch.ones(6)
+    with recorded() as calls:
+        x.add_(2)
+        torch.add(x, 2, out=x)  # no kernel has this signature
+    unboxed, boxed = (call["inputs"][:2] for call in calls if call["depth"] == 0)
+    assert unboxed == boxed and unboxed[1] == 2
+
+
 def test_ops_share_a_kernel_only_if_their_signatures_are_the_same(traced):
     x = torch.ones(2)
     with traced() as calls:
