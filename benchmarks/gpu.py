@@ -1,4 +1,7 @@
-"""Prints, as JSON, what tracing costs on a GPU. On the simulated GPU it only counts launches."""
+"""Prints what tracing costs on a GPU, as a line of JSON for each figure as soon as it is known.
+
+On the simulated GPU it only counts launches.
+"""
 
 import argparse
 import contextlib
@@ -6,9 +9,10 @@ import ctypes
 import json
 import random
 import statistics
+import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import torch
@@ -28,7 +32,13 @@ CHOSEN = [
     "recording, rows",
 ]
 SIMULATED_COUNT = getattr(ctypes.CDLL(None), "simulated_gpu_count", None)
-WIDTH, HEADS, LAYERS, WORDS = 768, 12, 12, 50304
+IS_REAL = SIMULATED_COUNT is None
+# The number of launches does not depend on the sizes, and the simulation is slow.
+WIDTH, WORDS, BATCH, LENGTH = (768, 50304, 8, 1024) if IS_REAL else (192, 512, 2, 128)
+HEADS, LAYERS = WIDTH // 64, 12
+LAUNCH_TARGETS = {"nan": 1.6, "check": 1.6}
+TIME_TARGETS = {"recording": 1.02, "check": 1.2}
+BANDWIDTH_TARGETS = {"check": 0.8}
 
 
 class Block(nn.Module):
@@ -48,11 +58,11 @@ class Block(nn.Module):
         return result
 
 
-def gpt2_step(batch: int, length: int) -> Work:
+def gpt2_step() -> Work:
     with torch.device("cuda"):
-        words, places = nn.Embedding(WORDS, WIDTH), nn.Embedding(length, WIDTH)
+        words, places = nn.Embedding(WORDS, WIDTH), nn.Embedding(LENGTH, WIDTH)
         body = nn.Sequential(*(Block() for _ in range(LAYERS)), nn.LayerNorm(WIDTH))
-        tokens = torch.randint(WORDS, (batch, length))
+        tokens = torch.randint(WORDS, (BATCH, LENGTH))
     nn.init.normal_(words.weight, std=0.02)
     optimizer = torch.optim.AdamW(nn.ModuleList([words, places, body]).parameters(), fused=True)
 
@@ -120,30 +130,37 @@ def bandwidth(size: int, dtype: torch.dtype, rounds: int, repeats: int) -> dict[
     return {name: 0.5 / (ratios[name] - 1) for name in CHOSEN[3:]}
 
 
-def main() -> None:
+def show(figure: str, by_mode: Mapping[str, float], targets: Mapping[str, float]) -> None:
+    for mode, value in by_mode.items():
+        line = {"figure": figure, "mode": mode, "value": round(value, 3)}
+        print(json.dumps(line | {"target": targets.get(mode)}), flush=True)
+
+
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
     rounds = parser.parse_args().rounds
-    real = SIMULATED_COUNT is None
-    # The number of launches hardly depends on the batch, and the simulation is slow.
-    step = gpt2_step(8, 1024) if real else gpt2_step(2, 128)
+    setting = {"torch": torch.__version__, "device": torch.cuda.get_device_name()}
+    print(json.dumps(setting), flush=True)
+    step = gpt2_step()
     step()
-    counts = {name: launches(step, MODES[name]) for name in CHOSEN}
-    figures: dict[str, dict[str, float]] = {
-        "launches of a GPT-2 step": dict(counts),
-        "launches, as a ratio": {name: counts[name] / counts["untraced"] for name in CHOSEN[1:]},
-    }
-    if real:
-        figures["time of a GPT-2 step, as a ratio"] = time_ratios(step, rounds, 10)
+    untraced = launches(step, MODES["untraced"])
+    show("launches of a GPT-2 step", {"untraced": untraced}, {})
+    ratios = {}
+    for name in CHOSEN[1:]:
+        ratios[name] = launches(step, MODES[name]) / untraced
+        show("launches, as a ratio", {name: ratios[name]}, LAUNCH_TARGETS)
+    if IS_REAL:
+        show("time of a GPT-2 step, as a ratio", time_ratios(step, rounds, 10), TIME_TARGETS)
         for dtype in torch.float32, torch.bfloat16:
-            figures[f"bandwidth on 1 GB of {dtype}"] = bandwidth(1 << 30, dtype, rounds, 50)
+            shares = bandwidth(1 << 30, dtype, rounds, 50)
+            show(f"bandwidth on 1 GB of {dtype}", shares, BANDWIDTH_TARGETS)
     else:
         # The result is meaningless in the simulation, but running it keeps this code tested.
         bandwidth(1 << 20, torch.bfloat16, 1, 1)
-    rounded = {title: {k: round(v, 3) for k, v in row.items()} for title, row in figures.items()}
-    setting = {"torch": torch.__version__, "device": torch.cuda.get_device_name()}
-    print(json.dumps(setting | rounded, indent=2))
+    # Only counts can fail, since times depend on what else the machine is doing.
+    return any(ratios[name] > most for name, most in LAUNCH_TARGETS.items())
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

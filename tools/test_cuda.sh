@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Runs the CUDA tests and the GPU benchmark, with the torch of the python3 on PATH (or $PYTHON).
-# Usage: tools/test_cuda.sh [--simulated] [pytest arguments]
+# Builds, and runs the CUDA tests and the GPU benchmark, with the torch of the python3 on PATH (or
+# $PYTHON). With the name of one of those three parts, it does only that one.
+# Usage: tools/test_cuda.sh [--simulated] [build | tests | benchmark] [pytest arguments]
 #        tools/test_cuda.sh --gather
 # For a machine with no network, --gather first fills build/offline/, to be copied with the checkout.
 set -euo pipefail
@@ -22,7 +23,6 @@ gather() {
 
 # Builds in a new environment that finds packages first in $python, and then in build/offline/.
 build_offline() {
-  export VENV=${VENV:-.venv-offline}
   "$python" -m venv --clear --without-pip "$VENV"
   site=$("$VENV/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
   "$python" -c 'import sys; print(*(p for p in sys.path if p.endswith("-packages")), sep="\n")' \
@@ -33,6 +33,12 @@ build_offline() {
     --config-settings "build-dir=build/wheel-$(basename "$VENV")" \
     --config-settings "cmake.define.SIMPLE_TRACE_HEADERS=$offline/include" .
   "$VENV/bin/python" -m torch_simple_trace build >/dev/null
+}
+
+build_online() {
+  tools/setup.sh pytest pytest-timeout pytest-xdist && return
+  echo "If this machine has no network, first run '$0 --gather' on one that has." >&2
+  exit 2
 }
 
 on_gpu=()
@@ -48,17 +54,33 @@ case ${1:-} in
   fi ;;
 esac
 
+parts=(build tests benchmark)
+case ${1:-} in build | tests | benchmark) parts=("$1") && shift ;; esac
+
 if [ -d "$offline" ] && "$python" -c 'import torch' 2>/dev/null; then
-  build_offline
-elif ! tools/setup.sh pytest pytest-timeout pytest-xdist; then
-  echo "If this machine has no network, first run '$0 --gather' on one that has." >&2
-  exit 2
+  export VENV=${VENV:-.venv-offline}
+  build=build_offline
+else
+  export VENV=${VENV:-.venv}
+  build=build_online
 fi
-export VENV=${VENV:-.venv}
 
 # The benchmark runs even if a test fails, since the GPU may be available only briefly.
 status=0
-"${on_gpu[@]}" "$VENV/bin/python" -m pytest --numprocesses auto --maxprocesses 4 \
-  tests/python/cuda "$@" || status=$?
-"${on_gpu[@]}" "$VENV/bin/python" benchmarks/gpu.py
+for part in "${parts[@]}"; do
+  if [ "$part" != build ] && [ ! -x "$VENV/bin/simple-trace" ]; then
+    echo "Nothing is built in $VENV. First run: $0 build" >&2
+    exit 2
+  fi
+  SECONDS=0
+  case $part in
+    build) "$build" ;;
+    tests)
+      "${on_gpu[@]}" "$VENV/bin/python" -m pytest --verbose --numprocesses auto --maxprocesses 4 \
+        tests/python/cuda "$@" || status=$?
+      ;;
+    benchmark) "${on_gpu[@]}" "$VENV/bin/python" benchmarks/gpu.py || status=$? ;;
+  esac
+  echo "The $part took $SECONDS s." >&2
+done
 exit $status

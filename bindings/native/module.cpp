@@ -112,6 +112,8 @@ NB_MODULE(_native, module) {
 
   module.def("suppress_key",
              [](bool suppressed) { return st::dispatch_hooks.load()->suppress_key(suppressed); });
+  module.def("count_captures",
+             [](int change) { st::dispatch_hooks.load()->count_captures(change); });
   module.def("owner_rank_of", [](const nb::bytes& file) {
     return st::python::owner_rank_of({file.c_str(), file.size()});
   });

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <ranges>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -192,6 +193,16 @@ class StackReader final : public ThreadState::Part {
     return does;
   }
 
+  // The frames of any thread, from this one outwards. It needs the interpreter lock.
+  PythonStack read(nb::object frame) {
+    Reading reading = begin(/*keeps_last_path=*/true);
+    for (; !frame.is_none(); frame = frame.attr("f_back")) {
+      const Frame inner = Frame::of(reinterpret_cast<PyFrameObject*>(frame.ptr()));
+      add(inner, inner.offset(), reading);
+    }
+    return end(reading);
+  }
+
   PythonStack read(PyTracebackObject* traceback) {
     std::vector<PyTracebackObject*> entries;
     for (; traceback != nullptr; traceback = traceback->tb_next) entries.push_back(traceback);
@@ -326,6 +337,21 @@ PythonStack read_stack(bool in_backward) {
   // A thread that Python has never seen must not wait for the interpreter.
   if (PyGILState_GetThisThreadState() == nullptr) return {};
   return thread->part<StackReader>().read(in_backward);
+}
+
+const Site& backward_caller() {
+  ThreadState* thread = ThreadState::current();
+  if (thread == nullptr || torch_objects == nullptr || PyGILState_GetThisThreadState() == nullptr)
+    return kUnknownSite;
+  std::set<const Site*> callers;
+  with_interpreter([&] {
+    const nb::object frames = nb::handle(PySys_GetObject("_current_frames"))();
+    for (const auto& [id, frame] : as_dict(frames)) {
+      const PythonStack stack = thread->part<StackReader>().read(nb::borrow(frame));
+      if (stack.in_backward) callers.insert(stack.site);
+    }
+  });
+  return callers.size() == 1 ? **callers.begin() : kUnknownSite;
 }
 
 bool receives_batch() {

@@ -8,6 +8,7 @@
 namespace simple_trace::python {
 
 PythonStack read_stack(bool in_backward);
+const Site& backward_caller();
 bool receives_batch();
 void mark_module_call();
 // 2 for the user's own file, 1 for an installed package's, and 0 for one that locations leave out.

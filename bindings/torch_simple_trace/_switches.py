@@ -222,6 +222,7 @@ def _load_tracer() -> object:
     import torch
     from torch_simple_trace._compiled import graphs
     from torch_simple_trace._patches import (  # noqa: F401
+        device_graphs,
         inductor,
         launches,
         standard_library,

@@ -16,24 +16,40 @@
 namespace simple_trace::rules {
 namespace {
 
+// At this length of the queue, the thread whose call is first in it waits for its device. That
+// device may be waiting for another thread, so those wait only at twice the length.
 constexpr size_t kMostQueued = 8192;
+// If the device does not answer, statistics are given up only at this length.
+constexpr size_t kMostQueuedWhileStuck = 4 * kMostQueued;
 constexpr size_t kMostReports = 5;
 
-bool any_late(const Call& call, bool (*test)(const PendingStats&)) {
-  const auto matches = [test](const Value& value) {
-    return value.kind == Value::Kind::Tensor && value.tensor.late && test(*value.tensor.late);
-  };
-  return std::ranges::any_of(call.arguments, matches) || std::ranges::any_of(call.results, matches);
+template <class Visit>
+void for_each_late(const Call& call, const Visit& visit) {
+  for (const Values* values : {&call.arguments, &call.results}) {
+    for (const Value& value : *values) {
+      if (value.kind == Value::Kind::Tensor && value.tensor.late) visit(value.tensor.late);
+    }
+  }
 }
 
-void wait_for_stats(Values& values, stats::Wait how) {
+bool has_late(const Call& call) {
+  bool any = false;
+  for_each_late(call, [&](const auto& /*late*/) { any = true; });
+  return any;
+}
+
+// Null if all its statistics have come.
+std::shared_ptr<const PendingStats> first_awaited(const Call& call) {
+  std::shared_ptr<const PendingStats> first;
+  for_each_late(call, [&](const auto& late) {
+    if (!first && !late->ready()) first = late;
+  });
+  return first;
+}
+
+void take_late_stats(Values& values) {
   for (Value& value : values) {
-    const auto late = std::exchange(value.tensor.late, {});
-    if (!late) continue;
-    value.tensor.stats = late->wait(how);
-    // The other kinds of gap are known, and reported, when the op runs.
-    if (value.tensor.stats.gap == stats::Gap::NeverArrived)
-      report_gap(value.tensor.device, stats::Gap::NeverArrived);
+    if (const auto late = std::exchange(value.tensor.late, {})) value.tensor.stats = late->get();
   }
 }
 
@@ -66,12 +82,12 @@ LiveChecker::LiveChecker(const Analysis& analysis, Setup setup, Delivery deliver
 
 void LiveChecker::add(const Call& call, bool begins) {
   std::unique_lock lock(mutex_);
-  if (queue_.empty() && !any_late(call, [](const PendingStats& /*late*/) { return true; })) {
+  if (queue_.empty() && !has_late(call)) {
     feed(call, begins);
   } else {
     if (delivery_.dump_store && !begins) delivery_.dump_store->hold(call);
     queue_.push_back({call, begins});
-    drain(stats::Wait::InOp, kMostQueued);
+    keep_pace(lock, call.thread);
   }
   if (checker_.findings.empty()) [[likely]]
     return;
@@ -98,31 +114,54 @@ void LiveChecker::note_training_event(const TrainingEvent& training_event) {
 
 void LiveChecker::catch_up() {
   std::unique_lock lock(mutex_);
-  drain(stats::Wait::InOp, 0);
+  drain(lock, stats::Wait::InOp);
   accept_findings(delivery_.raises);
   print_pending(std::move(lock));
 }
 
-void LiveChecker::drain(stats::Wait how, size_t most_queued) {
-  for (; !queue_.empty(); queue_.pop_front()) {
-    Queued& next = queue_.front();
-    if (next.training_event) {
-      run_.add(*next.training_event);
+void LiveChecker::keep_pace(std::unique_lock<std::mutex>& lock, const ThreadId& thread) {
+  while (!queue_.empty()) {
+    const Call& oldest = queue_.front().call;
+    const auto awaited = first_awaited(oldest);
+    if (!awaited || queue_.size() > kMostQueuedWhileStuck) {
+      feed_oldest();
       continue;
     }
-    if (queue_.size() <= most_queued &&
-        any_late(next.call, [](const PendingStats& late) { return !late.ready(); })) {
-      return;
-    }
-    wait_for_stats(next.call.arguments, how);
-    wait_for_stats(next.call.results, how);
-    feed(next.call, next.begins);
-    if (delivery_.dump_store && !next.begins) delivery_.dump_store->release(next.call);
+    if (queue_.size() <= (oldest.thread == thread ? 1 : 2) * kMostQueued) return;
+    lock.unlock();
+    awaited->wait(stats::Wait::InOp);
+    lock.lock();
+    if (!awaited->ready()) return;
   }
 }
 
-void LiveChecker::conclude() {
-  drain(stats::Wait::AtEnd, 0);
+void LiveChecker::drain(std::unique_lock<std::mutex>& lock, stats::Wait how) {
+  const uint64_t end = dequeued_ + queue_.size();
+  std::vector<std::shared_ptr<const PendingStats>> awaited;
+  for (const Queued& queued : queue_)
+    for_each_late(queued.call, [&](const auto& late) { awaited.push_back(late); });
+  lock.unlock();
+  for (const auto& late : awaited) late->wait(how);
+  lock.lock();
+  while (dequeued_ < end) feed_oldest();
+}
+
+void LiveChecker::feed_oldest() {
+  Queued& oldest = queue_.front();
+  if (oldest.training_event) {
+    run_.add(*oldest.training_event);
+  } else {
+    take_late_stats(oldest.call.arguments);
+    take_late_stats(oldest.call.results);
+    feed(oldest.call, oldest.begins);
+    if (delivery_.dump_store && !oldest.begins) delivery_.dump_store->release(oldest.call);
+  }
+  queue_.pop_front();
+  ++dequeued_;
+}
+
+void LiveChecker::conclude(std::unique_lock<std::mutex>& lock) {
+  drain(lock, stats::Wait::AtEnd);
   if (!delivery_.stops) run_.finish();
   if (has_error_.exchange(false)) pending_.push_back(std::move(error_));
   accept_findings(/*may_raise=*/false);
@@ -141,13 +180,13 @@ void LiveChecker::add_notice(std::string text) {
 
 void LiveChecker::flush() {
   std::unique_lock lock(mutex_);
-  conclude();
+  conclude(lock);
   print_pending(std::move(lock));
 }
 
 void LiveChecker::note_exception(const ExceptionEvent& exception) {
   std::unique_lock lock(mutex_);
-  conclude();
+  conclude(lock);
   // It has ended a child, whose parent may never ask how that ended.
   if (exception.was_raised_by_tracer() && last_raised_)
     pending_.push_back(*std::exchange(last_raised_, {}));
@@ -254,15 +293,15 @@ std::optional<FindingError> LiveChecker::take_error() {
 }
 
 std::optional<Finding> LiveChecker::take_first_finding() {
-  const std::lock_guard lock(mutex_);
-  conclude();
+  std::unique_lock lock(mutex_);
+  conclude(lock);
   pending_.clear();
   return first_;
 }
 
 std::vector<Finding> LiveChecker::take_collected() {
-  const std::lock_guard lock(mutex_);
-  conclude();
+  std::unique_lock lock(mutex_);
+  conclude(lock);
   return std::exchange(pending_, {});
 }
 

@@ -57,10 +57,13 @@ class LiveChecker final : public Consumer {
   };
 
   void add(const Call& call, bool begins);
-  // It waits for statistics only while the queue is longer than `most_queued`.
-  void drain(stats::Wait how, size_t most_queued);
+  // Keeps the queue short, if the devices answer. Like the next two, it unlocks while it waits.
+  void keep_pace(std::unique_lock<std::mutex>& lock, const ThreadId& thread);
+  // Feeds all that is queued, with whatever statistics come in time.
+  void drain(std::unique_lock<std::mutex>& lock, stats::Wait how);
   // Decides all that is open, and gives up on raising a finding that no op has raised so far.
-  void conclude();
+  void conclude(std::unique_lock<std::mutex>& lock);
+  void feed_oldest();
   // It unlocks before it prints, because printing may need Python's lock.
   void print_pending(std::unique_lock<std::mutex> lock);
   void feed(const Call& call, bool begins);
@@ -79,6 +82,7 @@ class LiveChecker final : public Consumer {
   std::weak_ptr<files::OutputFile> recording_;
   std::mutex mutex_;
   std::deque<Queued> queue_;
+  uint64_t dequeued_ = 0;
   std::optional<Finding> first_;  // that is certain
   std::vector<Finding> pending_;  // to be printed or collected
   std::map<std::tuple<std::string, bool, Finding::Grade>, size_t> reported_;

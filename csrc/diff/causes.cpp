@@ -47,7 +47,8 @@ Difference find_kind(const Node& a, const Node& b, Tolerance tolerance) {
   const bool same_call = same_op && a.arguments == b.arguments;
   const size_t inputs = std::min(a.inputs.size(), b.inputs.size());
   Similarity worst = Similarity::Equal;
-  bool uninitialised = false;
+  bool uninitialised = std::ranges::any_of(
+      a.results, [](const Node::Result& result) { return result.state->uninitialised; });
   for (size_t i = 0; i < inputs; ++i) {
     const TensorState& left = *a.inputs[i];
     const TensorState& right = *b.inputs[i];

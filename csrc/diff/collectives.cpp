@@ -9,7 +9,7 @@ namespace {
 
 // Sends and receives are left out, because the two ranks rightly call different ops.
 bool is_for_all_ranks(const Op& op) {
-  return op.is(Op::kCollective) && op.has(Fact::ProcessGroupOp) &&
+  return op.is(Op::kCollective) && op.has(Fact::ProcessGroupOp, Fact::NamesItsGroup) &&
          !op.has(Fact::Sends, Fact::Receives);
 }
 

@@ -319,6 +319,11 @@ void DifferenceTracker::add_differing(const Node& a, const Node& b,
     if (!difference.input) difference.permuted |= are_permuted(left, *b.results[first].state);
     root = add_root(difference);
   }
+  // A real difference may hide behind that one.
+  if (a.reads && !left.uninitialised && root->difference.kind == DiffKind::Uninitialised)
+    comparison_.cast_doubt(
+        "the program read values that differ, and that come from a tensor which was in part "
+        "unwritten: fill that part with zeros in both runs");
   const bool is_strong = !root->difference.minor || left.size > 1;
   const bool carried = !is_new || a.reads || b.reads || root->difference.input;
   // An op's results share one divergence, because its extra results are often only kept for

@@ -226,6 +226,7 @@ Node NodeStream::begin_node(const Call& call) {
   for (const Value& argument : call.arguments) {
     const bool is_tensor = argument.kind == Kind::Tensor;
     if (call.op->is(Op::kBringsData)) break;
+    if (call.is_opaque_argument(argument)) continue;
     if (is_tensor && !model::is_input(call, argument)) {
       if (argument.tensor.is_new) storages_.note_allocation(argument.tensor);
       continue;
@@ -242,13 +243,30 @@ Node NodeStream::begin_node(const Call& call) {
   return node;
 }
 
+bool NodeStream::has_unwritten_end(const Call& call, size_t result) {
+  // Without the offsets' values, it is taken to have one.
+  const auto last_offset = [this](const TensorInfo& offsets) -> double {
+    const StatePtr state = storages_.read(offsets);
+    return state->norm >= 0 ? state->max : state->stored().max;
+  };
+  return call.op->has(Fact::StopsAtLastOffset) &&
+         model::unwritten_end_of(call, result, last_offset).has_value();
+}
+
 void NodeStream::add_results(Node& node, const Call& call) {
   const Op& op = *call.op;
   uint64_t derived = combine(node.name, node.arguments);
   for (const StatePtr& input : node.inputs) derived = combine(derived, input->fingerprint);
   if (op.has(Fact::Clones) && !node.inputs.empty()) derived = node.inputs[0]->fingerprint;
 
-  for (const Value& result : call.results) {
+  for (size_t position = 0; position < call.results.size(); ++position) {
+    const Value& result = call.results[position];
+    if (call.is_opaque_result(position)) {
+      if (model::has_storage(result) &&
+          !model::ArgumentStorages(call).contains(result.tensor.storage))
+        storages_.forget(result.tensor);
+      continue;
+    }
     if (result.kind == Kind::Float || result.kind == Kind::Int || result.kind == Kind::Bool) {
       node.results.push_back({number_state(result)});
       node.results.back().state->producer = node.producer();
@@ -267,6 +285,7 @@ void NodeStream::add_results(Node& node, const Call& call) {
       state->cancelled = cancelled_terms(node, *state);
       node.results.push_back(
           storages_.write(tensor, std::move(state), tensor.written && !op.is(Op::kOverwrites)));
+      if (has_unwritten_end(call, position)) storages_.note_unwritten_part(tensor);
     }
     derived = combine(derived, 1);
   }

@@ -49,6 +49,7 @@ class NodeStream {
   std::optional<Node> node_of(Thread& thread, const Call& call);
   std::optional<Node> printing(Thread& thread, const Call& call);
   Node begin_node(const Call& call);
+  bool has_unwritten_end(const Call& call, size_t result);
   void add_results(Node& node, const Call& call);
   [[nodiscard]] bool passes_results_on(const Thread& thread, const Call& call) const;
 

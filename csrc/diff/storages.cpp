@@ -192,6 +192,12 @@ void Storages::note_allocation(const TensorInfo& tensor) {
   storage.layout = BaseLayout(tensor);
 }
 
+void Storages::note_unwritten_part(const TensorInfo& tensor) {
+  Storage& storage = storage_of(tensor);
+  storage.unwritten = storage.size;
+  storage.contents->uninitialised = true;
+}
+
 Node::Result Storages::write(const TensorInfo& tensor, StatePtr state, bool reads_it) {
   Storage& storage = storage_of(tensor);
   if (!tensor.written) storage = {};

@@ -27,6 +27,8 @@ class Storages {
   StatePtr note_view(const TensorInfo& tensor, uint64_t derived, bool is_node);
   void note_base(const TensorInfo& tensor);
   void note_allocation(const TensorInfo& tensor);
+  // For a result that has just been written, but not all of it.
+  void note_unwritten_part(const TensorInfo& tensor);
   // `reads_it` is false for an op that only overwrites.
   Node::Result write(const TensorInfo& tensor, StatePtr state, bool reads_it);
   [[nodiscard]] bool holds(const TensorInfo& tensor, const TensorState& state) const;

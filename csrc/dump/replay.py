@@ -214,9 +214,8 @@ def run(op: Any, arguments: dict[str, Any], context: dict[str, Any]) -> dict[str
         modes.enter_context(torch.inference_mode(context["inference"]))
         modes.enter_context(torch.set_grad_enabled(context["grad"]))
         if "autocast_device" in context:
-            modes.enter_context(
-                torch.autocast(context["autocast_device"], context["autocast_dtype"])
-            )
+            kind = usable(context["autocast_device"]).type
+            modes.enter_context(torch.autocast(kind, context["autocast_dtype"]))
         result = op(
             *(arguments[one.name] for one in declared if not one.kwarg_only),
             **{one.name: arguments[one.name] for one in declared if one.kwarg_only},

@@ -64,10 +64,13 @@ inline constexpr int64_t kUnknownSize = -1;  // symbolic, or ragged in a nested 
 class PendingStats {
  public:
   virtual ~PendingStats() = default;
-  // Whether wait() would return at once.
+  // Whether they have come, or never will.
   [[nodiscard]] virtual bool ready() const = 0;
-  // If they never come, what it returns has a gap.
-  [[nodiscard]] virtual stats::TensorStats wait(stats::Wait how) const = 0;
+  // Waits for a few seconds at most. Hold no lock that another thread's ops need, since the device
+  // may be waiting for those.
+  virtual void wait(stats::Wait how) const = 0;
+  // If they have not come, what it returns has a gap.
+  [[nodiscard]] virtual stats::TensorStats get() const = 0;
 };
 
 inline constexpr std::string_view kGradientRole = "grad";
@@ -90,7 +93,7 @@ struct TensorInfo {
   Symbol parameter;  // "Net.fc.weight", for that parameter, its gradient or its optimizer state
   Symbol role;       // empty for the parameter itself, else kGradientRole or a key of that state
   stats::TensorStats stats;
-  std::shared_ptr<const PendingStats> late;  // in place of `stats`, unless Needs::waits_for_devices
+  std::shared_ptr<const PendingStats> late;  // in place of `stats`
 
   // The same as assigning {}, but it keeps its buffers.
   void clear() {
@@ -254,6 +257,14 @@ struct Call {
   std::vector<MemoryChange> memory;
   // The TensorImpl of each tensor among the results. They are valid only during step_out().
   std::vector<void*> live_results;
+
+  // Whether one of its results or arguments holds no values: see Fact::OpaqueResult.
+  [[nodiscard]] bool is_opaque_result(size_t position) const {
+    return op->facts.is_opaque_result(position) && !results[position].tensor.written;
+  }
+  [[nodiscard]] bool is_opaque_argument(const Value& argument) const {
+    return op->has(Fact::TakesOpaque) && op->facts.is_opaque_argument(argument.name.text());
+  }
 
   [[nodiscard]] std::string_view message() const {
     return error.empty() ? std::string_view("(message not available)") : error;

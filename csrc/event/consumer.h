@@ -41,8 +41,8 @@ struct Needs {
   bool whole_stats = false;     // even of a large tensor of which an op touches little
   bool kernel_insides = false;  // the calls that torch's kernels make internally
   bool exact_stats = false;     // even if they cost a device without the CUDA kernel extra work
-  // Each call must be complete when it is handed over, so the program waits for statistics from
-  // devices.
+  // Each call should be complete when it is handed over, so the program waits for statistics from
+  // devices. Those of a stream that is stuck still come late.
   bool waits_for_devices = false;
   bool live_results = false;  // see Call::live_results
   bool may_raise = false;     // see Consumer::take_error()

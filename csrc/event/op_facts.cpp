@@ -23,6 +23,7 @@ struct Row {
 constexpr Row kTable[] = {
   {Fact::Aten, "aten::*"},
   {Fact::ProcessGroupOp, "c10d::*"},
+  {Fact::SymmetricMemoryOp, "symm_mem::*"},
   {Fact::Bookkeeping, "profiler::*"},
 
   {Fact::Allocates,
@@ -35,16 +36,18 @@ constexpr Row kTable[] = {
     "_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk view_as expand_as reshape_as "
     "inductor::_reinterpret_tensor"},
   {Fact::CopiesIfNeeded, "to contiguous pin_memory"},
-  {Fact::Overwrites, "copy_ fill_ zero_ normal_ uniform_ bernoulli_ random_ exponential_"},
+  {Fact::Overwrites, 
+    "copy_ fill_ zero_ normal_ uniform_ bernoulli_ random_ exponential_ symm_mem::nvshmem_get "
+    "symm_mem::nvshmem_get_out symm_mem::nccl_get symm_mem::nccl_get_out"},
   {Fact::ReplacesData, "_has_compatible_shallow_copy_type"},
-  {Fact::WritesNothing, "record_stream"},
+  {Fact::WritesNothing, "record_stream symm_mem::nvshmem_put symm_mem::nccl_put"},
   {Fact::UpdatesRunningStatistics,
     "native_batch_norm cudnn_batch_norm miopen_batch_norm batch_norm_update_stats "
     "batch_norm_gather_stats_with_counts"},
   {Fact::IgnoresValues,
     "zeros_like ones_like full_like rand_like randn_like randint_like new_zeros new_ones new_full "
     "_new_zeros_with_same_feature_meta record_stream is_pinned is_same_size is_set_to "
-    "_has_same_storage_numel _assert_tensor_metadata"},
+    "_has_same_storage_numel _assert_tensor_metadata symm_mem::_rendezvous"},
   {Fact::MakesZeros, "zero_ zeros zeros_like new_zeros"},
   // Being composite proves nothing here, because some composites write through raw pointers.
   {Fact::PassesResultsOn,
@@ -56,6 +59,37 @@ constexpr Row kTable[] = {
   {Fact::ByItem,
     "aten::_foreach_* _fused_adam _fused_adamw _fused_sgd _fused_adagrad "
     "_amp_foreach_non_finite_check_and_unscale"},
+
+  // Packed bits in a floating-point dtype, and the state of a generator.
+  {Fact::OpaqueResult,
+    "_cslt_compress _sparse_semi_structured_tile _sparse_semi_structured_apply "
+    "_cudnn_init_dropout_state"},
+  // Attention's logsumexp is +Inf or -Inf in a masked row, and efficient attention pads it with
+  // +Inf. Its seeds are unwritten without dropout. CTC's log_alpha is -Inf for a state that cannot
+  // be reached. The last bag_size is unwritten with include_last_offset, and so is total_weight
+  // without a reduction.
+  {Fact::OpaqueAfterFirst,
+    "_scaled_dot_product_flash_attention _scaled_dot_product_efficient_attention "
+    "_scaled_dot_product_cudnn_attention _scaled_dot_product_fused_attention_overrideable "
+    "_flash_attention_forward _efficient_attention_forward _cudnn_attention_forward _ctc_loss "
+    "_embedding_bag _embedding_bag_forward_only nll_loss2d_forward "
+    "_sparse_semi_structured_tile _sparse_semi_structured_apply"},
+  // The library's reserve.
+  {Fact::OpaqueFourth,
+    "_cudnn_rnn miopen_rnn cudnn_batch_norm _batch_norm_with_update "
+    "_batch_norm_with_update_functional"},
+  {Fact::TakesOpaque,
+    "_scaled_dot_product_flash_attention_backward _scaled_dot_product_efficient_attention_backward "
+    "_scaled_dot_product_cudnn_attention_backward "
+    "_scaled_dot_product_fused_attention_overrideable_backward _flash_attention_backward "
+    "_efficient_attention_backward _cudnn_attention_backward _ctc_loss_backward "
+    "_embedding_bag_backward _embedding_bag_dense_backward nll_loss2d_backward _cudnn_rnn "
+    "_cudnn_rnn_backward miopen_rnn miopen_rnn_backward cudnn_batch_norm_backward "
+    "batch_norm_backward"},
+  {Fact::StopsAtLastOffset,
+    "_grouped_mm _scaled_grouped_mm _scaled_grouped_mm_v2 _flash_attention_forward "
+    "_flash_attention_backward _efficient_attention_forward _efficient_attention_backward "
+    "_cudnn_attention_forward _cudnn_attention_backward"},
 
   {Fact::WritesAtIndices, "index_put_ _index_put_impl_"},
   {Fact::WritesSlices, "index_copy_ index_fill_ index_add_ index_reduce_ embedding_renorm_"},
@@ -121,17 +155,40 @@ constexpr Row kTable[] = {
   {Fact::Orders, "lt le gt ge"},
   {Fact::Unsqueezes, "unsqueeze"},
 
-  {Fact::Collective, "c10d::* _c10d_functional::* _c10d_functional_autograd::*"},
-  {Fact::Local, "c10d::check_for_nan _c10d_functional::_wrap_tensor_autograd"},
+  {Fact::Collective, "c10d::* _c10d_functional::* _c10d_functional_autograd::* symm_mem::*"},
+  {Fact::Local,
+    "c10d::check_for_nan _c10d_functional::_wrap_tensor_autograd symm_mem::_async_input_mm "
+    "symm_mem::memset32_ symm_mem::stream_write_value32_ symm_mem::_rendezvous"},
+  {Fact::AwaitsSignals,
+    "symm_mem::_async_input_mm symm_mem::nvshmem_wait_for_signal symm_mem::nccl_wait_for_signal "
+    "symm_mem::nccl_wait_signal"},
+  {Fact::NamesItsGroup,
+    "symm_mem::one_shot_all_reduce symm_mem::one_shot_all_reduce_out "
+    "symm_mem::one_shot_all_reduce_copy symm_mem::one_shot_all_reduce_copy_out "
+    "symm_mem::two_shot_all_reduce_ symm_mem::two_shot_all_reduce_out "
+    "symm_mem::multimem_all_reduce_ symm_mem::multimem_one_shot_all_reduce "
+    "symm_mem::multimem_one_shot_all_reduce_out symm_mem::multimem_one_shot_reduce_out "
+    "symm_mem::multimem_all_gather_out symm_mem::reduce_scatter_out symm_mem::tile_reduce "
+    "symm_mem::multi_root_tile_reduce symm_mem::nvshmem_broadcast symm_mem::nvshmem_all_to_all "
+    "symm_mem::all_to_all_vdev symm_mem::all_to_all_vdev_2d symm_mem::all_to_all_vdev_2d_offset "
+    "symm_mem::nccl_all_to_all_nd symm_mem::nccl_reduce_scatter_offset "
+    "symm_mem::_low_contention_all_gather symm_mem::_low_contention_all_gather_ce_multicast "
+    "symm_mem::_low_contention_all_gather_ce_multicast_out "
+    "symm_mem::_low_contention_reduce_scatter symm_mem::fused_all_gather_matmul "
+    "symm_mem::fused_all_gather_scaled_matmul symm_mem::fused_matmul_reduce_scatter "
+    "symm_mem::fused_scaled_matmul_reduce_scatter"},
   {Fact::Waits, "_c10d_functional::wait_tensor _c10d_functional::wait_tensors"},
   {Fact::ReadsItsOutput,
     "c10d::allreduce_ c10d::allreduce_coalesced_ c10d::broadcast_ c10d::reduce_"},
   {Fact::Sends, "c10d::send"},
   {Fact::Receives, "c10d::recv_ c10d::recv_any_source_"},
-  {Fact::Broadcasts, "c10d::broadcast_"},
+  {Fact::Broadcasts, "c10d::broadcast_ symm_mem::nvshmem_broadcast"},
   {Fact::UnevenAcrossRanks,
     "c10d::gather_ c10d::gather_into_tensor_ c10d::scatter_ c10d::alltoall_ c10d::alltoall_base_ "
-    "c10d::barrier c10d::monitored_barrier_"},
+    "c10d::barrier c10d::monitored_barrier_ symm_mem::multi_root_tile_reduce "
+    "symm_mem::nccl_reduce_scatter_offset symm_mem::fused_all_gather_matmul "
+    "symm_mem::fused_all_gather_scaled_matmul symm_mem::fused_matmul_reduce_scatter "
+    "symm_mem::fused_scaled_matmul_reduce_scatter"},
 
   {Fact::Logarithm, "log log2 log10"},
   {Fact::Log1p, "log1p"},
@@ -224,6 +281,9 @@ constexpr Row kTable[] = {
   {Fact::Threshold, "threshold"},
   {Fact::ClampsBelow, "hardtanh clamp clamp_min clip"},
 };
+constexpr std::string_view kOpaqueArguments[] = {
+  "logsumexp", "philox_seed", "philox_offset", "rng_state", "unused", "log_alpha", "bag_size",
+  "total_weight", "reserve", "reserveSpace", "dropout_state"};
 // clang-format on
 
 using FactsByName = std::map<std::string, std::vector<Fact>, std::less<>>;
@@ -271,6 +331,10 @@ Facts Facts::of(std::string_view name) {
     for (const Fact fact : found->second) facts.bits_.set(static_cast<size_t>(fact));
   }
   return facts;
+}
+
+bool Facts::is_opaque_argument(std::string_view name) const {
+  return has(Fact::TakesOpaque) && std::ranges::count(kOpaqueArguments, name) > 0;
 }
 
 std::vector<std::string> names_with_facts() {

@@ -12,8 +12,9 @@ namespace simple_trace {
 enum class Fact : uint8_t {
   // Who defines the op.
   Aten,
-  ProcessGroupOp,  // a collective of c10d, which fills its first argument without declaring so
-  Bookkeeping,     // it belongs to the profiler's labels, and also runs while an exception unwinds
+  ProcessGroupOp,     // a collective of c10d, which fills its first argument without declaring so
+  SymmetricMemoryOp,  // its kernel reaches other ranks' memory itself, with no backend
+  Bookkeeping,  // it belongs to the profiler's labels, and also runs while an exception unwinds
 
   // What it does with memory, where its schema does not say so or says otherwise.
   Allocates,
@@ -29,6 +30,14 @@ enum class Fact : uint8_t {
   MakesZeros,
   PassesResultsOn,  // whatever it returns or writes was last written by an op that it called
   ByItem,           // the nth items of its lists go together, and do not affect the other items
+
+  // Which of its tensors hold no values, on one device or another. Those are opaque: workspaces,
+  // seeds that may be unwritten, and results that are padded or hold Inf as a marker.
+  OpaqueResult,
+  OpaqueAfterFirst,  // all its results but the first
+  OpaqueFourth,
+  TakesOpaque,        // as the arguments that is_opaque_argument() names
+  StopsAtLastOffset,  // it neither reads nor writes the rows past that
 
   // Which elements of its first argument it touches.
   WritesAtIndices,  // a tensor of indices for each dimension
@@ -87,8 +96,10 @@ enum class Fact : uint8_t {
 
   // Collectives.
   Collective,
-  Local,  // it shares a namespace with collectives, but involves no other rank
-  Waits,  // its tensors get their values only now
+  Local,          // it shares a namespace with collectives, but involves no other rank
+  Waits,          // its tensors get their values only now
+  AwaitsSignals,  // its kernel runs until work that is queued after it has signalled
+  NamesItsGroup,  // all the ranks of its argument group_name make it
   ReadsItsOutput,
   Sends,
   Receives,
@@ -147,6 +158,14 @@ class Facts {
   [[nodiscard]] bool has(Fact fact, More... or_else) const {
     return (bits_[static_cast<size_t>(fact)] || ... || has(or_else));
   }
+
+  // `position` counts the values that it returns.
+  [[nodiscard]] bool is_opaque_result(size_t position) const {
+    return position == 0   ? has(Fact::OpaqueResult)
+           : position == 3 ? has(Fact::OpaqueAfterFirst, Fact::OpaqueFourth)
+                           : has(Fact::OpaqueAfterFirst);
+  }
+  [[nodiscard]] bool is_opaque_argument(std::string_view name) const;
 
  private:
   std::bitset<static_cast<size_t>(Fact::kCount)> bits_;

@@ -55,6 +55,26 @@ uint64_t signature_of(const Call& call) {
 
 }  // namespace
 
+void LatestCalls::add(const Call& call) {
+  end_ = std::max(end_, call.group.ordinal + 1);
+  last_ = call;
+  if (heads_.size() == kMostKept) heads_.pop_front();
+  heads_.push_back(
+      {call.op, call.thread, call.index, call.time_ns, call.where, call.group.ordinal});
+}
+
+std::optional<Call> LatestCalls::at(uint64_t ordinal) const {
+  const auto head = std::ranges::find(heads_, ordinal, &Head::ordinal);
+  if (head == heads_.end()) return std::nullopt;
+  if (ordinal == last_.group.ordinal) return last_;
+  return Call{.op = head->op,
+              .thread = head->thread,
+              .index = head->index,
+              .time_ns = head->time_ns,
+              .where = head->where,
+              .group = {last_.group.name, last_.group.ranks, ordinal}};
+}
+
 bool Groups::has_room_for_one(Coverage& coverage) const {
   constexpr size_t kMostGroups = 10'000;
   return has_room(all.size(), kMostGroups, "process groups", coverage);
@@ -82,10 +102,9 @@ void Group::add(const Call& call) {
   Member& member = members[call.thread.rank];
   if (call.op->has(Fact::Sends, Fact::Receives)) return add_message(call, member);
   const uint64_t ordinal = call.group.ordinal;
-  if (member.last.op == nullptr) member.first = ordinal;
-  member.has_them_all &= ordinal == member.end;
-  member.end = std::max(member.end, ordinal + 1);
-  member.last = call;
+  if (member.collectives.end() == 0) member.first = ordinal;
+  member.has_them_all &= ordinal == member.collectives.end();
+  member.collectives.add(call);
   if (Entry* entry = entry_for(ordinal); entry != nullptr && entry->sample == nullptr) {
     const uint64_t signature = signature_of(call);
     *entry = {signature, sample_for(call, signature), call.index, call.where.step};
@@ -128,15 +147,12 @@ void Group::add_message(const Call& call, Member& member) {
   const std::optional<int64_t> peer = number_named(call, sends ? "dst" : "src");
   if (peer && (*peer < 0 || *peer >= std::ssize(ranks))) return;
   Messages& messages = (sends ? member.sends : member.receives)[peer ? ranks[*peer] : kAnyPeer];
-  const std::span<const Value> payload = payload_of(call);
-  // NCCL ignores tags.
-  if (call.group.ordinal != messages.count || payload.empty() ||
-      payload.front().tensor.device.text() != "cpu")
+  // NCCL and XCCL ignore tags.
+  if (call.group.ordinal != messages.calls.end() || payload_of(call).empty() || is_on_device(call))
     messages.tags.reset();
   if (messages.tags)
     *messages.tags += mix(static_cast<uint64_t>(number_named(call, "tag").value_or(0)) + 1);
-  messages.count = std::max(messages.count, call.group.ordinal + 1);
-  messages.last = call;
+  messages.calls.add(call);
 }
 
 // Past the limit, a sample has the right op and line but no arguments.
@@ -156,6 +172,20 @@ std::optional<Call> Group::first_call(uint64_t ordinal) const {
   std::tie(call.index, call.where.step, call.group.ordinal) =
       std::tie(entry.index, entry.step, ordinal);
   return call;
+}
+
+Call Group::call_of(int rank, uint64_t ordinal) const {
+  const LatestCalls& own = members.at(rank).collectives;
+  const std::optional<Call> first = first_call(ordinal);
+  std::optional<Call> call = own.at(ordinal);
+  if (!call) return first.value_or(own.last());
+  if (call->arguments.empty() && first && first->op == call->op) call->arguments = first->arguments;
+  return *call;
+}
+
+bool is_on_device(const Call& call) {
+  const std::span<const Value> payload = payload_of(call);
+  return !payload.empty() && payload.front().tensor.device.text() != "cpu";
 }
 
 std::string collective_text(const Call& call) {

@@ -11,20 +11,46 @@
 // What each rank of a job has asked of its process groups.
 namespace simple_trace::model {
 
+// One rank's latest collectives in a group, or its latest sends or receives with one peer. A device
+// only queues them, so the rank may be many calls past the one that is stuck.
+class LatestCalls {
+ public:
+  void add(const Call& call);
+  // How many there have been.
+  [[nodiscard]] uint64_t end() const { return end_; }
+  // Its op is null if there was none.
+  [[nodiscard]] const Call& last() const { return last_; }
+  // Only the last has its arguments.
+  [[nodiscard]] std::optional<Call> at(uint64_t ordinal) const;
+
+ private:
+  static constexpr size_t kMostKept = 256;
+  struct Head {
+    const Op* op;
+    ThreadId thread;
+    uint64_t index;
+    int64_t time_ns;
+    Where where;
+    uint64_t ordinal;
+  };
+
+  uint64_t end_ = 0;
+  Call last_;
+  std::deque<Head> heads_;
+};
+
 // The sends or the receives of one rank with one peer.
 struct Messages {
-  uint64_t count = 0;
-  Call last;
+  LatestCalls calls;
   // A hash of their tags in any order, if all are recorded and their backend matches by tag.
   std::optional<uint64_t> tags = 0;
 };
 
 // One rank's part in one process group.
 struct Member {
-  uint64_t first = 0;  // the ordinals of the collectives that its recording holds
-  uint64_t end = 0;
+  uint64_t first = 0;  // the ordinal of the first collective that its recording holds
+  LatestCalls collectives;
   bool has_them_all = true;        // from the group's very first
-  Call last;                       // its op is null if there was none
   std::optional<Call> difference;  // its first collective that differs from an earlier rank's
   std::optional<Call> differs_from;
   // By the peer's rank in the job, which is kAnyPeer for a receive from any source.
@@ -45,13 +71,15 @@ class Group {
 
   // The call of the first rank that made this collective, if it is still kept.
   [[nodiscard]] std::optional<Call> first_call(uint64_t ordinal) const;
+  // That rank's own call, as far as it is still known. The rank must have made it.
+  [[nodiscard]] Call call_of(int rank, uint64_t ordinal) const;
   // How many collectives were no longer kept when a later rank came to them.
   [[nodiscard]] uint64_t not_compared() const { return not_compared_; }
 
   // How many collectives of that rank are known.
   [[nodiscard]] uint64_t end_of(int rank) const {
     const auto found = members.find(rank);
-    return found != members.end() ? found->second.end : 0;
+    return found != members.end() ? found->second.collectives.end() : 0;
   }
 
   Symbol name;
@@ -93,6 +121,8 @@ class Groups {
   bool has_room_for_one(Coverage& coverage) const;
 };
 
+// Whether its tensors are on an accelerator, where calls complete in the order of a stream.
+bool is_on_device(const Call& call);
 // "c10d::allreduce_ of f32[4]@cpu"
 std::string collective_text(const Call& call);
 // "process group 1 (ranks 0-3)"

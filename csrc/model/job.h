@@ -8,8 +8,6 @@
 
 namespace simple_trace::model {
 
-inline constexpr int64_t kShortestHangNs = 1'000'000'000;
-
 // Where one rank has got to. A program without ranks has one, whose number is process::kNoRank.
 struct Rank {
   int rank = process::kNoRank;
@@ -18,7 +16,8 @@ struct Rank {
   LastCall last{};
   int64_t stopped_ns = 0;  // when an exception ended it, or 0
   bool was_interrupted = false;
-  bool is_whole = true;  // its recording is not damaged, and was not switched off for a while
+  bool has_timed_out = false;  // see Process::has_timed_out()
+  bool is_whole = true;        // its recording is not damaged, and was not switched off for a while
 
   [[nodiscard]] int64_t last_alive_ns() const {
     return stopped_ns != 0 ? stopped_ns : exit.alive_ns;
@@ -29,8 +28,8 @@ struct Rank {
   }
   // Whether that is far longer than it has had to wait before.
   [[nodiscard]] bool is_stuck() const {
-    return !is_done() && silence_ns() >= kShortestHangNs &&
-           silence_ns() / 2 >= last.longest_wait_ns();
+    return has_timed_out || (!is_done() && silence_ns() >= kShortestHangNs &&
+                             silence_ns() / 2 >= last.longest_wait_ns());
   }
   // Whether it has ended well, or stopped tracing.
   [[nodiscard]] bool is_done() const {
@@ -70,6 +69,7 @@ class Job {
               .exit = process.is_damaged ? recording::ProcessExit{} : process.exit,
               .path = process.path,
               .last = process.last,
+              .has_timed_out = process.has_timed_out(),
               .is_whole = !process.is_damaged && !process.details.intermittent};
     for (const ExceptionEvent& exception : process.exceptions) {
       if (exception.reach != ExceptionEvent::Reach::Process && !rank.exit.exited_with_error())

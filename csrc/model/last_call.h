@@ -12,8 +12,11 @@ class LastCall {
  public:
   void begin(const Call& call) {
     follow(call);
+    collectives_ += call.group.name.empty() ? 0 : 1;
+    // A device only queues a collective, so the host waits in a later op that needs its result.
+    const bool may_wait = !call.group.name.empty() || call.op->has(Fact::Syncs, Fact::Waits);
     // The first collective waits for ranks that are still starting.
-    if (!call.group.name.empty() && ++collectives_ > 1) waits_since_ns_ = call.time_ns;
+    if (may_wait && collectives_ > 1) waits_since_ns_ = call.time_ns;
   }
 
   void end(const Call& call) {
@@ -27,7 +30,8 @@ class LastCall {
   [[nodiscard]] bool has_ended() const { return has_ended_; }
   // When it ended, or else when it began.
   [[nodiscard]] int64_t latest_ns() const { return latest_ns_; }
-  // From the start of a collective to the next call.
+  [[nodiscard]] bool has_made_collectives() const { return collectives_ > 0; }
+  // From the start of a call that may wait for other ranks to the next call.
   [[nodiscard]] int64_t longest_wait_ns() const { return longest_wait_ns_; }
 
  private:

@@ -45,7 +45,7 @@ std::optional<Mismatch> find_different_calls(const Group& group, const Job& job)
   if (first == nullptr) return std::nullopt;
   Mismatch mismatch{&group, first->difference->group.ordinal, {}, false};
   for (const auto& [rank, member] : group.members) {
-    if (mismatch.ordinal < member.first || mismatch.ordinal >= member.end) continue;
+    if (mismatch.ordinal < member.first || mismatch.ordinal >= member.collectives.end()) continue;
     const bool differs = member.difference && member.difference->group.ordinal == mismatch.ordinal;
     add_to_side(mismatch, rank, differs ? member.difference : first->differs_from);
     mismatch.certain |= is_in_trouble(job.ranks.at(rank));
@@ -70,7 +70,8 @@ std::optional<Mismatch> find_early_exit(const Group& group, const Job& job) {
     const auto process = job.ranks.find(rank);
     if (process == job.ranks.end()) continue;
     if (group.end_of(rank) > *ordinal) {
-      add_to_side(mismatch, rank, group.first_call(*ordinal).value_or(group.members.at(rank).last));
+      add_to_side(mismatch, rank,
+                  group.first_call(*ordinal).value_or(group.members.at(rank).collectives.last()));
       mismatch.certain |= is_in_trouble(process->second);
     } else if (has_exited_well(process->second)) {
       add_to_side(mismatch, rank, std::nullopt);

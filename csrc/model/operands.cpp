@@ -35,6 +35,30 @@ bool switches_dropout_off(const Value& argument) {
          (name == "train" || name == "training");
 }
 
+const TensorInfo* tensor_named(const Call& call, std::initializer_list<std::string_view> names) {
+  const auto* found = std::ranges::find_if(call.arguments, [&](const Value& argument) {
+    return argument.kind == Value::Kind::Tensor &&
+           std::ranges::count(names, argument.name.text()) > 0;
+  });
+  return found != call.arguments.end() ? &found->tensor : nullptr;
+}
+
+// The offsets that bound a result, or null, and the dimension along which they do.
+std::pair<const TensorInfo*, size_t> offsets_for(const Call& call, size_t result) {
+  const size_t rank = call.results[result].tensor.shape.size();
+  if (!call.op->has(Fact::Attention)) {
+    // The groups divide whichever of the two matrices has two dimensions.
+    const TensorInfo* left = tensor_in(call.arguments, 0);
+    if (left == nullptr || rank != 2) return {};
+    return {tensor_named(call, {"offs"}), left->shape.size() == 2 ? 0 : 1};
+  }
+  // Packed sequences end in [tokens, heads, features]. A backward op returns three gradients.
+  if (rank < 3 || result > 2) return {};
+  return {result == 0 ? tensor_named(call, {"cum_seq_q", "cu_seqlens_q"})
+                      : tensor_named(call, {"cum_seq_k", "cu_seqlens_k"}),
+          rank - 3};
+}
+
 }  // namespace
 
 bool is_floating_point(const TensorInfo& tensor) {
@@ -52,6 +76,17 @@ bool draws_random_numbers(const Call& call) {
   const Op& op = *call.op;
   return (op.is(Op::kRandom) || op.has(Fact::Random)) && !op.has(Fact::OnlyTaggedRandom) &&
          std::ranges::none_of(call.arguments, switches_dropout_off);
+}
+
+std::optional<UnwrittenEnd> unwritten_end_of(
+    const Call& call, size_t result, const std::function<double(const TensorInfo&)>& last_offset) {
+  if (!call.op->has(Fact::StopsAtLastOffset) || call.is_opaque_result(result)) return std::nullopt;
+  const auto [offsets, dimension] = offsets_for(call, result);
+  if (offsets == nullptr) return std::nullopt;
+  const double last = offsets->stats.summary ? offsets->stats.summary->max : last_offset(*offsets);
+  const auto size = static_cast<double>(call.results[result].tensor.shape[dimension]);
+  if (!(last >= 0 && last < size)) return std::nullopt;
+  return UnwrittenEnd{dimension, static_cast<int64_t>(last)};
 }
 
 ArgumentStorages::ArgumentStorages(const Call& call) : call_(call) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -43,6 +44,15 @@ bool hands_values_to_program(const Call& call);
 
 // False for an op that could draw some, but whose dropout is switched off.
 bool draws_random_numbers(const Call& call);
+
+// The end of a result that its op leaves unwritten: see Fact::StopsAtLastOffset.
+struct UnwrittenEnd {
+  size_t dimension;
+  int64_t first;
+};
+// `last_offset` gives the largest value of one of the call's arguments, or NaN if that is unknown.
+std::optional<UnwrittenEnd> unwritten_end_of(
+    const Call& call, size_t result, const std::function<double(const TensorInfo&)>& last_offset);
 
 // The storages among a call's arguments, of which a foreach op may have thousands.
 class ArgumentStorages {

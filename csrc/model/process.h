@@ -12,6 +12,8 @@
 
 namespace simple_trace::model {
 
+inline constexpr int64_t kShortestHangNs = 1'000'000'000;
+
 // What is known about a process as a whole, which outlasts its Run. Workers that take turns at one
 // file count as one. In live tracing only the first two members are filled.
 struct Process {
@@ -29,6 +31,15 @@ struct Process {
   Groups groups{};
   Extent extent{};
   int64_t longest_training = 0;  // see Training::longest_training()
+
+  // Whether it looks as if a backend's watchdog ended it: it has made collectives, and a thread
+  // that ran no op aborted it while no kernel was computing on the CPU. NCCL's does that when a
+  // collective has timed out or a peer has gone.
+  [[nodiscard]] bool was_aborted_by_watchdog() const;
+  // And it had been waiting by then.
+  [[nodiscard]] bool has_timed_out() const {
+    return was_aborted_by_watchdog() && exit.alive_ns - last.latest_ns() >= kShortestHangNs;
+  }
 };
 
 }  // namespace simple_trace::model

@@ -28,13 +28,16 @@ CrashLine::CrashLine(const Crash& crash, Style style) {
         room, fmt::format_to_n(letters_.data() + size_, room, fmt::runtime(format), parts...).size);
   };
   const Call& call = crash.innermost;
+  const bool may_be_hang =
+      crash.signal == SIGABRT && !crash.is_on_its_thread && call.thread.rank != process::kNoRank;
   if (style != Style::Trace) add("simple-trace: ");
   if (call.thread.rank != process::kNoRank) add("[rank {}] ", call.thread.rank);
   if (style == Style::Trace) add("[{}.{}] ", call.thread.pid, call.thread.tid);
   const std::string_view thread = style == Style::Trace ? "" : call.thread.name.text();
-  add("The process {} {} {} {} -> {} (#{}{})", crash.is_fatal ? "crashed with" : "got",
-      signal_name(crash.signal), crash.is_on_its_thread ? "in" : "on another thread, during",
-      call.op->name.text(), call.op->kernel.text(), thread, call.index);
+  add("The process {} {} {} {} -> {} (#{}{})",
+      crash.is_fatal && !may_be_hang ? "crashed with" : "got", signal_name(crash.signal),
+      crash.is_on_its_thread ? "in" : "on another thread, during", call.op->name.text(),
+      call.op->kernel.text(), thread, call.index);
   if (&crash.outermost != &call)
     add(", called through {} (#{}{})", crash.outermost.op->name.text(), thread,
         crash.outermost.index);
@@ -44,8 +47,11 @@ CrashLine::CrashLine(const Crash& crash, Style style) {
   if (const auto label = label_text(call.where); !label.empty()) add(" [{}]", label);
   if (!site.file.empty()) add(", at {}", site.file.text());
   if (site.line != 0) add(":{}", site.line);
-  if (style == Style::MessageWithDump)
+  if (may_be_hang) {
+    add("; if that was a watchdog's timeout, the job hung: record every rank and check the folder");
+  } else if (style == Style::MessageWithDump) {
     add("; to save its arguments, run again with at={}{}", thread, call.index);
+  }
   blank_out_controls({letters_.data(), size_});
   letters_[size_++] = '\n';
 }

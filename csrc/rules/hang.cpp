@@ -1,10 +1,9 @@
 #include <algorithm>
 #include <set>
 
-#include "base/leaked_singleton.h"
 #include "check/rule.h"
 #include "event/rank_list.h"
-#include "model/mismatch.h"
+#include "model/waits.h"
 #include "report/value_text.h"
 
 namespace simple_trace::rules {
@@ -14,11 +13,12 @@ constexpr std::string_view kHangPage = R"page(## hang
 
 A job is stuck, usually because one rank waits for another.
 
-The finding says which rank waits for which, and at which line each one is. It is certain if stuck
-ranks wait for each other in a circle, if one has timed out, or if it waits for a rank that has
-ended. It is a hint if the other rank is still running, or if all are stuck and none waits. Record
-every rank into one folder, and check that while the job hangs or after it has been killed. The
-details are in docs/findings.md.
+The finding says which rank waits for which, and at which line each one is. For a rank that waits,
+that is the first collective which the others have not matched. It is certain if stuck ranks wait
+for each other in a circle, if one has timed out or was aborted by NCCL's watchdog, or if it waits
+for a rank that has ended. It is a hint if the other rank is still running, or if all are stuck and
+none waits. Record every rank into one folder, and check that while the job hangs or after it has
+been killed. The details are in docs/findings.md.
 
 ### Faulty
 
@@ -49,98 +49,14 @@ dist.destroy_process_group()
 ### When it may be wrong
 
 A rank that is only slow, such as one that saves a checkpoint, looks stuck for as long as it runs no
-op. A rank that waits in a receive from any source is shown at that line, but not as waiting.
+op. A rank that waits in a receive from any source is shown at that line, but not as waiting. If
+another library's thread aborts a rank that has run no op for a second, that looks like a timeout.
 )page";
 
-using model::Group, model::Job, model::Member, model::Messages, model::Mismatch, model::Rank;
-using model::kAnyPeer, model::kShortestHangNs;
+using model::Job, model::kShortestHangNs, model::Rank, model::Wait, model::Waits;
 using recording::ProcessExit;
 
 constexpr size_t kMostLocations = 8;
-
-// A collective, a send or a receive that some other ranks have not matched.
-struct Wait {
-  const Group* group;
-  Call call;
-  std::vector<int> for_ranks;
-};
-using Waits = std::map<int, Wait>;  // by the rank that waits
-
-const Member& member_in(const Group& group, int rank) {
-  const auto found = group.members.find(rank);
-  return found != group.members.end() ? found->second : leaked_singleton([] { return Member(); });
-}
-
-// Whether `own` has a message that `peers` has not matched.
-bool is_unmatched(const Messages& own, const std::map<int, Messages>& peers, int rank) {
-  const auto theirs = peers.find(rank);
-  if (theirs == peers.end()) return true;
-  const Messages& other = theirs->second;
-  return other.count < own.count ||
-         (other.count == own.count && own.tags && other.tags && own.tags != other.tags);
-}
-
-// Of a rank's unmatched calls, the last is the one that it is likeliest to be blocked in.
-void add_wait(Waits& waits, int rank, Wait wait) {
-  if (wait.for_ranks.empty()) return;
-  const auto known = waits.find(rank);
-  if (known == waits.end() || known->second.call.time_ns < wait.call.time_ns)
-    waits.insert_or_assign(rank, std::move(wait));
-}
-
-// The members about whose last calls the recordings leave no doubt.
-std::vector<int> known_members(const Group& group, const Job& job) {
-  std::vector<int> known = group.ranks;
-  for (const auto& [rank, member] : group.members) known.push_back(rank);
-  std::ranges::sort(known);
-  known.erase(std::ranges::unique(known).begin(), known.end());
-  std::erase_if(known, [&](int rank) {
-    const auto process = job.ranks.find(rank);
-    return process == job.ranks.end() || process->second.exit.kind == ProcessExit::Kind::Untraced;
-  });
-  return known;
-}
-
-void add_message_waits(const Group& group, std::span<const int> known, int rank, Waits& waits) {
-  const Member& member = member_in(group, rank);
-  const bool receives_from_any = member.receives.contains(kAnyPeer);
-  for (const auto& [peer, received] : member.receives) {
-    if (receives_from_any || !std::ranges::binary_search(known, peer)) continue;
-    if (is_unmatched(received, member_in(group, peer).sends, rank))
-      add_wait(waits, rank, {&group, received.last, {peer}});
-  }
-  for (const auto& [peer, sent] : member.sends) {
-    const auto& receives = member_in(group, peer).receives;
-    if (receives.contains(kAnyPeer) || !std::ranges::binary_search(known, peer)) continue;
-    if (is_unmatched(sent, receives, rank)) add_wait(waits, rank, {&group, sent.last, {peer}});
-  }
-}
-
-void add_waits_in(const Group& group, const Job& job, Waits& waits) {
-  const std::vector<int> known = known_members(group, job);
-  std::map<uint64_t, std::vector<int>> behind;  // for each count of collectives, those with fewer
-  for (const auto& [rank, member] : group.members) {
-    const auto [laggards, is_new] = behind.try_emplace(member.end);
-    for (const int other : is_new ? std::span(known) : std::span<const int>()) {
-      if (group.end_of(other) < member.end) laggards->second.push_back(other);
-    }
-    if (member.last.op != nullptr) add_wait(waits, rank, {&group, member.last, laggards->second});
-    add_message_waits(group, known, rank, waits);
-  }
-}
-
-// Ranks that have made different calls wait for each other, though none is behind.
-void add_waits_in(const Mismatch& mismatch, Waits& waits) {
-  for (const Mismatch::Side& side : mismatch.sides) {
-    std::vector<int> others;
-    for (const Mismatch::Side& other : mismatch.sides) {
-      if (&other != &side) others.insert(others.end(), other.ranks.begin(), other.ranks.end());
-    }
-    std::ranges::sort(others);
-    for (const int rank : side.call ? std::span(side.ranks) : std::span<const int>())
-      add_wait(waits, rank, {mismatch.group, member_in(*mismatch.group, rank).last, others});
-  }
-}
 
 // Whether some ranks can never go on, because each waits for another of them.
 bool has_cycle(const Waits& waits) {
@@ -164,9 +80,14 @@ bool was_stopped(const Rank& process) {
   return process.exit.kind == ProcessExit::Kind::Killed || process.was_interrupted;
 }
 
+// It ended by a fault of its own.
+bool has_failed(const Rank& process) {
+  return process.exit.died() && !was_stopped(process) && !process.has_timed_out;
+}
+
 // Then the wait is no hang, but only how the other rank's death reached this one.
 bool was_cut_short(const Rank& waiter, const Rank& awaited) {
-  if (!has_ended(waiter) || !awaited.exit.died()) return false;
+  if (!has_ended(waiter) || waiter.has_timed_out || !awaited.exit.died()) return false;
   if (!was_stopped(awaited)) return true;
   return !was_stopped(waiter) && awaited.last_alive_ns() != 0 &&
          awaited.last_alive_ns() - waiter.last.latest_ns() < kShortestHangNs;
@@ -189,9 +110,13 @@ std::string state_of(const Rank& process, const Wait* wait) {
   const std::string_view op = last->op->name.text();
   if (process.exit.kind == ProcessExit::Kind::Untraced)
     return fmt::format("not traced after {}", op);
-  if (has_ended(process) && !was_stopped(process))
+  if (has_ended(process) && !was_stopped(process) && !process.has_timed_out)
     return fmt::format("{} after {}", process.is_done() ? "exited" : "failed", op);
   return fmt::format("{} {}", process.last.has_ended() ? "outside any op, after" : "inside", op);
+}
+
+std::string name_of(const std::vector<int>& ranks) {
+  return ranks.front() == process::kNoRank ? "the process" : ranks_text(ranks);
 }
 
 // Ranks that are at the same line for the same reason are shown together, those that wait first.
@@ -222,13 +147,12 @@ void add_locations(Finding& finding, const Job& job, const Waits& waits) {
   for (const auto& [state, location] :
        std::span(shown).first(std::min(shown.size(), kMostLocations))) {
     const int rank = location.ranks.front();
-    finding.add_heading(fmt::format(
-        "{}: {}", rank == process::kNoRank ? "the process" : ranks_text(location.ranks), state));
+    finding.add_heading(fmt::format("{}: {}", name_of(location.ranks), state));
     if (location.silence_ns > 0) finding.add("idle", duration_text(location.silence_ns));
     if (location.call == nullptr) continue;
-    const Rank& process = job.ranks.at(rank);
-    finding.calls.push_back(
-        {*location.call, waits.contains(rank) || process.last.has_ended(), process.path});
+    finding.calls.push_back({*location.call,
+                             waits.contains(rank) || job.ranks.at(rank).last.has_ended(),
+                             job.ranks.at(location.call->thread.rank).path});
     add_location_without_rank(finding, *location.call);
   }
   if (shown.size() > kMostLocations)
@@ -257,6 +181,44 @@ std::string waits_text(const Waits& waits, const Job& job) {
   return text;
 }
 
+std::vector<int> ranks_that_timed_out(const Job& job) {
+  std::vector<int> ranks;
+  for (const auto& [rank, process] : job.ranks) {
+    if (process.has_timed_out) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+void add_details(Finding& finding, const Job& job, const Waits& waits) {
+  const std::vector<int> timed_out = ranks_that_timed_out(job);
+  if (!timed_out.empty()) {
+    finding.add("ended", fmt::format("another thread aborted {}, as a watchdog does at a timeout",
+                                     name_of(timed_out)));
+  }
+  const auto is_on_device = [](const auto& item) { return model::is_on_device(item.second.call); };
+  if (!timed_out.empty() || std::ranges::any_of(waits, is_on_device)) {
+    finding.add("more",
+                "the Flight Recorder of NCCL or XCCL knows which collectives each device had "
+                "started and finished: give its dumps to torchfrtrace");
+  }
+  add_locations(finding, job, waits);
+}
+
+// For ranks that have timed out, although no other rank is known to have held them up.
+Finding hang_in_wait(const Job& job, const std::vector<int>& timed_out) {
+  const model::LastCall& last = job.ranks.at(timed_out.front()).last;
+  Finding finding{.title = "Hang",
+                  .message = fmt::format("Hang: {} timed out {} {}", name_of(timed_out),
+                                         last.has_ended() ? "after" : "in",
+                                         location_text(*last.call()->op, last.call()->where)),
+                  .is_consequence = std::ranges::any_of(
+                      job.ranks, [](const auto& item) { return has_failed(item.second); })};
+  finding.add("cause",
+              "the ranks that were recorded have matched its collectives, so a device, the network "
+              "or a rank that has died did not finish one");
+  return finding;
+}
+
 std::optional<Finding> find_silence(const Job& job) {
   int64_t shortest_ns = INT64_MAX;
   for (const auto& [rank, process] : job.ranks) {
@@ -279,11 +241,7 @@ std::optional<Finding> find_silence(const Job& job) {
 
 // Says who waits for whom, and where each rank is, if the job has stopped making progress.
 std::optional<Finding> find_hang(const Job& job) {
-  Waits waits;
-  for (const auto& [key, group] : job.groups.all) add_waits_in(group, job, waits);
-  for (const Mismatch& mismatch : find_mismatches(job)) {
-    if (mismatch.certain) add_waits_in(mismatch, waits);
-  }
+  Waits waits = find_waits(job);
   for (auto& [rank, wait] : waits) {
     std::erase_if(wait.for_ranks, [&, &waiter = job.ranks.at(rank)](int other) {
       return was_cut_short(waiter, job.ranks.at(other)) && !job.ranks.at(other).is_stuck();
@@ -298,9 +256,11 @@ std::optional<Finding> find_hang(const Job& job) {
     return item.second.for_ranks.empty() || (!process.is_stuck() && !was_stopped_there);
   };
   std::erase_if(waits, is_brief);
+  const std::vector<int> timed_out = ranks_that_timed_out(job);
   if (waits.empty()) {
-    std::optional<Finding> silence = find_silence(job);
-    if (silence) add_locations(*silence, job, waits);
+    std::optional<Finding> silence =
+        timed_out.empty() ? find_silence(job) : hang_in_wait(job, timed_out);
+    if (silence) add_details(*silence, job, waits);
     return silence;
   }
 
@@ -308,13 +268,12 @@ std::optional<Finding> find_hang(const Job& job) {
   Waits long_waits = waits;
   std::erase_if(long_waits, [&](const auto& item) { return !job.ranks.at(item.first).is_stuck(); });
   const bool is_deadlock = has_cycle(long_waits);
-  finding.certain = is_deadlock;
+  finding.certain = is_deadlock || !timed_out.empty();
   for (const auto& [rank, wait] : waits) {
     for (const int awaited : wait.for_ranks) {
       const Rank& other = job.ranks.at(awaited);
       finding.certain |= long_waits.contains(rank) && can_never_go_on(job.ranks.at(rank), other);
-      finding.is_consequence |=
-          other.exit.died() && !was_stopped(other) && !waits.contains(awaited);
+      finding.is_consequence |= has_failed(other) && !waits.contains(awaited);
     }
   }
   finding.message = fmt::format("{}: {}",
@@ -323,7 +282,7 @@ std::optional<Finding> find_hang(const Job& job) {
                                                   : "Possible hang",
                                 waits_text(waits, job));
   if (!finding.certain) finding.add("cause", "unproven: the rank that is awaited may only be slow");
-  add_locations(finding, job, waits);
+  add_details(finding, job, waits);
   return finding;
 }
 

@@ -103,6 +103,12 @@ class Spike final : public Rule {
     if (call.where.phase != Phase::Forward || result == nullptr || !result->stats.summary ||
         !model::is_floating_point(*result))
       return;
+    const auto last_offset = [this](const TensorInfo& offsets) {
+      const stats::Summary* stats = training().stats_of(offsets);
+      return stats != nullptr ? stats->max : NAN;
+    };
+    if (call.op->has(Fact::StopsAtLastOffset) && model::unwritten_end_of(call, 0, last_offset))
+      return marks_.erase(*result);
     empty_if_full(ranges_, kMostRanges, "ranges of results", run().coverage);
     // One line often runs an op on a whole batch, and again on a statistic of it.
     const uint64_t variant =

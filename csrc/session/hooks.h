@@ -103,6 +103,8 @@ struct PythonHooks {
   std::string_view (*class_name)(const void* object);
   // With `in_backward`, the outermost module gets the path that it had in the forward pass.
   PythonStack (*read_stack)(bool in_backward);
+  // The line that called backward(), on whichever thread. It is unknown if several lines have.
+  const Site& (*backward_caller)();
   // Whether a DataLoader is unpacking what a worker has sent. It is quicker than read_stack().
   bool (*receives_batch)();
   // Marks the frame of the outermost module call, so that the next such call can be told from it.
@@ -171,6 +173,8 @@ struct DispatchHooks {
   // Adds what is known about the autograd node that failed last, if no other has run since.
   void (*add_failed_node)(ExceptionEvent& exception);
   std::unique_ptr<DumpStore> (*make_dump_store)();
+  // The capture of a graph has begun (1) or ended (-1).
+  void (*count_captures)(int change);
 };
 extern std::atomic<const DispatchHooks*> dispatch_hooks;
 

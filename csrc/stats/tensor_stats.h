@@ -27,6 +27,9 @@ struct Summary {
   // one", and if there is a NaN, any Inf may have gone unnoticed.
   bool uncounted = false;
   bool is_partial = false;  // see TensorStats::touched
+  // The tensor is a cast that was not read, and these numbers follow from its source's. No
+  // recording holds such a summary.
+  bool is_inferred = false;
 
   [[nodiscard]] bool all_finite() const { return nan == 0 && posinf == 0 && neginf == 0; }
 };
@@ -119,7 +122,7 @@ enum class Role : uint8_t {
 // The situation in which we wait for statistics that a device has not delivered yet.
 enum class Wait : uint8_t {
   InOp,   // the program is running an op, so it is safe to synchronise with the device
-  AtEnd,  // tracing or a thread is ending, so the wait is bounded and makes no call to CUDA
+  AtEnd,  // tracing or a thread is ending, so the wait makes no call to CUDA
 };
 
 // Running totals over part of a tensor. The sums are long double because its range can hold the

@@ -1,36 +1,14 @@
-"""Patches Triton launches and CUDA graph replays to be traced. Importing this applies it."""
+"""Patches Triton launches to be traced, and autotuning not to be. Importing this applies it."""
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch_simple_trace import _console, _native
 from torch_simple_trace._blocks import own_ops
 from torch_simple_trace._compiled import triton_launches
-from torch_simple_trace._torch_internals.adapters import adapts
+from torch_simple_trace._torch_internals.adapters import adapts, replace
 
 _NO_TRITON = "Triton kernels have no lines of their own"
-
-
-def _replace(owner: Any, name: str, wrapper: Callable[..., object]) -> None:
-    """Installs a wrapper, and tells Dynamo to skip it as it skips torch's and Triton's own code."""
-    frames: Any = torch._C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(wrapper.__code__, frames._FrameExecStrategy(skip, skip))
-    setattr(owner, name, functools.wraps(getattr(owner, name))(wrapper))
-
-
-@adapts("torch.cuda.graphs", otherwise="the replays of CUDA graphs are not traced")
-def _trace_replays(graphs: Any) -> None:
-    replay = graphs.CUDAGraph.replay
-    op = _native.OutsideOp("cuda::graph_replay", "CUDAGraph", _native.REPLAY, [], {}, None)
-    quietly = own_ops()(replay)  # it runs ops of its own to advance the random generator
-
-    def replay_traced(graph: object) -> object:
-        return op.run([], quietly, (graph,), None) if _native.enabled() else replay(graph)
-
-    _replace(graphs.CUDAGraph, "replay", replay_traced)
+_NO_TUNING = "autotuning appears in the trace"
 
 
 def _trace_launches(kernel_type: Any) -> None:
@@ -49,7 +27,7 @@ def _trace_launches(kernel_type: Any) -> None:
             return run(kernel, *args, **kwargs)
         return described[0].run(described[1], run, (kernel, *args), kwargs)
 
-    _replace(kernel_type, "run", run_traced)
+    replace(kernel_type, "run", run_traced)
 
 
 @adapts("triton.runtime.jit", otherwise=_NO_TRITON)
@@ -62,13 +40,33 @@ def _trace_interpreted_kernels(interpreter: Any) -> None:
     _trace_launches(interpreter.InterpretedFunction)
 
 
-@adapts("triton.runtime.autotuner", otherwise="Triton's autotuning appears in the trace")
-def _mute_autotuning(autotuner: Any) -> None:
-    """Hides autotuning, because tracing would slow its launches and might change which one wins."""
-    bench = autotuner.Autotuner._bench
+def _mute(owner: Any, name: str) -> None:
+    """Hides autotuning, whose ops would shift the indexes of all later calls when a cache is cold.
 
-    def bench_quietly(*args: object, **kwargs: object) -> object:
+    Tracing would also slow its launches, and might change which one wins.
+    """
+    tune = getattr(owner, name)
+
+    def tune_quietly(*args: object, **kwargs: object) -> object:
         with own_ops():
-            return bench(*args, **kwargs)
+            return tune(*args, **kwargs)
 
-    _replace(autotuner.Autotuner, "_bench", bench_quietly)
+    replace(owner, name, tune_quietly)
+
+
+@adapts("triton.runtime.autotuner", otherwise=_NO_TUNING)
+def _mute_tritons_autotuning(autotuner: Any) -> None:
+    _mute(autotuner.Autotuner, "_bench")
+    # With a cache on disk, the arguments are also reset after tuning only if that is cold.
+    _mute(autotuner.Autotuner, "check_disk_cache")
+
+
+@adapts("torch._inductor.runtime.triton_heuristics", otherwise=_NO_TUNING)
+def _mute_inductors_autotuning(heuristics: Any) -> None:
+    _mute(heuristics.CachingAutotuner, "bench")
+    _mute(heuristics.CachingAutotuner, "benchmark_all_configs")
+
+
+@adapts("torch._inductor.codegen.multi_kernel", otherwise=_NO_TUNING)
+def _mute_choice_among_kernels(multi_kernel: Any) -> None:
+    _mute(multi_kernel.MultiKernelCall, "benchmark_sub_kernels")

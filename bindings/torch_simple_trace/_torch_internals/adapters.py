@@ -27,6 +27,14 @@ def _apply(adapter: Adapter, otherwise: str, module: Any) -> None:
         report_difference(error, otherwise, lasts=True)
 
 
+def replace(owner: Any, name: str, wrapper: Callable[..., object]) -> None:
+    """Installs a wrapper, and tells Dynamo to skip it as it skips torch's and Triton's own code."""
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(wrapper.__code__, frames._FrameExecStrategy(skip, skip))
+    setattr(owner, name, functools.wraps(getattr(owner, name))(wrapper))
+
+
 def report_difference(error: Exception, otherwise: str, *, lasts: bool) -> None:
     _console.report_loss(
         f"torch {torch.__version__} differs from those known ({error}), so {otherwise}; "

@@ -18,17 +18,18 @@ struct KnownGroup {
   Symbol name;
   Symbol ranks;
   // A new group may get a destroyed one's name, and a later session has missed some collectives.
-  std::pair<const c10d::ProcessGroup*, uint64_t> object_and_session;
+  const c10d::ProcessGroup* object = nullptr;
+  uint64_t session = 0;
   uint64_t collectives = 0;
   std::map<std::pair<const Op*, int64_t>, uint64_t> messages;  // by the op and the peer
 };
 
-std::vector<int> members_of(const c10d::ProcessGroup& group) {
+std::vector<int> members_of(const std::string& name, const c10d::ProcessGroup* group) {
   const PythonHooks* hooks = python_hooks;
   std::vector<int> ranks;
-  if (hooks != nullptr) ranks = hooks->ranks_of_group(group.getGroupName());
-  if (ranks.empty() && group.getSize() == process::membership().ranks) {
-    ranks.resize(group.getSize());
+  if (hooks != nullptr) ranks = hooks->ranks_of_group(name);
+  if (ranks.empty() && group != nullptr && group->getSize() == process::membership().ranks) {
+    ranks.resize(group->getSize());
     std::iota(ranks.begin(), ranks.end(), 0);
   }
   return ranks;
@@ -42,23 +43,25 @@ uint64_t collectives_so_far(c10d::ProcessGroup& group) {
   }
 }
 
-GroupUse use_of(c10d::ProcessGroup& group, const RunningCall& running, const c10::IValue& peer) {
-  const std::pair<const c10d::ProcessGroup*, uint64_t> id(&group, running.sink->session().id);
+// `group` is null for an op that only names it.
+GroupUse use_of(const std::string& name, c10d::ProcessGroup* group, const RunningCall& running,
+                const c10::IValue& peer) {
+  const uint64_t session = running.sink->session().id;
   std::unique_lock lock(process::mutex());
   auto& groups = leaked_singleton([] { return std::map<std::string, KnownGroup>(); });
-  if (groups.size() >= kMostGroups && !groups.contains(group.getGroupName())) {
+  if (groups.size() >= kMostGroups && !groups.contains(name)) {
     lose_in_process(table_was_full(kMostGroups, "process groups"));
     return {};
   }
-  KnownGroup& known = groups[group.getGroupName()];
-  if (known.object_and_session != id) {
+  KnownGroup& known = groups[name];
+  if (known.session != session || (group != nullptr && known.object != group)) {
     lock.unlock();
-    const Symbol ranks(encode_ranks(members_of(group)));
+    const Symbol ranks(encode_ranks(members_of(name, group)));
     lock.lock();
-    known.name = Symbol(group.getGroupName().empty() ? "(unnamed)" : group.getGroupName());
-    known.ranks = ranks;
-    known.object_and_session = id;
-    known.collectives = std::max(known.collectives, collectives_so_far(group));
+    known.name = Symbol(name.empty() ? "(unnamed)" : name);
+    std::tie(known.ranks, known.object, known.session) = std::tuple(ranks, group, session);
+    if (group != nullptr)
+      known.collectives = std::max(known.collectives, collectives_so_far(*group));
   }
   const Op& op = *running.call.op;
   uint64_t& count = op.has(Fact::Sends, Fact::Receives)
@@ -71,7 +74,7 @@ GroupUse use_of(c10d::ProcessGroup& group, const RunningCall& running, const c10
 
 void describe_group(RunningCall& running, c10::ArrayRef<c10::IValue> arguments) {
   const Op& op = *running.call.op;
-  if (!op.has(Fact::ProcessGroupOp) || !op.is(Op::kTorchKernel)) return;
+  if (!op.has(Fact::ProcessGroupOp, Fact::NamesItsGroup) || !op.is(Op::kTorchKernel)) return;
   // A collective is counted once, however many sessions trace it.
   for (const RunningCall* outer = running.outer; outer != nullptr; outer = outer->outer) {
     if (outer->sink == nullptr || outer->call.group.name.empty()) continue;
@@ -79,13 +82,18 @@ void describe_group(RunningCall& running, c10::ArrayRef<c10::IValue> arguments) 
     return;
   }
   const NamedArguments named{*running.serving.schema, arguments};
+  if (const c10::IValue name = named[{"group_name"}]; name.isString()) {
+    running.call.group = use_of(name.toStringRef(), nullptr, running, {});
+    return;
+  }
   const c10::IValue boxed = named[{"process_group"}];
   if (!boxed.isObject()) return;
   // toCustomClass() would need symbols that a torch without torch.distributed lacks.
   const auto holder = boxed.toObjectRef().getSlot(0).toCapsule();
+  auto& group = static_cast<c10d::ProcessGroup&>(*holder);
   try {
-    running.call.group = use_of(static_cast<c10d::ProcessGroup&>(*holder), running,
-                                named[{op.has(Fact::Sends) ? "dst" : "src"}]);
+    running.call.group =
+        use_of(group.getGroupName(), &group, running, named[{op.has(Fact::Sends) ? "dst" : "src"}]);
   } catch (const c10::Error&) {
     return;  // the group has no backend, so the op is about to raise
   }

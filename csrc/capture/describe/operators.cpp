@@ -91,13 +91,23 @@ bool examines(const c10::OperatorHandle& op, Facts facts) {
          (facts.has(Fact::ChoosesIfItGivesIndices) && op.schema().returns().size() == 2);
 }
 
+bool is_output(const c10::Argument& argument) {
+  return argument.name().starts_with("out") && argument.alias_info() != nullptr;
+}
+
 bool is_collective(Facts facts) {
   return facts.has(Fact::Collective) && !facts.has(Fact::Waits, Fact::Local);
 }
 
+// These ops take their output by position, and may declare a write to an input that is only their
+// scratch memory.
+bool fills_named_output(const c10::OperatorHandle& op, Facts facts) {
+  return facts.has(Fact::NamesItsGroup) && std::ranges::any_of(op.schema().arguments(), is_output);
+}
+
 bool overwrites(const c10::OperatorHandle& op, Facts facts) {
   if (facts.has(Fact::ProcessGroupOp)) return !facts.has(Fact::ReadsItsOutput, Fact::Local);
-  return facts.has(Fact::Overwrites, Fact::Waits) ||
+  return facts.has(Fact::Overwrites, Fact::Waits) || fills_named_output(op, facts) ||
          std::ranges::any_of(op.schema().arguments(), &c10::Argument::is_out);
 }
 
@@ -114,6 +124,7 @@ uint16_t traits_of(const c10::OperatorHandle& op, Facts facts) {
 }
 
 bool writes_to(const c10::OperatorHandle& op, Facts facts, const c10::Argument& argument) {
+  if (fills_named_output(op, facts)) return is_output(argument);
   if (argument.alias_info() != nullptr && argument.alias_info()->isWrite())
     return !facts.has(Fact::WritesNothing);
   // The rest write without declaring it.
@@ -192,8 +203,9 @@ Operators::Recent Operators::find_known(const c10::OperatorHandle& handle,
     servings.erase(found);
   }
   const Kernel kernel = kernel_serving(handle, keys);
-  const bool torch_kernel = !kernel.delegates && (schema.traits & Op::kView) == 0 &&
-                            schema.facts.has(Fact::Aten, Fact::ProcessGroupOp);
+  const bool torch_kernel =
+      !kernel.delegates && (schema.traits & Op::kView) == 0 &&
+      schema.facts.has(Fact::Aten, Fact::ProcessGroupOp, Fact::SymmetricMemoryOp);
   const auto traits =
       static_cast<uint16_t>(schema.traits | (kernel.delegates ? Op::kDelegates : 0) |
                             (torch_kernel ? Op::kTorchKernel : 0));

@@ -47,7 +47,8 @@ struct RunningCall {
   bool has_snapshot = false;   // see collectors/dumps/snapshot_store.h
   uint64_t readings_before = 0;
   std::optional<c10::Device> accelerator;
-  bool copies_late = false;  // what it copies from the accelerator arrives after it has returned
+  bool copies_late = false;    // what it copies from the accelerator arrives after it has returned
+  bool copies_opaque = false;  // it copies a tensor that holds no values
   // The arguments that it writes to, by position.
   std::vector<std::pair<size_t, c10::MaybeOwned<c10::IValue>>> written;
   struct Unread {

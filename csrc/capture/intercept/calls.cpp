@@ -217,7 +217,7 @@ void after_launch(const RunningCall& outermost) {
     if (running->sink == nullptr || !running->accelerator) continue;
     const Op& op = *running->call.op;
     if (op.is(Op::kTorchKernel) && !ignores_values(op)) note_kernel_launched();
-    if (running->sink->session().needs.details.sync) wait_for_stream(*running->accelerator);
+    if (running->sink->session().needs.details.sync) wait_after_op(*running);
   }
 }
 
@@ -246,7 +246,7 @@ void leave_raising(RunningCall& outermost, const std::exception_ptr& exception) 
       running.parent->has_collected = true;
     }
     if (is_device_error(running.call.error)) {
-      note_device_error();
+      note_error_of(running);
       if (!running.sink->session().needs.details.sync)
         report_later(std::string(kSyncAdvice),
                      c10::str("it was raised by ", running.call.op->name.text()));

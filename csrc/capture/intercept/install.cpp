@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "capture/collectors/dumps/snapshot_store.h"
+#include "capture/collectors/stats/accelerator.h"
 #include "capture/describe/operators.h"
 #include "capture/describe/parameters.h"
 #include "capture/intercept/calls.h"
@@ -55,7 +56,8 @@ constexpr DispatchHooks kDispatchHooks{set_active,
                                        observe,
                                        name_parameter,
                                        add_failed_node,
-                                       make_dump_store};
+                                       make_dump_store,
+                                       count_captures};
 
 [[maybe_unused]] const bool installed = [] {
   if (dispatch_hooks != nullptr) return false;  // a second copy on the same core has nothing to add

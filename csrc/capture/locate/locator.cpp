@@ -49,6 +49,7 @@ Where Locator::locate(RunningCall& running, CallValues& arguments, const Session
     steps->note_backward();
     receives_batch_ = false;
     locate_backward(thread, labels, where);
+    if (op.is(Op::kCollective) && where.site->file.empty()) where.site = &backward_caller();
   } else {
     PythonStack stack = python_stack(/*in_backward=*/false);
     if (running.has_marked_module_call) stack.outermost_call = PythonStack::ModuleCall::Unmarked;
@@ -63,7 +64,10 @@ Where Locator::locate(RunningCall& running, CallValues& arguments, const Session
     if (torch::jit::in_torchscript_runtime())
       where.site = &script_places_.current(*where.site, labels.script_class);
     // A backward pass ends with callbacks that belong to no node, such as DDP's last copy.
-    if (torch::autograd::get_current_graph_task_id() != -1) where.phase = Phase::Backward;
+    if (torch::autograd::get_current_graph_task_id() != -1) {
+      where.phase = Phase::Backward;
+      if (stack.exists && where.site->file.empty()) where.site = &backward_caller();
+    }
     if (stack.printing) where.label = leaked_singleton([] { return Symbol(kPrintingLabel); });
     // An optimizer may run the model again through its closure.
     const bool in_step = in_native_step || (labels.in_optimizer_step && stack.site->module.empty());
@@ -106,6 +110,13 @@ bool Locator::locate_natively(ThreadState& thread, const Operator& serving, Call
     native_optimizers_.end_step();
   }
   return stack.in_step != 0;
+}
+
+const Site& Locator::backward_caller() {
+  const int task = torch::autograd::get_current_graph_task_id();
+  if (const PythonHooks* hooks = python_hooks; hooks != nullptr && backward_caller_.first != task)
+    backward_caller_ = {task, &hooks->backward_caller()};
+  return *backward_caller_.second;
 }
 
 const Site& Locator::in_scope(const Site& site, Symbol scope) {

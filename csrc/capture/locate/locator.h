@@ -44,6 +44,8 @@ class Locator {
   bool locate_natively(ThreadState& thread, const Operator& serving, CallValues& arguments,
                        const std::shared_ptr<Steps>& steps, Where& where);
   void locate_backward(ThreadState& thread, const Labels& labels, Where& where);
+  // For an op of a backward pass that no line of the program stands behind.
+  const Site& backward_caller();
   // The site with the scope added to its module.
   const Site& in_scope(const Site& site, Symbol scope);
   void count_module_calls(ThreadState& thread, PythonStack::ModuleCall outermost,
@@ -54,6 +56,7 @@ class Locator {
   Symbol last_node_name_;
   const Site* last_node_site_ = &kUnknownSite;
   Symbol last_node_label_;
+  std::pair<int, const Site*> backward_caller_{-1, &kUnknownSite};  // with autograd's graph task
   ska::flat_hash_map<const std::type_info*, Symbol> node_names_;
   std::map<std::array<uint32_t, 3>, const Site*> combined_sites_;
   std::map<std::array<uint32_t, 2>, const Site*> scoped_sites_;

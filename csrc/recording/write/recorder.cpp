@@ -12,6 +12,8 @@ namespace {
 
 // The program waits for a device only if the statistics of this many tensors are pending.
 constexpr size_t kMostPending = 16384;
+// If the device does not answer, they are given up only at this many.
+constexpr size_t kMostPendingWhileStuck = 8 * kMostPending;
 constexpr size_t kMostStoragesInRecord = 256;
 // Each may define a site, whose five names can take a sixth of a block.
 constexpr size_t kMostChangesInRecord = 3;
@@ -250,9 +252,12 @@ void Recorder::write_rows(const stats::TensorStats& stats) {
 }
 
 void Recorder::collect(stats::Wait how) {
-  const size_t most_pending = how == stats::Wait::InOp ? kMostPending : 0;
-  while (!pending_.empty() && (pending_.size() > most_pending || pending_.front()->ready())) {
-    const stats::TensorStats stats = pending_.front()->wait(how);
+  const bool is_last_chance = how == stats::Wait::AtEnd;
+  while (!pending_.empty()) {
+    const PendingStats& oldest = *pending_.front();
+    if (is_last_chance || pending_.size() > kMostPending) oldest.wait(how);
+    if (!is_last_chance && pending_.size() <= kMostPendingWhileStuck && !oldest.ready()) return;
+    const stats::TensorStats stats = oldest.get();
     write_rows(stats);
     write([&] { encoder_.delivery(tickets_ - pending_.size(), stats); });
     pending_.pop_front();

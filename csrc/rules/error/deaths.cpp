@@ -20,8 +20,9 @@ struct Death {
   bool is_own_fault;  // it was neither stopped from outside nor waiting for another rank
   int64_t time_ns;
   ThreadId thread;
-  std::string message;  // of the exception
-  std::string brief;    // completes "rank 3: ..."
+  std::string message;   // of the exception
+  std::string brief;     // completes "rank 3: ..."
+  bool is_hang = false;  // which another rule reports
 
   [[nodiscard]] const Site* site() const {
     return finding.calls.empty() ? nullptr : finding.calls.front().call.where.site;
@@ -115,8 +116,14 @@ std::optional<Death> death_without_exception(const Process& process) {
   // A correct program may choose any exit status.
   finding.certain = exit.died() && (exit.kind != ProcessExit::Kind::Exited || failure != nullptr);
   const bool was_killed = exit.kind == ProcessExit::Kind::Killed;
+  if (process.has_timed_out()) {
+    // A launcher kills the other ranks at once, which may be before their next heartbeat.
+    return Death{std::move(finding), false, exit.alive_ns - model::kShortestHangNs, exit.thread, {},
+                 "timed out",        true};
+  }
   // gloo aborts when a peer sends it more than it expects.
-  const bool may_be_backends = exit.number == SIGABRT && ended_in_collective(process);
+  const bool may_be_backends =
+      process.was_aborted_by_watchdog() || (exit.number == SIGABRT && ended_in_collective(process));
   return Death{std::move(finding),
                !was_killed && !may_be_backends,
                was_killed && exit.alive_ns == 0 ? INT64_MAX
@@ -211,7 +218,7 @@ std::vector<Finding> explain_deaths(const std::vector<Process>& processes, size_
     deaths.erase(deaths.begin());
     add_followers(first, deaths);
     first.finding.is_consequence = !first.is_own_fault;
-    findings.push_back(std::move(first.finding));
+    if (!first.is_hang) findings.push_back(std::move(first.finding));
   }
   return findings;
 }

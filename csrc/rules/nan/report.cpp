@@ -48,7 +48,7 @@ std::string cause_of(const Origin& origin) {
     return "unknown: the program has more tensors than the search can follow at once";
   if (const auto& replay = origin.replay) {
     return fmt::format(
-        "no traced op made it, but a graph was replayed before: {}; run without CUDA graphs to see "
+        "no traced op made it, but a graph was replayed before: {}; run without graphs to see "
         "inside it",
         location_text(*replay->op, replay->where));
   }
@@ -62,6 +62,7 @@ std::string cause_of(const Origin& origin) {
     case Origin::Kind::Received:
       return "see the other ranks' reports, or run simple-trace nan on their recordings' folder";
     case Origin::Kind::Uninitialised:
+      if (origin.is_past_last_offset) return origin.cause;
       return origin.ambiguous ? "no op wrote to the memory before it was read, though code outside "
                                 "the dispatcher may have"
                               : "the memory was read before anything was written to it";

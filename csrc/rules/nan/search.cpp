@@ -103,7 +103,8 @@ NanSearch::SiteKey NanSearch::key_of(const Origin& origin) {
 
 void NanSearch::note_origin(const std::shared_ptr<Origin>& made) {
   Origin& origin = *made;
-  if (setup_.reports_every_nan && origin.kind != Origin::Kind::Deliberate)
+  if (setup_.reports_every_nan && origin.kind != Origin::Kind::Deliberate &&
+      !origin.is_past_last_offset)
     new_origins_.push_back(std::make_shared<TaintPath>(TaintPath{made}));
   newest_origin_ = origin.serial;
   origin.is_ignored = setup_.ignored->covers("nan", origin.call.where);

@@ -1,5 +1,7 @@
 #include "rules/nan/taint_tracker.h"
 
+#include <spdlog/fmt/fmt.h>
+
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -42,6 +44,10 @@ bool has_new_values(const stats::Summary& before, const stats::Summary& now, boo
 // Whether it is a copy from a device that has not arrived yet. It will have its source's values.
 bool is_unfinished_copy(const Call& call, const TensorInfo& result) {
   return !result.stats.summary && result.device.text() == "cpu" && call.op->has(Fact::Copies);
+}
+
+bool is_copy(const Op& op) {
+  return op.has(Fact::Copies, Fact::Clones);
 }
 
 bool is_whole(const TensorInfo& tensor) {
@@ -293,13 +299,18 @@ void TaintTracker::propagate(const Context& context) {
   if (call.where.phase == Phase::Forward || call.where.phase == Phase::Optimizer)
     of_stopped_op_ = {};
   const bool arrives = call.op->is(Op::kBringsData);
-  if (call.op->is(Op::kCollective | Op::kView | Op::kDelegates) && !arrives) return;
+  if (call.op->is(Op::kCollective)) return end_collective(call);
+  if (call.op->is(Op::kView | Op::kDelegates) && !arrives) return;
+  const bool computes = !model::is_backward(call) && !is_copy(*call.op);
   // The inputs may have got their statistics only now. Skip those that a custom op has written to
   // without declaring it, because their statistics from its start are out of date.
   for (const Value& argument : call.arguments) {
-    if (model::has_storage(argument) && !argument.tensor.written && argument.tensor.has_stats() &&
+    if (!model::has_storage(argument)) continue;
+    if (!argument.tensor.written && argument.tensor.has_stats() &&
         !storage_of(argument.tensor).was_written_inside(call))
       read(context, argument.tensor);
+    if (Storage* storage = computes && has_only_saved_ ? storages_.find(argument) : nullptr)
+      storage->is_only_saved = false;
   }
   if (call.was_stopped_by_checkpoint()) return note_stopped_recomputation(call);
   const model::ArgumentStorages arguments(call);
@@ -349,6 +360,9 @@ void TaintTracker::taint_result(const Context& context, size_t position) {
   Taints taints;
   if (summary && summary->all_finite()) {
     history_.add(call, summary->norm);
+  } else if (const Taint garbage = summary ? unwritten_end(context, position) : nullptr) {
+    for (size_t kind = 0; kind < kNonFiniteKinds; ++kind)
+      taints[kind] = may_hold(*summary, kind) ? garbage : nullptr;
   } else if (summary) {
     taints = explain(context, position);
   } else if (is_unfinished_copy(call, result)) {
@@ -356,6 +370,12 @@ void TaintTracker::taint_result(const Context& context, size_t position) {
     for (Taint& taint : taints) taint = taint ? extended(taint, call, false) : nullptr;
   }
 
+  const bool is_saved = (taints[kPosInf] || taints[kNegInf]) && is_only_saved(call);
+  has_only_saved_ |= is_saved;
+  // A cast that was not read vouches for no more than its source did.
+  const CallPosition seen = summary && summary->is_inferred
+                                ? storage_of(call.arguments[0].tensor).last_seen
+                                : position_of(call);
   Storage& storage = storage_of(result);
   if (!result.written) {
     storage = {.trainable = result.trainable};
@@ -365,13 +385,58 @@ void TaintTracker::taint_result(const Context& context, size_t position) {
   // A captured op writes when its graph is replayed, which is then outside the dispatcher.
   const bool accounted = (summary || result.stats.gap == stats::Gap::Captured) &&
                          (result.fills_storage || storage.last_seen.op != nullptr);
-  storage.last_seen = accounted ? position_of(call) : CallPosition{};
+  storage.last_seen = accounted ? seen : CallPosition{};
+  storage.is_only_saved = is_saved;
   storage.untouched = false;
   storage.writer = call.op;
   storage.written_by_thread = call.thread.tid;
   storage.written_at = call.index;
   add_to_storage(storage, result, taints);
   storage.summary = result.fills_storage ? summary : std::nullopt;
+}
+
+Taint TaintTracker::unwritten_end(const Context& context, size_t position) {
+  const TensorInfo& result = context.call.results[position].tensor;
+  const auto end = model::unwritten_end_of(context.call, position, [&](const TensorInfo& offsets) {
+    const auto summary = summary_of_storage(offsets);
+    return summary ? summary->max : NAN;
+  });
+  const stats::Box* box = result.box();
+  if (!end || (box != nullptr && (*box)[end->dimension].first < end->first)) return nullptr;
+  // With no box to say where they are, any such values that came in are the likelier cause.
+  if (box == nullptr && best(taints_of_inputs(context.call, position))) return nullptr;
+  return make(OriginKind::Uninitialised, context, result, [&](Origin& origin) {
+    origin.is_past_last_offset = true;
+    origin.cause = fmt::format(
+        "the op writes nothing past its last offset, which is {} in dimension {}, {}", end->first,
+        end->dimension,
+        box != nullptr ? "and the program used that part" : "though it may have overflowed too");
+  });
+}
+
+bool TaintTracker::is_only_saved(const Call& call) const {
+  if (is_copy(*call.op)) {
+    return std::ranges::any_of(call.arguments, [&](const Value& argument) {
+      const Storage* source = storages_.find(argument.tensor.storage);
+      return source != nullptr && source->is_only_saved && !argument.tensor.written;
+    });
+  }
+  return call.where.phase != Phase::Backward && !call.op->has(Fact::ByItem) &&
+         std::ranges::count_if(call.results, model::has_storage) > 1;
+}
+
+TaintTracker::Taints TaintTracker::taints_taken(const Call& call, const TensorInfo& input) const {
+  Taints taints = taints_of(input);
+  if (!best(taints)) [[likely]]
+    return taints;
+  if (call.where.phase == Phase::Backward && !is_copy(*call.op) &&
+      storages_.find(input.storage)->is_only_saved)
+    taints[kPosInf] = taints[kNegInf] = nullptr;
+  for (Taint& taint : taints) {
+    if (taint && taint->origin->is_past_last_offset && call.op->has(Fact::StopsAtLastOffset))
+      taint = nullptr;
+  }
+  return taints;
 }
 
 void TaintTracker::add_to_storage(Storage& storage, const TensorInfo& result,
@@ -407,7 +472,7 @@ Taint TaintTracker::blend(const Call& call, size_t position, size_t kind,
   for (const Value* input : inputs) {
     const TensorInfo& tensor = input->tensor;
     const Taint taint =
-        model::is_input_with_storage(call, *input) ? taints_of(tensor)[kind] : nullptr;
+        model::is_input_with_storage(call, *input) ? taints_taken(call, tensor)[kind] : nullptr;
     if (!taint) continue;
     const bool was_read = tensor.stats.summary || !tensor.fills_storage;
     const int64_t held =
@@ -444,7 +509,7 @@ TaintTracker::Taints TaintTracker::taints_of_inputs(const Call& call, size_t res
   Taints came_in;
   for (const Value* input : model::inputs_of(call, result)) {
     if (!model::is_input_with_storage(call, *input)) continue;
-    const Taints held = taints_of(input->tensor);
+    const Taints held = taints_taken(call, input->tensor);
     for (size_t kind = 0; kind < kNonFiniteKinds; ++kind)
       came_in[kind] = better(came_in[kind], held[kind]);
   }
@@ -585,7 +650,19 @@ Taint TaintTracker::begin_collective(const Context& context) {
     storage.last_seen = {};
     storage.incoming = incoming;
   }
+  if (call.op->has(Fact::SymmetricMemoryOp)) running_collectives_[call.thread.tid] = incoming;
   return sent;
+}
+
+// Those of c10d fill their arguments, but these may return new tensors.
+void TaintTracker::end_collective(const Call& call) {
+  const auto running = running_collectives_.extract(call.thread.tid);
+  if (!running) return;
+  const model::ArgumentStorages arguments(call);
+  for (const Value& result : call.results) {
+    if (model::has_storage(result) && !arguments.contains(result.tensor.storage))
+      storage_of(result.tensor) = {.incoming = running.mapped()};
+  }
 }
 
 Taint TaintTracker::make(OriginKind kind, const Context& context, const TensorInfo& tensor,

@@ -88,6 +88,9 @@ class TaintTracker {
     CallPosition allocated{};
     std::shared_ptr<const TensorInfo> as_allocated{};  // if its statistics were taken then
     bool untouched = false;
+    // It is one of several results of a forward op, and nothing but copies has used it since. An
+    // Inf in it may then be padding or a marker that the op's backward expects.
+    bool is_only_saved = false;
     std::shared_ptr<Incoming> incoming{};   // the collective that fills it
     std::shared_ptr<const Call> brought{};  // that wrapped it, if it was too large to read then
 
@@ -97,7 +100,13 @@ class TaintTracker {
   };
 
   void drop_least_useful();
+  void end_collective(const Call& call);
   void taint_result(const Context& context, size_t position);
+  // The taint for a result whose only NaN and Inf lie where its op has written nothing, or null.
+  Taint unwritten_end(const Context& context, size_t position);
+  [[nodiscard]] bool is_only_saved(const Call& call) const;
+  // Those of an input's taints that may get into the call's results.
+  [[nodiscard]] Taints taints_taken(const Call& call, const TensorInfo& input) const;
   [[nodiscard]] Taints taints_of_inputs(const Call& call, size_t result) const;
   // The taints for a result that is not finite.
   Taints explain(const Context& context, size_t position);
@@ -130,7 +139,9 @@ class TaintTracker {
   Listener listener_;
   model::StorageSlot<Storage> storages_{run_.storages};
   std::shared_ptr<Call> copy_;
+  std::unordered_map<int32_t, std::shared_ptr<Incoming>> running_collectives_;  // by thread
   bool has_run_collective_ = false;
+  bool has_only_saved_ = false;  // any storage has been
   bool has_forgotten_ = false;
   bool has_forgotten_taints_ = false;
   NormHistory history_;

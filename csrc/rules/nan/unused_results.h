@@ -54,7 +54,7 @@ class UnusedResults {
     const bool moves_garbage =
         nan->origin->kind == Origin::Kind::Uninitialised &&
         call.op->has(Fact::Copies, Fact::CopiesInto, Fact::Casts, Fact::Clones);
-    if (moves_garbage) return;
+    if (moves_garbage || nan->origin->is_past_last_offset) return;
     if (waiting_.all().size() >= kMost) {
       was_full = true;
       return;

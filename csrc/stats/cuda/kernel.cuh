@@ -424,35 +424,41 @@ __forceinline__ void deliver_box(volatile BoxBounds& bounds, BoxBounds& out) {
   __syncthreads();
 }
 
-// Each row has a team of threads, whose size is a multiple of kRowSums. So all the columns of one
-// thread go to the same sum.
+// Each segment of a row has a team of threads, whose size is a multiple of kRowSums. So all the
+// columns of one thread go to the same sum.
 __forceinline__ void write_rows(const Launch& launch, const WorkItem& item, uint32_t part) {
   const RowOutput& output = launch.entries[item.first_axis + item.rank].rows;
-  const auto rows = static_cast<uint32_t>(item.count / output.length);
-  const uint32_t share = (rows - 1) / item.tasks + 1;
-  const uint32_t end = (part + 1) * share < rows ? (part + 1) * share : rows;
+  const auto per_row = static_cast<uint32_t>((output.length - 1) / output.segment_length + 1);
+  const uint32_t segments = static_cast<uint32_t>(item.count / output.length) * per_row;
+  const uint32_t share = (segments - 1) / item.tasks + 1;
+  const uint32_t end = (part + 1) * share < segments ? (part + 1) * share : segments;
   uint32_t team = kRowSums;
-  while (team < kThreads && team * uint64_t{kLoads} < output.length) team *= 2;
+  while (team < kThreads && team * uint64_t{kLoads} < output.segment_length) team *= 2;
   const uint32_t member = threadIdx.x % team;
   float* sums = block.sketch[0];
 #pragma unroll 1
   for (uint32_t first = part * share; first < end; first += kThreads / team) {
-    const uint32_t row = first + threadIdx.x / team;
+    const uint32_t segment = first + threadIdx.x / team;
+    const uint64_t row_start = segment / per_row * output.length;
+    const uint64_t begin = segment % per_row * output.segment_length;
+    const uint64_t stop = output.length - begin < output.segment_length
+                              ? output.length
+                              : begin + output.segment_length;
     float sum = 0;
 #pragma unroll 1
-    for (uint64_t column = member; row < end && column < output.length; column += team) {
+    for (uint64_t column = begin + member; segment < end && column < stop; column += team) {
       const float number = with_number_at(
-          item, locate(launch, item, row * output.length + column).offset,
+          item, locate(launch, item, row_start + column).offset,
           [](auto any) { return fabs(any) < kLargestSketched ? static_cast<float>(any) : 0; });
       sum +=
           (group_key(column / kSketchSize) >> (column % kSketchSize) & 1) != 0 ? -number : number;
     }
     sums[threadIdx.x] = sum;
     __syncthreads();
-    if (row < end && member < kRowSums) {
+    if (segment < end && member < kRowSums) {
       for (uint32_t other = kRowSums; other < team; other += kRowSums)
         sum += sums[threadIdx.x + other];
-      output.sums[row * kRowSums + member] = sum;
+      output.sums[segment * kRowSums + member] = sum;
     }
     __syncthreads();
   }

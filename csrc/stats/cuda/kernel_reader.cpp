@@ -1,6 +1,7 @@
 #include "stats/cuda/kernel_reader.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "stats/box.h"
 #include "stats/cuda/kernel_image.h"
@@ -61,6 +62,32 @@ class BoxFrame {
   std::array<Walk::Axis, kBoxAxes> axes_{};
 };
 
+// A tensor with a few long rows has each cut into segments, so that many blocks can read it.
+struct RowPlan {
+  size_t rows = 0;
+  size_t segments = 0;  // of each row
+  uint64_t segment_length = 0;
+
+  static RowPlan of(const StridedView& view) {
+    const auto rows = static_cast<size_t>(count_rows(view));
+    const auto length = static_cast<uint64_t>(view.sizes.back());
+    const uint64_t shortest = kSmallestTaskBytes / width_of(view.scalar);
+    const uint64_t most = std::max<uint64_t>(1, kSharedTasks / rows);
+    const uint64_t each = ((length - 1) / most / shortest + 1) * shortest;
+    return {rows, (length - 1) / each + 1, std::min(each, length)};
+  }
+  [[nodiscard]] size_t all_segments() const { return rows * segments; }
+
+  [[nodiscard]] std::shared_ptr<Rows> add_up(const RowSums* of_segments) const {
+    auto sums = std::make_shared<Rows>(rows);
+    for (size_t i = 0; i < all_segments(); ++i) {
+      RowSums& row = (*sums)[i / segments];
+      std::ranges::transform(row, of_segments[i], row.begin(), std::plus());
+    }
+    return sums;
+  }
+};
+
 class KernelRead final : public PendingRead {
  public:
   struct Part {
@@ -69,7 +96,7 @@ class KernelRead final : public PendingRead {
     int64_t count;
     int64_t repeats;
     bool summarised;
-    size_t rows;  // if it has any, it has no totals
+    RowPlan rows;  // if it has any, it has no totals
     BoxFrame frame;
   };
 
@@ -84,10 +111,9 @@ class KernelRead final : public PendingRead {
     for (const Part& part : parts) {
       if (part.role == Role::Suspect && !has_bad_result) return;  // the kernel has not read them
       const ItemResult& outcome = *all++;
-      const Totals added = part.rows > 0
-                               ? Totals{.rows = std::make_shared<Rows>(rows, rows + part.rows)}
-                               : totals_of(outcome, part);
-      rows += part.rows;
+      const Totals added =
+          part.rows.rows > 0 ? Totals{.rows = part.rows.add_up(rows)} : totals_of(outcome, part);
+      rows += part.rows.all_segments();
       totals[part.request].add(added);
       has_bad_result |= part.role == Role::Result && !added.all_finite();
     }
@@ -231,6 +257,7 @@ void* KernelReader::function_in_this_context() {
     check(runtime().set_device(device_));
     check(runtime().current_context(&context));
   }
+  const std::lock_guard lock(mutex_);
   if (const auto found = functions_.find(context); found != functions_.end()) return found->second;
   void* module = nullptr;
   void* function = nullptr;
@@ -239,58 +266,88 @@ void* KernelReader::function_in_this_context() {
   return functions_[context] = function;
 }
 
-KernelReader::Area* KernelReader::area_for(NativeStream stream) {
-  const auto own = std::ranges::find_if(
-      areas_, [&](const Area& area) { return area.last && area.stream == stream; });
-  if (own != areas_.end()) return &*own;
-  const auto is_free = [&](const Area& area) { return !area.last || ring_->ready(*area.last); };
-  if (const auto free = std::ranges::find_if(areas_, is_free); free != areas_.end()) return &*free;
-  Area& oldest = *std::ranges::min_element(areas_, {}, &Area::op);
-  ring_->wait(*oldest.last, Wait::InOp);
-  return is_free(oldest) ? &oldest : nullptr;
+KernelReader::Area& KernelReader::claim_area(NativeStream stream) {
+  const auto is_free = [&](const Area& area) {
+    return area.users == 0 && (!area.last || ring_->ready(*area.last));
+  };
+  const auto deadline = std::chrono::steady_clock::now() + ResultRing::kPatience;
+  while (std::chrono::steady_clock::now() < deadline) {
+    std::unique_lock lock(mutex_);
+    auto* area = std::ranges::find(areas_, std::optional(stream), &Area::stream);
+    if (area == areas_.end()) area = std::ranges::find_if(areas_, is_free);
+    if (area != areas_.end()) {
+      std::tie(area->stream, area->claimed_at) = std::pair(stream, ops_.load());
+      ++area->users;
+      return *area;
+    }
+    const auto oldest = std::ranges::min_element(areas_, {}, &Area::claimed_at)->last;
+    lock.unlock();
+    if (oldest && !ring_->wait(*oldest, Wait::InOp)) break;
+    std::this_thread::yield();  // another thread may be launching with that area
+  }
+  throw CudaError(Gap::NeverArrived, "too many streams are busy");
 }
+
+class KernelReader::AreaInUse {
+ public:
+  AreaInUse(KernelReader& reader, NativeStream stream)
+      : area(reader.claim_area(stream)), reader_(reader), launching_(area.launching) {}
+  ~AreaInUse() {
+    const std::lock_guard lock(reader_.mutex_);
+    --area.users;
+    if (launched) area.last = std::move(launched);
+  }
+  AreaInUse(const AreaInUse&) = delete;
+  AreaInUse& operator=(const AreaInUse&) = delete;
+
+  Area& area;
+  std::shared_ptr<PendingRead> launched;
+
+ private:
+  KernelReader& reader_;
+  std::lock_guard<std::mutex> launching_;
+};
 
 std::shared_ptr<PendingRead> KernelReader::read(std::span<const KernelRequest> requests,
                                                 NativeStream stream,
                                                 std::function<bool(Wait)> finish_stream) {
   const auto pending = std::make_shared<KernelRead>(requests.size());
-  pending->finish_stream = std::move(finish_stream);
+  pending->stream = {reinterpret_cast<uintptr_t>(stream), std::move(finish_stream)};
   pending->parts.reserve(requests.size());
   size_t bytes = 0;
   for (uint32_t i = 0; i < requests.size(); ++i) {
     const BoxFrame frame(requests[i]);
     for_each_item(requests[i], [&](const Pass& pass) {
-      const size_t rows = pass.wanted.rows ? count_rows(requests[i].view) : 0;
+      const RowPlan rows = pass.wanted.rows ? RowPlan::of(requests[i].view) : RowPlan{};
       pending->parts.push_back(
           {i, requests[i].role, pass.walk.count(), pass.repeats, pass.wanted.summary, rows, frame});
-      bytes += sizeof(ItemResult) + rows * sizeof(RowSums);
+      bytes += sizeof(ItemResult) + rows.all_segments() * sizeof(RowSums);
     });
   }
 
-  const std::lock_guard lock(mutex_);
-  Area* area = area_for(stream);
-  if (area == nullptr) throw CudaError(Gap::NeverArrived, "too many streams are busy");
+  AreaInUse in_use(*this, stream);
   const auto address = ring_->expect(pending, bytes);
   if (!address) return pending;
-  *area = {stream, pending, ++ops_, area->zeroed};
+  Area& area = in_use.area;
   Launch parameters;
-  parameters.scratch = scratch_ + (area - areas_.data());
+  parameters.scratch = scratch_ + (&area - areas_.data());
   parameters.results = reinterpret_cast<ItemResult*>(address->contents);
   for (size_t i = 0; i < pending->parts.size(); ++i)
     pending->parts[i].frame.write_to(parameters.results[i]);
   parameters.stamp = nullptr;
   parameters.stamp_value = ResultRing::kStamp;
-  parameters.op = ops_;
+  parameters.op = ++ops_;
   try {
-    if (!area->zeroed) check(runtime().fill(parameters.scratch, 0, sizeof(Counters), stream));
-    area->zeroed = true;
+    if (!area.zeroed) check(runtime().fill(parameters.scratch, 0, sizeof(Counters), stream));
+    area.zeroed = true;
     LaunchBuilder plan(parameters);
     auto* next_sums = reinterpret_cast<float*>(parameters.results + pending->parts.size());
     for (const KernelRequest& request : requests) {
       RowOutput rows{};
       if (request.wanted.rows) {
-        rows = {static_cast<uint64_t>(request.view.sizes.back()), next_sums};
-        next_sums += count_rows(request.view) * kRowSums;
+        const RowPlan split = RowPlan::of(request.view);
+        rows = {static_cast<uint64_t>(request.view.sizes.back()), split.segment_length, next_sums};
+        next_sums += split.all_segments() * kRowSums;
       }
       for_each_item(request, [&](const Pass& pass) {
         while (!plan.add(pass, request.role, rows)) {
@@ -308,7 +365,7 @@ std::shared_ptr<PendingRead> KernelReader::read(std::span<const KernelRequest> r
     ring_->lose(*pending, failure.gap);
     throw;
   }
-  return pending;
+  return in_use.launched = pending;
 }
 
 void KernelReader::launch(Launch& parameters, NativeStream stream) {

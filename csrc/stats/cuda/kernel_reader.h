@@ -39,25 +39,29 @@ class KernelReader {
   // One scratch area. Another stream may take it over once the last pending read that used it has
   // arrived.
   struct Area {
-    NativeStream stream = nullptr;
+    std::optional<NativeStream> stream;
     std::shared_ptr<PendingRead> last;
-    uint64_t op = 0;
-    bool zeroed = false;
+    uint64_t claimed_at = 0;
+    int users = 0;
+    // A launch blocks while its stream's queue is full, so no other lock is held meanwhile.
+    std::mutex launching;
+    bool zeroed = false;  // under `launching`
   };
+  class AreaInUse;
 
   void* function_in_this_context();
-  // Returns null if all the areas are in use by other streams.
-  Area* area_for(NativeStream stream);
+  // Counts the caller among the area's users. Throws CudaError if other streams keep all of them.
+  Area& claim_area(NativeStream stream);
   void launch(Launch& parameters, NativeStream stream);
 
   int device_;
   std::string image_;
   Scratch* scratch_ = nullptr;
   std::optional<ResultRing> ring_;
-  std::mutex mutex_;
+  std::mutex mutex_;  // for the next two; it is never held while waiting for the device
   std::map<void*, void*> functions_;  // by context
   std::array<Area, kScratchAreas> areas_;
-  uint64_t ops_ = 0;
+  std::atomic<uint64_t> ops_{0};
 };
 
 }  // namespace simple_trace::stats::cuda

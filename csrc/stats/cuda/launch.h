@@ -80,8 +80,9 @@ struct Axis {
 };
 
 struct RowOutput {
-  uint64_t length;  // of a row
-  float* sums;      // on the host
+  uint64_t length;          // of a row
+  uint64_t segment_length;  // a multiple of kRowSums, unless it is that of a row
+  float* sums;              // on the host, for each segment of each row
 };
 
 // This many entries fit in the 4 KB of kernel parameters that every GPU accepts.

@@ -1,5 +1,6 @@
-// A PrivateUse1 backend whose work completes late. As on a real accelerator, the host cannot read
-// its memory, and a non-blocking copy arrives only once the stream has been waited for.
+// A PrivateUse1 backend with streams, events and graphs, whose work completes late. As on a real
+// accelerator, the host cannot read its memory, and a non-blocking copy arrives only once its
+// stream has been waited for.
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/CachingHostAllocator.h>
@@ -13,8 +14,13 @@
 #include <c10/core/CPUAllocator.h>
 #include <torch/library.h>
 
+#include <atomic>
 #include <deque>
 #include <mutex>
+
+#if __has_include(<ATen/core/GraphImplInterface.h>)
+#include <ATen/core/GraphImplInterface.h>
+#endif
 
 namespace {
 
@@ -23,36 +29,66 @@ constexpr c10::DispatchKeySet kKeys(c10::DispatchKey::PrivateUse1);
 // No address with this bit is mapped, so touching device memory from the host crashes.
 constexpr uintptr_t kDeviceBit = uintptr_t{1} << 54;
 
-struct Queue {
-  std::recursive_mutex mutex;
-  std::deque<std::function<void()>> work;
-  uint64_t queued = 0;
-  int64_t waits = 0;
-  int64_t kernels = 0;
-  bool capturing = false;
-  bool has_float64 = true;
-
-  [[nodiscard]] uint64_t finished() const { return queued - work.size(); }
+// The work of one stream. Kernels compute at once, so this holds only what the host can notice.
+class Queue {
+ public:
   void push(std::function<void()> job) {
-    const std::lock_guard lock(mutex);
-    work.push_back(std::move(job));
+    const std::lock_guard lock(mutex_);
+    work_.push_back(std::move(job));
     ++queued;
   }
   void run_until(uint64_t count) {
-    const std::lock_guard lock(mutex);
-    while (finished() < count) {
-      const auto job = std::move(work.front());
-      work.pop_front();
+    const std::lock_guard running(running_);
+    while (finished < count) {
+      std::unique_lock lock(mutex_);
+      const auto job = std::move(work_.front());
+      work_.pop_front();
+      lock.unlock();
+      ++finished;
       job();
     }
   }
-  void wait(uint64_t count) {
-    TORCH_CHECK(!capturing, "waited for a stream during capture");
-    ++waits;
-    run_until(count);
-  }
+
+  std::atomic<uint64_t> queued = 0;
+  std::atomic<uint64_t> finished = 0;
+
+ private:
+  std::mutex mutex_;
+  std::recursive_mutex running_;
+  std::deque<std::function<void()>> work_;
 };
-Queue& queue = *new Queue;
+
+using Recording = std::vector<std::function<void()>>;
+
+struct Device {
+  std::array<Queue, 8> streams;
+  std::atomic<int64_t> newest_stream = 0;
+  std::atomic<int64_t> waits = 0;
+  std::atomic<int64_t> kernels = 0;
+  std::atomic<int64_t> copies = 0;
+  std::atomic<bool> signalled = false;
+  Recording* capture = nullptr;
+  bool tells_of_captures = true;
+  bool has_float64 = true;
+
+  void wait(Queue& queue, uint64_t count) {
+    TORCH_CHECK(capture == nullptr, "waited for a stream during capture");
+    ++waits;
+    queue.run_until(count);
+  }
+  void wait(Queue& queue) { wait(queue, queue.queued); }
+};
+Device& late = *new Device;
+thread_local c10::StreamId current_stream = 0;
+
+Queue& current_queue() {
+  return late.streams[current_stream];
+}
+
+struct Event {
+  Queue* queue;
+  uint64_t count;
+};
 
 struct Allocator final : c10::Allocator {
   c10::DataPtr allocate(size_t bytes) override {
@@ -71,27 +107,48 @@ struct Guard final : c10::impl::NoOpDeviceGuardImpl<kType> {
   [[nodiscard]] c10::Device exchangeDevice(c10::Device /*device*/) const override {
     return getDevice();
   }
+  [[nodiscard]] c10::Stream stream_with(c10::StreamId id) const {
+    return c10::Stream(c10::Stream::UNSAFE, getDevice(), id);
+  }
   [[nodiscard]] c10::Stream getStream(c10::Device /*device*/) const noexcept override {
-    return c10::Stream(c10::Stream::DEFAULT, getDevice());
+    return stream_with(current_stream);
   }
-  void record(void** event, const c10::Stream& /*stream*/, c10::DeviceIndex /*device*/,
+  [[nodiscard]] c10::Stream getNewStream(c10::Device /*device*/, int /*priority*/) const override {
+    return stream_with(++late.newest_stream % std::ssize(late.streams));
+  }
+  [[nodiscard]] c10::Stream exchangeStream(c10::Stream stream) const noexcept override {
+    return stream_with(std::exchange(current_stream, stream.id()));
+  }
+  void record(void** event, const c10::Stream& stream, c10::DeviceIndex /*device*/,
               c10::EventFlag /*flag*/) const override {
-    if (*event == nullptr) *event = new uint64_t;
-    *static_cast<uint64_t*>(*event) = queue.queued;
+    if (*event == nullptr) *event = new Event;
+    Queue& queue = late.streams[stream.id()];
+    *static_cast<Event*>(*event) = {&queue, queue.queued};
   }
-  void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
+  void block(void* event, const c10::Stream& stream) const override {
+    late.streams[stream.id()].push(
+        [before = *static_cast<Event*>(event)] { before.queue->run_until(before.count); });
+  }
   void destroyEvent(void* event, c10::DeviceIndex /*device*/) const noexcept override {
-    delete static_cast<uint64_t*>(event);
+    delete static_cast<Event*>(event);
   }
   bool queryEvent(void* event) const override {
-    return queue.finished() >= *static_cast<uint64_t*>(event);
+    const auto [queue, count] = *static_cast<Event*>(event);
+    return queue->finished >= count;
   }
-  void synchronizeEvent(void* event) const override { queue.wait(*static_cast<uint64_t*>(event)); }
-  void synchronizeStream(const c10::Stream& /*stream*/) const override { queue.wait(queue.queued); }
-  void synchronizeDevice(c10::DeviceIndex /*device*/) const override { queue.wait(queue.queued); }
+  void synchronizeEvent(void* event) const override {
+    const auto [queue, count] = *static_cast<Event*>(event);
+    late.wait(*queue, count);
+  }
+  void synchronizeStream(const c10::Stream& stream) const override {
+    late.wait(late.streams[stream.id()]);
+  }
+  void synchronizeDevice(c10::DeviceIndex /*device*/) const override {
+    for (Queue& queue : late.streams) late.wait(queue);
+  }
   // NOLINTNEXTLINE(modernize-use-override): older torch versions have no such method
   [[nodiscard]] bool isStreamCapturing(const c10::Stream& /*stream*/) const {
-    return queue.capturing;
+    return late.capture != nullptr && late.tells_of_captures;
   }
 };
 C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard);
@@ -145,12 +202,18 @@ at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool non_bloc
     return to;
   }
   to.fill_(77);
-  queue.push([to, values = inside(from).clone()] {
+  TORCH_CHECK(late.capture == nullptr, "copied to the host during capture");
+  current_queue().push([to, values = inside(from).clone()] {
     const InsideDevice later;
     to.copy_(values);
   });
-  if (!non_blocking) queue.wait(queue.queued);
+  if (!non_blocking) late.wait(current_queue());
   return to;
+}
+
+at::Tensor submit_copy(const at::Tensor& from, const at::Tensor& to, bool non_blocking) {
+  ++late.copies;
+  return copy_from(from, to, non_blocking);
 }
 
 at::Tensor copy_from_and_resize(const at::Tensor& from, const at::Tensor& to) {
@@ -163,9 +226,9 @@ at::Tensor copy_from_and_resize(const at::Tensor& from, const at::Tensor& to) {
 }
 
 // Runs the CPU's kernel on the device's own memory.
-void run_on_device(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+void run_kernel(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const InsideDevice device;
-  ++queue.kernels;
+  ++late.kernels;
   std::vector<std::pair<at::Tensor, at::Tensor>> written;
   const auto& declared = op.schema().arguments();
   for (size_t i = 0; i < declared.size(); ++i) {
@@ -178,7 +241,7 @@ void run_on_device(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     } else if (value.isTensor()) {
       const at::Tensor tensor = value.toTensor();
       // Intel's Arc throws an exception that is not torch's.
-      if (!queue.has_float64 && tensor.defined() && !tensor.is_cpu() &&
+      if (!late.has_float64 && tensor.defined() && !tensor.is_cpu() &&
           tensor.scalar_type() == at::kDouble)
         throw std::runtime_error("Required aspect fp64 is not supported on the device");
       const bool writes =
@@ -201,9 +264,46 @@ void run_on_device(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   }
 }
 
+// A capture keeps each op with its tensors, and a replay writes to the same results again.
+void run_on_device(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  if (late.capture == nullptr) return run_kernel(op, stack);
+  const auto arguments = torch::jit::last(*stack, op.schema().arguments().size()).vec();
+  run_kernel(op, stack);
+  const auto results = torch::jit::last(*stack, op.schema().returns().size()).vec();
+  late.capture->emplace_back([=] {
+    torch::jit::Stack again = arguments;
+    run_kernel(op, &again);
+    for (size_t i = 0; i < results.size(); ++i)
+      copy_from(again[i].toTensor(), results[i].toTensor(), false);
+  });
+}
+
+#ifdef REGISTER_GRAPH_IMPL
+struct Graph final : at::GraphImplInterface {
+  explicit Graph(const at::GraphImplArgs& /*arguments*/) {}
+  void capture_begin(c10::MempoolId_t /*pool*/, at::GraphCaptureMode /*mode*/) override {
+    late.capture = &recording;
+  }
+  void capture_end() override { late.capture = nullptr; }
+  void instantiate() override {}
+  void replay() override {
+    for (const auto& kernel : recording) kernel();
+  }
+  void reset() override { recording.clear(); }
+  [[nodiscard]] c10::MempoolId_t pool() const override { return {}; }
+  void enable_debug_mode() override {}
+  void debug_dump(const std::string& /*path*/) override {}
+
+  Recording recording;
+};
+// The key is the backend's name, which programs/late_device.py gives it.
+const at::RegistererGraphImplRegistry kGraphs(
+    "LATE", at::GraphImplRegistry(), at::RegistererGraphImplRegistry::DefaultCreator<Graph>);
+#endif
+
 at::Scalar item(const at::Tensor& tensor) {
   const InsideDevice device;
-  queue.wait(queue.queued);
+  late.wait(current_queue());
   return inside(tensor).item();
 }
 
@@ -222,7 +322,7 @@ TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("empty.memory_format", empty);
   library.impl("empty_strided", empty_strided);
-  library.impl("_copy_from", copy_from);
+  library.impl("_copy_from", submit_copy);
   library.impl("_copy_from_and_resize", copy_from_and_resize);
   library.impl("_local_scalar_dense", item);
   library.impl("as_strided", at::native::as_strided_tensorimpl);
@@ -245,22 +345,38 @@ TORCH_LIBRARY_IMPL(aten, Conjugate, library) {
 
 TORCH_LIBRARY(late, library) {
   library.def("fail_later(Tensor x) -> ()", [](const at::Tensor& /*x*/) {
-    queue.push([] { TORCH_CHECK(false, "device-side assert triggered"); });
+    current_queue().push([] { TORCH_CHECK(false, "device-side assert triggered"); });
   });
 }
 
 // For ctypes, so that asking is no op.
 extern "C" {
 int64_t late_waits() {
-  return queue.waits;
+  return late.waits;
 }
 int64_t late_kernels() {
-  return queue.kernels;
+  return late.kernels;
+}
+int64_t late_submissions() {
+  return late.kernels + late.copies;
 }
 void late_set_has_float64(bool has) {
-  queue.has_float64 = has;
+  late.has_float64 = has;
+}
+void late_set_tells_of_captures(bool tells) {
+  late.tells_of_captures = tells;
+}
+// The current stream goes no further until late_signal() is called.
+void late_await_signal() {
+  late.signalled = false;
+  current_queue().push([] { late.signalled.wait(false); });
+}
+void late_signal() {
+  late.signalled = true;
+  late.signalled.notify_all();
 }
 void late_set_capturing(bool capturing) {
-  queue.capturing = capturing;
+  static Recording unused;
+  late.capture = capturing ? &unused : nullptr;
 }
 }

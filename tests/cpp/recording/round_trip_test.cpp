@@ -41,7 +41,8 @@ struct SlowFigures final : PendingStats {
   mutable int asked = 0;
 
   [[nodiscard]] bool ready() const override { return ++asked > 3; }
-  [[nodiscard]] stats::TensorStats wait(stats::Wait /*how*/) const override { return stats; }
+  void wait(stats::Wait /*how*/) const override {}
+  [[nodiscard]] stats::TensorStats get() const override { return stats; }
 };
 
 // Records random trees of calls, and keeps the lines that they should read back as.

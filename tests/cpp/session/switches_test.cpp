@@ -19,11 +19,11 @@ TEST_CASE("a thread closes the sink of an ended session without holding the proc
     mutable std::optional<bool> was_free;
 
     [[nodiscard]] bool ready() const override { return false; }
-    [[nodiscard]] stats::TensorStats wait(stats::Wait /*how*/) const override {
+    [[nodiscard]] stats::TensorStats get() const override { return {}; }
+    void wait(stats::Wait /*how*/) const override {
       was_free = std::async(std::launch::async, [] {
                    return std::unique_lock(process::mutex(), std::try_to_lock).owns_lock();
                  }).get();
-      return {};
     }
   };
   const ScratchFolder folder;

@@ -248,3 +248,65 @@ def test_only_the_programs_own_device_gets_a_context(reader):
         trace="nan",
         env=reader,
     )
+
+
+@only_simulated
+def test_an_error_that_leaves_the_device_at_work_loses_nothing_and_mixes_nothing_up(reader):
+    script(
+        """
+        def fail(x):
+            raise RuntimeError("cuDNN error: CUDNN_STATUS_EXECUTION_FAILED")
+
+        library = torch.library.Library("vendor", "DEF")
+        library.define("convolve(Tensor x) -> ()")
+        library.impl("convolve", fail, "CUDA")
+        sources = [torch.full((4,), number).cuda() for number in (1.0, 2.0, 3.0)]
+        target = torch.ones(4).cuda()
+        with st.simple_trace(norms=True, output="run.trace"), gpu.work_waits_to_be_asked_for():
+            for source in sources:
+                target.copy_(source)
+                try:
+                    torch.ops.vendor.convolve(target)
+                except RuntimeError:
+                    pass
+        """,
+        env=reader,
+    )
+    copies = [call for call in st.load("run.trace") if call["op"] == "aten::copy_"]
+    assert [call["outputs"][0]["max"] for call in copies] == [1, 2, 3]
+
+
+@only_simulated
+@pytest.mark.parametrize("options", [{"check": True}, {"norms": True, "output": "run.trace"}])
+def test_a_stream_that_waits_for_another_thread_does_not_hold_that_thread_up(options):
+    # The other thread runs its op once the first has gone as far ahead as the tracer lets it.
+    done = script(f"""
+        import ctypes, threading, time
+
+        released, queued = threading.Event(), [0]
+        hold = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: released.wait() and None)
+        stuck, free = torch.cuda.Stream(), torch.cuda.Stream()
+        x, y = torch.ones(4).cuda(), torch.ones(4).cuda()
+
+        def release():
+            before = 0
+            while before == 0 or before != queued[0]:
+                before = queued[0]
+                time.sleep(0.5)
+            with torch.cuda.stream(free):
+                y.neg_()
+            print(before == queued[0] < 7000)
+            released.set()
+
+        gpu.cuda.simulated_gpu_set_delay(0)
+        with st.simple_trace(**{options}), torch.cuda.stream(stuck):
+            x.neg_()
+            thread = threading.Thread(target=release)
+            thread.start()
+            gpu.cuda.cudaLaunchHostFunc(ctypes.c_void_p(stuck.cuda_stream), hold, None)
+            for queued[0] in range(1, 7001):
+                x.neg_()
+            thread.join()
+            torch.cuda.synchronize()
+    """)
+    assert done.stdout == "True\n" and messages(done) == []

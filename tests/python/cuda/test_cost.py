@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch_simple_trace as st
 from gpu import counted, only_simulated, work_waits_to_be_asked_for
+from harness import ROOT, python
 from torch import nn
 
 pytestmark = only_simulated
@@ -90,3 +91,11 @@ def test_a_small_write_to_a_large_cache_reads_the_new_values_and_allocates_nothi
         assert torch.cuda.memory_stats()["allocation.all.allocated"] == before
     [*_, [result]] = (call["outputs"] for call in st.load("run.trace") if call["depth"] == 0)
     assert counts["own launches"] == 1 and result["partial"]["nan"] == 128 and "nan" not in result
+
+
+def test_check_adds_at_most_three_launches_in_five_to_a_step_of_gpt2():
+    code = "import gpu, modes; step = gpu.gpt2_step(); step()\n" + "".join(
+        f"print(gpu.launches(step, modes.MODES[{mode!r}]))\n" for mode in ("untraced", "check")
+    )
+    plain, checked = map(int, python(code, env={"PYTHONPATH": ROOT / "benchmarks"}).stdout.split())
+    assert plain < checked <= 1.6 * plain

@@ -6,9 +6,11 @@ import sys
 import pytest
 import torch
 import torch_simple_trace as st
+from diffing import diff
 from gpu import SIMULATED
-from harness import command
+from harness import command, findings
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 pytestmark = pytest.mark.skipif(SIMULATED, reason="the simulated GPU computes nothing")
 
@@ -72,3 +74,36 @@ def test_blocks_that_race_always_give_the_same_statistics(streams):
     assert {json.loads(each)[0]["hash"] for each in seen} == {
         call["outputs"][0]["hash"] for call in on_cpu
     }
+
+
+@pytest.mark.parametrize("graphs", [False, True])
+@pytest.mark.parametrize("backend", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"])
+def test_healthy_training_with_fused_kernels_has_no_finding_and_no_difference(backend, graphs):
+    def train_with_attention():
+        torch.manual_seed(0)
+        layer = nn.TransformerEncoderLayer(128, 2, 256, dropout=0, batch_first=True).cuda()
+        optimizer = torch.optim.AdamW(layer.parameters(), fused=True)
+        # The first steps overflow, and efficient attention pads 50 tokens to 64.
+        scaler = torch.amp.GradScaler(init_scale=2.0**24)
+        batches = torch.randn(20, 4, 50, 128).cuda()
+        with sdpa_kernel(getattr(SDPBackend, backend)):
+            mixed = torch.autocast("cuda", torch.float16, cache_enabled=False)
+            with mixed:
+                model = torch.cuda.make_graphed_callables(layer, (batches[0],)) if graphs else layer
+            for batch in batches[1:]:
+                with mixed:
+                    loss = (model(batch) - batch).square().mean()
+                scaler.scale(loss).backward()
+                scaler.unscale_(optimizer)
+                nn.utils.clip_grad_norm_(layer.parameters(), 1.0).item()
+                scaler.step(optimizer)
+                scaler.update()
+                optimizer.zero_grad()
+
+    for name in "ab":
+        with st.simple_trace(check=True, hashes=True, output=f"{name}.trace"):
+            train_with_attention()
+    assert [one["message"] for one in findings("a.trace") if one["certain"]] == []
+    # Attention's backward pass adds in no fixed order, but its forward pass repeats.
+    first = diff()["first_difference"]
+    assert first is None or first["a"]["phase"] == "backward"

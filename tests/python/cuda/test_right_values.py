@@ -12,6 +12,7 @@ from gpu import (
     counted,
     holding,
     only_simulated,
+    script,
     work_waits_to_be_asked_for,
     write_through_pointer,
 )
@@ -196,3 +197,13 @@ def test_inductors_triton_kernels_are_traced(mode, capfd):
     assert "log" in kernel["op"] and kernel["inputs"][0]["max"] == 1
     assert kernel["outputs"][0]["nan"] == 8 or SIMULATED
     assert any(call["op"] == "cuda::graph_replay" for call in calls) == (mode != "default")
+
+
+@long_limit
+def test_a_cold_cache_of_inductors_autotuning_shifts_no_index(tmp_path):
+    code = "torch.compile(lambda x: (x - 2).log())(torch.ones(4096).cuda()).cpu().sum()"
+    caches = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "inductor")}
+    for name in "cold", "warm":
+        script(code, trace=f"output={name}.trace", env=caches)
+    cold, warm = ([call["op"] for call in st.load(f"{name}.trace")] for name in ("cold", "warm"))
+    assert cold == warm and list(tmp_path.rglob("*.best_config"))

@@ -149,7 +149,9 @@ def test_a_cpu_run_can_be_diffed_against_a_gpu_run(dtype, view):
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, torch.float8_e5m2], ids=str)
-@pytest.mark.parametrize("shape", [(3000, 1), (700, 13), (6, 5, 64), (9, 5000)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(3000, 1), (700, 13), (6, 5, 64), (9, 5000), (3, 70_003)], ids=str
+)
 @pytest.mark.parametrize("transposed", [False, True])
 def test_the_rows_of_a_gpu_match_those_of_the_cpu(dtype, shape, transposed):
     torch.manual_seed(0)

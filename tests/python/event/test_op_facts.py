@@ -5,7 +5,8 @@ import json
 
 import pytest
 import torch
-import torch.distributed._functional_collectives  # it defines one of the ops
+import torch.distributed._functional_collectives
+import torch.distributed._symmetric_memory  # these two define some of the ops
 import torch_simple_trace as st
 from harness import command
 from torch_simple_trace import _native

@@ -20,6 +20,10 @@ void require_range(const c10::Storage& storage, ByteRange range) {
     throw std::runtime_error("the program has freed the memory");
 }
 
+void require_idle(const c10::Stream& stream) {
+  if (!wait_for_stream(stream)) throw std::runtime_error("the device has not finished its work");
+}
+
 // Calls `use` with the bytes as a tensor, if the device may be used.
 template <class Use>
 void with_device_bytes(const c10::Storage& storage, ByteRange range, const Use& use) {
@@ -71,6 +75,7 @@ std::shared_ptr<const Copy> copy_bytes(const c10::Storage& storage, ByteRange ra
   }
   with_device_bytes(storage, range, [&](const at::Tensor& bytes) {
     if (copy->on_host) {
+      require_idle(current_stream(storage.device()));
       at::from_blob(copy->on_host.get(), bytes.sizes(), at::kByte).copy_(bytes);
     } else {
       copy->on_device = at::empty(bytes.sizes(), bytes.options()).copy_(bytes).storage();
@@ -85,7 +90,7 @@ void with_bytes(const Copy& copy, const std::function<void(std::string_view)>& u
   if (const DeviceAccess access(copy.stream->device());
       access.obstacle() == stats::Gap::None &&
       current_stream(copy.stream->device()) != copy.stream) {
-    copy.stream->synchronize();
+    require_idle(*copy.stream);
   }
   with_bytes(*copy_bytes(copy.on_device, {0, copy.size}, CopyTo::Host), use);
 }

@@ -199,7 +199,8 @@ OpContext OpenCall::op_context() const {
   const c10::DispatchKeySet keys = running_->serving.keys;
   const at::Context& context = at::globalContext();
   const c10::DeviceType type = running_->accelerator.value_or(c10::kCPU).type();
-  const bool autocasts = keys.has(type == c10::kCUDA ? Key::AutocastCUDA : Key::AutocastCPU);
+  const bool autocasts =
+      keys.has_any(c10::getAutocastRelatedKeySetFromBackend(keys.highestBackendKey()));
   const c10::DispatchKeySet transforms(
       {Key::FuncTorchDynamicLayerFrontMode, Key::Functionalize, Key::Python});
   // An op that is called from below autograd is not checked by it.

@@ -4,7 +4,9 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <unordered_map>
 
+#include "base/messages.h"
 #include "base/other_threads.h"
 #include "capture/describe/describer.h"
 #include "session/switches.h"
@@ -18,6 +20,7 @@ using stats::cuda::Streams;
 std::atomic<bool> exiting{false};
 std::atomic<bool> device_has_failed{false};
 std::atomic<uint32_t> forks_at_last_kernel{0};
+std::atomic<int> open_captures{0};
 
 // Use it under process::mutex().
 std::vector<stats::ResultRing*>& watched_rings() {
@@ -29,14 +32,39 @@ Gap process_obstacle() {
   return device_has_failed ? Gap::DeviceError : exiting ? Gap::NeverArrived : Gap::None;
 }
 
-// Older versions of torch cannot tell.
+// For any device but CUDA's.
 template <class Stream>
-bool backend_is_capturing(const Stream& stream) {
-  if constexpr (requires { stream.is_capturing(); }) {
-    return stream.is_capturing();
-  } else {
-    return false;
+bool may_be_capturing(const Stream& stream) {
+  if constexpr (requires { stream.is_capturing(); }) {  // older versions of torch cannot tell
+    if (stream.is_capturing()) return true;
   }
+  return open_captures > 0;
+}
+
+// Another thread does the waiting, since some backends make progress only while they are waited
+// for, and none can wait with a time limit.
+bool wait_with_patience(const c10::Stream& stream, std::function<void()> synchronize) {
+  // Each is alive for as long as a thread that was abandoned still waits for that stream.
+  using Waiters = std::unordered_map<c10::Stream, std::weak_ptr<void>>;
+  std::unique_lock lock(process::mutex());
+  Waiters& abandoned = process::per_process([] { return Waiters(); });
+  std::erase_if(abandoned, [](const auto& entry) { return entry.second.expired(); });
+  if (abandoned.contains(stream)) return false;
+  lock.unlock();
+  const auto waiter = std::make_shared<std::function<void()>>(std::move(synchronize));
+  const auto wait = [waiter, is_cuda = stream.device().is_cuda()] {
+    std::optional<stats::cuda::RelaxedCapture> relaxed;
+    if (is_cuda) relaxed.emplace(*Streams::get());
+    (*waiter)();
+  };
+  if (finish_on_another_thread(wait, stats::ResultRing::kPatience)) return true;
+  report_later(c10::str("a stream of ", stream.device(),
+                        " has not finished for 5 s, so the tracer does not wait for it again "
+                        "until it has; meanwhile its statistics and errors may come late or not "
+                        "at all"));
+  lock.lock();
+  abandoned[stream] = waiter;
+  return false;
 }
 
 }  // namespace
@@ -57,7 +85,7 @@ DeviceAccess::DeviceAccess(c10::Device device)
   const c10::Stream stream = current_stream(device);
   current_.reset_device(stream.device());
   if (!device.is_cuda()) {
-    if (backend_is_capturing(stream)) obstacle_ = Gap::Captured;
+    if (may_be_capturing(stream)) obstacle_ = Gap::Captured;
     return;
   }
   const Streams* streams = Streams::get();
@@ -76,34 +104,50 @@ DeviceAccess::DeviceAccess(c10::Device device)
   }
 }
 
-void wait_for_stream(c10::Device device) {
-  const DeviceAccess access(device);
-  if (access.obstacle() == Gap::None) current_stream(device).synchronize();
+bool wait_for_stream(const c10::Stream& stream) {
+  return wait_with_patience(stream, [stream] { stream.synchronize(); });
+}
+
+void wait_after_op(const RunningCall& running) {
+  if (!may_wait_for(running)) return;
+  const DeviceAccess access(*running.accelerator);
+  if (access.obstacle() == Gap::None) wait_for_stream(current_stream(*running.accelerator));
 }
 
 bool finish_stream(const c10::Stream& stream, stats::Wait how) {
-  const bool in_op = how == stats::Wait::InOp;
   try {
-    if (!stream.device().is_cuda()) {
-      if (process_obstacle() != Gap::None || backend_is_capturing(stream)) return false;
-      // Some backends make progress only while they are waited for, and that has no time limit.
-      if (!in_op)
-        return finish_on_another_thread([stream] { stream.synchronize(); },
-                                        stats::ResultRing::kPatience);
-      stream.synchronize();
-      return true;
-    }
+    if (!stream.device().is_cuda())
+      return process_obstacle() == Gap::None && !may_be_capturing(stream) &&
+             wait_for_stream(stream);
     // Another thread's stream may be destroyed, or start a capture, at any moment.
-    if (!in_op || current_stream(stream.device()) != stream) return false;
+    if (how != stats::Wait::InOp || current_stream(stream.device()) != stream) return false;
     const DeviceAccess access(stream.device());
-    if (access.obstacle() != Gap::None) return false;
     // This bypasses torch, whose sync debug mode would blame the program for the wait.
-    if (const int error = Streams::get()->synchronize(access.native_stream()); error != 0)
-      throw stats::cuda::take_failure(error);
+    const auto synchronize = [device = stream.device(), native = access.native_stream()] {
+      const c10::DeviceGuard current(device);
+      if (const int error = Streams::get()->synchronize(native); error != 0)
+        throw stats::cuda::take_failure(error);
+    };
+    return access.obstacle() == Gap::None && wait_with_patience(stream, synchronize);
   } catch (const std::exception&) {
     note_device_error();
+    return true;
   }
-  return true;
+}
+
+bool is_inside_collective(const RunningCall& running) {
+  for (const RunningCall* inner = &running; inner->inside_kernel; inner = inner->parent) {
+    if (inner->parent->call.op->is(Op::kCollective)) return true;
+  }
+  return false;
+}
+
+bool may_wait_for(const RunningCall& running) {
+  return !running.call.op->has(Fact::AwaitsSignals) && !is_inside_collective(running);
+}
+
+void count_captures(int change) {
+  open_captures += change;
 }
 
 void note_kernel_launched() {
@@ -119,6 +163,18 @@ void note_device_error() {
   for (stats::ResultRing* ring : watched_rings()) ring->device_failed();
 }
 
+void note_error_of(const RunningCall& running) {
+  try {
+    const std::optional<c10::Device>& device = running.accelerator;
+    if (const DeviceAccess access(device.value_or(c10::kCPU)); access.obstacle() == Gap::None) {
+      current_stream(*device).query();  // a device that has failed raises here too
+      return;
+    }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): that is the answer
+  }
+  note_device_error();
+}
+
 void watch_ring(stats::ResultRing& ring) {
   const std::lock_guard lock(process::mutex());
   watched_rings().push_back(&ring);
@@ -130,7 +186,10 @@ void watch_ring(stats::ResultRing& ring) {
 }
 
 std::optional<c10::Device> accelerator_of(const Operator& serving, CallValues& arguments) {
-  if (serving.op->is(Op::kReplay)) return c10::Device(c10::kCUDA);
+  if (serving.op->is(Op::kReplay)) {
+    const std::string_view name = serving.op->name.text();  // "xpu::graph_replay"
+    return c10::Device(std::string(name.substr(0, name.find(':'))));
+  }
   if (!may_use_accelerator(serving)) return std::nullopt;
   std::optional<c10::Device> found;
   const auto consider = [&](c10::Device device) {

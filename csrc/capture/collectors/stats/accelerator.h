@@ -36,15 +36,28 @@ class DeviceAccess {
   std::optional<stats::cuda::RelaxedCapture> relaxed_;
 };
 
-// For `sync`. Throws the device's error, and does nothing if a DeviceAccess would refuse.
-void wait_for_stream(c10::Device device);
-// See PendingRead::finish_stream.
+// Waits until the stream is idle, and throws the device's error. A stream may be waiting for work
+// that this thread has yet to queue, so after ResultRing::kPatience it gives up and returns false.
+bool wait_for_stream(const c10::Stream& stream);
+// For `sync`. It does nothing if a DeviceAccess would refuse.
+void wait_after_op(const RunningCall& running);
+// See stats::ReadStream::finish.
 bool finish_stream(const c10::Stream& stream, stats::Wait how);
+// Whether a collective's kernel called it. A kernel of ours in there could wait for a processor
+// that the collective keeps until its next op has run.
+bool is_inside_collective(const RunningCall& running);
+// False if its stream cannot go on before the program has queued more work.
+bool may_wait_for(const RunningCall& running);
+
+// Not every backend can say that a stream is capturing, so Python tells of its captures too.
+void count_captures(int change);
 
 // After a device error or a fork, the tracer leaves all devices alone until the program has
 // launched a kernel of its own without an error.
 void note_kernel_launched();
 void note_device_error();
+// For an op's error that may be one of those. Some of them leave the device at work.
+void note_error_of(const RunningCall& running);
 // From now on the result ring is told of every device error, and is emptied before the process
 // exits.
 void watch_ring(stats::ResultRing& ring);

@@ -33,12 +33,11 @@ class DeviceReader {
                   const Needs& needs) {
     const c10::Stream stream = current_stream(requests.front().tensor.device());
     const auto finish = [stream](stats::Wait how) { return finish_stream(stream, how); };
-    const std::lock_guard lock(mutex_);
-    if (!kernel_ && !torch_ops_ && !copies_) choose(stream, name);
+    choose_once(stream, name);
     if (copies_) return {nullptr, read_by_copying(requests, name)};
     if (torch_ops_) {
-      return {&torch_ops_->ring(),
-              torch_ops_->read(requests, name, /*learns=*/needs.exact_stats, finish)};
+      return {&torch_ops_->ring(), torch_ops_->read(requests, name, /*learns=*/needs.exact_stats,
+                                                    {static_cast<uint64_t>(stream.id()), finish})};
     }
     c10::SmallVector<cuda::KernelRequest, 8> views;
     for (TensorRequest& request : requests) {
@@ -55,7 +54,9 @@ class DeviceReader {
   std::atomic<uint64_t> short_of_memory_in{0};
 
  private:
-  void choose(const c10::Stream& stream, Symbol name) {
+  void choose_once(const c10::Stream& stream, Symbol name) {
+    const std::lock_guard lock(choosing_);
+    if (kernel_ || torch_ops_ || copies_) return;
     const c10::Device device = stream.device();
     copies_ = !device.is_cuda() && needs_blocking_copies(stream);
     if (copies_) return;
@@ -73,7 +74,7 @@ class DeviceReader {
     watch_ring(torch_ops_.emplace(device).ring());
   }
 
-  std::mutex mutex_;
+  std::mutex choosing_;
   std::optional<cuda::KernelReader> kernel_;
   std::optional<TorchOpReader> torch_ops_;
   bool copies_ = false;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "capture/collectors/stats/accelerator.h"
+#include "capture/collectors/stats/casts.h"
 #include "capture/describe/running_call.h"
 #include "capture/storages/storage_map.h"
 
@@ -17,13 +18,14 @@ namespace simple_trace::capture {
 // The storages that a session's ops have used, on any thread. Use it under process::mutex().
 class KnownStorages final : public UsedStorages {
  public:
-  // Why a storage's values are not there yet.
-  enum class Awaits : uint8_t { Nothing, FirstWrite, Collective, CopyToHost };
+  // Why a storage's values are not there yet. An opaque one has none until it is overwritten.
+  enum class Awaits : uint8_t { Nothing, FirstWrite, Collective, CopyToHost, Opaque };
 
   struct Entry {
     uint64_t read_in = 0;  // the epoch in which all its values had their statistics, or 0
     Awaits awaits = Awaits::Nothing;
     std::optional<c10::StreamId> stream{};  // that last wrote to it
+    CastSource as_source{};
 
     [[nodiscard]] bool is_in_flight() const {
       return awaits == Awaits::Collective || awaits == Awaits::CopyToHost;

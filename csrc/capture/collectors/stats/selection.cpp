@@ -36,9 +36,10 @@ bool may_come_too_early(const RunningCall& running, const at::Tensor& tensor,
 }
 
 // Records that the op uses this tensor, and sets `info.is_new`.
-Input note_use(RunningCall& running, const at::Tensor& tensor, TensorInfo& info,
+Input note_use(RunningCall& running, const at::Tensor& tensor, Value& argument,
                bool is_read_whole) {
   const Op& op = *running.call.op;
+  TensorInfo& info = argument.tensor;
   const std::lock_guard lock(process::mutex());
   KnownStorages& known = KnownStorages::of(running.sink->session());
   const auto [entry, is_new] =
@@ -46,6 +47,11 @@ Input note_use(RunningCall& running, const at::Tensor& tensor, TensorInfo& info,
   info.is_new = is_new;
   if ((ignores_values(op) && !op.is(Op::kExamines)) || (info.written && op.is(Op::kOverwrites)) ||
       may_come_too_early(running, tensor, *entry)) {
+    return Input::Unused;
+  }
+  if (entry->awaits == Awaits::Opaque || running.call.is_opaque_argument(argument)) {
+    // Activations may be offloaded, and come back as copies.
+    running.copies_opaque = info.fills_storage && op.has(Fact::Copies, Fact::Clones);
     return Input::Unused;
   }
   const bool is_known = tensor.is_cpu() ? entry->read_in != 0 : entry->read_in == known.epoch;
@@ -76,22 +82,26 @@ bool passes_on(const Op& op) {
   return op.is(Op::kView | Op::kDelegates) && !op.is(Op::kBringsData);
 }
 
-Awaits awaited_by(const RunningCall& running, const at::Tensor& tensor) {
+Awaits awaited_by(const RunningCall& running, const DescribedTensor& result) {
   const Op& op = *running.call.op;
+  if (running.call.is_opaque_result(result.position) ||
+      (running.copies_opaque && running.call.results[result.position].tensor.fills_storage))
+    return Awaits::Opaque;
   // With deterministic algorithms on, an allocation fills its result with NaN.
   if (op.is(Op::kAllocation) ||
       (running.parent != nullptr && running.parent->call.op->is(Op::kAllocation))) {
     return Awaits::FirstWrite;
   }
   if (op.is(Op::kCollective)) return Awaits::Collective;
-  return running.copies_late && tensor.is_cpu() ? Awaits::CopyToHost : Awaits::Nothing;
+  return running.copies_late && result.tensor->is_cpu() ? Awaits::CopyToHost : Awaits::Nothing;
 }
 
 // Whether a result's memory holds its values yet. Keeps track of that as a side effect.
-bool has_values(RunningCall& running, const at::Tensor& tensor, TensorInfo& info,
-                bool is_read_whole) {
+bool has_values(RunningCall& running, const DescribedTensor& result, bool is_read_whole) {
   const Op& op = *running.call.op;
-  const Awaits awaits = awaited_by(running, tensor);
+  const at::Tensor& tensor = *result.tensor;
+  TensorInfo& info = running.call.results[result.position].tensor;
+  const Awaits awaits = awaited_by(running, result);
   if (running.inside_kernel && op.is(Op::kView)) return false;
   if (passes_on(op) && op.is(Op::kAllocation | Op::kCollective)) return false;
   if (running.inside_kernel || info.storage == 0) return awaits == Awaits::Nothing;
@@ -112,9 +122,15 @@ bool has_values(RunningCall& running, const at::Tensor& tensor, TensorInfo& info
   }
   const auto [entry, is_new] = known.note_use(storage, running);
   info.is_new = is_new;
-  // A custom op may return what a collective or a copy inside it has yet to fill.
+  entry->as_source = {};
+  // An op may hand one of its arguments back among its opaque results.
+  if (awaits == Awaits::Opaque && !is_new && !info.written) return false;
+  // A custom op may return what a collective or a copy inside it has yet to fill, or what is
+  // opaque.
   const bool custom = !op.is(Op::kTorchKernel | Op::kOverwrites);
-  if (awaits == Awaits::Nothing && custom && entry->is_in_flight()) return false;
+  if (awaits == Awaits::Nothing && custom &&
+      (entry->is_in_flight() || (entry->awaits == Awaits::Opaque && !info.written)))
+    return false;
   const bool covers_storage = info.fills_storage && is_read_whole;
   if (awaits != Awaits::Nothing || !info.written || covers_storage) entry->awaits = awaits;
   if (covers_storage || entry->is_in_flight())
@@ -155,13 +171,40 @@ void blame_gathered_elements(Call& call) {
   if (touched) touched->is_partial = call.arguments_reread = true;
 }
 
+// An output shows what was really read, and a dump depends on that.
+bool infers_casts(const RunningCall& running, const Needs& needs) {
+  return running.accelerator && !needs.exact_stats && !needs.whole_stats;
+}
+
+// Gives the result of a cast the statistics that follow from its source's, if there are such.
+bool infer_from_source(RunningCall& running, const at::Tensor& result, TensorInfo& info) {
+  if (!running.call.op->has(Fact::Casts, Fact::Clones) || running.unread.size() != 1) return false;
+  const auto& [position, source, role] = running.unread.front();
+  if (role != Role::Suspect || !running.call.arguments[position].tensor.fills_storage) return false;
+  const std::lock_guard lock(process::mutex());
+  KnownStorages& known = KnownStorages::of(running.sink->session());
+  if (KnownStorages::Entry* entry = known.find(source.storage()))
+    info.late = entry->as_source.infer(source, result, known.epoch);
+  return info.late != nullptr;
+}
+
+void note_cast_source(const RunningCall& running, const at::Tensor& result,
+                      const TensorInfo& info) {
+  if (!info.late || !info.fills_storage || result.is_neg()) return;
+  const std::lock_guard lock(process::mutex());
+  KnownStorages& known = KnownStorages::of(running.sink->session());
+  if (KnownStorages::Entry* entry = known.find(result.storage()))
+    entry->as_source = {result, info.late, known.epoch};
+}
+
 // The statistics of the same numbers in another shape.
 struct WithoutBox final : PendingStats {
   explicit WithoutBox(std::shared_ptr<const PendingStats> late) : inner(std::move(late)) {}
 
   [[nodiscard]] bool ready() const override { return inner->ready(); }
-  [[nodiscard]] stats::TensorStats wait(stats::Wait how) const override {
-    stats::TensorStats stats = inner->wait(how);
+  void wait(stats::Wait how) const override { inner->wait(how); }
+  [[nodiscard]] stats::TensorStats get() const override {
+    stats::TensorStats stats = inner->get();
     stats.box = nullptr;
     return stats;
   }
@@ -186,10 +229,12 @@ void read_new_inputs(RunningCall& running, const std::vector<DescribedTensor>& a
   const auto written = sorted_written_storages(running);
   TensorReader reader(needs);
   for (const auto& [tensor, position] : arguments) {
-    TensorInfo& info = running.call.arguments[position].tensor;
+    Value& argument = running.call.arguments[position];
+    TensorInfo& info = argument.tensor;
     const Touch::Kind touch = position == 0 ? running.touch.kind : Touch::None;
-    const Input input =
-        info.storage != 0 ? note_use(running, *tensor, info, touch == Touch::None) : Input::Unused;
+    const Input input = info.storage != 0
+                            ? note_use(running, *tensor, argument, touch == Touch::None)
+                            : Input::Unused;
     if (input == Input::Unused || !needs.input_stats) continue;
     if (touch != Touch::None) {
       if (touch == Touch::Updates && input == Input::Unknown) {
@@ -246,6 +291,7 @@ void ResultStats::begin(RunningCall& running, c10::ArrayRef<c10::IValue> argumen
   const std::optional<size_t> flag = running.serving.schema->non_blocking;
   running.copies_late = running.accelerator && !running.sink->session().needs.details.sync &&
                         flag && arguments[*flag].isBool() && arguments[*flag].toBool();
+  running.copies_opaque = false;
   if (running.parent == nullptr) forget_readings();
   running.readings_before = readings_;
 }
@@ -267,9 +313,11 @@ void ResultStats::fill(RunningCall& running, const std::vector<DescribedTensor>&
   stats.sketch &= !op.is(Op::kView) || op.is(Op::kBringsData);
   // On an accelerator each reading costs a launch. Rules use neither views nor the insides of
   // kernels, so those are read only for a consumer that prints each call.
-  const bool worth_a_launch = needs.waits_for_devices || !(passes_on(op) || running.inside_kernel);
+  const bool worth_a_launch = (needs.waits_for_devices && !is_inside_collective(running)) ||
+                              !(passes_on(op) || running.inside_kernel);
+  const bool infers = infers_casts(running, needs);
 
-  TensorReader reader(needs);
+  TensorReader reader(needs, may_wait_for(running));
   c10::SmallVector<std::pair<const DescribedTensor*, stats::Wanted>, 8> fresh;
   bool in_doubt = running.copies_late && !results.empty() && results.front().tensor->is_cpu();
   for (const DescribedTensor& result : results) {
@@ -278,7 +326,7 @@ void ResultStats::fill(RunningCall& running, const std::vector<DescribedTensor>&
     stats.rows = needs.details.stats.rows && needs_rows(running, info, needs);
     const at::Tensor touched = running.touch.pick ? touched_values(running.touch) : at::Tensor();
     const bool is_skipped = stays_unread(running, tensor, info);
-    if (!has_values(running, tensor, info, !touched.defined() && !is_skipped)) {
+    if (!has_values(running, result, !touched.defined() && !is_skipped)) {
       if (needs.input_stats && stats.summary && may_be_written_unseen(running, tensor, info))
         reader.add(tensor, {.summary = true}, Role::Unwritten, info);
     } else if (touched.defined()) {
@@ -288,11 +336,13 @@ void ResultStats::fill(RunningCall& running, const std::vector<DescribedTensor>&
       const Role role = passes_on(op) ? Role::View : Role::Result;
       if (op.has(Fact::MakesZeros)) {
         reader.add_zeros(tensor, stats, role, info);
+      } else if (infers && infer_from_source(running, tensor, info)) {
+        continue;
       } else {
         reader.add(tensor, stats, role, info);
       }
-      // Only views and the ops around this one could use its statistics again.
-      if (needs.view_stats) fresh.emplace_back(&result, stats);
+      // Only views, casts and the ops around this one could use its statistics again.
+      if (needs.view_stats || infers) fresh.emplace_back(&result, stats);
     }
     const auto& summary = info.stats.any_summary();
     in_doubt |= summary && !summary->all_finite();
@@ -301,8 +351,11 @@ void ResultStats::fill(RunningCall& running, const std::vector<DescribedTensor>&
   add_unread_inputs(running, in_doubt, reader);
   reader.send();
 
-  for (const auto& [result, wanted] : fresh)
-    remember(*result->tensor, wanted, running.call.results[result->position].tensor);
+  for (const auto& [result, wanted] : fresh) {
+    const TensorInfo& info = running.call.results[result->position].tensor;
+    infers ? note_cast_source(running, *result->tensor, info)
+           : remember(*result->tensor, wanted, info);
+  }
   if (stats.sketch && !running.inside_kernel && !op.is(Op::kDelegates)) return;
   for (const DescribedTensor& result : results) {
     stats::TensorStats& unused = running.call.results[result.position].tensor.stats;

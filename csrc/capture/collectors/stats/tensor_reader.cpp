@@ -131,9 +131,13 @@ struct LateReading final : PendingStats {
     return forks != process::forks || sent.ring == nullptr || sent.ring->ready(*sent.pending);
   }
 
-  [[nodiscard]] stats::TensorStats wait(stats::Wait how) const override {
+  void wait(stats::Wait how) const override {
+    if (!ready()) sent.ring->wait(*sent.pending, how);
+  }
+
+  [[nodiscard]] stats::TensorStats get() const override {
     if (forks != process::forks) return {.gap = Gap::Forked};
-    const Gap gap = sent.ring != nullptr ? sent.ring->wait(*sent.pending, how) : Gap::None;
+    const Gap gap = sent.ring != nullptr ? sent.ring->gap_of(*sent.pending) : Gap::None;
     if (gap != Gap::None) return missing(device, gap, role);
     const auto totals = std::span(sent.pending->totals).subspan(first_part, parts);
     // If an input was only checked for NaN and has none, its earlier statistics are better.
@@ -192,7 +196,7 @@ bool TensorReader::takes_rows(const at::Tensor& tensor) {
 void TensorReader::add_zeros(const at::Tensor& tensor, stats::Wanted wanted, Role role,
                              TensorInfo& info) {
   std::optional<stats::Totals> totals;
-  if (can_be_read(tensor) && tensor.is_cuda() && !tensor.is_conj() && !tensor.is_neg()) {
+  if (can_be_read(tensor) && !tensor.is_cpu() && !tensor.is_conj() && !tensor.is_neg()) {
     const NumberFormat format = number_format(tensor.scalar_type());
     // float8_e8m0fnu has no zero, so the 8-bit floats are simply read.
     if (!format.opaque && !is_float8(format.scalar) &&
@@ -292,11 +296,12 @@ bool TensorReader::send_group(std::span<Queued> group) {
         std::tuple(sent, first, parts.size(), reading.implicit_zeros);
     std::tie(late->wanted, late->role, late->device) =
         std::tie(parts[0].wanted, parts[0].role, info.device);
-    if (!needs_.waits_for_devices && sent.ring != nullptr) {
+    if (waits_) late->wait(stats::Wait::InOp);
+    if (sent.ring != nullptr && !(waits_ && late->ready())) {
       info.late = late;
       continue;
     }
-    info.stats = late->wait(stats::Wait::InOp);
+    info.stats = late->get();
     const auto& summary = info.stats.summary;
     const bool lacks_box = summary && !summary->all_finite() && late->wanted.box && !info.stats.box;
     exact &= sent.ring == nullptr || !summary || !(std::isnan(summary->norm) || lacks_box);

@@ -17,11 +17,12 @@ namespace simple_trace::capture {
 // once, and those on each accelerator together.
 class TensorReader {
  public:
-  explicit TensorReader(const Needs& needs) : needs_(needs) {}
+  explicit TensorReader(const Needs& needs, bool may_wait = true)
+      : needs_(needs), waits_(may_wait && needs.waits_for_devices) {}
 
   // Does nothing if the values cannot be read safely. `info` must stay in place until send().
   void add(const at::Tensor& tensor, stats::Wanted wanted, stats::Role role, TensorInfo& info);
-  // For a result that an op has set to zero. CUDA launches no kernel for that, so neither do we.
+  // For a result that an op has set to zero. A device needs no kernel for that, nor do we.
   void add_zeros(const at::Tensor& tensor, stats::Wanted wanted, stats::Role role,
                  TensorInfo& info);
   // Whether a result has been added whose statistics are not known yet.
@@ -52,6 +53,7 @@ class TensorReader {
   bool send_group(std::span<Queued> group);
 
   const Needs& needs_;
+  bool waits_;
   std::vector<Queued> queued_;
   bool awaits_results_ = false;
   int64_t rows_left_ = stats::kMostRows;

@@ -73,8 +73,7 @@ Sample::Sample(const at::Tensor& tensor, TensorReader& reader) {
 
 const std::vector<double>& Sample::values() {
   if (const auto reading = std::move(reading_)) {
-    const stats::TensorStats stats =
-        reading->late ? reading->late->wait(stats::Wait::InOp) : reading->stats;
+    const stats::TensorStats stats = reading->late ? reading->late->get() : reading->stats;
     constexpr double kSign = stats::group_key(0) % 2 == 1 ? -1 : 1;
     if (stats.rows && stats.summary && stats.summary->all_finite()) {
       for (const stats::RowSums& sums : *stats.rows) values_.push_back(kSign * sums[0]);
