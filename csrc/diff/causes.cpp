@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "diff/divergence.h"
 #include "diff/settings.h"
 
 namespace simple_trace::diff {
@@ -41,6 +42,14 @@ bool blame_changes(const TensorState& a, const TensorState& b, Tolerance toleran
   return true;
 }
 
+// Whether it is in part unwritten, or differs because it was computed from such a tensor.
+bool may_hold_garbage(const TensorState& state) {
+  return state.uninitialised ||
+         std::ranges::any_of(history_of(state).divergences, [](const auto& divergence) {
+           return divergence->root->difference.kind == DiffKind::Uninitialised;
+         });
+}
+
 Difference find_kind(const Node& a, const Node& b, Tolerance tolerance) {
   Difference difference{.a = a.id, .b = b.id};
   const bool same_op = a.name == b.name;
@@ -54,12 +63,12 @@ Difference find_kind(const Node& a, const Node& b, Tolerance tolerance) {
     const TensorState& right = *b.inputs[i];
     const Similarity similarity = tolerance.compare(left, right);
     worst = std::max(worst, similarity);
-    uninitialised |= left.uninitialised || right.uninitialised;
+    const bool is_garbage = may_hold_garbage(left) || may_hold_garbage(right);
+    uninitialised |= is_garbage;
     if (similarity <= Similarity::Close || !same_op || a.inputs.size() != b.inputs.size()) continue;
     difference.input = i;
     difference.equal_inputs = false;
-    const bool differs =
-        similarity == Similarity::Different && !left.uninitialised && !right.uninitialised;
+    const bool differs = similarity == Similarity::Different && !is_garbage;
     if (!blame_changes(left, right, tolerance, difference)) {
       if (!differs) continue;
       difference.kind = cause_of_input(left, right);
@@ -80,10 +89,10 @@ Difference find_kind(const Node& a, const Node& b, Tolerance tolerance) {
     difference.only_b |= difference.kind == DiffKind::OtherOp;
   } else if (!same_call) {
     difference.kind = DiffKind::Argument;
-  } else if (a.draws_random_numbers) {
-    difference.kind = DiffKind::Random;
   } else if (uninitialised) {
     difference.kind = DiffKind::Uninitialised;
+  } else if (a.draws_random_numbers) {
+    difference.kind = DiffKind::Random;
   } else if (a.op->is(Op::kBringsData) || (a.is_view() && inputs > 0 && !a.inputs[0]->known)) {
     // A view computes nothing, so the difference must already have been in its base.
     difference.kind = cause_of_input(*a.results[0].state, *b.results[0].state);

@@ -301,12 +301,11 @@ void DifferenceTracker::add_differing(const Node& a, const Node& b,
   const size_t first = std::ranges::find(results, Similarity::Different) - results.begin();
   const TensorState& left = *a.results[first].state;
   std::shared_ptr<RootCause> root = inherited_root(a, b, tolerance_);
-  const bool own_cause =
-      root && root->difference.kind == DiffKind::Uninitialised && a.arguments != b.arguments;
-  const bool is_new = !root || own_cause;
+  // Garbage in one input does not excuse another op, another argument or another input.
+  const bool is_new = !root || (root->difference.kind == DiffKind::Uninitialised &&
+                                find_cause(a, b, tolerance_).kind != DiffKind::Uninitialised);
   if (is_new) {
     Difference difference = find_cause(a, b, tolerance_);
-    if (own_cause) difference = {DiffKind::Argument, a.id, b.id};
     difference.distance = distance(left, *b.results[first].state);
     if (write_to_other_parts(a, b) && tolerance_.accepts(left, *b.results[0].state))
       difference = {DiffKind::OtherPlace, a.id, b.id};

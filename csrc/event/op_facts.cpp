@@ -60,10 +60,11 @@ constexpr Row kTable[] = {
     "aten::_foreach_* _fused_adam _fused_adamw _fused_sgd _fused_adagrad "
     "_amp_foreach_non_finite_check_and_unscale"},
 
-  // Packed bits in a floating-point dtype, and the state of a generator.
+  // Packed bits in a floating-point dtype, the state of a generator, and a logsumexp.
   {Fact::OpaqueResult,
     "_cslt_compress _sparse_semi_structured_tile _sparse_semi_structured_apply "
-    "_cudnn_init_dropout_state"},
+    "_cudnn_init_dropout_state _flash_attention_forward_no_dropout_inplace "
+    "_cudnn_attention_forward_no_dropout_inplace"},
   // Attention's logsumexp is +Inf or -Inf in a masked row, and efficient attention pads it with
   // +Inf. Its seeds are unwritten without dropout. CTC's log_alpha is -Inf for a state that cannot
   // be reached. The last bag_size is unwritten with include_last_offset, and so is total_weight
@@ -74,10 +75,11 @@ constexpr Row kTable[] = {
     "_flash_attention_forward _efficient_attention_forward _cudnn_attention_forward _ctc_loss "
     "_embedding_bag _embedding_bag_forward_only nll_loss2d_forward "
     "_sparse_semi_structured_tile _sparse_semi_structured_apply"},
-  // The library's reserve.
+  // The library's reserve, and the gradient of a bias, which XPU allocates but does not compute.
   {Fact::OpaqueFourth,
     "_cudnn_rnn miopen_rnn cudnn_batch_norm _batch_norm_with_update "
-    "_batch_norm_with_update_functional"},
+    "_batch_norm_with_update_functional "
+    "_scaled_dot_product_fused_attention_overrideable_backward"},
   {Fact::TakesOpaque,
     "_scaled_dot_product_flash_attention_backward _scaled_dot_product_efficient_attention_backward "
     "_scaled_dot_product_cudnn_attention_backward "
@@ -89,7 +91,8 @@ constexpr Row kTable[] = {
   {Fact::StopsAtLastOffset,
     "_grouped_mm _scaled_grouped_mm _scaled_grouped_mm_v2 _flash_attention_forward "
     "_flash_attention_backward _efficient_attention_forward _efficient_attention_backward "
-    "_cudnn_attention_forward _cudnn_attention_backward"},
+    "_cudnn_attention_forward _cudnn_attention_backward "
+    "_flash_attention_forward_no_dropout_inplace _cudnn_attention_forward_no_dropout_inplace"},
 
   {Fact::WritesAtIndices, "index_put_ _index_put_impl_"},
   {Fact::WritesSlices, "index_copy_ index_fill_ index_add_ index_reduce_ embedding_renorm_"},
@@ -158,7 +161,10 @@ constexpr Row kTable[] = {
   {Fact::Collective, "c10d::* _c10d_functional::* _c10d_functional_autograd::* symm_mem::*"},
   {Fact::Local,
     "c10d::check_for_nan _c10d_functional::_wrap_tensor_autograd symm_mem::_async_input_mm "
-    "symm_mem::memset32_ symm_mem::stream_write_value32_ symm_mem::_rendezvous"},
+    "symm_mem::memset32_ symm_mem::stream_write_value32_ symm_mem::_rendezvous "
+    "symm_mem::nvshmem_put symm_mem::nvshmem_put_with_signal symm_mem::nvshmem_wait_for_signal "
+    "symm_mem::nccl_put symm_mem::nccl_put_with_signal symm_mem::nccl_put_signal "
+    "symm_mem::nccl_wait_for_signal symm_mem::nccl_wait_signal"},
   {Fact::AwaitsSignals,
     "symm_mem::_async_input_mm symm_mem::nvshmem_wait_for_signal symm_mem::nccl_wait_for_signal "
     "symm_mem::nccl_wait_signal"},
@@ -228,6 +234,7 @@ constexpr Row kTable[] = {
     "_scaled_dot_product_fused_attention_overrideable "
     "_scaled_dot_product_fused_attention_overrideable_backward "
     "_scaled_dot_product_attention_math_for_mps scaled_dot_product_attention "
+    "_flash_attention_forward_no_dropout_inplace _cudnn_attention_forward_no_dropout_inplace "
     "_native_multi_head_attention"},
   {Fact::NeedsUnitRange, "acos asin atanh erfinv"},
   {Fact::InfiniteAtRangeEnd, "atanh erfinv logit"},

@@ -96,7 +96,7 @@ enum class Fact : uint8_t {
 
   // Collectives.
   Collective,
-  Local,          // it shares a namespace with collectives, but involves no other rank
+  Local,          // it shares a namespace with collectives, but brings no values from another rank
   Waits,          // its tensors get their values only now
   AwaitsSignals,  // its kernel runs until work that is queued after it has signalled
   NamesItsGroup,  // all the ranks of its argument group_name make it

@@ -54,8 +54,9 @@ std::pair<const TensorInfo*, size_t> offsets_for(const Call& call, size_t result
   }
   // Packed sequences end in [tokens, heads, features]. A backward op returns three gradients.
   if (rank < 3 || result > 2) return {};
-  return {result == 0 ? tensor_named(call, {"cum_seq_q", "cu_seqlens_q"})
-                      : tensor_named(call, {"cum_seq_k", "cu_seqlens_k"}),
+  const bool is_of_queries = result == 0 || call.results[result].tensor.written;
+  return {is_of_queries ? tensor_named(call, {"cum_seq_q", "cu_seqlens_q"})
+                        : tensor_named(call, {"cum_seq_k", "cu_seqlens_k"}),
           rank - 3};
 }
 

@@ -57,7 +57,7 @@ class ResultRing {
  public:
   static constexpr uint64_t kStamp = 0x5354414d50454421;
   // No wait for a device takes longer, since the device may be waiting for the waiter.
-  static constexpr std::chrono::milliseconds kPatience{5000};
+  static constexpr std::chrono::seconds kPatience{5};
 
   // Where the device must write a pending read. It writes kStamp last.
   struct Address {

@@ -212,8 +212,8 @@ RunningCall* enter(ThreadState& thread, const OutsideOp& op, c10::ArrayRef<c10::
   });
 }
 
-void after_launch(const RunningCall& outermost) {
-  for (const RunningCall* running = &outermost; running != nullptr; running = running->inner) {
+void after_launch(RunningCall& outermost) {
+  for (RunningCall* running = &outermost; running != nullptr; running = running->inner) {
     if (running->sink == nullptr || !running->accelerator) continue;
     const Op& op = *running->call.op;
     if (op.is(Op::kTorchKernel) && !ignores_values(op)) note_kernel_launched();

@@ -22,7 +22,7 @@ RunningCall* enter(ThreadState& thread, const c10::OperatorHandle& op, c10::Disp
 RunningCall* enter(ThreadState& thread, const OutsideOp& op, c10::ArrayRef<c10::IValue> arguments);
 // Call it when the op has returned. With `sync` it waits for the device, and throws the device's
 // error.
-void after_launch(const RunningCall& outermost);
+void after_launch(RunningCall& outermost);
 void leave(RunningCall& outermost, CallValues& results);
 // Does both of those, for a caller that cannot throw.
 void leave_after_waiting(RunningCall& running, c10::ArrayRef<c10::IValue> results);

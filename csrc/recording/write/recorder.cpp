@@ -153,8 +153,13 @@ bool Recorder::take_live_storages(std::span<const uint64_t> sorted_storages) {
 }
 
 void Recorder::flush() {
-  const auto lock = lock_if_flushable();
+  auto lock = lock_if_flushable();
   if (!lock) return;
+  // The device may be waiting for this recorder's own thread.
+  const auto awaited = pending_;
+  lock.unlock();
+  for (const auto& late : awaited) late->wait(stats::Wait::AtEnd);
+  lock.lock();
   now_ns_ = now_ns();
   collect(stats::Wait::AtEnd);
 }

@@ -118,8 +118,13 @@ std::optional<Death> death_without_exception(const Process& process) {
   const bool was_killed = exit.kind == ProcessExit::Kind::Killed;
   if (process.has_timed_out()) {
     // A launcher kills the other ranks at once, which may be before their next heartbeat.
-    return Death{std::move(finding), false, exit.alive_ns - model::kShortestHangNs, exit.thread, {},
-                 "timed out",        true};
+    return Death{.finding = std::move(finding),
+                 .is_own_fault = false,
+                 .time_ns = exit.alive_ns - model::kShortestHangNs,
+                 .thread = exit.thread,
+                 .message = {},
+                 .brief = "timed out",
+                 .is_hang = true};
   }
   // gloo aborts when a peer sends it more than it expects.
   const bool may_be_backends =

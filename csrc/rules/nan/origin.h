@@ -69,13 +69,11 @@ struct Origin {
   // The values may be left over from an allocation, or code outside the dispatcher may have written
   // them.
   bool ambiguous = false;
-  // The op leaves the end of its result unwritten, as it is documented to, and the values are
-  // there.
-  bool is_past_last_offset = false;
-  bool is_in_worker = false;  // of the process to which it did harm
-  bool is_metric = false;     // 0/0 or the mean of nothing, computed outside any module
-  bool is_ignored = false;    // by `ignore=`
-  bool is_familiar = false;   // its line has been an origin in an earlier step, and did no harm
+  bool is_past_last_offset = false;  // see Fact::StopsAtLastOffset
+  bool is_in_worker = false;         // of the process to which it did harm
+  bool is_metric = false;            // 0/0 or the mean of nothing, computed outside any module
+  bool is_ignored = false;           // by `ignore=`
+  bool is_familiar = false;  // its line has been an origin in an earlier step, and did no harm
   mutable bool was_examined = false;  // with isnan() or the like, so the program expects it
   bool is_in_trimmed = false;         // `keep` has dropped the start of its recording
   std::filesystem::path recording;

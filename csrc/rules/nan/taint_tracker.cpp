@@ -301,7 +301,7 @@ void TaintTracker::propagate(const Context& context) {
   const bool arrives = call.op->is(Op::kBringsData);
   if (call.op->is(Op::kCollective)) return end_collective(call);
   if (call.op->is(Op::kView | Op::kDelegates) && !arrives) return;
-  const bool computes = !model::is_backward(call) && !is_copy(*call.op);
+  const bool computes = call.where.phase != Phase::Backward && !is_copy(*call.op);
   // The inputs may have got their statistics only now. Skip those that a custom op has written to
   // without declaring it, because their statistics from its start are out of date.
   for (const Value& argument : call.arguments) {
@@ -530,6 +530,9 @@ TaintTracker::Taints TaintTracker::explain(const Context& context, size_t positi
                                      !listener_.was_reported(*inf->origin));
   const auto source_of = [&](size_t kind) -> Taint {
     if (kind == kNan) return came_in[kNan] || nan_is_new ? came_in[kNan] : inf;
+    // A mask gives attention's gradients zeros, so an Inf among them has overflowed.
+    if (masked && call.op->has(Fact::Attention) && call.where.phase == Phase::Backward)
+      return nullptr;
     // If the result has both signs of Inf, a mask explains only its own sign.
     if (masked && !came_in[kind] && counts[kPosInf] > 0 && counts[kNegInf] > 0) return nullptr;
     return inf ? better(came_in[kind], inf) : came_in[kNan];

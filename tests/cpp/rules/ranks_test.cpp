@@ -108,4 +108,22 @@ TEST_CASE("a rank that has waited as long before is not stuck") {
 }
 
 }  // namespace
+TEST_CASE("a rank is used to the waits that follow its collectives, wherever the host blocks") {
+  const auto is_stuck_after_slow = [](const char* name) {
+    model::Rank rank{.exit = {.kind = recording::ProcessExit::Kind::Running}};
+    const Call collective{
+        .op = &Op::intern(Symbol("c10d::allreduce_"), Symbol("CUDA"), Op::kCollective),
+        .group = {Symbol("0")}};
+    rank.last.begin(collective);
+    rank.last.begin(collective);
+    Call slow{.op = &Op::intern(Symbol(name), Symbol("CUDA"), 0), .time_ns = 1};
+    rank.last.begin(slow);
+    slow.time_ns = 10 * kSecondNs;
+    rank.last.begin(slow);
+    rank.exit.alive_ns = 25 * kSecondNs;
+    return rank.is_stuck();
+  };
+  CHECK((!is_stuck_after_slow("aten::item") && is_stuck_after_slow("aten::mm")));
+}
+
 }  // namespace simple_trace::rules

@@ -1,5 +1,7 @@
 """What CUDA has, on any accelerator: graphs, autocast, few submissions, and waits that end."""
 
+import re
+
 import pytest
 import torch
 import torch_simple_trace as st
@@ -153,6 +155,31 @@ def test_a_cast_that_keeps_the_range_is_not_read():
 )
 def test_the_origin_is_found_across_such_a_cast(code, heading):
     assert heading in messages(on_device(CASTS.format(code)))[0]
+
+
+def test_random_programs_have_the_same_findings_whether_or_not_their_casts_are_read():
+    # With an output, every result is read.
+    done = on_device("""
+        import random, sys
+
+        casts = [torch.Tensor.bfloat16, torch.Tensor.float, torch.Tensor.half, torch.Tensor.clone]
+        others = [torch.log, torch.exp, torch.neg, torch.Tensor.neg_, torch.Tensor.t, torch.square]
+        others += [lambda x: x * 1.7e38, lambda x: x - x, lambda x: x[1:], torch.nan_to_num]
+        start = torch.linspace(1, 2, 40).view(8, 5).to("late")
+        for options in {}, {"output": "run.trace"}:
+            draw = random.Random(0)
+            for _ in range(150):
+                with st.simple_trace(nan=True, **options):
+                    x = start.neg().neg()
+                    for _ in range(4):
+                        x = draw.choice(casts)(draw.choice(others)(x))
+                    x.float().sum().item()
+            print("simple-trace: end", file=sys.stderr)
+    """)
+    inferred, read, _ = re.sub(r" \(#\d+\)", "", "\n".join(messages(done))).split(
+        "simple-trace: end"
+    )
+    assert inferred.strip() == read.strip() and inferred.count("made by") > 50
 
 
 WAITING = {

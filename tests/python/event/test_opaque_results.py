@@ -63,6 +63,9 @@ RESULTS = {
     "_scaled_dot_product_cudnn_attention": {1: logsumexp(-math.inf), **SEEDS_AT_6},
     "_cudnn_attention_forward": {1: logsumexp(-math.inf), **SEEDS_AT_6},
     "_scaled_dot_product_fused_attention_overrideable": SEEDS_AT_6,
+    "_scaled_dot_product_fused_attention_overrideable_backward": {3: packed_bits},
+    "_flash_attention_forward_no_dropout_inplace": {0: logsumexp(math.inf)},
+    "_cudnn_attention_forward_no_dropout_inplace": {0: logsumexp(-math.inf)},
     "_ctc_loss": {1: logsumexp(-math.inf)},
     "_embedding_bag": {2: bag_size},
     "_embedding_bag_forward_only": {2: bag_size},
@@ -279,6 +282,28 @@ def test_an_inf_in_a_second_result_counts_once_the_forward_pass_uses_it():
     assert "0 * inf" in found["report"]
 
 
+def test_an_overflow_in_attentions_backward_op_is_not_blamed_on_the_mask():
+    class Attention(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(context, gradient):
+            return backward_op(grad_out_=gradient, attn_bias=mask)[0]
+
+    name = "_scaled_dot_product_efficient_attention_backward"
+    overflows = {0: lambda: torch.tensor([1, 1, 1, math.inf])}
+    with (
+        op_returning(name, overflows) as backward_op,
+        st.simple_trace(nan=True, output="run.trace"),
+    ):
+        mask, x = torch.full((4,), -math.inf), torch.ones(4, requires_grad=True)
+        Attention.apply(x).sum().backward()
+        x.grad.norm().item()
+    assert [one["at"]["op"] for one in findings("run.trace")] == [f"aten::{name}"]
+
+
 def grouped_product(left, right, offsets, *others):
     result = Memory.unwritten(left.size(-2), right.size(-1))
     for group, (start, end) in enumerate(
@@ -358,6 +383,22 @@ def test_rows_past_the_last_offset_are_no_finding_and_no_difference(layer, capfd
         assert (diff()["first_difference"], diff()["incomplete"]) == (None, None)
         record(program)
     assert first() == ("argument", "mul.Tensor", "mul.Tensor")
+
+
+@pytest.mark.parametrize("kind", ["weights", "other_op", "argument"])
+def test_a_real_difference_is_found_among_values_that_were_computed_from_those_rows(kind):
+    def program(is_b):
+        Memory.differs_in(is_b)
+        differs = kind if is_b else None
+        offsets = torch.tensor([2, 5], dtype=torch.int32)
+        hidden = apply(torch.ones(8, 4), offsets).mul(3 if differs == "argument" else 2)
+        hidden = hidden.sqrt() if differs == "other_op" else hidden.log()
+        hidden.mm(weights[differs == "weights"])[:5].sum().item()
+
+    weights = [torch.full((4, 4), number, requires_grad=True) for number in (1.0, 2.0)]
+    with rows_of_groups() as apply:
+        record(program)
+    assert first()[0] == kind
 
 
 @with_offsets

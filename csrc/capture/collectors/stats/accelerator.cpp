@@ -58,10 +58,10 @@ bool wait_with_patience(const c10::Stream& stream, std::function<void()> synchro
     (*waiter)();
   };
   if (finish_on_another_thread(wait, stats::ResultRing::kPatience)) return true;
-  report_later(c10::str("a stream of ", stream.device(),
-                        " has not finished for 5 s, so the tracer does not wait for it again "
-                        "until it has; meanwhile its statistics and errors may come late or not "
-                        "at all"));
+  report_later(c10::str("a stream of ", stream.device(), " has not finished for ",
+                        stats::ResultRing::kPatience.count(),
+                        " s, so the tracer does not wait for it again until it has; meanwhile its "
+                        "statistics and errors may come late or not at all"));
   lock.lock();
   abandoned[stream] = waiter;
   return false;
@@ -108,10 +108,11 @@ bool wait_for_stream(const c10::Stream& stream) {
   return wait_with_patience(stream, [stream] { stream.synchronize(); });
 }
 
-void wait_after_op(const RunningCall& running) {
+void wait_after_op(RunningCall& running) {
   if (!may_wait_for(running)) return;
   const DeviceAccess access(*running.accelerator);
-  if (access.obstacle() == Gap::None) wait_for_stream(current_stream(*running.accelerator));
+  if (access.obstacle() == Gap::None && !wait_for_stream(current_stream(*running.accelerator)))
+    running.copies_late = true;
 }
 
 bool finish_stream(const c10::Stream& stream, stats::Wait how) {
@@ -164,15 +165,17 @@ void note_device_error() {
 }
 
 void note_error_of(const RunningCall& running) {
-  try {
-    const std::optional<c10::Device>& device = running.accelerator;
-    if (const DeviceAccess access(device.value_or(c10::kCPU)); access.obstacle() == Gap::None) {
-      current_stream(*device).query();  // a device that has failed raises here too
-      return;
+  const auto is_at_work = [](c10::Device device) {
+    try {
+      const DeviceAccess access(device);
+      if (access.obstacle() == Gap::None) current_stream(device).query();
+      return access.obstacle() == Gap::None;
+    } catch (const std::exception&) {
+      return false;  // once CUDA has failed, every call does
     }
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): that is the answer
-  }
-  note_device_error();
+  };
+  const std::optional<c10::Device>& device = running.accelerator;
+  if (!device || !device->is_cuda() || !is_at_work(*device)) note_device_error();
 }
 
 void watch_ring(stats::ResultRing& ring) {

@@ -40,11 +40,11 @@ class DeviceAccess {
 // that this thread has yet to queue, so after ResultRing::kPatience it gives up and returns false.
 bool wait_for_stream(const c10::Stream& stream);
 // For `sync`. It does nothing if a DeviceAccess would refuse.
-void wait_after_op(const RunningCall& running);
+void wait_after_op(RunningCall& running);
 // See stats::ReadStream::finish.
 bool finish_stream(const c10::Stream& stream, stats::Wait how);
-// Whether a collective's kernel called it. A kernel of ours in there could wait for a processor
-// that the collective keeps until its next op has run.
+// Whether a collective's kernel called it. That may fill the GPU with a kernel that spins until a
+// later op signals, so a kernel of ours in front of that op would never run.
 bool is_inside_collective(const RunningCall& running);
 // False if its stream cannot go on before the program has queued more work.
 bool may_wait_for(const RunningCall& running);

@@ -125,8 +125,7 @@ bool has_values(RunningCall& running, const DescribedTensor& result, bool is_rea
   entry->as_source = {};
   // An op may hand one of its arguments back among its opaque results.
   if (awaits == Awaits::Opaque && !is_new && !info.written) return false;
-  // A custom op may return what a collective or a copy inside it has yet to fill, or what is
-  // opaque.
+  // A custom op may return what an op inside it has left opaque, or has yet to fill.
   const bool custom = !op.is(Op::kTorchKernel | Op::kOverwrites);
   if (awaits == Awaits::Nothing && custom &&
       (entry->is_in_flight() || (entry->awaits == Awaits::Opaque && !info.written)))
