@@ -65,5 +65,5 @@ def _trace_xpu_graphs(graphs: Any) -> None:
 
 @adapts("torch.accelerator.graphs", otherwise=_OTHERWISE)
 def _trace_accelerator_graphs(graphs: Any) -> None:
-    _trace_replays(graphs.Graph, lambda: torch._C._accelerator_getAccelerator().type)
+    _trace_replays(graphs.Graph, lambda: str(torch.accelerator.current_accelerator()))
     _count_captures(graphs.Graph)
