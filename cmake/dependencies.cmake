@@ -35,8 +35,10 @@ endfunction()
 simple_trace_use_headers(spdlog TARGET spdlog::spdlog
   REPOSITORY gabime/spdlog TAG v1.15.3 INCLUDE include DEBIAN libspdlog-dev)
 target_compile_definitions(simple_trace_spdlog INTERFACE FMT_HEADER_ONLY=1)
-if(TARGET spdlog::spdlog AND TARGET fmt::fmt)
-  # A packaged spdlog may leave out its copy of fmt.
+# A packaged spdlog may leave out its copy of fmt.
+if(SIMPLE_TRACE_HEADERS AND NOT EXISTS "${SIMPLE_TRACE_HEADERS}/spdlog/fmt/bundled")
+  target_compile_definitions(simple_trace_spdlog INTERFACE SPDLOG_FMT_EXTERNAL=1)
+elseif(TARGET spdlog::spdlog AND TARGET fmt::fmt)
   get_target_property(spdlog_definitions spdlog::spdlog INTERFACE_COMPILE_DEFINITIONS)
   list(FILTER spdlog_definitions INCLUDE REGEX FMT_EXTERNAL)
   target_compile_definitions(simple_trace_spdlog INTERFACE ${spdlog_definitions})
