@@ -33,7 +33,7 @@ CHOSEN = [
 ]
 SIMULATED_COUNT = getattr(ctypes.CDLL(None), "simulated_gpu_count", None)
 IS_REAL = SIMULATED_COUNT is None
-# The number of launches does not depend on the sizes, and the simulation is slow.
+# The number of launches hardly depends on the sizes, and the simulation is slow.
 WIDTH, WORDS, BATCH, LENGTH = (768, 50304, 8, 1024) if IS_REAL else (192, 512, 2, 128)
 HEADS, LAYERS = WIDTH // 64, 12
 LAUNCH_TARGETS = {"nan": 1.6, "check": 1.6}
