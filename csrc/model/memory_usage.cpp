@@ -10,6 +10,15 @@ constexpr size_t kMostNewest = 1024;
 // Keeps the sums of a damaged recording from overflowing.
 constexpr int64_t kMostBytesAlive = int64_t{1} << 60;
 
+// `keep` may cut off the start of a restatement, so that some old storages are heard of only in the
+// next. They were part of every level so far, and are no growth.
+void count_as_old(MemoryUsage::Line& line, int64_t bytes) {
+  for (int64_t* level : {&line.growth.first_bytes, &line.highest, &line.after_last_iteration})
+    *level += bytes;
+  ++line.growth.first_storages;
+  ++line.storages_after_last_iteration;
+}
+
 }  // namespace
 
 bool MemoryUsage::add(const Call& call) {
@@ -61,6 +70,7 @@ void MemoryUsage::apply(const MemoryChange& change, const Call& call) {
     if (account.device->bytes + account.device->borrowed > kMostBytesAlive) return;
     storages_[change.serial] = {&account, change.bytes};
     book(account, change.bytes, 1);
+    if (change.is_restated) count_as_old(*account.line, change.bytes);
     if (!change.is_restated && newest_.size() < kMostNewest) newest_.push_back(change.serial);
     if (Call& latest = account.line->latest; !change.is_restated || latest.op == nullptr) {
       latest.take_head_of(call);

@@ -67,5 +67,19 @@ TEST_CASE("a free that overtakes the news of its storage still counts") {
   CHECK(memory.devices().at("cpu").bytes == 0);
 }
 
+TEST_CASE("an old storage that is restated late is no growth") {
+  MemoryUsage memory;
+  for (uint64_t step = 1; step < 20; ++step) {
+    Call call = call_in_step(static_cast<int64_t>(step));
+    call.memory = {{MemoryChange::Kind::Made, step, 100, Symbol("cpu"), &site_at(1)}};
+    if (step == 10) {
+      call.memory.push_back({MemoryChange::Kind::Made, 99, 5000, Symbol("cpu"), &site_at(1)});
+      call.memory.back().is_restated = true;
+    }
+    memory.add(call);
+  }
+  CHECK(memory.growing(3).at(0)->bytes_per_iteration() == 100);
+}
+
 }  // namespace
 }  // namespace simple_trace::model
