@@ -302,10 +302,12 @@ void DifferenceTracker::add_differing(const Node& a, const Node& b,
   const TensorState& left = *a.results[first].state;
   std::shared_ptr<RootCause> root = inherited_root(a, b, tolerance_);
   // Garbage in one input does not excuse another op, another argument or another input.
-  const bool is_new = !root || (root->difference.kind == DiffKind::Uninitialised &&
-                                find_cause(a, b, tolerance_).kind != DiffKind::Uninitialised);
+  std::optional<Difference> cause;
+  if (!root || root->difference.kind == DiffKind::Uninitialised)
+    cause = find_cause(a, b, tolerance_);
+  const bool is_new = cause && (!root || cause->kind != DiffKind::Uninitialised);
   if (is_new) {
-    Difference difference = find_cause(a, b, tolerance_);
+    Difference& difference = *cause;
     difference.distance = distance(left, *b.results[first].state);
     if (write_to_other_parts(a, b) && tolerance_.accepts(left, *b.results[0].state))
       difference = {DiffKind::OtherPlace, a.id, b.id};

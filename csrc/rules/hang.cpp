@@ -189,8 +189,8 @@ std::vector<int> ranks_that_timed_out(const Job& job) {
   return ranks;
 }
 
-void add_details(Finding& finding, const Job& job, const Waits& waits) {
-  const std::vector<int> timed_out = ranks_that_timed_out(job);
+void add_details(Finding& finding, const Job& job, const Waits& waits,
+                 const std::vector<int>& timed_out) {
   if (!timed_out.empty()) {
     finding.add("ended", fmt::format("another thread aborted {}, as a watchdog does at a timeout",
                                      name_of(timed_out)));
@@ -260,7 +260,7 @@ std::optional<Finding> find_hang(const Job& job) {
   if (waits.empty()) {
     std::optional<Finding> silence =
         timed_out.empty() ? find_silence(job) : hang_in_wait(job, timed_out);
-    if (silence) add_details(*silence, job, waits);
+    if (silence) add_details(*silence, job, waits, timed_out);
     return silence;
   }
 
@@ -282,7 +282,7 @@ std::optional<Finding> find_hang(const Job& job) {
                                                   : "Possible hang",
                                 waits_text(waits, job));
   if (!finding.certain) finding.add("cause", "unproven: the rank that is awaited may only be slow");
-  add_details(finding, job, waits);
+  add_details(finding, job, waits, timed_out);
   return finding;
 }
 
