@@ -89,6 +89,11 @@ class Interceptor(TorchFunctionMode):
             yield
 
 
+def encoder_of(model: nn.Module) -> list[str]:
+    """Its path, if there is one. generate() calls it without the model around it."""
+    return [path for path, _ in model.named_modules() if path in ("encoder", "model.encoder")]
+
+
 def places_for(edit: Edit, subject: Subject) -> list[Place]:
     """Runs the subject, which must not be used afterwards."""
     places: dict[Place, None] = {}
@@ -99,12 +104,9 @@ def places_for(edit: Edit, subject: Subject) -> list[Place]:
             places[place] = None
         return result
 
-    # generate() calls T5's encoder without the model around it.
     with contextlib.ExitStack() as watches:
-        for outermost in ["", "encoder"] if subject.name == "T5" else [""]:
-            interceptor = Interceptor(visit)
-            if outermost == "" or subject.task == "generate":
-                watches.enter_context(interceptor.watching(subject.model, outermost))
+        for outermost in ["", *encoder_of(subject.model)] if subject.task == "generate" else [""]:
+            watches.enter_context(Interceptor(visit).watching(subject.model, outermost))
         subject.run()
     return list(places)
 

@@ -1,144 +1,177 @@
-"""The programs that get mutated: small real models in training, inference and generation."""
+"""The programs that get compared: real models in training, inference and generation."""
 
-import importlib
-from collections.abc import Callable
-from dataclasses import dataclass
+import io
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
+from architectures import ARCHITECTURES, BATCH, LENGTH, Architecture, Batch, library
 from torch import Tensor
 
-# Its configurations take more arguments than they declare.
-transformers: Any = importlib.import_module("transformers")
 
-VOCABULARY, WIDTH, HEADS, LENGTH, BATCH = 96, 32, 4, 8, 4
-# Large enough that generation does not just repeat one token.
-SPREAD = 0.2
+def print_a_loss(outputs: list[Tensor]) -> None:
+    losses = [-output.float().log_softmax(-1)[..., 0].flatten() for output in outputs]
+    torch.cat(losses).mean().item()
 
 
-def gpt2(dropout: float) -> Any:
-    config = transformers.GPT2Config(
-        vocab_size=VOCABULARY,
-        n_embd=WIDTH,
-        n_layer=2,
-        n_head=HEADS,
-        initializer_range=SPREAD,
-        bos_token_id=1,
-        eos_token_id=2,
-        **dict.fromkeys(["attn_pdrop", "embd_pdrop", "resid_pdrop"], dropout),
-    )
-    return transformers.GPT2LMHeadModel(config)
+def take_an_argmax(outputs: list[Tensor]) -> None:
+    for output in outputs:
+        output.argmax(-1).tolist()
 
 
-def llama(dropout: float) -> Any:
-    config = transformers.LlamaConfig(
-        vocab_size=VOCABULARY,
-        hidden_size=WIDTH,
-        intermediate_size=2 * WIDTH,
-        num_hidden_layers=2,
-        num_attention_heads=HEADS,
-        num_key_value_heads=2,
-        initializer_range=SPREAD,
-        attention_dropout=dropout,
-    )
-    return transformers.LlamaForCausalLM(config)
+def save(outputs: list[Tensor]) -> None:
+    torch.save(outputs, io.BytesIO())
 
 
-def bert(dropout: float) -> Any:
-    config = transformers.BertConfig(
-        vocab_size=VOCABULARY,
-        hidden_size=WIDTH,
-        intermediate_size=2 * WIDTH,
-        num_hidden_layers=2,
-        num_attention_heads=HEADS,
-        initializer_range=SPREAD,
-        hidden_dropout_prob=dropout,
-        attention_probs_dropout_prob=dropout,
-    )
-    return transformers.BertForMaskedLM(config)
+class EndingError(Exception):
+    pass
 
 
-def t5(dropout: float) -> Any:
-    config = transformers.T5Config(
-        vocab_size=VOCABULARY,
-        d_model=WIDTH,
-        d_kv=WIDTH // HEADS,
-        d_ff=2 * WIDTH,
-        num_layers=2,
-        num_heads=HEADS,
-        dropout_rate=dropout,
-        initializer_factor=2.0,
-        decoder_start_token_id=0,
-    )
-    return transformers.T5ForConditionalGeneration(config)
+def fail(outputs: list[Tensor]) -> None:
+    try:
+        outputs[-1].flatten().dot(outputs[-1].new_ones(1))
+    except RuntimeError:
+        raise EndingError from None
 
 
-def resnet(dropout: float) -> Any:
-    config = transformers.ResNetConfig(
-        embedding_size=8, hidden_sizes=[8, 16], depths=[2, 2], layer_type="basic", num_labels=5
-    )
-    return transformers.ResNetForImageClassification(config)
-
-
-MODELS: dict[str, Callable[[float], Any]] = {
-    "GPT-2": gpt2,
-    "Llama": llama,
-    "BERT": bert,
-    "T5": t5,
-    "ResNet": resnet,
+# What a program does with its outputs. Only the last one keeps them.
+ENDINGS: dict[str, Callable[[list[Tensor]], object]] = {
+    "prints a loss": print_a_loss,
+    "takes an argmax": take_an_argmax,
+    "saves": save,
+    "raises": fail,
+    "keeps": lambda outputs: outputs,
 }
-PROGRAMS = [(name, task) for name in MODELS for task in ("training", "inference")] + [
-    (name, "generate") for name in ("GPT-2", "Llama", "T5")
+PROGRAMS = [
+    (name, task)
+    for name, architecture in ARCHITECTURES.items()
+    for task in ["training", "inference"] + ["generate"] * architecture.generates
 ]
 
 
 @dataclass
 class Subject:
-    """One program with its model and data. A change may edit any field before it runs."""
+    """One program with its model and data. A variation may edit any field before it runs."""
 
-    name: str
+    architecture: Architecture
     task: str
     model: Any
-    batch: dict[str, Tensor]
+    batch: Batch
     seed: int
     parts: int = 1
     foreach: bool = False
     use_cache: bool = True
+    autocast: bool = False
+    compiled: Any = None
+    prepare: Callable[[], object] = lambda: None  # it is traced too
+    # The logits or samples that the model has computed, and in training the gradients, if asked.
+    seen: list[Tensor] | None = field(default=None, repr=False)
 
     @classmethod
     def make(cls, name: str, task: str, seed: int) -> "Subject":
         torch.manual_seed(seed)
-        model = MODELS[name](0.1 * (seed % 2)).train(task == "training")
-        if name == "ResNet":
-            images = torch.randn(BATCH, 3, 32, 32)
-            batch = {"pixel_values": images, "labels": torch.randint(5, (BATCH,))}
-        else:
-            tokens = torch.randint(3, VOCABULARY, (BATCH, LENGTH))
-            mask = torch.ones_like(tokens)
-            mask[0, : seed % 3] = 0
-            batch = {"input_ids": tokens, "attention_mask": mask, "labels": tokens.flip(1)}
+        architecture = ARCHITECTURES[name]
+        model, batch = architecture.make(), architecture.inputs()
+        if "attention_mask" in batch and task != "training":
+            padding = slice(seed % 3) if task == "generate" else slice(LENGTH - seed % 3, None)
+            batch["attention_mask"][0, padding] = 0
         if task == "generate":
-            del batch["labels"]
-        return cls(name, task, model, batch, seed)
+            batch.pop("decoder_input_ids", None)
+        # Half of the training runs have no dropout, so that the variations apply to them.
+        return cls(architecture, task, model.train(task == "training" and seed % 2 == 0), batch, seed)
 
     def run(self) -> list[Tensor]:
-        """Returns the program's results without reading them, which is the hard case."""
+        self.prepare()
         torch.manual_seed(self.seed)
-        if self.task == "generate":
-            options = {"max_new_tokens": 4, "min_new_tokens": 4, "use_cache": self.use_cache}
-            return [self.model.generate(**self.batch, **options, pad_token_id=0)]
-        if self.task == "inference":
-            with torch.no_grad():
-                return [torch.cat([self.model(**part).logits for part in self.split_batch()])]
-        weights = list(self.model.parameters())
-        optimizer = torch.optim.SGD(weights, lr=0.05, momentum=0.9, foreach=self.foreach)
-        for _ in range(2):
-            optimizer.zero_grad()
-            for part in self.split_batch():
-                (self.model(**part).loss / self.parts).backward()
-            optimizer.step()
-        return weights
+        with torch.set_grad_enabled(self.task == "training"):
+            if self.task == "generate":
+                return [self.generate()]
+            if self.task == "inference":
+                return [self.forward(part) for part in self.split_batch()]
+            return self.train()
 
-    def split_batch(self) -> list[dict[str, Tensor]]:
-        chunks = {key: value.chunk(self.parts) for key, value in self.batch.items()}
-        return [{key: chunks[key][part] for key in chunks} for part in range(self.parts)]
+    def forward(self, batch: Batch) -> Tensor:
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.autocast):
+            result = (self.compiled or self.model)(**batch)
+        output: Tensor = result if isinstance(result, Tensor) else result[0]
+        if "attention_mask" in batch and "decoder_input_ids" not in batch:
+            output = output[batch["attention_mask"].bool()]
+        if self.seen is not None:
+            self.seen.append(output.detach())
+        return output
+
+    def generate(self) -> Tensor:
+        result = self.model.generate(
+            **self.batch,
+            max_new_tokens=4,
+            num_beams=1 + (self.seed % 5 == 0),
+            use_cache=self.use_cache,
+            output_logits=self.seen is not None,
+            return_dict_in_generate=self.seen is not None,
+        )
+        if self.seen is not None:
+            self.seen.extend(result.logits)
+            result = result.sequences
+        tokens: Tensor = result
+        return tokens
+
+    def train(self) -> list[Tensor]:
+        weights = [weight for weight in self.model.parameters() if weight.requires_grad]
+        optimizer = torch.optim.SGD(weights, lr=1e-3, momentum=0.9, foreach=self.foreach)
+        for _ in range(2):
+            outputs = []
+            for part in self.split_batch():
+                output = self.forward(part)
+                ((output.float() - 1).square().mean() / self.parts).backward()
+                outputs.append(output.detach())
+            optimizer.step()
+            optimizer.zero_grad()
+        return outputs
+
+    def split_batch(self) -> Iterator[Batch]:
+        size = BATCH // self.parts
+        for start in range(0, BATCH, size):
+            part = {key: value[start : start + size] for key, value in self.batch.items()}
+            if size == 1 and "attention_mask" in part:  # one sample needs no padding
+                length = int(part["attention_mask"].sum())
+                part |= {key: part[key][:, :length] for key in ("input_ids", "attention_mask")}
+            yield part
+
+    def cast(self, dtype: torch.dtype) -> None:
+        self.model.to(dtype)
+        self.batch = {k: x.to(dtype) if x.is_floating_point() else x for k, x in self.batch.items()}
+
+    def load_anew(self, folder: Path, dtype: torch.dtype) -> None:
+        """Makes the program begin by loading its model, in the way of the model's library."""
+        is_training, model = self.model.training, self.model
+        if self.architecture.library != "timm":
+            model.save_pretrained(folder)
+        self.cast(dtype)
+
+        def load() -> None:
+            if self.architecture.library == "timm":
+                torch.manual_seed(dtype.itemsize)
+                self.model = self.architecture.make().to(dtype)
+                self.model.load_state_dict(model.state_dict())
+            else:
+                name = "dtype" if self.architecture.library == "transformers" else "torch_dtype"
+                self.model = type(model).from_pretrained(folder, **{name: dtype})
+            self.model.train(is_training)
+
+        self.prepare = load
+
+    def write_attention_out(self) -> bool:
+        """Returns whether the model has a fused attention to replace."""
+        if self.architecture.library == "transformers":
+            is_fused: bool = self.model.config._attn_implementation == "sdpa"
+            self.model.set_attn_implementation("eager")
+            return is_fused
+        fused = [m for m in self.model.modules() if hasattr(m, "fused_attn") or hasattr(m, "to_q")]
+        for module in fused:
+            if self.architecture.library == "timm":
+                module.fused_attn = False
+            else:
+                module.set_processor(library("diffusers.models.attention_processor").AttnProcessor())
+        return bool(fused)
