@@ -8,7 +8,7 @@ names=(tests sanitize stress mutation opinfo op_tests cuda_kernel fuzz)
 
 # Runs a script of tests/sweeps/.
 script() {
-  tools/setup.sh pytest expecttest hypothesis transformers xxhash >&2
+  tools/setup.sh pytest expecttest hypothesis transformers timm diffusers xxhash >&2
   "$venv/bin/python" "tests/sweeps/$1" "${@:2}"
 }
 

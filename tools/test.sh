@@ -34,7 +34,7 @@ cpp_and_gpu_tests() {
     VENV=$venv tools/simulated_gpu.sh "${pytest[@]}" tests/python/cuda
 }
 
-tools/setup.sh pytest pytest-timeout pytest-xdist expecttest hypothesis transformers timm \
+tools/setup.sh pytest pytest-timeout pytest-xdist expecttest hypothesis transformers timm diffusers \
   accelerate ipykernel lightning peft duckdb pandas polars pyarrow xxhash
 tools/install_packages.sh chromium
 tools/build_cpp.sh

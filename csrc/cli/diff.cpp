@@ -21,7 +21,7 @@ using recording::Job;
 struct DiffArguments {
   std::string a;
   std::string b;
-  double rtol = 0;
+  std::optional<double> rtol;
   std::string by;
   bool json = false;
   bool strict = false;
@@ -29,13 +29,18 @@ struct DiffArguments {
 
 DiffReport compare_recordings(const std::filesystem::path& a, const std::filesystem::path& b,
                               CompareOptions options) {
-  recording::Reader left(a, diff::reading_options());
-  recording::Reader right(b, diff::reading_options());
-  Progress progress(left);
-  Progress only_warnings(right);
-  progress.warns_of_gaps = only_warnings.warns_of_gaps = false;
-  options.tick = [&] { progress.tick(); };
-  return {diff::compare(left, right, options), a, b};
+  while (true) {
+    recording::Reader left(a, diff::reading_options());
+    recording::Reader right(b, diff::reading_options());
+    Progress progress(left);
+    Progress only_warnings(right);
+    progress.warns_of_gaps = only_warnings.warns_of_gaps = false;
+    options.tick = [&] { progress.tick(); };
+    Comparison comparison = diff::compare(left, right, options);
+    if (!needs_larger_tolerance(options, comparison)) return {std::move(comparison), a, b};
+    options.chosen = comparison.rounding_of_types;
+    progress.warns = only_warnings.warns = false;
+  }
 }
 
 // A rank that only received different values was not the first to differ, whatever its step.
@@ -65,8 +70,9 @@ Status print_diff(const DiffArguments& arguments) {
   if (by_module && arguments.b.empty())
     throw std::runtime_error("--by module needs two runs to compare");
   const DiffReport report =
-      arguments.b.empty() ? compare_ranks(a)
-                          : compare_jobs(a, Job::at(arguments.b), {arguments.rtol, by_module});
+      arguments.b.empty()
+          ? compare_ranks(a)
+          : compare_jobs(a, Job::at(arguments.b), {.rtol = arguments.rtol, .by_module = by_module});
   if (by_module && report.comparison.evidence < diff::Evidence::Sketches) {
     throw std::runtime_error(
         "--by module needs hashes: record both with SIMPLE_TRACE=norms,hashes,output=run.trace");
@@ -78,12 +84,15 @@ Status print_diff(const DiffArguments& arguments) {
 
 }  // namespace
 
-void declare_rtol(CLI::App& command, double& rtol) {
+void declare_rtol(CLI::App& command, std::optional<double>& rtol) {
   const auto check = [](const std::string& text) {
     const double number = std::strtod(text.c_str(), nullptr);
     return number >= 0 && number <= 2 ? "" : "give a relative distance from 0 to 2, such as 0.05";
   };
-  command.add_option("--rtol", rtol, "ignore relative distances up to this (default: exact)")
+  command
+      .add_option(
+          "--rtol", rtol,
+          "ignore relative distances up to this (default: exact, unless dtypes or devices differ)")
       ->check(check);
 }
 

@@ -9,7 +9,7 @@
 // What `report` shares with `diff`.
 namespace simple_trace::cli {
 
-void declare_rtol(CLI::App& command, double& rtol);
+void declare_rtol(CLI::App& command, std::optional<double>& rtol);
 // Compares each rank of one run with the same rank of the other, and reports the one that differs
 // first. Two single recordings are compared whatever their ranks.
 diff::DiffReport compare_jobs(const recording::Job& a, const recording::Job& b,

@@ -56,6 +56,7 @@ class Progress {
   ~Progress() {
     std::cout.flush();
     line_.erase();
+    if (!warns) return;
     for (const std::string& warning : reader_.warnings(warns_of_gaps))
       report("warning: " + warning);
   }
@@ -64,6 +65,7 @@ class Progress {
 
   void tick() { line_.tick(reader_); }
 
+  bool warns = true;          // false if the recording will be read again
   bool warns_of_gaps = true;  // false if the command's own report has them
 
  private:

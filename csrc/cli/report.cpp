@@ -13,7 +13,7 @@ namespace {
 struct ReportArguments {
   std::vector<std::string> paths;
   std::string output;
-  double rtol = 0;
+  std::optional<double> rtol;
 };
 
 bool share_a_rank(const recording::Job& a, const recording::Job& b) {

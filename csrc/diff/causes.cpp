@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "diff/divergence.h"
+#include "diff/history.h"
 #include "diff/settings.h"
 
 namespace simple_trace::diff {
@@ -11,8 +11,14 @@ namespace {
 DiffKind cause_of_input(const TensorState& a, const TensorState& b) {
   using enum TensorState::Source;
   if (a.source == Received || b.source == Received) return DiffKind::Received;
+  if (a.is_weight() || b.is_weight()) return DiffKind::Weights;
   if (a.source == Computed && b.source == Computed) return DiffKind::OtherTensor;
   return a.trainable || b.trainable ? DiffKind::Weights : DiffKind::Data;
+}
+
+void blame_input(const TensorState& a, const TensorState& b, Difference& difference) {
+  difference.kind = cause_of_input(a, b);
+  if (difference.kind == DiffKind::OtherTensor) difference.makers = {a.producer, b.producer};
 }
 
 // Blames the calls that only one run made on the way to these inputs. False if there are none.
@@ -27,13 +33,18 @@ bool blame_changes(const TensorState& a, const TensorState& b, Tolerance toleran
   const TensorState& before_a = in_a != nullptr && in_a->before ? *in_a->before : a;
   const TensorState& before_b = in_b != nullptr && in_b->before ? *in_b->before : b;
   const bool is_view_or_cast = (in_a != nullptr ? in_a : in_b)->is_view_or_cast;
-  if (is_view_or_cast && before_a.size == before_b.size &&
-      tolerance.compare(before_a, before_b) == Similarity::Different) {
-    difference.kind = cause_of_input(before_a, before_b);
-    if (difference.kind != DiffKind::OtherTensor) return true;
-  }
+  const bool is_same_op = in_a != nullptr && in_b != nullptr && in_a->name == in_b->name;
+  const bool differed_before = (is_view_or_cast || is_same_op) && before_a.size == before_b.size &&
+                               tolerance.compare(before_a, before_b) == Similarity::Different;
+  if (differed_before) blame_input(before_a, before_b, difference);
+  if (differed_before && difference.kind != DiffKind::OtherTensor) return true;
   if (in_a != nullptr) difference.a = in_a->call;
   if (in_b != nullptr) difference.b = in_b->call;
+  if (differed_before && is_same_op) {
+    difference.input.reset();
+    return true;
+  }
+  difference.makers.reset();
   difference.only_a = in_a != nullptr;
   difference.only_b = in_b != nullptr;
   const bool one_sided = difference.only_a != difference.only_b;
@@ -48,6 +59,13 @@ bool may_hold_garbage(const TensorState& state) {
          std::ranges::any_of(history_of(state).divergences, [](const auto& divergence) {
            return divergence->root->difference.kind == DiffKind::Uninitialised;
          });
+}
+
+// Otherwise each change would keep all the earlier ones alive.
+StatePtr without_history(const StatePtr& state) {
+  StatePtr copy = state ? std::make_shared<TensorState>(*state) : nullptr;
+  if (copy) copy->history = {}, copy->whole = nullptr;
+  return copy;
 }
 
 Difference find_kind(const Node& a, const Node& b, Tolerance tolerance) {
@@ -66,12 +84,20 @@ Difference find_kind(const Node& a, const Node& b, Tolerance tolerance) {
     const bool is_garbage = may_hold_garbage(left) || may_hold_garbage(right);
     uninitialised |= is_garbage;
     if (similarity <= Similarity::Close || !same_op || a.inputs.size() != b.inputs.size()) continue;
+    // Other arguments are a surer cause than an input that could not be compared.
+    if (similarity == Similarity::Unknown && !same_call) continue;
     difference.input = i;
     difference.equal_inputs = false;
     const bool differs = similarity == Similarity::Different && !is_garbage;
     if (!blame_changes(left, right, tolerance, difference)) {
       if (!differs) continue;
-      difference.kind = cause_of_input(left, right);
+      blame_input(left, right, difference);
+      // An op that only one run has may happen to give what another op gives in both.
+      if (difference.kind == DiffKind::OtherTensor &&
+          left.stored().is_matched != right.stored().is_matched) {
+        const bool in_a = left.stored().is_matched;
+        (in_a ? difference.a : difference.b) = (in_a ? left : right).producer.id;
+      }
     }
     difference.permuted = differs && are_permuted(left, right);
     if (differs) name_parameter(left, right, difference);
@@ -109,11 +135,6 @@ Difference find_kind(const Node& a, const Node& b, Tolerance tolerance) {
 
 }  // namespace
 
-const History& history_of(const TensorState& state) {
-  const bool has_own = !state.history.divergences.empty() || state.history.change;
-  return (has_own ? state : state.stored()).history;
-}
-
 void name_parameter(const TensorState& a, const TensorState& b, Difference& difference) {
   const TensorState& named = a.parameter.empty() ? b : a;
   if (!named.parameter.empty())
@@ -138,23 +159,29 @@ std::shared_ptr<const Change> change_by(const Node& node, const Node::Result& re
                    : node.inputs.empty()          ? nullptr
                                                   : node.inputs[0];
   const bool in_place = result.in_place || result.replaced;
-  if (result.replaced && !result.contents) given = result.replaced;
+  if (result.replaced && !result.part) given = result.replaced;
   std::shared_ptr<const Change> earlier = given ? history_of(*given).change : nullptr;
+  // Another operand may have left the shared values sooner, as a branch does that is added back.
+  for (const StatePtr& input : node.inputs) {
+    const auto& other = history_of(*input).change;
+    if (!earlier && other && !other->is_view_or_cast && other->stored_before &&
+        other->stored_before->floating) {
+      earlier = other;
+      given = input;
+    }
+  }
   const StatePtr before = earlier && earlier->before ? earlier->before : given;
-  const bool to_part = result.contents && !result.in_place;
+  const bool to_part = result.part && !result.in_place;
   if (before && !to_part && !node.is_view() && tolerance.accepts(*before, state)) return nullptr;
   if (given && !to_part && given->fingerprint == state.fingerprint) return earlier;
   const bool is_view_or_cast = node.is_view() || node.op->has(Fact::Casts);
   if (earlier && (is_view_or_cast || !earlier->is_view_or_cast)) return earlier;
-  // Copy it without its history, or each change would keep all the earlier ones alive.
-  StatePtr shared = before ? std::make_shared<TensorState>(*before) : nullptr;
-  if (shared) shared->history = {}, shared->whole = nullptr;
-  const TensorState* start = result.contents ? result.replaced.get() : given.get();
-  const uint64_t pair = earlier            ? earlier->shared
-                        : start != nullptr ? start->stored().history.pair
-                                           : 0;
+  const StatePtr start = result.part             ? result.replaced
+                         : given && given->whole ? given->whole
+                                                 : given;
   return std::make_shared<Change>(
-      Change{node.id, in_place, is_view_or_cast, std::move(shared), pair});
+      Change{node.id, node.name, in_place, is_view_or_cast, without_history(before),
+             earlier ? earlier->stored_before : without_history(start)});
 }
 
 }  // namespace simple_trace::diff

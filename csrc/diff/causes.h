@@ -5,9 +5,6 @@
 
 namespace simple_trace::diff {
 
-// The value's own history or, for a view that has none, that of its storage.
-const History& history_of(const TensorState& state);
-
 // Names the parameter that these values belong to, if any, and the calls that wrote them.
 void name_parameter(const TensorState& a, const TensorState& b, Difference& difference);
 

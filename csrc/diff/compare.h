@@ -10,17 +10,21 @@
 namespace simple_trace::diff {
 
 struct CompareOptions {
-  double rtol = 0;         // with 0, the comparison is exact
-  bool by_module = false;  // whether to fill Comparison::modules
+  std::optional<double> rtol{};  // as the user gave it; with 0, the comparison is exact
+  Rounding chosen{};             // in its place
+  bool by_module = false;        // whether to fill Comparison::modules
   std::function<void()> tick = [] {};
 };
 
 // Reads both to their ends, in bounded memory, calling `tick` as it goes. They must have been
 // opened with reading_options().
-Comparison compare(recording::Reader& a, recording::Reader& b, CompareOptions options);
+Comparison compare(recording::Reader& a, recording::Reader& b, const CompareOptions& options);
+
+// If so, compare() has stopped early. Call it again, with Comparison::rounding_of_types as chosen.
+bool needs_larger_tolerance(const CompareOptions& options, const Comparison& comparison);
 
 // Pairs the calls of two runs in order, and compares each pair. `comparison` must have its
-// evidence. Every call is counted in `shape_counts`.
+// evidence and tolerance. Every call is counted in `shape_counts`.
 void compare_in_order(recording::Reader& a, recording::Reader& b, const CompareOptions& options,
                       ShapeCounts& shape_counts, Comparison& comparison);
 

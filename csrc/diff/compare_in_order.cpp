@@ -9,6 +9,7 @@
 #include "diff/module_distances.h"
 #include "diff/node_stream.h"
 #include "diff/resumption.h"
+#include "diff/value_matches.h"
 
 namespace simple_trace::diff {
 namespace {
@@ -81,8 +82,9 @@ class Pairing {
         shape_counts_(shape_counts),
         modules_(modules) {}
 
-  void run() {
+  void run(const std::function<bool()>& must_stop) {
     while (a_.fill(1) && b_.fill(1)) {
+      if (must_stop()) return;
       if (are_identical(a_.window.front(), b_.window.front())) {
         pair();
       } else {
@@ -139,14 +141,29 @@ class Pairing {
       return side.ended ? side.window.size() : (side.window.size() + 1) / 2;
     };
     const Match limit{trusted(a_), trusted(b_)};
+    std::vector<Match> matches = align(a_.window, b_.window, tolerance_, a_.ended && b_.ended);
+    const auto is_trusted = [&](const Match& match) {
+      return match.a < limit.a && match.b < limit.b;
+    };
+    // The first is taken in any case, to get past a long stretch that only one run has.
+    const size_t taken =
+        std::max<size_t>(std::ranges::partition_point(matches, is_trusted) - matches.begin(), 1);
+    const bool has_more = taken < matches.size();
+    if (has_more) matches.resize(taken);
+    const Match end = has_more ? Match{matches.back().a + 1, matches.back().b + 1}
+                               : Match{a_.window.size(), b_.window.size()};
+    match_by_value(a_.window, b_.window, end, tolerance_, matches);
     Match next{0, 0};
-    for (const Match& match : align(a_.window, b_.window, tolerance_, a_.ended && b_.ended)) {
-      if (next.a > 0 && (match.a >= limit.a || match.b >= limit.b)) return;
-      skip(a_, match.a - next.a);
-      skip(b_, match.b - next.b);
+    const auto skip_to = [&](const Match& place) {
+      skip(a_, place.a - next.a);
+      skip(b_, place.b - next.b);
+    };
+    for (const Match& match : matches) {
+      skip_to(match);
       pair();
       next = {match.a + 1, match.b + 1};
     }
+    if (has_more) return skip_to(end);
     // If only one run has ended, keep its last nodes, because the other run may still reach them.
     if (!a_.ended || b_.ended) skip(a_, limit.a - std::min(limit.a, next.a));
     if (!b_.ended || a_.ended) skip(b_, limit.b - std::min(limit.b, next.b));
@@ -188,7 +205,7 @@ void start_where_resumed(const Resumption& resumption, Side& a, Side& b, Compari
 std::optional<Difference> overall_difference(const Side& a, const Side& b,
                                              const Comparison& comparison) {
   const uint64_t shorter = comparison.pairs + std::min(a.unpaired, b.unpaired);
-  if (shorter >= kFewestToJudge &&
+  if (shorter >= kFewestToJudge && !comparison.have_met &&
       static_cast<double>(comparison.alike) < kLeastShareAlike * static_cast<double>(shorter)) {
     return Difference{DiffKind::Unrelated, a.first.value_or(CallId{}), b.first.value_or(CallId{})};
   }
@@ -216,15 +233,6 @@ void note_lengths(const Side& a, const Side& b, const DifferenceTracker& tracker
   }
 }
 
-void note_healing(const Outcomes& outcomes, bool has_lost_track, Comparison& comparison) {
-  comparison.first_healed = outcomes.unproved ? outcomes.unproved : outcomes.healed;
-  comparison.healed = has_lost_track ? 0 : outcomes.healed_count;
-  comparison.unproved = outcomes.unproved_count + (has_lost_track ? outcomes.healed_count : 0);
-  if (comparison.unproved > 0)
-    comparison.cast_doubt("healing could not be proved: record both runs to their ends");
-  if (has_lost_track) comparison.coverage.skip("more tensors were alive than the diff follows");
-}
-
 }  // namespace
 
 void compare_in_order(recording::Reader& a, recording::Reader& b, const CompareOptions& options,
@@ -243,22 +251,24 @@ void compare_in_order(recording::Reader& a, recording::Reader& b, const CompareO
     throw recording::Refusal(
         "the recordings have no ops to compare: record the same steps of both runs");
   }
-  DifferenceTracker tracker({options.rtol}, comparison);
-  ModuleDistances modules(options.rtol);
-  Pairing(left, right, {options.rtol}, tracker, shape_counts,
-          options.by_module ? &modules : nullptr)
-      .run();
-  const Outcomes outcomes = tracker.finish();
+  const Tolerance tolerance = comparison.tolerance;
+  DifferenceTracker tracker(tolerance, comparison);
+  ModuleDistances modules(tolerance.rtol);
+  const auto must_start_again = [&] { return needs_larger_tolerance(options, comparison); };
+  Pairing(left, right, tolerance, tracker, shape_counts, options.by_module ? &modules : nullptr)
+      .run(must_start_again);
+  if (must_start_again()) return;
+  tracker.finish();
   comparison.modules = modules.finish();
   comparison.only_a = left.unpaired;
   comparison.only_b = right.unpaired;
-
-  comparison.first = overall_difference(left, right, comparison);
-  if (!comparison.first) {
+  if (auto overall = overall_difference(left, right, comparison)) {
+    comparison.first = std::move(overall);
+  } else {
     note_lengths(left, right, tracker, comparison);
-    comparison.first = outcomes.lasting ? outcomes.lasting : outcomes.doubtful;
   }
-  note_healing(outcomes, left.has_lost_track() || right.has_lost_track(), comparison);
+  if (left.has_lost_track() || right.has_lost_track())
+    comparison.coverage.skip("more tensors were alive than the diff follows");
 }
 
 }  // namespace simple_trace::diff

@@ -3,10 +3,13 @@
 #include <array>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "base/coverage.h"
 #include "diff/graph.h"
+#include "diff/rounding.h"
+#include "diff/similarity.h"
 
 // What a comparison of two runs comes to. Arrays of two have run a first.
 namespace simple_trace::diff {
@@ -22,12 +25,16 @@ struct Difference {
     Argument,
     Overwritten,  // an input, in place, in one run only
     OtherOp,
+    Raised,      // in one run only, which ends there
+    OtherShape,  // the runs end with the same values in different shapes
     OtherPlace,  // the same values were written to another part of a tensor
     Amplified,   // its inputs were within the tolerance
     SameCall,
     Unknown,  // its inputs have no recorded values
     Uninitialised,
     Rows,         // in runs of different shapes, it made rows that the other run lacks
+    Padding,      // in such runs, it mixed padding into real values
+    Order,        // in such runs, it made the same rows in another order
     Totals,       // in such runs, all its results together differ
     FinalResult,  // in such runs, no earlier op could be blamed
     Collective,
@@ -57,6 +64,7 @@ struct Difference {
   bool only_b = false;
   std::optional<double> distance{};
   bool minor = false;              // one number, from inputs within the tolerance
+  bool borderline = false;         // so near the tolerance that it may be rounding
   bool permuted = false;           // the same numbers in another order
   bool other_size = false;         // of the results
   bool by_gradient = false;        // the rows that differ are those of the call's backward op
@@ -65,9 +73,15 @@ struct Difference {
   uint64_t work = 0;               // see Node::work()
   uint64_t serial = 0;
   std::optional<Parameter> parameter{};
+  std::optional<std::array<Producer, 2>> makers{};  // of the tensors, if another one was passed
   std::optional<Indices> indices{};
   std::optional<std::pair<size_t, Producer>> last_agreement{};  // the run, and its call
   std::array<SettingList, 2> settings{};  // of the ops that do this work in each run
+
+  // Lower for the likelier cause.
+  [[nodiscard]] auto rank() const {
+    return std::tuple(kind == Kind::Uninitialised, minor, borderline, serial);
+  }
 };
 
 using DiffKind = Difference::Kind;
@@ -91,9 +105,10 @@ enum class Omission : uint8_t { NoCounterpart, NoValues, Nan, Uninitialised, Too
 
 struct Comparison {
   std::optional<Difference> first;
-  std::optional<Difference> first_healed;  // or, if there is one, the first that is unproved
+  std::optional<Difference> other_weights;  // see NamedWeights
+  std::optional<Difference> first_healed;
   uint64_t healed = 0;
-  uint64_t unproved = 0;  // they seem to have healed, but may have been alive at the end
+  std::optional<bool> final_results_differ;  // empty if none could be compared
   uint64_t pairs = 0;
   uint64_t alike = 0;  // pairs with the same values, or the same op in the same shape or line
   uint64_t only_a = 0;
@@ -103,8 +118,12 @@ struct Comparison {
   std::vector<ModuleDistance> modules;
   std::vector<std::string> notes;
   Evidence evidence = Evidence::Hashes;
-  double rtol = 0;
+  Tolerance tolerance;
+  // The tolerances that the runs' dtypes and devices call for, in order and by rows.
+  Rounding rounding_of_types;
+  Rounding rounding_of_shapes;
   bool by_rows = false;
+  bool have_met = false;  // both runs have computed some tensor alike
   bool has_compared_values = false;
   // If it is not empty, finding no difference does not show that the runs agree, for this reason.
   std::string doubt;
@@ -112,6 +131,9 @@ struct Comparison {
   size_t ranks_compared = 0;  // if only the collectives of one job's ranks were
 
   void omit(Omission why, uint64_t ops = 1) { not_compared[static_cast<size_t>(why)] += ops; }
+  void note_final_result(bool differs) {
+    final_results_differ = differs || final_results_differ.value_or(false);
+  }
   // The first reason is kept.
   void cast_doubt(std::string_view reason) {
     if (doubt.empty()) doubt = reason;

@@ -3,72 +3,21 @@
 #include <algorithm>
 
 #include "diff/causes.h"
+#include "diff/excuses.h"
+#include "diff/history.h"
 #include "diff/settings.h"
 
 namespace simple_trace::diff {
 namespace {
 
-constexpr size_t kMaxDivergences = 8;
+// A successor that is further apart than this share of the tolerance has only diluted a difference.
+constexpr double kDiluted = 0.05;
 constexpr double kRiseFactor = 1.25;
 constexpr size_t kMaxRises = 200;
+constexpr size_t kMaxLoading = 20'000;
 
-void keep_earliest(std::optional<Difference>& kept, const Difference& difference) {
-  if (!kept || difference.serial < kept->serial) kept = difference;
-}
-
-void inherit_divergences(History& history, const History& from) {
-  for (const auto& divergence : from.divergences) {
-    if (history.divergences.size() < kMaxDivergences &&
-        std::ranges::count(history.divergences, divergence) == 0)
-      history.divergences.push_back(divergence);
-  }
-}
-
-// A view that differs has a divergence of its own, beside that of its storage.
-void inherit_divergences(History& history, const TensorState& input) {
-  inherit_divergences(history, input.history);
-  if (input.whole) inherit_divergences(history, input.whole->history);
-}
-
-void consume(const TensorState& state) {
-  for (const auto& divergence : state.history.divergences) divergence->consume();
-  if (state.whole) consume(*state.whole);
-}
-
-// After a write to a part of a storage, the whole has the history of both.
-void finish_write(const Node::Result& result) {
-  if (result.overwritten) {
-    for (const auto& divergence : result.overwritten->history.divergences) divergence->consume();
-  }
-  if (!result.contents) {
-    if (result.replaced) consume(*result.replaced);
-    return;
-  }
-  History& history = result.contents->history;
-  if (result.replaced) {
-    history = {result.replaced->history.divergences, result.replaced->history.change};
-    // What an earlier write left in this very part is gone.
-    std::erase_if(history.divergences, [&](const auto& divergence) {
-      const bool is_gone = std::ranges::count(divergence->regions, result.region) > 0;
-      if (is_gone) divergence->consume();
-      return is_gone;
-    });
-  }
-  if (result.state->history.status != History::Status::Agrees)
-    inherit_divergences(history, result.state->history);
-  if (!history.change) history.change = result.state->history.change;
-}
-
-// Whether the results are NaN or Inf for another reason than a mask. Two different values can both
-// overflow to Inf, so equal Infs prove nothing.
-bool loses_values(const Node& node) {
-  const auto is_mask = [](const StatePtr& input) {
-    return input->has_inf && history_of(*input).divergences.empty();
-  };
-  return std::ranges::any_of(node.results, [&](const Node::Result& result) {
-    return result.state->has_nan || (result.state->has_inf && !node.op->has(Fact::Masks) &&
-                                     std::ranges::none_of(node.inputs, is_mask));
-  });
+void keep_likeliest(std::optional<Difference>& kept, const Difference& difference) {
+  if (!kept || difference.rank() < kept->rank()) kept = difference;
 }
 
 // Whether the node's first result is a view of a storage that holds a real difference.
@@ -81,42 +30,37 @@ bool shows_a_difference(const Node& node) {
 
 bool write_to_other_parts(const Node& a, const Node& b) {
   if (a.results.size() != 1 || b.results.size() != 1) return false;
-  const Node::Result& left = a.results[0];
-  const Node::Result& right = b.results[0];
-  return left.order != right.order && left.order != 0 && right.order != 0 &&
-         left.contents->size == right.contents->size;
+  const Node::Part* left = a.results[0].part.get();
+  const Node::Part* right = b.results[0].part.get();
+  return left != nullptr && right != nullptr && left->order != right->order && left->order != 0 &&
+         right->order != 0 && left->contents->size == right->contents->size;
 }
 
-void pass_divergences_on(const Node& node) {
-  for (const Node::Result& result : node.results) {
-    for (const StatePtr& input : node.inputs) {
-      inherit_divergences(result.state->history, *input);
-      if (node.is_view()) result.state->history.change = history_of(*input).change;
-    }
-    if (!result.in_place || result.contents) finish_write(result);
-  }
+bool may_be_loading(const Node& node) {
+  return node.site->file != node.site->caller_file && !node.results[0].state->stems_from_module;
 }
 
-void consume_divergences(const Node& node, bool agrees) {
-  const bool hides_differences = agrees && loses_values(node);
-  for (const StatePtr& input : node.inputs) {
-    consume(*input);
-    const History& history = history_of(*input);
-    if (!hides_differences || history.status == History::Status::Agrees) continue;
-    for (const auto& divergence : history.divergences) divergence->make_final();
-  }
-  for (const Node::Result& result : node.results) finish_write(result);
+// A weight's first values count only if it is used or kept, since a checkpoint may replace it.
+bool initialises(const Node& node) {
+  const Node::Result& result = node.results[0];
+  return result.state->trainable && !result.state->stems_from_module && node.inputs.size() <= 1;
 }
 
-// A parameter's first use shows its name, which it did not have when it was initialised or loaded.
-void name_parameter_of_root(const Node& a, const Node& b) {
-  for (size_t i = 0; i < std::min(a.inputs.size(), b.inputs.size()); ++i) {
-    for (const auto& divergence : history_of(*a.inputs[i]).divergences) {
-      Difference& difference = divergence->root->difference;
-      if (divergence->is_first && !difference.parameter)
-        name_parameter(*a.inputs[i], *b.inputs[i], difference);
-    }
-  }
+// Loading and initialising are judged by the weights that they leave.
+void forget_how_it_was_made(TensorState& weight) {
+  if (weight.stored().stems_from_module) return;
+  close_divergences(weight);
+  weight.history = weight.stored().history = {};
+}
+
+// For two values that differ: whether no pair of calls has shown that, or could have.
+bool differ_unnoticed(const TensorState& a, const TensorState& b) {
+  const auto is_unpaired = [](const TensorState& state) {
+    return history_of(state).change || state.source == TensorState::Source::Outside ||
+           state.is_weight();
+  };
+  return history_of(a).divergences.empty() && history_of(b).divergences.empty() &&
+         (is_unpaired(a) || is_unpaired(b));
 }
 
 // A fused op may have been paired with the first of several ops that do its work in the other run.
@@ -130,51 +74,38 @@ void extend_settings(size_t side, const Node& node, const SettingList& settings)
   }
 }
 
-std::shared_ptr<RootCause> inherited_root(const Node& a, const Node& b, Tolerance tolerance) {
-  std::shared_ptr<RootCause> best;
-  const auto consider = [&](const TensorState& input) {
-    for (const auto& divergence : history_of(input).divergences) {
-      std::shared_ptr<RootCause> other = divergence->root;
-      if (!best || other->rank() < best->rank()) std::swap(best, other);
-      if (other && other != best) other->is_superseded = true;
-    }
-  };
-  const bool by_position = a.inputs.size() == b.inputs.size();
-  for (size_t i = 0; i < std::max(a.inputs.size(), b.inputs.size()); ++i) {
-    if (by_position && tolerance.accepts(*a.inputs[i], *b.inputs[i])) continue;
-    if (i < a.inputs.size()) consider(*a.inputs[i]);
-    if (i < b.inputs.size()) consider(*b.inputs[i]);
-  }
-  return best;
-}
-
 }  // namespace
 
 void DifferenceTracker::settle(const RootCause& root) {
-  if (root.difference.kind == DiffKind::Uninitialised) return;
-  if (root.open_strong > 0) {
-    keep_earliest(outcomes_.lasting, root.difference);
-  } else if (root.open_weak > 0) {
-    keep_earliest(outcomes_.doubtful, root.difference);
-  } else if (root.unproved) {
-    keep_earliest(outcomes_.unproved, root.difference);
-    ++outcomes_.unproved_count;
+  const Difference& difference = root.difference;
+  if (difference.kind == DiffKind::Uninitialised || (root.may_be_loading && root.precedes_weights))
+    return;
+  if (root.open_strong + root.open_weak > 0) {
+    keep_likeliest(root.open_strong > 0 ? comparison_.first : doubtful_, difference);
   } else if (!root.is_superseded) {
-    keep_earliest(outcomes_.healed, root.difference);
-    ++outcomes_.healed_count;
+    keep_likeliest(comparison_.first_healed, difference);
+    ++comparison_.healed;
   }
 }
 
-Outcomes DifferenceTracker::finish() {
+void DifferenceTracker::finish() {
   if (std::optional<Difference> last = final_state_.finish(goes_on_, comparison_)) {
     last->serial = comparison_.pairs + 1;
-    keep_earliest(outcomes_.doubtful, *last);
+    keep_likeliest(doubtful_, *last);
   }
   for (const auto& root : std::exchange(unsettled_, {})) settle(*root);
-  return outcomes_;
+  if (!comparison_.first) comparison_.first = doubtful_;
+  comparison_.other_weights = named_weights_.first_difference;
 }
 
-std::shared_ptr<RootCause> DifferenceTracker::add_root(const Difference& difference) {
+std::shared_ptr<RootCause> DifferenceTracker::add_root(Difference difference, const Node& a,
+                                                       const Node& b) {
+  difference.serial = comparison_.pairs;
+  difference.pair = a.producer();
+  difference.work = a.work();
+  difference.items = {a.item, b.item};
+  difference.borderline =
+      difference.distance > tolerance_.rtol && difference.distance < 2 * tolerance_.rtol;
   // A root cause that no divergence refers to cannot change any more. Settling it early only saves
   // memory.
   if (unsettled_.size() >= settle_at_) {
@@ -184,12 +115,16 @@ std::shared_ptr<RootCause> DifferenceTracker::add_root(const Difference& differe
     unsettled_.erase(unreachable.begin(), unreachable.end());
     settle_at_ = 2 * unsettled_.size() + 64;
   }
-  return unsettled_.emplace_back(std::make_shared<RootCause>(RootCause{difference}));
+  auto root = std::make_shared<RootCause>(RootCause{std::move(difference)});
+  root->may_be_loading = may_be_loading(a) && loading_.size() < kMaxLoading;
+  if (root->may_be_loading) loading_.push_back(root);
+  return unsettled_.emplace_back(std::move(root));
 }
 
 void DifferenceTracker::add_unpaired(size_t side, const Node& node) {
   comparison_.omit(Omission::NoCounterpart);
   final_state_.add(side, node, /*is_paired=*/false);
+  named_weights_.add(side, node);
   if (!node.has_exact_match && !node.is_view() && !node.reads && node.site->line != 0 &&
       paired_sources_.contains(node.source())) {
     goes_on_[side] = true;
@@ -197,18 +132,27 @@ void DifferenceTracker::add_unpaired(size_t side, const Node& node) {
   const auto settings = node.has_exact_match ? nullptr : settings_up_to(node);
   if (settings) extend_settings(side, node, *settings);
   for (const Node::Result& result : node.results) {
-    History history{.settings = settings};
-    for (const StatePtr& input : node.inputs) {
-      inherit_divergences(history, *input);
-      result.state->uninitialised |= input->uninitialised && !node.is_view();
-    }
-    const bool from_outside =
-        result.state->source != TensorState::Source::Computed && !node.is_view();
+    TensorState& state = *result.state;
+    for (const StatePtr& input : node.inputs)
+      state.uninitialised |= input->uninitialised && !node.is_view();
+    state.is_matched |= !node.is_view() && agreed_.contains(state);
+    // Whatever it writes, it has changed the tensor that it overwrites.
+    if (state.is_matched && (result.in_place || !result.replaced)) continue;
+    state.history.settings = settings;
+    for (const StatePtr& input : node.inputs) inherit_divergences(state.history, *input);
+    const bool from_outside = state.source != TensorState::Source::Computed && !node.is_view();
     if (!node.has_exact_match && !from_outside)
-      history.change = change_by(node, result, tolerance_);
-    result.state->history = std::move(history);
-    if (result.contents || !result.in_place) finish_write(result);
+      state.history.change = change_by(node, result, tolerance_);
   }
+  if (std::ranges::any_of(node.results,
+                          [](const auto& result) { return result.state->is_matched; })) {
+    comparison_.have_met = true;
+    excuse_inputs(node, /*dilutes=*/false);
+    // A fused layer is not to blame once a part of its result has met the other run.
+    if (node.is_view()) node.results[0].state->stored().history.change = nullptr;
+  }
+  pass_suspects_on(node);
+  std::ranges::for_each(node.results, finish_write);
 }
 
 std::vector<Similarity> DifferenceTracker::compare_results(const Node& a, const Node& b) const {
@@ -234,16 +178,11 @@ void DifferenceTracker::link(const Node& a, const Node& b) {
   if (b.source() != a.source()) paired_sources_.insert(b.source());
   final_state_.add(0, a, /*is_paired=*/true);
   final_state_.add(1, b, /*is_paired=*/true);
+  named_weights_.add(0, a);
+  named_weights_.add(1, b);
   if (!a.reads) goes_on_ = {};
   for (size_t i = 0; i < std::min(a.results.size(), b.results.size()); ++i)
     a.results[i].state->history.pair = b.results[i].state->history.pair = ++linked_;
-  // No pair has made the tensors that came from outside, such as weights.
-  for (size_t i = 0; i < std::min(a.inputs.size(), b.inputs.size()); ++i) {
-    TensorState& left = a.inputs[i]->stored();
-    TensorState& right = b.inputs[i]->stored();
-    if (left.history.pair == 0 && right.history.pair == 0 && left.fingerprint == right.fingerprint)
-      left.history.pair = right.history.pair = ++linked_;
-  }
 }
 
 void DifferenceTracker::note_omission(const Node& a, const Node& b, Similarity worst) {
@@ -277,54 +216,129 @@ void DifferenceTracker::add_pair(const Node& a, const Node& b) {
   const Similarity worst = results.empty() ? Similarity::Equal : std::ranges::max(results);
   const bool same_call = a.name == b.name && (a.shapes == b.shapes || a.site == b.site);
   comparison_.alike += worst <= Similarity::Close || same_call ? 1 : 0;
-  if (!identical) note_distance(a, b);
+  if (!identical) {
+    note_distance(a, b);
+    allow_for_other_types(a, b, comparison_.rounding_of_types);
+    allow_for_other_shapes(a, b, comparison_.rounding_of_shapes);
+  }
 
   note_omission(a, b, worst);
-  name_parameter_of_root(a, b);
+  compare_inputs(a, b, /*results_agree=*/worst <= Similarity::Close);
   // Taking a view of values that differ does not use them, and makes no new values that differ.
-  const bool passes_on =
-      worst == Similarity::Unknown ||
-      (worst == Similarity::Different && a.is_view() && b.is_view() && shows_a_difference(a));
-  if (worst == Similarity::Different && !passes_on) add_differing(a, b, results);
+  const bool differs =
+      worst == Similarity::Different && !(a.is_view() && b.is_view() && shows_a_difference(a));
+  if (differs) {
+    add_differing(a, b, results);
+  } else if (worst <= Similarity::Close) {
+    add_agreeing(a, b);
+  } else {
+    for (const Node* node : {&a, &b}) pass_divergences_on(*node);
+  }
+  if (a.reads && worst != Similarity::Unknown) comparison_.note_final_result(differs);
   link(a, b);
   for (const Node* node : {&a, &b}) {
-    if (passes_on) {
-      pass_divergences_on(*node);
-    } else {
-      consume_divergences(*node, /*agrees=*/worst <= Similarity::Close);
-    }
+    if (!identical || a.is_view()) pass_suspects_on(*node);
+    std::ranges::for_each(node->results, finish_write);
   }
+}
+
+void DifferenceTracker::note_weights(TensorState& a, TensorState& b) {
+  const Symbol name = a.is_weight() ? a.parameter : b.is_weight() ? b.parameter : Symbol();
+  if (name.empty() || !used_parameters_.insert(name.id()).second) return;
+  forget_how_it_was_made(a);
+  forget_how_it_was_made(b);
+  for (const auto& root : std::exchange(loading_, {})) root->precedes_weights = true;
+}
+
+// Inputs that were not made by one pair are compared here, where they are put to the same use.
+void DifferenceTracker::compare_inputs(const Node& a, const Node& b, bool results_agree) {
+  if (a.name != b.name || a.inputs.size() != b.inputs.size() || a.is_view() || a.results.empty())
+    return;
+  for (size_t i = 0; i < a.inputs.size(); ++i) {
+    TensorState& left = *a.inputs[i];
+    TensorState& right = *b.inputs[i];
+    note_weights(left, right);
+    const bool are_paired = left.history.pair != 0 && left.history.pair == right.history.pair;
+    if (are_paired || left.size != right.size || !left.floating) continue;
+    const Similarity similarity = tolerance_.compare(left, right);
+    History history{.suspect = left.stored().history.suspect, .pair = ++linked_};
+    if (similarity <= Similarity::Close && left.size > 1 &&
+        agree_in_detail(left, right, tolerance_)) {
+      close_divergences(left);
+      close_divergences(right);
+    } else if (similarity == Similarity::Different && results_agree &&
+               differ_unnoticed(left, right)) {
+      Difference difference = find_cause(a, b, tolerance_);
+      difference.distance = distance(left.sketched(), right.sketched());
+      const auto divergence = std::make_shared<Divergence>(add_root(difference, a, b), true);
+      // Data and weights outlive the run, although only a part of them may be used.
+      divergence->is_firm = !difference.permuted && left.stems_from_module;
+      history.divergences = {divergence};
+    } else {
+      continue;
+    }
+    replace_history(left, history);
+    replace_history(right, history);
+  }
+}
+
+void DifferenceTracker::add_agreeing(const Node& a, const Node& b) {
+  if (a.results.empty() || b.results.empty()) return;
+  const TensorState& left = *a.results[0].state;
+  const TensorState& right = *b.results[0].state;
+  if (a.name == b.name) {
+    agreed_.add(left);
+    agreed_.add(right);
+  }
+  // Another eps may show only several ops later.
+  if (a.name == b.name && a.values != b.values && have_other_constants(a, b)) {
+    const auto root = add_root({.kind = DiffKind::Argument, .a = a.id, .b = b.id}, a, b);
+    a.results[0].state->history.suspect = b.results[0].state->history.suspect = root;
+  }
+  comparison_.have_met |= left.floating && left.size > 1 && left.known && !a.inputs.empty();
+  const auto is_affected = [](const StatePtr& input) {
+    return !history_of(*input).divergences.empty();
+  };
+  if (std::ranges::none_of(a.inputs, is_affected) && std::ranges::none_of(b.inputs, is_affected))
+    return;
+  const bool is_decided = a.reads || agree_in_detail(left, right, tolerance_);
+  const bool dilutes = distance(left, right) > kDiluted * tolerance_.rtol;
+  for (const Node* node : {&a, &b})
+    is_decided ? excuse_inputs(*node, dilutes) : pass_divergences_on(*node);
 }
 
 void DifferenceTracker::add_differing(const Node& a, const Node& b,
                                       const std::vector<Similarity>& results) {
   const size_t first = std::ranges::find(results, Similarity::Different) - results.begin();
   const TensorState& left = *a.results[first].state;
+  const TensorState& right = *b.results[first].state;
   std::shared_ptr<RootCause> root = inherited_root(a, b, tolerance_);
   // Garbage in one input does not excuse another op, another argument or another input.
   std::optional<Difference> cause;
   if (!root || root->difference.kind == DiffKind::Uninitialised)
     cause = find_cause(a, b, tolerance_);
-  const bool is_new = cause && (!root || cause->kind != DiffKind::Uninitialised);
+  if (cause && cause->kind == DiffKind::Amplified) root = suspect_of(a, b);
+  const bool is_new =
+      cause &&
+      (!root || (cause->kind != DiffKind::Uninitialised && cause->kind != DiffKind::Amplified));
+  const bool is_permuted = are_permuted(left, right);
   if (is_new) {
     Difference& difference = *cause;
-    difference.distance = distance(left, *b.results[first].state);
-    if (write_to_other_parts(a, b) && tolerance_.accepts(left, *b.results[0].state))
+    difference.distance = distance(left, right);
+    if (write_to_other_parts(a, b) && tolerance_.accepts(left, right))
       difference = {DiffKind::OtherPlace, a.id, b.id};
     difference.minor = difference.kind == DiffKind::Amplified && left.size == 1;
-    difference.serial = comparison_.pairs;
-    difference.pair = a.producer();
-    difference.work = a.work();
-    difference.items = {a.item, b.item};
-    difference.other_size = left.size != b.results[first].state->size;
-    if (!difference.input) difference.permuted |= are_permuted(left, *b.results[first].state);
-    root = add_root(difference);
+    difference.other_size = left.size != right.size;
+    if (!difference.input) difference.permuted |= is_permuted;
+    root = add_root(difference, a, b);
   }
   // A real difference may hide behind that one.
   if (a.reads && !left.uninitialised && root->difference.kind == DiffKind::Uninitialised)
     comparison_.cast_doubt(
         "the program read values that differ, and that come from a tensor which was in part "
         "unwritten: fill that part with zeros in both runs");
+  root->may_be_loading &= may_be_loading(a);
+  for (const Node* node : {&a, &b}) replace_inputs(*node);
   const bool is_strong = !root->difference.minor || left.size > 1;
   const bool carried = !is_new || a.reads || b.reads || root->difference.input;
   // An op's results share one divergence, because its extra results are often only kept for
@@ -340,7 +354,12 @@ void DifferenceTracker::add_differing(const Node& a, const Node& b,
       divergence = std::make_shared<Divergence>(root, is_strong);
     if (!divergence) continue;
     divergence->is_first = is_new;
-    if (a.results[i].contents) divergence->regions = {a.results[i].region, b.results[i].region};
+    if (initialises(a)) divergence->close();
+    divergence->is_firm = a.name == b.name && left.size == right.size && !is_permuted &&
+                          (!root->is_rounding() || left.counts);
+    divergence->is_same_line = a.line == b.line;
+    if (a.results[i].part && b.results[i].part)
+      divergence->regions = {a.results[i].part->region, b.results[i].part->region};
     using enum History::Status;
     a.results[i].state->history = b.results[i].state->history = {
         .divergences = {divergence}, .status = results[i] > Similarity::Close ? Differs : Agrees};

@@ -21,12 +21,16 @@ constexpr NameAndText kWordings[] = {
     {"argument", "a different argument"},
     {"overwritten", "an input was overwritten in place"},
     {"other_op", "different ops"},
+    {"raised", "only one run ends with an error"},
+    {"other_shape", "the runs end with the same values in different shapes"},
     {"other_place", "the same values were written to different parts of a tensor"},
     {"amplified", "the op amplifies a difference that was within the tolerance"},
     {"same_call", "the same call gave another result"},
     {"unknown", "the results differ, and not all inputs have recorded values"},
     {"uninitialised", "uninitialised memory"},
     {"rows", "the op made rows that the other run lacks"},
+    {"padding", "the op mixes padding into real values"},
+    {"order", "the op made the same rows in another order"},
     {"rows", "the op's results differ in their total norm or sum"},
     {"final_result",
      "a final result differs, and its cause is in ops whose rows cannot be compared"},
@@ -84,10 +88,12 @@ std::string input_name(const Call& call, size_t nth_input) {
 
 std::string cause_text(const Difference& difference, const Call& a, const Call& b) {
   std::string text(kWordings[static_cast<size_t>(difference.kind)].text);
+  if (difference.kind == DiffKind::OtherShape) return text;
   if (difference.only_a != difference.only_b) {
     const std::string_view op = (difference.only_a ? a : b).op->name.text();
     const std::string_view other =
-        difference.kind == DiffKind::Collective ? "ended or stopped at the op shown"
+        difference.kind == DiffKind::Collective || difference.kind == DiffKind::Raised
+            ? "ended or stopped at the op shown"
         : difference.ends_run ? "kept the value as it was, and ended with the op shown"
                               : "went straight on to the op shown";
     return text + fmt::format(": only {} ran {}; {} {}", difference.only_a ? 'a' : 'b', op,
@@ -102,6 +108,8 @@ std::string cause_text(const Difference& difference, const Call& a, const Call& 
   if (difference.kind == DiffKind::Argument && is_same_op) return text + differing_arguments(a, b);
   if (a.op->name_without_overload() != b.op->name_without_overload())
     return text + fmt::format(": {} in a, {} in b", a.op->name.text(), b.op->name.text());
+  if (difference.kind == DiffKind::OtherOp && difference.only_a)
+    return text + ": the runs part at these two calls, and do not meet again";
   if (difference.kind == DiffKind::Collective) return text + ": its shapes, dtypes or root differ";
   return difference.input && !difference.only_a ? text + input_name(a, *difference.input) : text;
 }

@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "diff/divergence.h"
+#include "diff/history.h"
 
 namespace simple_trace::diff {
 namespace {
@@ -21,20 +21,19 @@ class TensorsBySize {
  public:
   TensorsBySize(const LiveTensors& live_tensors, Tolerance tolerance) : tolerance_(tolerance) {
     for (const StatePtr& state : live_tensors.contents) {
-      if (!state->known) continue;
       fingerprints_.insert(state->fingerprint);
-      by_size_[state->size].push_back(state.get());
+      if (state->known) by_size_[state->size].push_back(state.get());
     }
   }
 
   [[nodiscard]] bool has(const TensorState& state) const {
     constexpr size_t kMostTried = 1000;
+    if (fingerprints_.contains(state.fingerprint)) return true;
     const auto found = by_size_.find(state.size);
     if (!state.known || found == by_size_.end()) return false;
     const auto newest = std::span(found->second).last(std::min(found->second.size(), kMostTried));
-    return fingerprints_.contains(state.fingerprint) ||
-           std::ranges::any_of(
-               newest, [&](const TensorState* other) { return tolerance_.accepts(state, *other); });
+    return std::ranges::any_of(
+        newest, [&](const TensorState* other) { return tolerance_.accepts(state, *other); });
   }
 
  private:
@@ -42,13 +41,6 @@ class TensorsBySize {
   std::unordered_set<uint64_t> fingerprints_;
   std::unordered_map<int64_t, std::vector<const TensorState*>> by_size_;
 };
-
-std::unordered_set<uint64_t> pairs_in(const LiveTensors& live_tensors) {
-  std::unordered_set<uint64_t> pairs;
-  for (const StatePtr& state : live_tensors.contents) pairs.insert(state->history.pair);
-  pairs.erase(0);
-  return pairs;
-}
 
 bool is_nan_in_both(const StatePtr& state) {
   return state->only_nan && state->history.pair != 0 && state->producer.op != nullptr &&
@@ -60,12 +52,14 @@ bool is_nan_in_both(const StatePtr& state) {
 void FinalState::add(size_t side, const Node& node, bool is_paired) {
   Run& run = runs_[side];
   run.last_call = node.id;
+  run.ends_with_error = node.raised;
   if (node.results.empty()) return;
   const Node::Result& first = node.results[0];
   run.last_view = node.is_view() && !is_paired ? first.state : nullptr;
   if (node.is_view()) return;
   run.is_last_paired = is_paired || node.has_exact_match;
-  run.last_result = first.contents ? first.contents : first.state;
+  run.is_last_a_write = first.replaced != nullptr;
+  run.last_result = first.contents();
 }
 
 void FinalState::add(size_t side, LiveTensors live_tensors) {
@@ -84,47 +78,37 @@ void FinalState::judge_oldest_lists() {
     mark_surviving_differences(runs_[side].latest, runs_[1 - side].latest);
 }
 
-void FinalState::mark_surviving_differences(const LiveTensors& own,
-                                            const LiveTensors& other) const {
+// A successor does not excuse a value that the program keeps.
+void FinalState::mark_surviving_differences(const LiveTensors& own, const LiveTensors& other) {
+  if (!own.are_alive) return;
   const TensorsBySize others(other, tolerance_);
-  const auto kept_there = pairs_in(other);
-  const StatePtr& last_a = runs_[0].last_result;
-  const StatePtr& last_b = runs_[1].last_result;
-  const bool ends_agree = last_a && last_b && last_a->floating && last_a->size > 1 &&
-                          tolerance_.accepts(*last_a, *last_b);
   for (const StatePtr& state : own.contents) {
     const History& history = state->history;
     if (history.divergences.empty() || history.status == Status::Agrees) continue;
-    // The runs may have come back together through ops that have no counterparts.
-    if (history.status == Status::Unknown && others.has(*state)) continue;
+    // The runs may have come back together through ops that have no counterparts, or have loaded
+    // their tensors in another order.
+    if ((history.status == Status::Unknown || !state->stems_from_module) && others.has(*state))
+      continue;
     for (const auto& divergence : history.divergences) {
-      // Autograd keeps activations that a port lays out in another way, and one run may keep a
-      // longer table. Neither has other values.
-      const Difference& cause = divergence->root->difference;
-      const bool is_only_arranged =
-          cause.permuted || (cause.other_size && !kept_there.contains(history.pair));
-      if (is_only_arranged && divergence->is_consumed && ends_agree) continue;
-      if (own.are_alive) divergence->make_final();
-      divergence->root->unproved = true;
+      // Autograd keeps the steps of a formula, which a port may write in another way.
+      const bool is_kept = divergence->is_firm && (divergence->is_same_line || !state->in_graph);
+      if (is_kept) divergence->make_final();
+      if (is_kept && history.status == Status::Differs && state->floating)
+        divergence->root->may_be_loading = false;
+      keeps_a_difference_ |= (is_kept || !state->used) && history.status == Status::Differs;
     }
-  }
-  // A recording follows storages, so it cannot tell whether a view of a living one is alive.
-  for (const StatePtr& view : own.views) {
-    if (view->history.status != Status::Differs || (view->used && ends_agree)) continue;
-    for (const auto& divergence : view->history.divergences) divergence->root->unproved = true;
   }
 }
 
 // The first call of this run that changed a result which the other run has kept as it was.
 std::optional<Difference> FinalState::lasting_change(size_t side, Comparison& comparison) const {
-  const LiveTensors& other = runs_[1 - side].latest;
-  const TensorsBySize others(other, tolerance_);
-  const auto kept_here = pairs_in(runs_[side].latest);
-  const auto kept_there = pairs_in(other);
+  const TensorsBySize kept_here(runs_[side].latest, tolerance_);
+  const TensorsBySize kept_there(runs_[1 - side].latest, tolerance_);
   for (const StatePtr& state : runs_[side].latest.contents) {
     const Change* change = state->history.change.get();
-    if (change == nullptr || state->uninitialised || !kept_there.contains(change->shared) ||
-        kept_here.contains(change->shared) || others.has(*state)) {
+    if (change == nullptr || !change->stored_before || state->uninitialised ||
+        !kept_there.has(*change->stored_before) || kept_here.has(*change->stored_before) ||
+        kept_there.has(*state)) {
       continue;
     }
     // A result of another size may be just a statistic.
@@ -142,40 +126,54 @@ std::optional<Difference> FinalState::lasting_change(size_t side, Comparison& co
   return std::nullopt;
 }
 
-// Each run ends with a result of its own, such as a sum in one and a mean in the other.
-std::optional<Difference> FinalState::other_last_results(Comparison& comparison) const {
-  for (const size_t side : {0, 1}) {
-    const Run& run = runs_[side];
-    if (run.is_last_paired || run.last_result->uninitialised ||
-        TensorsBySize(runs_[1 - side].latest, tolerance_).has(*run.last_result)) {
-      return std::nullopt;
-    }
+// The final results that nothing in the other run was compared with, or equals.
+std::vector<const TensorState*> FinalState::own_results(size_t side) const {
+  const Run& run = runs_[side];
+  const TensorsBySize kept_there(runs_[1 - side].latest, tolerance_);
+  std::vector<const TensorState*> own;
+  const auto add = [&](const TensorState& state) {
+    if (!state.uninitialised && state.producer.op != nullptr && !kept_there.has(state))
+      own.push_back(&state);
+  };
+  for (const StatePtr& state : run.latest.contents) {
+    const Change* change = state->history.change.get();
+    if (change != nullptr && change->before && !state->used && state->floating &&
+        !state->trainable && state != run.last_result)
+      add(*state);
   }
-  const TensorState& a = *runs_[0].last_result;
-  const TensorState& b = *runs_[1].last_result;
+  if (!run.is_last_paired) add(*run.last_result);
+  return own;
+}
+
+// Each run ends with a result of its own, such as a sum in one and a mean in the other.
+std::optional<Difference> FinalState::other_results(Comparison& comparison) const {
+  const std::array own{own_results(0), own_results(1)};
+  if (own[0].empty() || own[1].empty()) return std::nullopt;
+  const TensorState& a = *own[0].back();
+  const TensorState& b = *own[1].back();
   const Similarity similarity = a.size == b.size ? tolerance_.compare(a, b) : Similarity::Unknown;
   if (similarity == Similarity::Unknown) comparison.cast_doubt(kOwnResults);
-  if (similarity != Similarity::Different || a.producer.op == nullptr || b.producer.op == nullptr)
-    return std::nullopt;
+  if (similarity != Similarity::Different) return std::nullopt;
+  const auto start = [](const TensorState& state) {
+    return state.history.change ? state.history.change->call : state.producer.id;
+  };
   return Difference{.kind = DiffKind::OtherOp,
-                    .a = a.producer.id,
-                    .b = b.producer.id,
+                    .a = start(a),
+                    .b = start(b),
                     .only_a = true,
                     .only_b = true,
                     .distance = distance(a, b)};
 }
 
-std::optional<Difference> FinalState::finish(const std::array<bool, 2>& goes_on,
-                                             Comparison& comparison) {
-  while (!runs_[0].waiting.empty() || !runs_[1].waiting.empty()) judge_oldest_lists();
-  for (Run& run : runs_) {
-    std::vector<StatePtr>& results = run.latest.contents;
-    if (std::ranges::any_of(results, is_nan_in_both) ||
-        (run.last_result && is_nan_in_both(run.last_result)))
-      comparison.cast_doubt(kEndsInNan);
-    if (!run.latest.are_alive) results.clear();
-    // Nothing has used it, so it is final even if it has been freed.
-    if (run.last_result && !run.last_result->used) results.push_back(run.last_result);
+std::optional<Difference> FinalState::first_difference(const std::array<bool, 2>& goes_on,
+                                                       Comparison& comparison) const {
+  const auto& [a, b] = runs_;
+  if (a.ends_with_error != b.ends_with_error) {
+    return Difference{.kind = DiffKind::Raised,
+                      .a = a.last_call,
+                      .b = b.last_call,
+                      .only_a = a.ends_with_error,
+                      .only_b = b.ends_with_error};
   }
   for (const size_t side : {0, 1}) {
     const TensorState* view = runs_[side].last_view.get();
@@ -185,7 +183,53 @@ std::optional<Difference> FinalState::finish(const std::array<bool, 2>& goes_on,
     if (auto change = goes_on[side] ? std::nullopt : lasting_change(side, comparison))
       return change;
   }
-  return goes_on[0] == goes_on[1] ? other_last_results(comparison) : std::nullopt;
+  if (goes_on[0] != goes_on[1]) return std::nullopt;
+  const auto& left = a.latest.returned;
+  const auto& right = b.latest.returned;
+  if (a.last_result && b.last_result && left.size == right.size && left.shape != right.shape &&
+      left.size == static_cast<double>(a.last_result->size) &&
+      tolerance_.accepts(*a.last_result, *b.last_result)) {
+    return Difference{DiffKind::OtherShape, left.call, right.call};
+  }
+  return other_results(comparison);
+}
+
+void FinalState::note_outcome(Comparison& comparison) const {
+  if (keeps_a_difference_) comparison.note_final_result(/*differs=*/true);
+  const TensorState* a = runs_[0].last_result.get();
+  const TensorState* b = runs_[1].last_result.get();
+  if (a == nullptr || b == nullptr || a->size != b->size || a->only_nan || a->size < 0) return;
+  if (const Similarity last = tolerance_.compare(*a, *b); last != Similarity::Unknown)
+    comparison.note_final_result(last == Similarity::Different);
+}
+
+// Whether the run ends by writing to a tensor that the other run has already put to use.
+bool FinalState::ends_with_scratch(size_t side) const {
+  const Run& run = runs_[side];
+  const Change* change = run.last_result->history.change.get();
+  if (!run.is_last_a_write || change == nullptr || !change->stored_before) return false;
+  const TensorState* other = runs_[1 - side].last_result.get();
+  return other == nullptr || other->used || !tolerance_.accepts(*change->stored_before, *other);
+}
+
+std::optional<Difference> FinalState::finish(const std::array<bool, 2>& goes_on,
+                                             Comparison& comparison) {
+  while (!runs_[0].waiting.empty() || !runs_[1].waiting.empty()) judge_oldest_lists();
+  for (const size_t side : {0, 1}) {
+    Run& run = runs_[side];
+    std::vector<StatePtr>& results = run.latest.contents;
+    if (std::ranges::any_of(results, is_nan_in_both) ||
+        (run.last_result && is_nan_in_both(run.last_result)))
+      comparison.cast_doubt(kEndsInNan);
+    if (!run.latest.are_alive) results.clear();
+    // What no op has used may have been saved before it was freed.
+    if (run.last_result && !run.last_result->used && !ends_with_scratch(side))
+      results.push_back(run.last_result);
+  }
+  std::optional<Difference> first = first_difference(goes_on, comparison);
+  if (first) comparison.note_final_result(/*differs=*/true);
+  note_outcome(comparison);
+  return first;
 }
 
 }  // namespace simple_trace::diff

@@ -13,8 +13,7 @@ class FinalState {
  public:
   explicit FinalState(Tolerance tolerance) : tolerance_(tolerance) {}
 
-  // Give it each node once it has been judged, and live tensors after the nodes before them. A
-  // difference in a live tensor never counts as healed.
+  // Give it each node once it has been judged, and live tensors after the nodes before them.
   void add(size_t side, const Node& node, bool is_paired);
   void add(size_t side, LiveTensors live_tensors);
   // Returns a difference that no pair of calls has shown, because it comes from a call that only
@@ -27,17 +26,25 @@ class FinalState {
     StatePtr last_result;
     StatePtr last_view;  // if the run ends with one that has no counterpart
     bool is_last_paired = true;
+    bool is_last_a_write = false;
+    bool ends_with_error = false;
     std::deque<LiveTensors> waiting;
     LiveTensors latest;
   };
 
   void judge_oldest_lists();
-  void mark_surviving_differences(const LiveTensors& own, const LiveTensors& other) const;
+  void mark_surviving_differences(const LiveTensors& own, const LiveTensors& other);
+  [[nodiscard]] bool ends_with_scratch(size_t side) const;
+  void note_outcome(Comparison& comparison) const;
+  [[nodiscard]] std::optional<Difference> first_difference(const std::array<bool, 2>& goes_on,
+                                                           Comparison& comparison) const;
+  [[nodiscard]] std::vector<const TensorState*> own_results(size_t side) const;
   [[nodiscard]] std::optional<Difference> lasting_change(size_t side, Comparison& comparison) const;
-  [[nodiscard]] std::optional<Difference> other_last_results(Comparison& comparison) const;
+  [[nodiscard]] std::optional<Difference> other_results(Comparison& comparison) const;
 
   Tolerance tolerance_;
   std::array<Run, 2> runs_;
+  bool keeps_a_difference_ = false;
 };
 
 }  // namespace simple_trace::diff

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <memory>
@@ -15,12 +16,16 @@ namespace simple_trace::diff {
 // With Sketches, both runs have hashes, but of different definitions.
 enum class Evidence : uint8_t { Ops, Structure, Summaries, Sketches, Hashes };
 
+// Scores are masked with numbers at least this far below zero.
+inline constexpr double kMaskedScore = -9000;
+
 constexpr uint64_t combine(uint64_t hash, uint64_t word) {
   return mix(hash + stats::kPositionStep) ^ word;
 }
 
 struct TensorState;
 struct Divergence;
+struct RootCause;
 struct Lineage;
 using StatePtr = std::shared_ptr<TensorState>;
 
@@ -54,10 +59,11 @@ using SettingList = std::vector<Setting>;
 // A call that only one run made, and that changed a value.
 struct Change {
   CallId call;
+  uint64_t name = 0;  // see Node::name
   bool in_place = false;
   bool is_view_or_cast = false;  // if so, a later change is blamed instead
   StatePtr before;               // the last value that the runs shared
-  uint64_t shared = 0;           // the History::pair of the storage that it started from
+  StatePtr stored_before;        // what that value's storage held
 };
 
 // What has become known of a value, once the call that made it was compared.
@@ -65,6 +71,8 @@ struct History {
   enum class Status : uint8_t { Unknown, Agrees, Differs };
 
   std::vector<std::shared_ptr<Divergence>> divergences{};  // that it stems from
+  // A cause that was excused on the way, but only by being diluted to within the tolerance.
+  std::shared_ptr<RootCause> suspect{};
   std::shared_ptr<const Change> change{};
   std::shared_ptr<const SettingList> settings{};  // of the calls on the way that only this run made
   uint64_t pair = 0;  // the same for its counterpart, or 0 if it has none
@@ -84,7 +92,11 @@ struct TensorState {
   bool has_nan = false;
   bool only_nan = false;
   bool has_inf = false;
-  bool used = false;  // by a call that has been read
+  bool used = false;        // by a call that has been read
+  bool in_graph = false;    // so autograd may be what keeps it alive
+  bool is_matched = false;  // the other run computes it too, although not by a paired call
+  bool is_contiguous = false;
+  bool stems_from_module = false;
   Source source = Source::Outside;
   Symbol dtype;
   Symbol parameter;  // see TensorInfo
@@ -112,24 +124,36 @@ struct TensorState {
   // For a view, the contents of its storage, and otherwise the value itself.
   [[nodiscard]] const TensorState& stored() const { return whole ? *whole : *this; }
   TensorState& stored() { return whole ? *whole : *this; }
+  // A view has no sketch, and on an accelerator no statistics at all.
+  [[nodiscard]] const TensorState& sketched() const { return sketch ? *this : stored(); }
+  [[nodiscard]] bool is_weight() const { return !parameter.empty() && role.empty(); }
   [[nodiscard]] double typical_number() const {
     return norm / std::sqrt(static_cast<double>(size));
   }
 };
 
 struct Node : Producer {
+  struct Part {
+    StatePtr contents;     // of the whole storage, after the write
+    StatePtr overwritten;  // the view of that part, if the program took one
+    uint64_t order;        // see TensorState::order
+    uint64_t region;       // equal for writes to the same part
+  };
   struct Result {
     StatePtr state;
     bool in_place = false;
-    StatePtr replaced{};     // the storage's contents before a write
-    StatePtr contents{};     // and after it, if the write was to a part
-    StatePtr overwritten{};  // the view of that part, if the program took one
-    uint64_t order = 0;      // of the part: see TensorState::order
-    uint64_t region = 0;     // equal for writes to the same part
+    StatePtr replaced{};           // the storage's contents before a write
+    std::unique_ptr<Part> part{};  // if the write was to a part of it
+
+    // What the storage holds now.
+    [[nodiscard]] const StatePtr& contents() const { return part ? part->contents : state; }
   };
 
-  int64_t item = 0;    // of a foreach op
+  Symbol weight;       // the last parameter among its inputs
+  Symbol device;       // of its first result
+  int32_t item = 0;    // of a foreach op
   bool reads = false;  // it hands values to the program, or raises
+  bool raised = false;
   bool draws_random_numbers = false;
   bool has_exact_match = false;  // the other run has the same op with the same results nearby
   uint64_t name = 0;             // of the op, the same for its overloads and its in-place form
@@ -144,10 +168,17 @@ struct Node : Producer {
   [[nodiscard]] bool is_view() const {
     return op->is(Op::kView) && !op->is(Op::kBringsData) && !reads;
   }
+  [[nodiscard]] bool has_input_from_module() const {
+    return std::ranges::any_of(
+        inputs, [](const StatePtr& input) { return input->stored().stems_from_module; });
+  }
   [[nodiscard]] Producer producer() const { return *this; }
   // Equal for calls of one op by one module in one phase, and for source() also from one line.
   [[nodiscard]] uint64_t work() const {
-    return combine(combine(name, site->module.id()), static_cast<uint64_t>(phase));
+    // A layer's two gradients come from one op and line, but only one is computed from its weight.
+    const bool is_input_gradient = phase == Phase::Backward && !weight.empty();
+    return combine(combine(name + (is_input_gradient ? 1 : 0), site->module.id()),
+                   static_cast<uint64_t>(phase));
   }
   [[nodiscard]] uint64_t source() const { return combine(work(), line); }
 };
@@ -155,8 +186,13 @@ struct Node : Producer {
 // What a run's storages hold when tracing ends or pauses.
 struct LiveTensors {
   std::vector<StatePtr> contents{};  // oldest first
-  std::vector<StatePtr> views{};     // of what the run has computed
   bool are_alive = false;  // otherwise the recording does not say whether they had been freed
+  // The last tensor that a call of the program returned, which may be a view.
+  struct Returned {
+    CallId call{};
+    double size = 0;
+    uint64_t shape = 0;  // a hash of the extents other than 1
+  } returned{};
 };
 
 }  // namespace simple_trace::diff

@@ -95,14 +95,28 @@ std::optional<Node> NodeStream::next() {
 void NodeStream::note_live_storages(int64_t before_ns) {
   while (const auto live_storages = reader_.take_live_storages(before_ns)) {
     storages_.keep_only(live_storages->storages);
-    live_tensors_.emplace_back(nodes_, storages_.live_tensors()).second.are_alive = true;
-    nodes_at_live_tensors_ = nodes_;
+    add_live_tensors(/*are_alive=*/true);
   }
 }
 
 void NodeStream::note_end() {
-  if (std::exchange(nodes_at_live_tensors_, nodes_) != nodes_)
-    live_tensors_.emplace_back(nodes_, storages_.live_tensors());
+  if (nodes_at_live_tensors_ != nodes_) add_live_tensors(/*are_alive=*/false);
+}
+
+void NodeStream::add_live_tensors(bool are_alive) {
+  live_tensors_.emplace_back(nodes_, LiveTensors{storages_.contents(), are_alive, returned_});
+  nodes_at_live_tensors_ = nodes_;
+}
+
+void NodeStream::note_returned(const Call& call) {
+  if (call.depth > 0) return;
+  returned_ = {};
+  if (call.results.empty() || call.results[0].kind != Kind::Tensor) return;
+  const TensorInfo& tensor = call.results[0].tensor;
+  returned_ = {CallId::of(call), tensor.elements()};
+  for (const int64_t extent : tensor.shape) {
+    if (extent != 1) returned_.shape = combine(returned_.shape, extent);
+  }
 }
 
 std::optional<LiveTensors> NodeStream::take_live_tensors(uint64_t nodes) {
@@ -116,14 +130,18 @@ void NodeStream::add(Thread& thread, std::optional<Node> node) {
   if (!node) return;
   ++nodes_;
   thread.newest_node = node->id.index;
-  for (const Node::Result& result : node->results)
+  const bool stems_from_module = !node->site->module.empty() || node->has_input_from_module();
+  for (const Node::Result& result : node->results) {
     node->values = combine(node->values, result.state->fingerprint);
+    result.state->stems_from_module = result.contents()->stems_from_module = stems_from_module;
+  }
   ready_.push_back(std::move(*node));
 }
 
 void NodeStream::add_call(Thread& thread, const Call& call) {
   if (call.where.label.text() == kPrintingLabel) return add(thread, printing(thread, call));
   if (!thread.printed.empty()) thread.printed.clear();
+  note_returned(call);
   const int64_t items = model::count_items(call);
   if (items == 0) return add(thread, node_of(thread, call));
   // Each item becomes a node, because the other run may have used a loop or another order.
@@ -131,7 +149,7 @@ void NodeStream::add_call(Thread& thread, const Call& call) {
   for (int64_t index = 0; index < items; ++index) {
     model::select_item(call, {index, items}, alone);
     std::optional<Node> node = node_of(thread, alone);
-    if (node) node->item = index;
+    if (node) node->item = static_cast<int32_t>(index);
     add(thread, std::move(node));
   }
 }
@@ -187,6 +205,7 @@ std::optional<Node> NodeStream::node_of(Thread& thread, const Call& call) {
 
   Node node = begin_node(call);
   node.reads = call.raised || model::hands_values_to_program(call);
+  node.raised = call.raised;
   if (call.raised) {
     node.results.push_back({number_state({.kind = Kind::Word, .text = "raised"})});
     node.results[0].state->sketch.reset();
@@ -232,6 +251,7 @@ Node NodeStream::begin_node(const Call& call) {
       continue;
     }
     if (is_tensor) node.inputs.push_back(storages_.read(argument.tensor));
+    if (is_tensor && node.inputs.back()->is_weight()) node.weight = node.inputs.back()->parameter;
     const bool is_source_line = argument.kind == Kind::String && call.op->is(Op::kCompiled);
     // An item's arguments must equal those of the op in a loop, which has no lists.
     const bool is_item_list = argument.kind == Kind::List && call.op->has(Fact::ByItem);
@@ -273,6 +293,7 @@ void NodeStream::add_results(Node& node, const Call& call) {
     }
     if (result.kind != Kind::Tensor) continue;
     const TensorInfo& tensor = result.tensor;
+    if (node.device.empty()) node.device = tensor.device;
     for (const int64_t extent : tensor.shape) node.shapes = combine(node.shapes, extent);
     if (op.is(Op::kView) && !op.is(Op::kBringsData)) {
       node.results.push_back({storages_.note_view(tensor, derived, /*is_node=*/true)});

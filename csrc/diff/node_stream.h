@@ -44,6 +44,8 @@ class NodeStream {
 
   void note_live_storages(int64_t before_ns);
   void note_end();
+  void add_live_tensors(bool are_alive);
+  void note_returned(const Call& call);
   void add(Thread& thread, std::optional<Node> node);
   void add_call(Thread& thread, const Call& call);
   std::optional<Node> node_of(Thread& thread, const Call& call);
@@ -61,6 +63,7 @@ class NodeStream {
   std::deque<Node> ready_;
   std::vector<uint64_t> file_names_;  // hashes, by the id of the file's path
   uint64_t nodes_ = 0;
+  LiveTensors::Returned returned_;
   std::deque<std::pair<uint64_t, LiveTensors>> live_tensors_;  // each after so many nodes
   std::optional<uint64_t> nodes_at_live_tensors_;
 };

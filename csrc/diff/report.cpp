@@ -49,6 +49,12 @@ void add_origins(Finding& finding, const Difference& difference) {
                                                    : "by no traced op"));
     }
   }
+  for (size_t side = 0; difference.makers && side < 2; ++side) {
+    const Producer& maker = (*difference.makers)[side];
+    if (maker.op == nullptr) continue;
+    finding.add(side == 0 ? "made" : "",
+                fmt::format("in {}, by {}", "ab"[side], producer_text(maker)));
+  }
   if (const auto& agreement = difference.last_agreement)
     finding.add("agreed", fmt::format("in {}, up to {}", "ab"[agreement->first],
                                       producer_text(agreement->second)));
@@ -92,29 +98,17 @@ void add_dump_commands(Finding& finding, Sides sides,
   }
 }
 
-// The first rise starts from zero, so it counts as the largest jump only if there is no other.
-size_t largest_jump(const std::vector<Rise>& growth) {
-  size_t jump = 0;
-  const auto factor = [&](size_t i) {
-    return i == 0 ? 0 : growth[i].distance / growth[i - 1].distance;
-  };
-  for (size_t i = 1; i < growth.size(); ++i) jump = factor(i) > factor(jump) ? i : jump;
-  return jump;
-}
-
 void add_growth(Finding& finding, const std::vector<Rise>& growth) {
   if (growth.empty()) return;
-  const size_t jump = largest_jump(growth);
   const size_t stride = (growth.size() + kMaxRisesShown - 1) / kMaxRisesShown;
   finding.add_heading("");
   finding.add_heading("How the relative distance grows (estimated, to about 20%):");
   for (size_t i = 0; i < growth.size(); ++i) {
-    if (i % stride != 0 && i != jump && i + 1 != jump && i + 1 != growth.size()) continue;
+    if (i % stride != 0 && i + 1 != growth.size()) continue;
     const Rise& rise = growth[i];
     finding.add(fmt::format("{:.2g}", rise.distance),
-                fmt::format("{}{}{}", step_text(rise.call.where(), "", ": "),
-                            location_text(*rise.call.op, rise.call.where()),
-                            i == jump && i > 0 ? "  <- the largest jump" : ""));
+                fmt::format("{}{}", step_text(rise.call.where(), "", ": "),
+                            location_text(*rise.call.op, rise.call.where())));
   }
 }
 
@@ -153,14 +147,11 @@ void add_counts(Finding& finding, const Comparison& comparison) {
   finding.add_heading(fmt::format("Ops not compared: {}.", reasons.empty() ? "none" : reasons));
 }
 
-void add_healing(Finding& finding, const Comparison& comparison, const Producer& first) {
-  const std::string place = producer_text(first);
-  finding.add_heading(
-      comparison.unproved == 0
-          ? fmt::format("{} difference(s) healed, the first at {}.", comparison.healed, place)
-          : fmt::format("{} difference(s) changed no later result, but the recordings do not show "
-                        "that their tensors were freed. The first is at {}.",
-                        comparison.unproved, place));
+std::string_view outcome_text(const Comparison& comparison) {
+  if (!comparison.final_results_differ) return "no final results could be compared";
+  return *comparison.final_results_differ
+             ? "the final results differ"
+             : "the final results agree, but they are no proof that the difference is gone";
 }
 
 std::string agreement_text(const Comparison& comparison) {
@@ -177,9 +168,10 @@ std::string agreement_text(const Comparison& comparison) {
                                                    : " in structure; values were not recorded";
   return fmt::format(
       "{}{}{}.", incomplete ? *incomplete + " The rest agrees" : "No difference", scope,
-      comparison.rtol == 0 ? ""
-                           : fmt::format(" {} a relative distance of {}",
-                                         incomplete ? "within" : "beyond", comparison.rtol));
+      comparison.tolerance.rtol == 0
+          ? ""
+          : fmt::format(" {} a relative distance of {}", incomplete ? "within" : "beyond",
+                        comparison.tolerance.rtol));
 }
 
 Json optional_json(const auto& value) {
@@ -226,7 +218,7 @@ DiffReport::DiffReport(Comparison found, const std::filesystem::path& a,
 }
 
 Finding DiffReport::finding(bool by_module) const {
-  const double rtol = comparison.rtol;
+  const double rtol = comparison.tolerance.rtol;
   const std::optional<Difference>& first = comparison.first;
   Finding finding{.rule = "difference", .title = "Difference", .message = {}};
   for (size_t i = 0; i < sides.size(); ++i)
@@ -244,6 +236,8 @@ Finding DiffReport::finding(bool by_module) const {
     if (first->distance)
       finding.add("distance", fmt::format("about {:.2g}, relative", *first->distance));
     add_origins(finding, *first);
+    if (first->kind != DiffKind::Collective)
+      finding.add("outcome", std::string(outcome_text(comparison)));
     add_side(finding, 'a', paths[0], sides[0]);
     add_side(finding, 'b', paths[1], sides[1]);
     add_dump_commands(finding, sides, paths);
@@ -257,7 +251,8 @@ Finding DiffReport::finding(bool by_module) const {
     add_counts(finding, comparison);
   if (const auto& healed = comparison.first_healed;
       healed && (!first || healed->serial < first->serial))
-    add_healing(finding, comparison, healed->pair);
+    finding.add_heading(fmt::format("{} difference(s) healed, the first at {}.", comparison.healed,
+                                    producer_text(healed->pair)));
   if (const auto incomplete = comparison.coverage.incomplete(); incomplete && first)
     finding.add_heading(*incomplete);
   for (std::string& line : unchecked_lines(comparison.coverage))
@@ -280,11 +275,9 @@ nlohmann::ordered_json DiffReport::modules_json() const {
 std::string DiffReport::json(bool by_module) const {
   const std::optional<Difference>& first = comparison.first;
   Json growth = Json::array();
-  const size_t jump = largest_jump(comparison.growth);
   for (const Rise& rise : comparison.growth) {
     Json entry{{"distance", rise.distance}};
     entry.update(producer_json(rise.call));
-    entry["largest_jump"] = growth.size() == jump;
     growth.push_back(std::move(entry));
   }
   Json not_compared = Json::object();
@@ -293,6 +286,8 @@ std::string DiffReport::json(bool by_module) const {
       not_compared[kOmissions[i].name] = comparison.not_compared[i];
   }
   Json json{{"first_difference", first ? difference_json(*first, sides) : Json()},
+            {"final_results_differ", optional_json(comparison.final_results_differ)},
+            {"rtol", comparison.tolerance.rtol},
             {"pairs", comparison.pairs},
             {"only_in_a", comparison.only_a},
             {"only_in_b", comparison.only_b},

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "diff/causes.h"
+#include "diff/history.h"
 #include "report/report.h"
 
 namespace simple_trace::diff {
@@ -13,8 +13,6 @@ namespace {
 
 constexpr size_t kMaxSettings = 16;
 constexpr size_t kMaxNamed = 2;
-// Scores are masked with numbers at least this far below zero.
-constexpr double kMaskedScore = -9000;
 
 bool is_additive_mask(const StatePtr& state) {
   const TensorState& known = state->norm < 0 ? state->stored() : *state;
@@ -85,6 +83,11 @@ SettingList settings_of(const Call& call, const Op& called, const Node& node) {
     }
   }
   return settings;
+}
+
+bool have_other_constants(const Node& a, const Node& b) {
+  return a.arguments != b.arguments && a.settings.size() == b.settings.size() &&
+         !std::ranges::equal(a.settings, b.settings, have_same_effect);
 }
 
 void add_new(SettingList& settings, const SettingList& more) {

@@ -12,6 +12,7 @@ namespace simple_trace::diff {
 
 // `called` is the top-level op around the call. The node must have its inputs.
 SettingList settings_of(const Call& call, const Op& called, const Node& node);
+bool have_other_constants(const Node& a, const Node& b);
 void add_new(SettingList& settings, const SettingList& more);
 // Those of the node, and of the calls that lead up to it and that only its run made.
 std::shared_ptr<const SettingList> settings_up_to(const Node& node);

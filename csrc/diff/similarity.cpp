@@ -24,21 +24,17 @@ double distance_of_norms(const TensorState& a, const TensorState& b) {
   return has_norms ? std::abs(a.norm - b.norm) / larger : 0;
 }
 
-// A view has no sketch, and on an accelerator no statistics at all.
-const TensorState& base_of(const TensorState& state) {
-  return state.sketch ? state : state.stored();
-}
-
 // Compares two values by their storages' contents, and by which of those they take in what order.
 Similarity compare_views(const TensorState& a, const TensorState& b, Tolerance tolerance) {
-  const TensorState& left = base_of(a);
-  const TensorState& right = base_of(b);
+  const TensorState& left = a.sketched();
+  const TensorState& right = b.sketched();
   if ((&left == &a && &right == &b) || a.order == 0 || b.order == 0 || a.uninitialised ||
       b.uninitialised) {
     return Similarity::Unknown;
   }
   const Similarity bases = tolerance.compare(left, right);
-  if (bases > Similarity::Close) return Similarity::Unknown;
+  const bool take_all_alike = a.order == b.order && a.size == left.size && b.size == right.size;
+  if (bases > Similarity::Close) return take_all_alike ? bases : Similarity::Unknown;
   return a.order == b.order ? bases : Similarity::Different;
 }
 
@@ -95,10 +91,10 @@ Similarity Tolerance::compare(const TensorState& a, const TensorState& b) const 
     return Similarity::Different;
   }
   const auto is_noise = [&](const TensorState& state) {
-    return state.typical_number() < rtol * state.cancelled;
+    return state.typical_number() < rtol * std::max(a.cancelled, b.cancelled);
   };
   if (a.norm >= 0 && b.norm >= 0 && is_noise(a) && is_noise(b)) return Similarity::Close;
-  const double limit = are_counts ? std::min(rtol, kResolution) : rtol;
+  const double limit = are_counts ? std::min(rtol, kResolution) : limit_for(a);
   if (const auto apart = distance(a, b))
     return *apart > limit ? Similarity::Different : Similarity::Close;
   const Similarity views = compare_views(a, b, *this);
@@ -108,20 +104,24 @@ Similarity Tolerance::compare(const TensorState& a, const TensorState& b) const 
   return views == Similarity::Equal ? Similarity::Different : views;
 }
 
+bool have_same_statistics(const TensorState& a, const TensorState& b, double rtol) {
+  const double spread = rtol * (a.max - a.min);
+  return a.norm > 0 && b.norm > 0 && a.non_finite == b.non_finite &&
+         distance_of_norms(a, b) <= rtol && std::abs(a.min - b.min) <= spread &&
+         std::abs(a.max - b.max) <= spread && std::abs(a.mean - b.mean) <= spread;
+}
+
 bool are_permuted(const TensorState& a, const TensorState& b) {
   constexpr double kSameStats = 1e-5;
   constexpr double kFarApart = 0.02;
   if (a.size != b.size || a.size < 2) return false;
-  const TensorState& left = base_of(a);
-  const TensorState& right = base_of(b);
+  const TensorState& left = a.sketched();
+  const TensorState& right = b.sketched();
   if (left.size != a.size || right.size != b.size) return false;
   const double bases = distance(left, right).value_or(0);
   if (bases < kFarApart)
     return a.order != b.order && compare_views(a, b, {kFarApart}) == Similarity::Different;
-  const double spread = kSameStats * (left.max - left.min);
-  return left.norm > 0 && right.norm > 0 && left.non_finite == right.non_finite &&
-         distance_of_norms(left, right) <= kSameStats && std::abs(left.min - right.min) <= spread &&
-         std::abs(left.max - right.max) <= spread && std::abs(left.mean - right.mean) <= spread;
+  return have_same_statistics(left, right, kSameStats);
 }
 
 bool are_same_site(const Node& a, const Node& b) {

@@ -18,13 +18,20 @@ enum class Similarity : uint8_t { Equal, Close, Unknown, Different };
 // Judges whether two values count as the same.
 struct Tolerance {
   double rtol = 0;
+  double factor_for_gradients = 1;  // and for what an optimizer computes from them
 
+  [[nodiscard]] double limit_for(const TensorState& state) const {
+    const Phase phase = state.producer.phase;
+    return phase == Phase::Backward || phase == Phase::Optimizer ? factor_for_gradients * rtol
+                                                                 : rtol;
+  }
   [[nodiscard]] Similarity compare(const TensorState& a, const TensorState& b) const;
   [[nodiscard]] bool accepts(const TensorState& a, const TensorState& b) const {
     return compare(a, b) <= Similarity::Close;
   }
 };
 
+bool have_same_statistics(const TensorState& a, const TensorState& b, double rtol);
 // Whether two values that differ are the same numbers in another order.
 bool are_permuted(const TensorState& a, const TensorState& b);
 

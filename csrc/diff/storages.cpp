@@ -54,6 +54,7 @@ StatePtr Storages::describe(const TensorInfo& tensor, uint64_t derived) const {
   state->size = size_of(tensor);
   state->counts = holds_counts(tensor);
   state->dtype = tensor.dtype;
+  state->is_contiguous = tensor.strides.empty();
   state->row_length = tensor.shape.empty() ? 0 : tensor.shape.back();
   for (const int64_t extent : tensor.shape) state->shape = combine(state->shape, extent);
   if (stats.rows && state->row_length > 0 &&
@@ -139,8 +140,8 @@ StatePtr Storages::read(const TensorInfo& tensor) {
   StatePtr state = value_of(storage, tensor);
   // A parameter gets its name only when a module uses it, which is long after it was made.
   std::tie(state->parameter, state->role) = name;
-  state->used = true;
-  if (state->whole) state->whole->used = true;
+  state->used = state->stored().used = true;
+  state->stored().in_graph |= tensor.in_graph;
   return state;
 }
 
@@ -209,17 +210,16 @@ Node::Result Storages::write(const TensorInfo& tensor, StatePtr state, bool read
         tensor.fills_storage ? 0 : std::max<int64_t>(0, storage.unwritten - result.state->size);
   if (tensor.written && !tensor.fills_storage) {
     const uint64_t before = storage.contents ? storage.contents->fingerprint : 0;
-    result.contents = std::make_shared<TensorState>();
-    result.contents->fingerprint =
-        combine(combine(before, layout_of(tensor)), result.state->fingerprint);
-    result.contents->source = result.state->source;
-    result.contents->producer = result.state->producer;
-    result.contents->serial = result.state->serial;
-    result.contents->size = storage.size;
-    result.order = storage.layout.order_within(tensor);
-    result.region = layout_of(tensor);
-    result.overwritten = storage.find(result.region);
-    storage.contents = result.contents;
+    storage.contents = std::make_shared<TensorState>();
+    TensorState& contents = *storage.contents;
+    const uint64_t region = layout_of(tensor);
+    contents.fingerprint = combine(combine(before, region), result.state->fingerprint);
+    contents.source = result.state->source;
+    contents.producer = result.state->producer;
+    contents.serial = result.state->serial;
+    contents.size = storage.size;
+    result.part = std::make_unique<Node::Part>(Node::Part{
+        storage.contents, storage.find(region), storage.layout.order_within(tensor), region});
   } else {
     storage.fill(tensor, result.state);
   }
@@ -233,19 +233,14 @@ void Storages::keep_only(std::span<const uint64_t> alive) {
                 [&](const auto& entry) { return !std::ranges::binary_search(alive, entry.first); });
 }
 
-LiveTensors Storages::live_tensors() {
-  LiveTensors left;
+std::vector<StatePtr> Storages::contents() {
+  std::vector<StatePtr> all;
   for (const auto& [number, storage] : storages_.all()) {
-    if (!storage.contents) continue;
-    left.contents.push_back(storage.contents);
-    for (const auto& [layout, view] : storage.views) {
-      if (view->whole && !view->trainable && view->source != TensorState::Source::Outside)
-        left.views.push_back(view);
-    }
+    if (storage.contents) all.push_back(storage.contents);
   }
   // The table's own order depends on addresses.
-  std::ranges::sort(left.contents, {}, [](const StatePtr& state) { return state->serial; });
-  return left;
+  std::ranges::sort(all, {}, [](const StatePtr& state) { return state->serial; });
+  return all;
 }
 
 bool Storages::holds(const TensorInfo& tensor, const TensorState& state) const {

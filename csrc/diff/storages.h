@@ -36,7 +36,8 @@ class Storages {
 
   // Forgets all the storages but these, which are in rising order.
   void keep_only(std::span<const uint64_t> alive);
-  [[nodiscard]] LiveTensors live_tensors();
+  // Of all storages, oldest first.
+  [[nodiscard]] std::vector<StatePtr> contents();
   // Whether there were so many storages that some were forgotten although they may be alive.
   [[nodiscard]] bool has_lost_track() const { return has_lost_track_; }
 

@@ -224,7 +224,8 @@ std::string Page::html() {
   const bool agree = comparison_ && !comparison_->comparison.first;
   Json distances;
   if (comparison_ && jobs_ > 1 && comparison_->comparison.evidence >= diff::Evidence::Sketches)
-    distances = {{"rtol", comparison_->comparison.rtol}, {"modules", comparison_->modules_json()}};
+    distances = {{"rtol", comparison_->comparison.tolerance.rtol},
+                 {"modules", comparison_->modules_json()}};
   const Json data{{"findings", findings_json(std::span(findings).first(findings_shown))},
                   {"findings_left_out", findings.size() - findings_shown},
                   {"other_failures", findings_json(take_other_failures(findings))},

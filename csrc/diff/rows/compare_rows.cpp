@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "diff/excuses.h"
 #include "diff/module_distances.h"
 #include "diff/rows/final_results.h"
+#include "diff/rows/one_sided_work.h"
 #include "diff/rows/pools.h"
 #include "diff/rows/row_run.h"
 #include "diff/rows/row_tree.h"
@@ -57,6 +59,7 @@ class ResultTracker {
                 const ShapeCounts& shape_counts, Pools& pools, FinalResults& finals,
                 Comparison& comparison)
       : run(path, options),
+        one_sided(side, shape_counts),
         side_(side),
         shape_counts_(shape_counts),
         pools_(pools),
@@ -76,6 +79,7 @@ class ResultTracker {
   }
 
   RowRun run;
+  OneSidedWork one_sided;
   FinalResults::End end;
 
  private:
@@ -92,6 +96,8 @@ class ResultTracker {
       } else {
         pass_matches_on(node, *node.results[i].state, lineage);
       }
+      if (lineage.share > 0 || node.results[i].state->size == 1) lineage.reordering = nullptr;
+      if (i == 0) one_sided.add(node, pool, member, lineage);
       if (i == 0 && member != nullptr) {
         apart = member->distance;
         if (member->unmatched > 0 && !pool->differs()) omission = Omission::NoCounterpart;
@@ -101,6 +107,9 @@ class ResultTracker {
         omission = was_dropped ? Omission::TooManyRows : omission_of(*node.results[0].state);
       }
       set_lineage(node, i, std::move(lineage));
+      if (node.results[i].state->counts &&
+          node.op->has(Fact::Chooses, Fact::ChoosesIfItGivesIndices))
+        finals_.add_choice(side_, *node.results[i].state);
     }
     if (node.reads) {
       finals_.add_read(side_, node);
@@ -148,14 +157,36 @@ class ResultTracker {
           });
       lineage.mismatch = meets ? lineage.suspect : mismatch_at(node, pool, member, lineage);
     } else if (!differs && member.unmatched == 0) {
-      lineage.mismatch = nullptr;
+      if (lineage.mismatch && excuses(node, member, *lineage.mismatch))
+        std::exchange(lineage.mismatch, nullptr)->is_excused = true;
       if (member.is_doubtful && &pool == pools_.first_to_differ() && side_ == pools_.smaller_side())
         lineage.suspect = mismatch_at(node, pool, member, lineage);
+    }
+    if (member.is_reordered && !lineage.reordering) {
+      auto reordering = std::make_shared<RowMismatch>(*mismatch_at(node, pool, member, lineage));
+      reordering->difference.kind = DiffKind::Order;
+      reordering->is_cause_hidden = false;
+      reordering->stems_from_module = node.has_input_from_module();
+      lineage.reordering = std::move(reordering);
+    } else if (!member.is_reordered && (member.rows > 1 || !node.is_view())) {
+      lineage.reordering = nullptr;
     }
     lineage.has_matched_rows = !differs && member.unmatched < member.rows;
     lineage.has_no_counterpart = member.unmatched == member.rows && !node.is_view();
     if (lineage.has_matched_rows) lineage.last_agreement = node.producer();
     lineage.nearest_node = member.nearest_node;
+  }
+
+  // For a call whose rows all agree.
+  [[nodiscard]] bool excuses(const Node& node, const Pool::Member& member,
+                             const RowMismatch& mismatch) const {
+    // A micro-batch's gradients may be scaled in any way, as long as the updates agree.
+    const Proof needed =
+        mismatch.difference.pair.phase == Phase::Forward ? Proof::Complete : Proof::Partial;
+    return is_telling(*node.results[0].state, member.distance, comparison_.tolerance) &&
+           std::ranges::all_of(node.inputs, [&](const StatePtr& input) {
+             return !lineage_of(*input).mismatch || proof_by(node, *input) >= needed;
+           });
   }
 
   [[nodiscard]] std::shared_ptr<const RowMismatch> mismatch_at(const Node& node, const Pool& pool,
@@ -166,8 +197,9 @@ class ResultTracker {
     using enum Difference::Kind;
     const double size =
         std::min(squared_distance(member.weights, {}), squared_distance(other.weights, {}));
-    const bool other_weights = size > 0 && squared_distance(member.weights, other.weights) >
-                                               comparison_.rtol * comparison_.rtol * size;
+    const bool other_weights =
+        size > 0 && squared_distance(member.weights, other.weights) >
+                        comparison_.tolerance.rtol * comparison_.tolerance.rtol * size;
     Difference difference{.kind = node.draws_random_numbers ? Random
                                   : other_weights           ? Weights
                                   : member.settings != other.settings && member.call == node.id
@@ -175,6 +207,7 @@ class ResultTracker {
                                       : Rows,
                           .a = side_ == 0 ? member.call : other.call,
                           .b = side_ == 0 ? other.call : member.call,
+                          .pair = node.producer(),
                           .by_gradient = member.call != node.id,
                           .work = node.work(),
                           .indices = lineage.stems_from_rows ? std::nullopt : lineage.indices};
@@ -187,9 +220,9 @@ class ResultTracker {
     const bool is_cause_hidden = std::ranges::any_of(node.inputs, is_regrouped) &&
                                  std::ranges::none_of(node.inputs, is_matched);
     if (member.unmatched > 0) difference.distance = member.distance;
-    return std::make_shared<RowMismatch>(RowMismatch{std::move(difference), run.count,
-                                                     lineage.stems_from_rows, is_cause_hidden,
-                                                     !pool.differs()});
+    return std::make_shared<RowMismatch>(
+        RowMismatch{std::move(difference), run.count, shape_counts_.group_of(node).key,
+                    lineage.stems_from_rows, is_cause_hidden, !pool.differs()});
   }
 
   size_t side_;
@@ -200,19 +233,54 @@ class ResultTracker {
   std::deque<std::vector<StatePtr>> unused_;  // the results of calls, as far as is known yet
 };
 
+// Rows show a difference only where both runs have rows to compare, and its cause may lie before.
+Difference locate(const RowMismatch& mismatch, const std::array<ResultTracker, 2>& runs,
+                  const ShapeCounts& shape_counts, double rtol) {
+  Difference difference = mismatch.difference;
+  uint64_t group = mismatch.group;
+  const auto blame_first_calls = [&](DiffKind kind, uint64_t other_group) {
+    group = other_group;
+    difference = {kind, shape_counts.first_call(0, group), shape_counts.first_call(1, group)};
+  };
+  // In training, every total differs as soon as one update does.
+  const auto by_sums =
+      runs[0].end.trains ? group : shape_counts.first_with_other_sums(rtol).value_or(group);
+  const auto leak =
+      runs[0].one_sided.first_leak ? runs[0].one_sided.first_leak : runs[1].one_sided.first_leak;
+  if (mismatch.is_cause_hidden && leak) {
+    blame_first_calls(DiffKind::Padding, *leak);
+    return difference;
+  }
+  if (mismatch.is_cause_hidden && by_sums != group) blame_first_calls(DiffKind::Totals, by_sums);
+  const auto in_a = runs[0].one_sided.change_before(group);
+  const auto in_b = runs[1].one_sided.change_before(group);
+  if ((difference.kind != DiffKind::Rows && difference.kind != DiffKind::Totals) ||
+      (!in_a && !in_b))
+    return difference;
+  return {.kind = DiffKind::OtherOp,
+          .a = in_a.value_or(difference.a),
+          .b = in_b.value_or(difference.b),
+          .only_a = in_a.has_value(),
+          .only_b = in_b.has_value(),
+          .distance = difference.distance,
+          .indices = difference.indices};
+}
+
 }  // namespace
 
 Comparison compare_rows(const std::array<std::filesystem::path, 2>& paths,
-                        const ShapeCounts& shape_counts, const CompareOptions& options) {
+                        const ShapeCounts& shape_counts, Tolerance tolerance,
+                        const CompareOptions& options) {
   Comparison comparison;
   comparison.by_rows = true;
-  comparison.rtol = std::max(options.rtol, kLeastTolerance);
+  comparison.tolerance = tolerance;
+  comparison.tolerance.rtol = std::max(tolerance.rtol, kLeastTolerance);
   Pools pools;
   const uint64_t updates = fill(pools, paths, shape_counts, options, comparison);
-  pools.match(comparison.rtol);
+  pools.match(comparison.tolerance.rtol);
 
-  FinalResults finals(shape_counts, {comparison.rtol}, pools.smaller_side());
-  ModuleDistances modules(comparison.rtol);
+  FinalResults finals(shape_counts, comparison.tolerance, pools.smaller_side());
+  ModuleDistances modules(comparison.tolerance.rtol);
   std::array<ResultTracker, 2> runs{
       ResultTracker(paths[0], 0, options, shape_counts, pools, finals, comparison),
       ResultTracker(paths[1], 1, options, shape_counts, pools, finals, comparison)};
@@ -229,12 +297,8 @@ Comparison compare_rows(const std::array<std::filesystem::path, 2>& paths,
       ended[side] = !runs[side].add_next(updates, wanted);
   }
   finals.finish({runs[0].end, runs[1].end}, comparison);
-  // In training, every total differs as soon as one update does.
-  if (finals.is_cause_hidden() && !runs[0].end.trains) {
-    if (const auto calls =
-            shape_counts.first_with_other_sums(comparison.rtol, comparison.first->work))
-      comparison.first = {DiffKind::Totals, (*calls)[0], (*calls)[1]};
-  }
+  if (const auto& differing = finals.differing())
+    comparison.first = locate(*differing, runs, shape_counts, comparison.tolerance.rtol);
   comparison.modules = modules.finish();
   return comparison;
 }

@@ -4,6 +4,7 @@
 
 #include "diff/compare.h"
 #include "diff/rows/shape_counts.h"
+#include "diff/similarity.h"
 
 namespace simple_trace::diff {
 
@@ -17,6 +18,7 @@ inline bool compares_rows_of(const Call& call, const TensorInfo& result) {
 // Compares two runs that group their data differently, such as a cached decode and a full pass.
 // Both recordings must have `rows`. Final results decide whether the runs differ, and rows where.
 Comparison compare_rows(const std::array<std::filesystem::path, 2>& paths,
-                        const ShapeCounts& shape_counts, const CompareOptions& options);
+                        const ShapeCounts& shape_counts, Tolerance tolerance,
+                        const CompareOptions& options);
 
 }  // namespace simple_trace::diff

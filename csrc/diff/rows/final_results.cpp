@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "diff/causes.h"
+#include "diff/excuses.h"
 #include "report/report.h"
 
 namespace simple_trace::diff {
@@ -49,9 +50,9 @@ void FinalResults::add_read(size_t side, const Node& node) {
   const bool is_whole =
       given != nullptr && given->producer.op != nullptr && given->stored().size == given->size;
   const Read read{node.results[0].state, is_whole ? given->producer : node.producer()};
-  const auto calls = shape_counts_.calls_like(node);
-  auto& waiting = waiting_[shape_counts_.group_of(node).key];
-  if (calls[0] != calls[1] || waiting[side].size() == kMaxReadsWaiting) {
+  const ShapeCounts::Group group = shape_counts_.group_of(node);
+  auto& waiting = waiting_[group.key];
+  if (group.calls[0] != group.calls[1] || waiting[side].size() == kMaxReadsWaiting) {
     if (!add_alone(side, *read.state)) add_to_series(side, read);
     return;
   }
@@ -91,18 +92,32 @@ void FinalResults::compare_series() {
   }
 }
 
+bool FinalResults::note_mismatch(size_t side, const TensorState& state) {
+  const auto& mismatch = lineage_of(state).mismatch;
+  if (!mismatch) return false;
+  Run& run = runs_[side];
+  if (!run.mismatch || mismatch->node < run.mismatch->node) run.mismatch = mismatch;
+  // In the forward pass, other results that agree are no excuse: only a successor is.
+  const bool is_lasting = mismatch->difference.pair.phase == Phase::Forward &&
+                          (!mismatch->is_excused || !state.floating || state.size == 1);
+  run.mismatch_at = std::max(run.mismatch_at, is_lasting ? UINT64_MAX : state.stored().serial);
+  return true;
+}
+
+void FinalResults::add_choice(size_t side, const TensorState& choice) {
+  has_agreement_ |= !note_mismatch(side, choice) && lineage_of(choice).regrouped &&
+                    lineage_of(choice).stems_from_rows;
+}
+
 bool FinalResults::add_alone(size_t side, const TensorState& state) {
   const Lineage& lineage = lineage_of(state);
   Run& run = runs_[side];
   if (state.uninitialised) return false;
   ends_in_nan_ |= state.only_nan && lineage.regrouped;
   run.has_own_results |= lineage.has_no_counterpart;
-  if (lineage.mismatch) {
-    if (!run.mismatch || lineage.mismatch->node < run.mismatch->node)
-      run.mismatch = lineage.mismatch;
-    run.mismatch_at = std::max(run.mismatch_at, state.stored().serial);
-    return false;
-  }
+  has_difference_ |= lineage.mismatch && side == smaller_side_ && state.floating && state.size > 1;
+  if (lineage.reordering && !state.used) keep_earlier(reordering_, *lineage.reordering);
+  if (note_mismatch(side, state)) return false;
   // Indices that were chosen from rows that agree, such as tokens, agree too.
   const bool are_chosen = state.counts && lineage.stems_from_rows && lineage.share == 0;
   const bool agrees =
@@ -112,6 +127,18 @@ bool FinalResults::add_alone(size_t side, const TensorState& state) {
 }
 
 void FinalResults::note_agreement(const TensorState& a, const TensorState& b) {
+  is_order_restored_ |= a.size > 1 && (lineage_of(a).reordering || lineage_of(b).reordering);
+  const bool excuses =
+      a.floating && a.size > 1 && a.producer.op != nullptr && a.producer.phase == Phase::Forward &&
+      !a.producer.op->has(Fact::Totals, Fact::Averages) && agree_in_detail(a, b, tolerance_);
+  for (const size_t side : {0, 1}) {
+    const TensorState& state = side == 0 ? a : b;
+    if (!excuses) {
+      note_mismatch(side, state);
+    } else if (const auto& mismatch = lineage_of(state).mismatch) {
+      mismatch->is_excused = true;
+    }
+  }
   if (!lineage_of(a).regrouped && !lineage_of(b).regrouped) return;
   has_agreement_ = true;
   if (!a.trainable && a.producer.phase != Phase::Backward && a.role.empty()) return;
@@ -132,6 +159,7 @@ void FinalResults::note_difference(const std::array<Read, 2>& results, bool is_t
                      .permuted = a.shape == b.shape && are_permuted(a, b)},
                     kAfterAllNodes + smaller.stored().serial};
   found.is_cause_hidden = true;
+  has_difference_ = true;
   name_parameter(a, b, found.difference);
   if (lineage.last_agreement.op != nullptr)
     found.difference.last_agreement = {smaller_side_, lineage.last_agreement};
@@ -139,6 +167,10 @@ void FinalResults::note_difference(const std::array<Read, 2>& results, bool is_t
     found = *lineage.mismatch;
   } else if (lineage.suspect && lineage.suspect->is_collapse) {
     found = *lineage.suspect;
+  } else if (found.difference.permuted) {
+    for (const Read& result : results) {
+      if (const auto& reordering = lineage_of(*result.state).reordering) found = *reordering;
+    }
   }
   keep_earlier(is_total ? differing_total_ : differing_, found);
 }
@@ -216,6 +248,13 @@ void FinalResults::compare_ends(const std::array<End, 2>& ends) {
 
 void FinalResults::note_doubts(const std::array<End, 2>& ends, Comparison& comparison) const {
   if (ends_in_nan_) comparison.cast_doubt(kEndsInNan);
+  if (reordering_) {
+    const Producer& call = reordering_->difference.pair;
+    comparison.cast_doubt(fmt::format(
+        "the runs give the same rows in another order, from {} on: if the program restores the "
+        "order, let it join its results into one tensor while tracing",
+        location_text(*call.op, call.where())));
+  }
   if (!ends[0].live_tensors.are_alive || !ends[1].live_tensors.are_alive)
     comparison.cast_doubt(
         "a recording does not say which tensors were alive at its end: record both runs to their "
@@ -247,7 +286,10 @@ void FinalResults::finish(const std::array<End, 2>& ends, Comparison& comparison
     keep_earlier(differing_, *runs_[smaller_side_].mismatch);
   // In training a total is only a log, and it may be scaled in any way.
   if (differing_total_ && !ends[0].trains) keep_earlier(differing_, *differing_total_);
-  if (differing_) comparison.first = differing_->difference;
+  if (differing_ || has_agreement_) comparison.note_final_result(has_difference_);
+  if (is_order_restored_) reordering_.reset();
+  // The program itself may have sorted its data, but not what the model made of them.
+  if (!differing_ && reordering_ && reordering_->stems_from_module) differing_ = reordering_;
   note_doubts(ends, comparison);
 }
 

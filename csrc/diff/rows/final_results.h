@@ -26,9 +26,11 @@ class FinalResults {
   // For a result that cannot be paired with one of the other run, so that only its rows count.
   // Returns whether those show that it agrees.
   bool add_alone(size_t side, const TensorState& state);
+  // For indices that an op such as argmax has chosen. If they agree, its input still may not.
+  void add_choice(size_t side, const TensorState& choice);
   void finish(const std::array<End, 2>& ends, Comparison& comparison);
-  // Whether the runs differ, but no earlier rows lead up to the difference.
-  [[nodiscard]] bool is_cause_hidden() const { return differing_ && differing_->is_cause_hidden; }
+  // Once it has finished, where the runs differ.
+  [[nodiscard]] const std::optional<RowMismatch>& differing() const { return differing_; }
 
  private:
   struct Read {
@@ -54,6 +56,8 @@ class FinalResults {
 
   // Returns whether they agree.
   bool compare(const std::array<Read, 2>& results, bool are_read);
+  // Returns whether the result stems from rows that differ.
+  bool note_mismatch(size_t side, const TensorState& state);
   void compare_ends(const std::array<End, 2>& ends);
   void note_agreement(const TensorState& a, const TensorState& b);
   void note_difference(const std::array<Read, 2>& results, bool is_total);
@@ -68,6 +72,9 @@ class FinalResults {
   std::array<Run, 2> runs_;
   std::optional<RowMismatch> differing_;
   std::optional<RowMismatch> differing_total_;
+  std::optional<RowMismatch> reordering_;
+  bool is_order_restored_ = false;
+  bool has_difference_ = false;  // in the final results themselves
   bool has_agreement_ = false;
   bool weights_agree_ = false;
   bool ends_in_nan_ = false;

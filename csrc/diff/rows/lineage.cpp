@@ -23,6 +23,16 @@ void inherit(Lineage& lineage, const Lineage& from, bool adds_up) {
     lineage.mismatch = from.mismatch;
   if (from.suspect && (!lineage.suspect || from.suspect->node > lineage.suspect->node))
     lineage.suspect = from.suspect;
+  if (!lineage.reordering) lineage.reordering = from.reordering;
+  if (!lineage.change) lineage.change = from.change;
+  if (!lineage.change_of_integers) lineage.change_of_integers = from.change_of_integers;
+  lineage.has_filled_padding |= from.has_filled_padding;
+  lineage.has_extra_rows |= from.has_extra_rows;
+}
+
+bool pads(const Node& node) {
+  return node.op->has(Fact::FillsWithArgument) && node.inputs.size() == 1 &&
+         node.results[0].state->size > node.inputs[0]->size;
 }
 
 Lineage inherited_by(const Node& node, size_t side, const TensorState& result) {
@@ -38,6 +48,7 @@ Lineage inherited_by(const Node& node, size_t side, const TensorState& result) {
       if (input->norm >= 0 && input->size > 0)
         from.indices = {side, input->producer, input->min, input->max};
     }
+    if (!input->floating && result.floating) from.change.reset();
     inherit(lineage, from, node.op->has(Fact::Adds, Fact::Joins));
     if (input->size > largest && from.origin != 0)
       std::tie(largest, lineage.origin) = std::pair(input->size, from.origin);
@@ -46,6 +57,8 @@ Lineage inherited_by(const Node& node, size_t side, const TensorState& result) {
   if (lineage.suspect && !lineage.suspect->stems_from_rows &&
       std::ranges::any_of(node.inputs, &TensorState::trainable))
     lineage.suspect = nullptr;
+  // Its new rows come from no others.
+  if (pads(node)) lineage.stems_from_rows = false;
   if (node.phase != Phase::Forward) {
     lineage.suspect = nullptr;
     lineage.is_total = false;  // autograd adds up gradients, which are results in their own right
@@ -80,7 +93,8 @@ Lineage derive_lineage(const ShapeCounts& shape_counts, size_t side, const Node&
   if (!tally.is_in_both()) {
     if (!node.op->has(Fact::Joins) && !node.is_view()) lineage.share = 0;
   } else if (lineage.share == 0 && !lineage.is_made_alike && tally.inputs[0] != tally.inputs[1] &&
-             !node.is_view() && !node.op->has(Fact::Selects)) {
+             group.calls[0] != group.calls[1] && !node.is_view() &&
+             !node.op->has(Fact::Selects, Fact::Joins) && !pads(node)) {
     lineage.share = 1 / static_cast<double>(tally.calls[side]);
     lineage.begins_share = true;
     lineage.weight = node.inputs.empty() ? 1 : static_cast<double>(node.inputs[0]->size);
@@ -119,11 +133,11 @@ void set_lineage(const Node& node, size_t position, Lineage lineage) {
     lineage.indices.reset();
   }
   result.state->rows = nullptr;
-  if (result.contents) {
+  if (result.part) {
     Lineage whole = lineage;
     if (result.replaced) inherit(whole, lineage_of(*result.replaced), /*adds_up=*/false);
     whole.is_made_alike = false;
-    result.contents->lineage = std::make_shared<Lineage>(std::move(whole));
+    result.contents()->lineage = std::make_shared<Lineage>(std::move(whole));
   }
   result.state->lineage = std::make_shared<Lineage>(std::move(lineage));
 }

@@ -10,10 +10,13 @@ namespace simple_trace::diff {
 // A call that made rows which the other run lacks.
 struct RowMismatch {
   Difference difference;
-  uint64_t node;  // how many came before it in its run
+  uint64_t node;       // how many came before it in its run
+  uint64_t group = 0;  // see ShapeCounts::Group
   bool stems_from_rows = false;
   bool is_cause_hidden = false;  // it has inputs that the run computed, but that were not compared
   bool is_collapse = false;      // its pool does not differ: the smaller run only repeats rows
+  bool stems_from_module = false;
+  mutable bool is_excused = false;  // by an agreeing successor, though perhaps not for all its uses
 };
 
 // How a value of one run stands to the other run, if the two group their data differently.
@@ -45,6 +48,16 @@ struct Lineage {
   // The latest call in Pools::first_to_differ() whose rows the other run has too, though perhaps at
   // other positions.
   std::shared_ptr<const RowMismatch> suspect{};
+  // The call since which its rows have been in another order than in the other run.
+  std::shared_ptr<const RowMismatch> reordering{};
+  // The first call since its rows last agreed that only this run made, and that changed them.
+  std::optional<CallId> change{};
+  // One that changed integers which both runs then went on to use. Rows that agree do not clear it,
+  // since a wrong position gives the right rows of another.
+  std::optional<CallId> change_of_integers{};
+  bool has_extra_rows =
+      false;  // the other run lacks some of those of its latest ancestors with rows
+  bool has_filled_padding = false;  // its rows end in padding that is no longer zero
 };
 
 // Its own or, for a view that has none, that of its storage.

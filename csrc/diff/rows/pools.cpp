@@ -18,35 +18,81 @@ size_t bytes_of(const Pool& pool) {
   return bytes;
 }
 
+// Looks rows up among those of one run.
+class RowFinder {
+ public:
+  explicit RowFinder(const Pool::Side& side) : side_(side) {}
+
+  // `limit` is a squared distance.
+  RowTree::Nearest find(const stats::RowSums& row, double limit) {
+    expected_ %= side_.rows.size();
+    RowTree::Nearest best{expected_, squared_distance(row, side_.rows[expected_])};
+    if (best.squared_distance > limit) tree().search(row, limit, best);
+    expected_ = best.row + 1;
+    return best;
+  }
+  [[nodiscard]] const Pool::Member& member_of(uint32_t row) const {
+    return *std::prev(std::ranges::upper_bound(side_.members, row, {}, &Pool::Member::first_row));
+  }
+  // Whether no other row could have been taken for this one.
+  bool is_unique(uint32_t row, double limit) {
+    return !tree().has_several_near(side_.rows[row], 4 * limit);
+  }
+
+ private:
+  const RowTree& tree() { return tree_ ? *tree_ : tree_.emplace(side_.rows); }
+
+  const Pool::Side& side_;
+  std::optional<RowTree> tree_;
+  uint32_t expected_ = 0;  // rows mostly come in the same order, which saves the search
+};
+
+// `places` are those of one result's rows in the other run. Regrouping may interleave the other
+// run's results, as the steps of a decoding are. But it keeps the order in which they begin, and
+// the order within each.
+bool are_reordered(const std::vector<uint32_t>& places, RowFinder& other, double limit) {
+  constexpr int kMostDoubts = 16;
+  if (std::ranges::is_sorted(places)) return false;
+  std::map<uint32_t, uint32_t> latest;  // by the first row of each result
+  int doubts = 0;
+  for (const uint32_t place : places) {
+    const uint32_t result = other.member_of(place).first_row;
+    const auto seen = latest.find(result);
+    const uint32_t before = seen != latest.end() ? seen->second
+                            : latest.empty()     ? 0
+                                                 : latest.rbegin()->second;
+    if (place < before && other.is_unique(place, limit) && other.is_unique(before, limit))
+      return true;
+    if (place < before && ++doubts == kMostDoubts) break;
+    latest[result] = place;
+  }
+  return false;
+}
+
 // Finds each row of `own` in `other`.
 void match_side(Pool::Side& own, const Pool::Side& other, double rtol) {
-  std::optional<RowTree> tree;
-  uint32_t expected = 0;  // rows mostly come in the same order, which saves the search
+  RowFinder finder(other);
+  std::vector<uint32_t> places;
   for (Pool::Member& member : own.members) {
     const auto rows = std::span(own.rows).subspan(member.first_row, member.rows);
     double squares = 0;
     double apart = 0;
     for (const stats::RowSums& row : rows) squares += squared_distance(row, {});
+    // Four sums can all be small by chance, so a typical row of the tensor sets a floor.
+    const double floor = rtol * rtol * squares / static_cast<double>(rows.size());
+    RowTree::Nearest best{};
+    places.clear();
     for (const stats::RowSums& row : rows) {
-      // Four sums can all be small by chance, so a typical row of the tensor sets a floor.
-      const double limit =
-          rtol * rtol *
-          std::max(squared_distance(row, {}), squares / static_cast<double>(rows.size()));
-      expected %= other.rows.size();
-      RowTree::Nearest best{expected, squared_distance(row, other.rows[expected])};
-      if (best.squared_distance > limit) {
-        if (!tree) tree.emplace(other.rows);
-        tree->search(row, limit, best);
-      }
-      member.unmatched += best.squared_distance > limit ? 1 : 0;
+      const double limit = std::max(rtol * rtol * squared_distance(row, {}), floor);
+      best = finder.find(row, limit);
+      if (best.squared_distance <= limit) places.push_back(best.row);
       apart += best.squared_distance;
-      expected = best.row + 1;
     }
+    member.unmatched = rows.size() - places.size();
+    member.is_reordered = are_reordered(places, finder, floor);
     member.distance =
         static_cast<float>(apart == 0 ? 0 : std::sqrt(apart / std::max(squares, apart / 4)));
-    member.nearest_node =
-        std::prev(std::ranges::lower_bound(other.members, expected, {}, &Pool::Member::first_row))
-            ->node;
+    member.nearest_node = finder.member_of(best.row).node;
     own.unmatched += member.unmatched;
     if (member.unmatched > 0 && own.first_unmatched == nullptr) own.first_unmatched = &member;
   }

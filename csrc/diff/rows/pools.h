@@ -25,6 +25,7 @@ struct Pool {
     bool stems_from_rows = false;
     // Its rows have matches, but may stand where the other run has unmatched ones.
     bool is_doubtful = false;
+    bool is_reordered = false;  // the other run has its rows in another order
     float distance = 0;         // relative, from the nearest rows in the other run
     uint64_t nearest_node = 0;  // in the other run, which has the row nearest to its last
   };

@@ -41,6 +41,8 @@ RowTree::RowTree(std::span<const stats::RowSums> rows) {
     points_.push_back({sums, static_cast<uint32_t>(points_.size())});
   // A search would have to visit every copy of a row.
   std::ranges::stable_sort(points_, {}, &Point::sums);
+  for (size_t i = 1; i < points_.size(); ++i)
+    points_[i - 1].has_copies = points_[i - 1].sums == points_[i].sums;
   points_.erase(std::ranges::unique(points_, {}, &Point::sums).begin(), points_.end());
   build(points_, 0);
 }
@@ -52,6 +54,21 @@ void RowTree::build(std::span<Point> points, size_t axis) {
                            [axis](const Point& point) { return point.sums[axis]; });
   build(points.first(middle), (axis + 1) % stats::kRowSums);
   build(points.subspan(middle + 1), (axis + 1) % stats::kRowSums);
+}
+
+int RowTree::count_near(std::span<const Point> points, size_t axis, const stats::RowSums& sought,
+                        double reach) {
+  if (points.empty()) return 0;
+  const size_t middle = points.size() / 2;
+  const Point& point = points[middle];
+  int count = squared_distance(sought, point.sums) > reach ? 0 : point.has_copies ? 2 : 1;
+  const double beyond = double{sought[axis]} - point.sums[axis];
+  const size_t next_axis = (axis + 1) % stats::kRowSums;
+  if (count < 2 && beyond <= std::sqrt(reach))
+    count += count_near(points.first(middle), next_axis, sought, reach);
+  if (count < 2 && beyond >= -std::sqrt(reach))
+    count += count_near(points.subspan(middle + 1), next_axis, sought, reach);
+  return count;
 }
 
 void RowTree::search(const stats::RowSums& sought, double near_enough, Nearest& best) const {

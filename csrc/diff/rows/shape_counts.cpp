@@ -35,6 +35,7 @@ void ShapeCounts::Sums::add(const Sums& other) {
   count += other.count;
   sum += other.sum;
   squares += other.squares;
+  shortest_row = std::min(shortest_row, other.shortest_row);
   if (other.first_serial < first_serial)
     std::tie(first_serial, first_call) = std::tie(other.first_serial, other.first_call);
 }
@@ -58,8 +59,8 @@ void ShapeCounts::add(size_t side, const Node& node) {
     const auto count = static_cast<double>(state.size);
     if (result == 0 && state.floating && state.serial != 0 && state.norm >= 0 &&
         !state.uninitialised)
-      entry.sums[side].add(
-          {count, count * state.mean, state.norm * state.norm, state.serial, node.id});
+      entry.sums[side].add({count, count * state.mean, state.norm * state.norm, state.row_length,
+                            state.serial, node.id});
   }
 }
 
@@ -102,38 +103,38 @@ std::optional<double> ShapeCounts::distance_of_sums(uint64_t group) const {
   return apart == 0 ? 0 : apart / std::sqrt(std::max(a.squares, b.squares));
 }
 
-std::optional<std::array<CallId, 2>> ShapeCounts::first_with_other_sums(double rtol,
-                                                                        uint64_t blamed) const {
+std::optional<uint64_t> ShapeCounts::first_with_other_sums(double rtol) const {
   double largest = 0;
   for (const auto& [key, group] : groups_)
     largest = std::max(largest, distance_of_sums(key).value_or(0));
+  if (largest <= kShareThatSumsShow * rtol) return std::nullopt;
   // The op at fault may show less than a later one does, by chance.
   const double least = kShareThatSumsShow * std::min(largest, rtol);
-  const std::array<Sums, 2>* first = nullptr;
+  std::pair<uint64_t, uint64_t> first{UINT64_MAX, 0};
   for (const auto& [key, group] : groups_) {
-    const bool is_earlier =
-        first == nullptr || group.sums[0].first_serial < (*first)[0].first_serial;
-    if (largest > kShareThatSumsShow * rtol && is_earlier && distance_of_sums(key) > least)
-      first = &group.sums;
+    if (distance_of_sums(key) > least) first = std::min(first, {group.sums[0].first_serial, key});
   }
-  const auto known = groups_.find(blamed);
-  if (first == nullptr || (known != groups_.end() && first == &known->second.sums))
-    return std::nullopt;
-  return std::array{(*first)[0].first_call, (*first)[1].first_call};
+  return first.second;
 }
 
 ShapeCounts::Group ShapeCounts::group_of(const Node& node) const {
   const uint64_t key = key_of(node.work(), node.source());
   const auto calls = found_in(groups_, key).calls;
-  return {key, calls[0] > 0 && calls[1] > 0, key != node.work()};
+  return {key, calls[0] > 0 && calls[1] > 0, key != node.work(), calls};
 }
 
 ShapeCounts::Tally ShapeCounts::tally_of(const Node& node, size_t result) const {
   return found_in(tallies_, combine(key_of(node.work(), node.source()), shape_key(node, result)));
 }
 
-std::array<uint64_t, 2> ShapeCounts::calls_like(const Node& node) const {
-  return found_in(groups_, key_of(node.work(), node.source())).calls;
+bool ShapeCounts::has_padded_rows(size_t side, const Node& node) const {
+  const auto sums = found_in(groups_, key_of(node.work(), node.source())).sums;
+  return node.results[0].state->row_length > sums[1 - side].shortest_row &&
+         sums[side].count > sums[1 - side].count;
+}
+
+CallId ShapeCounts::first_call(size_t side, uint64_t group) const {
+  return found_in(groups_, group).sums[side].first_call;
 }
 
 }  // namespace simple_trace::diff

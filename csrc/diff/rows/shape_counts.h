@@ -22,6 +22,7 @@ class ShapeCounts {
     uint64_t key = 0;
     bool is_in_both = false;
     bool is_by_line = false;
+    std::array<uint64_t, 2> calls{};  // of all shapes
   };
   // Of a group's results that have one shape.
   struct Tally {
@@ -41,15 +42,14 @@ class ShapeCounts {
   [[nodiscard]] bool finds_other_shapes() const { return finds_other_shapes_; }
   [[nodiscard]] Group group_of(const Node& node) const;
   [[nodiscard]] Tally tally_of(const Node& node, size_t result) const;
-  // Of all shapes.
-  [[nodiscard]] std::array<uint64_t, 2> calls_like(const Node& node) const;
+  // Whether this run's rows are longer than the other's, so that it makes more numbers in all.
+  [[nodiscard]] bool has_padded_rows(size_t side, const Node& node) const;
+  [[nodiscard]] CallId first_call(size_t side, uint64_t group) const;
   // If a group makes as many numbers in both runs, in other shapes, how far apart their norms or
   // sums are, relatively. That shows however the runs cut up their data, even along the last axis.
   [[nodiscard]] std::optional<double> distance_of_sums(uint64_t group) const;
-  // The first calls of the earliest group whose sums stand out from rounding, unless that is the
-  // group of the work that is `blamed` already.
-  [[nodiscard]] std::optional<std::array<CallId, 2>> first_with_other_sums(double rtol,
-                                                                           uint64_t blamed) const;
+  // The earliest group whose sums stand out from rounding.
+  [[nodiscard]] std::optional<uint64_t> first_with_other_sums(double rtol) const;
 
   bool was_full = false;
 
@@ -58,6 +58,7 @@ class ShapeCounts {
     double count = 0;
     double sum = 0;
     double squares = 0;
+    int64_t shortest_row = INT64_MAX;
     uint64_t first_serial = UINT64_MAX;
     CallId first_call{};
 

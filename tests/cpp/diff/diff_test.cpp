@@ -115,10 +115,10 @@ TEST_CASE("The verdict is the same whether or not the nodes are still alive") {
     if (i < kDifferences || last_one_heals) tracker.add_pair(equal[0], equal[1]);
     if (keeps_nodes) kept.insert(kept.end(), differing.begin(), differing.end());
   }
-  const Outcomes outcomes = tracker.finish();
-  CHECK(outcomes.healed.value().a.index == 1);
-  CHECK(outcomes.healed_count == kDifferences - (last_one_heals ? 0 : 1));
-  CHECK((outcomes.lasting ? outcomes.lasting->a.index : 0) == (last_one_heals ? 0 : kDifferences));
+  tracker.finish();
+  CHECK(comparison.first_healed.value().a.index == 1);
+  CHECK(comparison.healed == kDifferences - (last_one_heals ? 0 : 1));
+  CHECK((comparison.first ? comparison.first->a.index : 0) == (last_one_heals ? 0 : kDifferences));
 }
 
 // A tensor of that shape whose axes lie in memory in that order, outermost first.
@@ -175,6 +175,9 @@ TEST_CASE("The tree finds a row within reach whenever there is one") {
         rows, [&](const stats::RowSums& row) { return squared_distance(row, sought) <= reach; });
     REQUIRE((squared_distance(rows[best.row], sought) <= reach) == has_one);
     within_reach += has_one ? 1 : 0;
+    const auto near = std::ranges::count_if(
+        rows, [&](const stats::RowSums& row) { return squared_distance(row, sought) <= reach; });
+    REQUIRE(tree.has_several_near(sought, reach) == (near > 1));
   }
   CHECK((within_reach > 20 && within_reach < 480));
 }

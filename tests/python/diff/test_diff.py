@@ -37,7 +37,7 @@ def harmless(x):
             ["--rtol", "0.05"],
             "amplified",
             "cos",
-            "largest jump",
+            "How the relative distance grows",
         ),
     ],
 )
@@ -266,8 +266,8 @@ def test_bfloat16_stays_near_float32_until_a_fault():
     where = [found["first_difference"]["b"][key] for key in ("op", "module", "step")]
     assert where == ["aten::native_layer_norm", "Sequential.1.norm1", 2]
     assert 1e-3 < found["growth"][0]["distance"] < 1e-2
-    (jump,) = (rise for rise in found["growth"] if rise["largest_jump"])
-    assert jump["module"] == "Sequential.1.norm1"
+    beyond = [rise["module"] for rise in found["growth"] if rise["distance"] > 0.05]
+    assert beyond[0] == "Sequential.1.norm1"
 
 
 def test_growth_has_no_step_if_none_was_recorded():

@@ -1,5 +1,6 @@
 """When the diff may say "No difference", and when it must not."""
 
+import json
 import threading
 from pathlib import Path
 
@@ -11,29 +12,29 @@ from harness import ROOT, SWEEPS, command, long_limit, python, python_file
 from torch import nn
 
 
-def only_tested(b):
-    y = X * (2 + b)
-    assert not y.isnan().any()
+def only_clamped(b):
+    y = X.exp() * (2 + b)
+    y.clamp(max=0)
     return y
 
 
 @pytest.mark.quick
 @pytest.mark.parametrize("options", [{}, {"timing": False}, {"norms": False}, {"keep": "256KB"}])
 def test_a_tensor_that_outlives_the_recording_is_a_result(options):
-    record_kept(only_tested, **options)
+    record_kept(only_clamped, **options)
     assert first() == ("argument", "mul.Tensor", "mul.Tensor")
 
 
 @pytest.mark.parametrize("options", [{}, {"timing": False}])
 def test_the_same_tensor_has_healed_once_it_is_freed(options):
-    record(only_tested, **options)
+    record(only_clamped, **options)
     assert report().startswith("No difference.") and diff()["healed"] == 1
 
 
 def test_a_result_is_seen_to_survive_its_thread_and_among_thousands():
     def program(b):
         kept = [X + n for n in range(1000)]
-        thread = threading.Thread(target=lambda: kept.append(only_tested(b)))
+        thread = threading.Thread(target=lambda: kept.append(only_clamped(b)))
         thread.start()
         thread.join()
         return kept
@@ -46,7 +47,7 @@ def test_a_result_of_an_earlier_block_counts_although_it_was_freed_later():
     for name in "ab":
         for differs in name == "b", False:
             with st.simple_trace(hashes=True, output=f"{name}.trace"):
-                result = only_tested(differs)
+                result = only_clamped(differs)
             del result
     assert first() == ("argument", "mul.Tensor", "mul.Tensor")
 
@@ -54,7 +55,7 @@ def test_a_result_of_an_earlier_block_counts_although_it_was_freed_later():
 ENDING = """
 import os, sys, torch
 y = torch.arange(4.0) * {scale}
-assert not y.isnan().any()
+(y + 1).clamp(max=1)
 {ending}
 """
 
@@ -64,23 +65,22 @@ assert not y.isnan().any()
     [
         ("", "First difference"),
         ("del y", "No difference."),
-        ("os.kill(os.getpid(), 9)", "Incomplete: healing could not be proved"),
-        ("y.zero_(); os.kill(os.getpid(), 9)", "No difference."),
+        ("os.kill(os.getpid(), 9)", "No difference."),
+        ("y.sum().item(); os.kill(os.getpid(), 9)", "First difference"),
     ],
 )
-def test_how_a_process_ends_decides_what_can_be_proved(ending, start):
+def test_only_a_process_that_exits_keeps_its_tensors(ending, start):
     for name, scale in ("a", 2), ("b", 3):
         program = ENDING.format(scale=scale, ending=ending)
         warm = "torch" if "kill" in ending else None  # Python's own end frees tensors
         python(program, trace=f"hashes,output={name}.trace", check=False, warm=warm)
     assert report().startswith(start)
-    assert bool(diff()["incomplete"]) == start.startswith("Incomplete")
 
 
-def test_an_older_recording_cannot_prove_healing():
+def test_a_successor_excuses_a_difference_in_an_older_recording_too():
     paths = [ROOT / f"tests/fixtures/version1_clamped_{side}.trace" for side in "ab"]
     said = command("diff", *paths, check=False).stdout
-    assert said.startswith("Incomplete: healing could not be proved") and "aten::add" in said
+    assert said.startswith("No difference") and "aten::add" in said
 
 
 @pytest.mark.parametrize("flags", [[], ["--rtol", "1e-3"]])
@@ -299,7 +299,6 @@ def test_runs_without_values_are_not_called_equal():
 
 @long_limit
 def test_a_seeded_slice_of_the_mutations():
-    done = python_file(
-        SWEEPS / "mutation/mutate.py", "--faults", 24, "--harmless", 20, warm="models"
-    )
-    assert done.stdout.splitlines()[-1].endswith('"harmless changes": {"no difference": 20}}')
+    options = "--faults", 30, "--correct", 30, "--without", "compiled"
+    done = python_file(SWEEPS / "mutation/mutate.py", *options, warm="models")
+    assert json.loads(done.stdout.splitlines()[-1])["correct"] == {"no difference": 30}

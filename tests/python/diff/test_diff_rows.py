@@ -400,3 +400,123 @@ def test_rows_from_a_device_match_those_of_the_cpu(scale):
                 results = [chunk.mul(scale) for chunk in chunks]
     """)
     assert place() == (None if scale == 1 else ("mul.Tensor", ""))
+
+
+@pytest.mark.parametrize("beams", [1, 2])
+@pytest.mark.parametrize("fault", [None, "activation", "penalty"])
+def test_tokens_that_agree_are_no_proof(fault, beams):
+    from transformers import BartConfig, BartForConditionalGeneration
+
+    torch.manual_seed(0)
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 16}
+    sizes = {f"{part}_{key}": n for part in ("encoder", "decoder") for key, n in sizes.items()}
+    config = BartConfig(vocab_size=99, d_model=16, init_std=0.1, **sizes)
+    model = BartForConditionalGeneration(config).eval()
+
+    def program(b):
+        layer = model.model.decoder.layers[0]
+        layer.activation_fn = nn.SiLU() if b and fault == "activation" else nn.GELU()
+        options = {"length_penalty": 1.0 + (b and fault == "penalty")} if beams > 1 else {}
+        return model.generate(TOKENS[:1], max_new_tokens=3, num_beams=beams, use_cache=b, **options)
+
+    assert torch.equal(*record_kept(program, rows=True))
+    expected = {
+        "activation": ("silu", "model.decoder.layers.0.activation_fn"),
+        "penalty": ("div.Tensor", "") if beams > 1 else None,
+    }
+    assert place() == expected.get(fault)
+
+
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize("flipped", [None, "data", "hidden"])
+def test_answers_that_belong_to_other_samples(flipped, size):
+    first, second, data = nn.Linear(4, 8), nn.Linear(8, 4), torch.randn(6, 4)
+
+    def answers(x, flipped):
+        hidden = first(x.flip(0) if flipped == "data" else x)
+        return second(hidden.flip(0) if flipped == "hidden" else hidden).tolist()
+
+    def program(b):
+        return answers(data, flipped) if b else [answers(x, None) for x in data.split(size)]
+
+    record(torch.no_grad()(program), rows=True)
+    start = {
+        None: AGREE,
+        "data": "Incomplete: the runs give the same rows in another order, from aten::addmm",
+        "hidden": "First difference: the op made the same rows in another order",
+    }
+    assert report(*CLOSE).startswith(start[flipped])
+
+
+def test_an_order_that_is_restored_or_summed_up_is_no_difference():
+    model, data, order = nn.Linear(4, 4), torch.randn(6, 4), torch.tensor([4, 0, 5, 2, 1, 3])
+
+    @torch.no_grad()
+    def program(b):
+        y = torch.cat([model(x) for x in data[order].split(2)]) if b else model(data)
+        print(y.square().mean().item())
+        return y[order.argsort()] if b else y
+
+    record_kept(program, rows=True)
+    assert place() is None
+
+
+def test_a_batch_that_is_decoded_step_by_step_keeps_its_order():
+    model = small("llama")
+    record_kept(
+        torch.no_grad()(lambda b: decode(model, TOKENS, 0) if b else model(TOKENS).logits),
+        rows=True,
+    )
+    assert place() is None
+
+
+@pytest.mark.parametrize("is_masked", [False, True])
+@pytest.mark.parametrize(
+    "sizes", [[(6, 8), (8, 6), (5, 7)], [(8, 8), (6, 5), (7, 6)], [(1, 9), (1, 6)]], ids=str
+)
+def test_padding_that_leaks_into_images(sizes, is_masked):
+    layers = nn.ModuleList([nn.Conv2d(3, 8, 3, padding=1), nn.Conv2d(8, 8, 1)])
+    layers.extend([nn.Conv2d(8, 4, 3, padding=1), nn.Conv2d(4, 4, 1)])
+    images = [torch.rand(3, *size) for size in sizes]
+
+    def score(group):
+        height, width = (max(image.shape[axis] for image in group) for axis in (1, 2))
+
+        def joined(parts):
+            pads = [(0, width - x.shape[2], 0, height - x.shape[1]) for x in parts]
+            return torch.stack(list(map(functional.pad, parts, pads)))
+
+        hidden = layers[1](layers[0](joined(group)).relu())
+        if is_masked and len(group) > 1:
+            hidden = hidden * joined([torch.ones_like(image[:1]) for image in group])
+        maps = layers[2](hidden).tanh()
+        maps = layers[3](maps)
+        crops = [x[:, : i.shape[1], : i.shape[2]] for x, i in zip(maps, group, strict=True)]
+        return torch.stack([crop.mean((1, 2)) for crop in crops])
+
+    record_kept(
+        torch.no_grad()(lambda b: score(images) if b else torch.cat([score([x]) for x in images])),
+        rows=True,
+    )
+    found = diff(*CLOSE)
+    assert found["incomplete"] is None
+    line = found["first_difference"] and found["first_difference"]["b"]["line"]
+    assert line == (None if is_masked else line_of("(hidden).tanh()", __file__))
+
+
+@pytest.mark.parametrize("in_b", [False, True])
+def test_an_op_that_only_one_grouping_has_is_named(in_b):
+    model, data = nn.Sequential(nn.Linear(6, 8), nn.Identity(), nn.Linear(8, 2)), torch.randn(8, 6)
+
+    def program(b):
+        model[1] = nn.Tanh() if b == in_b else nn.Identity()
+        return [model(x) for x in data.split(2 if b else 8)]
+
+    record_kept(torch.no_grad()(program), rows=True)
+    assert f"only {'ab'[in_b]} ran aten::tanh" in report(*CLOSE)
+
+
+def test_the_tolerance_for_rows_follows_the_dtype():
+    model, data = nn.Linear(6, 8).bfloat16(), torch.randn(8, 6).bfloat16()
+    record_kept(lambda b: [model(x).tanh() for x in data.split(2 if b else 8)], rows=True)
+    assert report().startswith("No difference beyond a relative distance of 0.05.")

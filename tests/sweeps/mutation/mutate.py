@@ -87,7 +87,9 @@ def judge(pair: Pair, program: Path) -> tuple[str, str]:
         outcome = outcome if not first else "placed" if is_placed(pair, first) else "misplaced"
     else:
         # Rounding can flip an argmax, and another way to run can draw other random numbers.
-        kind, right = ("changed results", "reported") if pair.differs else ("correct", "no difference")
+        kind, right = (
+            ("changed results", "reported") if pair.differs else ("correct", "no difference")
+        )
     if outcome != right:
         said = first and [first["explanation"], *(first[side]["module"] for side in "ab")]
         about = f"{pair.folder.name} ({pair.title}) {list(pair.modules)}"

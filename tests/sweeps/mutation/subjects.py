@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -66,8 +66,8 @@ class Subject:
     autocast: bool = False
     compiled: Any = None
     prepare: Callable[[], object] = lambda: None  # it is traced too
-    # The logits or samples that the model has computed, and in training the gradients, if asked.
-    seen: list[Tensor] | None = field(default=None, repr=False)
+    seen: list[Tensor] | None = None  # if it is a list, the model's outputs are added to it
+    kept: object = None
 
     @classmethod
     def make(cls, name: str, task: str, seed: int) -> "Subject":
@@ -80,7 +80,9 @@ class Subject:
         if task == "generate":
             batch.pop("decoder_input_ids", None)
         # Half of the training runs have no dropout, so that the variations apply to them.
-        return cls(architecture, task, model.train(task == "training" and seed % 2 == 0), batch, seed)
+        return cls(
+            architecture, task, model.train(task == "training" and seed % 2 == 0), batch, seed
+        )
 
     def run(self) -> list[Tensor]:
         self.prepare()
@@ -173,5 +175,7 @@ class Subject:
             if self.architecture.library == "timm":
                 module.fused_attn = False
             else:
-                module.set_processor(library("diffusers.models.attention_processor").AttnProcessor())
+                module.set_processor(
+                    library("diffusers.models.attention_processor").AttnProcessor()
+                )
         return bool(fused)

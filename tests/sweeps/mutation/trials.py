@@ -91,7 +91,7 @@ class Trial:
             raise UnfitError from error  # the change is no silent one
 
     def real_tensors(self, side: str) -> tuple[list[Tensor], Tensor]:
-        """What the model computes in a run that is not traced, and what the program chooses by it."""
+        """What the model computes when it is not traced, and what the program chooses by it."""
         with self.subject(side) as subject:
             subject.seen = []
             outputs = subject.run()
@@ -107,8 +107,7 @@ class Trial:
             contextlib.suppress(EndingError),
             st.simple_trace(norms=True, hashes=True, rows=rows, output=path),
         ):
-            kept = ENDINGS[self.ending](subject.run())
-        kept = None  # noqa: F841
+            subject.kept = ENDINGS[self.ending](subject.run())
 
     def pair(self) -> Pair:
         variation, is_fault = VARIATIONS[self.variation], self.change not in (None, *HARMLESS)

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "diff/similarity.h"
+
+// The rule of the verdict: only an agreeing successor excuses a difference.
+namespace simple_trace::diff {
+
+// What it shows about a call's input that the call's result agrees with the other run.
+enum class Proof : uint8_t {
+  Nothing,   // as with an argmax, a loss, or NaN
+  Deferred,  // it turns integers into another kind, so a later result must decide
+  Partial,   // it pools or dilutes the input, so it excuses only rounding or another layout
+  Complete,
+};
+
+Proof proof_by(const Node& node, const TensorState& input);
+// Whether the result sums up several numbers of that input, as a mean or a pooling does.
+bool reduces(const Node& node, const TensorState& input);
+
+// Whether a relative distance within the tolerance means that the values agree in detail. It does
+// not if their norm consists of a mask, or of an offset such as that of log-probabilities.
+bool is_telling(const TensorState& state, double distance, Tolerance tolerance);
+// For two values that the tolerance accepts.
+bool agree_in_detail(const TensorState& a, const TensorState& b, Tolerance tolerance);
+
+}  // namespace simple_trace::diff

@@ -1,0 +1,142 @@
+"""Only an agreeing successor excuses a difference."""
+
+import contextlib
+import io
+
+import pytest
+import torch
+from diffing import X, diff, first, record, record_kept, report, untraced
+from torch import nn
+from torch.nn import functional
+
+LOOSE = ("--rtol", "0.05")
+LABELS = torch.arange(128) % 256
+DATA = torch.randn(128, 64, generator=torch.Generator().manual_seed(1))
+
+
+def classifier(b):
+    """Run b has forgotten a transpose. The logits are small, so the loss hardly moves."""
+    model = nn.Sequential(nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 256))
+    if b:
+        model[0].weight.data = model[0].weight.data.T.clone()
+    return model
+
+
+ENDINGS = {
+    "loss": lambda y: functional.cross_entropy(y, LABELS).item(),
+    "losses": lambda y: functional.cross_entropy(y / 4, LABELS, reduction="none").tolist(),
+    "scaled loss": lambda y: (functional.cross_entropy(y, LABELS) * 2).exp().log().item(),
+    "log-probabilities": lambda y: (y / 4).log_softmax(-1).tolist(),
+    "norms": lambda y: (y + 1).norm(dim=0).mul(2).tolist(),
+    "test": lambda y: y.isfinite().all().item(),
+    "saved": lambda y: torch.save(y, io.BytesIO()),
+    "reused buffer": lambda y: (y.isnan().any(), y.zero_()),
+    "masked": lambda y: y.masked_fill(LABELS[:, None] > 9, -1e9).tolist(),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_results_that_agree_are_no_proof(ending):
+    record(torch.no_grad()(lambda b: ENDINGS[ending](untraced(lambda: classifier(b))(DATA))))
+    found = diff(*LOOSE)
+    assert found["first_difference"]["parameter"] == "Sequential.0.weight"
+    assert found["final_results_differ"] == (ending == "saved")
+    assert ("the final results agree" in report(*LOOSE)) == (ending != "saved")
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("flags", [(), LOOSE])
+@pytest.mark.parametrize(
+    ("scaled", "expected"),
+    [
+        (lambda y, b: (y / (1 + b)).softmax(1), ("argument", "div.Tensor", "div.Tensor")),
+        (lambda y, b: y * 2 if b else y, ("other_op", "argmax", "mul.Tensor")),
+    ],
+)
+def test_an_argmax_is_no_proof_whatever_is_computed_from_it(scaled, expected, flags):
+    record(lambda b: X[scaled(X @ X, b).argmax(1)].tanh().tolist())
+    assert first(*flags) == expected
+
+
+@pytest.mark.parametrize("set_to_none", [False, True])
+def test_a_small_update_is_no_proof(set_to_none):
+    def program(b):
+        model = untraced(lambda: nn.Linear(16, 4))
+        optimizer = torch.optim.SGD(model.parameters(), 1e-6)
+        for _ in range(2):
+            functional.leaky_relu(model(X), 0.5 * b).mean().backward()
+            optimizer.step()
+            optimizer.zero_grad(set_to_none)
+        return model
+
+    record_kept(program)
+    assert first("--rtol", "1e-3") == ("argument", "leaky_relu", "leaky_relu")
+
+
+def test_a_difference_that_is_diluted_and_comes_back_is_named_at_its_start():
+    def program(b):
+        branch = (X @ X).tanh()
+        return functional.layer_norm(30 + X + (branch * 1.5 if b else branch), [16])
+
+    record_kept(program)
+    assert first(*LOOSE) == ("other_op", "add.Tensor", "mul.Tensor")
+
+
+@pytest.mark.parametrize("flags", [(), ("--rtol", "1e-4")])
+@pytest.mark.parametrize(
+    "healed",
+    [
+        lambda b: (X + b * X.triu(1)).masked_fill(X.triu(1) != 0, -1e9).softmax(-1),
+        lambda b: X[torch.arange(16).add(b * 5).mul(0).add(3)] * X,
+        lambda b: X * (torch.arange(1, 17).add(b) > 0),
+        lambda b: X * (X.norm() * (1 + b)).clamp(max=1),
+    ],
+    ids=["mask", "indices", "truth values", "scalar"],
+)
+def test_an_agreeing_successor_excuses(healed, flags):
+    record(lambda b: healed(b).sum().item())
+    found = diff(*flags)
+    assert (found["first_difference"], found["incomplete"], found["healed"]) == (None, None, 1)
+
+
+@pytest.mark.parametrize("is_used_first", [False, True])
+def test_a_write_before_a_tensor_is_freed(is_used_first):
+    def program(b):
+        y = X.exp()
+        total = y.sum() if is_used_first else None
+        if b:
+            y.clamp_(max=1)
+        return total, None if b else y
+
+    record_kept(program)
+    assert first() == (None if is_used_first else ("overwritten", "exp", "clamp_"))
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_run_that_ends_with_an_error(goes_on):
+    def program(b):
+        y = X * 2
+        with contextlib.suppress(RuntimeError):
+            b and y @ X[:3]
+        return y.sin() if goes_on else y
+
+    record_kept(program)
+    assert first() == (None if goes_on else ("raised", "mul.Tensor", "mm"))
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [((32, 8), ("other_shape", "view", "view")), ((1, 8, 32), None)],
+)
+def test_final_results_of_different_shapes(shape, expected):
+    record_kept(lambda b: X.exp().view(shape if b else (8, 32)))
+    assert first() == expected
+
+
+def test_results_without_counterparts_are_compared_although_others_follow():
+    def program(b):
+        y = (X @ X).tanh()
+        return (y.flip(0).cumsum(0) if b else y.T.roll(1).sort(0)[0].T.relu()), y.sum(0).exp()
+
+    record_kept(program)
+    assert not report().startswith("No difference")
