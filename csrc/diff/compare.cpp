@@ -60,8 +60,7 @@ Comparison merged(Comparison by_rows, Comparison in_order) {
     return in_order;
   }
   by_rows.other_weights = in_order.other_weights;
-  by_rows.notes.emplace_back(
-      "the runs have different shapes, so they were compared by their rows, in any order");
+  by_rows.notes.emplace_back("the runs have different shapes, so they were compared by their rows");
   return by_rows;
 }
 

@@ -7,7 +7,7 @@
 namespace simple_trace::diff {
 namespace {
 
-// docs/diff.md gives the measurements behind these.
+// docs/diff.md gives the reasons for these.
 constexpr double kFloat32 = 1e-4;
 constexpr double kFloat16 = 0.01;
 constexpr double kBFloat16 = 0.05;

@@ -93,6 +93,9 @@ class ResultTracker {
       const Pool::Member* member = pool != nullptr ? pool->sides[side_].take_next() : nullptr;
       if (member != nullptr) {
         judge(node, *pool, *member, lineage);
+        // Shorter rows match others by chance.
+        if (std::cmp_greater_equal(node.results[i].state->row_length, stats::kRowSums))
+          judge_order(node, *pool, *member, lineage);
       } else {
         pass_matches_on(node, *node.results[i].state, lineage);
       }
@@ -109,7 +112,7 @@ class ResultTracker {
       set_lineage(node, i, std::move(lineage));
       if (node.results[i].state->counts &&
           node.op->has(Fact::Chooses, Fact::ChoosesIfItGivesIndices))
-        finals_.add_choice(side_, *node.results[i].state);
+        finals_.add_choice(side_, node, *node.results[i].state);
     }
     if (node.reads) {
       finals_.add_read(side_, node);
@@ -162,6 +165,14 @@ class ResultTracker {
       if (member.is_doubtful && &pool == pools_.first_to_differ() && side_ == pools_.smaller_side())
         lineage.suspect = mismatch_at(node, pool, member, lineage);
     }
+    lineage.has_matched_rows = !differs && member.unmatched < member.rows;
+    lineage.has_no_counterpart = member.unmatched == member.rows && !node.is_view();
+    if (lineage.has_matched_rows) lineage.last_agreement = node.producer();
+    lineage.nearest_node = member.nearest_node;
+  }
+
+  void judge_order(const Node& node, const Pool& pool, const Pool::Member& member,
+                   Lineage& lineage) const {
     if (member.is_reordered && !lineage.reordering) {
       auto reordering = std::make_shared<RowMismatch>(*mismatch_at(node, pool, member, lineage));
       reordering->difference.kind = DiffKind::Order;
@@ -171,10 +182,6 @@ class ResultTracker {
     } else if (!member.is_reordered && (member.rows > 1 || !node.is_view())) {
       lineage.reordering = nullptr;
     }
-    lineage.has_matched_rows = !differs && member.unmatched < member.rows;
-    lineage.has_no_counterpart = member.unmatched == member.rows && !node.is_view();
-    if (lineage.has_matched_rows) lineage.last_agreement = node.producer();
-    lineage.nearest_node = member.nearest_node;
   }
 
   // For a call whose rows all agree.

@@ -54,6 +54,7 @@ void FinalResults::add_read(size_t side, const Node& node) {
   auto& waiting = waiting_[group.key];
   if (group.calls[0] != group.calls[1] || waiting[side].size() == kMaxReadsWaiting) {
     if (!add_alone(side, *read.state)) add_to_series(side, read);
+    if (group.is_in_both) note_change(side, *read.state);
     return;
   }
   waiting[side].push_back(read);
@@ -104,7 +105,15 @@ bool FinalResults::note_mismatch(size_t side, const TensorState& state) {
   return true;
 }
 
-void FinalResults::add_choice(size_t side, const TensorState& choice) {
+void FinalResults::note_change(size_t side, const TensorState& state) {
+  const Lineage& lineage = lineage_of(state);
+  if (!runs_[side].change && state.floating && state.size > 1 && lineage.share == 0)
+    runs_[side].change = lineage.change;
+}
+
+void FinalResults::add_choice(size_t side, const Node& node, const TensorState& choice) {
+  if (shape_counts_.group_of(node).is_in_both && !node.inputs.empty())
+    note_change(side, *node.inputs[0]);
   has_agreement_ |= !note_mismatch(side, choice) && lineage_of(choice).regrouped &&
                     lineage_of(choice).stems_from_rows;
 }
@@ -195,6 +204,7 @@ bool FinalResults::compare(const std::array<Read, 2>& results, bool are_read) {
   }
   for (const size_t side : {0, 1}) {
     if (!add_alone(side, *results[side].state) && are_read) add_to_series(side, results[side]);
+    if (are_read) note_change(side, *results[side].state);
   }
   return false;
 }
@@ -229,6 +239,9 @@ void FinalResults::compare_ends(const std::array<End, 2>& ends) {
   if (are_last_paired || !last[0] || !last[1]) return;
   // Two ways to compute a result may have no op in common at their ends.
   if (last[0]->shape == last[1]->shape && last[0]->size > 1) return compare_kept(last[0], last[1]);
+  for (const size_t side : {0, 1}) {
+    if (!last[side]->used) note_change(side, *last[side]);
+  }
   std::array<bool, 2> are_unchecked{};
   for (const size_t side : {0, 1})
     are_unchecked[side] =
@@ -270,6 +283,13 @@ void FinalResults::note_doubts(const std::array<End, 2>& ends, Comparison& compa
     const Run& run = runs_[side];
     if (side == smaller_side_ && run.mismatch && run.mismatch_at >= run.agreed_at)
       comparison.cast_doubt("a final result that only one run has stems from rows that differ");
+    if (run.change) {
+      comparison.cast_doubt(
+          fmt::format("only {} passes its results through call #{}, after which they could not be "
+                      "compared: join "
+                      "them into one tensor while tracing",
+                      "ab"[side], run.change->text()));
+    }
     if (run.has_own_results && run.agreed_at == 0)
       comparison.cast_doubt(
           fmt::format("{} has results for data that {} left out", "ab"[side], "ab"[1 - side]));

@@ -27,7 +27,7 @@ class FinalResults {
   // Returns whether those show that it agrees.
   bool add_alone(size_t side, const TensorState& state);
   // For indices that an op such as argmax has chosen. If they agree, its input still may not.
-  void add_choice(size_t side, const TensorState& choice);
+  void add_choice(size_t side, const Node& node, const TensorState& choice);
   void finish(const std::array<End, 2>& ends, Comparison& comparison);
   // Once it has finished, where the runs differ.
   [[nodiscard]] const std::optional<RowMismatch>& differing() const { return differing_; }
@@ -50,6 +50,7 @@ class FinalResults {
     uint64_t mismatch_at = 0;                     // the serial of the latest such result
     uint64_t agreed_at = 0;  // that of the latest that shows that earlier rows do not matter
     std::optional<Producer> unchecked{};  // a result of which nothing can be said
+    std::optional<CallId> change{};       // the first Lineage::change that has reached a result
     bool has_own_results = false;
     std::map<uint64_t, Series> series{};
   };
@@ -58,6 +59,8 @@ class FinalResults {
   bool compare(const std::array<Read, 2>& results, bool are_read);
   // Returns whether the result stems from rows that differ.
   bool note_mismatch(size_t side, const TensorState& state);
+  // For a result that is not compared whole.
+  void note_change(size_t side, const TensorState& state);
   void compare_ends(const std::array<End, 2>& ends);
   void note_agreement(const TensorState& a, const TensorState& b);
   void note_difference(const std::array<Read, 2>& results, bool is_total);

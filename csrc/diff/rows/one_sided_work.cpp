@@ -7,10 +7,12 @@
 namespace simple_trace::diff {
 namespace {
 
-// A cache or a batch needs ops of its own that only move rows.
+// A cache or a batch needs ops of its own that join or store rows.
 bool changes_rows(const Node& node) {
   const TensorState& result = *node.results[0].state;
-  if (node.reads || node.op->has(Fact::Joins, Fact::Gathers, Fact::CopiesInto)) return false;
+  if (node.reads ||
+      node.op->has(Fact::Joins, Fact::CopiesInto, Fact::WritesAtIndices, Fact::WritesSlices))
+    return false;
   return std::ranges::any_of(node.inputs, [&](const StatePtr& input) {
     // Outside a module, each way to group the data works out its positions in its own way.
     const bool is_shared = result.floating

@@ -520,3 +520,35 @@ def test_the_tolerance_for_rows_follows_the_dtype():
     model, data = nn.Linear(6, 8).bfloat16(), torch.randn(8, 6).bfloat16()
     record_kept(lambda b: [model(x).tanh() for x in data.split(2 if b else 8)], rows=True)
     assert report().startswith("No difference beyond a relative distance of 0.05.")
+
+
+@pytest.mark.parametrize(
+    "ending", [torch.Tensor.tolist, lambda y: y.argmax(1).tolist(), lambda y: y]
+)
+@pytest.mark.parametrize("change", [lambda y: y.flip(0), lambda y: y[[1, 2, 0]], lambda y: y * 2])
+def test_a_last_op_that_only_one_grouping_has_is_not_passed_over(change, ending):
+    model, data = nn.Linear(4, 4), torch.randn(6, 4)
+
+    def program(b):
+        return [ending(change(model(x))) for x in data.split(3)] if b else ending(model(data))
+
+    record_kept(torch.no_grad()(program), rows=True)
+    assert not report(*CLOSE).startswith("No difference")
+
+
+def test_batches_that_are_grouped_by_length_and_stored_by_index():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Embedding(999, 16), nn.LayerNorm(16), nn.Linear(16, 1))
+    tokens, lengths = torch.randperm(999)[:240].view(6, 40), [38, 9, 14, 40, 12, 33]
+
+    def program(b):
+        if not b:
+            scores = torch.cat([model(tokens[i, :n])[0] for i, n in enumerate(lengths)])
+            return scores, scores.argsort()
+        scores = torch.zeros(6)
+        for group, width in ([1, 2, 4], 20), ([0, 3, 5], 40):
+            scores[group] = model(tokens[group, :width])[:, 0, 0]
+        return scores, scores.argsort()
+
+    record_kept(program, rows=True)
+    assert place() is None
