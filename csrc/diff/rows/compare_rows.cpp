@@ -134,9 +134,10 @@ class ResultTracker {
   void watch(const Node& node) {
     auto& results = unused_.emplace_back();
     for (const Node::Result& result : node.results) results.push_back(result.state);
-    // Most results are used at once.
-    if (unused_.size() > 1 && std::ranges::any_of(unused_.end()[-2], &TensorState::used))
-      unused_.erase(unused_.end() - 2);
+    if (unused_.size() < thin_out_at_) return;
+    std::erase_if(unused_,
+                  [](const auto& each) { return std::ranges::any_of(each, &TensorState::used); });
+    thin_out_at_ = 2 * unused_.size() + 1000;
   }
 
   void stop_watching_oldest() {
@@ -238,6 +239,7 @@ class ResultTracker {
   FinalResults& finals_;
   Comparison& comparison_;
   std::deque<std::vector<StatePtr>> unused_;  // the results of calls, as far as is known yet
+  size_t thin_out_at_ = 0;
 };
 
 // Rows show a difference only where both runs have rows to compare, and its cause may lie before.
