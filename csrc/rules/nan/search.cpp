@@ -81,7 +81,11 @@ bool may_come_from_scaling(const Origin& origin) {
   const auto& results = origin.whole_call->results;
   const bool scales_loss = origin.overflow && origin.call.op->has(Fact::Mul) && !results.empty() &&
                            results[0].tensor.shape.empty();
-  return phase == Phase::Backward || origin.kind == Origin::Kind::Received || scales_loss;
+  // A graph or an extension writes gradients unseen, so a later op is the first to show them.
+  const bool is_unseen_gradient = origin.call.op->has(Fact::ChecksScaledGradients) ||
+                                  (origin.replay && origin.replay->where.phase == Phase::Backward);
+  return phase == Phase::Backward || origin.kind == Origin::Kind::Received || scales_loss ||
+         is_unseen_gradient;
 }
 
 }  // namespace

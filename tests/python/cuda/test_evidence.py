@@ -58,7 +58,8 @@ def test_the_arguments_are_saved_as_they_were_although_the_statistics_come_later
         == load(dump, "model_inputs.pt")["args"][0].tolist()
         == [4, -1, 9]
     )
-    replay(dump, *(["cpu"] if SIMULATED else []))
+    # Importing the compiler can start CUDA, which a forked process may then not use.
+    replay(dump, *(["cpu"] if SIMULATED else []), warm="torch")
 
 
 @only_simulated

@@ -385,3 +385,19 @@ def test_a_custom_op_that_fills_an_argument_without_declaring_it(both_ways, op_l
         torch.ops.nan_test.copy_in(torch.ones(2).div(0), buffer).sum().item()
 
     assert both_ways(program)[1]["origin"]["op"] == "aten::div.Tensor"
+
+
+@pytest.mark.parametrize("is_scaled", [False, True])
+def test_a_loss_scaler_skips_gradients_that_were_written_outside_the_dispatcher(is_scaled):
+    model = torch.nn.Linear(4, 4)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    scaler = torch.amp.GradScaler("cpu", enabled=is_scaled)
+    overflow = array.array("f", [torch.inf])
+    with st.simple_trace(norms=True, output="run.trace"):
+        scaler.scale(model(torch.ones(4)).sum()).backward()
+        ctypes.memmove(model.weight.grad.data_ptr(), overflow.buffer_info()[0], 4)
+        scaler.unscale_(optimizer)
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0).item()
+        scaler.step(optimizer)
+        scaler.update()
+    assert command("nan", "run.trace", check=False).returncode == (0 if is_scaled else 1)
