@@ -34,8 +34,8 @@ class NearbyResults {
     starts_.push_back(entries_.size());
   }
 
-  // Looks around the node at `place`. Returns whether the first result has a match.
-  bool mark(const Node& node, size_t place) const {
+  // Looks around the node at `place`.
+  void mark(const Node& node, size_t place) const {
     const size_t begin = starts_[place - std::min(place, kReach)];
     const size_t end = starts_[std::min(place + kReach, starts_.size() - 1)];
     const auto nearby = std::span(entries_).subspan(begin, std::min(end - begin, 8 * kReach));
@@ -49,7 +49,6 @@ class NearbyResults {
                are_equal(state, *other.state, tolerance_);
       });
     }
-    return !node.results.empty() && node.results[0].state->is_matched;
   }
 
  private:
@@ -63,6 +62,10 @@ class NearbyResults {
   std::vector<Entry> entries_;
   std::vector<size_t> starts_;  // of each node's entries
 };
+
+bool is_matched(const Node& node) {
+  return !node.results.empty() && node.results[0].state->is_matched;
+}
 
 // Such calls are paired whatever their values, so that two layers' swapped weights show as such.
 bool belong_together(const Node& a, const Node& b) {
@@ -92,8 +95,11 @@ void match_by_value(const Window& a, const Window& b, Match end, Tolerance toler
     const Node& right = b[match.b];
     bool is_wrong = false;
     if (!belong_together(left, right) && !share_a_result(left, right, tolerance)) {
-      const int matched = (in_b.mark(left, match.b) ? 1 : 0) + (in_a.mark(right, match.a) ? 1 : 0);
-      is_wrong = matched >= (left.name == right.name && left.line == right.line ? 2 : 1);
+      in_b.mark(left, match.b);
+      in_a.mark(right, match.a);
+      is_wrong = left.name == right.name && left.line == right.line
+                     ? is_matched(left) && is_matched(right)
+                     : is_matched(left) || is_matched(right);
     }
     if (!is_wrong) kept.push_back(match);
   }

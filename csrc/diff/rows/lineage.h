@@ -55,8 +55,8 @@ struct Lineage {
   // One that changed integers which both runs then went on to use. Rows that agree do not clear it,
   // since a wrong position gives the right rows of another.
   std::optional<CallId> change_of_integers{};
-  bool has_extra_rows =
-      false;  // the other run lacks some of those of its latest ancestors with rows
+  // The other run lacks some rows of its latest ancestors that have any.
+  bool has_extra_rows = false;
   bool has_filled_padding = false;  // its rows end in padding that is no longer zero
 };
 

@@ -70,7 +70,7 @@ void OneSidedWork::follow_padding(const Node& node, const ShapeCounts::Group& gr
   const TensorState& input = *node.inputs[0];
   if (!group.is_in_both) {
     if (node.op->has(Fact::Mul, Fact::Masks)) lineage.has_filled_padding = false;
-  } else if (lineage_of(input).has_filled_padding &&
+  } else if (lineage_of(input).has_filled_padding && node.results[0].state->floating &&
              (mixes_along_rows(node) || reduces(node, input))) {
     first_leak = group.key;
   } else if (!node.weight.empty() && shape_counts_.has_padded_rows(side_, node)) {

@@ -113,7 +113,7 @@ TEST_CASE("The verdict is the same whether or not the nodes are still alive") {
     }
     tracker.add_pair(differing[0], differing[1]);
     if (i < kDifferences || last_one_heals) tracker.add_pair(equal[0], equal[1]);
-    if (keeps_nodes) kept.insert(kept.end(), differing.begin(), differing.end());
+    if (keeps_nodes) std::ranges::move(differing, std::back_inserter(kept));
   }
   tracker.finish();
   CHECK(comparison.first_healed.value().a.index == 1);
