@@ -40,9 +40,8 @@ void note_evidence(const CompareOptions& options, Comparison& comparison) {
 bool names_no_cause(const Difference& difference) {
   using enum Difference::Kind;
   const DiffKind kind = difference.kind;
-  return (kind == OtherOp && difference.only_a && difference.only_b) || kind == OtherTensor ||
-         kind == Amplified || kind == Unknown || kind == Rows || kind == Totals ||
-         kind == FinalResult;
+  return kind == OtherOp || kind == OtherTensor || kind == Amplified || kind == Unknown ||
+         kind == Rows || kind == Totals || kind == FinalResult;
 }
 
 // Pairs of calls say more about the cause, so their finding is kept unless rows name other work.

@@ -36,6 +36,17 @@ bool write_to_other_parts(const Node& a, const Node& b) {
          right->order != 0 && left->contents->size == right->contents->size;
 }
 
+// A cache that is reordered once more holds no difference but those that have been followed.
+bool copies_what_is_closed(const Node& node) {
+  if (!node.op->has(Fact::Gathers, Fact::Clones) || node.inputs.empty() ||
+      node.inputs[0]->size != node.results[0].state->size) {
+    return false;
+  }
+  return std::ranges::all_of(node.inputs, [](const StatePtr& input) {
+    return std::ranges::all_of(history_of(*input).divergences, &Divergence::is_closed);
+  });
+}
+
 bool may_be_loading(const Node& node) {
   return node.site->file != node.site->caller_file && !node.results[0].state->stems_from_module;
 }
@@ -338,6 +349,7 @@ void DifferenceTracker::add_differing(const Node& a, const Node& b,
         "the program read values that differ, and that come from a tensor which was in part "
         "unwritten: fill that part with zeros in both runs");
   root->may_be_loading &= may_be_loading(a);
+  const bool is_settled = !is_new && copies_what_is_closed(a);
   for (const Node* node : {&a, &b}) replace_inputs(*node);
   const bool is_strong = !root->difference.minor || left.size > 1;
   const bool carried = !is_new || a.reads || b.reads || root->difference.input;
@@ -354,7 +366,7 @@ void DifferenceTracker::add_differing(const Node& a, const Node& b,
       divergence = std::make_shared<Divergence>(root, is_strong);
     if (!divergence) continue;
     divergence->is_first = is_new;
-    if (initialises(a)) divergence->close();
+    if (initialises(a) || is_settled) divergence->close();
     divergence->is_firm = a.name == b.name && left.size == right.size && !is_permuted &&
                           (!root->is_rounding() || left.counts);
     divergence->is_same_line = a.line == b.line;

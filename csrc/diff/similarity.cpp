@@ -183,7 +183,8 @@ int affinity(const Node& a, const Node& b, Tolerance tolerance, bool last) {
   const bool similar = !same_values && same_size && distance(left, right).value_or(1) < kSimilar;
   const int weight = 1 + (same_values ? 8 : 0) + (same_op ? 6 : 0) + (similar ? 2 : 0) +
                      (same_input ? 2 : 0) + (same_line ? 4 : 0) + (same_module ? 1 : 0) +
-                     (a.shapes == b.shapes ? 1 : 0);
+                     (a.shapes == b.shapes ? 1 : 0) +
+                     (!a.weight.empty() && a.weight == b.weight ? 2 : 0);
   return a.is_view() ? weight : 4 * weight;
 }
 

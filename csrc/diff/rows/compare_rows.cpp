@@ -161,8 +161,7 @@ class ResultTracker {
           });
       lineage.mismatch = meets ? lineage.suspect : mismatch_at(node, pool, member, lineage);
     } else if (!differs && member.unmatched == 0) {
-      if (lineage.mismatch && excuses(node, member, *lineage.mismatch))
-        std::exchange(lineage.mismatch, nullptr)->is_excused = true;
+      if (lineage.mismatch) try_to_excuse(node, member, lineage);
       if (member.is_doubtful && &pool == pools_.first_to_differ() && side_ == pools_.smaller_side())
         lineage.suspect = mismatch_at(node, pool, member, lineage);
     }
@@ -186,15 +185,20 @@ class ResultTracker {
   }
 
   // For a call whose rows all agree.
-  [[nodiscard]] bool excuses(const Node& node, const Pool::Member& member,
-                             const RowMismatch& mismatch) const {
+  void try_to_excuse(const Node& node, const Pool::Member& member, Lineage& lineage) const {
+    if (!is_telling(*node.results[0].state, member.distance, comparison_.tolerance)) return;
+    Proof proof = Proof::Complete;
+    for (const StatePtr& input : node.inputs) {
+      if (lineage_of(*input).mismatch) proof = std::min(proof, proof_by(node, *input));
+    }
+    if (proof < Proof::Partial) return;
+    const auto mismatch = std::exchange(lineage.mismatch, nullptr);
     // A micro-batch's gradients may be scaled in any way, as long as the updates agree.
-    const Proof needed =
-        mismatch.difference.pair.phase == Phase::Forward ? Proof::Complete : Proof::Partial;
-    return is_telling(*node.results[0].state, member.distance, comparison_.tolerance) &&
-           std::ranges::all_of(node.inputs, [&](const StatePtr& input) {
-             return !lineage_of(*input).mismatch || proof_by(node, *input) >= needed;
-           });
+    if (proof == Proof::Complete || mismatch->difference.pair.phase != Phase::Forward) {
+      mismatch->is_excused = true;
+    } else {
+      finals_.add_diluted(side_, mismatch);
+    }
   }
 
   [[nodiscard]] std::shared_ptr<const RowMismatch> mismatch_at(const Node& node, const Pool& pool,

@@ -105,6 +105,11 @@ bool FinalResults::note_mismatch(size_t side, const TensorState& state) {
   return true;
 }
 
+void FinalResults::add_diluted(size_t side, const std::shared_ptr<const RowMismatch>& mismatch) {
+  auto& earliest = runs_[side].diluted;
+  if (!mismatch->is_excused && (!earliest || earliest->is_excused)) earliest = mismatch;
+}
+
 void FinalResults::note_change(size_t side, const TensorState& state) {
   const Lineage& lineage = lineage_of(state);
   if (!runs_[side].change && state.floating && state.size > 1 && lineage.share == 0)
@@ -299,6 +304,11 @@ void FinalResults::note_doubts(const std::array<End, 2>& ends, Comparison& compa
 void FinalResults::finish(const std::array<End, 2>& ends, Comparison& comparison) {
   compare_ends(ends);
   compare_series();
+  for (Run& run : runs_) {
+    if (!run.diluted || run.diluted->is_excused) continue;
+    if (!run.mismatch || run.diluted->node < run.mismatch->node) run.mismatch = run.diluted;
+    run.mismatch_at = UINT64_MAX;
+  }
   const auto rows_decide = [](const Run& run) {
     return run.mismatch && run.mismatch_at >= run.agreed_at;
   };

@@ -73,7 +73,7 @@ void OneSidedWork::follow_padding(const Node& node, const ShapeCounts::Group& gr
   } else if (lineage_of(input).has_filled_padding && node.results[0].state->floating &&
              (mixes_along_rows(node) || reduces(node, input))) {
     first_leak = group.key;
-  } else if (!node.weight.empty() && shape_counts_.has_padded_rows(side_, node)) {
+  } else if (node.op->has(Fact::Convolution) && shape_counts_.has_padded_rows(side_, node)) {
     lineage.has_filled_padding = true;
   }
 }

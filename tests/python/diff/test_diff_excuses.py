@@ -140,3 +140,15 @@ def test_results_without_counterparts_are_compared_although_others_follow():
 
     record_kept(program)
     assert not report().startswith("No difference")
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_a_cache_that_is_reordered_after_its_last_use(is_kept):
+    def program(b):
+        cache = X + b * X.triu(1)
+        result = cache.tril()
+        cache = cache.index_select(0, torch.arange(16).flip(0))
+        return result.exp(), is_kept and cache
+
+    record_kept(program)
+    assert (first() is not None) == is_kept

@@ -552,3 +552,19 @@ def test_batches_that_are_grouped_by_length_and_stored_by_index():
 
     record_kept(program, rows=True)
     assert place() is None
+
+
+def test_small_updates_that_agree_excuse_no_micro_batch():
+    def program(b):
+        model = untraced(lambda: nn.Sequential(nn.Linear(6, 8), nn.LeakyReLU(0.1), nn.Linear(8, 2)))
+        optimizer = torch.optim.SGD(model.parameters(), 1e-6)
+        for data in torch.randn(3, 8, 6):
+            for part, x in enumerate(data.chunk(1 + b)):
+                model[1].negative_slope = 0.1 + part / 2
+                (model(x).square().mean() / (1 + b)).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        return model
+
+    record_kept(program, rows=True)
+    assert place() == ("leaky_relu", "1")
