@@ -158,7 +158,7 @@ void DifferenceTracker::add_unpaired(size_t side, const Node& node) {
   if (std::ranges::any_of(node.results,
                           [](const auto& result) { return result.state->is_matched; })) {
     comparison_.have_met = true;
-    excuse_inputs(node, /*dilutes=*/false);
+    excuse_inputs(node, Agreement::Close);
     // A fused layer is not to blame once a part of its result has met the other run.
     if (node.is_view()) node.results[0].state->stored().history.change = nullptr;
   }
@@ -283,7 +283,8 @@ void DifferenceTracker::compare_inputs(const Node& a, const Node& b, bool result
       difference.distance = distance(left.sketched(), right.sketched());
       const auto divergence = std::make_shared<Divergence>(add_root(difference, a, b), true);
       // Data and weights outlive the run, although only a part of them may be used.
-      divergence->is_firm = !difference.permuted && left.stems_from_module;
+      divergence->is_firm =
+          !difference.permuted && left.stems_from_module && !divergence->root->may_be_rounding();
       history.divergences = {divergence};
     } else {
       continue;
@@ -312,10 +313,11 @@ void DifferenceTracker::add_agreeing(const Node& a, const Node& b) {
   };
   if (std::ranges::none_of(a.inputs, is_affected) && std::ranges::none_of(b.inputs, is_affected))
     return;
-  const bool is_decided = a.reads || agree_in_detail(left, right, tolerance_);
-  const bool dilutes = distance(left, right) > kDiluted * tolerance_.rtol;
-  for (const Node* node : {&a, &b})
-    is_decided ? excuse_inputs(*node, dilutes) : pass_divergences_on(*node);
+  const Agreement agreement = !agree_in_detail(left, right, tolerance_) ? Agreement::Coarse
+                              : distance(left, right) > kDiluted * tolerance_.rtol
+                                  ? Agreement::Diluted
+                                  : Agreement::Close;
+  for (const Node* node : {&a, &b}) excuse_inputs(*node, agreement);
 }
 
 void DifferenceTracker::add_differing(const Node& a, const Node& b,
@@ -350,7 +352,11 @@ void DifferenceTracker::add_differing(const Node& a, const Node& b,
         "unwritten: fill that part with zeros in both runs");
   root->may_be_loading &= may_be_loading(a);
   const bool is_settled = !is_new && copies_what_is_closed(a);
-  for (const Node* node : {&a, &b}) replace_inputs(*node);
+  if (results[0] <= Similarity::Close) {
+    add_agreeing(a, b);  // as when only the indices of the largest values differ
+  } else {
+    for (const Node* node : {&a, &b}) replace_inputs(*node);
+  }
   const bool is_strong = !root->difference.minor || left.size > 1;
   const bool carried = !is_new || a.reads || b.reads || root->difference.input;
   // An op's results share one divergence, because its extra results are often only kept for
@@ -368,7 +374,7 @@ void DifferenceTracker::add_differing(const Node& a, const Node& b,
     divergence->is_first = is_new;
     if (initialises(a) || is_settled) divergence->close();
     divergence->is_firm = a.name == b.name && left.size == right.size && !is_permuted &&
-                          (!root->is_rounding() || left.counts);
+                          (left.counts || !root->may_be_rounding());
     divergence->is_same_line = a.line == b.line;
     if (a.results[i].part && b.results[i].part)
       divergence->regions = {a.results[i].part->region, b.results[i].part->region};

@@ -19,6 +19,7 @@ struct RootCause {
   bool precedes_weights = false;
 
   [[nodiscard]] bool is_rounding() const { return difference.kind == DiffKind::Amplified; }
+  [[nodiscard]] bool may_be_rounding() const { return is_rounding() || difference.borderline; }
 };
 
 // Two values that differ because of a root cause. It stays open until a successor of theirs differs

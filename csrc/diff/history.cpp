@@ -63,21 +63,24 @@ void close_divergences(const TensorState& state) {
   for_each_divergence(state, [](const auto& divergence) { divergence->close(); });
 }
 
-void excuse_inputs(const Node& node, bool dilutes) {
+void excuse_inputs(const Node& node, Agreement agreement) {
   History& result = node.results[0].state->history;
   for (const StatePtr& input : node.inputs) {
     if (history_of(*input).divergences.empty()) continue;
     // An op's results share a divergence, although this one may have agreed all along.
-    const Proof proof = history_of(*input).status == History::Status::Agrees
-                            ? Proof::Complete
-                            : proof_by(node, *input);
-    if (proof == Proof::Deferred) inherit_divergences(result, *input);
+    const bool has_agreed = history_of(*input).status == History::Status::Agrees;
+    Proof proof = has_agreed ? Proof::Complete : proof_by(node, *input);
+    if (proof == Proof::Complete && agreement == Agreement::Coarse) proof = Proof::Deferred;
+    if (proof == Proof::Deferred) {
+      inherit_divergences(result, *input);
+      continue;
+    }
     for_each_divergence(*input, [&](const auto& divergence) {
       const RootCause& root = *divergence->root;
       const bool is_slight = !divergence->is_firm || root.difference.pair.phase == Phase::Optimizer;
       if (proof == Proof::Complete || (proof == Proof::Partial && is_slight)) {
         divergence->close();
-        if (dilutes && !root.is_rounding() && !root.difference.other_size)
+        if (agreement == Agreement::Diluted && !root.is_rounding() && !root.difference.other_size)
           add_suspect(result, divergence->root);
       } else {
         divergence->use();

@@ -20,11 +20,17 @@ void close_divergences(const TensorState& state);
 // Gives the value this history, and also its storage if it is a view of all of that.
 void replace_history(TensorState& state, const History& history);
 
+enum class Agreement : uint8_t {
+  Coarse,   // see is_telling()
+  Diluted,  // the causes that it excuses remain suspects
+  Close,
+};
+
 // One of these three applies to a paired node. This is for one whose results say nothing about its
 // inputs, so that a later one must decide.
 void pass_divergences_on(const Node& node);
-// For one whose result agrees. With `dilutes`, the causes that it excuses remain suspects.
-void excuse_inputs(const Node& node, bool dilutes);
+// For one whose result agrees.
+void excuse_inputs(const Node& node, Agreement agreement);
 // For one whose result differs. It takes the place of those inputs that it could have excused.
 void replace_inputs(const Node& node);
 

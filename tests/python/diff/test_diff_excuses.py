@@ -27,6 +27,7 @@ ENDINGS = {
     "losses": lambda y: functional.cross_entropy(y / 4, LABELS, reduction="none").tolist(),
     "scaled loss": lambda y: (functional.cross_entropy(y, LABELS) * 2).exp().log().item(),
     "log-probabilities": lambda y: (y / 4).log_softmax(-1).tolist(),
+    "best, clamped": lambda y: (y / 4).log_softmax(-1).topk(2)[0].clamp(max=-9).tolist(),
     "norms": lambda y: (y + 1).norm(dim=0).mul(2).tolist(),
     "test": lambda y: y.isfinite().all().item(),
     "saved": lambda y: torch.save(y, io.BytesIO()),
