@@ -174,7 +174,8 @@ std::shared_ptr<const Change> change_by(const Node& node, const Node::Result& re
   const bool to_part = result.part && !result.in_place;
   if (before && !to_part && !node.is_view() && tolerance.accepts(*before, state)) return nullptr;
   if (given && !to_part && given->fingerprint == state.fingerprint) return earlier;
-  const bool is_view_or_cast = node.is_view() || node.op->has(Fact::Casts);
+  const bool rounds = before && distance(before->sketched(), state) > 0;
+  const bool is_view_or_cast = node.is_view() || (node.op->has(Fact::Casts) && !rounds);
   if (earlier && (is_view_or_cast || !earlier->is_view_or_cast)) return earlier;
   const StatePtr start = result.part             ? result.replaced
                          : given && given->whole ? given->whole

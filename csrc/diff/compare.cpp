@@ -40,8 +40,10 @@ void note_evidence(const CompareOptions& options, Comparison& comparison) {
 bool names_no_cause(const Difference& difference) {
   using enum Difference::Kind;
   const DiffKind kind = difference.kind;
-  return kind == OtherOp || kind == OtherTensor || kind == Amplified || kind == Unknown ||
-         kind == Rows || kind == Totals || kind == FinalResult;
+  const Site* site = difference.pair.site;
+  const bool may_be_loaded = kind == Data && site->file != site->caller_file;
+  return may_be_loaded || kind == OtherOp || kind == OtherTensor || kind == Amplified ||
+         kind == Unknown || kind == Rows || kind == Totals || kind == FinalResult;
 }
 
 // Pairs of calls say more about the cause, so their finding is kept unless rows name other work.

@@ -61,7 +61,7 @@ struct Change {
   CallId call;
   uint64_t name = 0;  // see Node::name
   bool in_place = false;
-  bool is_view_or_cast = false;  // if so, a later change is blamed instead
+  bool is_view_or_cast = false;  // that does not round; a later change is blamed instead
   StatePtr before;               // the last value that the runs shared
   StatePtr stored_before;        // what that value's storage held
 };
@@ -124,8 +124,11 @@ struct TensorState {
   // For a view, the contents of its storage, and otherwise the value itself.
   [[nodiscard]] const TensorState& stored() const { return whole ? *whole : *this; }
   TensorState& stored() { return whole ? *whole : *this; }
-  // A view has no sketch, and on an accelerator no statistics at all.
-  [[nodiscard]] const TensorState& sketched() const { return sketch ? *this : stored(); }
+  // A view has no sketch, and on an accelerator no statistics at all. A view of a file's bytes
+  // has nothing in common with its storage.
+  [[nodiscard]] const TensorState& sketched() const {
+    return sketch || stored().dtype != dtype ? *this : stored();
+  }
   [[nodiscard]] bool is_weight() const { return !parameter.empty() && role.empty(); }
   [[nodiscard]] double typical_number() const {
     return norm / std::sqrt(static_cast<double>(size));

@@ -10,7 +10,7 @@ namespace {
 // A cache or a batch needs ops of its own that join or store rows.
 bool changes_rows(const Node& node) {
   const TensorState& result = *node.results[0].state;
-  if (node.reads ||
+  if (node.reads || node.phase != Phase::Forward ||
       node.op->has(Fact::Joins, Fact::CopiesInto, Fact::WritesAtIndices, Fact::WritesSlices))
     return false;
   return std::ranges::any_of(node.inputs, [&](const StatePtr& input) {
@@ -41,6 +41,10 @@ void OneSidedWork::add(const Node& node, const Pool* pool, const Pool::Member* m
   const bool may_differ =
       member == nullptr || member->unmatched > 0 || (member->is_doubtful && before);
   if (group.is_in_both && may_differ) changes_.try_emplace(group.key, before);
+  // Padding makes earlier calls look as if they differed.
+  if (lineage.mismatch && lineage.mismatch->difference.pair.id == node.id &&
+      mismatched_.insert(group.key).second)
+    changes_[group.key] = before;
   if ((!group.is_in_both || adds_rows(node, pool, member, lineage)) && changes_rows(node)) {
     if (!lineage.change) lineage.change = node.id;
   } else if (member != nullptr && lineage.has_matched_rows) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "diff/rows/lineage.h"
 #include "diff/rows/pools.h"
@@ -16,7 +17,7 @@ class OneSidedWork {
 
   // The pool, the member and the lineage are those of the node's first result, if it has them.
   void add(const Node& node, const Pool* pool, const Pool::Member* member, Lineage& lineage);
-  // The Lineage::change of the first call in that group that had one, and whose rows did not agree.
+  // The Lineage::change of the first call in that group whose rows did not agree.
   [[nodiscard]] std::optional<CallId> change_before(uint64_t group) const;
 
   // The first group of calls that mixes the padding at the end of rows into their real values.
@@ -30,6 +31,7 @@ class OneSidedWork {
   size_t side_;
   const ShapeCounts& shape_counts_;
   std::unordered_map<uint64_t, std::optional<CallId>> changes_;  // by group
+  std::unordered_set<uint64_t> mismatched_;  // the groups in which a mismatch has begun
 };
 
 }  // namespace simple_trace::diff
