@@ -12,6 +12,8 @@ namespace {
 
 // A successor that is further apart than this share of the tolerance has only diluted a difference.
 constexpr double kDiluted = 0.05;
+// Rounding alone can exceed the tolerance by up to this factor.
+constexpr double kMostRounding = 5;
 constexpr double kRiseFactor = 1.25;
 constexpr size_t kMaxRises = 200;
 constexpr size_t kMaxLoading = 20'000;
@@ -358,6 +360,9 @@ void DifferenceTracker::add_differing(const Node& a, const Node& b,
     for (const Node* node : {&a, &b}) replace_inputs(*node);
   }
   const bool is_strong = !root->difference.minor || left.size > 1;
+  // Rounding can break a tie in another way, and what follows from that is a real difference.
+  const bool is_beyond_rounding =
+      left.counts || distance(left, right) > kMostRounding * tolerance_.limit_for(left);
   const bool carried = !is_new || a.reads || b.reads || root->difference.input;
   // An op's results share one divergence, because its extra results are often only kept for
   // backward and never read. A result written in place is the program's, so it gets its own.
@@ -374,7 +379,7 @@ void DifferenceTracker::add_differing(const Node& a, const Node& b,
     divergence->is_first = is_new;
     if (initialises(a) || is_settled) divergence->close();
     divergence->is_firm = a.name == b.name && left.size == right.size && !is_permuted &&
-                          (left.counts || !root->may_be_rounding());
+                          (is_beyond_rounding || !root->may_be_rounding());
     divergence->is_same_line = a.line == b.line;
     if (a.results[i].part && b.results[i].part)
       divergence->regions = {a.results[i].part->region, b.results[i].part->region};

@@ -153,3 +153,12 @@ def test_a_cache_that_is_reordered_after_its_last_use(is_kept):
 
     record_kept(program)
     assert (first() is not None) == is_kept
+
+
+def test_what_follows_from_a_broken_tie_is_no_rounding():
+    def program(b):
+        scores = untraced(lambda: torch.tensor([[1, 1 + 1e-6 * (2 * b - 1)], [1, 0]]))
+        return torch.cat([X[scores.argmax(1)], X[:2] + 10]).amax(0)
+
+    record_kept(program)
+    assert first("--rtol", "1e-4") == ("amplified", "argmax", "argmax")
