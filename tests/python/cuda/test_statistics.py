@@ -141,7 +141,7 @@ def test_a_cpu_run_can_be_diffed_against_a_gpu_run(dtype, view):
         statistics_of([view(tensor)], f"{name}.trace")
     assert command("diff", "cpu.trace", "gpu.trace").stdout.startswith("No difference.")
     cpu, gpu = (
-        json.loads(command("diff", "a.trace", other, "--json", check=False).stdout)
+        json.loads(command("diff", "a.trace", other, "--json", "--rtol=0", check=False).stdout)
         for other in ("cpu.trace", "gpu.trace")
     )
     distance = cpu["first_difference"]["distance"]
