@@ -65,6 +65,7 @@ struct Difference {
   std::optional<double> distance{};
   bool minor = false;              // one number, from inputs within the tolerance
   bool borderline = false;         // so near the tolerance that it may be rounding
+  bool has_healed = false;         // once, though a cache or autograd has brought it back
   bool permuted = false;           // the same numbers in another order
   bool other_size = false;         // of the results
   bool by_gradient = false;        // the rows that differ are those of the call's backward op
@@ -80,7 +81,7 @@ struct Difference {
 
   // Lower for the likelier cause.
   [[nodiscard]] auto rank() const {
-    return std::tuple(kind == Kind::Uninitialised, minor, borderline, serial);
+    return std::tuple(kind == Kind::Uninitialised, minor, borderline, has_healed, serial);
   }
 };
 

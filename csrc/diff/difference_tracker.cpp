@@ -1,6 +1,7 @@
 #include "diff/difference_tracker.h"
 
 #include <algorithm>
+#include <cfloat>
 
 #include "diff/causes.h"
 #include "diff/excuses.h"
@@ -12,8 +13,6 @@ namespace {
 
 // A successor that is further apart than this share of the tolerance has only diluted a difference.
 constexpr double kDiluted = 0.05;
-// Rounding alone can exceed the tolerance by up to this factor.
-constexpr double kMostRounding = 5;
 constexpr double kRiseFactor = 1.25;
 constexpr size_t kMaxRises = 200;
 constexpr size_t kMaxLoading = 20'000;
@@ -144,21 +143,22 @@ void DifferenceTracker::add_unpaired(size_t side, const Node& node) {
   }
   const auto settings = node.has_exact_match ? nullptr : settings_up_to(node);
   if (settings) extend_settings(side, node, *settings);
+  bool has_met = false;
   for (const Node::Result& result : node.results) {
     TensorState& state = *result.state;
     for (const StatePtr& input : node.inputs)
       state.uninitialised |= input->uninitialised && !node.is_view();
     state.is_matched |= !node.is_view() && agreed_.contains(state);
+    has_met |= state.is_matched;
     // Whatever it writes, it has changed the tensor that it overwrites.
     if (state.is_matched && (result.in_place || !result.replaced)) continue;
     state.history.settings = settings;
-    for (const StatePtr& input : node.inputs) inherit_divergences(state.history, *input);
+    for (const StatePtr& input : node.inputs) inherit_divergences(state.history, node, *input);
     const bool from_outside = state.source != TensorState::Source::Computed && !node.is_view();
     if (!node.has_exact_match && !from_outside)
       state.history.change = change_by(node, result, tolerance_);
   }
-  if (std::ranges::any_of(node.results,
-                          [](const auto& result) { return result.state->is_matched; })) {
+  if (has_met) {
     comparison_.have_met = true;
     excuse_inputs(node, Agreement::Close);
     // A fused layer is not to blame once a part of its result has met the other run.
@@ -315,10 +315,11 @@ void DifferenceTracker::add_agreeing(const Node& a, const Node& b) {
   };
   if (std::ranges::none_of(a.inputs, is_affected) && std::ranges::none_of(b.inputs, is_affected))
     return;
+  const auto apart = static_cast<float>(distance(left, right).value_or(0));
+  a.results[0].state->history.distance = b.results[0].state->history.distance = apart;
   const Agreement agreement = !agree_in_detail(left, right, tolerance_) ? Agreement::Coarse
-                              : distance(left, right) > kDiluted * tolerance_.rtol
-                                  ? Agreement::Diluted
-                                  : Agreement::Close;
+                              : apart > kDiluted * tolerance_.rtol      ? Agreement::Diluted
+                                                                        : Agreement::Close;
   for (const Node* node : {&a, &b}) excuse_inputs(*node, agreement);
 }
 
@@ -337,9 +338,10 @@ void DifferenceTracker::add_differing(const Node& a, const Node& b,
       cause &&
       (!root || (cause->kind != DiffKind::Uninitialised && cause->kind != DiffKind::Amplified));
   const bool is_permuted = are_permuted(left, right);
+  const std::optional<double> apart = distance(left, right);
   if (is_new) {
     Difference& difference = *cause;
-    difference.distance = distance(left, right);
+    difference.distance = apart;
     if (write_to_other_parts(a, b) && tolerance_.accepts(left, right))
       difference = {DiffKind::OtherPlace, a.id, b.id};
     difference.minor = difference.kind == DiffKind::Amplified && left.size == 1;
@@ -361,8 +363,7 @@ void DifferenceTracker::add_differing(const Node& a, const Node& b,
   }
   const bool is_strong = !root->difference.minor || left.size > 1;
   // Rounding can break a tie in another way, and what follows from that is a real difference.
-  const bool is_beyond_rounding =
-      left.counts || distance(left, right) > kMostRounding * tolerance_.limit_for(left);
+  root->is_beyond_rounding |= left.counts || apart > kMostRounding * tolerance_.limit_for(left);
   const bool carried = !is_new || a.reads || b.reads || root->difference.input;
   // An op's results share one divergence, because its extra results are often only kept for
   // backward and never read. A result written in place is the program's, so it gets its own.
@@ -378,14 +379,16 @@ void DifferenceTracker::add_differing(const Node& a, const Node& b,
     if (!divergence) continue;
     divergence->is_first = is_new;
     if (initialises(a) || is_settled) divergence->close();
-    divergence->is_firm = a.name == b.name && left.size == right.size && !is_permuted &&
-                          (is_beyond_rounding || !root->may_be_rounding());
+    divergence->is_firm =
+        a.name == b.name && left.size == right.size && !is_permuted && !root->may_be_rounding();
     divergence->is_same_line = a.line == b.line;
     if (a.results[i].part && b.results[i].part)
       divergence->regions = {a.results[i].part->region, b.results[i].part->region};
     using enum History::Status;
     a.results[i].state->history = b.results[i].state->history = {
-        .divergences = {divergence}, .status = results[i] > Similarity::Close ? Differs : Agrees};
+        .divergences = {divergence},
+        .distance = apart ? std::max(static_cast<float>(*apart), FLT_MIN) : 0,
+        .status = results[i] > Similarity::Close ? Differs : Agrees};
   }
 }
 

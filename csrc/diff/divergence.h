@@ -17,9 +17,12 @@ struct RootCause {
   // used next, the library was loading a model, and its threads may have been paired wrongly.
   bool may_be_loading = false;
   bool precedes_weights = false;
+  bool is_beyond_rounding = false;  // some values that it has affected are
 
   [[nodiscard]] bool is_rounding() const { return difference.kind == DiffKind::Amplified; }
-  [[nodiscard]] bool may_be_rounding() const { return is_rounding() || difference.borderline; }
+  [[nodiscard]] bool may_be_rounding() const {
+    return (is_rounding() || difference.borderline) && !is_beyond_rounding;
+  }
 };
 
 // Two values that differ because of a root cause. It stays open until a successor of theirs differs
@@ -32,7 +35,7 @@ struct Divergence {
   }
 
   void close() { open_divergences() -= std::exchange(is_closed, true) ? 0 : 1; }
-  // For a successor that is no proof. Overwriting the values afterwards is none either.
+  // For a successor that is no proof.
   void use() {
     is_used = true;
     if (is_closed || root->difference.minor) return;
@@ -49,7 +52,7 @@ struct Divergence {
   std::shared_ptr<RootCause> root;
   bool is_strong;
   bool is_closed = false;
-  bool is_used = false;
+  bool is_used = false;   // so that overwriting its values no longer puts an end to it
   bool is_first = false;  // its values are those of the root's own pair
   // The same op gave other numbers, and not by rounding. Otherwise the values may only be laid out
   // differently, or be steps of two formulas that have nothing to do with each other.

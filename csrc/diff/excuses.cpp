@@ -14,6 +14,17 @@ bool loses_values(const Node& node, const TensorState& input, const TensorState&
                             std::ranges::none_of(node.inputs, is_mask));
 }
 
+// A part of a tensor can miss by chance a difference that is spread over all of it, or that is in
+// the last bits of a few numbers. To show that it lies elsewhere, the part must be much closer.
+bool may_miss_difference(const Node& node, const TensorState& input) {
+  constexpr double kMuchCloser = 5;
+  const TensorState& whole = input.stored();
+  const TensorState& result = *node.results[0].state;
+  const bool is_part = input.size < whole.size || node.is_view() || node.op->has(Fact::Gathers);
+  return is_part && result.size < whole.size && whole.history.distance > 0 &&
+         whole.history.distance < std::max(kResolution, kMuchCloser * result.history.distance);
+}
+
 }  // namespace
 
 // A product or a convolution may also be smaller than its input, but it has a second operand.
@@ -26,15 +37,20 @@ bool reduces(const Node& node, const TensorState& input) {
 Proof proof_by(const Node& node, const TensorState& input) {
   if (node.reads || node.results.empty()) return Proof::Nothing;
   const TensorState& result = *node.results[0].state;
-  if ((input.floating && !result.floating) || (result.size <= 1 && input.size > 1) ||
+  const bool shows_one_number = std::min(input.size, result.size) <= 1 && input.stored().size > 1;
+  if ((input.floating && !result.floating) || shows_one_number ||
       loses_values(node, input, result)) {
     return Proof::Nothing;
   }
-  if (!result.floating && result.dtype != input.dtype) return Proof::Deferred;
+  const bool was_deferred = input.stored().history.status == History::Status::Deferred;
+  if (result.floating ? was_deferred && result.size <= 1
+                      : was_deferred || result.dtype != input.dtype)
+    return Proof::Deferred;
   // A small learning rate keeps the weights within any tolerance, whatever the gradients are.
   const bool updates =
       node.results[0].in_place && (node.phase == Phase::Optimizer || result.trainable);
-  return updates || reduces(node, input) ? Proof::Partial : Proof::Complete;
+  return updates || reduces(node, input) || may_miss_difference(node, input) ? Proof::Partial
+                                                                             : Proof::Complete;
 }
 
 bool is_telling(const TensorState& state, double distance, Tolerance tolerance) {

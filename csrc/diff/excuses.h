@@ -8,8 +8,8 @@ namespace simple_trace::diff {
 // What it shows about a call's input that the call's result agrees with the other run.
 enum class Proof : uint8_t {
   Nothing,   // as with an argmax, a loss, or NaN
-  Deferred,  // it turns integers into another kind, so a later result must decide
   Partial,   // it pools or dilutes the input, so it excuses only rounding or another layout
+  Deferred,  // it turns integers into another kind, so a later result of real numbers decides
   Complete,
 };
 

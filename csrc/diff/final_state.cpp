@@ -1,8 +1,6 @@
 #include "diff/final_state.h"
 
 #include <algorithm>
-#include <unordered_map>
-#include <unordered_set>
 
 #include "diff/history.h"
 
@@ -15,32 +13,6 @@ constexpr size_t kMaxListsWaiting = 4;
 constexpr std::string_view kOwnResults =
     "the runs end with results that have no counterpart: compute with the whole result before "
     "tracing ends";
-
-// Finds among a run's live tensors one with given values.
-class TensorsBySize {
- public:
-  TensorsBySize(const LiveTensors& live_tensors, Tolerance tolerance) : tolerance_(tolerance) {
-    for (const StatePtr& state : live_tensors.contents) {
-      fingerprints_.insert(state->fingerprint);
-      if (state->known) by_size_[state->size].push_back(state.get());
-    }
-  }
-
-  [[nodiscard]] bool has(const TensorState& state) const {
-    constexpr size_t kMostTried = 1000;
-    if (fingerprints_.contains(state.fingerprint)) return true;
-    const auto found = by_size_.find(state.size);
-    if (!state.known || found == by_size_.end()) return false;
-    const auto newest = std::span(found->second).last(std::min(found->second.size(), kMostTried));
-    return std::ranges::any_of(
-        newest, [&](const TensorState* other) { return tolerance_.accepts(state, *other); });
-  }
-
- private:
-  Tolerance tolerance_;
-  std::unordered_set<uint64_t> fingerprints_;
-  std::unordered_map<int64_t, std::vector<const TensorState*>> by_size_;
-};
 
 bool is_nan_in_both(const StatePtr& state) {
   return state->only_nan && state->history.pair != 0 && state->producer.op != nullptr &&
@@ -73,21 +45,22 @@ void FinalState::judge_oldest_lists() {
     if (run.waiting.empty()) continue;
     run.latest = std::move(run.waiting.front());
     run.waiting.pop_front();
+    run.kept = {};
+    for (const StatePtr& state : run.latest.contents) run.kept.add(*state);
   }
-  for (const size_t side : {0, 1})
-    mark_surviving_differences(runs_[side].latest, runs_[1 - side].latest);
+  for (const size_t side : {0, 1}) mark_surviving_differences(side);
 }
 
 // A successor does not excuse a value that the program keeps.
-void FinalState::mark_surviving_differences(const LiveTensors& own, const LiveTensors& other) {
+void FinalState::mark_surviving_differences(size_t side) {
+  const LiveTensors& own = runs_[side].latest;
   if (!own.are_alive) return;
-  const TensorsBySize others(other, tolerance_);
   for (const StatePtr& state : own.contents) {
     const History& history = state->history;
     if (history.divergences.empty() || history.status == Status::Agrees) continue;
     // The runs may have come back together through ops that have no counterparts, or have loaded
     // their tensors in another order.
-    if ((history.status == Status::Unknown || !state->stems_from_module) && others.has(*state))
+    if ((history.status != Status::Differs || !state->stems_from_module) && keeps(1 - side, *state))
       continue;
     for (const auto& divergence : history.divergences) {
       // Autograd keeps the steps of a formula, which a port may write in another way.
@@ -102,13 +75,11 @@ void FinalState::mark_surviving_differences(const LiveTensors& own, const LiveTe
 
 // The first call of this run that changed a result which the other run has kept as it was.
 std::optional<Difference> FinalState::lasting_change(size_t side, Comparison& comparison) const {
-  const TensorsBySize kept_here(runs_[side].latest, tolerance_);
-  const TensorsBySize kept_there(runs_[1 - side].latest, tolerance_);
   for (const StatePtr& state : runs_[side].latest.contents) {
     const Change* change = state->history.change.get();
     if (change == nullptr || !change->stored_before || state->uninitialised ||
-        !kept_there.has(*change->stored_before) || kept_here.has(*change->stored_before) ||
-        kept_there.has(*state)) {
+        !keeps(1 - side, *change->stored_before) || keeps(side, *change->stored_before) ||
+        keeps(1 - side, *state)) {
       continue;
     }
     // A result of another size may be just a statistic.
@@ -129,10 +100,9 @@ std::optional<Difference> FinalState::lasting_change(size_t side, Comparison& co
 // The final results that nothing in the other run was compared with, or equals.
 std::vector<const TensorState*> FinalState::own_results(size_t side) const {
   const Run& run = runs_[side];
-  const TensorsBySize kept_there(runs_[1 - side].latest, tolerance_);
   std::vector<const TensorState*> own;
   const auto add = [&](const TensorState& state) {
-    if (!state.uninitialised && state.producer.op != nullptr && !kept_there.has(state))
+    if (!state.uninitialised && state.producer.op != nullptr && !keeps(1 - side, state))
       own.push_back(&state);
   };
   for (const StatePtr& state : run.latest.contents) {
@@ -221,10 +191,15 @@ std::optional<Difference> FinalState::finish(const std::array<bool, 2>& goes_on,
     if (std::ranges::any_of(results, is_nan_in_both) ||
         (run.last_result && is_nan_in_both(run.last_result)))
       comparison.cast_doubt(kEndsInNan);
-    if (!run.latest.are_alive) results.clear();
+    if (!run.latest.are_alive) {
+      run.kept = {};
+      results.clear();
+    }
     // What no op has used may have been saved before it was freed.
-    if (run.last_result && !run.last_result->used && !ends_with_scratch(side))
+    if (run.last_result && !run.last_result->used && !ends_with_scratch(side)) {
       results.push_back(run.last_result);
+      run.kept.add(*run.last_result);
+    }
   }
   std::optional<Difference> first = first_difference(goes_on, comparison);
   if (first) comparison.note_final_result(/*differs=*/true);

@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "diff/comparison.h"
-#include "diff/similarity.h"
+#include "diff/tensors_by_size.h"
 
 namespace simple_trace::diff {
 
@@ -30,10 +30,14 @@ class FinalState {
     bool ends_with_error = false;
     std::deque<LiveTensors> waiting;
     LiveTensors latest;
+    TensorsBySize kept;  // those of `latest`
   };
 
   void judge_oldest_lists();
-  void mark_surviving_differences(const LiveTensors& own, const LiveTensors& other);
+  void mark_surviving_differences(size_t side);
+  [[nodiscard]] bool keeps(size_t side, const TensorState& state) const {
+    return runs_[side].kept.has(state, tolerance_);
+  }
   [[nodiscard]] bool ends_with_scratch(size_t side) const;
   void note_outcome(Comparison& comparison) const;
   [[nodiscard]] std::optional<Difference> first_difference(const std::array<bool, 2>& goes_on,

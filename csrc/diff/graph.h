@@ -68,14 +68,20 @@ struct Change {
 
 // What has become known of a value, once the call that made it was compared.
 struct History {
-  enum class Status : uint8_t { Unknown, Agrees, Differs };
+  enum class Status : uint8_t {
+    Unknown,
+    Agrees,
+    Differs,
+    Deferred,  // it agrees, and has left the decision on its divergences to a later result
+  };
 
   std::vector<std::shared_ptr<Divergence>> divergences{};  // that it stems from
   // A cause that was excused on the way, but only by being diluted to within the tolerance.
   std::shared_ptr<RootCause> suspect{};
   std::shared_ptr<const Change> change{};
   std::shared_ptr<const SettingList> settings{};  // of the calls on the way that only this run made
-  uint64_t pair = 0;  // the same for its counterpart, or 0 if it has none
+  uint64_t pair = 0;   // the same for its counterpart, or 0 if it has none
+  float distance = 0;  // from that, or 0 if it is not known or does not matter
   Status status = Status::Unknown;
 };
 

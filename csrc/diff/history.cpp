@@ -34,8 +34,11 @@ const History& history_of(const TensorState& state) {
   return (has_own ? state : state.stored()).history;
 }
 
-void inherit_divergences(History& history, const TensorState& input) {
-  for_each_divergence(input, [&](const auto& each) { inherit_divergence(history, each); });
+void inherit_divergences(History& history, const Node& node, const TensorState& input) {
+  for_each_divergence(input, [&](const auto& divergence) {
+    divergence->is_used |= !node.is_view();
+    inherit_divergence(history, divergence);
+  });
 }
 
 void replace_history(TensorState& state, const History& history) {
@@ -46,7 +49,7 @@ void replace_history(TensorState& state, const History& history) {
 void pass_divergences_on(const Node& node) {
   for (const Node::Result& result : node.results) {
     for (const StatePtr& input : node.inputs) {
-      inherit_divergences(result.state->history, *input);
+      inherit_divergences(result.state->history, node, *input);
       if (node.is_view()) result.state->history.change = history_of(*input).change;
     }
   }
@@ -71,14 +74,17 @@ void excuse_inputs(const Node& node, Agreement agreement) {
     const bool has_agreed = history_of(*input).status == History::Status::Agrees;
     Proof proof = has_agreed ? Proof::Complete : proof_by(node, *input);
     if (proof == Proof::Complete && agreement == Agreement::Coarse) proof = Proof::Deferred;
-    if (proof == Proof::Deferred) {
-      inherit_divergences(result, *input);
-      continue;
-    }
     for_each_divergence(*input, [&](const auto& divergence) {
       const RootCause& root = *divergence->root;
       const bool is_slight = !divergence->is_firm || root.difference.pair.phase == Phase::Optimizer;
-      if (proof == Proof::Complete || (proof == Proof::Partial && is_slight)) {
+      // The norm of a single token sums squares, which double the rounding error, to one number.
+      const bool sums_rounding = proof == Proof::Nothing && is_slight && root.is_rounding() &&
+                                 reduces(node, *input) && node.results[0].state->floating;
+      if (proof == Proof::Deferred || sums_rounding) {
+        divergence->is_used |= !node.is_view();
+        inherit_divergence(result, divergence);
+        result.status = History::Status::Deferred;
+      } else if (proof == Proof::Complete || (proof == Proof::Partial && is_slight)) {
         divergence->close();
         if (agreement == Agreement::Diluted && !root.is_rounding() && !root.difference.other_size)
           add_suspect(result, divergence->root);
@@ -102,6 +108,7 @@ std::shared_ptr<RootCause> inherited_root(const Node& a, const Node& b, Toleranc
   const auto consider = [&](const TensorState& input) {
     for (const auto& divergence : history_of(input).divergences) {
       std::shared_ptr<RootCause> other = divergence->root;
+      other->difference.has_healed |= other->open_strong + other->open_weak == 0;
       if (!best || other->difference.rank() < best->difference.rank()) std::swap(best, other);
       if (other && other != best) other->is_superseded = true;
     }
@@ -146,7 +153,9 @@ void finish_write(const Node::Result& result) {
     });
   }
   const History& part = result.state->history;
-  if (part.status != History::Status::Agrees) inherit_divergences(history, *result.state);
+  if (part.status != History::Status::Agrees)
+    for_each_divergence(*result.state,
+                        [&](const auto& each) { inherit_divergence(history, each); });
   add_suspect(history, part.suspect);
   if (!history.change) history.change = part.change;
 }

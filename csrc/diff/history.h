@@ -15,7 +15,8 @@ void for_each_divergence(const TensorState& state, const Visit& visit) {
   if (state.whole) for_each_divergence(*state.whole, visit);
 }
 
-void inherit_divergences(History& history, const TensorState& input);
+// For the history of one of the node's results, whose values have not been compared in detail.
+void inherit_divergences(History& history, const Node& node, const TensorState& input);
 void close_divergences(const TensorState& state);
 // Gives the value this history, and also its storage if it is a view of all of that.
 void replace_history(TensorState& state, const History& history);

@@ -250,8 +250,14 @@ Node NodeStream::begin_node(const Call& call) {
       if (argument.tensor.is_new) storages_.note_allocation(argument.tensor);
       continue;
     }
-    if (is_tensor) node.inputs.push_back(storages_.read(argument.tensor));
-    if (is_tensor && node.inputs.back()->is_weight()) node.weight = node.inputs.back()->parameter;
+    // A view such as view_as takes only the shape of its second tensor.
+    const bool is_only_a_pattern =
+        call.op->has(Fact::IgnoresValues) ||
+        (call.op->is(Op::kView) && call.results.size() == 1 && !node.inputs.empty());
+    if (is_tensor && !is_only_a_pattern) {
+      const StatePtr& input = node.inputs.emplace_back(storages_.read(argument.tensor));
+      if (input->is_weight()) node.weight = input->parameter;
+    }
     const bool is_source_line = argument.kind == Kind::String && call.op->is(Op::kCompiled);
     // An item's arguments must equal those of the op in a loop, which has no lists.
     const bool is_item_list = argument.kind == Kind::List && call.op->has(Fact::ByItem);

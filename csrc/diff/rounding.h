@@ -9,7 +9,7 @@ namespace simple_trace::diff {
 // A tolerance that allows for the rounding of some dtypes or devices.
 struct Rounding {
   double rtol = 0;
-  std::string reason{};  // such as "a computes in float32 and b in bfloat16"
+  std::string reason{};  // the op that calls for it, with its dtypes and devices
 
   // Rounding that flips a ReLU or a maximum hardly changes its result, but it does its gradient.
   [[nodiscard]] Tolerance tolerance() const { return {rtol, /*factor_for_gradients=*/5}; }

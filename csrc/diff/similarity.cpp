@@ -8,8 +8,6 @@ namespace simple_trace::diff {
 
 namespace {
 
-// Sketches cannot resolve less than this.
-constexpr double kResolution = 1e-6;
 constexpr double kSimilar = 0.1;
 constexpr size_t kMostResultsTried = 16;
 

@@ -10,6 +10,12 @@ namespace simple_trace::diff {
 // hash of its sketch and its extremes.
 std::optional<uint64_t> fingerprint_of(const stats::TensorStats& stats, Evidence evidence);
 
+// Sketches cannot resolve a smaller distance than this.
+inline constexpr double kResolution = 1e-6;
+
+// Rounding alone can exceed the tolerance by up to this factor.
+inline constexpr double kMostRounding = 5;
+
 // |a - b| / max(|a|, |b|), estimated from the sketches. Empty where those cannot tell.
 std::optional<double> distance(const TensorState& a, const TensorState& b);
 

@@ -154,6 +154,7 @@ constexpr Row kTable[] = {
   {Fact::Elementwise,
     "rsub square absolute subtract multiply divide true_divide negative clip where max min "
     "log_sigmoid softplus leaky_relu eq ne"},
+  {Fact::Histogram, "histc histogram bincount"},
   {Fact::Totals, "sum mean nansum nanmean"},
   {Fact::Orders, "lt le gt ge"},
   {Fact::Unsqueezes, "unsqueeze"},

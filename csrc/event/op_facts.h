@@ -91,6 +91,7 @@ enum class Fact : uint8_t {
   ExpandsTogether,
   Elementwise,  // although torch does not tag it as pointwise
   Totals,
+  Histogram,
   Orders,  // it compares by size
   Unsqueezes,
 

@@ -58,10 +58,7 @@ class ResultTracker {
   ResultTracker(const std::filesystem::path& path, size_t side, const CompareOptions& options,
                 const ShapeCounts& shape_counts, Pools& pools, FinalResults& finals,
                 Comparison& comparison)
-      : run(path, options),
-        one_sided(side, shape_counts),
-        side_(side),
-        shape_counts_(shape_counts),
+      : run(path, side, shape_counts, options),
         pools_(pools),
         finals_(finals),
         comparison_(comparison) {}
@@ -70,7 +67,7 @@ class ResultTracker {
   bool add_next(uint64_t updates, ModuleDistances* modules) {
     const bool has_node = run.advance();
     while (auto newer = run.stream.take_live_tensors(run.count)) {
-      for (const StatePtr& state : end.live_tensors.contents) finals_.add_alone(side_, *state);
+      for (const StatePtr& state : end.live_tensors.contents) finals_.add_alone(run.side, *state);
       end.live_tensors = *std::move(newer);
     }
     if (run.node) add(*run.node, run.updates < updates, modules);
@@ -79,7 +76,7 @@ class ResultTracker {
   }
 
   RowRun run;
-  OneSidedWork one_sided;
+  OneSidedWork one_sided{run};
   FinalResults::End end;
 
  private:
@@ -88,18 +85,19 @@ class ResultTracker {
     std::optional<Omission> omission;
     std::optional<double> apart;
     for (size_t i = 0; i < node.results.size(); ++i) {
-      Lineage lineage = derive_lineage(shape_counts_, side_, node, i);
+      const TensorState& result = *node.results[i].state;
+      Lineage lineage = derive_lineage(run, i);
       Pool* pool = lineage.pool != 0 && is_pooled ? pools_.find(lineage.pool) : nullptr;
-      const Pool::Member* member = pool != nullptr ? pool->sides[side_].take_next() : nullptr;
+      const Pool::Member* member = pool != nullptr ? pool->sides[run.side].take_next() : nullptr;
       if (member != nullptr) {
-        judge(node, *pool, *member, lineage);
+        judge(node, result, *pool, *member, lineage);
         // Shorter rows match others by chance.
-        if (std::cmp_greater_equal(node.results[i].state->row_length, stats::kRowSums))
+        if (std::cmp_greater_equal(result.row_length, stats::kRowSums))
           judge_order(node, *pool, *member, lineage);
       } else {
-        pass_matches_on(node, *node.results[i].state, lineage);
+        pass_matches_on(node, result, lineage);
       }
-      if (lineage.share > 0 || node.results[i].state->size == 1) lineage.reordering = nullptr;
+      if (lineage.share > 0 || result.size == 1) lineage.reordering = nullptr;
       if (i == 0) one_sided.add(node, pool, member, lineage);
       if (i == 0 && member != nullptr) {
         apart = member->distance;
@@ -107,15 +105,14 @@ class ResultTracker {
       } else if (i == 0) {
         const bool was_dropped =
             lineage.lacking_pool != 0 || (lineage.pool != 0 && (!is_pooled || pool != nullptr));
-        omission = was_dropped ? Omission::TooManyRows : omission_of(*node.results[0].state);
+        omission = was_dropped ? Omission::TooManyRows : omission_of(result);
       }
       set_lineage(node, i, std::move(lineage));
-      if (node.results[i].state->counts &&
-          node.op->has(Fact::Chooses, Fact::ChoosesIfItGivesIndices))
-        finals_.add_choice(side_, node, *node.results[i].state);
+      if (result.counts && node.op->has(Fact::Chooses, Fact::ChoosesIfItGivesIndices))
+        finals_.add_choice(run, result);
     }
     if (node.reads) {
-      finals_.add_read(side_, node);
+      finals_.add_read(run);
     } else if (!node.is_view() && !node.results.empty()) {
       count(omission);
       end.last_result = node.results[0].state;
@@ -127,8 +124,8 @@ class ResultTracker {
   void count(std::optional<Omission> omission) {
     if (omission) comparison_.omit(*omission);
     if (omission == Omission::NoCounterpart)
-      ++(side_ == 0 ? comparison_.only_a : comparison_.only_b);
-    if (!omission && side_ == pools_.smaller_side()) ++comparison_.pairs;
+      ++(run.side == 0 ? comparison_.only_a : comparison_.only_b);
+    if (!omission && run.side == pools_.smaller_side()) ++comparison_.pairs;
   }
 
   void watch(const Node& node) {
@@ -142,16 +139,22 @@ class ResultTracker {
 
   void stop_watching_oldest() {
     if (std::ranges::none_of(unused_.front(), &TensorState::used))
-      finals_.add_alone(side_, *unused_.front()[0]);
+      finals_.add_alone(run.side, *unused_.front()[0]);
     unused_.pop_front();
   }
 
-  void judge(const Node& node, const Pool& pool, const Pool::Member& member,
-             Lineage& lineage) const {
+  void judge(const Node& node, const TensorState& result, const Pool& pool,
+             const Pool::Member& member, Lineage& lineage) const {
     // If a run has repeated a row in place of another, only the other run has an unmatched one.
     const bool differs =
         pool.differs() &&
-        (member.unmatched > 0 || (member.is_doubtful && pool.sides[side_].unmatched == 0));
+        (member.unmatched > 0 || (member.is_doubtful && pool.sides[run.side].unmatched == 0));
+    if (differs) {
+      lineage.may_be_rounding = (lineage.may_be_rounding || !lineage.mismatch) &&
+                                member.distance < kMostRounding * comparison_.tolerance.rtol;
+      if (lineage.proof == Proof::Partial) lineage.proof = Proof::Complete;  // it shows again
+      if (lineage.mismatch && node.phase == Phase::Forward) lineage.mismatch->is_excused = false;
+    }
     if (differs && !lineage.mismatch) {
       // A row computed at a wrong position equals the row of another position, so the error shows
       // only where that row is combined with others.
@@ -161,8 +164,11 @@ class ResultTracker {
           });
       lineage.mismatch = meets ? lineage.suspect : mismatch_at(node, pool, member, lineage);
     } else if (!differs && member.unmatched == 0) {
-      if (lineage.mismatch) try_to_excuse(node, member, lineage);
-      if (member.is_doubtful && &pool == pools_.first_to_differ() && side_ == pools_.smaller_side())
+      if (lineage.could_excuse(result) &&
+          is_telling(result, member.distance, comparison_.tolerance))
+        std::exchange(lineage.mismatch, nullptr)->is_excused |= node.phase == Phase::Forward;
+      if (member.is_doubtful && &pool == pools_.first_to_differ() &&
+          run.side == pools_.smaller_side())
         lineage.suspect = mismatch_at(node, pool, member, lineage);
     }
     lineage.has_matched_rows = !differs && member.unmatched < member.rows;
@@ -174,7 +180,7 @@ class ResultTracker {
   void judge_order(const Node& node, const Pool& pool, const Pool::Member& member,
                    Lineage& lineage) const {
     if (member.is_reordered && !lineage.reordering) {
-      auto reordering = std::make_shared<RowMismatch>(*mismatch_at(node, pool, member, lineage));
+      auto reordering = mismatch_at(node, pool, member, lineage);
       reordering->difference.kind = DiffKind::Order;
       reordering->is_cause_hidden = false;
       reordering->stems_from_module = node.has_input_from_module();
@@ -184,28 +190,11 @@ class ResultTracker {
     }
   }
 
-  // For a call whose rows all agree.
-  void try_to_excuse(const Node& node, const Pool::Member& member, Lineage& lineage) const {
-    if (!is_telling(*node.results[0].state, member.distance, comparison_.tolerance)) return;
-    Proof proof = Proof::Complete;
-    for (const StatePtr& input : node.inputs) {
-      if (lineage_of(*input).mismatch) proof = std::min(proof, proof_by(node, *input));
-    }
-    if (proof < Proof::Partial) return;
-    const auto mismatch = std::exchange(lineage.mismatch, nullptr);
-    // A micro-batch's gradients may be scaled in any way, as long as the updates agree.
-    if (proof == Proof::Complete || mismatch->difference.pair.phase != Phase::Forward) {
-      mismatch->is_excused = true;
-    } else {
-      finals_.add_diluted(side_, mismatch);
-    }
-  }
-
-  [[nodiscard]] std::shared_ptr<const RowMismatch> mismatch_at(const Node& node, const Pool& pool,
-                                                               const Pool::Member& member,
-                                                               const Lineage& lineage) const {
-    const Pool::Member& other =
-        counterpart_of(member, pool.sides[side_], pool.sides[1 - side_], lineage.nearest_node);
+  [[nodiscard]] std::shared_ptr<RowMismatch> mismatch_at(const Node& node, const Pool& pool,
+                                                         const Pool::Member& member,
+                                                         const Lineage& lineage) const {
+    const Pool::Member& other = counterpart_of(member, pool.sides[run.side],
+                                               pool.sides[1 - run.side], lineage.nearest_node);
     using enum Difference::Kind;
     const double size =
         std::min(squared_distance(member.weights, {}), squared_distance(other.weights, {}));
@@ -217,8 +206,8 @@ class ResultTracker {
                                   : member.settings != other.settings && member.call == node.id
                                       ? Argument
                                       : Rows,
-                          .a = side_ == 0 ? member.call : other.call,
-                          .b = side_ == 0 ? other.call : member.call,
+                          .a = run.side == 0 ? member.call : other.call,
+                          .b = run.side == 0 ? other.call : member.call,
                           .pair = node.producer(),
                           .by_gradient = member.call != node.id,
                           .work = node.work(),
@@ -232,13 +221,11 @@ class ResultTracker {
     const bool is_cause_hidden = std::ranges::any_of(node.inputs, is_regrouped) &&
                                  std::ranges::none_of(node.inputs, is_matched);
     if (member.unmatched > 0) difference.distance = member.distance;
-    return std::make_shared<RowMismatch>(
-        RowMismatch{std::move(difference), run.count, shape_counts_.group_of(node).key,
-                    lineage.stems_from_rows, is_cause_hidden, !pool.differs()});
+    return std::make_shared<RowMismatch>(RowMismatch{std::move(difference), run.count,
+                                                     run.group.key, lineage.stems_from_rows,
+                                                     is_cause_hidden, !pool.differs()});
   }
 
-  size_t side_;
-  const ShapeCounts& shape_counts_;
   Pools& pools_;
   FinalResults& finals_;
   Comparison& comparison_;
@@ -255,16 +242,17 @@ Difference locate(const RowMismatch& mismatch, const std::array<ResultTracker, 2
     group = other_group;
     difference = {kind, shape_counts.first_call(0, group), shape_counts.first_call(1, group)};
   };
-  // In training, every total differs as soon as one update does.
-  const auto by_sums =
-      runs[0].end.trains ? group : shape_counts.first_with_other_sums(rtol).value_or(group);
   const auto leak =
       runs[0].one_sided.first_leak ? runs[0].one_sided.first_leak : runs[1].one_sided.first_leak;
   if (mismatch.is_cause_hidden && leak) {
     blame_first_calls(DiffKind::Padding, *leak);
     return difference;
   }
-  if (mismatch.is_cause_hidden && by_sums != group) blame_first_calls(DiffKind::Totals, by_sums);
+  // In training, every total differs as soon as one update does.
+  if (mismatch.is_cause_hidden && !runs[0].end.trains) {
+    const uint64_t by_sums = shape_counts.first_with_other_sums(rtol).value_or(group);
+    if (by_sums != group) blame_first_calls(DiffKind::Totals, by_sums);
+  }
   const auto in_a = runs[0].one_sided.change_before(group);
   const auto in_b = runs[1].one_sided.change_before(group);
   if ((difference.kind != DiffKind::Rows && difference.kind != DiffKind::Totals) ||

@@ -42,7 +42,9 @@ void keep_earlier(std::optional<RowMismatch>& kept, const RowMismatch& found) {
 
 }  // namespace
 
-void FinalResults::add_read(size_t side, const Node& node) {
+void FinalResults::add_read(const RowRun& run) {
+  const Node& node = *run.node;
+  const size_t side = run.side;
   // A library reads values to choose its path, as when it checks whether there is any padding.
   if (node.results.empty() || node.site->file != node.site->caller_file) return;
   // The call that made the value says more than the one that printed it, unless a view chose it.
@@ -50,7 +52,7 @@ void FinalResults::add_read(size_t side, const Node& node) {
   const bool is_whole =
       given != nullptr && given->producer.op != nullptr && given->stored().size == given->size;
   const Read read{node.results[0].state, is_whole ? given->producer : node.producer()};
-  const ShapeCounts::Group group = shape_counts_.group_of(node);
+  const ShapeCounts::Group& group = run.group;
   auto& waiting = waiting_[group.key];
   if (group.calls[0] != group.calls[1] || waiting[side].size() == kMaxReadsWaiting) {
     if (!add_alone(side, *read.state)) add_to_series(side, read);
@@ -94,20 +96,16 @@ void FinalResults::compare_series() {
 }
 
 bool FinalResults::note_mismatch(size_t side, const TensorState& state) {
-  const auto& mismatch = lineage_of(state).mismatch;
+  const Lineage& lineage = lineage_of(state);
+  const auto& mismatch = lineage.mismatch;
   if (!mismatch) return false;
   Run& run = runs_[side];
   if (!run.mismatch || mismatch->node < run.mismatch->node) run.mismatch = mismatch;
   // In the forward pass, other results that agree are no excuse: only a successor is.
   const bool is_lasting = mismatch->difference.pair.phase == Phase::Forward &&
-                          (!mismatch->is_excused || !state.floating || state.size == 1);
+                          (!mismatch->is_excused || !lineage.could_excuse(state));
   run.mismatch_at = std::max(run.mismatch_at, is_lasting ? UINT64_MAX : state.stored().serial);
   return true;
-}
-
-void FinalResults::add_diluted(size_t side, const std::shared_ptr<const RowMismatch>& mismatch) {
-  auto& earliest = runs_[side].diluted;
-  if (!mismatch->is_excused && (!earliest || earliest->is_excused)) earliest = mismatch;
 }
 
 void FinalResults::note_change(size_t side, const TensorState& state) {
@@ -116,11 +114,13 @@ void FinalResults::note_change(size_t side, const TensorState& state) {
     runs_[side].change = lineage.change;
 }
 
-void FinalResults::add_choice(size_t side, const Node& node, const TensorState& choice) {
-  if (shape_counts_.group_of(node).is_in_both && !node.inputs.empty())
-    note_change(side, *node.inputs[0]);
-  has_agreement_ |= !note_mismatch(side, choice) && lineage_of(choice).regrouped &&
-                    lineage_of(choice).stems_from_rows;
+void FinalResults::add_choice(const RowRun& run, const TensorState& choice) {
+  if (run.group.is_in_both && !run.node->inputs.empty())
+    note_change(run.side, *run.node->inputs[0]);
+  const Lineage& lineage = lineage_of(choice);
+  if (note_mismatch(run.side, choice)) return;
+  if (lineage.share > 0) runs_[run.side].unchecked = run.node->producer();
+  has_agreement_ |= lineage.share == 0 && lineage.regrouped && lineage.stems_from_rows;
 }
 
 bool FinalResults::add_alone(size_t side, const TensorState& state) {
@@ -129,7 +129,8 @@ bool FinalResults::add_alone(size_t side, const TensorState& state) {
   if (state.uninitialised) return false;
   ends_in_nan_ |= state.only_nan && lineage.regrouped;
   run.has_own_results |= lineage.has_no_counterpart;
-  has_difference_ |= lineage.mismatch && side == smaller_side_ && state.floating && state.size > 1;
+  has_difference_ |=
+      lineage.could_excuse(state) && side == smaller_side_ && state.floating && state.size > 1;
   if (lineage.reordering && !state.used) keep_earlier(reordering_, *lineage.reordering);
   if (note_mismatch(side, state)) return false;
   // Indices that were chosen from rows that agree, such as tokens, agree too.
@@ -142,15 +143,14 @@ bool FinalResults::add_alone(size_t side, const TensorState& state) {
 
 void FinalResults::note_agreement(const TensorState& a, const TensorState& b) {
   is_order_restored_ |= a.size > 1 && (lineage_of(a).reordering || lineage_of(b).reordering);
-  const bool excuses =
-      a.floating && a.size > 1 && a.producer.op != nullptr && a.producer.phase == Phase::Forward &&
-      !a.producer.op->has(Fact::Totals, Fact::Averages) && agree_in_detail(a, b, tolerance_);
+  const bool in_detail = a.producer.phase == Phase::Forward && agree_in_detail(a, b, tolerance_);
   for (const size_t side : {0, 1}) {
     const TensorState& state = side == 0 ? a : b;
-    if (!excuses) {
+    const Lineage& lineage = lineage_of(state);
+    if (lineage.could_excuse(state) && in_detail) {
+      lineage.mismatch->is_excused = true;
+    } else {
       note_mismatch(side, state);
-    } else if (const auto& mismatch = lineage_of(state).mismatch) {
-      mismatch->is_excused = true;
     }
   }
   if (!lineage_of(a).regrouped && !lineage_of(b).regrouped) return;
@@ -291,8 +291,7 @@ void FinalResults::note_doubts(const std::array<End, 2>& ends, Comparison& compa
     if (run.change) {
       comparison.cast_doubt(
           fmt::format("only {} passes its results through call #{}, after which they could not be "
-                      "compared: join "
-                      "them into one tensor while tracing",
+                      "compared: join them into one tensor while tracing",
                       "ab"[side], run.change->text()));
     }
     if (run.has_own_results && run.agreed_at == 0)
@@ -304,11 +303,6 @@ void FinalResults::note_doubts(const std::array<End, 2>& ends, Comparison& compa
 void FinalResults::finish(const std::array<End, 2>& ends, Comparison& comparison) {
   compare_ends(ends);
   compare_series();
-  for (Run& run : runs_) {
-    if (!run.diluted || run.diluted->is_excused) continue;
-    if (!run.mismatch || run.diluted->node < run.mismatch->node) run.mismatch = run.diluted;
-    run.mismatch_at = UINT64_MAX;
-  }
   const auto rows_decide = [](const Run& run) {
     return run.mismatch && run.mismatch_at >= run.agreed_at;
   };

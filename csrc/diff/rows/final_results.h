@@ -22,14 +22,12 @@ class FinalResults {
   FinalResults(const ShapeCounts& shape_counts, Tolerance tolerance, size_t smaller_side)
       : shape_counts_(shape_counts), tolerance_(tolerance), smaller_side_(smaller_side) {}
 
-  void add_read(size_t side, const Node& node);
+  void add_read(const RowRun& run);
   // For a result that cannot be paired with one of the other run, so that only its rows count.
   // Returns whether those show that it agrees.
   bool add_alone(size_t side, const TensorState& state);
   // For indices that an op such as argmax has chosen. If they agree, its input still may not.
-  void add_choice(size_t side, const Node& node, const TensorState& choice);
-  // For rows that differ, and that went into a reduction or an update which agrees.
-  void add_diluted(size_t side, const std::shared_ptr<const RowMismatch>& mismatch);
+  void add_choice(const RowRun& run, const TensorState& choice);
   void finish(const std::array<End, 2>& ends, Comparison& comparison);
   // Once it has finished, where the runs differ.
   [[nodiscard]] const std::optional<RowMismatch>& differing() const { return differing_; }
@@ -53,7 +51,6 @@ class FinalResults {
     uint64_t agreed_at = 0;  // that of the latest that shows that earlier rows do not matter
     std::optional<Producer> unchecked{};  // a result of which nothing can be said
     std::optional<CallId> change{};       // the first Lineage::change that has reached a result
-    std::shared_ptr<const RowMismatch> diluted{};  // the earliest that was not excused at the time
     bool has_own_results = false;
     std::map<uint64_t, Series> series{};
   };

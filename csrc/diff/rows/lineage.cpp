@@ -19,8 +19,13 @@ void inherit(Lineage& lineage, const Lineage& from, bool adds_up) {
   lineage.stems_from_gradient_rows |= from.stems_from_gradient_rows;
   if (!lineage.indices) lineage.indices = from.indices;
   lineage.nearest_node = std::max(lineage.nearest_node, from.nearest_node);
-  if (from.mismatch && (!lineage.mismatch || from.mismatch->node < lineage.mismatch->node))
-    lineage.mismatch = from.mismatch;
+  if (from.mismatch) {
+    lineage.may_be_rounding =
+        from.may_be_rounding && (lineage.may_be_rounding || !lineage.mismatch);
+    if (!lineage.mismatch || from.mismatch->node < lineage.mismatch->node)
+      std::tie(lineage.mismatch, lineage.proof) = std::tie(from.mismatch, from.proof);
+    if (from.mismatch == lineage.mismatch) lineage.proof = std::max(lineage.proof, from.proof);
+  }
   if (from.suspect && (!lineage.suspect || from.suspect->node > lineage.suspect->node))
     lineage.suspect = from.suspect;
   if (!lineage.reordering) lineage.reordering = from.reordering;
@@ -28,6 +33,14 @@ void inherit(Lineage& lineage, const Lineage& from, bool adds_up) {
   if (!lineage.change_of_integers) lineage.change_of_integers = from.change_of_integers;
   lineage.has_filled_padding |= from.has_filled_padding;
   lineage.has_extra_rows |= from.has_extra_rows;
+}
+
+// A micro-batch's gradients may be scaled in any way, as long as the updates agree. And what the
+// forward pass has excused, such as padding, still goes into the sums that give the gradients.
+bool needs_proof(const Lineage& input, const Node& node) {
+  const RowMismatch* mismatch = input.mismatch.get();
+  return mismatch != nullptr && mismatch->difference.pair.phase == Phase::Forward &&
+         (node.phase == Phase::Forward || !mismatch->is_excused);
 }
 
 bool pads(const Node& node) {
@@ -49,6 +62,7 @@ Lineage inherited_by(const Node& node, size_t side, const TensorState& result) {
         from.indices = {side, input->producer, input->min, input->max};
     }
     if (!input->floating && result.floating) from.change.reset();
+    if (needs_proof(from, node)) from.proof = std::min(from.proof, proof_by(node, *input));
     inherit(lineage, from, node.op->has(Fact::Adds, Fact::Joins));
     if (input->size > largest && from.origin != 0)
       std::tie(largest, lineage.origin) = std::pair(input->size, from.origin);
@@ -73,10 +87,11 @@ const Lineage& lineage_of(const TensorState& state) {
   return state.whole ? lineage_of(*state.whole) : leaked_singleton([] { return Lineage(); });
 }
 
-Lineage derive_lineage(const ShapeCounts& shape_counts, size_t side, const Node& node,
-                       size_t result) {
+Lineage derive_lineage(const RowRun& run, size_t result) {
+  const Node& node = *run.node;
+  const size_t side = run.side;
+  const ShapeCounts::Group& group = run.group;
   const TensorState& state = *node.results[result].state;
-  const ShapeCounts::Group group = shape_counts.group_of(node);
   Lineage lineage = inherited_by(node, side, state);
   if (node.phase == Phase::Optimizer || state.trainable) {
     lineage.share = 0;
@@ -86,7 +101,7 @@ Lineage derive_lineage(const ShapeCounts& shape_counts, size_t side, const Node&
   if (node.phase == Phase::Forward) lineage.stems_from_gradient_rows = false;
   if (!group.is_in_both) return lineage;
 
-  const ShapeCounts::Tally tally = shape_counts.tally_of(node, result);
+  const ShapeCounts::Tally tally = run.shape_counts.tally_of(group, state, result);
   if (!node.is_view()) lineage.origin = group.key;
   lineage.is_made_alike = tally.calls[0] == tally.calls[1];
   lineage.regrouped |= !lineage.is_made_alike || tally.inputs[0] != tally.inputs[1];
@@ -94,11 +109,14 @@ Lineage derive_lineage(const ShapeCounts& shape_counts, size_t side, const Node&
     if (!node.op->has(Fact::Joins) && !node.is_view()) lineage.share = 0;
   } else if (lineage.share == 0 && !lineage.is_made_alike && tally.inputs[0] != tally.inputs[1] &&
              group.calls[0] != group.calls[1] && !node.is_view() &&
-             !node.op->has(Fact::Selects, Fact::Joins) && !pads(node)) {
+             !node.op->has(Fact::Selects, Fact::Joins) && !node.op->is(Op::kPointwise) &&
+             !pads(node)) {
     lineage.share = 1 / static_cast<double>(tally.calls[side]);
     lineage.begins_share = true;
     lineage.weight = node.inputs.empty() ? 1 : static_cast<double>(node.inputs[0]->size);
     if (node.op->has(Fact::NllLoss)) lineage.weight = node.results.back().state->norm;
+  } else if (node.op->has(Fact::StartsBackward) && state.size == 1 && !lineage.is_made_alike) {
+    lineage.share = 1 / static_cast<double>(tally.calls[side]);
   } else if (node.op->has(Fact::Div) && node.inputs.size() == 2 && node.inputs[1]->size == 1) {
     lineage.weight = node.inputs[1]->norm;
   }
@@ -110,7 +128,8 @@ Lineage derive_lineage(const ShapeCounts& shape_counts, size_t side, const Node&
                             std::ranges::any_of(node.inputs, &TensorState::trainable) ||
                             node.op->has(Fact::AddsProducts, Fact::Attention, Fact::Convolution);
   if (lineage.share > 0 || !is_same_work || !state.floating || state.size == 0 ||
-      state.uninitialised || state.cancelled > 0 || state.only_nan || node.reads) {
+      state.uninitialised || state.cancelled > 0 || state.only_nan || node.reads ||
+      node.op->has(Fact::Histogram)) {
     return lineage;
   }
   const uint64_t by_rows =

@@ -3,7 +3,8 @@
 #include <optional>
 
 #include "diff/comparison.h"
-#include "diff/rows/shape_counts.h"
+#include "diff/excuses.h"
+#include "diff/rows/row_run.h"
 
 namespace simple_trace::diff {
 
@@ -16,7 +17,8 @@ struct RowMismatch {
   bool is_cause_hidden = false;  // it has inputs that the run computed, but that were not compared
   bool is_collapse = false;      // its pool does not differ: the smaller run only repeats rows
   bool stems_from_module = false;
-  mutable bool is_excused = false;  // by an agreeing successor, though perhaps not for all its uses
+  // By an agreeing successor in a forward pass, and no later one has differed there.
+  mutable bool is_excused = false;
 };
 
 // How a value of one run stands to the other run, if the two group their data differently.
@@ -45,6 +47,10 @@ struct Lineage {
   Producer last_agreement{};  // its latest ancestor whose rows agree
   uint64_t nearest_node = 0;  // see Pool::Member; that of its latest ancestor with rows
   std::shared_ptr<const RowMismatch> mismatch{};  // the earliest that it stems from
+  // The most that its agreement could prove about that: see proof_by(). What a reduction has pooled
+  // stays pooled, so each path counts by its weakest call.
+  Proof proof = Proof::Complete;
+  bool may_be_rounding = false;  // its rows have never differed by more than rounding can
   // The latest call in Pools::first_to_differ() whose rows the other run has too, though perhaps at
   // other positions.
   std::shared_ptr<const RowMismatch> suspect{};
@@ -58,13 +64,18 @@ struct Lineage {
   // The other run lacks some rows of its latest ancestors that have any.
   bool has_extra_rows = false;
   bool has_filled_padding = false;  // its rows end in padding that is no longer zero
+
+  // Whether that value, which has this lineage, would excuse its mismatch by agreeing in detail.
+  [[nodiscard]] bool could_excuse(const TensorState& state) const {
+    return mismatch &&
+           (proof > Proof::Partial || (may_be_rounding && state.floating && state.size > 1));
+  }
 };
 
 // Its own or, for a view that has none, that of its storage.
 const Lineage& lineage_of(const TensorState& state);
-// The lineage of one of the node's results, before its own rows are looked at.
-Lineage derive_lineage(const ShapeCounts& shape_counts, size_t side, const Node& node,
-                       size_t result);
+// The lineage of one of the current node's results, before its own rows are looked at.
+Lineage derive_lineage(const RowRun& run, size_t result);
 // Call it once they have been.
 void set_lineage(const Node& node, size_t position, Lineage lineage);
 

@@ -15,10 +15,11 @@ bool changes_rows(const Node& node) {
     return false;
   return std::ranges::any_of(node.inputs, [&](const StatePtr& input) {
     // Outside a module, each way to group the data works out its positions in its own way.
-    const bool is_shared = result.floating
-                               ? input->floating && lineage_of(*input).regrouped
-                               : input->dtype == result.dtype && !node.site->module.empty() &&
-                                     lineage_of(*input).origin != 0;
+    const bool is_shared =
+        result.floating ? input->floating &&
+                              (lineage_of(*input).regrouped || lineage_of(*input).stems_from_rows)
+                        : input->dtype == result.dtype && !node.site->module.empty() &&
+                              lineage_of(*input).origin != 0;
     return is_shared && input->size == result.size && input->fingerprint != result.fingerprint;
   });
 }
@@ -34,7 +35,7 @@ bool mixes_along_rows(const Node& node) {
 
 void OneSidedWork::add(const Node& node, const Pool* pool, const Pool::Member* member,
                        Lineage& lineage) {
-  const ShapeCounts::Group group = shape_counts_.group_of(node);
+  const ShapeCounts::Group& group = run_.group;
   if (group.is_in_both && !node.results[0].state->floating && lineage.change)
     lineage.change_of_integers = lineage.change;
   const std::optional<CallId> before = lineage.change ? lineage.change : lineage.change_of_integers;
@@ -54,7 +55,7 @@ void OneSidedWork::add(const Node& node, const Pool* pool, const Pool::Member* m
   }
   if (member != nullptr) lineage.has_extra_rows = member->unmatched > 0;
   if (!first_leak && node.phase == Phase::Forward && !node.inputs.empty() && !node.is_view())
-    follow_padding(node, group, lineage);
+    follow_padding(node, lineage);
 }
 
 // Whether an op that both runs have in this module is called once more here.
@@ -66,18 +67,19 @@ bool OneSidedWork::adds_rows(const Node& node, const Pool* pool, const Pool::Mem
            });
   }
   return member->unmatched > 0 && (member->unmatched == member->rows || !lineage.has_extra_rows) &&
-         pool->sides[side_].row_count() > pool->sides[1 - side_].row_count();
+         pool->sides[run_.side].row_count() > pool->sides[1 - run_.side].row_count();
 }
 
-void OneSidedWork::follow_padding(const Node& node, const ShapeCounts::Group& group,
-                                  Lineage& lineage) {
+void OneSidedWork::follow_padding(const Node& node, Lineage& lineage) {
   const TensorState& input = *node.inputs[0];
-  if (!group.is_in_both) {
+  const TensorState& result = *node.results[0].state;
+  if (!run_.group.is_in_both) {
     if (node.op->has(Fact::Mul, Fact::Masks)) lineage.has_filled_padding = false;
-  } else if (lineage_of(input).has_filled_padding && node.results[0].state->floating &&
+  } else if (lineage_of(input).has_filled_padding && result.floating &&
              (mixes_along_rows(node) || reduces(node, input))) {
-    first_leak = group.key;
-  } else if (node.op->has(Fact::Convolution) && shape_counts_.has_padded_rows(side_, node)) {
+    first_leak = run_.group.key;
+  } else if (node.op->has(Fact::Convolution) &&
+             run_.shape_counts.has_padded_rows(run_.side, run_.group, result)) {
     lineage.has_filled_padding = true;
   }
 }

@@ -12,10 +12,9 @@ namespace simple_trace::diff {
 // Neither can be compared, but one of them may be the cause if later rows differ.
 class OneSidedWork {
  public:
-  OneSidedWork(size_t side, const ShapeCounts& shape_counts)
-      : side_(side), shape_counts_(shape_counts) {}
+  explicit OneSidedWork(const RowRun& run) : run_(run) {}
 
-  // The pool, the member and the lineage are those of the node's first result, if it has them.
+  // For the run's current node. The rest are those of its first result, if it has them.
   void add(const Node& node, const Pool* pool, const Pool::Member* member, Lineage& lineage);
   // The Lineage::change of the first call in that group whose rows did not agree.
   [[nodiscard]] std::optional<CallId> change_before(uint64_t group) const;
@@ -26,10 +25,9 @@ class OneSidedWork {
  private:
   [[nodiscard]] bool adds_rows(const Node& node, const Pool* pool, const Pool::Member* member,
                                const Lineage& lineage) const;
-  void follow_padding(const Node& node, const ShapeCounts::Group& group, Lineage& lineage);
+  void follow_padding(const Node& node, Lineage& lineage);
 
-  size_t side_;
-  const ShapeCounts& shape_counts_;
+  const RowRun& run_;
   std::unordered_map<uint64_t, std::optional<CallId>> changes_;  // by group
   std::unordered_set<uint64_t> mismatched_;  // the groups in which a mismatch has begun
 };

@@ -21,23 +21,24 @@ bool is_first_gradient(const Node& node, const Lineage& lineage) {
 
 class PoolFiller {
  public:
-  PoolFiller(const std::filesystem::path& path, size_t side, const CompareOptions& options)
-      : run_(path, options), side_(side) {
+  PoolFiller(const std::filesystem::path& path, size_t side, const ShapeCounts& shape_counts,
+             const CompareOptions& options)
+      : run_(path, side, shape_counts, options) {
     run_.advance();
   }
 
   // Adds the nodes up to the end of the optimizer's next update.
-  void add_step(const ShapeCounts& shape_counts, Pools& pools) {
+  void add_step(Pools& pools) {
     for (const uint64_t updates = run_.updates; run_.node && run_.updates == updates;
          run_.advance()) {
-      add(*run_.node, shape_counts, pools);
+      add(*run_.node, pools);
       while (run_.stream.take_live_tensors(UINT64_MAX)) continue;
     }
   }
   [[nodiscard]] const RowRun& run() const { return run_; }
 
  private:
-  void add(const Node& node, const ShapeCounts& shape_counts, Pools& pools) {
+  void add(const Node& node, Pools& pools) {
     Pool::Member member{node.id, run_.count, 0, {}, 0, 0};
     for (const Setting& setting : node.settings) {
       if (setting.kind == Setting::Kind::Number)
@@ -48,7 +49,7 @@ class PoolFiller {
       if (input->trainable && node.step == 0 && sketch) fold_into(member.weights, *sketch);
     }
     for (size_t i = 0; i < node.results.size(); ++i) {
-      Lineage lineage = derive_lineage(shape_counts, side_, node, i);
+      Lineage lineage = derive_lineage(run_, i);
       if (lineage.begins_share && node.phase == Phase::Forward && node.results[i].state->floating)
         last_at_[node.site] = node.id;
       if (lineage.lacking_pool != 0) pools.note_missing(lineage.lacking_pool);
@@ -61,7 +62,7 @@ class PoolFiller {
         const TensorState& state = *node.results[i].state;
         stats::RowSums whole{};
         if (state.sketch) fold_into(whole, *state.sketch);
-        pools.add(lineage.pool, side_, member,
+        pools.add(lineage.pool, run_.side, member,
                   state.rows ? std::span(*state.rows) : std::span(&whole, 1));
       }
       set_lineage(node, i, std::move(lineage));
@@ -69,7 +70,6 @@ class PoolFiller {
   }
 
   RowRun run_;
-  size_t side_;
   std::unordered_map<const Site*, CallId> last_at_;  // the latest forward call that summed up rows
 };
 
@@ -78,8 +78,8 @@ class PoolFiller {
 uint64_t fill(Pools& pools, const std::array<std::filesystem::path, 2>& paths,
               const ShapeCounts& shape_counts, const CompareOptions& options,
               Comparison& comparison) {
-  PoolFiller a(paths[0], 0, options);
-  PoolFiller b(paths[1], 1, options);
+  PoolFiller a(paths[0], 0, shape_counts, options);
+  PoolFiller b(paths[1], 1, shape_counts, options);
   while (a.run().node || b.run().node) {
     if (pools.is_half_full() && a.run().node && b.run().node) {
       comparison.notes.push_back(fmt::format(
@@ -88,8 +88,8 @@ uint64_t fill(Pools& pools, const std::array<std::filesystem::path, 2>& paths,
           a.run().node->step));
       return a.run().updates;
     }
-    a.add_step(shape_counts, pools);
-    b.add_step(shape_counts, pools);
+    a.add_step(pools);
+    b.add_step(pools);
   }
   return UINT64_MAX;
 }

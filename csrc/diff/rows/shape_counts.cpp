@@ -10,8 +10,7 @@ namespace {
 constexpr size_t kMaxResultsToldApart = 4;
 constexpr double kLeastShareInOtherShapes = 0.1;
 
-uint64_t shape_key(const Node& node, size_t result) {
-  const TensorState& state = *node.results[result].state;
+uint64_t shape_key(const TensorState& state, size_t result) {
   return combine(combine(state.size, state.row_length), std::min(result, kMaxResultsToldApart));
 }
 
@@ -47,7 +46,8 @@ void ShapeCounts::add(size_t side, const Node& node) {
   one.calls[side] = 1;
   one.inputs[side] = {inputs, inputs};
   for (size_t result = 0; result < node.results.size(); ++result) {
-    const Entry fresh{node.work(), node.source(), shape_key(node, result), node.is_view()};
+    const TensorState& state = *node.results[result].state;
+    const Entry fresh{node.work(), node.source(), shape_key(state, result), node.is_view()};
     const uint64_t key = combine(fresh.source, fresh.shape);
     if (entries_.size() >= kMostEntries && !entries_.contains(key)) {
       was_full = true;
@@ -55,7 +55,6 @@ void ShapeCounts::add(size_t side, const Node& node) {
     }
     Entry& entry = entries_.try_emplace(key, fresh).first->second;
     entry.tally.add(one);
-    const TensorState& state = *node.results[result].state;
     const auto count = static_cast<double>(state.size);
     if (result == 0 && state.floating && state.serial != 0 && state.norm >= 0 &&
         !state.uninitialised)
@@ -123,14 +122,14 @@ ShapeCounts::Group ShapeCounts::group_of(const Node& node) const {
   return {key, calls[0] > 0 && calls[1] > 0, key != node.work(), calls};
 }
 
-ShapeCounts::Tally ShapeCounts::tally_of(const Node& node, size_t result) const {
-  return found_in(tallies_, combine(key_of(node.work(), node.source()), shape_key(node, result)));
+ShapeCounts::Tally ShapeCounts::tally_of(const Group& group, const TensorState& state,
+                                         size_t result) const {
+  return found_in(tallies_, combine(group.key, shape_key(state, result)));
 }
 
-bool ShapeCounts::has_padded_rows(size_t side, const Node& node) const {
-  const auto sums = found_in(groups_, key_of(node.work(), node.source())).sums;
-  return node.results[0].state->row_length > sums[1 - side].shortest_row &&
-         sums[side].count > sums[1 - side].count;
+bool ShapeCounts::has_padded_rows(size_t side, const Group& group, const TensorState& state) const {
+  const auto sums = found_in(groups_, group.key).sums;
+  return state.row_length > sums[1 - side].shortest_row && sums[side].count > sums[1 - side].count;
 }
 
 CallId ShapeCounts::first_call(size_t side, uint64_t group) const {

@@ -41,9 +41,10 @@ class ShapeCounts {
   // Whether much of the work that both runs do has shapes in each that it never has in the other.
   [[nodiscard]] bool finds_other_shapes() const { return finds_other_shapes_; }
   [[nodiscard]] Group group_of(const Node& node) const;
-  [[nodiscard]] Tally tally_of(const Node& node, size_t result) const;
+  [[nodiscard]] Tally tally_of(const Group& group, const TensorState& state, size_t result) const;
   // Whether this run's rows are longer than the other's, so that it makes more numbers in all.
-  [[nodiscard]] bool has_padded_rows(size_t side, const Node& node) const;
+  [[nodiscard]] bool has_padded_rows(size_t side, const Group& group,
+                                     const TensorState& state) const;
   [[nodiscard]] CallId first_call(size_t side, uint64_t group) const;
   // If a group makes as many numbers in both runs, in other shapes, how far apart their norms or
   // sums are, relatively. That shows however the runs cut up their data, even along the last axis.

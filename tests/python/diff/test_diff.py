@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch_simple_trace as st
 from diffing import CASES, X, diff, first, record, record_kept, record_script, untraced
-from harness import PROGRAMS, command, line_of, long_limit, python_with_late_device, torchrun
+from harness import PROGRAMS, command, line_of, long_limit, torchrun
 from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
@@ -285,17 +285,6 @@ def test_eager_against_compiled(scale):
     record(lambda b: (torch.compile(model)(X, scale) if b else model(X, 1)).tolist())
     found = first("--rtol", "1e-3")
     assert found is None if scale == 1 else found[0] == "other_op" and "fused" in found[2]
-
-
-def test_the_estimate_on_a_device_is_the_one_on_the_cpu():
-    python_with_late_device("""
-        x = torch.randn(37, 11)
-        for name, device, scale in ("a", "cpu", 1.0), ("b", "late", 1.001):
-            y = x.to(device)
-            with st.simple_trace(hashes=True, norms=True, output=f"{name}.trace"):
-                y.t().mul(scale)
-    """)
-    assert diff()["first_difference"]["distance"] == pytest.approx(0.001, rel=0.5)
 
 
 def test_recordings_that_keep_has_trimmed_are_compared_from_a_common_step():

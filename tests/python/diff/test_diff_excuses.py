@@ -10,7 +10,6 @@ from torch import nn
 from torch.nn import functional
 
 LOOSE = ("--rtol", "0.05")
-LABELS = torch.arange(128) % 256
 DATA = torch.randn(128, 64, generator=torch.Generator().manual_seed(1))
 
 
@@ -22,17 +21,26 @@ def classifier(b):
     return model
 
 
+def cross_entropy(logits, **options):
+    return functional.cross_entropy(logits, torch.zeros(len(logits), dtype=int), **options)
+
+
 ENDINGS = {
-    "loss": lambda y: functional.cross_entropy(y, LABELS).item(),
-    "losses": lambda y: functional.cross_entropy(y / 4, LABELS, reduction="none").tolist(),
-    "scaled loss": lambda y: (functional.cross_entropy(y, LABELS) * 2).exp().log().item(),
+    "loss": lambda y: cross_entropy(y).item(),
+    "losses": lambda y: cross_entropy(y / 4, reduction="none").tolist(),
+    "scaled loss": lambda y: (cross_entropy(y) * 2).exp().log().item(),
     "log-probabilities": lambda y: (y / 4).log_softmax(-1).tolist(),
     "best, clamped": lambda y: (y / 4).log_softmax(-1).topk(2)[0].clamp(max=-9).tolist(),
     "norms": lambda y: (y + 1).norm(dim=0).mul(2).tolist(),
     "test": lambda y: y.isfinite().all().item(),
+    "weighted test": lambda y: ((y > -9) * torch.arange(256.0)).tolist(),
+    "pooled": lambda y: (y.abs().add(1).view(-1, 2, 128).mean(2).exp() - 1).tolist(),
     "saved": lambda y: torch.save(y, io.BytesIO()),
+    "tensor like it": lambda y: (torch.zeros_like(y) + y.new_ones(256).cumsum(0)).tolist(),
+    "view like it": lambda y: torch.arange(256.0).expand_as(y).sqrt().tolist(),
+    "empty part": lambda y: torch.cat([y[:, :0], DATA[: len(y)]], 1).tolist(),
     "reused buffer": lambda y: (y.isnan().any(), y.zero_()),
-    "masked": lambda y: y.masked_fill(LABELS[:, None] > 9, -1e9).tolist(),
+    "masked": lambda y: y.masked_fill(DATA[: len(y), :1] > -1, -1e9).tolist(),
 }
 
 
@@ -43,6 +51,21 @@ def test_results_that_agree_are_no_proof(ending):
     assert found["first_difference"]["parameter"] == "Sequential.0.weight"
     assert found["final_results_differ"] == (ending == "saved")
     assert ("the final results agree" in report(*LOOSE)) == (ending != "saved")
+
+
+@pytest.mark.parametrize("is_joined", [False, True])
+@pytest.mark.parametrize("is_wrong", [False, True])
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_nor_are_they_in_runs_of_different_shapes(ending, is_wrong, is_joined):
+    def program(b):
+        model = untraced(lambda: classifier(b and is_wrong))
+        if b and is_joined:
+            return ENDINGS[ending](torch.cat([model(x) for x in DATA.split(32)]))
+        return [ENDINGS[ending](model(x)) for x in DATA.split(32 if b else 128)]
+
+    record(torch.no_grad()(program), rows=True)
+    found = diff(*LOOSE)["first_difference"]
+    assert (found and found["b"]["module"]) == ("Sequential.0" if is_wrong else None)
 
 
 @pytest.mark.quick
@@ -98,6 +121,60 @@ def test_an_agreeing_successor_excuses(healed, flags):
     record(lambda b: healed(b).sum().item())
     found = diff(*flags)
     assert (found["first_difference"], found["incomplete"], found["healed"]) == (None, None, 1)
+
+
+def test_a_slice_may_miss_a_difference_in_the_last_bits():
+    def program(b):
+        x = untraced(lambda: X.where((X < X.max()) | (not b), X.nextafter(2 * X)))
+        return (x * 2)[X.max(1)[0].argmin()].exp().sum().item()
+
+    record(program)
+    assert first() == ("input", "mul.Tensor", "mul.Tensor")
+
+
+@pytest.mark.parametrize(("elsewhere", "is_excused"), [(0, True), (0.8e-4, False)])
+def test_a_slice_must_be_much_closer_than_the_whole(elsewhere, is_excused):
+    def program(b):
+        x = untraced(lambda: X * (1 + b * torch.tensor([elsewhere] * 4 + [2.4e-4] * 12)))
+        return (x * 2)[:, :4].neg().sum().item()
+
+    record(program)
+    assert (first("--rtol", "1e-4") is None) == is_excused
+
+
+@pytest.mark.parametrize("rows", [False, True])
+@pytest.mark.parametrize("is_norm", [False, True])
+def test_rounding_that_a_norm_sums_to_one_number(is_norm, rows):
+    def program(b):
+        x = untraced(lambda: X.flatten().sign() * (1 + b * 0.035 * X.T.flatten().sign())).neg()
+        x = torch.cat([part.neg() for part in x.view(2, 128).split(1 if b and rows else 2)])
+        scale = x.square().mean().add(1e-6).rsqrt()
+        return (x * scale if is_norm else scale).tolist()
+
+    record(program, rows=rows)
+    assert first(*LOOSE) == (
+        None if is_norm else ("amplified", "pow.Tensor_Scalar", "pow.Tensor_Scalar")
+    )
+
+
+def test_a_test_of_tokens_is_no_proof():
+    def program(b):
+        tokens = untraced(lambda: X[:, b:]).argmax(1)
+        torch.save(tokens, io.BytesIO())
+        return ((tokens == 99).logical_not().long() * 2).max().item()
+
+    record(program)
+    assert first()[1] == "argmax"
+
+
+def test_overwriting_is_no_proof_once_ops_without_counterparts_have_used_the_values():
+    def program(b):
+        y = functional.leaky_relu(X, 0.5 * b)
+        torch.save(y.flip(0).sort(0)[0] if b else y.T.clamp(-9, 9).repeat(2, 1), io.BytesIO())
+        return y.zero_().exp()
+
+    record(program)
+    assert first() == ("argument", "leaky_relu", "leaky_relu")
 
 
 @pytest.mark.parametrize("is_used_first", [False, True])

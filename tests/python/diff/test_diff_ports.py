@@ -191,12 +191,15 @@ def test_runs_in_the_same_dtype_are_compared_exactly():
     assert diff()["rtol"] == 0 and first()[0] == "argument"
 
 
-def test_the_devices_choose_the_tolerance():
-    python_with_late_device("""
+@pytest.mark.parametrize("apart", [1e-5, 1e-3])
+def test_the_devices_choose_the_tolerance_and_estimate_distances_alike(apart):
+    python_with_late_device(f"""
         x = torch.randn(37, 11)
-        for name, device, scale in ("a", "cpu", 1.0), ("b", "late", 1.00001):
+        for name, device, scale in ("a", "cpu", 1.0), ("b", "late", {1 + apart}):
             y = x.to(device)
-            with st.simple_trace(hashes=True, norms=True, output=f"{name}.trace"):
-                z = y.mul(scale)
+            with st.simple_trace(hashes=True, norms=True, output=name + ".trace"):
+                y.t().mul(scale)
     """)
-    assert first() is None and "on late in b, so the tolerance is 0.0001" in report()
+    assert "on late in b, so the tolerance is 0.0001" in report()
+    found = diff()["first_difference"]
+    assert (found and found["distance"]) == (pytest.approx(apart, 0.5) if apart > 1e-4 else None)

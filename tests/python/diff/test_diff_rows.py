@@ -568,3 +568,24 @@ def test_small_updates_that_agree_excuse_no_micro_batch():
 
     record_kept(program, rows=True)
     assert place() == ("leaky_relu", "1")
+
+
+def test_one_more_elementwise_op_does_not_sum_up_a_group():
+    class Norm(nn.Module):
+        def forward(self, x):
+            return x * x.square().mean(1, keepdim=True).rsqrt() * x[0]
+
+    class WrongNorm(nn.Module):
+        def forward(self, x):
+            return x * x.square().mean(1, keepdim=True).rsqrt() * 1.25 * x[0]
+
+    WrongNorm.__name__ = WrongNorm.__qualname__ = "Norm"
+    head, data, memory = nn.Linear(8, 5), torch.randn(6, 8), torch.randn(4, 8)
+
+    def program(b):
+        encoded = (WrongNorm if b else Norm)()(memory)
+        tokens = [head(x).argmax(1) for x in data.split(2 if b else 6)]
+        return torch.cat(tokens), head(encoded).argmax(1)
+
+    record_kept(torch.no_grad()(program), rows=True)
+    assert place() == ("mul.Tensor", "")
