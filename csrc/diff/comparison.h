@@ -65,7 +65,7 @@ struct Difference {
   std::optional<double> distance{};
   bool minor = false;              // one number, from inputs within the tolerance
   bool borderline = false;         // so near the tolerance that it may be rounding
-  bool has_healed = false;         // once, though a cache or autograd has brought it back
+  bool has_healed = false;         // in its own pass, but a cache or autograd kept its values
   bool permuted = false;           // the same numbers in another order
   bool other_size = false;         // of the results
   bool by_gradient = false;        // the rows that differ are those of the call's backward op
@@ -81,7 +81,8 @@ struct Difference {
 
   // Lower for the likelier cause.
   [[nodiscard]] auto rank() const {
-    return std::tuple(kind == Kind::Uninitialised, minor, borderline, has_healed, serial);
+    return std::tuple(kind == Kind::Uninitialised, minor, borderline,
+                      has_healed || kind == Kind::Amplified, serial);
   }
 };
 

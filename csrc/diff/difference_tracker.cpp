@@ -364,6 +364,8 @@ void DifferenceTracker::add_differing(const Node& a, const Node& b,
   const bool is_strong = !root->difference.minor || left.size > 1;
   // Rounding can break a tie in another way, and what follows from that is a real difference.
   root->is_beyond_rounding |= left.counts || apart > kMostRounding * tolerance_.limit_for(left);
+  // A sketch can miss the last bits, and a distance of 0 would count as unknown.
+  const float known_distance = apart ? std::max(static_cast<float>(*apart), FLT_MIN) : 0;
   const bool carried = !is_new || a.reads || b.reads || root->difference.input;
   // An op's results share one divergence, because its extra results are often only kept for
   // backward and never read. A result written in place is the program's, so it gets its own.
@@ -385,10 +387,10 @@ void DifferenceTracker::add_differing(const Node& a, const Node& b,
     if (a.results[i].part && b.results[i].part)
       divergence->regions = {a.results[i].part->region, b.results[i].part->region};
     using enum History::Status;
-    a.results[i].state->history = b.results[i].state->history = {
-        .divergences = {divergence},
-        .distance = apart ? std::max(static_cast<float>(*apart), FLT_MIN) : 0,
-        .status = results[i] > Similarity::Close ? Differs : Agrees};
+    a.results[i].state->history =
+        b.results[i].state->history = {.divergences = {divergence},
+                                       .distance = known_distance,
+                                       .status = results[i] > Similarity::Close ? Differs : Agrees};
   }
 }
 

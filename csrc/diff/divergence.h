@@ -17,7 +17,7 @@ struct RootCause {
   // used next, the library was loading a model, and its threads may have been paired wrongly.
   bool may_be_loading = false;
   bool precedes_weights = false;
-  bool is_beyond_rounding = false;  // some values that it has affected are
+  bool is_beyond_rounding = false;  // it has made some values differ by more than rounding can
 
   [[nodiscard]] bool is_rounding() const { return difference.kind == DiffKind::Amplified; }
   [[nodiscard]] bool may_be_rounding() const {

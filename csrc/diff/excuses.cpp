@@ -43,14 +43,14 @@ Proof proof_by(const Node& node, const TensorState& input) {
     return Proof::Nothing;
   }
   const bool was_deferred = input.stored().history.status == History::Status::Deferred;
-  if (result.floating ? was_deferred && result.size <= 1
-                      : was_deferred || result.dtype != input.dtype)
+  const bool is_real_tensor = result.floating && result.size > 1;
+  if ((was_deferred && !is_real_tensor) || (!result.floating && result.dtype != input.dtype))
     return Proof::Deferred;
   // A small learning rate keeps the weights within any tolerance, whatever the gradients are.
   const bool updates =
       node.results[0].in_place && (node.phase == Phase::Optimizer || result.trainable);
-  return updates || reduces(node, input) || may_miss_difference(node, input) ? Proof::Partial
-                                                                             : Proof::Complete;
+  const bool is_partial = updates || reduces(node, input) || may_miss_difference(node, input);
+  return is_partial ? Proof::Partial : Proof::Complete;
 }
 
 bool is_telling(const TensorState& state, double distance, Tolerance tolerance) {

@@ -5,11 +5,12 @@
 // The rule of the verdict: only an agreeing successor excuses a difference.
 namespace simple_trace::diff {
 
-// What it shows about a call's input that the call's result agrees with the other run.
+// What it shows about a call's input that the call's result agrees with the other run, from the
+// least to the most.
 enum class Proof : uint8_t {
   Nothing,   // as with an argmax, a loss, or NaN
   Partial,   // it pools or dilutes the input, so it excuses only rounding or another layout
-  Deferred,  // it turns integers into another kind, so a later result of real numbers decides
+  Deferred,  // as with a test of integers: a later tensor of real numbers must decide
   Complete,
 };
 

@@ -18,6 +18,11 @@ void inherit_divergence(History& history, const std::shared_ptr<Divergence>& div
   history.divergences.push_back(divergence);
 }
 
+void pass_on(const std::shared_ptr<Divergence>& divergence, const Node& node, History& result) {
+  divergence->is_used |= !node.is_view();
+  inherit_divergence(result, divergence);
+}
+
 void add_suspect(History& history, const std::shared_ptr<RootCause>& root) {
   if (root && (!history.suspect || root->difference.rank() < history.suspect->difference.rank()))
     history.suspect = root;
@@ -35,10 +40,7 @@ const History& history_of(const TensorState& state) {
 }
 
 void inherit_divergences(History& history, const Node& node, const TensorState& input) {
-  for_each_divergence(input, [&](const auto& divergence) {
-    divergence->is_used |= !node.is_view();
-    inherit_divergence(history, divergence);
-  });
+  for_each_divergence(input, [&](const auto& divergence) { pass_on(divergence, node, history); });
 }
 
 void replace_history(TensorState& state, const History& history) {
@@ -77,12 +79,11 @@ void excuse_inputs(const Node& node, Agreement agreement) {
     for_each_divergence(*input, [&](const auto& divergence) {
       const RootCause& root = *divergence->root;
       const bool is_slight = !divergence->is_firm || root.difference.pair.phase == Phase::Optimizer;
-      // The norm of a single token sums squares, which double the rounding error, to one number.
+      // Squaring doubles a rounding error, and the norm of a single token then reduces to a scalar.
       const bool sums_rounding = proof == Proof::Nothing && is_slight && root.is_rounding() &&
                                  reduces(node, *input) && node.results[0].state->floating;
       if (proof == Proof::Deferred || sums_rounding) {
-        divergence->is_used |= !node.is_view();
-        inherit_divergence(result, divergence);
+        pass_on(divergence, node, result);
         result.status = History::Status::Deferred;
       } else if (proof == Proof::Complete || (proof == Proof::Partial && is_slight)) {
         divergence->close();
@@ -108,7 +109,9 @@ std::shared_ptr<RootCause> inherited_root(const Node& a, const Node& b, Toleranc
   const auto consider = [&](const TensorState& input) {
     for (const auto& divergence : history_of(input).divergences) {
       std::shared_ptr<RootCause> other = divergence->root;
-      other->difference.has_healed |= other->open_strong + other->open_weak == 0;
+      const Producer& start = other->difference.pair;
+      const bool is_later_pass = start.step != a.step || start.phase != a.phase;
+      other->difference.has_healed |= is_later_pass && other->open_strong + other->open_weak == 0;
       if (!best || other->difference.rank() < best->difference.rank()) std::swap(best, other);
       if (other && other != best) other->is_superseded = true;
     }

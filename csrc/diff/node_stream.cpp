@@ -250,11 +250,11 @@ Node NodeStream::begin_node(const Call& call) {
       if (argument.tensor.is_new) storages_.note_allocation(argument.tensor);
       continue;
     }
-    // A view such as view_as takes only the shape of its second tensor.
-    const bool is_only_a_pattern =
+    // zeros_like takes only the shape of its tensor, and view_as that of its second.
+    const bool gives_only_its_shape =
         call.op->has(Fact::IgnoresValues) ||
         (call.op->is(Op::kView) && call.results.size() == 1 && !node.inputs.empty());
-    if (is_tensor && !is_only_a_pattern) {
+    if (is_tensor && !gives_only_its_shape) {
       const StatePtr& input = node.inputs.emplace_back(storages_.read(argument.tensor));
       if (input->is_weight()) node.weight = input->parameter;
     }

@@ -125,7 +125,7 @@ def test_an_agreeing_successor_excuses(healed, flags):
 
 def test_a_slice_may_miss_a_difference_in_the_last_bits():
     def program(b):
-        x = untraced(lambda: X.where((X < X.max()) | (not b), X.nextafter(2 * X)))
+        x = untraced(lambda: X.where((X.max() > X) | (not b), X.nextafter(2 * X)))
         return (x * 2)[X.max(1)[0].argmin()].exp().sum().item()
 
     record(program)
@@ -155,6 +155,17 @@ def test_rounding_that_a_norm_sums_to_one_number(is_norm, rows):
     assert first(*LOOSE) == (
         None if is_norm else ("amplified", "pow.Tensor_Scalar", "pow.Tensor_Scalar")
     )
+
+
+def test_a_healed_difference_that_autograd_has_kept_does_not_take_the_blame():
+    def program(b):
+        weight = untraced(lambda: X.clone().requires_grad_())
+        hidden = (weight + b * X.triu(1)).sin().tril()
+        functional.leaky_relu(hidden @ X, 0.5 * b).sum().backward()
+        return weight
+
+    record_kept(program)
+    assert first() == ("argument", "leaky_relu", "leaky_relu")
 
 
 def test_a_test_of_tokens_is_no_proof():
