@@ -21,7 +21,9 @@ struct RootCause {
 
   [[nodiscard]] bool is_rounding() const { return difference.kind == DiffKind::Amplified; }
   [[nodiscard]] bool may_be_rounding() const {
-    return (is_rounding() || difference.borderline) && !is_beyond_rounding;
+    const bool is_given =
+        difference.kind == DiffKind::Weights || difference.kind == DiffKind::Argument;
+    return (is_rounding() || (difference.borderline && !is_given)) && !is_beyond_rounding;
   }
 };
 

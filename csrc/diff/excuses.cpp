@@ -14,17 +14,6 @@ bool loses_values(const Node& node, const TensorState& input, const TensorState&
                             std::ranges::none_of(node.inputs, is_mask));
 }
 
-// A part of a tensor can miss by chance a difference that is spread over all of it, or that is in
-// the last bits of a few numbers. To show that it lies elsewhere, the part must be much closer.
-bool may_miss_difference(const Node& node, const TensorState& input) {
-  constexpr double kMuchCloser = 5;
-  const TensorState& whole = input.stored();
-  const TensorState& result = *node.results[0].state;
-  const bool is_part = input.size < whole.size || node.is_view() || node.op->has(Fact::Gathers);
-  return is_part && result.size < whole.size && whole.history.distance > 0 &&
-         whole.history.distance < std::max(kResolution, kMuchCloser * result.history.distance);
-}
-
 }  // namespace
 
 // A product or a convolution may also be smaller than its input, but it has a second operand.
@@ -49,8 +38,16 @@ Proof proof_by(const Node& node, const TensorState& input) {
   // A small learning rate keeps the weights within any tolerance, whatever the gradients are.
   const bool updates =
       node.results[0].in_place && (node.phase == Phase::Optimizer || result.trainable);
-  const bool is_partial = updates || reduces(node, input) || may_miss_difference(node, input);
-  return is_partial ? Proof::Partial : Proof::Complete;
+  return updates || reduces(node, input) ? Proof::Partial : Proof::Complete;
+}
+
+bool may_miss_difference(const Node& node, const TensorState& input) {
+  constexpr double kMuchCloser = 5;
+  const TensorState& whole = input.stored();
+  const TensorState& result = *node.results[0].state;
+  const bool is_part = input.size < whole.size || node.is_view() || node.op->has(Fact::Gathers);
+  return is_part && result.size < whole.size && whole.history.distance > 0 &&
+         whole.history.distance < std::max(kResolution, kMuchCloser * result.history.distance);
 }
 
 bool is_telling(const TensorState& state, double distance, Tolerance tolerance) {

@@ -17,6 +17,9 @@ enum class Proof : uint8_t {
 Proof proof_by(const Node& node, const TensorState& input);
 // Whether the result sums up several numbers of that input, as a mean or a pooling does.
 bool reduces(const Node& node, const TensorState& input);
+// A part of a tensor can miss by chance a difference that is spread over all of it, or that is in
+// the last bits of a few numbers. To show that it lies elsewhere, the part must be much closer.
+bool may_miss_difference(const Node& node, const TensorState& input);
 
 // Whether a relative distance within the tolerance means that the values agree in detail. It does
 // not if their norm consists of a mask, or of an offset such as that of log-probabilities.

@@ -76,6 +76,7 @@ void excuse_inputs(const Node& node, Agreement agreement) {
     const bool has_agreed = history_of(*input).status == History::Status::Agrees;
     Proof proof = has_agreed ? Proof::Complete : proof_by(node, *input);
     if (proof == Proof::Complete && agreement == Agreement::Coarse) proof = Proof::Deferred;
+    if (proof == Proof::Complete && may_miss_difference(node, *input)) proof = Proof::Partial;
     for_each_divergence(*input, [&](const auto& divergence) {
       const RootCause& root = *divergence->root;
       const bool is_slight = !divergence->is_firm || root.difference.pair.phase == Phase::Optimizer;

@@ -168,6 +168,19 @@ def test_a_healed_difference_that_autograd_has_kept_does_not_take_the_blame():
     assert first() == ("argument", "leaky_relu", "leaky_relu")
 
 
+@pytest.mark.parametrize(
+    "ending", [lambda y: (y / 9).log_softmax(1)[:, 0].neg(), lambda y: y.abs().mean(1)]
+)
+def test_weights_that_differ_by_little_more_than_the_tolerance_are_no_rounding(ending):
+    def program(b):
+        layer = untraced(lambda: nn.Linear(16, 256, bias=False))
+        untraced(lambda: layer.weight.mul_(1 + b * 0.08 * torch.randn(256, 16)))
+        return ending(layer(X)).mean().item()
+
+    record(torch.no_grad()(program))
+    assert first(*LOOSE) == ("weights", "mm", "mm")
+
+
 def test_a_test_of_tokens_is_no_proof():
     def program(b):
         tokens = untraced(lambda: X[:, b:]).argmax(1)
