@@ -78,7 +78,12 @@ def from_timm(name: str, side: int = 32, **options: Any) -> Architecture:
 
 
 def from_diffusers(name: str, inputs: Callable[[], Batch], **options: Any) -> Architecture:
-    return Architecture("diffusers", lambda: getattr(library("diffusers"), name)(**options), inputs)
+    def make() -> Any:
+        diffusers = library("diffusers")
+        diffusers.logging.set_verbosity_error()
+        return getattr(diffusers, name)(**options)
+
+    return Architecture("diffusers", make, inputs)
 
 
 SEQ2SEQ = {"decoder_layers": 2, "decoder_attention_heads": HEADS, "init_std": 0.1}
