@@ -198,7 +198,9 @@ struct ThreadId {
   auto operator<=>(const ThreadId& other) const {
     return std::tie(pid, tid, rank) <=> std::tie(other.pid, other.tid, other.rank);
   }
-  bool operator==(const ThreadId& other) const { return *this <=> other == 0; }
+  bool operator==(const ThreadId& other) const {
+    return tid == other.tid && pid == other.pid && rank == other.rank;
+  }
 };
 
 inline constexpr int64_t kUntimed = -1;

@@ -3,6 +3,7 @@
 #include <spdlog/fmt/fmt.h>
 
 #include <algorithm>
+#include <bit>
 #include <mutex>
 #include <utility>
 
@@ -36,6 +37,36 @@ std::optional<uint64_t> old_hash_of_zeros(int64_t count) {
   for (int64_t next = std::ssize(of_blocks); next <= blocks; ++next)
     of_blocks.push_back(of_blocks.back() + sum((next - 1) * kBlock, next * kBlock));
   return of_blocks[blocks] + sum(blocks * kBlock, count);
+}
+
+// A block begins by repeating the calls that are still open, outermost first.
+std::optional<CallId> first_call_in(BlockIndex& index, const Stream& stream, size_t block) {
+  const ReadOptions options;
+  MemoryBudget budget;
+  StreamExtras extras;
+  StreamReader reader(index, stream, 0, block, options, budget, extras);
+  return reader.advance() ? std::optional(CallId::of(*reader.event().call)) : std::nullopt;
+}
+
+// A block that begins with an earlier call of the same thread, or else the first. It is the last
+// such block unless threads have shared the stream.
+size_t block_before(BlockIndex& index, const Stream& stream, const CallId& call) {
+  size_t before = 0;
+  for (size_t step = std::bit_floor(stream.blocks.size()); step > 0; step /= 2) {
+    if (before + step >= stream.blocks.size()) continue;
+    const std::optional<CallId> first = first_call_in(index, stream, before + step);
+    if (first && first->thread == call.thread && first->index < call.index) before += step;
+  }
+  return before;
+}
+
+size_t first_block_to_read(BlockIndex& index, const Stream& stream, const ReadOptions& options) {
+  // The very last block may hold nothing but late statistics.
+  if (options.only_ends) return stream.blocks.size() - std::min<size_t>(2, stream.blocks.size());
+  const size_t block = options.from_call ? block_before(index, stream, *options.from_call) : 0;
+  // Its first call may enclose the one that is wanted, and a repeated call is not whole.
+  const auto first = block > 0 ? first_call_in(index, stream, block) : std::nullopt;
+  return first ? block_before(index, stream, *first) : 0;
 }
 
 }  // namespace
@@ -83,8 +114,9 @@ struct Reader::State {
     if (next_stream > 0 && streams[next_stream - 1].group != next.group) {
       for (BlockIndex& index : indexes) index.close_file();
     }
-    return std::make_unique<StreamReader>(*next.index, *next.stream, next_stream++, options, budget,
-                                          extras);
+    return std::make_unique<StreamReader>(*next.index, *next.stream, next_stream++,
+                                          first_block_to_read(*next.index, *next.stream, options),
+                                          options, budget, extras);
   }
 
   [[nodiscard]] bool current_is_earliest() const {

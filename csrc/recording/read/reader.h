@@ -50,6 +50,8 @@ struct ReadOptions {
   WantsValues wants_values = nullptr;
   // Reads only enough of each stream to see how it ends.
   bool only_ends = false;
+  // May leave out what precedes the top-level call that is or encloses this one.
+  std::optional<CallId> from_call = std::nullopt;
   bool wants_freed = false;  // see Call::freed
   bool wants_live_storages = false;
   bool wants_rows = false;

@@ -75,7 +75,8 @@ void MemoryBudget::raise(size_t& held, size_t bytes) {
 }
 
 StreamReader::StreamReader(BlockIndex& index, const Stream& stream, uint32_t number,
-                           const ReadOptions& options, MemoryBudget& budget, StreamExtras& extras)
+                           size_t first_block, const ReadOptions& options, MemoryBudget& budget,
+                           StreamExtras& extras)
     : index_(index),
       stream_(stream),
       options_(options),
@@ -84,11 +85,8 @@ StreamReader::StreamReader(BlockIndex& index, const Stream& stream, uint32_t num
       trained_(index.writer && index.writer->pid == stream.thread.pid &&
                index.writer->is(files::WriterInfo::kTrained)),
       event_{.stream = number},
-      deliveries_(index, stream_, options.wants_rows) {
-  // The very last block may hold nothing but late statistics.
-  if (options.only_ends)
-    next_block_ = stream_.blocks.size() - std::min<size_t>(2, stream_.blocks.size());
-}
+      next_block_(first_block),
+      deliveries_(index, stream_, options.wants_rows) {}
 
 StreamReader::~StreamReader() {
   budget_.release(held_);

@@ -59,8 +59,8 @@ struct StreamExtras {
 class StreamReader {
  public:
   // Its events have `number` for their stream.
-  StreamReader(BlockIndex& index, const Stream& stream, uint32_t number, const ReadOptions& options,
-               MemoryBudget& budget, StreamExtras& extras);
+  StreamReader(BlockIndex& index, const Stream& stream, uint32_t number, size_t first_block,
+               const ReadOptions& options, MemoryBudget& budget, StreamExtras& extras);
   ~StreamReader();
 
   // Moves to the next event. Returns false at the end.
@@ -123,7 +123,7 @@ class StreamReader {
   size_t held_ = 0;
   ReadEvent event_;
 
-  size_t next_block_ = 0;
+  size_t next_block_;
   std::string records_;
   ByteReader unread_;
   bool after_gap_ = true;

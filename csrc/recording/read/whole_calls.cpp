@@ -40,6 +40,14 @@ struct Search {
   [[nodiscard]] bool is_complete() const { return after == kNeighbours; }
 };
 
+// Where the search for them may begin, if they are on one thread.
+std::optional<CallId> farthest_neighbour(std::span<const CallId> ids) {
+  if (ids.empty()) return std::nullopt;
+  const auto [first, last] = std::ranges::minmax(ids);
+  if (first.thread != last.thread || first.index < kFarthestNeighbour) return std::nullopt;
+  return CallId{first.thread, first.index - kFarthestNeighbour};
+}
+
 }  // namespace
 
 size_t CallsInOrder::fill(WholeCall& whole, const ReadEvent& end) {
@@ -55,7 +63,7 @@ std::optional<WholeCall> CallsInOrder::next() {
 std::vector<Excerpt> find_excerpts(const std::filesystem::path& path, std::span<const CallId> ids) {
   std::vector<Search> searches;
   for (const CallId& id : ids) searches.push_back({id});
-  Reader reader(path);
+  Reader reader(path, {.from_call = farthest_neighbour(ids)});
   while (!std::ranges::all_of(searches, &Search::is_complete)) {
     const ReadEvent* event = reader.next();
     if (event == nullptr) break;

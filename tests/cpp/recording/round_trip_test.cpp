@@ -60,7 +60,7 @@ class RandomProgram {
   void run_op(uint32_t depth = 0) {
     Call call;
     call.op = &Op::intern(name("op"), Symbol("CPU"), 0);
-    call.thread = {1, 2};
+    call.thread = thread_;
     call.index = calls_++;
     call.depth = depth;
     call.time_ns = clock_ += static_cast<int64_t>(noise_() % 20'000);
@@ -70,6 +70,8 @@ class RandomProgram {
       call.where.forward = &Site::intern({{}, name("cell"), 3, {}, 0, name("y = ")});
     if (pick(8) == 0) call.group = {name("group"), Symbol("0:2:1,."), calls_};
     add_values(call.arguments, false);
+    top_level_lines.emplace_back(CallId::of(call),
+                                 depth == 0 ? lines.size() : top_level_lines.back().second);
     lines.push_back(event_line(call, true));
     recorder_.call_into(call);
     while (depth < 4 && pick(5) < 2) run_op(depth + 1);
@@ -89,7 +91,15 @@ class RandomProgram {
     }
   }
 
+  // As when a thread ends, and another continues its stream.
+  void change_thread(int32_t tid) {
+    recorder_.flush();
+    recorder_.serve(thread_ = {1, tid});
+    calls_ = 0;
+  }
+
   Lines lines;
+  std::vector<std::pair<CallId, size_t>> top_level_lines;  // where each call's outermost one begins
 
  private:
   int64_t pick(uint64_t below) { return static_cast<int64_t>(random_() % below); }
@@ -124,6 +134,7 @@ class RandomProgram {
 
   Recorder recorder_;
   bool late_;
+  ThreadId thread_{1, 2};
   std::mt19937_64 random_{4};
   std::mt19937_64 noise_{5};
   uint64_t calls_ = 0;
@@ -142,8 +153,8 @@ struct ReadBack {
   Lines warnings;
 };
 
-ReadBack read_back(const std::string& path) {
-  Reader reader(path, {.wants_rows = true});
+ReadBack read_back(const std::string& path, std::optional<CallId> from_call = std::nullopt) {
+  Reader reader(path, {.from_call = from_call, .wants_rows = true});
   ReadBack read;
   while (const ReadEvent* event = reader.next()) {
     const bool begins = event->kind == ReadEvent::Kind::CallInto;
@@ -168,6 +179,28 @@ TEST_CASE("a recording reads back exactly, whenever its statistics arrived") {
   CHECK(read.lines == written);
   CHECK(read.warnings.empty());
   CHECK(std::filesystem::file_size(folder / "run.trace") > 8 * uintmax_t{kMinSlotSize});
+}
+
+TEST_CASE("reading from a call skips earlier blocks, and gives what encloses it in full") {
+  const int threads = GENERATE(1, 3);
+  const ScratchFolder folder;
+  auto program = std::make_unique<RandomProgram>(folder / "run.trace", 480 << 10, threads == 1);
+  for (int thread = 0; thread < threads; ++thread) {
+    program->change_thread(2 + thread);
+    for (int i = 0; i < 400 / threads; ++i) program->run_op();
+  }
+  const Lines written = program->lines;
+  const auto top_level_lines = program->top_level_lines;
+  program.reset();
+  for (size_t i = 0; i < top_level_lines.size(); i += 7) {
+    const auto [call, line] = top_level_lines[i];
+    const auto wanted = std::span(written).subspan(line);
+    const Lines read = read_back(folder / "run.trace", call).lines;
+    CAPTURE(call.thread.tid, call.index);
+    REQUIRE(read.size() >= wanted.size());
+    REQUIRE(std::ranges::equal(std::span(read).last(wanted.size()), wanted));
+    if (threads == 1) REQUIRE(read.size() - wanted.size() < written.size() / 3);
+  }
 }
 
 TEST_CASE("a program that nearly repeats itself reads back exactly") {
