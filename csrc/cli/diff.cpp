@@ -39,6 +39,7 @@ DiffReport compare_recordings(const std::filesystem::path& a, const std::filesys
     Comparison comparison = diff::compare(left, right, options);
     if (!needs_larger_tolerance(options, comparison)) return {std::move(comparison), a, b};
     options.chosen = comparison.rounding_of_types;
+    options.may_be_resumed = comparison.is_resumed;
     progress.warns = only_warnings.warns = false;
   }
 }

@@ -13,6 +13,7 @@ struct CompareOptions {
   std::optional<double> rtol{};  // as the user gave it; with 0, the comparison is exact
   Rounding chosen{};             // in its place
   bool by_module = false;        // whether to fill Comparison::modules
+  bool may_be_resumed = true;    // the search for that may read both recordings to their ends
   std::function<void()> tick = [] {};
 };
 

@@ -193,6 +193,7 @@ void start_at_a_common_step(Side& a, Side& b, Comparison& comparison) {
 }
 
 void start_where_resumed(const Resumption& resumption, Side& a, Side& b, Comparison& comparison) {
+  comparison.is_resumed = true;
   const size_t whole = 1 - resumption.resumed;
   (whole == 0 ? a : b).drop_steps_before(resumption.steps[whole], comparison);
   comparison.notes.push_back(fmt::format(
@@ -241,7 +242,7 @@ void compare_in_order(recording::Reader& a, recording::Reader& b, const CompareO
   Side right(1, b, comparison.evidence, options.tick);
   if (a.trimmed() || b.trimmed()) {
     start_at_a_common_step(left, right, comparison);
-  } else if (comparison.evidence >= Evidence::Sketches) {
+  } else if (options.may_be_resumed && comparison.evidence >= Evidence::Sketches) {
     if (const auto resumption =
             find_resumption({a.path(), b.path()}, comparison.evidence, options.tick))
       start_where_resumed(*resumption, left, right, comparison);

@@ -125,6 +125,7 @@ struct Comparison {
   Rounding rounding_of_types;
   Rounding rounding_of_shapes;
   bool by_rows = false;
+  bool is_resumed = false;
   bool have_met = false;  // both runs have computed some tensor alike
   bool has_compared_values = false;
   // If it is not empty, finding no difference does not show that the runs agree, for this reason.

@@ -1,9 +1,11 @@
 #include "diff/resumption.h"
 
+#include <unordered_map>
 #include <unordered_set>
 
 #include "diff/node_stream.h"
 #include "diff/similarity.h"
+#include "diff/value_matches.h"
 
 namespace simple_trace::diff {
 namespace {
@@ -12,7 +14,12 @@ constexpr size_t kMaxNodesInFirstStep = 500'000;
 
 struct Start {
   int64_t step = 0;
-  std::unordered_set<uint64_t> weights;  // their hashes
+  std::unordered_map<uint64_t, Symbol> weights;  // their names, by hash
+  std::unordered_map<uint32_t, bool> has_hash;   // for each of the names that the run uses
+
+  void add(const TensorState& input);
+  // The hashes of the weights that the other run does not begin with, as far as is known.
+  [[nodiscard]] std::unordered_set<uint64_t> without(const Start& other) const;
 };
 
 // This decodes no values, so it is much quicker than reading nodes until none is left.
@@ -21,6 +28,34 @@ bool trains(const std::filesystem::path& path, const std::function<void()>& tick
   for (; const recording::ReadEvent* event = reader.next(); tick())
     if (event->call->where.phase == Phase::Optimizer) return true;
   return false;
+}
+
+// Whether its hash is the one that an optimizer would have left. A linear layer reads its weight
+// through a transpose, which has another.
+bool has_hash_as_written(const TensorState& weight) {
+  return weight.known && weight.size == weight.stored().size &&
+         (weight.is_contiguous || weight.serial != 0);
+}
+
+void Start::add(const TensorState& input) {
+  for (const TensorState* weight : {&input, &input.stored()}) {
+    if (!input.parameter.empty()) has_hash[input.parameter.id()] |= has_hash_as_written(*weight);
+    // An optimizer writes constants too, when it makes its own state.
+    const bool is_constant =
+        !is_distinctive(*weight) || weight->sketched().sketch == stats::Sketch{};
+    if (has_hash_as_written(*weight) && !is_constant)
+      weights.emplace(weight->fingerprint, input.parameter);
+  }
+}
+
+std::unordered_set<uint64_t> Start::without(const Start& other) const {
+  std::unordered_set<uint64_t> own;
+  for (const auto& [hash, name] : weights) {
+    const auto namesake = other.has_hash.find(name.id());
+    const bool may_be_equal = namesake != other.has_hash.end() && !namesake->second;
+    if (!other.weights.contains(hash) && !may_be_equal) own.insert(hash);
+  }
+  return own;
 }
 
 // It has no weights unless the run trains.
@@ -35,9 +70,7 @@ Start start_of(const std::filesystem::path& path, Evidence evidence,
     start.step = node->step;
     if (node->phase == Phase::Optimizer) return start;
     for (const StatePtr& input : node->inputs) {
-      const TensorState& stored = input->stored();
-      if ((input->trainable || stored.trainable) && stored.known)
-        start.weights.insert(stored.fingerprint);
+      if (input->trainable || input->stored().trainable) start.add(*input);
     }
     while (nodes.take_live_tensors(UINT64_MAX)) continue;
   }
@@ -79,8 +112,7 @@ std::optional<Resumption> find_resumption(const std::array<std::filesystem::path
   starts[1] = start_of(paths[1], evidence, tick);
   for (const size_t resumed : {1, 0}) {
     const size_t other = 1 - resumed;
-    std::unordered_set<uint64_t> own = starts[resumed].weights;
-    std::erase_if(own, [&](uint64_t hash) { return starts[other].weights.contains(hash); });
+    const std::unordered_set<uint64_t> own = starts[resumed].without(starts[other]);
     const auto step =
         own.empty() ? std::nullopt : step_beginning_with(own, paths[other], evidence, tick);
     if (!step) continue;

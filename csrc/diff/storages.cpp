@@ -201,7 +201,8 @@ void Storages::note_unwritten_part(const TensorInfo& tensor) {
 
 Node::Result Storages::write(const TensorInfo& tensor, StatePtr state, bool reads_it) {
   Storage& storage = storage_of(tensor);
-  if (!tensor.written) storage = {};
+  // The list of views is replaced below, in the same buffer.
+  if (!tensor.written) storage = {.views = std::move(storage.views)};
   state->serial = ++writes_;
   Node::Result result{std::move(state), tensor.written && reads_it, storage.contents};
   result.state->uninitialised = reads_it && storage.unwritten > 0;

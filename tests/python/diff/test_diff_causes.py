@@ -171,6 +171,53 @@ def test_a_late_checkpoint_is_found_by_its_weights(forgotten, expected, foreach)
     assert "a begins with the weights that b has at step 40" in swapped
 
 
+def train(model, batches, lr=0.1, autocast=False):
+    optimizer = torch.optim.SGD(model.parameters(), lr=lr)
+    for batch in batches:
+        optimizer.zero_grad()
+        with torch.autocast("cpu", enabled=autocast):
+            output = model(batch)
+        output.float().square().mean().backward()
+        optimizer.step()
+    return model
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_checkpoint_that_was_loaded_before_tracing_began_is_found(bias):
+    whole = nn.Sequential(nn.Linear(16, 16, bias), nn.Tanh(), nn.Linear(16, 4, bias))
+    batches = torch.randn(8, 8, 16)
+    resumed = train(copy.deepcopy(whole), batches[:5])
+    record_kept(lambda b: train(resumed, batches[5:]) if b else train(whole, batches))
+    said = report()
+    assert "b begins with the weights that a has at step 5" in said
+    assert said.startswith("No difference.")
+
+
+def test_a_step_that_leaves_the_weights_as_they_were_is_no_checkpoint():
+    model, batches = network(), torch.randn(3, 8, 16)
+    record_kept(lambda b: train(model, batches, lr=0, autocast=b))
+    said = report()
+    assert said.startswith("No difference beyond") and "begins with the weights" not in said
+
+
+def test_a_bias_of_zeros_is_not_taken_for_an_optimizer_state_of_the_other_run():
+    models = [nn.Linear(16, 16)]
+    models.append(copy.deepcopy(models[0]))
+    nn.init.zeros_(models[1].bias)
+
+    def program(b):
+        optimizer = torch.optim.Adam(models[b].parameters())
+        for _ in range(3):
+            optimizer.zero_grad()
+            models[b](X).square().mean().backward()
+            optimizer.step()
+
+    record(program)
+    assert "begins with the weights" not in report()
+    found = diff()["first_difference"]
+    assert (found["parameter"], found["a"]["step"]) == ("Linear.bias", 0)
+
+
 class Port(nn.Module):
     def __init__(self, model):
         super().__init__()
