@@ -12,7 +12,7 @@ namespace {
 
 using Map = simple_trace::capture::StorageMap<int>;
 
-c10::Storage storage_of(size_t bytes) {
+c10::Storage storage_of(int64_t bytes) {
   return {c10::Storage::use_byte_size_t(), bytes, c10::GetCPUAllocator()};
 }
 
