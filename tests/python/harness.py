@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import textwrap
+import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -142,6 +143,21 @@ def findings(*arguments):
     found = json.loads(done.stdout)["findings"]
     assert done.returncode == any(one["certain"] for one in found)
     return found
+
+
+def eventually(holds, look=lambda: findings(".")):
+    """What `look` returns, as soon as `holds` is true of it."""
+    deadline = time.monotonic() + 60
+    while not holds(found := look()):
+        assert time.monotonic() < deadline, found
+        time.sleep(0.1)
+    return found
+
+
+def wait_for_recordings(ranks, folder="."):
+    """Until every rank has written its header, the command rightly calls the job incomplete."""
+    files = [Path(folder, f"run.rank{rank}.trace") for rank in range(ranks)]
+    eventually(all, lambda: [file.exists() and file.stat().st_size > 0 for file in files])
 
 
 def is_all_clear(*arguments):

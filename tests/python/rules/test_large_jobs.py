@@ -8,7 +8,17 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import PROGRAMS, SWEEPS, command, findings, interpreter, line_of, python_file, sampled
+from harness import (
+    PROGRAMS,
+    SWEEPS,
+    command,
+    findings,
+    interpreter,
+    line_of,
+    python_file,
+    sampled,
+    wait_for_recordings,
+)
 
 SCRIPT = PROGRAMS / "job_with_a_fault.py"
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
@@ -69,9 +79,10 @@ def record_two_ranks(fault):
         for rank in "01"
     ]
     try:
+        wait_for_recordings(len(ranks), "real")
         while any(rank.poll() is None for rank in ranks):
             time.sleep(0.2)
-            if fault in ("hang", "mismatch") and Path("real/run.rank1.trace").exists():
+            if fault in ("hang", "mismatch"):
                 rules = {
                     one["rule"] for one in findings("real") if one["at"] and one["at"]["step"] == 2
                 }

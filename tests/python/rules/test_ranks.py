@@ -10,7 +10,16 @@ from pathlib import Path
 import pytest
 import torch
 import torch_simple_trace as st
-from harness import PROGRAMS, command, findings, interpreter, line_of, python_file
+from harness import (
+    PROGRAMS,
+    command,
+    eventually,
+    findings,
+    interpreter,
+    line_of,
+    python_file,
+    wait_for_recordings,
+)
 
 SCRIPT = PROGRAMS / "troubled_job.py"
 
@@ -34,9 +43,7 @@ def job(fault, ranks=2, options=""):
         for rank in range(ranks)
     ]
     try:
-        # Until every rank has a file, the command rightly calls the job incomplete.
-        files = [Path(f"run.rank{rank}.trace") for rank in range(ranks)]
-        eventually(all, lambda: [file.exists() for file in files])
+        wait_for_recordings(ranks)
         yield started
     finally:
         for process in started:
@@ -44,15 +51,6 @@ def job(fault, ranks=2, options=""):
         # A warm program dies a moment after its client, and only then does its output end.
         for process in started:
             process.communicate()
-
-
-def eventually(holds, look=lambda: findings(".")):
-    """What `look` returns, as soon as `holds` is true of it."""
-    deadline = time.monotonic() + 60
-    while not holds(found := look()):
-        assert time.monotonic() < deadline, found
-        time.sleep(0.1)
-    return found
 
 
 def rules(found):
