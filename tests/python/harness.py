@@ -1,5 +1,6 @@
 """Runs traced programs and parses the text trace."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -132,6 +133,33 @@ def torchrun(script, *arguments, env=None, warm=None, **options):
     return run(*words, env=for_ranks | (env or {}), **options)
 
 
+@contextlib.contextmanager
+def running_ranks(*words, ranks, options, folder=".", env=None):
+    """Starts the ranks with no launcher, so that nothing stops one when another fails."""
+    variables = (env or {}) | {
+        "WORLD_SIZE": str(ranks),
+        "GLOO_SOCKET_IFNAME": "lo",
+        "SIMPLE_TRACE": f"output={Path(folder, 'run.trace')}{options}",
+    }
+    started = [
+        subprocess.Popen(
+            words, env=os.environ | variables | {"RANK": str(rank)}, stdout=subprocess.PIPE
+        )
+        for rank in range(ranks)
+    ]
+    try:
+        # Until every rank has written its header, the command rightly calls the job incomplete.
+        files = [Path(folder, f"run.rank{rank}.trace") for rank in range(ranks)]
+        eventually(all, lambda: [file.exists() and file.stat().st_size > 0 for file in files])
+        yield started
+    finally:
+        for process in started:
+            process.kill()
+        # A warm program dies a moment after its client, and only then does its output end.
+        for process in started:
+            process.communicate()
+
+
 def command(*arguments, **options):
     return run(Path(sys.prefix) / "bin" / "simple-trace", *arguments, **options)
 
@@ -152,12 +180,6 @@ def eventually(holds, look=lambda: findings(".")):
         assert time.monotonic() < deadline, found
         time.sleep(0.1)
     return found
-
-
-def wait_for_recordings(ranks, folder="."):
-    """Until every rank has written its header, the command rightly calls the job incomplete."""
-    files = [Path(folder, f"run.rank{rank}.trace") for rank in range(ranks)]
-    eventually(all, lambda: [file.exists() and file.stat().st_size > 0 for file in files])
 
 
 def is_all_clear(*arguments):

@@ -12,12 +12,13 @@ from harness import (
     PROGRAMS,
     SWEEPS,
     command,
+    eventually,
     findings,
     interpreter,
     line_of,
     python_file,
+    running_ranks,
     sampled,
-    wait_for_recordings,
 )
 
 SCRIPT = PROGRAMS / "job_with_a_fault.py"
@@ -67,33 +68,25 @@ def test_two_nodes_restart_into_one_folder_and_each_attempt_has_its_rank_at_faul
     assert "missing" not in command("check", ".", check=False).stdout
 
 
+def is_stuck_in_step_2(found):
+    return any(
+        one["rule"] in ("hang", "collective") and one["at"] and one["at"]["step"] == 2
+        for one in found
+    )
+
+
 def record_two_ranks(fault):
-    variables = {"WORLD_SIZE": "2", "SIMPLE_TRACE": "norms,keep=4MB,output=real/run.trace"}
     Path("real").mkdir()
-    ranks = [
-        subprocess.Popen(
-            [interpreter("compiler"), SCRIPT, fault, "13" if fault == "broadcast" else "5"],
-            env=os.environ | LOOPBACK | variables | {"RANK": rank},
-            stdout=subprocess.PIPE,
-        )
-        for rank in "01"
-    ]
-    try:
-        wait_for_recordings(len(ranks), "real")
-        while any(rank.poll() is None for rank in ranks):
-            time.sleep(0.2)
-            if fault in ("hang", "mismatch"):
-                rules = {
-                    one["rule"] for one in findings("real") if one["at"] and one["at"]["step"] == 2
-                }
-                if rules & {"hang", "collective"}:
-                    time.sleep(2)
-                    break
-    finally:
-        for rank in ranks:
-            rank.kill()
-        for rank in ranks:
-            rank.communicate()
+    words = interpreter("compiler"), SCRIPT, fault, "13" if fault == "broadcast" else "5"
+    with running_ranks(
+        *words, ranks=2, options=",norms,keep=4MB", folder="real", env=LOOPBACK
+    ) as ranks:
+        if fault in ("hang", "mismatch"):
+            eventually(is_stuck_in_step_2, lambda: findings("real"))
+            time.sleep(2)
+        else:
+            for rank in ranks:
+                rank.wait()
 
 
 def check_many_ranks(fault):

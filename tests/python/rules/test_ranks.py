@@ -1,9 +1,6 @@
 """The rules `hang` and `collective`, on real gloo jobs."""
 
-import contextlib
-import os
 import re
-import subprocess
 import time
 from pathlib import Path
 
@@ -18,39 +15,15 @@ from harness import (
     interpreter,
     line_of,
     python_file,
-    wait_for_recordings,
+    running_ranks,
 )
 
 SCRIPT = PROGRAMS / "troubled_job.py"
 
 
-@contextlib.contextmanager
 def job(fault, ranks=2, options=""):
-    """Starts the ranks with no launcher, so that nothing stops one when another fails."""
-    variables = {
-        "WORLD_SIZE": str(ranks),
-        "GLOO_SOCKET_IFNAME": "lo",
-        "SIMPLE_TRACE": f"output=run.trace{options}",
-    }
     Path("store").unlink(missing_ok=True)
-    started = [
-        subprocess.Popen(
-            [interpreter("torch"), SCRIPT, fault],
-            env=os.environ | variables | {"RANK": str(rank)},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-        )
-        for rank in range(ranks)
-    ]
-    try:
-        wait_for_recordings(ranks)
-        yield started
-    finally:
-        for process in started:
-            process.kill()
-        # A warm program dies a moment after its client, and only then does its output end.
-        for process in started:
-            process.communicate()
+    return running_ranks(interpreter("torch"), SCRIPT, fault, ranks=ranks, options=options)
 
 
 def rules(found):
