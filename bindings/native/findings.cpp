@@ -12,6 +12,7 @@
 #include "report/json.h"
 #include "session/switches.h"
 #include "stack_reader.h"
+#include "torch_objects.h"
 
 namespace simple_trace::python {
 namespace {
@@ -63,10 +64,16 @@ std::pair<ExceptionEvent, PythonStack>& last_exit() {
 
 void note_python_exception(ExceptionEvent::Reach reach, std::string type, std::string message,
                            std::string causes, nb::handle traceback, const QuotedFrames& quoted,
-                           uint64_t guard) {
+                           const nb::list& unused_parameters, uint64_t guard) {
   PythonStack stack = read_traceback(traceback.ptr());
   if (!quoted.empty()) stack.site = &continued_by(*stack.site, quoted);
-  const ExceptionEvent exception{reach, std::move(type), std::move(message), std::move(causes)};
+  ExceptionEvent exception{reach, std::move(type), std::move(message), std::move(causes)};
+  const DispatchHooks* hooks = dispatch_hooks;
+  for (const nb::handle parameter : unused_parameters) {
+    if (void* tensor = hooks != nullptr ? tensor_impl_of(parameter.ptr()) : nullptr)
+      hooks->describe_parameter(tensor,
+                                exception.raising.arguments.add(Value::Kind::Tensor).tensor);
+  }
   if (reach == ExceptionEvent::Reach::Exit) last_exit() = {exception, stack};
   const nb::gil_scoped_release unlocked;
   note_exception(exception, stack, guard);
@@ -89,7 +96,7 @@ void bind_findings(nb::module_& module) {
       .value("EXIT", ExceptionEvent::Reach::Exit)
       .value("THREAD", ExceptionEvent::Reach::Thread);
   module.def("note_exception", note_python_exception, "reach"_a, "kind"_a, "message"_a, "causes"_a,
-             "traceback"_a.none(), "quoted"_a, "guard"_a);
+             "traceback"_a.none(), "quoted"_a, "unused_parameters"_a, "guard"_a);
   module.def("confirm_exit", confirm_exit, nb::call_guard<nb::gil_scoped_release>());
   module.def("take_first_finding", take_first_finding);
   module.def("take_collected", take_collected);

@@ -51,14 +51,14 @@ void set_torch_objects(const nb::dict& given) {
       .optimizer_type = given["optimizer_type"],
       .module_call_code = given["module_call_code"],
       .run_backward_code = given["run_backward_code"],
+      .grad_code = given["grad_code"],
       .optimizer_step_code = given["optimizer_step_code"],
       .current_node = given["current_node"],
       .saved_tensor_prefix = file_system_bytes(given["saved_tensor_prefix"]),
       .children_attribute = file_system_bytes(given["children_attribute"]),
       .parameters_attribute = file_system_bytes(given["parameters_attribute"]),
+      .buffers_attribute = file_system_bytes(given["buffers_attribute"]),
       .sharded_mixin = file_system_bytes(given["sharded_mixin"]),
-      .sharded_tensor_class = file_system_bytes(given["sharded_tensor_class"]),
-      .shard_attribute = file_system_bytes(given["shard_attribute"]),
       .replicating_class = file_system_bytes(given["replicating_class"]),
       .replicated_attribute = file_system_bytes(given["replicated_attribute"]),
       .hooks_attribute = file_system_bytes(given["hooks_attribute"]),
@@ -71,6 +71,8 @@ void set_torch_objects(const nb::dict& given) {
     torch_objects->hidden_files.push_back(file_system_bytes(part));
   for (const auto& [wrapper, child] : nb::dict(given["wrappers"]))
     torch_objects->wrappers.emplace(file_system_bytes(wrapper), file_system_bytes(child));
+  for (const auto& [type, attribute] : nb::dict(given["local_attributes"]))
+    torch_objects->local_attributes.emplace(file_system_bytes(type), file_system_bytes(attribute));
   st::python::torch_objects = torch_objects;
 }
 

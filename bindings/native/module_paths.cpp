@@ -50,10 +50,10 @@ Symbol find_inner_path(std::span<PyObject* const> running, Symbol callers_path) 
     if (const auto below = path_below(outer, module))
       return remember(module, joined(base, *below), watch(outer));
   }
-  // It is called by a module that does not own it.
-  if (class_of(module).text() == torch_objects.load()->graph_class)
+  // It is called by a module that does not own it. Without parameters, it is just a function.
+  if (!has_parameters(module) || class_of(module).text() == torch_objects.load()->graph_class)
     return remember(module, callers_path, {});
-  const Symbol path = joined(callers_path, "." + std::string(class_of(module).text()));
+  const Symbol path = joined(callers_path, ".<" + std::string(class_of(module).text()) + '>');
   if (path != notes_on(module).path) name_parameters(module, path);
   return remember(module, path, {});
 }

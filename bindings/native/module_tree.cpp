@@ -108,6 +108,9 @@ void name_parameters(PyObject* root, Symbol path, std::unordered_set<PyObject*>&
       dispatch_hooks.load()->name_parameter(tensor,
                                             Symbol::from_program(Symbol::Kind::Parameter, full));
     }
+    for (const auto& [key, value] : dict_in(module, torch_objects.load()->buffers_attribute)) {
+      if (void* tensor = tensor_impl_of(value.ptr())) dispatch_hooks.load()->note_buffer(tensor);
+    }
     // Depth first and in order, as named_parameters() goes.
     const auto before = std::ssize(queue);
     for (const auto& [key, child] : children_of(module)) {
@@ -142,6 +145,18 @@ std::optional<std::string> path_below(PyObject* outer, PyObject* inner) {
   if (auto path = listed_path(outer, inner)) return path;
   list_descendants(outer);
   return listed_path(outer, inner);
+}
+
+bool has_parameters(PyObject* module) {
+  const auto has_own = [](PyObject* one) {
+    for (const auto& [key, value] : dict_in(one, torch_objects.load()->parameters_attribute)) {
+      if (!value.is_none()) return true;
+    }
+    return false;
+  };
+  list_descendants(module);
+  return has_own(module) ||
+         std::ranges::any_of(notes_on(module).descendants | std::views::keys, has_own);
 }
 
 std::vector<PyObject*> visible_modules() {

@@ -23,6 +23,9 @@ Symbol standalone_path(PyObject* module);
 // A path such as ".h.3", if `inner` is a descendant of `outer`. Wrappers add nothing to it.
 std::optional<std::string> path_below(PyObject* outer, PyObject* inner);
 
+// Its descendants' count too.
+bool has_parameters(PyObject* module);
+
 // The modules that the calling thread's frames can name: their variables, the globals that their
 // code uses, and the attributes of each `self`.
 std::vector<PyObject*> visible_modules();

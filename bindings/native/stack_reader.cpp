@@ -38,6 +38,7 @@ struct CodeInfo {
     Checkpoint,
     ReentrantCheckpoint,
     RunBackward,
+    Grad,
     Printing,
     OptimizerStep,
     ReceivesBatch,
@@ -62,12 +63,19 @@ CodeInfo classify(PyCodeObject* code) {
   const TorchObjects& torch = *torch_objects;
   const nb::handle object(reinterpret_cast<PyObject*>(code));
   const std::string file = file_system_bytes(code->co_filename);
-  const bool is_forward = PyUnicode_CompareWithASCIIString(code->co_name, "forward") == 0;
-  CodeInfo info{.owner = owner_of(file)};
+  const auto is_named = [&](const char* name) {
+    return PyUnicode_CompareWithASCIIString(code->co_name, name) == 0;
+  };
+  const bool is_forward = is_named("forward");
+  // A mode or a subclass passes on the call that the next frame made.
+  const bool intercepts = is_named("__torch_function__");
+  CodeInfo info{.owner = intercepts ? CodeInfo::Owner::Hidden : owner_of(file)};
   if (object.is(torch.module_call_code)) {
     info.role = Role::ModuleCall;
   } else if (object.is(torch.run_backward_code)) {
     info.role = Role::RunBackward;
+  } else if (object.is(torch.grad_code)) {
+    info.role = Role::Grad;
   } else if (object.is(torch.optimizer_step_code)) {
     info.role = Role::OptimizerStep;
   } else if (file.starts_with(torch.checks_folder)) {
@@ -76,8 +84,7 @@ CodeInfo classify(PyCodeObject* code) {
     info.role = is_forward ? Role::ReentrantCheckpoint : Role::Checkpoint;
   } else if (file == torch.printing_file) {
     info.role = Role::Printing;
-  } else if (PyUnicode_CompareWithASCIIString(code->co_name, "_try_get_data") == 0 &&
-             info.owner != CodeInfo::Owner::User) {
+  } else if (is_named("_try_get_data") && info.owner != CodeInfo::Owner::User) {
     info.role = Role::ReceivesBatch;  // torchdata's loader has a copy of this method of torch's
   } else if (is_forward) {
     info.role = Role::Forward;
@@ -248,6 +255,7 @@ class StackReader final : public ThreadState::Part {
       case ReentrantCheckpoint: reading.checkpoint.emplace(); [[fallthrough]];
       case Checkpoint: reading.stack.in_checkpoint = true; break;
       case RunBackward: reading.stack.in_backward = true; break;
+      case Grad: reading.stack.in_grad = true; break;
       case Printing: reading.stack.printing = true; break;
       case OptimizerStep: reading.stack.in_optimizer = true; break;
       case ReceivesBatch: reading.stack.receives_batch = true; break;

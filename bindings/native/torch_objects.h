@@ -19,14 +19,14 @@ struct TorchObjects {
   nanobind::object optimizer_type;
   nanobind::object module_call_code;
   nanobind::object run_backward_code;
+  nanobind::object grad_code;
   nanobind::object optimizer_step_code;
   nanobind::object current_node;  // a built-in function
   std::string saved_tensor_prefix;
   std::string children_attribute;
   std::string parameters_attribute;
+  std::string buffers_attribute;
   std::string sharded_mixin;  // FSDP gives a module a new class, derived from this and its own
-  std::string sharded_tensor_class;
-  std::string shard_attribute;
   std::string replicating_class;
   std::string replicated_attribute;  // its list of the parameters that it keeps equal
   std::string hooks_attribute;
@@ -39,6 +39,8 @@ struct TorchObjects {
   std::vector<std::string> hidden_files;
   // The classes of wrappers such as DDP, which paths leave out, and the child that each wraps.
   std::map<std::string, std::string, std::less<>> wrappers;
+  // The classes of distributed tensors, and the attribute that has this rank's values.
+  std::map<std::string, std::string, std::less<>> local_attributes;
 };
 inline std::atomic<const TorchObjects*> torch_objects{nullptr};
 

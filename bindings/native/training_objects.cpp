@@ -116,9 +116,14 @@ std::vector<int> ranks_of_group(std::string_view name) {
 
 void* local_part_of(const void* address) {
   const nb::handle object(static_cast<PyObject*>(const_cast<void*>(address)));
-  const TorchObjects& torch = *torch_objects;
-  if (Py_TYPE(object.ptr())->tp_name != torch.sharded_tensor_class) return nullptr;
-  return tensor_impl_of(nb::getattr(object, torch.shard_attribute.c_str(), nb::none()).ptr());
+  const auto& attributes = torch_objects.load()->local_attributes;
+  const auto attribute = attributes.find(std::string_view(Py_TYPE(object.ptr())->tp_name));
+  void* local = nullptr;
+  if (attribute != attributes.end())
+    with_interpreter([&] {
+      local = tensor_impl_of(nb::getattr(object, attribute->second.c_str(), nb::none()).ptr());
+    });
+  return local;
 }
 
 std::vector<Replica> visible_replicas() {

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 
 from torch_simple_trace import _native
+from torch_simple_trace._torch_internals import ddp
 
 _MOST_BYTES = 1000  # a recording holds 1024
 _MOST_CAUSES = 8
@@ -22,8 +23,9 @@ def note(error: BaseException, reach: _native.Reach, guard: int = 0) -> None:
     text = _text_of(error).encode(errors="backslashreplace").decode()
     quoted = [(file, int(line)) for file, line in _QUOTED_FRAME.findall(text)]
     kind = type(error).__name__
+    unused = ddp.unused_parameters(error, text)
     _native.note_exception(
-        reach, kind, _shortened(text), _shortened(causes), error.__traceback__, quoted, guard
+        reach, kind, _shortened(text), _shortened(causes), error.__traceback__, quoted, unused, guard
     )
 
 

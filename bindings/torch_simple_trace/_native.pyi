@@ -57,6 +57,7 @@ def note_exception(
     causes: str,
     traceback: TracebackType | None,
     quoted: list[tuple[str, int]],
+    unused_parameters: list[object],
     guard: int,
 ) -> None: ...
 def confirm_exit() -> None: ...

@@ -19,6 +19,7 @@ namespace simple_trace::rules {
 struct Setup {
   std::shared_ptr<const IgnoreList> ignored;
   bool is_live = false;
+  bool raises = false;             // so a certain finding is wanted before more harm is done
   bool reports_every_nan = false;  // as soon as it is made, whether or not it does harm
   bool lists_all = false;          // --all
 };

@@ -160,9 +160,9 @@ void LiveChecker::feed_oldest() {
   ++dequeued_;
 }
 
-void LiveChecker::conclude(std::unique_lock<std::mutex>& lock) {
+void LiveChecker::conclude(std::unique_lock<std::mutex>& lock, bool has_failed) {
   drain(lock, stats::Wait::AtEnd);
-  if (!delivery_.stops) run_.finish();
+  if (!delivery_.stops) run_.finish(has_failed);
   if (has_error_.exchange(false)) pending_.push_back(std::move(error_));
   accept_findings(/*may_raise=*/false);
   Coverage all = run_.coverage;
@@ -186,7 +186,7 @@ void LiveChecker::flush() {
 
 void LiveChecker::note_exception(const ExceptionEvent& exception) {
   std::unique_lock lock(mutex_);
-  conclude(lock);
+  conclude(lock, /*has_failed=*/true);
   // It has ended a child, whose parent may never ask how that ended.
   if (exception.was_raised_by_tracer() && last_raised_)
     pending_.push_back(*std::exchange(last_raised_, {}));

@@ -62,7 +62,7 @@ class LiveChecker final : public Consumer {
   // Feeds all that is queued, with whatever statistics come in time.
   void drain(std::unique_lock<std::mutex>& lock, stats::Wait how);
   // Decides all that is open, and gives up on raising a finding that no op has raised so far.
-  void conclude(std::unique_lock<std::mutex>& lock);
+  void conclude(std::unique_lock<std::mutex>& lock, bool has_failed = false);
   void feed_oldest();
   // It unlocks before it prints, because printing may need Python's lock.
   void print_pending(std::unique_lock<std::mutex> lock);

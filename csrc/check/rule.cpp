@@ -6,7 +6,7 @@ namespace {
 constexpr size_t kMostNamesListed = 6;
 
 std::string_view name_text(Symbol name) {
-  return name.empty() ? "A tensor outside any module" : name.text();
+  return name.empty() ? "A tensor that is no module's parameter" : name.text();
 }
 
 }  // namespace

@@ -23,7 +23,8 @@ struct ExceptionEvent {
   std::string type;     // "RuntimeError"
   std::string message;  // its start and its end, if it is long
   std::string causes;   // the first lines of the exceptions that it was raised `from`
-  // Not a real call. It holds the time, the thread and the location from the traceback.
+  // Not a real call. It holds the time, the thread and the location from the traceback. Its
+  // arguments are the parameters that DDP says got no gradient, if that is the error.
   Call raising;
   // If one of autograd's nodes failed, the call that made the node. Its `where.node` is set.
   std::optional<Call> forward;

@@ -119,6 +119,8 @@ constexpr Row kTable[] = {
   {Fact::ChoosesIfItGivesIndices, "max min"},
   {Fact::Asserts, "_assert_async _linalg_check_errors"},
   {Fact::TestsFiniteness, "isnan isinf isfinite isneginf isposinf"},
+  {Fact::TestsEquality, "eq ne"},
+  {Fact::SkipsNan, "nan_to_num nansum nanmean nanmedian nanquantile fmax fmin"},
   {Fact::Syncs,
     "item _local_scalar_dense is_nonzero nonzero equal allclose masked_select _unique2 unique_dim "
     "unique_consecutive"},
@@ -190,6 +192,7 @@ constexpr Row kTable[] = {
   {Fact::Sends, "c10d::send"},
   {Fact::Receives, "c10d::recv_ c10d::recv_any_source_"},
   {Fact::Broadcasts, "c10d::broadcast_ symm_mem::nvshmem_broadcast"},
+  {Fact::AllToAll, "c10d::alltoall_ c10d::alltoall_base_"},
   {Fact::UnevenAcrossRanks,
     "c10d::gather_ c10d::gather_into_tensor_ c10d::scatter_ c10d::alltoall_ c10d::alltoall_base_ "
     "c10d::barrier c10d::monitored_barrier_ symm_mem::multi_root_tile_reduce "
@@ -285,6 +288,7 @@ constexpr Row kTable[] = {
     "_convolution _convolution_mode convolution_overrideable _conv_depthwise2d conv_depthwise3d"},
   {Fact::ChannelsFirst, "batch_norm group_norm instance_norm"},
   {Fact::UnitsLast, "linear bilinear addmm matmul embedding layer_norm rms_norm"},
+  {Fact::NormalisesUnits, "layer_norm rms_norm"},
   {Fact::Relu, "relu relu6"},
   {Fact::Threshold, "threshold"},
   {Fact::ClampsBelow, "hardtanh clamp clamp_min clip"},

@@ -64,6 +64,8 @@ enum class Fact : uint8_t {
   Chooses,         // it orders values or picks among them
   ChoosesIfItGivesIndices,
   TestsFiniteness,
+  TestsEquality,
+  SkipsNan,
   Asserts,  // it raises on behalf of the op that calls it
   Syncs,    // the host needs its result, or the size of it, before it can go on
 
@@ -105,6 +107,7 @@ enum class Fact : uint8_t {
   Sends,
   Receives,
   Broadcasts,
+  AllToAll,
   UnevenAcrossRanks,  // ranks may rightly give it tensors of different sizes, or none
 
   // Arithmetic, from which the NaN search works out causes.
@@ -143,6 +146,7 @@ enum class Fact : uint8_t {
   Convolution,
   ChannelsFirst,
   UnitsLast,
+  NormalisesUnits,
   Relu,
   Threshold,
   ClampsBelow,  // at its second argument

@@ -37,6 +37,10 @@ inline constexpr std::array<std::string_view, 5> kPhaseNames = {"", "forward", "
 
 // The label of the ops that torch runs to turn a tensor into text.
 inline constexpr std::string_view kPrintingLabel = "Tensor.__repr__";
+// The label of the op with which autograd.grad() begins. Unlike backward(), it trains nothing.
+inline constexpr std::string_view kGradLabel = "autograd.grad";
+// How the label of an optimizer's step begins. Its closure's ops have that too.
+inline constexpr std::string_view kStepLabel = "Optimizer.step#";
 
 // What a step number counts.
 enum class Counting : uint8_t {

@@ -1,9 +1,11 @@
 #include "model/collectives.h"
 
-#include <spdlog/fmt/fmt.h>
+#include <spdlog/fmt/ranges.h>
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <ranges>
 #include <span>
 
 #include "base/mix.h"
@@ -38,6 +40,46 @@ std::span<const Value> payload_of(const Call& call) {
     if (elements > most) std::tie(most, largest) = std::pair(elements, items);
   }
   return largest;
+}
+
+// How many elements an all-to-all has for each rank in its "input" or its "output". It is empty if
+// that is unknown.
+std::vector<int64_t> split_of(const Call& call, const std::string& side, size_t ranks) {
+  std::vector<int64_t> sizes;
+  const TensorInfo* whole = nullptr;
+  for (const Value& head : call.arguments) {
+    if (!head.name.text().starts_with(side)) continue;
+    if (head.kind == Value::Kind::Tensor) whole = &head.tensor;
+    for (const Value& item :
+         std::span(&head + 1, head.kind == Value::Kind::List ? head.integer : 0)) {
+      if (item.kind == Value::Kind::Word) return {};  // the list was cut short
+      sizes.push_back(item.kind == Value::Kind::Int ? item.integer
+                                                    : std::llround(item.tensor.elements()));
+    }
+  }
+  if (whole != nullptr && !whole->shape.empty() && ranks > 0) {
+    if (sizes.empty()) sizes.assign(ranks, whole->shape[0] / static_cast<int64_t>(ranks));
+    for (int64_t& size : sizes) {
+      for (const int64_t inner : whole->shape | std::views::drop(1))
+        size = static_cast<int64_t>(static_cast<uint64_t>(size) * inner);
+    }
+  }
+  return sizes.size() == ranks ? sizes : std::vector<int64_t>();
+}
+
+// Over all the ranks of an all-to-all, these add up to 0 if each gets what it expects.
+std::optional<uint64_t> balance_of(const Call& call, std::span<const int> ranks) {
+  const std::vector<int64_t> sent = split_of(call, "input", ranks.size());
+  const std::vector<int64_t> expected = split_of(call, "output", ranks.size());
+  if (sent.empty() || expected.empty()) return std::nullopt;
+  const auto hash = [](int from, int to, int64_t size) {
+    return mix(mix(mix(from + uint64_t{1}) + to) + size);
+  };
+  uint64_t balance = 0;
+  for (size_t peer = 0; peer < ranks.size(); ++peer)
+    balance += hash(call.thread.rank, ranks[peer], sent[peer]) -
+               hash(ranks[peer], call.thread.rank, expected[peer]);
+  return balance;
 }
 
 // Equal for calls that a backend can pair. A backend sees only flat buffers, so shapes may differ.
@@ -108,6 +150,8 @@ void Group::add(const Call& call) {
   if (Entry* entry = entry_for(ordinal); entry != nullptr && entry->sample == nullptr) {
     const uint64_t signature = signature_of(call);
     *entry = {signature, sample_for(call, signature), call.index, call.where.step};
+    if (const auto balance = call.op->has(Fact::AllToAll) ? balance_of(call, ranks) : std::nullopt)
+      std::tie(entry->balance, entry->ranks_in_balance) = std::pair(*balance, 1);
   }
 }
 
@@ -124,6 +168,9 @@ void Group::merge(Group other) {
     } else if (entry->signature != theirs.signature && !member.difference) {
       member.difference = other.first_call(ordinal);
       member.differs_from = first_call(ordinal);
+    } else {
+      entry->balance += theirs.balance;
+      entry->ranks_in_balance += theirs.ranks_in_balance;
     }
     ++ordinal;
   }
@@ -174,6 +221,14 @@ std::optional<Call> Group::first_call(uint64_t ordinal) const {
   return call;
 }
 
+std::optional<uint64_t> Group::first_unbalanced() const {
+  const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
+    return entry.balance != 0 && entry.ranks_in_balance == ranks.size();
+  });
+  if (found == entries_.end()) return std::nullopt;
+  return first_kept_ + (found - entries_.begin());
+}
+
 Call Group::call_of(int rank, uint64_t ordinal) const {
   const LatestCalls& own = members.at(rank).collectives;
   const std::optional<Call> first = first_call(ordinal);
@@ -201,6 +256,16 @@ std::string collective_text(const Call& call) {
   if (const auto tag = number_named(call, "tag"); tag.value_or(0) != 0)
     text += fmt::format(" with tag {}", *tag);
   return text;
+}
+
+std::string exchange_text(const Call& call, size_t ranks) {
+  constexpr size_t kMostSizesShown = 16;
+  if (!call.op->has(Fact::AllToAll) || ranks > kMostSizesShown) return "";
+  const std::vector<int64_t> sent = split_of(call, "input", ranks);
+  const std::vector<int64_t> expected = split_of(call, "output", ranks);
+  if (sent.empty() || expected.empty()) return "";
+  return fmt::format(", sending [{}] elements and expecting [{}]", fmt::join(sent, ","),
+                     fmt::join(expected, ","));
 }
 
 std::string group_text(const Group& group) {

@@ -73,6 +73,8 @@ class Group {
   [[nodiscard]] std::optional<Call> first_call(uint64_t ordinal) const;
   // That rank's own call, as far as it is still known. The rank must have made it.
   [[nodiscard]] Call call_of(int rank, uint64_t ordinal) const;
+  // The first all-to-all in which some rank expects another size than its peer sends.
+  [[nodiscard]] std::optional<uint64_t> first_unbalanced() const;
   // How many collectives were no longer kept when a later rank came to them.
   [[nodiscard]] uint64_t not_compared() const { return not_compared_; }
 
@@ -93,6 +95,9 @@ class Group {
     const Call* sample;
     uint64_t index;
     int64_t step;
+    // For an all-to-all: the hashes of what its ranks send, less those of what they expect.
+    uint64_t balance = 0;
+    size_t ranks_in_balance = 0;
   };
 
   void add_message(const Call& call, Member& member);
@@ -125,6 +130,9 @@ class Groups {
 bool is_on_device(const Call& call);
 // "c10d::allreduce_ of f32[4]@cpu"
 std::string collective_text(const Call& call);
+// ", sending [4,4] elements and expecting [4,6]" for an all-to-all whose sizes are known, or else
+// empty.
+std::string exchange_text(const Call& call, size_t ranks);
 // "process group 1 (ranks 0-3)"
 std::string group_text(const Group& group);
 

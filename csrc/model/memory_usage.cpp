@@ -13,7 +13,8 @@ constexpr int64_t kMostBytesAlive = int64_t{1} << 60;
 // `keep` may cut off the start of a restatement, so that some old storages are heard of only in the
 // next. They were part of every level so far, and are no growth.
 void count_as_old(MemoryUsage::Line& line, int64_t bytes) {
-  for (int64_t* level : {&line.growth.first_bytes, &line.highest, &line.after_last_iteration})
+  for (int64_t* level : {&line.growth.first_bytes, &line.growth.first_old_bytes, &line.highest,
+                         &line.after_last_iteration, &line.old_bytes_after_last_iteration})
     *level += bytes;
   ++line.growth.first_storages;
   ++line.storages_after_last_iteration;
@@ -54,8 +55,11 @@ void MemoryUsage::shift_newest(int direction) {
   for (const uint64_t serial : newest_) {
     const auto found = storages_.find(serial);
     if (found == storages_.end()) continue;
-    found->second.account->line->bytes += direction * found->second.bytes;
-    found->second.account->line->storages += direction;
+    auto& [account, bytes, made_in] = found->second;
+    account->line->bytes += direction * bytes;
+    account->line->new_bytes += direction * bytes;
+    account->line->storages += direction;
+    made_in = turn_;
   }
 }
 
@@ -68,8 +72,8 @@ void MemoryUsage::apply(const MemoryChange& change, const Call& call) {
     if (known != storages_.end()) return;
     Account& account = account_for(change);
     if (account.device->bytes + account.device->borrowed > kMostBytesAlive) return;
-    storages_[change.serial] = {&account, change.bytes};
-    book(account, change.bytes, 1);
+    book(storages_[change.serial] = {&account, change.bytes, change.is_restated ? 0 : turn_},
+         change.bytes, 1);
     if (change.is_restated) count_as_old(*account.line, change.bytes);
     if (!change.is_restated && newest_.size() < kMostNewest) newest_.push_back(change.serial);
     if (Call& latest = account.line->latest; !change.is_restated || latest.op == nullptr) {
@@ -82,11 +86,11 @@ void MemoryUsage::apply(const MemoryChange& change, const Call& call) {
   } else if (known == storages_.end()) {
     if (early_.size() == kMostEarlyChanges) early_.erase(early_.begin());
     early_[change.serial] = change;
-  } else if (auto& [account, bytes] = known->second; change.kind == Freed) {
-    book(*account, -bytes, -1);
+  } else if (auto& [account, bytes, made_in] = known->second; change.kind == Freed) {
+    book(known->second, -bytes, -1);
     storages_.erase(known);
   } else if (account->device->bytes + account->device->borrowed <= kMostBytesAlive) {
-    book(*account, change.bytes - bytes, 0);
+    book(known->second, change.bytes - bytes, 0);
     bytes = change.bytes;
   }
 }
@@ -116,7 +120,8 @@ MemoryUsage::Account& MemoryUsage::account_for(const MemoryChange& change) {
                            .saved_for_peak = device.peaks};
 }
 
-void MemoryUsage::book(Account& account, int64_t bytes, int storages) {
+void MemoryUsage::book(const Storage& storage, int64_t bytes, int storages) const {
+  Account& account = *storage.account;
   Device& device = *account.device;
   if (std::exchange(account.saved_for_peak, device.peaks) != device.peaks)
     account.at_peak = account.bytes;
@@ -124,6 +129,7 @@ void MemoryUsage::book(Account& account, int64_t bytes, int storages) {
   (account.is_borrowed ? device.borrowed : device.bytes) += bytes;
   account.line->bytes += bytes;
   account.line->storages += storages;
+  if (storage.made_in == turn_) account.line->new_bytes += bytes;
 }
 
 void MemoryUsage::end_iteration(Iterations::Sign sign) {
@@ -131,8 +137,14 @@ void MemoryUsage::end_iteration(Iterations::Sign sign) {
   const bool starts_again = std::exchange(sign_, sign) != sign;
   const int64_t span = 1 + std::exchange(iterations_without_levels_, 0);
   iterations_ = starts_again ? 0 : iterations_ + span;
+  ++turn_;
   for (auto& [place, line] : lines_) {
     Line::Growth& growth = line.growth;
+    // Batches of varying size make the total go up and down, though what is kept only rises.
+    const int64_t old_bytes = line.bytes - std::exchange(line.new_bytes, 0);
+    const bool keeps_more =
+        old_bytes >= std::exchange(line.old_bytes_after_last_iteration, old_bytes) &&
+        old_bytes > growth.first_old_bytes;
     if (starts_again) line.highest = line.bytes;
     if (line.bytes > line.highest) {
       if (growth.rises == 0) growth.first_iteration = growth.last_iteration = iterations_ - span;
@@ -141,8 +153,9 @@ void MemoryUsage::end_iteration(Iterations::Sign sign) {
       growth.longest_pause = std::max(growth.longest_pause, iterations_ - growth.last_iteration);
       growth.last_iteration = iterations_;
       line.highest = line.bytes;
-    } else if (starts_again || line.bytes != line.after_last_iteration) {
-      growth = {.first_bytes = line.bytes, .first_storages = line.storages};
+    } else if (starts_again || (line.bytes != line.after_last_iteration && !keeps_more)) {
+      growth = {
+          .first_bytes = line.bytes, .first_storages = line.storages, .first_old_bytes = old_bytes};
     }
     line.after_last_iteration = line.bytes;
     line.storages_after_last_iteration = line.storages;

@@ -18,6 +18,7 @@ class MemoryUsage {
     Call latest{};  // that made something; it has no values
     int64_t bytes = 0;
     int64_t storages = 0;
+    int64_t new_bytes = 0;  // those that this iteration has made
     // A growth is a series of iterations that end higher than ever before, with no fall in between.
     struct Growth {
       int64_t rises = 0;
@@ -26,10 +27,12 @@ class MemoryUsage {
       int64_t longest_pause = 0;  // in iterations from one rise to the next
       int64_t first_bytes = 0;
       int64_t first_storages = 0;
+      int64_t first_old_bytes = 0;
     } growth{};
     int64_t highest = 0;
     int64_t after_last_iteration = 0;
     int64_t storages_after_last_iteration = 0;
+    int64_t old_bytes_after_last_iteration = 0;  // those that had lasted a whole iteration
 
     [[nodiscard]] int64_t grown() const { return after_last_iteration - growth.first_bytes; }
     [[nodiscard]] int64_t bytes_per_iteration() const {
@@ -82,11 +85,12 @@ class MemoryUsage {
   struct Storage {
     Account* account;
     int64_t bytes;
+    uint64_t made_in;  // see `turn_`
   };
 
   void apply(const MemoryChange& change, const Call& call);
   Account& account_for(const MemoryChange& change);
-  static void book(Account& account, int64_t bytes, int storages);
+  void book(const Storage& storage, int64_t bytes, int storages) const;
   void shift_newest(int direction);
   void end_iteration(Iterations::Sign sign);
 
@@ -103,6 +107,7 @@ class MemoryUsage {
   Iterations turns_;
   Iterations::Sign sign_ = Iterations::Sign::None;
   int64_t iterations_ = 0;
+  uint64_t turn_ = 1;  // it counts iterations too, but never starts again
 };
 
 }  // namespace simple_trace::model

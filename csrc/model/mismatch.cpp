@@ -17,7 +17,7 @@ bool has_exited_well(const Rank& process) {
 
 void add_to_side(Mismatch& mismatch, int rank, const std::optional<Call>& call) {
   const auto is_same = [&](const Mismatch::Side& side) {
-    return side.call && call ? collective_text(*side.call) == collective_text(*call)
+    return side.call && call ? mismatch.text_of(*side.call) == mismatch.text_of(*call)
                              : !side.call && !call;
   };
   auto side = std::ranges::find_if(mismatch.sides, is_same);
@@ -57,6 +57,19 @@ std::optional<Mismatch> find_different_calls(const Group& group, const Job& job)
   return mismatch;
 }
 
+std::optional<Mismatch> find_different_sizes(const Group& group, const Job& job) {
+  const std::optional<uint64_t> ordinal = group.first_unbalanced();
+  if (!ordinal) return std::nullopt;
+  Mismatch mismatch{&group, *ordinal, {}, is_numbered_alike(group), /*is_of_sizes=*/true};
+  for (const auto& [rank, member] : group.members) {
+    // Only a rank's last call still has its own sizes.
+    add_to_side(mismatch, rank,
+                member.collectives.at(*ordinal).value_or(group.first_call(*ordinal)->head()));
+    mismatch.certain |= is_in_trouble(job.ranks.at(rank));
+  }
+  return mismatch;
+}
+
 std::optional<Mismatch> find_early_exit(const Group& group, const Job& job) {
   std::optional<uint64_t> ordinal;
   for (const int rank : group.ranks) {
@@ -87,6 +100,9 @@ std::vector<Mismatch> find_mismatches(const Job& job) {
   std::vector<Mismatch> mismatches;
   for (const auto& [key, group] : job.groups.all) {
     auto mismatch = find_different_calls(group, job);
+    if (auto sizes = find_different_sizes(group, job);
+        sizes && (!mismatch || sizes->ordinal < mismatch->ordinal))
+      mismatch = std::move(sizes);
     if (!mismatch) mismatch = find_early_exit(group, job);
     if (!mismatch) continue;
     for (Mismatch::Side& side : mismatch->sides) std::ranges::sort(side.ranks);

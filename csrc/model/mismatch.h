@@ -18,6 +18,11 @@ struct Mismatch {
   uint64_t ordinal;
   std::vector<Side> sides;  // the smallest first
   bool certain;
+  bool is_of_sizes = false;  // in an all-to-all
+
+  [[nodiscard]] std::string text_of(const Call& call) const {
+    return collective_text(call) + (is_of_sizes ? exchange_text(call, group->ranks.size()) : "");
+  }
 };
 
 // At most one for each group.

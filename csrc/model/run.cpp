@@ -1,5 +1,6 @@
 #include "model/run.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace simple_trace::model {
@@ -34,7 +35,10 @@ void Run::begin(const Call& call) {
   process.failures.begin(call);
   process.last.begin(call);
   if (call.op->is(Op::kReplay)) ++gaps_;
-  if (owner_ == Owner::Program && call.depth == 0) follow_backward(call);
+  if (owner_ == Owner::Program && call.depth == 0) {
+    follow_backward(call);
+    follow_closure(call);
+  }
   events.call_began(call, owner_);
   if (owner_ == Owner::Program && call.op->is(Op::kCollective) && call.op->is(Op::kTorchKernel))
     next_collective_ = {call.where.step, next_collective(call.where.step).ordinal + 1};
@@ -90,7 +94,8 @@ Owner Run::add(const recording::ReadEvent& event) {
   return owner_;
 }
 
-void Run::finish() {
+void Run::finish(bool has_failed) {
+  has_failed_ = has_failed;
   end_backward();
   if (training_) {
     training_->end_update_by_hand();
@@ -105,7 +110,7 @@ void Run::end_recording() {
   process.is_damaged = !reader_->is_whole();
   // Its last call says nothing about how it ended.
   if (reader_->has_stopped()) process.exit.kind = recording::ProcessExit::Kind::Untraced;
-  finish();
+  finish(!process.exceptions.empty() || process.exit.died());
   events.process_ended();
   events.recording_ended();
 }
@@ -124,6 +129,19 @@ void Run::note_root(const Call& call) {
   if (losses_.size() == kMostLosses)
     return coverage.skip("a backward pass has more losses than the rules of training follow");
   losses_.push_back(training_->loss_at(call));
+}
+
+void Run::follow_closure(const Call& call) {
+  const std::string_view label = call.where.label.text();
+  if (is_backward(call)) {
+    if (closure_ == Closure::None && label.starts_with(kStepLabel)) closure_ = Closure::HasRun;
+  } else if (closure_ != Closure::None && call.thread == trainer_) {
+    const bool builds_graph =
+        call.where.phase == Phase::Forward &&
+        std::ranges::any_of(call.arguments, [](const Value& one) { return one.tensor.in_graph; });
+    if (builds_graph) closure_ = Closure::RunsAgain;
+    if (label.empty()) closure_ = Closure::None;
+  }
 }
 
 void Run::follow_backward(const Call& call) {

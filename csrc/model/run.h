@@ -45,7 +45,7 @@ class Run {
   void add(const TrainingEvent& event);
   // Returns whose call it is.
   Owner add(const recording::ReadEvent& event);
-  void finish();
+  void finish(bool has_failed = false);
   void end_recording();
   // Starts the model of training and of memory again, as for a notebook's next cell.
   void restart_training();
@@ -58,6 +58,10 @@ class Run {
   [[nodiscard]] const MemoryUsage& memory() const { return *memory_; }
   // The call of Loss for the latest backward pass that had one. Its op is null before the first.
   [[nodiscard]] const Call& last_backward() const { return last_backward_; }
+  // Whether an optimizer is running its closure again within one step, as a line search does.
+  [[nodiscard]] bool is_in_trial() const { return closure_ == Closure::RunsAgain; }
+  // While it finishes: whether an error has ended it.
+  [[nodiscard]] bool has_failed() const { return has_failed_; }
   [[nodiscard]] CollectiveId next_collective(int64_t step) const {
     return step == next_collective_.step ? next_collective_ : CollectiveId{step, 0};
   }
@@ -72,6 +76,9 @@ class Run {
   DumpStore* const dump_store = nullptr;  // with `dump=`
 
  private:
+  enum class Closure : uint8_t { None, HasRun, RunsAgain };
+
+  void follow_closure(const Call& call);
   void follow_backward(const Call& call);
   void note_root(const Call& call);
   void end_backward();
@@ -87,6 +94,8 @@ class Run {
   std::vector<CallId> roots_;
   ThreadId trainer_;  // the thread that last made a loss
   bool is_in_backward_ = false;
+  bool has_failed_ = false;
+  Closure closure_ = Closure::None;
   Call last_backward_;
   CollectiveId next_collective_;
   uint64_t gaps_ = 0;

@@ -95,11 +95,13 @@ void Training::note_write(const Call& call, const TensorInfo& result) {
   const auto& stats = result.stats.summary;
   stats ? stats_.set(result, {*stats, span.offset, span.elements}) : stats_.erase(result);
   if (!result.written || call.op->is(Op::kAllocation)) return;
+  // FSDP fills a parameter from its shards before each use, which trains nothing.
+  const bool is_gathering = call.where.label.text().starts_with("FSDP::");
   for_each_overlapping(
       parameters_, span, [](const auto& parameter) { return parameter->span; },
       [&](const auto& parameter) {
         const auto now = parameter->span == span ? stats : std::nullopt;
-        ++parameter->writes;
+        if (!is_gathering) ++parameter->writes;
         if (!now || !parameter->stats || !are_same(*now, *parameter->stats)) ++parameter->changes;
         parameter->stats = now;
       });
@@ -253,22 +255,38 @@ bool Training::place_gradient(const std::shared_ptr<Parameter>& parameter,
   return is_new;
 }
 
+std::shared_ptr<Parameter> Training::shard_named(Symbol name) const {
+  const auto found = shards_.empty() ? shards_.end() : shards_.find(name.id());
+  return found != shards_.end() ? found->second.lock() : nullptr;
+}
+
+void Training::note_gradient(const TrainingEvent& event) {
+  // The gradient of what FSDP has gathered is on its way to the shard.
+  const std::shared_ptr<Parameter> shard =
+      event.has(TrainingEvent::kIsShard) ? nullptr : shard_named(event.name);
+  const std::shared_ptr<Parameter> parameter = shard ? shard : meet(event.tensor, event.name);
+  const bool is_new = shard ? shard->gradient.storage == 0 : place_gradient(parameter, event);
+  if (const stats::Summary* stats = shard ? stats_of(event.gradient) : nullptr)
+    shard->gradient_norm = norm_or_infinity(*stats);
+  const bool was_clear = std::exchange(parameter->gradient_is_clear, false);
+  parameter->gradient_was_zeroed = false;
+  ++parameter->gradients;
+  has_optimizer_ |= event.has(TrainingEvent::kOptimizerExists);
+  // A sparse gradient cannot be followed, so it may have been either.
+  const bool accumulated = event.gradient.storage == 0 || (!is_new && !was_clear);
+  events_.gradient_arrived(*parameter, event, accumulated);
+}
+
 void Training::add(const TrainingEvent& event) {
   using enum TrainingEvent::Kind;
   if (event.kind == Gradient) {
-    const std::shared_ptr<Parameter> parameter = meet(event.tensor, event.name);
-    const bool is_new = place_gradient(parameter, event);
-    const bool was_clear = std::exchange(parameter->gradient_is_clear, false);
-    parameter->gradient_was_zeroed = false;
-    ++parameter->gradients;
-    has_optimizer_ |= event.has(TrainingEvent::kOptimizerExists);
-    // A sparse gradient cannot be followed, so it may have been either.
-    const bool accumulated = event.gradient.storage == 0 || (!is_new && !was_clear);
-    events_.gradient_arrived(*parameter, event, accumulated);
+    note_gradient(event);
   } else if (event.kind == Held) {
     if (event.tensor.storage == 0 || !has_room_for_a_parameter(held_.size())) return;
     const std::shared_ptr<Parameter> parameter = meet(event.tensor, event.name);
     parameter->optimizer = event.updater;
+    if (event.has(TrainingEvent::kIsShard) && !event.name.empty())
+      shards_[event.name.id()] = parameter;
     longest_training_ = std::max(longest_training_, ++parameter->steps_held);
     if (event.has(TrainingEvent::kHasGradient)) {
       place_gradient(parameter, event);
@@ -293,6 +311,8 @@ void Training::add(const TrainingEvent& event) {
 }
 
 Parameter* Training::parameter_of(const TensorInfo& tensor) const {
+  if (const auto shard = tensor.role.empty() ? shard_named(tensor.parameter) : nullptr)
+    return shard.get();
   const StorageSpan span = span_of(tensor);
   const auto entry = std::reverse_iterator(parameters_.upper_bound({span.storage, span.offset}));
   if (entry == parameters_.rend() || entry->first.first != span.storage) return nullptr;

@@ -22,7 +22,8 @@ class Training : public Subscriber {
   // For the call by which backward() makes the gradient of a loss.
   [[nodiscard]] Loss loss_at(const Call& call) const;
 
-  // Null unless the tensor lies within a known parameter.
+  // Null unless the tensor lies within a known parameter, or within the whole one that FSDP gathers
+  // from it.
   [[nodiscard]] Parameter* parameter_of(const TensorInfo& tensor) const;
   // The tensor's own, or else those that it had as a result, if nothing has written to it since.
   [[nodiscard]] const stats::Summary* stats_of(const TensorInfo& tensor) const;
@@ -58,6 +59,8 @@ class Training : public Subscriber {
   void follow_gradients(const Call& call);
   [[nodiscard]] std::shared_ptr<Parameter> owner_of_gradient_in(const Value& value) const;
   const std::shared_ptr<Parameter>& meet(const StorageSpan& span, Symbol name);
+  [[nodiscard]] std::shared_ptr<Parameter> shard_named(Symbol name) const;
+  void note_gradient(const TrainingEvent& event);
   // Returns whether it is in other memory than before.
   bool place_gradient(const std::shared_ptr<Parameter>& parameter, const TrainingEvent& seen);
   [[nodiscard]] const stats::Summary* stats_of(const StorageSpan& span) const;
@@ -67,6 +70,7 @@ class Training : public Subscriber {
   StorageSlot<SpanStats> stats_;
   ByPlace<std::shared_ptr<Parameter>> parameters_;
   ByPlace<std::weak_ptr<Parameter>> gradients_;
+  std::unordered_map<uint32_t, std::weak_ptr<Parameter>> shards_;  // that optimizers hold, by name
   std::shared_ptr<Parameter> unknown_;  // stands in for one that cannot be followed
   StorageId scaled_loss_ = 0;           // the latest, and its value without a scaler's factor
   double unscaled_loss_ = 0;

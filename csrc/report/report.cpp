@@ -49,8 +49,8 @@ std::string op_title(const Call& call, const std::optional<Call>& outermost) {
 
 std::string_view label_text(const Where& where) {
   const std::string_view label = where.label.text();
-  const bool is_torchs = label == kPrintingLabel || label.starts_with("Optimizer.") ||
-                         label.ends_with("DataParallel.forward");
+  const bool is_torchs = label == kPrintingLabel || label == kGradLabel ||
+                         label.starts_with("Optimizer.") || label.ends_with("DataParallel.forward");
   return is_torchs ? std::string_view() : label;
 }
 

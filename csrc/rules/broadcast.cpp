@@ -1,5 +1,6 @@
 #include <spdlog/fmt/ranges.h>
 
+#include <ranges>
 #include <set>
 
 #include "check/rule.h"
@@ -55,6 +56,16 @@ bool are_out_of_line(const TensorInfo& a, const TensorInfo& b) {
          without_ones(longer) == without_ones(shorter);
 }
 
+double broadcast_elements(const TensorInfo& a, const TensorInfo& b) {
+  const auto size_from_end = [](const Shape& shape, size_t d) {
+    return d < shape.size() ? static_cast<double>(shape[shape.size() - 1 - d]) : 1;
+  };
+  double count = 1;
+  for (size_t d = 0; d < std::max(a.shape.size(), b.shape.size()); ++d)
+    count *= std::max(size_from_end(a.shape, d), size_from_end(b.shape, d));
+  return count;
+}
+
 // An expanded tensor repeats its elements.
 double distinct_elements(const TensorInfo& tensor) {
   double count = tensor.elements();
@@ -85,13 +96,19 @@ class Broadcast final : public Rule {
     std::optional<Mark> mark;
     if (result == nullptr) return;
     if (op.has(Fact::Unsqueezes)) unsqueezed_ = {run().storages.id_of(*result), call.where.site};
+    const bool picks = op.has(Fact::PicksSome);
     if (expansion && op.has(Fact::DistanceLoss) && expansion->where.site == call.where.site) {
       mark = {expansion, expansion->results[1].tensor.elements(), /*is_in_torchs_loss=*/true};
-    } else if (is_elementwise && mismatched_pair(call) && !is_explicit(call)) {
+    } else if ((is_elementwise || picks) && mismatched_pair(call) && !is_explicit(call)) {
       mark = {std::make_shared<Call>(call), result->elements()};
-    } else if (!marks_.empty() &&
-               (is_elementwise || op.is(Op::kView) || op.has(Fact::Totals, Fact::DistanceLoss))) {
+    } else if (!marks_.empty() && (is_elementwise || picks || op.is(Op::kView) ||
+                                   op.has(Fact::Totals, Fact::DistanceLoss))) {
       mark = carried_by(call);
+      // One mask keeps some of the pairs, but two indices pick single ones, such as the diagonal.
+      if (mark && picks) {
+        const bool has_one_index = std::ranges::count_if(call.arguments, model::has_storage) == 2;
+        mark->elements = has_one_index ? result->elements() : -1;
+      }
     }
     if (mark && result->elements() == 1 && op.has(Fact::Totals, Fact::DistanceLoss))
       report_total(*mark, call);
@@ -105,19 +122,22 @@ class Broadcast final : public Rule {
     bool is_in_torchs_loss = false;
   };
 
-  // The two of its arguments that are out of line, if that makes its result larger.
+  // The two of its arguments that are out of line, if they are broadcast to something larger.
   static std::optional<std::pair<const TensorInfo*, const TensorInfo*>> mismatched_pair(
       const Call& call) {
     const TensorInfo* first = nullptr;
-    const auto* result = std::ranges::find_if(call.results, model::has_storage);
-    for (const Value& argument : call.arguments) {
-      if (!model::has_storage(argument) || result == call.results.end()) continue;
+    // Indices are broadcast with each other, and not with the tensor that they pick from.
+    const size_t skipped = call.op->has(Fact::Gathers) && !call.arguments.empty() ? 1 : 0;
+    std::optional<std::pair<const TensorInfo*, const TensorInfo*>> pair;
+    double largest = 0;
+    for (const Value& argument : call.arguments | std::views::drop(skipped)) {
+      if (!model::has_storage(argument)) continue;
       const TensorInfo& tensor = argument.tensor;
-      if (tensor.elements() >= result->tensor.elements()) return std::nullopt;
-      if (first != nullptr && are_out_of_line(*first, tensor)) return std::pair(first, &tensor);
+      largest = std::max(largest, tensor.elements());
+      if (!pair && first != nullptr && are_out_of_line(*first, tensor)) pair = {first, &tensor};
       if (tensor.elements() > 1) first = &tensor;
     }
-    return std::nullopt;
+    return pair && largest < broadcast_elements(*pair->first, *pair->second) ? pair : std::nullopt;
   }
 
   // `a[:, None] - b` asks for all pairs in so many words, and `positions < lengths` makes a mask.
@@ -162,7 +182,8 @@ class Broadcast final : public Rule {
         fmt::format("Shapes [{}] and [{}] are broadcast in {}, so the result covers {:.0f} pairs "
                     "instead of {:.0f}",
                     fmt::join(pair->first->shape, ","), fmt::join(pair->second->shape, ","),
-                    op_title(at), mark.elements, pair->first->elements()),
+                    op_title(at), broadcast_elements(*pair->first, *pair->second),
+                    pair->first->elements()),
         at);
     if (expanding.where.site != total.where.site) add_related(finding, "reduced", total);
     finding.add("fix",

@@ -50,7 +50,8 @@ constexpr size_t kMostSides = 4;
 
 Finding mismatch_finding(const model::Mismatch& mismatch, const model::Job& job) {
   Finding finding{.title = "Collective",
-                  .message = fmt::format("The ranks disagree on collective {} of {}",
+                  .message = fmt::format("The ranks disagree on {}collective {} of {}",
+                                         mismatch.is_of_sizes ? "the sizes in " : "",
                                          mismatch.ordinal, group_text(*mismatch.group)),
                   .certain = mismatch.certain};
   if (!mismatch.certain)
@@ -60,7 +61,7 @@ Finding mismatch_finding(const model::Mismatch& mismatch, const model::Job& job)
     const Call* shown = call ? &*call : job.ranks.at(ranks.front()).last.call();
     const std::string text =
         fmt::format("{} {}", ranks_text(ranks),
-                    call ? "called " + model::collective_text(*call) : "exited without calling it");
+                    call ? "called " + mismatch.text_of(*call) : "exited without calling it");
     finding.message += (&ranks == &sides.front().ranks ? ": " : ", but ") + text;
     finding.add_heading(call || shown == nullptr ? text : text + ", after " + op_title(*shown));
     if (shown == nullptr) continue;

@@ -51,6 +51,8 @@ like a leak. The memory of Python's own objects is not counted.
 constexpr int64_t kFewestBytesPerIteration = 1024;
 // A program that grows so much may be killed before it ends, so it is told at once.
 constexpr int64_t kUrgentBytes = int64_t{256} << 20;
+// An optimizer may keep its past steps, as L-BFGS keeps a hundred.
+constexpr int64_t kLongestHistory = 250;
 constexpr size_t kMostLinesListed = 4;
 
 class Leak final : public Rule {
@@ -79,7 +81,9 @@ class Leak final : public Rule {
     // One tensor that grows is a longer batch or a cache, unless training keeps joining to it.
     std::erase_if(lines, [&](const Line* line) {
       const bool has_more =
-          line->storages_after_last_iteration - line->growth.first_storages >= line->growth.rises;
+          line->storages_after_last_iteration - line->growth.first_storages >= kTimesToReport;
+      if (line->latest.where.phase == Phase::Optimizer && line->growth.rises <= kLongestHistory)
+        return true;
       return !has_more && (infers || !line->latest.op->has(Fact::Joins));
     });
     int64_t per_iteration = 0;

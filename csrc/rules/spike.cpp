@@ -144,7 +144,9 @@ class Spike final : public Rule {
 
   void backward_began(const model::BackwardPass& pass) {
     for (const model::Loss& loss : pass.losses) {
-      if (!loss.value) continue;
+      // A line search or a sampler tries points that it is free to reject.
+      if (!loss.value || run().is_in_trial() || loss.call.where.label.text() == kGradLabel)
+        continue;
       empty_if_full(series_, kMostSeries, "series of losses", run().coverage);
       const auto model = last_parameter_.lock();
       Series& series =

@@ -176,6 +176,7 @@ ConsumerForThread open_checker(const rules::Analysis& analysis,
   rules::Setup setup{
       .ignored = opening.ignored,
       .is_live = true,
+      .raises = delivery.raises,
       .reports_every_nan = delivery.stops || Mode(opening.options.nan).reports_every_nan};
   std::shared_ptr<Consumer> live = process::leaked_by_children(std::make_unique<rules::LiveChecker>(
       analysis, std::move(setup), std::move(delivery), opening.bounded_recording));

@@ -54,6 +54,7 @@ struct PythonStack {
   const Site* reentrant_checkpoint = nullptr;  // the line that began one whose forward is running
   bool in_backward = false;     // the frame that started a backward pass is among them
   bool in_optimizer = false;    // and likewise that of an optimizer's step()
+  bool in_grad = false;         // or of autograd.grad()
   bool printing = false;        // torch is turning a tensor into text
   bool receives_batch = false;  // see PythonHooks::receives_batch
   ModuleCall outermost_call = ModuleCall::None;
@@ -126,9 +127,9 @@ struct PythonHooks {
   // Gives the class, `args` and `kwargs` of the outermost module call as a dict, whose tensors stay
   // alive while `use` runs.
   void (*with_module_inputs)(const std::function<void(const PythonValue&)>& use);
-  // These two need the interpreter lock. The first gives the TensorImpl of a DTensor's shard, and
-  // null for any other object. The second finds the wrappers that this thread's frames refer to.
+  // The TensorImpl that holds a DTensor's values on this rank, or null for any other object.
   void* (*local_part_of)(const void* object);
+  // The wrappers that this thread's frames refer to. It needs the interpreter lock.
   std::vector<Replica> (*visible_replicas)();
   // See session/tasks.h. The first changes when the thread changes its task, and needs no lock.
   uint64_t (*context_version)();
@@ -170,6 +171,8 @@ struct DispatchHooks {
   // Gives a call, as JSON, and its live results to the Python check that is running.
   void (*observe)(const std::string& call, std::span<void* const> results);
   void (*name_parameter)(void* tensor, Symbol name);
+  void (*note_buffer)(void* tensor);
+  void (*describe_parameter)(void* tensor, TensorInfo& out);
   // Adds what is known about the autograd node that failed last, if no other has run since.
   void (*add_failed_node)(ExceptionEvent& exception);
   std::unique_ptr<DumpStore> (*make_dump_store)();

@@ -42,7 +42,7 @@ int64_t Steps::current() const {
 Counting Steps::counting() const {
   if (step_set_by_hand.load(std::memory_order_relaxed) != kNotSet) return Counting::Given;
   if (python_hooks.load(std::memory_order_relaxed) == nullptr)
-    return has_native_optimizer_ ? Counting::Updates : Counting::Unknown;
+    return has_native_optimizer_ || has_updated_manually_ ? Counting::Updates : Counting::Unknown;
   return training_.load(std::memory_order_relaxed) ? Counting::Updates : Counting::Passes;
 }
 
@@ -96,6 +96,17 @@ void Steps::optimizer_ended() {
 void Steps::note_native_optimizer() {
   note_training();
   has_native_optimizer_ = true;
+}
+
+bool Steps::may_update_manually() const {
+  return !is_training_expected() && !has_optimizer_ && !has_native_optimizer_;
+}
+
+void Steps::manual_update_ended(bool has_updated) {
+  awaits_manual_update_ = false;
+  if (!has_updated || !may_update_manually()) return;
+  has_updated_manually_ = true;
+  ++count_;
 }
 
 bool Steps::is_first_backward(int graph_task) {

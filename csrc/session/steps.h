@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "session/hooks.h"
@@ -15,6 +16,10 @@ bool is_training_expected();
 // Counts the steps of training or inference from what any thread observes.
 class Steps {
  public:
+  struct Part {
+    virtual ~Part() = default;
+  };
+
   [[nodiscard]] int64_t current() const;
   [[nodiscard]] Counting counting() const;
   [[nodiscard]] bool is_training() const { return training_.load(std::memory_order_relaxed); }
@@ -45,10 +50,19 @@ class Steps {
   // These two are for torch::optim, whose steps show only in the ops that they run.
   void note_native_optimizer();
   void native_steps_ended(int count) { count_ += count; }
+  // These four are for a loop that has no optimizer.
+  [[nodiscard]] bool may_update_manually() const;
+  void await_manual_update() { awaits_manual_update_ = true; }
+  [[nodiscard]] bool awaits_manual_update() const {
+    return awaits_manual_update_.load(std::memory_order_relaxed);
+  }
+  void manual_update_ended(bool has_updated);
   // Whether it is the first of autograd's graph tasks that has been asked about.
   bool is_first_backward(int graph_task);
   // A loss scaler updates its scale once a step, whether or not it let the optimizer run.
   void scaler_updated();
+
+  std::unique_ptr<Part> manual_updates;  // the capture layer's; use it under process::mutex()
 
  private:
   void begin_training();
@@ -61,6 +75,8 @@ class Steps {
   std::atomic<bool> has_optimizer_{false};
   std::atomic<bool> has_scaler_{false};
   std::atomic<bool> has_native_optimizer_{false};
+  std::atomic<bool> awaits_manual_update_{false};
+  std::atomic<bool> has_updated_manually_{false};
   std::atomic<int> first_graph_task_{-1};
   PyWeakRef optimizer_;
   std::vector<const void*> groups_in_step_;  // each by its first parameter

@@ -7,6 +7,7 @@
 #include "capture/collectors/training/training_watch.h"
 #include "capture/describe/groups.h"
 #include "capture/describe/parameters.h"
+#include "capture/describe/tensor_memory.h"
 
 namespace simple_trace::capture {
 namespace {
@@ -62,6 +63,27 @@ void watch_results(const DescribedCall& call) {
   part_for<TrainingWatch>(call).end(call.running, call.values);
 }
 
+// A DTensor gets the storage of its local part, so that rules follow it as they do a plain tensor.
+void add_local_storages(const DescribedCall& call, Values& values) {
+  for (const auto& [tensor, position] : call.tensors) {
+    TensorInfo& info = values[position].tensor;
+    if (info.form.empty()) [[likely]]
+      continue;
+    TensorInfo local;
+    TensorDescriber().describe(local_part(*tensor), local);
+    std::tie(info.storage, info.offset, info.fills_storage) =
+        std::tie(local.storage, local.offset, local.fills_storage);
+  }
+}
+
+void localise_arguments(const DescribedCall& call) {
+  add_local_storages(call, call.running.call.arguments);
+}
+
+void localise_results(const DescribedCall& call) {
+  add_local_storages(call, call.running.call.results);
+}
+
 void take_snapshot(const DescribedCall& call) {
   if (call.running.sink->dump_store() != nullptr)
     begin_snapshot(call.running, call.values, call.tensors, call.locator.module_call());
@@ -84,6 +106,8 @@ Collectors::Collectors(const ThreadSink& sink) {
   if (needs.details.memory) add(count_arguments, count_results, count_results);
   if (needs.details.training) add(watch_arguments, watch_results);
   if (sink.session().dumps) add(take_snapshot, nullptr);
+  // The others take a tensor with a storage for a plain one.
+  if (needs.details.stats.summary) add(localise_arguments, localise_results);
 }
 
 }  // namespace simple_trace::capture

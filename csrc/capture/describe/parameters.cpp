@@ -114,6 +114,23 @@ void name_parameter(void* tensor, Symbol name) {
   set_name(tensor_at(tensor), {name, {}});
 }
 
+void note_buffer(void* address) {
+  const at::Tensor tensor = tensor_at(address);
+  const TensorBytes extent(tensor);
+  const std::lock_guard lock(process::mutex());
+  // It may share a parameter's memory.
+  if (extent.storage != nullptr && tensor.is_floating_point() &&
+      leaked_singleton<NameTable>().find(extent.storage, extent.end) == nullptr)
+    set_name(tensor, {.is_buffer = true});
+}
+
+void describe_parameter(void* address, TensorInfo& out) {
+  const at::Tensor tensor = tensor_at(address);
+  TensorDescriber().describe(tensor, out);
+  if (ThreadState* thread = ThreadState::current())
+    copy_name(thread->part<ParameterNames>().find(tensor), out);
+}
+
 const ParameterNames::Name* ParameterNames::find(const at::Tensor& tensor) {
   return may_have_entry(tensor) ? find_cached(tensor) : nullptr;
 }
@@ -139,7 +156,7 @@ const ParameterNames::Name* ParameterNames::find(const at::Tensor& tensor) {
 }
 
 const ParameterNames::Name* ParameterNames::find_or_search(const at::Tensor& tensor) {
-  if (const Name* name = find(tensor)) return name;
+  if (const Name* name = find(tensor); name != nullptr && !name->is_buffer) return name;
   const PythonHooks* hooks = python_hooks;
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   const void* object = impl.pyobj_slot()->load_pyobj();

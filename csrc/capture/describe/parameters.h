@@ -12,8 +12,10 @@
 // makes a name hold for views and `.data` too. No tensor is kept alive.
 namespace simple_trace::capture {
 
-// See DispatchHooks::name_parameter.
+// See DispatchHooks.
 void name_parameter(void* tensor, Symbol name);
+void note_buffer(void* tensor);
+void describe_parameter(void* tensor, TensorInfo& out);
 
 // One thread's view of the names. It takes a lock only for memory whose name may have changed.
 class ParameterNames final : public ThreadState::Part {
@@ -37,6 +39,7 @@ class ParameterNames final : public ThreadState::Part {
   struct Name {
     Symbol parameter;  // empty for a parameter that belongs to no module
     Symbol role;
+    bool is_buffer = false;
 
     bool operator==(const Name&) const = default;
   };

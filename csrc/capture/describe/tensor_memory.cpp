@@ -7,6 +7,7 @@
 
 #include "base/leaked_singleton.h"
 #include "capture/describe/describer.h"
+#include "session/hooks.h"
 
 namespace simple_trace::capture {
 namespace {
@@ -77,6 +78,15 @@ bool is_readable(const at::Tensor& tensor) {
   } catch (const c10::Error&) {
     return false;  // a storage can forbid access, as CUDA graphs' overwritten outputs do
   }
+}
+
+at::Tensor local_part(const at::Tensor& tensor) {
+  const PythonHooks* hooks = python_hooks;
+  const void* object = hooks != nullptr && tensor.key_set().has(c10::DispatchKey::Python)
+                           ? tensor.unsafeGetTensorImpl()->pyobj_slot()->load_pyobj()
+                           : nullptr;
+  void* local = object != nullptr ? hooks->local_part_of(object) : nullptr;
+  return local != nullptr ? local_part(tensor_at(local)) : tensor;
 }
 
 NumberFormat number_format(c10::ScalarType dtype) {

@@ -55,6 +55,8 @@ constexpr DispatchHooks kDispatchHooks{set_active,
                                        leave_outside_raising,
                                        observe,
                                        name_parameter,
+                                       note_buffer,
+                                       describe_parameter,
                                        add_failed_node,
                                        make_dump_store,
                                        count_captures};

@@ -68,7 +68,7 @@ std::unique_ptr<at::ObserverContext> begin_label(const at::RecordFunction& event
   if (event.scope() == at::RecordScope::TORCHSCRIPT_FUNCTION) return begin_script(*thread);
   const std::string_view name = event.name();
   const bool already_stepping = current_labels(*thread).in_optimizer_step;
-  const bool steps = name.starts_with("Optimizer.step#");
+  const bool steps = name.starts_with(kStepLabel);
   auto open = std::make_unique<OpenLabel>();
   open->label->labels = {Symbol::from_program(Symbol::Kind::Label, name), already_stepping || steps,
                          torch::autograd::get_current_node() != nullptr,

@@ -6,6 +6,7 @@
 #include <torch/csrc/jit/runtime/interpreter.h>
 
 #include "base/leaked_singleton.h"
+#include "capture/locate/manual_updates.h"
 #include "capture/locate/nodes.h"
 #include "capture/script_errors.h"
 #include "session/native_stack.h"
@@ -48,7 +49,7 @@ Where Locator::locate(RunningCall& running, CallValues& arguments, const Session
   if (torch::autograd::get_current_node()) {
     steps->note_backward();
     receives_batch_ = false;
-    locate_backward(thread, labels, where);
+    locate_backward(thread, labels, *steps, where);
     if (op.is(Op::kCollective) && where.site->file.empty()) where.site = &backward_caller();
   } else {
     PythonStack stack = python_stack(/*in_backward=*/false);
@@ -69,10 +70,14 @@ Where Locator::locate(RunningCall& running, CallValues& arguments, const Session
       if (stack.exists && where.site->file.empty()) where.site = &backward_caller();
     }
     if (stack.printing) where.label = leaked_singleton([] { return Symbol(kPrintingLabel); });
+    if (stack.in_grad && op.has(Fact::StartsBackward))
+      where.label = leaked_singleton([] { return Symbol(kGradLabel); });
     // An optimizer may run the model again through its closure.
     const bool in_step = in_native_step || (labels.in_optimizer_step && stack.site->module.empty());
     if (in_step && where.phase == Phase::Forward && !builds_graph(arguments))
       where.phase = Phase::Optimizer;
+    if (steps->awaits_manual_update() && where.phase != Phase::Backward) [[unlikely]]
+      ManualUpdates::note_op(serving, arguments, !where.site->module.empty(), *steps);
     const bool counts_passes = steps->counting() == Counting::Passes;
     is_in_module_call_ = stack.outermost_call != PythonStack::ModuleCall::None;
     if (stack.outermost_call == PythonStack::ModuleCall::Unmarked &&
@@ -133,11 +138,13 @@ const Site& Locator::in_scope(const Site& site, Symbol scope) {
   return *scoped;
 }
 
-void Locator::locate_backward(ThreadState& thread, const Labels& labels, Where& where) {
+void Locator::locate_backward(ThreadState& thread, const Labels& labels, Steps& steps,
+                              Where& where) {
   const auto node = torch::autograd::get_current_node();
   if (const std::pair<const void*, uint64_t> id{node.get(), node->sequence_nr()};
       id != last_node_) {
     last_node_ = id;
+    if (steps.may_update_manually()) ManualUpdates::note_node(*node, steps);
     // The nodes of all Python functions share one type.
     const auto& running = *node;
     Symbol& name = node_names_[&typeid(running)];

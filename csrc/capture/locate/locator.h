@@ -43,7 +43,7 @@ class Locator {
   // Returns whether an optimizer of torch::optim is among the op's callers.
   bool locate_natively(ThreadState& thread, const Operator& serving, CallValues& arguments,
                        const std::shared_ptr<Steps>& steps, Where& where);
-  void locate_backward(ThreadState& thread, const Labels& labels, Where& where);
+  void locate_backward(ThreadState& thread, const Labels& labels, Steps& steps, Where& where);
   // For an op of a backward pass that no line of the program stands behind.
   const Site& backward_caller();
   // The site with the scope added to its module.

@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "base/text.h"
+#include "check/rule.h"
 #include "report/crash_line.h"
 #include "report/report.h"
 #include "report/value_text.h"
@@ -162,6 +163,19 @@ bool explain_node(Finding& finding, const ExceptionEvent& exception, std::string
   return true;
 }
 
+void add_unused_parameters(Finding& finding, const Call& raising) {
+  std::vector<Symbol> names;
+  for (const Value& unused : raising.arguments) {
+    if (!unused.tensor.parameter.empty()) names.push_back(unused.tensor.parameter);
+  }
+  if (names.empty()) return;
+  finding.add("cause", parameters_then(names, "got no gradient", "got no gradient") +
+                           " in the last backward pass, and DDP waited for one");
+  add_parameters(finding, names);
+  finding.add("fix",
+              "Remove or freeze what the loss does not use, or pass find_unused_parameters=True.");
+}
+
 std::string_view what_it_ended(const ExceptionEvent& exception, bool is_child) {
   switch (exception.reach) {
     case ExceptionEvent::Reach::Block: return "ended the traced block";
@@ -221,6 +235,7 @@ Finding exception_finding(const ExceptionEvent& exception, const Failure* failur
                     line.substr(line.rfind('/') + 1), what, exception.message.empty() ? "" : ": ",
                     prefix(first_line(exception.message), kMaxMessageInHeading));
     finding.calls.push_back({exception.raising, /*returned=*/false});
+    add_unused_parameters(finding, exception.raising);
     add_location(finding, exception.raising);
     const Failure* earlier = raised_in_step(exception.raising.where, raised);
     if (earlier != nullptr && earlier->innermost.time_ns <= exception.raising.time_ns) {

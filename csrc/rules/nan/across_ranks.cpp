@@ -79,7 +79,7 @@ class Senders {
 std::vector<JobHarm> grouped_by_line(std::vector<Harm> harms) {
   const auto line_of = [](const Harm& harm) {
     const Call& call = harm.path->origin->call;
-    return std::tuple(call.op->name.id(), call.where.site, harm.certain);
+    return std::tuple(call.op->name.id(), call.where.site, harm.is_certain());
   };
   const auto rank_of = [](const Harm& harm) { return harm.path->origin->call.thread.rank; };
   const auto place_of = [&](const Harm& harm) {
@@ -119,8 +119,9 @@ std::vector<JobHarm> harms_across_ranks(std::span<const NanSearch::Outcome> proc
   for (const NanSearch::Outcome& process : processes) {
     for (Harm harm : process.harms) {
       harm.path = traced_to_worker(senders.traced_back(harm.path), worker_outputs);
-      if (harm.is_read && !harm.certain)
-        harm.certain = !harm.path->origin->is_metric || !may_be_metric(*harm.path);
+      if (harm.doubt == Doubt::UndefinedMetric &&
+          !(harm.path->origin->is_metric && may_be_metric(*harm.path)))
+        harm.doubt = Doubt::None;
       harms.push_back(std::move(harm));
     }
   }
@@ -128,7 +129,8 @@ std::vector<JobHarm> harms_across_ranks(std::span<const NanSearch::Outcome> proc
     const Origin& origin = *harm.path->origin;
     const std::tuple among_ranks(was_received(harm.path), origin.next_collective,
                                  harm.at.thread.rank != origin.call.thread.rank);
-    return std::pair(!harm.certain, processes.size() > 1 ? among_ranks : decltype(among_ranks)());
+    return std::pair(!harm.is_certain(),
+                     processes.size() > 1 ? among_ranks : decltype(among_ranks)());
   });
   return grouped_by_line(std::move(harms));
 }

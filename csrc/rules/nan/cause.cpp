@@ -5,10 +5,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "rules/nan/origin.h"
+
 namespace simple_trace::rules::nan {
 namespace {
 
 using Inputs = std::span<const Value* const>;
+
+constexpr double kLargestSafeToSquare = 1e18;
 
 // The range of the nth tensor or number among the inputs.
 std::optional<stats::Summary> operand(Inputs inputs, size_t n) {
@@ -48,8 +52,12 @@ bool has_argument(Inputs inputs, bool (*test)(double)) {
   });
 }
 
-std::string nan_from_inf(const Op& op) {
-  if (op.has(Fact::NormalisesRows, Fact::Attention)) return "a row that is all -inf";
+std::string nan_from_inf(const Op& op, Inputs inputs) {
+  const bool has_posinf = std::ranges::any_of(inputs, [](const Value* input) {
+    return count_in(input->tensor.stats.summary, kPosInf) > 0;
+  });
+  if (op.has(Fact::NormalisesRows, Fact::Attention))
+    return has_posinf ? "inf - inf" : "a row that is all -inf";
   if (op.has(Fact::Mul)) return "0 * inf";
   if (op.has(Fact::AddsProducts)) return "0 * inf, or inf - inf";
   if (op.has(Fact::Adds)) return "inf - inf";
@@ -67,7 +75,9 @@ std::string nan_from_finite(const Op& op, Inputs inputs) {
   const bool empty = !inputs.empty() && inputs[0]->kind == Value::Kind::Tensor &&
                      inputs[0]->tensor.elements() == 0;
   if (empty && op.has(Fact::Averages)) return "0/0: a mean of no elements";
-  if (op.has(Fact::Variance)) return "0/0: the variance of too few elements";
+  const auto range = operand(inputs, 0);
+  const bool may_overflow = range && std::max(-range->min, range->max) > kLargestSafeToSquare;
+  if (op.has(Fact::Variance) && !may_overflow) return "0/0: the variance of too few elements";
   return op.has(Fact::NllLoss) ? "0/0: every target is ignored or has weight 0" : "";
 }
 
@@ -79,15 +89,16 @@ std::optional<size_t> divisor_position(const Op& op) {
 }
 
 Cause inf_from_finite(const Op& op, Inputs inputs, const TensorInfo& result) {
-  if (op.has(Fact::Logarithm)) return {"log of 0"};
-  if (op.has(Fact::Log1p)) return {"log of 0, from an input of -1"};
-  if (op.has(Fact::InfiniteAtRangeEnd)) return {"an input at the very end of its range"};
+  const auto exact = [](const char* text) { return Cause{.text = text, .is_exact = true}; };
+  if (op.has(Fact::Logarithm)) return exact("log of 0");
+  if (op.has(Fact::Log1p)) return exact("log of 0, from an input of -1");
+  if (op.has(Fact::InfiniteAtRangeEnd)) return exact("an input at the very end of its range");
   if (op.has(Fact::CtcLoss)) return {"an input too short for its target"};
   const auto exponent = operand(inputs, 1);
   const bool inverts = op.has(Fact::Pow) && (!exponent || exponent->min < 0);
   if (const auto position = inverts ? 0 : divisor_position(op)) {
     const auto divisor = operand(inputs, *position);
-    if (touches_zero(divisor)) return {"division by zero"};
+    if (touches_zero(divisor)) return exact("division by zero");
     if (!divisor || (divisor->min < 0 && divisor->max > 0))
       return {"division by zero, or by nearly zero"};
   } else if (!op.has(Fact::OverflowsBothWays, Fact::OverflowsToInf, Fact::Attention)) {
@@ -107,11 +118,6 @@ Cause find_cause(const Op& op, Inputs inputs, const TensorInfo& result, bool inf
     const bool masks = inf_argument && result.stats.summary->nan == 0;
     return masks ? Cause{.text = "an infinite constant", .deliberate = true} : Cause{};
   }
-  // The search does not follow values through a sparse tensor, so one may have brought them.
-  const auto is_unseen = [](const Value* input) {
-    return input->kind == Value::Kind::Tensor && input->tensor.form.text().starts_with("sparse");
-  };
-  if (!inf_argument && std::ranges::any_of(inputs, is_unseen)) return {};
   if (result.stats.summary->nan == 0) {
     if (inf_argument) return {.text = "an infinite argument", .deliberate = true};
     if (op.has(Fact::Logarithm) && !inputs.empty() && is_mask(*inputs[0], input_maker)) {
@@ -123,7 +129,7 @@ Cause find_cause(const Op& op, Inputs inputs, const TensorInfo& result, bool inf
   if (has_argument(inputs, [](double number) { return std::isnan(number); })) {
     return {.text = "a NaN argument", .deliberate = op.has(Fact::FillsWithArgument)};
   }
-  if (inf_came_in || inf_argument) return {nan_from_inf(op)};
+  if (inf_came_in || inf_argument) return {nan_from_inf(op, inputs)};
   if (std::string text = nan_from_finite(op, inputs); !text.empty()) return {std::move(text)};
   // A sum of products can overflow in both directions, and inf - inf then gives NaN.
   const Cause cause = inf_from_finite(op, inputs, result);

@@ -13,6 +13,7 @@ struct Cause {
   std::string text;
   bool overflow = false;
   bool deliberate = false;
+  bool is_exact = false;
 
   [[nodiscard]] bool is_undefined() const { return text.starts_with("0/0"); }
 };

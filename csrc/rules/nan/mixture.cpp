@@ -67,7 +67,7 @@ bool is_likelier_in_doubt(const Share& a, const Share& b) {
   const auto rank = [](const Share& share) {
     const Origin& origin = *share.taint->origin;
     return std::tuple(origin.is_ignored, origin.kind == Origin::Kind::Deliberate,
-                      origin.was_examined || origin.is_familiar, ~origin.serial);
+                      origin.was_tested || origin.is_familiar, ~origin.serial);
   };
   return rank(a) < rank(b);
 }

@@ -7,6 +7,12 @@
 
 namespace simple_trace::rules::nan {
 
+SiteKey key_of(const Origin& origin) {
+  const Where& where = origin.call.where;
+  return {origin.call.op->name.id(), where.site->file.id(), where.site->line,
+          where.phase == Phase::Recompute ? Phase::Forward : where.phase};
+}
+
 Taint better(const Taint& a, const Taint& b) {
   const auto rank = [](const Taint& taint) {
     const Origin& origin = *taint->origin;
@@ -32,11 +38,14 @@ Taint extended(const Taint& taint, const Call& call, bool changes_kind) {
       may_be_metric(*taint) && std::ranges::any_of(call.arguments, [](const Value& value) {
         return value.kind == Value::Kind::Tensor && value.tensor.is_parameter();
       });
-  if (!moves && !meets_parameter &&
+  const bool computes = !call.op->has(Fact::Copies, Fact::CopiesInto, Fact::Clones, Fact::Joins,
+                                      Fact::Selects, Fact::Gathers, Fact::Collective);
+  if (!moves && !meets_parameter && (!computes || taint->passed_arithmetic) &&
       (!changes_kind || (taint->changed_kind && taint->shares.empty())))
     return taint;
   TaintPath path = *taint;
   path.changed_kind |= changes_kind;
+  path.passed_arithmetic |= computes;
   path.met_parameter |= meets_parameter;
   path.passed_backward |= call.where.phase == Phase::Backward;
   if (changes_kind) path.shares.clear();
@@ -61,7 +70,7 @@ uint64_t site_key_of(const Call& call) {
 
 }  // namespace
 
-ForwardOrigins::Key ForwardOrigins::key_of(const Call& call, Symbol module) {
+ForwardOrigins::Key ForwardOrigins::key_for(const Call& call, Symbol module) {
   return {call.op->name.id(), call.where.site->file.id(), call.where.site->line, module.id()};
 }
 
@@ -70,11 +79,11 @@ void ForwardOrigins::add(const Taint& taint) {
   const Call& call = taint->origin->call;
   // A function that is recomputed on its own is in no module then.
   for (const Symbol module : {call.where.site->module, Symbol()})
-    by_line_[key_of(call, module)] = taint;
+    by_line_[key_for(call, module)] = taint;
 }
 
 Taint ForwardOrigins::repeated_by(const Call& recomputation) const {
-  const auto found = by_line_.find(key_of(recomputation, recomputation.where.site->module));
+  const auto found = by_line_.find(key_for(recomputation, recomputation.where.site->module));
   return found != by_line_.end() ? found->second : nullptr;
 }
 

@@ -61,8 +61,10 @@ struct Origin {
   std::string cause;              // empty unless the statistics prove one
   std::vector<StepNorm> growth;   // this op's results in the steps before, if they grew
   bool overflow = false;
-  bool seen_arriving = true;      // false for an input that was already there when tracing began
-  bool may_be_forgotten = false;  // the search had lost track of some storages by then
+  bool is_exact = false;            // an Inf from the log of 0 or a division by 0
+  bool seen_arriving = true;        // false for an input that was already there when tracing began
+  bool may_be_forgotten = false;    // the search had lost track of some storages by then
+  bool may_be_from_sparse = false;  // the op had a sparse input that has no statistics
   // For values that were written without an op, the last op at which the tensor did not have them.
   std::optional<Call> written_after;
   std::optional<Call> replay;  // of a graph, since the tensor was last seen
@@ -71,11 +73,14 @@ struct Origin {
   bool ambiguous = false;
   bool is_past_last_offset = false;  // see Fact::StopsAtLastOffset
   bool is_in_worker = false;         // of the process to which it did harm
-  bool is_metric = false;            // 0/0 or the mean of nothing, computed outside any module
+  bool is_metric = false;            // 0/0 or the mean of nothing, computed outside any model
   bool is_ignored = false;           // by `ignore=`
   bool is_familiar = false;  // its line has been an origin in an earlier step, and did no harm
-  mutable bool was_examined = false;  // with isnan() or the like, so the program expects it
-  bool is_in_trimmed = false;         // `keep` has dropped the start of its recording
+  // What has become of its values: see Responses.
+  mutable bool was_tested = false;
+  mutable bool was_dropped = false;
+  mutable bool has_reached_loss = false;
+  bool is_in_trimmed = false;  // `keep` has dropped the start of its recording
   std::filesystem::path recording;
   double elements = 0;                // of its tensor
   std::vector<Taint> masks;           // of the Inf from which it made a NaN
@@ -93,6 +98,10 @@ struct Origin {
   [[nodiscard]] bool lies_before_start() const { return is_in_trimmed && !seen_arriving; }
   [[nodiscard]] bool has_nan() const { return tensor_text.find(" nan") != std::string::npos; }
 };
+
+// Equal for the origins that one op makes at one source line.
+using SiteKey = std::tuple<uint32_t, uint32_t, int32_t, Phase>;
+SiteKey key_of(const Origin& origin);
 
 // Where in a contiguous storage a view lies, in elements.
 struct Region {
@@ -124,7 +133,8 @@ struct TaintPath {
   uint64_t hops_left_out = 0;
   bool changed_kind = false;
   bool passed_backward = false;
-  bool met_parameter = false;  // known only for a metric
+  bool passed_arithmetic = false;  // and so was not only copied or picked out
+  bool met_parameter = false;      // known only for a metric
   // If the values have several origins: all of them, of which the members above repeat the
   // likeliest.
   std::vector<Share> shares{};
@@ -132,11 +142,34 @@ struct TaintPath {
   bool is_ambiguous = false;  // other calls at the origin's line may have made some or all of them
 };
 
+// Visits the taint of each of its origins. It may be null.
+template <class Visit>
+void for_each_share(const Taint& taint, const Visit& visit) {
+  if (!taint) return;
+  if (taint->shares.empty()) return visit(taint);
+  for (const Share& share : taint->shares) visit(share.taint);
+}
+
 // Returns the one that is likelier to be a fault: not ignored, then not deliberate, then not
 // uninitialised, then older.
 Taint better(const Taint& a, const Taint& b);
 // The taint for values that have passed through `call`.
 Taint extended(const Taint& taint, const Call& call, bool changes_kind);
+
+// Why a correct program could look the same.
+enum class Doubt : uint8_t {
+  None,
+  Tested,
+  Dropped,
+  UndefinedMetric,
+  OwnData,
+  Unwritten,
+  Placeholder,
+  Limit,
+  Threshold,
+  UnusedResult,
+  HighLossScale,
+};
 
 // An origin that did harm.
 struct Harm {
@@ -144,11 +177,12 @@ struct Harm {
   std::string what;  // "reaches the loss that backward() starts from"; empty if none was awaited
   Call at;
   bool is_read = false;
-  bool certain = true;
+  Doubt doubt = Doubt::None;
   Symbol parameter{};  // that it has reached
-  bool is_unused_result = false;
   bool reaches_loss = false;
   bool is_repeat = false;  // its origin has been reported, but only for being read
+
+  [[nodiscard]] bool is_certain() const { return doubt == Doubt::None; }
 };
 
 // Whether they are, or may be, the values of a metric that is undefined.
@@ -164,7 +198,7 @@ class ForwardOrigins {
 
  private:
   using Key = std::tuple<uint32_t, uint32_t, int32_t, uint32_t>;
-  static Key key_of(const Call& call, Symbol module);
+  static Key key_for(const Call& call, Symbol module);
 
   std::map<Key, Taint> by_line_;
 };

@@ -24,7 +24,8 @@ std::string heading(const Origin& origin) {
     return fmt::format("{} whose origin lies before the start of the recording, first seen in {}",
                        what, op);
   }
-  if (origin.may_be_forgotten) return fmt::format("{} of unknown origin was found by {}", what, op);
+  if (origin.may_be_forgotten || origin.may_be_from_sparse)
+    return fmt::format("{} of unknown origin was found by {}", what, op);
   if (origin.written_after) {
     return fmt::format("{} was written by code outside the dispatcher, between {} and {}", what,
                        op_title(*origin.written_after), op);
@@ -46,6 +47,8 @@ std::string cause_of(const Origin& origin) {
     return "unknown: raise keep, or add the option nan to catch it live";
   if (origin.may_be_forgotten)
     return "unknown: the program has more tensors than the search can follow at once";
+  if (origin.may_be_from_sparse)
+    return "unknown: it may have been in a sparse input, which is read only if it is coalesced";
   if (const auto& replay = origin.replay) {
     return fmt::format(
         "no traced op made it, but a graph was replayed before: {}; run without graphs to see "
@@ -112,12 +115,26 @@ void add_other_origins(Finding& finding, const TaintPath& path) {
   }
 }
 
-std::string_view doubt_about(const Harm& hint) {
-  if (hint.is_unused_result) return "the program may have read it through a pointer, or not at all";
-  if (!hint.is_read) return "a correct program may mark a parameter as not yet loaded in this way";
-  return hint.path->origin->is_metric
-             ? "a correct program may compute a metric that is undefined, and leave it out"
-             : "it may be a metric that is undefined on the rank that sent it";
+std::string_view doubt_about(const Harm& harm) {
+  switch (harm.doubt) {
+    case Doubt::None: break;
+    case Doubt::Tested: return "the program tests for such values, and goes on";
+    case Doubt::Dropped: return "the program also gets finite results from it, so may expect it";
+    case Doubt::UndefinedMetric:
+      return harm.path->origin->is_metric
+                 ? "a correct program may compute a metric that is undefined, and leave it out"
+                 : "it may be a metric that is undefined on the rank that sent it";
+    case Doubt::OwnData: return "it has only been copied, and may mark data that is missing";
+    case Doubt::Unwritten: return "the program may ignore that part, or fill it through numpy";
+    case Doubt::Placeholder:
+      return "a correct program may mark a parameter as not yet loaded in this way";
+    case Doubt::Limit: return "a correct program may keep an exact limit, such as log(0)";
+    case Doubt::Threshold: return "the program may mean to treat it as false, or mask it later";
+    case Doubt::UnusedResult:
+      return "the program may have read it through a pointer, or not at all";
+    case Doubt::HighLossScale: return "the scale may still be too high";
+  }
+  return "";
 }
 
 uint64_t times_at(Harmless sites) {
@@ -148,7 +165,7 @@ Finding finding_for(const Harm& harm) {
   call.where = call.where.seen_from(harm.at.where);
   Finding finding{.title = "Origin",
                   .message = heading(origin),
-                  .certain = harm.certain,
+                  .certain = harm.is_certain(),
                   .calls = {{call, true, origin.recording}},
                   .grade = harm.reaches_loss ? Finding::Grade::ReachesLoss
                            : harm.is_read    ? Finding::Grade::OnlyRead
@@ -184,7 +201,7 @@ Finding finding_for(const Harm& harm) {
   finding.add("", fmt::format("{}{}{}", elsewhere ? fmt::format("rank {}, ", at.thread.rank) : "",
                               step_text(at.where.seen_from(at.where), "", ": "),
                               location_text(*at.op, at.where)));
-  if (!harm.certain) finding.add("", doubt_about(harm));
+  finding.add("", doubt_about(harm));
   finding.calls.push_back({at, !at.raised});
   finding.extra_json["harm"] = harm.what;
   finding.extra_json["harm_at"] = call_json(at, !at.raised);

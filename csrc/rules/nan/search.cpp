@@ -1,17 +1,17 @@
 #include "rules/nan/search.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "model/operands.h"
+#include "rules/nan/followed_call.h"
 
 namespace simple_trace::rules::nan {
 namespace {
 
-constexpr int kMostSkipsInARow = 16;
 constexpr size_t kMaxSentKept = 1000;
 constexpr size_t kMaxWorkerOutputs = 1000;
-constexpr size_t kMaxUndecided = 16;
 constexpr size_t kMaxOriginSites = 1000;
 constexpr size_t kMaxHarms = 1000;
 
@@ -49,43 +49,36 @@ Taint unintended(TaintTracker::Taints taints) {
   return TaintTracker::best(taints);
 }
 
-Taint without_metrics(const Taint& taint) {
-  if (!taint || !may_be_metric(*taint)) return taint;
-  const auto other = std::ranges::find_if(
-      taint->shares, [](const Share& share) { return !may_be_metric(*share.taint); });
-  return other != taint->shares.end() ? other->taint : nullptr;
+bool has_finite_values(const TensorInfo& tensor) {
+  return tensor.stats.summary && !std::isnan(tensor.stats.summary->min);
 }
 
-// The search follows the touched elements of a large tensor as it would a view of them.
-// Their summary stays marked as partial, so that no report gives it as that of the whole tensor.
-const Call& with_touched_parts(const Call& call, Call& copy) {
-  const auto leads_with_one = [](const Values& values) {
-    return !values.empty() && values[0].kind == Value::Kind::Tensor &&
-           values[0].tensor.stats.touched;
-  };
-  if (!leads_with_one(call.arguments) && !leads_with_one(call.results)) [[likely]]
-    return call;  // NOLINT(bugprone-return-const-ref-from-parameter): never a temporary
-  copy = call;
-  for (Values* values : {&copy.arguments, &copy.results}) {
-    if (!leads_with_one(*values)) continue;
-    TensorInfo& tensor = (*values)[0].tensor;
-    tensor.stats.summary = std::exchange(tensor.stats.touched, {});
-    tensor.fills_storage = false;
+// What the values' path alone says, if the program reads them in this call.
+Doubt doubt_about_reading(const TaintPath& path, const Call& call) {
+  const Origin& origin = *path.origin;
+  if (may_be_metric(path)) return Doubt::UndefinedMetric;
+  if (path.passed_arithmetic) return Doubt::None;
+  if (origin.kind == Origin::Kind::Input && origin.call.op->is(Op::kBringsData))
+    return Doubt::OwnData;
+  const bool is_unwritten = origin.kind == Origin::Kind::Uninitialised &&
+                            origin.call.op->is(Op::kAllocation) &&
+                            call.op->has(Fact::EndsConversion);
+  return is_unwritten ? Doubt::Unwritten : Doubt::None;
+}
+
+// Values that the program expects may share a tensor with a real fault.
+Taint least_expected(const TaintTracker::Taints& taints, const Call& call) {
+  Taint unexpected;
+  for (const Taint& taint : taints) {
+    Taint first;
+    for_each_share(taint, [&](const Taint& share) {
+      if (!first && unintended({share}) && !share->origin->was_tested &&
+          doubt_about_reading(*share, call) == Doubt::None)
+        first = share->origin == taint->origin ? taint : share;
+    });
+    unexpected = better(unexpected, first);
   }
-  return copy;
-}
-
-// Whether a smaller loss scale might have avoided it.
-bool may_come_from_scaling(const Origin& origin) {
-  const Phase phase = origin.call.where.phase;
-  const auto& results = origin.whole_call->results;
-  const bool scales_loss = origin.overflow && origin.call.op->has(Fact::Mul) && !results.empty() &&
-                           results[0].tensor.shape.empty();
-  // A graph or an extension writes gradients unseen, so a later op is the first to show them.
-  const bool is_unseen_gradient = origin.call.op->has(Fact::ChecksScaledGradients) ||
-                                  (origin.replay && origin.replay->where.phase == Phase::Backward);
-  return phase == Phase::Backward || origin.kind == Origin::Kind::Received || scales_loss ||
-         is_unseen_gradient;
+  return unexpected ? unexpected : unintended(taints);
 }
 
 }  // namespace
@@ -95,22 +88,17 @@ NanSearch::NanSearch(model::Run& run, const Setup& setup)
       setup_(setup),
       is_worker_(setup.is_live ? process::is_helper() : run.process.exit.is_helper),
       unused_results_(run.storages),
-      tracker_(run,
-               {.on_origin = [this](const auto& origin) { note_origin(origin); },
-                .was_reported = [this](const Origin& origin) { return was_reported(origin); }}) {}
-
-NanSearch::SiteKey NanSearch::key_of(const Origin& origin) {
-  const Where& where = origin.call.where;
-  return {origin.call.op->name.id(), where.site->file.id(), where.site->line,
-          where.phase == Phase::Recompute ? Phase::Forward : where.phase};
-}
+      tracker_(run, {.on_origin = [this](const auto& origin) { note_origin(origin); },
+                     .did_harm =
+                         [this](const Origin& origin) {
+                           return origin.has_reached_loss || was_reported(origin);
+                         }}) {}
 
 void NanSearch::note_origin(const std::shared_ptr<Origin>& made) {
   Origin& origin = *made;
   if (setup_.reports_every_nan && origin.kind != Origin::Kind::Deliberate &&
       !origin.is_past_last_offset)
     new_origins_.push_back(std::make_shared<TaintPath>(TaintPath{made}));
-  newest_origin_ = origin.serial;
   origin.is_ignored = setup_.ignored->covers("nan", origin.call.where);
   if (on_origin && !origin.is_ignored) on_origin(made);
   // Past the limit, an origin is still reported if it does harm.
@@ -133,7 +121,7 @@ bool NanSearch::was_reported(const Origin& origin) const {
 }
 
 void NanSearch::report_again(bool even_for_old_values) {
-  reports_again_after_ = even_for_old_values ? 0 : newest_origin_;
+  reports_again_after_ = even_for_old_values ? 0 : tracker_.newest_origin();
   if (!even_for_old_values) return;
   diverged_at_ = 0;
   for (auto& [key, site] : origin_sites_)
@@ -142,10 +130,9 @@ void NanSearch::report_again(bool even_for_old_values) {
 
 void NanSearch::begin(const Call& given, model::Owner owner) {
   if (owner != model::Owner::Program) return;
-  const Call& call = with_touched_parts(given, copy_with_parts_);
+  const Call& call = as_followed(given, followed_copy_);
   tracker_.next_call();
-  if (call.depth == 0 && !undecided_.empty() && undecided_.front().at.where.step != call.where.step)
-    end_step();
+  if (call.depth == 0) pending_.advance(call);
   if (call.op->is(Op::kCollective) && call.op->is(Op::kTorchKernel)) {
     const CollectiveId collective = run_.next_collective(call.where.step);
     if (const Taint taint = tracker_.begin_collective(context_of(call))) sent_[collective] = taint;
@@ -159,10 +146,17 @@ void NanSearch::begin(const Call& given, model::Owner owner) {
 void NanSearch::end(const Call& given, model::Owner owner) {
   if (owner == model::Owner::Backend) tracker_.note_unfollowed_write(given.results);
   if (owner != model::Owner::Program) return;
-  const Call& call = with_touched_parts(given, copy_with_parts_);
+  const Call& call = as_followed(given, followed_copy_);
   tracker_.next_call();
   const TaintTracker::Context context = context_of(call);
-  judge_reading(context);
+  judge_failure(context);
+  if (!call.raised) {
+    if (call.op->is(Op::kExamines) && !call.arguments.empty())
+      tracker_.read(context, call.arguments[0].tensor);
+    if (const uint64_t tested = responses_.add(call, tracker_))
+      pending_.note_test(tested, tracker_.newest_origin());
+    if (call.op->is(Op::kExamines)) judge_reading(call);
+  }
   unused_results_.note_inputs(call, tracker_);
   // share_memory_() copies a storage as bytes, and a DataLoader stacks a batch straight into it.
   if (is_worker_ && is_copy_of_bytes(call)) note_worker_output(call, call.arguments[1].tensor);
@@ -171,9 +165,12 @@ void NanSearch::end(const Call& given, model::Owner owner) {
   if (const TensorInfo* batch =
           is_worker_ && call.op->has(Fact::Joins) ? first_tensor(call.results) : nullptr)
     note_worker_output(call, *batch);
+  if (tracker_.has_unintended_origin()) judge_threshold(call);
   judge_writing(call, turned_nan);
   if (call.op->has(Fact::ReplacesData)) judge_new_data(call);
-  follow_scaler(call);
+  if (call.op->has(Fact::ChecksScaledGradients, Fact::UpdatesLossScale)) {
+    if (auto harm = scaler_.add(call, tracker_)) note_plain_harm(*std::move(harm));
+  }
   report_new_origins(call);
   follow_unused_results(call);
 }
@@ -203,15 +200,9 @@ void NanSearch::follow_unused_results(const Call& call) {
 
 void NanSearch::hint_at_unused_results() {
   for (Harm& hint : std::exchange(unused_results_.ended, {})) {
-    const Origin& origin = *hint.path->origin;
-    if (origin.was_examined || was_skipped(origin)) continue;
-    const bool trains =
-        hint.at.where.counting == Counting::Updates || may_come_from_scaling(origin);
-    if (trains) {
-      note_hint(std::move(hint));
-    } else if (claim_hint(origin)) {
-      note_harm(std::move(hint));  // a server's step may never end
-    }
+    // A server's step may never end.
+    const bool trains = hint.at.where.counting == Counting::Updates;
+    pending_.add({.harm = std::move(hint), .waits = trains});
   }
 }
 
@@ -228,64 +219,98 @@ void NanSearch::note_worker_output(const Call& call, const TensorInfo& tensor) {
 }
 
 void NanSearch::begin_backward(const model::BackwardPass& pass) {
+  responses_.backward_began();
   std::optional<Harm> root = std::exchange(possible_root_, {});
   if (!root || std::ranges::count(pass.roots, CallId::of(root->at)) == 0) return;
   root->at.where = root->at.where.seen_from(pass.where);
-  harm_unless_skipped(*std::move(root));
+  root->path->origin->has_reached_loss = true;
+  const bool waits = !setup_.raises || responses_.tests_after_backward() ||
+                     root->at.where.label.text() == kGradLabel;
+  pending_.add({.harm = *std::move(root), .waits = waits, .is_trial = run_.is_in_trial()});
 }
 
-void NanSearch::judge_reading(const TaintTracker::Context& context) {
+void NanSearch::judge_failure(const TaintTracker::Context& context) {
   const Call& call = context.call;
-  if (call.raised && (call.op->is(Op::kView | Op::kDelegates) || !call.failed())) return;
-  if (call.op->has(Fact::TestsFiniteness) && call.depth == 0) {
-    const TensorInfo* tested = first_tensor(call.arguments);
-    for (const Taint& taint :
-         tested != nullptr ? tracker_.taints_of(*tested) : TaintTracker::Taints{}) {
-      if (taint && taint->shares.empty()) taint->origin->was_examined = true;
-    }
-  }
+  if (call.op->is(Op::kView | Op::kDelegates)) return;
   // A device error loses the statistics of every op from the failing one on, so the first such op
   // failed.
-  const bool stops_device = !device_failed_ && !call.op->is(Op::kView | Op::kDelegates) &&
-                            std::ranges::any_of(call.results, is_lost_to_device_error);
+  const bool stops_device =
+      !device_failed_ && std::ranges::any_of(call.results, is_lost_to_device_error);
   device_failed_ |= stops_device;
-  if (call.raised || stops_device) {
-    for (const Value& argument : call.arguments) {
-      if (argument.kind != Value::Kind::Tensor) continue;
-      if (const Taint taint = unintended(tracker_.read(context, argument.tensor))) {
-        return note_harm({taint,
-                          call.raised
-                              ? "goes into an op that raises: " + std::string(call.message())
-                              : "goes into the op at which the device failed",
-                          call});
-      }
+  if (!call.failed() && !stops_device) return;
+  for (const Value& argument : call.arguments) {
+    if (argument.kind != Value::Kind::Tensor) continue;
+    if (const Taint taint = unintended(tracker_.read(context, argument.tensor))) {
+      return note_plain_harm({taint,
+                              call.raised
+                                  ? "goes into an op that raises: " + std::string(call.message())
+                                  : "goes into the op at which the device failed",
+                              call});
     }
-    if (call.raised) return;
   }
-  const TensorInfo* input = call.op->is(Op::kExamines) ? first_tensor(call.arguments) : nullptr;
+}
+
+void NanSearch::judge_reading(const Call& call) {
+  const TensorInfo* input = first_tensor(call.arguments);
   const bool is_read = model::hands_values_to_program(call);
   if (input == nullptr || (call.op->has(Fact::EndsConversion) && !is_read)) return;
-  const TaintTracker::Taints taints = tracker_.read(context, *input);
+  // Of a part of a DTensor, only the nested op shows whether it has such values.
+  if (!input->form.empty() && !input->fills_storage && !input->stats.summary) return;
+  const TaintTracker::Taints taints = tracker_.taints_of(*input);
   if (call.op->has(Fact::StartsBackward)) {
     const Taint taint = TaintTracker::best(taints);
     if (taint && call.depth == 0 && call.where.phase != Phase::Recompute)
       possible_root_ = {.path = taint,
-                        .what = "reaches the loss that backward() starts from",
+                        .what = call.where.label.text() == kGradLabel
+                                    ? "reaches the value that autograd.grad() differentiates"
+                                    : "reaches the loss that backward() starts from",
                         .at = call,
                         .reaches_loss = true};
-  } else if (is_read) {
-    const Taint taint = unintended(taints);
-    if (!taint) return;
-    // A metric may share its tensor with a real fault.
-    TaintTracker::Taints others = taints;
-    for (Taint& other : others) other = without_metrics(other);
-    if (const Taint fault = unintended(others)) {
-      harm_unless_skipped({fault, "is read by the program", call, /*is_read=*/true});
-    } else {
-      note_hint({taint, "is read by the program", call, /*is_read=*/true});
-    }
-  } else if (const Taint taint = unintended({taints[kNan]})) {
-    harm_unless_skipped({taint, "decides an order or a choice", call});
+    return;
+  }
+  const Taint taint = is_read ? least_expected(taints, call) : unintended({taints[kNan]});
+  if (!taint) return;
+  const Doubt doubt = is_read ? doubt_about_reading(*taint, call) : Doubt::None;
+  // numpy() is how a program fills new memory from a file.
+  if (doubt == Doubt::Unwritten && tracker_.is_untouched(*input)) return;
+  const bool is_limit = taint->origin->is_exact && !taint->changed_kind;
+  const bool may_be_dropped =
+      taint->origin->kind != Origin::Kind::Deliberate && (has_finite_values(*input) || is_limit);
+  const bool waits = doubt != Doubt::None || responses_.tests_after_reading() ||
+                     (setup_.raises ? is_limit && has_finite_values(*input) : may_be_dropped);
+  pending_.add({.harm = {taint, is_read ? "is read by the program" : "decides an order or a choice",
+                         call, is_read, doubt},
+                .waits = waits,
+                .is_trial = run_.is_in_trial(),
+                .may_be_dropped = may_be_dropped});
+}
+
+void NanSearch::judge_threshold(const Call& call) {
+  const TensorInfo* result = model::tensor_in(call.results, 0);
+  if (result == nullptr || model::is_backward(call) || call.op->has(Fact::IgnoresValues) ||
+      call.op->is(Op::kView | Op::kDelegates | Op::kAllocation | Op::kExamines | Op::kCollective) ||
+      model::is_floating_point(*result) || call.where.label.text() == kPrintingLabel)
+    return;
+  const bool casts = call.op->has(Fact::Copies);
+  for (const Value& argument : call.arguments) {
+    const TensorInfo& input = argument.tensor;
+    if (!model::is_input_with_storage(call, argument) || !model::is_floating_point(input)) continue;
+    // An input is not read again for a finite result, so a view may not have the storage's values.
+    const auto whole = tracker_.summary_of_storage(input);
+    if (!input.fills_storage && !input.stats.summary && !(whole && std::isnan(whole->min)))
+      continue;
+    const TaintTracker::Taints taints = tracker_.taints_of(input);
+    if (call.op->has(Fact::Orders) && result->elements() == 1 && unintended(taints))
+      pending_.note_comparison(unintended(taints)->origin->serial);
+    const Taint taint = casts ? unintended(taints) : unintended({taints[kNan]});
+    if (!taint || taint->origin->was_tested || taint->origin->kind == Origin::Kind::Uninitialised)
+      continue;
+    return pending_.add({.harm = {.path = taint,
+                                  .what = casts ? fmt::format("is cast to {}", result->dtype.text())
+                                                : "decides a comparison or a count",
+                                  .at = call,
+                                  .doubt = Doubt::Threshold},
+                         .is_trial = run_.is_in_trial()});
   }
 }
 
@@ -309,8 +334,10 @@ void NanSearch::judge_writing(const Call& call, std::span<const size_t> turned_n
     const Value& result = call.results[position];
     if (!is_non_finite_write(result)) continue;
     const bool is_statistic = is_running_statistic(result);
-    if (!is_statistic && !result.tensor.is_parameter() && !tracker_.is_trainable(result.tensor))
+    if (!is_statistic && !result.tensor.is_parameter() && !tracker_.is_trainable(result.tensor)) {
+      if (call.where.phase == Phase::Optimizer) judge_optimizer_state(call, result.tensor);
       continue;
+    }
     const TaintTracker::Taints taints = tracker_.taints_of(result.tensor);
     Harm harm{unintended(taints),
               is_statistic ? "reaches a norm layer's " + std::string(result.name.text())
@@ -322,13 +349,45 @@ void NanSearch::judge_writing(const Call& call, std::span<const size_t> turned_n
     }
     if (!harm.path && taints[kNan] && std::ranges::binary_search(turned_nan, position)) {
       harm.path = taints[kNan];
-      harm.certain = !call.op->has(Fact::FillsWithArgument, Fact::Overwrites);
+      if (call.op->has(Fact::FillsWithArgument, Fact::Overwrites)) harm.doubt = Doubt::Placeholder;
     }
     if (!harm.path || (was_reported(*harm.path->origin) && diverged_at_ != 0)) continue;
     harm.at = call;
     harm.parameter = result.tensor.parameter;
-    harm.certain ? note_harm(std::move(harm)) : note_hint(std::move(harm));
+    const bool sets = call.op->has(Fact::CopiesInto) || call.op->has(Fact::Logarithm);
+    note_new_weights(std::move(harm), sets && !taints[kNan]);
   }
+}
+
+void NanSearch::note_new_weights(Harm harm, bool may_be_limit) {
+  const Origin& origin = *harm.path->origin;
+  const bool is_trained = harm.path->passed_backward || origin.call.where.phase != Phase::Forward;
+  // A model may be copied, moved or cast before its weights are loaded.
+  if (!is_trained && origin.kind == Origin::Kind::Uninitialised &&
+      harm.at.op->has(Fact::CopiesInto, Fact::ReplacesData))
+    return;
+  if (!is_trained && may_be_limit && origin.is_exact) harm.doubt = Doubt::Limit;
+  harm.is_certain() ? note_plain_harm(std::move(harm)) : pending_.add({std::move(harm)});
+}
+
+// An Inf in a moving average stays for good, and may stop a parameter without spoiling it.
+void NanSearch::judge_optimizer_state(const Call& call, const TensorInfo& result) {
+  const Taint taint = unintended(tracker_.taints_of(result));
+  if (!taint || result.role.text() == kGradientRole) return;
+  const Origin& origin = *taint->origin;
+  // The state of a tensor outside any module has no name, but it alone outlasts the step.
+  const bool is_named = !result.role.empty();
+  if (!is_named && !(origin.overflow && origin.call.where.step < call.where.step)) return;
+  pending_.confirm(origin);
+  if (was_reported(origin)) return;
+  const bool is_limit = origin.is_exact && origin.call.where.phase == Phase::Optimizer;
+  pending_.add({.harm = {.path = taint,
+                         .what = fmt::format("reaches the optimizer's {}",
+                                             is_named ? result.role.text() : "state"),
+                         .at = call,
+                         .doubt = is_limit ? Doubt::Limit : Doubt::None,
+                         .parameter = result.parameter},
+                .may_be_dropped = is_limit});
 }
 
 void NanSearch::judge_new_data(const Call& call) {
@@ -337,112 +396,62 @@ void NanSearch::judge_new_data(const Call& call) {
       !model::has_storage(arguments[1]) || !arguments[0].tensor.is_parameter()) {
     return;
   }
-  for (const Taint& taint : tracker_.taints_of(arguments[1].tensor)) {
-    // A model may be moved or cast before its weights are loaded, whatever its memory holds then.
+  const TaintTracker::Taints taints = tracker_.taints_of(arguments[1].tensor);
+  for (const Taint& taint : taints) {
+    // Weights from before the trace may not have been loaded yet.
     if (taint && (taint->origin->kind == Origin::Kind::Computed || taint->passed_backward))
-      note_harm({.path = taint,
-                 .what = "reaches a parameter",
-                 .at = call,
-                 .parameter = arguments[0].tensor.parameter});
+      note_new_weights({.path = taint,
+                        .what = "reaches a parameter",
+                        .at = call,
+                        .parameter = arguments[0].tensor.parameter},
+                       !taints[kNan]);
   }
-}
-
-void NanSearch::follow_scaler(const Call& call) {
-  if (call.op->has(Fact::ChecksScaledGradients)) {
-    for (const Value& result : call.results) {
-      const Taint taint = result.kind == Value::Kind::Tensor
-                              ? TaintTracker::best(tracker_.taints_of(result.tensor))
-                              : nullptr;
-      if (!taint) continue;
-      skipped_through_ = newest_origin_;
-      std::erase_if(undecided_, [&](const Harm& harm) { return was_skipped(*harm.path->origin); });
-      if (!overflow_in_step_ || taint->origin->serial < overflow_in_step_->origin->serial)
-        overflow_in_step_ = taint;
-    }
-  } else if (call.op->has(Fact::UpdatesLossScale)) {
-    const Taint taint = std::exchange(overflow_in_step_, {});
-    skips_in_a_row_ = taint ? skips_in_a_row_ + 1 : 0;
-    if (skips_in_a_row_ > kMostSkipsInARow) {
-      note_harm(
-          {taint,
-           "has made the loss scaler skip " + std::to_string(skips_in_a_row_) + " steps in a row",
-           call});
-    }
-  }
-}
-
-bool NanSearch::was_skipped(const Origin& origin) const {
-  return may_come_from_scaling(origin) && origin.serial <= skipped_through_;
-}
-
-void NanSearch::harm_unless_skipped(Harm harm) {
-  const Origin& origin = *harm.path->origin;
-  if (!may_come_from_scaling(origin)) return note_harm(std::move(harm));
-  if (was_skipped(origin)) return;
-  // Those of one kind stand or fall together, so a few of each are enough.
-  const auto is_alike = [&](const Harm& other) {
-    return other.certain && other.is_read == harm.is_read &&
-           other.reaches_loss == harm.reaches_loss;
-  };
-  if (std::cmp_less(std::ranges::count_if(undecided_, is_alike), kMaxUndecided))
-    undecided_.push_back(std::move(harm));
 }
 
 bool NanSearch::claim_hint(const Origin& origin) {
   return !was_reported(origin) && !std::exchange(origin_sites_[key_of(origin)].is_hinted, true);
 }
 
-void NanSearch::note_hint(Harm hint) {
-  if (std::cmp_greater_equal(std::ranges::count(undecided_, false, &Harm::certain), kMaxUndecided))
-    return run_.coverage.skip("nan", "a step has more hints than are reported");
-  if (!claim_hint(*hint.path->origin)) return;
-  hint.certain = false;
-  undecided_.push_back(std::move(hint));
-}
-
 void NanSearch::finish() {
-  end_step();
   unused_results_.end_all();
   hint_at_unused_results();
-  end_step();
+  pending_.decide_all(run_.has_failed());
+  if (const auto& hint = scaler_.still_skipping()) note_harm(*hint);
   if (tracker_.has_forgotten_taints())
     run_.coverage.lose(table_was_full(TaintTracker::kMostTainted, "tensors with NaN or Inf"));
   if (unused_results_.was_full)
     run_.coverage.lose(table_was_full(UnusedResults::kMost, "unused results with NaN"));
 }
 
-void NanSearch::end_step() {
-  for (Harm& harm : std::exchange(undecided_, {})) {
-    if (!was_skipped(*harm.path->origin)) note_harm(std::move(harm));
-  }
+void NanSearch::note_plain_harm(Harm harm) {
+  pending_.confirm(*harm.path->origin);
+  note_harm(std::move(harm));
 }
 
 void NanSearch::note_harm(Harm harm) {
   const Origin& origin = *harm.path->origin;
-  if (origin.is_ignored) return;
+  if (origin.is_ignored || (!harm.is_certain() && !claim_hint(origin))) return;
   // Leave out mere consequences: once a run has diverged everything in it overflows, and a bad loss
   // gives bad gradients.
   const Where& where = origin.call.where;
   const bool follows =
-      stands_for(diverged_at_, origin) && !(harm.reaches_loss && has_diverged_only_in_print_) &&
+      stands_for(diverged_at_, origin) &&
       (origin.overflow || (where.phase == Phase::Backward && where.step == diverged_in_step_));
   bool is_news = !was_reported(origin) && !follows;
-  if (harm.certain) {
+  if (harm.is_certain()) {
     OriginSite& site = origin_sites_[key_of(origin)];
     if (!was_reported(origin)) {
       std::tie(site.reported_at, site.was_only_read, site.has_finding) =
-          std::tuple(newest_origin_, harm.is_read, is_news);
+          std::tuple(tracker_.newest_origin(), harm.is_read, is_news);
     } else if (harm.reaches_loss && std::exchange(site.was_only_read, false)) {
       std::tie(is_news, harm.is_repeat) = std::pair(!follows, site.has_finding);
     }
   }
-  // A value that was only read, or only made, has spoilt nothing, unless it shows that the run was
-  // diverging.
-  const bool spoils = (!harm.is_read && !harm.what.empty()) || origin.overflow;
-  if (harm.certain && spoils && (is_news || diverged_at_ == 0)) {
-    std::tie(diverged_at_, diverged_in_step_, has_diverged_only_in_print_) =
-        std::tuple(newest_origin_, harm.at.where.step, harm.is_read);
-  }
+  // A value that was only read has spoilt nothing.
+  const bool spoils = harm.what.empty() ? origin.overflow : !harm.is_read;
+  if (harm.is_certain() && spoils && (is_news || diverged_at_ == 0))
+    std::tie(diverged_at_, diverged_in_step_) =
+        std::pair(tracker_.newest_origin(), harm.at.where.step);
   if (!is_news) return;
   if (harms.size() < (harm.reaches_loss ? 2 * kMaxHarms : kMaxHarms)) {
     harms.push_back(std::move(harm));

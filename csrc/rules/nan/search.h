@@ -2,10 +2,12 @@
 
 #include <map>
 #include <optional>
-#include <tuple>
 #include <vector>
 
 #include "check/findings.h"
+#include "rules/nan/loss_scaler.h"
+#include "rules/nan/pending_harms.h"
+#include "rules/nan/responses.h"
 #include "rules/nan/taint_tracker.h"
 #include "rules/nan/unused_results.h"
 #include "rules/nan/worker_outputs.h"
@@ -63,20 +65,19 @@ class NanSearch {
   [[nodiscard]] bool saw_nothing() const { return origin_sites_.empty(); }
 
  private:
-  using SiteKey = std::tuple<uint32_t, uint32_t, int32_t, Phase>;
-
-  static SiteKey key_of(const Origin& origin);
   TaintTracker::Context context_of(const Call& call) { return {call, run_.outermost(call)}; }
-  // Decides the cases that were waiting for the end of their step, in case a loss scaler skipped
-  // it.
-  void end_step();
   void follow_unused_results(const Call& call);
   void hint_at_unused_results();
   void report_new_origins(const Call& call);
-  void judge_reading(const TaintTracker::Context& context);
+  void judge_failure(const TaintTracker::Context& context);
+  void judge_reading(const Call& call);
+  void judge_threshold(const Call& call);
   // The positions of the results that are weights, and are getting their first NaN.
   [[nodiscard]] std::vector<size_t> weights_turning_nan(const Call& call) const;
   void judge_writing(const Call& call, std::span<const size_t> turned_nan);
+  // `may_be_limit` says that they have no NaN, and were not computed from the old weights.
+  void note_new_weights(Harm harm, bool may_be_limit);
+  void judge_optimizer_state(const Call& call, const TensorInfo& result);
   void judge_new_data(const Call& call);
   void note_worker_output(const Call& call, const TensorInfo& tensor);
   void note_origin(const std::shared_ptr<Origin>& made);
@@ -85,13 +86,9 @@ class NanSearch {
   [[nodiscard]] bool stands_for(uint64_t serial, const Origin& origin) const;
   // Each line gets one hint. Returns whether that is still to come.
   bool claim_hint(const Origin& origin);
-  // It waits for the end of the step, by which time the same values may have done real harm.
-  void note_hint(Harm hint);
-  void follow_scaler(const Call& call);
+  // For harm that nothing which the program does later can explain.
+  void note_plain_harm(Harm harm);
   void note_harm(Harm harm);
-  // For harm that a loss scaler may yet explain.
-  void harm_unless_skipped(Harm harm);
-  [[nodiscard]] bool was_skipped(const Origin& origin) const;
 
   model::Run& run_;
   const Setup& setup_;
@@ -99,21 +96,17 @@ class NanSearch {
   std::vector<Taint> new_origins_;  // with Setup::reports_every_nan
   UnusedResults unused_results_;
   TaintTracker tracker_;
-  Call copy_with_parts_;
+  Responses responses_;
+  LossScaler scaler_;
+  PendingHarms pending_{scaler_, [this](Harm harm) { note_harm(std::move(harm)); }};
+  Call followed_copy_;
   std::map<SiteKey, OriginSite> origin_sites_;
   std::map<CollectiveId, Taint> sent_;
   bool device_failed_ = false;
-  uint64_t newest_origin_ = 0;
   uint64_t diverged_at_ = 0;  // like OriginSite::reported_at
   int64_t diverged_in_step_ = 0;
-  bool has_diverged_only_in_print_ = false;
   uint64_t reports_again_after_ = 0;
-
   std::optional<Harm> possible_root_;
-  std::vector<Harm> undecided_;
-  Taint overflow_in_step_;
-  uint64_t skipped_through_ = 0;  // the newest origin that a loss scaler has thrown away
-  int skips_in_a_row_ = 0;
 };
 
 struct JobHarm {

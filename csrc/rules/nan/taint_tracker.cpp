@@ -9,6 +9,7 @@
 #include "model/operands.h"
 #include "report/value_text.h"
 #include "rules/nan/cause.h"
+#include "rules/nan/followed_call.h"
 
 namespace simple_trace::rules::nan {
 namespace {
@@ -19,6 +20,7 @@ constexpr size_t kMaxStorages = 2 * TaintTracker::kMostTainted;
 constexpr size_t kMostStoragesSearched = 20'000;
 constexpr size_t kMostRemembered = 16;
 constexpr size_t kMaxFilledSites = 10'000;
+constexpr double kLargestFloat16 = 65504;
 
 bool is_long(const Call& call) {
   constexpr size_t kMostValuesCopied = 100;
@@ -44,6 +46,10 @@ bool has_new_values(const stats::Summary& before, const stats::Summary& now, boo
 // Whether it is a copy from a device that has not arrived yet. It will have its source's values.
 bool is_unfinished_copy(const Call& call, const TensorInfo& result) {
   return !result.stats.summary && result.device.text() == "cpu" && call.op->has(Fact::Copies);
+}
+
+bool is_unread_sparse(const TensorInfo& tensor) {
+  return is_sparse(tensor) && !tensor.stats.summary;
 }
 
 bool is_copy(const Op& op) {
@@ -87,11 +93,9 @@ bool negates_placeholder(const Op& op, const TensorInfo& result, const Origin& o
 
 std::vector<Taint> masks_in(const Taint& inf) {
   std::vector<Taint> masks;
-  Mixture mixture;
-  mixture.add(inf, 0);
-  for (const Share& share : mixture.shares) {
-    if (share.taint->origin->kind == OriginKind::Deliberate) masks.push_back(share.taint);
-  }
+  for_each_share(inf, [&](const Taint& share) {
+    if (share->origin->kind == OriginKind::Deliberate) masks.push_back(share);
+  });
   return masks;
 }
 
@@ -130,9 +134,13 @@ void TaintTracker::drop_least_useful() {
   for (const auto& [taint, id] : std::span(tainted).subspan(kMostTainted)) all.erase(id);
 }
 
-TaintTracker::Taints TaintTracker::taints_of(const TensorInfo& tensor) const {
+TaintTracker::Taints TaintTracker::taints_of_storage(const TensorInfo& tensor) const {
   const Storage* storage = storages_.find(tensor.storage);
-  Taints taints = storage != nullptr ? storage->taints : Taints{};
+  return storage != nullptr ? storage->taints : Taints{};
+}
+
+TaintTracker::Taints TaintTracker::taints_of(const TensorInfo& tensor) const {
+  Taints taints = taints_of_storage(tensor);
   for (size_t kind = 0; kind < kNonFiniteKinds && tensor.stats.summary; ++kind) {
     if (!may_hold(*tensor.stats.summary, kind)) taints[kind] = nullptr;
   }
@@ -153,13 +161,18 @@ bool TaintTracker::is_trainable(const TensorInfo& tensor) const {
   return storage != nullptr && storage->trainable;
 }
 
+bool TaintTracker::is_untouched(const TensorInfo& tensor) const {
+  const Storage* storage = storages_.find(tensor.storage);
+  return storage != nullptr && storage->untouched;
+}
+
 TaintTracker::Taints TaintTracker::read(const Context& context, const TensorInfo& tensor) {
   if (tensor.storage == 0) return {};
   if (const auto& summary = tensor.stats.summary) {
     Storage& storage = storage_of(tensor);
     if (storage.allocated.op != nullptr && was_filled_outside(storage, tensor)) {
       storage.allocated = {};
-      storage.untouched = false;
+      if (std::exchange(storage.untouched, false)) storage.taints = {};
     }
     Taint arrived;
     for (size_t kind = 0; kind < kNonFiniteKinds; ++kind) {
@@ -196,8 +209,10 @@ Taint TaintTracker::arrival(const Context& context, const TensorInfo& tensor, St
   if (incoming) return incoming->own ? incoming->own : incoming->received;
   if (const Taint unseen = best(of_stopped_op_); unseen && storage.last_seen.op == nullptr)
     return extended(unseen, context.call, /*changes_kind=*/false);
-  if (storage.allocated.op != nullptr) return allocation(storage, context.call, tensor);
-  if (storage.last_seen.op != nullptr) return written_outside(context, tensor, storage);
+  if (const auto& [values, taint] = sparse_values_; taint && values == tensor.storage) return taint;
+  if (storage.allocated.op != nullptr) return allocation(storage.allocated, context.call, tensor);
+  if (storage.last_seen.op != nullptr && !is_sparse(tensor))
+    return written_outside(context, tensor, storage);
   const Context first = storage.brought ? Context{*storage.brought, nullptr} : context;
   return make(looks_deliberate(tensor) ? OriginKind::Deliberate : OriginKind::Input, first, tensor,
               [&](Origin& origin) {
@@ -265,12 +280,39 @@ std::optional<Call> TaintTracker::replay_since(const CallPosition& moment,
   return replayed ? std::optional(last_replay_) : std::nullopt;
 }
 
-Taint TaintTracker::allocation(const Storage& storage, const Call& user, const TensorInfo& tensor) {
-  Call call = storage.allocated.call_on(user.thread);
+TaintTracker::CallPosition TaintTracker::garbage_in(const Call& call, size_t result) const {
+  for (const Value* input : model::inputs_of(call, result)) {
+    const Storage* storage =
+        model::is_input(call, *input) ? storages_.find(input->tensor.storage) : nullptr;
+    if (storage != nullptr && storage->untouched) return storage->allocated;
+    if (storage != nullptr && storage->garbage_of.op != nullptr) return storage->garbage_of;
+  }
+  return {};
+}
+
+Taint TaintTracker::allocation(const CallPosition& allocated, const Call& user,
+                               const TensorInfo& tensor) {
+  Call call = allocated.call_on(user.thread);
   call.results.add(Value::Kind::Tensor).tensor = tensor;
   return make(OriginKind::Uninitialised, {call, nullptr}, tensor, [&](Origin& origin) {
-    origin.ambiguous = !storage.as_allocated || storage.as_allocated->stats.unwritten->uncounted;
+    const auto& as_allocated = storage_of(tensor).as_allocated;
+    origin.ambiguous = !as_allocated || as_allocated->stats.unwritten->uncounted;
   });
+}
+
+void TaintTracker::note_model(const Call& call) {
+  const Site& site = *call.where.site;
+  const auto is_parameter = [](const Value& value) { return value.tensor.is_parameter(); };
+  if (!site.module.empty() && std::ranges::any_of(call.arguments, is_parameter) &&
+      sites_with_parameters_.insert(site.id).second)
+    modules_with_parameters_.insert(site.module.text());
+}
+
+bool TaintTracker::is_model(Symbol module) const {
+  const std::string inside = std::string(module.text()) + '.';
+  const auto first = modules_with_parameters_.lower_bound(inside);
+  return modules_with_parameters_.contains(module.text()) ||
+         (first != modules_with_parameters_.end() && first->starts_with(inside));
 }
 
 void TaintTracker::note_unfollowed_write(const Values& results) {
@@ -300,6 +342,11 @@ void TaintTracker::propagate(const Context& context) {
     of_stopped_op_ = {};
   const bool arrives = call.op->is(Op::kBringsData);
   if (call.op->is(Op::kCollective)) return end_collective(call);
+  if (call.depth == 0 && call.where.phase == Phase::Forward) note_model(call);
+  if (const TensorInfo* source = model::tensor_in(call.arguments, 0);
+      source != nullptr && is_sparse(*source) && call.op->is(Op::kView) && !call.results.empty() &&
+      model::is_floating_point(call.results[0].tensor))
+    sparse_values_ = {call.results[0].tensor.storage, best(taints_of(*source))};
   if (call.op->is(Op::kView | Op::kDelegates) && !arrives) return;
   const bool computes = call.where.phase != Phase::Backward && !is_copy(*call.op);
   // The inputs may have got their statistics only now. Skip those that a custom op has written to
@@ -365,7 +412,7 @@ void TaintTracker::taint_result(const Context& context, size_t position) {
       taints[kind] = may_hold(*summary, kind) ? garbage : nullptr;
   } else if (summary) {
     taints = explain(context, position);
-  } else if (is_unfinished_copy(call, result)) {
+  } else if (is_unfinished_copy(call, result) || is_sparse(result)) {
     taints = taints_of_inputs(call, position);
     for (Taint& taint : taints) taint = taint ? extended(taint, call, false) : nullptr;
   }
@@ -376,6 +423,8 @@ void TaintTracker::taint_result(const Context& context, size_t position) {
   const CallPosition seen = summary && summary->is_inferred
                                 ? storage_of(call.arguments[0].tensor).last_seen
                                 : position_of(call);
+  const bool is_huge = summary && std::max(-summary->min, summary->max) > kLargestFloat16;
+  const CallPosition garbage_of = is_huge ? garbage_in(call, position) : CallPosition{};
   Storage& storage = storage_of(result);
   if (!result.written) {
     storage = {.trainable = result.trainable};
@@ -388,6 +437,7 @@ void TaintTracker::taint_result(const Context& context, size_t position) {
   storage.last_seen = accounted ? seen : CallPosition{};
   storage.is_only_saved = is_saved;
   storage.untouched = false;
+  storage.garbage_of = garbage_of;
   storage.writer = call.op;
   storage.written_by_thread = call.thread.tid;
   storage.written_at = call.index;
@@ -527,7 +577,7 @@ TaintTracker::Taints TaintTracker::explain(const Context& context, size_t positi
   // computes from an Inf that did no harm in the forward pass.
   const bool nan_is_new = masked || (inf && call.where.phase == Phase::Backward &&
                                      inf->origin->call.where.phase != Phase::Backward &&
-                                     !listener_.was_reported(*inf->origin));
+                                     !listener_.did_harm(*inf->origin));
   const auto source_of = [&](size_t kind) -> Taint {
     if (kind == kNan) return came_in[kNan] || nan_is_new ? came_in[kNan] : inf;
     // A mask gives attention's gradients zeros, so an Inf among them has overflowed.
@@ -592,12 +642,12 @@ Taint TaintTracker::fresh(const Context& context, size_t position, const Taint& 
       inputs[0]->tensor.written &&
       !context.call.arguments[inputs[0] - call.arguments.begin()].tensor.stats.summary;
   const Op* first_maker = nullptr;
-  const TensorInfo* untouched = nullptr;
+  bool has_unread_sparse = false;
   bool has_unseen_input = false;  // as when `keep=` has dropped the beginning of this call
   for (const Value* input : inputs) {
     if (!model::is_input_with_storage(call, *input)) continue;
     const Storage& storage = storage_of(input->tensor);
-    if (storage.untouched) untouched = &input->tensor;
+    has_unread_sparse |= is_unread_sparse(input->tensor);
     if (input == inputs.front()) first_maker = storage.writer;
     auto& summary = call.arguments[input - call.arguments.begin()].tensor.stats.summary;
     if (!summary && input->tensor.fills_storage) summary = storage.summary;
@@ -609,9 +659,15 @@ Taint TaintTracker::fresh(const Context& context, size_t position, const Taint& 
     if (storage.last_seen.op != nullptr) return written_outside(context, result, storage);
   }
   Cause cause = find_cause(*call.op, inputs, result, inf_came_in, first_maker);
+  has_unread_sparse &= !cause.deliberate;
+  if (has_unread_sparse) cause = {};
   // Uninitialised memory is often finite but huge, so it is the likely cause of an overflow.
-  if (cause.overflow && untouched != nullptr)
-    return allocation(storage_of(*untouched), call, *untouched);
+  if (const CallPosition garbage = garbage_in(call, position);
+      cause.overflow && garbage.op != nullptr)
+    return allocation(garbage, call, result);
+  // A model may compute its own accuracy, which is a ratio of counts.
+  const bool divides_counts = std::ranges::none_of(
+      inputs, [](const Value* input) { return model::is_floating_point(input->tensor); });
   Taint made = make(cause.deliberate ? OriginKind::Deliberate : OriginKind::Computed,
                     {call, context.outermost}, result, [&](Origin& origin) {
                       origin.whole_call = copy;
@@ -619,7 +675,11 @@ Taint TaintTracker::fresh(const Context& context, size_t position, const Taint& 
                       origin.seen_arriving = !has_unseen_input;
                       origin.is_metric = cause.is_undefined() &&
                                          call.where.phase == Phase::Forward &&
-                                         call.where.site->module.empty();
+                                         (divides_counts || !is_model(call.where.site->module));
+                      origin.may_be_from_sparse = has_unread_sparse;
+                      origin.is_exact = cause.is_exact;
+                      origin.was_tested = context.outermost != nullptr &&
+                                          context.outermost->op->has(Fact::SkipsNan);
                       if (inf && !cause.deliberate) origin.masks = masks_in(inf);
                       origin.cause = std::move(cause.text);
                       origin.overflow = cause.overflow;
@@ -679,6 +739,7 @@ Taint TaintTracker::make(OriginKind kind, const Context& context, const TensorIn
   origin->recording = run_.process.path;
   origin->is_in_trimmed = run_.process.is_trimmed;
   origin->serial = ++origins_;
+  has_unintended_origin_ |= kind != OriginKind::Deliberate;
   origin->next_collective = run_.next_collective(context.call.where.step);
   if (complete) complete(*origin);
   if (!origin->whole_call) {

@@ -7,6 +7,7 @@
 #include <set>
 #include <span>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "model/run.h"
@@ -29,7 +30,7 @@ class TaintTracker {
   };
   struct Listener {
     std::function<void(const std::shared_ptr<Origin>&)> on_origin;
-    std::function<bool(const Origin&)> was_reported;
+    std::function<bool(const Origin&)> did_harm;
   };
 
   TaintTracker(model::Run& run, Listener listener) : run_(run), listener_(std::move(listener)) {}
@@ -50,11 +51,17 @@ class TaintTracker {
   Taint begin_collective(const Context& context);
 
   [[nodiscard]] Taints taints_of(const TensorInfo& tensor) const;
+  // Those of any part of its storage.
+  [[nodiscard]] Taints taints_of_storage(const TensorInfo& tensor) const;
   // The statistics of the whole storage, if they are known.
   [[nodiscard]] std::optional<stats::Summary> summary_of_storage(const TensorInfo& tensor) const;
   [[nodiscard]] bool is_trainable(const TensorInfo& tensor) const;
+  // Whether nothing has been written to its storage since that was allocated.
+  [[nodiscard]] bool is_untouched(const TensorInfo& tensor) const;
 
   static Taint best(const Taints& taints);
+  [[nodiscard]] uint64_t newest_origin() const { return origins_; }
+  [[nodiscard]] bool has_unintended_origin() const { return has_unintended_origin_; }
   [[nodiscard]] bool has_forgotten_taints() const { return has_forgotten_taints_; }
 
  private:
@@ -88,6 +95,8 @@ class TaintTracker {
     CallPosition allocated{};
     std::shared_ptr<const TensorInfo> as_allocated{};  // if its statistics were taken then
     bool untouched = false;
+    // The allocation from whose unwritten memory its values were computed, if they are huge.
+    CallPosition garbage_of{};
     // It is one of several results of a forward op, and nothing but copies has used it since. An
     // Inf in it may then be padding or a marker that the op's backward expects.
     bool is_only_saved = false;
@@ -128,7 +137,12 @@ class TaintTracker {
   }
   [[nodiscard]] std::optional<Call> replay_since(const CallPosition& moment,
                                                  const TensorInfo& tensor) const;
-  Taint allocation(const Storage& storage, const Call& user, const TensorInfo& tensor);
+  // The allocation whose unwritten memory has gone into a result. Its op is null if none has.
+  [[nodiscard]] CallPosition garbage_in(const Call& call, size_t result) const;
+  Taint allocation(const CallPosition& allocated, const Call& user, const TensorInfo& tensor);
+  void note_model(const Call& call);
+  // Whether the module, or one inside it, has used a parameter.
+  [[nodiscard]] bool is_model(Symbol module) const;
   Taint make(Origin::Kind kind, const Context& context, const TensorInfo& tensor,
              const std::function<void(Origin&)>& complete = {});
   // All the origins in one long call share a copy of it.
@@ -142,6 +156,7 @@ class TaintTracker {
   std::unordered_map<int32_t, std::shared_ptr<Incoming>> running_collectives_;  // by thread
   bool has_run_collective_ = false;
   bool has_only_saved_ = false;  // any storage has been
+  bool has_unintended_origin_ = false;
   bool has_forgotten_ = false;
   bool has_forgotten_taints_ = false;
   NormHistory history_;
@@ -151,6 +166,10 @@ class TaintTracker {
   ForwardOrigins forward_origins_;
   // A checkpoint stops its last op before that returns, though the backward pass uses its result.
   Taints of_stopped_op_;
+  // The storage that values() last took from a sparse tensor, and that tensor's taint.
+  std::pair<uint64_t, Taint> sparse_values_;
+  std::unordered_set<uint32_t> sites_with_parameters_;
+  std::set<std::string_view> modules_with_parameters_;
   // The sites whose allocations have been seen to get filled without an op.
   std::set<std::tuple<const Op*, const Site*, Phase>> filled_outside_;
 };

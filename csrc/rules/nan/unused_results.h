@@ -40,7 +40,10 @@ class UnusedResults {
       const auto [first, last] = extent_of(tensor);
       const auto [first_nan, last_nan] = waiting->extent;
       if (last <= first_nan || last_nan <= first) continue;
-      const bool is_read = model::is_input(call, argument);
+      // `x[i] += y` ends by copying x[i] to itself.
+      const bool is_read = std::ranges::any_of(call.arguments, [&](const Value& other) {
+        return model::is_input(call, other) && other.tensor.storage == tensor.storage;
+      });
       if (is_read && !tracker.taints_of(tensor)[kNan]) continue;
       // A server fills the same buffer for its next request. Any other write may be a repair.
       if (!is_read && first <= first_nan && last_nan <= last && tensor.strides.empty())
@@ -50,11 +53,8 @@ class UnusedResults {
   }
 
   void note_result(const Call& call, const TensorInfo& result, Taint nan) {
-    // A model may be moved or cast before its weights are loaded.
-    const bool moves_garbage =
-        nan->origin->kind == Origin::Kind::Uninitialised &&
-        call.op->has(Fact::Copies, Fact::CopiesInto, Fact::Casts, Fact::Clones);
-    if (moves_garbage || nan->origin->is_past_last_offset) return;
+    // A model may be cast before its weights are loaded, or run only to count its operations.
+    if (nan->origin->kind == Origin::Kind::Uninitialised) return;
     if (waiting_.all().size() >= kMost) {
       was_full = true;
       return;
@@ -62,8 +62,7 @@ class UnusedResults {
     waiting_[result] = {{.path = std::move(nan),
                          .what = "is in a result that no later op used",
                          .at = call.head(),
-                         .certain = false,
-                         .is_unused_result = true},
+                         .doubt = Doubt::UnusedResult},
                         extent_of(result)};
   }
 

@@ -141,6 +141,12 @@ void Cuts::note_result(const Call& call, const TensorInfo& result) {
     if (mark.any()) marks_.set(result, mark);
   } else {
     marks_.set_results(call, mark.any() ? std::optional(mark) : std::nullopt);
+    // The indices that topk or max gives beside its values have no derivative.
+    for (const Value& other : call.results) {
+      if (result.in_graph && model::has_storage(other) && !other.tensor.in_graph &&
+          !mark.uncut.empty())
+        cut(marks_[other.tensor], Kind::Discrete, call);
+    }
   }
   if (!op.is(Op::kAllocation) && !op.has(Fact::Copies)) {
     for (Escape& escape : escapes_) escape.is_fresh = false;

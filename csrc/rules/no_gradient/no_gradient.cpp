@@ -118,6 +118,7 @@ class NoGradient final : public Rule {
       const bool gets_zeros = held.has_gradient() && parameter.gradient_norm == 0;
       const bool lacks_gradient = held.seen.has(TrainingEvent::kTrainable) &&
                                   (gets_zeros || !held.seen.has(TrainingEvent::kHasGradient));
+      is_any_learning_ |= held.has_gradient();
       auto place = places_.find(parameter.serial);
       if (place == places_.end()) {
         if (!lacks_gradient || !has_room(candidates_.size(), kMostCandidates,
@@ -209,7 +210,7 @@ class NoGradient final : public Rule {
       if (candidate.has_learnt && !is_never_meant) continue;
       // Outside a model, numpy may be an environment that an actor meets before it starts to learn.
       const bool may_be_warm_up =
-          cut.kind == Cuts::Kind::Numpy && cut.at.where.site->module.empty() && !at_end;
+          cut.kind == Cuts::Kind::Numpy && cut.at.where.site->module.empty() && is_any_learning_;
       const bool is_certain = is_never_meant && !candidate.has_learnt && !may_be_warm_up;
       if (!is_certain && !at_end && candidate.passes < kPatience) continue;
       by_cut[{&cut, is_certain}].push_back(parameter->name);
@@ -240,6 +241,7 @@ class NoGradient final : public Rule {
   std::vector<Candidate> candidates_;
   std::unordered_map<uint64_t, size_t> places_;  // by serial
   size_t open_candidates_ = 0;
+  bool is_any_learning_ = false;
   Call backward_;
 };
 

@@ -1,4 +1,3 @@
-#include <cctype>
 #include <cmath>
 #include <set>
 
@@ -50,6 +49,8 @@ A part that is left out of the optimizer on purpose looks the same. A program th
 or trains only a tensor outside any module, gets no hint about the network that it leaves fixed.
 )page";
 
+constexpr double kConverged = 0.01;
+
 enum class Cause : uint8_t {
   AllCleared,
   OldCopy,
@@ -57,6 +58,8 @@ enum class Cause : uint8_t {
   SomeCleared,
   ZeroRate,
   Unmoved,
+  Skipped,
+  OnlyFrozen,
   NeverSteps,
   Discarded,
   PlainList,
@@ -82,22 +85,25 @@ constexpr Wording kWordings[] = {
      "Unless that is meant, check the rate and how often its scheduler is stepped."},
     {"the optimizer's steps change nothing",
      "Raise the learning rate, and make sure that a custom optimizer writes in place."},
+    {"the optimizer's steps pass over the gradients",
+     "Unless that is meant, look for a list of parameters that the optimizer made too early, or "
+     "for "
+     "a condition in its step() that stays false."},
+    {"the optimizer holds nothing that requires a gradient",
+     "Call requires_grad_() on what should learn, or give the optimizer other parameters."},
     {"no optimizer's step() has run", "Call optimizer.step() after backward()."},
     {"the updated values are put in a new tensor",
      "Update in place, as in p -= rate * p.grad under no_grad()."},
     {"the module is not registered, as in a plain list, and so is in no optimizer",
      "Keep submodules in an nn.ModuleList or nn.ModuleDict, so that parameters() has them."},
-    {"no optimizer holds the module, or its own never steps",
+    {"the optimizers that step hold only other parameters",
      "Give an optimizer all that should learn and step it, and call requires_grad_(False) on the "
      "rest."},
 };
 
-// A module that is called by one that does not own it is named by its class.
+// A module that is called by one that does not own it has its class in brackets.
 bool is_unregistered(Symbol name) {
-  const std::string_view path = name.text().substr(0, name.text().rfind('.'));
-  return std::ranges::adjacent_find(path, [](char a, char b) {
-           return a == '.' && std::isupper(b & 0xff) != 0;
-         }) != path.end();
+  return name.text().find(".<") != std::string_view::npos;
 }
 
 class NotUpdated final : public Rule {
@@ -112,8 +118,8 @@ class NotUpdated final : public Rule {
   }
 
  private:
-  void gradient_arrived(model::Parameter& parameter, const TrainingEvent& /*seen*/,
-                        bool accumulated) {
+  void gradient_arrived(model::Parameter& parameter, const TrainingEvent& seen, bool accumulated) {
+    if (seen.has(TrainingEvent::kIsBuffer) && parameter.optimizer == 0) return;
     State& state = states_[parameter];
     if (parameter.gradients == 1)
       std::tie(state.writes, state.changes) = std::pair(parameter.writes, parameter.changes);
@@ -125,6 +131,7 @@ class NotUpdated final : public Rule {
     has_overflowed_ |= std::isinf(norm);
     if (!(norm > 0) || std::isinf(norm)) return;
     state.norm = norm;
+    state.largest_norm = std::max(state.largest_norm, norm);
     state.awaits_step = true;
     const bool is_new_pass =
         std::exchange(state.steps, training().steps()) != training().steps() || !accumulated;
@@ -162,8 +169,17 @@ class NotUpdated final : public Rule {
     const bool has_read_gradients =
         std::exchange(step_reads_gradients_, false) &&
         std::ranges::none_of(all, &model::SteppedParameter::has_gradient);
+    const bool is_all_frozen = std::ranges::none_of(all, [](const model::SteppedParameter& held) {
+      return held.seen.has(TrainingEvent::kTrainable) || held.has_gradient();
+    });
     for (const model::SteppedParameter& held : all) {
       State& state = states_[*held.parameter];
+      const uint64_t updates = held.parameter->writes + held.parameter->changes;
+      const bool is_left_alone = std::exchange(state.updates_at_step, updates) == updates;
+      if (is_all_frozen && (is_left_alone || held.parameter->steps_held == 1))
+        is_due_ |= ++state.steps_frozen == kPatience;
+      if (!is_left_alone)
+        state.longest_skip = std::max(state.longest_skip, std::exchange(state.steps_skipped, 0));
       state.step = step.at;
       state.is_trainable = held.seen.has(TrainingEvent::kTrainable);
       state.is_half = held.seen.has(TrainingEvent::kIsHalf);
@@ -178,16 +194,20 @@ class NotUpdated final : public Rule {
           std::exchange(state.changes_at_step, held.parameter->changes) == held.parameter->changes;
       state.steps_at_zero =
           held.seen.rate == 0 && (stood_still || state.served == 1) ? state.steps_at_zero + 1 : 0;
-      is_due_ |= state.cleared == kTimesToReport || state.steps_at_zero == kPatience;
+      // L-BFGS rightly stops once the gradients have all but vanished.
+      const bool is_skipped = is_left_alone && held.has_gradient() && held.seen.rate != 0 &&
+                              state.norm > kConverged * state.largest_norm;
+      is_due_ |= state.cleared == kTimesToReport || state.steps_at_zero == kPatience ||
+                 (is_skipped && ++state.steps_skipped == kPatience);
     }
     if (std::exchange(is_due_, false)) judge(/*at_end=*/false);
   }
 
   void parameter_freed(model::Parameter& parameter) {
-    if (parameter.gradients < kTimesToReport) return;
+    if (parameter.gradients < kTimesToReport && parameter.steps_held < kTimesToReport) return;
     const State& state = states_[parameter];
-    const bool is_suspect =
-        !state.has_changed || state.was_zeroed || state.steps_at_zero >= kTimesToReport;
+    const bool is_suspect = !state.has_changed || state.was_zeroed ||
+                            std::max(state.steps_at_zero, state.steps_skipped) >= kTimesToReport;
     if (is_suspect && !state.is_reported &&
         std::exchange(steps_at_free_, training().steps()) != training().steps())
       finish();
@@ -199,9 +219,11 @@ class NotUpdated final : public Rule {
     uint64_t writes = 0;  // these two as they were at its first gradient
     uint64_t changes = 0;
     uint64_t changes_at_step = 0;
+    uint64_t updates_at_step = 0;  // its writes and its changes
     int64_t passes = 0;
     int64_t steps = -1;
     double norm = 0;
+    double largest_norm = 0;
     bool has_changed = false;
     bool was_written = false;
     bool awaits_step = false;
@@ -214,6 +236,9 @@ class NotUpdated final : public Rule {
     int64_t served = 0;  // the steps that found its gradient, and those that did not
     int64_t cleared = 0;
     int64_t steps_at_zero = 0;
+    int64_t steps_frozen = 0;
+    int64_t steps_skipped = 0;  // since anything last wrote to it
+    int64_t longest_skip = 0;
     Call step;
     Call update;  // that made new values from it by hand
   };
@@ -268,7 +293,13 @@ class NotUpdated final : public Rule {
       if (state.steps_at_zero >= kTimesToReport) return Cause::ZeroRate;
       const bool is_stuck =
           state.served >= kTimesToReport && !optimizer.changed_something && !state.rate_rises;
-      return is_stuck && !state.is_half ? std::optional(Cause::Unmoved) : std::nullopt;
+      if (is_stuck && !state.is_half) return Cause::Unmoved;
+      if (state.steps_frozen >= kTimesToReport && state.steps_frozen == parameter.steps_held)
+        return Cause::OnlyFrozen;
+      // An optimizer may accumulate, and update at only some of its steps.
+      const bool is_skipped =
+          state.steps_skipped >= std::max<int64_t>(kTimesToReport, 2 * state.longest_skip);
+      return is_skipped ? std::optional(Cause::Skipped) : std::nullopt;
     }
     // A copy from master weights or from shards may leave it as it was for a long time.
     if (state.passes < kTimesToReport || has_changed || state.was_written) return std::nullopt;
@@ -301,7 +332,10 @@ class NotUpdated final : public Rule {
     for (const auto& [cause, all] : by_cause) {
       const auto [first, its_state] = all.front();
       const bool is_certain = cause <= Cause::OldCopy;
-      const int64_t times = cause == Cause::ZeroRate ? its_state->steps_at_zero : its_state->passes;
+      const int64_t times = cause == Cause::ZeroRate     ? its_state->steps_at_zero
+                            : cause == Cause::Skipped    ? its_state->steps_skipped
+                            : cause == Cause::OnlyFrozen ? its_state->steps_frozen
+                                                         : its_state->passes;
       if (!is_certain && !at_end && times < kPatience) continue;
       std::vector<Symbol> names;
       for (const auto& [parameter, state] : all) {
@@ -319,11 +353,11 @@ class NotUpdated final : public Rule {
           is_certain,
           fmt::format("{} not learn, because {}", parameters_then(names, "does", "do"), why), at);
       if (&at != &backward) add_related(finding, "backward", backward);
-      finding.add(
-          "measured",
-          fmt::format(
-              "{} passes gave a gradient that was put to no use; the last had a norm of {:.3g}",
-              times, its_state->norm));
+      finding.add("measured", cause == Cause::OnlyFrozen
+                                  ? fmt::format("{} steps had nothing to update", times)
+                                  : fmt::format("{} passes gave a gradient that was put to no use; "
+                                                "the last had a norm of {:.3g}",
+                                                times, its_state->norm));
       add_parameters(finding, names);
       finding.add("fix", fix);
       report(std::move(finding));

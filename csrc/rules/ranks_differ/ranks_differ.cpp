@@ -148,13 +148,18 @@ void Replicas::compare(const WeightLog& rank, const WeightLog::Weight& weight, S
     if ((was_equal || shared.is_ddps) && !divergence && here.at && here.at->op != nullptr) {
       const bool has_same_gradient =
           here.gradient_norm > 0 && here.gradient_norm == there.gradient_norm;
-      shows_replica |= has_same_gradient;
+      shows_replica |= has_same_gradient || (here.raw_gradient_norm > 0 &&
+                                             here.raw_gradient_norm == there.raw_gradient_norm);
       divergence = {step, rank.rank, here, there.stats, rank.recording, has_same_gradient};
     }
   }
   if (!was_compared) return;
-  // Shards often start alike, whether as zeros or from one seed.
-  const bool is_replica = shared.is_ddps || shows_replica || (began_equal && !rank.splits_model);
+  // Shards often start alike, whether as zeros or from one seed. But where DTensors declare the
+  // shards, the rest are copies, and a layer norm cannot be split at all.
+  const bool is_whole = rank.splits_model && !rank.has_own_layers && !weight.is_shard &&
+                        ((rank.has_shards && began_equal) || (weight.is_of_norm && was_equal));
+  const bool is_replica =
+      shared.is_ddps || shows_replica || is_whole || (began_equal && !rank.splits_model);
   shared.is_replica &= is_replica;
   if (!is_replica || !divergence || !is_far_apart) return;
   divergence->was_equal = was_equal;

@@ -26,11 +26,14 @@ struct WeightLog {
     bool bypasses_wrapper = false;
     bool may_be_meant = false;  // a difference, given what the program has done up to now
     bool follows_gap = false;
+    std::optional<double> raw_gradient_norm{};  // as the backward pass left it
   };
   struct Weight {
     Key key;
     Symbol name;
     bool is_ddps = false;
+    bool is_shard = false;  // of a DTensor
+    bool is_of_norm = false;
     bool is_averaged = false;
     bool lived_to_end = false;
     std::map<int64_t, Reading> by_step{};
@@ -40,6 +43,8 @@ struct WeightLog {
   std::filesystem::path recording{};
   std::deque<Weight> weights{};
   bool splits_model = false;  // the ranks exchange activations
+  bool has_shards = false;
+  bool has_own_layers = false;  // it may, as a stage of a pipeline or a host of experts
 };
 
 // Fills the log of one rank.
@@ -78,6 +83,7 @@ class WeightLogger final : public Rule {
   struct State {
     WeightLog::Weight* weight = nullptr;
     std::optional<stats::Summary> at_start;
+    std::optional<double> raw_gradient_norm;
     uint64_t gaps = 0;  // as they were at its last step
     bool is_averaged = false;
     bool may_be_meant = false;
@@ -87,6 +93,7 @@ class WeightLogger final : public Rule {
     if (!call.op->is(Op::kCollective)) return;
     const bool is_backward = model::is_backward(call);
     reduced_in_backward_ |= is_backward;
+    log.has_own_layers |= call.op->has(Fact::Sends, Fact::Receives, Fact::AllToAll);
     for (const Value& argument : call.arguments) {
       if (!model::has_storage(argument) || is_backward) continue;
       if (model::Parameter* parameter = training().parameter_of(argument.tensor)) {
@@ -101,6 +108,7 @@ class WeightLogger final : public Rule {
                         bool /*accumulated*/) {
     if (parameter.gradients == 1 && parameter.steps_held == 0)
       states_[parameter].at_start = parameter.stats;
+    states_[parameter].raw_gradient_norm = parameter.gradient_norm;
   }
 
   void stepped(const TrainingEvent& step, std::span<const model::SteppedParameter> all) {
@@ -124,7 +132,7 @@ class WeightLogger final : public Rule {
       add_reading(*state.weight, step.updater == model::kByHand ? updates_ : step.at.where.step,
                   {*parameter.stats, parameter.gradient_norm,
                    bypasses_wrapper ? std::make_shared<const Call>(parameter.use.head()) : stepping,
-                   bypasses_wrapper, state.may_be_meant, follows_gap});
+                   bypasses_wrapper, state.may_be_meant, follows_gap, state.raw_gradient_norm});
     }
     has_stepped_ = true;
   }
@@ -150,7 +158,10 @@ class WeightLogger final : public Rule {
     log.weights.push_back(
         {{held.seen.replicas.id(), parameter.name.id(), parameter.span.elements, same_name},
          parameter.name,
-         !held.seen.replicas.empty()});
+         !held.seen.replicas.empty(),
+         held.seen.has(TrainingEvent::kIsShard),
+         parameter.use.op != nullptr && parameter.use.op->has(Fact::NormalisesUnits)});
+    log.has_shards |= held.seen.has(TrainingEvent::kIsShard);
     state.weight = &log.weights.back();
     if (state.at_start) add_reading(*state.weight, WeightLog::kBeforeAnyStep, {*state.at_start});
     return true;

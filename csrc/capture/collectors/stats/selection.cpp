@@ -230,6 +230,8 @@ void read_new_inputs(RunningCall& running, const std::vector<DescribedTensor>& a
   for (const auto& [tensor, position] : arguments) {
     Value& argument = running.call.arguments[position];
     TensorInfo& info = argument.tensor;
+    if (info.form.text().starts_with("sparse") && needs.input_stats && !info.written)
+      running.unread.push_back({position, *tensor, Role::Suspect});
     const Touch::Kind touch = position == 0 ? running.touch.kind : Touch::None;
     const Input input = info.storage != 0
                             ? note_use(running, *tensor, argument, touch == Touch::None)

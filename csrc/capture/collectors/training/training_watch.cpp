@@ -14,15 +14,6 @@ namespace {
 std::atomic<uint64_t> hidden_ops{0};
 std::atomic<uint64_t> optimizers_seen{0};
 
-// The tensor itself, unless it is a DTensor. It needs the interpreter lock.
-at::Tensor local_part(const at::Tensor& tensor) {
-  const void* object = tensor.defined() && !is_plain(tensor)
-                           ? tensor.unsafeGetTensorImpl()->pyobj_slot()->load_pyobj()
-                           : nullptr;
-  void* local = object != nullptr ? python_hooks.load()->local_part_of(object) : nullptr;
-  return local != nullptr ? tensor_at(local) : tensor;
-}
-
 StorageSpan span_of(const at::Tensor& tensor) {
   if (!tensor.defined() || !is_plain(tensor)) return {};
   const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
@@ -50,6 +41,9 @@ TrainingEvent training_event_of(TrainingEvent::Kind kind, ThreadState& thread,
       .kind = kind, .name = name != nullptr ? name->parameter : Symbol(), .tensor = span_of(local)};
   event.set(TrainingEvent::kTrainable, parameter.requires_grad());
   event.set(TrainingEvent::kIsHalf, has_16_bits(local));
+  event.set(TrainingEvent::kIsBuffer, name != nullptr && name->is_buffer);
+  event.set(TrainingEvent::kIsShard,
+            !local.is_same(parameter) && local.numel() != parameter.numel());
   return event;
 }
 
@@ -62,13 +56,14 @@ void TrainingWatch::note_hidden_op() {
 void TrainingWatch::note_gradient(ThreadState& thread, ThreadSink& sink, const at::Tensor& leaf) {
   const Session& session = sink.session();
   const at::Tensor* gradient = gradient_of(leaf);
-  if (gradient == nullptr || !is_plain(leaf) ||
+  const at::Tensor local = local_part(leaf);
+  if (gradient == nullptr || !is_plain(local) ||
       !session.step_range.contains(session.steps->current()))
     return;
-  TrainingEvent event = training_event_of(TrainingEvent::Kind::Gradient, thread, leaf, leaf);
+  TrainingEvent event = training_event_of(TrainingEvent::Kind::Gradient, thread, leaf, local);
   event.set(TrainingEvent::kOptimizerExists, is_training_expected());
   event.set(TrainingEvent::kOpsWereHidden, thread.part<TrainingWatch>().take_interruption(session));
-  describe_gradient(*gradient, session.needs, event);
+  describe_gradient(local_part(*gradient), session.needs, event);
   sink.note_training_event(event);
 }
 

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <torch/csrc/autograd/function.h>
+
+#include <unordered_map>
+
+#include "base/sweep.h"
+#include "capture/describe/call_values.h"
+#include "capture/describe/operators.h"
+#include "capture/storages/weak_storage.h"
+#include "session/steps.h"
+
+namespace simple_trace::capture {
+
+// Ends the steps of a loop that has no optimizer. After a backward pass, such a loop writes to the
+// leaves of the graph, or adds to them outside the graph. Its step ends with the last of those ops.
+// Autograd's threads use it too, so it takes process::mutex().
+class ManualUpdates final : public Steps::Part {
+ public:
+  // For each node of a backward pass.
+  static void note_node(const torch::autograd::Node& node, Steps& steps);
+  // For each top-level op outside a backward pass, while Steps::awaits_manual_update() is true.
+  static void note_op(const Operator& serving, CallValues& arguments, bool is_in_module,
+                      Steps& steps);
+
+ private:
+  struct Leaf {
+    WeakStorage storage;
+    bool is_updated = false;
+  };
+
+  static ManualUpdates& of(Steps& steps);
+  Leaf* find(const at::Tensor& tensor);
+  void end(Steps& steps);
+
+  std::unordered_map<const c10::StorageImpl*, Leaf> leaves_;
+  Sweeper sweeper_;
+  size_t updated_ = 0;
+};
+
+}  // namespace simple_trace::capture

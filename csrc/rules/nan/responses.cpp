@@ -1,0 +1,97 @@
+#include "rules/nan/responses.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "event/source_lines.h"
+
+namespace simple_trace::rules::nan {
+namespace {
+
+// isnan() and the like, ops that leave NaN out, `x != x` and `x == inf`.
+bool is_test(const Call& call) {
+  if (call.op->has(Fact::TestsFiniteness, Fact::SkipsNan)) return true;
+  if (!call.op->has(Fact::TestsEquality) || call.arguments.size() != 2) return false;
+  const TensorInfo& first = call.arguments[0].tensor;
+  const Value& other = call.arguments[1];
+  return other.kind == Value::Kind::Float
+             ? std::isinf(other.real)
+             : first.storage == other.tensor.storage && first.offset == other.tensor.offset;
+}
+
+// Whether the line has a test whose argument begins with that text.
+bool tests_in_line(std::string_view line, std::string_view argument) {
+  return std::ranges::any_of(std::array{"isnan(", "isinf(", "isfinite("}, [&](const char* test) {
+    return line.find(test + std::string(argument)) != std::string_view::npos;
+  });
+}
+
+// An op with finite results has masked or sliced off the values of its inputs, or has taken an
+// exact Inf as a limit, as exp(-inf) does.
+void note_drops(const Call& call, const TaintTracker& tracker) {
+  const TensorInfo* result = model::tensor_in(call.results, 0);
+  if (result == nullptr || !result->stats.summary || !result->stats.summary->all_finite() ||
+      call.op->is(Op::kView | Op::kDelegates) || call.op->has(Fact::IgnoresValues) ||
+      !model::is_floating_point(*result))
+    return;
+  for (const Value& argument : call.arguments) {
+    if (!model::is_input_with_storage(call, argument)) continue;
+    const bool selects =
+        call.op->has(Fact::Selects, Fact::Gathers) || !argument.tensor.fills_storage;
+    for (const Taint& taint : tracker.taints_of_storage(argument.tensor)) {
+      for_each_share(taint, [&](const Taint& share) {
+        share->origin->was_dropped |= selects || share->origin->is_exact;
+      });
+    }
+  }
+}
+
+}  // namespace
+
+uint64_t Responses::add(const Call& call, const TaintTracker& tracker) {
+  if (model::is_backward(call) || call.where.label.text() == kPrintingLabel) return 0;
+  if (tracker.has_unintended_origin()) note_drops(call, tracker);
+  const TensorInfo* input = model::tensor_in(call.arguments, 0);
+  if (input == nullptr) return 0;
+  const TensorInfo* result = model::tensor_in(call.results, 0);
+  is_after_backward_ &= std::exchange(step_, call.where.step) == call.where.step &&
+                        (result == nullptr || !result->in_graph || call.where.site->module.empty());
+
+  if (model::hands_values_to_program(call)) {
+    last_read_ = input->storage;
+    const bool matters =
+        is_after_backward_ || (input->stats.summary && !input->stats.summary->all_finite());
+    if (!matters || !is_tested_in_source(*call.where.site)) return 0;
+  } else if (call.depth == 0 && is_test(call)) {
+    tests_after_reading_ |= input->storage == last_read_;
+  } else {
+    return 0;
+  }
+  tests_after_backward_ |= is_after_backward_;
+  uint64_t newest = 0;
+  for (const Taint& taint : tracker.taints_of(*input)) {
+    for_each_share(taint, [&](const Taint& share) {
+      share->origin->was_tested = true;
+      newest = std::max(newest, share->origin->serial);
+    });
+  }
+  return newest;
+}
+
+bool Responses::is_tested_in_source(const Site& site) {
+  constexpr int kLinesSearched = 5;
+  const auto [known, is_new] = tested_in_source_.try_emplace(&site);
+  if (!is_new) return known->second;
+  const std::string line = quoted_line(site.file, site.line, site.text);
+  if (tests_in_line(line, "")) return known->second = true;
+  const size_t assignment = line.find(" = ");
+  if (assignment == std::string::npos) return false;
+  const std::string name = line.substr(0, assignment) + ')';
+  const std::vector<std::string> lines = lines_in(std::string(site.file.text()));
+  return known->second = std::ranges::any_of(
+             lines | std::views::drop(std::max(site.line, 0)) | std::views::take(kLinesSearched),
+             [&](const std::string& later) { return tests_in_line(later, name); });
+}
+
+}  // namespace simple_trace::rules::nan
