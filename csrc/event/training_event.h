@@ -37,7 +37,8 @@ struct TrainingEvent {
     kGraphIsOff = 1 << 6,       // autograd records nothing
     kInCheckpoint = 1 << 7,     // a reentrant one, and the site of `at` is the line that began it
     kIsBuffer = 1 << 8,         // a module has registered it as one
-    kIsShard = 1 << 9,          // this rank's part of a DTensor that is split
+    kIsDTensor = 1 << 9,        // and `tensor` is its local part
+    kIsShard = 1 << 10,         // that is less than the whole
   };
   // These define a Rounded event. Recordings hold those events, so no rule can choose other values.
   static constexpr int kUpdatesInWindow = 10;

@@ -42,6 +42,11 @@ std::span<const Value> payload_of(const Call& call) {
   return largest;
 }
 
+bool shows_sizes(const Call& call, size_t ranks) {
+  constexpr size_t kMostSizesShown = 16;
+  return call.op->has(Fact::AllToAll) && ranks <= kMostSizesShown;
+}
+
 // How many elements an all-to-all has for each rank in its "input" or its "output". It is empty if
 // that is unknown.
 std::vector<int64_t> split_of(const Call& call, const std::string& side, size_t ranks) {
@@ -97,12 +102,12 @@ uint64_t signature_of(const Call& call) {
 
 }  // namespace
 
-void LatestCalls::add(const Call& call) {
+void LatestCalls::add(const Call& call, bool keeps_arguments) {
   end_ = std::max(end_, call.group.ordinal + 1);
   last_ = call;
   if (heads_.size() == kMostKept) heads_.pop_front();
-  heads_.push_back(
-      {call.op, call.thread, call.index, call.time_ns, call.where, call.group.ordinal});
+  heads_.push_back({call.op, call.thread, call.index, call.time_ns, call.where, call.group.ordinal,
+                    keeps_arguments ? call.arguments : Values()});
 }
 
 std::optional<Call> LatestCalls::at(uint64_t ordinal) const {
@@ -114,6 +119,7 @@ std::optional<Call> LatestCalls::at(uint64_t ordinal) const {
               .index = head->index,
               .time_ns = head->time_ns,
               .where = head->where,
+              .arguments = head->arguments,
               .group = {last_.group.name, last_.group.ranks, ordinal}};
 }
 
@@ -146,7 +152,7 @@ void Group::add(const Call& call) {
   const uint64_t ordinal = call.group.ordinal;
   if (member.collectives.end() == 0) member.first = ordinal;
   member.has_them_all &= ordinal == member.collectives.end();
-  member.collectives.add(call);
+  member.collectives.add(call, shows_sizes(call, ranks.size()));
   if (Entry* entry = entry_for(ordinal); entry != nullptr && entry->sample == nullptr) {
     const uint64_t signature = signature_of(call);
     *entry = {signature, sample_for(call, signature), call.index, call.where.step};
@@ -259,8 +265,7 @@ std::string collective_text(const Call& call) {
 }
 
 std::string exchange_text(const Call& call, size_t ranks) {
-  constexpr size_t kMostSizesShown = 16;
-  if (!call.op->has(Fact::AllToAll) || ranks > kMostSizesShown) return "";
+  if (!shows_sizes(call, ranks)) return "";
   const std::vector<int64_t> sent = split_of(call, "input", ranks);
   const std::vector<int64_t> expected = split_of(call, "output", ranks);
   if (sent.empty() || expected.empty()) return "";

@@ -15,12 +15,12 @@ namespace simple_trace::model {
 // only queues them, so the rank may be many calls past the one that is stuck.
 class LatestCalls {
  public:
-  void add(const Call& call);
+  void add(const Call& call, bool keeps_arguments = false);
   // How many there have been.
   [[nodiscard]] uint64_t end() const { return end_; }
   // Its op is null if there was none.
   [[nodiscard]] const Call& last() const { return last_; }
-  // Only the last has its arguments.
+  // Only the last has its arguments, and those that were to keep them.
   [[nodiscard]] std::optional<Call> at(uint64_t ordinal) const;
 
  private:
@@ -32,6 +32,7 @@ class LatestCalls {
     int64_t time_ns;
     Where where;
     uint64_t ordinal;
+    Values arguments;
   };
 
   uint64_t end_ = 0;

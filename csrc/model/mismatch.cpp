@@ -62,7 +62,7 @@ std::optional<Mismatch> find_different_sizes(const Group& group, const Job& job)
   if (!ordinal) return std::nullopt;
   Mismatch mismatch{&group, *ordinal, {}, is_numbered_alike(group), /*is_of_sizes=*/true};
   for (const auto& [rank, member] : group.members) {
-    // Only a rank's last call still has its own sizes.
+    // The first rank's call may stand for others like it, so its sizes are left out.
     add_to_side(mismatch, rank,
                 member.collectives.at(*ordinal).value_or(group.first_call(*ordinal)->head()));
     mismatch.certain |= is_in_trouble(job.ranks.at(rank));

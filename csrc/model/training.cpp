@@ -263,7 +263,7 @@ std::shared_ptr<Parameter> Training::shard_named(Symbol name) const {
 void Training::note_gradient(const TrainingEvent& event) {
   // The gradient of what FSDP has gathered is on its way to the shard.
   const std::shared_ptr<Parameter> shard =
-      event.has(TrainingEvent::kIsShard) ? nullptr : shard_named(event.name);
+      event.has(TrainingEvent::kIsDTensor) ? nullptr : shard_named(event.name);
   const std::shared_ptr<Parameter> parameter = shard ? shard : meet(event.tensor, event.name);
   const bool is_new = shard ? shard->gradient.storage == 0 : place_gradient(parameter, event);
   if (const stats::Summary* stats = shard ? stats_of(event.gradient) : nullptr)
@@ -285,7 +285,7 @@ void Training::add(const TrainingEvent& event) {
     if (event.tensor.storage == 0 || !has_room_for_a_parameter(held_.size())) return;
     const std::shared_ptr<Parameter> parameter = meet(event.tensor, event.name);
     parameter->optimizer = event.updater;
-    if (event.has(TrainingEvent::kIsShard) && !event.name.empty())
+    if (event.has(TrainingEvent::kIsDTensor) && !event.name.empty())
       shards_[event.name.id()] = parameter;
     longest_training_ = std::max(longest_training_, ++parameter->steps_held);
     if (event.has(TrainingEvent::kHasGradient)) {

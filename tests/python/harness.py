@@ -173,6 +173,20 @@ def findings(*arguments):
     return found
 
 
+def assert_verdict(found, rule, verdict):
+    """A verdict is None, or "certain" or "hint" and then some words of the report."""
+    kind, _, words = (verdict or "").partition(" ")
+    reports = "\n".join(one["report"] for one in found)
+    expected = [(rule, kind == "certain")] if verdict else []
+    assert [(one["rule"], one["certain"]) for one in found] == expected, reports
+    assert words in reports, reports
+
+
+def cases(table):
+    """Parametrises a test with a table from names to programs and their verdicts."""
+    return pytest.mark.parametrize(("program", "verdict"), table.values(), ids=table)
+
+
 def eventually(holds, look=lambda: findings(".")):
     """What `look` returns, as soon as `holds` is true of it."""
     deadline = time.monotonic() + 60

@@ -110,6 +110,9 @@ class Nan final : public Rule {
   void backward_began(const model::BackwardPass& pass) { search_.begin_backward(pass); }
 
   void finish() {
+    // A harm may be traced to a result that seems unused, because a worker took it.
+    search_.decide_pending();
+    publish_new_harms();
     search_.finish();
     publish_new_harms();
   }

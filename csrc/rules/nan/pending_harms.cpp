@@ -18,7 +18,8 @@ bool was_tested(const PendingHarm& pending) {
 }
 
 bool was_dropped(const PendingHarm& pending) {
-  return pending.may_be_dropped && !pending.harm.reaches_loss && origin_of(pending).was_dropped;
+  return pending.may_be_dropped && !pending.harm.reaches_loss &&
+         (origin_of(pending).was_dropped || (pending.returned && pending.returned->was_dropped));
 }
 
 bool is_only_differentiated(const Harm& harm) {
@@ -65,6 +66,25 @@ void PendingHarms::note_comparison(uint64_t compared) {
   for (PendingHarm& pending : pending_) {
     if (is_only_differentiated(pending.harm) && compared >= origin_of(pending).serial)
       pending.tested_through = compared;
+  }
+}
+
+void PendingHarms::note_return(const std::shared_ptr<const Origin>& origin) {
+  for (PendingHarm& pending : pending_) {
+    const Call& read = pending.harm.at;
+    if (read.op->has(Fact::EndsConversion) &&
+        read.where.site->file == origin->call.where.site->file && !was_dropped(pending))
+      pending.returned = origin;
+  }
+}
+
+void PendingHarms::note_other_path() {
+  for (PendingHarm& pending : pending_) pending.awaits_update = false;
+}
+
+void PendingHarms::note_update() {
+  for (PendingHarm& pending : pending_) {
+    if (pending.awaits_update && !is_only_differentiated(pending.harm)) pending.tested_through = 0;
   }
 }
 

@@ -13,7 +13,9 @@ struct PendingHarm {
   bool is_trial = false;        // see Run::is_in_trial()
   bool may_be_dropped = true;   // whether Origin::was_dropped explains it
   uint64_t tested_through = 0;  // for a loss, the newest origin when it was last tested
-  int64_t calls_left = 20'000;  // for a program whose step never ends
+  bool awaits_update = true;    // the program has not yet discarded or checked its gradients
+  std::shared_ptr<const Origin> returned{};  // for a read, what has since come in from numpy
+  int64_t calls_left = 20'000;               // for a program whose step never ends
 };
 
 // Holds harms until the end of their step, by which time the program may have shown that it
@@ -33,6 +35,12 @@ class PendingHarms {
   void note_test(uint64_t tested, uint64_t newest);
   // It has compared such a number with another, which is how a sampler rejects a proposal.
   void note_comparison(uint64_t compared);
+  // Data with NaN or Inf has come in, which may be what the program has just read.
+  void note_return(const std::shared_ptr<const Origin>& origin);
+  // It has tested or cleared the gradients, or has begun another backward pass.
+  void note_other_path();
+  // Its optimizer has changed a parameter.
+  void note_update();
   // Values from this origin have done lasting harm, so those that led to it are reported now.
   void confirm(const Origin& origin);
   // A test is no sign of a correct program if it was followed by an error.

@@ -49,34 +49,45 @@ void note_drops(const Call& call, const TaintTracker& tracker) {
 
 }  // namespace
 
-uint64_t Responses::add(const Call& call, const TaintTracker& tracker) {
-  if (model::is_backward(call) || call.where.label.text() == kPrintingLabel) return 0;
+void Responses::add(const Call& call, const TaintTracker& tracker) {
+  if (model::is_backward(call) || call.where.label.text() == kPrintingLabel) return;
   if (tracker.has_unintended_origin()) note_drops(call, tracker);
-  const TensorInfo* input = model::tensor_in(call.arguments, 0);
-  if (input == nullptr) return 0;
+  const auto* first = std::ranges::find_if(call.arguments, model::has_storage);
+  if (first == call.arguments.end()) return;
+  const TensorInfo& input = first->tensor;
   const TensorInfo* result = model::tensor_in(call.results, 0);
   is_after_backward_ &= std::exchange(step_, call.where.step) == call.where.step &&
                         (result == nullptr || !result->in_graph || call.where.site->module.empty());
 
   if (model::hands_values_to_program(call)) {
-    last_read_ = input->storage;
+    last_read_ = input.storage;
     const bool matters =
-        is_after_backward_ || (input->stats.summary && !input->stats.summary->all_finite());
-    if (!matters || !is_tested_in_source(*call.where.site)) return 0;
+        is_after_backward_ || (input.stats.summary && !input.stats.summary->all_finite());
+    if (matters && is_tested_in_source(*call.where.site)) note_test(input, tracker);
   } else if (call.depth == 0 && is_test(call)) {
-    tests_after_reading_ |= input->storage == last_read_;
-  } else {
-    return 0;
+    tests_after_reading_ |= input.storage == last_read_;
+    note_test(input, tracker);
+  } else if (call.op->has(Fact::Orders) && input.elements() == 1) {
+    if (const Taint taint = TaintTracker::best(tracker.taints_of(input)))
+      pending_.note_comparison(taint->origin->serial);
+  } else if (input.written && call.op->has(Fact::MakesZeros) &&
+             input.role.text() == kGradientRole) {
+    pending_.note_other_path();
+  } else if (input.written && call.where.phase == Phase::Optimizer && input.is_parameter()) {
+    pending_.note_update();
   }
+}
+
+void Responses::note_test(const TensorInfo& tensor, const TaintTracker& tracker) {
   tests_after_backward_ |= is_after_backward_;
-  uint64_t newest = 0;
-  for (const Taint& taint : tracker.taints_of(*input)) {
+  for (const Taint& taint : tracker.taints_of(tensor)) {
     for_each_share(taint, [&](const Taint& share) {
       share->origin->was_tested = true;
-      newest = std::max(newest, share->origin->serial);
+      pending_.note_test(share->origin->serial, tracker.newest_origin());
+      if (share->passed_backward || model::is_backward(share->origin->call))
+        pending_.note_other_path();
     });
   }
-  return newest;
 }
 
 bool Responses::is_tested_in_source(const Site& site) {

@@ -2,26 +2,33 @@
 
 #include <unordered_map>
 
-#include "rules/nan/taint_tracker.h"
+#include "rules/nan/pending_harms.h"
 
 namespace simple_trace::rules::nan {
 
-// Finds the signs that a program expects a NaN or Inf, and notes them on the value's origin.
+// Finds the signs that a program expects a NaN or Inf, and notes them on the value's origin and on
+// the harms that are pending.
 class Responses {
  public:
+  explicit Responses(PendingHarms& pending) : pending_(pending) {}
+
   // Give it each of the program's calls that has returned, before its results get their taints.
-  // Returns the newest origin whose values the call has tested, or 0.
-  uint64_t add(const Call& call, const TaintTracker& tracker);
-  void backward_began() { is_after_backward_ = true; }
+  void add(const Call& call, const TaintTracker& tracker);
+  void backward_began() {
+    is_after_backward_ = true;
+    pending_.note_other_path();
+  }
 
   // What the program has done so far, even to finite values, shows whether a test may follow.
   [[nodiscard]] bool tests_after_reading() const { return tests_after_reading_; }
   [[nodiscard]] bool tests_after_backward() const { return tests_after_backward_; }
 
  private:
+  void note_test(const TensorInfo& tensor, const TaintTracker& tracker);
   // As with math.isnan(loss.item()), which runs no op of its own.
   bool is_tested_in_source(const Site& site);
 
+  PendingHarms& pending_;
   uint64_t last_read_ = 0;  // a storage
   int64_t step_ = 0;
   bool is_after_backward_ = false;  // and before the next step or forward pass

@@ -49,8 +49,8 @@ Taint unintended(TaintTracker::Taints taints) {
   return TaintTracker::best(taints);
 }
 
-bool has_finite_values(const TensorInfo& tensor) {
-  return tensor.stats.summary && !std::isnan(tensor.stats.summary->min);
+bool has_finite_values(const std::optional<stats::Summary>& summary) {
+  return summary && !std::isnan(summary->min);
 }
 
 // What the values' path alone says, if the program reads them in this call.
@@ -99,6 +99,7 @@ void NanSearch::note_origin(const std::shared_ptr<Origin>& made) {
   if (setup_.reports_every_nan && origin.kind != Origin::Kind::Deliberate &&
       !origin.is_past_last_offset)
     new_origins_.push_back(std::make_shared<TaintPath>(TaintPath{made}));
+  if (origin.call.op->is(Op::kBringsData)) pending_.note_return(made);
   origin.is_ignored = setup_.ignored->covers("nan", origin.call.where);
   if (on_origin && !origin.is_ignored) on_origin(made);
   // Past the limit, an origin is still reported if it does harm.
@@ -153,8 +154,7 @@ void NanSearch::end(const Call& given, model::Owner owner) {
   if (!call.raised) {
     if (call.op->is(Op::kExamines) && !call.arguments.empty())
       tracker_.read(context, call.arguments[0].tensor);
-    if (const uint64_t tested = responses_.add(call, tracker_))
-      pending_.note_test(tested, tracker_.newest_origin());
+    responses_.add(call, tracker_);
     if (call.op->is(Op::kExamines)) judge_reading(call);
   }
   unused_results_.note_inputs(call, tracker_);
@@ -202,7 +202,7 @@ void NanSearch::hint_at_unused_results() {
   for (Harm& hint : std::exchange(unused_results_.ended, {})) {
     // A server's step may never end.
     const bool trains = hint.at.where.counting == Counting::Updates;
-    pending_.add({.harm = std::move(hint), .waits = trains});
+    pending_.add({.harm = std::move(hint), .waits = trains, .may_be_dropped = false});
   }
 }
 
@@ -273,11 +273,13 @@ void NanSearch::judge_reading(const Call& call) {
   const Doubt doubt = is_read ? doubt_about_reading(*taint, call) : Doubt::None;
   // numpy() is how a program fills new memory from a file.
   if (doubt == Doubt::Unwritten && tracker_.is_untouched(*input)) return;
-  const bool is_limit = taint->origin->is_exact && !taint->changed_kind;
-  const bool may_be_dropped =
-      taint->origin->kind != Origin::Kind::Deliberate && (has_finite_values(*input) || is_limit);
+  const Origin& origin = *taint->origin;
+  const bool is_partial = has_finite_values(input->stats.summary) ||
+                          has_finite_values(tracker_.summary_of_storage(*input));
+  const bool may_be_dropped = origin.kind != Origin::Kind::Deliberate &&
+                              (is_partial || (origin.is_exact && !taint->changed_kind));
   const bool waits = doubt != Doubt::None || responses_.tests_after_reading() ||
-                     (setup_.raises ? is_limit && has_finite_values(*input) : may_be_dropped);
+                     (setup_.raises ? is_partial && origin.is_exact : may_be_dropped);
   pending_.add({.harm = {taint, is_read ? "is read by the program" : "decides an order or a choice",
                          call, is_read, doubt},
                 .waits = waits,
@@ -291,7 +293,6 @@ void NanSearch::judge_threshold(const Call& call) {
       call.op->is(Op::kView | Op::kDelegates | Op::kAllocation | Op::kExamines | Op::kCollective) ||
       model::is_floating_point(*result) || call.where.label.text() == kPrintingLabel)
     return;
-  const bool casts = call.op->has(Fact::Copies);
   for (const Value& argument : call.arguments) {
     const TensorInfo& input = argument.tensor;
     if (!model::is_input_with_storage(call, argument) || !model::is_floating_point(input)) continue;
@@ -299,15 +300,14 @@ void NanSearch::judge_threshold(const Call& call) {
     const auto whole = tracker_.summary_of_storage(input);
     if (!input.fills_storage && !input.stats.summary && !(whole && std::isnan(whole->min)))
       continue;
-    const TaintTracker::Taints taints = tracker_.taints_of(input);
-    if (call.op->has(Fact::Orders) && result->elements() == 1 && unintended(taints))
-      pending_.note_comparison(unintended(taints)->origin->serial);
-    const Taint taint = casts ? unintended(taints) : unintended({taints[kNan]});
-    if (!taint || taint->origin->was_tested || taint->origin->kind == Origin::Kind::Uninitialised)
+    const Taint taint = unintended({tracker_.taints_of(input)[kNan]});
+    if (!taint || taint->origin->was_tested || taint->origin->has_reached_loss ||
+        taint->origin->kind == Origin::Kind::Uninitialised)
       continue;
     return pending_.add({.harm = {.path = taint,
-                                  .what = casts ? fmt::format("is cast to {}", result->dtype.text())
-                                                : "decides a comparison or a count",
+                                  .what = call.op->has(Fact::Copies)
+                                              ? fmt::format("is cast to {}", result->dtype.text())
+                                              : "decides a comparison or a count",
                                   .at = call,
                                   .doubt = Doubt::Threshold},
                          .is_trial = run_.is_in_trial()});
@@ -354,19 +354,18 @@ void NanSearch::judge_writing(const Call& call, std::span<const size_t> turned_n
     if (!harm.path || (was_reported(*harm.path->origin) && diverged_at_ != 0)) continue;
     harm.at = call;
     harm.parameter = result.tensor.parameter;
-    const bool sets = call.op->has(Fact::CopiesInto) || call.op->has(Fact::Logarithm);
-    note_new_weights(std::move(harm), sets && !taints[kNan]);
+    note_new_weights(std::move(harm), taints[kNan] != nullptr);
   }
 }
 
-void NanSearch::note_new_weights(Harm harm, bool may_be_limit) {
+void NanSearch::note_new_weights(Harm harm, bool has_nan) {
   const Origin& origin = *harm.path->origin;
   const bool is_trained = harm.path->passed_backward || origin.call.where.phase != Phase::Forward;
   // A model may be copied, moved or cast before its weights are loaded.
-  if (!is_trained && origin.kind == Origin::Kind::Uninitialised &&
-      harm.at.op->has(Fact::CopiesInto, Fact::ReplacesData))
-    return;
-  if (!is_trained && may_be_limit && origin.is_exact) harm.doubt = Doubt::Limit;
+  const bool sets = harm.at.op->has(Fact::CopiesInto, Fact::ReplacesData);
+  if (!is_trained && sets && origin.kind == Origin::Kind::Uninitialised) return;
+  const bool may_be_meant = sets || harm.at.op->has(Fact::Logarithm) || origin.was_dropped;
+  if (!is_trained && !has_nan && origin.is_exact && may_be_meant) harm.doubt = Doubt::Limit;
   harm.is_certain() ? note_plain_harm(std::move(harm)) : pending_.add({std::move(harm)});
 }
 
@@ -404,7 +403,7 @@ void NanSearch::judge_new_data(const Call& call) {
                         .what = "reaches a parameter",
                         .at = call,
                         .parameter = arguments[0].tensor.parameter},
-                       !taints[kNan]);
+                       taints[kNan] != nullptr);
   }
 }
 
@@ -415,7 +414,7 @@ bool NanSearch::claim_hint(const Origin& origin) {
 void NanSearch::finish() {
   unused_results_.end_all();
   hint_at_unused_results();
-  pending_.decide_all(run_.has_failed());
+  decide_pending();
   if (const auto& hint = scaler_.still_skipping()) note_harm(*hint);
   if (tracker_.has_forgotten_taints())
     run_.coverage.lose(table_was_full(TaintTracker::kMostTainted, "tensors with NaN or Inf"));

@@ -42,7 +42,9 @@ class NanSearch {
   void begin(const Call& given, model::Owner owner);
   void end(const Call& given, model::Owner owner);
   void begin_backward(const model::BackwardPass& pass);
-  // Decides all that is still open.
+  // Decides the harms that were waiting for the program's response.
+  void decide_pending() { pending_.decide_all(run_.has_failed()); }
+  // The same, with the results that no op has used.
   void finish();
 
   // Lets the lines that have been reported be reported again: for values that they make from now
@@ -75,8 +77,7 @@ class NanSearch {
   // The positions of the results that are weights, and are getting their first NaN.
   [[nodiscard]] std::vector<size_t> weights_turning_nan(const Call& call) const;
   void judge_writing(const Call& call, std::span<const size_t> turned_nan);
-  // `may_be_limit` says that they have no NaN, and were not computed from the old weights.
-  void note_new_weights(Harm harm, bool may_be_limit);
+  void note_new_weights(Harm harm, bool has_nan);
   void judge_optimizer_state(const Call& call, const TensorInfo& result);
   void judge_new_data(const Call& call);
   void note_worker_output(const Call& call, const TensorInfo& tensor);
@@ -96,9 +97,9 @@ class NanSearch {
   std::vector<Taint> new_origins_;  // with Setup::reports_every_nan
   UnusedResults unused_results_;
   TaintTracker tracker_;
-  Responses responses_;
   LossScaler scaler_;
   PendingHarms pending_{scaler_, [this](Harm harm) { note_harm(std::move(harm)); }};
+  Responses responses_{pending_};
   Call followed_copy_;
   std::map<SiteKey, OriginSite> origin_sites_;
   std::map<CollectiveId, Taint> sent_;

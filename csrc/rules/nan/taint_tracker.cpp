@@ -661,9 +661,9 @@ Taint TaintTracker::fresh(const Context& context, size_t position, const Taint& 
   Cause cause = find_cause(*call.op, inputs, result, inf_came_in, first_maker);
   has_unread_sparse &= !cause.deliberate;
   if (has_unread_sparse) cause = {};
-  // Uninitialised memory is often finite but huge, so it is the likely cause of an overflow.
+  // Uninitialised memory is often finite but huge, and then it is the likely cause.
   if (const CallPosition garbage = garbage_in(call, position);
-      cause.overflow && garbage.op != nullptr)
+      !cause.deliberate && garbage.op != nullptr)
     return allocation(garbage, call, result);
   // A model may compute its own accuracy, which is a ratio of counts.
   const bool divides_counts = std::ranges::none_of(

@@ -121,6 +121,7 @@ class NotUpdated final : public Rule {
   void gradient_arrived(model::Parameter& parameter, const TrainingEvent& seen, bool accumulated) {
     if (seen.has(TrainingEvent::kIsBuffer) && parameter.optimizer == 0) return;
     State& state = states_[parameter];
+    state.is_dtensor = seen.has(TrainingEvent::kIsDTensor);
     if (parameter.gradients == 1)
       std::tie(state.writes, state.changes) = std::pair(parameter.writes, parameter.changes);
     // What happens after the last gradient, such as loading the best checkpoint, is no training.
@@ -182,6 +183,7 @@ class NotUpdated final : public Rule {
         state.longest_skip = std::max(state.longest_skip, std::exchange(state.steps_skipped, 0));
       state.step = step.at;
       state.is_trainable = held.seen.has(TrainingEvent::kTrainable);
+      state.is_held_as_plain = state.is_dtensor && !held.seen.has(TrainingEvent::kIsDTensor);
       state.is_half = held.seen.has(TrainingEvent::kIsHalf);
       state.rate_rises |= held.seen.rate > std::exchange(state.rate, held.seen.rate);
       if (!std::exchange(state.awaits_step, false) || has_overflowed_) continue;
@@ -229,6 +231,8 @@ class NotUpdated final : public Rule {
     bool awaits_step = false;
     bool is_trainable = false;
     bool is_half = false;  // then update_lost explains a standstill
+    bool is_dtensor = false;
+    bool is_held_as_plain = false;  // a DTensor may share the memory of what it has replaced
     bool was_zeroed = false;
     bool rate_rises = false;
     bool is_reported = false;
@@ -269,12 +273,13 @@ class NotUpdated final : public Rule {
 
   // One that has been replaced belongs to no module any more, or to an old copy of the model.
   static bool holds_old_copy(const Optimizer& optimizer, const model::Parameter& parameter,
-                             bool was_trained) {
+                             const State& state, bool was_trained) {
     return !parameter.name.empty() &&
            std::ranges::any_of(optimizer.idle, [&](const model::Parameter* old) {
              return (old->steps_at_gradient >= 0) == was_trained &&
                     (old->name.empty() || old->name == parameter.name) &&
                     (old->span.elements == parameter.span.elements ||
+                     (state.is_dtensor && old->span.elements > parameter.span.elements) ||
                      (optimizer.models.contains(root_of(parameter.name)) &&
                       !is_unregistered(parameter.name)));
            });
@@ -286,6 +291,7 @@ class NotUpdated final : public Rule {
     const bool has_changed = state.has_changed;
     if (parameter.optimizer != 0) {
       const Optimizer& optimizer = optimizers.at(parameter.optimizer);
+      if (state.is_held_as_plain && state.cleared >= kTimesToReport) return Cause::OldCopy;
       // Weight decay moves a parameter even if its gradient has been set to zero.
       if (state.served == 0 && state.cleared >= kTimesToReport &&
           (!has_changed || state.was_zeroed))
@@ -305,7 +311,7 @@ class NotUpdated final : public Rule {
     if (state.passes < kTimesToReport || has_changed || state.was_written) return std::nullopt;
     for (const bool was_trained : {false, true}) {
       if (std::ranges::any_of(optimizers, [&](const auto& entry) {
-            return holds_old_copy(entry.second, parameter, was_trained);
+            return holds_old_copy(entry.second, parameter, state, was_trained);
           }))
         return was_trained ? Cause::TrainedOldCopy : Cause::OldCopy;
     }

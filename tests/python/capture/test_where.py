@@ -73,7 +73,7 @@ def test_forward_and_backward_ops_carry_the_forward_place(recorded):
         ("backward", f"Net.h.{i}", *place, "SinBackward0", "träning") for i in (1, 0)
     ]
     assert fields(calls, "aten::addmm", "module") == [("Net.h.0.fc",), ("Net.h.1.fc",)]
-    assert fields(calls, "aten::tanh", "module") == [("Net.Tanh",)]
+    assert fields(calls, "aten::tanh", "module") == [("Net",)]
 
 
 def test_backward_on_another_thread_and_through_a_custom_function(recorded):

@@ -14,21 +14,6 @@ from torch.utils.checkpoint import checkpoint
 INF = float("inf")
 
 
-@pytest.fixture
-def checked(capfd):
-    """Runs `program` under `check`. Returns the recording's findings, which it must also print."""
-
-    def run(program, name="run.trace", **options):
-        with st.simple_trace(check=True, output=name, **options):
-            program()
-        live = re.findall(r"^simple-trace: (?:Hint: )?(.*)", capfd.readouterr().err, re.MULTILINE)
-        found = findings(name)
-        assert sorted(live) == sorted(one["message"] for one in found)
-        return found
-
-    return run
-
-
 def origins(found):
     return [(one["at"]["op"].split(".")[0].removeprefix("aten::"), one["certain"]) for one in found]
 
@@ -163,6 +148,12 @@ class Ratio(nn.Module):
         return x / x
 
 
+class Normalising(nn.Linear):
+    def forward(self, x):
+        features = super().forward(x) * 0
+        return features / features.norm()
+
+
 def undefined():
     return torch.zeros(2) / torch.zeros(2)
 
@@ -173,7 +164,9 @@ def undefined():
     [
         (lambda: undefined().mul(100).numpy(), [("div", False)]),
         (lambda: [print(torch.ones(0).mean()) for _ in range(3)], [("mean", False)]),
-        (lambda: Ratio()(torch.zeros(2)).tolist(), [("div", True)]),
+        (lambda: Ratio()(torch.zeros(2)).tolist(), [("div", False)]),
+        (lambda: Normalising(2, 2)(torch.zeros(2)).tolist(), [("div", True)]),
+        (lambda: nn.Sequential(Ratio(), nn.Linear(2, 1))(torch.zeros(2)).item(), [("div", True)]),
         (lambda: torch.ones(2).div(0).tolist(), [("div", True)]),
         (lambda: undefined().argmax(), [("div", True)]),
         (lambda: nn.Linear(2, 1)(undefined()).item(), [("div", True)]),

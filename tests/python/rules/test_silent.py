@@ -11,7 +11,7 @@ import pytest
 import torch
 import torch_simple_trace as st
 from dumps import dumps, load
-from harness import PROGRAMS, ROOT, command, findings, line_of, torchrun
+from harness import PROGRAMS, ROOT, assert_verdict, cases, command, findings, line_of, torchrun
 from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
@@ -44,35 +44,6 @@ def train(model, optimizer=None, loss=loss_of, steps=14, clear=None):
 
 def forget():
     pass
-
-
-@pytest.fixture
-def checked(capfd):
-    """Runs `program` under `check`. Returns the recording's findings, which it must also print."""
-
-    def run(program, **options):
-        torch.manual_seed(0)
-        with st.simple_trace(check=True, output="run.trace", **options):
-            program()
-        live = re.findall(r"^simple-trace: (.*)", capfd.readouterr().err, re.MULTILINE)
-        found = findings("run.trace")
-        assert sorted(live) == sorted(one["report"].splitlines()[0] for one in found)
-        return found
-
-    return run
-
-
-def assert_verdict(found, rule, verdict):
-    """A verdict is None, or "certain" or "hint" and then some words of the report."""
-    kind, _, words = (verdict or "").partition(" ")
-    assert [(one["rule"], one["certain"]) for one in found] == (
-        [(rule, kind == "certain")] if verdict else []
-    )
-    assert not verdict or words in found[0]["report"]
-
-
-def cases(table):
-    return pytest.mark.parametrize(("program", "verdict"), table.values(), ids=table)
 
 
 class ForgetsItsGradient(torch.autograd.Function):
@@ -128,6 +99,14 @@ def only_logged():
     train(model, loss=loss)
 
 
+def warming_up_actor():
+    def loss(model):
+        actions = model.body(torch.randn(16, 4)).detach().numpy()
+        return model.head(torch.from_numpy(actions)).square().mean()
+
+    train(Net(), loss=loss)
+
+
 def reentrant(body, x):
     return checkpoint(body, x, use_reentrant=True)
 
@@ -153,6 +132,11 @@ def reentrant(body, x):
         "detach": (cut_by(lambda body, x: body(x).detach()), "hint detach()"),
         "data": (cut_by(lambda body, x: body(x).data), "hint .data"),
         "threshold": (cut_by(lambda body, x: (body(x) > 0).float()), "hint no derivative"),
+        "indices": (
+            cut_by(lambda body, x: x.repeat(1, 2).gather(1, body(x).sort(1)[1])),
+            "hint no derivative",
+        ),
+        "actor": (warming_up_actor, "hint numpy"),
         "rounded": (cut_by(lambda body, x: body(x).round()), "hint other than 0"),
         "rounded, with decay": (
             lambda: train(
@@ -272,6 +256,76 @@ def with_a_copy_for_each_task():
         optimizer.zero_grad()
 
 
+def frozen_head():
+    model = Net()
+    model.head.requires_grad_(False)
+    optimizers = [torch.optim.SGD(part.parameters(), 0.05) for part in (model.body, model.head)]
+    train(model, optimizers[0], clear=lambda: (optimizers[1].step(), model.zero_grad()))
+
+
+class Tiring(torch.optim.SGD):
+    """Updates only at the steps for which `is_due` is true."""
+
+    def __init__(self, model, is_due):
+        super().__init__(model.parameters(), 0.05)
+        self.is_due = map(is_due, range(100))
+
+    @torch.no_grad()
+    def step(self):
+        for parameter in self.param_groups[0]["params"] if next(self.is_due) else []:
+            parameter -= 0.05 * parameter.grad
+
+
+def tiring(is_due, steps=30):
+    train(model := Net(), Tiring(model, is_due), steps=steps)
+
+
+def scaled_by(attach):
+    model = Net(lambda body, x: body(x) * model.scale.requires_grad_())
+    attach(model, "scale", torch.ones(1))
+    train(model)
+
+
+def fit_by_lbfgs(steps, **options):
+    model = nn.Sequential(nn.Linear(1, 256), nn.Tanh(), nn.Linear(256, 1))
+    optimizer = torch.optim.LBFGS(model.parameters(), **options)
+    x = torch.linspace(-1, 1, 32)[:, None]
+
+    def closure():
+        optimizer.zero_grad()
+        loss = (model(x) - 5 * (6 * x).sin()).pow(4).mean()
+        loss.backward()
+        return loss
+
+    for _ in range(steps):
+        optimizer.step(closure)
+
+
+def converged():
+    model = nn.Linear(4, 3)
+    optimizer, x = torch.optim.LBFGS(model.parameters()), torch.randn(16, 4)
+
+    def closure():
+        optimizer.zero_grad()
+        (loss := (model(x) - x[:, :3]).square().mean()).backward()
+        return loss
+
+    for _ in range(20):
+        optimizer.step(closure)
+
+
+def in_a_list():
+    layers = [nn.Linear(8, 8)]
+    train(Net(lambda body, x: layers[0](body(x))))
+
+
+def with_a_capital():
+    model = Net(lambda body, x: model.Norm(body(x)))
+    optimizer = torch.optim.SGD(model.parameters(), 0.05)
+    model.Norm = nn.LayerNorm(8)
+    train(model, optimizer)
+
+
 def input_alone():
     model, image = Net(), torch.ones(1, 4, requires_grad=True)
     train(model, torch.optim.SGD([image], 0.05), lambda model: model(image).square().sum())
@@ -309,6 +363,14 @@ def input_alone():
             None,
         ),
         "no step": (never_stepped, "hint step()"),
+        "plain list": (in_a_list, "hint Net.<Linear>.weight and 1 more parameter do not learn, because the module is not"),
+        "capital": (with_a_capital, "hint hold only other parameters"),
+        "only frozen": (frozen_head, "hint Net.head.weight and 1 more"),
+        "gives up": (lambda: tiring(lambda step: step < 4), "hint 26 passes"),
+        "every twelfth": (lambda: tiring(lambda step: step % 12 == 11, 35), None),
+        "converged": (converged, None),
+        "buffer": (lambda: scaled_by(Net.register_buffer), None),
+        "plain attribute": (lambda: scaled_by(setattr), "hint no module's parameter"),
         "input alone": (input_alone, None),
         "made anew": (cut_by(lambda body, x: nn.Linear(8, 8)(body(x))), "hint nn.Linear(8, 8)"),
         "assigned anew": (lambda: train(Remaking()), "hint Remaking.last.weight"),
@@ -513,6 +575,19 @@ def vector():
             lambda: functional.mse_loss(column(), column() + vector()),
             "hint aten::add",
         ),
+        "mask": (lambda: column().masked_select(vector() < 9).mean(), "hint 36 pairs instead of 6"),
+        "filled": (lambda: column().masked_fill(vector() < 0, 0).sum(), "hint masked_fill"),
+        "then masked": (lambda: (column() - vector())[torch.arange(6) < 4].mean(), "hint 36 pairs"),
+        "indices": (
+            lambda: torch.randn(6, 50)[torch.arange(6), column().abs().long()].mean(),
+            "hint aten::index",
+        ),
+        "indices, spelt out": (
+            lambda: torch.randn(6, 6)[torch.arange(6)[:, None], torch.arange(6)].mean(),
+            None,
+        ),
+        "diagonal": (lambda: (column() - vector())[torch.arange(6), torch.arange(6)].mean(), None),
+        "masked pairs": (lambda: (column() - vector())[torch.eye(6) == 0].mean(), None),
         "one sample": (lambda: functional.mse_loss(torch.ones(1, 1), torch.ones(1)), None),
         "spelt out": (lambda: (vector()[:, None] - vector()).abs().mean(), None),
         "with itself": (lambda: ((x := column()) - x.view(6)).abs().mean(), None),
@@ -619,6 +694,7 @@ def with_a_growing_scale():
             None,
         ),
         "rare term": (with_a_rare_term, None),
+        "line search": (lambda: fit_by_lbfgs(8, max_iter=10, line_search_fn="strong_wolfe"), None),
         "loss scale": (with_a_growing_scale, None),
     }
 )
@@ -646,6 +722,15 @@ def for_an_epoch(kept, tensor):
     kept[:] = [*kept, tensor] if len(kept) < 12 else [tensor]
 
 
+def with_varying_batches(keeps_every):
+    model, kept = Net(), []
+    optimizer = torch.optim.SGD(model.parameters(), 0.05)
+    for step in range(90):
+        batch = torch.ones(int(torch.randint(100, 2000, ())), 4)
+        train(model, optimizer, steps=1)
+        kept += [batch] * (step % keeps_every == 0)
+
+
 def joined(kept, tensor):
     kept[:] = [torch.cat([*kept, tensor])]
 
@@ -654,6 +739,9 @@ def joined(kept, tensor):
     {
         "list": (lambda: keeping(list.append), "hint 4.0 KB with each step"),
         "joined": (lambda: keeping(joined), "hint torch.cat"),
+        "varying batches": (lambda: with_varying_batches(3), "hint torch.randint"),
+        "varying, not kept": (lambda: with_varying_batches(1000), None),
+        "history": (lambda: fit_by_lbfgs(30, max_iter=1, lr=1e-3), None),
         "numbers": (lambda: keeping(lambda kept, tensor: kept.append(tensor.sum())), None),
         "each epoch": (lambda: keeping(for_an_epoch, 24), None),
         "full": (lambda: keeping(lambda kept, one: len(kept) < 20 and kept.append(one), 24), None),

@@ -98,15 +98,11 @@ def test_a_nan_is_followed_through_a_small_write_and_later_healthy_ones(origins,
     assert origins(program) == [(line("the bad values"), True)]
 
 
-def test_a_nan_from_a_sparse_tensor_is_seen_in_the_write_and_not_called_an_overflow():
+def test_a_nan_from_a_sparse_tensor_is_followed_through_the_write():
     with st.simple_trace(nan=True, output="run.trace"):
         WRITES["sparse"](torch.zeros(1024, 128), torch.full((2, 128), -1.0).log())[3].sum().item()
     [found] = findings("run.trace")
-    assert (found["at"]["op"], found["certain"], found["cause"]) == (
-        "aten::add_.Tensor",
-        True,
-        None,
-    )
+    assert (found["at"]["op"], found["certain"]) == ("aten::log", True)
 
 
 def test_a_sum_that_overflows_in_place_is_the_origin(origins):

@@ -23,6 +23,7 @@ from typing import Any
 HERE = Path(__file__).resolve().parent
 ENVIRONMENT = HERE.parents[2] / "build" / f"corpus-{Path(sys.prefix).name}"
 PYTHON = ENVIRONMENT / "bin" / "python"
+COMMAND = Path(sys.prefix) / "bin" / "simple-trace"
 
 
 @dataclass
@@ -80,7 +81,7 @@ def score(driver: Driver, folder: Path) -> Score:
         traced = results_of(driver, folder / "traced", "check,output=recording/run.trace")
     except subprocess.CalledProcessError as error:
         return Score(failures=[f"the driver failed:\n{error.stderr[-3000:]}"])
-    command = ["simple-trace", "check", "--json", str(folder / "traced" / "recording")]
+    command = [str(COMMAND), "check", "--json", str(folder / "traced" / "recording")]
     verdict = json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)
 
     result = Score(changed_results=sorted({key for key, _ in untraced.items() ^ traced.items()}))

@@ -25,6 +25,8 @@ def main() -> None:
     np.random.seed(0)
     torch.manual_seed(0)
     torch.set_num_threads(1)
+    # Several libraries still decorate functions with this, which torch has removed.
+    vars(torch.jit).setdefault("script", lambda function: function)
     results = runpy.run_path(sys.argv[1])["run"]()
     with st.no_trace():
         leaves = tree_leaves_with_path({"results": results, "generator": torch.get_rng_state()})

@@ -42,6 +42,7 @@ TrainingEvent training_event_of(TrainingEvent::Kind kind, ThreadState& thread,
   event.set(TrainingEvent::kTrainable, parameter.requires_grad());
   event.set(TrainingEvent::kIsHalf, has_16_bits(local));
   event.set(TrainingEvent::kIsBuffer, name != nullptr && name->is_buffer);
+  event.set(TrainingEvent::kIsDTensor, !local.is_same(parameter));
   event.set(TrainingEvent::kIsShard,
             !local.is_same(parameter) && local.numel() != parameter.numel());
   return event;

@@ -1,11 +1,6 @@
 """Probabilistic programming: BoTorch's loop of fitting a GP and optimising an acquisition."""
 
-# ruff: noqa: E402
 import torch
-
-# GPyTorch imports Pyro if it is installed, and that needs the removed torch.jit.script.
-vars(torch.jit).setdefault("script", lambda function: function)
-
 from botorch.acquisition import LogExpectedImprovement, qLogNoisyExpectedImprovement
 from botorch.fit import fit_gpytorch_mll
 from botorch.models import SingleTaskGP

@@ -1,4 +1,4 @@
-"""Diffusion: diffusers trains a UNet with min-SNR weights, and samples with six schedulers."""
+"""Diffusion: diffusers trains a UNet with min-SNR weights, and samples with seven schedulers."""
 
 import os
 
@@ -10,7 +10,7 @@ from diffusers.optimization import get_cosine_schedule_with_warmup
 from diffusers.training_utils import EMAModel, compute_snr
 
 PACKAGES = ["diffusers"]
-SCHEDULERS = ["DDIM", "PNDM", "DPMSolverMultistep", "UniPCMultistep", "EulerAncestralDiscrete"]
+SCHEDULERS = ["DDIM", "PNDM", "DPMSolverMultistep", "UniPCMultistep", "EulerAncestralDiscrete", "KDPM2Discrete"]
 
 
 def run():

@@ -1,12 +1,7 @@
 """Probabilistic programming: GPyTorch's exact regression and variational classification."""
 
-# ruff: noqa: E402
-import torch
-
-# GPyTorch imports Pyro if it is installed, and that needs the removed torch.jit.script.
-vars(torch.jit).setdefault("script", lambda function: function)
-
 import gpytorch
+import torch
 from gpytorch import kernels, likelihoods, mlls, variational
 
 PACKAGES = ["gpytorch"]
@@ -54,6 +49,8 @@ def run():
     results = []
     for kernel in kernels.ScaleKernel(kernels.MaternKernel() + kernels.PeriodicKernel()), mixture:
         model = Exact(x, y, kernel)
+        if kernel is mixture:
+            model.likelihood.noise = 1e-4  # the lower bound, for data that is taken to be exact
         objective = mlls.ExactMarginalLogLikelihood(model.likelihood, model)
         results.append(fit(model, model.likelihood, objective, x, y))
     for likelihood, targets in [

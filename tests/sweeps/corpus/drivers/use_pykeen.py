@@ -1,12 +1,7 @@
 """Graphs: PyKEEN's pipeline for knowledge graph embeddings, with filtered ranking."""
 
-# ruff: noqa: E402
 import os
 
-import torch
-
-# PyKEEN imports PyTorch Geometric if it is installed, which needs the removed torch.jit.script.
-vars(torch.jit).setdefault("script", lambda function: function)
 os.environ["PYSTOW_HOME"] = "data"  # importing PyKEEN makes folders there
 
 import numpy as np

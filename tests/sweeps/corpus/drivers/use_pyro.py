@@ -1,13 +1,8 @@
 """Probabilistic programming: Pyro's Bayesian regression, by SVI and by NUTS with warm-up."""
 
-# ruff: noqa: E402
-import torch
-
-# Pyro still names torch.jit.script, which torch has removed.
-vars(torch.jit).setdefault("script", lambda function: function)
-
 import pyro
 import pyro.distributions as dist
+import torch
 from pyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO
 from pyro.infer.autoguide import AutoNormal
 

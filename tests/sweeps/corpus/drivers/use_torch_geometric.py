@@ -1,11 +1,6 @@
 """Graphs: PyTorch Geometric's classification of batched graphs, and a link autoencoder."""
 
-# ruff: noqa: E402
 import torch
-
-# PyTorch Geometric still uses torch.jit.script, which torch has removed.
-vars(torch.jit).setdefault("script", lambda function: function)
-
 from torch_geometric import nn as gnn
 from torch_geometric import transforms
 from torch_geometric.datasets import FakeDataset

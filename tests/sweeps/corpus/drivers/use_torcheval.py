@@ -1,11 +1,6 @@
 """Metrics: TorchEval's metrics in a training loop, computed and reset every few small batches."""
 
-# ruff: noqa: E402
 import torch
-
-# TorchEval still uses torch.jit.script, which torch has removed.
-vars(torch.jit).setdefault("script", lambda function: function)
-
 from torch import nn
 from torcheval import metrics
 

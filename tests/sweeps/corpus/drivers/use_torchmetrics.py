@@ -49,6 +49,7 @@ def run():
         segmentation.DiceScore(4, average="macro", input_format="index")(*masks),
         segmentation.MeanIoU(4, input_format="index")(*masks),
         retrieval.RetrievalNormalizedDCG()(torch.rand(8), labels > 2, torch.arange(8) // 4),
+        tm.AveragePrecision("multiclass", num_classes=7, average=None)(outputs, labels),
         clustering.NormalizedMutualInfoScore()(logits.argmax(1), labels),
     ]
-    return log, [value.item() for value in others], model.state_dict()
+    return log, [value.tolist() for value in others], model.state_dict()
