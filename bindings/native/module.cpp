@@ -92,7 +92,7 @@ NB_MODULE(_native, module) {
   st::python::install_python_hooks(module);
 
   module.def("step", st::step);
-  module.def("expect_training", st::expect_training);
+  module.def("note_optimizer", st::python::note_optimizer, nb::arg("optimizer").none());
   module.def("mailbox_address", st::mailbox::address);
   module.def("join_mailbox", st::mailbox::join);
   module.def("set_group_tables", st::python::set_group_tables);

@@ -1,11 +1,14 @@
 #include "training_objects.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "base/leaked_singleton.h"
+#include "base/sweep.h"
 #include "frames.h"
 #include "interpreter.h"
 #include "module_tree.h"
+#include "session/steps.h"
 #include "torch_objects.h"
 #include "watch.h"
 
@@ -14,7 +17,12 @@ namespace {
 
 namespace nb = nanobind;
 
-// Use it under the interpreter lock.
+// Use these two under the interpreter lock.
+struct Optimizers {
+  std::vector<std::pair<PyObject*, PyWeakRef>> known;
+  Sweeper sweeper;
+  bool has_unknown = false;
+};
 struct GroupTables {
   nb::dict names;
   nb::dict ranks;
@@ -49,8 +57,20 @@ PyObject* optimizer_on_stack() {
   return optimizer;
 }
 
+// A wrapper such as Lookahead has a property that leads to the groups of the optimizer inside it.
+PyObject* with_own_groups(PyObject* optimizer) {
+  constexpr int kMostWrappers = 4;
+  for (int depth = 0; depth < kMostWrappers && !own_attribute(optimizer, "param_groups"); ++depth) {
+    for (const auto& [name, value] : own_attributes(optimizer)) {
+      if (is_instance(value.ptr(), torch_objects.load()->optimizer_type)) optimizer = value.ptr();
+    }
+  }
+  return optimizer;
+}
+
 SteppingOptimizer contents_of(PyObject* optimizer, bool with_states) {
   SteppingOptimizer stepping{.optimizer = watch(optimizer)};
+  optimizer = with_own_groups(optimizer);
   for (const nb::handle group : as_list(own_attribute(optimizer, "param_groups"))) {
     for (const nb::handle item : as_list(PyDict_GetItemString(as_dict(group).ptr(), "params"))) {
       if (void* parameter = tensor_impl_of(item.ptr())) stepping.parameters.push_back(parameter);
@@ -89,6 +109,28 @@ void with_stepping_optimizer(bool with_states,
   PyObject* optimizer = torch_objects != nullptr ? optimizer_on_stack() : nullptr;
   if (optimizer == nullptr) return use({});
   with_interpreter([&] { use(contents_of(optimizer, with_states)); });
+}
+
+void note_optimizer(nb::handle optimizer) {
+  auto& [known, sweeper, has_unknown] = leaked_singleton<Optimizers>();
+  has_unknown |= optimizer.is_none();
+  sweeper.make_room(known, [](const auto& one) { return !one.second.alive(); });
+  if (!optimizer.is_none()) known.emplace_back(optimizer.ptr(), watch(optimizer.ptr()));
+  expect_training();
+}
+
+bool may_an_optimizer_hold(const std::function<bool(void*)>& test) {
+  bool may = true;
+  with_interpreter([&] {
+    const Optimizers& all = leaked_singleton<Optimizers>();
+    may = all.has_unknown || torch_objects == nullptr ||
+          std::ranges::any_of(all.known, [&](const auto& one) {
+            return one.second.alive() &&
+                   std::ranges::any_of(contents_of(one.first, /*with_states=*/false).parameters,
+                                       test);
+          });
+  });
+  return may;
 }
 
 void for_each_saved_tensor(const std::function<void(void*)>& visit) {

@@ -34,7 +34,7 @@ constexpr Row kTable[] = {
   {Fact::MapsFile, "from_file"},
   {Fact::UndeclaredView,
     "_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk view_as expand_as reshape_as "
-    "inductor::_reinterpret_tensor"},
+    "inductor::_reinterpret_tensor _c10d_functional::_wrap_tensor_autograd"},
   {Fact::CopiesIfNeeded, "to contiguous pin_memory"},
   {Fact::Overwrites, 
     "copy_ fill_ zero_ normal_ uniform_ bernoulli_ random_ exponential_ symm_mem::nvshmem_get "
@@ -119,6 +119,7 @@ constexpr Row kTable[] = {
   {Fact::ChoosesIfItGivesIndices, "max min"},
   {Fact::Asserts, "_assert_async _linalg_check_errors"},
   {Fact::TestsFiniteness, "isnan isinf isfinite isneginf isposinf"},
+  {Fact::TestsOnlyForInf, "isinf isneginf isposinf"},
   {Fact::TestsEquality, "eq ne"},
   {Fact::SkipsNan, "nan_to_num nansum nanmean nanmedian nanquantile fmax fmin"},
   {Fact::Syncs,

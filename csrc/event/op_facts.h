@@ -64,6 +64,7 @@ enum class Fact : uint8_t {
   Chooses,         // it orders values or picks among them
   ChoosesIfItGivesIndices,
   TestsFiniteness,
+  TestsOnlyForInf,
   TestsEquality,
   SkipsNan,
   Asserts,  // it raises on behalf of the op that calls it

@@ -49,7 +49,9 @@ class Extent {
       coverage.skip("the ops that torch.compile has fused are not seen one by one");
     if (has_replays_) coverage.skip("nothing inside a replayed CUDA graph is seen");
     if (has_other_layouts_)
-      coverage.skip("values are not followed through sparse, quantized or mkldnn tensors");
+      coverage.skip(
+          "values are not followed through sparse, quantized or mkldnn tensors, except for NaN and "
+          "Inf through sparse ones");
   }
 
  private:

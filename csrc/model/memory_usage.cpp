@@ -76,7 +76,10 @@ void MemoryUsage::apply(const MemoryChange& change, const Call& call) {
          change.bytes, 1);
     if (change.is_restated) count_as_old(*account.line, change.bytes);
     if (!change.is_restated && newest_.size() < kMostNewest) newest_.push_back(change.serial);
-    if (Call& latest = account.line->latest; !change.is_restated || latest.op == nullptr) {
+    // A line's gradients are made last, but are seldom what is kept.
+    if (Call& latest = account.line->latest;
+        latest.op == nullptr ||
+        (!change.is_restated && (!is_backward(call) || is_backward(latest)))) {
       latest.take_head_of(call);
       latest.where.site = change.site;
     }

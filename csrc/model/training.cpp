@@ -169,7 +169,8 @@ void Training::note_replaced_data(const Call& call) {
 // Initialising or copying a parameter is no use of it.
 void Training::note_uses(const Call& call) {
   const TensorInfo* result = tensor_in(call.results, 0);
-  const bool builds_graph = result != nullptr && result->in_graph && !result->written;
+  const bool builds_graph =
+      result != nullptr && result->in_graph && !result->written && !result->trainable;
   if (!builds_graph && call.where.site->module.empty() && !call.op->is(Op::kCompiled)) return;
   for (const Value& argument : call.arguments) {
     if (!has_storage(argument) || !argument.tensor.trainable) continue;

@@ -94,6 +94,7 @@ class Spike final : public Rule {
     subscribe(events().computed, &Spike::computed);
     subscribe(events().ran_forward, &Spike::ran_forward);
     subscribe(events().backward_began, &Spike::backward_began);
+    subscribe(events().finished, &Spike::finish);
   }
 
  private:
@@ -124,7 +125,9 @@ class Spike final : public Rule {
       const Mark* mark = marks_.find(argument);
       if (mark != nullptr && (!first || (*mark)->call.index < first->call.index)) first = *mark;
     }
-    marks_.set(*result, first ? first : outlier_at(call, std::move(how)));
+    if (!first) first = outlier_at(call, std::move(how));
+    first->moved_weights |= result->written && training().parameter_of(*result) != nullptr;
+    marks_.set(*result, first);
   }
 
   // One line may call backward() for several models, or on a sum with a rare extra term.
@@ -153,8 +156,14 @@ class Spike final : public Rule {
           series_[{loss.call.where.site, terms_, model != nullptr ? model->serial : 0}];
       const bool jumps = series.count >= kFewestBefore && series.highest > 0 &&
                          *loss.value >= kJump * series.highest;
+      if (series.trial && *loss.value <= series.before_trial * (1 + 1 / kJump))
+        series.trial.reset();
+      if (series.trial && series.count - series.trial_at == kTimesToReport)
+        report(*std::exchange(series.trial, {}));
       // A run that diverges jumps at every step.
-      if (!std::exchange(series.has_jumped, jumps) && jumps) report_jump(loss, series);
+      if (!std::exchange(series.has_jumped, jumps) && jumps && !series.trial)
+        report_jump(loss, series);
+      series.latest = *loss.value;
       ++series.count;
       series.highest = std::max(series.highest, std::abs(*loss.value));
     }
@@ -165,12 +174,18 @@ class Spike final : public Rule {
   struct Outlier {
     Call call;
     std::string how;
+    bool moved_weights = false;  // in an update by hand
   };
-  using Mark = std::shared_ptr<const Outlier>;
+  using Mark = std::shared_ptr<Outlier>;
   struct Series {
     int64_t count = 0;
     double highest = 0;
     bool has_jumped = false;
+    double latest = 0;
+    // A jump that may be a trial of a line search, until the loss is as low as before it.
+    std::optional<Finding> trial{};
+    double before_trial = 0;
+    int64_t trial_at = 0;
   };
 
   Mark outlier_at(const Call& call, std::string how) const {
@@ -184,7 +199,7 @@ class Spike final : public Rule {
     return outlier;
   }
 
-  void report_jump(const model::Loss& loss, const Series& before) {
+  void report_jump(const model::Loss& loss, Series& before) {
     const Mark* mark = marks_.find(loss.call.arguments[0]);
     const Call& at = mark != nullptr ? (*mark)->call : loss.call;
     Finding finding = finding_at(
@@ -199,7 +214,15 @@ class Spike final : public Rule {
     }
     finding.add("fix",
                 "Look at this batch and at any divisor near zero, or else clip the gradients.");
-    report(std::move(finding));
+    if (mark == nullptr || !(*mark)->moved_weights) return report(std::move(finding));
+    std::tie(before.trial, before.before_trial, before.trial_at) =
+        std::tuple(std::move(finding), before.latest, before.count);
+  }
+
+  void finish() {
+    for (auto& [key, series] : series_) {
+      if (series.trial) report(*std::exchange(series.trial, {}));
+    }
   }
 
   std::unordered_map<uint64_t, Range> ranges_;

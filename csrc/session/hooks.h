@@ -113,6 +113,8 @@ struct PythonHooks {
   // Its tensors stay alive while `use` runs.
   void (*with_stepping_optimizer)(bool with_states,
                                   const std::function<void(const SteppingOptimizer&)>& use);
+  // Whether the test is true of a parameter of some living optimizer, or that cannot be told.
+  bool (*may_an_optimizer_hold)(const std::function<bool(void*)>& test);
   // Whether a Python object is an nn.Parameter. Needs no interpreter lock.
   bool (*is_parameter)(const void* object);
   // Calls DispatchHooks::name_parameter for the modules that this thread's frames refer to, or only

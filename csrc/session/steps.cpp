@@ -99,7 +99,7 @@ void Steps::note_native_optimizer() {
 }
 
 bool Steps::may_update_manually() const {
-  return !is_training_expected() && !has_optimizer_ && !has_native_optimizer_;
+  return !has_optimizer_ && !has_native_optimizer_;
 }
 
 void Steps::manual_update_ended(bool has_updated) {

@@ -90,7 +90,7 @@ def _notice_optimizers(module: Any) -> None:
     patch_step = module.Optimizer._patch_step_function
 
     def patch_step_and_tell(optimizer: object) -> None:
-        _native.expect_training()
+        _native.note_optimizer(optimizer)
         patch_step(optimizer)
 
     module.Optimizer._patch_step_function = patch_step_and_tell
@@ -98,7 +98,7 @@ def _notice_optimizers(module: Any) -> None:
     for kind in kinds:
         kinds += kind.__subclasses__()
         if getattr(kind.step, "hooked", False):
-            _native.expect_training()
+            _native.note_optimizer(None)
 
 
 class _CustomOpShortcuts:

@@ -101,6 +101,7 @@ class NameTable {
 };
 
 void set_name(const at::Tensor& tensor, const ParameterNames::Name& name) {
+  if (const at::Tensor local = local_part(tensor); !local.is_same(tensor)) set_name(local, name);
   const TensorBytes extent(tensor);
   if (extent.storage == nullptr) return;
   const std::lock_guard lock(process::mutex());

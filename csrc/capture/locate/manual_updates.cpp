@@ -8,21 +8,35 @@
 #include "capture/describe/describer.h"
 
 namespace simple_trace::capture {
+namespace {
+
+// So that a program which has left its backward pass behind does not pay for it.
+constexpr int kMostOpsBeforeUpdate = 10'000;
+
+const c10::StorageImpl* storage_impl_of(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
+}
+
+}  // namespace
 
 ManualUpdates& ManualUpdates::of(Steps& steps) {
   if (!steps.manual_updates) steps.manual_updates = std::make_unique<ManualUpdates>();
   return static_cast<ManualUpdates&>(*steps.manual_updates);
 }
 
-ManualUpdates::Leaf* ManualUpdates::find(const at::Tensor& tensor) {
-  const auto found =
-      leaves_.find(tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl());
-  return found != leaves_.end() ? &found->second : nullptr;
-}
-
 void ManualUpdates::end(Steps& steps) {
-  steps.manual_update_ended(/*has_updated=*/std::exchange(updated_, 0) > 0);
-  leaves_.clear();
+  std::unique_lock lock(process::mutex());
+  const Leaves leaves = std::exchange(of(steps).leaves_, {});
+  const bool has_updated = std::exchange(of(steps).updated_, 0) > 0;
+  of(steps).summed_ = nullptr;
+  lock.unlock();
+  // Before an optimizer's step, such an update only nudges the weights or an adversarial input.
+  const auto is_leaf = [&](void* tensor) {
+    return leaves.contains(storage_impl_of(tensor_at(tensor)));
+  };
+  const PythonHooks* hooks = python_hooks;
+  steps.manual_update_ended(has_updated && !(hooks != nullptr && is_training_expected() &&
+                                             hooks->may_an_optimizer_hold(is_leaf)));
 }
 
 void ManualUpdates::note_node(const torch::autograd::Node& node, Steps& steps) {
@@ -35,43 +49,56 @@ void ManualUpdates::note_node(const torch::autograd::Node& node, Steps& steps) {
     if (!storage) continue;
     const std::lock_guard lock(process::mutex());
     ManualUpdates& self = of(steps);
-    if (self.updated_ > 0) self.end(steps);
-    self.sweeper_.make_room(self.leaves_,
-                            [](const auto& one) { return one.second.storage.expired(); });
+    self.sweeper_.make_room(self.leaves_, [](const auto& one) {
+      return one.second.storage.expired() && !one.second.is_updated;
+    });
     self.leaves_.try_emplace(storage.unsafeGetStorageImpl(), storage.getWeakStorageImpl());
+    self.ops_waited_ = 0;
+    self.summed_ = nullptr;
     steps.await_manual_update();
   }
 }
 
 void ManualUpdates::note_op(const Operator& serving, CallValues& arguments, bool is_in_module,
                             Steps& steps) {
+  std::unique_lock lock(process::mutex());
+  const bool is_over = of(steps).add(serving, arguments.boxed(), is_in_module);
+  lock.unlock();
+  if (is_over || !steps.may_update_manually()) end(steps);
+}
+
+bool ManualUpdates::add(const Operator& serving, c10::ArrayRef<c10::IValue> arguments,
+                        bool is_in_module) {
   const Op& op = *serving.op;
-  const c10::ArrayRef<c10::IValue> values = arguments.boxed();
-  const std::lock_guard lock(process::mutex());
-  ManualUpdates& self = of(steps);
   bool builds_graph = false;
-  bool touches_leaf = false;
   c10::SmallVector<Leaf*, 4> changed;
-  for (size_t i = 0; i < values.size(); ++i) {
+  bool touches_leaf = false;
+  for (size_t i = 0; i < arguments.size(); ++i) {
     const bool changes = serving.schema->arguments[i].written ||
                          (i == 0 && op.has(Fact::AddsScaled, Fact::ReplacesData));
-    for_each_tensor(values[i], [&](const at::Tensor& tensor) {
+    for_each_tensor(arguments[i], [&](const at::Tensor& tensor) {
       builds_graph |= c10::GradMode::is_enabled() && autograd_flags(tensor).is_in_graph;
-      Leaf* leaf = self.find(tensor);
-      touches_leaf |= leaf != nullptr;
-      if (leaf != nullptr && changes) changed.push_back(leaf);
+      const auto leaf = leaves_.find(storage_impl_of(tensor));
+      touches_leaf |= leaf != leaves_.end();
+      if (leaf != leaves_.end() && changes) changed.push_back(&leaf->second);
     });
   }
-  builds_graph &= !op.has(Fact::ReplacesData, Fact::Detaches);
-  // The program may compute a metric between the backward pass and the update. One that runs its
-  // model again for a new gradient is accumulating, and that pass will name the leaves anew.
-  const bool runs_model = builds_graph || is_in_module;
-  const bool is_over = self.updated_ == 0
-                           ? builds_graph && is_in_module
-                           : runs_model || (self.updated_ == self.leaves_.size() && !touches_leaf);
-  if (is_over || !steps.may_update_manually()) return self.end(steps);
-  if (runs_model) return;
-  for (Leaf* leaf : changed) self.updated_ += std::exchange(leaf->is_updated, true) ? 0 : 1;
+  // `(weight - rate * gradient).detach()` is an update too, though its first op builds a graph.
+  Leaf* summed = std::exchange(summed_, nullptr);
+  if (summed != nullptr && op.has(Fact::Detaches)) changed.push_back(summed);
+  if (builds_graph && !is_in_module && op.has(Fact::AddsScaled) && changed.size() == 1 &&
+      !changed[0]->is_updated) {
+    summed_ = changed[0];
+    return false;
+  }
+  const bool runs_model =
+      is_in_module || (builds_graph && !op.has(Fact::ReplacesData, Fact::Detaches));
+  // Before the update, that may be for a metric or for the next part of the batch.
+  if (updated_ > 0 && (runs_model || (updated_ == leaves_.size() && !touches_leaf))) return true;
+  for (Leaf* leaf : changed) {
+    if (!runs_model && !std::exchange(leaf->is_updated, true)) ++updated_;
+  }
+  return updated_ == 0 && ++ops_waited_ > kMostOpsBeforeUpdate;
 }
 
 }  // namespace simple_trace::capture

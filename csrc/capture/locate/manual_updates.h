@@ -28,14 +28,19 @@ class ManualUpdates final : public Steps::Part {
     WeakStorage storage;
     bool is_updated = false;
   };
+  using Leaves = std::unordered_map<const c10::StorageImpl*, Leaf>;
 
   static ManualUpdates& of(Steps& steps);
-  Leaf* find(const at::Tensor& tensor);
-  void end(Steps& steps);
+  // Call it without the lock, since it may need the interpreter's.
+  static void end(Steps& steps);
+  // Returns whether the update, or the wait for one, is over.
+  bool add(const Operator& serving, c10::ArrayRef<c10::IValue> arguments, bool is_in_module);
 
-  std::unordered_map<const c10::StorageImpl*, Leaf> leaves_;
+  Leaves leaves_;
   Sweeper sweeper_;
+  Leaf* summed_ = nullptr;  // by the last op, in the graph
   size_t updated_ = 0;
+  int ops_waited_ = 0;
 };
 
 }  // namespace simple_trace::capture

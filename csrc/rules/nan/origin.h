@@ -79,6 +79,7 @@ struct Origin {
   // What has become of its values: see Responses.
   mutable bool was_tested = false;
   mutable bool was_dropped = false;
+  mutable bool was_in_gradient = false;  // of a parameter
   mutable bool has_reached_loss = false;
   bool is_in_trimmed = false;  // `keep` has dropped the start of its recording
   std::filesystem::path recording;

@@ -12,9 +12,10 @@ const Origin& origin_of(const PendingHarm& pending) {
   return *pending.harm.path->origin;
 }
 
-// A loss that was tested and then differentiated all the same has not been handled.
+// To test a value and then to train on it or choose by it all the same is no other path.
 bool was_tested(const PendingHarm& pending) {
-  return pending.harm.reaches_loss ? pending.tested_through != 0 : origin_of(pending).was_tested;
+  const bool is_used = pending.harm.is_certain() && !pending.harm.is_read;
+  return is_used ? pending.tested_through != 0 : origin_of(pending).was_tested;
 }
 
 bool was_dropped(const PendingHarm& pending) {
@@ -46,7 +47,9 @@ void PendingHarms::add(PendingHarm pending) {
        }))
     decide(std::move(explained));
   if (const auto alike = std::ranges::find_if(pending_, is_alike); alike != pending_.end()) {
-    alike->tested_through = 0;
+    // The program has gone on with the very values that it has tested.
+    if (alike->harm.reaches_loss && std::exchange(alike->tested_through, 0) != 0)
+      return confirm(origin_of(*alike));
     alike->may_be_dropped &= pending.may_be_dropped;
     return;
   }
@@ -58,7 +61,9 @@ void PendingHarms::add(PendingHarm pending) {
 void PendingHarms::note_test(uint64_t tested, uint64_t newest) {
   // What is tested may be a consequence of the loss, such as its gradient.
   for (PendingHarm& pending : pending_) {
-    if (tested >= origin_of(pending).serial) pending.tested_through = newest;
+    const uint64_t own = origin_of(pending).serial;
+    if (tested == own || (tested > own && pending.harm.reaches_loss))
+      pending.tested_through = newest;
   }
 }
 
@@ -82,10 +87,29 @@ void PendingHarms::note_other_path() {
   for (PendingHarm& pending : pending_) pending.awaits_update = false;
 }
 
+// Python can test a number in ways that show only in what the program then leaves undone.
+void PendingHarms::note_backward(const Site* loss_reader) {
+  note_other_path();
+  for (const PendingHarm& pending : pending_) {
+    const Origin& origin = origin_of(pending);
+    origin.was_tested |= pending.harm.is_read && pending.harm.at.where.site == loss_reader &&
+                         !origin.has_reached_loss;
+  }
+}
+
 void PendingHarms::note_update() {
   for (PendingHarm& pending : pending_) {
-    if (pending.awaits_update && !is_only_differentiated(pending.harm)) pending.tested_through = 0;
+    // If that gradient has not been thrown away, it now does harm of its own.
+    const Origin& origin = origin_of(pending);
+    origin.was_tested |= pending.harm.is_read && origin.was_in_gradient;
+    if (pending.harm.reaches_loss && pending.awaits_update && !is_only_differentiated(pending.harm))
+      pending.tested_through = 0;
   }
+}
+
+bool PendingHarms::has_loss() const {
+  return std::ranges::any_of(
+      pending_, [](const PendingHarm& one) { return one.harm.reaches_loss && !was_tested(one); });
 }
 
 void PendingHarms::confirm(const Origin& origin) {
@@ -106,8 +130,13 @@ void PendingHarms::decide_overdue(const Call& call) {
   for (PendingHarm& overdue : take([&](PendingHarm& pending) {
          if (!model::is_backward(call) && !may_come_from_scaling(origin_of(pending)))
            --pending.calls_left;
+         pending.has_met_optimizer |=
+             call.where.phase == Phase::Optimizer || call.op->has(Fact::UpdatesLossScale);
+         // Each move of a sampler is a step by hand, and it tests only where they have led.
+         const bool ends_with_step = !pending.harm.reaches_loss || pending.has_met_optimizer;
          return pending.calls_left == 0 ||
-                pending.harm.at.where.seen_from(call.where).step != call.where.step;
+                (ends_with_step &&
+                 pending.harm.at.where.seen_from(call.where).step != call.where.step);
        }))
     decide(std::move(overdue));
 }

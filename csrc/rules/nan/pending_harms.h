@@ -12,10 +12,11 @@ struct PendingHarm {
   bool waits = true;            // otherwise only what the program has done so far counts
   bool is_trial = false;        // see Run::is_in_trial()
   bool may_be_dropped = true;   // whether Origin::was_dropped explains it
-  uint64_t tested_through = 0;  // for a loss, the newest origin when it was last tested
+  uint64_t tested_through = 0;  // the newest origin when a later test found it
   bool awaits_update = true;    // the program has not yet discarded or checked its gradients
   std::shared_ptr<const Origin> returned{};  // for a read, what has since come in from numpy
-  int64_t calls_left = 20'000;               // for a program whose step never ends
+  bool has_met_optimizer = false;
+  int64_t calls_left = 20'000;  // for a program whose step never ends
 };
 
 // Holds harms until the end of their step, by which time the program may have shown that it
@@ -37,10 +38,13 @@ class PendingHarms {
   void note_comparison(uint64_t compared);
   // Data with NaN or Inf has come in, which may be what the program has just read.
   void note_return(const std::shared_ptr<const Origin>& origin);
-  // It has tested or cleared the gradients, or has begun another backward pass.
+  // It has tested or cleared the gradients.
   void note_other_path();
+  // It has begun a backward pass. That site, if any, reads its losses just before.
+  void note_backward(const Site* loss_reader);
   // Its optimizer has changed a parameter.
   void note_update();
+  [[nodiscard]] bool has_loss() const;
   // Values from this origin have done lasting harm, so those that led to it are reported now.
   void confirm(const Origin& origin);
   // A test is no sign of a correct program if it was followed by an error.

@@ -129,7 +129,7 @@ std::string_view doubt_about(const Harm& harm) {
     case Doubt::Placeholder:
       return "a correct program may mark a parameter as not yet loaded in this way";
     case Doubt::Limit: return "a correct program may keep an exact limit, such as log(0)";
-    case Doubt::Threshold: return "the program may mean to treat it as false, or mask it later";
+    case Doubt::Threshold: return "a correct program may expect that result, or mask it later";
     case Doubt::UnusedResult:
       return "the program may have read it through a pointer, or not at all";
     case Doubt::HighLossScale: return "the scale may still be too high";

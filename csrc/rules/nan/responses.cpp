@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <ranges>
 
 #include "event/source_lines.h"
@@ -22,8 +23,10 @@ bool is_test(const Call& call) {
 
 // Whether the line has a test whose argument begins with that text.
 bool tests_in_line(std::string_view line, std::string_view argument) {
+  if (line.starts_with("assert")) return false;  // that has no other path
   return std::ranges::any_of(std::array{"isnan(", "isinf(", "isfinite("}, [&](const char* test) {
-    return line.find(test + std::string(argument)) != std::string_view::npos;
+    const size_t start = line.find(test + std::string(argument));
+    return start != std::string_view::npos && !line.substr(start + strlen(test)).starts_with(')');
   });
 }
 
@@ -47,11 +50,22 @@ void note_drops(const Call& call, const TaintTracker& tracker) {
   }
 }
 
+void note_gradients(const Call& call, const TaintTracker& tracker) {
+  for (const Value& argument : call.arguments) {
+    if (argument.tensor.role.text() != kGradientRole) continue;
+    for (const Taint& taint : tracker.taints_of(argument.tensor))
+      for_each_share(taint, [](const Taint& share) { share->origin->was_in_gradient = true; });
+  }
+}
+
 }  // namespace
 
 void Responses::add(const Call& call, const TaintTracker& tracker) {
   if (model::is_backward(call) || call.where.label.text() == kPrintingLabel) return;
-  if (tracker.has_unintended_origin()) note_drops(call, tracker);
+  if (tracker.has_unintended_origin()) {
+    note_drops(call, tracker);
+    note_gradients(call, tracker);
+  }
   const auto* first = std::ranges::find_if(call.arguments, model::has_storage);
   if (first == call.arguments.end()) return;
   const TensorInfo& input = first->tensor;
@@ -60,13 +74,18 @@ void Responses::add(const Call& call, const TaintTracker& tracker) {
                         (result == nullptr || !result->in_graph || call.where.site->module.empty());
 
   if (model::hands_values_to_program(call)) {
-    last_read_ = input.storage;
+    last_read_ = {input.storage, call.where.site};
     const bool matters =
         is_after_backward_ || (input.stats.summary && !input.stats.summary->all_finite());
-    if (matters && is_tested_in_source(*call.where.site)) note_test(input, tracker);
+    if (matters && is_tested_in_source(*call.where.site))
+      note_test(tracker.taints_of(input), tracker);
   } else if (call.depth == 0 && is_test(call)) {
-    tests_after_reading_ |= input.storage == last_read_;
-    note_test(input, tracker);
+    tests_after_reading_ |= input.storage == last_read_.first;
+    TaintTracker::Taints found = tracker.taints_of(input);
+    if (call.op->has(Fact::TestsOnlyForInf)) found[kNan] = nullptr;
+    note_test(found, tracker);
+  } else if (call.op->has(Fact::StartsBackward)) {
+    if (input.storage == last_read_.first) loss_reader_ = last_read_.second;
   } else if (call.op->has(Fact::Orders) && input.elements() == 1) {
     if (const Taint taint = TaintTracker::best(tracker.taints_of(input)))
       pending_.note_comparison(taint->origin->serial);
@@ -78,9 +97,9 @@ void Responses::add(const Call& call, const TaintTracker& tracker) {
   }
 }
 
-void Responses::note_test(const TensorInfo& tensor, const TaintTracker& tracker) {
+void Responses::note_test(const TaintTracker::Taints& taints, const TaintTracker& tracker) {
   tests_after_backward_ |= is_after_backward_;
-  for (const Taint& taint : tracker.taints_of(tensor)) {
+  for (const Taint& taint : taints) {
     for_each_share(taint, [&](const Taint& share) {
       share->origin->was_tested = true;
       pending_.note_test(share->origin->serial, tracker.newest_origin());

@@ -219,11 +219,12 @@ void NanSearch::note_worker_output(const Call& call, const TensorInfo& tensor) {
 }
 
 void NanSearch::begin_backward(const model::BackwardPass& pass) {
-  responses_.backward_began();
   std::optional<Harm> root = std::exchange(possible_root_, {});
-  if (!root || std::ranges::count(pass.roots, CallId::of(root->at)) == 0) return;
+  if (root && std::ranges::count(pass.roots, CallId::of(root->at)) == 0) root.reset();
+  if (root) root->path->origin->has_reached_loss = true;
+  responses_.backward_began();
+  if (!root) return;
   root->at.where = root->at.where.seen_from(pass.where);
-  root->path->origin->has_reached_loss = true;
   const bool waits = !setup_.raises || responses_.tests_after_backward() ||
                      root->at.where.label.text() == kGradLabel;
   pending_.add({.harm = *std::move(root), .waits = waits, .is_trial = run_.is_in_trial()});
@@ -278,8 +279,9 @@ void NanSearch::judge_reading(const Call& call) {
                           has_finite_values(tracker_.summary_of_storage(*input));
   const bool may_be_dropped = origin.kind != Origin::Kind::Deliberate &&
                               (is_partial || (origin.is_exact && !taint->changed_kind));
-  const bool waits = doubt != Doubt::None || responses_.tests_after_reading() ||
-                     (setup_.raises ? is_partial && origin.is_exact : may_be_dropped);
+  const bool waits =
+      doubt != Doubt::None || responses_.may_test_after(call) ||
+      (setup_.raises ? is_partial && origin.is_exact : may_be_dropped || input->in_graph);
   pending_.add({.harm = {taint, is_read ? "is read by the program" : "decides an order or a choice",
                          call, is_read, doubt},
                 .waits = waits,
@@ -364,6 +366,9 @@ void NanSearch::note_new_weights(Harm harm, bool has_nan) {
   // A model may be copied, moved or cast before its weights are loaded.
   const bool sets = harm.at.op->has(Fact::CopiesInto, Fact::ReplacesData);
   if (!is_trained && sets && origin.kind == Origin::Kind::Uninitialised) return;
+  // It may be a sampler's position, which stands or falls with the energy.
+  if (harm.parameter.empty() && harm.at.where.phase != Phase::Optimizer && pending_.has_loss())
+    return;
   const bool may_be_meant = sets || harm.at.op->has(Fact::Logarithm) || origin.was_dropped;
   if (!is_trained && !has_nan && origin.is_exact && may_be_meant) harm.doubt = Doubt::Limit;
   harm.is_certain() ? note_plain_harm(std::move(harm)) : pending_.add({std::move(harm)});
@@ -381,8 +386,8 @@ void NanSearch::judge_optimizer_state(const Call& call, const TensorInfo& result
   if (was_reported(origin)) return;
   const bool is_limit = origin.is_exact && origin.call.where.phase == Phase::Optimizer;
   pending_.add({.harm = {.path = taint,
-                         .what = fmt::format("reaches the optimizer's {}",
-                                             is_named ? result.role.text() : "state"),
+                         .what = fmt::format("reaches the optimizer's state{}{}",
+                                             is_named ? " " : "", result.role.text()),
                          .at = call,
                          .doubt = is_limit ? Doubt::Limit : Doubt::None,
                          .parameter = result.parameter},

@@ -8,7 +8,6 @@
 
 #include "model/operands.h"
 #include "report/value_text.h"
-#include "rules/nan/cause.h"
 #include "rules/nan/followed_call.h"
 
 namespace simple_trace::rules::nan {
@@ -209,7 +208,7 @@ Taint TaintTracker::arrival(const Context& context, const TensorInfo& tensor, St
   if (incoming) return incoming->own ? incoming->own : incoming->received;
   if (const Taint unseen = best(of_stopped_op_); unseen && storage.last_seen.op == nullptr)
     return extended(unseen, context.call, /*changes_kind=*/false);
-  if (const auto& [values, taint] = sparse_values_; taint && values == tensor.storage) return taint;
+  if (const auto values = sparse_values_.extract(tensor.storage)) return values.mapped();
   if (storage.allocated.op != nullptr) return allocation(storage.allocated, context.call, tensor);
   if (storage.last_seen.op != nullptr && !is_sparse(tensor))
     return written_outside(context, tensor, storage);
@@ -300,6 +299,25 @@ Taint TaintTracker::allocation(const CallPosition& allocated, const Call& user,
   });
 }
 
+void TaintTracker::note_sparse_values(const Call& call) {
+  const TensorInfo* source = model::tensor_in(call.arguments, 0);
+  const TensorInfo* values = model::tensor_in(call.results, 0);
+  if (source == nullptr || !is_sparse(*source) || values == nullptr) return;
+  if (sparse_values_.size() == kMostRemembered) sparse_values_.clear();
+  if (Taint taint = best(taints_of(*source))) sparse_values_[values->storage] = std::move(taint);
+}
+
+bool TaintTracker::is_metric(const Call& call, size_t result, const Cause& cause) const {
+  if (call.where.phase != Phase::Forward) return false;
+  const Symbol module = call.where.site->module;
+  const bool is_number = call.results[result].tensor.elements() == 1;
+  // As the signal-to-noise ratio of a perfect copy is.
+  if (cause.is_exact) return is_number && !module.empty() && !is_model(module);
+  const bool divides_counts = std::ranges::none_of(
+      call.arguments, [](const Value& input) { return model::is_floating_point(input.tensor); });
+  return cause.is_undefined() && (is_number || divides_counts || !is_model(module));
+}
+
 void TaintTracker::note_model(const Call& call) {
   const Site& site = *call.where.site;
   const auto is_parameter = [](const Value& value) { return value.tensor.is_parameter(); };
@@ -343,10 +361,7 @@ void TaintTracker::propagate(const Context& context) {
   const bool arrives = call.op->is(Op::kBringsData);
   if (call.op->is(Op::kCollective)) return end_collective(call);
   if (call.depth == 0 && call.where.phase == Phase::Forward) note_model(call);
-  if (const TensorInfo* source = model::tensor_in(call.arguments, 0);
-      source != nullptr && is_sparse(*source) && call.op->is(Op::kView) && !call.results.empty() &&
-      model::is_floating_point(call.results[0].tensor))
-    sparse_values_ = {call.results[0].tensor.storage, best(taints_of(*source))};
+  if (call.op->is(Op::kView)) note_sparse_values(call);
   if (call.op->is(Op::kView | Op::kDelegates) && !arrives) return;
   const bool computes = call.where.phase != Phase::Backward && !is_copy(*call.op);
   // The inputs may have got their statistics only now. Skip those that a custom op has written to
@@ -665,17 +680,12 @@ Taint TaintTracker::fresh(const Context& context, size_t position, const Taint& 
   if (const CallPosition garbage = garbage_in(call, position);
       !cause.deliberate && garbage.op != nullptr)
     return allocation(garbage, call, result);
-  // A model may compute its own accuracy, which is a ratio of counts.
-  const bool divides_counts = std::ranges::none_of(
-      inputs, [](const Value* input) { return model::is_floating_point(input->tensor); });
   Taint made = make(cause.deliberate ? OriginKind::Deliberate : OriginKind::Computed,
                     {call, context.outermost}, result, [&](Origin& origin) {
                       origin.whole_call = copy;
                       origin.item = item;
                       origin.seen_arriving = !has_unseen_input;
-                      origin.is_metric = cause.is_undefined() &&
-                                         call.where.phase == Phase::Forward &&
-                                         (divides_counts || !is_model(call.where.site->module));
+                      origin.is_metric = is_metric(call, position, cause);
                       origin.may_be_from_sparse = has_unread_sparse;
                       origin.is_exact = cause.is_exact;
                       origin.was_tested = context.outermost != nullptr &&

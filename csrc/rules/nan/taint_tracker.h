@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "model/run.h"
+#include "rules/nan/cause.h"
 #include "rules/nan/mixture.h"
 #include "rules/nan/origin.h"
 
@@ -140,7 +141,10 @@ class TaintTracker {
   // The allocation whose unwritten memory has gone into a result. Its op is null if none has.
   [[nodiscard]] CallPosition garbage_in(const Call& call, size_t result) const;
   Taint allocation(const CallPosition& allocated, const Call& user, const TensorInfo& tensor);
+  void note_sparse_values(const Call& call);
   void note_model(const Call& call);
+  // Whether a value that is only read may be a metric which is undefined.
+  [[nodiscard]] bool is_metric(const Call& call, size_t result, const Cause& cause) const;
   // Whether the module, or one inside it, has used a parameter.
   [[nodiscard]] bool is_model(Symbol module) const;
   Taint make(Origin::Kind kind, const Context& context, const TensorInfo& tensor,
@@ -166,8 +170,8 @@ class TaintTracker {
   ForwardOrigins forward_origins_;
   // A checkpoint stops its last op before that returns, though the backward pass uses its result.
   Taints of_stopped_op_;
-  // The storage that values() last took from a sparse tensor, and that tensor's taint.
-  std::pair<uint64_t, Taint> sparse_values_;
+  // The storages that values() has lately taken from sparse tensors, with those tensors' taints.
+  std::unordered_map<uint64_t, Taint> sparse_values_;
   std::unordered_set<uint32_t> sites_with_parameters_;
   std::set<std::string_view> modules_with_parameters_;
   // The sites whose allocations have been seen to get filled without an op.

@@ -48,6 +48,11 @@ void Cuts::cut(Mark& mark, Kind kind, const Call& at) {
   });
   if (found == cuts_.end() && cuts_.size() < kMostCuts)
     found = cuts_.insert(cuts_.end(), {kind, at.head()});
+  if (kind == Kind::GraphOff) {
+    mark.suspended = mark.uncut;
+  } else {
+    mark.cuts &= ~std::exchange(mark.passed, {});
+  }
   if (found != cuts_.end()) {
     found->sources |= mark.uncut;
     mark.cuts.set(found - cuts_.begin());
@@ -72,6 +77,11 @@ std::pair<Cuts::Kind, Call> Cuts::cause_while_off(const Call& call) const {
 Cuts::Mark Cuts::mark_of(const Value& value, const Call& user) {
   const Mark* known = marks_.find(value);
   Mark mark = known != nullptr ? *known : Mark{};
+  if (value.tensor.in_graph && !value.tensor.trainable && !mark.suspended.empty()) {
+    mark.uncut |= std::exchange(mark.suspended, {});
+    for (size_t i = 0; i < cuts_.size(); ++i)
+      mark.passed[i] = mark.cuts[i] && cuts_[i].kind == Kind::GraphOff;
+  }
   if (const auto source = model::has_storage(value) ? source_of_(value.tensor) : std::nullopt) {
     mark.uncut.insert(*source);
   } else if (known != nullptr) {
@@ -165,9 +175,9 @@ Cuts::Mark Cuts::mark_of_result(const Call& call, const TensorInfo& result) {
       continue;
     Mark mark = mark_of(argument, call);
     const bool in_graph = argument.tensor.in_graph;
-    merged.cuts |= mark.cuts;
-    if (mark.uncut.empty()) continue;
-    if (in_graph && is_off) {
+    if (mark.uncut.empty()) {
+      // It has only cuts to pass on.
+    } else if (in_graph && is_off) {
       const auto [kind, at] = cause_while_off(call);
       cut(mark, kind, at);
     } else if (in_graph && !result.in_graph) {
@@ -186,6 +196,8 @@ Cuts::Mark Cuts::mark_of_result(const Call& call, const TensorInfo& result) {
     }
     merged.uncut |= mark.uncut;
     merged.cuts |= mark.cuts;
+    merged.passed |= mark.passed;
+    if (is_off) merged.suspended |= mark.suspended;
   }
   add_numbers(call, merged);
   return merged;

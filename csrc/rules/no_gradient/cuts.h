@@ -62,6 +62,9 @@ class Cuts {
   struct Mark {
     Sources uncut;
     std::bitset<kMostCuts> cuts;
+    // A custom Function runs with the graph off too, but its results come back into the graph.
+    Sources suspended{};
+    std::bitset<kMostCuts> passed{};  // among `cuts`, and to blame only if no other cut follows
     // What has taken these values out of the graph, if they have only been copied since.
     std::optional<std::pair<Kind, std::shared_ptr<const Call>>> leaving{};
 

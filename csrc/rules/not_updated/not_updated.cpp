@@ -50,6 +50,7 @@ or trains only a tensor outside any module, gets no hint about the network that 
 )page";
 
 constexpr double kConverged = 0.01;
+constexpr size_t kMostOptimizers = 10'000;
 
 enum class Cause : uint8_t {
   AllCleared,
@@ -59,6 +60,7 @@ enum class Cause : uint8_t {
   ZeroRate,
   Unmoved,
   Skipped,
+  Stopped,
   OnlyFrozen,
   NeverSteps,
   Discarded,
@@ -89,6 +91,8 @@ constexpr Wording kWordings[] = {
      "Unless that is meant, look for a list of parameters that the optimizer made too early, or "
      "for "
      "a condition in its step() that stays false."},
+    {"one optimizer has stopped stepping, while another goes on",
+     "Unless that is meant, step both. If it is, call requires_grad_(False) on what is finished."},
     {"the optimizer holds nothing that requires a gradient",
      "Call requires_grad_() on what should learn, or give the optimizer other parameters."},
     {"no optimizer's step() has run", "Call optimizer.step() after backward()."},
@@ -134,14 +138,19 @@ class NotUpdated final : public Rule {
     state.norm = norm;
     state.largest_norm = std::max(state.largest_norm, norm);
     state.awaits_step = true;
-    const bool is_new_pass =
-        std::exchange(state.steps, training().steps()) != training().steps() || !accumulated;
-    if (!is_new_pass) return;
+    const bool follows_step = std::exchange(state.steps, training().steps()) != training().steps();
+    if (!follows_step && accumulated) return;
     ++state.passes;
+    // An optimizer that began only later belongs to another stage of training.
+    if (state.steps_when_held > latest_began_at_ && state.steps_when_held < training().steps() &&
+        follows_step)
+      is_due_ |= ++state.passes_without_step == kPatience;
     is_due_ |= state.passes % kTimesToReport == 0 && state.passes <= kPatience;
   }
 
   void ran_forward(const Call& call) {
+    takes_derivatives_ |=
+        call.op->has(Fact::StartsBackward) && call.where.label.text() == kGradLabel;
     if (call.where.phase == Phase::Optimizer) {
       step_reads_gradients_ =
           step_reads_gradients_ || std::ranges::any_of(call.arguments, [](const Value& argument) {
@@ -167,6 +176,8 @@ class NotUpdated final : public Rule {
 
   void stepped(const TrainingEvent& step, std::span<const model::SteppedParameter> all) {
     only_overflows_ = false;
+    empty_if_full(began_at_, kMostOptimizers, "optimizers", run().coverage);
+    latest_began_at_ = began_at_.try_emplace(step.updater, training().steps() - 1).first->second;
     const bool has_read_gradients =
         std::exchange(step_reads_gradients_, false) &&
         std::ranges::none_of(all, &model::SteppedParameter::has_gradient);
@@ -182,6 +193,9 @@ class NotUpdated final : public Rule {
       if (!is_left_alone)
         state.longest_skip = std::max(state.longest_skip, std::exchange(state.steps_skipped, 0));
       state.step = step.at;
+      state.steps_when_held = training().steps();
+      state.longest_skip =
+          std::max(state.longest_skip, std::exchange(state.passes_without_step, 0));
       state.is_trainable = held.seen.has(TrainingEvent::kTrainable);
       state.is_held_as_plain = state.is_dtensor && !held.seen.has(TrainingEvent::kIsDTensor);
       state.is_half = held.seen.has(TrainingEvent::kIsHalf);
@@ -198,6 +212,7 @@ class NotUpdated final : public Rule {
           held.seen.rate == 0 && (stood_still || state.served == 1) ? state.steps_at_zero + 1 : 0;
       // L-BFGS rightly stops once the gradients have all but vanished.
       const bool is_skipped = is_left_alone && held.has_gradient() && held.seen.rate != 0 &&
+                              held.seen.tensor.elements > 0 &&
                               state.norm > kConverged * state.largest_norm;
       is_due_ |= state.cleared == kTimesToReport || state.steps_at_zero == kPatience ||
                  (is_skipped && ++state.steps_skipped == kPatience);
@@ -209,7 +224,8 @@ class NotUpdated final : public Rule {
     if (parameter.gradients < kTimesToReport && parameter.steps_held < kTimesToReport) return;
     const State& state = states_[parameter];
     const bool is_suspect = !state.has_changed || state.was_zeroed ||
-                            std::max(state.steps_at_zero, state.steps_skipped) >= kTimesToReport;
+                            std::max({state.steps_at_zero, state.steps_skipped,
+                                      state.passes_without_step}) >= kTimesToReport;
     if (is_suspect && !state.is_reported &&
         std::exchange(steps_at_free_, training().steps()) != training().steps())
       finish();
@@ -241,10 +257,23 @@ class NotUpdated final : public Rule {
     int64_t cleared = 0;
     int64_t steps_at_zero = 0;
     int64_t steps_frozen = 0;
-    int64_t steps_skipped = 0;  // since anything last wrote to it
+    int64_t steps_skipped = 0;        // since anything last wrote to it
+    int64_t passes_without_step = 0;  // of its own optimizer, but with one of another
+    int64_t steps_when_held = -1;
     int64_t longest_skip = 0;
     Call step;
     Call update;  // that made new values from it by hand
+
+    // How often that cause has been seen.
+    [[nodiscard]] int64_t times(Cause cause) const {
+      switch (cause) {
+        case Cause::ZeroRate: return steps_at_zero;
+        case Cause::Skipped: return steps_skipped;
+        case Cause::Stopped: return passes_without_step;
+        case Cause::OnlyFrozen: return steps_frozen;
+        default: return passes;
+      }
+    }
   };
   struct Optimizer {
     bool found_a_gradient = false;
@@ -303,10 +332,14 @@ class NotUpdated final : public Rule {
       if (state.steps_frozen >= kTimesToReport && state.steps_frozen == parameter.steps_held)
         return Cause::OnlyFrozen;
       // An optimizer may accumulate, and update at only some of its steps.
-      const bool is_skipped =
-          state.steps_skipped >= std::max<int64_t>(kTimesToReport, 2 * state.longest_skip);
-      return is_skipped ? std::optional(Cause::Skipped) : std::nullopt;
+      const int64_t too_long = std::max<int64_t>(kTimesToReport, 2 * state.longest_skip);
+      if (state.steps_skipped >= too_long) return Cause::Skipped;
+      const bool has_stopped = state.passes_without_step >= too_long &&
+                               state.updates_at_step == parameter.writes + parameter.changes;
+      return has_stopped ? std::optional(Cause::Stopped) : std::nullopt;
     }
+    // The coordinates of a physics-informed network require a gradient only for its derivatives.
+    if (parameter.name.empty() && takes_derivatives_) return std::nullopt;
     // A copy from master weights or from shards may leave it as it was for a long time.
     if (state.passes < kTimesToReport || has_changed || state.was_written) return std::nullopt;
     for (const bool was_trained : {false, true}) {
@@ -338,10 +371,7 @@ class NotUpdated final : public Rule {
     for (const auto& [cause, all] : by_cause) {
       const auto [first, its_state] = all.front();
       const bool is_certain = cause <= Cause::OldCopy;
-      const int64_t times = cause == Cause::ZeroRate     ? its_state->steps_at_zero
-                            : cause == Cause::Skipped    ? its_state->steps_skipped
-                            : cause == Cause::OnlyFrozen ? its_state->steps_frozen
-                                                         : its_state->passes;
+      const int64_t times = its_state->times(cause);
       if (!is_certain && !at_end && times < kPatience) continue;
       std::vector<Symbol> names;
       for (const auto& [parameter, state] : all) {
@@ -372,7 +402,11 @@ class NotUpdated final : public Rule {
 
   model::ParameterSlot<State> states_;
   int64_t steps_at_free_ = -1;  // so that a whole model is judged once
+  std::unordered_map<uint64_t, int64_t>
+      began_at_;                 // for each optimizer, the steps before its first
+  int64_t latest_began_at_ = 0;  // for the one that stepped last
   bool is_due_ = false;
+  bool takes_derivatives_ = false;  // with autograd.grad()
   bool step_reads_gradients_ = false;
   bool has_overflowed_ = false;  // in the latest backward pass
   bool only_overflows_ = false;  // may explain why there has been no step

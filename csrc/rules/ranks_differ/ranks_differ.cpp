@@ -156,10 +156,11 @@ void Replicas::compare(const WeightLog& rank, const WeightLog::Weight& weight, S
   if (!was_compared) return;
   // Shards often start alike, whether as zeros or from one seed. But where DTensors declare the
   // shards, the rest are copies, and a layer norm cannot be split at all.
-  const bool is_whole = rank.splits_model && !rank.has_own_layers && !weight.is_shard &&
-                        ((rank.has_shards && began_equal) || (weight.is_of_norm && was_equal));
+  const bool is_whole = !rank.splits_model
+                            ? began_equal
+                            : (rank.has_shards && began_equal) || (weight.is_of_norm && was_equal);
   const bool is_replica =
-      shared.is_ddps || shows_replica || is_whole || (began_equal && !rank.splits_model);
+      shared.is_ddps || shows_replica || (is_whole && !weight.is_shard && !rank.has_own_layers);
   shared.is_replica &= is_replica;
   if (!is_replica || !divergence || !is_far_apart) return;
   divergence->was_equal = was_equal;
@@ -213,7 +214,7 @@ std::vector<Finding> Replicas::findings() const {
     finding.add("fix",
                 !divergence.was_equal
                     ? "Load or change the weights on every rank, or before DDP wraps the model."
-                : first.is_ddps && divergence.here.bypasses_wrapper
+                : divergence.here.bypasses_wrapper
                     ? "Call the DDP wrapper, and not the module inside it, so that the "
                       "gradients are averaged."
                 : divergence.had_same_gradient

@@ -121,8 +121,8 @@ class WeightLogger final : public Rule {
       if (state.weight == nullptr && !meet(held, state)) continue;
       const bool went_through_wrapper =
           parameter.use.where.label.text().ends_with("DataParallel.forward");
-      const bool bypasses_wrapper =
-          !went_through_wrapper && !reduced_in_backward_ && parameter.use.op != nullptr;
+      const bool bypasses_wrapper = state.weight->is_ddps && !went_through_wrapper &&
+                                    !reduced_in_backward_ && parameter.use.op != nullptr;
       // A program that has trained through the wrapper may have finished with it.
       has_used_wrapper_ |= went_through_wrapper;
       state.may_be_meant |= held.seen.has(TrainingEvent::kCustomReduction) ||

@@ -79,6 +79,10 @@ void optimizers(const Arguments& arguments) {
     train(sgd, w, 0, 4);
     train(second, critic, 4, 30);
   }
+  for (int step = 0; kind == "manual" && step < 4; ++step) {
+    const Tensor gradient = torch::autograd::grad({loss_of(w, step)}, {w}).at(0);
+    w.data().sub_(gradient, 0.01);
+  }
   torch::optim::LBFGS lbfgs({w}, torch::optim::LBFGSOptions(0.01).max_iter(3));
   for (int step = 0; kind == "closure" && step < 4; ++step) {
     lbfgs.step([&] {

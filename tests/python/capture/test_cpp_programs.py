@@ -90,6 +90,12 @@ def test_steps_and_phases_follow_torch_optim(kind):
         assert {place(call) for call in calls if call["phase"] == "optimizer"} == {marked("update")}
 
 
+def test_a_loop_without_an_optimizer_has_steps_too():
+    calls = record("optimizers", "manual")
+    losses = [c for c in calls if c["op"] == "aten::pow.Tensor_Scalar" and c["phase"] == "forward"]
+    assert [call["step"] for call in losses] == [0, 1, 2, 3]
+
+
 def test_a_later_optimizer_takes_over_from_one_that_left_no_sign_of_its_end():
     calls = record("optimizers", "stateless")
     last = [call for call in calls if call["op"] == "aten::pow.Tensor_Scalar" and not call["node"]][

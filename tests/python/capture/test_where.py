@@ -164,6 +164,83 @@ def test_a_new_module_at_an_old_address_gets_its_own_name(recorded):
     assert [call["module"] for call in calls if call["depth"] == 0] == ["ReLU", "Tanh"] * 5
 
 
+def test_a_module_that_its_caller_does_not_own_is_marked(recorded):
+    outsider = Block()
+    with recorded() as calls:
+        Net(lambda block, x: outsider(x))(X)
+    assert fields(calls, "aten::addmm", "module") == [("Net.<Block>.fc",)] * 2
+
+
+def test_the_line_is_not_that_of_a_mode_which_passes_the_call_on(recorded):
+    class PassingOn(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            return function(*args, **(kwargs or {}))
+
+    with recorded() as calls, PassingOn():
+        X.erf()  # under a mode
+    assert fields(calls, "aten::erf", "line") == [(line_of("# under a mode", __file__),)]
+
+
+def in_place(weights, gradients):
+    for weight, gradient in zip(weights, gradients, strict=True):
+        weight.mul_(0.99).sub_(0.1 * gradient)
+
+
+def new_data(weights, gradients):
+    for weight, gradient in zip(weights, gradients, strict=True):
+        weight.data = weight.data - 0.1 * gradient
+
+
+def rebound(weights, gradients):
+    weights[:] = [(w - 0.1 * g).requires_grad_() for w, g in zip(weights, gradients, strict=True)]
+
+
+@torch.enable_grad()
+def detached(weights, gradients):
+    for index, gradient in enumerate(gradients):
+        weights[index] = (weights[index] - 0.1 * gradient).detach().requires_grad_()
+
+
+@pytest.mark.parametrize("accumulates", [False, True])
+@pytest.mark.parametrize(
+    ("update", "steps"),
+    [
+        (in_place, [0, 1, 2]),
+        (lambda weights, gradients: in_place([w.data for w in weights], gradients), [0, 1, 2]),
+        (new_data, [0, 1, 2]),
+        (rebound, [0, 1, 2]),
+        (detached, [0, 1, 2]),
+        (torch._foreach_sub_, [0, 1, 2]),
+        (lambda weights, gradients: torch._foreach_norm(gradients), [0, 0, 0]),
+    ],
+)
+def test_a_loop_that_updates_its_weights_by_hand_has_steps(recorded, update, steps, accumulates):
+    unrelated = torch.optim.SGD(Block().parameters())
+    weights = [torch.ones(2, requires_grad=True) for _ in range(2)]
+    with recorded() as calls:
+        for _ in range(3):
+            batch = torch.randn(2)
+            for _ in range(2 * accumulates):
+                (batch * weights[0] + weights[1]).sum().backward()
+            gradients = torch.autograd.grad((batch * weights[0] + weights[1]).sum(), weights)
+            with torch.no_grad():
+                update(weights, gradients)
+    assert steps_of(calls, "aten::randn") == steps and not unrelated.state
+
+
+def test_an_attack_on_the_input_is_no_step_beside_an_optimizer(recorded):
+    model = Block()
+    optimizer = torch.optim.SGD(model.parameters())
+    with recorded() as calls:
+        for _ in range(2):
+            x = torch.ones(4, requires_grad=True)
+            for _ in range(3):
+                x.data += torch.autograd.grad(model(x).sum(), x)[0].sign()
+            model(x).sum().backward()
+            optimizer.step()
+    assert steps_of(calls, "aten::sign") == [0, 0, 0, 1, 1, 1]
+
+
 def test_only_the_first_optimizer_ends_steps(recorded):
     model = Net()
     optimizers = [torch.optim.SGD(block.parameters(), lr=0.1) for block in model.h]

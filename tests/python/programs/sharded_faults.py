@@ -7,7 +7,7 @@ import torch.distributed as dist
 import torch_simple_trace as st
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Replicate
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn import functional
@@ -17,9 +17,10 @@ class Net(nn.Module):
     def __init__(self, fault):
         super().__init__()
         self.body, self.head, self.fault = nn.Linear(4, 8), nn.Linear(8, 4), fault
+        self.gain = nn.Parameter(torch.ones(1)) if fault == "empty shard" else 1
 
     def forward(self, x):
-        hidden = self.body(x).tanh()
+        hidden = self.body(x * self.gain).tanh()
         return self.head(hidden.detach() if self.fault == "cut" else hidden)
 
 
@@ -28,8 +29,6 @@ def split(model, strategy, mesh):
         for module in model.body, model.head, model:
             fully_shard(module, mesh=mesh)
         return model
-    if strategy == "fsdp1":
-        return FullyShardedDataParallel(model, device_id=torch.device("cpu"), use_orig_params=True)
     plan = {
         "body": ColwiseParallel(use_local_output=strategy == "tensor"),
         "head": RowwiseParallel(use_local_output=strategy == "tensor"),

@@ -192,6 +192,28 @@ def test_a_second_backward_pass_names_the_line_and_step_of_the_graph():
     assert "second time through the graph of step 2" in found["message"]
 
 
+@pytest.mark.parametrize("trace", [BOTH, "output=run.trace"])
+def test_the_parameters_that_ddp_waited_for_are_named(trace):
+    code = """
+        import torch, torch.distributed as dist
+        from torch import nn
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.frozen = nn.Linear(2, 2).requires_grad_(False)
+                self.body, self.spare, self.head = (nn.Linear(2, 2) for _ in range(3))
+                self.head.weight = self.body.weight
+            def forward(self, x):
+                return self.head(self.body(self.frozen(x)))
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        model = nn.parallel.DistributedDataParallel(Net())
+        for _ in range(2):
+            model(torch.ones(2)).sum().backward()
+    """
+    found = only_finding(code, trace=trace, warm="compiler")
+    assert found["parameters"] == ["Net.spare.weight", "Net.spare.bias"]
+
+
 def test_a_node_that_gives_a_bad_gradient_is_named():
     found = only_finding("""
         import torch

@@ -40,6 +40,19 @@ def skips_by_number(loss, model):
     return True
 
 
+def is_usable(number):
+    return abs(number) < math.inf
+
+
+def skips_unseen(loss, model):
+    return is_usable(loss.item()) and (loss.backward() or True)
+
+
+def skips_by_gradient_unseen(loss, model):
+    loss.backward()
+    return is_usable(model.weight.grad.sum().item())
+
+
 def logs_then_skips(loss, model):
     print(loss.item())
     return not loss.isnan() and (loss.backward() or True)
@@ -64,6 +77,17 @@ def sample(is_rejected):
             energy = position.requires_grad_().exp().sum()
             position = position.detach() + size * torch.autograd.grad(energy, position)[0]
         is_rejected(energy.detach())
+
+
+def descend(restarts):
+    position = torch.ones(2, requires_grad=True)
+    for size in 200.0, 0.1:
+        for _ in range(3):
+            position.grad = None
+            (energy := position.exp().sum()).backward()
+            position.data += size * position.grad
+        if not energy.isfinite() and restarts:
+            position.data.fill_(1)
 
 
 def log_rewards(use):
@@ -104,6 +128,16 @@ def train_at_a_limit():
         optimizer.step()
 
 
+class Scoring(nn.Linear):
+    def forward(self, x):
+        return super().forward(x)[x < 0].mean()
+
+
+class SignalToNoise(nn.Module):
+    def forward(self, signal, noisy):
+        return signal.norm() / (noisy - signal).norm()
+
+
 def search_a_line():
     weight = nn.Parameter(torch.full([1], -40.0))
     optimizer = torch.optim.SGD([weight])
@@ -133,9 +167,17 @@ EXPECTED = {
     "skipped by its norm": (lambda: train(skips_by_norm), "hint tests for such values"),
     "skipped by a number": (lambda: train(skips_by_number), "hint tests for such values"),
     "logged, then skipped": (lambda: train(logs_then_skips), "hint tests for such values"),
+    "skipped unseen": (lambda: train(skips_unseen), "hint tests for such values"),
+    "gradient skipped unseen": (
+        lambda: train(skips_by_gradient_unseen, lambda x: (x * (x > 0)).sqrt()),
+        "hint tests for such values",
+    ),
+    "accuracy in a model": (lambda: Scoring(2, 2)(torch.ones(2)).item(), "hint a metric"),
+    "perfect score": (lambda: SignalToNoise()(torch.ones(2), torch.ones(2)).item(), "hint a metric"),
     "rejected by a test": (lambda: sample(torch.isfinite), None),
     "rejected by itself": (lambda: sample(lambda energy: energy != energy), None),
     "rejected by a bound": (lambda: sample(lambda energy: energy > 1000), None),
+    "restarted": (lambda: descend(restarts=True), "hint tests for such values"),
     "own data": (lambda: log_rewards(len), "hint has only been copied"),
     "own data, left out": (lambda: log_rewards(torch.nansum), None),
     "mean of no data": (lambda: torch.tensor([math.nan] * 2).nanmean().item(), None),
@@ -158,7 +200,7 @@ def test_a_value_that_the_program_expects_is_at_most_a_hint(checked, program, ve
     assert_verdict(checked(program), "nan", verdict)
 
 
-@pytest.mark.parametrize("name", sorted(EXPECTED.keys() - {"sliced off", "masked"}))
+@pytest.mark.parametrize("name", sorted(EXPECTED.keys() - {"sliced off", "masked", "restarted"}))
 def test_and_does_not_stop_it(name):
     with st.simple_trace(check="raise", output="run.trace"):
         EXPECTED[name][0]()
@@ -195,6 +237,19 @@ def overflow_state(weight):
             "certain log of 0",
         ),
         "never rejected": (lambda: sample(id), "certain autograd.grad()"),
+        "logged, then trained on": (
+            lambda: train(lambda loss, model: [loss.item(), loss.backward()]),
+            "certain aten::sqrt",
+        ),
+        "chosen after a test": (
+            lambda: ((values := partly_nan()).isnan(), values.argmax()),
+            "certain decides an order",
+        ),
+        "tested only for Inf": (
+            lambda: ((values := partly_nan()).isinf(), values.sum().item()),
+            "certain is read",
+        ),
+        "never restarted": (lambda: descend(restarts=False), "certain aten::exp"),
         "masked target": (masked_target, "certain put in by aten::masked_fill"),
         "computed from data": (lambda: torch.tensor([math.nan, 1]).exp().tolist(), "certain data"),
         "mask forgotten": (
@@ -318,10 +373,10 @@ def through(sparse):
     torch.sparse.mm(sparse, nn.Parameter(torch.ones(2, 2))).sum().backward()
 
 
-def sparse_gradient():
+def sparse_gradient(kind):
     table = nn.Embedding(4, 2, sparse=True)
     (table(torch.tensor([1, 1])) * 0).sqrt().sum().backward()
-    torch.optim.SGD(table.parameters()).step()
+    kind(table.parameters()).step()
 
 
 def from_before_the_trace():
@@ -339,7 +394,8 @@ def from_before_the_trace():
         "values": (lambda: links().to_sparse().values().sum().item(), "hint made by aten::div"),
         "dense again": (lambda: links().to_sparse().to_dense().argmax(), "certain made by aten::div"),
         "made there": (lambda: through((-torch.eye(2)).to_sparse().sqrt()), "certain aten::sqrt"),
-        "gradient": (sparse_gradient, "certain SqrtBackward"),
+        "gradient": (lambda: sparse_gradient(torch.optim.SGD), "certain SqrtBackward"),
+        "its values": (lambda: sparse_gradient(torch.optim.SparseAdam), "certain SqrtBackward"),
         "overflow": (
             lambda: through(torch.full([2, 2], 3e38).to_sparse()),
             "certain float32 overflow",

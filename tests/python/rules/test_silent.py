@@ -56,6 +56,16 @@ class ForgetsItsGradient(torch.autograd.Function):
         return None, None
 
 
+class Halving(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x / 2
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient / 2
+
+
 def without_graph(run):
     def between(body, x):
         with torch.no_grad():
@@ -153,6 +163,10 @@ def reentrant(body, x):
         "function": (
             cut_by(lambda body, x: ForgetsItsGradient.apply(x, body.weight)),
             "hint custom Function",
+        ),
+        "after a function": (
+            cut_by(lambda body, x: torch.tensor(Halving.apply(body(x)).tolist())),
+            "certain a list",
         ),
         "loss": (
             lambda: train(
@@ -314,6 +328,27 @@ def converged():
         optimizer.step(closure)
 
 
+def with_two_optimizers(steps_body, steps_head=lambda step: True):
+    model = Net()
+    body, head = (torch.optim.SGD(part.parameters(), 0.05) for part in (model.body, model.head))
+    for step in range(30):
+        model.zero_grad()
+        loss_of(model).backward()
+        for optimizer, steps in (body, steps_body), (head, steps_head):
+            if steps(step):
+                optimizer.step()
+
+
+def with_derivatives():
+    points = torch.randn(16, 4, requires_grad=True)
+
+    def loss(model):
+        [slopes] = torch.autograd.grad(model(points).tanh().sum(), points, create_graph=True)
+        return slopes.square().mean()
+
+    train(Net(), loss=loss)
+
+
 def in_a_list():
     layers = [nn.Linear(8, 8)]
     train(Net(lambda body, x: layers[0](body(x))))
@@ -368,6 +403,13 @@ def input_alone():
         "only frozen": (frozen_head, "hint Net.head.weight and 1 more"),
         "gives up": (lambda: tiring(lambda step: step < 4), "hint 26 passes"),
         "every twelfth": (lambda: tiring(lambda step: step % 12 == 11, 35), None),
+        "one stops": (lambda: with_two_optimizers(lambda step: step < 5), "hint stopped stepping"),
+        "one is slower": (lambda: with_two_optimizers(lambda step: step % 5 == 0), None),
+        "two stages": (
+            lambda: with_two_optimizers(lambda step: step < 5, lambda step: step >= 5),
+            None,
+        ),
+        "coordinates": (with_derivatives, None),
         "converged": (converged, None),
         "buffer": (lambda: scaled_by(Net.register_buffer), None),
         "plain attribute": (lambda: scaled_by(setattr), "hint no module's parameter"),
@@ -508,6 +550,22 @@ def with_graph(clears):
             optimizer.zero_grad()
 
 
+class Wrapping(torch.optim.Optimizer):
+    param_groups = property(lambda self: self.inner.param_groups)
+
+    def __init__(self, inner):
+        self.inner = inner
+        self._optimizer_step_pre_hooks = self._optimizer_step_post_hooks = {}
+        self._patch_step_function()
+
+    def step(self):
+        self.inner.step()
+
+
+def wrapped():
+    train(model := Net(), Wrapping(torch.optim.SGD(model.parameters(), 0.05)), clear=forget)
+
+
 def nudged_while_accumulating():
     model = Net()
     optimizer = torch.optim.SGD(model.parameters(), 0.05)
@@ -539,6 +597,7 @@ def nudged_while_accumulating():
         "sparse, zeroed": (lambda: sparse(False), None),
         "with a graph": (lambda: with_graph(False), "certain zero_grad"),
         "with a graph, cleared": (lambda: with_graph(True), None),
+        "wrapped": (wrapped, "certain zero_grad"),
         "nudged": (nudged_while_accumulating, None),
     }
 )
@@ -680,6 +739,16 @@ def with_a_rare_term():
     train(Net(), loss=loss, steps=12)
 
 
+def stepping_by_hand(rejects):
+    model, x = nn.Linear(4, 3, bias=False), torch.randn(16, 4)
+    start, direction = model.weight.detach().clone(), torch.ones(3, 4)
+    for size in [0.01] * 10 + [100] + [0.01 if rejects else 100] * 2:
+        with torch.no_grad():
+            model.weight.copy_(start - size * direction)
+        model.zero_grad()
+        model(x).square().mean().backward()
+
+
 def with_a_growing_scale():
     model, scales = Net(), iter([2.0] * 11 + [1024.0])
     optimizer = torch.optim.SGD(model.parameters(), 1e-4)
@@ -694,6 +763,8 @@ def with_a_growing_scale():
             None,
         ),
         "rare term": (with_a_rare_term, None),
+        "rejected by hand": (lambda: stepping_by_hand(rejects=True), None),
+        "accepted by hand": (lambda: stepping_by_hand(rejects=False), "hint aten::mul"),
         "line search": (lambda: fit_by_lbfgs(8, max_iter=10, line_search_fn="strong_wolfe"), None),
         "loss scale": (with_a_growing_scale, None),
     }
