@@ -53,7 +53,7 @@ enum class Counting : uint8_t {
 };
 
 inline constexpr std::string_view kUnknownStepsAdvice =
-    "the program's steps are unknown, because no optimizer of torch::optim ran; call "
+    "the program's steps are unknown, because it has updated no weights; call "
     "simple_trace::step() at the start of each";
 
 struct Where {

@@ -13,9 +13,10 @@ constexpr std::string_view kBroadcastPage = R"page(## broadcast
 A loss compares every sample with every target, because their shapes differ.
 
 A tensor of shape `[N, 1]` meets one of shape `[N]`, and the `[N, N]` result goes through
-elementwise ops into a mean or a sum of all of it. The model then learns only the average target.
-The same holds for shapes such as `[N, 1, H, W]` and `[N, H, W]`. The finding is certain inside
-torch's own MSE, L1, smooth L1 or Huber loss, and a hint elsewhere.
+elementwise ops or a mask into a mean or a sum. The model then learns only the average target. The
+same holds for shapes such as `[N, 1, H, W]` and `[N, H, W]`, and for a mask or two indices with
+such shapes. The finding is certain inside torch's own MSE, L1, smooth L1 or Huber loss, and a hint
+elsewhere.
 
 ### Faulty
 
@@ -105,10 +106,8 @@ class Broadcast final : public Rule {
                                    op.has(Fact::Totals, Fact::DistanceLoss))) {
       mark = carried_by(call);
       // One mask keeps some of the pairs, but two indices pick single ones, such as the diagonal.
-      if (mark && picks) {
-        const bool has_one_index = std::ranges::count_if(call.arguments, model::has_storage) == 2;
-        mark->elements = has_one_index ? result->elements() : -1;
-      }
+      if (picks && std::ranges::count_if(call.arguments, model::has_storage) != 2) mark.reset();
+      if (picks && mark) mark->elements = result->elements();
     }
     if (mark && result->elements() == 1 && op.has(Fact::Totals, Fact::DistanceLoss))
       report_total(*mark, call);

@@ -10,10 +10,11 @@ constexpr std::string_view kCollectivePage = R"page(## collective
 The ranks of a job disagree on a collective.
 
 In each process group, the ranks must make the same collectives in the same order, with the same
-root, dtypes and numbers of elements. If they do not, the job hangs, fails or mixes unrelated data.
-The rule names the first collective that differs. That is certain if one of those ranks failed or is
-stuck, or if one source line made both calls, and otherwise a hint. It needs a recording of every
-rank. The details are in docs/findings.md.
+root, dtypes and numbers of elements, and in an `all_to_all` each must expect what the others send.
+If they do not, the job hangs, fails or mixes unrelated data. The rule names the first collective
+that differs. That is certain if one of those ranks failed or is stuck, or if one source line made
+both calls, and otherwise a hint. It needs a recording of every rank. The details are in
+docs/findings.md.
 
 ### Faulty
 
@@ -42,7 +43,7 @@ dist.destroy_process_group()
 ### When it may be wrong
 
 Ranks that were traced for different spans of time can seem to disagree. The rule does not compare
-the reduction, such as a sum or a maximum, nor the sizes in `gather`, `scatter` and `all_to_all`.
+the reduction, such as a sum or a maximum, nor the sizes in `gather` and `scatter`.
 )page";
 
 constexpr size_t kMostMismatches = 10;

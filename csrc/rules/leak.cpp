@@ -44,7 +44,8 @@ for _ in range(15):
 ### When it may be wrong
 
 A buffer that has filled up when tracing ends is not reported, but one that is still filling looks
-like a leak. The memory of Python's own objects is not counted.
+like a leak. An optimizer may keep up to 250 of its past steps, as L-BFGS keeps 100. The memory of
+Python's own objects is not counted.
 )page";
 
 // Less than this is a list of losses or labels, which would take years to matter.

@@ -42,7 +42,8 @@ for batch in batches:
 
 ### When it may be wrong
 
-A loss may rise that much for a good reason, such as a change of task or of data. In compiled code
+A loss may rise that much for a good reason, such as a change of task or of data. The trials of a
+line search, and values that only `autograd.grad()` differentiates, are left out. In compiled code
 the rule can name only the graph or the fused kernel.
 )page";
 

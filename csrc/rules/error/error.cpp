@@ -10,9 +10,10 @@ constexpr std::string_view kErrorPage = R"page(## error
 An exception, a crash or a kill ended the program.
 
 The finding names the op that failed, with its inputs, line, module and step. For an error in the
-backward pass it adds the forward lines behind it, which a traceback lacks. An uncaught exception,
-a fatal signal and a kill are certain. An exception that ended only a thread or a child process is a
-hint. Kills, and crashes outside an op, need a recording. The details are in docs/findings.md.
+backward pass it adds the forward lines behind it, which a traceback lacks, and for DDP's error
+about unused parameters it adds their names. An uncaught exception, a fatal signal and a kill are
+certain. An exception that ended only a thread or a child process is a hint. Kills, and crashes
+outside an op, need a recording. The details are in docs/findings.md.
 
 ### Faulty
 

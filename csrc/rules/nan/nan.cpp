@@ -15,9 +15,11 @@ constexpr std::string_view kNanPage = R"page(## nan
 A NaN or Inf reaches the loss, a parameter or a value that the program reads.
 
 The finding names the op that made the value, which is often far from where it shows up, and the
-path that it took. It is certain if the value reaches the loss, a parameter, an op that fails or an
-op such as `argmax`, or if the program reads it. It is a hint for a NaN that no op uses, and for a
-metric such as 0/0 that is only read. The details are in docs/nan.md.
+path that it took. It is certain if the value reaches the loss, a parameter, an optimizer's state,
+an op that fails or an op such as `argmax`, or if the program reads it. It is at most a hint if the
+program shows that it expects the value, by testing for it or masking it off, and for a metric such
+as 0/0 that is only read. A NaN that decides a comparison or a cast, or that no op uses, is a hint.
+The details are in docs/nan.md.
 
 ### Faulty
 
@@ -39,9 +41,9 @@ entropy.backward()
 
 ### When it may be wrong
 
-A NaN that the program prints on purpose is reported. The -Inf of an attention mask is not, and nor
-is an overflow that a `GradScaler` skips. The rule does not follow values through sparse or
-quantized tensors, and in compiled code it can name only the fused kernel.
+A computed NaN that the program prints on purpose is reported. The -Inf of an attention mask is not,
+and nor is an overflow that a `GradScaler` skips or a line search rejects. The rule does not follow
+values through quantized tensors, and in compiled code it can name only the fused kernel.
 )page";
 
 namespace nan {

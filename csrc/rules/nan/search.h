@@ -1,14 +1,10 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <vector>
 
 #include "check/findings.h"
-#include "rules/nan/loss_scaler.h"
-#include "rules/nan/pending_harms.h"
-#include "rules/nan/responses.h"
-#include "rules/nan/taint_tracker.h"
+#include "rules/nan/harm_finder.h"
 #include "rules/nan/unused_results.h"
 #include "rules/nan/worker_outputs.h"
 
@@ -41,9 +37,9 @@ class NanSearch {
 
   void begin(const Call& given, model::Owner owner);
   void end(const Call& given, model::Owner owner);
-  void begin_backward(const model::BackwardPass& pass);
+  void begin_backward(const model::BackwardPass& pass) { finder_.begin_backward(pass); }
   // Decides the harms that were waiting for the program's response.
-  void decide_pending() { pending_.decide_all(run_.has_failed()); }
+  void decide_pending() { finder_.pending().decide_all(run_.has_failed()); }
   // The same, with the results that no op has used.
   void finish();
 
@@ -71,15 +67,6 @@ class NanSearch {
   void follow_unused_results(const Call& call);
   void hint_at_unused_results();
   void report_new_origins(const Call& call);
-  void judge_failure(const TaintTracker::Context& context);
-  void judge_reading(const Call& call);
-  void judge_threshold(const Call& call);
-  // The positions of the results that are weights, and are getting their first NaN.
-  [[nodiscard]] std::vector<size_t> weights_turning_nan(const Call& call) const;
-  void judge_writing(const Call& call, std::span<const size_t> turned_nan);
-  void note_new_weights(Harm harm, bool has_nan);
-  void judge_optimizer_state(const Call& call, const TensorInfo& result);
-  void judge_new_data(const Call& call);
   void note_worker_output(const Call& call, const TensorInfo& tensor);
   void note_origin(const std::shared_ptr<Origin>& made);
   [[nodiscard]] bool was_reported(const Origin& origin) const;
@@ -87,8 +74,6 @@ class NanSearch {
   [[nodiscard]] bool stands_for(uint64_t serial, const Origin& origin) const;
   // Each line gets one hint. Returns whether that is still to come.
   bool claim_hint(const Origin& origin);
-  // For harm that nothing which the program does later can explain.
-  void note_plain_harm(Harm harm);
   void note_harm(Harm harm);
 
   model::Run& run_;
@@ -97,17 +82,13 @@ class NanSearch {
   std::vector<Taint> new_origins_;  // with Setup::reports_every_nan
   UnusedResults unused_results_;
   TaintTracker tracker_;
-  LossScaler scaler_;
-  PendingHarms pending_{scaler_, [this](Harm harm) { note_harm(std::move(harm)); }};
-  Responses responses_{pending_};
+  HarmFinder finder_;
   Call followed_copy_;
   std::map<SiteKey, OriginSite> origin_sites_;
   std::map<CollectiveId, Taint> sent_;
-  bool device_failed_ = false;
   uint64_t diverged_at_ = 0;  // like OriginSite::reported_at
   int64_t diverged_in_step_ = 0;
   uint64_t reports_again_after_ = 0;
-  std::optional<Harm> possible_root_;
 };
 
 struct JobHarm {

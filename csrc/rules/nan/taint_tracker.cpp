@@ -307,32 +307,6 @@ void TaintTracker::note_sparse_values(const Call& call) {
   if (Taint taint = best(taints_of(*source))) sparse_values_[values->storage] = std::move(taint);
 }
 
-bool TaintTracker::is_metric(const Call& call, size_t result, const Cause& cause) const {
-  if (call.where.phase != Phase::Forward) return false;
-  const Symbol module = call.where.site->module;
-  const bool is_number = call.results[result].tensor.elements() == 1;
-  // As the signal-to-noise ratio of a perfect copy is.
-  if (cause.is_exact) return is_number && !module.empty() && !is_model(module);
-  const bool divides_counts = std::ranges::none_of(
-      call.arguments, [](const Value& input) { return model::is_floating_point(input.tensor); });
-  return cause.is_undefined() && (is_number || divides_counts || !is_model(module));
-}
-
-void TaintTracker::note_model(const Call& call) {
-  const Site& site = *call.where.site;
-  const auto is_parameter = [](const Value& value) { return value.tensor.is_parameter(); };
-  if (!site.module.empty() && std::ranges::any_of(call.arguments, is_parameter) &&
-      sites_with_parameters_.insert(site.id).second)
-    modules_with_parameters_.insert(site.module.text());
-}
-
-bool TaintTracker::is_model(Symbol module) const {
-  const std::string inside = std::string(module.text()) + '.';
-  const auto first = modules_with_parameters_.lower_bound(inside);
-  return modules_with_parameters_.contains(module.text()) ||
-         (first != modules_with_parameters_.end() && first->starts_with(inside));
-}
-
 void TaintTracker::note_unfollowed_write(const Values& results) {
   for (const Value& result : results) {
     if (!model::has_storage(result) || !result.tensor.written) continue;
@@ -360,7 +334,7 @@ void TaintTracker::propagate(const Context& context) {
     of_stopped_op_ = {};
   const bool arrives = call.op->is(Op::kBringsData);
   if (call.op->is(Op::kCollective)) return end_collective(call);
-  if (call.depth == 0 && call.where.phase == Phase::Forward) note_model(call);
+  metrics_.add(call);
   if (call.op->is(Op::kView)) note_sparse_values(call);
   if (call.op->is(Op::kView | Op::kDelegates) && !arrives) return;
   const bool computes = call.where.phase != Phase::Backward && !is_copy(*call.op);
@@ -685,7 +659,7 @@ Taint TaintTracker::fresh(const Context& context, size_t position, const Taint& 
                       origin.whole_call = copy;
                       origin.item = item;
                       origin.seen_arriving = !has_unseen_input;
-                      origin.is_metric = is_metric(call, position, cause);
+                      origin.is_metric = metrics_.is_metric(call, position, cause);
                       origin.may_be_from_sparse = has_unread_sparse;
                       origin.is_exact = cause.is_exact;
                       origin.was_tested = context.outermost != nullptr &&

@@ -7,11 +7,10 @@
 #include <set>
 #include <span>
 #include <unordered_map>
-#include <unordered_set>
 #include <vector>
 
 #include "model/run.h"
-#include "rules/nan/cause.h"
+#include "rules/nan/metrics.h"
 #include "rules/nan/mixture.h"
 #include "rules/nan/origin.h"
 
@@ -142,11 +141,6 @@ class TaintTracker {
   [[nodiscard]] CallPosition garbage_in(const Call& call, size_t result) const;
   Taint allocation(const CallPosition& allocated, const Call& user, const TensorInfo& tensor);
   void note_sparse_values(const Call& call);
-  void note_model(const Call& call);
-  // Whether a value that is only read may be a metric which is undefined.
-  [[nodiscard]] bool is_metric(const Call& call, size_t result, const Cause& cause) const;
-  // Whether the module, or one inside it, has used a parameter.
-  [[nodiscard]] bool is_model(Symbol module) const;
   Taint make(Origin::Kind kind, const Context& context, const TensorInfo& tensor,
              const std::function<void(Origin&)>& complete = {});
   // All the origins in one long call share a copy of it.
@@ -172,8 +166,7 @@ class TaintTracker {
   Taints of_stopped_op_;
   // The storages that values() has lately taken from sparse tensors, with those tensors' taints.
   std::unordered_map<uint64_t, Taint> sparse_values_;
-  std::unordered_set<uint32_t> sites_with_parameters_;
-  std::set<std::string_view> modules_with_parameters_;
+  Metrics metrics_;
   // The sites whose allocations have been seen to get filled without an op.
   std::set<std::tuple<const Op*, const Site*, Phase>> filled_outside_;
 };

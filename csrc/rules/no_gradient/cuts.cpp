@@ -169,6 +169,12 @@ Cuts::Mark Cuts::mark_of_result(const Call& call, const TensorInfo& result) {
   const bool only_copies =
       op.is(Op::kView) || op.has(Fact::Copies, Fact::Clones, Fact::CopiesIfNeeded);
   Mark merged;
+  const auto add = [&](const Mark& mark) {
+    merged.uncut |= mark.uncut;
+    merged.cuts |= mark.cuts;
+    merged.passed |= mark.passed;
+    if (is_off) merged.suspended |= mark.suspended;
+  };
   for (const Value& argument : call.arguments) {
     if (!model::has_storage(argument) ||
         (!model::is_input(call, argument) && argument.tensor.fills_storage))
@@ -176,8 +182,10 @@ Cuts::Mark Cuts::mark_of_result(const Call& call, const TensorInfo& result) {
     Mark mark = mark_of(argument, call);
     const bool in_graph = argument.tensor.in_graph;
     if (mark.uncut.empty()) {
-      // It has only cuts to pass on.
-    } else if (in_graph && is_off) {
+      add(mark);
+      continue;
+    }
+    if (in_graph && is_off) {
       const auto [kind, at] = cause_while_off(call);
       cut(mark, kind, at);
     } else if (in_graph && !result.in_graph) {
@@ -194,10 +202,7 @@ Cuts::Mark Cuts::mark_of_result(const Call& call, const TensorInfo& result) {
       const auto [kind, at] = is_off ? cause_while_off(call) : std::pair(Kind::Data, call.head());
       cut(mark, kind, at);
     }
-    merged.uncut |= mark.uncut;
-    merged.cuts |= mark.cuts;
-    merged.passed |= mark.passed;
-    if (is_off) merged.suspended |= mark.suspended;
+    add(mark);
   }
   add_numbers(call, merged);
   return merged;

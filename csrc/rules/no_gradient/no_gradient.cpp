@@ -11,7 +11,8 @@ An optimizer holds the parameter, and its values reach the loss in ten steps in 
 no gradient and nothing else changes it, so it never learns. The finding names the line of the cut.
 
 - It is certain for `torch.tensor`, numpy, a list, or a reentrant checkpoint none of whose inputs
-  requires a gradient. For numpy outside any module, it is only a hint until the run ends.
+  requires a gradient. For numpy outside any module it is a hint if other parameters learn, since an
+  actor may be collecting data before its own training begins.
 - It is a hint for `detach()`, `.data`, `no_grad()`, `item()`, a new leaf tensor or an op such as
   `argmax`, and for `round`, `floor`, `ceil`, `trunc` or `sign`, whose gradient is all zeros.
 - If the parameter has learnt before, the first kind gives a hint and the second gives nothing.

@@ -18,8 +18,11 @@ cleared and changes nothing, or holds an old, never used parameter in its place.
 - only some gradients are cleared, weight decay still moves it, or the old one was once trained;
 - its learning rate is 0, or too small for any of the optimizer's parameters to change;
 - no optimizer holds it, as with a module in a plain list, or no optimizer ever steps;
+- its optimizer has stopped stepping while another goes on, or steps but passes over it;
 - the model makes the layer anew in each pass;
 - an update by hand makes a new tensor, and leaves the parameter as it was.
+
+An optimizer that makes ten steps while all its parameters are frozen gives a hint too.
 
 ### Faulty
 
@@ -46,10 +49,11 @@ for batch in torch.randn(12, 8, 4):
 ### When it may be wrong
 
 A part that is left out of the optimizer on purpose looks the same. A program that trains nothing,
-or trains only a tensor outside any module, gets no hint about the network that it leaves fixed.
+or trains only a tensor outside any module, gets no hint about the network that it leaves fixed. A
+buffer that requires a gradient is taken for a constant.
 )page";
 
-constexpr double kConverged = 0.01;
+constexpr double kConverged = 0.01;  // as a share of a gradient's largest norm
 constexpr size_t kMostOptimizers = 10'000;
 
 enum class Cause : uint8_t {
@@ -89,8 +93,7 @@ constexpr Wording kWordings[] = {
      "Raise the learning rate, and make sure that a custom optimizer writes in place."},
     {"the optimizer's steps pass over the gradients",
      "Unless that is meant, look for a list of parameters that the optimizer made too early, or "
-     "for "
-     "a condition in its step() that stays false."},
+     "for a condition in its step() that stays false."},
     {"one optimizer has stopped stepping, while another goes on",
      "Unless that is meant, step both. If it is, call requires_grad_(False) on what is finished."},
     {"the optimizer holds nothing that requires a gradient",
@@ -402,9 +405,9 @@ class NotUpdated final : public Rule {
 
   model::ParameterSlot<State> states_;
   int64_t steps_at_free_ = -1;  // so that a whole model is judged once
-  std::unordered_map<uint64_t, int64_t>
-      began_at_;                 // for each optimizer, the steps before its first
-  int64_t latest_began_at_ = 0;  // for the one that stepped last
+  // How many steps came before each optimizer's first, and before that of the last one to step.
+  std::unordered_map<uint64_t, int64_t> began_at_;
+  int64_t latest_began_at_ = 0;
   bool is_due_ = false;
   bool takes_derivatives_ = false;  // with autograd.grad()
   bool step_reads_gradients_ = false;

@@ -49,7 +49,9 @@ hook, a collective on the parameter itself, and leaving the wrapper after traini
 
 Shards often start alike, so without DDP the parameter must have shown that it is a copy: it stayed
 equal through an update, or it had the same gradient, or it began with the same varied values in a
-model whose ranks exchange no activations.
+model whose ranks exchange no activations. Under tensor or sequence parallelism, a layer norm's
+weights are copies too, and so is whatever began equal and is no shard of a DTensor. That does not
+hold if ranks may have layers of their own, which sends, receives and `all_to_all` suggest.
 )page";
 
 // Different processors add up a norm differently, but never disagree on a min or a max.
