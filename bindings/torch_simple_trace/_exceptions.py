@@ -25,7 +25,14 @@ def note(error: BaseException, reach: _native.Reach, guard: int = 0) -> None:
     kind = type(error).__name__
     unused = ddp.unused_parameters(error, text)
     _native.note_exception(
-        reach, kind, _shortened(text), _shortened(causes), error.__traceback__, quoted, unused, guard
+        reach,
+        kind,
+        _shortened(text),
+        _shortened(causes),
+        error.__traceback__,
+        quoted,
+        unused,
+        guard,
     )
 
 

@@ -136,10 +136,11 @@ void Run::follow_closure(const Call& call) {
   if (is_backward(call)) {
     if (closure_ == Closure::None && label.starts_with(kStepLabel)) closure_ = Closure::HasRun;
   } else if (closure_ != Closure::None && call.thread == trainer_) {
-    const bool builds_graph =
+    const bool runs_model =
         call.where.phase == Phase::Forward &&
-        std::ranges::any_of(call.arguments, [](const Value& one) { return one.tensor.in_graph; });
-    if (builds_graph) closure_ = Closure::RunsAgain;
+        (!call.where.site->module.empty() ||
+         std::ranges::any_of(call.arguments, [](const Value& one) { return one.tensor.in_graph; }));
+    if (runs_model) closure_ = Closure::RunsAgain;
     if (label.empty()) closure_ = Closure::None;
   }
 }

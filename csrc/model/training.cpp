@@ -151,6 +151,10 @@ Loss Training::loss_at(const Call& call) const {
 }
 
 void Training::note_replaced_data(const Call& call) {
+  if (call.where.label.text().starts_with("FullyShardedDataParallel."))
+    storages_.coverage.skip(
+        "FullyShardedDataParallel hides the gradients of single parameters, so one that does not "
+        "learn is missed; fully_shard does not");
   const TensorInfo* old = tensor_in(call.arguments, 0);
   const TensorInfo* data = tensor_in(call.arguments, 1);
   // Module.to() does this even if it has nothing to move.

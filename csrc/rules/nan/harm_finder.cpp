@@ -77,6 +77,7 @@ void HarmFinder::judge_inputs(const TaintTracker::Context& context) {
     if (call.op->is(Op::kExamines) && !call.arguments.empty())
       tracker_.read(context, call.arguments[0].tensor);
     responses_.add(call, tracker_);
+    line_searches_.add(call);
     if (call.op->is(Op::kExamines)) judge_reading(call);
   }
   turned_nan_ = weights_turning_nan(call);
@@ -101,10 +102,11 @@ void HarmFinder::begin_backward(const model::BackwardPass& pass) {
   if (root && std::ranges::count(pass.roots, CallId::of(root->at)) == 0) root.reset();
   if (root) root->path->origin->has_reached_loss = true;
   responses_.backward_began();
+  line_searches_.backward_began(/*has_finite_loss=*/!root);
   if (!root) return;
   root->at.where = root->at.where.seen_from(pass.where);
-  const bool waits =
-      !raises_ || responses_.tests_after_backward() || root->at.where.label.text() == kGradLabel;
+  const bool waits = !raises_ || responses_.tests_after_backward() || line_searches_.is_likely() ||
+                     root->at.where.label.text() == kGradLabel;
   pending_.add({.harm = *std::move(root), .waits = waits, .is_trial = run_.is_in_trial()});
 }
 
@@ -158,7 +160,9 @@ void HarmFinder::judge_reading(const Call& call) {
   const bool may_be_dropped = origin.kind != Origin::Kind::Deliberate &&
                               (is_partial || (origin.is_exact && !taint->changed_kind));
   const bool waits = doubt != Doubt::None || responses_.may_test_after(call) ||
-                     (raises_ ? is_partial && origin.is_exact : may_be_dropped || input->in_graph);
+                     line_searches_.is_likely() ||
+                     (raises_ ? is_partial && origin.is_exact
+                              : may_be_dropped || input->in_graph || line_searches_.is_possible());
   pending_.add({.harm = {taint, is_read ? "is read by the program" : "decides an order or a choice",
                          call, is_read, doubt},
                 .waits = waits,

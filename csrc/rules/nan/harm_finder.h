@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "rules/nan/line_searches.h"
 #include "rules/nan/loss_scaler.h"
 #include "rules/nan/pending_harms.h"
 #include "rules/nan/responses.h"
@@ -25,7 +26,7 @@ class HarmFinder {
   };
 
   // If a finding `raises`, harms wait only for a response that the program is likely to make.
-  HarmFinder(const model::Run& run, TaintTracker& tracker, bool raises, Listener listener)
+  HarmFinder(model::Run& run, TaintTracker& tracker, bool raises, Listener listener)
       : run_(run), tracker_(tracker), raises_(raises), listener_(std::move(listener)) {}
 
   // For a call that has returned: before its results get their taints, and after.
@@ -48,13 +49,14 @@ class HarmFinder {
   // For harm that nothing which the program does later can explain.
   void note_plain_harm(Harm harm);
 
-  const model::Run& run_;
+  model::Run& run_;
   TaintTracker& tracker_;
   bool raises_;
   Listener listener_;
   LossScaler scaler_;
   PendingHarms pending_{scaler_, listener_.on_harm};
   Responses responses_{pending_};
+  LineSearches line_searches_{run_.storages, tracker_, pending_};
   std::vector<size_t> turned_nan_;  // in the call that is being judged
   std::optional<Harm> possible_root_;
   bool device_failed_ = false;

@@ -162,6 +162,7 @@ enum class Doubt : uint8_t {
   None,
   Tested,
   Dropped,
+  Trial,
   UndefinedMetric,
   OwnData,
   Unwritten,

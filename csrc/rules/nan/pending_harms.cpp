@@ -107,6 +107,20 @@ void PendingHarms::note_update() {
   }
 }
 
+void PendingHarms::drop_newer_than(uint64_t serial) {
+  std::erase_if(pending_, [&](const PendingHarm& one) { return origin_of(one).serial > serial; });
+}
+
+void PendingHarms::note_retry() {
+  const auto loss = std::ranges::find_if(
+      pending_, [](const PendingHarm& pending) { return pending.harm.reaches_loss; });
+  if (loss == pending_.end()) return;
+  Harm harm = loss->harm;
+  harm.doubt = Doubt::Trial;
+  drop_newer_than(harm.path->origin->serial - 1);
+  report_(std::move(harm));
+}
+
 bool PendingHarms::has_loss() const {
   return std::ranges::any_of(
       pending_, [](const PendingHarm& one) { return one.harm.reaches_loss && !was_tested(one); });

@@ -44,6 +44,10 @@ class PendingHarms {
   void note_backward(const Site* loss_reader);
   // Its optimizer has changed a parameter.
   void note_update();
+  // It has taken back the move that made the origins after the one with that serial.
+  void drop_newer_than(uint64_t serial);
+  // An optimizer outside torch has tried another point, at which the loss is finite.
+  void note_retry();
   [[nodiscard]] bool has_loss() const;
   // Values from this origin have done lasting harm, so those that led to it are reported now.
   void confirm(const Origin& origin);

@@ -120,6 +120,7 @@ std::string_view doubt_about(const Harm& harm) {
     case Doubt::None: break;
     case Doubt::Tested: return "the program tests for such values, and goes on";
     case Doubt::Dropped: return "the program also gets finite results from it, so may expect it";
+    case Doubt::Trial: return "an optimizer outside torch may have tried that point and left it";
     case Doubt::UndefinedMetric:
       return harm.path->origin->is_metric
                  ? "a correct program may compute a metric that is undefined, and leave it out"

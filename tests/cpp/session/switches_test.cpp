@@ -98,13 +98,15 @@ TEST_CASE("every call steps out although another thread keeps switching") {
   const ScratchFolder folder;
   const Options options{.output = folder / "run.txt"};
   std::atomic<int> busy = 4;
+  std::atomic<int> switches = 0;
   {
     const TraceGuard guard{options};
     run_op("first");
     std::vector<std::jthread> threads(busy);
     for (std::jthread& thread : threads) {
       thread = std::jthread([&] {
-        for (int i = 0; i < 1000; ++i) run_op("outer", [] { run_op("inner"); });
+        // On a busy machine, a fixed number of ops may all run while tracing is off.
+        for (int i = 0; i < 1000 || switches < 20; ++i) run_op("outer", [] { run_op("inner"); });
         --busy;
       });
     }
@@ -112,6 +114,7 @@ TEST_CASE("every call steps out although another thread keeps switching") {
       disable_simple_trace();
       enable_simple_trace(options);
       std::this_thread::sleep_for(std::chrono::microseconds(50));
+      ++switches;
     }
     disable_simple_trace();
   }

@@ -19,7 +19,9 @@ def exchange(way, rank):
     elif way.startswith("lists"):
         dist.all_to_all(*([torch.ones(rows, 3) for rows in side] for side in (expected, sent)))
     else:
-        dist.all_to_all_single(torch.ones(sum(expected), 3), torch.ones(sum(sent), 3), expected, sent)
+        dist.all_to_all_single(
+            torch.ones(sum(expected), 3), torch.ones(sum(sent), 3), expected, sent
+        )
 
 
 rank = int(os.environ["RANK"])

@@ -7,7 +7,7 @@ import torch.distributed as dist
 import torch_simple_trace as st
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.tensor import DTensor, Replicate
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn import functional
@@ -25,6 +25,8 @@ class Net(nn.Module):
 
 
 def split(model, strategy, mesh):
+    if strategy == "flat":
+        return FullyShardedDataParallel(model, device_id=torch.device("cpu"))
     if strategy == "fsdp":
         for module in model.body, model.head, model:
             fully_shard(module, mesh=mesh)

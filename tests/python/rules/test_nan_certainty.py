@@ -138,6 +138,11 @@ class SignalToNoise(nn.Module):
         return signal.norm() / (noisy - signal).norm()
 
 
+class Root(nn.Module):
+    def forward(self, x):
+        return x.sqrt()
+
+
 def search_a_line():
     weight = nn.Parameter(torch.full([1], -40.0))
     optimizer = torch.optim.SGD([weight])
@@ -150,6 +155,40 @@ def search_a_line():
             loss.item()
 
     optimizer.step(closure)
+
+
+def backtrack(read=torch.Tensor.item, shrinks=0.5):
+    def energy(position):
+        return (position.square() - position.log()).sum()
+
+    position = torch.full([2], 3.0, requires_grad=True)
+    [gradient] = torch.autograd.grad(energy(position), position)
+    with torch.no_grad():
+        for halvings in range(6):
+            if read(energy(position - 4 * shrinks**halvings * gradient)) < 15:
+                break
+
+
+def search_in_an_optimizer():
+    model = nn.Sequential(nn.Linear(1, 1, bias=False), Root())
+    optimizer = torch.optim.SGD(model.parameters())
+
+    def closure():
+        model[0].weight.data.fill_(1)
+        model(torch.ones(1)).backward()
+        with torch.no_grad():
+            for trial in -1, 2:
+                model[0].weight.fill_(trial)
+                model(torch.ones(1)).item()
+
+    optimizer.step(closure)
+
+
+def minimise_outside_torch(*points):
+    for point in points:
+        position = torch.full([2], point, requires_grad=True)
+        (loss := position.log().sum()).backward()
+        loss.item(), position.grad.numpy()
 
 
 def scale_from(scale, steps):
@@ -173,7 +212,10 @@ EXPECTED = {
         "hint tests for such values",
     ),
     "accuracy in a model": (lambda: Scoring(2, 2)(torch.ones(2)).item(), "hint a metric"),
-    "perfect score": (lambda: SignalToNoise()(torch.ones(2), torch.ones(2)).item(), "hint a metric"),
+    "perfect score": (
+        lambda: SignalToNoise()(torch.ones(2), torch.ones(2)).item(),
+        "hint a metric",
+    ),
     "rejected by a test": (lambda: sample(torch.isfinite), None),
     "rejected by itself": (lambda: sample(lambda energy: energy != energy), None),
     "rejected by a bound": (lambda: sample(lambda energy: energy > 1000), None),
@@ -189,6 +231,10 @@ EXPECTED = {
     "sliced off after numpy": (through_numpy, "hint finite results"),
     "trained at a limit": (train_at_a_limit, None),
     "line search": (search_a_line, None),
+    "line search without a graph": (search_in_an_optimizer, None),
+    "line search by hand": (backtrack, None),
+    "line search by hand, in tensors": (lambda: backtrack(read=torch.clone), None),
+    "line search outside torch": (lambda: minimise_outside_torch(2.0, -1.0, 1.0), "hint outside"),
     "high scale": (lambda: scale_from(2.0**38, 30), None),
     "scale still high": (lambda: scale_from(2.0**60, 20), "hint skip 20 steps"),
 }
@@ -249,6 +295,8 @@ def overflow_state(weight):
             lambda: ((values := partly_nan()).isinf(), values.sum().item()),
             "certain is read",
         ),
+        "never taken back": (lambda: backtrack(shrinks=1.1), "certain is read"),
+        "never left": (lambda: minimise_outside_torch(2.0, -1.0, -2.0), "certain the loss"),
         "never restarted": (lambda: descend(restarts=False), "certain aten::exp"),
         "masked target": (masked_target, "certain put in by aten::masked_fill"),
         "computed from data": (lambda: torch.tensor([math.nan, 1]).exp().tolist(), "certain data"),
@@ -392,7 +440,10 @@ def from_before_the_trace():
         "transposed": (lambda: through(links().to_sparse().t() * 2), "certain made by aten::div"),
         "uncoalesced": (lambda: through(uncoalesced(partly_nan())), "certain made by aten::sqrt"),
         "values": (lambda: links().to_sparse().values().sum().item(), "hint made by aten::div"),
-        "dense again": (lambda: links().to_sparse().to_dense().argmax(), "certain made by aten::div"),
+        "dense again": (
+            lambda: links().to_sparse().to_dense().argmax(),
+            "certain made by aten::div",
+        ),
         "made there": (lambda: through((-torch.eye(2)).to_sparse().sqrt()), "certain aten::sqrt"),
         "gradient": (lambda: sparse_gradient(torch.optim.SGD), "certain SqrtBackward"),
         "its values": (lambda: sparse_gradient(torch.optim.SparseAdam), "certain SqrtBackward"),

@@ -1,7 +1,7 @@
 """The rules on models that FSDP or tensor parallelism has split, and on exchanges between ranks."""
 
 import pytest
-from harness import PROGRAMS, assert_verdict, findings, python_file, sampled, torchrun
+from harness import PROGRAMS, assert_verdict, command, findings, python_file, sampled, torchrun
 
 FAULTS = {
     "healthy": ("", None),
@@ -9,7 +9,10 @@ FAULTS = {
     "cut": ("no_gradient", "hint detach()"),
     "broadcast": ("broadcast", "certain 256 pairs"),
     "softmax": ("double_activation", "certain applied twice"),
-    "replaced": ("not_updated", "certain 3 more parameters do not learn, because the optimizer holds"),
+    "replaced": (
+        "not_updated",
+        "certain 3 more parameters do not learn, because the optimizer holds",
+    ),
     "left out": ("not_updated", "hint Net.body.weight"),
     "cleared": ("not_updated", "certain cleared before"),
     "no step": ("not_updated", "hint step()"),
@@ -25,6 +28,13 @@ def test_a_split_model_has_the_findings_of_a_plain_one(strategy):
         assert_verdict(findings(fault), rule, verdict)
     assert findings("nan")[0]["harm"] == "reaches the loss that backward() starts from"
     assert findings("state")[0]["harm"].startswith("reaches the optimizer's")
+
+
+def test_the_verdict_on_flat_parameters_says_what_they_hide():
+    torchrun(PROGRAMS / "sharded_faults.py", "flat", "healthy", "stale", warm="compiler")
+    assert findings("healthy") == []
+    assert "FullyShardedDataParallel hides" in command("check", "healthy").stdout
+    assert_verdict(findings("stale"), "stale_gradient", "certain Net._flat_param")
 
 
 def test_copies_that_drift_under_tensor_parallelism_are_told_from_shards():

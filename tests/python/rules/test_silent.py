@@ -398,7 +398,10 @@ def input_alone():
             None,
         ),
         "no step": (never_stepped, "hint step()"),
-        "plain list": (in_a_list, "hint Net.<Linear>.weight and 1 more parameter do not learn, because the module is not"),
+        "plain list": (
+            in_a_list,
+            "hint Net.<Linear>.weight and 1 more parameter do not learn, because the module is not",
+        ),
         "capital": (with_a_capital, "hint hold only other parameters"),
         "only frozen": (frozen_head, "hint Net.head.weight and 1 more"),
         "gives up": (lambda: tiring(lambda step: step < 4), "hint 26 passes"),

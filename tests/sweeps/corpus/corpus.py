@@ -76,9 +76,12 @@ def results_of(driver: Driver, folder: Path, options: str) -> dict[str, str]:
 
 
 def score(driver: Driver, folder: Path) -> Score:
+    expected = driver.constant("EXPECTED")
+    # A running program is judged on less evidence than its recording, so both are tested.
+    check = "check" if any(kind == "certain" for _, kind, _ in expected) else "check=raise"
     try:
         untraced = results_of(driver, folder / "untraced", "")
-        traced = results_of(driver, folder / "traced", "check,output=recording/run.trace")
+        traced = results_of(driver, folder / "traced", f"{check},output=recording/run.trace")
     except subprocess.CalledProcessError as error:
         return Score(failures=[f"the driver failed:\n{error.stderr[-3000:]}"])
     command = [str(COMMAND), "check", "--json", str(folder / "traced" / "recording")]
@@ -87,7 +90,6 @@ def score(driver: Driver, folder: Path) -> Score:
     result = Score(changed_results=sorted({key for key, _ in untraced.items() ^ traced.items()}))
     if verdict["incomplete"]:
         result.failures.append(verdict["incomplete"])
-    expected = driver.constant("EXPECTED")
     missing = set(expected)
     for finding in verdict["findings"]:
         matches = {

@@ -19,7 +19,6 @@ def train(rank, store):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.2, momentum=0.9)
     for _ in range(20):
         x = torch.randn(32, 6)
-        # hint: ranks_differ of weight
         loss = F.cross_entropy(model(x), x[:, :3].argmax(1))
         optimizer.zero_grad()
         loss.backward()
@@ -27,6 +26,7 @@ def train(rank, store):
             wire = p.grad.half()
             dist.all_reduce(wire)
             p.grad.div_(2)
+        # hint: ranks_differ of weight
         optimizer.step()
     print(f"rank {rank} sum {model[0].weight.sum():.5f}")
     dist.destroy_process_group()

@@ -10,7 +10,14 @@ from diffusers.optimization import get_cosine_schedule_with_warmup
 from diffusers.training_utils import EMAModel, compute_snr
 
 PACKAGES = ["diffusers"]
-SCHEDULERS = ["DDIM", "PNDM", "DPMSolverMultistep", "UniPCMultistep", "EulerAncestralDiscrete", "KDPM2Discrete"]
+SCHEDULERS = [
+    "DDIM",
+    "PNDM",
+    "DPMSolverMultistep",
+    "UniPCMultistep",
+    "EulerAncestralDiscrete",
+    "KDPM2Discrete",
+]
 
 
 def run():
