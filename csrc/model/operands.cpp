@@ -68,6 +68,12 @@ bool is_floating_point(const TensorInfo& tensor) {
          dtype.find("complex") != std::string_view::npos;
 }
 
+bool takes_parameter(const Call& call) {
+  return std::ranges::any_of(call.arguments, [](const Value& value) {
+    return value.kind == Value::Kind::Tensor && value.tensor.is_parameter();
+  });
+}
+
 bool hands_values_to_program(const Call& call) {
   return call.op->is(Op::kExamines) && (call.op->has(Fact::GivesNumber) ||
                                         (call.op->has(Fact::EndsConversion) && call.depth == 0));

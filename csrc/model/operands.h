@@ -36,6 +36,14 @@ inline const TensorInfo* tensor_in(const Values& values, size_t position) {
                                                                    : nullptr;
 }
 
+// Empty unless it is an integer or a float.
+inline std::optional<double> number_in(const Value& value) {
+  if (value.kind == Value::Kind::Int) return static_cast<double>(value.integer);
+  return value.kind == Value::Kind::Float ? std::optional(value.real) : std::nullopt;
+}
+
+bool takes_parameter(const Call& call);
+
 // True for complex numbers too.
 bool is_floating_point(const TensorInfo& tensor);
 

@@ -199,10 +199,7 @@ void Training::note_scale(const Call& call) {
   const stats::Summary* product = stats_of(call.results[0].tensor);
   const stats::Summary* by =
       has_storage(other) && !other.tensor.in_graph ? stats_of(other.tensor) : nullptr;
-  const double factor = by != nullptr                      ? by->mean
-                        : other.kind == Value::Kind::Int   ? static_cast<double>(other.integer)
-                        : other.kind == Value::Kind::Float ? other.real
-                                                           : 0;
+  const double factor = by != nullptr ? by->mean : number_in(other).value_or(0);
   int exponent = 0;
   const bool is_scale =
       by != nullptr ? std::frexp(factor, &exponent) == 0.5 && (factor > 1 || has_loss_scaler_)

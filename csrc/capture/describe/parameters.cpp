@@ -23,8 +23,7 @@ struct TensorBytes {
   int64_t begin = 0;
   int64_t end = 0;
 
-  explicit TensorBytes(const at::Tensor& tensor)
-      : storage(tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl()) {
+  explicit TensorBytes(const at::Tensor& tensor) : storage(storage_impl_of(tensor)) {
     if (storage == nullptr || !is_plain(tensor)) return;
     const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
     const auto item_size = static_cast<int64_t>(impl.itemsize());
@@ -39,8 +38,7 @@ size_t stamp_index(const c10::StorageImpl* storage) {
 
 // An entry has a weak reference. Their count is nearer to hand than the stamp, and starts at 1.
 bool may_have_entry(const at::Tensor& tensor) {
-  auto storage = c10::intrusive_ptr<c10::StorageImpl>::reclaim(
-      tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl());
+  auto storage = c10::intrusive_ptr<c10::StorageImpl>::reclaim(storage_impl_of(tensor));
   const bool is_watched = storage.weak_use_count() > 1;
   storage.release();
   return is_watched;
@@ -138,7 +136,7 @@ const ParameterNames::Name* ParameterNames::find(const at::Tensor& tensor) {
 
 [[gnu::noinline]] const ParameterNames::Name* ParameterNames::find_cached(
     const at::Tensor& tensor) {
-  const auto* storage = tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
+  const auto* storage = storage_impl_of(tensor);
   const uint32_t stamp = stamps[stamp_index(storage)].load(std::memory_order_relaxed);
   if (stamp == 0) return nullptr;
   const TensorBytes extent(tensor);

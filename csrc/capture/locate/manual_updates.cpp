@@ -13,10 +13,6 @@ namespace {
 // So that a program which has left its backward pass behind does not pay for it.
 constexpr int kMostOpsBeforeUpdate = 10'000;
 
-const c10::StorageImpl* storage_impl_of(const at::Tensor& tensor) {
-  return tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
-}
-
 }  // namespace
 
 ManualUpdates& ManualUpdates::of(Steps& steps) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ATen/core/TensorBase.h>
 #include <c10/core/Storage.h>
 
 namespace simple_trace::capture {
@@ -10,6 +11,11 @@ namespace simple_trace::capture {
 // data, whose gap glibc then cannot merge or use for an aligned block of the same size. That made a
 // small ResNet take 400 MB more.
 using WeakStorage = c10::weak_intrusive_ptr<c10::StorageImpl>;
+
+// Null if it has no storage.
+inline c10::StorageImpl* storage_impl_of(const at::TensorBase& tensor) {
+  return tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
+}
 
 // What events call the storage.
 inline uint64_t storage_number(const c10::StorageImpl* storage) {

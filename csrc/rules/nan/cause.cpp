@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "model/operands.h"
 #include "rules/nan/origin.h"
 
 namespace simple_trace::rules::nan {
@@ -17,12 +18,10 @@ constexpr double kLargestSafeToSquare = 1e18;
 // The range of the nth tensor or number among the inputs.
 std::optional<stats::Summary> operand(Inputs inputs, size_t n) {
   for (const Value* value : inputs) {
-    const bool is_number = value->kind == Value::Kind::Float || value->kind == Value::Kind::Int;
-    if ((!is_number && value->kind != Value::Kind::Tensor) || n-- > 0) continue;
-    if (!is_number) return value->tensor.stats.summary;
-    const double number =
-        value->kind == Value::Kind::Float ? value->real : static_cast<double>(value->integer);
-    return stats::Summary{.min = number, .max = number};
+    const std::optional<double> number = model::number_in(*value);
+    if ((!number && value->kind != Value::Kind::Tensor) || n-- > 0) continue;
+    if (!number) return value->tensor.stats.summary;
+    return stats::Summary{.min = *number, .max = *number};
   }
   return std::nullopt;
 }

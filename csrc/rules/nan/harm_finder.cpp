@@ -160,8 +160,7 @@ void HarmFinder::judge_reading(const Call& call) {
   const bool may_be_dropped = origin.kind != Origin::Kind::Deliberate &&
                               (is_partial || (origin.is_exact && !taint->changed_kind));
   const bool waits = doubt != Doubt::None || responses_.may_test_after(call) ||
-                     line_searches_.is_likely() ||
-                     (raises_ ? is_partial && origin.is_exact
+                     (raises_ ? (is_partial && origin.is_exact) || line_searches_.is_likely()
                               : may_be_dropped || input->in_graph || line_searches_.is_possible());
   pending_.add({.harm = {taint, is_read ? "is read by the program" : "decides an order or a choice",
                          call, is_read, doubt},
@@ -197,13 +196,16 @@ void HarmFinder::judge_threshold(const Call& call) {
   }
 }
 
+bool HarmFinder::is_weight(const Value& result) const {
+  return is_running_statistic(result) || result.tensor.is_parameter() ||
+         tracker_.is_trainable(result.tensor);
+}
+
 std::vector<size_t> HarmFinder::weights_turning_nan(const Call& call) const {
   std::vector<size_t> positions;
   for (size_t position = 0; position < call.results.size(); ++position) {
     const Value& result = call.results[position];
-    if (is_non_finite_write(result) && result.tensor.stats.summary->nan > 0 &&
-        (is_running_statistic(result) || result.tensor.is_parameter() ||
-         tracker_.is_trainable(result.tensor)) &&
+    if (is_non_finite_write(result) && result.tensor.stats.summary->nan > 0 && is_weight(result) &&
         !tracker_.taints_of(result.tensor)[kNan]) {
       positions.push_back(position);
     }
@@ -216,15 +218,15 @@ void HarmFinder::judge_writing(const Call& call) {
   for (size_t position = 0; position < call.results.size(); ++position) {
     const Value& result = call.results[position];
     if (!is_non_finite_write(result)) continue;
-    const bool is_statistic = is_running_statistic(result);
-    if (!is_statistic && !result.tensor.is_parameter() && !tracker_.is_trainable(result.tensor)) {
+    if (!is_weight(result)) {
       if (call.where.phase == Phase::Optimizer) judge_optimizer_state(call, result.tensor);
       continue;
     }
     const TaintTracker::Taints taints = tracker_.taints_of(result.tensor);
     Harm harm{unintended(taints),
-              is_statistic ? "reaches a norm layer's " + std::string(result.name.text())
-                           : "reaches a parameter",
+              is_running_statistic(result)
+                  ? "reaches a norm layer's " + std::string(result.name.text())
+                  : "reaches a parameter",
               call.head()};
     // Even values that were put in on purpose were not meant to be trained on.
     for (const Taint& taint : taints) {

@@ -40,6 +40,8 @@ class HarmFinder {
   void judge_failure(const TaintTracker::Context& context);
   void judge_reading(const Call& call);
   void judge_threshold(const Call& call);
+  // A parameter, or a running statistic of a norm layer.
+  [[nodiscard]] bool is_weight(const Value& result) const;
   // The positions of the results that are weights, and are getting their first NaN.
   [[nodiscard]] std::vector<size_t> weights_turning_nan(const Call& call) const;
   void judge_writing(const Call& call);

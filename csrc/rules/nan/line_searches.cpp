@@ -22,14 +22,11 @@ void LineSearches::note_move(const Call& call) {
   const Values& arguments = call.arguments;
   if (arguments.size() < 2 || moves_.size() == kMostMoves) return;
   const Value& direction = arguments[arguments.size() - 2];
-  const Value& factor = arguments[arguments.size() - 1];
-  const bool is_number = factor.kind == Value::Kind::Float || factor.kind == Value::Kind::Int;
-  if (!is_number || !model::has_storage(direction) || direction.tensor.written ||
+  const std::optional<double> factor = model::number_in(arguments[arguments.size() - 1]);
+  if (!factor || !model::has_storage(direction) || direction.tensor.written ||
       direction.tensor.in_graph)
     return;
-  const Move move{std::abs(factor.kind == Value::Kind::Float ? factor.real
-                                                             : static_cast<double>(factor.integer)),
-                  tracker_.newest_origin()};
+  const Move move{std::abs(*factor), tracker_.newest_origin()};
   Move& last =
       moves_.try_emplace({call.where.site, storages_.id_of(direction.tensor)}, move).first->second;
   if (move.length < last.length) {

@@ -20,8 +20,7 @@ bool Metrics::is_metric(const Call& call, size_t result, const Cause& cause) con
 void Metrics::add(const Call& call) {
   if (call.depth != 0 || call.where.phase != Phase::Forward) return;
   const Site& site = *call.where.site;
-  const auto is_parameter = [](const Value& value) { return value.tensor.is_parameter(); };
-  if (!site.module.empty() && std::ranges::any_of(call.arguments, is_parameter) &&
+  if (!site.module.empty() && model::takes_parameter(call) &&
       sites_with_parameters_.insert(site.id).second)
     modules_with_parameters_.insert(site.module.text());
 }

@@ -5,6 +5,8 @@
 #include <tuple>
 #include <utility>
 
+#include "model/operands.h"
+
 namespace simple_trace::rules::nan {
 
 SiteKey key_of(const Origin& origin) {
@@ -34,10 +36,7 @@ Taint extended(const Taint& taint, const Call& call, bool changes_kind) {
   const Where& last = taint->hops.empty() ? taint->origin->call.where : taint->hops.back().where;
   const bool moves = last.site != call.where.site || last.phase != call.where.phase;
   // What goes into a model is data, and no metric.
-  const bool meets_parameter =
-      may_be_metric(*taint) && std::ranges::any_of(call.arguments, [](const Value& value) {
-        return value.kind == Value::Kind::Tensor && value.tensor.is_parameter();
-      });
+  const bool meets_parameter = may_be_metric(*taint) && model::takes_parameter(call);
   const bool computes = !call.op->has(Fact::Copies, Fact::CopiesInto, Fact::Clones, Fact::Joins,
                                       Fact::Selects, Fact::Gathers, Fact::Collective);
   if (!moves && !meets_parameter && (!computes || taint->passed_arithmetic) &&

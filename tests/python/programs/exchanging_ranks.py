@@ -9,7 +9,7 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 
 
 def exchange(way, rank):
-    sent, expected = [[1, 2], [2, 4]][rank], [[1, 2], [2, 4]][rank]
+    sent = expected = [[1, 2], [2, 4]][rank]
     if way == "splits":
         sent, expected = [[1, 5], [2, 4]][rank], [[1, 2], [5, 4]][rank]
     if way.endswith("wrong") and rank == 0:

@@ -14,6 +14,7 @@
 #include "capture/collectors/dumps/snapshot_cache.h"
 #include "capture/collectors/stats/accelerator.h"
 #include "capture/locate/nodes.h"
+#include "capture/storages/weak_storage.h"
 
 namespace simple_trace::capture {
 namespace {
@@ -174,8 +175,7 @@ class SnapshotStore final : public DumpStore {
     bool must = held_.is_over_budget() || (running.call.op->is(Op::kReplay) && !held_.empty());
     for (const auto& [position, value] : running.written) {
       for_each_tensor(*value, [&](const at::Tensor& tensor) {
-        const c10::StorageImpl* storage =
-            tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
+        const c10::StorageImpl* storage = storage_impl_of(tensor);
         if (gives_up) held_.give_up(storage);
         must |= held_.holds(storage);
       });
