@@ -68,8 +68,10 @@ void set_torch_objects(const nb::dict& given) {
       .standard_library = file_system_bytes(given["standard_library"])};
   for (const nb::handle part : given["hidden_files"])
     torch_objects->hidden_files.push_back(file_system_bytes(part));
-  for (const auto& [code, label] : nb::dict(given["labels"]))
-    torch_objects->labels.emplace_back(nb::borrow(code), st::Symbol(file_system_bytes(label)));
+  for (const nb::handle row : given["labels"]) {
+    torch_objects->labels.push_back({file_system_bytes(row[0]), file_system_bytes(row[1]),
+                                     st::Symbol(file_system_bytes(row[2]))});
+  }
   for (const auto& [wrapper, child] : nb::dict(given["wrappers"]))
     torch_objects->wrappers.emplace(file_system_bytes(wrapper), file_system_bytes(child));
   for (const auto& [type, attribute] : nb::dict(given["local_attributes"]))

@@ -72,8 +72,9 @@ CodeInfo classify(PyCodeObject* code) {
   // A mode or a subclass passes on the call that the next frame made.
   const bool intercepts = is_named("__torch_function__");
   CodeInfo info{.owner = intercepts ? CodeInfo::Owner::Hidden : owner_of(file)};
-  const auto labelled =
-      std::ranges::find_if(torch.labels, [&](const auto& one) { return object.is(one.first); });
+  const auto labelled = std::ranges::find_if(torch.labels, [&](const LabelledFunction& one) {
+    return one.file == file && is_named(one.name.c_str());
+  });
   if (object.is(torch.module_call_code)) {
     info.role = Role::ModuleCall;
   } else if (object.is(torch.run_backward_code)) {
@@ -279,7 +280,7 @@ class StackReader final : public ThreadState::Part {
       case Checkpoint: reading.stack.in_checkpoint = true; break;
       case RunBackward: reading.stack.in_backward = true; break;
       case Grad: reading.stack.in_grad = true; break;
-      case Labelled: reading.stack.label = torch_objects.load()->labels[info.label].second; break;
+      case Labelled: reading.stack.label = torch_objects.load()->labels[info.label].label; break;
       case OptimizerStep: reading.stack.in_optimizer = true; break;
       case ReceivesBatch: reading.stack.receives_batch = true; break;
       case Check: reading.entry.is_given = true; break;

@@ -12,6 +12,13 @@
 
 namespace simple_trace::python {
 
+// A function of torch's whose ops get a label.
+struct LabelledFunction {
+  std::string file;
+  std::string name;
+  Symbol label;
+};
+
 // What to look for on the Python stack. _torch_internals supplies it once, and it is never freed.
 struct TorchObjects {
   nanobind::object tensor_type;
@@ -38,8 +45,7 @@ struct TorchObjects {
   std::string standard_library;
   // A file with one of these in its name is not the user's, nor a library's that the user calls.
   std::vector<std::string> hidden_files;
-  // The code of the functions whose ops get a label.
-  std::vector<std::pair<nanobind::object, Symbol>> labels;
+  std::vector<LabelledFunction> labels;
   // The classes of wrappers such as DDP, which paths leave out, and the child that each wraps.
   std::map<std::string, std::string, std::less<>> wrappers;
   // The classes of distributed tensors, and the attribute that has this rank's values.

@@ -2,14 +2,21 @@
 
 import contextlib
 import ctypes
-import inspect
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch_simple_trace import _native
 from torch_simple_trace._torch_internals.adapters import adapts
+
+# By file and name, because programs often replace these functions with wrappers of their own.
+_LABELS = [
+    ("_tensor_str.py", "_str", "Tensor.__repr__"),
+    ("serialization.py", "load", "torch.load"),
+    ("nn/modules/module.py", "load_state_dict", "Module.load_state_dict"),
+    ("nn/utils/clip_grad.py", "clip_grad_norm_", "nn.utils.clip_grad"),
+    ("nn/utils/clip_grad.py", "clip_grad_value_", "nn.utils.clip_grad"),
+]
 
 
 def _offset_of_tensor_impl() -> int:
@@ -27,13 +34,6 @@ def _offset_of_tensor_impl() -> int:
 @adapts("torch.autograd.graph", otherwise="ops have no module or source line")
 def _describe_the_stack(graph: Any) -> None:
     torch_folder = Path(torch.__file__).parent
-    labels: list[tuple[Callable[..., object], str]] = [
-        (torch._tensor_str._str, "Tensor.__repr__"),
-        (torch.load, "torch.load"),
-        (torch.nn.Module.load_state_dict, "Module.load_state_dict"),
-        (torch.nn.utils.clip_grad_norm_, "nn.utils.clip_grad"),
-        (torch.nn.utils.clip_grad_value_, "nn.utils.clip_grad"),
-    ]
     _native.set_torch_objects(
         {
             "tensor_type": torch.Tensor,
@@ -70,7 +70,7 @@ def _describe_the_stack(graph: Any) -> None:
             },
             "checks_folder": f"{Path(__file__).parents[1] / '_checks'}/",
             "checkpoint_file": str(torch_folder / "utils" / "checkpoint.py"),
-            "labels": {inspect.unwrap(function).__code__: label for function, label in labels},
+            "labels": [(str(torch_folder / file), name, label) for file, name, label in _LABELS],
             "standard_library": f"{Path(contextlib.__file__).parent}/",
             "hidden_files": [
                 f"{torch_folder}/",
