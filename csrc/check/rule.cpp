@@ -48,6 +48,10 @@ std::string recorded_without(std::string_view option) {
                      option);
 }
 
+std::string moments_text(const stats::Moments& moments) {
+  return fmt::format("a mean of {:.3g} and a deviation of {:.3g}", moments.mean, moments.deviation);
+}
+
 Finding finding_at(bool certain, std::string message, const Call& at) {
   Finding finding{.message = std::move(message), .certain = certain, .calls = {{at}}};
   add_location(finding, at);

@@ -19,7 +19,9 @@ namespace simple_trace::rules {
 inline constexpr int kTimesToReport = 10;
 // A hint that later steps could refute waits this many steps, unless the run ends first.
 inline constexpr int kPatience = 100;
-// The same for one that rests on the loss not having fallen.
+// A symptom waits one step longer, so that its cause comes first.
+inline constexpr int kSymptomPatience = kPatience + 1;
+// For a hint that rests on the loss not having fallen.
 inline constexpr int kLongPatience = 1000;
 
 inline constexpr Needs kNeedsShapes{.details = {.shapes = true}};
@@ -61,6 +63,16 @@ class Rule : public model::Subscriber {
   [[nodiscard]] model::Run& run() const { return context_.run; }
   [[nodiscard]] model::Events& events() const { return run().events; }
   [[nodiscard]] const model::Training& training() const { return run().training(); }
+
+  // Calls the handler when an optimizer has made this many steps, and when the run ends.
+  template <class Derived>
+  void decide_after(int64_t steps, void (Derived::*handler)()) {
+    keep(events().stepped.subscribe([=, this](const TrainingEvent& step, auto /*all*/) {
+      if (run().progress().of(step.updater).steps == steps)
+        (static_cast<Derived*>(this)->*handler)();
+    }));
+    subscribe(events().finished, handler);
+  }
 
   // Only the first for each line and parameter is shown, and those of all ranks are merged.
   void report(Finding finding) const { context_.findings.add_once(named(std::move(finding))); }
@@ -139,6 +151,9 @@ using Node = model::ForwardGraph::Node;
 inline bool is_users(const Site& site) {
   return site.file == site.caller_file;
 }
+
+// "a mean of 0.5 and a deviation of 0.29"
+std::string moments_text(const stats::Moments& moments);
 
 // A finding with the location of `at`.
 Finding finding_at(bool certain, std::string message, const Call& at);

@@ -166,7 +166,7 @@ constexpr Row kTable[] = {
     "binary_cross_entropy_with_logits mse_loss l1_loss smooth_l1_loss huber_loss"},
   {Fact::TakesLogProbabilities, "nll_loss nll_loss_nd nll_loss2d kl_div ctc_loss"},
   {Fact::Shuffles, "randperm"},
-  {Fact::TestsMembership, "eq isin"},
+  {Fact::TestsMembership, "isin"},
 
   {Fact::Collective, "c10d::* _c10d_functional::* _c10d_functional_autograd::* symm_mem::*"},
   {Fact::Local,

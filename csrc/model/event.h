@@ -35,10 +35,11 @@ class Subscriber {
  protected:
   template <class Derived, class... Arguments>
   void subscribe(Event<Arguments...>& event, void (Derived::*handler)(Arguments...)) {
-    subscriptions_.push_back(event.subscribe([this, handler](Arguments... arguments) {
+    keep(event.subscribe([this, handler](Arguments... arguments) {
       (static_cast<Derived*>(this)->*handler)(arguments...);
     }));
   }
+  void keep(Subscription subscription) { subscriptions_.push_back(std::move(subscription)); }
 
  private:
   std::list<Subscription> subscriptions_;

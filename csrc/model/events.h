@@ -38,6 +38,7 @@ struct Layer {
   const Call& call;
   const TensorInfo& weight;
   const TensorInfo& input;
+  WeightKey key;
   bool is_first;  // in its model, so the input is the program's data
 };
 

@@ -19,7 +19,7 @@ const TensorInfo* ForwardGraph::Node::result() const {
 
 const ForwardGraph::Node* ForwardGraph::Node::source_of(size_t argument) const {
   const Node* node = argument < makers.size() ? makers[argument] : nullptr;
-  while (node != nullptr && only_copies(*node->call.op) && !node->call.op->has(Fact::CopiesInto))
+  while (node != nullptr && copies_first_argument(*node->call.op))
     node = node->makers.empty() ? nullptr : node->makers[0];
   return node;
 }

@@ -1,7 +1,5 @@
 #include "model/known_values.h"
 
-#include <spdlog/fmt/fmt.h>
-
 #include <algorithm>
 #include <bit>
 
@@ -13,10 +11,6 @@ StorageSpan span_of(const TensorInfo& tensor) {
   constexpr double kMostElements = 1e17;
   return {tensor.storage, std::clamp<int64_t>(tensor.offset, 0, kMostElements),
           static_cast<int64_t>(std::clamp(tensor.elements(), 0.0, kMostElements))};
-}
-
-std::string Moments::text() const {
-  return fmt::format("a mean of {:.3g} and a deviation of {:.3g}", mean, deviation);
 }
 
 KnownValues::KnownValues(Storages& storages)
@@ -81,13 +75,10 @@ const stats::Summary* KnownValues::stats_around(const TensorInfo& tensor) const 
   return around != nullptr ? &around->stats : nullptr;
 }
 
-std::optional<Moments> KnownValues::moments_of(const TensorInfo& tensor) const {
+std::optional<stats::Moments> KnownValues::moments_of(const TensorInfo& tensor) const {
   const Known* around = known_around(tensor);
   if (around == nullptr || !around->stats.all_finite()) return std::nullopt;
-  const stats::Summary& stats = around->stats;
-  const double mean_square = stats.norm * stats.norm / static_cast<double>(around->elements);
-  const double variance = stats.min < stats.max ? mean_square - stats.mean * stats.mean : 0;
-  return Moments{stats.mean, std::sqrt(std::max(0.0, variance)), std::max(-stats.min, stats.max)};
+  return stats::Moments::of(around->stats, static_cast<double>(around->elements));
 }
 
 uint64_t KnownValues::fingerprint_of(const TensorInfo& tensor) const {

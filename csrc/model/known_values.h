@@ -1,10 +1,8 @@
 #pragma once
 
-#include <cmath>
-#include <string>
-
 #include "event/training_event.h"
 #include "model/storages.h"
+#include "stats/moments.h"
 
 namespace simple_trace::model {
 
@@ -20,16 +18,6 @@ struct Writer {
   [[nodiscard]] Call call_on(const ThreadId& thread) const {
     return {op, thread, index, 0, 0, where};
   }
-};
-
-// The size and spread of a tensor's elements.
-struct Moments {
-  double mean = 0;
-  double deviation = 0;
-  double largest = 0;  // in magnitude
-
-  [[nodiscard]] double size() const { return std::hypot(mean, deviation); }  // the root mean square
-  [[nodiscard]] std::string text() const;
 };
 
 // The latest statistics of each storage, and the op that wrote to it. Views have none of their own.
@@ -48,7 +36,7 @@ class KnownValues {
   // The same, or else those of a larger part of its storage, whose range then bounds its own.
   [[nodiscard]] const stats::Summary* stats_around(const TensorInfo& tensor) const;
   // From stats_around(), if all the elements are finite.
-  [[nodiscard]] std::optional<Moments> moments_of(const TensorInfo& tensor) const;
+  [[nodiscard]] std::optional<stats::Moments> moments_of(const TensorInfo& tensor) const;
   // Equal for tensors that seem to hold the same values, and 0 if that cannot be told.
   [[nodiscard]] uint64_t fingerprint_of(const TensorInfo& tensor) const;
   // Its op is null if no traced op has written to the storage.

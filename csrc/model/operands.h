@@ -55,6 +55,11 @@ inline bool only_copies(const Op& op) {
   return op.is(Op::kView) || op.has(Fact::Copies, Fact::Clones, Fact::CopiesIfNeeded);
 }
 
+// The same if that argument is the first.
+inline bool copies_first_argument(const Op& op) {
+  return only_copies(op) && !op.has(Fact::CopiesInto);
+}
+
 // True for complex numbers too.
 bool is_floating_point(const TensorInfo& tensor);
 

@@ -11,6 +11,12 @@ namespace simple_trace::model {
 // Stands for the optimizer where the program's own ops subtract the gradients.
 inline constexpr uint64_t kByHand = UINT64_MAX;
 
+// A weight's name and size, which it shares with its counterpart in a copy of the model.
+using WeightKey = std::pair<uint32_t, int64_t>;
+inline WeightKey key_of(Symbol name, const StorageSpan& span) {
+  return {name.id(), span.elements};
+}
+
 // A tensor that is trained, or could be. It is known by its memory, since names need not be unique.
 struct Parameter : std::enable_shared_from_this<Parameter> {
   uint64_t serial = 0;  // rises in the order in which they were met

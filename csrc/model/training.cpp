@@ -4,8 +4,6 @@
 #include <cmath>
 #include <ranges>
 
-#include "base/mix.h"
-#include "event/digest.h"
 #include "model/operands.h"
 
 namespace simple_trace::model {
@@ -198,13 +196,12 @@ void Training::note_layer(const Call& call) {
       weight = &argument.tensor;
   }
   if (weight == nullptr || input == nullptr) return;
-  // A copy of the model has other storages, but the same names.
-  const uint64_t key = extend_hash(mix(weight->parameter.id()), span_of(*weight).elements);
+  const WeightKey key = key_of(weight->parameter, span_of(*weight));
   if (std::exchange(awaits_first_layer_, false) && !input->in_graph) {
     empty_if_full(first_layers_, kMostFollowedParameters, "first layers", storages_.coverage);
     first_layers_.insert(key);
   }
-  events_.layer_ran({call, *weight, *input, !input->in_graph && first_layers_.contains(key)});
+  events_.layer_ran({call, *weight, *input, key, !input->in_graph && first_layers_.contains(key)});
 }
 
 // A scaler multiplies the loss by a tensor. A large number may be a scale too, or else a weight.

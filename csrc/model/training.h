@@ -2,7 +2,7 @@
 
 #include <map>
 #include <memory>
-#include <unordered_set>
+#include <set>
 #include <vector>
 
 #include "model/events.h"
@@ -80,7 +80,7 @@ class Training : public Subscriber {
   std::vector<SteppedParameter> updated_by_hand_;
   Call update_by_hand_;
   TrainingEvent model_call_;
-  std::unordered_set<uint64_t> first_layers_;  // by the names and sizes of their weights
+  std::set<WeightKey> first_layers_;
   bool awaits_first_layer_ = true;
   bool is_graph_off_ = false;
   uint64_t serials_ = 0;

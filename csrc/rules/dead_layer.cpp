@@ -1,3 +1,4 @@
+#include <cmath>
 #include <map>
 
 #include "check/rule.h"
@@ -81,12 +82,8 @@ class DeadLayer final : public Rule {
     latest_.storage = is_activation ? 0 : result->storage;
     const stats::Summary* stats = training().stats_of(*result);
     if (!is_activation || stats == nullptr || !stats->all_finite()) return;
-    const double mean_square = stats->norm * stats->norm / result->elements();
-    const bool is_dead = op.has(Fact::Relu)      ? stats->max == 0
-                         : op.has(Fact::Sigmoid) ? 4 * (stats->mean - mean_square) < kFlatSlope
-                                                 : 1 - mean_square < kFlatSlope;
     const std::pair place(latest_.site->id, latest_.weight.id());
-    if (!is_dead) return void(dead_.erase(place));
+    if (!is_dead(op, *stats, result->elements())) return void(dead_.erase(place));
     const stats::Summary* before = training().stats_of(*input);
     empty_if_full(dead_, kMostLayers, "dead layers", run().coverage);
     Dead& dead =
@@ -95,6 +92,15 @@ class DeadLayer final : public Rule {
     if (std::exchange(dead.latest_step, training().steps()) != training().steps() &&
         ++dead.steps == kPatience)
       finish();
+  }
+
+  static bool is_dead(const Op& activation, const stats::Summary& results, double elements) {
+    if (activation.has(Fact::Relu)) return results.max == 0;
+    const double mean_square = std::pow(stats::Moments::of(results, elements).root_mean_square, 2);
+    // The slope of a sigmoid is y - y * y, and that of a tanh is 1 - y * y.
+    const double mean_slope =
+        activation.has(Fact::Sigmoid) ? 4 * (results.mean - mean_square) : 1 - mean_square;
+    return mean_slope < kFlatSlope;
   }
 
   void stepped(const TrainingEvent& step, std::span<const model::SteppedParameter> /*all*/) {

@@ -52,7 +52,6 @@ class EmptyStep final : public Rule {
   struct Optimizer {
     bool has_worked = false;
     bool gets_zeros = false;
-    int steps = 0;
     uint64_t changes = 0;  // to its parameters, up to its latest step
     Call step{};
     Call backward{};
@@ -64,6 +63,7 @@ class EmptyStep final : public Rule {
     Optimizer& optimizer = optimizers_[step.updater];
     if (optimizer.has_worked) [[likely]]
       return;
+    const int64_t steps = run().progress().of(step.updater).steps;
     uint64_t changes = 0;
     optimizer.names.clear();
     for (const auto& [parameter, seen] : all) {
@@ -75,17 +75,17 @@ class EmptyStep final : public Rule {
       if (parameter->use.op != nullptr) optimizer.names.push_back(parameter->name);
     }
     // Weight decay moves a parameter whose gradient is zero, but not one that has none.
-    optimizer.has_worked |= std::exchange(optimizer.changes, changes) != changes &&
-                            optimizer.steps > 0 && !optimizer.gets_zeros;
+    optimizer.has_worked |=
+        std::exchange(optimizer.changes, changes) != changes && steps > 1 && !optimizer.gets_zeros;
     optimizer.step = step.at;
     optimizer.backward = run().last_backward();
-    if (++optimizer.steps == kPatience + 1) finish();
+    if (steps == kSymptomPatience) finish();
   }
 
   void finish() {
-    for (auto& [number, optimizer] : optimizers_) {
-      if (optimizer.has_worked || optimizer.steps < kTimesToReport || optimizer.names.empty())
-        continue;
+    for (const auto& [number, optimizer] : optimizers_) {
+      const int64_t steps = run().progress().of(number).steps;
+      if (optimizer.has_worked || steps < kTimesToReport || optimizer.names.empty()) continue;
       const bool lacks_backward = optimizer.backward.op == nullptr;
       Finding finding = finding_at(
           false,
@@ -96,7 +96,7 @@ class EmptyStep final : public Rule {
                           : "no backward pass reaches any of the optimizer's parameters"),
           optimizer.step);
       add_related(finding, "backward", optimizer.backward);
-      finding.add("measured", fmt::format("{} steps had no gradient to follow", optimizer.steps));
+      finding.add("measured", fmt::format("{} steps had no gradient to follow", steps));
       add_parameters(finding, optimizer.names);
       finding.add("fix",
                   optimizer.gets_zeros

@@ -77,7 +77,7 @@ class EqualUnits final : public Rule {
   // Null unless it is a layer whose parameters all began as constants.
   [[nodiscard]] const model::Parameter* constant_weight_of(const Node& node) const {
     const model::Parameter* weight = nullptr;
-    if (!node.call.op->has(Fact::Layer)) return nullptr;
+    if (!node.has(Fact::Layer)) return nullptr;
     for (const Value& argument : node.call.arguments) {
       if (!model::has_storage(argument) || !argument.tensor.is_parameter()) continue;
       const model::Parameter* parameter = training().parameter_of(argument.tensor);
@@ -91,7 +91,7 @@ class EqualUnits final : public Rule {
   static int64_t units_of(const Node& layer) {
     const std::vector<int64_t>& shape = layer.result()->shape;
     if (shape.size() < 2) return 0;
-    return layer.call.op->has(Fact::Convolution) ? shape[1] : shape.back();
+    return layer.has(Fact::Convolution) ? shape[1] : shape.back();
   }
 
   [[nodiscard]] bool feeds_only_constants(const Node& node) const {

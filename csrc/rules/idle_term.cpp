@@ -52,8 +52,7 @@ class IdleTerm final : public Rule {
   explicit IdleTerm(const Context& context) : Rule(context) {
     subscribe(events().passes_sampled, &IdleTerm::passes_sampled);
     subscribe(events().gradient_arrived, &IdleTerm::gradient_arrived);
-    subscribe(events().stepped, &IdleTerm::stepped);
-    subscribe(events().finished, &IdleTerm::finish);
+    decide_after(kSymptomPatience, &IdleTerm::finish);
   }
 
  private:
@@ -182,11 +181,6 @@ class IdleTerm final : public Rule {
     if (!parameter.name.empty())
       std::erase_if(pending_,
                     [&](const auto& entry) { return entry.second.untrained == parameter.name; });
-  }
-
-  // By then no_gradient has spoken, if the cut leaves some parameter without any gradient.
-  void stepped(const TrainingEvent& step, std::span<const model::SteppedParameter> /*all*/) {
-    if (run().progress().of(step.updater).steps == kPatience + 1) finish();
   }
 
   void finish() {

@@ -1,7 +1,8 @@
+#include <spdlog/fmt/ranges.h>
+
 #include <set>
 
 #include "check/rule.h"
-#include "spdlog/fmt/ranges.h"
 
 namespace simple_trace::rules {
 namespace {
@@ -89,17 +90,16 @@ class LossDomain final : public Rule {
   }
 
   void passes_sampled(const model::ForwardGraph& graph) {
-    for (const auto& node : graph.nodes) {
-      const Op& op = *node.call.op;
+    for (const Node& node : graph.nodes) {
       if (!node.reaches_loss ||
-          !op.has(Fact::CrossEntropy, Fact::PicksLogProbabilities, Fact::TakesBinaryLogits))
+          !node.has(Fact::CrossEntropy, Fact::PicksLogProbabilities, Fact::TakesBinaryLogits))
         continue;
-      const auto* source = node.source_of(0);
-      if (op.has(Fact::PicksLogProbabilities))
-        source = source != nullptr && source->call.op->has(Fact::LogSoftmax) ? source->source_of(0)
-                                                                             : nullptr;
+      const Node* source = node.source_of(0);
+      if (node.has(Fact::PicksLogProbabilities))
+        source =
+            source != nullptr && source->has(Fact::LogSoftmax) ? source->source_of(0) : nullptr;
       if (source == nullptr || !source->stats ||
-          !source->call.op->has(Fact::Relu, Fact::Sigmoid, Fact::Tanh, Fact::Softmax))
+          !source->has(Fact::Relu, Fact::Sigmoid, Fact::Tanh, Fact::Softmax))
         continue;
       const std::string_view activation = plain_name(source->call.op->name.text());
       Finding finding = finding_at(false,

@@ -70,7 +70,7 @@ Place place_of(const Node& user, size_t argument, bool may_be_masked) {
     // A batch is traced by its first sample, which follows the head of the list.
     argument = op.has(Fact::Joins) ? 1 : 0;
     const bool keeps_places =
-        (model::only_copies(op) && !op.has(Fact::CopiesInto)) || op.has(Fact::PicksSome) ||
+        model::copies_first_argument(op) || op.has(Fact::PicksSome) ||
         (op.has(Fact::Joins) && model::dimension_of(node->call).value_or(0) == 0) ||
         (may_be_masked && op.has(Fact::Masks, Fact::WritesAtIndices));
     if (!keeps_places || model::tensor_in(node->call.arguments, argument) == nullptr) return place;
@@ -92,8 +92,8 @@ class NextToken final : public Rule {
       const TensorInfo* second = model::tensor_in(node.call.arguments, 1);
       if (!node.reaches_loss || first == nullptr || second == nullptr || first->shape.size() < 2)
         continue;
-      if (node.call.op->has(Fact::Embedding)) embeddings[first->shape[0]] = &node;
-      if (!node.call.op->has(Fact::CrossEntropy, Fact::PicksLogProbabilities)) continue;
+      if (node.has(Fact::Embedding)) embeddings[first->shape[0]] = &node;
+      if (!node.has(Fact::CrossEntropy, Fact::PicksLogProbabilities)) continue;
       const auto found = embeddings.find(first->shape[1]);
       if (found == embeddings.end()) continue;
       const Node& embedding = *found->second;
@@ -178,8 +178,7 @@ class NextToken final : public Rule {
     int64_t offset = 0;
     for (const Node* node = &loss;
          node != nullptr && model::tensor_in(node->call.arguments, 0) != nullptr &&
-         (node == &loss || model::only_copies(*node->call.op) ||
-          node->call.op->has(Fact::LogSoftmax));
+         (node == &loss || model::only_copies(*node->call.op) || node->has(Fact::LogSoftmax));
          node = node->makers[0])
       offset += std::clamp<int64_t>(node->call.arguments[0].tensor.offset, 0, INT32_MAX);
     return classes > 0 ? offset / classes : 0;

@@ -45,8 +45,7 @@ class NoActivation final : public Rule {
  public:
   explicit NoActivation(const Context& context) : Rule(context) {
     subscribe(events().passes_sampled, &NoActivation::passes_sampled);
-    subscribe(events().stepped, &NoActivation::stepped);
-    subscribe(events().finished, &NoActivation::finish);
+    decide_after(kLongPatience, &NoActivation::finish);
   }
 
  private:
@@ -81,7 +80,9 @@ class NoActivation final : public Rule {
       }
     }
     if (layers.size() < 2) return;
-    const auto weight_of = [](const Node* layer) { return layer->call.arguments[1].tensor; };
+    const auto weight_of = [](const Node* layer) -> auto& {
+      return layer->call.arguments[1].tensor;
+    };
     const int64_t rank =
         std::min(weight_of(layers.front()).shape[1], weight_of(layers.back()).shape[0]);
     const model::Parameter* last = training().parameter_of(weight_of(layers.back()));
@@ -91,10 +92,6 @@ class NoActivation final : public Rule {
       return;
     stack_ = {layers[1]->call.head(), {}, last->optimizer};
     for (const Node* layer : layers) stack_->weights.push_back(weight_of(layer).parameter);
-  }
-
-  void stepped(const TrainingEvent& step, std::span<const model::SteppedParameter> /*all*/) {
-    if (stack_ && run().progress().of(step.updater).steps == kLongPatience) finish();
   }
 
   void finish() {

@@ -1,10 +1,6 @@
-#include <bit>
 #include <set>
-#include <unordered_set>
 
-#include "base/mix.h"
 #include "check/rule.h"
-#include "event/digest.h"
 
 namespace simple_trace::rules {
 namespace {
@@ -57,8 +53,7 @@ class RandomWeights final : public Rule {
     subscribe(events().layer_ran, &RandomWeights::layer_ran);
     subscribe(events().ran_forward, &RandomWeights::ran_forward);
     subscribe(events().gradient_arrived, &RandomWeights::gradient_arrived);
-    subscribe(events().stepped, &RandomWeights::stepped);
-    subscribe(events().finished, &RandomWeights::finish);
+    decide_after(kPatience, &RandomWeights::finish);
   }
 
  private:
@@ -82,10 +77,6 @@ class RandomWeights final : public Rule {
     int64_t steps;  // at that time
     bool is_trained = false;
   };
-
-  static uint64_t key_of(Symbol name, double elements) {
-    return extend_hash(mix(name.id()), std::bit_cast<uint64_t>(elements));
-  }
 
   void ran_forward(const Call& call) {
     const std::string_view label = call.where.label.text();
@@ -121,8 +112,7 @@ class RandomWeights final : public Rule {
     const bool fits = checkpoint_ && checkpoint_->steps == training().steps() &&
                       checkpoint_->shapes.contains(weight.shape);
     // A copy of the initial weights is kept on purpose.
-    const bool has_trained_twin = !writer.op->has(Fact::Clones) &&
-                                  trained_.contains(key_of(weight.parameter, weight.elements()));
+    const bool has_trained_twin = !writer.op->has(Fact::Clones) && trained_.contains(layer.key);
     suspects_.push_back({weight.parameter, layer.call.head(), writer.call_on(layer.call.thread),
                          loading_, fits ? checkpoint_ : nullptr, has_trained_twin,
                          training().steps()});
@@ -135,11 +125,7 @@ class RandomWeights final : public Rule {
     if (const size_t* index = indices_.find(parameter.span.storage))
       suspects_[*index].is_trained = true;
     empty_if_full(trained_, kMostWeights, "trained weights", run().coverage);
-    trained_.insert(key_of(parameter.name, static_cast<double>(parameter.span.elements)));
-  }
-
-  void stepped(const TrainingEvent& step, std::span<const model::SteppedParameter> /*all*/) {
-    if (run().progress().of(step.updater).steps == kPatience) finish();
+    trained_.insert(model::key_of(parameter.name, parameter.span));
   }
 
   void finish() {
@@ -185,8 +171,8 @@ class RandomWeights final : public Rule {
 
   std::vector<Suspect> suspects_;
   model::StorageSlot<size_t> indices_{run().storages};  // into suspects_
-  std::unordered_set<uint64_t> trained_;                // see key_of()
-  Call loading_;                                        // the latest
+  std::set<model::WeightKey> trained_;
+  Call loading_;  // the latest
   std::set<std::string_view> loaded_models_;
   std::shared_ptr<Checkpoint> checkpoint_;  // the latest
   // Its tensors. No op has made them, so the first that computes with one finds it new.

@@ -1,3 +1,4 @@
+#include <array>
 #include <bitset>
 #include <cmath>
 #include <ranges>
@@ -82,31 +83,40 @@ class RunningStats final : public Rule {
   // The kernel returns the batch's means and inverse deviations, and then the running statistics.
   void computed(const Call& call) {
     if (call.where.phase != Phase::Forward) return;
-    std::vector<const TensorInfo*> vectors;
+    std::array<const TensorInfo*, 4> vectors{};
+    size_t count = 0;
     for (const Value& result : call.results | std::views::drop(1)) {
-      if (result.tensor.stats.summary && model::is_floating_point(result.tensor) &&
-          result.tensor.elements() > 0)
-        vectors.push_back(&result.tensor);
+      const TensorInfo& tensor = result.tensor;
+      if (!tensor.stats.summary || !model::is_floating_point(tensor) || tensor.elements() == 0)
+        continue;
+      if (count == vectors.size()) return;
+      vectors[count++] = &tensor;
     }
-    if (vectors.size() != 4) return;
-    const auto rms = [&](size_t i) {
-      return vectors[i]->stats.summary->norm / std::sqrt(vectors[i]->elements());
-    };
-    const auto stats = [&](size_t i) { return *vectors[i]->stats.summary; };
-    const double running = std::sqrt(stats(3).mean);
-    // Each of these bounds the true figure from the side that raises no alarm.
-    const double ratio = std::clamp(
-        1.0, std::sqrt(stats(3).min) * stats(1).min,
-        std::max(std::sqrt(stats(3).min) * stats(1).min, std::sqrt(stats(3).max) * stats(1).max));
-    const Misfit misfit{
-        std::max(std::abs(rms(0) - rms(2)), std::abs(stats(0).mean - stats(2).mean)) /
-            std::max(running, 1 / stats(1).mean),
-        ratio};
-    if (norms_.find(vectors[2]->storage) == nullptr) norms_.set(*vectors[2], {});
-    Norm& norm = norms_[*vectors[2]];
+    if (count < vectors.size()) return;
+    const auto [means, inverses, running_means, variances] = vectors;
+    const Misfit misfit = misfit_of(moments_of(*means), *inverses->stats.summary,
+                                    moments_of(*running_means), *variances->stats.summary);
+    if (norms_.find(running_means->storage) == nullptr) norms_.set(*running_means, {});
+    Norm& norm = norms_[*running_means];
     ++norm.passes;
     (norm.misfits <<= 1)[0] = misfit.is_large();
     if (misfit.is_large()) norm.last = misfit;
+  }
+
+  static stats::Moments moments_of(const TensorInfo& tensor) {
+    return stats::Moments::of(*tensor.stats.summary, tensor.elements());
+  }
+
+  // Single channels are not known, so each figure is the bound that is least alarming.
+  static Misfit misfit_of(const stats::Moments& means, const stats::Summary& inverse_deviations,
+                          const stats::Moments& running_means, const stats::Summary& variances) {
+    const double distance =
+        std::max(std::abs(means.root_mean_square - running_means.root_mean_square),
+                 std::abs(means.mean - running_means.mean));
+    const double deviation = std::max(std::sqrt(variances.mean), 1 / inverse_deviations.mean);
+    const double lowest_ratio = std::sqrt(variances.min) * inverse_deviations.min;
+    const double highest_ratio = std::sqrt(variances.max) * inverse_deviations.max;
+    return {distance / deviation, std::max(lowest_ratio, std::min(1.0, highest_ratio))};
   }
 
   void ran_forward(const Call& call) {

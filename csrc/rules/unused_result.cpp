@@ -110,7 +110,7 @@ class UnusedResult final : public Rule {
     if (chain.instead == nullptr) return std::nullopt;
     // The probabilities that a model returns beside its logits are for a caller to use or not.
     const bool is_spare_output =
-        chain.instead->call.op->has(Fact::CrossEntropy, Fact::TakesBinaryLogits, Fact::LogSoftmax);
+        chain.instead->has(Fact::CrossEntropy, Fact::TakesBinaryLogits, Fact::LogSoftmax);
     return is_spare_output ? std::nullopt : std::optional(chain);
   }
 

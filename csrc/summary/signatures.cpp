@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "report/value_text.h"
+#include "stats/moments.h"
 
 namespace simple_trace {
 namespace {
@@ -33,9 +34,7 @@ void include_in(std::optional<ValueRange>& range, const std::optional<ValueRange
 std::optional<ValueRange> ValueRange::of(const TensorInfo& tensor) {
   const auto& summary = tensor.stats.summary;
   if (!summary || !std::isfinite(summary->min) || !std::isfinite(summary->max)) return std::nullopt;
-  const double root_mean_square = summary->norm / std::sqrt(tensor.elements());
-  const double deviation = std::sqrt(std::max(0.0, root_mean_square - std::abs(summary->mean))) *
-                           std::sqrt(root_mean_square + std::abs(summary->mean));
+  const double deviation = stats::Moments::of(*summary, tensor.elements()).deviation;
   const double masked = static_cast<double>(summary->neginf) / std::max(1.0, tensor.elements());
   if (std::isfinite(deviation))
     return {{summary->min, summary->max, summary->mean, deviation, masked}};

@@ -187,7 +187,7 @@ Cuts::Mark Cuts::mark_of_result(const Call& call, const TensorInfo& result) {
       cut(mark, Kind::Discrete, call);
     } else if (in_graph && op.has(Fact::Flat)) {
       cut(mark, Kind::Flat, call);
-    } else if (!in_graph && model::only_copies(op) && !op.has(Fact::CopiesInto)) {
+    } else if (!in_graph && model::copies_first_argument(op)) {
       merged.leaving = mark.leaving
                            ? mark.leaving
                            : std::pair(Kind::Data, std::make_shared<const Call>(call.head()));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <set>
 
 #include "base/mailbox.h"
@@ -19,7 +20,8 @@ inline uint64_t fingerprint_of_draw(const Call& call, const model::Training& tra
   constexpr double kFewestValues = 16;
   const bool is_distinct = stats->max != std::round(stats->max) ||
                            std::min(stats->max - stats->min, result->elements()) >= kFewestValues;
-  return is_distinct ? extend_hash(training.values().fingerprint_of(*result) + 1,
+  // A single number has no fingerprint, but it is its own maximum.
+  return is_distinct ? extend_hash(training.values().fingerprint_of(*result),
                                    std::bit_cast<uint64_t>(stats->max))
                      : 0;
 }

@@ -31,7 +31,7 @@ class EvaluationScale final : public Rule {
   };
   struct Batch {
     Call layer;
-    model::Moments moments;
+    stats::Moments moments;
     bool may_train;  // gradients were on
   };
   // A model's first layer.
@@ -39,11 +39,11 @@ class EvaluationScale final : public Rule {
     Range means{};  // of the training batches
     Range deviations{};
     int64_t batches = 0;
-    std::optional<model::Moments>
-        latest{};  // if gradients were on, and no backward pass has followed
+    // The latest batch that had gradients on, until a backward pass follows.
+    std::optional<stats::Moments> latest{};
     std::optional<Batch> unfit{};
 
-    [[nodiscard]] bool fits(const model::Moments& batch) const {
+    [[nodiscard]] bool fits(const stats::Moments& batch) const {
       const double margin = kOtherMean * deviations.most;
       return batch.deviation > deviations.least / kOtherSpread &&
              batch.deviation < deviations.most * kOtherSpread &&
@@ -58,7 +58,7 @@ class EvaluationScale final : public Rule {
     const auto batch = training().values().moments_of(layer.input);
     if (!batch || batch->deviation == 0) return;
     empty_if_full(entries_, kMostLayers, "first layers", run().coverage);
-    Entry& entry = entries_[{layer.weight.parameter.id(), layer.weight.elements()}];
+    Entry& entry = entries_[layer.key];
     if (!training().is_graph_off()) entry.latest = batch;
     if (entry.batches < kTimesToReport || entry.unfit || entry.fits(*batch)) return;
     // An example input for an export or a timing is drawn, or left empty, and used as it is.
@@ -89,7 +89,7 @@ class EvaluationScale final : public Rule {
     Finding finding = finding_at(
         false, "The model is evaluated on data with another scale than it was trained on",
         unfit->layer);
-    finding.add("measured", "this batch has " + unfit->moments.text());
+    finding.add("measured", "this batch has " + moments_text(unfit->moments));
     finding.add("", fmt::format("{} training batches had means from {:.3g} to {:.3g}, and "
                                 "deviations from {:.3g} to {:.3g}",
                                 entry.batches, entry.means.least, entry.means.most,
@@ -98,7 +98,7 @@ class EvaluationScale final : public Rule {
     report(std::move(finding));
   }
 
-  std::map<std::pair<uint32_t, double>, Entry> entries_;  // by their weights' names and sizes
+  std::map<model::WeightKey, Entry> entries_;
 };
 
 }  // namespace simple_trace::rules

@@ -30,15 +30,15 @@ class InitialScale final : public Rule {
     const auto input = training().values().moments_of(layer.input);
     const auto output = training().values().moments_of(*result);
     if (!input || !output) return;
-    if (layer.is_first &&
-        (input->size() > kLargeData || (input->largest < kSmallData && input->deviation > 0))) {
+    if (layer.is_first && (input->root_mean_square > kLargeData ||
+                           (input->largest < kSmallData && input->deviation > 0))) {
       finding_ = finding_at(false,
                             fmt::format("{} is trained on data that is not normalised",
                                         root_of(layer.weight.parameter)),
                             layer.call);
-      finding_->add("measured", "the first batch has " + input->text());
+      finding_->add("measured", "the first batch has " + moments_text(*input));
       finding_->add("fix", "Scale each feature to a mean near 0 and a deviation near 1.");
-    } else if (output->deviation > std::max(kLargeResult, kLargeGain * input->size())) {
+    } else if (output->deviation > std::max(kLargeResult, kLargeGain * input->root_mean_square)) {
       finding_ = finding_at(false,
                             parameters_then({&layer.weight.parameter, 1},
                                             "starts with values that are too large", ""),
@@ -46,7 +46,7 @@ class InitialScale final : public Rule {
       add_related(*finding_, "used", layer.call);
       finding_->add("measured",
                     fmt::format("the layer turns a root mean square of {:.3g} into one of {:.3g}",
-                                input->size(), output->size()));
+                                input->root_mean_square, output->root_mean_square));
       finding_->add("fix",
                     "Draw the weights with a deviation near 1 / sqrt(inputs), as torch's layers do "
                     "by default.");

@@ -13,7 +13,7 @@ class SequenceAxis final : public Rule {
 
  private:
   void passes_sampled(const model::ForwardGraph& graph) {
-    std::vector<const Node*> suspects;  // in this pass
+    const Node* suspect = nullptr;  // the first in this pass
     const TensorInfo* data = nullptr;
     const Node* positions = nullptr;
     for (const Node& node : graph.nodes) {
@@ -25,13 +25,13 @@ class SequenceAxis final : public Rule {
       if (positions != nullptr && node.has(Fact::Attention))
         check_positions(*std::exchange(positions, {}), node);
       if (const auto sizes = length_and_batch_of(node);
-          sizes && data != nullptr && data->shape.size() > 1 && sizes->second > 1 &&
-          sizes->first != sizes->second &&
+          sizes && suspect == nullptr && data != nullptr && data->shape.size() > 1 &&
+          sizes->second > 1 && sizes->first != sizes->second &&
           std::minmax(data->shape[0], data->shape[1]) == std::minmax(sizes->first, sizes->second))
-        suspects.push_back(&node);
-      if (node.has(Fact::Loss) && !node.has(Fact::CtcLoss) && !suspects.empty())
-        check(*suspects.front(), node);
-      if (node.is_loss) std::tie(suspects, data) = std::pair(std::vector<const Node*>(), nullptr);
+        suspect = &node;
+      if (node.has(Fact::Loss) && !node.has(Fact::CtcLoss) && suspect != nullptr)
+        check(*suspect, node);
+      if (node.is_loss) std::tie(suspect, data) = std::pair(nullptr, nullptr);
     }
   }
 

@@ -1,7 +1,6 @@
-#include <ranges>
-#include <set>
-
+#include "rules/wrong_axis/scrambling_reshape.h"
 #include "rules/wrong_axis/sequence_axis.h"
+#include "rules/wrong_axis/single_choice.h"
 #include "rules/wrong_axis/softmax_axis.h"
 
 namespace simple_trace::rules {
@@ -52,76 +51,6 @@ A loss may be meant to compare the samples of a batch, and a reshape may reorder
 coincidence. Attention pooling and attention to a single key are not reported, and nor is a reshape
 in an installed package.
 )page";
-
-class ScramblingReshape final : public Rule {
- public:
-  explicit ScramblingReshape(const Context& context) : Rule(context) {
-    subscribe(events().ran_forward.of(Fact::Reshapes), &ScramblingReshape::ran_forward);
-  }
-
- private:
-  void ran_forward(const Call& call) {
-    const TensorInfo* from = model::tensor_in(call.arguments, 0);
-    const TensorInfo* to = model::tensor_in(call.results, 0);
-    // Cutting a matrix into other rows often swaps its sizes by chance.
-    if (from == nullptr || to == nullptr || to->shape.size() < 3 ||
-        from->shape.size() != to->shape.size() ||
-        !std::ranges::is_permutation(from->shape, to->shape) || !is_users(*call.where.site))
-      return;
-    // So does splitting or joining heads, as in [length, batch, heads * size].
-    const auto [least, most] = std::minmax(to->shape[1], to->shape[2]);
-    if (to->shape.size() == 3 && to->shape[0] == from->shape[0] && least > 0 && most % least == 0)
-      return;
-    const auto without_ones = std::views::filter([](int64_t size) { return size != 1; });
-    if (std::ranges::equal(from->shape | without_ones, to->shape | without_ones) ||
-        to->elements() == 0 || !reported_.insert(call.where.site).second)
-      return;
-    Finding finding = finding_at(
-        false, op_title(call) + " reorders the sizes but not the values, which scrambles them",
-        call);
-    finding.add("measured", fmt::format("[{}] becomes [{}]", fmt::join(from->shape, ","),
-                                        fmt::join(to->shape, ",")));
-    finding.add("fix", "Move dimensions with permute() or transpose().");
-    report(std::move(finding));
-  }
-
-  std::set<const Site*> reported_;
-};
-
-// A binary classifier with one output is scored as if it had one for each class.
-class SingleChoice final : public Rule {
- public:
-  explicit SingleChoice(const Context& context) : Rule(context) {
-    subscribe(events().ran_forward.of(Fact::Loss, Fact::Chooses, Fact::ChoosesIfItGivesIndices),
-              &SingleChoice::ran_forward);
-  }
-
- private:
-  void ran_forward(const Call& call) {
-    if (call.op->has(Fact::Loss) && model::tensor_in(call.arguments, 0) != nullptr) {
-      const std::vector<int64_t>& shape = call.arguments[0].tensor.shape;
-      trains_one_output_ = shape.size() == 1 || (shape.size() > 1 && shape[1] == 1);
-    }
-    if (!trains_one_output_ || call.op->has(Fact::Loss)) return;
-    const std::optional<size_t> dimension = model::dimension_of(call);
-    if (dimension != 1) return;
-    const TensorInfo& scores = call.arguments[0].tensor;
-    if (scores.shape[1] != 1 || !model::is_floating_point(scores) ||
-        !call.where.site->module.empty() || !is_users(*call.where.site) ||
-        !reported_.insert(call.where.site).second)
-      return;
-    Finding finding = finding_at(
-        false, op_title(call) + " chooses among a single score, so its index is always 0", call);
-    finding.add("measured", fmt::format("it runs over dimension 1 of the shape [{}]",
-                                        fmt::join(scores.shape, ",")));
-    finding.add(
-        "fix", "Compare a single score with a threshold: 0 for a logit, or 0.5 for a probability.");
-    report(std::move(finding));
-  }
-
-  bool trains_one_output_ = false;
-  std::set<const Site*> reported_;
-};
 
 }  // namespace
 

@@ -7,6 +7,7 @@
 #include "capture/describe/parameters.h"
 #include "capture/describe/tensor_memory.h"
 #include "capture/locate/labels.h"
+#include "event/digest.h"
 #include "event/rank_list.h"
 
 namespace simple_trace::capture {
@@ -100,9 +101,8 @@ void TrainingWatch::begin(RunningCall& running, c10::ArrayRef<c10::IValue> argum
 void TrainingWatch::report_mode(const RunningCall& running, bool is_training) {
   const PythonHooks* hooks = python_hooks;
   if (hooks == nullptr) return;
-  const uint64_t occasion =
-      4 * uint64_t{running.call.where.site->id} + (is_training ? 2 : 0) + (is_graph_off_ ? 1 : 0);
-  const ModelCall call = hooks->model_call(mix(occasion));
+  const ModelCall call = hooks->model_call(
+      extend_hash(mix(running.call.where.site->id), is_training ? 1 : 0, is_graph_off_ ? 1 : 0));
   if (std::exchange(model_call_, call) == call) return;
   TrainingEvent event{.kind = TrainingEvent::Kind::Mode, .at = running.call.head()};
   event.at.where.site = call.site;
