@@ -117,10 +117,16 @@ class IdleTerm final : public Rule {
       const model::Parameter* parameter = parameter_in(node.call.arguments[i]);
       if (const auto found = untrained.find(node.makers[i]); found != untrained.end())
         untrained.try_emplace(&node, found->second);
-      if (parameter != nullptr && parameter->gradients == 0 && parameter->steps_held > 1 &&
+      if (parameter != nullptr && parameter->gradients == 0 && parameter->steps_held > 0 &&
           node.call.arguments[i].tensor.trainable && !parameter->name.empty())
         untrained.try_emplace(&node, parameter->name);
     }
+  }
+
+  // By a number, or by a tensor without a graph, as a loss scaler does.
+  static bool scales(const Node& node) {
+    const TensorInfo* factor = model::tensor_in(node.call.arguments, 1);
+    return node.has(Fact::Mul, Fact::Div) && (factor == nullptr || !factor->in_graph);
   }
 
   // Goes back from the loss through sums and constant factors.
@@ -131,7 +137,7 @@ class IdleTerm final : public Rule {
       sums.pop_back();
       const bool adds = sum.has(Fact::AddsScaled);
       if (sum.result()->elements() != 1 || !sum.result()->in_graph || !seen.insert(&sum).second ||
-          !(adds || (sum.is_unary() && sum.has(Fact::Mul, Fact::Div))))
+          !(adds || scales(sum)))
         continue;
       std::ranges::copy_if(sum.makers, std::back_inserter(sums), std::identity());
       // `term - term.detach()` keeps the gradient and drops the value.

@@ -54,33 +54,35 @@ class UnusedResult final : public Rule {
  private:
   // The ops that lead from a tensor which the loss depends on to a result that nothing uses.
   struct Chain {
+    int pass;
     const Node* start;
     const Node* end;
-    const Node* instead;  // the next op that takes the same tensor
-    std::vector<Symbol> parameters;
+    const Node* instead = nullptr;  // the next op that takes the same tensor
+    std::vector<Symbol> parameters{};
   };
+
+  using Nodes = std::ranges::subrange<std::deque<Node>::const_iterator>;
 
   void passes_sampled(const model::ForwardGraph& graph) {
     std::map<uint32_t, std::vector<Chain>> lines;
-    for (const Node& node : graph.nodes) {
-      const Site& site = *node.call.where.site;
-      const TensorInfo* result = node.result();
-      if (!node.users.empty() || result == nullptr || !result->in_graph || result->written ||
-          result->elements() < 2 || !is_users(site) || model::only_copies(*node.call.op))
+    int pass = 0;
+    for (auto node = graph.nodes.begin(); node != graph.nodes.end(); ++node) {
+      pass += node->is_loss ? 1 : 0;
+      const Site& site = *node->call.where.site;
+      const TensorInfo* result = node->result();
+      if (!node->users.empty() || result == nullptr || !result->in_graph || result->written ||
+          result->elements() < 2 || !is_users(site) || model::only_copies(*node->call.op))
         continue;
-      if (auto chain = chain_to(node, graph)) lines[site.id].push_back(*std::move(chain));
+      if (auto chain = chain_to(*node, pass, {node + 1, graph.nodes.end()}))
+        lines[site.id].push_back(*std::move(chain));
     }
     for (const auto& [site, chains] : lines) {
-      // It must have happened before two backward passes.
-      if (chains.size() > 1 &&
-          chains.back().end->call.where.step > chains.front().end->call.where.step)
-        report_chains(chains);
+      if (chains.back().pass > chains.front().pass) report_chains(chains);
     }
   }
 
-  [[nodiscard]] std::optional<Chain> chain_to(const Node& end,
-                                              const model::ForwardGraph& graph) const {
-    Chain chain{&end, &end, nullptr, {}};
+  [[nodiscard]] std::optional<Chain> chain_to(const Node& end, int pass, Nodes later) const {
+    Chain chain{pass, &end, &end};
     size_t input = 0;
     for (const Node* node = &end; node != nullptr && !node->reaches_loss;
          node = node->makers[input]) {
@@ -97,15 +99,14 @@ class UnusedResult final : public Rule {
     }
     const TensorInfo& old = chain.start->call.arguments[input].tensor;
     if (old.shape != end.result()->shape || old.is_parameter()) return std::nullopt;
-    const auto own = std::ranges::find(graph.nodes, &end, [](const Node& node) { return &node; });
-    for (auto node = own + 1;
-         node != graph.nodes.end() && chain.instead == nullptr && !node[-1].is_loss; ++node) {
-      for (size_t i = 0; i < node->makers.size() && node->reaches_loss; ++i) {
-        const TensorInfo& taken = node->call.arguments[i].tensor;
+    for (const Node& node : later) {
+      for (size_t i = 0; i < node.makers.size() && node.reaches_loss; ++i) {
+        const TensorInfo& taken = node.call.arguments[i].tensor;
         if (taken.storage == old.storage && taken.offset == old.offset &&
-            taken.elements() == old.elements() && node->makers[i] == chain.start->makers[input])
-          chain.instead = &*node;
+            taken.elements() == old.elements() && node.makers[i] == chain.start->makers[input])
+          chain.instead = &node;
       }
+      if (chain.instead != nullptr || node.is_loss) break;
     }
     if (chain.instead == nullptr) return std::nullopt;
     // The probabilities that a model returns beside its logits are for a caller to use or not.

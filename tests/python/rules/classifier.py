@@ -10,6 +10,7 @@ def mlp(*middle, last=()):
 
 
 def batch(rows=32):
+    """It is computed, since `value_scale` takes a tensor that was just drawn for a dummy input."""
     return torch.randn(rows, 6) * 1.0
 
 
@@ -29,6 +30,18 @@ def train(model, loss=cross_entropy, steps=14, rate=0.01, optimizer=None, after=
         optimizer.step()
         after(step)
     return model
+
+
+def train_in_parts(model, loss=cross_entropy, steps=4, rate=0.01):
+    """With a loss scaler, and more passes in each step than any rule samples."""
+    optimizer = torch.optim.Adam(model.parameters(), rate)
+    scaler = torch.amp.GradScaler("cpu", init_scale=1024)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        for _ in range(12):
+            scaler.scale(loss(model, batch()) / 12).backward()
+        scaler.step(optimizer)
+        scaler.update()
 
 
 @torch.no_grad()

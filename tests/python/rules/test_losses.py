@@ -1,8 +1,10 @@
 """Losses that are given the wrong values, axes, terms or labels."""
 
+import itertools
+
 import pytest
 import torch
-from classifier import Custom, batch, cross_entropy, labels_of, mlp, train
+from classifier import Custom, batch, cross_entropy, labels_of, mlp, train, train_in_parts
 from harness import cases
 from torch import nn
 from torch.nn import functional
@@ -169,7 +171,7 @@ def test_an_op_along_the_wrong_axis(expect, program, verdict):
     expect(program, "wrong_axis", verdict)
 
 
-def with_term(term):
+def with_term(term, train=train):
     return lambda: train(mlp(), lambda model, x: cross_entropy(model, x) + 0.1 * term(model, x))
 
 
@@ -177,10 +179,10 @@ def with_number(model, x):
     return cross_entropy(model, x) + model[0].weight.square().sum().item()
 
 
-def two_heads(combine):
+def two_heads(combine, train=train):
     def program():
         model = nn.ModuleDict({"classes": mlp(), "sizes": nn.Linear(6, 1)})
-        steps = iter(range(14))
+        steps = itertools.count()
 
         def loss(model, x):
             size = functional.mse_loss(model.sizes(x), x[:, :1])
@@ -207,6 +209,11 @@ def reinforce(model, x):
         "detach": (with_term(lambda m, x: m(x).detach().square().mean()), "hint have left"),
         "item": (lambda: train(mlp(), with_number), "hint have left the graph"),
         "left out": (two_heads(lambda one, other, step: one), "hint sizes.weight does not learn"),
+        "in parts": (
+            with_term(lambda m, x: m[0].weight.data.norm(), train_in_parts),
+            "hint have left",
+        ),
+        "left out in parts": (two_heads(lambda one, *_: one, train_in_parts), "hint sizes.weight"),
         "penalty": (with_term(lambda m, x: m[0].weight.norm()), None),
         "constant": (with_term(lambda m, x: x.square().mean()), None),
         "both": (two_heads(lambda one, other, step: one + other), None),

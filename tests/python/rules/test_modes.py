@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 import torch
-from classifier import Custom, batch, cross_entropy, labels_of, mlp, score, train
+from classifier import Custom, batch, labels_of, mlp, score, train
 from harness import cases, line_of
 from torch import nn
 from torch.nn import functional
@@ -167,8 +167,7 @@ def loaded_without_buffers():
 
 
 def trained_with_a_frozen_norm():
-    model = train(with_norm().eval(), cross_entropy)
-    score(model)
+    score(train(with_norm().eval()))
 
 
 @cases(

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 import torch
-from classifier import batch, cross_entropy, labels_of, mlp, train
+from classifier import batch, cross_entropy, labels_of, mlp, train, train_in_parts
 from harness import PROGRAMS, assert_verdict, cases, findings, messages, python_file, torchrun
 from torch import nn
 from torch.nn import functional
@@ -100,7 +100,7 @@ def test_ranks_that_share_their_batches():
     assert findings("split") == []
 
 
-def checkpointed(middle, reads_sign=False, **options):
+def checkpointed(middle, reads_sign, train, **options):
     def program():
         signs = []
 
@@ -125,13 +125,15 @@ def checkpointed(middle, reads_sign=False, **options):
 @pytest.mark.parametrize("reentrant", [False, True])
 @cases(
     {
-        "random state": ((nn.Dropout(), False, False), "hint other values"),
-        "changed state": ((nn.Identity(), True, True), "hint aten::add"),
-        "dropout": ((nn.Dropout(), False, True), None),
-        "batch norm": ((nn.BatchNorm1d(32), False, True), None),
+        "random state": ((nn.Dropout(), False, False, train), "hint other values"),
+        "changed state": ((nn.Identity(), True, True, train), "hint aten::add"),
+        "in parts": ((nn.Dropout(), False, False, train_in_parts), "hint other values"),
+        "dropout": ((nn.Dropout(), False, True, train), None),
+        "dropout in parts": ((nn.Dropout(), False, True, train_in_parts), None),
+        "batch norm": ((nn.BatchNorm1d(32), False, True, train), None),
     }
 )
 def test_a_checkpoint_that_recomputes_other_values(expect, reentrant, program, verdict):
-    middle, reads_sign, preserves = program
+    middle, reads_sign, preserves, loop = program
     options = {"use_reentrant": reentrant, "preserve_rng_state": preserves}
-    expect(checkpointed(middle, reads_sign, **options), "recompute_differs", verdict)
+    expect(checkpointed(middle, reads_sign, loop, **options), "recompute_differs", verdict)
