@@ -458,3 +458,19 @@ def test_a_step_set_by_hand_wakes_the_tracer_and_a_rank_left_out_rests():
         warm="torch",
     )
     assert done.stdout.count("Call into") == done.stdout.count("size=[2]") == 2
+
+
+def test_functions_of_torch_keep_their_labels_when_a_program_has_wrapped_them():
+    program = """
+        import functools, torch
+        torch.load = functools.partial(torch.load, weights_only=False)
+        import torch_simple_trace as st
+
+        layer = torch.nn.Linear(2, 2)
+        torch.save(layer.state_dict(), "layer.pt")
+        with st.simple_trace(where=True):
+            layer.load_state_dict(torch.load("layer.pt"))
+            torch.nn.utils.clip_grad_norm_(layer.parameters(), 1)
+    """
+    labels = set(re.findall(r" label=(\S+) at=\S*script.py", python(program).stdout))
+    assert labels == {"torch.load", "Module.load_state_dict", "nn.utils.clip_grad"}
