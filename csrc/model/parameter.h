@@ -46,6 +46,16 @@ struct Parameter : std::enable_shared_from_this<Parameter> {
   bool gradient_is_clear = false;    // the same, by anything
 };
 
+// How far an update has moved a matrix of weights, relative to its size. It is empty for other
+// tensors, and for those that began as a constant, whose first steps are rightly large.
+inline std::optional<double> relative_step(const TrainingEvent& update,
+                                           const Parameter* parameter) {
+  if (update.kind != TrainingEvent::Kind::Moved || parameter == nullptr || !parameter->is_matrix ||
+      parameter->began_constant || !(update.size > 0))
+    return std::nullopt;
+  return update.moved / update.size;
+}
+
 // A value for each of some parameters, which goes when its parameter does.
 template <class State>
 class ParameterSlot {

@@ -80,20 +80,17 @@ class LearningRate final : public Rule {
   };
 
   void update_measured(const TrainingEvent& update, model::Parameter* parameter) {
-    if (update.kind != TrainingEvent::Kind::Moved || parameter == nullptr ||
-        !parameter->is_matrix || parameter->began_constant || !(update.size > 0) ||
-        parameter->steps_held > kLongPatience)
-      return;
+    const std::optional<double> step = model::relative_step(update, parameter);
+    if (!step || parameter->steps_held > kLongPatience) return;
     Optimizer& optimizer = optimizer_numbered(parameter->optimizer);
     Weight& weight =
         optimizer.weights
             .try_emplace(parameter->serial, parameter->name, parameter->initialiser.is_random)
             .first->second;
-    const double step = update.moved / update.size;
-    weight.all_steps += step;
-    weight.largest_step = std::max(weight.largest_step, step);
-    if (!(step > optimizer.largest_step)) return;
-    optimizer.largest_step = step;
+    weight.all_steps += *step;
+    weight.largest_step = std::max(weight.largest_step, *step);
+    if (!(*step > optimizer.largest_step)) return;
+    optimizer.largest_step = *step;
     optimizer.step.take_head_of(update.at);
   }
 

@@ -17,6 +17,9 @@ One bad batch can undo much training, so the finding follows the loss back to th
 whose result left its usual range: its norm or its largest magnitude tripled, or its positive
 minimum fell tenfold, as a divisor's does.
 
+A jump in the first 100 steps, after a step has moved a weight by more than its size, is left out if
+another rule such as `learning_rate` names its cause.
+
 ### Faulty
 
 ```python
@@ -95,7 +98,9 @@ class Spike final : public Rule {
     subscribe(events().computed, &Spike::computed);
     subscribe(events().ran_forward, &Spike::ran_forward);
     subscribe(events().backward_began, &Spike::backward_began);
+    subscribe(events().update_measured, &Spike::update_measured);
     subscribe(events().finished, &Spike::finish);
+    decide_after(kSymptomPatience, &Spike::report_symptoms);
   }
 
  private:
@@ -215,9 +220,23 @@ class Spike final : public Rule {
     }
     finding.add("fix",
                 "Look at this batch and at any divisor near zero, or else clip the gradients.");
-    if (mark == nullptr || !(*mark)->moved_weights) return report(std::move(finding));
+    if (mark == nullptr || !(*mark)->moved_weights) return report_or_wait(std::move(finding));
     std::tie(before.trial, before.before_trial, before.trial_at) =
         std::tuple(std::move(finding), before.latest, before.count);
+  }
+
+  void update_measured(const TrainingEvent& update, model::Parameter* parameter) {
+    has_made_large_step_ |= model::relative_step(update, parameter) > 1;
+  }
+
+  // Early jumps that follow a large step may only show that the learning rate is too high.
+  void report_or_wait(Finding finding) {
+    if (!has_made_large_step_ || training().steps() >= kPatience) return report(std::move(finding));
+    symptoms_.push_back(std::move(finding));
+  }
+
+  void report_symptoms() {
+    for (Finding& finding : std::exchange(symptoms_, {})) report_symptom(std::move(finding));
   }
 
   void finish() {
@@ -231,6 +250,8 @@ class Spike final : public Rule {
   uint64_t terms_ = 0;  // a bit for each line that has made a part of this pass's loss
   std::weak_ptr<model::Parameter> last_parameter_;
   std::map<std::tuple<const Site*, uint64_t, uint64_t>, Series> series_;
+  bool has_made_large_step_ = false;
+  std::vector<Finding> symptoms_;
 };
 
 }  // namespace

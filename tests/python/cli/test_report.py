@@ -130,15 +130,15 @@ def test_findings_come_first_with_the_ops_around_them_and_then_plots_and_times()
     elements, text = rendered("run.trace")
     order = (
         "was made by",
-        "The loss jumps.*after 27 losses",
+        "The learning rate is too high",
         "without ending.*cannot be multiplied",
         "Activation norms",
         "Gradient norms",
         "Time by",
     )
     assert re.search(".*".join(order), text, re.DOTALL)
-    assert elements.count('<tr class="found">') == 5 and elements.count("<svg") == 7
-    assert "The learning rate is too high" in text
+    assert elements.count('<tr class="found">') == 3 and elements.count("<svg") == 7
+    assert "The loss jumps" not in text
     assert '<path d="M' in elements and 'class="non-finite"' in elements
     assert not re.search(r"(src|href)=|url\(|@import", Path("page.html").read_text())
 

@@ -5,7 +5,7 @@ import io
 
 import pytest
 import torch
-from classifier import Custom, batch, cross_entropy, labels_of, mlp, score, train
+from classifier import Custom, batch, cross_entropy, labels_of, mlp, score, train, train_in_parts
 from harness import cases
 from torch import nn
 from torch.nn import functional
@@ -42,6 +42,10 @@ def fine_tuned():
             lambda: train(mlp(nn.ReLU(), nn.Linear(32, 32), nn.ReLU()), steps=120, rate=2),
             "hint too high",
         ),
+        "so high that the loss jumps": (
+            lambda: train_in_parts(mlp(), steps=24, rate=2),
+            "hint too high",
+        ),
         "low": (lambda: train(mlp(), steps=60, rate=1e-6), "hint too low"),
         "collapsed": (
             lambda: scheduled(lambda one: torch.optim.lr_scheduler.StepLR(one, 2)),
@@ -63,6 +67,10 @@ def fine_tuned():
 )
 def test_a_rate_that_is_far_off(expect, program, verdict):
     expect(program, "learning_rate", verdict)
+
+
+def test_a_jump_after_a_large_step_is_reported_if_nothing_explains_it(expect):
+    expect(lambda: train_in_parts(mlp(), rate=2), "spike", "hint in step 1")
 
 
 def biased(activation, bias):
@@ -197,7 +205,7 @@ def test_layers_with_no_activation(expect, program, verdict):
     expect(program, "no_activation", verdict)
 
 
-def discarding(waste):
+def discarding(waste, train=train):
     def run(self, x):
         hidden = self.body(x).relu()
         waste(self, hidden)
@@ -218,6 +226,7 @@ def with_chances(model, x):
         "mask": (discarding(lambda self, h: h.masked_fill(h > 1, 0)), "hint aten::masked_fill"),
         "layer": (discarding(lambda self, h: self.same(h).tanh()), "hint Custom.same.weight and 1"),
         "where": (discarding(lambda self, h: h.where(h > 1, 0)), "hint aten::where"),
+        "in parts": (discarding(lambda self, h: h.tanh(), train_in_parts), "hint aten::tanh"),
         "head": (discarding(lambda self, h: self.other(h)), None),
         "pooler": (discarding(lambda self, h: self.same(h[0]).tanh()), None),
         "logged": (discarding(lambda self, h: h.abs().mean().item()), None),
