@@ -43,8 +43,10 @@ void PassSampler::stepped(const TrainingEvent& step, std::span<const SteppedPara
 }
 
 void PassSampler::ran_forward(const Call& call) {
-  if (passes_left_ == 0 || call.where.phase == Phase::Optimizer) [[likely]]
+  if (passes_left_ == 0) [[likely]]
     return;
+  // Ops of a closure that build no graph have this phase too, but run with gradients on.
+  if (call.where.phase == Phase::Optimizer && training_.is_graph_off()) return;
   if (gives_view(call) && !call.op->has(Fact::EndsConversion)) return;
   values_ += call.arguments.size() + call.results.size();
   if (values_ > kMostValues) {

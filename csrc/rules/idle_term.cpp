@@ -144,6 +144,7 @@ class IdleTerm final : public Rule {
       if (!adds || sum.has(Fact::Subtracts)) continue;
       for (size_t i = 0; i < std::min<size_t>(2, sum.makers.size()); ++i) {
         const Value& term = sum.call.arguments[i];
+        if (term.tensor.in_graph) continue;
         if (const auto found = detached.tensors.find(sum.makers[i]);
             found != detached.tensors.end())
           add_detached(found->second, sum);

@@ -49,7 +49,7 @@ class RepeatedDraws final : public Rule {
 
   void ran_forward(const Call& call) {
     const uint64_t draw = fingerprint_of_draw(call, training());
-    if (draw == 0 || training().is_graph_off() || call.where.phase != Phase::Forward) return;
+    if (draw == 0 || training().is_graph_off()) return;
     const int64_t step = training().steps();
     empty_if_full(lines_, kMostLines, "lines that draw random numbers", run().coverage);
     Line& line = lines_.try_emplace(call.where.site, draw, step).first->second;

@@ -44,6 +44,20 @@ def train_in_parts(model, loss=cross_entropy, steps=4, rate=0.01):
         scaler.update()
 
 
+def train_in_closures(model, loss=cross_entropy, after=lambda step: None):
+    """As Lightning does."""
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+
+    def closure():
+        optimizer.zero_grad()
+        loss(model, batch()).backward()
+
+    for step in range(14):
+        optimizer.step(closure)
+        after(step)
+    return model
+
+
 @torch.no_grad()
 def score(model, x=None):
     return model(batch() if x is None else x).mean().item()

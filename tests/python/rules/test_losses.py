@@ -4,7 +4,16 @@ import itertools
 
 import pytest
 import torch
-from classifier import Custom, batch, cross_entropy, labels_of, mlp, train, train_in_parts
+from classifier import (
+    Custom,
+    batch,
+    cross_entropy,
+    labels_of,
+    mlp,
+    train,
+    train_in_closures,
+    train_in_parts,
+)
 from harness import cases
 from torch import nn
 from torch.nn import functional
@@ -198,6 +207,22 @@ def monitored(model, x):
     return cross_entropy(model, x)
 
 
+class ThroughData(torch.optim.SGD):
+    def step(self):
+        for parameter in self.param_groups[0]["params"]:
+            parameter.data.sub_(parameter.grad.data, alpha=0.01)
+
+
+def with_a_learnt_variance():
+    model = mlp()
+    model.log_variance = nn.Parameter(torch.zeros(()))
+
+    def loss(model, x):
+        return cross_entropy(model, x) / model.log_variance.exp() + model.log_variance
+
+    train(model, loss, optimizer=ThroughData(model.parameters()))
+
+
 def reinforce(model, x):
     chosen = model(x).log_softmax(1)[:, 0]
     return -(chosen * (x[:, 0] - chosen.detach().mean())).mean()
@@ -214,6 +239,11 @@ def reinforce(model, x):
             "hint have left",
         ),
         "left out in parts": (two_heads(lambda one, *_: one, train_in_parts), "hint sizes.weight"),
+        "in a closure": (
+            with_term(lambda m, x: m[0].weight.data.norm(), train_in_closures),
+            "hint have left",
+        ),
+        "updated through data": (with_a_learnt_variance, None),
         "penalty": (with_term(lambda m, x: m[0].weight.norm()), None),
         "constant": (with_term(lambda m, x: x.square().mean()), None),
         "both": (two_heads(lambda one, other, step: one + other), None),
@@ -226,7 +256,9 @@ def test_a_term_that_trains_nothing(expect, program, verdict):
     expect(program, "idle_term", verdict)
 
 
-def language_model(split, mix=lambda self, x: x, then=lambda model: None, ignored=-100, **layers):
+def language_model(
+    split, mix=lambda self, x: x, then=lambda model: None, ignored=-100, train=train, **layers
+):
     def program():
         model = Custom(
             lambda self, ids: self.head(mix(self, self.embed(ids))),
@@ -295,6 +327,10 @@ FUTURE = torch.ones(8, 8, dtype=torch.bool).triu(1)
         ),
         "no mask": (language_model(shifted, attend()), "hint see the token"),
         "no mask, by hand": (language_model(shifted, attend_by_hand(lambda y: y)), "hint softmax"),
+        "in a closure": (
+            language_model(shifted, attend(), train=train_in_closures),
+            "hint see the token",
+        ),
         "bidirectional": (both_ways(), "hint aten::gru"),
         "shifted": (language_model(shifted), None),
         "in the loss": (language_model(lambda m, ids: (m(ids)[:, :-1], ids[:, 1:])), None),

@@ -4,7 +4,15 @@ import itertools
 
 import pytest
 import torch
-from classifier import batch, cross_entropy, labels_of, mlp, train, train_in_parts
+from classifier import (
+    batch,
+    cross_entropy,
+    labels_of,
+    mlp,
+    train,
+    train_in_closures,
+    train_in_parts,
+)
 from harness import PROGRAMS, assert_verdict, cases, findings, messages, python_file, torchrun
 from torch import nn
 from torch.nn import functional
@@ -40,7 +48,7 @@ def shuffled_whole(rows):
         yield from rows[torch.randperm(len(rows))].split(64)
 
 
-def reseeded(period):
+def reseeded(period, train=train):
     return lambda: train(mlp(), after=lambda step: step % period or torch.manual_seed(0))
 
 
@@ -64,6 +72,7 @@ def sweep():
     {
         "seeded in each step": (reseeded(1), "hint draws the same numbers"),
         "seeded in each epoch": (reseeded(4), "hint draws the same numbers"),
+        "in a closure": (reseeded(1, train_in_closures), "hint draws the same numbers"),
         "no set_epoch": (epochs(set_epoch=False), "hint in the same order"),
         "copies": (again(torch.clone), "hint more than once in a row"),
         "set_epoch": (epochs(set_epoch=True), None),
