@@ -81,7 +81,7 @@ class UnusedResult final : public Rule {
     }
   }
 
-  [[nodiscard]] std::optional<Chain> chain_to(const Node& end, int pass, Nodes later) const {
+  [[nodiscard]] std::optional<Chain> chain_to(const Node& end, int pass, const Nodes& later) const {
     Chain chain{pass, &end, &end};
     size_t input = 0;
     for (const Node* node = &end; node != nullptr && !node->reaches_loss;
