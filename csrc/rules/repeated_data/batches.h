@@ -3,6 +3,7 @@
 #include <map>
 
 #include "check/rule.h"
+#include "event/rank_list.h"
 
 namespace simple_trace::rules {
 
@@ -123,7 +124,9 @@ class RanksShareBatches final : public BatchRule {
   explicit RanksShareBatches(const Context& context) : BatchRule(context) {}
 
   std::any take_result() override {
-    return own_.batches.size() == kTimesToReport ? own_ : std::any();
+    // Independent jobs under one launcher may each have a group of one, with the same name.
+    const bool has_peers = decode_ranks(own_.group.text()).size() > 1;
+    return has_peers && own_.batches.size() == kTimesToReport ? own_ : std::any();
   }
   void add_result(std::any& result) override {
     const Rank& rank = std::any_cast<Rank&>(result);

@@ -106,7 +106,7 @@ def test_workers_that_draw_alike(generator, verdict):
 def test_ranks_that_share_their_batches():
     torchrun(PROGRAMS / "sampled_ranks.py")
     assert_verdict(findings("shared"), "repeated_data", "hint the same on rank 1")
-    assert findings("split") == []
+    assert findings("split") == findings("apart") == []
 
 
 def checkpointed(middle, reads_sign, train, **options):
