@@ -1,9 +1,8 @@
-#include <spdlog/fmt/ranges.h>
-
 #include <ranges>
 #include <set>
 
 #include "check/rule.h"
+#include "report/value_text.h"
 
 namespace simple_trace::rules {
 namespace {
@@ -178,11 +177,10 @@ class Broadcast final : public Rule {
     const Call& at = is_one_call ? total : expanding;
     Finding finding = finding_at(
         mark.is_in_torchs_loss,
-        fmt::format("Shapes [{}] and [{}] are broadcast in {}, so the result covers {:.0f} pairs "
+        fmt::format("Shapes {} and {} are broadcast in {}, so the result covers {:.0f} pairs "
                     "instead of {:.0f}",
-                    fmt::join(pair->first->shape, ","), fmt::join(pair->second->shape, ","),
-                    op_title(at), broadcast_elements(*pair->first, *pair->second),
-                    pair->first->elements()),
+                    shape_text(*pair->first), shape_text(*pair->second), op_title(at),
+                    broadcast_elements(*pair->first, *pair->second), pair->first->elements()),
         at);
     if (expanding.where.site != total.where.site) add_related(finding, "reduced", total);
     finding.add("fix",

@@ -1,8 +1,7 @@
-#include <spdlog/fmt/ranges.h>
-
 #include <set>
 
 #include "check/rule.h"
+#include "report/value_text.h"
 
 namespace simple_trace::rules {
 namespace {
@@ -84,7 +83,7 @@ class LossDomain final : public Rule {
                input->in_graph) {
       report_at(
           call, "a single class, so it is always 0",
-          fmt::format("its input has the shape [{}]", fmt::join(input->shape, ",")),
+          fmt::format("its input has the shape {}", shape_text(*input)),
           "Give the model one output for each class, or use binary_cross_entropy_with_logits.");
     }
   }

@@ -102,14 +102,14 @@ class MissingEval final : public Rule {
 
   uint64_t mark_for(const Call& call) {
     const TrainingEvent& model_call = training().model_call();
+    const bool is_switched_on_by_hand = model_call.has(TrainingEvent::kModelIsInEval) &&
+                                        !model_call.has(TrainingEvent::kLayerIsInEval);
+    if (is_switched_on_by_hand || call.where.site->module.empty()) return 0;
     const bool is_graph_off = training().is_graph_off();
     auto line = std::ranges::find_if(lines_, [&](const Line& known) {
       return known.model_call.at.where.site == model_call.at.where.site &&
              known.is_graph_off == is_graph_off;
     });
-    const bool is_switched_on_by_hand = model_call.has(TrainingEvent::kModelIsInEval) &&
-                                        !model_call.has(TrainingEvent::kLayerIsInEval);
-    if (is_switched_on_by_hand || call.where.site->module.empty()) return 0;
     if (line == lines_.end()) {
       const bool is_untrained = latest_weight_ == 0
                                     ? training().steps() == 0

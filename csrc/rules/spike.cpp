@@ -68,7 +68,7 @@ struct Range {
   // How the statistics lie outside it, or else empty.
   [[nodiscard]] std::string how_outside(const stats::Summary& stats) const {
     if (count < kFewestBefore) return "";
-    if (const double size = magnitude(stats); size > kJumpOfOp * largest)
+    if (const double size = stats::largest_magnitude(stats); size > kJumpOfOp * largest)
       return fmt::format("its largest magnitude is {:.3g}, and had been at most {:.3g}", size,
                          largest);
     if (stats.norm > kJumpOfOp * largest_norm)
@@ -83,13 +83,11 @@ struct Range {
 
   void add(const stats::Summary& stats) {
     ++count;
-    largest = std::max(largest, magnitude(stats));
+    largest = std::max(largest, stats::largest_magnitude(stats));
     largest_norm = std::max(largest_norm, stats.norm);
     lowest_min = std::min(lowest_min, stats.min);
     highest_min = std::max(highest_min, stats.min);
   }
-
-  static double magnitude(const stats::Summary& stats) { return std::max(-stats.min, stats.max); }
 };
 
 class Spike final : public Rule {

@@ -7,6 +7,10 @@
 
 namespace simple_trace::stats {
 
+inline double largest_magnitude(const Summary& summary) {
+  return std::max(-summary.min, summary.max);
+}
+
 // The size and spread of a tensor's elements.
 struct Moments {
   double mean = 0;
@@ -20,7 +24,7 @@ struct Moments {
     // The squares themselves could overflow.
     const double deviation = std::sqrt(std::max(0.0, size - offset)) * std::sqrt(size + offset);
     return {summary.mean, size, summary.min < summary.max ? deviation : 0,
-            std::max(-summary.min, summary.max)};
+            largest_magnitude(summary)};
   }
 };
 

@@ -7,6 +7,7 @@
 
 #include "model/operands.h"
 #include "rules/nan/origin.h"
+#include "stats/moments.h"
 
 namespace simple_trace::rules::nan {
 namespace {
@@ -75,7 +76,7 @@ std::string nan_from_finite(const Op& op, Inputs inputs) {
                      inputs[0]->tensor.elements() == 0;
   if (empty && op.has(Fact::Averages)) return "0/0: a mean of no elements";
   const auto range = operand(inputs, 0);
-  const bool may_overflow = range && std::max(-range->min, range->max) > kLargestSafeToSquare;
+  const bool may_overflow = range && stats::largest_magnitude(*range) > kLargestSafeToSquare;
   if (op.has(Fact::Variance) && !may_overflow) return "0/0: the variance of too few elements";
   return op.has(Fact::NllLoss) ? "0/0: every target is ignored or has weight 0" : "";
 }

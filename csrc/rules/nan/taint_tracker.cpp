@@ -9,6 +9,7 @@
 #include "model/operands.h"
 #include "report/value_text.h"
 #include "rules/nan/followed_call.h"
+#include "stats/moments.h"
 
 namespace simple_trace::rules::nan {
 namespace {
@@ -412,7 +413,7 @@ void TaintTracker::taint_result(const Context& context, size_t position) {
   const CallPosition seen = summary && summary->is_inferred
                                 ? storage_of(call.arguments[0].tensor).last_seen
                                 : position_of(call);
-  const bool is_huge = summary && std::max(-summary->min, summary->max) > kLargestFloat16;
+  const bool is_huge = summary && stats::largest_magnitude(*summary) > kLargestFloat16;
   const CallPosition garbage_of = is_huge ? garbage_in(call, position) : CallPosition{};
   Storage& storage = storage_of(result);
   if (!result.written) {

@@ -63,7 +63,7 @@ bool are_equal(const stats::Summary& a, const stats::Summary& b) {
 
 // Nudging a weight and undoing that, as SAM does, leaves a difference of rounding alone.
 bool are_far_apart(const stats::Summary& a, const stats::Summary& b) {
-  const double tolerance = kNormTolerance * std::max(-a.min, a.max);
+  const double tolerance = kNormTolerance * stats::largest_magnitude(a);
   return std::max({std::abs(a.min - b.min), std::abs(a.max - b.max), std::abs(a.mean - b.mean)}) >
              tolerance ||
          std::abs(a.norm - b.norm) > kNormTolerance * a.norm;

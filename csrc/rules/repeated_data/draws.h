@@ -48,8 +48,9 @@ class RepeatedDraws final : public Rule {
   };
 
   void ran_forward(const Call& call) {
+    if (training().is_graph_off()) return;
     const uint64_t draw = fingerprint_of_draw(call, training());
-    if (draw == 0 || training().is_graph_off()) return;
+    if (draw == 0) return;
     const int64_t step = training().steps();
     empty_if_full(lines_, kMostLines, "lines that draw random numbers", run().coverage);
     Line& line = lines_.try_emplace(call.where.site, draw, step).first->second;
@@ -112,9 +113,9 @@ class WorkersDrawAlike final : public Rule {
   };
 
   void ran_forward(const Call& call) {
-    if (own_.draws == kDraws) return;
+    if (own_.draws == kDraws || !call.thread.is_in_worker()) return;
     const uint64_t draw = fingerprint_of_draw(call, training());
-    if (draw == 0 || !call.thread.is_in_worker()) return;
+    if (draw == 0) return;
     const std::string_view name =
         call.thread.name.text().substr(0, call.thread.name.text().find('/'));
     const std::optional<int64_t> number = parse_integer(name.substr(name.rfind('-') + 1));

@@ -71,7 +71,7 @@ class LostGradients final : public Rule {
                 fmt::format("its norm fell from {:.3g} to {:.3g}; its largest magnitude "
                             "was {:.3g}, and float16 ends at 6e-08",
                             before.norm, call.results[0].tensor.stats.summary->norm,
-                            std::max(-before.min, before.max)));
+                            stats::largest_magnitude(before)));
     if (names.size() == 1) finding.add("affects", names.front().text());
     add_parameters(finding, names);
     if (may_be_done) finding.add("but", "this term of the loss may have nothing left to learn");

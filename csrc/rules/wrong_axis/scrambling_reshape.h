@@ -1,11 +1,10 @@
 #pragma once
 
-#include <spdlog/fmt/ranges.h>
-
 #include <ranges>
 #include <set>
 
 #include "check/rule.h"
+#include "report/value_text.h"
 
 namespace simple_trace::rules {
 
@@ -36,8 +35,7 @@ class ScramblingReshape final : public Rule {
     Finding finding = finding_at(
         false, op_title(call) + " reorders the sizes but not the values, which scrambles them",
         call);
-    finding.add("measured", fmt::format("[{}] becomes [{}]", fmt::join(from->shape, ","),
-                                        fmt::join(to->shape, ",")));
+    finding.add("measured", fmt::format("{} becomes {}", shape_text(*from), shape_text(*to)));
     finding.add("fix", "Move dimensions with permute() or transpose().");
     report(std::move(finding));
   }

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <spdlog/fmt/ranges.h>
-
 #include <set>
 
 #include "check/rule.h"
+#include "report/value_text.h"
 
 namespace simple_trace::rules {
 
@@ -32,8 +31,8 @@ class SingleChoice final : public Rule {
       return;
     Finding finding = finding_at(
         false, op_title(call) + " chooses among a single score, so its index is always 0", call);
-    finding.add("measured", fmt::format("it runs over dimension 1 of the shape [{}]",
-                                        fmt::join(scores.shape, ",")));
+    finding.add("measured",
+                fmt::format("it runs over dimension 1 of the shape {}", shape_text(scores)));
     finding.add(
         "fix", "Compare a single score with a threshold: 0 for a logit, or 0.5 for a probability.");
     report(std::move(finding));

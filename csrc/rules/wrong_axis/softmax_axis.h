@@ -1,11 +1,10 @@
 #pragma once
 
-#include <spdlog/fmt/ranges.h>
-
 #include <map>
 #include <ranges>
 
 #include "check/rule.h"
+#include "report/value_text.h"
 
 namespace simple_trace::rules {
 
@@ -100,8 +99,8 @@ class SoftmaxAxis final : public Rule {
     Finding finding = finding_at(
         false, fmt::format("{} is taken over a dimension that {}", op_title(call), why), call);
     add_related(finding, "used", user);
-    finding.add("measured", fmt::format("it normalises dimension {} of the shape [{}]",
-                                        softmax.dimension, fmt::join(softmax.result.shape, ",")));
+    finding.add("measured", fmt::format("it normalises dimension {} of the shape {}",
+                                        softmax.dimension, shape_text(softmax.result)));
     finding.add("fix",
                 "Give `dim` the dimension of the alternatives. A single output needs no softmax.");
     return finding;
