@@ -14,7 +14,8 @@ add_library(simple_trace_objects OBJECT ${stats_sources})
 # A translation unit for each folder, since header-only libraries are most of the compile time.
 set_target_properties(simple_trace_objects PROPERTIES
   UNITY_BUILD ${SIMPLE_TRACE_UNITY} UNITY_BUILD_MODE GROUP)
-foreach(folder base stats/cuda event report recording dump model check rules diff summary session)
+foreach(folder base stats/cuda event report tree recording dump model check rules diff summary job
+    page session)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   target_sources(simple_trace_objects PRIVATE ${sources})
   get_filename_component(group ${folder} NAME)
@@ -29,6 +30,12 @@ foreach(name base/mix.h stats/scalar.h stats/hash.h stats/sketch.h stats/row_sum
 endforeach()
 configure_file(stats/cuda/sources.h.in stats/cuda/sources.h @ONLY)
 embed(kReplayScript dump/replay.py)
+embed(kPageHtml page/page.html)
+embed(kPageStyle page/page.css)
+foreach(script Elements Plots Trace Viewer Page)
+  string(TOLOWER ${script} name)
+  embed(k${script}Script page/${name}.js)
+endforeach()
 target_include_directories(simple_trace_objects
   PUBLIC . ${PROJECT_SOURCE_DIR}/include PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(simple_trace_objects PUBLIC

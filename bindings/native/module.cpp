@@ -62,6 +62,8 @@ void set_torch_objects(const nb::dict& given) {
       .replicating_class = file_system_bytes(given["replicating_class"]),
       .replicated_attribute = file_system_bytes(given["replicated_attribute"]),
       .hooks_attribute = file_system_bytes(given["hooks_attribute"]),
+      .distributed_class = file_system_bytes(given["distributed_class"]),
+      .spec_attribute = file_system_bytes(given["spec_attribute"]),
       .graph_class = file_system_bytes(given["graph_class"]),
       .checks_folder = file_system_bytes(given["checks_folder"]),
       .checkpoint_file = file_system_bytes(given["checkpoint_file"]),

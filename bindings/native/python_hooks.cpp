@@ -102,6 +102,7 @@ constexpr PythonHooks kPythonHooks{class_name,
                                    python_names,
                                    with_module_inputs,
                                    local_part_of,
+                                   placements_of,
                                    visible_replicas,
                                    context_version,
                                    task_scopes};

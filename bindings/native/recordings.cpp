@@ -4,6 +4,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "job/check_job.h"
+#include "page/page.h"
 #include "recording/read/job.h"
 #include "recording/read/table.h"
 #include "recording/read/whole_calls.h"
@@ -67,6 +69,22 @@ void bind_table_reader(nb::module_& module) {
       .def("warnings", [](const TableReader& reader) { return as_bytes(reader.warnings()); });
 }
 
+// The JSON of `simple-trace check`, with its text as "report".
+std::string check_as_json(const nb::bytes& path) {
+  auto job = recording::Job::at(path.c_str());
+  job.add_workers();
+  const Report report = check_job(job, rules::kCheck, {.wants_ids = true, .is_quiet = true});
+  Json json = check_json(report);
+  json["report"] = report_text(report, kNothingFound);
+  return json_text(json);
+}
+
+std::string page_of(const nb::bytes& path, uint64_t most_calls) {
+  page::Page page(most_calls, /*is_quiet=*/true);
+  page.add_job(recording::Job::at(path.c_str()));
+  return page.html();
+}
+
 }  // namespace
 
 void bind_recordings(nb::module_& module) {
@@ -92,6 +110,8 @@ void bind_recordings(nb::module_& module) {
                          as_bytes(is_whole_job ? job.notes_to_print() : job.notes));
       },
       nb::arg("path"), nb::arg("is_whole_job"));
+  module.def("check_recording", check_as_json, nb::call_guard<nb::gil_scoped_release>());
+  module.def("page_of", page_of, nb::call_guard<nb::gil_scoped_release>());
   bind_table_reader(module);
 }
 

@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -66,6 +67,17 @@ void note_untraced_run(const Settings& options) {
   if (is_recording(options)) files::leave_start_marker(Destination::named(options.output)->path());
 }
 
+// Null if the guard makes no recording.
+std::shared_ptr<Destination> recording_of(uint64_t guard) {
+  const std::shared_ptr<Session> session = session_of_guard(guard);
+  return session && is_recording(session->options) ? session->destination : nullptr;
+}
+
+nb::bytes written_path(const Destination& destination) {
+  const std::lock_guard lock(process::mutex());
+  return nb::bytes(destination.written_path().c_str());
+}
+
 }  // namespace
 
 void bind_switches(nb::module_& module) {
@@ -73,7 +85,16 @@ void bind_switches(nb::module_& module) {
   nb::class_<Settings>(module, "Settings")
       .def("__init__", make_settings, "items"_a, nb::kw_only(), "observed"_a = false,
            "is_exclusive"_a = false, "spool"_a = nb::bytes(""), "is_inherited"_a = false)
-      .def_prop_ro("this_thread", [](const Settings& options) { return options.this_thread; });
+      .def_prop_ro("this_thread", [](const Settings& options) { return options.this_thread; })
+      .def_prop_ro("file", [](const Settings& options) {
+        return nb::bytes(writes_to_file(options) ? options.output.c_str() : "");
+      });
+  nb::class_<Destination>(module, "Destination").def("written_path", written_path);
+  module.def("recording_of", recording_of);
+  module.def("start_file_afresh", [](const Settings& options) {
+    const std::lock_guard lock(process::mutex());
+    Destination::start_afresh(options.output);
+  });
   module.attr("STATUS_OF_BAD_OPTION") = kStatusOfBadOption;
   module.def("parse_request", items_in_request);
   module.def("options_from_environment", [] { return items_if_on(options_from_environment()); });

@@ -39,8 +39,10 @@ struct TorchObjects {
   std::string replicating_class;
   std::string replicated_attribute;  // its list of the parameters that it keeps equal
   std::string hooks_attribute;
-  std::string graph_class;    // of the modules that torch.compile makes to run a graph
-  std::string checks_folder;  // of the package's functions that run a model that they are given
+  std::string distributed_class;
+  std::string spec_attribute;  // which has its placements
+  std::string graph_class;     // of the modules that torch.compile makes to run a graph
+  std::string checks_folder;   // of the package's functions that run a model that they are given
   std::string checkpoint_file;
   std::string standard_library;
   // A file with one of these in its name is not the user's, nor a library's that the user calls.

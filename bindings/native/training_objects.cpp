@@ -168,6 +168,27 @@ void* local_part_of(const void* address) {
   return local;
 }
 
+// It reads only attributes, because repr() would run Python code inside an op.
+Symbol placements_of(const void* address) {
+  const nb::handle object(static_cast<PyObject*>(const_cast<void*>(address)));
+  const TorchObjects& torch = *torch_objects;
+  if (Py_TYPE(object.ptr())->tp_name != torch.distributed_class) return {};
+  std::string text;
+  with_interpreter([&] {
+    const nb::object spec = nb::getattr(object, torch.spec_attribute.c_str(), nb::none());
+    for (const nb::handle placement : nb::getattr(spec, "placements", nb::tuple())) {
+      const nb::object detail =
+          nb::getattr(placement, "dim", nb::getattr(placement, "reduce_op", nb::str("")));
+      text.append(text.empty() ? "" : ", ")
+          .append(nb::str(placement.type().attr("__name__")).c_str())
+          .append("(")
+          .append(nb::str(nb::handle(detail)).c_str())
+          .append(")");
+    }
+  });
+  return Symbol::from_program(Symbol::Kind::Class, text);
+}
+
 std::vector<Replica> visible_replicas() {
   const TorchObjects& torch = *torch_objects;
   std::vector<Replica> replicas;

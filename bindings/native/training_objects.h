@@ -13,6 +13,7 @@ bool may_an_optimizer_hold(const std::function<bool(void*)>& test);
 void for_each_saved_tensor(const std::function<void(void*)>& visit);
 std::vector<int> ranks_of_group(std::string_view name);
 void* local_part_of(const void* object);
+Symbol placements_of(const void* object);
 std::vector<Replica> visible_replicas();
 
 // With None, optimizers were made before the package could notice them.

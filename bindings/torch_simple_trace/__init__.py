@@ -8,7 +8,7 @@ from pathlib import Path as _Path
 from torch_simple_trace import _native, _switches
 from torch_simple_trace._errors import CheckError, NonFiniteError
 from torch_simple_trace._origins import NanOrigin
-from torch_simple_trace._recordings import load, table
+from torch_simple_trace._recordings import CheckResult, Recording, load, table
 from torch_simple_trace._switches import (
     disable_simple_trace,
     enable_simple_trace,
@@ -23,8 +23,10 @@ cmake_prefix_path = str(_Path(_native.__file__).parent / "share" / "cmake")
 
 __all__ = [
     "CheckError",
+    "CheckResult",
     "NanOrigin",
     "NonFiniteError",
+    "Recording",
     "cmake_prefix_path",
     "disable_simple_trace",
     "enable_simple_trace",

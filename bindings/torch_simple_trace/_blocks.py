@@ -39,11 +39,12 @@ class Block(abc.ABC):
     @abc.abstractmethod
     def _end(self, error: BaseException | None) -> None: ...
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> object:
         if self._is_open:
             raise RuntimeError("this block is open already: make a new one for each `with`")
         self._begin()
         self._is_open = True
+        return None
 
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None

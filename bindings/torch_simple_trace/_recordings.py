@@ -1,9 +1,12 @@
 """Reads recordings from Python."""
 
+import dataclasses
+import html
 import json
 import os
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from torch_simple_trace import _native
@@ -36,6 +39,58 @@ def table(*paths: str | os.PathLike[str]) -> Table:
             warnings.warn(os.fsdecode(note), stacklevel=2)
     # They are read later, perhaps from another folder. One that is named twice is read once.
     return Table(list(dict.fromkeys(os.path.abspath(one) for one in recordings)))  # noqa: PTH100
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class CheckResult:
+    """What `simple-trace check --json` says about a recording. It prints as the report."""
+
+    findings: list[dict[str, Any]]
+    incomplete: str | None
+    not_checked: list[dict[str, str]]
+    report: str
+
+    def __repr__(self) -> str:
+        return self.report.rstrip("\n")
+
+
+class Recording:
+    """What `with simple_trace(output="run.trace")` gives. A notebook shows it as its page."""
+
+    # The page is saved with the notebook, so it is smaller than that of `simple-trace report`.
+    _MOST_CALLS_SHOWN = 50_000
+
+    def __init__(self, destination: _native.Destination | None) -> None:
+        self._destination = destination
+
+    @property
+    def path(self) -> Path:
+        """The file that this process wrote. In a distributed job its name has the rank."""
+        if self._destination is None:
+            raise ValueError('this block made no recording: give it output="run.trace"')
+        return Path(os.fsdecode(self._destination.written_path()))
+
+    def check(self) -> CheckResult:
+        """Runs the rules of `simple-trace check`."""
+        found = json.loads(_native.check_recording(_existing(self.path)))
+        return CheckResult(*(found[field.name] for field in dataclasses.fields(CheckResult)))
+
+    def table(self) -> Table:
+        """The calls, as `st.table` gives them."""
+        return table(self.path)
+
+    def __repr__(self) -> str:
+        return f"<recording {str(self.path)!r}>" if self._destination else "<no recording>"
+
+    def _repr_html_(self) -> str | None:
+        if self._destination is None or not self.path.exists():
+            return None
+        page = _native.page_of(_existing(self.path), self._MOST_CALLS_SHOWN)
+        # A frame keeps the page's styles and the notebook's apart.
+        return (
+            '<iframe sandbox="allow-scripts" style="width: 100%; height: 720px; border: 0" '
+            f"""srcdoc='{html.escape(page, quote=False).replace("'", "&#39;")}'></iframe>"""
+        )
 
 
 def _existing(path: str | os.PathLike[str]) -> bytes:

@@ -22,6 +22,7 @@ from torch_simple_trace import (
 )
 from torch_simple_trace._blocks import Block
 from torch_simple_trace._children import Items
+from torch_simple_trace._recordings import Recording
 
 _Scalar: TypeAlias = bool | int | str | os.PathLike[str]
 OptionValue: TypeAlias = _Scalar | Iterable[_Scalar] | None
@@ -52,12 +53,13 @@ def using_simple_trace() -> bool:
     return _native.enabled()
 
 
-def simple_trace(**options: OptionValue) -> Block:
+def simple_trace(**options: OptionValue) -> "TracedBlock":
     """Trace inside a `with` block or a decorated function, then restore the previous setting.
 
-    The rules of an outer block, such as `check`, stay on.
+    The rules of an outer block, such as `check`, stay on. `with … as trace` gives the block's
+    recording, if `output` names one.
     """
-    return Guard(_items(options))
+    return TracedBlock(_items(options))
 
 
 def no_trace() -> Block:
@@ -170,6 +172,18 @@ class Guard(Block):
     def _leave_task(self) -> None:
         if self._scope is not None:
             _tasks.close_scope(self._scope)
+
+
+class TracedBlock(Guard):
+    """What `simple_trace()` returns."""
+
+    def _begin(self) -> None:
+        _notebooks.before_block(self._settings)
+        super()._begin()
+
+    def __enter__(self) -> Recording:
+        super().__enter__()
+        return Recording(_native.recording_of(self.number))
 
 
 class _NoTrace(Block):

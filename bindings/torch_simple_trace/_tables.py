@@ -22,6 +22,14 @@ class Table:
         ipc = importlib.import_module("nanoarrow.ipc")
         return ipc.InputStream.from_readable(_Batches(self._recordings)).__arrow_c_stream__()
 
+    def to_pandas(self) -> Any:
+        """The table as a pandas data frame. It needs pyarrow."""
+        try:
+            pyarrow = importlib.import_module("pyarrow")
+        except ModuleNotFoundError as error:
+            raise ModuleNotFoundError("to_pandas() needs: pip install pandas pyarrow") from error
+        return pyarrow.table(self).to_pandas()
+
     def __repr__(self) -> str:
         return f"<table of the calls in {len(self._recordings)} recording(s)>"
 

@@ -1,11 +1,8 @@
-file(GLOB cli_sources CONFIGURE_DEPENDS *.cpp ops/*.cpp page/*.cpp)
+file(GLOB cli_sources CONFIGURE_DEPENDS *.cpp ops/*.cpp show/*.cpp)
 add_library(simple_trace_commands OBJECT ${cli_sources})
 set_target_properties(simple_trace_commands PROPERTIES
   UNITY_BUILD ${SIMPLE_TRACE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 target_compile_definitions(simple_trace_commands PRIVATE SIMPLE_TRACE_VERSION="${PROJECT_VERSION}")
-embed(kPageHtml page/page.html)
-embed(kPageStyle page/page.css)
-embed(kPageScript page/page.js)
 embed(kOpTestHarness ops/harness.py)
 target_include_directories(simple_trace_commands PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_options(simple_trace_commands PRIVATE -O1)

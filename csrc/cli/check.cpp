@@ -2,8 +2,8 @@
 
 #include <iostream>
 
-#include "check_job.h"
 #include "commands.h"
+#include "job/check_job.h"
 #include "report/json.h"
 
 namespace simple_trace::cli {
@@ -23,13 +23,6 @@ struct CheckArguments {
   bool json = false;
   bool strict = false;
 };
-
-Json check_json(const Report& report) {
-  Json json{{"findings", Json::array()}};
-  for (const Finding& finding : report.findings) json["findings"].push_back(finding_json(finding));
-  add_blind_spots(json, report);
-  return json;
-}
 
 Json nan_json(const Report& report) {
   Json json{{"origin", nullptr}};
@@ -57,7 +50,9 @@ Json memory_json(const Report& report) {
 Status run_check(const CheckCommand& command, const CheckArguments& arguments) {
   auto job = recording::Job::at(arguments.paths);
   job.add_workers();
-  const Report report = check_job(job, command.analysis, arguments.request);
+  CheckRequest request = arguments.request;
+  request.wants_ids = arguments.json;
+  const Report report = check_job(job, command.analysis, request);
   std::cout << (arguments.json ? json_text(command.json(report)) + '\n' : command.text(report));
   if (command.analysis.is_report) return Status::NothingFound;
   return status_of(std::ranges::any_of(report.findings, &Finding::certain),

@@ -14,13 +14,13 @@ struct Command {
 };
 
 constexpr Command kCommands[] = {
-    {"show", "Print the text trace", declare_show},
+    {"show", "Print the calls, as a text trace or as a tree", declare_show},
     {"summary", "Say what raised, where the time went and what waited for a device",
      declare_summary},
     {"ops", "List the distinct signatures of ops, or write a test for each", declare_ops},
     {"export", "Write the calls as JSON Lines or as a Perfetto timeline", declare_export},
     {"diff", "Name the first op at which two runs, or two ranks, part", declare_diff},
-    {"report", "Show findings, norms and times as one HTML page", declare_report},
+    {"report", "Write one HTML page with the findings, the trace and plots", declare_report},
     {"check",
      "Say what went wrong: an error, a hang, mismatched collectives, a NaN or a fault in training",
      declare_check},

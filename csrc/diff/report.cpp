@@ -213,8 +213,8 @@ DiffReport::DiffReport(Comparison found, const std::filesystem::path& a,
                        const std::filesystem::path& b)
     : comparison(std::move(found)), paths{a, b} {
   if (!comparison.first) return;
-  sides.push_back(recording::read_excerpts(a, {&comparison.first->a, 1})[0]);
-  sides.push_back(recording::read_excerpts(b, {&comparison.first->b, 1})[0]);
+  sides.push_back(recording::read_excerpt(a, comparison.first->a));
+  sides.push_back(recording::read_excerpt(b, comparison.first->b));
 }
 
 Finding DiffReport::finding(bool by_module) const {

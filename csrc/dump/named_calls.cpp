@@ -21,16 +21,10 @@ std::map<std::string, bool>& expected() {
   return leaked_singleton([] { return std::map<std::string, bool>(); });
 }
 
-// The thread's name and the number, if there is one.
-std::pair<std::string_view, std::optional<int64_t>> parts_of(std::string_view index) {
-  const size_t number = index.find_last_of(":/") + 1;
-  return {index.substr(0, number), parse_integer(index.substr(number))};
-}
-
 std::vector<uint64_t> indexes_on(const ThreadId& thread, const std::vector<std::string>& indexes) {
   std::vector<uint64_t> own;
   for (const std::string& index : indexes) {
-    const auto [name, number] = parts_of(index);
+    const auto [name, number] = CallId::parts_of(index);
     if (number && name == thread.name.text()) own.push_back(*number);
   }
   return own;
@@ -53,7 +47,7 @@ Finding meet(std::string_view option, std::string_view what_happens, const Call&
 std::string read_call_index(std::string_view typed) {
   std::string index = lowercase(trimmed(typed));
   if (index.starts_with('#')) index.erase(0, 1);
-  const auto [name, number] = parts_of(index);
+  const auto [name, number] = CallId::parts_of(index);
   if (!number || *number < 0) {
     throw std::invalid_argument(
         "give a call's index as a report prints it, such as 154, thread-1:154 or process-2/154");
@@ -64,7 +58,7 @@ std::string read_call_index(std::string_view typed) {
 void expect_calls(std::string_view option, const std::vector<std::string>& indexes) {
   const std::lock_guard lock(process::mutex());
   for (const std::string& index : indexes) {
-    const auto [name, number] = parts_of(index);
+    const auto [name, number] = CallId::parts_of(index);
     if (number && name.find('/') == std::string_view::npos && expected().size() < kMostExpected)
       expected().emplace(fmt::format("{}={}", option, index), false);
   }

@@ -77,9 +77,12 @@ class PendingStats {
 inline constexpr std::string_view kGradientRole = "grad";
 
 struct TensorInfo {
+  static constexpr int64_t kUnnumbered = -1;
+
   Symbol dtype;  // "float32"
   Symbol device;
   Symbol form;  // empty for a plain dense tensor, else "sparse_coo", "batched", a class name, ...
+  Symbol placements;  // of a DTensor: "Shard(0), Replicate()"
   std::vector<int64_t> shape;
   std::vector<int64_t> strides;  // empty if contiguous
   // Equal for tensors that share memory, and 0 if unknown. A freed storage's number may come back.
@@ -95,13 +98,17 @@ struct TensorInfo {
   Symbol role;       // empty for the parameter itself, else kGradientRole or a key of that state
   stats::TensorStats stats;
   std::shared_ptr<const PendingStats> late;  // in place of `stats`
+  // The result that it is, or 0 if no traced op made it. TensorIds adds this note to calls that
+  // others own.
+  mutable int64_t id = kUnnumbered;
 
   // The same as assigning {}, but it keeps its buffers.
   void clear() {
-    dtype = device = form = parameter = role = {};
+    dtype = device = form = placements = parameter = role = {};
     shape.clear();
     strides.clear();
     storage = offset = 0;
+    id = kUnnumbered;
     fills_storage = trainable = in_graph = written = is_new = false;
     stats.clear();
     late = nullptr;
@@ -239,6 +246,8 @@ struct MemoryChange {
 
 // One call of an op. The second group of members is filled when it steps out.
 struct Call {
+  static constexpr uint64_t kAnyStorage = 0;  // see `untraced`
+
   const Op* op = nullptr;
   ThreadId thread;
   uint64_t index = 0;
@@ -247,6 +256,9 @@ struct Call {
   Where where;
   Values arguments;
   GroupUse group;
+  // Storages that untraced ops of its thread have made or changed since the last call, in rising
+  // order. Their numbers may be those of earlier results.
+  std::vector<uint64_t> untraced;
 
   bool arguments_reread = false;  // some got their statistics only now
   Values results;                 // what it returned, then the other arguments that it wrote to
@@ -304,6 +316,7 @@ struct Call {
   void clear() {
     arguments.clear();
     group = {};
+    untraced.clear();
     arguments_reread = false;
     results.clear();
     duration_ns = kUntimed;
@@ -316,6 +329,17 @@ struct Call {
   }
 };
 
+// The storages among a call's arguments, of which a foreach op may have thousands.
+class ArgumentStorages {
+ public:
+  explicit ArgumentStorages(const Call& call);
+  [[nodiscard]] bool contains(uint64_t storage) const;
+
+ private:
+  const Call& call_;
+  std::vector<uint64_t> sorted_;  // empty if there are only a few
+};
+
 // Identifies a call within its recording.
 struct CallId {
   ThreadId thread;
@@ -326,6 +350,8 @@ struct CallId {
   [[nodiscard]] std::string text() const {
     return std::string(thread.name.text()) + std::to_string(index);
   }
+  // The thread's name in such a text, and the number if there is one.
+  static std::pair<std::string_view, std::optional<int64_t>> parts_of(std::string_view text);
   auto operator<=>(const CallId&) const = default;
 };
 

@@ -15,6 +15,15 @@ struct Loss {
   Call call;  // its first argument is the loss, and its line is the one that calls backward()
   std::optional<double> value{};  // without a loss scaler's factor
   bool is_scaled = false;
+
+  // "train.py:12", which tells a program's losses apart.
+  [[nodiscard]] std::string line() const {
+    const Site& site = *call.where.site;
+    const bool has_caller = !site.caller_file.empty();
+    const std::string_view file = (has_caller ? site.caller_file : site.file).text();
+    return std::string(file.substr(file.rfind('/') + 1)) + ":" +
+           std::to_string(has_caller ? site.caller_line : site.line);
+  }
 };
 
 struct BackwardPass {

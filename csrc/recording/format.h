@@ -20,7 +20,7 @@ namespace simple_trace::recording {
 static_assert(std::endian::native == std::endian::little);
 
 inline constexpr std::array<char, 8> kMagic = files::kRecordingMagic;
-inline constexpr uint32_t kVersion = 5;
+inline constexpr uint32_t kVersion = 6;
 
 inline constexpr uint32_t kMinSlotSize = 8 << 10;
 inline constexpr uint32_t kMaxSlotSize = 256 << 10;
@@ -161,6 +161,7 @@ enum class Record : uint8_t {
   Memory,
   Event,
   Operands,
+  Untraced,
 };
 
 // A record that begins with this number or a higher one is a predicted event. The excess is its

@@ -20,7 +20,8 @@ enum TensorFlag : uint8_t {
   kTrainable = 4,
   kWritten = 8,
   kNew = 16,
-  kInGraph = 32
+  kInGraph = 32,
+  kPlaced = 64
 };
 enum StatsFlag : uint8_t {
   kSummary = 1,
@@ -36,7 +37,8 @@ enum StatsFlag : uint8_t {
 uint64_t flags_of(const TensorInfo& tensor) {
   return (tensor.strides.empty() ? 0 : kStrided) | (tensor.fills_storage ? kFillsStorage : 0) |
          (tensor.trainable ? kTrainable : 0) | (tensor.written ? kWritten : 0) |
-         (tensor.is_new ? kNew : 0) | (tensor.in_graph ? kInGraph : 0);
+         (tensor.is_new ? kNew : 0) | (tensor.in_graph ? kInGraph : 0) |
+         (tensor.placements.empty() ? 0 : kPlaced);
 }
 
 void encode_tensor(ByteWriter& out, const TensorInfo& tensor) {
@@ -45,6 +47,7 @@ void encode_tensor(ByteWriter& out, const TensorInfo& tensor) {
   out.number(tensor.dtype.id());
   out.number(tensor.device.id());
   out.number(tensor.form.id());
+  if (!tensor.placements.empty()) out.number(tensor.placements.id());
   out.signed_number(tensor.offset);
   const size_t rank = std::min(tensor.shape.size(), kMaxDimensions);
   out.number(rank);
@@ -68,6 +71,7 @@ void decode_tensor(ByteReader& in, const Definitions<Symbol>& symbols, const Ope
   tensor.dtype = symbols.at(in.number());
   tensor.device = symbols.at(in.number());
   tensor.form = symbols.at(in.number());
+  if ((flags & kPlaced) != 0) tensor.placements = symbols.at(in.number());
   tensor.offset = in.signed_number();
   for (uint64_t rank = in.number_up_to(kMaxDimensions); rank > 0; --rank) {
     tensor.shape.push_back(in.signed_number());
@@ -149,7 +153,8 @@ void digest_values(const Values& values, Digest& out) {
       add(with(tensor.dtype, flags_of(tensor)));
       add(with(tensor.device, tensor.shape.size()));
       add(tensor.offset);
-      if (!tensor.form.empty()) add(with(tensor.form, 0));
+      if (!tensor.form.empty())
+        hash = extend_hash(hash, with(tensor.form, 0), with(tensor.placements, 0));
       for (const int64_t size : tensor.shape) add(size);
       for (const int64_t stride : tensor.strides) add(stride);
       out.operands.push_back({tensor.storage, tensor.parameter, tensor.role});

@@ -43,11 +43,13 @@ void add_summary(Json& json, const stats::Summary& summary) {
 
 Json tensor_json(const TensorInfo& tensor) {
   Json json;
+  if (tensor.id != TensorInfo::kUnnumbered) json["id"] = if_known(tensor.id != 0, tensor.id);
   json["dtype"] = tensor.dtype.text();
   json["shape"] = sizes_json(tensor.shape);
   json["device"] = tensor.device.text();
   if (!tensor.strides.empty()) json["strides"] = sizes_json(tensor.strides);
   if (!tensor.form.empty()) json["form"] = tensor.form.text();
+  if (!tensor.placements.empty()) json["placements"] = tensor.placements.text();
   if (!tensor.parameter.empty()) json["parameter"] = tensor.parameter.text();
   if (!tensor.role.empty()) json["role"] = tensor.role.text();
   if (const auto& summary = tensor.stats.any_summary())
@@ -166,6 +168,13 @@ void add_blind_spots(Json& json, const Report& report) {
   }
   json["missing_ranks"] = report.missing_ranks;
   json["notes"] = report.notes;
+}
+
+Json check_json(const Report& report) {
+  Json json{{"findings", Json::array()}};
+  for (const Finding& finding : report.findings) json["findings"].push_back(finding_json(finding));
+  add_blind_spots(json, report);
+  return json;
 }
 
 std::string json_text(const Json& json) {

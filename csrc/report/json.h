@@ -18,6 +18,8 @@ Json finding_json(const Finding& finding);
 void add_coverage(Json& json, const Coverage& coverage);
 // Adds those, and the details behind them: "no_figures", "missing_ranks" and "notes".
 void add_blind_spots(Json& json, const Report& report);
+// What `simple-trace check --json` prints.
+Json check_json(const Report& report);
 
 // On one line, and strictly valid even if a name is not UTF-8.
 std::string json_text(const Json& json);

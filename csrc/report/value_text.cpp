@@ -42,27 +42,6 @@ void append_sizes(std::string& out, const std::vector<int64_t>& sizes) {
   out += ']';
 }
 
-void append_summary(std::string& out, const stats::Summary& summary) {
-  const auto statistic = [&](std::string_view label, double number) {
-    if (std::isnan(number)) return;  // no finite value to take it from
-    out += label;
-    append_number(out, number, std::chars_format::general, 5);
-  };
-  const auto count = [&](std::string_view label, int64_t number) {
-    if (number == 0) return;
-    out.append(label).append(summary.uncounted ? ">=" : "=");
-    append_number(out, number);
-  };
-  if (summary.is_partial) out += " partial:";
-  statistic(" norm=", summary.norm);
-  statistic(" min=", summary.min);
-  statistic(" max=", summary.max);
-  statistic(" mean=", summary.mean);
-  count(" nan", summary.nan);
-  count(" +inf", summary.posinf);
-  count(" -inf", summary.neginf);
-}
-
 // It is written as a Python index, so a range ends one past its last index.
 void append_box(std::string& out, const stats::Box& box, const std::vector<int64_t>& shape) {
   for (size_t d = 0; d < box.size(); ++d) {
@@ -82,6 +61,8 @@ void append_real(std::string& out, double number) {
   if (out.find_first_not_of("-0123456789", start) == std::string::npos) out += ".0";
 }
 
+}  // namespace
+
 void append_item(std::string& out, const Value& value, stats::Wanted shown) {
   switch (value.kind) {
     case Value::Kind::Bool: out += value.integer != 0 ? "True" : "False"; break;
@@ -98,7 +79,38 @@ void append_item(std::string& out, const Value& value, stats::Wanted shown) {
   }
 }
 
-}  // namespace
+void append_finite_stats(std::string& out, const TensorInfo& tensor) {
+  const auto& summary = tensor.stats.any_summary();
+  if (!summary) return;
+  const auto statistic = [&](std::string_view label, double number) {
+    if (std::isnan(number)) return;  // no finite value to take it from
+    out += label;
+    append_number(out, number, std::chars_format::general, 5);
+  };
+  if (summary->is_partial) out += " partial:";
+  statistic(" norm=", summary->norm);
+  statistic(" min=", summary->min);
+  statistic(" max=", summary->max);
+  statistic(" mean=", summary->mean);
+}
+
+void append_non_finite(std::string& out, const TensorInfo& tensor) {
+  const auto& summary = tensor.stats.any_summary();
+  if (!summary) return;
+  const auto count = [&](std::string_view label, int64_t number) {
+    if (number == 0) return;
+    out.append(label).append(summary->uncounted ? ">=" : "=");
+    append_number(out, number);
+  };
+  count(" nan", summary->nan);
+  count(" +inf", summary->posinf);
+  count(" -inf", summary->neginf);
+}
+
+void append_hash(std::string& out, const TensorInfo& tensor) {
+  if (tensor.stats.hash)
+    fmt::format_to(std::back_inserter(out), " hash={:016x}", *tensor.stats.hash);
+}
 
 void append_tensor(std::string& out, const TensorInfo& tensor, stats::Wanted shown) {
   append_dtype(out, tensor.dtype.text());
@@ -113,13 +125,12 @@ void append_tensor(std::string& out, const TensorInfo& tensor, stats::Wanted sho
     out += " strides=";
     append_sizes(out, tensor.strides);
   }
-  if (const auto& summary = tensor.stats.any_summary(); shown.summary && summary)
-    append_summary(out, *summary);
-  if (const stats::Box* box = shown.summary ? tensor.box() : nullptr)
-    append_box(out, *box, tensor.shape);
-  if (shown.hash && tensor.stats.hash) {
-    fmt::format_to(std::back_inserter(out), " hash={:016x}", *tensor.stats.hash);
+  if (shown.summary) {
+    append_finite_stats(out, tensor);
+    append_non_finite(out, tensor);
+    if (const stats::Box* box = tensor.box()) append_box(out, *box, tensor.shape);
   }
+  if (shown.hash) append_hash(out, tensor);
 }
 
 void append_values(std::string& out, const Values& values, stats::Wanted shown) {
@@ -169,6 +180,12 @@ void append_where(std::string& out, const Where& where) {
 std::string values_text(const Values& values) {
   std::string text;
   append_values(text, values, {.summary = true, .hash = true});
+  return text;
+}
+
+std::string dtype_text(const TensorInfo& tensor) {
+  std::string text;
+  append_dtype(text, tensor.dtype.text());
   return text;
 }
 

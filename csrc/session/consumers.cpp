@@ -13,6 +13,7 @@
 #include "rules/registry.h"
 #include "session/hooks.h"
 #include "session/option_syntax.h"
+#include "tree/tree_trace.h"
 
 namespace simple_trace {
 namespace {
@@ -29,7 +30,8 @@ Needs needs_of_output(const Options& options) {
 std::optional<Needs> text_trace_needs(const Settings& options) {
   const bool runs_analysis = !options.dump.empty() || !options.stop.empty() || options.memory ||
                              Mode(options.check).is_on || Mode(options.nan).is_on;
-  if (is_recording(options) || options.observed || (runs_analysis && options.output.empty()))
+  if (is_recording(options) || options.observed || is_tree(options) ||
+      (runs_analysis && options.output.empty()))
     return std::nullopt;
   Needs needs = needs_of_output(options);
   needs.waits_for_devices = needs.crashes = true;
@@ -54,6 +56,27 @@ ConsumerForThread open_text_trace(Opening& opening) {
   return [writer, style](const ThreadId& /*thread*/) {
     return std::make_shared<TextTrace>(writer, style);
   };
+}
+
+std::optional<Needs> tree_needs(const Settings& options) {
+  if (!is_tree(options)) return std::nullopt;
+  return needs_of_output(options) |= {.details = {.shapes = true, .where = true},
+                                      .waits_for_devices = true,
+                                      .explanations = true,
+                                      .crashes = true};
+}
+
+// It filters for itself, because the calls that it hides still make tensors.
+ConsumerForThread open_tree(Opening& opening) {
+  const auto writer = text_writer(opening.destination, opening.prints_to_descriptor);
+  const Details asked = Details::of(opening.options);
+  const tree::TreeStyle style{.stats = asked.stats,
+                              .timing = asked.timing,
+                              .colour = writer->wants_colour(),
+                              .is_live = true};
+  std::shared_ptr<Consumer> shared = process::leaked_by_children(std::make_unique<tree::TreeTrace>(
+      writer, style, std::bind_front(&Filter::shows, Filter(opening.globs))));
+  return [shared = std::move(shared)](const ThreadId& /*thread*/) { return shared; };
 }
 
 std::optional<Needs> recording_needs(const Settings& options) {
@@ -224,6 +247,7 @@ ConsumerForThread open_named_calls(Opening& opening) {
 
 constexpr ConsumerRow kConsumers[] = {
     {"text trace", text_trace_needs, open_text_trace, /*is_filtered=*/true},
+    {"tree", tree_needs, open_tree},
     {kRecordingTitle, recording_needs, open_recording},
     {"one-call check", observer_needs, open_observer},
     {"watch for at= and stop=", named_calls_needs, open_named_calls},

@@ -9,6 +9,7 @@
 #include "event/consumer.h"
 #include "recording/write/block_file.h"
 #include "session/destination.h"
+#include "session/filter.h"
 #include "session/options.h"
 
 // The table of everything that can receive calls.
@@ -19,6 +20,7 @@ struct Opening {
   const Settings& options;
   const Details& gathered;
   Destination& destination;
+  Globs& globs;
   bool prints_to_descriptor;
   bool is_in_enabling_process;  // and not in a child that has inherited the session
   std::shared_ptr<const rules::IgnoreList> ignored;

@@ -131,6 +131,18 @@ std::shared_ptr<Destination> Destination::named(const std::string& output) {
   return found;
 }
 
+void Destination::start_afresh(const std::string& output) {
+  const std::shared_ptr<Destination> old = named(output);
+  if (!old->output_file_ || !old->in_use_.expired()) return;
+  recording::close_spare_recorders(old->output_file_.get());
+  old->output_file_ = nullptr;
+  destinations().erase(old->path_);
+}
+
+fs::path Destination::written_path() const {
+  return output_file_ ? output_file_->file().path() : path_;
+}
+
 bool Destination::stays_open() const {
   return output_file_ && forks_ == process::forks && output_file_->was_opened_before() &&
          output_file_->spares + output_file_->users > 0;

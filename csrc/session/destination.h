@@ -22,6 +22,9 @@ class Destination {
   // the folder but no file, and throws std::invalid_argument if the path cannot be written.
   static std::shared_ptr<Destination> named(const std::string& output);
 
+  // Makes the next session with this output begin a new file, unless one is still writing to it.
+  static void start_afresh(const std::string& output);
+
   // These three update every file that this process has written. They take the lock themselves.
   static void follow_rank();
   static void note_exit(int status);
@@ -34,6 +37,8 @@ class Destination {
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   // The same from any working directory, and with any link left as it is.
   [[nodiscard]] const std::filesystem::path& given_path() const { return given_path_; }
+  // The file that this process has written, whose name may include a rank or a pid, or else path().
+  [[nodiscard]] std::filesystem::path written_path() const;
   // A device, a pipe, or a name for a descriptor that is already open, such as /dev/stdout.
   [[nodiscard]] bool is_stream() const { return stream_ != 0; }
   // Whether an ancestor of this process named it too.

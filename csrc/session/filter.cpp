@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "session/options.h"
 
 namespace simple_trace {
 namespace {
@@ -66,6 +67,8 @@ bool remembered(std::vector<std::optional<bool>>& verdicts, size_t id, const Jud
 }  // namespace
 
 Globs::Globs(const Options& options) : depth_(options.depth) {
+  // A tree shows nested ops only on request, and naming an op is one.
+  if (is_tree(options) && depth_ == 0 && options.op.empty()) depth_ = 1;
   const auto add = [](std::deque<Glob>& globs, std::string_view option, const std::string& text) {
     Glob& glob = globs.emplace_back();
     glob.option = option;

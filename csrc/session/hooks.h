@@ -142,6 +142,8 @@ struct PythonHooks {
   void (*with_module_inputs)(const std::function<void(const PythonValue&)>& use);
   // The TensorImpl that holds a DTensor's values on this rank, or null for any other object.
   void* (*local_part_of)(const void* object);
+  // See TensorInfo::placements. Empty for any other object.
+  Symbol (*placements_of)(const void* object);
   // The wrappers that this thread's frames refer to. It needs the interpreter lock.
   std::vector<Replica> (*visible_replicas)();
   // See session/tasks.h. The first changes when the thread changes its task, and needs no lock.

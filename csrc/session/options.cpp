@@ -76,7 +76,7 @@ std::string read_mode(std::string_view value) {
 }
 
 std::string read_format(std::string_view value) {
-  return read_word(value, std::array<std::string_view, 2>{"default", "ipex"});
+  return read_word(value, std::array<std::string_view, 3>{"default", "ipex", "tree"});
 }
 
 std::string read_phase(std::string_view value) {
@@ -162,7 +162,7 @@ constexpr Option kOptions[] = {
   {"signal", "USR2", &Options::signal, read_quantity<parse_signal>, Use::Tracing, "start dormant; each signal switches tracing on or off"},
   {"keep", "SIZE", &Options::keep, read_quantity<parse_size>, Use::Tracing, "a recording keeps only its newest SIZE, such as 64MB"},
   {"sync", "", &Options::sync, read_switch, Use::Tracing, "wait for the device after each op"},
-  {"format", "NAME", &Options::format, read_format, Use::Text, "default, or ipex for the columns of IPEX's Simple Trace"},
+  {"format", "NAME", &Options::format, read_format, Use::Text, "default; tree, for one line per op with repeats folded; or ipex, for IPEX's columns"},
 };
 // clang-format on
 
@@ -330,6 +330,10 @@ std::vector<std::string_view> parts_of_request(std::string_view text) {
 
 bool is_recording(const Options& options) {
   return files::names_a_recording(options.output);
+}
+
+bool is_tree(const Options& options) {
+  return options.format == "tree";
 }
 
 bool writes_to_file(const Options& options) {

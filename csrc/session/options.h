@@ -27,6 +27,7 @@ struct Settings : Options {
 };
 
 bool is_recording(const Options& options);
+bool is_tree(const Options& options);
 bool writes_to_file(const Options& options);
 
 inline constexpr std::string_view kStopAtNan = "nan";

@@ -138,9 +138,15 @@ std::vector<Session::Receiver> Session::open(const ThreadId& thread) {
   if (opened_by_pid_ != thread.pid) {
     if (const DispatchHooks* hooks = dispatch_hooks; dumps && hooks != nullptr)
       store_ = process::leaked_by_children(hooks->make_dump_store());
-    Opening opening{
-        options,  needs.details, *destination, prints_to_descriptor_, is_in_enabling_process(),
-        ignored_, dumps,         store_};
+    Opening opening{options,
+                    needs.details,
+                    *destination,
+                    globs,
+                    prints_to_descriptor_,
+                    is_in_enabling_process(),
+                    ignored_,
+                    dumps,
+                    store_};
     std::vector<OpenRow> rows(plan->consumers.size());
     for (size_t i = 0; i < rows.size(); ++i) {
       const ConsumerRow& row = consumer_table()[plan->consumers[i]];

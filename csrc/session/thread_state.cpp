@@ -76,6 +76,13 @@ void ThreadSink::note_training_event(TrainingEvent& event) {
   tell([&](Consumer& consumer, bool /*is_filtered*/) { consumer.note_training_event(event); });
 }
 
+void ThreadSink::note_untraced(uint64_t storage) {
+  constexpr size_t kMostListed = 256;
+  const auto place = std::ranges::lower_bound(untraced_, storage);
+  if (place == untraced_.end() || *place != storage) untraced_.insert(place, storage);
+  if (!wants_untraced() || untraced_.size() > kMostListed) untraced_ = {Call::kAnyStorage};
+}
+
 std::optional<FindingError> ThreadSink::take_error() {
   for (const Session::Receiver& receiver : receivers_) {
     if (auto error = receiver.consumer->take_error()) return error;
@@ -138,6 +145,9 @@ void ThreadState::refresh() {
     if (!is_wanted(*session)) continue;
     layers_.push_back(sink_to(session, thread));
     layers_.back()->is_outer = session != sessions.back();
+  }
+  for (const auto& sink : sinks_) {
+    if (std::ranges::count(layers_, sink) == 0) sink->note_untraced(Call::kAnyStorage);
   }
   if (layer_ < layers_.size()) sink_ = layers_[layer_];
 }

@@ -57,6 +57,8 @@ class ThreadSink {
     call.index = position_->next_index++;
     call.depth = position_->depth++;
     call.clear();
+    if (!untraced_.empty()) [[unlikely]]
+      call.untraced.swap(untraced_);
     if (crash_watch_) crash_watch_->begin(call);
     return wants_every_call_ || shows(call);
   }
@@ -71,6 +73,11 @@ class ThreadSink {
   bool call_into(Call& call, const Digest& arguments, bool is_described);
   bool step_out(const Call& call, const Digest& results, bool is_described);
   void note_training_event(TrainingEvent& event);
+  // For the next call's Call::untraced. Once it knows of any storage, it need not be told of more.
+  void note_untraced(uint64_t storage);
+  [[nodiscard]] bool wants_untraced() const {
+    return untraced_.empty() || untraced_.front() != Call::kAnyStorage;
+  }
   // See the members of Consumer with these names.
   std::optional<FindingError> take_error();
   std::optional<std::string> take_stop();
@@ -91,6 +98,7 @@ class ThreadSink {
   uint32_t forks_ = process::forks;
   std::shared_ptr<Position> position_;
   Filter filter_;
+  std::vector<uint64_t> untraced_{Call::kAnyStorage};
   bool opened_ = false;
   bool wants_every_call_ = false;
   std::vector<Session::Receiver> receivers_;

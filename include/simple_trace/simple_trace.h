@@ -28,14 +28,14 @@ struct Options {
   std::vector<std::string> skip{};
   std::vector<std::string> module{};
   std::vector<std::string> phase{};
-  int depth = 0;  // 0 shows every level
+  int depth = 0;  // 0 shows every level, or in a tree only the first
   std::vector<int> rank{};
   std::string steps{};  // "3-5"
   bool this_thread = false;
   std::string signal{};  // "USR2"
   std::string keep{};    // "64MB"
   bool sync = false;
-  std::string format{};               // "default" (or empty) or "ipex"
+  std::string format{};               // "default" (or empty), "tree" or "ipex"
   std::string check{};                // "1" to report, or "raise"
   std::vector<std::string> ignore{};  // "train.cpp:12"
   bool rows = false;

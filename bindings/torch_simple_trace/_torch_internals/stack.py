@@ -55,6 +55,8 @@ def _describe_the_stack(graph: Any) -> None:
             "replicating_class": "DistributedDataParallel",
             "replicated_attribute": "_module_parameters",
             "hooks_attribute": "_comm_hooks",
+            "distributed_class": "DTensor",
+            "spec_attribute": "_spec",
             "graph_class": "GraphModule",
             "wrappers": {
                 "OptimizedModule": "_orig_mod",

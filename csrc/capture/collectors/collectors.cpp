@@ -63,7 +63,7 @@ void watch_results(const DescribedCall& call) {
   part_for<TrainingWatch>(call).end(call.running, call.values);
 }
 
-// A DTensor gets the storage of its local part, so that rules follow it as they do a plain tensor.
+// A DTensor gets the storage of its local part, so that it can be followed like a plain tensor.
 void add_local_storages(const DescribedCall& call, Values& values) {
   for (const auto& [tensor, position] : call.tensors) {
     TensorInfo& info = values[position].tensor;
@@ -73,6 +73,7 @@ void add_local_storages(const DescribedCall& call, Values& values) {
     TensorDescriber().describe(local_part(*tensor), local);
     std::tie(info.storage, info.offset, info.fills_storage) =
         std::tie(local.storage, local.offset, local.fills_storage);
+    info.placements = placements_of(*tensor);
   }
 }
 
@@ -107,7 +108,7 @@ Collectors::Collectors(const ThreadSink& sink) {
   if (needs.details.training) add(watch_arguments, watch_results);
   if (sink.session().dumps) add(take_snapshot, nullptr);
   // The others take a tensor with a storage for a plain one.
-  if (needs.details.stats.summary) add(localise_arguments, localise_results);
+  if (needs.details.shapes) add(localise_arguments, localise_results);
 }
 
 }  // namespace simple_trace::capture

@@ -54,6 +54,12 @@ NumberFormat find_format(c10::ScalarType dtype) {
   }
 }
 
+const void* subclass_object_of(const at::Tensor& tensor) {
+  return python_hooks != nullptr && tensor.key_set().has(c10::DispatchKey::Python)
+             ? tensor.unsafeGetTensorImpl()->pyobj_slot()->load_pyobj()
+             : nullptr;
+}
+
 }  // namespace
 
 bool is_readable(const at::Tensor& tensor) {
@@ -81,12 +87,14 @@ bool is_readable(const at::Tensor& tensor) {
 }
 
 at::Tensor local_part(const at::Tensor& tensor) {
-  const PythonHooks* hooks = python_hooks;
-  const void* object = hooks != nullptr && tensor.key_set().has(c10::DispatchKey::Python)
-                           ? tensor.unsafeGetTensorImpl()->pyobj_slot()->load_pyobj()
-                           : nullptr;
-  void* local = object != nullptr ? hooks->local_part_of(object) : nullptr;
+  const void* object = subclass_object_of(tensor);
+  void* local = object != nullptr ? python_hooks.load()->local_part_of(object) : nullptr;
   return local != nullptr ? local_part(tensor_at(local)) : tensor;
+}
+
+Symbol placements_of(const at::Tensor& tensor) {
+  const void* object = subclass_object_of(tensor);
+  return object != nullptr ? python_hooks.load()->placements_of(object) : Symbol();
 }
 
 NumberFormat number_format(c10::ScalarType dtype) {

@@ -28,6 +28,8 @@ bool is_readable(const at::Tensor& tensor);
 
 // The tensor itself, unless it is a DTensor. For one of those it takes the interpreter lock.
 at::Tensor local_part(const at::Tensor& tensor);
+// See TensorInfo::placements. It takes that lock too.
+Symbol placements_of(const at::Tensor& tensor);
 
 inline bool has_16_bits(const at::Tensor& tensor) {
   return tensor.dtype() == at::kHalf || tensor.dtype() == at::kBFloat16;

@@ -83,6 +83,21 @@ void note_hidden_op(ThreadState& thread) {
   if (thread.is_muted_by_user() && thread.sink()) thread.sink()->session().note_hidden_op();
 }
 
+// A later call may take one of them, and it may have the address of a freed result.
+[[gnu::noinline]] void note_untraced_results(RunningCall& outermost, CallValues& results) {
+  for (RunningCall* running = &outermost; running != nullptr; running = running->inner) {
+    ThreadSink* sink = running->own_sink.get();
+    if (running->sink != nullptr || sink == nullptr || !sink->wants_untraced()) continue;
+    if (const Op& op = *running->serving.op; op.is(Op::kView) && !op.is(Op::kBringsData)) continue;
+    for (const c10::IValue& result : results.boxed()) {
+      for_each_tensor(result, [&](const at::Tensor& tensor) {
+        if (const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage())
+          sink->note_untraced(storage_number(storage.unsafeGetStorageImpl()));
+      });
+    }
+  }
+}
+
 template <class Find>
 [[gnu::always_inline]] inline RunningCall* begin_in_layer(ThreadState& thread, RunningCall* outer,
                                                           c10::DispatchKeySet keys,
@@ -90,10 +105,12 @@ template <class Find>
                                                           const OutsideOp* outside,
                                                           const Find& find_operator) {
   auto& calls = thread.part<ThreadCalls>();
-  if (is_muted(thread) || (calls.top != nullptr && calls.top->sink == nullptr)) [[unlikely]] {
+  const bool is_hidden = is_muted(thread) || (calls.top != nullptr && calls.top->sink == nullptr);
+  if (is_hidden) [[unlikely]] {
     thread.part<ResultStats>().forget_readings();
     if (calls.top == nullptr) note_hidden_op(thread);
-    return nullptr;
+    // What the user hides may still reach traced ops: see note_untraced_results().
+    if (calls.top != nullptr || !thread.is_muted_by_user()) return nullptr;
   }
   RunningCall& running = calls.push(thread);
   running.outer = outer;
@@ -105,7 +122,7 @@ template <class Find>
   if (is_top_level(running, *sink)) running.own_sink = current;
   try {
     running.serving = find_operator(calls, running);
-    if (!locate(calls, running, *sink, arguments)) return &running;
+    if (is_hidden || !locate(calls, running, *sink, arguments)) return &running;
     if (Where& where = running.call.where;
         outside != nullptr && outside->site != nullptr && where.known())
       where.site = &calls.locator.combined(*where.site, *outside->site, *where.site);
@@ -222,6 +239,8 @@ void after_launch(RunningCall& outermost) {
 }
 
 void leave(RunningCall& outermost, CallValues& results) {
+  if (outermost.sink == nullptr || outermost.inner != nullptr) [[unlikely]]
+    note_untraced_results(outermost, results);
   finish(outermost, [&](RunningCall& running, ThreadCalls& calls)
                         __attribute__((always_inline)) { step_out(calls, running, results); });
 }

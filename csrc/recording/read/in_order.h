@@ -16,7 +16,9 @@ namespace simple_trace::recording {
 template <typename Item, size_t (*Fill)(Item&, const ReadEvent&)>
 class InOrder {
  public:
-  InOrder(Reader& reader, size_t most_weight) : reader_(reader), most_weight_(most_weight) {}
+  // With `ids`, the calls' tensors are numbered.
+  InOrder(Reader& reader, size_t most_weight, TensorIds* ids = nullptr)
+      : reader_(reader), most_weight_(most_weight), ids_(ids) {}
 
   // It is valid until the next call, and null at the end.
   Item* next() {
@@ -31,6 +33,7 @@ class InOrder {
       }
       const ReadEvent* event = reader_.next();
       if (event == nullptr) return nullptr;
+      if (ids_ != nullptr) number_tensors(*event, *ids_);
       if (event->stream >= open_.size()) open_.resize(event->stream + 1);
       std::vector<uint64_t>& open = open_[event->stream];
       if (event->kind == ReadEvent::Kind::CallInto) {
@@ -67,6 +70,7 @@ class InOrder {
 
   Reader& reader_;
   size_t most_weight_;
+  TensorIds* ids_;
   size_t weight_ = 0;
   std::vector<Slot> held_;  // reused, so that their buffers are too
   size_t first_ = 0;

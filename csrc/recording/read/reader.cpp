@@ -63,6 +63,11 @@ size_t block_before(BlockIndex& index, const Stream& stream, const CallId& call)
 size_t first_block_to_read(BlockIndex& index, const Stream& stream, const ReadOptions& options) {
   // The very last block may hold nothing but late statistics.
   if (options.only_ends) return stream.blocks.size() - std::min<size_t>(2, stream.blocks.size());
+  if (options.from_ns) {
+    const auto later =
+        std::ranges::upper_bound(stream.blocks, *options.from_ns, {}, &BlockEntry::time_ns);
+    return std::max<ptrdiff_t>(later - stream.blocks.begin(), 1) - 1;
+  }
   const size_t block = options.from_call ? block_before(index, stream, *options.from_call) : 0;
   // Its first call may enclose the one that is wanted, and a repeated call is not whole.
   const auto first = block > 0 ? first_call_in(index, stream, block) : std::nullopt;
@@ -185,6 +190,13 @@ const std::filesystem::path& Reader::path() const {
 std::optional<int64_t> Reader::start_ns() const {
   if (state_->streams.empty()) return std::nullopt;
   return std::ranges::min(state_->streams, {}, &State::Unread::start_ns).start_ns;
+}
+
+std::optional<int64_t> Reader::newest_block_ns() const {
+  std::optional<int64_t> newest;
+  for (const State::Unread& unread : state_->streams)
+    newest = std::max(newest, std::optional(unread.stream->blocks.back().time_ns));
+  return newest;
 }
 
 const Details& Reader::details() const {

@@ -15,6 +15,7 @@
 #include "event/call.h"
 #include "event/consumer.h"
 #include "event/gaps.h"
+#include "event/tensor_ids.h"
 
 namespace simple_trace::recording {
 
@@ -42,6 +43,11 @@ struct ReadEvent {
   [[nodiscard]] bool returned() const { return kind == Kind::StepOut && !call->raised; }
 };
 
+inline void number_tensors(const ReadEvent& event, TensorIds& ids) {
+  if (event.kind == ReadEvent::Kind::TrainingEvent) return;
+  event.kind == ReadEvent::Kind::CallInto ? ids.begin(*event.call) : ids.end(*event.call);
+}
+
 // Whether an op's arguments and results are wanted; null for every op. Those of a call that raised
 // or is unfinished come regardless, with its last event.
 using WantsValues = std::function<bool(const Op& op)>;
@@ -52,6 +58,8 @@ struct ReadOptions {
   bool only_ends = false;
   // May leave out what precedes the top-level call that is or encloses this one.
   std::optional<CallId> from_call = std::nullopt;
+  // May leave out the blocks that had been filled by then.
+  std::optional<int64_t> from_ns = std::nullopt;
   bool wants_freed = false;  // see Call::freed
   bool wants_live_storages = false;
   bool wants_rows = false;
@@ -99,6 +107,8 @@ class Reader {
   [[nodiscard]] const std::filesystem::path& path() const;
   // When its earliest block begins, if it has any.
   [[nodiscard]] std::optional<int64_t> start_ns() const;
+  // When its newest block begins, likewise.
+  [[nodiscard]] std::optional<int64_t> newest_block_ns() const;
   // What was recorded.
   [[nodiscard]] const Details& details() const;
   [[nodiscard]] HashKind hash_kind() const;

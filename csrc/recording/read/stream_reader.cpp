@@ -148,6 +148,7 @@ bool StreamReader::load_block() {
   where_ = {};
   names_ = {};
   group_ = {};
+  untraced_ = {};
   exception_ = nullptr;
   time_ns_ = std::clamp<int64_t>(entry.time_ns, 0, kLatestTime - 1);
   next_index_ = 0;
@@ -181,6 +182,7 @@ bool StreamReader::read_record() {
       group_ = {symbols_.at(payload.number()), symbols_.at(payload.number()),
                 payload.number_up_to(INT64_MAX)};
       break;
+    case Record::Untraced: untraced_ = payload; break;
     case Record::Freed: read_freed(payload); break;
     case Record::Memory: read_memory(payload); break;
     case Record::TrainingEvent:
@@ -405,6 +407,7 @@ bool StreamReader::begin_call(const Signature& signature, bool resumed) {
   open.signature = signature;
   open.names = std::exchange(names_, {});
   const GroupUse group = std::exchange(group_, {});
+  ByteReader untraced = std::exchange(untraced_, {});
   open.operands = operands_;
   const uint64_t index = next_index_++;
   const uint32_t depth = next_depth_++;
@@ -422,6 +425,7 @@ bool StreamReader::begin_call(const Signature& signature, bool resumed) {
   call.time_ns = time_ns_;
   call.where = where_;
   call.group = group;
+  read_rising(untraced, call.untraced);
   const bool has_gap = !resumed && call.op->is(Op::kExamines) && attaches_a_gap();
   if (signature.wanted || has_gap) decode_arguments(open);
   if (!resumed) attach_stats(call);

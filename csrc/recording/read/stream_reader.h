@@ -139,8 +139,9 @@ class StreamReader {
   RecentStorages recent_storages_;
   ThreadId thread_;
   Where where_;
-  std::string_view names_;  // these two are for the next call or step-out
+  std::string_view names_;  // these three are for the next call or step-out
   GroupUse group_;
+  ByteReader untraced_;
   int64_t time_ns_ = 0;
   uint64_t next_index_ = 0;
   uint32_t next_depth_ = 0;

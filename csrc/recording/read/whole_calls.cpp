@@ -1,51 +1,19 @@
 #include "recording/read/whole_calls.h"
 
-#include <algorithm>
+#include <map>
+#include <utility>
 
 #include "base/text.h"
 
 namespace simple_trace::recording {
 namespace {
 
-constexpr size_t kNeighbours = 6;
-// Calls further before the one sought are not worth copying.
-constexpr uint64_t kFarthestNeighbour = 2000;
+// Enough to fill a screen.
+constexpr size_t kNeighboursBefore = 12;
+constexpr size_t kNeighboursAfter = 6;
 
 WholeCall whole_at(const ReadEvent& end) {
   return {*end.call, end.returned(), end.time_ns};
-}
-
-struct Search {
-  CallId id;
-  Excerpt excerpt{};
-  bool found = false;
-  size_t after = 0;
-
-  void add(const ReadEvent& event) {
-    const Call& call = *event.call;
-    if (call.thread != id.thread || is_complete()) return;
-    std::vector<WholeCall>& around = excerpt.around;
-    if (call.index == id.index) {
-      found = true;
-      around.push_back(excerpt.whole = whole_at(event));
-    } else if (found && call.index < id.index) {
-      if (call.depth == 0) excerpt.outermost = call;
-      around.push_back(whole_at(event));
-    } else if (call.depth == 0 && call.index + kFarthestNeighbour > id.index) {
-      if (!found && around.size() == kNeighbours) around.erase(around.begin());
-      around.push_back(whole_at(event));
-      after += found ? 1 : 0;
-    }
-  }
-  [[nodiscard]] bool is_complete() const { return after == kNeighbours; }
-};
-
-// Where the search for them may begin, if they are on one thread.
-std::optional<CallId> farthest_neighbour(std::span<const CallId> ids) {
-  if (ids.empty()) return std::nullopt;
-  const auto [first, last] = std::ranges::minmax(ids);
-  if (first.thread != last.thread || first.index < kFarthestNeighbour) return std::nullopt;
-  return CallId{first.thread, first.index - kFarthestNeighbour};
 }
 
 }  // namespace
@@ -60,31 +28,53 @@ std::optional<WholeCall> CallsInOrder::next() {
   return whole != nullptr ? std::optional(std::move(*whole)) : std::nullopt;
 }
 
-std::vector<Excerpt> find_excerpts(const std::filesystem::path& path, std::span<const CallId> ids) {
-  std::vector<Search> searches;
-  for (const CallId& id : ids) searches.push_back({id});
-  Reader reader(path, {.from_call = farthest_neighbour(ids)});
-  while (!std::ranges::all_of(searches, &Search::is_complete)) {
-    const ReadEvent* event = reader.next();
-    if (event == nullptr) break;
-    if (event->kind == ReadEvent::Kind::CallInto) continue;
-    for (Search& search : searches) search.add(*event);
+Excerpt read_excerpt(const std::filesystem::path& path, const CallId& id) {
+  Reader reader(path, {.from_call = id});
+  std::optional<Excerpt> found;
+  while (const ReadEvent* event = reader.next()) {
+    const Call& call = *event->call;
+    if (event->kind == ReadEvent::Kind::CallInto || call.thread != id.thread) continue;
+    if (call.index == id.index) found = {whole_at(*event), std::nullopt};
+    if (!found || call.depth > 0) continue;
+    if (call.index < id.index) found->outermost = call;
+    break;
   }
-  std::vector<Excerpt> excerpts;
-  for (Search& search : searches) {
-    if (!search.found) search.excerpt.around.clear();
-    std::ranges::sort(search.excerpt.around, {},
-                      [](const WholeCall& one) { return one.call.index; });
-    excerpts.push_back(std::move(search.excerpt));
-  }
-  return excerpts;
+  if (!found) throw Refusal(quote(path.native()) + " changed while it was read: copy it first");
+  return *std::move(found);
 }
 
-std::vector<Excerpt> read_excerpts(const std::filesystem::path& path, std::span<const CallId> ids) {
-  std::vector<Excerpt> excerpts = find_excerpts(path, ids);
-  if (std::ranges::any_of(excerpts, [](const Excerpt& one) { return one.around.empty(); }))
-    throw Refusal(quote(path.native()) + " changed while it was read: copy it first");
-  return excerpts;
+std::optional<Neighbourhood> Neighbourhood::find(const std::filesystem::path& path,
+                                                 std::string_view index) {
+  struct Thread {
+    std::deque<uint64_t> top_level;
+    std::vector<uint64_t> open;
+  };
+  const auto [name, number] = CallId::parts_of(index);
+  std::map<ThreadId, Thread> threads;
+  std::optional<Neighbourhood> found;
+  size_t after = 0;
+  Reader reader(path, {.wants_values = [](const Op& /*op*/) { return false; }});
+  while (const ReadEvent* event = reader.next()) {
+    const Call& call = *event->call;
+    if (found ? call.thread != found->call.thread : call.thread.name.text() != name) continue;
+    Thread& thread = threads[call.thread];
+    if (event->kind != ReadEvent::Kind::CallInto) {
+      thread.open.pop_back();
+      continue;
+    }
+    if (thread.open.empty()) {
+      if (found && after++ == kNeighboursAfter) {
+        found->end = call.index;
+        break;
+      }
+      if (thread.top_level.size() > kNeighboursBefore) thread.top_level.pop_front();
+      thread.top_level.push_back(call.index);
+    }
+    thread.open.push_back(call.index);
+    if (number && std::cmp_equal(call.index, *number))
+      found = {CallId::of(call), thread.open, thread.top_level.front()};
+  }
+  return found;
 }
 
 }  // namespace simple_trace::recording

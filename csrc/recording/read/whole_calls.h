@@ -1,8 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "recording/read/in_order.h"
@@ -10,10 +10,10 @@
 
 namespace simple_trace::recording {
 
-// Yields a recording's calls, each with its outcome, in the order they began.
+// Yields a recording's calls, each with its outcome and its tensors' ids, in the order they began.
 class CallsInOrder {
  public:
-  explicit CallsInOrder(Reader& reader) : calls_(reader, kMostValuesHeld) {}
+  explicit CallsInOrder(Reader& reader) : calls_(reader, kMostValuesHeld, &ids_) {}
 
   std::optional<WholeCall> next();
 
@@ -21,19 +21,39 @@ class CallsInOrder {
   static constexpr size_t kMostValuesHeld = 500'000;
   static size_t fill(WholeCall& whole, const ReadEvent& end);
 
+  TensorIds ids_;
   InOrder<WholeCall, fill> calls_;
 };
 
-// A call in full, and its surroundings on its thread.
 struct Excerpt {
   WholeCall whole;
   std::optional<Call> outermost;  // what the program called, if that is another op
-  std::vector<WholeCall> around;  // the call, what encloses it, and the nearest top-level calls
 };
 
-// One for each id, in their order. One whose call is not in the recording has nothing `around` it.
-std::vector<Excerpt> find_excerpts(const std::filesystem::path& path, std::span<const CallId> ids);
-// The same, but it throws Refusal if a call is not in the recording.
-std::vector<Excerpt> read_excerpts(const std::filesystem::path& path, std::span<const CallId> ids);
+// Throws Refusal if the call is not in the recording.
+Excerpt read_excerpt(const std::filesystem::path& path, const CallId& id);
+
+// A call, and the top-level calls next to it on its thread with all that they enclose.
+struct Neighbourhood {
+  CallId call;
+  std::vector<uint64_t> enclosing;  // outermost first, and ending with the call itself
+  uint64_t first = 0;
+  uint64_t end = UINT64_MAX;
+
+  // `index` is spelt as reports print it. Empty if the recording has no such call.
+  static std::optional<Neighbourhood> find(const std::filesystem::path& path,
+                                           std::string_view index);
+
+  [[nodiscard]] bool contains(const Call& other) const {
+    return other.thread == call.thread && other.index >= first && other.index < end;
+  }
+  // Whether it is the call, or encloses it.
+  [[nodiscard]] bool leads_to(const Call& other) const {
+    return other.thread == call.thread && std::ranges::binary_search(enclosing, other.index);
+  }
+  [[nodiscard]] bool is_followed_by(const Call& other) const {
+    return other.thread == call.thread && other.index >= end;
+  }
+};
 
 }  // namespace simple_trace::recording

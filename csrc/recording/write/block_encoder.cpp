@@ -182,7 +182,8 @@ uint16_t BlockEncoder::define_signature(const Op* op, const Values& values, size
   for (const Value& value : std::span(values.begin(), encoded.values)) {
     define(value.name);
     if (value.kind != Value::Kind::Tensor) continue;
-    for (const Symbol symbol : {value.tensor.dtype, value.tensor.device, value.tensor.form})
+    const TensorInfo& tensor = value.tensor;
+    for (const Symbol symbol : {tensor.dtype, tensor.device, tensor.form, tensor.placements})
       define(symbol);
   }
   record(Record::Signature, [&] {
@@ -207,6 +208,7 @@ void BlockEncoder::describe(uint32_t signature, const Digest& digest, Values& ou
                                                             const NextEvent& next) {
   return event(next, [&] {
     if (!call.group.name.empty()) write_group(call.group);
+    if (!call.untraced.empty()) write_untraced(call.untraced);
     if (call.index != next_index_ || call.depth != next_depth_)
       numbers(Record::Position, {call.index, call.depth});
     next_index_ = call.index + 1;
@@ -260,6 +262,10 @@ void BlockEncoder::step_out(const Call& call) {
   define(group.name);
   define(group.ranks);
   numbers(Record::Group, {group.name.id(), group.ranks.id(), group.ordinal});
+}
+
+[[gnu::noinline]] void BlockEncoder::write_untraced(std::span<const uint64_t> sorted_storages) {
+  record(Record::Untraced, [&] { rising(sorted_storages); });
 }
 
 void BlockEncoder::write_where(const Where& where) {

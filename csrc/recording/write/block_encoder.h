@@ -100,6 +100,7 @@ class BlockEncoder {
   void correct(const Operand& given, uint32_t position);
   void write_corrections();
   void write_group(const GroupUse& group);
+  void write_untraced(std::span<const uint64_t> sorted_storages);
   void write_names(const Operand& operand, ByteWriter& to);
 
   // The place that the next call moves to, unless a record says otherwise.

@@ -1,64 +1,6 @@
-"use strict";
+// The plots by step and by module.
 
-// Strings become text nodes, so no name or message is ever read as markup.
-function element(tag, attributes, ...children) {
-  const isDrawing = ["svg", "g", "rect", "line", "path", "circle", "text", "title"].includes(tag);
-  const node = isDrawing
-    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
-    : document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children.flat().filter((child) => child !== null));
-  return node;
-}
-
-const note = (text) => element("p", { class: "note" }, text);
-const count = (number) => number.toLocaleString("en");
-const moduleName = (name) => name || "(no module)";
-const normText = (norm) => (norm === "nan" ? "NaN or Inf" : Math.abs(norm) >= 1e5 ? norm.toExponential(2) : String(Number(norm.toPrecision(3))));
-
-const plural = (unit) => (unit.endsWith("s") ? `${unit}es` : `${unit}s`);
-
-function size(bytes) {
-  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
-  return `${Number((bytes / 1024 ** power).toPrecision(3))} ${["B", "KB", "MB", "GB", "TB"][power]}`;
-}
-
-function duration(nanoseconds) {
-  const [length, unit] = nanoseconds < 1e6 ? [1e3, "µs"] : nanoseconds < 1e9 ? [1e6, "ms"] : [1e9, "s"];
-  return `${(nanoseconds / length).toFixed(1)} ${unit}`;
-}
-
-function table(headings, rows) {
-  const head = element("tr", {}, headings.map((text) => element("th", {}, text)));
-  return element("table", {}, head, rows);
-}
-
-const cell = (content) => element("td", {}, content);
-const shortCell = (text) => element("td", { class: "short" }, text);
-
-function surroundings({ file, ops }) {
-  const rows = ops.map((op) =>
-    element("tr", op.found ? { class: "found" } : {},
-      shortCell(`#${op.index}`),
-      cell("\u00a0\u00a0".repeat(op.depth) + op.op),
-      cell(op.module),
-      element("td", { title: op.line }, op.line.split("/").pop()),
-      cell(op.inputs),
-      cell(op.results)));
-  return element("details", {},
-    element("summary", {}, `The ops around it in ${file}: ${ops.find((op) => op.found)?.op ?? ""}`),
-    table(["", "op", "module", "line", "inputs", "results"], rows));
-}
-
-function finding({ kind, certain, text, around }) {
-  const [heading, ...rest] = text.trimEnd().split("\n");
-  return element("article", { class: certain ? "finding" : "finding hint" },
-    element("h3", {}, element("span", { class: "kind" }, kind), heading),
-    element("pre", {}, rest.join("\n")),
-    around.map(surroundings));
-}
-
-const PLOT = { width: 540, left: 150, right: 8 };
+const PLOT = { width: 540, left: 190, right: 8 };
 const PLOT_WIDTH = PLOT.width - PLOT.left - PLOT.right;
 
 // Whole powers of ten around the norms, and each norm's place between them from 0 to 1.
@@ -76,13 +18,32 @@ function stepText(grid, column) {
   return grid.stride === 1 ? `${grid.unit} ${first}` : `${plural(grid.unit)} ${first}–${first + grid.stride - 1}`;
 }
 
+const LONGEST_LABEL = 32;
+
+// A long name loses the parts that most names begin with, and then the ends of its longest words.
+// Its numbers always stay, since they tell layers apart.
+function shortLabel(name, names) {
+  const parts = name.split(".");
+  const isLong = () => parts.join(".").length > LONGEST_LABEL;
+  for (let start = `${parts[0]}.`; isLong() && parts.length > 2 && !/^\d/.test(parts[1]); start += `${parts[0]}.`) {
+    if (2 * names.filter((other) => other.startsWith(start)).length <= names.length) break;
+    parts.shift();
+  }
+  const words = parts.map((part) => part.match(/^(.*?)(\d*)$/s).slice(1));
+  for (let room = LONGEST_LABEL; isLong() && room > 0; --room) {
+    words.forEach(([word, number], i) => {
+      if (word.length > room + 1) parts[i] = `${word.slice(0, room)}…${number}`;
+    });
+  }
+  return parts.join(".");
+}
+
 function rowLabels(grid, rowHeight) {
   const every = Math.ceil(13 / rowHeight);
-  return grid.rows.map((row, y) => {
-    const name = row.name ?? moduleName(row.module);
-    const shown = name.length > 22 ? `…${name.slice(-21)}` : name;
+  const names = grid.rows.map((row) => row.name ?? moduleName(row.module));
+  return names.map((name, y) => {
     const place = { x: PLOT.left - 6, y: (y + 0.5) * rowHeight + 4, "text-anchor": "end" };
-    return y % every ? null : element("text", place, shown);
+    return y % every ? null : element("text", place, shortLabel(name, names), element("title", {}, name));
   });
 }
 
@@ -238,56 +199,3 @@ function distances({ rtol, modules }) {
     element("div", { class: "plots" }, drawing, element("div", {})),
     element("details", {}, element("summary", {}, "As a table"), table(["module", "in b", "distance"], rows)));
 }
-
-function times({ times, modules }) {
-  if (!times.length) return null;
-  const longest = Math.max(1, times[0].self_ns);
-  const rows = times.map((row) =>
-    element("tr", {},
-      cell(moduleName(row.module)),
-      shortCell(count(row.calls)),
-      shortCell(duration(row.total_ns)),
-      shortCell(duration(row.self_ns)),
-      cell(element("div", { class: "bar", style: `width: ${(100 * row.self_ns) / longest}%` }))));
-  const leftOut = modules - times.length;
-  return element("section", { class: "times" },
-    element("h3", {}, "Time by module"),
-    table(["module", "calls", "total", "self", ""], rows),
-    leftOut ? note(`${count(leftOut)} quicker modules are left out; simple-trace summary lists all.`) : null);
-}
-
-function run(data) {
-  const { unit } = data.plots;
-  const grid = (name) => data.plots[name] && { ...data.plots[name], unit, has_steps: data.steps !== null };
-  const steps = data.steps ? ` in steps ${data.steps[0]}–${data.steps[1]}` : "";
-  return element("section", { class: "run" },
-    element("h2", {}, data.file),
-    note(`${count(data.ops)} ops${steps}. Single ops are left out except around findings; simple-trace show lists all.`),
-    data.notes.map(note),
-    element("div", { class: "plots" },
-      curves("Loss", `The largest that each line gave to backward() in a ${unit}.`, grid("losses"), normText),
-      curves("Memory", `The peak of each ${unit}.`, grid("memory"), size, { fromZero: true })),
-    norms("Activation norms", "The last result of each module's own ops.", grid("activations"), "modules"),
-    norms("Gradient norms", "Each parameter's gradient as its optimizer found it, or else as the backward pass left it.",
-      grid("gradients"), "parameters"),
-    norms("Relative updates", "How far each step moved each parameter, as a share of its norm, from a sample of its elements.",
-      grid("updates"), "parameters"),
-    times(data));
-}
-
-const data = JSON.parse(document.getElementById("data").textContent);
-document.getElementById("page").append(
-  element("section", { id: "findings" },
-    element("h2", {}, "Findings"),
-    data.incomplete ? element("p", {}, data.incomplete) : null,
-    data.findings.length ? data.findings.map(finding) : element("p", {}, data.all_clear),
-    data.notes.map((text) => element("p", {}, text)),
-    data.coverage.map(note),
-    data.findings_left_out ? note(`${data.findings_left_out} more findings are left out.`) : null,
-    data.agreement ? element("pre", {}, data.agreement) : null),
-  ...[data.distances && distances(data.distances)].filter(Boolean),
-  ...(data.other_failures.length ? [element("section", {},
-    element("h2", {}, "Ops that failed without ending the program"),
-    data.other_failures.map((failed) => finding({ ...failed, certain: false })))] : []),
-  ...data.runs.map(run),
-  ...(data.runs_left_out ? [note(`${data.runs_left_out} more recordings were searched, but are not shown.`)] : []));

@@ -7,14 +7,18 @@
 #include <set>
 
 #include "base/text.h"
-#include "check_job.h"
+#include "job/check_job.h"
+#include "page/elements.js.h"
 #include "page/page.css.h"
 #include "page/page.html.h"
 #include "page/page.js.h"
 #include "page/plots.h"
+#include "page/plots.js.h"
+#include "page/trace.js.h"
+#include "page/trace_rows.h"
+#include "page/viewer.js.h"
 #include "report/json.h"
 #include "report/report.h"
-#include "report/value_text.h"
 #include "summary/failed_ops.h"
 #include "summary/summary.h"
 
@@ -26,27 +30,6 @@ using recording::ReadEvent;
 constexpr size_t kMaxFindings = 12;
 constexpr size_t kMaxRecordingsShown = 32;
 constexpr size_t kMaxTimeRows = 25;
-constexpr size_t kMaxValuesLength = 300;
-
-Json ops_json(const recording::Excerpt& excerpt) {
-  Json ops = Json::array();
-  for (const WholeCall& whole : excerpt.around) {
-    const Call& call = whole.call;
-    const Site& site = *call.where.site;
-    const std::string outcome = call.raised      ? "raised: " + std::string(call.message())
-                                : whole.returned ? values_text(call.results)
-                                                 : "never returned";
-    ops.push_back({{"index", call.index},
-                   {"depth", call.depth},
-                   {"op", call.op->name.text()},
-                   {"module", site.module.text()},
-                   {"line", source_line(site.file, site.line)},
-                   {"inputs", prefix(values_text(call.arguments), kMaxValuesLength)},
-                   {"results", prefix(outcome, kMaxValuesLength)},
-                   {"found", call.index == excerpt.whole.call.index}});
-  }
-  return ops;
-}
 
 // With every "<" escaped, nothing in it can end its script element.
 std::string script_text(const Json& json) {
@@ -56,33 +39,21 @@ std::string script_text(const Json& json) {
   return safe;
 }
 
-// The ops around the findings' calls are read in one pass over each recording.
 Json findings_json(std::span<const Finding> findings) {
-  std::map<std::filesystem::path, std::vector<CallId>> wanted;
-  for (const Finding& finding : findings) {
-    for (const Finding::Mention& mention : finding.calls) {
-      if (!mention.recording.empty()) wanted[mention.recording].push_back(CallId::of(mention.call));
-    }
-  }
-  std::map<std::filesystem::path, std::deque<recording::Excerpt>> read;
-  for (const auto& [path, calls] : wanted)
-    std::ranges::move(recording::find_excerpts(path, calls), std::back_inserter(read[path]));
   Json json = Json::array();
   for (const Finding& finding : findings) {
-    Json around = Json::array();
-    for (const Finding::Mention& mention : finding.calls) {
-      if (mention.recording.empty()) continue;
-      auto& excerpts = read[mention.recording];
-      // `keep` may have dropped the call that an error goes back to.
-      if (!excerpts.front().around.empty())
-        around.push_back(
-            {{"file", mention.recording.native()}, {"ops", ops_json(excerpts.front())}});
-      excerpts.pop_front();
+    Json calls = Json::array();
+    for (const auto& [call, returned, recording] : finding.calls) {
+      calls.push_back({{"file", recording.native()},
+                       {"thread", thread_key(call.thread)},
+                       {"index", call.index},
+                       {"op", call.op->name.text()}});
     }
     json.push_back({{"kind", finding.title},
                     {"certain", finding.certain},
+                    {"is_difference", finding.rule == "difference"},
                     {"text", finding_text(finding)},
-                    {"around", std::move(around)}});
+                    {"calls", std::move(calls)}});
   }
   return json;
 }
@@ -106,8 +77,7 @@ class Page::SectionReader : public model::Subscriber {
  public:
   SectionReader(model::Run& run, Section& section, bool is_shown) : run_(run), section_(section) {
     subscribe(run.events.recording_ended, &SectionReader::finish);
-    if (!is_shown) return;
-    plots_.emplace(run);
+    if (is_shown) plots_.emplace(run);
     subscribe(run.events.read, &SectionReader::add);
   }
 
@@ -118,6 +88,8 @@ class Page::SectionReader : public model::Subscriber {
 
   void finish() {
     const model::Process& process = run_.process;
+    section_.path = process.path;
+    section_.calls = summary_.calls;
     section_.has_process_groups = process.details.exceptions;
     section_.failed_ops = failed_ops(process.failures, process.details.sync);
     for (Finding& finding : section_.failed_ops) finding.calls.front().recording = process.path;
@@ -159,7 +131,7 @@ void Page::add_related(recording::Job job) {
                                            place->second < kMaxRecordingsShown);
   };
   job.add_workers();
-  Report report = cli::check_job(job, rules::kCheck, {.watch = watch});
+  Report report = check_job(job, rules::kCheck, {.is_quiet = is_quiet_, .watch = watch});
   std::ranges::move(report.findings, std::back_inserter(findings_));
   coverage_.add(report.coverage);
   extents_.push_back(std::move(report.extent));
@@ -211,9 +183,34 @@ std::vector<Finding> Page::take_other_failures(std::span<const Finding> findings
   return others;
 }
 
+// The recordings that are shown, and those that a finding points into, share the room.
+Json Page::traces_json(std::span<const Finding> findings, std::span<const Finding> failures) const {
+  std::map<std::filesystem::path, std::vector<CallId>> marked;
+  for (const auto some : {findings, failures}) {
+    for (const Finding& finding : some) {
+      for (const Finding::Mention& mention : finding.calls)
+        marked[mention.recording].push_back(CallId::of(mention.call));
+    }
+  }
+  std::vector<const Section*> shown;
+  for (const Section& section : sections_) {
+    if (!section.json.is_null() || marked.contains(section.path)) shown.push_back(&section);
+  }
+  Json traces = Json::array();
+  for (const Section* section : shown) {
+    Json& trace = traces.emplace_back(trace_json(
+        section->path, section->calls, marked[section->path], most_calls_ / shown.size()));
+    trace["file"] = section->path.native();
+  }
+  return traces;
+}
+
 std::string Page::html() {
-  const std::vector<Finding> findings = take_findings();
-  const size_t findings_shown = std::min(findings.size(), kMaxFindings);
+  std::vector<Finding> findings = take_findings();
+  const std::vector<Finding> failures = take_other_failures(findings);
+  const size_t findings_left_out = findings.size() - std::min(findings.size(), kMaxFindings);
+  findings.resize(findings.size() - findings_left_out);
+  Json traces = traces_json(findings, failures);
   Json runs = Json::array();
   for (Section& section : sections_) {
     if (!section.json.is_null()) runs.push_back(std::move(section.json));
@@ -226,9 +223,9 @@ std::string Page::html() {
   if (comparison_ && jobs_ > 1 && comparison_->comparison.evidence >= diff::Evidence::Sketches)
     distances = {{"rtol", comparison_->comparison.tolerance.rtol},
                  {"modules", comparison_->modules_json()}};
-  const Json data{{"findings", findings_json(std::span(findings).first(findings_shown))},
-                  {"findings_left_out", findings.size() - findings_shown},
-                  {"other_failures", findings_json(take_other_failures(findings))},
+  const Json data{{"findings", findings_json(findings)},
+                  {"findings_left_out", findings_left_out},
+                  {"other_failures", findings_json(failures)},
                   {"incomplete", incomplete ? Json(*incomplete) : Json()},
                   {"all_clear", incomplete ? kRestShowsNoFault : kNothingFound},
                   {"coverage", std::move(notes)},
@@ -236,9 +233,12 @@ std::string Page::html() {
                   {"agreement", agree ? Json(finding_text(comparison_->finding())) : Json()},
                   {"distances", std::move(distances)},
                   {"runs_left_out", sections_.size() - runs.size()},
-                  {"runs", std::move(runs)}};
+                  {"runs", std::move(runs)},
+                  {"traces", std::move(traces)}};
+  const std::string script =
+      std::string(kElementsScript) + kPlotsScript + kTraceScript + kViewerScript + kPageScript;
   return fmt::format(fmt::runtime(kPageHtml), fmt::arg("style", kPageStyle),
-                     fmt::arg("script", kPageScript), fmt::arg("data", script_text(data)));
+                     fmt::arg("script", script), fmt::arg("data", script_text(data)));
 }
 
 }  // namespace simple_trace::page

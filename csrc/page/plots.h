@@ -78,15 +78,8 @@ class Plots : public model::Subscriber {
   void backward_began(const model::BackwardPass& pass) {
     if (counts_passes_) step_ = passes_++;
     for (const model::Loss& loss : pass.losses) {
-      const Site& site = *loss.call.where.site;
-      const bool has_caller = !site.caller_file.empty();
-      const std::filesystem::path file((has_caller ? site.caller_file : site.file).text());
-      const stats::Summary* stats = run_.training().stats_of(loss.call.arguments[0].tensor);
-      if (stats == nullptr) continue;
-      losses_.add(
-          site.id,
-          fmt::format("{}:{}", file.filename().native(), has_caller ? site.caller_line : site.line),
-          step_, loss.value.value_or(HUGE_VAL));
+      if (run_.training().stats_of(loss.call.arguments[0].tensor) == nullptr) continue;
+      losses_.add(loss.call.where.site->id, loss.line(), step_, loss.value.value_or(HUGE_VAL));
     }
   }
 

@@ -1,4 +1,4 @@
-#include "check_job.h"
+#include "job/check_job.h"
 
 #include <sched.h>
 #include <spdlog/fmt/fmt.h>
@@ -6,11 +6,13 @@
 
 #include <future>
 
+#include "base/messages.h"
 #include "base/text.h"
-#include "progress.h"
+#include "event/tensor_ids.h"
+#include "job/progress_line.h"
 #include "report/value_text.h"
 
-namespace simple_trace::cli {
+namespace simple_trace {
 namespace {
 
 void require_details(const rules::RuleInfo& rule, const recording::Reader& reader) {
@@ -44,10 +46,12 @@ ReadRecording check_recording(const recording::Job::Member& member, const rules:
     return {reader.coverage()};
   }
   if (analysis.rules.size() == 1) require_details(*analysis.rules.front(), reader);
-  reader.want_values(analysis.reads_values_of);
+  if (!request.wants_ids) reader.want_values(analysis.reads_values_of);
+  TensorIds ids;
   rules::Checker checker(analysis, setup, run);
-  ProgressLine progress(shows_progress);
+  ProgressLine progress(shows_progress && !request.is_quiet);
   while (const recording::ReadEvent* event = reader.next()) {
+    if (request.wants_ids) recording::number_tensors(*event, ids);
     run.add(*event);
     progress.tick(reader);
   }
@@ -94,7 +98,7 @@ Report check_one_run(const recording::Job& job, const rules::Analysis& analysis,
   rules::JobChecker checker(analysis, setup, empty);
   Coverage of_recordings;
   const size_t count = job.members.size();
-  ProgressLine progress(count > 1);
+  ProgressLine progress(count > 1 && !request.is_quiet);
   std::deque<std::future<ReadRecording>> running;
   for (size_t done = 0; done < count; ++done) {
     while (running.size() < std::min(recordings_at_once(), count - done)) {
@@ -110,7 +114,7 @@ Report check_one_run(const recording::Job& job, const rules::Analysis& analysis,
     progress.show(static_cast<double>(done) / static_cast<double>(count));
   }
   progress.erase();
-  report_warnings(of_recordings.losses());
+  if (!request.is_quiet) report_warnings(of_recordings.losses());
   report.coverage.add(of_recordings);
   if (!analysis.is_report) {  // which needs no values
     add_gaps(report.gaps, report.coverage);
@@ -129,11 +133,12 @@ Report check_job(const recording::Job& job, const rules::Analysis& analysis,
                  const CheckRequest& request) {
   std::vector<std::string> unmatched = request.ignore;
   Report report = check_one_run(job, analysis, request, unmatched);
+  CheckRequest without_watch = request;
+  without_watch.watch = nullptr;
   for (const recording::Job& earlier :
        analysis.rules.size() > 1 ? std::span(job.troubled) : std::span<const recording::Job>()) {
     const std::string run = earlier.members.front().path;
-    for (Finding& finding :
-         check_one_run(earlier, analysis, {request.ignore}, unmatched).findings) {
+    for (Finding& finding : check_one_run(earlier, analysis, without_watch, unmatched).findings) {
       finding.message =
           fmt::format("In an earlier run, that of {}: {}", quote(run), finding.message);
       finding.extra_json["earlier_run"] = run;
@@ -146,4 +151,4 @@ Report check_job(const recording::Job& job, const rules::Analysis& analysis,
   return report;
 }
 
-}  // namespace simple_trace::cli
+}  // namespace simple_trace
