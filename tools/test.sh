@@ -35,7 +35,7 @@ cpp_and_gpu_tests() {
 }
 
 tools/setup.sh pytest pytest-timeout pytest-xdist expecttest hypothesis transformers timm diffusers \
-  accelerate ipykernel lightning peft duckdb pandas polars pyarrow xxhash
+  accelerate ipykernel lightning peft duckdb pandas polars pyarrow xxhash playwright
 tools/install_packages.sh chromium
 tools/build_cpp.sh
 side_by_side python_tests cpp_and_gpu_tests

@@ -21,6 +21,14 @@ uint64_t layout_hash(const TensorInfo& tensor) {
   return hash;
 }
 
+// Kernels ask for this all the time, as with resolve_conj(), and the program never sees it.
+bool is_passed_through(const Call& call, const TensorInfo& result) {
+  return !result.written && std::ranges::any_of(call.arguments, [&](const Value& argument) {
+    return argument.tensor.storage == result.storage &&
+           layout_hash(argument.tensor) == layout_hash(result);
+  });
+}
+
 }  // namespace
 
 int64_t TensorIds::Process::first_valid(const Results& results) const {
@@ -86,6 +94,8 @@ void TensorIds::end(const Call& call) {
     if (!arguments.contains(tensor.storage)) {
       int64_t& first = process.valid_from[tensor.storage];
       first = std::max(first, began_at);
+    } else if (!thread.open.empty() && is_passed_through(call, tensor)) {
+      continue;
     }
     process.add(tensor, thread);
   }

@@ -9,7 +9,7 @@ function callsOf(found) {
   return found.calls.flatMap(({ file, thread, index, op }) => {
     const trace = traces.find((one) => one.file === file);
     const node = trace?.call(thread, index);
-    return node && trace.place(node).op === op ? [{ trace, node, op }] : [];
+    return node && trace.line(node).op === op ? [{ trace, node, op }] : [];
   });
 }
 
@@ -17,7 +17,7 @@ function callsOf(found) {
 function view(...places) {
   const made = places.map(({ trace }) => new Viewer(trace, places.length > 1));
   viewers.replaceChildren(...made.map((viewer) => viewer.element));
-  places.forEach(({ node }, i) => (node ? made[i].goTo(node) : made[i].openFirst()));
+  places.forEach(({ node }, i) => (node ? made[i].goTo(node) : made[i].goToModel()));
 }
 
 function finding(found) {

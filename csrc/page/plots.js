@@ -1,6 +1,6 @@
 // The plots by step and by module.
 
-const PLOT = { width: 540, left: 190, right: 8 };
+const PLOT = { width: 640, left: 220, right: 8 };
 const PLOT_WIDTH = PLOT.width - PLOT.left - PLOT.right;
 
 // Whole powers of ten around the norms, and each norm's place between them from 0 to 1.

@@ -8,9 +8,17 @@ const plain = (text) => ({ kind: "plain", text });
 
 // A node is an op, which has a `row`, a heading, which has a `title`, or a `gap` of missing calls.
 class Trace {
-  constructor({ file, threads, places, lines, rows }) {
-    Object.assign(this, { file, threads, places });
-    this.lines = lines.map((tokens) => tokens.map(([kind, text]) => ({ kind: TOKEN_KINDS[kind], text })));
+  constructor({ file, threads, texts, places, lines, rows }) {
+    Object.assign(this, { file, threads });
+    this.places = places.map(([isHelper, ...numbers]) => {
+      const [module, node, label, source, lines, ...headings] = numbers.map((number) => texts[number]);
+      return { isHelper, module, node, label, source, lines, headings };
+    });
+    this.lines = lines.map(([op, kernel, ...pairs]) => {
+      const tokens = [];
+      for (let i = 0; i < pairs.length; i += 2) tokens.push({ kind: TOKEN_KINDS[pairs[i]], text: texts[pairs[i + 1]] });
+      return { op: texts[op], kernel: texts[kernel], tokens, kinds: new Set(tokens.map((token) => token.kind)) };
+    });
     this.root = { children: [] };
     this.ops = [];
     this.leftOut = 0;
@@ -23,20 +31,21 @@ class Trace {
       (parent.children ??= []).push(node);
       return node;
     };
-    const heading = (parent, title) => {
+    const heading = (parent, title, isModule = false) => {
       const last = parent.children?.at(-1);
-      return last?.title === title ? last : add(parent, { title });
+      return last?.title === title ? last : add(parent, { title, isModule });
     };
     // Other threads get a heading at the end, except for those on which autograd runs a device's
     // backward pass while the main thread waits.
     const others = new Map();
     const topOf = (row) => {
-      const { headings, is_helper } = this.places[row[PLACE]];
+      const { headings, module, isHelper } = this.places[row[PLACE]];
       const { name, key } = this.threads[row[THREAD]];
-      if (!others.has(key) && (is_helper || (name && headings[0] !== "backward")))
+      if (!others.has(key) && (isHelper || (name && headings[0] !== "backward")))
         others.set(key, { title: name.slice(0, -1) || `thread ${key}`, parent: this.root });
-      const top = others.get(key) ?? this.root;
-      return headings.reduce(heading, row[STEP] === null ? top : heading(top, `step ${row[STEP]}`));
+      let top = others.get(key) ?? this.root;
+      if (row[STEP] !== null) top = heading(top, `step ${row[STEP]}`);
+      return headings.reduce((outer, title, level) => heading(outer, title, level > 0 && module !== ""), top);
     };
     const open = this.threads.map(() => []);
     for (const row of rows) {
@@ -58,6 +67,10 @@ class Trace {
     return this.places[op.row[PLACE]];
   }
 
+  line(op) {
+    return this.lines[op.row[LINE]];
+  }
+
   // As reports print it.
   index(op) {
     return this.threads[op.row[THREAD]].name + op.row[INDEX];
@@ -71,7 +84,7 @@ class Trace {
   // Its line, with the blanks filled in.
   tokens({ row }) {
     let next = BLANKS;
-    return this.lines[row[LINE]].map((token) => {
+    return this.lines[row[LINE]].tokens.map((token) => {
       if (token.text) return token;
       const value = row[next++];
       return typeof value === "number" ? { ...token, text: `%${value}`, id: value } : { ...token, text: value };
@@ -86,8 +99,8 @@ class Trace {
   // Each word must be in the op's line or in its location.
   search(text) {
     const words = text.toLowerCase().split(/\s+/).filter(Boolean);
-    const lines = this.lines.map((tokens) => tokens.map((token) => token.text).join("").toLowerCase());
-    const places = this.places.map((place) => place.details.toLowerCase());
+    const lines = this.lines.map(({ op, tokens }) => `${op} ${tokens.map((token) => token.text).join("")}`.toLowerCase());
+    const places = this.places.map(({ module, node, label, lines, headings }) => [module, node, label, lines, headings[0]].join(" ").toLowerCase());
     const tests = words.map((word) => {
       const inLine = lines.map((line) => line.includes(word));
       const inPlace = places.map((place) => place.includes(word));
@@ -98,8 +111,7 @@ class Trace {
   }
 
   withToken(kind) {
-    const has = this.lines.map((tokens) => tokens.some((token) => token.kind === kind));
-    return this.ops.filter(({ row }) => has[row[LINE]]);
+    return this.ops.filter((op) => this.line(op).kinds.has(kind));
   }
 
   // The ops that the program itself called.
@@ -118,9 +130,8 @@ class Trace {
     const known = new Set();
     for (const op of this.topLevel(heading)) {
       ++summary.ops;
-      for (const { kind } of this.lines[op.row[LINE]]) summary.kinds.add(kind);
-      const { headings, module } = this.place(op);
-      if (!module || headings[0] !== "forward" || !module.startsWith(heading.title)) continue;
+      for (const kind of this.line(op).kinds) summary.kinds.add(kind);
+      if (!heading.isModule || this.place(op).headings[0] !== "forward") continue;
       const tensors = tensorsIn(this.tokens(op));
       for (const { tokens, isResult, isParameter } of tensors) {
         if (!isResult && !isParameter && !known.has(tokens[0].text)) summary.inputs.push(tokens);
@@ -129,6 +140,9 @@ class Trace {
       const results = tensors.filter((tensor) => tensor.isResult);
       if (results.length) summary.outputs = results.map((tensor) => tensor.tokens);
     }
+    // Those with fewer than two dimensions are mostly counters and running statistics.
+    const large = summary.inputs.filter((tokens) => tokens.at(-1).text.includes(","));
+    if (large.length) summary.inputs = large;
     return (heading.summary = summary);
   }
 }

@@ -65,7 +65,8 @@ class Selection {
 };
 
 // A row is [thread, index, depth, step, place, line, nanoseconds], followed by the id of each
-// tensor and the text of each statistic, for which its line leaves blanks.
+// tensor and the text of each statistic, for which its line leaves blanks. Lines and places are
+// shared by many rows, and give their texts by number.
 class RowWriter {
  public:
   // Returns the number of the row that the call will have.
@@ -90,10 +91,11 @@ class RowWriter {
       }
       key.append(1, static_cast<char>(token.kind)).append(token.text);
     }
-    const size_t line_number = lines_.number_of(key, [&] {
-      Json tokens = Json::array();
-      for (const Token& token : line.tokens) tokens.push_back({token.kind, token.text});
-      return tokens;
+    const size_t line_number = lines_.number_of(std::to_string(call.op->id) + key, [&] {
+      Json fields = {text_number(call.op->name.text()), text_number(call.op->kernel.text())};
+      for (const Token& token : line.tokens)
+        fields.insert(fields.end(), {token.kind, text_number(token.text)});
+      return fields;
     });
     Json& row = rows_[number];
     row = {thread_number(call.thread),
@@ -120,6 +122,7 @@ class RowWriter {
   Json take() {
     end_gap();
     return {{"threads", std::move(threads_.values)},
+            {"texts", std::move(texts_.values)},
             {"places", std::move(places_.values)},
             {"lines", std::move(lines_.values)},
             {"rows", std::move(rows_)}};
@@ -128,23 +131,31 @@ class RowWriter {
  private:
   static constexpr size_t kMostListed = 1000;
 
+  size_t text_number(std::string_view text) {
+    return texts_.number_of(std::string(text), [&] { return text; });
+  }
+
   size_t place_number(const Call& call) {
     Where where = call.where;
     where.counting = Counting::Unknown;  // rows have the step
-    const std::string details = fmt::format("{} -> {}  {}", call.op->name.text(),
-                                            call.op->kernel.text(), where_text(where));
+    const Site& site = *where.site;
     const bool is_helper = tree::is_kernels_helper(call);
-    return places_.number_of(details + (is_helper ? "\n" : ""), [&] {
+    const std::string key = fmt::format("{} {} {} {} {}", site.id, where.phase_name(),
+                                        where.node.id(), where.label.id(), is_helper);
+    return places_.number_of(key, [&] {
       std::vector<Heading> headings;
       find_headings(where, headings);
-      Json titles = Json::array();
-      for (const Heading& heading : headings) titles.push_back(heading.title());
-      return Json{{"op", call.op->name.text()},
-                  {"headings", std::move(titles)},
-                  {"module", where.site->module.text()},
-                  {"source", tree::short_source_line(*where.site)},
-                  {"details", details},
-                  {"is_helper", is_helper}};
+      Json fields = {is_helper};
+      for (const std::string_view text :
+           {site.module.text(), where.node.text(), where.label.text()})
+        fields.push_back(text_number(text));
+      for (const std::string& text : {tree::short_source_line(site), lines_text(site)})
+        fields.push_back(text_number(text));
+      for (std::string_view outer; const Heading& heading : headings) {
+        fields.push_back(text_number(name_below(outer, heading.name)));
+        if (heading.kind == Heading::Kind::Module) outer = heading.name;
+      }
+      return fields;
     });
   }
 
@@ -154,6 +165,7 @@ class RowWriter {
   }
 
   ValueTable threads_;
+  ValueTable texts_;
   ValueTable places_;
   ValueTable lines_;
   Json rows_ = Json::array();

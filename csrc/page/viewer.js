@@ -27,6 +27,10 @@ class Viewer {
   text(tokens) {
     return element("span", { class: "text" }, tokens.map(({ kind, text, id }) => {
       if (id) return button(text, () => this.follow(id), { class: `id ${kind}` });
+      if (kind === "stats") {
+        const [first, ...rest] = text.split(/(?= )/);
+        return element("span", { class: kind }, first, element("span", { class: "rest" }, rest));
+      }
       return kind === "plain" ? text : element("span", { class: kind }, text);
     }));
   }
@@ -47,9 +51,8 @@ class Viewer {
     const listed = (tensors) => [
       ...tensors.slice(0, MOST_IN_SUMMARY).flatMap((tokens, i) => (i ? [plain(", "), ...tokens] : tokens)),
       plain(tensors.length > MOST_IN_SUMMARY ? ", …" : "")];
-    const outer = `${node.parent.title}.`;
     return [
-      { kind: "title", text: node.title.startsWith(outer) ? node.title.slice(outer.length) : node.title },
+      { kind: "title", text: node.title },
       ...(outputs.length ? [plain(" ("), ...listed(inputs), plain(") -> "), ...listed(outputs)] : []),
       ...(kinds.has("alarm") ? [{ kind: "alarm", text: " [NaN, Inf or error]" }] : []),
       ...(kinds.has("cast") ? [{ kind: "cast", text: " [dtype changes]" }] : [])];
@@ -57,8 +60,7 @@ class Viewer {
 
   // A module with a single op shares its row.
   static shown(node) {
-    const only = node.title && node.children.length === 1 ? node.children[0] : null;
-    return only?.row && node.parent.title && node.title.includes(".") ? only : node;
+    return node.isModule && node.children.length === 1 && node.children[0].row ? node.children[0] : node;
   }
 
   rowOf(child) {
@@ -67,7 +69,7 @@ class Viewer {
       const [first, last] = node.gap.steps;
       return note(`${count(node.gap.calls)} calls are left out here. To see them: simple-trace show ${this.trace.file} --format tree --steps ${first}-${last}`);
     }
-    const name = node === child ? [] : [this.headingTokens(child)[0], plain(": ")];
+    const name = node === child ? [] : [{ kind: "title", text: child.title }, plain(": ")];
     const row = node.row
       ? this.row([...name, ...this.trace.tokens(node)], this.opAside(node), () => this.toggle(node))
       : this.row(this.headingTokens(node), `${count(this.trace.summary(node).ops)} ops`, () => this.toggle(node));
@@ -95,8 +97,10 @@ class Viewer {
     const rows = [...(start < page ? rowsFrom(start) : []), ...rowsFrom(page)];
     box.replaceChildren(...more(start - ROWS_AT_ONCE, -1), ...rows, ...more(page + ROWS_AT_ONCE, 1));
     if (!node.row) return;
-    const time = node.row[NANOSECONDS] < 0 ? "" : `  ${duration(node.row[NANOSECONDS])}`;
-    box.prepend(note(this.trace.place(node).details + time));
+    const { op, kernel } = this.trace.line(node);
+    const place = this.trace.place(node);
+    const time = node.row[NANOSECONDS] < 0 ? "" : duration(node.row[NANOSECONDS]);
+    box.prepend(note([`${op} on ${kernel}`, time, place.node, place.label, place.lines].filter(Boolean).join(" · ")));
   }
 
   isOpen(node) {
@@ -123,14 +127,14 @@ class Viewer {
     this.fill(row.nextElementSibling, node, 0);
   }
 
-  openFirst() {
-    for (let node = this.trace.root; (node = node.children.find((child) => child.title));) {
-      if (!this.rows.has(node) || this.isOpen(node)) break;
-      this.toggle(node);
-    }
+  // A program begins by making its weights, so a model's first op is the better place to start.
+  goToModel() {
+    const first = this.trace.ops.find((op) => this.trace.place(op).module) ?? this.trace.ops[0];
+    if (first) this.goTo(first, 0.2);
   }
 
-  goTo(target) {
+  // `height` is how far down the viewer it comes to stand.
+  goTo(target, height = 0.6) {
     const path = [];
     for (let node = target; node.parent; node = node.parent) path.unshift(node);
     for (const child of path) {
@@ -141,12 +145,12 @@ class Viewer {
       }
       if (node !== target && !this.isOpen(node)) this.open(node);
     }
-    const titles = path.filter((node) => node.title).map((node) => node.title);
-    this.path.replaceChildren(titles.filter((title, i) => !titles[i + 1]?.startsWith(`${title}.`)).join(" › "));
+    const outer = path.filter((node) => node.title && !node.isModule).map((node) => node.title);
+    this.path.replaceChildren([...outer, this.trace.place(target).module].filter(Boolean).join(" › "));
     const row = this.rows.get(target);
     this.tree.querySelector(".chosen")?.classList.remove("chosen");
     row.classList.add("chosen");
-    this.tree.scrollTop = row.offsetTop - this.tree.clientHeight * 0.6;
+    this.tree.scrollTop = row.offsetTop - this.tree.clientHeight * height;
   }
 
   // Ops that ran again in later steps are listed once, and nested ones only if there is no other.

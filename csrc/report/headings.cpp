@@ -1,10 +1,15 @@
 #include "report/headings.h"
 
-#include <cctype>
-
 #include "report/report.h"
 
 namespace simple_trace {
+namespace {
+
+bool starts_with_digit(std::string_view text) {
+  return text.find_first_of("0123456789") == 0;
+}
+
+}  // namespace
 
 void find_headings(const Where& where, std::vector<Heading>& out) {
   using Kind = Heading::Kind;
@@ -20,10 +25,9 @@ void find_headings(const Where& where, std::vector<Heading>& out) {
     return;
   }
   // A list such as "layers" is never called, so it shares the heading of its item: "layers.3".
-  const auto is_digit = [&](size_t at) { return std::isdigit(path[at] & 0xff) != 0; };
   bool is_list = false;
   for (size_t dot = path.find('.'); dot < path.size() - 1; dot = path.find('.', dot + 1)) {
-    const bool has_index = is_digit(dot + 1);
+    const bool has_index = starts_with_digit(path.substr(dot + 1));
     if (!(is_list && has_index)) out.push_back({Kind::Module, path.substr(0, dot)});
     is_list = !has_index;
   }
@@ -31,9 +35,13 @@ void find_headings(const Where& where, std::vector<Heading>& out) {
 }
 
 std::string_view name_below(std::string_view outer, std::string_view name) {
-  const bool is_below =
-      name.size() > outer.size() && name.starts_with(outer) && name[outer.size()] == '.';
-  return name == outer ? "" : is_below ? name.substr(outer.size() + 1) : name;
+  if (name == outer) return "";
+  if (!name.starts_with(outer) || name.substr(outer.size(), 1) != ".") return name;
+  // A number alone would say little, so it keeps the word before it: "Sequential.0".
+  const size_t dot = starts_with_digit(name.substr(outer.size() + 1))
+                         ? outer.rfind('.', outer.find_last_not_of("0123456789."))
+                         : outer.size();
+  return name.substr(dot + 1);
 }
 
 }  // namespace simple_trace

@@ -61,6 +61,7 @@ ConsumerForThread open_text_trace(Opening& opening) {
 std::optional<Needs> tree_needs(const Settings& options) {
   if (!is_tree(options)) return std::nullopt;
   return needs_of_output(options) |= {.details = {.shapes = true, .where = true},
+                                      .input_stats = true,
                                       .waits_for_devices = true,
                                       .explanations = true,
                                       .crashes = true};

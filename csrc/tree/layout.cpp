@@ -33,13 +33,28 @@ void add_flow(Line& line, const Entry& first, const Entry& last) {
   const Entry* output = last.heading ? last.output.get() : &last;
   if (is_forward(input)) {
     line.add(" (");
-    add_tensors(line, input->whole.call, Argument);
+    add_main_tensor(line, input->whole.call, Argument);
     line.add(")");
   }
   Line results;
-  if (is_forward(output)) add_tensors(results, output->whole.call, Result);
+  if (is_forward(output)) add_main_tensor(results, output->whole.call, Result);
   if (!results.tokens.empty()) line.add(" -> ");
   for (const Token& token : results.tokens) line.add(token.text, token.kind);
+}
+
+// Gives up the next least useful detail, if there is one left.
+bool shorten(LineStyle& style) {
+  constexpr size_t kMostOptions = 5;
+  if (style.most_options == 0) return false;
+  if (style.has_parameter_types) {
+    style.has_parameter_types = false;
+    style.most_listed = 1;
+  } else if (style.most_typed > 1) {
+    style.most_typed = 1;
+  } else {
+    style.most_options = std::min(style.most_options - 1, kMostOptions);
+  }
+  return true;
 }
 
 std::string index_text(const Entry& entry) {
@@ -61,20 +76,26 @@ std::string Layout::margin(size_t level) const {
 
 void Layout::write_line(const Line& line, size_t level) {
   const std::string start = margin(level);
+  const std::string continued = start + "    ";
   out_ += start;
   size_t room = kWidth - start.size();
   for (const Token& token : line.tokens) {
     const std::string_view colour = style_.colour ? kColours[static_cast<size_t>(token.kind)] : "";
     for (std::string_view rest = token.text; !rest.empty();) {
-      const size_t space = rest.size() > room ? rest.rfind(' ', room) : std::string_view::npos;
+      // It breaks at a space, or else before the token, or else wherever the line is full.
+      size_t space = rest.size() > room ? rest.rfind(' ', room) : std::string_view::npos;
+      if (space == std::string_view::npos && rest.size() > room &&
+          rest.size() <= kWidth - continued.size())
+        space = 0;
       const std::string_view part = prefix(rest, std::min(space, room));
-      out_ += colour.empty() ? std::string(part) : fmt::format("\033[{}m{}\033[0m", colour, part);
+      out_ += colour.empty() || part.empty() ? std::string(part)
+                                             : fmt::format("\033[{}m{}\033[0m", colour, part);
       room -= part.size();
       rest.remove_prefix(part.size());
       if (rest.empty()) break;
       rest = trimmed(rest);
-      out_ += '\n' + start + "    ";
-      room = kWidth - start.size() - 4;
+      out_ += '\n' + continued;
+      room = kWidth - continued.size();
     }
   }
   out_ += '\n';
@@ -93,30 +114,29 @@ void Layout::write(const Folded& folded, std::string_view module, size_t level) 
 }
 
 void Layout::write_op(const Entry& entry, std::string_view module, size_t level) {
-  using Brevity = LineStyle::Brevity;
   const Call& call = entry.whole.call;
   const std::string_view own_module = call.where.site->module.text();
   std::string place = index_text(entry);
   if (style_.timing && call.duration_ns != kUntimed) place += " " + duration_text(call.duration_ns);
   if (const std::string source = short_source_line(*call.where.site); !source.empty())
     place += " " + source;
-  const auto line_with = [&](Brevity brevity) {
+  const auto line_with = [&](const LineStyle& style) {
     Line line;
     if (const std::string_view below = name_below(module, own_module); !below.empty()) {
       line.add(escaped(below), Title);
       line.add(": ");
     }
-    add_op(line, call, entry.whole.returned, {.stats = style_.stats, .brevity = brevity});
+    add_op(line, call, entry.whole.returned, style);
     line.add(place, Faint);
     if (style_.marked == CallId::of(call)) line.add("  <-- here", Alarm);
     return line;
   };
-  // An op that went wrong is worth a second line.
-  Line line = line_with(Brevity::None);
-  for (const Brevity brevity : {Brevity::NoParameterTypes, Brevity::NoArgumentTypes}) {
-    if (margin(level).size() + line.width() > kWidth && (entry.troubles & Entry::kHasFailure) == 0)
-      line = line_with(brevity);
-  }
+  LineStyle style{.stats = style_.stats};
+  Line line = line_with(style);
+  // An op that went wrong is worth a second line, and so are statistics that were asked for.
+  const bool may_wrap = (entry.troubles & Entry::kHasFailure) != 0 || style_.stats.any();
+  while (!may_wrap && margin(level).size() + line.width() > kWidth && shorten(style))
+    line = line_with(style);
   write_line(line, level);
 
   std::vector<Folded> nested;
@@ -135,8 +155,8 @@ void Layout::write_repeat(const Entry& entry, std::string_view module, size_t le
   Line line;
   line.add(escaped(name_below(module, entry.heading->title())), Title);
   if (entry.heading->kind == Heading::Kind::Module) add_flow(line, entry, entry);
-  line.add(
-      fmt::format(": {} ops, as in {}", entry.ops, escaped(name_below(module, entry.original))));
+  line.add(fmt::format(": {} op{}, as in {}", entry.ops, entry.ops == 1 ? "" : "s",
+                       escaped(name_below(module, entry.original))));
   if (entry.has_other_rates) line.add(fmt::format(", with {}", kOtherRates));
   add_troubles(line, entry.troubles);
   line.add(index_text(entry), Faint);

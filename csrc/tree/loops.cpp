@@ -16,10 +16,13 @@ constexpr size_t kMostSizes = 64;
 std::string name_of(const Entry& entry) {
   if (entry.heading) return entry.heading->title();
   const Call& call = entry.whole.call;
+  if (const Symbol module = call.where.site->module; !module.empty())
+    return std::string(module.text());
   for (const Value& argument : call.arguments) {
-    if (!argument.tensor.parameter.empty()) return std::string(argument.tensor.parameter.text());
+    if (const Symbol name = argument.tensor.parameter; !name.empty())
+      return std::string(short_name(name.text(), ""));
   }
-  return std::string(call.where.site->module.text());
+  return "";
 }
 
 std::vector<int64_t> integers_in(std::span<const Value> list) {

@@ -12,16 +12,31 @@
 namespace simple_trace::tree {
 namespace {
 
-using Brevity = LineStyle::Brevity;
 using enum Token::Kind;
 
-constexpr size_t kLongestWholeName = 24;
-
 // Arguments that nearly always have these values, and say nothing then.
-constexpr std::pair<std::string_view, std::string_view> kUsualValues[] = {
-    {"alpha", "1"},        {"beta", "1"},   {"copy", "False"},         {"keepdim", "False"},
-    {"layout", "strided"}, {"step", "1"},   {"non_blocking", "False"}, {"pin_memory", "False"},
-    {"device", "cpu"},     {"groups", "1"}, {"dilation", "[1, 1]"},    {"implicit", "False"}};
+constexpr std::string_view kUsualArguments[] = {"alpha=1",
+                                                "beta=1",
+                                                "ceil_mode=False",
+                                                "copy=False",
+                                                "cudnn_enabled=True",
+                                                "device=cpu",
+                                                "dilation=[1, 1]",
+                                                "end=9223372036854775807",
+                                                "groups=1",
+                                                "implicit=False",
+                                                "keepdim=False",
+                                                "layout=strided",
+                                                "memory_format=contiguous_format",
+                                                "memory_format=preserve_format",
+                                                "non_blocking=False",
+                                                "output_padding=[0, 0]",
+                                                "padding_idx=-1",
+                                                "pin_memory=False",
+                                                "scale_grad_by_freq=False",
+                                                "sparse=False",
+                                                "step=1",
+                                                "transposed=False"};
 
 bool is_tensor(const Value& value) {
   return value.kind == Value::Kind::Tensor;
@@ -57,8 +72,11 @@ class LineMaker {
         line_.add(std::exchange(separator, ", "));
         is_tensor(value[0]) ? add_tensor(value[0], which) : add_list(value.subspan(1), which);
       } else if (const std::string text = plain_text(value); !text.empty()) {
+        const size_t number = which == Argument ? options_++ : 0;
+        if (number > style_.most_options) continue;
         line_.add(std::exchange(separator, ", "));
-        line_.add(text, which == Result && non_finite_in(value[0]) != 0 ? Alarm : Plain);
+        line_.add(which == Argument && number == style_.most_options ? "..." : text,
+                  which == Result && non_finite_in(value[0]) != 0 ? Alarm : Plain);
       }
     }
   }
@@ -74,8 +92,9 @@ class LineMaker {
     };
     if (has_id) add(fmt::format("%{}", tensor.id), which, tensor.id);
     if (has_name) add(name_of(tensor), Parameter);
-    const Brevity untyped = has_name ? Brevity::NoParameterTypes : Brevity::NoArgumentTypes;
-    if (which == Result || space.empty() || style_.brevity < untyped) add(type_of(tensor), Type);
+    const bool is_typed = which == Result || (has_name ? style_.has_parameter_types
+                                                       : !has_id || typed_++ < style_.most_typed);
+    if (is_typed) add(type_of(tensor), Type);
 
     // An argument's norm is on the line of the op that made it.
     const stats::Wanted wanted = which == Result ? style_.stats : stats::Wanted{};
@@ -103,15 +122,15 @@ class LineMaker {
       }
     }
     if (value[0].kind == Value::Kind::List) text = "[" + text + "]";
-    if (std::ranges::count(kUsualValues, std::pair(name, std::string_view(text))) > 0) return "";
-    const bool is_operand = name.empty() || name == "self" || name == "other";
-    return is_operand ? text : escaped(name) + "=" + text;
+    if (name.empty() || name == "self" || name == "other") return text;
+    text = escaped(name) + "=" + text;
+    return std::ranges::count(kUsualArguments, text) > 0 ? "" : text;
   }
 
   // The first items stand for the rest, but not for the first that has a NaN or an Inf.
   void add_list(std::span<const Value> items, Token::Kind which) {
     const auto first_bad = std::ranges::find_if(items, non_finite_in);
-    const size_t most = style_.brevity == Brevity::None ? style_.most_listed : 1;
+    const size_t most = style_.most_listed;
     size_t shown = 0;
     line_.add("[");
     for (auto item = items.begin(); item != items.end(); ++item) {
@@ -122,15 +141,11 @@ class LineMaker {
     line_.add(shown < items.size() ? fmt::format(", and {} more]", items.size() - shown) : "]");
   }
 
-  // A long name loses the start that the heading gives, and a line names each parameter once.
+  // A line names each parameter once.
   std::string name_of(const TensorInfo& tensor) {
     const bool is_again = std::exchange(last_parameter_, tensor.parameter) == tensor.parameter;
     if (is_again && !tensor.role.empty()) return escaped(tensor.role.text());
-    std::string_view name = tensor.parameter.text();
-    if (name.size() > kLongestWholeName) {
-      const std::string_view module = call_.where.site->module.text();
-      name = name_below(module.empty() ? name.substr(0, name.find('.')) : module, name);
-    }
+    const auto name = short_name(tensor.parameter.text(), call_.where.site->module.text());
     return escaped(fmt::format("{}{}{}", name, tensor.role.empty() ? "" : ".", tensor.role.text()));
   }
 
@@ -144,20 +159,24 @@ class LineMaker {
 
   Line& line_;
   const Call& call_;
-  const LineStyle& style_;
+  LineStyle style_;
   bool shows_devices_;
+  size_t typed_ = 0;
+  size_t options_ = 0;
   Symbol last_parameter_;
 };
 
-// The result has another precision than an input. Parameters and single numbers only follow suit.
+// The result has another precision than the first input, or than another that has as many
+// dimensions. Weights and running statistics often differ from it, and mean nothing by that.
 void add_cast(Line& line, const Call& call) {
   const Value* result = std::ranges::find_if(call.results, is_float);
   if (result == call.results.end()) return;
-  const bool has_activation = std::ranges::any_of(call.arguments, is_activation);
+  const Value* first = std::ranges::find_if(call.arguments, is_float);
   const Value* input = std::ranges::find_if(call.arguments, [&](const Value& value) {
+    const bool is_like =
+        is_activation(value) && value.tensor.shape.size() == result->tensor.shape.size();
     return is_float(value) && value.tensor.dtype != result->tensor.dtype &&
-           (is_activation(value) || !has_activation) &&
-           (!value.tensor.shape.empty() || result->tensor.shape.empty());
+           (&value == first || is_like);
   });
   if (input == call.arguments.end()) return;
   line.add(fmt::format(" [{} to {}]", dtype_text(input->tensor), dtype_text(result->tensor)), Cast);
@@ -198,19 +217,21 @@ void add_op(Line& line, const Call& call, bool returned, const LineStyle& style)
 }
 
 bool is_activation(const Value& value) {
-  return is_tensor(value) && value.tensor.parameter.empty();
+  return value.tensor.parameter.empty() && !value.tensor.shape.empty();
 }
 
-void add_tensors(Line& line, const Call& call, Token::Kind which) {
-  const LineStyle style;
-  LineMaker maker(line, call, style);
-  size_t shown = 0;
-  for (const Value& value : which == Result ? call.results : call.arguments) {
-    if (!(which == Result ? is_tensor(value) : is_activation(value))) continue;
-    if (shown == style.most_listed) return line.add(", ...");
-    if (shown++ > 0) line.add(", ");
-    maker.add_tensor(value, which);
-  }
+void add_main_tensor(Line& line, const Call& call, Token::Kind which) {
+  const Values& values = which == Result ? call.results : call.arguments;
+  const Value* found = std::ranges::find_if(values, which == Result ? is_tensor : is_activation);
+  if (found != values.end()) LineMaker(line, call, {}).add_tensor(*found, which);
+}
+
+std::string_view short_name(std::string_view name, std::string_view module) {
+  constexpr size_t kLongestWholeOwner = 16;
+  if (name.rfind('.') <= kLongestWholeOwner) return name;
+  const size_t dot = module.rfind('.');
+  return name_below(
+      dot != std::string_view::npos ? module.substr(0, dot) : name.substr(0, name.find('.')), name);
 }
 
 bool is_kernels_helper(const Call& call) {

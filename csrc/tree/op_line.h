@@ -36,20 +36,23 @@ struct Line {
   [[nodiscard]] size_t width() const;
 };
 
+// The last three shorten a line that is too long.
 struct LineStyle {
-  // What a line that is too long does without, in this order.
-  enum class Brevity : uint8_t { None, NoParameterTypes, NoArgumentTypes };
-
   stats::Wanted stats{};
   size_t most_listed = 2;  // of a list of tensors
-  Brevity brevity = Brevity::None;
+  bool has_parameter_types = true;
+  size_t most_typed = SIZE_MAX;    // of the other arguments that have an id
+  size_t most_options = SIZE_MAX;  // arguments that are no tensors
 };
 
 // aten::mm(%1 f32[2,3], fc.weight f32[3,4]) -> %2 f32[2,4]
 void add_op(Line& line, const Call& call, bool returned, const LineStyle& style);
-// The tensors that it reads, apart from parameters, or those that it returns.
-void add_tensors(Line& line, const Call& call, Token::Kind which);
+// Its first result or its first input, as `which` says, if it has such a tensor.
+void add_main_tensor(Line& line, const Call& call, Token::Kind which);
+// Whether it is a tensor other than a parameter or a single number.
 bool is_activation(const Value& value);
+// A long name without the start that the heading of `module` gives, or else without the model's.
+std::string_view short_name(std::string_view name, std::string_view module);
 // A kernel that works in parallel calls ops on the threads of its pool, where they seem top-level.
 bool is_kernels_helper(const Call& call);
 // model.py:12

@@ -99,8 +99,7 @@ void Outline::close() {
   const auto [found, is_first] =
       originals_.try_emplace(hashes.exact, heading.title(), hashes.rates, step_);
   const Original& original = found->second;
-  // The line of a repeat would be no shorter than that of a single op.
-  if (is_first || open_.back().summary.ops == 1) reveal();
+  if (is_first) reveal();
   const bool is_printed = printed_ > depth;
   if (is_printed) {
     open_.back().loops.flush(open_.back().unprinted);

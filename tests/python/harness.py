@@ -202,6 +202,20 @@ def is_all_clear(*arguments):
     return bool(re.fullmatch(r"(Nothing was found|No NaN or Inf did harm)\.\nChecked .*\n", text))
 
 
+def enclosing(events):
+    """Each slice of a timeline with the names of those around it, after checking that they nest."""
+    stacks = {}
+    slices = [event for event in events if event["ph"] == "X"]
+    for event in sorted(slices, key=lambda one: (one["ts"], -one["dur"])):
+        start, length = round(1000 * event["ts"]), round(1000 * event["dur"])
+        stack = stacks.setdefault(event["tid"], [])
+        while stack and stack[-1][0] <= start:
+            stack.pop()
+        assert start >= 0 and length >= 0 and (not stack or start + length <= stack[-1][0])
+        yield event, [name for _, name in stack]
+        stack.append((start + length, event["name"]))
+
+
 def line_of(text, file):
     """The number of the first line in `file` that ends with `text`."""
     lines = Path(file).read_text().splitlines()

@@ -88,7 +88,8 @@ void note_hidden_op(ThreadState& thread) {
   for (RunningCall* running = &outermost; running != nullptr; running = running->inner) {
     ThreadSink* sink = running->own_sink.get();
     if (running->sink != nullptr || sink == nullptr || !sink->wants_untraced()) continue;
-    if (const Op& op = *running->serving.op; op.is(Op::kView) && !op.is(Op::kBringsData)) continue;
+    const Op& op = *running->serving.op;
+    if (op.is(Op::kView) && !op.is(Op::kBringsData) && !running->serving.writes) continue;
     for (const c10::IValue& result : results.boxed()) {
       for_each_tensor(result, [&](const at::Tensor& tensor) {
         if (const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage())

@@ -19,21 +19,34 @@ bool starts_as_recording(std::istream& file) {
 }
 
 // See report/text_trace.cpp and report/crash_line.cpp.
+bool is_line_of_text_trace(std::string_view line) {
+  return line.starts_with('[') && (line.find(" OP: ") != std::string_view::npos ||
+                                   line.find("] The process ") != std::string_view::npos);
+}
+
+// See tree/layout.cpp.
+bool could_be_line_of_tree(std::string_view line) {
+  while (line.starts_with('[') && line.find("] ") != std::string_view::npos)
+    line.remove_prefix(line.find("] ") + 2);
+  constexpr std::string_view kStarts[] = {"  ",      "... ",     "step ",
+                                          "forward", "backward", "optimizer"};
+  return std::ranges::any_of(kStarts, [&](auto start) { return line.starts_with(start); });
+}
+
 bool has_only_trace_lines(std::istream& file, uint64_t most_bytes) {
   std::array<char, 4096> start{};
+  bool has_op = false;  // without one, the lines of a tree could be anybody's
   for (uint64_t bytes = 0; bytes < most_bytes && file.peek() != EOF; bytes += file.gcount()) {
     file.get(start.data(), start.size());
     const std::string_view line(start.data(), file.gcount());
-    const bool is_cut_off = file.eof();  // by a full disk
-    if (!line.starts_with('[') ||
-        !(line.find(" OP: ") != std::string_view::npos ||
-          line.find("] The process ") != std::string_view::npos || (is_cut_off && bytes > 0))) {
-      return false;
-    }
+    const bool is_cut_off = file.eof() && line.starts_with('[') && bytes > 0;  // by a full disk
+    const bool is_text = is_line_of_text_trace(line);
+    if (!is_text && !is_cut_off && !could_be_line_of_tree(line)) return false;
+    has_op |= is_text || line.find("  #", line.find("::")) != std::string_view::npos;
     bytes += line.size();
     file.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
   }
-  return true;
+  return has_op;
 }
 
 }  // namespace

@@ -5,6 +5,8 @@
 #include "diff/compare.h"
 #include "diff/node_stream.h"
 #include "diff/report.h"
+#include "page/trace_rows.h"
+#include "recording/read/follower.h"
 #include "recording/read/job.h"
 #include "recording/read/table.h"
 #include "recording/read/whole_calls.h"
@@ -14,6 +16,7 @@
 #include "report/text_trace.h"
 #include "rules/registry.h"
 #include "summary/summary.h"
+#include "tree/tree_printer.h"
 
 // Passes a file through every consumer of recordings. Returns how many events it held.
 inline size_t read_everything(const std::filesystem::path& path) {
@@ -36,6 +39,7 @@ inline size_t read_everything(const std::filesystem::path& path) {
                            .where = true,
                            .training = true,
                            .memory = true};
+    tree::TreePrinter tree({}, [](const Call& /*call*/) { return true; });
     rules::Checker checker(everything, setup, run);
     for (; const recording::ReadEvent* event = reader.next(); ++events) {
       run.add(*event);
@@ -47,7 +51,11 @@ inline size_t read_everything(const std::filesystem::path& path) {
       append_call_line(text, *event->call, style);
       append_step_out_line(text, *event->call, style);
       summary.add(*event);
+      event->kind == recording::ReadEvent::Kind::CallInto
+          ? tree.begin(*event->call)
+          : tree.end(*event->call, event->returned());
     }
+    tree.flush();
     (void)summary.rows();
     run.end_recording();
     model::Run empty(everything.parts);
@@ -62,11 +70,18 @@ inline size_t read_everything(const std::filesystem::path& path) {
     recording::Reader again(path);
     recording::CallsInOrder calls(again);
     std::ostringstream out;
-    PerfettoWriter timeline(out);
+    PerfettoWriter timeline(out, 0);
+    for (const Finding& finding : found.findings) timeline.add_finding(finding);
     while (const auto whole = calls.next()) {
       call_json_text(whole->call, whole->returned);
       timeline.add(*whole);
     }
+    timeline.finish();
+    json_text(page::trace_json(path, events / 2, {}, 100));
+    (void)recording::Neighbourhood::find(path, "5");
+    recording::Follower follower;
+    for (const bool is_running : {true, false})
+      follower.poll(path, is_running, [](const auto& /*event*/) { return true; });
 
     for (recording::TableReader table({path}); table.next_batch() > 0;) continue;
 

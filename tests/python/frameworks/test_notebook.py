@@ -51,12 +51,13 @@ def cell(tmp_path):
     client.wait_for_ready(timeout=60)
 
     def run(code):
-        shown = []
-        client.execute_interactive(
-            code,
-            output_hook=lambda sent: shown.append(sent["content"].get("text", "")),
+        sent = []
+        client.execute_interactive(code, output_hook=lambda one: sent.append(one["content"]))
+        return "".join(
+            one.get("text") or one.get("evalue") or one.get("data", {}).get("text/html", "")
+            for one in sent
+            if "code" not in one
         )
-        return "".join(shown)
 
     yield run
     client.stop_channels()
@@ -86,3 +87,23 @@ def test_the_trace_and_the_reports_appear_in_their_cells(cell):
     nan, error = findings("run.trace")
     assert (nan["at"]["line"], error["at"]["line"]) == (10, 9)
     assert "(x.abs() + 1 - self.shift).sqrt()" in nan["report"]
+
+
+def test_a_block_gives_its_recording_and_a_cell_that_runs_again_starts_it_afresh(cell):
+    assert cell(MODEL) == ""
+    twice = """
+for _ in range(2):
+    with st.simple_trace(norms=True, output="run.trace") as trace:
+        torch.ones(2).neg().log().sum().item()
+"""
+    other = "with st.simple_trace(norms=True, output='./run.trace'): torch.zeros(1)"
+    count = "print(len(trace.table().to_pandas().query('depth == 0')), trace.path.name)"
+    for _ in range(3):
+        assert cell(twice) == "" and cell(count) == "10 run.trace\n"
+        assert cell(other) == "" and cell(count) == "11 run.trace\n"
+    shown = cell("trace")
+    assert shown.startswith("<iframe") and "NaN was made by aten::log" in shown
+    assert cell("print(trace.check())").startswith("NaN was made by aten::log")
+    assert "... the last op repeats 8" in cell(
+        "with st.simple_trace(format='tree'): [torch.ones(1) for _ in range(9)]"
+    )

@@ -1,4 +1,4 @@
-"""tests/fixtures/version2_hashes.trace and version3.trace to version5.trace record `run()`."""
+"""tests/fixtures/version2_hashes.trace and version3.trace to version6.trace record `run()`."""
 
 import torch
 

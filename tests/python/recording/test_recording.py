@@ -13,6 +13,7 @@ import pytest
 import torch
 import torch_simple_trace as st
 from harness import (
+    enclosing,
     CPP_BUILD,
     PROGRAMS,
     ROOT,
@@ -122,24 +123,13 @@ def test_distilgpt2_killed_in_mid_step():
     assert summary.startswith("Never returned: aten::")
     heaviest = re.findall(r"^ +\d+ .*s  (GPT2\S+)$", summary, re.MULTILINE)[0]
     assert heaviest in ("GPT2LMHeadModel.lm_head", "GPT2LMHeadModel.transformer.wte")
-    assert_nests(strict_json(command("export", "run.trace", "--format", "perfetto").stdout))
+    timeline = strict_json(command("export", "run.trace", "--format", "perfetto").stdout)
+    assert list(enclosing(timeline["traceEvents"]))
 
 
 def running_op():
     lines = command("show", "run.trace", "--open").stdout.splitlines()
     return next((line for line in lines if "unfinished" in line), "")
-
-
-def assert_nests(timeline):
-    open_until = {}
-    for event in timeline["traceEvents"]:
-        start, length = round(1000 * event["ts"]), round(1000 * event["dur"])
-        ends = open_until.setdefault(event["tid"], [])
-        while ends and ends[-1] <= start:
-            ends.pop()
-        assert start >= 0 and length >= 0 and (not ends or start + length <= ends[-1])
-        ends.append(start + length)
-    assert open_until
 
 
 @pytest.mark.quick
@@ -210,16 +200,6 @@ def test_json_lines_have_the_documented_fields(recorded):
         {"dtype": "float32", "shape": [2], "device": "cpu", "norm": 0, "nan": 0, "posinf": 2}
         | {"neginf": 0, "min": None, "max": None, "mean": None, "nonfinite_box": [[0, 1]]}
     ]
-
-
-@pytest.mark.quick
-def test_the_timeline_has_every_call_properly_nested(recorded):
-    with recorded() as calls:
-        training_step()
-    command("export", "run.trace", "--format", "perfetto", "-o", "zeit läuft.json")
-    timeline = strict_json(Path("zeit läuft.json").read_text())
-    assert [event["name"] for event in timeline["traceEvents"]] == [call["op"] for call in calls]
-    assert_nests(timeline)
 
 
 @pytest.mark.quick
@@ -331,13 +311,19 @@ def test_other_files_are_called_what_they_are(recorded):
         "version3_partial",
         "version4",
         "version5",
+        "version6",
     ],
 )
 def test_every_released_format_still_reads(version):
     fixtures = ROOT / "tests/fixtures"
     expected = map(json.loads, (fixtures / f"{version}.jsonl").read_text().splitlines())
     for call, then in zip(st.load(fixtures / f"{version}.trace"), expected, strict=True):
-        assert {key: call[key] for key in then} == then
+        now = json.loads(json.dumps(call), object_hook=without_id if version != "version6" else None)
+        assert {key: now[key] for key in then} == then
+
+
+def without_id(fields):
+    return {name: value for name, value in fields.items() if name != "id"}
 
 
 def test_a_released_recording_still_says_what_ended_its_program():

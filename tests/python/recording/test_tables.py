@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 import torch
 import torch_simple_trace as st
-from harness import ROOT, python
+from harness import ROOT, command, findings, python
 
 OF_RESULT = ["dtype", "shape", "device", "parameter", "role", "hash"]
 OF_RESULT += ["norm", "min", "max", "mean", "nan", "posinf", "neginf"]
@@ -120,3 +120,17 @@ def test_bad_files_are_refused_at_once_and_cut_or_vanished_ones_are_reported():
     Path("vanishes").unlink()
     with pytest.raises(OSError, match="vanishes"):
         pa.table(later)
+
+
+def test_a_block_gives_its_recording_or_says_that_it_has_none():
+    with st.simple_trace(output="run.trace", norms=True) as trace:
+        torch.zeros(2).log().sum().item()
+    assert trace.path == Path("run.trace").resolve()
+    assert list(trace.table().to_pandas().op) == [call["op"] for call in st.load(trace.path)]
+    result, done = trace.check(), command("check", "run.trace", check=False)
+    assert f"{result}\n" == done.stdout and result.incomplete is None
+    assert result.findings == findings("run.trace") != []
+    with st.simple_trace(output="run.txt") as trace:
+        torch.ones(1)
+    with pytest.raises(ValueError, match="made no recording"):
+        trace.table()
