@@ -21,7 +21,8 @@ PATIENCE_SECONDS = 60
 VARYING = {
     r"[^\s=]*/(?=examples/)": "",
     r"\[\d+\.\d+\]": "[PID.TID]",
-    r"\(#\d+\)": "(#INDEX)",
+    r"(\(|  )#\d+": r"\1#INDEX",
+    r"%\d+": "%ID",
     r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d": "DATE",
     r" +[\d.]+(ns|us|ms|s)\b": " DURATION",
     r"\b(norm|min|max|mean|inf)=[-\d.e+]+": r"\1=FIGURE",
