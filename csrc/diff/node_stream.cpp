@@ -288,7 +288,8 @@ void NodeStream::add_results(Node& node, const Call& call) {
   for (size_t position = 0; position < call.results.size(); ++position) {
     const Value& result = call.results[position];
     if (call.is_opaque_result(position)) {
-      if (model::has_storage(result) && !ArgumentStorages(call).contains(result.tensor.storage))
+      if (model::has_storage(result) &&
+          !model::ArgumentStorages(call).contains(result.tensor.storage))
         storages_.forget(result.tensor);
       continue;
     }

@@ -46,22 +46,6 @@ std::optional<bool> Call::is_in_training_mode() const {
   return has_modes ? std::optional(is_on) : std::nullopt;
 }
 
-ArgumentStorages::ArgumentStorages(const Call& call) : call_(call) {
-  constexpr size_t kFewestWorthSorting = 32;
-  if (call.arguments.size() < kFewestWorthSorting) return;
-  for (const Value& argument : call.arguments) {
-    if (argument.tensor.storage != 0) sorted_.push_back(argument.tensor.storage);
-  }
-  std::ranges::sort(sorted_);
-}
-
-bool ArgumentStorages::contains(uint64_t storage) const {
-  if (!sorted_.empty()) return std::ranges::binary_search(sorted_, storage);
-  return std::ranges::any_of(call_.arguments, [&](const Value& argument) {
-    return storage != 0 && argument.tensor.storage == storage;
-  });
-}
-
 std::pair<std::string_view, std::optional<int64_t>> CallId::parts_of(std::string_view text) {
   const size_t number = text.find_last_of(":/") + 1;
   return {text.substr(0, number), parse_integer(text.substr(number))};

@@ -329,17 +329,6 @@ struct Call {
   }
 };
 
-// The storages among a call's arguments, of which a foreach op may have thousands.
-class ArgumentStorages {
- public:
-  explicit ArgumentStorages(const Call& call);
-  [[nodiscard]] bool contains(uint64_t storage) const;
-
- private:
-  const Call& call_;
-  std::vector<uint64_t> sorted_;  // empty if there are only a few
-};
-
 // Identifies a call within its recording.
 struct CallId {
   ThreadId thread;

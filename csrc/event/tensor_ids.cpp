@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <span>
 
 #include "event/digest.h"
 
@@ -31,6 +32,11 @@ bool is_passed_through(const Call& call, const TensorInfo& result) {
 
 }  // namespace
 
+bool TensorIds::Thread::innermost_takes(uint64_t storage) const {
+  return std::ranges::binary_search(std::span(storages).subspan(open.back().storages_from),
+                                    storage);
+}
+
 int64_t TensorIds::Process::first_valid(const Results& results) const {
   const auto found = valid_from.find(results.storage);
   return std::max(results.thread->valid_from, found != valid_from.end() ? found->second : 1);
@@ -41,8 +47,12 @@ int64_t TensorIds::Process::find(const TensorInfo& argument, const Thread& threa
   if (found == by_layout.end()) return 0;
   const Results& results = found->second;
   // Once its caller has returned, a nested result counts only if no top-level one is the same.
-  const bool is_of_caller = !thread.open.empty() && results.nested >= thread.open.front();
-  const int64_t first = first_valid(results);
+  const bool is_of_caller = !thread.open.empty() && results.nested >= thread.open.front().first_id;
+  int64_t first = first_valid(results);
+  // torch's kernels allocate without an op, perhaps where a freed result was.
+  if (!thread.open.empty() && thread.open.back().is_torch_kernel &&
+      !thread.innermost_takes(argument.storage))
+    first = std::max(first, thread.open.back().first_id);
   for (const int64_t id : {is_of_caller ? results.nested : 0, results.top_level[argument.in_graph],
                            results.top_level[!argument.in_graph], results.nested}) {
     if (id >= first) return id;
@@ -58,7 +68,7 @@ void TensorIds::Process::add(const TensorInfo& result, const Thread& thread) {
            (by_layout.size() > kMostLayouts && newest < next - kOldestKept);
   });
   Results& results = by_layout[layout_hash(result)];
-  const bool is_top_level = thread.open.empty();
+  const bool is_top_level = thread.open.size() == 1;
   if (result.written && is_top_level) results = {};
   results.storage = result.storage;
   results.thread = &thread;
@@ -77,28 +87,32 @@ void TensorIds::begin(const Call& call) {
       process.valid_from[tensor.storage] = process.next;
     tensor.id = process.find(tensor, thread);
   }
-  thread.open.push_back(process.next);
+  thread.open.push_back({process.next, thread.storages.size(), call.op->is(Op::kTorchKernel)});
+  for (const Value& argument : call.arguments) {
+    if (argument.tensor.storage != 0) thread.storages.push_back(argument.tensor.storage);
+  }
+  std::ranges::sort(std::span(thread.storages).subspan(thread.open.back().storages_from));
 }
 
 void TensorIds::end(const Call& call) {
   Process& process = processes_[{call.thread.pid, call.thread.rank}];
   Thread& thread = process.threads[call.thread.tid];
-  const int64_t began_at = thread.open.back();
-  thread.open.pop_back();
-  const ArgumentStorages arguments(call);
+  const bool is_top_level = thread.open.size() == 1;
   for (const Value& result : call.results) {
     if (result.kind != Value::Kind::Tensor) continue;
     const TensorInfo& tensor = result.tensor;
     tensor.id = process.next++;
     if (tensor.storage == 0) continue;
-    if (!arguments.contains(tensor.storage)) {
+    if (!thread.innermost_takes(tensor.storage)) {
       int64_t& first = process.valid_from[tensor.storage];
-      first = std::max(first, began_at);
-    } else if (!thread.open.empty() && is_passed_through(call, tensor)) {
+      first = std::max(first, thread.open.back().first_id);
+    } else if (!is_top_level && is_passed_through(call, tensor)) {
       continue;
     }
     process.add(tensor, thread);
   }
+  thread.storages.resize(thread.open.back().storages_from);
+  thread.open.pop_back();
 }
 
 }  // namespace simple_trace

@@ -18,9 +18,17 @@ class TensorIds {
   void end(const Call& call);
 
  private:
+  struct OpenCall {
+    int64_t first_id;  // of the results that are made inside it
+    size_t storages_from;
+    bool is_torch_kernel;
+  };
   struct Thread {
-    int64_t valid_from = 0;     // its earlier results may have been replaced unseen
-    std::vector<int64_t> open;  // the next id when each of its open calls began
+    int64_t valid_from = 0;  // its earlier results may have been replaced unseen
+    std::vector<OpenCall> open;
+    std::vector<uint64_t> storages;  // of each open call's arguments, in rising order
+
+    [[nodiscard]] bool innermost_takes(uint64_t storage) const;
   };
   // The results that had one storage and one layout.
   struct Results {

@@ -113,6 +113,22 @@ std::optional<UnwrittenEnd> unwritten_end_of(
   return UnwrittenEnd{dimension, static_cast<int64_t>(last)};
 }
 
+ArgumentStorages::ArgumentStorages(const Call& call) : call_(call) {
+  constexpr size_t kFewestWorthSorting = 32;
+  if (call.arguments.size() < kFewestWorthSorting) return;
+  for (const Value& argument : call.arguments) {
+    if (has_storage(argument)) sorted_.push_back(argument.tensor.storage);
+  }
+  std::ranges::sort(sorted_);
+}
+
+bool ArgumentStorages::contains(uint64_t storage) const {
+  if (!sorted_.empty()) return std::ranges::binary_search(sorted_, storage);
+  return std::ranges::any_of(call_.arguments, [&](const Value& argument) {
+    return has_storage(argument) && argument.tensor.storage == storage;
+  });
+}
+
 std::optional<Item> item_of(const Call& call, size_t result) {
   for (size_t i = 0; i < result && call.op->has(Fact::ByItem); ++i) {
     const Value& head = call.results[i];

@@ -78,6 +78,17 @@ struct UnwrittenEnd {
 std::optional<UnwrittenEnd> unwritten_end_of(
     const Call& call, size_t result, const std::function<double(const TensorInfo&)>& last_offset);
 
+// The storages among a call's arguments, of which a foreach op may have thousands.
+class ArgumentStorages {
+ public:
+  explicit ArgumentStorages(const Call& call);
+  [[nodiscard]] bool contains(uint64_t storage) const;
+
+ private:
+  const Call& call_;
+  std::vector<uint64_t> sorted_;  // empty if there are only a few
+};
+
 // The item that the result at this position belongs to, if the op works item by item.
 std::optional<Item> item_of(const Call& call, size_t result);
 // How many items the call has if every result belongs to one, and otherwise 0.

@@ -84,7 +84,8 @@ class DoubleActivation final : public Rule {
     const TensorInfo* part = model::tensor_in(call.results, 0);
     if (part == nullptr || call.op->is(Op::kView)) return;
     if (!mark || part->fills_storage) {
-      const bool is_renewed = part->written || !ArgumentStorages(call).contains(part->storage);
+      const bool is_renewed =
+          part->written || !model::ArgumentStorages(call).contains(part->storage);
       if (is_renewed && is_being_filled(*part)) parts_ = {};
       return;
     }

@@ -71,7 +71,7 @@ class EndToken final : public Rule {
     } else if (op.has(Fact::Masks, Fact::WritesAtIndices)) {
       const stats::Summary* labels = training().stats_of(*result);
       if (labels != nullptr && labels->min == kIgnoredLabel &&
-          ArgumentStorages(call).contains(mask_))
+          model::ArgumentStorages(call).contains(mask_))
         ignore(masked_token_, call);
     } else if (op.has(Fact::Chooses, Fact::ChoosesIfItGivesIndices)) {
       const TensorInfo& indices = call.results[call.results.size() - 1].tensor;

@@ -8,12 +8,17 @@ namespace {
 constexpr size_t kMostOutlines = 256;
 constexpr size_t kMostNested = 100'000;
 
+// Outside a module, a label or an optimizer's step is a heading already.
+bool only_marks_heading(const Call& call) {
+  return call.op->has(Fact::Bookkeeping) && call.where.site->module.empty();
+}
+
 }  // namespace
 
 void TreePrinter::begin(const Call& call) {
   ids_.begin(call);
   sweeper_.make_room(open_, [](const auto& thread) { return thread.second.empty(); });
-  const bool is_shown = shows_(call) && !is_kernels_helper(call);
+  const bool is_shown = shows_(call) && !is_kernels_helper(call) && !only_marks_heading(call);
   open_[call.thread].push_back(is_shown ? std::make_shared<Entry>() : nullptr);
 }
 

@@ -350,7 +350,7 @@ void TaintTracker::propagate(const Context& context) {
       storage->is_only_saved = false;
   }
   if (call.was_stopped_by_checkpoint()) return note_stopped_recomputation(call);
-  const ArgumentStorages arguments(call);
+  const model::ArgumentStorages arguments(call);
   for (size_t position = 0; position < call.results.size(); ++position) {
     if (!model::has_storage(call.results[position])) continue;
     const TensorInfo& result = call.results[position].tensor;
@@ -706,7 +706,7 @@ Taint TaintTracker::begin_collective(const Context& context) {
 void TaintTracker::end_collective(const Call& call) {
   const auto running = running_collectives_.extract(call.thread.tid);
   if (!running) return;
-  const ArgumentStorages arguments(call);
+  const model::ArgumentStorages arguments(call);
   for (const Value& result : call.results) {
     if (model::has_storage(result) && !arguments.contains(result.tensor.storage))
       storage_of(result.tensor) = {.incoming = running.mapped()};

@@ -61,7 +61,7 @@ class InitialScale final : public Rule {
   void ran_forward(const Call& call) {
     if (result_ == 0 || call.op->has(Fact::Layer) || model::gives_view(call)) [[likely]]
       return;
-    if (!ArgumentStorages(call).contains(result_)) return;
+    if (!model::ArgumentStorages(call).contains(result_)) return;
     result_ = 0;
     if (call.op->has(Fact::ChannelsFirst, Fact::NormalisesUnits, Fact::Mul, Fact::Div))
       finding_.reset();

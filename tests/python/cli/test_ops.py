@@ -4,6 +4,7 @@ import collections
 import json
 import re
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 import torch
@@ -113,7 +114,7 @@ def test_a_young_backend_has_exact_statistics_at_any_size():
         [c["outputs"][0] for c in st.load(f"{name}.trace") if c["op"] == "aten::sqrt"]
         for name in ("cpu", "young")
     )
-    assert young == [cpu[0] | {"device": "young:0"}] and cpu[0]["nan"] == 3
+    assert young == [cpu[0] | {"device": "young:0", "id": ANY}] and cpu[0]["nan"] == 3
     assert findings("young.trace")[0]["cause"] == findings("cpu.trace")[0]["cause"]
 
 

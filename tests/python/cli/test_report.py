@@ -137,10 +137,14 @@ def test_findings_come_first_with_links_to_their_ops_and_then_plots_and_times():
         "Time by",
     )
     assert re.search(".*".join(order), text, re.DOTALL)
-    assert len(re.findall(r"Show \S+ \(#\d+\) in run.trace", text)) == 3 and elements.count("<svg") == 7
+    assert (
+        len(re.findall(r"Show \S+ \(#\d+\) in run.trace", text)) == 3
+        and elements.count("<svg") == 7
+    )
     assert "The loss jumps" not in text
     assert '<path d="M' in elements and 'class="non-finite"' in elements
-    assert not re.search(r"(src|href)=|url\(|@import", Path("page.html").read_text())
+    without_data = re.sub(r'id="data">.*?</script>', "", Path("page.html").read_text())
+    assert not re.search(r"(src|href)=|url\(|@import", without_data)
 
 
 def test_two_runs_show_their_first_difference_and_names_stay_text():

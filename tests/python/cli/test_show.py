@@ -21,7 +21,9 @@ def late_nan():
         for step in range(200):
             if step == 150:
                 model[20].weight.fill_(3e38)
-            model(torch.full((1, 2), 1.0)).add(9).sum().item() if step != 150 else model[20](torch.full((1, 2), 9.0)).sum().item()
+            model(torch.full((1, 2), 1.0)).add(9).sum().item() if step != 150 else model[20](
+                torch.full((1, 2), 9.0)
+            ).sum().item()
     return findings("run.trace")[0]["at"]
 
 
@@ -84,16 +86,25 @@ def test_follow_gives_each_call_once_as_it_comes_and_ends_with_the_program(style
     words = [interpreter(None), "script.py"]
     show = ["show", "run.trace", "--format", style]
     followed = Path("followed.txt")
-    with subprocess.Popen(words, stdin=subprocess.PIPE, env=environment) as job, followed.open("w") as out:
+    with (
+        subprocess.Popen(words, stdin=subprocess.PIPE, env=environment) as job,
+        followed.open("w") as out,
+    ):
         eventually(bool, lambda: "test::wait" in command(*show, check=False).stdout)
-        follower = subprocess.Popen([Path(sys.prefix) / "bin/simple-trace", *show, "--follow"], stdout=out)
+        follower = subprocess.Popen(
+            [Path(sys.prefix) / "bin/simple-trace", *show, "--follow"], stdout=out
+        )
         eventually(lambda text: "aten::exp" in text, followed.read_text)
         assert "aten::tanh" not in followed.read_text()
         job.stdin.write(b"\n")
         job.stdin.flush()
-        eventually(bool, lambda: command(*show).stdout.count("test::wait") > (style == "default") + 1)
+        eventually(
+            bool, lambda: command(*show).stdout.count("test::wait") > (style == "default") + 1
+        )
         job.kill() if ending == "kill" else job.stdin.close()
     assert follower.wait(timeout=60) == 0
     # A live tree also sums up a long loop while it lasts.
-    seen, whole = (re.sub(r" *\.\.\. .*\n", "", text) for text in (followed.read_text(), command(*show).stdout))
+    seen, whole = (
+        re.sub(r" *\.\.\. .*\n", "", text) for text in (followed.read_text(), command(*show).stdout)
+    )
     assert seen == whole

@@ -31,17 +31,23 @@ def test_steps_and_modules_enclose_their_ops_beside_counters_and_findings():
     ops = [(event, outer) for event, outer in enclosing(events) if "args" in event]
     assert [event["name"] for event, _ in ops] == [call["op"] for call in st.load("run.trace")]
     assert [outer for event, outer in ops if event["name"] == "aten::tanh"] == [
-        [f"step {step}", "forward", "Sequential", "Sequential.0", "Sequential.0.1"] for step in range(4)
+        [f"step {step}", "forward", "Sequential", "Sequential.0", "Sequential.0.1"]
+        for step in range(4)
     ]
 
     def counted(name):
-        return [value for event in events if event["name"] == name for value in event["args"].values()]
+        return [
+            value for event in events if event["name"] == name for value in event["args"].values()
+        ]
 
     assert counted("loss") == pytest.approx(losses[:3])
     memory = json.loads(command("memory", "run.trace", "--json").stdout)
     assert max(counted("memory on cpu")) == memory["devices"][0]["peak_bytes"]
     [found], [mark] = findings("run.trace"), [event for event in events if event["ph"] == "i"]
-    assert mark["name"] == f"nan: {found['message']}" and mark["ts"] == ops[found["at"]["index"]][0]["ts"]
+    assert (
+        mark["name"] == f"nan: {found['message']}"
+        and mark["ts"] == ops[found["at"]["index"]][0]["ts"]
+    )
 
 
 def test_all_ranks_are_in_one_file():
@@ -50,5 +56,7 @@ def test_all_ranks_are_in_one_file():
     assert len(events) == len(events_of("run.rank0.trace", "run.rank1.trace"))
     ranks = {event["args"]["name"]: event["pid"] for event in events if event["ph"] == "M"}
     assert sorted(ranks) == ["rank 0", "rank 1"]
-    assert {event["pid"] for event, _ in enclosing(events) if event["name"] == "step 1"} == set(ranks.values())
+    assert {event["pid"] for event, _ in enclosing(events) if event["name"] == "step 1"} == set(
+        ranks.values()
+    )
     assert next(event["pid"] for event in events if event["ph"] == "i") == ranks["rank 1"]

@@ -20,12 +20,14 @@ def browser():
 
 @pytest.fixture
 def opened(browser):
-    """Opens the page of some recordings. The test fails if that raises an error or asks for a URL."""
+    """Opens the page of some recordings. The test fails if that throws or asks for a URL."""
     context = browser.new_context(offline=True)
     page, complaints = context.new_page(), []
     page.on("pageerror", lambda error: complaints.append(error))
     page.on("console", lambda message: complaints.append(message.text))
-    page.on("request", lambda request: request.url.startswith("file:") or complaints.append(request))
+    page.on(
+        "request", lambda request: request.url.startswith("file:") or complaints.append(request)
+    )
 
     def open_page(*paths):
         if paths:
@@ -53,7 +55,10 @@ def row_with(page, text, inside=".tree"):
 
 def record(path="run.trace", slope=0.1, bad_step=None, **options):
     torch.manual_seed(0)
-    blocks = (nn.Sequential(nn.Linear(4 + n, 5 + n), nn.LeakyReLU(slope if n == 2 else 0.1)) for n in range(4))
+    blocks = (
+        nn.Sequential(nn.Linear(4 + n, 5 + n), nn.LeakyReLU(slope if n == 2 else 0.1))
+        for n in range(4)
+    )
     model = nn.Sequential(*blocks)
     optimizer = torch.optim.SGD(model.parameters())
     with st.simple_trace(output=path, **options):
@@ -76,8 +81,14 @@ def test_a_reader_opens_a_module_and_an_op_and_follows_a_tensor(opened):
     assert "AutocastCPU" in page.inner_text(".tree") and row_with(page, "aten::to(").is_visible()
 
     linear.locator(".argument").first.click()
-    assert "aten::leaky_relu" in chosen(page)[0] and page.inner_text(".path").endswith("Sequential.1.1")
-    assert re.search(r"1 op made %\d+.*leaky_relu.*used %\d+.*aten::linear", page.inner_text(".matches"), re.DOTALL)
+    assert "aten::leaky_relu" in chosen(page)[0] and page.inner_text(".path").endswith(
+        "Sequential.1.1"
+    )
+    assert re.search(
+        r"1 op made %\d+.*leaky_relu.*used %\d+.*aten::linear",
+        page.inner_text(".matches"),
+        re.DOTALL,
+    )
     row_with(page, "aten::linear", ".matches").locator(".title").click()
     assert "Sequential.2.0.weight" in chosen(page)[0]
 
@@ -104,7 +115,9 @@ def test_it_opens_at_the_finding_and_leads_back_there(opened):
     record(norms=True, bad_step=1)
     page = opened("run.trace")
     for way_back in ".finding .link", "text='NaN and errors'":
-        assert re.match(r"aten::sqrt.*nan=1", chosen(page)[0]) and "step 1" in page.inner_text(".path")
+        assert re.match(r"aten::sqrt.*nan=1", chosen(page)[0]) and "step 1" in page.inner_text(
+            ".path"
+        )
         page.fill("input[type=search]", "randn")
         assert "aten::randn" in chosen(page)[0]
         page.click(way_back)
@@ -131,7 +144,9 @@ def test_a_long_recording_keeps_its_ends_and_its_finding_and_says_what_it_left_o
         x.tanh()
     page = opened("run.trace")
     assert "aten::log" in chosen(page)[0] and row_with(page, "aten::neg").is_visible()
-    held, left_out = re.search(r"holds ([\d,]+) calls, and leaves out ([\d,]+)", page.inner_text("#trace")).groups()
+    held, left_out = re.search(
+        r"holds ([\d,]+) calls, and leaves out ([\d,]+)", page.inner_text("#trace")
+    ).groups()
     total = re.search(r"Checked (\d+) calls", page.inner_text("#findings"))[1]
     assert int(held.replace(",", "")) + int(left_out.replace(",", "")) == int(total)
     assert page.locator(".tree .note", has_text="calls are left out here").count() == 2

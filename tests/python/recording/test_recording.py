@@ -13,11 +13,11 @@ import pytest
 import torch
 import torch_simple_trace as st
 from harness import (
-    enclosing,
     CPP_BUILD,
     PROGRAMS,
     ROOT,
     command,
+    enclosing,
     findings,
     interpreter,
     line_of,
@@ -196,6 +196,7 @@ def test_json_lines_have_the_documented_fields(recorded):
     assert abs(call["time_ns"] - before) < 10**10 and call["returned"] and call["error"] is None
     assert call["inputs"][0]["norm"] == 5 and call["inputs"][1] == "inf"
     assert re.fullmatch("[0-9a-f]{16}", call["outputs"][0].pop("hash"))
+    assert call["outputs"][0].pop("id") > 0
     assert call["outputs"] == [
         {"dtype": "float32", "shape": [2], "device": "cpu", "norm": 0, "nan": 0, "posinf": 2}
         | {"neginf": 0, "min": None, "max": None, "mean": None, "nonfinite_box": [[0, 1]]}
@@ -318,7 +319,9 @@ def test_every_released_format_still_reads(version):
     fixtures = ROOT / "tests/fixtures"
     expected = map(json.loads, (fixtures / f"{version}.jsonl").read_text().splitlines())
     for call, then in zip(st.load(fixtures / f"{version}.trace"), expected, strict=True):
-        now = json.loads(json.dumps(call), object_hook=without_id if version != "version6" else None)
+        now = json.loads(
+            json.dumps(call), object_hook=without_id if version != "version6" else None
+        )
         assert {key: now[key] for key in then} == then
 
 

@@ -66,7 +66,9 @@ def test_a_random_program_that_frees_and_hides_tensors_is_followed_exactly(recor
                 with st.no_trace():
                     made = draw.choice(OPS)(a, b), None
             else:
-                result = draw.choice(OPS)(a, b) if way > 1 else torch.from_numpy(numpy.eye(4, 4, 0, "f"))
+                result = (
+                    draw.choice(OPS)(a, b) if way > 1 else torch.from_numpy(numpy.eye(4, 4, 0, "f"))
+                )
                 made = result, number
                 torch.minimum(result, result)
             pool[draw.randrange(4)] = made
@@ -96,7 +98,10 @@ def test_what_was_made_between_two_blocks_or_by_a_worker_is_no_earlier_result():
     for path in "loader.trace", "blocks.trace":
         calls = top_level(st.load(path), "aten::exp")
         assert [ids(call["inputs"]) for call in calls[::2]] == [[None]] * 20
-        assert all(ids(a["outputs"]) == ids(b["inputs"]) for a, b in zip(calls[::2], calls[1::2], strict=True))
+        assert all(
+            ids(a["outputs"]) == ids(b["inputs"])
+            for a, b in zip(calls[::2], calls[1::2], strict=True)
+        )
 
 
 def test_a_backward_op_reads_what_the_forward_pass_saved_and_a_detached_tensor_is_another(recorded):
@@ -127,6 +132,16 @@ def test_nested_ops_pass_their_results_to_each_other_and_not_to_the_program(reco
     assert ids(top_level(calls)[-1]["inputs"]) == ids(calls[0]["outputs"])
 
 
+def test_a_buffer_that_a_kernel_allocates_is_not_the_freed_result_at_its_address(recorded):
+    x = torch.ones(4, 8)
+    with recorded() as calls:
+        for _ in range(50):
+            x.sum(0, keepdim=True)
+    assert [ids(call["inputs"]) for call in calls if call["op"] == "aten::fill_.Scalar"] == [
+        [None]
+    ] * 50
+
+
 def test_the_calls_of_a_finding_have_the_ids_of_the_recording(recorded):
     with recorded(norms=True) as calls:
         (-torch.ones(3)).log().sum().item()
@@ -146,5 +161,7 @@ def test_a_distributed_tensor_has_its_placements_and_can_be_followed():
     assert {tensor["placements"] for tensor in tensors} >= {"Shard(0)", "Shard(1)", "Replicate()"}
     assert sum(tensor["id"] is not None for tensor in tensors) > 0.8 * len(tensors)
     tree = command("show", ".", "--format", "tree", "--rank", 1).stdout
-    assert "DTensor[Shard(0)]" in tree and all(line.startswith("[rank 1] ") for line in tree.splitlines())
+    assert "DTensor[Shard(0)]" in tree and all(
+        line.startswith("[rank 1] ") for line in tree.splitlines()
+    )
     assert "Shard" not in command("show", "run.rank1.trace", "--shapes").stdout

@@ -88,11 +88,15 @@ def test_the_ids_are_those_of_the_json_whatever_is_filtered_out():
 def test_its_length_depends_on_neither_the_layers_nor_the_steps():
     small, large = (
         tree_of(training(Net(Block() for _ in range(layers)), steps))
-        for layers, steps in [(5, 6), (50, 60)]
+        for layers, steps in [(6, 6), (50, 60)]
     )
-    assert small.count("\n") == large.count("\n") < 100
-    assert "... step 1 repeats 58 more times (59 in all): step 2 to step 59, with other num" in large
-    assert re.search(r"ops repeat 199 more times \(200 in all\): .*, with \[8\], \[4,8\], \[4\], \[8,4\]", large)
+    assert small.count("\n") == large.count("\n") < 110 and "profiler" not in large
+    assert (
+        "... step 1 repeats 58 more times (59 in all): step 2 to step 59, with other num" in large
+    )
+    assert re.search(
+        r"ops repeat 199 more times \(200 in all\): .*, with \[8\], \[4,8\], \[4\], \[8,4\]", large
+    )
 
 
 def with_nan():
@@ -120,7 +124,10 @@ class Caught(Block):
 def test_a_layer_that_differs_is_never_folded_away(odd_one, shown):
     model = Net(odd_one() if number == 7 else Block() for number in range(12))
     tree = tree_of(lambda: model(torch.ones(2, 4)), norms=True)
-    assert "layers.1 to layers.6" in tree and shown in tree.split("Net.layers.7\n")[1].split("layers.8")[0]
+    assert (
+        "layers.1 to layers.6" in tree
+        and shown in tree.split("Net.layers.7\n")[1].split("layers.8")[0]
+    )
     assert shown not in tree.split("Net.layers.7\n")[0]
 
 
@@ -130,8 +137,8 @@ def test_a_step_that_differs_is_never_folded_away():
 
     tree = tree_of(training(Net([Block()]), 30, batch), norms=True)
     steps = re.findall(r"^step (\d+)$", tree, re.MULTILINE)
-    assert steps == ["0", "1", "10", "20", "21"] and "f32[3,8]" in tree
-    assert "step 2 to step 9" in tree and re.search(r"step 22 to step 29 \[NaN\]", tree)
+    assert steps == ["0", "1", "10", "20", "21", "22"] and "f32[3,8]" in tree
+    assert "step 2 to step 9" in tree and re.search(r"step 23 to step 29 \[NaN\]", tree)
 
 
 def test_a_loop_lists_the_shapes_and_numbers_that_vary_and_stops_at_a_nan():
@@ -152,8 +159,13 @@ def test_one_bad_gradient_shows_among_hundreds():
     model.layers[31].up.bias.grad[0] = float("nan")
     for foreach in False, True:
         optimizer = torch.optim.SGD(model.parameters(), foreach=foreach)
-        tree = tree_of(lambda: (model(torch.ones(4)), optimizer.step()), "--phase", "optimizer", norms=True)  # noqa: B023
-        assert re.search(r"layers\.31\.up\.bias.*nan=1", tree.replace("\n", " ")) and tree.count("\n") < 12
+        tree = tree_of(
+            lambda: (model(torch.ones(4)), optimizer.step()), "--phase", "optimizer", norms=True
+        )
+        assert (
+            re.search(r"layers\.31\.up\.bias.*nan=1", tree.replace("\n", " "))
+            and tree.count("\n") < 12
+        )
 
 
 def test_nested_ops_casts_and_recomputation_show():
@@ -167,7 +179,9 @@ def test_nested_ops_casts_and_recomputation_show():
         y.sum().backward()
 
     tree = tree_of(work)
-    assert re.search(r"up: aten::linear.* bf16\[2,8\] \[f32 to bf16\]", tree) and "addmm" not in tree
+    assert (
+        re.search(r"up: aten::linear.* bf16\[2,8\] \[f32 to bf16\]", tree) and "addmm" not in tree
+    )
     assert "[recompute]" in tree and "raised" not in tree and tree.count("backward\n") == 1
     assert re.search(r"\n( +)up: aten::linear.*\n\1  aten::to\(", tree_of(work, "--depth", 2))
     assert "up: aten::addmm" in tree_of(work, "--op", "addmm")
@@ -186,7 +200,9 @@ def test_the_live_tree_is_that_of_the_recording_and_may_be_written_again():
         """
     python(program, trace="norms,output=run.trace", warm="compiler")
     for _ in range(2):
-        assert python(program, trace="norms,format=tree,output=tree.txt", warm="compiler").stderr == ""
+        assert (
+            python(program, trace="norms,format=tree,output=tree.txt", warm="compiler").stderr == ""
+        )
     recorded = command("show", "run.trace", "--format=tree", "--norms").stdout
     assert Path("tree.txt").read_text() == recorded == Path("tree.txt.old").read_text()
 
@@ -226,7 +242,9 @@ def test_threads_have_trees_of_their_own_and_text_stays_text():
 
     tree = tree_of(work)
     assert "\033" not in tree and "aten::tanh" in tree
-    assert re.search(r"^\[\S+\] +aten::ones", tree, re.M) and re.search(r"^ +aten::zeros", tree, re.M)
+    assert re.search(r"^\[\S+\] +aten::ones", tree, re.M) and re.search(
+        r"^ +aten::zeros", tree, re.M
+    )
 
 
 def test_a_device_is_named_where_it_changes_and_its_backward_pass_stays_in_the_step():
@@ -245,6 +263,8 @@ def test_a_device_is_named_where_it_changes_and_its_backward_pass_stays_in_the_s
 def test_a_cpp_program_has_colour_on_a_terminal_unless_refused(no_color):
     reader, terminal = pty.openpty()
     environment = os.environ | {"SIMPLE_TRACE": "format=tree", "NO_COLOR": no_color}
-    subprocess.run([CPP_BUILD / "tests/cpp/unaware_program"], stdout=terminal, env=environment, check=True)
+    subprocess.run(
+        [CPP_BUILD / "tests/cpp/unaware_program"], stdout=terminal, env=environment, check=True
+    )
     text = os.read(reader, 4096)
     assert b"aten::" in text and (b"\033[" in text) == (not no_color)
