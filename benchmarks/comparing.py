@@ -1,4 +1,4 @@
-"""Prints, as JSON, the time and memory that `simple-trace diff` and `report` need for long runs.
+"""Prints, as JSON, the time and memory that `diff`, `report` and the tree need for long runs.
 
 It measures a tenth of the requested calls first, and then all of them. The second run differs from
 the first from the start and has extra ops in every step. This is the hard case for the diff, which
@@ -40,6 +40,7 @@ def measure(ops: int, folder: Path) -> dict[str, float]:
     for name, run in {
         "diff, equal runs": run_command("diff", a, a),
         "diff": run_command("diff", a, b),
+        "tree": run_command("show", a, "--format", "tree"),
         "report": run_command("report", a, "-o", folder / "page.html"),
     }.items():
         results[f"{name}, times summary"] = round(run.seconds / summary.seconds, 1)

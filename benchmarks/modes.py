@@ -71,6 +71,7 @@ MODES: dict[str, Mode] = {
     "dump": lambda folder: st.simple_trace(dump=folder / "dumps"),
     "text to a file": traced("plain.txt"),
     "text to a file, norms": traced("norms.txt", norms=True),
+    "tree to a file": traced("tree.txt", format="tree"),
     "torch.profiler": profiled(),
     "torch.profiler, shapes": profiled(record_shapes=True),
     "torch.profiler, shapes, stacks": profiled(record_shapes=True, with_stack=True),

@@ -166,8 +166,8 @@ class LineMaker {
   Symbol last_parameter_;
 };
 
-// The result has another precision than the first input, or than another that has as many
-// dimensions. Weights and running statistics often differ from it, and mean nothing by that.
+// No result keeps the precision of the first input, or of another that has as many dimensions.
+// Weights and running statistics often differ from it, and mean nothing by that.
 void add_cast(Line& line, const Call& call) {
   const Value* result = std::ranges::find_if(call.results, is_float);
   if (result == call.results.end()) return;
@@ -175,8 +175,11 @@ void add_cast(Line& line, const Call& call) {
   const Value* input = std::ranges::find_if(call.arguments, [&](const Value& value) {
     const bool is_like =
         is_activation(value) && value.tensor.shape.size() == result->tensor.shape.size();
-    return is_float(value) && value.tensor.dtype != result->tensor.dtype &&
-           (&value == first || is_like);
+    const auto has_its_dtype = [&](const Value& made) {
+      return made.tensor.dtype == value.tensor.dtype;
+    };
+    return is_float(value) && (&value == first || is_like) &&
+           std::ranges::none_of(call.results, has_its_dtype);
   });
   if (input == call.arguments.end()) return;
   line.add(fmt::format(" [{} to {}]", dtype_text(input->tensor), dtype_text(result->tensor)), Cast);

@@ -73,7 +73,7 @@ step 0
         down: aten::linear(% f32[2,8], down.weight f32[4,8], down.bias f32[4]) -> % f32[2,4]
         aten::add(% f32[2,4], % f32[2,4]) -> % f32[2,4]
       ... layers.0 repeats 5 more times (6 in all): layers.1 to layers.5 (% f32[2,4]) -> % f32[2,4]
-"""
+"""  # noqa: E501
     )
 
 
@@ -152,20 +152,26 @@ def test_a_loop_lists_the_shapes_and_numbers_that_vary_and_stops_at_a_nan():
     assert "[14]" in tree and "aten::select index=1..39" in tree and "nan=2" in tree
 
 
-def test_one_bad_gradient_shows_among_hundreds():
+@pytest.mark.parametrize("foreach", [False, True])
+def test_one_bad_gradient_shows_among_hundreds(foreach):
     model = Net(Block() for _ in range(40))
     for parameter in model.parameters():
         parameter.grad = torch.ones_like(parameter)
     model.layers[31].up.bias.grad[0] = float("nan")
-    for foreach in False, True:
-        optimizer = torch.optim.SGD(model.parameters(), foreach=foreach)
-        tree = tree_of(
-            lambda: (model(torch.ones(4)), optimizer.step()), "--phase", "optimizer", norms=True
-        )
-        assert (
-            re.search(r"layers\.31\.up\.bias.*nan=1", tree.replace("\n", " "))
-            and tree.count("\n") < 12
-        )
+    optimizer = torch.optim.SGD(model.parameters(), foreach=foreach)
+
+    def work():
+        model(torch.ones(4))
+        optimizer.step()
+
+    tree = tree_of(work, "--phase", "optimizer", norms=True)
+    assert re.search(r"layers\.31\.up\.bias.*nan=1", tree, re.DOTALL) and tree.count("\n") < 12
+
+
+def test_a_cast_is_marked_only_where_a_precision_is_lost_or_gained():
+    half, full = torch.ones(2).half(), torch.ones(2)
+    tree = tree_of(lambda: (torch.broadcast_tensors(half, full), full + half, full.long()))
+    assert re.findall(r"(aten::\w+).* \[(\w+ to \w+)\]", tree) == [("aten::add", "f16 to f32")]
 
 
 def test_nested_ops_casts_and_recomputation_show():
