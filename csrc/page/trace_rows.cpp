@@ -109,8 +109,11 @@ class RowWriter {
   }
 
   void leave_out(const Call& call) {
-    if (left_out_++ == 0) first_step_ = call.where.step;
-    last_step_ = call.where.step;
+    ++left_out_;
+    if (!call.where.has_step()) return;
+    const int64_t step = call.where.step;
+    steps_ = {steps_ ? std::min(steps_->first, step) : step,
+              steps_ ? std::max(steps_->second, step) : step};
   }
 
   size_t thread_number(const ThreadId& thread) {
@@ -161,7 +164,9 @@ class RowWriter {
 
   void end_gap() {
     if (left_out_ == 0) return;
-    rows_.push_back({{"calls", std::exchange(left_out_, 0)}, {"steps", {first_step_, last_step_}}});
+    rows_.push_back(
+        {{"calls", std::exchange(left_out_, 0)}, {"steps", steps_ ? Json(*steps_) : Json()}});
+    steps_.reset();
   }
 
   ValueTable threads_;
@@ -170,8 +175,7 @@ class RowWriter {
   ValueTable lines_;
   Json rows_ = Json::array();
   uint64_t left_out_ = 0;
-  int64_t first_step_ = 0;
-  int64_t last_step_ = 0;
+  std::optional<std::pair<int64_t, int64_t>> steps_;  // the first and the last of those calls
 };
 
 }  // namespace

@@ -66,8 +66,8 @@ class Viewer {
   rowOf(child) {
     const node = Viewer.shown(child);
     if (node.gap) {
-      const [first, last] = node.gap.steps;
-      return note(`${count(node.gap.calls)} calls are left out here. To see them: simple-trace show ${this.trace.file} --format tree --steps ${first}-${last}`);
+      const steps = node.gap.steps ? ` --steps ${node.gap.steps.join("-")}` : "";
+      return note(`${count(node.gap.calls)} calls are left out here. To see them: simple-trace show ${this.trace.file} --format tree${steps}`);
     }
     const name = node === child ? [] : [{ kind: "title", text: child.title }, plain(": ")];
     const row = node.row

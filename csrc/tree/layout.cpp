@@ -94,6 +94,7 @@ void Layout::write_line(const Line& line, size_t level) {
       rest.remove_prefix(part.size());
       if (rest.empty()) break;
       rest = trimmed(rest);
+      if (out_.ends_with(' ')) out_.pop_back();
       out_ += '\n' + continued;
       room = kWidth - continued.size();
     }
