@@ -32,9 +32,18 @@ bool is_passed_through(const Call& call, const TensorInfo& result) {
 
 }  // namespace
 
-bool TensorIds::Thread::innermost_takes(uint64_t storage) const {
-  return std::ranges::binary_search(std::span(storages).subspan(open.back().storages_from),
-                                    storage);
+const TensorIds::Argument* TensorIds::Thread::argument_in(uint64_t storage) const {
+  const auto given = std::span(arguments).subspan(open.back().arguments_from);
+  const auto found = std::ranges::lower_bound(given, storage, {}, &Argument::storage);
+  return found != given.end() && found->storage == storage ? &*found : nullptr;
+}
+
+// torch's kernels allocate without an op, perhaps where a freed result was, and its views look into
+// sparse tensors.
+int64_t TensorIds::Thread::oldest_in(uint64_t storage) const {
+  if (open.empty()) return 0;
+  if (const Argument* given = argument_in(storage)) return given->oldest;
+  return open.back().has_own_buffers ? open.back().first_id : 0;
 }
 
 int64_t TensorIds::Process::first_valid(const Results& results) const {
@@ -48,11 +57,7 @@ int64_t TensorIds::Process::find(const TensorInfo& argument, const Thread& threa
   const Results& results = found->second;
   // Once its caller has returned, a nested result counts only if no top-level one is the same.
   const bool is_of_caller = !thread.open.empty() && results.nested >= thread.open.front().first_id;
-  int64_t first = first_valid(results);
-  // torch's kernels allocate without an op, perhaps where a freed result was.
-  if (!thread.open.empty() && thread.open.back().is_torch_kernel &&
-      !thread.innermost_takes(argument.storage))
-    first = std::max(first, thread.open.back().first_id);
+  const int64_t first = std::max(first_valid(results), thread.oldest_in(argument.storage));
   for (const int64_t id : {is_of_caller ? results.nested : 0, results.top_level[argument.in_graph],
                            results.top_level[!argument.in_graph], results.nested}) {
     if (id >= first) return id;
@@ -86,12 +91,13 @@ void TensorIds::begin(const Call& call) {
     if (tensor.is_new || call.op->is(Op::kBringsData))
       process.valid_from[tensor.storage] = process.next;
     tensor.id = process.find(tensor, thread);
+    arguments_.push_back({tensor.storage, thread.oldest_in(tensor.storage)});
   }
-  thread.open.push_back({process.next, thread.storages.size(), call.op->is(Op::kTorchKernel)});
-  for (const Value& argument : call.arguments) {
-    if (argument.tensor.storage != 0) thread.storages.push_back(argument.tensor.storage);
-  }
-  std::ranges::sort(std::span(thread.storages).subspan(thread.open.back().storages_from));
+  thread.open.push_back(
+      {process.next, thread.arguments.size(), call.op->is(Op::kTorchKernel | Op::kView)});
+  std::ranges::sort(arguments_);
+  thread.arguments.insert(thread.arguments.end(), arguments_.begin(), arguments_.end());
+  arguments_.clear();
 }
 
 void TensorIds::end(const Call& call) {
@@ -103,7 +109,7 @@ void TensorIds::end(const Call& call) {
     const TensorInfo& tensor = result.tensor;
     tensor.id = process.next++;
     if (tensor.storage == 0) continue;
-    if (!thread.innermost_takes(tensor.storage)) {
+    if (thread.argument_in(tensor.storage) == nullptr) {
       int64_t& first = process.valid_from[tensor.storage];
       first = std::max(first, thread.open.back().first_id);
     } else if (!is_top_level && is_passed_through(call, tensor)) {
@@ -111,7 +117,7 @@ void TensorIds::end(const Call& call) {
     }
     process.add(tensor, thread);
   }
-  thread.storages.resize(thread.open.back().storages_from);
+  thread.arguments.resize(thread.open.back().arguments_from);
   thread.open.pop_back();
 }
 

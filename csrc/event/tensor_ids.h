@@ -20,15 +20,23 @@ class TensorIds {
  private:
   struct OpenCall {
     int64_t first_id;  // of the results that are made inside it
-    size_t storages_from;
-    bool is_torch_kernel;
+    size_t arguments_from;
+    bool has_own_buffers;
+  };
+  struct Argument {
+    uint64_t storage;
+    int64_t oldest;  // no earlier result can be in it
+    auto operator<=>(const Argument&) const = default;
   };
   struct Thread {
     int64_t valid_from = 0;  // its earlier results may have been replaced unseen
     std::vector<OpenCall> open;
-    std::vector<uint64_t> storages;  // of each open call's arguments, in rising order
+    std::vector<Argument> arguments;  // sorted for each open call
 
-    [[nodiscard]] bool innermost_takes(uint64_t storage) const;
+    // Null unless the innermost open call was given it.
+    [[nodiscard]] const Argument* argument_in(uint64_t storage) const;
+    // The oldest result that the innermost open call could pass on in it.
+    [[nodiscard]] int64_t oldest_in(uint64_t storage) const;
   };
   // The results that had one storage and one layout.
   struct Results {
@@ -52,6 +60,7 @@ class TensorIds {
   };
 
   std::map<std::pair<int32_t, int32_t>, Process> processes_;  // by pid and rank
+  std::vector<Argument> arguments_;
 };
 
 }  // namespace simple_trace

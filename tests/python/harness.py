@@ -202,6 +202,11 @@ def is_all_clear(*arguments):
     return bool(re.fullmatch(r"(Nothing was found|No NaN or Inf did harm)\.\nChecked .*\n", text))
 
 
+def without_ids(calls):
+    """For comparing calls that did the same to different tensors."""
+    return json.loads(json.dumps(list(calls)), object_hook=lambda fields: fields | {"id": None})
+
+
 def enclosing(events):
     """Each slice of a timeline with the names of those around it, after checking that they nest."""
     stacks = {}

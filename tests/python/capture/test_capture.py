@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 import torch
-from harness import find, names
+from harness import find, names, without_ids
 from torch import nn
 from torch_simple_trace import _native
 
@@ -159,7 +159,7 @@ def test_the_kernels_for_common_ops_describe_and_raise_as_the_fallback_does(reco
     # An error from a kernel written in Python begins with its type.
     seen = [
         (c["inputs"], c["outputs"], c["error"] and c["error"].removeprefix("RuntimeError: "))
-        for c in calls
+        for c in without_ids(calls)
         if c["depth"] == 0
     ]
     assert seen[:3] == seen[3:6] == seen[6:]
@@ -170,7 +170,7 @@ def test_a_number_given_for_a_tensor_is_described_alike_with_and_without_boxing(
     with recorded() as calls:
         x.add_(2)
         torch.add(x, 2, out=x)  # no kernel has this signature
-    unboxed, boxed = (call["inputs"][:2] for call in calls if call["depth"] == 0)
+    unboxed, boxed = (call["inputs"][:2] for call in without_ids(calls) if call["depth"] == 0)
     assert unboxed == boxed and unboxed[1] == 2
 
 

@@ -8,7 +8,7 @@ import torch
 import torch_simple_trace as st
 from diffing import diff
 from gpu import SIMULATED
-from harness import command, findings
+from harness import command, findings, without_ids
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -65,7 +65,8 @@ def test_blocks_that_race_always_give_the_same_statistics(streams):
             with torch.cuda.stream(lanes[turn % streams]):
                 for source in sources:
                     source.neg()
-    seen = {json.dumps(call["outputs"]) for call in st.load("run.trace") if call["depth"] == 0}
+    calls = without_ids(st.load("run.trace"))
+    seen = {json.dumps(call["outputs"]) for call in calls if call["depth"] == 0}
     with st.simple_trace(hashes=True, output="cpu.trace"):
         for source in sources:
             source.cpu().neg()

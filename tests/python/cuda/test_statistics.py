@@ -10,7 +10,7 @@ import pytest
 import torch
 import torch_simple_trace as st
 from gpu import holding, needs_two_gpus, script
-from harness import command, messages
+from harness import command, messages, without_ids
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 INTEGERS = [getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -26,7 +26,7 @@ def statistics_of(tensors, name="run.trace", hashes=True):
     """The statistics that are recorded for an op which claims to write to all the tensors."""
     with st.simple_trace(norms=True, hashes=hashes, output=name):
         torch.ops.cuda_test.show(tensors)
-    return list(st.load(name))[-1]["outputs"][0]
+    return without_ids(st.load(name))[-1]["outputs"][0]
 
 
 def assert_same(on_cpu, on_gpu, **options):
@@ -124,7 +124,9 @@ def test_zeros_need_no_launch_and_have_the_cpus_statistics(recorded):
         ):
             for device in "cpu", "cuda":
                 torch.zeros(size, dtype=dtype, device=device)
-    found = [call["outputs"][0] | {"device": None} for call in calls if call["depth"] == 0]
+    found = [
+        call["outputs"][0] | {"device": None, "id": None} for call in calls if call["depth"] == 0
+    ]
     assert found[::2] == found[1::2] and len({each["hash"] for each in found}) == 4
 
 

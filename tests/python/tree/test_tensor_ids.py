@@ -137,9 +137,10 @@ def test_a_buffer_that_a_kernel_allocates_is_not_the_freed_result_at_its_address
     with recorded() as calls:
         for _ in range(50):
             x.sum(0, keepdim=True)
+            x.mean(0, keepdim=True)  # which passes its buffer on to sum
     assert [ids(call["inputs"]) for call in calls if call["op"] == "aten::fill_.Scalar"] == [
         [None]
-    ] * 50
+    ] * 100
 
 
 def test_the_calls_of_a_finding_have_the_ids_of_the_recording(recorded):
