@@ -181,6 +181,7 @@ void Layout::write_loop(const Loop& loop, std::string_view module, size_t level)
   add_troubles(line, loop.troubles);
 
   std::vector<std::string> changes;
+  changes.reserve(loop.sizes.size() + loop.numbers.size() + 1);
   for (const auto& sizes : loop.sizes)
     changes.push_back(fmt::format("[{}]", fmt::join(sizes, ",")));
   for (const auto& [argument, range] : loop.numbers) {

@@ -30,7 +30,8 @@ void TreePrinter::end(const Call& call, bool returned) {
   if (!entry) return;
   entry->whole = {call, returned};
   entry->finish_op();
-  const auto outer = std::find_if(open.rbegin(), open.rend(), std::identity());
+  const auto is_shown = [](const auto& call) { return call != nullptr; };
+  const auto outer = std::ranges::find_if(open.rbegin(), open.rend(), is_shown);
   if (outer == open.rend()) return outline_of(call).add(std::move(entry));
   if ((*outer)->nested.size() < kMostNested || entry->troubles != 0) {
     (*outer)->nested.push_back(std::move(entry));

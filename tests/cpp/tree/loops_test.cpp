@@ -13,7 +13,7 @@ std::vector<tree::Folded> fold_letters(std::string_view letters) {
   std::vector<tree::Folded> out;
   tree::LoopFolder folder;
   for (const char letter : letters) {
-    const auto hash = static_cast<uint64_t>(letter);
+    const auto hash = static_cast<uint64_t>(static_cast<unsigned char>(letter));
     folder.add(std::make_shared<tree::Entry>(tree::Entry{.hashes = {hash, hash}}), out);
   }
   folder.flush(out);
